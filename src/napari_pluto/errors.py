@@ -1,0 +1,24 @@
+"""Faults that the user can put right."""
+
+from pydantic import ValidationError
+
+
+class PlutoError(Exception):
+    """Its message is one line that names the cause and the cure."""
+
+
+class UnknownResolutionError(PlutoError):
+    """Analysis needs microns per pixel, and neither the file nor the user gave any."""
+
+
+def one_line(error: BaseException) -> str:
+    """What went wrong, fit for a terminal or a label."""
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        field = ".".join(map(str, first["loc"]))
+        text = f"{field}: {first['msg']}" if field else first["msg"]
+    elif isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    else:
+        text = str(error) or type(error).__name__
+    return " ".join(text.split())

@@ -1,0 +1,1 @@
+"""The engine that the viewer, the command line and Python all run."""

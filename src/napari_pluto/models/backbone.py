@@ -1,0 +1,139 @@
+"""The frozen ViT-S, with FlexiViT's patch size chosen at each call."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from timm.data.constants import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from timm.layers.patch_embed import resample_patch_embed
+from timm.layers.pos_embed import resample_abs_pos_embed
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+from torch.nn import functional
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models import backbone_file
+from napari_pluto.models.cards import BackboneRecord
+
+_HUB_TO_TIMM = {
+    r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"^embeddings\.position_embeddings": "pos_embed",
+    r"^embeddings\.": "",
+    r"^encoder\.layer": "blocks",
+    r"attention\.output\.dense": "attn.proj",
+    r"attention\.attention": "attn",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"^layernorm": "norm",
+}
+
+
+@dataclass(frozen=True)
+class Tokens:
+    cls: Tensor  # (B, D)
+    patches: Tensor  # (B, D, rows, columns)
+
+
+class Backbone(nn.Module):
+    def __init__(self, vit: VisionTransformer, record: BackboneRecord) -> None:
+        super().__init__()
+        self.vit = vit.eval().requires_grad_(False)
+        self.record = record
+        self.width: int = vit.embed_dim
+        self.depth = len(vit.blocks)
+
+    def forward(self, pixels: Tensor, patch_size: int = 16, blocks: Sequence[int] = ()) -> list[Tokens]:
+        """Normalised tokens after each of `blocks` (from 1; by default the last). Later ones are not run.
+
+        `pixels` is (B, 3, H, W) from 0 to 1, and its sides are multiples of `patch_size`.
+        """
+        blocks = blocks or (self.depth,)
+        if not all(1 <= block <= self.depth for block in blocks):
+            raise ValueError(f"blocks must be from 1 to {self.depth}, not {blocks}")
+        height, width = pixels.shape[-2:]
+        if height % patch_size or width % patch_size:
+            raise ValueError(f"{width} × {height} px cannot be cut into patches of {patch_size}")
+        grid = [height // patch_size, width // patch_size]
+        tokens = self._embed(pixels, patch_size, grid).to(self.vit.norm.weight.dtype)
+        found = {}
+        for number, block in enumerate(self.vit.blocks[: max(blocks)], start=1):
+            tokens = block(tokens)
+            if number in blocks:
+                normed = self.vit.norm(tokens)
+                found[number] = Tokens(normed[:, 0], normed[:, 1:].unflatten(1, grid).permute(0, 3, 1, 2))
+        return [found[block] for block in blocks]
+
+    def set_precision(self, dtype: torch.dtype) -> None:
+        """The embeddings stay in float32, since the pseudo-inverse would magnify their rounding."""
+        self.vit.blocks.to(dtype)
+        self.vit.norm.to(dtype)
+
+    def _embed(self, pixels: Tensor, patch_size: int, grid: list[int]) -> Tensor:
+        mean = pixels.new_tensor(IMAGENET_DEFAULT_MEAN)[:, None, None]
+        deviation = pixels.new_tensor(IMAGENET_DEFAULT_STD)[:, None, None]
+        projection = self.vit.patch_embed.proj
+        kernel = resize_patch_kernel(projection.weight, patch_size)
+        patches = functional.conv2d((pixels - mean) / deviation, kernel, projection.bias, stride=patch_size)
+        assert self.vit.cls_token is not None
+        assert self.vit.pos_embed is not None
+        tokens = torch.cat([self.vit.cls_token.expand(len(pixels), -1, -1), patches.flatten(2).mT], dim=1)
+        # Not every device has antialiased bicubic resizing.
+        return tokens + resample_abs_pos_embed(self.vit.pos_embed.cpu(), grid).to(tokens.device)
+
+
+def resize_patch_kernel(kernel: Tensor, patch_size: int) -> Tensor:
+    """FlexiViT's resize of a (D, 3, P, P) kernel: the pseudo-inverse of a bilinear resize of the patch."""
+    matrix = _resize_matrix(kernel.shape[-1], patch_size).to(kernel.device)
+    return (kernel.flatten(2) @ matrix).unflatten(2, (patch_size, patch_size))
+
+
+@lru_cache
+def _resize_matrix(old: int, new: int) -> Tensor:
+    # The resize is linear, so resizing a basis once saves a pseudo-inverse at every call.
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        basis = torch.eye(old * old).reshape(-1, 1, old, old)
+        return resample_patch_embed(basis, [new, new], interpolation="bilinear").flatten(1)
+
+
+def load_backbone(path: Path | None = None, on_download: backbone_file.OnDownload | None = None) -> Backbone:
+    """Load DINOv2 ViT-S weights in Hugging Face's layout; by default, the pinned starting weights."""
+    path = path or backbone_file.find_backbone_file(on_download)
+    with torch.device("meta"):
+        vit = timm.create_model("vit_small_patch14_dinov2")
+    assert isinstance(vit, VisionTransformer)
+    try:
+        weights = _to_timm(load_file(path))
+        vit.load_state_dict(weights, strict=True, assign=True)
+    except (SafetensorError, KeyError, RuntimeError) as error:
+        raise PlutoError(f"{path} is damaged, or is no DINOv2 ViT-S. Replace it with {backbone_file.URL}") from error
+    record = BackboneRecord(
+        id=backbone_file.REPOSITORY, revision=backbone_file.REVISION, fingerprint=_fingerprint(weights)
+    )
+    return Backbone(vit, record)
+
+
+def _to_timm(hub_weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    weights = {}
+    for name, tensor in hub_weights.items():
+        for pattern, replacement in _HUB_TO_TIMM.items():
+            name = re.sub(pattern, replacement, name)
+        weights[name] = tensor.float()
+    weights.pop("mask_token", None)
+    for name in [name for name in weights if ".query." in name]:
+        parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        weights[name.replace("query", "qkv")] = torch.cat(parts)
+    return weights
+
+
+def _fingerprint(weights: dict[str, Tensor]) -> str:
+    # Taken in float16, so that a half-size copy of a backbone is the same backbone.
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(weights[name].half().numpy().tobytes())
+    return digest.hexdigest()

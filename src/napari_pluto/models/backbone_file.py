@@ -1,0 +1,50 @@
+"""Finding the starting weights, which are downloaded once."""
+
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from tqdm import tqdm
+
+from napari_pluto.errors import PlutoError
+
+REPOSITORY = "facebook/dinov2-small"
+REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+FILE_NAME = "model.safetensors"
+URL = f"https://huggingface.co/{REPOSITORY}/resolve/{REVISION}/{FILE_NAME}"
+
+OnDownload = Callable[[int, int], None]
+"""Called with the bytes that have come, and their total."""
+
+
+def find_backbone_file(on_download: OnDownload | None = None) -> Path:
+    """`PLUTO_BACKBONE`, or else the cached copy, or else a download (with a terminal bar by default)."""
+    if supplied := os.environ.get("PLUTO_BACKBONE"):
+        if not Path(supplied).is_file():
+            raise PlutoError(f"PLUTO_BACKBONE names {supplied}, which is no file. Point it at a copy of {URL}")
+        return Path(supplied)
+    cached = try_to_load_from_cache(REPOSITORY, FILE_NAME, revision=REVISION)
+    if isinstance(cached, str):
+        return Path(cached)
+    bar = _reporting_bar(on_download) if on_download else None
+    try:
+        return Path(hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, tqdm_class=bar))
+    except Exception as error:  # The hub's errors share no base class with its HTTP library's.
+        raise PlutoError(
+            f"The backbone could not be downloaded ({type(error).__name__}). Fetch {URL} on another "
+            "machine, and set the environment variable PLUTO_BACKBONE to that file's path."
+        ) from error
+
+
+def _reporting_bar(on_download: OnDownload) -> Any:
+    class Bar(tqdm):  # type: ignore[type-arg,unused-ignore]
+        def __init__(self, total: int | None = None, initial: int = 0, **_: Any) -> None:
+            super().__init__(total=total, initial=initial, file=io.StringIO())
+
+        def display(self, *_: Any, **__: Any) -> None:
+            on_download(int(self.n), int(self.total or 0))
+
+    return Bar

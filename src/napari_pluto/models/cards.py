@@ -1,0 +1,121 @@
+"""What a head file says about itself, and where heads are found. Free of torch, for the panel's sake."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from safetensors import SafetensorError, safe_open
+
+from napari_pluto import locations
+from napari_pluto.errors import PlutoError, one_line
+
+FORMAT_VERSION = 1
+CARD_KEY = "napari_pluto.card"
+SUFFIX = ".safetensors"
+SHIPPED_DIR = Path(__file__).parent.parent / "weights"
+
+Width = Annotated[int, Field(ge=4, le=1024)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class BackboneRecord(Record):
+    id: str
+    revision: str
+    fingerprint: str
+
+
+class DataCredit(Record):
+    name: str
+    credit: str
+    licence: str
+    images: int
+    labels: str
+
+
+class HoverSettings(Record):
+    blocks: tuple[Annotated[int, Field(ge=1, le=12)], ...] = Field((2, 4), min_length=1)
+    """The backbone blocks whose tokens the head reads."""
+    window: int = Field(96, ge=32, le=512, multiple_of=16)
+    """The side in pixels of the squares within which tokens attend to each other."""
+    widths: tuple[Width, Width, Width, Width] = (16, 32, 64, 96)
+    """Channels at strides 1, 2, 4 and 8."""
+
+
+class WatershedSettings(Record):
+    foreground: Share = 0.5
+    """The probability from which a pixel is nuclear."""
+    marker: Share = 0.45
+    """The depth, from 0 at an edge to 1 at a centre, from which a pixel seeds a nucleus."""
+    ridge_weight: float = Field(0.5, ge=0)
+    """How much a jump in the horizontal and vertical maps takes from that depth."""
+    min_area_um2: float = Field(3.0, ge=0)
+
+
+class HeadCard(Record):
+    format_version: Literal[1] = 1
+    kind: Literal["nuclei"]
+    architecture: Literal["hover"]
+    description: str = ""
+    classes: tuple[str, ...] = Field(min_length=1)
+    mpp: float = Field(ge=0.05, le=100)
+    patch_size: PositiveInt
+    backbone: BackboneRecord
+    network: HoverSettings
+    watershed: WatershedSettings
+    training_data: tuple[DataCredit, ...]
+    training_steps: int
+    licence: str
+    scores: dict[str, dict[str, float]]
+    """Metrics by data split, such as `scores["MoNuSeg test"]["pq"]`."""
+
+    @model_validator(mode="after")
+    def _patches_fit(self) -> Self:
+        if self.patch_size % 8 or self.network.window % self.patch_size:
+            raise ValueError("patch_size must be a multiple of 8 that divides the window")
+        return self
+
+
+def list_heads() -> list[Path]:
+    """The shipped heads, then the user's."""
+    return [*sorted(SHIPPED_DIR.glob(f"*{SUFFIX}")), *sorted(locations.heads_dir().glob(f"*{SUFFIX}"))]
+
+
+def find_head(head: str | Path) -> Path:
+    """The file of a head that is given by name or by path."""
+    named = list_heads()
+    for path in named:
+        if path.stem == str(head):
+            return path
+    if Path(head).is_file():
+        return Path(head)
+    names = ", ".join(path.stem for path in named)
+    raise PlutoError(f"There is no head '{head}'. Give a head's file, or one of these names: {names}.")
+
+
+def damaged_head(path: Path, error: Exception) -> PlutoError:
+    return PlutoError(f"{path.name} is a damaged head ({one_line(error)}). Copy or train it again.")
+
+
+def read_card(path: Path) -> HeadCard:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            metadata = file.metadata() or {}
+        if CARD_KEY not in metadata:
+            raise PlutoError(f"{path.name} is not a napari-pluto head. 'napari-pluto heads' lists them.")
+        fields = dict(json.loads(metadata[CARD_KEY]))
+        if fields.get("format_version", 0) > FORMAT_VERSION:
+            raise PlutoError(f"{path.name} was written by a newer napari-pluto. Upgrade to use it.")
+        return HeadCard.model_validate(fields)
+    except (SafetensorError, OSError, ValueError, TypeError, RecursionError) as error:
+        raise damaged_head(path, error) from error
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,1 @@
+"""Found objects, their store and their file formats. No torch, no Qt."""

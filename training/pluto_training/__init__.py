@@ -1,0 +1,1 @@
+"""Training and evaluating heads. Works on arrays: only `evaluate` needs the slide libraries."""

@@ -1,0 +1,128 @@
+"""The training loop of every head: Fabric, checkpoints, exact resume, and the best by validation."""
+
+import copy
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import torch
+from lightning.fabric import Fabric
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+from torch.utils.data import DataLoader
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.device import fastest_dtype
+from pluto_training.checkpoints import load_checkpoint, save_checkpoint
+from pluto_training.muon import Muon
+from pluto_training.recipe import Schedule
+
+CHECKPOINT_SECONDS = 60
+Model = TypeVar("Model", bound=nn.Module)
+Scores = dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Task(Generic[Model]):
+    """What is particular to one kind of head."""
+
+    model: Model
+    batches: Any
+    """`batches[step]` is a tuple of tensors, and always the same one."""
+    losses: Callable[[nn.Module, Sequence[Tensor]], dict[str, Tensor]]
+    validate: Callable[[Model], Scores]
+    """Metrics for each validation set."""
+    metric: str
+    """The metric whose mean over those sets picks the best model."""
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    total: int
+    loss: float
+    validation: Scores | None
+
+
+def fit(
+    task: Task[Model], schedule: Schedule, run_dir: Path, device: torch.device, on_step: Callable[[Step], None]
+) -> tuple[Model, Scores]:
+    """Train, or carry on from the checkpoint in `run_dir`. Returns the best model and its scores."""
+    fabric = _fabric(device)
+    model = task.model.to(device)
+    averaged, best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
+    models = {"model": model, "averaged": averaged, "best": best}
+    optimizers = _optimizers(model, schedule)
+    checkpoint = run_dir / "checkpoint.safetensors"
+    progress: dict[str, Any] = {"step": 0, "best": None, "scores": {}, "history": []}
+    if checkpoint.exists():
+        progress = load_checkpoint(checkpoint, models, optimizers)
+
+    wrapped, *steppers = fabric.setup(model.train(), *optimizers)
+    steps = range(progress["step"] + 1, schedule.steps + 1)
+    # On a CPU the other cores are better spent on the network. Workers that cannot fork copy all the data.
+    workers = min(1 if device.type == "cpu" else 12, (os.cpu_count() or 1) - 1) if sys.platform == "linux" else 0
+    loader = DataLoader(task.batches, batch_size=None, sampler=steps, num_workers=workers)
+    saved_at = time.monotonic()
+    for step, batch in zip(steps, loader, strict=True):
+        loss = torch.stack(list(task.losses(wrapped, fabric.to_device(batch)).values())).sum()
+        if not loss.isfinite():
+            raise PlutoError(f"Training diverged at step {step}. Lower the recipe's learning_rate.")
+        fabric.backward(loss)
+        nn.utils.clip_grad_norm_(model.parameters(), 2.0)
+        for stepper in steppers:
+            for group in stepper.param_groups:
+                group["lr"] = schedule.learning_rate * _rate_factor(step / schedule.steps)
+            stepper.step()
+            stepper.zero_grad()
+        _blend(averaged, model, weight=min(1.0, max(10 / step, 30 / schedule.steps)))
+
+        scores = None
+        if step * schedule.validations % schedule.steps < schedule.validations:
+            scores = task.validate(averaged)
+            mean = sum(metrics[task.metric] for metrics in scores.values()) / len(scores)
+            progress["history"].append({"step": step, "scores": scores})
+            if progress["best"] is None or mean >= progress["best"]:
+                progress |= {"best": mean, "scores": scores}
+                best.load_state_dict(averaged.state_dict())
+        if scores or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
+            save_checkpoint(checkpoint, models, optimizers, progress | {"step": step})
+            saved_at = time.monotonic()
+        on_step(Step(step, schedule.steps, loss.item(), scores))
+    return best, progress["scores"]
+
+
+def _fabric(device: torch.device) -> Fabric:
+    # Unlike float16, bfloat16 needs no loss scaling, which two optimizers would have to share.
+    has_bfloat16 = (
+        torch.cuda.is_bf16_supported(including_emulation=False)
+        if device.type == "cuda"
+        else fastest_dtype(device) == torch.bfloat16
+    )
+    devices = [device.index] if device.type == "cuda" else 1
+    return Fabric(accelerator=device.type, devices=devices, precision="bf16-mixed" if has_bfloat16 else "32-true")
+
+
+def _optimizers(model: nn.Module, schedule: Schedule) -> list[Optimizer]:
+    """Muon for the hidden layers' matrices; AdamW for the thin first and last layers, and for vectors."""
+    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    hidden = {id(parameter) for parameter in trained if parameter.ndim > 1 and min(parameter.shape[:2]) >= 8}
+    matrices = [parameter for parameter in trained if id(parameter) in hidden]
+    others = [parameter for parameter in trained if id(parameter) not in hidden]
+    optimizers: list[Optimizer] = [AdamW(others, schedule.learning_rate, weight_decay=0)] if others else []
+    return optimizers + ([Muon(matrices, schedule.learning_rate, schedule.weight_decay)] if matrices else [])
+
+
+def _rate_factor(done: float) -> float:
+    """A short warm-up, a plateau, and a straight fall over the last two thirds."""
+    return min(done / 0.02, 1.0, 0.02 + 1.5 * (1 - done))
+
+
+@torch.no_grad()
+def _blend(averaged: nn.Module, model: nn.Module, weight: float) -> None:
+    for old, new in zip(averaged.state_dict().values(), model.state_dict().values(), strict=True):
+        old.copy_(old.lerp(new, weight) if old.is_floating_point() else new)

@@ -1,0 +1,69 @@
+"""The typed settings of a training run, and their TOML form. Free of torch."""
+
+import os
+import tomllib
+from pathlib import Path
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.models.cards import HoverSettings, Record, Share, WatershedSettings
+
+MAX_RECIPE_BYTES = 1_000_000
+
+
+class Schedule(Record):
+    steps: PositiveInt = 1000
+    batch_size: int = Field(16, ge=2, le=4096)
+    learning_rate: PositiveFloat = 0.003
+    weight_decay: float = Field(0.03, ge=0)
+    validations: PositiveInt = 8
+    """How many times the head is validated in a run."""
+    seed: NonNegativeInt = 0
+
+
+class Source(Record):
+    """One folder of labelled images."""
+
+    path: str = "."
+    """Relative to the DATA folder."""
+    name: str = ""
+    mpp: float | None = Field(None, ge=0.05, le=100)
+    weight: PositiveFloat = 1.0
+    """Its share of the training crops, against the other sources' weights."""
+    validation: tuple[str, ...] | None = None
+    """Patterns of the image names to hold out. By default, every fifth image is."""
+    credit: str = "unstated"
+    licence: str = "unstated"
+
+
+class Augmentation(Record):
+    stain: Share = 0.85
+    """The share of crops whose stain is changed."""
+    dab: Share = 0.15
+    """The share of crops that are recoloured as haematoxylin and DAB."""
+    zoom: float = Field(1.3, ge=1, le=2)
+    """Crops are enlarged or shrunk by up to this factor."""
+
+
+class NucleiRecipe(Record):
+    description: str = ""
+    licence: str = "unstated"
+    mpp: float = Field(0.5, ge=0.05, le=100)
+    network: HoverSettings = HoverSettings()
+    watershed: WatershedSettings = WatershedSettings()
+    schedule: Schedule = Schedule()
+    augmentation: Augmentation = Augmentation()
+    train: tuple[Source, ...] = Field((Source(),), min_length=1)
+    test: tuple[Source, ...] = ()
+    """Scored once, after training, for the head's card."""
+
+
+def read_recipe(path: str | os.PathLike[str]) -> NucleiRecipe:
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_RECIPE_BYTES:
+            raise ValueError("it is larger than 1 MB")
+        return NucleiRecipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except (OSError, ValueError, RecursionError) as error:
+        raise PlutoError(f"The recipe {path.name} cannot be used ({one_line(error)}).") from error

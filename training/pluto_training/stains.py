@@ -1,0 +1,104 @@
+"""Colour augmentation. The open data sets are pale H&E; users' slides are also dark, faded or DAB-brown."""
+
+import io
+
+import numpy as np
+from numpy.random import Generator
+from PIL import Image
+from scipy import ndimage
+
+from napari_pluto.arrays import Floats, Labels, Pixels
+
+_HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
+_EOSIN = np.array([0.15, 0.93, 0.33])
+_BLUE_COUNTERSTAIN = np.array([0.80, 0.55, 0.22])
+_DAB = np.array([0.27, 0.57, 0.78])
+_UNMIX = np.linalg.inv(np.stack([_HAEMATOXYLIN, _EOSIN, np.cross(_HAEMATOXYLIN, _EOSIN)]))
+
+
+def to_density(pixels: Pixels) -> Floats:
+    """Optical density, in natural logarithms."""
+    return -np.log((pixels.astype(np.float32) + 1) / 256)
+
+
+def to_pixels(density: Floats) -> Pixels:
+    return np.clip(256 * np.exp(-density) - 0.5, 0, 255).astype(np.uint8)
+
+
+def background_density(pixels: Pixels) -> Floats:
+    """The density of the brightest pixels: nothing for a scanner, much for a dim camera."""
+    return np.percentile(to_density(pixels[::4, ::4]), 0.5, axis=(0, 1))
+
+
+def jitter_stain(pixels: Pixels, background: Floats, random: Generator) -> Pixels:
+    density = (to_density(pixels) - background * min(1.0, random.uniform(0.3, 1.4))).clip(min=0)
+    stains = (density @ _UNMIX) * _factors(random, [0.2, 0.35, 0.3])
+    density = (stains @ np.linalg.inv(_UNMIX)).clip(min=0)
+    density = (density @ (np.eye(3) + random.normal(0, 0.08, (3, 3)))).clip(min=0)
+    # A power above 1 darkens nuclei against their surroundings, as overstained slides do.
+    density = 0.6 * (density / 0.6) ** np.exp(random.uniform(-0.2, 0.35))
+    density *= np.exp(random.triangular(np.log(0.4), np.log(1.4), np.log(3)))
+    return _photograph(density, random)
+
+
+def recolour_as_dab(pixels: Pixels, background: Floats, instances: Labels, random: Generator) -> Pixels:
+    """Turn H&E into a blue counterstain, with DAB in some nuclei, in the cytoplasm, or in both."""
+    density = (to_density(pixels) - background).clip(min=0)
+    haematoxylin, eosin = np.moveaxis((density @ _UNMIX)[..., :2].clip(min=0), -1, 0)
+    inside = instances > 0
+    haematoxylin /= max(0.2, haematoxylin[inside].mean() if inside.any() else 1.0)
+    eosin /= max(0.2, eosin.mean())
+    nuclear = ndimage.gaussian_filter(inside.astype(np.float32), 0.8)
+    count = instances.max() + 1
+
+    strength = random.uniform(0.25, 1.1) * np.exp(random.normal(0, 0.2, count))[instances]
+    texture = ndimage.gaussian_filter(haematoxylin, random.uniform(0, 1)) ** random.uniform(0.5, 1)
+    blue = strength * (nuclear * texture + (1 - nuclear) * haematoxylin * random.uniform(0.2, 0.9))
+
+    positive = random.random(count) < random.uniform(-0.15, 0.85)
+    positive[0] = False
+    amounts = positive * np.exp(random.uniform(np.log(0.7), np.log(4.5)) + random.normal(0, 0.45, count))
+    brown = ndimage.gaussian_filter(amounts[instances], random.uniform(0.5, 1)) * texture
+    blue *= 1 - np.clip(brown, 0, 1) * random.uniform(0, 1)
+    cytoplasm = (1 - nuclear) * (eosin + haematoxylin) / 2
+    if random.random() < 0.35:
+        patches = ndimage.zoom(random.uniform(-0.5, 1.5, (3, 3)), np.divide(inside.shape, 3), order=1)
+        brown += cytoplasm * patches.clip(0, 1) * random.uniform(0.3, 2.2)
+    else:
+        brown += cytoplasm * random.uniform(0, 0.15)
+
+    blend = random.uniform(0, 1.3)
+    counterstain = (1 - blend) * _HAEMATOXYLIN + blend * _BLUE_COUNTERSTAIN + random.normal(0, 0.03, 3)
+    # Dense DAB is nearly black, not a deeper orange.
+    dab = brown[..., None] * (_DAB + random.normal(0, 0.04, 3)) + (brown[..., None] ** 2) * random.uniform(0, 0.08)
+    grey = cytoplasm[..., None] * random.uniform(0, 0.15)
+    return _photograph(blue[..., None] * counterstain + dab + grey, random)
+
+
+def degrade(pixels: Pixels, random: Generator) -> Pixels:
+    """Soft focus or sharpening, sensor noise and JPEG, each now and then."""
+    image = pixels.astype(np.float32)
+    if (draw := random.random()) < 0.25:
+        image = ndimage.gaussian_filter(image, random.uniform(0.3, 1.0), axes=(0, 1))
+    elif draw < 0.5:
+        image += random.uniform(0.2, 1.2) * (image - ndimage.gaussian_filter(image, 1, axes=(0, 1)))
+    if random.random() < 0.25:
+        image += random.normal(0, random.uniform(1, 6), image.shape)
+    pixels = image.clip(0, 255).astype(np.uint8)
+    if random.random() < 0.25:
+        Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=int(random.integers(40, 90)))
+        pixels = np.asarray(Image.open(buffer))
+    return pixels
+
+
+def _factors(random: Generator, spreads: list[float]) -> Floats:
+    return np.exp(random.normal(0, spreads))
+
+
+def _photograph(density: Floats, random: Generator) -> Pixels:
+    """Add a lamp that is dim or yellowish, and the stray light that lifts the black level."""
+    lamp = random.uniform(0, 0.12) + random.normal(0, 0.015, 3)
+    if random.random() < 0.2:
+        lamp += random.uniform(0, 0.3) * np.array([0.3, 0.45, 1.0]) + random.uniform(0, 0.15)
+    black = random.uniform(0, 0.15) * _factors(random, [0.25] * 3)
+    return to_pixels(lamp - np.log(black + (1 - black) * np.exp(-density) + 1e-6))
