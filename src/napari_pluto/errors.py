@@ -11,6 +11,10 @@ class UnknownResolutionError(PlutoError):
     """Analysis needs microns per pixel, and neither the file nor the user gave any."""
 
 
+class ModelError(PlutoError):
+    """A head, its backbone or the device cannot be used, so no other slide would fare better."""
+
+
 def one_line(error: BaseException) -> str:
     """What went wrong, fit for a terminal or a label."""
     if isinstance(error, ValidationError):

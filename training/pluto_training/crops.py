@@ -67,7 +67,11 @@ class NucleiBatches:
         elif random.random() < augmentation.stain:
             pixels = stains.jitter_stain(pixels, scene.background, random)
         targets = _shrink(hover_targets(instances)[:, inner, inner])
-        return stains.degrade(pixels, random), targets, np.floor(_shrink(reviewed[inner, inner].astype(np.float32)))
+        return (
+            stains.degrade(pixels, random),
+            targets,
+            np.floor(_shrink(reviewed[inner, inner].astype(np.float32))),
+        )
 
 
 def _scene(sample: Sample) -> _Scene:

@@ -9,7 +9,7 @@ from PIL import Image
 from skimage.measure import label
 
 from napari_pluto.arrays import Labels, Mask, Pixels
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, UnknownResolutionError, one_line
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
 
@@ -39,8 +39,17 @@ def files_by_stem(folder: Path, suffixes: set[str]) -> dict[str, Path]:
     return found
 
 
-def read_samples(folder: Path, mpp: float) -> list[Sample]:
+def require_mpp(folder: Path, mpp: float | None) -> float:
+    if mpp is None:
+        raise UnknownResolutionError(
+            f"The resolution of {folder} is unknown. Give its microns per pixel with --mpp."
+        )
+    return mpp
+
+
+def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
     images = image_files(folder)
+    mpp = require_mpp(folder, mpp)
     instance_files = files_by_stem(folder / "instances", IMAGE_SUFFIXES)
     reviewed_files = files_by_stem(folder / "reviewed", IMAGE_SUFFIXES)
     samples = []
@@ -92,7 +101,9 @@ def _read_map(path: Path, pixels: Pixels) -> Labels:
         raise PlutoError(f"{path} is a colour picture. Save it with one channel, as a 16-bit PNG.")
     if values.shape != pixels.shape[:2]:
         (rows, columns), (height, width) = values.shape, pixels.shape[:2]
-        raise PlutoError(f"{path} is {columns} × {rows} px, but its image is {width} × {height}. Make them match.")
+        raise PlutoError(
+            f"{path} is {columns} × {rows} px, but its image is {width} × {height}. Make them match."
+        )
     return values.astype(np.int32)
 
 
@@ -102,7 +113,8 @@ def _read_instances(path: Path, pixels: Pixels) -> Labels:
         pieces, count = label(instances, return_num=True)
         if count > 1:
             warnings.warn(
-                f"{path} is a binary mask, so nuclei that touch count as one. Give each its own id.", stacklevel=1
+                f"{path} is a binary mask, so nuclei that touch count as one. Give each its own id.",
+                stacklevel=1,
             )
             return pieces.astype(np.int32)
     return instances

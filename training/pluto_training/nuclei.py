@@ -10,18 +10,19 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from napari_pluto.errors import PlutoError, UnknownResolutionError
+from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone import Backbone, load_backbone
-from napari_pluto.models.cards import DataCredit, HeadCard, file_digest, read_card
+from napari_pluto.models.cards import DataCredit, HeadCard, file_digest
 from napari_pluto.models.device import choose_device
 from napari_pluto.models.head_file import load_head, save_head
 from napari_pluto.models.hover import HoverHead
 from napari_pluto.models.segmenter import Segmenter
 from pluto_training.crops import NucleiBatches
-from pluto_training.datasets import Sample, read_samples, resample, resize_labels
+from pluto_training.datasets import Sample, read_samples, require_mpp, resample, resize_labels
 from pluto_training.hover_targets import hover_losses
 from pluto_training.loop import Scores, Step, Task, fit
 from pluto_training.metrics import instance_scores, mean_scores
+from pluto_training.point_labels import outline_points
 from pluto_training.recipe import NucleiRecipe, Source
 
 PATCH_SIZE = 16
@@ -45,7 +46,7 @@ def train_nuclei(
 ) -> HeadCard:
     """Train a head and write it to `out`. The same call carries on from where a stopped one was."""
     chosen = choose_device(device)
-    splits = [_split(data, source) for source in recipe.train]
+    splits = [_split(data, source) for source in recipe.train if source.labels == "outlines"]
     if not any(split.validation for split in splits):
         raise PlutoError("No image is left for validation. Give at least two labelled images.")
     backbone = load_backbone().to(chosen)
@@ -56,7 +57,18 @@ def train_nuclei(
     else:
         head = HoverHead(recipe.network, PATCH_SIZE, backbone.width)
     head.to(chosen, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    card = _card(recipe, backbone, splits, read_card(start_from) if start_from else None)
+    for source in recipe.train:
+        if source.labels == "points":
+            if not start_from:
+                raise PlutoError(
+                    f"{source.path} has points, and a head must outline them. Give one with --start-from."
+                )
+            folder = data / source.path
+            samples = outline_points(
+                folder, require_mpp(folder, source.mpp), Segmenter(backbone, head, start_card)
+            )
+            splits.append(_Split(source, _credit(folder, source, samples), samples, []))
+    card = _card(recipe, backbone, splits, start_card if start_from else None)
 
     def losses(model: nn.Module, batch: Sequence[Tensor]) -> dict[str, Tensor]:
         pixels, targets, reviewed = batch
@@ -73,8 +85,6 @@ def train_nuclei(
 
 def _split(data: Path, source: Source) -> _Split:
     folder = data / source.path
-    if source.mpp is None:
-        raise UnknownResolutionError(f"The resolution of {folder} is unknown. Give its microns per pixel with --mpp.")
     samples = read_samples(folder, source.mpp)
     if source.validation is None:
         held = {sample.name for sample in samples[1::5]}
@@ -83,14 +93,18 @@ def _split(data: Path, source: Source) -> _Split:
     training = [sample for sample in samples if sample.name not in held]
     if not any(sample.instances[sample.reviewed].any() for sample in training):
         raise PlutoError(f"{folder} has no labelled nuclei to train on. Add some, or hold out fewer images.")
-    credit = DataCredit(
+    validation = [sample for sample in samples if sample.name in held]
+    return _Split(source, _credit(folder, source, training), training, validation)
+
+
+def _credit(folder: Path, source: Source, training: list[Sample]) -> DataCredit:
+    return DataCredit(
         name=source.name or folder.resolve().name,
         credit=source.credit,
         licence=source.licence,
         images=len(training),
-        labels="outlines",
+        labels="outlines" if source.labels == "outlines" else "points, with model-labelled outlines",
     )
-    return _Split(source, credit, training, [sample for sample in samples if sample.name in held])
 
 
 def _validate(backbone: Backbone, card: HeadCard, splits: list[_Split], head: HoverHead) -> Scores:
@@ -98,9 +112,13 @@ def _validate(backbone: Backbone, card: HeadCard, splits: list[_Split], head: Ho
 
     def score(sample: Sample) -> dict[str, float]:
         found = segmenter.instances(resample(sample, card.mpp).pixels, ((16, 16), (16, 16)))
-        return instance_scores(sample.instances, resize_labels(found, sample.instances.shape), sample.reviewed)
+        return instance_scores(
+            sample.instances, resize_labels(found, sample.instances.shape), sample.reviewed
+        )
 
-    return {f"{s.credit.name} validation": mean_scores(map(score, s.validation)) for s in splits if s.validation}
+    return {
+        f"{s.credit.name} validation": mean_scores(map(score, s.validation)) for s in splits if s.validation
+    }
 
 
 def _card(recipe: NucleiRecipe, backbone: Backbone, splits: list[_Split], start: HeadCard | None) -> HeadCard:
@@ -124,10 +142,14 @@ def _card(recipe: NucleiRecipe, backbone: Backbone, splits: list[_Split], start:
 
 def _run_key(recipe: NucleiRecipe, splits: list[_Split], start_from: Path | None) -> str:
     """Runs share a checkpoint only if all that shapes the weights is the same."""
-    digest = hashlib.sha256(recipe.model_dump_json(include={"mpp", "network", "schedule", "augmentation"}).encode())
+    digest = hashlib.sha256(
+        recipe.model_dump_json(include={"mpp", "network", "schedule", "augmentation"}).encode()
+    )
     digest.update(file_digest(start_from).encode() if start_from else b"")
     for split in splits:
         digest.update(split.source.model_dump_json(include={"mpp", "weight", "validation"}).encode())
         for sample in split.training + split.validation:
-            digest.update(sample.pixels.tobytes() + sample.instances.tobytes() + sample.reviewed.tobytes())
+            digest.update(sample.pixels.tobytes())
+            if split.source.labels == "outlines":  # A head's outlines vary a little with the machine.
+                digest.update(sample.instances.tobytes() + sample.reviewed.tobytes())
     return digest.hexdigest()[:12]

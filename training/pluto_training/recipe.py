@@ -3,6 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
+from typing import Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -33,6 +34,8 @@ class Source(Record):
     """Its share of the training crops, against the other sources' weights."""
     validation: tuple[str, ...] | None = None
     """Patterns of the image names to hold out. By default, every fifth image is."""
+    labels: Literal["outlines", "points"] = "outlines"
+    """Points are turned into outlines by the head that training starts from, and never validate."""
     credit: str = "unstated"
     licence: str = "unstated"
 
@@ -57,6 +60,22 @@ class NucleiRecipe(Record):
     train: tuple[Source, ...] = Field((Source(),), min_length=1)
     test: tuple[Source, ...] = ()
     """Scored once, after training, for the head's card."""
+
+
+def default_recipe(on_cpu: bool, is_tuning: bool) -> NucleiRecipe:
+    """A head that is already trained needs fewer and gentler steps."""
+    steps = (400 if on_cpu else 1500) if is_tuning else (2000 if on_cpu else 10_000)
+    rate = 0.0005 if is_tuning else 0.004
+    return NucleiRecipe(schedule=Schedule(steps=steps, batch_size=16 if on_cpu else 64, learning_rate=rate))
+
+
+def overridden(recipe: NucleiRecipe, steps: int | None, mpp: float | None) -> NucleiRecipe:
+    """The recipe with the command line's `--steps` and `--mpp`."""
+    fields = recipe.model_dump()
+    fields["schedule"]["steps"] = steps or recipe.schedule.steps
+    for source in (*fields["train"], *fields["test"]):
+        source["mpp"] = mpp or source["mpp"]
+    return NucleiRecipe.model_validate(fields)
 
 
 def read_recipe(path: str | os.PathLike[str]) -> NucleiRecipe:

@@ -18,7 +18,7 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import ModelError
 from napari_pluto.models import backbone_file
 from napari_pluto.models.cards import BackboneRecord
 
@@ -111,7 +111,9 @@ def load_backbone(path: Path | None = None, on_download: backbone_file.OnDownloa
         weights = _to_timm(load_file(path))
         vit.load_state_dict(weights, strict=True, assign=True)
     except (SafetensorError, KeyError, RuntimeError) as error:
-        raise PlutoError(f"{path} is damaged, or is no DINOv2 ViT-S. Replace it with {backbone_file.URL}") from error
+        raise ModelError(
+            f"{path} is damaged, or is no DINOv2 ViT-S. Replace it with {backbone_file.URL}"
+        ) from error
     record = BackboneRecord(
         id=backbone_file.REPOSITORY, revision=backbone_file.REVISION, fingerprint=_fingerprint(weights)
     )

@@ -9,7 +9,7 @@ from typing import Any
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tqdm import tqdm
 
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import ModelError
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
@@ -20,20 +20,30 @@ OnDownload = Callable[[int, int], None]
 """Called with the bytes that have come, and their total."""
 
 
+def needs_download() -> bool:
+    return not os.environ.get("PLUTO_BACKBONE") and _cached() is None
+
+
+def _cached() -> Path | None:
+    cached = try_to_load_from_cache(REPOSITORY, FILE_NAME, revision=REVISION)
+    return Path(cached) if isinstance(cached, str) else None
+
+
 def find_backbone_file(on_download: OnDownload | None = None) -> Path:
     """`PLUTO_BACKBONE`, or else the cached copy, or else a download (with a terminal bar by default)."""
     if supplied := os.environ.get("PLUTO_BACKBONE"):
         if not Path(supplied).is_file():
-            raise PlutoError(f"PLUTO_BACKBONE names {supplied}, which is no file. Point it at a copy of {URL}")
+            raise ModelError(
+                f"PLUTO_BACKBONE names {supplied}, which is no file. Point it at a copy of {URL}"
+            )
         return Path(supplied)
-    cached = try_to_load_from_cache(REPOSITORY, FILE_NAME, revision=REVISION)
-    if isinstance(cached, str):
-        return Path(cached)
+    if cached := _cached():
+        return cached
     bar = _reporting_bar(on_download) if on_download else None
     try:
         return Path(hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, tqdm_class=bar))
     except Exception as error:  # The hub's errors share no base class with its HTTP library's.
-        raise PlutoError(
+        raise ModelError(
             f"The backbone could not be downloaded ({type(error).__name__}). Fetch {URL} on another "
             "machine, and set the environment variable PLUTO_BACKBONE to that file's path."
         ) from error

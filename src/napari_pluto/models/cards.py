@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 from safetensors import SafetensorError, safe_open
 
 from napari_pluto import locations
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import ModelError, one_line
 
 FORMAT_VERSION = 1
 CARD_KEY = "napari_pluto.card"
@@ -95,11 +95,11 @@ def find_head(head: str | Path) -> Path:
     if Path(head).is_file():
         return Path(head)
     names = ", ".join(path.stem for path in named)
-    raise PlutoError(f"There is no head '{head}'. Give a head's file, or one of these names: {names}.")
+    raise ModelError(f"There is no head '{head}'. Give a head's file, or one of these names: {names}.")
 
 
-def damaged_head(path: Path, error: Exception) -> PlutoError:
-    return PlutoError(f"{path.name} is a damaged head ({one_line(error)}). Copy or train it again.")
+def damaged_head(path: Path, error: Exception) -> ModelError:
+    return ModelError(f"{path.name} is a damaged head ({one_line(error)}). Copy or train it again.")
 
 
 def read_card(path: Path) -> HeadCard:
@@ -107,10 +107,10 @@ def read_card(path: Path) -> HeadCard:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
         if CARD_KEY not in metadata:
-            raise PlutoError(f"{path.name} is not a napari-pluto head. 'napari-pluto heads' lists them.")
+            raise ModelError(f"{path.name} is not a napari-pluto head. 'napari-pluto heads' lists them.")
         fields = dict(json.loads(metadata[CARD_KEY]))
         if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"{path.name} was written by a newer napari-pluto. Upgrade to use it.")
+            raise ModelError(f"{path.name} was written by a newer napari-pluto. Upgrade to use it.")
         return HeadCard.model_validate(fields)
     except (SafetensorError, OSError, ValueError, TypeError, RecursionError) as error:
         raise damaged_head(path, error) from error

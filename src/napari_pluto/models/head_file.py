@@ -4,17 +4,26 @@ from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.cards import CARD_KEY, HeadCard, damaged_head, read_card
 from napari_pluto.models.hover import HoverHead
 
 
 def save_head(path: Path, head: HoverHead, card: HeadCard) -> None:
-    weights = {name: tensor.detach().cpu().contiguous() for name, tensor in head.state_dict().items()}
+    _write(
+        path, {name: tensor.detach().cpu().contiguous() for name, tensor in head.state_dict().items()}, card
+    )
+
+
+def replace_card(path: Path, card: HeadCard) -> None:
+    _write(path, load(path.read_bytes()), card)
+
+
+def _write(path: Path, weights: dict[str, torch.Tensor], card: HeadCard) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(save(weights, metadata={CARD_KEY: card.model_dump_json()}))
 
@@ -22,13 +31,13 @@ def save_head(path: Path, head: HoverHead, card: HeadCard) -> None:
 def load_head(path: Path, backbone: Backbone) -> tuple[HoverHead, HeadCard]:
     card = read_card(path)
     if card.backbone.fingerprint != backbone.record.fingerprint:
-        raise PlutoError(
+        raise ModelError(
             f"{path.name} works only on the backbone it was trained on, {card.backbone.id} at revision "
             f"{card.backbone.revision[:8]}, and the loaded weights differ. Set PLUTO_BACKBONE to that file."
         )
     head = HoverHead(card.network, card.patch_size, backbone.width)
     try:
-        weights = load_file(path)
+        weights = load(path.read_bytes())
         if not all(torch.isfinite(tensor).all() for tensor in weights.values()):
             raise ValueError("some weights are not numbers")
         head.load_state_dict(weights)

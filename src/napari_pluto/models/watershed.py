@@ -20,7 +20,9 @@ def find_instances(maps: Tensor, settings: WatershedSettings, mpp: float) -> Lab
     """(4, H, W) maps at `mpp` to (2H, 2W) ids, which need not be consecutive."""
     energy = maps[DEPTH] - settings.ridge_weight * _ridges(maps)
     both = torch.stack([maps[FOREGROUND], energy])[None]
-    probability, height = functional.interpolate(both, scale_factor=UPSAMPLING, mode="bilinear")[0].cpu().numpy()
+    probability, height = (
+        functional.interpolate(both, scale_factor=UPSAMPLING, mode="bilinear")[0].cpu().numpy()
+    )
     foreground = probability > settings.foreground
     markers, _ = ndimage.label(foreground & (height > settings.marker))
     labels = watershed(-height, _without_small(markers, _MIN_MARKER_PIXELS), mask=foreground)

@@ -1,0 +1,41 @@
+"""The commands, and one line for each mistake. Commands import what they need, so `--help` is quick."""
+
+import logging
+import sys
+import warnings
+from typing import Any
+
+import typer
+
+from napari_pluto.cli import describe, segment, train, viewer
+from napari_pluto.cli.terminal import say
+from napari_pluto.errors import PlutoError, one_line
+
+app = typer.Typer(
+    help="Whole-slide pathology analysis. For research, not diagnosis.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (viewer.demo, viewer.view, describe.info, describe.heads, segment.segment, train.evaluate):
+    app.command()(command)
+app.add_typer(train.app, name="train")
+
+
+def main() -> None:
+    # These log the faults that we go on to report in one line.
+    for library in ("tifffile", "huggingface_hub", "pooch"):
+        logging.getLogger(library).addHandler(logging.NullHandler())
+    warnings.showwarning = _show_warning
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
+    except (PlutoError, OSError) as error:
+        say(f"Error: {one_line(error)}")
+        sys.exit(1)
+    except typer.TyperException as error:
+        say(f"Error: {' '.join(error.format_message().split())} See --help.")
+        sys.exit(2)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    say(f"Warning: {message}")

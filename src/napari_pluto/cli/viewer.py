@@ -1,0 +1,74 @@
+"""`demo` and `view`."""
+
+import os
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated
+
+import typer
+
+from napari_pluto.cli.terminal import Device, Mpp, require_suffix
+from napari_pluto.errors import PlutoError
+
+
+def demo(
+    download: Annotated[bool, typer.Option("--download", help="Use a real slide of skin (2 MB).")] = False,
+    screenshot: Annotated[
+        Path | None, typer.Option(help="Save the finished window as a PNG, and close it.")
+    ] = None,
+    device: Device = "auto",
+) -> None:
+    """Open a sample and segment its nuclei."""
+    if screenshot:
+        require_suffix(screenshot.name, ".png", "--screenshot")
+        if not _has_display() and shutil.which("xvfb-run"):
+            again = [sys.executable, "-m", "napari_pluto", *sys.argv[1:]]
+            raise typer.Exit(subprocess.call(["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24", *again]))
+    from napari_pluto.inference.segment import store_root
+    from napari_pluto.slide.samples import cmu_sample, ihc_sample
+
+    sample = cmu_sample() if download else ihc_sample()
+    _launcher().demo(sample, store_root(None), device, screenshot)
+
+
+def view(
+    slides: Annotated[
+        list[Path] | None, typer.Argument(help="Slides, folders of them, or CSV lists.")
+    ] = None,
+    results: Annotated[
+        Path | None, typer.Option(help="Use the results in a folder that 'segment --out' wrote.")
+    ] = None,
+    mpp: Mpp = None,
+    device: Device = "auto",
+) -> None:
+    """Start napari with the panel docked."""
+    from napari_pluto.inference.segment import store_root
+    from napari_pluto.slide.listing import list_slides
+    from napari_pluto.slide.opening import open_slide
+
+    listed = [replace(slide, mpp=mpp or slide.mpp) for slide in list_slides(slides or [])]
+    for slide in listed:
+        open_slide(slide.path, slide.mpp)  # A mistake is told here, before a window opens.
+    _launcher().view(listed, store_root(results), device)
+
+
+def _has_display() -> bool:
+    return sys.platform != "linux" or any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY"))
+
+
+def _launcher() -> ModuleType:
+    if not _has_display():
+        raise PlutoError(
+            "There is no display. Use a desktop, or install xvfb and run 'demo --screenshot FILE.png'."
+        )
+    try:
+        from napari_pluto.plugin import launch
+    except ImportError as error:
+        raise PlutoError(
+            f"The viewer cannot start ({error}). Install Qt with: pip install 'napari[pyqt6]'"
+        ) from error
+    return launch

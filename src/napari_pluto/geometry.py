@@ -1,0 +1,47 @@
+"""Coordinates are level-0 pixels, x then y, with (0, 0) at the top-left corner of the first pixel."""
+
+from typing import NamedTuple
+
+from napari_pluto.errors import PlutoError
+
+MPP_RANGE = (0.05, 64.0)
+"""Beyond this a resolution is a placeholder: 300 dpi is 85 µm a pixel."""
+
+
+class Box(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
+
+    @property
+    def width(self) -> float:
+        return self.right - self.left
+
+    @property
+    def height(self) -> float:
+        return self.bottom - self.top
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return (self.left + self.right) / 2, (self.top + self.bottom) / 2
+
+    def scaled(self, x: float, y: float) -> "Box":
+        return Box(self.left * x, self.top * y, self.right * x, self.bottom * y)
+
+    def overlaps(self, other: "Box") -> bool:
+        return (
+            self.left < other.right
+            and other.left < self.right
+            and self.top < other.bottom
+            and other.top < self.bottom
+        )
+
+
+def checked_mpp(mpp: float) -> float:
+    low, high = MPP_RANGE
+    if not low <= mpp <= high:
+        raise PlutoError(
+            f"{mpp:g} microns per pixel is not believable. Give an mpp from {low:g} to {high:g}."
+        )
+    return float(mpp)

@@ -1,0 +1,34 @@
+"""What the viewer and its model process say to each other, as one line of JSON each."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class SegmentRequest(BaseModel):
+    slide: Path
+    mpp: float
+    root: Path
+    region_wkb: str | None = None
+    view_wkb: str | None = None
+    start: tuple[float, float] | None = None
+
+
+class Request(BaseModel):
+    """A new request cancels the one before it. With no `segment`, it only loads the head, if one is named."""
+
+    job: int
+    head: Path | None = None
+    device: str = "auto"
+    segment: SegmentRequest | None = None
+
+
+class Report(BaseModel):
+    job: int
+    kind: Literal["download", "started", "tile", "finished", "failed"]
+    done: int = 0
+    total: int = 0
+    tile: tuple[int, int] | None = None
+    text: str = ""
+    """The store's folder when `started`; the cause when `failed`."""

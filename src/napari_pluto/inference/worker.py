@@ -1,0 +1,91 @@
+"""The viewer's model process: requests on standard input, reports on standard output.
+
+torch cannot live in the viewer: importing timm crashes a process that draws through Mesa, and even in a thread
+the network stalls the interface.
+"""
+
+import os
+import sys
+import threading
+import traceback
+from queue import SimpleQueue
+from typing import Any, TextIO
+
+import numpy as np
+import shapely
+
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.inference.messages import Report, Request
+from napari_pluto.inference.segment import plan_job, run_job, warm_segmenter
+from napari_pluto.slide.opening import open_slide
+
+
+class _Worker:
+    def __init__(self, reports: TextIO) -> None:
+        self._reports = reports
+        self._requests: SimpleQueue[Request] = SimpleQueue()
+        self._latest_job = 0
+
+    def listen(self) -> None:
+        for line in sys.stdin.buffer:
+            request = Request.model_validate_json(line)
+            self._latest_job = request.job
+            self._requests.put(request)
+        # The viewer is gone. Every write is a rename, so stopping dead loses nothing.
+        os._exit(0)
+
+    def serve(self) -> None:
+        while True:
+            request = self._requests.get()
+            if request.job != self._latest_job:
+                continue
+            try:
+                self._run(request)
+                self._report(kind="finished", job=request.job)
+            except Exception as error:  # The next job may well succeed.
+                if not isinstance(error, PlutoError | OSError):
+                    traceback.print_exc()
+                self._report(kind="failed", job=request.job, text=one_line(error))
+
+    def _run(self, request: Request) -> None:
+        if request.head is None:
+            return
+        segmenter = warm_segmenter(request.head, request.device, self._on_download)
+        if (wanted := request.segment) is None:
+            # A network's first call is slow, so make it before the user's click.
+            segmenter.instances(np.zeros((96, 96, 3), np.uint8))
+            return
+        region, view = shapely.from_wkb(wanted.region_wkb), shapely.from_wkb(wanted.view_wkb)
+        slide = open_slide(wanted.slide, wanted.mpp)
+        job = plan_job(slide, request.head, wanted.root, region, view=view, start=wanted.start)
+        total = len(job.tiles)
+        self._report(kind="started", job=request.job, total=total, text=str(job.store.folder))
+        for done, (tile, part) in enumerate(run_job(job, segmenter), start=1):
+            if request.job != self._latest_job:
+                return
+            job.store.write(tile, part)
+            self._report(kind="tile", job=request.job, done=done, total=total, tile=tile)
+
+    def _on_download(self, done: int, total: int) -> None:
+        self._report(kind="download", job=self._latest_job, done=done, total=total)
+
+    def _report(self, **fields: Any) -> None:
+        print(Report(**fields).model_dump_json(), file=self._reports, flush=True)
+
+
+def main() -> None:
+    # Whatever a library prints must not reach the channel.
+    reports = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    if sys.platform == "win32":
+        # There, loading torch's libraries hangs while another thread waits on standard input.
+        import napari_pluto.models.segmenter  # noqa: F401
+    else:
+        os.nice(5)  # The viewer comes first.
+    worker = _Worker(reports)
+    threading.Thread(target=worker.listen, daemon=True).start()
+    worker.serve()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,31 @@
+name: napari-pluto
+display_name: PLUTO
+categories: [Segmentation, IO]
+contributions:
+  commands:
+    - id: napari-pluto.get_reader
+      title: Open a slide
+      python_name: napari_pluto.plugin.reader:get_reader
+    - id: napari-pluto.panel
+      title: Show the PLUTO panel
+      python_name: napari_pluto.plugin.panel:Panel
+    - id: napari-pluto.ihc_sample
+      title: Open the immunohistochemistry sample
+      python_name: napari_pluto.plugin.reader:open_ihc_sample
+    - id: napari-pluto.cmu_sample
+      title: Open the skin sample
+      python_name: napari_pluto.plugin.reader:open_cmu_sample
+  readers:
+    - command: napari-pluto.get_reader
+      filename_patterns: ["*.svs", "*.tif", "*.tiff", "*.png", "*.jpg", "*.jpeg"]
+      accepts_directories: false
+  widgets:
+    - command: napari-pluto.panel
+      display_name: Slide analysis
+  sample_data:
+    - command: napari-pluto.ihc_sample
+      key: ihc
+      display_name: Colon, immunohistochemistry
+    - command: napari-pluto.cmu_sample
+      key: cmu
+      display_name: Skin, H&E slide (downloads 2 MB)

@@ -1,0 +1,217 @@
+"""One open slide: its layers, and the results that its overlay shows."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+import shapely
+from napari.layers import Image, Labels, Layer, Shapes
+from napari.utils.colormaps import CyclicLabelColormap
+from qtpy.QtCore import QObject, QTimer, Signal
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import Box
+from napari_pluto.plugin.overlay import Overlay
+from napari_pluto.plugin.reader import SLIDE_KEY, placement
+from napari_pluto.plugin.shapes import shapes_region
+from napari_pluto.results.export import COLOUR
+from napari_pluto.results.store import Store, stores_of
+from napari_pluto.slide.slide import Slide
+from napari_pluto.slide.tiling import TileIndex
+
+_READ_SECONDS = 0.02
+"""Tiles are read in slices this short, so that the interface never waits for them."""
+_REDRAW_MS = 250
+
+
+class Document(QObject):
+    changed = Signal()
+    failed = Signal(str)
+
+    def __init__(self, viewer: napari.Viewer, image: Image, root: Path, parent: QObject) -> None:
+        super().__init__(parent)
+        self.viewer, self.image, self.root = viewer, image, root
+        self.store: Store | None = None
+        self.overlay: Overlay | None = None
+        self.outlines: Labels | None = None
+        self.regions: Shapes | None = None
+        self._unread: deque[TileIndex] = deque()
+        self._is_stale = False
+        self._read_timer = QTimer(self, singleShot=True, interval=0)
+        self._read_timer.timeout.connect(self._read_some)
+        self._redraw_timer = QTimer(self, singleShot=True, interval=_REDRAW_MS)
+        self._redraw_timer.timeout.connect(self._redraw)
+
+    @property
+    def slide(self) -> Slide:
+        return self.image.metadata[SLIDE_KEY]
+
+    @property
+    def count(self) -> int:
+        return self.overlay.count if self.overlay else 0
+
+    @property
+    def is_loading(self) -> bool:
+        return bool(self._unread) or self._is_stale
+
+    @property
+    def layers(self) -> list[Layer]:
+        mine = (self.image, self.outlines, self.regions)
+        return [layer for layer in mine if layer is not None and layer in self.viewer.layers]
+
+    def restore(self, keep_mpp: bool) -> None:
+        """Show the latest results, and take up the resolution that they were made at."""
+        stores = stores_of(self.root, self.slide.fingerprint)
+        mpp = stores[0].manifest.mpp if stores and not keep_mpp else self.slide.mpp
+        if mpp:
+            self.set_mpp(mpp)
+
+    def set_mpp(self, mpp: float) -> None:
+        """Rescale the layers without moving the view. Results that were made at another mpp are put away."""
+        slide = self.image.metadata[SLIDE_KEY] = self.slide.with_mpp(mpp)
+        factor = mpp / self.image.scale[-1]
+        self.store, self.overlay = None, None
+        self._unread.clear()
+        if self.outlines in self.layers:
+            self.viewer.layers.remove(self.outlines)
+        for layer in self.layers:
+            for name, value in placement(slide).items():
+                setattr(layer, name, value)
+        camera = self.viewer.scene.camera
+        camera.center, camera.zoom = tuple(np.multiply(camera.center, factor)), camera.zoom / factor
+        self.ensure_outlines()
+        stores = [store for store in stores_of(self.root, slide.fingerprint) if store.manifest.mpp == mpp]
+        if stores:
+            self.show_store(stores[0])
+        self.changed.emit()
+
+    def ensure_outlines(self) -> None:
+        """Add the overlay's layer, if it is not there. That takes a while, so it is done before any job."""
+        if self.outlines in self.layers:
+            return
+        mpp = self.slide.require_mpp()
+        self.overlay = self.overlay or Overlay(self.slide.width, self.slide.height, mpp)
+        step = mpp / self.overlay.fineness
+        colours = np.array([(0, 0, 0, 0), (*COLOUR, 255)]) / 255
+        self.outlines = Labels(
+            self.overlay.levels,
+            multiscale=True,
+            name=f"Nuclei ({self.slide.path.stem})",
+            scale=(step, step),
+            # napari places a pixel by its centre.
+            translate=((step - mpp) / 2,) * 2,
+            units=self.image.units,
+            colormap=CyclicLabelColormap(colors=colours),
+            opacity=1.0,
+            visible=self.image.visible,
+        )
+        self.outlines.contour = 1
+        self.outlines.events.visible.connect(self._announce)
+        self.viewer.add_layer(self.outlines)
+
+    @property
+    def shows_outlines(self) -> bool:
+        return self.outlines is not None and self.outlines in self.layers and self.outlines.visible
+
+    def show_outlines(self, shown: bool) -> None:
+        if self.outlines is not None and self.outlines.visible != shown:
+            self.outlines.visible = shown
+
+    def show_store(self, store: Store) -> None:
+        assert self.overlay is not None
+        if self.store is None or self.store.folder != store.folder:
+            self.overlay.clear()
+            self._unread.clear()
+            self.store, self._is_stale = store, True
+            self.show_tiles(store.tiles())
+
+    def show_tiles(self, tiles: Iterable[TileIndex]) -> None:
+        self._unread.extend(tiles)
+        self._read_timer.start()
+
+    def start_drawing(self) -> None:
+        if self.regions not in self.layers:
+            self.regions = self.viewer.add_shapes(
+                name=f"Regions ({self.slide.path.stem})",
+                face_color="transparent",
+                edge_color="yellow",
+                **placement(self.slide),
+            )
+        assert self.regions is not None
+        self.regions.current_edge_width = 3 / self.viewer.scene.camera.zoom / self.regions.scale[-1]
+        self.regions.visible = True
+        self.viewer.layers.selection.active = self.regions
+        self.regions.mode = "add_polygon_lasso"
+
+    def drawn_region(self) -> shapely.Geometry:
+        """What is drawn on every visible Shapes layer, in level-0 pixels."""
+        shapes = [layer for layer in self.viewer.layers if isinstance(layer, Shapes) and layer.visible]
+        return shapes_region(shapes, self.to_slide)
+
+    def view(self) -> Box:
+        """What the canvas shows, in level-0 pixels. It may reach past the slide."""
+        camera = self.viewer.scene.camera
+        half = np.divide(self.viewer.canvas.size, 2 * camera.zoom)
+        corners = np.array(
+            [
+                self.to_slide(camera.center[-2:] + half * signs)
+                for signs in ((1, 1), (1, -1), (-1, 1), (-1, -1))
+            ]
+        )
+        return Box(*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist())
+
+    def fit_view(self) -> None:
+        corners = self.image.extent.world[:, -2:]
+        camera = self.viewer.scene.camera
+        camera.center = (0, *corners.mean(axis=0))
+        camera.zoom = (
+            0.95 * (self.viewer.canvas.size / (np.ptp(corners, axis=0) + self.image.scale[-2:])).min()
+        )
+
+    def to_slide(self, world: Any) -> tuple[float, float]:
+        row, column = self.image.world_to_data(world)[-2:]
+        return float(column) + 0.5, float(row) + 0.5
+
+    def close(self) -> None:
+        self._read_timer.stop()
+        self._redraw_timer.stop()
+        # The user's drawings stay: they are the user's to delete.
+        if self.outlines in self.layers:
+            self.viewer.layers.remove(self.outlines)
+        self.deleteLater()
+
+    def _announce(self, event: Any) -> None:
+        self.changed.emit()
+
+    def _read_some(self) -> None:
+        if self.store is None or self.overlay is None:
+            return
+        deadline, tiles = time.monotonic() + _READ_SECONDS, {}
+        while self._unread and time.monotonic() < deadline:
+            tile = self._unread.popleft()
+            try:
+                tiles[tile] = self.store.read(tile).objects
+            except PlutoError as error:
+                self.failed.emit(str(error))
+        changed, view = self.overlay.put(tiles), self.view()
+        # napari keeps what it has drawn until the view moves, and draws a little past its edges.
+        near = Box(
+            view.left - view.width, view.top - view.height, view.right + view.width, view.bottom + view.height
+        )
+        self._is_stale |= any(near.overlaps(box) for box in changed)
+        if not self._redraw_timer.isActive():
+            self._redraw()
+        if self._unread:
+            self._read_timer.start()
+        self.changed.emit()
+
+    def _redraw(self) -> None:
+        if self._is_stale and self.outlines is not None:
+            self._is_stale = False
+            self.outlines.refresh(extent=False, thumbnail=False)
+            self._redraw_timer.start()
+            self.changed.emit()

@@ -1,0 +1,62 @@
+"""Starting napari with the panel docked."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import napari
+from PIL import Image
+from qtpy.QtCore import QEventLoop, QTimer
+
+from napari_pluto.atomic import replacing
+from napari_pluto.errors import PlutoError
+from napari_pluto.plugin.panel import Panel
+from napari_pluto.slide.listing import ListedSlide
+
+
+def open_viewer(slides: Sequence[ListedSlide], root: Path, device: str) -> Panel:
+    viewer = napari.Viewer(title="napari-pluto")
+    panel = Panel(viewer, root, device)
+    viewer.window.add_dock_widget(panel, name="PLUTO", area="right")
+    _wait(100)  # The canvas takes its final size, which the view is fitted to.
+    for slide in slides:
+        panel.slides.open(slide.path, slide.mpp)
+    return panel
+
+
+def view(slides: Sequence[ListedSlide], root: Path, device: str) -> None:
+    open_viewer(slides, root, device)
+    napari.run()
+
+
+def demo(slide: Path, root: Path, device: str, screenshot: Path | None) -> None:
+    """Open a slide and click the button. With `screenshot`, save the finished window and close it."""
+    panel = open_viewer([ListedSlide(slide)], root, device)
+    outcomes: list[bool] = []
+    panel.segmenting.ended.connect(outcomes.append)
+    if screenshot:
+        panel.slides.viewer.window.resize(1366, 768)
+        _wait(100)
+        if panel.slides.current:
+            panel.slides.current.fit_view()
+    panel.segmenting.segment_button.click()
+    if screenshot is None:
+        napari.run()
+        return
+    try:
+        while panel.segmenting.is_running or any(document.is_loading for document in panel.slides.documents):
+            _wait(50)
+        if outcomes != [True]:
+            raise PlutoError(panel.message.text())
+        _wait(200)
+        picture = Image.fromarray(panel.slides.viewer.screenshot(canvas_only=False, flash=False))
+        with replacing(screenshot) as scratch:
+            picture.convert("RGB").save(scratch, "PNG")
+    finally:
+        panel.close()
+        panel.slides.viewer.close()
+
+
+def _wait(milliseconds: int) -> None:
+    loop = QEventLoop()
+    QTimer.singleShot(milliseconds, loop.quit)
+    loop.exec()

@@ -1,0 +1,69 @@
+"""The viewer's end of the process that keeps the models warm."""
+
+import os
+import sys
+from pathlib import Path
+
+from qtpy.QtCore import QCoreApplication, QObject, QProcess, QProcessEnvironment, Signal
+
+from napari_pluto.inference.messages import Report, Request, SegmentRequest
+
+
+class ModelProcess(QObject):
+    """Starts at the first request, and again at the next one if it dies."""
+
+    reported = Signal(object)
+    died = Signal()
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._job = 0
+        self._process = QProcess(self)
+        self._process.setProcessChannelMode(QProcess.ProcessChannelMode.ForwardedErrorChannel)
+        self._process.readyReadStandardOutput.connect(self._read)
+        self._process.finished.connect(self.died)
+        self._process.errorOccurred.connect(self._on_error)
+        if application := QCoreApplication.instance():
+            application.aboutToQuit.connect(self.stop)
+
+    @property
+    def pid(self) -> int:
+        """0 while it is not running."""
+        return self._process.processId()
+
+    def submit(self, head: Path, device: str, segment: SegmentRequest | None = None) -> int:
+        """Cancel what is running and start this. Returns the job number that its reports carry."""
+        if self._process.state() == QProcess.ProcessState.NotRunning:
+            environment = QProcessEnvironment()
+            # Threads that spin while they wait would take the viewer's share of the cores.
+            for name, value in ({"OMP_WAIT_POLICY": "PASSIVE"} | dict(os.environ)).items():
+                environment.insert(name, value)
+            self._process.setProcessEnvironment(environment)
+            self._process.start(sys.executable, ["-P", "-m", "napari_pluto.inference.worker"])
+        return self._send(head, device, segment)
+
+    def cancel(self) -> None:
+        if self._process.state() != QProcess.ProcessState.NotRunning:
+            self._send(None, "auto", None)
+
+    def stop(self) -> None:
+        self._process.blockSignals(True)
+        self._process.kill()
+        self._process.waitForFinished(3000)
+        self._process.blockSignals(False)
+
+    def _send(self, head: Path | None, device: str, segment: SegmentRequest | None) -> int:
+        self._job += 1
+        request = Request(job=self._job, head=head, device=device, segment=segment)
+        self._process.write(request.model_dump_json().encode() + b"\n")
+        return self._job
+
+    def _read(self) -> None:
+        while self._process.canReadLine():
+            line = bytes(self._process.readLine().data())
+            if line.startswith(b"{"):  # Python's start-up hooks may print before the worker owns the channel.
+                self.reported.emit(Report.model_validate_json(line))
+
+    def _on_error(self, error: QProcess.ProcessError) -> None:
+        if error == QProcess.ProcessError.FailedToStart:
+            self.died.emit()

@@ -1,0 +1,34 @@
+"""The docked panel, whose sections read in the order of the work."""
+
+from pathlib import Path
+
+import napari
+from qtpy.QtGui import QCloseEvent
+from qtpy.QtWidgets import QVBoxLayout, QWidget
+
+from napari_pluto import locations
+from napari_pluto.plugin.results_section import ResultsSection
+from napari_pluto.plugin.segment_section import SegmentSection
+from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.widgets import plain_label
+
+
+class Panel(QWidget):
+    def __init__(self, napari_viewer: napari.Viewer, root: Path | None = None, device: str = "auto") -> None:
+        super().__init__()
+        self.slides = SlideSection(napari_viewer, root or locations.results_dir())
+        self.segmenting = SegmentSection(self.slides, device)
+        self.results = ResultsSection(self.slides)
+        self.message = plain_label()
+        layout = QVBoxLayout(self)
+        for section in (self.slides, self.segmenting, self.results):
+            layout.addWidget(section)
+            section.said.connect(self.message.setText)
+        layout.addWidget(self.message)
+        layout.addStretch()
+        layout.addWidget(plain_label("For research, not diagnosis."))
+        self.setMinimumWidth(260)
+
+    def closeEvent(self, event: QCloseEvent | None) -> None:
+        self.segmenting.process.stop()
+        super().closeEvent(event)

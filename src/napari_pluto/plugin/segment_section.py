@@ -1,0 +1,166 @@
+"""The panel's second section: choosing what to segment, and following the job."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import shapely
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QFormLayout, QGroupBox, QPushButton, QVBoxLayout
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.inference.messages import Report, SegmentRequest
+from napari_pluto.models.backbone_file import needs_download
+from napari_pluto.models.cards import list_heads
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.model_process import ModelProcess
+from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.widgets import Progress, narrow_combo, set_blocker
+from napari_pluto.results.store import open_store
+
+VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
+
+
+@dataclass
+class _Job:
+    number: int
+    document: Document
+    folder: Path | None = None
+    is_running: bool = True
+
+
+class SegmentSection(QGroupBox):
+    said = Signal(str)
+    ended = Signal(bool)
+    """With whether the job was finished."""
+
+    def __init__(self, slides: SlideSection, device: str) -> None:
+        super().__init__("Find nuclei")
+        self._slides, self._device = slides, device
+        self._job: _Job | None = None
+        self._is_warm = False
+        self.process = ModelProcess(self)
+        self.scope, self.heads = narrow_combo(), narrow_combo()
+        self.scope.addItems([VIEW, REGIONS, WHOLE_SLIDE])
+        for head in list_heads():
+            self.heads.addItem(head.stem, head)
+        self.draw_button, self.segment_button = QPushButton("Draw a region"), QPushButton("Segment nuclei")
+        self.segment_button.setStyleSheet("font-weight: bold; padding: 8px;")
+        self.progress = Progress()
+        form = QFormLayout()
+        form.addRow("Where", self.scope)
+        if self.heads.count() > 1:
+            form.addRow("Head", self.heads)
+        layout = QVBoxLayout(self)
+        layout.addLayout(form)
+        for widget in (self.draw_button, self.segment_button, self.progress):
+            layout.addWidget(widget)
+
+        self.draw_button.clicked.connect(self._draw)
+        self.segment_button.clicked.connect(self._start)
+        self.progress.cancelled.connect(self._cancel)
+        self.process.reported.connect(self._on_report)
+        self.process.died.connect(self._on_death)
+        slides.changed.connect(self._refresh)
+        slides.closing.connect(self._forget)
+        self._refresh()
+
+    @property
+    def is_running(self) -> bool:
+        return self._job is not None and self._job.is_running
+
+    def _refresh(self) -> None:
+        document, reason = self._slides.current, ""
+        if document is None:
+            reason = "Open a slide first."
+        elif document.slide.mpp is None:
+            reason = "Type the slide's microns per pixel first."
+        set_blocker(self.draw_button, reason, "Drag around the tissue to segment.")
+        reason = reason or ("Wait for the running job, or cancel it." if self.is_running else "")
+        set_blocker(self.segment_button, reason, "Outline the nuclei. You can keep panning meanwhile.")
+        if document and not self._is_warm:
+            self._is_warm = True
+            if not needs_download():
+                self.process.submit(self.heads.currentData(), self._device)
+
+    def _draw(self) -> None:
+        if document := self._slides.current:
+            self.scope.setCurrentText(REGIONS)
+            document.start_drawing()
+
+    def _start(self) -> None:
+        document = self._slides.current
+        assert document is not None
+        view, mpp = document.view(), document.slide.require_mpp()
+        request = SegmentRequest(slide=document.slide.path, mpp=mpp, root=document.root, start=view.centre)
+        if self.scope.currentText() == VIEW:
+            request.view_wkb = shapely.box(*view).wkb_hex
+        elif self.scope.currentText() == REGIONS:
+            if (region := document.drawn_region()).is_empty:
+                self.said.emit("No region is drawn. Click 'Draw a region', and drag around the tissue.")
+                return
+            request.region_wkb = region.wkb_hex
+        document.ensure_outlines()
+        document.show_outlines(True)
+        self.said.emit("")
+        self.progress.begin("Loading the model")
+        self._job = _Job(self.process.submit(self.heads.currentData(), self._device, request), document)
+        self._refresh()
+
+    def _on_report(self, report: Report) -> None:
+        job = self._job
+        if job is None or report.job != job.number:
+            return
+        try:
+            self._show_results(job, report)
+        except PlutoError as error:
+            self.process.cancel()
+            self._end(str(error))
+        if not job.is_running:
+            return
+        if report.kind == "download":
+            self.progress.begin("Downloading the backbone (once)")
+        elif report.kind == "started":
+            self.progress.begin("Segmenting")
+        elif report.kind == "failed":
+            self._end(report.text)
+        elif report.kind == "finished":
+            self._end("Done.", is_finished=True)
+        self.progress.advance(report.done, report.total)
+
+    def _show_results(self, job: _Job, report: Report) -> None:
+        """This goes on after a cancel, for a tile that was stored just before it."""
+        if report.kind == "started":
+            job.folder = Path(report.text)
+        # A store is on disk from its first tile on; a job with no tiles to do found them all there.
+        if job.folder and (report.tile or (report.kind == "started" and not report.total)):
+            if job.document.store is None or job.document.store.folder != job.folder:
+                job.document.show_store(open_store(job.folder))
+            elif report.tile:
+                job.document.show_tiles([report.tile])
+
+    def _cancel(self) -> None:
+        self.process.cancel()
+        self._end("Cancelled. What was finished is kept, and segmenting again carries on from there.")
+
+    def _forget(self, document: Document) -> None:
+        if self._job and self._job.document is document:
+            if self.is_running:
+                self._cancel()
+            self._job = None
+
+    def _on_death(self) -> None:
+        if self.is_running:
+            self._end(
+                "The model's process stopped unexpectedly, perhaps for lack of memory. What was finished is "
+                "kept. Click 'Segment nuclei' to carry on."
+            )
+        else:
+            self.said.emit("The model's process stopped unexpectedly. It starts again with the next job.")
+
+    def _end(self, message: str, is_finished: bool = False) -> None:
+        if self._job:
+            self._job.is_running = False
+        self.progress.hide()
+        self._refresh()
+        self.said.emit(message)
+        self.ended.emit(is_finished)

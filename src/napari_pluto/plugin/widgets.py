@@ -1,0 +1,85 @@
+"""Small pieces that the panel's sections share."""
+
+import time
+
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import (
+    QComboBox,
+    QHBoxLayout,
+    QLabel,
+    QProgressBar,
+    QPushButton,
+    QSizePolicy,
+    QVBoxLayout,
+    QWidget,
+)
+
+
+def plain_label(text: str = "") -> QLabel:
+    """Wraps, and never reads a file's name as markup."""
+    label = QLabel(text)
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setWordWrap(True)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    # A long path must not widen the dock.
+    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Minimum)
+    return label
+
+
+def narrow_combo() -> QComboBox:
+    combo = QComboBox()
+    combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    combo.setMinimumContentsLength(8)
+    return combo
+
+
+def row(*widgets: QWidget) -> QWidget:
+    holder = QWidget()
+    layout = QHBoxLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return holder
+
+
+def set_blocker(button: QWidget, reason: str, hint: str) -> None:
+    """Disable a button for a reason, which becomes its tooltip; with no reason, enable it."""
+    button.setEnabled(not reason)
+    button.setToolTip(reason or hint)
+
+
+class Progress(QWidget):
+    """A bar, the time left, and Cancel. Hidden while there is no work."""
+
+    cancelled = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bar, self.label, self.cancel_button = QProgressBar(), plain_label(), QPushButton("Cancel")
+        self.cancel_button.clicked.connect(self.cancelled)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(row(self.bar, self.cancel_button))
+        layout.addWidget(self.label)
+        self._text, self._began = "", 0.0
+        self.hide()
+
+    def begin(self, text: str) -> None:
+        if text != self._text or self.isHidden():
+            self._text, self._began = text, time.monotonic()
+            self.label.setText(f"{text}…")
+            self.bar.setRange(0, 0)
+            self.show()
+
+    def advance(self, done: int, total: int) -> None:
+        if done and total:
+            self.bar.setRange(0, 1000)
+            self.bar.setValue(1000 * done // total)
+            seconds = (time.monotonic() - self._began) * (total - done) / done
+            self.label.setText(f"{self._text}: about {duration(seconds)} left")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -1,0 +1,127 @@
+"""Results on disk: a manifest, and one GeoParquet file for each finished tile."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import shapely
+from pydantic import BaseModel, ConfigDict, Field
+
+from napari_pluto.atomic import replacing
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.results.objects import EDGES, SCHEMA, Objects
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_COVERED = b"napari_pluto.covered"
+_GEO = {
+    "version": "1.1.0",
+    "primary_column": "geometry",
+    "columns": {
+        "geometry": {
+            "encoding": "WKB",
+            "geometry_types": ["Polygon"],
+            "crs": None,  # Pixels. Left out, it would mean longitude and latitude.
+            "covering": {"bbox": {edge: ["bbox", edge] for edge in EDGES}},
+        }
+    },
+}
+
+
+class Manifest(BaseModel):
+    """How the results were made."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format_version: Literal[1] = 1
+    slide_name: str
+    slide_fingerprint: str
+    width: int
+    height: int
+    mpp: float = Field(gt=0)
+    head_name: str
+    head_sha256: str
+    head_mpp: float
+    backbone: str
+    tile_side: int
+    tile_margin: int
+    software: str = Field(default_factory=lambda: f"napari-pluto {version('napari-pluto')}")
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+@dataclass(frozen=True)
+class Part:
+    objects: Objects
+    covered: shapely.Geometry | None
+    """The share of the tile that was asked for, or None for all of it."""
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    manifest: Manifest
+
+    def tiles(self) -> list[tuple[int, int]]:
+        """The column and row of each stored tile, row by row."""
+        names = sorted(
+            path.stem.split("_") for path in self.folder.glob(f"tiles/{'[0-9]' * 5}_{'[0-9]' * 5}.parquet")
+        )
+        return [(int(column), int(row)) for row, column in names]
+
+    def has(self, tile: tuple[int, int]) -> bool:
+        return self._path(tile).exists()
+
+    def read(self, tile: tuple[int, int]) -> Part:
+        path = self._path(tile)
+        try:
+            with pq.ParquetFile(path) as file:
+                table = file.read(use_threads=False)
+            covered = table.schema.metadata[_COVERED]
+            return Part(Objects(table.cast(SCHEMA)), shapely.from_wkb(covered.decode()) if covered else None)
+        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
+            raise PlutoError(
+                f"{path} is damaged. Segment the slide again, which redoes that tile."
+            ) from error
+
+    def write(self, tile: tuple[int, int], part: Part) -> None:
+        if not (self.folder / _MANIFEST).exists():
+            with replacing(self.folder / _MANIFEST) as scratch:
+                scratch.write_text(self.manifest.model_dump_json(indent=2), encoding="utf-8")
+        metadata = {b"geo": json.dumps(_GEO), _COVERED: "" if part.covered is None else part.covered.wkb_hex}
+        with replacing(self._path(tile)) as scratch:
+            pq.write_table(part.objects.table.replace_schema_metadata(metadata), scratch, compression="zstd")
+
+    def _path(self, tile: tuple[int, int]) -> Path:
+        return self.folder / "tiles" / f"{tile[1]:05}_{tile[0]:05}.parquet"
+
+
+def store_for(root: Path, manifest: Manifest) -> Store:
+    """The store for these settings, which is made at its first write. Other settings never share it."""
+    settings = manifest.model_dump_json(include={"mpp", "head_sha256", "tile_side", "tile_margin"})
+    folder = root / manifest.slide_fingerprint[:16] / hashlib.sha256(settings.encode()).hexdigest()[:12]
+    return open_store(folder) if (folder / _MANIFEST).exists() else Store(folder, manifest)
+
+
+def open_store(folder: Path) -> Store:
+    try:
+        fields = dict(json.loads((folder / _MANIFEST).read_bytes()))
+        if fields.get("format_version", 0) > FORMAT_VERSION:
+            raise PlutoError(f"The results in {folder} are from a newer napari-pluto. Upgrade to use them.")
+        return Store(folder, Manifest.model_validate(fields))
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise PlutoError(
+            f"{folder / _MANIFEST} is damaged ({one_line(error)}). Delete that file and segment the slide again."
+        ) from error
+
+
+def stores_of(root: Path, slide_fingerprint: str) -> list[Store]:
+    """All that is stored for a slide, the latest written first."""
+    folders = [tiles.parent for tiles in (root / slide_fingerprint[:16]).glob("*/tiles")]
+    folders.sort(key=lambda folder: (folder / "tiles").stat().st_mtime, reverse=True)
+    return [open_store(folder) for folder in folders if (folder / _MANIFEST).exists()]

@@ -1,0 +1,108 @@
+"""An open slide, and reading it at any resolution."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from napari_pluto.arrays import Pixels
+from napari_pluto.errors import PlutoError, UnknownResolutionError
+from napari_pluto.geometry import Box, checked_mpp
+
+MAX_READ_PIXELS = 2**28
+_PIECE = 4096
+_LANCZOS_REACH = 3
+
+
+@dataclass(frozen=True)
+class Level:
+    width: int
+    height: int
+    read: Callable[[slice, slice], Pixels] = field(repr=False)
+    """Takes rows and columns, both within the level."""
+
+
+@dataclass(frozen=True)
+class Slide:
+    path: Path
+    fingerprint: str
+    """Tells slides apart by content, so that results follow a slide that is moved or renamed."""
+    mpp: float | None
+    """Microns a level-0 pixel, if known."""
+    levels: tuple[Level, ...]
+
+    @property
+    def width(self) -> int:
+        return self.levels[0].width
+
+    @property
+    def height(self) -> int:
+        return self.levels[0].height
+
+    def with_mpp(self, mpp: float) -> "Slide":
+        return replace(self, mpp=checked_mpp(mpp))
+
+    def require_mpp(self) -> float:
+        if self.mpp is None:
+            raise UnknownResolutionError(
+                f"{self.path.name} does not record its resolution. Give its microns per pixel with --mpp "
+                "(about 0.25 for a 40× scan, 0.5 for 20×)."
+            )
+        return self.mpp
+
+    def read(self, box: Box, mpp: float) -> Pixels:
+        """The pixels of a level-0 box at `mpp`. Whatever lies off the slide is white."""
+        box, factor = Box(*box), self.require_mpp() / mpp
+        return self.read_resized(box, max(1, round(box.width * factor)), max(1, round(box.height * factor)))
+
+    def read_resized(self, box: Box, width: int, height: int) -> Pixels:
+        """The (height, width, 3) pixels of a level-0 box, from the coarsest level that has the detail."""
+        if width * height > MAX_READ_PIXELS:
+            raise PlutoError(f"{width} × {height} px is too much to read at once. Read a smaller region.")
+        downsample = box.width / width
+        # The slack admits levels such as 4.0003 for a request of 4.
+        fine_enough = [level for level in self.levels if self.width / level.width <= downsample * 1.02]
+        level = fine_enough[-1] if fine_enough else self.levels[0]
+        box = box.scaled(level.width / self.width, level.height / self.height)
+        step_x, step_y = box.width / width, box.height / height
+        side = max(1, int(_PIECE / max(1, step_x, step_y)))
+        pixels = np.empty((height, width, 3), np.uint8)
+        for top, left in product(range(0, height, side), range(0, width, side)):
+            piece = pixels[top : top + side, left : left + side]
+            x, y = box.left + left * step_x, box.top + top * step_y
+            rows, columns = piece.shape[:2]
+            piece[:] = _resample(level, Box(x, y, x + columns * step_x, y + rows * step_y), columns, rows)
+        return pixels
+
+
+def _resample(level: Level, box: Box, width: int, height: int) -> Pixels:
+    whole = [round(edge) for edge in box]
+    if np.allclose([*box, box.width, box.height], [*whole, width, height], rtol=0, atol=1e-6):
+        return _read_padded(level, *whole)
+    # Reading the filter's whole reach makes a pixel's value the same in any box.
+    reach = math.ceil(_LANCZOS_REACH * max(1, box.width / width, box.height / height))
+    left, top = _widen(box.left, level.width, -reach), _widen(box.top, level.height, -reach)
+    right, bottom = _widen(box.right, level.width, reach), _widen(box.bottom, level.height, reach)
+    image = Image.fromarray(_read_padded(level, left, top, right, bottom))
+    inner = np.clip(np.subtract(box, [left, top] * 2), 0, image.size * 2)
+    return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS, box=tuple(inner)))
+
+
+def _widen(edge: float, length: int, reach: int) -> int:
+    """Move an edge outwards, but not off the slide, where white would bleed in."""
+    edge = round(edge, 6)
+    if reach < 0:
+        return min(math.floor(edge), max(0, math.floor(edge) + reach))
+    return max(math.ceil(edge), min(length, math.ceil(edge) + reach))
+
+
+def _read_padded(level: Level, left: int, top: int, right: int, bottom: int) -> Pixels:
+    pixels = np.full((bottom - top, right - left, 3), 255, np.uint8)
+    x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, level.width), min(bottom, level.height)
+    if x0 < x1 and y0 < y1:
+        pixels[y0 - top : y1 - top, x0 - left : x1 - left] = level.read(slice(y0, y1), slice(x0, x1))
+    return pixels

@@ -1,0 +1,73 @@
+"""CSV files as people save them: any usual separator or letter case, empty rows, a title above the header."""
+
+import csv
+import io
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_pluto.errors import PlutoError
+
+MAX_TABLE_BYTES = 50_000_000
+_SEPARATORS = ",;\t|"
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    cells: dict[str, str]
+    """By lower-case column name."""
+
+    def number(self, column: str) -> float | None:
+        """None where the cell is empty or missing."""
+        text = self.cells.get(column, "")
+        if text.lower() in ("", "na", "n/a", "nan"):
+            return None
+        try:
+            if math.isfinite(value := float(text.replace(",", "."))):
+                return value
+        except ValueError:
+            pass
+        raise PlutoError(f"{self.place}: {column} is '{text}'. Write a plain number, such as 0.25.")
+
+
+def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
+    """The rows below the first line that names all the `required` columns."""
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise PlutoError(f"{path.name} is larger than {MAX_TABLE_BYTES // 10**6} MB. Split it.")
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        # A one-column header fits every separator, so the one that splits the header furthest wins.
+        headers = [(header, mark) for mark in _SEPARATORS if (header := _find_header(text, mark, required))]
+        if not headers:
+            raise PlutoError(f"{path.name} has no header row that names the columns: {', '.join(required)}.")
+        (start, names), separator = max(headers, key=lambda found: len(found[0][1]))
+        if twice := [name for name in names if name and names.count(name) > 1]:
+            raise PlutoError(f"{path.name} has two columns named '{twice[0]}'. Rename one.")
+        rows = []
+        for line, cells in _lines(text, separator):
+            if line <= start or not any(cells):
+                continue
+            if any(cells[len(names) :]):
+                raise PlutoError(
+                    f"{path.name}, line {line} has more cells than the header. Quote any that holds '{separator}'."
+                )
+            rows.append(Row(f"{path.name}, line {line}", dict(zip(names, cells, strict=False))))
+        return rows
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise PlutoError(f"{path.name} is not a UTF-8 table. Save it as 'CSV UTF-8'.") from error
+
+
+def _find_header(text: str, separator: str, required: tuple[str, ...]) -> tuple[int, list[str]] | None:
+    for line, cells in _lines(text, separator):
+        names = [cell.lower() for cell in cells]
+        if set(required) <= set(names):
+            return line, names
+    return None
+
+
+def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, [cell.strip() for cell in cells]
