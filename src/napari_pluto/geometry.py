@@ -31,17 +31,12 @@ class Box(NamedTuple):
 
     def overlaps(self, other: "Box") -> bool:
         return (
-            self.left < other.right
-            and other.left < self.right
-            and self.top < other.bottom
-            and other.top < self.bottom
+            self.left < other.right and other.left < self.right and self.top < other.bottom and other.top < self.bottom
         )
 
 
 def checked_mpp(mpp: float) -> float:
     low, high = MPP_RANGE
     if not low <= mpp <= high:
-        raise PlutoError(
-            f"{mpp:g} microns per pixel is not believable. Give an mpp from {low:g} to {high:g}."
-        )
+        raise PlutoError(f"{mpp:g} microns per pixel is not believable. Give an mpp from {low:g} to {high:g}.")
     return float(mpp)

@@ -20,9 +20,7 @@ FORMAT_VERSION = "1"
 def save_checkpoint(
     path: Path, models: Mapping[str, nn.Module], optimizers: Sequence[Optimizer], progress: dict[str, Any]
 ) -> None:
-    tensors = {
-        f"{name}/{key}": value for name, model in models.items() for key, value in model.state_dict().items()
-    }
+    tensors = {f"{name}/{key}": value for name, model in models.items() for key, value in model.state_dict().items()}
     for number, optimizer in enumerate(optimizers):
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer{number}/{index}/{key}": value for key, value in state.items()}
@@ -31,9 +29,7 @@ def save_checkpoint(
         scratch.write_bytes(save({key: value.cpu().contiguous() for key, value in tensors.items()}, metadata))
 
 
-def load_checkpoint(
-    path: Path, models: Mapping[str, nn.Module], optimizers: Sequence[Optimizer]
-) -> dict[str, Any]:
+def load_checkpoint(path: Path, models: Mapping[str, nn.Module], optimizers: Sequence[Optimizer]) -> dict[str, Any]:
     """Restore the models and optimizers in place, and return the saved progress."""
     try:
         with safe_open(path, framework="pt") as file:
@@ -48,9 +44,7 @@ def load_checkpoint(
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         return json.loads(metadata["progress"])
     except (SafetensorError, ValueError, KeyError, RuntimeError) as error:
-        raise PlutoError(
-            f"{path} cannot be resumed ({one_line(error)[:80]}). Delete it to start again."
-        ) from error
+        raise PlutoError(f"{path} cannot be resumed ({one_line(error)[:80]}). Delete it to start again.") from error
 
 
 def _by_prefix(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:

@@ -41,9 +41,7 @@ def files_by_stem(folder: Path, suffixes: set[str]) -> dict[str, Path]:
 
 def require_mpp(folder: Path, mpp: float | None) -> float:
     if mpp is None:
-        raise UnknownResolutionError(
-            f"The resolution of {folder} is unknown. Give its microns per pixel with --mpp."
-        )
+        raise UnknownResolutionError(f"The resolution of {folder} is unknown. Give its microns per pixel with --mpp.")
     return mpp
 
 
@@ -101,9 +99,7 @@ def _read_map(path: Path, pixels: Pixels) -> Labels:
         raise PlutoError(f"{path} is a colour picture. Save it with one channel, as a 16-bit PNG.")
     if values.shape != pixels.shape[:2]:
         (rows, columns), (height, width) = values.shape, pixels.shape[:2]
-        raise PlutoError(
-            f"{path} is {columns} × {rows} px, but its image is {width} × {height}. Make them match."
-        )
+        raise PlutoError(f"{path} is {columns} × {rows} px, but its image is {width} × {height}. Make them match.")
     return values.astype(np.int32)
 
 

@@ -21,26 +21,21 @@ from pluto_training.recipe import Source
 def evaluate(segmenter: Segmenter, samples: Iterable[Sample]) -> dict[str, float]:
     """The mean over the images of each metric."""
     return mean_scores(
-        instance_scores(sample.instances, _found_instances(segmenter, sample), sample.reviewed)
-        for sample in samples
+        instance_scores(sample.instances, _found_instances(segmenter, sample), sample.reviewed) for sample in samples
     )
 
 
 def found_polygons(segmenter: Segmenter, sample: Sample) -> Polygons:
     slide = array_slide(sample.pixels, sample.mpp, sample.name)
     grid = grid_for(slide, segmenter.card)
-    return np.concatenate(
-        [segment_tile(slide, grid, tile, segmenter).polygons() for tile in grid.plan(None, None)]
-    )
+    return np.concatenate([segment_tile(slide, grid, tile, segmenter).polygons() for tile in grid.plan(None, None)])
 
 
 def add_test_scores(head: Path, data: Path, sources: Iterable[Source], device: str) -> HeadCard:
     """Score a finished head on test sets, and record that in its card."""
     segmenter = warm_segmenter(head, device)
     scores = {
-        f"{source.name or source.path} test": evaluate(
-            segmenter, read_samples(data / source.path, source.mpp)
-        )
+        f"{source.name or source.path} test": evaluate(segmenter, read_samples(data / source.path, source.mpp))
         for source in sources
     }
     card = segmenter.card.model_copy(update={"scores": segmenter.card.scores | scores})

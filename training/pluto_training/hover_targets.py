@@ -31,9 +31,7 @@ def hover_targets(instances: Labels) -> Floats:
     for channel, positions in ((HORIZONTAL, columns), (VERTICAL, rows)):
         targets[channel, rows, columns] = over_largest(positions - (np.bincount(ids, positions) / sizes)[ids])
     interior = (instances > 0) & ~find_boundaries(instances, mode="inner")
-    targets[DEPTH, rows, columns] = over_largest(
-        ndimage.distance_transform_edt(interior)[rows, columns] + 0.5
-    )
+    targets[DEPTH, rows, columns] = over_largest(ndimage.distance_transform_edt(interior)[rows, columns] + 0.5)
     return targets
 
 

@@ -69,9 +69,7 @@ def fit(
     wrapped, *steppers = fabric.setup(model.train(), *optimizers)
     steps = range(progress["step"] + 1, schedule.steps + 1)
     # On a CPU the other cores are better spent on the network. Workers that cannot fork copy all the data.
-    workers = (
-        min(1 if device.type == "cpu" else 12, (os.cpu_count() or 1) - 1) if sys.platform == "linux" else 0
-    )
+    workers = min(1 if device.type == "cpu" else 12, (os.cpu_count() or 1) - 1) if sys.platform == "linux" else 0
     loader = DataLoader(task.batches, batch_size=None, sampler=steps, num_workers=workers)
     saved_at = time.monotonic()
     for step, batch in zip(steps, loader, strict=True):
@@ -110,9 +108,7 @@ def _fabric(device: torch.device) -> Fabric:
         else fastest_dtype(device) == torch.bfloat16
     )
     devices = [device.index] if device.type == "cuda" else 1
-    return Fabric(
-        accelerator=device.type, devices=devices, precision="bf16-mixed" if has_bfloat16 else "32-true"
-    )
+    return Fabric(accelerator=device.type, devices=devices, precision="bf16-mixed" if has_bfloat16 else "32-true")
 
 
 def _optimizers(model: nn.Module, schedule: Schedule) -> list[Optimizer]:

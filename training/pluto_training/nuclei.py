@@ -60,13 +60,9 @@ def train_nuclei(
     for source in recipe.train:
         if source.labels == "points":
             if not start_from:
-                raise PlutoError(
-                    f"{source.path} has points, and a head must outline them. Give one with --start-from."
-                )
+                raise PlutoError(f"{source.path} has points, and a head must outline them. Give one with --start-from.")
             folder = data / source.path
-            samples = outline_points(
-                folder, require_mpp(folder, source.mpp), Segmenter(backbone, head, start_card)
-            )
+            samples = outline_points(folder, require_mpp(folder, source.mpp), Segmenter(backbone, head, start_card))
             splits.append(_Split(source, _credit(folder, source, samples), samples, []))
     card = _card(recipe, backbone, splits, start_card if start_from else None)
 
@@ -112,13 +108,9 @@ def _validate(backbone: Backbone, card: HeadCard, splits: list[_Split], head: Ho
 
     def score(sample: Sample) -> dict[str, float]:
         found = segmenter.instances(resample(sample, card.mpp).pixels, ((16, 16), (16, 16)))
-        return instance_scores(
-            sample.instances, resize_labels(found, sample.instances.shape), sample.reviewed
-        )
+        return instance_scores(sample.instances, resize_labels(found, sample.instances.shape), sample.reviewed)
 
-    return {
-        f"{s.credit.name} validation": mean_scores(map(score, s.validation)) for s in splits if s.validation
-    }
+    return {f"{s.credit.name} validation": mean_scores(map(score, s.validation)) for s in splits if s.validation}
 
 
 def _card(recipe: NucleiRecipe, backbone: Backbone, splits: list[_Split], start: HeadCard | None) -> HeadCard:
@@ -142,9 +134,7 @@ def _card(recipe: NucleiRecipe, backbone: Backbone, splits: list[_Split], start:
 
 def _run_key(recipe: NucleiRecipe, splits: list[_Split], start_from: Path | None) -> str:
     """Runs share a checkpoint only if all that shapes the weights is the same."""
-    digest = hashlib.sha256(
-        recipe.model_dump_json(include={"mpp", "network", "schedule", "augmentation"}).encode()
-    )
+    digest = hashlib.sha256(recipe.model_dump_json(include={"mpp", "network", "schedule", "augmentation"}).encode())
     digest.update(file_digest(start_from).encode() if start_from else b"")
     for split in splits:
         digest.update(split.source.model_dump_json(include={"mpp", "weight", "validation"}).encode())

@@ -45,9 +45,7 @@ def outline_points(folder: Path, mpp: float, segmenter: Segmenter) -> list[Sampl
     return samples
 
 
-def reconcile(
-    found: Labels, probability: Floats, depth: Floats, points: Floats, mpp: float
-) -> tuple[Labels, Mask]:
+def reconcile(found: Labels, probability: Floats, depth: Floats, points: Floats, mpp: float) -> tuple[Labels, Mask]:
     """Instances and the pixels that count, from a head's nuclei and (N, 2) points given as row and column."""
     points = points[((points >= 0) & (points < found.shape)).all(axis=1)]
     at = tuple(points.astype(int).T)
@@ -62,12 +60,13 @@ def reconcile(
     missed = (found == 0) & np.isin(reach, markers[at][hit == 0]) & (reach > 0)
     contested = (hits[found] > 1) | (missed & (probability > _FAINT))
     # Compactness keeps one point from taking all of a nucleus that the head saw as smooth.
-    split = watershed(
-        -depth, expand_labels(markers, _SNAP_UM / mpp) * contested, mask=contested, compactness=0.05
-    )
+    split = watershed(-depth, expand_labels(markers, _SNAP_UM / mpp) * contested, mask=contested, compactness=0.05)
     instances = np.where(split > 0, split, found).astype(np.int32)
 
     unmarked = (found > 0) & (hits[found] == 0)
+    # A nucleus that leans on an unmarked one may be only a piece of itself.
+    contact = np.bincount(instances[ndimage.binary_dilation(unmarked)], minlength=instances.max() + 1)
+    unmarked |= (instances > 0) & (contact > 0.7 * np.sqrt(np.bincount(instances.ravel())))[instances]
     lost = np.isin(reach, np.setdiff1d(markers, split)) & (reach > 0) & (instances == 0)
     doubtful = ndimage.binary_dilation(unmarked | lost, iterations=2) & ((instances == 0) | unmarked)
     return instances, ~doubtful

@@ -70,9 +70,7 @@ def recolour_as_dab(pixels: Pixels, background: Floats, instances: Labels, rando
     blend = random.uniform(0, 1.3)
     counterstain = (1 - blend) * _HAEMATOXYLIN + blend * _BLUE_COUNTERSTAIN + random.normal(0, 0.03, 3)
     # Dense DAB is nearly black, not a deeper orange.
-    dab = brown[..., None] * (_DAB + random.normal(0, 0.04, 3)) + (brown[..., None] ** 2) * random.uniform(
-        0, 0.08
-    )
+    dab = brown[..., None] * (_DAB + random.normal(0, 0.04, 3)) + (brown[..., None] ** 2) * random.uniform(0, 0.08)
     grey = cytoplasm[..., None] * random.uniform(0, 0.15)
     return _photograph(blue[..., None] * counterstain + dab + grey, random)
 

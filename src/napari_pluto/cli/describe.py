@@ -11,9 +11,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import HeadCard, list_heads, read_card
 
 
-def info(
-    slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJson = False, mpp: Mpp = None
-) -> None:
+def info(slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJson = False, mpp: Mpp = None) -> None:
     """Print a slide's size, resolution and levels."""
     from napari_pluto.slide.opening import open_slide
 
@@ -23,9 +21,7 @@ def info(
         for level in opened.levels
     ]
     if as_json:
-        print(
-            json.dumps({"width": opened.width, "height": opened.height, "mpp": opened.mpp, "levels": levels})
-        )
+        print(json.dumps({"width": opened.width, "height": opened.height, "mpp": opened.mpp, "levels": levels}))
         return
     print(f"width   {opened.width}\nheight  {opened.height}")
     print(f"mpp     {opened.mpp:g}" if opened.mpp else "mpp     unknown (analysis needs --mpp)")

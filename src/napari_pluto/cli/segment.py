@@ -14,9 +14,7 @@ def segment(
     slides: Annotated[list[Path], typer.Argument(help="Slides, folders of them, or CSV lists.")],
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
     head: Annotated[str, typer.Option(help="A head's name or file.")] = "nuclei",
-    region: Annotated[
-        Path | None, typer.Option(help="GeoJSON of the areas to segment, in level-0 pixels.")
-    ] = None,
+    region: Annotated[Path | None, typer.Option(help="GeoJSON of the areas to segment, in level-0 pixels.")] = None,
     export: Annotated[str, typer.Option(help="geojson, csv, both with a comma, or none.")] = "geojson,csv",
     mpp: Mpp = None,
     device: Device = "auto",

@@ -23,9 +23,7 @@ def nuclei(
     out: Annotated[Path, typer.Option(help="The head to write: NAME.safetensors.")],
     recipe: Annotated[Path | None, typer.Option(help="A TOML file of settings.")] = None,
     start_from: Annotated[str | None, typer.Option(help="A head to carry on from, by name or file.")] = None,
-    steps: Annotated[
-        int | None, typer.Option(min=1, help="The schedule is stretched to this length.")
-    ] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="The schedule is stretched to this length.")] = None,
     mpp: Mpp = None,
     device: Device = "auto",
 ) -> None:
@@ -40,9 +38,7 @@ def nuclei(
     from pluto_training.loop import Step
     from pluto_training.nuclei import train_nuclei
 
-    settings = given or default_recipe(
-        on_cpu=choose_device(device).type == "cpu", is_tuning=start is not None
-    )
+    settings = given or default_recipe(on_cpu=choose_device(device).type == "cpu", is_tuning=start is not None)
     settings = overridden(settings, steps, mpp)
     with progress_bar() as bar:
         task = bar.add_task("Training", total=settings.schedule.steps)

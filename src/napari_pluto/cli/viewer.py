@@ -17,9 +17,7 @@ from napari_pluto.errors import PlutoError
 
 def demo(
     download: Annotated[bool, typer.Option("--download", help="Use a real slide of skin (2 MB).")] = False,
-    screenshot: Annotated[
-        Path | None, typer.Option(help="Save the finished window as a PNG, and close it.")
-    ] = None,
+    screenshot: Annotated[Path | None, typer.Option(help="Save the finished window as a PNG, and close it.")] = None,
     device: Device = "auto",
 ) -> None:
     """Open a sample and segment its nuclei."""
@@ -36,9 +34,7 @@ def demo(
 
 
 def view(
-    slides: Annotated[
-        list[Path] | None, typer.Argument(help="Slides, folders of them, or CSV lists.")
-    ] = None,
+    slides: Annotated[list[Path] | None, typer.Argument(help="Slides, folders of them, or CSV lists.")] = None,
     results: Annotated[
         Path | None, typer.Option(help="Use the results in a folder that 'segment --out' wrote.")
     ] = None,
@@ -62,13 +58,9 @@ def _has_display() -> bool:
 
 def _launcher() -> ModuleType:
     if not _has_display():
-        raise PlutoError(
-            "There is no display. Use a desktop, or install xvfb and run 'demo --screenshot FILE.png'."
-        )
+        raise PlutoError("There is no display. Use a desktop, or install xvfb and run 'demo --screenshot FILE.png'.")
     try:
         from napari_pluto.plugin import launch
     except ImportError as error:
-        raise PlutoError(
-            f"The viewer cannot start ({error}). Install Qt with: pip install 'napari[pyqt6]'"
-        ) from error
+        raise PlutoError(f"The viewer cannot start ({error}). Install Qt with: pip install 'napari[pyqt6]'") from error
     return launch

@@ -61,9 +61,7 @@ def segment(
     """
     slide = slide if isinstance(slide, Slide) else open_slide(slide)
     if region is not None:
-        region = (
-            merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region))
-        )
+        region = merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region))
     job = plan_job(slide, find_head(os.fspath(head)), store_root(out), region)
     if job.tiles:
         segmenter = warm_segmenter(job.head, device)

@@ -111,9 +111,7 @@ def load_backbone(path: Path | None = None, on_download: backbone_file.OnDownloa
         weights = _to_timm(load_file(path))
         vit.load_state_dict(weights, strict=True, assign=True)
     except (SafetensorError, KeyError, RuntimeError) as error:
-        raise ModelError(
-            f"{path} is damaged, or is no DINOv2 ViT-S. Replace it with {backbone_file.URL}"
-        ) from error
+        raise ModelError(f"{path} is damaged, or is no DINOv2 ViT-S. Replace it with {backbone_file.URL}") from error
     record = BackboneRecord(
         id=backbone_file.REPOSITORY, revision=backbone_file.REVISION, fingerprint=_fingerprint(weights)
     )

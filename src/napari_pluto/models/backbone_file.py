@@ -33,9 +33,7 @@ def find_backbone_file(on_download: OnDownload | None = None) -> Path:
     """`PLUTO_BACKBONE`, or else the cached copy, or else a download (with a terminal bar by default)."""
     if supplied := os.environ.get("PLUTO_BACKBONE"):
         if not Path(supplied).is_file():
-            raise ModelError(
-                f"PLUTO_BACKBONE names {supplied}, which is no file. Point it at a copy of {URL}"
-            )
+            raise ModelError(f"PLUTO_BACKBONE names {supplied}, which is no file. Point it at a copy of {URL}")
         return Path(supplied)
     if cached := _cached():
         return cached

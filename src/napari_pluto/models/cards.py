@@ -50,9 +50,11 @@ class HoverSettings(Record):
 class WatershedSettings(Record):
     foreground: Share = 0.5
     """The probability from which a pixel is nuclear."""
-    marker: Share = 0.45
-    """The depth, from 0 at an edge to 1 at a centre, from which a pixel seeds a nucleus."""
-    ridge_weight: float = Field(0.5, ge=0)
+    peak: Share = 0.45
+    """The depth, from 0 at an edge to 1 at a centre, from which a peak can seed a nucleus."""
+    prominence: float = Field(0.25, gt=0, le=1)
+    """How far the depth must dip between two peaks for them to be two nuclei."""
+    ridge_weight: float = Field(0.25, ge=0)
     """How much a jump in the horizontal and vertical maps takes from that depth."""
     min_area_um2: float = Field(3.0, ge=0)
 

@@ -12,9 +12,7 @@ def choose_device(name: str = "auto") -> torch.device:
     present += ["cpu"]
     wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
     if wanted not in present:
-        raise ModelError(
-            f"There is no device '{name}' here. Give --device one of: auto, {', '.join(present)}."
-        )
+        raise ModelError(f"There is no device '{name}' here. Give --device one of: auto, {', '.join(present)}.")
     return torch.device(wanted)
 
 
@@ -23,6 +21,4 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
         return torch.float16
     # A CPU without bfloat16 instructions emulates them, several times slower than float32.
     capabilities = torch.cpu.get_capabilities()
-    return (
-        torch.bfloat16 if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else torch.float32
-    )
+    return torch.bfloat16 if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else torch.float32

@@ -14,9 +14,7 @@ from napari_pluto.models.hover import HoverHead
 
 
 def save_head(path: Path, head: HoverHead, card: HeadCard) -> None:
-    _write(
-        path, {name: tensor.detach().cpu().contiguous() for name, tensor in head.state_dict().items()}, card
-    )
+    _write(path, {name: tensor.detach().cpu().contiguous() for name, tensor in head.state_dict().items()}, card)
 
 
 def replace_card(path: Path, card: HeadCard) -> None:

@@ -52,8 +52,7 @@ class HoverHead(nn.Module):
         )
         self.middle = _Residual(eighth, 2)
         self.narrow = nn.ModuleList(
-            nn.Conv2d(wide, thin, 1, bias=False)
-            for wide, thin in [(eighth, quarter), (quarter, half), (half, full)]
+            nn.Conv2d(wide, thin, 1, bias=False) for wide, thin in [(eighth, quarter), (quarter, half), (half, full)]
         )
         self.refine = nn.ModuleList([_Residual(quarter, 2), _Residual(half, 2), _Convolution(full, full)])
         self.to_maps = nn.Conv2d(full, 4, 1)
@@ -64,9 +63,7 @@ class HoverHead(nn.Module):
         side = self.settings.window
         rows, columns = height // side, width // side
         windows = pixels.reshape(batch, 3, rows, side, columns, side).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
-        tokens = torch.cat(
-            [found.patches for found in backbone(windows, self.patch_size, self.settings.blocks)], 1
-        )
+        tokens = torch.cat([found.patches for found in backbone(windows, self.patch_size, self.settings.blocks)], 1)
         tokens = tokens.unflatten(0, (batch, rows, columns)).permute(0, 1, 4, 2, 5, 3)
         return tokens.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
@@ -79,9 +76,7 @@ class HoverHead(nn.Module):
             skips.append(features)
         features = self.middle(skips.pop() + self.from_tokens(tokens))
         for narrow, refine in zip(self.narrow, self.refine, strict=True):
-            features = refine(
-                skips.pop() + functional.interpolate(narrow(features), scale_factor=2, mode="bilinear")
-            )
+            features = refine(skips.pop() + functional.interpolate(narrow(features), scale_factor=2, mode="bilinear"))
         return self.to_maps(features)
 
     def fuse(self) -> None:

@@ -3,30 +3,36 @@
 import numpy as np
 import torch
 from scipy import ndimage
+from skimage.morphology import reconstruction
 from skimage.segmentation import watershed
 from torch import Tensor
 from torch.nn import functional
 
-from napari_pluto.arrays import Labels
+from napari_pluto.arrays import Floats, Labels
 from napari_pluto.models.cards import WatershedSettings
 from napari_pluto.models.hover import DEPTH, FOREGROUND, HORIZONTAL, VERTICAL
 
 UPSAMPLING = 2
 """The maps are smooth, so outlines are drawn on a finer grid than the network's."""
-_MIN_MARKER_PIXELS = 4
 
 
 def find_instances(maps: Tensor, settings: WatershedSettings, mpp: float) -> Labels:
     """(4, H, W) maps at `mpp` to (2H, 2W) ids, which need not be consecutive."""
-    energy = maps[DEPTH] - settings.ridge_weight * _ridges(maps)
-    both = torch.stack([maps[FOREGROUND], energy])[None]
-    probability, height = (
-        functional.interpolate(both, scale_factor=UPSAMPLING, mode="bilinear")[0].cpu().numpy()
-    )
-    foreground = probability > settings.foreground
-    markers, _ = ndimage.label(foreground & (height > settings.marker))
-    labels = watershed(-height, _without_small(markers, _MIN_MARKER_PIXELS), mask=foreground)
+    coarse = torch.stack([maps[FOREGROUND], maps[DEPTH] - settings.ridge_weight * _ridges(maps)])
+    fine = functional.interpolate(coarse[None], scale_factor=UPSAMPLING, mode="bilinear")
+    probability, height = fine[0].cpu().numpy()
+    markers = _markers(*coarse.cpu().numpy(), settings).repeat(UPSAMPLING, axis=0).repeat(UPSAMPLING, axis=1)
+    labels = watershed(-height, markers, mask=probability > settings.foreground)
     return _without_small(labels, settings.min_area_um2 / (mpp / UPSAMPLING) ** 2)
+
+
+def _markers(probability: Floats, height: Floats, settings: WatershedSettings) -> Labels:
+    """The peaks that stand out. A plain threshold would merge crowded nuclei and shatter pale ones."""
+    height = np.where(probability > settings.foreground, height.clip(min=0), np.float32(-1))
+    lowered = height - np.float32(settings.prominence)
+    # Lowered, a peak is buried only by a higher one that no deep valley parts it from.
+    peaks = (reconstruction(lowered, height) <= lowered) & (height > settings.peak)
+    return ndimage.label(peaks, np.ones((3, 3)))[0]
 
 
 def _ridges(maps: Tensor) -> Tensor:

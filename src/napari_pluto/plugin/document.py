@@ -10,15 +10,14 @@ import napari
 import numpy as np
 import shapely
 from napari.layers import Image, Labels, Layer, Shapes
-from napari.utils.colormaps import CyclicLabelColormap
 from qtpy.QtCore import QObject, QTimer, Signal
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
+from napari_pluto.plugin.outline_layer import outline_layer
 from napari_pluto.plugin.overlay import Overlay
 from napari_pluto.plugin.reader import SLIDE_KEY, placement
 from napari_pluto.plugin.shapes import shapes_region
-from napari_pluto.results.export import COLOUR
 from napari_pluto.results.store import Store, stores_of
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
@@ -95,21 +94,7 @@ class Document(QObject):
             return
         mpp = self.slide.require_mpp()
         self.overlay = self.overlay or Overlay(self.slide.width, self.slide.height, mpp)
-        step = mpp / self.overlay.fineness
-        colours = np.array([(0, 0, 0, 0), (*COLOUR, 255)]) / 255
-        self.outlines = Labels(
-            self.overlay.levels,
-            multiscale=True,
-            name=f"Nuclei ({self.slide.path.stem})",
-            scale=(step, step),
-            # napari places a pixel by its centre.
-            translate=((step - mpp) / 2,) * 2,
-            units=self.image.units,
-            colormap=CyclicLabelColormap(colors=colours),
-            opacity=1.0,
-            visible=self.image.visible,
-        )
-        self.outlines.contour = 1
+        self.outlines = outline_layer(self.overlay, f"Nuclei ({self.slide.path.stem})", self.image.visible)
         self.outlines.events.visible.connect(self._announce)
         self.viewer.add_layer(self.outlines)
 
@@ -157,10 +142,7 @@ class Document(QObject):
         camera = self.viewer.scene.camera
         half = np.divide(self.viewer.canvas.size, 2 * camera.zoom)
         corners = np.array(
-            [
-                self.to_slide(camera.center[-2:] + half * signs)
-                for signs in ((1, 1), (1, -1), (-1, 1), (-1, -1))
-            ]
+            [self.to_slide(camera.center[-2:] + half * signs) for signs in ((1, 1), (1, -1), (-1, 1), (-1, -1))]
         )
         return Box(*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist())
 
@@ -168,9 +150,7 @@ class Document(QObject):
         corners = self.image.extent.world[:, -2:]
         camera = self.viewer.scene.camera
         camera.center = (0, *corners.mean(axis=0))
-        camera.zoom = (
-            0.95 * (self.viewer.canvas.size / (np.ptp(corners, axis=0) + self.image.scale[-2:])).min()
-        )
+        camera.zoom = 0.95 * (self.viewer.canvas.size / (np.ptp(corners, axis=0) + self.image.scale[-2:])).min()
 
     def to_slide(self, world: Any) -> tuple[float, float]:
         row, column = self.image.world_to_data(world)[-2:]
@@ -199,9 +179,7 @@ class Document(QObject):
                 self.failed.emit(str(error))
         changed, view = self.overlay.put(tiles), self.view()
         # napari keeps what it has drawn until the view moves, and draws a little past its edges.
-        near = Box(
-            view.left - view.width, view.top - view.height, view.right + view.width, view.bottom + view.height
-        )
+        near = Box(view.left - view.width, view.top - view.height, view.right + view.width, view.bottom + view.height)
         self._is_stale |= any(near.overlaps(box) for box in changed)
         if not self._redraw_timer.isActive():
             self._redraw()

@@ -51,9 +51,7 @@ class Overlay:
                 self.count -= len(old.objects)
                 changed.append(old.extent)
             if len(objects):
-                extent = Box(
-                    *objects.bounds[:, :2].min(axis=0).tolist(), *objects.bounds[:, 2:].max(axis=0).tolist()
-                )
+                extent = Box(*objects.bounds[:, :2].min(axis=0).tolist(), *objects.bounds[:, 2:].max(axis=0).tolist())
                 self._batches[tile] = _Batch(objects, self._next_label, extent)
                 self._next_label += len(objects)
                 self.count += len(objects)
@@ -97,9 +95,7 @@ class Overlay:
         polygons, values = [], []
         for batch in self._batches_in(box):
             if as_dots:
-                at = np.floor(
-                    (batch.objects.centres - box[:2]) * [_CHUNK / box.width, _CHUNK / box.height]
-                ).astype(int)
+                at = np.floor((batch.objects.centres - box[:2]) * [_CHUNK / box.width, _CHUNK / box.height]).astype(int)
                 shown = ((at >= 0) & (at < _CHUNK)).all(axis=1)
                 labels[at[shown, 1], at[shown, 0]] = batch.first_label + np.flatnonzero(shown)
             else:
@@ -108,9 +104,7 @@ class Overlay:
                 values.append(batch.first_label + np.flatnonzero(shown))
         if not polygons:
             return labels
-        return rasterise(
-            np.concatenate(polygons), np.concatenate(values).astype(np.uint32), box, labels.shape
-        )
+        return rasterise(np.concatenate(polygons), np.concatenate(values).astype(np.uint32), box, labels.shape)
 
     def _batches_in(self, box: Box) -> list[_Batch]:
         if self._index is None:

@@ -63,9 +63,7 @@ class ResultsSection(QGroupBox):
         document = self._slides.current
         count = document.count if document else 0
         has_results = document is not None and document.store is not None
-        self.count_label.setText(
-            f"{count:,} {'nucleus' if count == 1 else 'nuclei'}" if has_results else "None yet"
-        )
+        self.count_label.setText(f"{count:,} {'nucleus' if count == 1 else 'nuclei'}" if has_results else "None yet")
         self.hover_label.setVisible(count > 0)
         self.show_box.setChecked(document is None or document.shows_outlines)
         reason = "" if count else "Segment some nuclei first."

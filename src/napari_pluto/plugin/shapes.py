@@ -11,9 +11,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.results.regions import merge_regions
 
 
-def shapes_region(
-    layers: Iterable[Shapes], to_slide: Callable[[Any], tuple[float, float]]
-) -> shapely.Geometry:
+def shapes_region(layers: Iterable[Shapes], to_slide: Callable[[Any], tuple[float, float]]) -> shapely.Geometry:
     """Lines and paths enclose nothing, and are left out."""
     polygons = []
     for layer in layers:

@@ -71,9 +71,7 @@ class SlideSection(QGroupBox):
     def _ask_for_slide(self) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
         folder = str(self.current.slide.path.parent) if self.current else ""
-        path, _ = QFileDialog.getOpenFileName(
-            self, "Open slide", folder, f"Slides ({patterns});;All files (*)"
-        )
+        path, _ = QFileDialog.getOpenFileName(self, "Open slide", folder, f"Slides ({patterns});;All files (*)")
         if path:
             self.open(Path(path))
 
@@ -138,9 +136,7 @@ class SlideSection(QGroupBox):
         self.chooser.setVisible(self.current is not None)
         self._mpp_row.setVisible(self.current is not None)
         if self.current is None:
-            self.details.setText(
-                "SVS, TIFF, PNG or JPEG. There are samples under File > Open Sample > PLUTO."
-            )
+            self.details.setText("SVS, TIFF, PNG or JPEG. There are samples under File > Open Sample > PLUTO.")
             return
         slide = self.current.slide
         self.mpp_edit.setText(f"{slide.mpp:g}" if slide.mpp else "")

@@ -29,9 +29,7 @@ def trace(labels: Labels, box: Box, core: Box) -> Polygons:
         centre = box[:2] + (corner + [columns.mean(), rows.mean()] + 0.5) * step
         # Rounded, so that two tiles agree about a centre on their seam.
         x, y = centre.round(4)
-        if round(core.left, 4) <= x < round(core.right, 4) and round(core.top, 4) <= y < round(
-            core.bottom, 4
-        ):
+        if round(core.left, 4) <= x < round(core.right, 4) and round(core.top, 4) <= y < round(core.bottom, 4):
             padded = np.zeros(np.add(mask.shape, 2))
             padded[1:-1, 1:-1] = mask
             contours = find_contours(padded, 0.5, fully_connected="high")

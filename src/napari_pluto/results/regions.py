@@ -27,9 +27,7 @@ def read_region(path: Path) -> shapely.Geometry:
         RecursionError,
         shapely.errors.ShapelyError,
     ) as error:
-        raise PlutoError(
-            f"{path.name} cannot be read as GeoJSON ({one_line(error)}). Export it again."
-        ) from error
+        raise PlutoError(f"{path.name} cannot be read as GeoJSON ({one_line(error)}). Export it again.") from error
     if region.is_empty:
         raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON.")
     return region

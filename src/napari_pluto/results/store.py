@@ -69,9 +69,7 @@ class Store:
 
     def tiles(self) -> list[tuple[int, int]]:
         """The column and row of each stored tile, row by row."""
-        names = sorted(
-            path.stem.split("_") for path in self.folder.glob(f"tiles/{'[0-9]' * 5}_{'[0-9]' * 5}.parquet")
-        )
+        names = sorted(path.stem.split("_") for path in self.folder.glob(f"tiles/{'[0-9]' * 5}_{'[0-9]' * 5}.parquet"))
         return [(int(column), int(row)) for row, column in names]
 
     def has(self, tile: tuple[int, int]) -> bool:
@@ -85,9 +83,7 @@ class Store:
             covered = table.schema.metadata[_COVERED]
             return Part(Objects(table.cast(SCHEMA)), shapely.from_wkb(covered.decode()) if covered else None)
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
-            raise PlutoError(
-                f"{path} is damaged. Segment the slide again, which redoes that tile."
-            ) from error
+            raise PlutoError(f"{path} is damaged. Segment the slide again, which redoes that tile.") from error
 
     def write(self, tile: tuple[int, int], part: Part) -> None:
         if not (self.folder / _MANIFEST).exists():

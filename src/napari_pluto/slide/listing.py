@@ -19,9 +19,7 @@ def list_slides(arguments: Iterable[Path]) -> list[ListedSlide]:
     slides = []
     for path in arguments:
         if path.is_dir():
-            found = [
-                ListedSlide(file) for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in SUFFIXES
-            ]
+            found = [ListedSlide(file) for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in SUFFIXES]
         elif path.suffix.lower() in (".csv", ".tsv") and path.is_file():
             found = _read_list(path)
         else:

@@ -40,9 +40,7 @@ def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
 
 
 def array_slide(pixels: Pixels, mpp: float, name: str) -> Slide:
-    return Slide(
-        Path(name), hashlib.sha256(pixels.tobytes()).hexdigest(), checked_mpp(mpp), (array_level(pixels),)
-    )
+    return Slide(Path(name), hashlib.sha256(pixels.tobytes()).hexdigest(), checked_mpp(mpp), (array_level(pixels),))
 
 
 def _fingerprint(path: Path) -> str:

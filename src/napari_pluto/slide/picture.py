@@ -17,9 +17,7 @@ def open_picture(path: Path) -> tuple[Level, ...]:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             opened = Image.open(path)
     except Image.DecompressionBombError as error:
-        raise PlutoError(
-            f"{path.name} is too large for a plain picture. Save it as a pyramidal TIFF."
-        ) from error
+        raise PlutoError(f"{path.name} is too large for a plain picture. Save it as a pyramidal TIFF.") from error
     with opened as image:
         if image.mode.startswith(("I", "F")):
             raise not_brightfield(path)
@@ -37,6 +35,4 @@ def on_white(image: Image.Image) -> Pixels:
 
 
 def not_brightfield(path: Path) -> PlutoError:
-    return PlutoError(
-        f"{path.name} has fluorescence, 16-bit or stacked channels. Only 8-bit RGB can be analysed."
-    )
+    return PlutoError(f"{path.name} has fluorescence, 16-bit or stacked channels. Only 8-bit RGB can be analysed.")

@@ -28,9 +28,7 @@ def dask_pyramid(slide: Slide) -> list[Any]:
         level = _LevelArray(slide, *((native[0].height, native[0].width) if native else (height, width)))
         # Unlike from_zarr, an inlined and unnamed array costs little at each read.
         meta = np.empty((0, 0, 0), np.uint8)
-        arrays.append(
-            dask.array.from_array(level, (_CHUNK, _CHUNK, 3), name=False, meta=meta, inline_array=True)
-        )
+        arrays.append(dask.array.from_array(level, (_CHUNK, _CHUNK, 3), name=False, meta=meta, inline_array=True))
     return arrays
 
 

@@ -22,9 +22,7 @@ def ihc_sample() -> Path:
     if not path.exists():
         with replacing(path) as scratch:
             per_cm = 10_000 / IHC_MPP
-            tifffile.imwrite(
-                scratch, data.immunohistochemistry(), resolution=(per_cm, per_cm), resolutionunit=3
-            )
+            tifffile.imwrite(scratch, data.immunohistochemistry(), resolution=(per_cm, per_cm), resolutionunit=3)
     return path
 
 

@@ -45,18 +45,14 @@ def _read(slide: TiffSlide, path: Path, level: int, rows: slice, columns: slice)
     downsample = slide.level_downsamples[level]
     corner = (int((columns.start + 0.5) * downsample), int((rows.start + 0.5) * downsample))
     try:
-        pixels = slide.read_region(
-            corner, level, (columns.stop - columns.start, rows.stop - rows.start), as_array=True
-        )
+        pixels = slide.read_region(corner, level, (columns.stop - columns.start, rows.stop - rows.start), as_array=True)
     except Exception as error:  # Every codec has errors of its own.
         raise PlutoError(f"{path.name} has damaged pixel data ({one_line(error)}). Copy it again.") from error
     return on_white(Image.fromarray(pixels.squeeze(2) if pixels.shape[2] == 1 else pixels))
 
 
 def _require_whole(file: TiffFile, path: Path) -> None:
-    pages = [
-        page for series in file.series for level in series.levels for page in level.pages if page is not None
-    ]
+    pages = [page for series in file.series for level in series.levels for page in level.pages if page is not None]
     ends = [np.add(page.dataoffsets, page.databytecounts).max() for page in pages]
     if not ends or max(ends) > file.filehandle.size:
         raise PlutoError(f"{path.name} is cut off: part of the file is missing. Copy it again.")

@@ -1,0 +1,36 @@
+"""napari's Labels layer, tuned for outlines."""
+
+from typing import Any
+
+import napari.layers
+import numpy as np
+from napari.utils.colormaps import CyclicLabelColormap
+
+from napari_pluto.plugin.overlay import Overlay
+from napari_pluto.results.export import COLOUR
+
+
+class Labels(napari.layers.Labels):
+    """napari takes a layer's type from the name of its class."""
+
+    def _update_draw(self, scale_factor: Any, corner_pixels_displayed: Any, shape_threshold: Any) -> None:
+        # napari picks a level that is finer than the screen, where thin lines break up into dashes.
+        # The next level keeps them whole, and has a quarter of the pixels to draw.
+        super()._update_draw(scale_factor, corner_pixels_displayed, np.asarray(shape_threshold) // 2)
+
+
+def outline_layer(overlay: Overlay, name: str, visible: bool) -> Labels:
+    step = overlay.mpp / overlay.fineness
+    layer = Labels(
+        overlay.levels,
+        multiscale=True,
+        name=name,
+        scale=(step, step),
+        translate=((step - overlay.mpp) / 2,) * 2,  # napari places a pixel by its centre.
+        units=("um", "um"),
+        colormap=CyclicLabelColormap(colors=np.array([(0, 0, 0, 0), (*COLOUR, 255)]) / 255),
+        opacity=1.0,
+        visible=visible,
+    )
+    layer.contour = 1
+    return layer
