@@ -16,7 +16,9 @@ from napari_pluto.plugin.widgets import plain_label
 class Panel(QWidget):
     def __init__(self, napari_viewer: napari.Viewer, root: Path | None = None, device: str = "auto") -> None:
         super().__init__()
-        self.slides = SlideSection(napari_viewer, root or locations.results_dir())
+        # The Plugins menu passes a proxy, whose layers are never identical to the layers themselves.
+        viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        self.slides = SlideSection(viewer, root or locations.results_dir())
         self.segmenting = SegmentSection(self.slides, device)
         self.results = ResultsSection(self.slides)
         self.message = plain_label()

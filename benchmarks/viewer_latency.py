@@ -1,0 +1,81 @@
+"""How soon outlines show, how long the interface stalls, and how soon Cancel stops the work.
+
+xvfb-run -a -s "-screen 0 1600x1000x24" .venv/bin/python benchmarks/viewer_latency.py SLIDE
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from qtpy.QtCore import QEventLoop, QTimer
+
+from napari_pluto.plugin.launch import open_viewer
+from napari_pluto.plugin.panel import Panel
+from napari_pluto.slide.listing import ListedSlide
+
+
+def wait_until(is_done: Callable[[], bool]) -> tuple[float, float]:
+    """Run the interface. Returns the seconds that took, and its longest stall."""
+    ticks, loop, timer = [time.perf_counter()], QEventLoop(), QTimer(interval=2)
+
+    def tick() -> None:
+        ticks.append(time.perf_counter())
+        if is_done():
+            loop.quit()
+
+    timer.timeout.connect(tick)
+    timer.start()
+    loop.exec()
+    timer.stop()
+    return ticks[-1] - ticks[0], np.diff(ticks).max()
+
+
+def pause(seconds: float) -> None:
+    end = time.perf_counter() + seconds
+    wait_until(lambda: time.perf_counter() > end)
+
+
+def warm_panel(slide: Path, root: Path) -> Panel:
+    panel, reports = open_viewer([ListedSlide(slide)], root, "auto"), []
+    panel.slides.viewer.window.resize(1366, 768)
+    panel.segmenting.process.reported.connect(reports.append)
+    wait_until(lambda: bool(reports))
+    panel.slides.current.fit_view()
+    return panel
+
+
+def measure(slide: Path, root: Path, zoom: float) -> None:
+    panel = warm_panel(slide, root)
+    document, viewer, work = panel.slides.current, panel.slides.viewer, panel.segmenting
+    viewer.scene.camera.zoom *= zoom
+    work.scope.setCurrentText("Whole slide")
+    pause(2)
+    # A frame costs the same with or without a job, and software GL makes it slow.
+    frames = []
+    for _ in range(5):
+        document.image.opacity = 1.99 - document.image.opacity
+        end = time.perf_counter() + 0.3
+        frames.append(wait_until(lambda end=end: time.perf_counter() > end)[1])
+
+    QTimer.singleShot(0, work.segment_button.click)
+    first, stall = wait_until(lambda: document.count > 0 and not document.is_loading)
+    stall = max(stall, wait_until(lambda: len(document.store.tiles()) >= 20 or not work.is_running)[1])
+    reports = []
+    work.process.reported.connect(reports.append)
+    work.progress.cancel_button.click()
+    stopped, _ = wait_until(lambda: any(report.kind == "finished" for report in reports))
+    print(
+        f"zoom {zoom:g}×: first outlines {first:.2f} s; longest stall {stall * 1000:.0f} ms, which is "
+        f"{stall / np.median(frames):.1f}× an idle frame; the model stopped {stopped:.2f} s after Cancel"
+    )
+    panel.close()
+    viewer.close()
+
+
+if __name__ == "__main__":
+    for zoom in (1, 3, 10):
+        with tempfile.TemporaryDirectory() as folder:
+            measure(Path(sys.argv[1]), Path(folder), zoom)

@@ -1,0 +1,122 @@
+import functools
+import http.server
+import threading
+
+import numpy as np
+import openslide
+import pytest
+import tifffile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from made import tissue, write_pyramid
+from napari_pluto import Box, PlutoError, open_slide
+from napari_pluto.slide import samples
+from napari_pluto.slide.opening import array_slide
+from napari_pluto.slide.pyramid import dask_pyramid
+
+
+@pytest.mark.parametrize("name", ["CMU-1-Small-Region", "TCGA-CR-7395-01A-01-TS1", "luna-1065626"])
+def test_pixels_and_resolution_are_openslides(data, name):
+    path = data / "slides" / f"{name}.svs"
+    slide, oracle = open_slide(path), openslide.OpenSlide(path)
+    assert [(level.width, level.height) for level in slide.levels] == list(oracle.level_dimensions)
+    assert slide.mpp == (float(oracle.properties.get("openslide.mpp-x", 0)) or None)
+    expected = np.asarray(oracle.read_region((1000, 900), 0, (300, 200)).convert("RGB"))
+    assert np.abs(slide.read_resized(Box(1000, 900, 1300, 1100), 300, 200) - expected.astype(int)).mean() < 1
+
+
+def test_a_dot_in_the_far_corner_lines_up_on_every_level(tmp_path):
+    pixels = np.full((2301, 2503, 3), 255, np.uint8)
+    pixels[2200:2240, 2400:2440] = 0
+    slide = open_slide(write_pyramid(tmp_path / "é [odd] name::1.tif", pixels))
+    levels = dask_pyramid(slide)
+    assert len(levels) == 3
+    for level in levels:
+        ink = 255 - np.asarray(level)[..., 0].astype(float)
+        centre = [(ink * (axis + 0.5)).sum() / ink.sum() for axis in np.indices(ink.shape)]
+        assert np.multiply(centre, np.divide(pixels.shape[:2], ink.shape)) == pytest.approx([2220, 2420], abs=0.3)
+
+
+def test_every_pixel_of_an_odd_level_is_read_from_its_own_place(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 255, (403, 1001, 3), np.uint8)
+    path = write_pyramid(tmp_path / "a.tif", pixels)
+    level, stored = open_slide(path).levels[1], tifffile.imread(path, key=1)
+    for x in range(0, level.width, 7):
+        assert (level.read(slice(x % 99, x % 99 + 1), slice(x, x + 1)) == stored[x % 99, x]).all()
+
+
+@given(st.floats(0.3, 3), st.integers(0, 20), st.integers(0, 20))
+def test_a_pixel_is_the_same_in_any_box(scale, x, y):
+    slide = array_slide(tissue(), 0.5, "a")
+    whole = slide.read_resized(Box(0, 0, 60, 60).scaled(scale, scale), 60, 60)
+    part = slide.read_resized(Box(x, y, x + 30, y + 30).scaled(scale, scale), 30, 30)
+    assert np.abs(whole[y : y + 30, x : x + 30] - part.astype(int)).max() <= 1
+
+
+def test_reading_at_an_mpp_is_white_past_the_edge():
+    pixels = array_slide(np.zeros((40, 40, 3), np.uint8), 0.25, "a").read(Box(-40, 0, 80, 40), mpp=1)
+    assert pixels.shape == (10, 30, 3)
+    assert pixels[5, [0, 15, 29], 0].tolist() == [255, 0, 255]
+
+
+@pytest.mark.parametrize("dpi", [None, 72, 96, 300, 600, 1200])
+def test_a_printers_resolution_is_no_mpp(tmp_path, dpi):
+    slide = open_slide(write_pyramid(tmp_path / "a.tif", tissue(), mpp=dpi and 25_400 / dpi))
+    assert slide.mpp is None
+    with pytest.raises(PlutoError, match="--mpp"):
+        slide.require_mpp()
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
+def test_plain_pictures_of_any_mode_open_as_rgb(tmp_path, mode, suffix):
+    image = Image.fromarray(tissue()).convert(mode)
+    expected = np.array(image.convert("RGB"))
+    if mode == "RGBA":
+        image.putpixel((0, 0), (0, 0, 0, 0))
+        expected[0, 0] = 255
+    image.save(tmp_path / f"a.{suffix}")
+    assert (open_slide(tmp_path / f"a.{suffix}", mpp=1).read(Box(0, 0, 200, 200), 1) == expected).all()
+
+
+def test_rgb_that_is_stored_plane_by_plane_keeps_its_resolution(tmp_path):
+    planes = tissue().transpose(2, 0, 1)
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", resolution=(20_000, 20_000), resolutionunit=3)
+    assert (open_slide(tmp_path / "a.tif").read(Box(0, 0, 200, 200), 0.5) == tissue()).all()
+
+
+@pytest.mark.parametrize("kept", [0.0001, 0.3, 0.9])
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.jpg", "a.svs"])
+def test_a_cut_off_file_is_named(tmp_path, request, name, kept):
+    path = tmp_path / name
+    if name == "a.svs":
+        path.write_bytes(request.getfixturevalue("cmu").read_bytes())
+        kept /= 2  # Its last third holds the label and the macro picture.
+    else:
+        Image.fromarray(tissue()).save(path)
+    path.write_bytes(path.read_bytes()[: 24 + int(kept * path.stat().st_size)])
+    with pytest.raises(PlutoError, match="cut off"):
+        open_slide(path)
+
+
+@pytest.mark.parametrize("pixels", [np.zeros((50, 50), np.uint16), np.zeros((5, 50, 50), np.uint8)])
+def test_fluorescence_is_named(tmp_path, pixels):
+    tifffile.imwrite(tmp_path / "a.tif", pixels)
+    with pytest.raises(PlutoError, match="fluorescence"):
+        open_slide(tmp_path / "a.tif")
+
+
+def test_the_sample_slide_is_downloaded_once_and_checked(cmu, monkeypatch):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=cmu.parent)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setattr(samples, "CMU_URL", f"{address}/luna-1065626.svs")
+        with pytest.raises(PlutoError, match="could not be downloaded"):
+            samples.cmu_sample()
+        monkeypatch.setattr(samples, "CMU_URL", f"{address}/{cmu.name}")
+        assert samples.cmu_sample().read_bytes() == cmu.read_bytes()
+        server.shutdown()
+    assert open_slide(samples.cmu_sample()).mpp == 0.499

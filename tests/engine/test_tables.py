@@ -1,0 +1,35 @@
+import pytest
+
+from napari_pluto import PlutoError
+from napari_pluto.slide.listing import ListedSlide, list_slides
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "slide,mpp\na b.svs,0.25\nsub/c.svs,\n",
+        "\ufeffSlide;MPP\r\na b.svs;0,25\r\n;\r\nsub\\c.svs;\r\n",
+        'Cohort 3, spring\n\nnote\t slide \tmpp\nx\t"a b.svs"\t.25\n\ty/../sub/c.svs\tNA',
+    ],
+)
+def test_a_list_reads_the_same_however_it_is_saved(tmp_path, text):
+    (tmp_path / "list.csv").write_bytes(text.encode())
+    listed = [ListedSlide(slide.path.resolve(), slide.mpp) for slide in list_slides([tmp_path / "list.csv"])]
+    assert listed == [ListedSlide(tmp_path / "a b.svs", 0.25), ListedSlide(tmp_path / "sub/c.svs", None)]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"file\na.svs", "header"),
+        (b"slide,mpp\na.svs,0,25", "line 2 has more cells"),
+        (b"slide,mpp\na.svs,40x", "line 2: mpp is '40x'"),
+        (b"slide,mpp,MPP\na.svs,1,2", "two columns"),
+        (b"slide,mpp\n,1", "names no slide"),
+        ("slide\né.svs".encode("latin-1"), "UTF-8"),
+    ],
+)
+def test_an_unclear_list_names_the_cause(tmp_path, content, cause):
+    (tmp_path / "list.csv").write_bytes(content)
+    with pytest.raises(PlutoError, match=cause):
+        list_slides([tmp_path / "list.csv"])

@@ -1,0 +1,152 @@
+import os
+import shutil
+import signal
+import sys
+
+import numpy as np
+import pytest
+import shapely
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog
+from scipy import ndimage
+
+from made import features, tissue, write_pyramid
+from napari_pluto import Segmentation
+
+PATIENCE = 180_000
+
+
+def click(qtbot, button):
+    assert button.isEnabled()
+    qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
+
+
+def segment(qtbot, panel, scope="Current view"):
+    panel.segmenting.scope.setCurrentText(scope)
+    with qtbot.waitSignal(panel.segmenting.ended, timeout=PATIENCE) as ended:
+        click(qtbot, panel.segmenting.segment_button)
+    assert ended.args == [True], panel.message.text()
+    qtbot.waitUntil(lambda: not panel.slides.current.is_loading)
+
+
+def outline_pixels(viewer):
+    """Level-0 x and y of each green pixel on the canvas, for a slide whose layer is the first."""
+    picture = viewer.screenshot(canvas_only=True, flash=False).astype(int)
+    green = np.argwhere((picture[..., 1] > 230) & (picture[..., 0] < 60) & (picture[..., 2] < 130))
+    camera = viewer.scene.camera
+    world = camera.center[-2:] + (green + 0.5 - np.divide(picture.shape[:2], 2)) / camera.zoom
+    return world[:, ::-1] / viewer.layers[0].scale + 0.5
+
+
+@pytest.fixture
+def case(tmp_path):
+    return write_pyramid(tmp_path / "case.tif", tissue(300))
+
+
+def test_one_click_outlines_the_nuclei_of_the_cmu_slide(qtbot, viewer, panel, cmu, monkeypatch, tmp_path):
+    assert panel.segmenting.segment_button.toolTip() == "Open a slide first."
+    monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(cmu), ""))
+    click(qtbot, panel.slides.open_button)
+    viewer.scene.camera.center, viewer.scene.camera.zoom = (0, 2150 * 0.499, 1200 * 0.499), 6
+    assert len(outline_pixels(viewer)) == 0
+    segment(qtbot, panel)
+
+    document = panel.slides.current
+    nuclei = Segmentation(document.store)
+    polygons, drawn = nuclei.polygons(), shapely.points(outline_pixels(viewer))
+    assert len(document.store.tiles()) <= 4
+    assert panel.results.count_label.text() == f"{len(nuclei):,} nuclei"
+    # Every drawn pixel is on an outline, and every nucleus in view has some.
+    on_outline = shapely.STRtree(shapely.boundary(polygons)).query(drawn, "dwithin", 0.9)
+    assert len(set(on_outline[0])) == len(drawn) > 2000
+    in_view = np.flatnonzero(shapely.within(polygons, shapely.box(*document.view())))
+    assert set(in_view) <= set(on_outline[1])
+    # And the outlined pixels are dark.
+    brightness = document.slide.read_resized(document.view(), 100, 100).mean()
+    x, y = shapely.get_coordinates(shapely.centroid(polygons[in_view])).astype(int).T
+    grey = ndimage.uniform_filter(document.slide.levels[0].read(slice(0, 2967), slice(0, 2220)).mean(axis=2), 3)
+    assert grey[y, x].mean() < brightness - 25
+
+    nucleus = polygons[in_view[0]]
+    viewer.cursor.position = (np.array(nucleus.point_on_surface().coords[0])[::-1] - 0.5) * 0.499
+    assert f"{nucleus.area * 0.499**2:.1f} µm²" in panel.results.hover_label.text()
+
+    qtbot.keyClick(viewer.window._qt_viewer.canvas.native, Qt.Key.Key_H)
+    assert len(outline_pixels(viewer)) == 0
+    click(qtbot, panel.results.show_box)
+    assert len(outline_pixels(viewer)) == len(drawn)
+
+    with qtbot.waitSignal(panel.results.said):
+        panel.results.export_to(tmp_path / "out.geojson")
+    assert len(features(tmp_path / "out.geojson")) == len(nuclei)
+    assert "torch" not in sys.modules
+
+
+def test_results_come_back_when_a_slide_is_reopened_under_another_name(qtbot, viewer, panel, case, tmp_path):
+    panel.slides.open(case)
+    segment(qtbot, panel)
+    count, drawn = panel.slides.current.count, len(outline_pixels(viewer))
+    viewer.layers.remove(panel.slides.current.image)
+    qtbot.waitUntil(lambda: len(viewer.layers) == 0)
+    viewer.open(shutil.move(case, tmp_path / "moved.tif"), plugin="napari-pluto")
+    qtbot.waitUntil(lambda: panel.slides.current is not None and not panel.slides.current.is_loading)
+    assert panel.slides.current.count == count > 0
+    assert len(outline_pixels(viewer)) == drawn
+
+
+@pytest.mark.parametrize("how", ["cancel", "kill"])
+def test_a_stopped_job_keeps_its_tiles_and_carries_on(qtbot, panel, tmp_path, how):
+    document = panel.slides.open(write_pyramid(tmp_path / "long.tif", np.tile(tissue(100), (1, 60, 1))))
+    panel.segmenting.scope.setCurrentText("Whole slide")
+    click(qtbot, panel.segmenting.segment_button)
+    qtbot.waitUntil(lambda: document.count > 0, timeout=PATIENCE)
+    assert "left" in panel.segmenting.progress.label.text()
+    with qtbot.waitSignal(panel.segmenting.ended):
+        if how == "cancel":
+            click(qtbot, panel.segmenting.progress.cancel_button)
+        else:
+            os.kill(panel.segmenting.process.pid, signal.SIGTERM)
+    assert {"cancel": "Cancelled", "kill": "stopped unexpectedly"}[how] in panel.message.text()
+    qtbot.wait(1500)
+    assert (6, 0) in document.store.tiles()
+    assert len(document.store.tiles()) < 13
+    segment(qtbot, panel, "Whole slide")
+    assert len(document.store.tiles()) == 13
+    assert document.count == len(Segmentation(document.store))
+
+
+def test_drawn_regions_and_two_slides_keep_to_themselves(qtbot, panel, case, tmp_path):
+    other = panel.slides.open(write_pyramid(tmp_path / "other.tif", tissue(100)))
+    document = panel.slides.open(case)
+    click(qtbot, panel.segmenting.draw_button)
+    click(qtbot, panel.segmenting.segment_button)
+    assert "No region is drawn" in panel.message.text()
+    document.regions.add_ellipses(np.array([[100, 200], [50, 80]]))
+    segment(qtbot, panel, "Drawn regions")
+    x, y = shapely.get_coordinates(shapely.centroid(Segmentation(document.store).polygons())).T
+    assert 0.8 < np.hypot((x - 200.5) / 80, (y - 100.5) / 50).max() <= 1
+    assert (other.count, other.image.visible) == (0, False)
+
+
+def test_the_panel_asks_for_an_unknown_resolution_and_remembers_it(qtbot, viewer, panel, tmp_path):
+    path = write_pyramid(tmp_path / "a.tif", tissue(), mpp=None)
+    document = panel.slides.open(path)
+    assert not panel.segmenting.segment_button.isEnabled()
+    assert "does not record its resolution" in panel.slides.details.text()
+    for typed, mpp in (("40x", None), ("0", None), ("0,4", 0.4)):
+        qtbot.keyClicks(panel.slides.mpp_edit, typed)
+        qtbot.keyClick(panel.slides.mpp_edit, Qt.Key.Key_Return)
+        assert document.slide.mpp == mpp
+    assert tuple(document.image.scale) == (0.4, 0.4)
+    segment(qtbot, panel)
+    viewer.layers.clear()
+    qtbot.waitUntil(lambda: panel.slides.current is None)
+    assert panel.slides.open(path).slide.mpp == 0.4
+
+
+def test_a_bad_file_is_one_line_of_plain_text(viewer, panel, tmp_path):
+    (tmp_path / "<b>a.svs").write_text("text")
+    assert panel.slides.open(tmp_path / "<b>a.svs") is None
+    assert panel.message.text().startswith("<b>a.svs is not an image")
+    assert panel.message.textFormat() == Qt.TextFormat.PlainText
+    assert len(viewer.layers) == 0
