@@ -10,7 +10,7 @@ from napari_pluto import PlutoError
 from napari_pluto.models.cards import find_head
 from pluto_training.crops import NucleiBatches
 from pluto_training.datasets import read_samples
-from pluto_training.hover_targets import hover_losses
+from pluto_training.hover_targets import hover_losses, twin_loss
 from pluto_training.loop import Task, fit
 from pluto_training.nuclei import train_nuclei
 from pluto_training.point_labels import reconcile
@@ -62,7 +62,7 @@ def test_the_loop_returns_the_best_model_and_not_the_last(tmp_path):
 
 def test_crops_line_up_with_their_targets(folder):
     plain = NucleiRecipe(augmentation=Augmentation(stain=0, dab=0))
-    pixels, targets, _ = NucleiBatches([(1, read_samples(folder, 0.5))], plain)[1]
+    pixels, targets, *_ = NucleiBatches([(1, read_samples(folder, 0.5))], plain)[1]
     darkness = -pixels[:, 0]
 
     def agreement(shift):
@@ -71,6 +71,12 @@ def test_crops_line_up_with_their_targets(folder):
     assert agreement((0, 0)) > 0.97
     assert agreement((1, 0)) == pytest.approx(agreement((-1, 0)), abs=0.005)
     assert agreement((0, 1)) == pytest.approx(agreement((0, -1)), abs=0.005)
+
+
+def test_twins_show_the_same_tissue(folder):
+    batch = NucleiBatches([(1, read_samples(folder, 0.5))], NucleiRecipe())[1]
+    assert twin_loss(batch.targets, batch.twins, batch.shift) == 0
+    assert twin_loss(batch.targets, batch.twins, (0, 0)) > 0
 
 
 def test_pixels_that_are_not_reviewed_give_no_gradient():

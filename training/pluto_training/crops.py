@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +20,7 @@ _FINE = 2
 """Targets are drawn this much finer than the crop and then averaged, which keeps edges between pixels."""
 _CONTEXT = 16
 """Pixels of labels around the crop, so that a nucleus which it cuts still has its true centre."""
+_TWIN_REACH = 16
 _ON_NUCLEUS = 0.7
 """The share of crops that are placed near a nucleus, not anywhere."""
 
@@ -30,9 +32,18 @@ class _Scene:
     centres: Floats  # (N, 2), row and column
 
 
-class NucleiBatches:
-    """`batches[step]` is pixels (B, 3, S, S), targets (B, 4, S, S) and reviewed (B, S, S)."""
+class Batch(NamedTuple):
+    pixels: Tensor  # (B, 3, S, S)
+    targets: Tensor  # (B, 4, S, S)
+    reviewed: Tensor  # (B, S, S)
+    twins: int
+    """The last this many crops repeat the first ones, from `shift` further down and across."""
+    shift: Sequence[int]
+    seam: Sequence[int]
+    """The row and column at which attention windows meet."""
 
+
+class NucleiBatches:
     def __init__(self, sources: Sequence[tuple[float, Sequence[Sample]]], recipe: NucleiRecipe) -> None:
         self._recipe = recipe
         self._scenes: list[_Scene] = []
@@ -45,16 +56,25 @@ class NucleiBatches:
             chances += list(weight * interest / interest.sum())
         self._chances = np.array(chances) / sum(chances)
 
-    def __getitem__(self, step: int) -> tuple[Tensor, ...]:
-        schedule = self._recipe.schedule
+    def __getitem__(self, step: int) -> Batch:
+        schedule, augmentation = self._recipe.schedule, self._recipe.augmentation
         random = np.random.default_rng([schedule.seed, step])
-        chosen = random.choice(len(self._scenes), schedule.batch_size, p=self._chances)
-        crops = [self._crop(self._scenes[index], random) for index in chosen]
-        pixels, targets, reviewed = (torch.from_numpy(np.stack(part)) for part in zip(*crops, strict=True))
-        return pixels.permute(0, 3, 1, 2) / 255, targets, reviewed
+        side, twins = self._recipe.network.window, int(augmentation.twins * schedule.batch_size)
+        chosen = random.choice(len(self._scenes), schedule.batch_size - twins, p=self._chances)
+        crops = [
+            self._crop(self._scenes[index], side + (_TWIN_REACH if number < twins else 0), random)
+            for number, index in enumerate(chosen)
+        ]
+        down, across = random.integers(_TWIN_REACH, size=2).tolist()
+        views = [[part[..., :side, :side] for part in crop] for crop in crops]
+        views += [[part[..., down : down + side, across : across + side] for part in crop] for crop in crops[:twins]]
+        pixels, targets, reviewed = (torch.from_numpy(np.stack(part)) for part in zip(*views, strict=True))
+        seam = random.integers(side, size=2).tolist() if augmentation.window_seams else (0, 0)
+        return Batch(pixels / 255, targets, reviewed, twins, (down, across), (seam[0], seam[1]))
 
-    def _crop(self, scene: _Scene, random: Generator) -> tuple[Pixels, Floats, Floats]:
-        side, augmentation = self._recipe.network.window, self._recipe.augmentation
+    def _crop(self, scene: _Scene, side: int, random: Generator) -> tuple[Pixels, Floats, Floats]:
+        """Pixels (3, S, S), targets (4, S, S) and reviewed (S, S)."""
+        augmentation = self._recipe.augmentation
         centre = _choose_centre(scene, side * _FINE, random)
         fine, instances, reviewed = _warp(scene.sample, centre, _matrix(augmentation.zoom, random), side)
         pixels = np.asarray(Image.fromarray(fine).resize((side, side), Image.Resampling.LANCZOS))
@@ -68,7 +88,7 @@ class NucleiBatches:
             pixels = stains.jitter_stain(pixels, scene.background, random)
         targets = _shrink(hover_targets(instances)[:, inner, inner])
         return (
-            stains.degrade(pixels, random),
+            stains.degrade(pixels, random).transpose(2, 0, 1),
             targets,
             np.floor(_shrink(reviewed[inner, inner].astype(np.float32))),
         )

@@ -1,5 +1,7 @@
 """The maps that a HoVer head should give, and its loss against them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -52,6 +54,17 @@ def hover_losses(maps: Tensor, targets: Tensor, reviewed: Tensor) -> dict[str, T
         "depth": 2 * _mean(cross_entropy(maps[:, DEPTH], targets[:, DEPTH], reduction="none"), reviewed)
         + _mean(torch.abs(maps[:, DEPTH].sigmoid() - targets[:, DEPTH]), inside[:, 0]),
     }
+
+
+def twin_loss(maps: Tensor, twins: int, shift: Sequence[int]) -> Tensor:
+    """How far the maps of the same tissue differ when the patch grid falls elsewhere."""
+    if not twins:
+        return maps.new_zeros(())
+    (down, across), (height, width) = shift, maps.shape[-2:]
+    chances = maps[:, [FOREGROUND, DEPTH]].sigmoid()
+    difference = chances[:twins, :, down:, across:] - chances[-twins:, :, : height - down, : width - across]
+    # At a crop's edge, one twin sees what the other cannot.
+    return 8 * (difference[..., 4:-4, 4:-4] ** 2).mean()
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:

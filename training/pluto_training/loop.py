@@ -4,7 +4,7 @@ import copy
 import os
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -33,7 +33,7 @@ class Task(Generic[Model]):
     model: Model
     batches: Any
     """`batches[step]` is a tuple of tensors, and always the same one."""
-    losses: Callable[[nn.Module, Sequence[Tensor]], dict[str, Tensor]]
+    losses: Callable[[nn.Module, Any], dict[str, Tensor]]
     validate: Callable[[Model], Scores]
     """Metrics for each validation set."""
     metric: str

@@ -1,7 +1,7 @@
 """Training a nuclei head."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -17,9 +17,9 @@ from napari_pluto.models.device import choose_device
 from napari_pluto.models.head_file import load_head, save_head
 from napari_pluto.models.hover import HoverHead
 from napari_pluto.models.segmenter import Segmenter
-from pluto_training.crops import NucleiBatches
+from pluto_training.crops import Batch, NucleiBatches
 from pluto_training.datasets import Sample, read_samples, require_mpp, resample, resize_labels
-from pluto_training.hover_targets import hover_losses
+from pluto_training.hover_targets import hover_losses, twin_loss
 from pluto_training.loop import Scores, Step, Task, fit
 from pluto_training.metrics import instance_scores, mean_scores
 from pluto_training.point_labels import outline_points
@@ -66,9 +66,12 @@ def train_nuclei(
             splits.append(_Split(source, _credit(folder, source, samples), samples, []))
     card = _card(recipe, backbone, splits, start_card if start_from else None)
 
-    def losses(model: nn.Module, batch: Sequence[Tensor]) -> dict[str, Tensor]:
-        pixels, targets, reviewed = batch
-        return hover_losses(model(pixels, head.read_tokens(backbone, pixels)), targets, reviewed)
+    def losses(model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        # Rolling the crop moves the window's border into it, at no cost in tokens.
+        rows, columns = (pixels // head.patch_size for pixels in batch.seam)
+        rolled = batch.pixels.roll((rows * head.patch_size, columns * head.patch_size), dims=(2, 3))
+        maps = model(batch.pixels, head.read_tokens(backbone, rolled).roll((-rows, -columns), dims=(2, 3)))
+        return hover_losses(maps, batch.targets, batch.reviewed) | {"twins": twin_loss(maps, batch.twins, batch.shift)}
 
     batches = NucleiBatches([(split.source.weight, split.training) for split in splits], recipe)
     task = Task(head, batches, losses, partial(_validate, backbone, card, splits), metric="pq")
