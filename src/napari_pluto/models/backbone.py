@@ -60,7 +60,7 @@ class Backbone(nn.Module):
         if height % patch_size or width % patch_size:
             raise ValueError(f"{width} × {height} px cannot be cut into patches of {patch_size}")
         grid = [height // patch_size, width // patch_size]
-        tokens = self._embed(pixels, patch_size, grid).to(self.vit.norm.weight.dtype)
+        tokens = self._embed(pixels, patch_size, grid).to(next(self.vit.blocks.parameters()).dtype)
         found = {}
         for number, block in enumerate(self.vit.blocks[: max(blocks)], start=1):
             tokens = block(tokens)

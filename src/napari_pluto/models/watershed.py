@@ -21,13 +21,14 @@ def find_instances(maps: Tensor, settings: WatershedSettings, mpp: float) -> Lab
     coarse = torch.stack([maps[FOREGROUND], maps[DEPTH] - settings.ridge_weight * _ridges(maps)])
     fine = functional.interpolate(coarse[None], scale_factor=UPSAMPLING, mode="bilinear")
     probability, height = fine[0].cpu().numpy()
-    markers = _markers(*coarse.cpu().numpy(), settings).repeat(UPSAMPLING, axis=0).repeat(UPSAMPLING, axis=1)
+    markers = _markers(coarse.cpu().numpy(), settings).repeat(UPSAMPLING, axis=0).repeat(UPSAMPLING, axis=1)
     labels = watershed(-height, markers, mask=probability > settings.foreground)
     return _without_small(labels, settings.min_area_um2 / (mpp / UPSAMPLING) ** 2)
 
 
-def _markers(probability: Floats, height: Floats, settings: WatershedSettings) -> Labels:
+def _markers(maps: Floats, settings: WatershedSettings) -> Labels:
     """The peaks that stand out. A plain threshold would merge crowded nuclei and shatter pale ones."""
+    probability, height = maps
     height = np.where(probability > settings.foreground, height.clip(min=0), np.float32(-1))
     lowered = height - np.float32(settings.prominence)
     # Lowered, a peak is buried only by a higher one that no deep valley parts it from.

@@ -10,7 +10,7 @@ import napari
 import numpy as np
 import shapely
 from napari.layers import Image, Labels, Layer, Shapes
-from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
@@ -18,6 +18,7 @@ from napari_pluto.plugin.outline_layer import outline_layer
 from napari_pluto.plugin.overlay import Overlay
 from napari_pluto.plugin.reader import SLIDE_KEY, placement
 from napari_pluto.plugin.shapes import shapes_region
+from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.results.store import Store, stores_of
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
@@ -40,10 +41,8 @@ class Document(QObject):
         self.regions: Shapes | None = None
         self._unread: deque[TileIndex] = deque()
         self._is_stale = False
-        self._read_timer = QTimer(self, singleShot=True, interval=0)
-        self._read_timer.timeout.connect(self._read_some)
-        self._redraw_timer = QTimer(self, singleShot=True, interval=_REDRAW_MS)
-        self._redraw_timer.timeout.connect(self._redraw)
+        self._read_timer = one_shot(self, 0, self._read_some)
+        self._redraw_timer = one_shot(self, _REDRAW_MS, self._redraw)
 
     @property
     def slide(self) -> Slide:

@@ -5,13 +5,13 @@ from typing import Any
 
 import napari
 from napari.layers import Image
-from qtpy.QtCore import QTimer, Signal
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QGroupBox, QLabel, QLineEdit, QPushButton, QVBoxLayout
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.reader import SLIDE_KEY, slide_layer_data
-from napari_pluto.plugin.widgets import narrow_combo, plain_label, row
+from napari_pluto.plugin.widgets import narrow_combo, one_shot, plain_label, row
 from napari_pluto.slide.opening import SUFFIXES, open_slide
 
 _ASK_FOR_MPP = (
@@ -42,8 +42,7 @@ class SlideSection(QGroupBox):
         self.chooser.activated.connect(self._choose)
         self.mpp_edit.editingFinished.connect(self._apply_mpp)
         # Layers cannot be added or removed while napari is still announcing another.
-        self._sync_timer = QTimer(self, singleShot=True, interval=0)
-        self._sync_timer.timeout.connect(self._sync)
+        self._sync_timer = one_shot(self, 0, self._sync)
         viewer.layers.events.inserted.connect(self._sync_soon)
         viewer.layers.events.removed.connect(self._sync_soon)
         self._describe()

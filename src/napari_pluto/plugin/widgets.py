@@ -1,8 +1,9 @@
 """Small pieces that the panel's sections share."""
 
 import time
+from collections.abc import Callable
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import QObject, Qt, QTimer, Signal
 from qtpy.QtWidgets import (
     QComboBox,
     QHBoxLayout,
@@ -31,6 +32,15 @@ def narrow_combo() -> QComboBox:
     combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     combo.setMinimumContentsLength(8)
     return combo
+
+
+def one_shot(parent: QObject, milliseconds: int, action: Callable[[], None]) -> QTimer:
+    """A timer that acts once however often it is started, and dies with its parent."""
+    timer = QTimer(parent)
+    timer.setSingleShot(True)
+    timer.setInterval(milliseconds)
+    timer.timeout.connect(action)
+    return timer
 
 
 def row(*widgets: QWidget) -> QWidget:

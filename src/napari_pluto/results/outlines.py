@@ -42,7 +42,7 @@ def trace(labels: Labels, box: Box, core: Box) -> Polygons:
 
 
 def _enclosed_area(ring: Floats) -> float:
-    return abs(ring[:-1, 0] @ ring[1:, 1] - ring[1:, 0] @ ring[:-1, 1])
+    return abs(float(ring[:-1, 0] @ ring[1:, 1] - ring[1:, 0] @ ring[:-1, 1]))
 
 
 def _repair(polygon: shapely.Polygon) -> shapely.Polygon:
