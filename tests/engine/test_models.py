@@ -60,7 +60,7 @@ def test_a_head_takes_a_half_size_copy_of_its_backbone_and_no_other(tmp_path):
         load_head(find_head("nuclei"), load_backbone(tmp_path / "other.safetensors"))
 
 
-@pytest.mark.parametrize("fault", ["cut", "no card", "newer", "missing", "nan"])
+@pytest.mark.parametrize("fault", ["cut", "no card", "newer", "missing", "nan", "changed"])
 def test_a_damaged_head_is_named(tmp_path, backbone, fault):
     shipped, path = find_head("nuclei"), tmp_path / "bad.safetensors"
     weights, card = load_file(shipped), read_card(shipped).model_dump_json()
@@ -73,6 +73,10 @@ def test_a_damaged_head_is_named(tmp_path, backbone, fault):
     save_file(weights, path, None if fault == "no card" else {CARD_KEY: card})
     if fault == "cut":
         path.write_bytes(path.read_bytes()[:-1000])
+    elif fault == "changed":
+        content = bytearray(shipped.read_bytes())
+        content[-1000] ^= 1
+        path.write_bytes(content)
     with pytest.raises(PlutoError, match=r"^bad\.safetensors [^\n]*$"):
         load_head(path, backbone)
 

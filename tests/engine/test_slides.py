@@ -81,6 +81,17 @@ def test_plain_pictures_of_any_mode_open_as_rgb(tmp_path, mode, suffix):
     assert (open_slide(tmp_path / f"a.{suffix}", mpp=1).read(Box(0, 0, 200, 200), 1) == expected).all()
 
 
+def test_odd_bytes_in_vendor_text_do_not_hide_the_resolution(tmp_path):
+    text = b"Aperio Image Library v11\r\n200x200 (128x128) RAW|User = \x81\xb5|MPP = 0.2520"
+    tifffile.imwrite(tmp_path / "a.svs", tissue(), tile=(128, 128), description=text, metadata=None)
+    assert open_slide(tmp_path / "a.svs").mpp == 0.252
+
+
+def test_oblong_pixels_have_no_mpp(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", tissue(), resolution=(40_000, 20_000), resolutionunit=3)
+    assert open_slide(tmp_path / "a.tif").mpp is None
+
+
 def test_rgb_that_is_stored_plane_by_plane_keeps_its_resolution(tmp_path):
     planes = tissue().transpose(2, 0, 1)
     tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", resolution=(20_000, 20_000), resolutionunit=3)
@@ -96,7 +107,7 @@ def test_a_cut_off_file_is_named(tmp_path, request, name, kept):
         kept /= 2  # Its last third holds the label and the macro picture.
     else:
         Image.fromarray(tissue()).save(path)
-    path.write_bytes(path.read_bytes()[: 24 + int(kept * path.stat().st_size)])
+    path.write_bytes(path.read_bytes()[: 120 + int(kept * path.stat().st_size)])
     with pytest.raises(PlutoError, match="cut off"):
         open_slide(path)
 

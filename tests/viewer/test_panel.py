@@ -150,3 +150,15 @@ def test_a_bad_file_is_one_line_of_plain_text(viewer, panel, tmp_path):
     assert panel.message.text().startswith("<b>a.svs is not an image")
     assert panel.message.textFormat() == Qt.TextFormat.PlainText
     assert len(viewer.layers) == 0
+
+
+def test_closing_the_dock_stops_the_model_and_leaves_the_viewer_usable(qtbot, viewer, panel, case):
+    panel.slides.open(case)
+    viewer.window.remove_dock_widget(panel)
+    assert panel.segmenting.process.pid == 0
+    assert [layer.name for layer in viewer.layers] == ["case"]
+    qtbot.keyClick(viewer.window._qt_viewer.canvas.native, Qt.Key.Key_H)
+    _, again = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
+    qtbot.waitUntil(lambda: again.slides.current is not None)
+    assert len(viewer.layers) == 2
+    again.close()

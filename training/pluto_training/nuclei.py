@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone import Backbone, load_backbone
-from napari_pluto.models.cards import DataCredit, HeadCard, file_digest
+from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, file_digest
 from napari_pluto.models.device import choose_device
 from napari_pluto.models.head_file import load_head, save_head
 from napari_pluto.models.hover import HoverHead
@@ -49,6 +49,8 @@ def train_nuclei(
     splits = [_split(data, source) for source in recipe.train if source.labels == "outlines"]
     if not any(split.validation for split in splits):
         raise PlutoError("No image is left for validation. Give at least two labelled images.")
+    for source in recipe.test:  # A fault in one is told now, not after the run.
+        read_samples(data / source.path, source.mpp)
     backbone = load_backbone().to(chosen)
     torch.manual_seed(recipe.schedule.seed)
     if start_from:
@@ -127,7 +129,7 @@ def _card(recipe: NucleiRecipe, backbone: Backbone, splits: list[_Split], start:
         patch_size=start.patch_size if start else PATCH_SIZE,
         backbone=backbone.record,
         network=recipe.network,
-        watershed=recipe.watershed,
+        watershed=recipe.watershed or (start.watershed if start else WatershedSettings()),
         training_data=tuple(dict.fromkeys(credits)),
         training_steps=recipe.schedule.steps + (start.training_steps if start else 0),
         licence=recipe.licence,

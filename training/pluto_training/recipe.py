@@ -58,7 +58,8 @@ class NucleiRecipe(Record):
     licence: str = "unstated"
     mpp: float = Field(0.5, ge=0.05, le=100)
     network: HoverSettings = HoverSettings()
-    watershed: WatershedSettings = WatershedSettings()
+    watershed: WatershedSettings | None = None
+    """By default, that of the head that training starts from."""
     schedule: Schedule = Schedule()
     augmentation: Augmentation = Augmentation()
     train: tuple[Source, ...] = Field((Source(),), min_length=1)

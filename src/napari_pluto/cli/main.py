@@ -29,7 +29,7 @@ def main() -> None:
     warnings.showwarning = _show_warning
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
-    except (PlutoError, OSError) as error:
+    except (PlutoError, OSError, MemoryError) as error:
         say(f"Error: {one_line(error)}")
         sys.exit(1)
     except typer.TyperException as error:

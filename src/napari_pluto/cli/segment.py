@@ -56,8 +56,9 @@ def segment(
             say(run(entry))
         except ModelError:
             raise
-        except (PlutoError, OSError) as error:
-            say(f"Error: {one_line(error)}")
+        except Exception as error:  # Such as memory running out: the next slide may still succeed.
+            text = one_line(error)
+            say(f"Error: {text}" if entry.path.name in text else f"Error: {entry.path.name}: {text}")
             failed.append(entry.path.name)
     if failed and len(listed) > 1:
         say(f"{len(failed)} of {len(listed)} slides failed: {', '.join(failed)}")

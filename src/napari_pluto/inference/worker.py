@@ -58,6 +58,7 @@ class _Worker:
         region, view = shapely.from_wkb(wanted.region_wkb), shapely.from_wkb(wanted.view_wkb)
         slide = open_slide(wanted.slide, wanted.mpp)
         job = plan_job(slide, request.head, wanted.root, region, view=view, start=wanted.start)
+        job.store.create()
         total = len(job.tiles)
         self._report(kind="started", job=request.job, total=total, text=str(job.store.folder))
         for done, (tile, part) in enumerate(run_job(job, segmenter), start=1):

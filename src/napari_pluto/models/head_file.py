@@ -1,9 +1,10 @@
 """A head is one safetensors file: its weights, and its card as metadata."""
 
+import hashlib
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 
 from napari_pluto.atomic import replacing
@@ -11,6 +12,8 @@ from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.cards import CARD_KEY, HeadCard, damaged_head, read_card
 from napari_pluto.models.hover import HoverHead
+
+_DIGEST_KEY = "napari_pluto.weights_sha256"
 
 
 def save_head(path: Path, head: HoverHead, card: HeadCard) -> None:
@@ -23,7 +26,11 @@ def replace_card(path: Path, card: HeadCard) -> None:
 
 def _write(path: Path, weights: dict[str, torch.Tensor], card: HeadCard) -> None:
     with replacing(path) as scratch:
-        scratch.write_bytes(save(weights, metadata={CARD_KEY: card.model_dump_json()}))
+        scratch.write_bytes(save(weights, metadata={CARD_KEY: card.model_dump_json(), _DIGEST_KEY: _digest(weights)}))
+
+
+def _digest(weights: dict[str, torch.Tensor]) -> str:
+    return hashlib.sha256(b"".join(weights[name].float().numpy().tobytes() for name in sorted(weights))).hexdigest()
 
 
 def load_head(path: Path, backbone: Backbone) -> tuple[HoverHead, HeadCard]:
@@ -38,6 +45,9 @@ def load_head(path: Path, backbone: Backbone) -> tuple[HoverHead, HeadCard]:
         weights = load(path.read_bytes())
         if not all(torch.isfinite(tensor).all() for tensor in weights.values()):
             raise ValueError("some weights are not numbers")
+        with safe_open(path, framework="pt") as file:
+            if file.metadata().get(_DIGEST_KEY) not in (None, _digest(weights)):
+                raise ValueError("its weights have changed since it was written")
         head.load_state_dict(weights)
     except (SafetensorError, ValueError) as error:
         raise damaged_head(path, error) from error

@@ -2,7 +2,6 @@
 
 import time
 from collections import deque
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,7 @@ from napari_pluto.slide.tiling import TileIndex
 _READ_SECONDS = 0.02
 """Tiles are read in slices this short, so that the interface never waits for them."""
 _REDRAW_MS = 250
+_OWNER_KEY = "napari_pluto.drawn_on"
 
 
 class Document(QObject):
@@ -40,6 +40,7 @@ class Document(QObject):
         self.outlines: Labels | None = None
         self.regions: Shapes | None = None
         self._unread: deque[TileIndex] = deque()
+        self._known: set[TileIndex] = set()
         self._is_stale = False
         self._read_timer = one_shot(self, 0, self._read_some)
         self._redraw_timer = one_shot(self, _REDRAW_MS, self._redraw)
@@ -110,10 +111,14 @@ class Document(QObject):
         if self.store is None or self.store.folder != store.folder:
             self.overlay.clear()
             self._unread.clear()
+            self._known.clear()
             self.store, self._is_stale = store, True
-            self.show_tiles(store.tiles())
+        store.mark_as_latest()
+        # Another window or a script may have added tiles.
+        self.show_tiles([tile for tile in store.tiles() if tile not in self._known])
 
-    def show_tiles(self, tiles: Iterable[TileIndex]) -> None:
+    def show_tiles(self, tiles: list[TileIndex]) -> None:
+        self._known.update(tiles)
         self._unread.extend(tiles)
         self._read_timer.start()
 
@@ -123,6 +128,7 @@ class Document(QObject):
                 name=f"Regions ({self.slide.path.stem})",
                 face_color="transparent",
                 edge_color="yellow",
+                metadata={_OWNER_KEY: self.slide.fingerprint},
                 **placement(self.slide),
             )
         assert self.regions is not None
@@ -132,9 +138,10 @@ class Document(QObject):
         self.regions.mode = "add_polygon_lasso"
 
     def drawn_region(self) -> shapely.Geometry:
-        """What is drawn on every visible Shapes layer, in level-0 pixels."""
+        """What is drawn on every visible Shapes layer but another slide's, in level-0 pixels."""
         shapes = [layer for layer in self.viewer.layers if isinstance(layer, Shapes) and layer.visible]
-        return shapes_region(shapes, self.to_slide)
+        mine = self.slide.fingerprint
+        return shapes_region([layer for layer in shapes if layer.metadata.get(_OWNER_KEY, mine) == mine], self.to_slide)
 
     def view(self) -> Box:
         """What the canvas shows, in level-0 pixels. It may reach past the slide."""

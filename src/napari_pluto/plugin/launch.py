@@ -16,7 +16,8 @@ from napari_pluto.slide.listing import ListedSlide
 def open_viewer(slides: Sequence[ListedSlide], root: Path, device: str) -> Panel:
     viewer = napari.Viewer(title="napari-pluto")
     panel = Panel(viewer, root, device)
-    viewer.window.add_dock_widget(panel, name="PLUTO", area="right")
+    # Under the name that the Plugins menu uses, so that the menu does not open a second one.
+    viewer.window.add_dock_widget(panel, name="Slide analysis (PLUTO)", area="right")
     _wait(100)  # The canvas takes its final size, which the view is fitted to.
     for slide in slides:
         panel.slides.open(slide.path, slide.mpp)

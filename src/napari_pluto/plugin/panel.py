@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import napari
-from qtpy.QtGui import QCloseEvent
+from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QVBoxLayout, QWidget
 
 from napari_pluto import locations
@@ -16,6 +16,7 @@ from napari_pluto.plugin.widgets import plain_label
 class Panel(QWidget):
     def __init__(self, napari_viewer: napari.Viewer, root: Path | None = None, device: str = "auto") -> None:
         super().__init__()
+        self._is_shut = False
         # The Plugins menu passes a proxy, whose layers are never identical to the layers themselves.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         self.slides = SlideSection(viewer, root or locations.results_dir())
@@ -31,6 +32,12 @@ class Panel(QWidget):
         layout.addWidget(plain_label("For research, not diagnosis."))
         self.setMinimumWidth(260)
 
-    def closeEvent(self, event: QCloseEvent | None) -> None:
-        self.segmenting.process.stop()
-        super().closeEvent(event)
+    def event(self, event: QEvent) -> bool:
+        # When its dock is closed, napari does not close a widget: it takes away its parent.
+        is_undocked = event.type() == QEvent.Type.ParentChange and self.parent() is None
+        if (is_undocked or event.type() == QEvent.Type.Close) and not self._is_shut:
+            self._is_shut = True
+            self.segmenting.process.stop()
+            self.results.shut_down()
+            self.slides.shut_down()
+        return super().event(event)

@@ -10,7 +10,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QGroupBox, QPushButton, QToolTip, QVBoxLayout
 
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import one_line
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets import Progress, plain_label, set_blocker
 from napari_pluto.results.export import export
@@ -58,6 +58,11 @@ class ResultsSection(QGroupBox):
         self.progress.begin("Exporting")
         threading.Thread(target=self._export, args=(document.store, path, self._export_cancelled)).start()
         self._refresh()
+
+    def shut_down(self) -> None:
+        self._cancel_export()
+        self._slides.viewer.bind_key(HIDE_KEY, None, overwrite=True)
+        self._slides.viewer.cursor.events.position.disconnect(self._hover)
 
     def _refresh(self) -> None:
         document = self._slides.current
@@ -115,7 +120,7 @@ class ResultsSection(QGroupBox):
             self._export_ended.emit(f"Exported to {path}")
         except CancelledError:
             self._export_ended.emit("The export was cancelled, and nothing was written.")
-        except (PlutoError, OSError) as error:
+        except Exception as error:  # Whatever it is, the button must come back.
             self._export_ended.emit(one_line(error))
 
     def _cancel_export(self) -> None:

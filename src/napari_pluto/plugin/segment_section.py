@@ -24,7 +24,6 @@ VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
 class _Job:
     number: int
     document: Document
-    folder: Path | None = None
     is_running: bool = True
 
 
@@ -72,7 +71,7 @@ class SegmentSection(QGroupBox):
         document, reason = self._slides.current, ""
         if document is None:
             reason = "Open a slide first."
-        elif document.slide.mpp is None:
+        elif document.slide.mpp is None and not self._slides.mpp_edit.isModified():
             reason = "Type the slide's microns per pixel first."
         set_blocker(self.draw_button, reason, "Drag around the tissue to segment.")
         reason = reason or ("Wait for the running job, or cancel it." if self.is_running else "")
@@ -83,15 +82,21 @@ class SegmentSection(QGroupBox):
                 self.process.submit(self.heads.currentData(), self._device)
 
     def _draw(self) -> None:
+        self._slides.apply_typed_mpp()
         if document := self._slides.current:
             self.scope.setCurrentText(REGIONS)
             document.start_drawing()
 
     def _start(self) -> None:
+        # On macOS a click does not take the focus, so what is typed may not have been applied yet.
+        self._slides.apply_typed_mpp()
         document = self._slides.current
-        assert document is not None
-        view, mpp = document.view(), document.slide.require_mpp()
-        request = SegmentRequest(slide=document.slide.path, mpp=mpp, root=document.root, start=view.centre)
+        if document is None or document.slide.mpp is None:
+            return
+        view = document.view()
+        request = SegmentRequest(
+            slide=document.slide.path, mpp=document.slide.mpp, root=document.root, start=view.centre
+        )
         if self.scope.currentText() == VIEW:
             request.view_wkb = shapely.box(*view).wkb_hex
         elif self.scope.currentText() == REGIONS:
@@ -130,13 +135,9 @@ class SegmentSection(QGroupBox):
     def _show_results(self, job: _Job, report: Report) -> None:
         """This goes on after a cancel, for a tile that was stored just before it."""
         if report.kind == "started":
-            job.folder = Path(report.text)
-        # A store is on disk from its first tile on; a job with no tiles to do found them all there.
-        if job.folder and (report.tile or (report.kind == "started" and not report.total)):
-            if job.document.store is None or job.document.store.folder != job.folder:
-                job.document.show_store(open_store(job.folder))
-            elif report.tile:
-                job.document.show_tiles([report.tile])
+            job.document.show_store(open_store(Path(report.text)))
+        elif report.tile:
+            job.document.show_tiles([report.tile])
 
     def _cancel(self) -> None:
         self.process.cancel()

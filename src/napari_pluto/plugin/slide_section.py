@@ -40,7 +40,8 @@ class SlideSection(QGroupBox):
 
         self.open_button.clicked.connect(self._ask_for_slide)
         self.chooser.activated.connect(self._choose)
-        self.mpp_edit.editingFinished.connect(self._apply_mpp)
+        self.mpp_edit.editingFinished.connect(self.apply_typed_mpp)
+        self.mpp_edit.textEdited.connect(self.changed)
         # Layers cannot be added or removed while napari is still announcing another.
         self._sync_timer = one_shot(self, 0, self._sync)
         viewer.layers.events.inserted.connect(self._sync_soon)
@@ -66,6 +67,13 @@ class SlideSection(QGroupBox):
             self.said.emit(str(error))
             return None
         return self.current
+
+    def shut_down(self) -> None:
+        self.viewer.layers.events.inserted.disconnect(self._sync_soon)
+        self.viewer.layers.events.removed.disconnect(self._sync_soon)
+        self._sync_timer.stop()
+        while self.documents:
+            self.documents.pop().close()
 
     def _ask_for_slide(self) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
@@ -98,7 +106,10 @@ class SlideSection(QGroupBox):
         self.chooser.addItem(document.slide.path.name)
         self.viewer.canvas.overlays.scale_bar.visible = True
         try:
+            recorded = document.slide.mpp
             document.restore(keep_mpp)
+            if recorded and document.slide.mpp != recorded:
+                self.said.emit(f"This uses the microns per pixel that you last chose. The file says {recorded:g}.")
         except PlutoError as error:
             self.said.emit(str(error))
         self._choose(len(self.documents) - 1)
@@ -114,9 +125,10 @@ class SlideSection(QGroupBox):
         self._describe()
         self.changed.emit()
 
-    def _apply_mpp(self) -> None:
+    def apply_typed_mpp(self) -> None:
         if self.current is None or not self.mpp_edit.isModified():
             return
+        self.mpp_edit.setModified(False)
         text = self.mpp_edit.text().strip()
         try:
             mpp = float(text.replace(",", "."))
@@ -130,6 +142,7 @@ class SlideSection(QGroupBox):
         except PlutoError as error:
             self.said.emit(str(error))
         self._describe()
+        self.changed.emit()
 
     def _describe(self) -> None:
         self.chooser.setVisible(self.current is not None)

@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -85,10 +87,17 @@ class Store:
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
             raise PlutoError(f"{path} is damaged. Segment the slide again, which redoes that tile.") from error
 
-    def write(self, tile: tuple[int, int], part: Part) -> None:
+    def mark_as_latest(self) -> None:
+        with suppress(OSError):  # Results can be looked at where they cannot be written.
+            os.utime(self.folder / "tiles")
+
+    def create(self) -> None:
         if not (self.folder / _MANIFEST).exists():
             with replacing(self.folder / _MANIFEST) as scratch:
                 scratch.write_text(self.manifest.model_dump_json(indent=2), encoding="utf-8")
+
+    def write(self, tile: tuple[int, int], part: Part) -> None:
+        self.create()
         metadata = {b"geo": json.dumps(_GEO), _COVERED: "" if part.covered is None else part.covered.wkb_hex}
         with replacing(self._path(tile)) as scratch:
             pq.write_table(part.objects.table.replace_schema_metadata(metadata), scratch, compression="zstd")
@@ -117,7 +126,7 @@ def open_store(folder: Path) -> Store:
 
 
 def stores_of(root: Path, slide_fingerprint: str) -> list[Store]:
-    """All that is stored for a slide, the latest written first."""
+    """All that is stored for a slide, the latest used first."""
     folders = [tiles.parent for tiles in (root / slide_fingerprint[:16]).glob("*/tiles")]
     folders.sort(key=lambda folder: (folder / "tiles").stat().st_mtime, reverse=True)
     return [open_store(folder) for folder in folders if (folder / _MANIFEST).exists()]

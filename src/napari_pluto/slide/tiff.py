@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from PIL import Image
-from tifffile import PHOTOMETRIC, TiffFile
+from tifffile import PHOTOMETRIC, RESUNIT, TiffFile
 from tiffslide import TiffSlide
 
 from napari_pluto.arrays import Pixels
@@ -21,16 +21,19 @@ def open_tiff(path: Path) -> tuple[tuple[Level, ...], float | None]:
     # An open file, because tiffslide would take some characters of a path for a URL's or a pattern's.
     slide = TiffSlide(path.open("rb"))
     _require_whole(slide.ts_tifffile, path)
+    page = slide.ts_tifffile.pages.first
+    if isinstance(page.description, bytes):  # Vendors' text has stray bytes, at which tiffslide would stop.
+        page.description = page.description.decode("ascii", "replace")
     try:
         properties = slide.properties
     except NotImplementedError as error:
         if slide.ts_tifffile.series[0].axes == "SYX":  # RGB, stored one colour after another.
-            return open_picture(path), None
+            return open_picture(path), _tagged_mpp(slide.ts_tifffile)
         raise not_brightfield(path) from error
     series = slide.ts_tifffile.series[properties["tiffslide.series-index"]]
     if series.dtype != np.uint8 or series.axes == "CYX":
         raise not_brightfield(path)
-    mpp = _believable_mpp(properties)
+    mpp = _believable_mpp(properties.get("tiffslide.mpp-x"), properties.get("tiffslide.mpp-y"))
     if series.keyframe.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED):
         return open_picture(path), mpp
     levels = (
@@ -58,10 +61,17 @@ def _require_whole(file: TiffFile, path: Path) -> None:
         raise PlutoError(f"{path.name} is cut off: part of the file is missing. Copy it again.")
 
 
-def _believable_mpp(properties: dict[str, Any]) -> float | None:
-    mpp = properties.get("tiffslide.mpp-x")
+def _tagged_mpp(file: TiffFile) -> float | None:
+    page = file.pages.first
+    microns = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000}.get(RESUNIT(page.resolutionunit), 0)
+    return _believable_mpp(*(microns / pixels if pixels else None for pixels in page.resolution))
+
+
+def _believable_mpp(mpp: Any, mpp_down: Any) -> float | None:
     if not isinstance(mpp, int | float) or not MPP_RANGE[0] <= mpp <= MPP_RANGE[1]:
         return None
+    if isinstance(mpp_down, int | float) and abs(mpp_down - mpp) > 0.02 * mpp:
+        return None  # No one number describes oblong pixels.
     # Editors and document scanners write 600 or 1,200 dpi, which no microscope gives.
     dpi = 25_400 / mpp
     return None if dpi < 5000 and abs(dpi - round(dpi, -2)) < 0.01 else float(mpp)
