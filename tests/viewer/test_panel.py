@@ -100,7 +100,7 @@ def test_a_stopped_job_keeps_its_tiles_and_carries_on(qtbot, panel, tmp_path, ho
     panel.segmenting.scope.setCurrentText("Whole slide")
     click(qtbot, panel.segmenting.segment_button)
     qtbot.waitUntil(lambda: document.count > 0, timeout=PATIENCE)
-    assert "left" in panel.segmenting.progress.label.text()
+    qtbot.waitUntil(lambda: "left" in panel.segmenting.progress.label.text(), timeout=PATIENCE)
     with qtbot.waitSignal(panel.segmenting.ended):
         if how == "cancel":
             click(qtbot, panel.segmenting.progress.cancel_button)

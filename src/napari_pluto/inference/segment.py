@@ -15,7 +15,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.cards import HeadCard, file_digest, find_head, read_card
 from napari_pluto.results.objects import Objects, measure
-from napari_pluto.results.outlines import trace
+from napari_pluto.results.outlines import Polygons, trace
 from napari_pluto.results.regions import merge_regions, read_region
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.results.store import Manifest, Part, Store, store_for
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     from napari_pluto.models.segmenter import Segmenter
 
 TILE_SIDE = 480
-"""Small enough that a laptop shows its first tile within a second."""
+"""Small enough that a laptop finishes a tile, and so obeys Cancel, within a second."""
+_GLIMPSE_SIDE = 192
 STORE_FOLDER = "pluto-results"
 _MAX_ENLARGEMENT = 4
 _BLANK_RANGE = 10
@@ -129,16 +130,36 @@ def run_job(job: Job, segmenter: "Segmenter") -> Iterator[tuple[TileIndex, Part]
         yield tile, Part(segment_tile(job.slide, job.grid, tile, segmenter).within(covered), covered)
 
 
+def first_glimpse(job: Job, segmenter: "Segmenter", point: tuple[float, float]) -> Part | None:
+    """The first tile's objects near a point, at a quarter of the tile's cost, so that something shows at once."""
+    if not job.tiles or job.store.has(tile := job.tiles[0]):
+        return None
+    core, fine = job.grid.core(tile), grid_for(job.slide, segmenter.card, _GLIMPSE_SIDE)
+    column, row = np.clip(point, np.add(core[:2], 0.01), np.subtract(core[2:], 0.01)) // (fine.side * fine.scale)
+    small = int(column), int(row)
+    polygons = _outline(job.slide, fine, small, segmenter)
+    objects = _measure(polygons, job.slide, job.grid, tile, segmenter.card)
+    # It claims to cover nothing, so the tile is still done in full.
+    return Part(objects.within(shapely.box(*core)).within(job.region), shapely.Polygon())
+
+
 def segment_tile(slide: Slide, grid: TileGrid, tile: TileIndex, segmenter: "Segmenter") -> Objects:
     """The objects that this tile owns."""
+    return _measure(_outline(slide, grid, tile, segmenter), slide, grid, tile, segmenter.card)
+
+
+def _outline(slide: Slide, grid: TileGrid, tile: TileIndex, segmenter: "Segmenter") -> Polygons:
     field = grid.field(tile)
     box = field.scaled(grid.scale, grid.scale)
     pixels = slide.read_resized(box, int(field.width), int(field.height))
-    polygons = np.empty(0, object)
-    if any(np.ptp(pixels[..., channel]) > _BLANK_RANGE for channel in range(3)):
-        polygons = trace(segmenter.instances(pixels, grid.padding(tile)), box, grid.core(tile))
+    if all(np.ptp(pixels[..., channel]) <= _BLANK_RANGE for channel in range(3)):
+        return np.empty(0, object)
+    return trace(segmenter.instances(pixels, grid.padding(tile)), box, grid.core(tile))
+
+
+def _measure(polygons: Polygons, slide: Slide, grid: TileGrid, tile: TileIndex, card: HeadCard) -> Objects:
     first_id = 1 + (tile[1] * grid.columns + tile[0]) * _IDS_A_TILE
-    return measure(polygons, segmenter.card.classes[0], slide.require_mpp(), first_id)
+    return measure(polygons, card.classes[0], slide.require_mpp(), first_id)
 
 
 def warm_segmenter(head: Path, device: str, on_download: OnDownload | None = None) -> "Segmenter":

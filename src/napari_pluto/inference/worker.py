@@ -16,8 +16,8 @@ import shapely
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.inference.messages import Report, Request
-from napari_pluto.inference.segment import plan_job, run_job, warm_segmenter
-from napari_pluto.slide.opening import open_slide
+from napari_pluto.inference.segment import first_glimpse, grid_for, plan_job, run_job, segment_tile, warm_segmenter
+from napari_pluto.slide.opening import array_slide, open_slide
 
 
 class _Worker:
@@ -52,8 +52,10 @@ class _Worker:
             return
         segmenter = warm_segmenter(request.head, request.device, self._on_download)
         if (wanted := request.segment) is None:
-            # A network's first call is slow, so make it before the user's click.
-            segmenter.instances(np.zeros((96, 96, 3), np.uint8))
+            # First calls are slow, so make them before the user's click.
+            noise = np.random.default_rng(0).integers(0, 255, (288, 288, 3), np.uint8)
+            slide = array_slide(noise, segmenter.card.mpp, "noise")
+            segment_tile(slide, grid_for(slide, segmenter.card), (0, 0), segmenter)
             return
         region, view = shapely.from_wkb(wanted.region_wkb), shapely.from_wkb(wanted.view_wkb)
         slide = open_slide(wanted.slide, wanted.mpp)
@@ -61,6 +63,9 @@ class _Worker:
         job.store.create()
         total = len(job.tiles)
         self._report(kind="started", job=request.job, total=total, text=str(job.store.folder))
+        if wanted.start and (glimpse := first_glimpse(job, segmenter, wanted.start)):
+            job.store.write(job.tiles[0], glimpse)
+            self._report(kind="tile", job=request.job, total=total, tile=job.tiles[0])
         for done, (tile, part) in enumerate(run_job(job, segmenter), start=1):
             if request.job != self._latest_job:
                 return
@@ -82,7 +87,7 @@ def main() -> None:
         # There, loading torch's libraries hangs while another thread waits on standard input.
         import napari_pluto.models.segmenter  # noqa: F401
     else:
-        os.nice(5)  # The viewer comes first.
+        os.nice(10)  # The viewer comes first.
     worker = _Worker(reports)
     threading.Thread(target=worker.listen, daemon=True).start()
     worker.serve()

@@ -25,6 +25,8 @@ from napari_pluto.slide.tiling import TileIndex
 _READ_SECONDS = 0.02
 """Tiles are read in slices this short, so that the interface never waits for them."""
 _REDRAW_MS = 250
+_BREATH_MS = 40
+"""Between reading and drawing, so that their times and a frame's do not add up to one stall."""
 _OWNER_KEY = "napari_pluto.drawn_on"
 
 
@@ -188,7 +190,7 @@ class Document(QObject):
         near = Box(view.left - view.width, view.top - view.height, view.right + view.width, view.bottom + view.height)
         self._is_stale |= any(near.overlaps(box) for box in changed)
         if not self._redraw_timer.isActive():
-            self._redraw()
+            self._redraw_timer.start(_BREATH_MS)
         if self._unread:
             self._read_timer.start()
         self.changed.emit()
@@ -197,5 +199,5 @@ class Document(QObject):
         if self._is_stale and self.outlines is not None:
             self._is_stale = False
             self.outlines.refresh(extent=False, thumbnail=False)
-            self._redraw_timer.start()
+            self._redraw_timer.start(_REDRAW_MS)
             self.changed.emit()

@@ -18,6 +18,17 @@ class Labels(napari.layers.Labels):
         # The next level keeps them whole, and has a quarter of the pixels to draw.
         super()._update_draw(scale_factor, corner_pixels_displayed, np.asarray(shape_threshold) // 2)
 
+    def _calculate_contour(self, labels: Any, data_slice: Any) -> Any:
+        if self.contour != 1 or labels.ndim != 2:
+            return super()._calculate_contour(labels, data_slice)
+        # The same edges as napari's grey-scale morphology finds, several times faster.
+        is_edge = np.zeros(labels.shape, bool)
+        for edges, ids in ((is_edge, labels), (is_edge.T, labels.T)):
+            differs = ids[1:] != ids[:-1]
+            edges[1:] |= differs
+            edges[:-1] |= differs
+        return (labels * is_edge)[data_slice]
+
 
 def outline_layer(overlay: Overlay, name: str, visible: bool) -> Labels:
     step = overlay.mpp / overlay.fineness

@@ -22,8 +22,9 @@ def open_tiff(path: Path) -> tuple[tuple[Level, ...], float | None]:
     slide = TiffSlide(path.open("rb"))
     _require_whole(slide.ts_tifffile, path)
     page = slide.ts_tifffile.pages.first
-    if isinstance(page.description, bytes):  # Vendors' text has stray bytes, at which tiffslide would stop.
-        page.description = page.description.decode("ascii", "replace")
+    if isinstance(text := page.tags.valueof("ImageDescription"), bytes):
+        # Vendors' text has stray bytes, at which tiffslide would stop.
+        page.description = text.decode("ascii", "replace")
     try:
         properties = slide.properties
     except NotImplementedError as error:
