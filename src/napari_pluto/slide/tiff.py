@@ -20,11 +20,13 @@ def open_tiff(path: Path) -> tuple[tuple[Level, ...], float | None]:
     """The levels and the mpp."""
     # An open file, because tiffslide would take some characters of a path for a URL's or a pattern's.
     slide = TiffSlide(path.open("rb"))
-    _require_whole(slide.ts_tifffile, path)
+    if not slide.ts_tifffile.pages:
+        raise _cut_off(path)
     page = slide.ts_tifffile.pages.first
     if isinstance(text := page.tags.valueof("ImageDescription"), bytes):
         # Vendors' text has stray bytes, at which tiffslide would stop.
         page.description = text.decode("ascii", "replace")
+    _require_whole(slide.ts_tifffile, path)
     try:
         properties = slide.properties
     except NotImplementedError as error:
@@ -59,7 +61,11 @@ def _require_whole(file: TiffFile, path: Path) -> None:
     pages = [page for series in file.series for level in series.levels for page in level.pages if page is not None]
     ends = [np.add(page.dataoffsets, page.databytecounts).max() for page in pages]
     if not ends or max(ends) > file.filehandle.size:
-        raise PlutoError(f"{path.name} is cut off: part of the file is missing. Copy it again.")
+        raise _cut_off(path)
+
+
+def _cut_off(path: Path) -> PlutoError:
+    return PlutoError(f"{path.name} is cut off: part of the file is missing. Copy it again.")
 
 
 def _tagged_mpp(file: TiffFile) -> float | None:
