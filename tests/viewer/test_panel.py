@@ -75,6 +75,9 @@ def test_one_click_outlines_the_nuclei_of_the_cmu_slide(qtbot, viewer, panel, cm
     assert len(outline_pixels(viewer)) == 0
     click(qtbot, panel.results.show_box)
     assert len(outline_pixels(viewer)) == len(drawn)
+    document.fit_view()
+    assert len(outline_pixels(viewer)) > len(nuclei)
+    assert document.outlines.data_level == len(document.outlines.data) - 1
 
     with qtbot.waitSignal(panel.results.said):
         panel.results.export_to(tmp_path / "out.geojson")
@@ -91,6 +94,7 @@ def test_results_come_back_when_a_slide_is_reopened_under_another_name(qtbot, vi
     viewer.open(shutil.move(case, tmp_path / "moved.tif"), plugin="napari-pluto")
     qtbot.waitUntil(lambda: panel.slides.current is not None and not panel.slides.current.is_loading)
     assert panel.slides.current.count == count > 0
+    assert drawn > 1000
     assert len(outline_pixels(viewer)) == pytest.approx(drawn, rel=0.02)
 
 

@@ -18,6 +18,11 @@ class Labels(napari.layers.Labels):
         # The next level keeps them whole, and has a quarter of the pixels to draw.
         super()._update_draw(scale_factor, corner_pixels_displayed, np.asarray(shape_threshold) // 2)
 
+    def _reset_thumbnail_level_data(self) -> None:
+        # napari would keep its first copy of the coarsest level, and show no new nuclei from far out.
+        super()._reset_thumbnail_level_data()
+        self._level_materializer = None
+
     def _calculate_contour(self, labels: Any, data_slice: Any) -> Any:
         if self.contour != 1 or labels.ndim != 2:
             return super()._calculate_contour(labels, data_slice)
