@@ -189,6 +189,11 @@ class Document(QObject):
         # napari keeps what it has drawn until the view moves, and draws a little past its edges.
         near = Box(view.left - view.width, view.top - view.height, view.right + view.width, view.bottom + view.height)
         self._is_stale |= any(near.overlaps(box) for box in changed)
+        if self._is_stale and not self._unread and self.outlines is not None:
+            # Rasterised now, the changed squares add nothing to the redraw and the frame that follows it.
+            (top, left), (bottom, right) = self.outlines.corner_pixels
+            self.overlay.levels[self.outlines.data_level][top : bottom + 1, left : right + 1]
+            self.overlay.levels[-1][:, :]
         if not self._redraw_timer.isActive():
             self._redraw_timer.start(_BREATH_MS)
         if self._unread:
