@@ -53,6 +53,8 @@ class Manifest(BaseModel):
     backbone: str
     tile_side: int
     tile_margin: int
+    quality: str | None = None
+    """Absent from results that were made before there was a choice."""
     software: str = Field(default_factory=lambda: f"napari-pluto {version('napari-pluto')}")
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
@@ -108,7 +110,9 @@ class Store:
 
 def store_for(root: Path, manifest: Manifest) -> Store:
     """The store for these settings, which is made at its first write. Other settings never share it."""
-    settings = manifest.model_dump_json(include={"mpp", "head_sha256", "tile_side", "tile_margin"})
+    settings = manifest.model_dump_json(
+        include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality"}, exclude_none=True
+    )
     folder = root / manifest.slide_fingerprint[:16] / hashlib.sha256(settings.encode()).hexdigest()[:12]
     return open_store(folder) if (folder / _MANIFEST).exists() else Store(folder, manifest)
 
