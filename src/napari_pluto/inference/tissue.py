@@ -1,0 +1,34 @@
+"""The tissue that jobs visit: the user's correction, or else what is detected."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from napari_pluto import locations
+from napari_pluto.errors import PlutoError
+from napari_pluto.results.tissue import Tissue, correction_path, detection_path, read_mask, write_mask
+from napari_pluto.slide.slide import Slide
+from napari_pluto.slide.tissue import DETECTOR_VERSION, detect_tissue
+
+__all__ = ["Tissue", "detected_tissue", "find_tissue"]
+
+
+def find_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None] = lambda done, total: None) -> Tissue:
+    """A correction under `root` comes first, then one that was made in the viewer. `on_progress` may raise to cancel."""
+    for folder in (root, locations.results_dir()):
+        if (path := correction_path(folder, slide.fingerprint)).exists():
+            return Tissue(read_mask(path), slide.width, slide.height, slide.require_mpp(), is_corrected=True)
+    return detected_tissue(slide, root, on_progress)
+
+
+def detected_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None]) -> Tissue:
+    """Without any correction. It is cached under `root`."""
+    mpp = slide.require_mpp()
+    path = detection_path(root, slide.fingerprint, mpp, DETECTOR_VERSION)
+    try:
+        mask = read_mask(path)
+    except PlutoError:  # Missing or damaged, a cache is made again.
+        mask = detect_tissue(slide, on_progress)
+        with suppress(OSError):  # Tissue can be looked at where it cannot be written.
+            write_mask(path, mask)
+    return Tissue(mask, slide.width, slide.height, mpp, is_corrected=False)
