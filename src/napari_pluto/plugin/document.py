@@ -41,6 +41,9 @@ class Document(QObject):
         self.overlay: Overlay | None = None
         self.outlines: Labels | None = None
         self.regions: Shapes | None = None
+        self._attached: list[Layer] = []
+        self._put_away: list[Layer] | None = None
+        """While another slide is shown: the layers that were visible."""
         self._unread: deque[TileIndex] = deque()
         self._known: set[TileIndex] = set()
         self._is_stale = False
@@ -61,8 +64,26 @@ class Document(QObject):
 
     @property
     def layers(self) -> list[Layer]:
-        mine = (self.image, self.outlines, self.regions)
+        mine = (self.image, self.outlines, self.regions, *self._attached)
         return [layer for layer in mine if layer is not None and layer in self.viewer.layers]
+
+    def attach(self, layer: Layer) -> None:
+        """Have a layer hidden, rescaled and closed with this slide. The caller adds it to the viewer."""
+        if layer not in self._attached:
+            self._attached.append(layer)
+        if self._put_away is not None and layer.visible:
+            self._put_away.append(layer)
+            layer.visible = False
+
+    def set_shown(self, shown: bool) -> None:
+        """Hide all of this slide's layers, or bring back those that were visible then."""
+        if shown:
+            layers, self._put_away = self._put_away or [], None
+        else:
+            layers = [layer for layer in self.layers if layer.visible]
+            self._put_away = [*(self._put_away or []), *layers]
+        for layer in layers:
+            layer.visible = shown
 
     def restore(self, keep_mpp: bool) -> None:
         """Show the latest results, and take up the resolution that they were made at."""
@@ -74,14 +95,16 @@ class Document(QObject):
     def set_mpp(self, mpp: float) -> None:
         """Rescale the layers without moving the view. Results that were made at another mpp are put away."""
         slide = self.image.metadata[SLIDE_KEY] = self.slide.with_mpp(mpp)
-        factor = mpp / self.image.scale[-1]
+        before = self.image.scale[-1]
+        factor = mpp / before
         self.store, self.overlay = None, None
         self._unread.clear()
         if self.outlines in self.layers:
             self.viewer.layers.remove(self.outlines)
         for layer in self.layers:
-            for name, value in placement(slide).items():
-                setattr(layer, name, value)
+            # Dividing first keeps a scale that was the old mpp exactly at the new one.
+            layer.scale, layer.translate = layer.scale / before * mpp, layer.translate * factor
+            layer.units = placement(slide)["units"]
         camera = self.viewer.scene.camera
         camera.center, camera.zoom = tuple(np.multiply(camera.center, factor)), camera.zoom / factor
         self.ensure_outlines()
@@ -168,8 +191,9 @@ class Document(QObject):
         self._read_timer.stop()
         self._redraw_timer.stop()
         # The user's drawings stay: they are the user's to delete.
-        if self.outlines in self.layers:
-            self.viewer.layers.remove(self.outlines)
+        for layer in self.layers:
+            if layer is not self.image and layer is not self.regions:
+                self.viewer.layers.remove(layer)
         self.deleteLater()
 
     def _announce(self, event: Any) -> None:

@@ -89,6 +89,13 @@ class Store:
         except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
             raise PlutoError(f"{path} is damaged. Segment the slide again, which redoes that tile.") from error
 
+    def covered(self, tile: tuple[int, int]) -> shapely.Geometry | None:
+        """As `Part.covered`. A tile that is missing or damaged covers nothing, so it is done again."""
+        try:
+            return self.read(tile).covered
+        except PlutoError:
+            return shapely.Polygon()
+
     def mark_as_latest(self) -> None:
         with suppress(OSError):  # Results can be looked at where they cannot be written.
             os.utime(self.folder / "tiles")
