@@ -20,3 +20,7 @@ def heads_dir() -> Path:
 
 def samples_dir() -> Path:
     return home() / "samples"
+
+
+def cache_dir() -> Path:
+    return home() / "cache"

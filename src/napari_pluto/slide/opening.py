@@ -9,11 +9,15 @@ from PIL import UnidentifiedImageError
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import checked_mpp
+from napari_pluto.slide.overview import with_cached_overview
 from napari_pluto.slide.picture import array_level, open_picture
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiff import open_tiff
 
-SUFFIXES = (".svs", ".tif", ".tiff", ".png", ".jpg", ".jpeg")
+SUFFIXES = (
+    *(".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".scn", ".bif", ".ndpi", ".avs"),
+    *(".dcm", ".mrxs", ".vms", ".vmu", ".svslide", ".czi", ".zarr", ".png", ".jpg", ".jpeg"),
+)
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _HASHED_WHOLE_BYTES = 32 * 2**20
 
@@ -36,7 +40,7 @@ def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
         raise PlutoError(f"{path.name} is not an image. Give an SVS, TIFF, PNG or JPEG file.") from error
     except Exception as error:  # A parser that meets a damaged file may raise anything.
         raise PlutoError(f"{path.name} is cut off or damaged ({one_line(error)}). Copy it again.") from error
-    return Slide(path, _fingerprint(path), recorded if mpp is None else checked_mpp(mpp), levels)
+    return with_cached_overview(Slide(path, _fingerprint(path), recorded if mpp is None else checked_mpp(mpp), levels))
 
 
 def array_slide(pixels: Pixels, mpp: float, name: str) -> Slide:

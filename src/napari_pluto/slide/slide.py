@@ -1,7 +1,7 @@
 """An open slide, and reading it at any resolution."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
@@ -14,7 +14,12 @@ from napari_pluto.errors import PlutoError, UnknownResolutionError
 from napari_pluto.geometry import Box, checked_mpp
 
 MAX_READ_PIXELS = 2**28
+MAX_WHOLE_PIXELS = 20_000**2
+"""The most that is unpacked in one piece, for formats that leave no choice."""
+LARGE_PIXELS = 40_000_000
+"""More than can be read in a moment."""
 _PIECE = 4096
+_CACHED_FROM_DOWNSAMPLE = 8
 _LANCZOS_REACH = 3
 
 
@@ -24,6 +29,10 @@ class Level:
     height: int
     read: Callable[[slice, slice], Pixels] = field(repr=False)
     """Takes rows and columns, both within the level."""
+    piecewise: bool = True
+    """Whether a small read is cheap. A PNG, for one, must be unpacked whole."""
+    cached: bool = False
+    """Whether it is of the overview, and not the slide's own."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +43,8 @@ class Slide:
     mpp: float | None
     """Microns a level-0 pixel, if known."""
     levels: tuple[Level, ...]
+    icc_profile: bytes | None = field(default=None, repr=False)
+    """The scanner's colour profile. Reads never apply it."""
 
     @property
     def width(self) -> int:
@@ -61,25 +72,50 @@ class Slide:
 
     def read_resized(self, box: Box, width: int, height: int) -> Pixels:
         """The (height, width, 3) pixels of a level-0 box, from the coarsest level that has the detail."""
-        if width * height > MAX_READ_PIXELS:
-            raise PlutoError(f"{width} × {height} px is too much to read at once. Read a smaller region.")
+        require_readable(width, height)
         downsample = box.width / width
-        # The slack admits levels such as 4.0003 for a request of 4.
-        fine_enough = [level for level in self.levels if self.width / level.width <= downsample * 1.02]
-        level = fine_enough[-1] if fine_enough else self.levels[0]
-        box = box.scaled(level.width / self.width, level.height / self.height)
-        step_x, step_y = box.width / width, box.height / height
-        side = max(1, int(_PIECE / max(1, step_x, step_y)))
-        pixels = np.empty((height, width, 3), np.uint8)
-        for top, left in product(range(0, height, side), range(0, width, side)):
-            piece = pixels[top : top + side, left : left + side]
-            x, y = box.left + left * step_x, box.top + top * step_y
-            rows, columns = piece.shape[:2]
-            piece[:] = _resample(level, Box(x, y, x + columns * step_x, y + rows * step_y), columns, rows)
-        return pixels
+        # What the heads see must not depend on whether an overview has been built.
+        levels = [level for level in self.levels if not level.cached or downsample >= _CACHED_FROM_DOWNSAMPLE]
+        level = level_for(levels, downsample)
+        return resample(level, box.scaled(level.width / self.width, level.height / self.height), width, height)
 
 
-def _resample(level: Level, box: Box, width: int, height: int) -> Pixels:
+@dataclass(frozen=True)
+class Scan:
+    """What a format's reader finds."""
+
+    levels: tuple[Level, ...]
+    files: Sequence[Path]
+    """Those whose bytes make the fingerprint."""
+    mpp: float | None = None
+    icc_profile: bytes | None = None
+
+
+def require_readable(width: int, height: int) -> None:
+    if width * height > MAX_READ_PIXELS:
+        raise PlutoError(f"{width} × {height} px is too much to read at once. Read a smaller region.")
+
+
+def level_for(levels: Sequence[Level], downsample: float) -> Level:
+    """The coarsest level that has the detail. The slack admits levels such as 4.0003 for a request of 4."""
+    fine_enough = [level for level in levels if levels[0].width / level.width <= downsample * 1.02]
+    return fine_enough[-1] if fine_enough else levels[0]
+
+
+def resample(level: Level, box: Box, width: int, height: int) -> Pixels:
+    """A box in the level's own pixels, resized by Lanczos' filter a piece at a time."""
+    step_x, step_y = box.width / width, box.height / height
+    side = max(1, int(_PIECE / max(1, step_x, step_y)))
+    pixels = np.empty((height, width, 3), np.uint8)
+    for top, left in product(range(0, height, side), range(0, width, side)):
+        piece = pixels[top : top + side, left : left + side]
+        x, y = box.left + left * step_x, box.top + top * step_y
+        rows, columns = piece.shape[:2]
+        piece[:] = _resample_piece(level, Box(x, y, x + columns * step_x, y + rows * step_y), columns, rows)
+    return pixels
+
+
+def _resample_piece(level: Level, box: Box, width: int, height: int) -> Pixels:
     whole = [round(edge) for edge in box]
     if np.allclose([*box, box.width, box.height], [*whole, width, height], rtol=0, atol=1e-6):
         return _read_padded(level, *whole)
@@ -101,8 +137,11 @@ def _widen(edge: float, length: int, reach: int) -> int:
 
 
 def _read_padded(level: Level, left: int, top: int, right: int, bottom: int) -> Pixels:
-    pixels = np.full((bottom - top, right - left, 3), 255, np.uint8)
+    require_readable(right - left, bottom - top)
     x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, level.width), min(bottom, level.height)
+    if (x0, y0, x1, y1) == (left, top, right, bottom):
+        return level.read(slice(top, bottom), slice(left, right))
+    pixels = np.full((bottom - top, right - left, 3), 255, np.uint8)
     if x0 < x1 and y0 < y1:
         pixels[y0 - top : y1 - top, x0 - left : x1 - left] = level.read(slice(y0, y1), slice(x0, x1))
     return pixels

@@ -1,0 +1,51 @@
+"""A level that is put together from separately stored chunks, the latest of which stay decoded."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from napari_pluto.arrays import Pixels
+from napari_pluto.errors import PlutoError
+from napari_pluto.slide.faults import damaged_pixels
+from napari_pluto.slide.slide import LARGE_PIXELS, MAX_WHOLE_PIXELS, Level, require_readable
+
+# Two fields of a 40× scan, so that neighbours share the chunks along their seam.
+_CACHE_PIXELS = 12 * 2**20
+
+
+def chunked_level(
+    path: Path,
+    shape: tuple[int, int],
+    chunk: tuple[int, int],
+    decode: Callable[[int, int], Pixels | None],
+    cache_pixels: int = _CACHE_PIXELS,
+) -> Level:
+    """Shapes are (height, width). `decode` takes a chunk's row and column, and gives None if it is left out."""
+    height, width = chunk
+    if height * width > MAX_WHOLE_PIXELS:
+        raise PlutoError(f"{path.name} is stored in pieces too large to unpack. Save it as a tiled TIFF.")
+    decoded = lru_cache(max(2, cache_pixels // (height * width)))(decode)
+
+    def read(rows: slice, columns: slice) -> Pixels:
+        require_readable(columns.stop - columns.start, rows.stop - rows.start)
+        pixels = np.empty((rows.stop - rows.start, columns.stop - columns.start, 3), np.uint8)
+        with damaged_pixels(path):
+            for (row, y, to_y), (column, x, to_x) in product(_cut(rows, height), _cut(columns, width)):
+                piece = decoded(row, column)
+                pixels[to_y, to_x] = 255 if piece is None else piece[y, x]
+        return pixels
+
+    return Level(shape[1], shape[0], read, piecewise=height * width < LARGE_PIXELS // 16)
+
+
+def _cut(span: slice, step: int) -> list[tuple[int, slice, slice]]:
+    """Each chunk that a span crosses, with their overlap as the chunk counts it and as the span does."""
+    cuts = []
+    for index in range(span.start // step, -(-span.stop // step)):
+        start, stop = max(span.start, index * step), min(span.stop, (index + 1) * step)
+        in_chunk = slice(start - index * step, stop - index * step)
+        cuts.append((index, in_chunk, slice(start - span.start, stop - span.start)))
+    return cuts

@@ -1,0 +1,25 @@
+"""What is wrong with a slide, in the same words for every format."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from napari_pluto.errors import PlutoError, one_line
+
+
+def cut_off(path: Path) -> PlutoError:
+    return PlutoError(f"{path.name} is cut off: part of the file is missing. Copy it again.")
+
+
+def not_brightfield(path: Path, cause: str = "fluorescence, 16-bit or stacked channels") -> PlutoError:
+    return PlutoError(f"{path.name} has {cause}. Give an 8-bit RGB brightfield image of one plane.")
+
+
+@contextmanager
+def damaged_pixels(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (PlutoError, MemoryError):
+        raise
+    except Exception as error:  # Every codec has errors of its own.
+        raise PlutoError(f"{path.name} has cut off or damaged pixels ({one_line(error)}). Copy it again.") from error
