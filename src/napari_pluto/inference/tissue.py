@@ -5,19 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from napari_pluto import locations
+from napari_pluto.arrays import Mask
 from napari_pluto.errors import PlutoError
 from napari_pluto.results.tissue import Tissue, correction_path, detection_path, read_mask, write_mask
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tissue import DETECTOR_VERSION, detect_tissue
 
-__all__ = ["Tissue", "detected_tissue", "find_tissue"]
+__all__ = ["Tissue", "detected_tissue", "find_tissue", "forget_correction", "save_correction", "saved_correction"]
 
 
 def find_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None] = lambda done, total: None) -> Tissue:
-    """A correction under `root` comes first, then one that was made in the viewer. `on_progress` may raise to cancel."""
-    for folder in (root, locations.results_dir()):
-        if (path := correction_path(folder, slide.fingerprint)).exists():
-            return Tissue(read_mask(path), slide.width, slide.height, slide.require_mpp(), is_corrected=True)
+    """A correction under `root` comes first, then one from the viewer. `on_progress` may raise to cancel."""
+    if path := saved_correction(slide, root):
+        return Tissue(read_mask(path), slide.width, slide.height, slide.require_mpp(), is_corrected=True)
     return detected_tissue(slide, root, on_progress)
 
 
@@ -32,3 +32,17 @@ def detected_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], 
         with suppress(OSError):  # Tissue can be looked at where it cannot be written.
             write_mask(path, mask)
     return Tissue(mask, slide.width, slide.height, mpp, is_corrected=False)
+
+
+def saved_correction(slide: Slide, root: Path) -> Path | None:
+    paths = (correction_path(folder, slide.fingerprint) for folder in (root, locations.results_dir()))
+    return next((path for path in paths if path.exists()), None)
+
+
+def save_correction(slide: Slide, root: Path, mask: Mask) -> None:
+    write_mask(correction_path(root, slide.fingerprint), mask)
+
+
+def forget_correction(slide: Slide, root: Path) -> None:
+    while path := saved_correction(slide, root):
+        path.unlink()

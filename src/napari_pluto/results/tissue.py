@@ -30,7 +30,7 @@ class Tissue:
     mpp: float
     is_corrected: bool
 
-    @property
+    @cached_property
     def area_mm2(self) -> float:
         return np.count_nonzero(self.mask) / self.mask.size * self.width * self.height * (self.mpp / 1000) ** 2
 

@@ -1,33 +1,178 @@
-"""Telling tissue from glass, ink and a coverslip's edge. docs/tissue.md describes the method."""
+"""Telling tissue from glass, ink and a coverslip's edge. docs/tissue.md describes the method.
+
+Tissue that is missed loses its nuclei unseen, and glass that is kept only costs time, so every doubt goes to tissue.
+"""
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from scipy import ndimage
 
 from napari_pluto.arrays import Mask
 from napari_pluto.geometry import Box
+from napari_pluto.slide.overview import build_overview, needs_overview
 from napari_pluto.slide.slide import Slide
 
-DETECTOR_VERSION = 0
+DETECTOR_VERSION = 1
 """Raise it with any change to the masks, so that those which are cached are made again."""
-Densities = NDArray[np.uint8]
 
-_CELL_UM = 8.0
+Densities = NDArray[np.uint8]
+"""(3, rows, columns). One unit absorbs about 1% of the light, and black is 255."""
+# The offset keeps the noise of dark pixels from passing for detail.
+_DENSITY_OF = np.round(-90 * np.log((np.arange(256) + 16) / 271)).astype(np.uint8).tolist()
+
 _MAX_CELLS_A_SIDE = 4096
 _BLOCK_CELLS = 512
-_DENSITY = np.round(-90 * np.log((np.arange(256) + 16) / 271)).astype(np.uint8)
+_DETAIL_REACH_PX = 4
+_MIN_DETAIL = 4
+_MIN_STAIN = 6
+_INK_BLOTCHES = 0.35
+"""The share of its own density by which ink may vary."""
+_BLACK = 170
+_MARGIN_UM = 24
+_GAP_UM = 100
+_THIN_UM = 240
+_MAX_HOLE_UM2 = 250**2
+_MIN_SCAN_UM = 2000
+"""Anything smaller is a field that someone chose, where a grey speck is more likely a cell than dust."""
 
 
-def detect_tissue(slide: Slide, on_progress: Callable[[int, int], None]) -> Mask:
-    """A mask that covers the slide exactly."""
+@dataclass(frozen=True)
+class _Survey:
+    base: Densities
+    """What is left of each cell without its detail."""
+    detail: Densities
+    """By how much its darkest small thing stands out."""
+    blank: Mask
+    """Pure white, as are missing tiles and transparent pixels."""
+    cell_um: float
+
+    def cells(self, microns: float) -> int:
+        return math.ceil(microns / self.cell_um)
+
+
+def detect_tissue(slide: Slide, on_progress: Callable[[int, int], None], cell_um: float = 8.0) -> Mask:
+    """A mask whose corners are the slide's. Its cells are `cell_um` wide, or wider on a very large slide."""
     mpp = slide.require_mpp()
-    cell_um = max(_CELL_UM, mpp, max(slide.width, slide.height) * mpp / _MAX_CELLS_A_SIDE)
-    rows, columns = (math.ceil(side * mpp / cell_um) for side in (slide.height, slide.width))
-    on_progress(0, 1)
-    density = _DENSITY[slide.read_resized(Box(0, 0, slide.width, slide.height), columns, rows)]
-    green = density[..., 1]
-    mask = (ndimage.white_tophat(green, 5) >= 3) | (np.ptp(density, axis=2) > 8)
-    return ndimage.minimum_filter(ndimage.maximum_filter(mask, 19), 13)
+    cell_um = max(cell_um, mpp, max(slide.width, slide.height) * mpp / _MAX_CELLS_A_SIDE)
+    if needs_overview(slide):
+        slide = build_overview(slide, on_progress)
+    survey = _survey(slide, cell_um, on_progress)
+    signs = _signs_of_tissue(survey)
+    margin, reach = survey.cells(_MARGIN_UM), survey.cells(_GAP_UM / 2)
+    mask = _shrink(_grow(signs, margin + reach), reach)
+    if max(mask.shape) * survey.cell_um > _MIN_SCAN_UM:
+        mask &= ~_grey_debris(mask, signs, survey)
+    missing = _grow(_shrink(survey.blank, reach), reach) & ~_grow(signs, margin)
+    return (mask | _small_holes(mask, survey)) & ~missing
+
+
+def _survey(slide: Slide, cell_um: float, on_progress: Callable[[int, int], None]) -> _Survey:
+    rows, columns = (math.ceil(side * slide.require_mpp() / cell_um) for side in (slide.height, slide.width))
+    base, detail = np.empty((2, 3, rows, columns), np.uint8)
+    blank = np.empty((rows, columns), bool)
+    corners = list(product(range(0, rows, _BLOCK_CELLS), range(0, columns, _BLOCK_CELLS)))
+    for done, (top, left) in enumerate(corners):
+        on_progress(done, len(corners))
+        # Read with all that the filters reach, so that no seam shows.
+        y, x = max(0, top - _DETAIL_REACH_PX), max(0, left - _DETAIL_REACH_PX)
+        reach = _BLOCK_CELLS + _DETAIL_REACH_PX
+        cells = Box(x, y, min(columns, left + reach), min(rows, top + reach))
+        box = cells.scaled(slide.width / columns, slide.height / rows)
+        image = Image.fromarray(slide.read_resized(box, 2 * int(cells.width), 2 * int(cells.height)))
+        density = np.stack([np.asarray(band.point(_DENSITY_OF)) for band in image.split()])
+        smooth = _grow(_shrink(density, _DETAIL_REACH_PX), _DETAIL_REACH_PX)
+        kept = np.s_[..., top - y : top - y + _BLOCK_CELLS, left - x : left - x + _BLOCK_CELLS]
+        block = np.s_[..., top : top + _BLOCK_CELLS, left : left + _BLOCK_CELLS]
+        base[block], detail[block] = _halve(smooth)[kept], _halve(density - smooth)[kept]
+        blank[block] = ~_halve(density).any(axis=0)[kept]
+    return _Survey(base, detail, blank, cell_um)
+
+
+def _signs_of_tissue(survey: _Survey) -> Mask:
+    """Cells with the colour of a stain, or with more detail than glass or ink has."""
+    glass = _glass_density(survey)
+    stained, ink = np.empty_like(survey.blank), np.empty_like(survey.base)
+    for top in range(0, len(stained), _BLOCK_CELLS):
+        band = np.s_[..., top : top + _BLOCK_CELLS, :]
+        base = survey.base[band]
+        colour = (base - (np.int16(0) if glass is None else glass[:, None, None])).clip(0)
+        # Pen is drawn on glass: a picture without any is tissue, whatever its colour.
+        is_ink = (base.min(axis=0) > _BLACK) | (glass is not None and _has_colour_of_ink(colour))
+        stained[band] = ~is_ink & (np.ptp(colour, axis=0) >= _MIN_STAIN)
+        ink[band] = colour * is_ink * np.float32(_INK_BLOTCHES)
+    # Grown, because the corners and rims of a stroke are detail too.
+    return stained | (survey.detail >= _grow(ink, _DETAIL_REACH_PX).clip(_MIN_DETAIL)).any(axis=0)
+
+
+def _glass_density(survey: _Survey) -> NDArray[np.int16] | None:
+    """The usual colour of what is even, light and not pink, if there is any."""
+    stride = max(1, max(survey.blank.shape) // 512)
+    even = _shrink(survey.detail.max(axis=0) < _MIN_DETAIL, survey.cells(_MARGIN_UM))[::stride, ::stride]
+    red, green, blue = base = survey.base[:, ::stride, ::stride].astype(np.int16)
+    is_glass = even & (base.min(axis=0) < 70) & (np.ptp(base, axis=0) < 25) & (green - np.minimum(red, blue) < 9)
+    if is_glass.mean() < 0.01:
+        return None
+    scanned = is_glass & ~survey.blank[::stride, ::stride]
+    return np.median(base[:, scanned if scanned.any() else is_glass], axis=1).astype(np.int16)
+
+
+def _has_colour_of_ink(density: NDArray[np.int16]) -> Mask:
+    """Haematoxylin, eosin, DAB and blood all absorb green well, and no colour alone."""
+    red, green, blue = density
+    is_green_or_blue = 5 * green < 4 * red
+    is_red = (10 * red < 3 * green) & (5 * blue > 4 * green)
+    is_grey = 4 * np.ptp(density, axis=0) < density.max(axis=0)
+    return is_green_or_blue | is_red | is_grey
+
+
+def _grey_debris(mask: Mask, signs: Mask, survey: _Survey) -> Mask:
+    """Lines and specks without colour: a coverslip's edge, bubbles, scratches and dust."""
+    reach = survey.cells(_THIN_UM / 2)
+    pieces, count = ndimage.label(mask & ~_grow(_shrink(mask, reach), reach))
+    evidence = signs & (pieces > 0)
+    owners = pieces[evidence]
+    sums = np.array([np.bincount(owners, channel[evidence], count + 1) for channel in survey.detail])
+    return (np.ptp(sums, axis=0) < 0.15 * sums.max(axis=0))[pieces]
+
+
+def _small_holes(mask: Mask, survey: _Survey) -> Mask:
+    """Fat cells, vessels and the lumens of glands."""
+    gaps, _ = ndimage.label(~mask)
+    areas = sum(np.bincount(band.ravel(), minlength=gaps.max() + 1) for band in np.array_split(gaps, 8))
+    is_hole = areas * survey.cell_um**2 < _MAX_HOLE_UM2
+    is_hole[np.concatenate([gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]])] = False
+    return is_hole[gaps]
+
+
+def _halve(density: Densities) -> Densities:
+    """The darkest of every 2 × 2 pixels."""
+    rows = np.maximum(density[:, ::2], density[:, 1::2])
+    return np.maximum(rows[..., ::2], rows[..., 1::2])
+
+
+def _grow(array: NDArray[Any], steps: int) -> NDArray[Any]:
+    return _spread(array, steps, np.maximum)
+
+
+def _shrink(array: NDArray[Any], steps: int) -> NDArray[Any]:
+    return _spread(array, steps, np.minimum)
+
+
+def _spread(array: NDArray[Any], steps: int, pick: np.ufunc) -> NDArray[Any]:
+    """Morphology with an octagon, on the last two axes. On bytes, shifted views are far faster than scipy's filters."""
+    for step in range(steps):
+        spread = array.copy()
+        pick(spread[..., 1:, :], array[..., :-1, :], out=spread[..., 1:, :])
+        pick(spread[..., :-1, :], array[..., 1:, :], out=spread[..., :-1, :])
+        source = array if step % 2 else spread.copy()  # A cross and a square in turn.
+        pick(spread[..., 1:], source[..., :-1], out=spread[..., 1:])
+        pick(spread[..., :-1], source[..., 1:], out=spread[..., :-1])
+        array = spread
+    return array

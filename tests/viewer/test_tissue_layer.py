@@ -1,0 +1,168 @@
+import napari
+import numpy as np
+import pytest
+import shapely
+from qtpy.QtCore import QEvent, QPointF, Qt
+from qtpy.QtGui import QMouseEvent
+from qtpy.QtWidgets import QApplication
+
+import made
+from napari_pluto.inference.tissue import find_tissue, saved_correction
+from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.tissue_section import TissueSection
+
+TISSUE, GLASS = (300, 300), (900, 500)
+
+
+@pytest.fixture(scope="module")
+def shared_viewer(qapp):
+    """One for all these tests: a viewer takes longer to open than any of them to run."""
+    viewer = napari.Viewer()
+    viewer.window.resize(1366, 768)
+    yield viewer
+    viewer.close()
+
+
+@pytest.fixture
+def section(shared_viewer, qtbot, pluto_home):
+    slides = SlideSection(shared_viewer, pluto_home / "results")
+    section = TissueSection(slides)
+    section.messages = []
+    section.said.connect(section.messages.append)
+    yield section
+    section.shut_down()
+    slides.shut_down()
+    shared_viewer.layers.clear()
+
+
+def write_slide(path, glass=243, mpp=0.5):
+    pixels = np.full((701, 1203, 3), glass, np.uint8)
+    pixels[200:400, 200:400] = made.tissue()
+    return made.write_pyramid(path, pixels, mpp)
+
+
+def click(qtbot, section, button):
+    assert button.isEnabled()
+    button.click()
+    qtbot.waitUntil(lambda: not section.finding.is_running)
+
+
+def drag(section, *points):
+    """Real mouse events on the canvas, at level-0 points."""
+    viewer, image = section.slides.viewer, section.slides.current.image
+    canvas, camera = viewer.window._qt_viewer.canvas.native, viewer.scene.camera
+    left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
+    steps = [(QEvent.Type.MouseButtonPress, points[0], left, left)]
+    steps += [(QEvent.Type.MouseMove, point, none, left) for point in points[1:]]
+    for kind, (x, y), button, held in [*steps, (QEvent.Type.MouseButtonRelease, points[-1], left, none)]:
+        down, across = (np.array(image.data_to_world((y, x))) - camera.center[-2:]) * camera.zoom
+        place = QPointF(canvas.width() / 2 + across, canvas.height() / 2 + down)
+        QApplication.sendEvent(canvas, QMouseEvent(kind, place, place, button, held, Qt.KeyboardModifier.NoModifier))
+
+
+def on_disk(document):
+    return find_tissue(document.slide, document.root)
+
+
+def jobs_visit(document, point):
+    return on_disk(document).region.contains(shapely.Point(point))
+
+
+def test_the_layer_lines_up_with_the_slide(section, qtbot, tmp_path):
+    document = section.slides.open(write_slide(tmp_path / "a.tif"))
+    click(qtbot, section, section.show_box)
+    layer = section.current.layer
+    rows, columns = layer.data.shape
+    assert document.to_slide(layer.data_to_world((-0.5, -0.5))) == pytest.approx((0, 0), abs=1e-3)
+    assert document.to_slide(layer.data_to_world((rows - 0.5, columns - 0.5))) == pytest.approx((1203, 701))
+    assert f"{on_disk(document).area_mm2:.3g} mm²" in section.show_box.text()
+    click(qtbot, section, section.show_box)
+    assert not layer.visible
+    assert section.flush()
+    assert not saved_correction(document.slide, document.root)
+
+
+def test_every_kind_of_correction_is_saved(section, qtbot, tmp_path):
+    document = section.slides.open(write_slide(tmp_path / "a.tif"))
+    click(qtbot, section, section.add_button)
+    layer = section.current.layer
+    drag(section, GLASS, (1000, 500))
+    qtbot.waitUntil(lambda: jobs_visit(document, GLASS))
+    assert jobs_visit(document, (950, 500))
+    assert not jobs_visit(document, (950, 600))
+    assert "corrected" in section.show_box.text()
+    layer.undo()
+    qtbot.waitUntil(lambda: not on_disk(document).is_corrected)
+    layer.redo()
+    qtbot.waitUntil(lambda: jobs_visit(document, GLASS))
+
+    click(qtbot, section, section.erase_button)
+    assert not section.add_button.isChecked()
+    drag(section, TISSUE)
+    assert section.flush()
+    assert not jobs_visit(document, TISSUE)
+    layer.mode = "fill"
+    drag(section, (1100, 100))
+    assert section.flush()
+    assert jobs_visit(document, (10, 690))
+
+    click(qtbot, section, section.reset_button)
+    assert section.flush()
+    assert not on_disk(document).is_corrected
+    assert np.array_equal(layer.data, on_disk(document).mask)
+    layer.undo()
+    assert section.flush()
+    assert jobs_visit(document, (10, 690))
+
+
+def test_corrections_stay_with_their_slide_and_come_back(section, qtbot, tmp_path):
+    slides = section.slides
+    first = slides.open(write_slide(tmp_path / "a.tif"))
+    click(qtbot, section, section.add_button)
+    drag(section, GLASS)
+    painted = section.current.layer
+    second = slides.open(write_slide(tmp_path / "b.tif", glass=240))
+    assert section.current is None
+    assert not painted.visible
+    click(qtbot, section, section.erase_button)
+    drag(section, TISSUE)
+    slides.viewer.layers.remove(first.image)
+    slides.viewer.layers.remove(second.image)
+    qtbot.waitUntil(lambda: not slides.viewer.layers)
+    assert [jobs_visit(each, point) for each in (first, second) for point in (TISSUE, GLASS)] == [1, 1, 0, 0]
+
+    first = slides.open(tmp_path / "a.tif")
+    qtbot.waitUntil(lambda: section.current is not None)
+    assert np.array_equal(section.current.layer.data, painted.data)
+
+    area = section.current.tissue.area_mm2
+    slides.closing.emit(first)
+    first.set_mpp(1.0)
+    qtbot.waitUntil(lambda: section.current is not None)
+    assert section.current.tissue.area_mm2 == pytest.approx(4 * area)
+    click(qtbot, section, section.reset_button)
+    layer = section.current.layer
+    assert first.to_slide(layer.data_to_world(np.subtract(layer.data.shape, 0.5))) == pytest.approx((1203, 701))
+    assert section.flush()
+    assert not jobs_visit(first, GLASS)
+
+
+def test_it_says_what_stands_in_the_way(section, qtbot, tmp_path):
+    document = section.slides.open(made.write_pyramid(tmp_path / "a.tif", np.full((600, 600, 3), 243, np.uint8), None))
+    assert not section.add_button.isEnabled()
+    document.set_mpp(0.5)
+    section.show_box.click()
+    section.progress.cancel_button.click()
+    assert not section.show_box.isChecked()
+    assert section.current is None
+
+    click(qtbot, section, section.add_button)
+    assert "No tissue" in section.messages[-1]
+    blocker = document.root / document.slide.fingerprint[:16] / "tissue" / "corrected.png"
+    blocker.mkdir()
+    drag(section, TISSUE)
+    assert not section.flush()
+    qtbot.waitUntil(lambda: "could not be saved" in section.messages[-1])
+    blocker.rmdir()
+    assert section.flush()
+    assert jobs_visit(document, TISSUE)
