@@ -16,7 +16,7 @@ from napari_pluto.slide.opening import array_slide
 from napari_pluto.slide.tiling import tile_grid
 
 THRESHOLDER = SimpleNamespace(
-    card=SimpleNamespace(classes=["disc"]), instances=lambda pixels, padding: ndimage.label(pixels[..., 0] < 150)[0]
+    card=SimpleNamespace(classes=["disc"]), instances=lambda pixels, *_: ndimage.label(pixels[..., 0] < 150)[0]
 )
 
 

@@ -21,14 +21,15 @@ class Request(BaseModel):
     job: int
     head: Path | None = None
     device: str = "auto"
+    quality: str = "balanced"
     segment: SegmentRequest | None = None
 
 
 class Report(BaseModel):
     job: int
-    kind: Literal["download", "started", "tile", "finished", "failed"]
+    kind: Literal["download", "tissue", "waiting", "started", "tile", "finished", "failed"]
     done: int = 0
     total: int = 0
     tile: tuple[int, int] | None = None
     text: str = ""
-    """The store's folder when `started`; the cause when `failed`."""
+    """The store's folder when `started`; the cause when `failed`; any warning when `finished`."""

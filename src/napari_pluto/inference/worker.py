@@ -8,6 +8,9 @@ import os
 import sys
 import threading
 import traceback
+from concurrent.futures import CancelledError
+from contextlib import closing
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TextIO
 
@@ -15,8 +18,10 @@ import numpy as np
 import shapely
 
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.inference.jobs import grid_for, plan_job, sole_writer
 from napari_pluto.inference.messages import Report, Request
-from napari_pluto.inference.segment import first_glimpse, grid_for, plan_job, run_job, segment_tile, warm_segmenter
+from napari_pluto.inference.segment import first_glimpse, run_job, segment_tile, warm_segmenter
+from napari_pluto.models.quality import find_quality
 from napari_pluto.slide.opening import array_slide, open_slide
 
 
@@ -40,37 +45,57 @@ class _Worker:
             if request.job != self._latest_job:
                 continue
             try:
-                self._run(request)
+                self._report(kind="finished", job=request.job, text=self._run(request))
+            except CancelledError:
                 self._report(kind="finished", job=request.job)
             except Exception as error:  # The next job may well succeed.
                 if not isinstance(error, PlutoError | OSError):
                     traceback.print_exc()
                 self._report(kind="failed", job=request.job, text=one_line(error))
 
-    def _run(self, request: Request) -> None:
+    def _run(self, request: Request) -> str:
+        """Returns a warning, if there is one."""
         if request.head is None:
-            return
-        segmenter = warm_segmenter(request.head, request.device, self._on_download)
+            return ""
+        quality = find_quality(request.quality)
+        segmenter = warm_segmenter(request.head, request.device, self._on_download, quality)
         if (wanted := request.segment) is None:
             # First calls are slow, so make them before the user's click.
             noise = np.random.default_rng(0).integers(0, 255, (288, 288, 3), np.uint8)
             slide = array_slide(noise, segmenter.card.mpp, "noise")
             segment_tile(slide, grid_for(slide, segmenter.card), (0, 0), segmenter)
-            return
-        region, view = shapely.from_wkb(wanted.region_wkb), shapely.from_wkb(wanted.view_wkb)
-        slide = open_slide(wanted.slide, wanted.mpp)
-        job = plan_job(slide, request.head, wanted.root, region, view=view, start=wanted.start)
-        job.store.create()
-        total = len(job.tiles)
-        self._report(kind="started", job=request.job, total=total, text=str(job.store.folder))
-        if wanted.start and (glimpse := first_glimpse(job, segmenter, wanted.start)):
-            job.store.write(job.tiles[0], glimpse)
-            self._report(kind="tile", job=request.job, total=total, tile=job.tiles[0])
-        for done, (tile, part) in enumerate(run_job(job, segmenter), start=1):
+            return ""
+
+        def check() -> None:
             if request.job != self._latest_job:
-                return
-            job.store.write(tile, part)
-            self._report(kind="tile", job=request.job, done=done, total=total, tile=tile)
+                raise CancelledError
+
+        def tell(kind: str, done: int = 0, total: int = 0) -> None:
+            check()
+            self._report(kind=kind, job=request.job, done=done, total=total)
+
+        job = plan_job(
+            open_slide(wanted.slide, wanted.mpp),
+            request.head,
+            wanted.root,
+            shapely.from_wkb(wanted.region_wkb),
+            view=shapely.from_wkb(wanted.view_wkb),
+            start=wanted.start,
+            quality=quality,
+            on_tissue_progress=partial(tell, "tissue"),
+        )
+        if job.region is not None and job.region.is_empty:
+            return "No tissue was found. Paint some in, or segment the current view or a drawn region."
+        with sole_writer(job, partial(tell, "waiting")) as job, closing(run_job(job, segmenter, check)) as parts:
+            total = len(job.tiles)
+            self._report(kind="started", job=request.job, total=total, text=str(job.store.folder))
+            if wanted.start and (glimpse := first_glimpse(job, segmenter, wanted.start)):
+                job.store.write(job.tiles[0], glimpse)
+                self._report(kind="tile", job=request.job, total=total, tile=job.tiles[0])
+            for done, (tile, part) in enumerate(parts, start=1):
+                job.store.write(tile, part)
+                self._report(kind="tile", job=request.job, done=done, total=total, tile=tile)
+        return ""
 
     def _on_download(self, done: int, total: int) -> None:
         self._report(kind="download", job=self._latest_job, done=done, total=total)

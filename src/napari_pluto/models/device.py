@@ -1,8 +1,16 @@
-"""Choosing a device, and the fastest precision that it has."""
+"""Choosing a device, the fastest precision that it has, and how to keep it busy."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import torch
 
 from napari_pluto.errors import ModelError
+
+MAX_LANES = 4
+"""Each holds a tile in memory."""
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -22,3 +30,34 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     # A CPU without bfloat16 instructions emulates them, several times slower than float32.
     capabilities = torch.cpu.get_capabilities()
     return torch.bfloat16 if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else torch.float32
+
+
+@dataclass(frozen=True)
+class Lanes:
+    pool: ThreadPoolExecutor
+    count: int
+
+
+@contextmanager
+def lanes_for(device: torch.device, most: int) -> Iterator[Lanes]:
+    """Threads that each take a tile from start to end, and share torch's cores.
+
+    That keeps cores busier than spreading each operation over all of them. On CUDA each has a stream of its own, so
+    one's copies overlap another's kernels.
+    """
+    cores = torch.get_num_threads()
+    # A GPU has work to overlap even beside one core, but MPS cannot be driven from two threads.
+    count = min(most, {"cpu": min(cores, MAX_LANES), "cuda": MAX_LANES}.get(device.type, 1))
+
+    def prepare() -> None:
+        torch.set_num_threads(max(1, cores // count))
+        if device.type == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream(device))
+
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)  # The weights came on the default stream.
+    try:
+        with ThreadPoolExecutor(count, "lane", prepare) as pool:
+            yield Lanes(pool, count)
+    finally:
+        torch.set_num_threads(cores)

@@ -4,6 +4,8 @@ Unlike HoVer-Net, the maps share one decoder, and a fourth map gives each pixel'
 which seeds the watershed far more steadily than the other maps' gradients do alone.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -90,9 +92,14 @@ class HoverHead(nn.Module):
 
 
 @torch.no_grad()
-def predict_maps(backbone: Backbone, head: HoverHead, pixels: Tensor) -> Tensor:
-    """(H, W, 3) bytes to (4, H, W) maps in float32, with foreground and depth from 0 to 1."""
-    batch = pixels.to(head.to_maps.weight.device).permute(2, 0, 1)[None].float() / 255
-    maps = head(batch, head.read_tokens(backbone, batch))[0].float()
-    maps[[FOREGROUND, DEPTH]] = maps[[FOREGROUND, DEPTH]].sigmoid()
+def predict_maps(
+    backbone: Backbone, head: HoverHead, pixels: Tensor, batch: int = 128, check: Callable[[], None] = lambda: None
+) -> Tensor:
+    """(H, W, 3) bytes to (4, H, W) maps in float32, with foreground and depth from 0 to 1.
+
+    The backbone takes `batch` windows at a time.
+    """
+    image = pixels.to(head.to_maps.weight.device).permute(2, 0, 1)[None].float() / 255
+    maps = head(image, head.read_tokens(backbone, image))[0].float().contiguous()
+    maps[FOREGROUND].sigmoid_(), maps[DEPTH].sigmoid_()
     return maps

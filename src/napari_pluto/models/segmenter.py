@@ -1,5 +1,7 @@
 """A head on its backbone, ready to turn pixel arrays into instance maps."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import numpy as np
@@ -7,25 +9,37 @@ import torch
 from torch import Tensor
 
 from napari_pluto.arrays import Labels, Pixels
+from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import Backbone, load_backbone
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.cards import HeadCard, read_card
-from napari_pluto.models.device import choose_device, fastest_dtype
+from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, lanes_for
 from napari_pluto.models.head_file import load_head
-from napari_pluto.models.hover import HoverHead, predict_maps
+from napari_pluto.models.hover import HORIZONTAL, VERTICAL, HoverHead, predict_maps
+from napari_pluto.models.quality import BALANCED, Quality
 from napari_pluto.models.watershed import find_instances
 
 NO_PADDING = ((0, 0), (0, 0))
 Padding = tuple[tuple[int, int], tuple[int, int]]
 """Pixels (above, below), (left, right)."""
+_FLIPS = ((), (0, 1), (0,), (1,))
+_CPU_BATCH = 33
+"""Few enough windows that their tokens stay in a core's cache."""
+_GPU_BATCH = 128
 
 
 class Segmenter:
-    def __init__(self, backbone: Backbone, head: HoverHead, card: HeadCard) -> None:
-        self.backbone, self.head, self.card = backbone, head, card
+    def __init__(self, backbone: Backbone, head: HoverHead, card: HeadCard, quality: Quality = BALANCED) -> None:
+        self.backbone, self.head, self.card, self.quality = backbone, head, card, quality
+        self.device = head.to_maps.weight.device
+        self.batch = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
+        """How many attention windows go through the network at once."""
 
-    def maps(self, pixels: Pixels, padding: Padding = NO_PADDING) -> Tensor:
-        """The (4, H, W) maps of pixels at the head's mpp.
+    def lanes(self, most: int) -> AbstractContextManager[Lanes]:
+        return lanes_for(self.device, most)
+
+    def maps(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Callable[[], None] = lambda: None) -> Tensor:
+        """The (4, H, W) maps of pixels at the head's mpp. `check` is called between steps, and may raise to stop.
 
         The network sees the pixels mirrored out by `padding`, and then up to whole windows.
         """
@@ -34,16 +48,35 @@ class Segmenter:
         window = self.card.network.window
         below += -(top + height + below) % window
         right += -(left + width + right) % window
-        padded = np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric")
-        maps = predict_maps(self.backbone, self.head, torch.from_numpy(padded))
-        return maps[:, top : top + height, left : left + width]
+        padded = torch.from_numpy(np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric"))
+        if self.device.type == "cuda":
+            padded = padded.pin_memory().to(self.device, non_blocking=True)
+        maps = predict_maps(self.backbone, self.head, padded, self.batch, check)
+        for axes in _FLIPS[1 : self.quality.orientations]:
+            flipped = predict_maps(self.backbone, self.head, padded.flip(axes), self.batch, check)
+            flipped[[(VERTICAL, HORIZONTAL)[axis] for axis in axes]] *= -1
+            maps += flipped.flip([axis + 1 for axis in axes])
+        return maps[:, top : top + height, left : left + width].div_(self.quality.orientations)
 
-    def instances(self, pixels: Pixels, padding: Padding = NO_PADDING) -> Labels:
+    def instances(
+        self, pixels: Pixels, padding: Padding = NO_PADDING, check: Callable[[], None] = lambda: None
+    ) -> Labels:
         """An id for each object, on a grid that covers `pixels` exactly and may be finer."""
-        return find_instances(self.maps(pixels, padding), self.card.watershed, self.card.mpp)
+        mpp = self.card.mpp * self.quality.coarsening
+        while batch := self.batch:
+            try:
+                return find_instances(self.maps(pixels, padding, check), self.card.watershed, mpp)
+            except torch.OutOfMemoryError:
+                if batch == 1:
+                    break
+                # Lanes that fail together halve it once.
+                self.batch = min(self.batch, batch // 2)
+        raise ModelError(f"The {self.device} device has run out of memory. Close what else uses it, or use the CPU.")
 
 
-def load_segmenter(path: Path, device: str = "auto", on_download: OnDownload | None = None) -> Segmenter:
+def load_segmenter(
+    path: Path, device: str = "auto", on_download: OnDownload | None = None, quality: Quality = BALANCED
+) -> Segmenter:
     """Load a head and its backbone for inference, in the device's fastest precision."""
     read_card(path)  # A damaged head is refused before any download.
     chosen = choose_device(device)
@@ -53,4 +86,4 @@ def load_segmenter(path: Path, device: str = "auto", on_download: OnDownload | N
     dtype = fastest_dtype(chosen)
     backbone.to(chosen).set_precision(dtype)
     head.to(chosen, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return Segmenter(backbone, head, card)
+    return Segmenter(backbone, head, card, quality)

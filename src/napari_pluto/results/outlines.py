@@ -3,11 +3,10 @@
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy import ndimage
-from skimage.measure import find_contours
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.geometry import Box
+from napari_pluto.results.pixel_sides import find_sides
 
 Polygons = NDArray[np.object_]
 DECIMALS = 2
@@ -19,30 +18,19 @@ _TOLERANCE = 0.34
 def trace(labels: Labels, box: Box, core: Box) -> Polygons:
     """A valid polygon without holes for each id whose centre is in `core`. `labels` covers `box`."""
     step = np.array([box.width / labels.shape[1], box.height / labels.shape[0]])
-    rings = []
-    for label, window in enumerate(ndimage.find_objects(labels), start=1):
-        if window is None:
-            continue
-        mask = labels[window] == label
-        corner = np.array([window[1].start, window[0].start])
-        rows, columns = np.nonzero(mask)
-        centre = box[:2] + (corner + [columns.mean(), rows.mean()] + 0.5) * step
-        # Rounded, so that two tiles agree about a centre on their seam.
-        x, y = centre.round(4)
-        if round(core.left, 4) <= x < round(core.right, 4) and round(core.top, 4) <= y < round(core.bottom, 4):
-            padded = np.zeros(np.add(mask.shape, 2))
-            padded[1:-1, 1:-1] = mask
-            contours = find_contours(padded, 0.5, fully_connected="high")
-            rings.append(max(contours, key=_enclosed_area)[:, ::-1] + corner - 0.5)
-    polygons = shapely.simplify(np.array([shapely.Polygon(ring) for ring in rings], object), _TOLERANCE)
-    polygons = shapely.transform(polygons, lambda points: (box[:2] + points * step).round(DECIMALS))
+    sides = find_sides(labels)
+    # Rounded, so that two tiles agree about a centre on their seam.
+    centres, limits = (box[:2] + sides.centres() * step).round(4), np.round(core, 4)
+    points, owners = sides.outer_rings(((limits[:2] <= centres) & (centres < limits[2:])).all(axis=1))
+    if not len(points):
+        return np.empty(0, object)
+    # As lines, they are simplified without a costly check of each polygon.
+    lines = shapely.simplify(shapely.linestrings(points, indices=owners), _TOLERANCE, preserve_topology=False)
+    points, owners = shapely.get_coordinates(lines, return_index=True)
+    polygons = shapely.polygons(shapely.linearrings((box[:2] + points * step).round(DECIMALS), indices=owners))
     for index in np.flatnonzero(~shapely.is_valid(polygons)):
         polygons[index] = _repair(polygons[index])
     return polygons[shapely.area(polygons) > 0]
-
-
-def _enclosed_area(ring: Floats) -> float:
-    return abs(float(ring[:-1, 0] @ ring[1:, 1] - ring[1:, 0] @ ring[:-1, 1]))
 
 
 def _repair(polygon: shapely.Polygon) -> shapely.Polygon:

@@ -40,15 +40,15 @@ class TileGrid:
         """In level-0 pixels."""
         return self._grown(tile, 0).scaled(self.scale, self.scale)
 
-    def field(self, tile: TileIndex) -> Box:
-        """The core and as much of its margin as is on the slide, in the head's pixels."""
-        return self._grown(tile, self.margin)
+    def field(self, tile: TileIndex, wanted: Box | None = None) -> Box:
+        """The core, or enough of it for the level-0 box `wanted`, and its margin on the slide. In the head's pixels."""
+        return self._grown(tile, self.margin, wanted)
 
-    def padding(self, tile: TileIndex) -> tuple[tuple[int, int], tuple[int, int]]:
+    def padding(self, tile: TileIndex, wanted: Box | None = None) -> tuple[tuple[int, int], tuple[int, int]]:
         """The margin that is off the slide: (above, below), (left, right)."""
         left, top, right, bottom = (
             self.margin - int(abs(outer - inner))
-            for outer, inner in zip(self.field(tile), self._grown(tile, 0), strict=True)
+            for outer, inner in zip(self.field(tile, wanted), self._grown(tile, 0, wanted), strict=True)
         )
         return (top, bottom), (left, right)
 
@@ -69,10 +69,16 @@ class TileGrid:
             columns, rows = columns[order], rows[order]
         return list(zip(columns.tolist(), rows.tolist(), strict=True))
 
-    def _grown(self, tile: TileIndex, margin: int) -> Box:
-        left, top = tile[0] * self.side, tile[1] * self.side
-        right, bottom = min(self.width, left + self.side + margin), min(self.height, top + self.side + margin)
-        return Box(max(0, left - margin), max(0, top - margin), right, bottom)
+    def _grown(self, tile: TileIndex, margin: int, wanted: Box | None = None) -> Box:
+        size = np.array([self.width, self.height])
+        start = np.multiply(tile, self.side)
+        stop = np.minimum(start + self.side, size)
+        if wanted is not None:
+            # Cut in steps of the overlap, a field keeps the attention windows of the whole tile.
+            step = 2 * self.margin
+            first, last = np.divide(wanted, self.scale).reshape(2, 2).clip(start, stop - 1).astype(int) // step * step
+            start, stop = np.maximum(start, first), np.minimum(stop, last + step)
+        return Box(*np.maximum(0, start - margin).tolist(), *np.minimum(size, stop + margin).tolist())
 
 
 def tile_grid(width: int, height: int, scale: float, side: int, margin: int) -> TileGrid:

@@ -1,0 +1,141 @@
+"""Planning a slide's segmentation: its grid, its store, and the tiles that are left. Free of torch."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import shapely
+from filelock import FileLock, Timeout
+
+from napari_pluto import locations
+from napari_pluto.errors import PlutoError
+from napari_pluto.inference.tissue import find_tissue
+from napari_pluto.models.cards import HeadCard, file_digest, read_card
+from napari_pluto.models.quality import BALANCED, Quality
+from napari_pluto.results.regions import merge_regions
+from napari_pluto.results.store import Manifest, Store, store_for
+from napari_pluto.slide.slide import Slide
+from napari_pluto.slide.tiling import TileGrid, TileIndex, tile_grid
+
+TILE_SIDE = 960
+"""Margins add a fifth to the work at this size, and a tile in hand takes a few hundred megabytes."""
+STORE_FOLDER = "pluto-results"
+_MAX_ENLARGEMENT = 4
+
+
+@dataclass(frozen=True)
+class Job:
+    slide: Slide
+    head: Path
+    grid: TileGrid
+    store: Store
+    region: shapely.Geometry | None
+    """Empty if the job was for the slide's tissue, and there is none."""
+    tiles: list[TileIndex]
+    """Those that are still to do, in order."""
+
+    def to_cover(self, tile: TileIndex) -> shapely.Geometry | None:
+        """What a tile must cover to take its stored part's place, or None for all of it."""
+        share, earlier = self._share(tile), self.store.covered(tile)
+        return None if share is None or earlier is None else share.union(earlier)
+
+    def without_stored(self) -> "Job":
+        return replace(self, tiles=[tile for tile in self.tiles if not self._is_stored(tile)])
+
+    def _share(self, tile: TileIndex) -> shapely.Geometry | None:
+        """The part of the region that matters to a tile, or None if that is all of the tile."""
+        if self.region is None:
+            return None
+        # With some slack, since a polygon's centre may lie just outside the core that owns it.
+        core = shapely.box(*self.grid.core(tile)).buffer(self.grid.margin * self.grid.scale, join_style="mitre")
+        if self.region.covers(core.intersection(shapely.box(0, 0, self.slide.width, self.slide.height))):
+            return None
+        return merge_regions(part for part in shapely.get_parts(self.region.intersection(core)) if part.area)
+
+    def _is_stored(self, tile: TileIndex) -> bool:
+        covered = self.store.covered(tile)
+        if covered is None or covered.is_empty:
+            return covered is None
+        share = self._share(tile)
+        return share is not None and share.difference(covered).area < 1e-6
+
+
+def store_root(out: str | os.PathLike[str] | None) -> Path:
+    return locations.results_dir() if out is None else Path(out).absolute() / STORE_FOLDER
+
+
+def plan_job(
+    slide: Slide,
+    head: Path,
+    root: Path,
+    region: shapely.Geometry | None = None,
+    *,
+    view: shapely.Geometry | None = None,
+    start: tuple[float, float] | None = None,
+    quality: Quality = BALANCED,
+    tissue_only: bool = True,
+    on_tissue_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> Job:
+    """A `region` keeps only the objects inside it, and a `view` takes whole tiles; with neither, the region is the
+    slide's tissue. Tiles go outwards from `start`.
+    """
+    card = read_card(head)
+    grid = grid_for(slide, card, quality=quality)
+    manifest = Manifest(
+        slide_name=slide.path.name,
+        slide_fingerprint=slide.fingerprint,
+        width=slide.width,
+        height=slide.height,
+        mpp=slide.require_mpp(),
+        head_name=head.stem,
+        head_sha256=file_digest(head),
+        head_mpp=card.mpp,
+        backbone=f"{card.backbone.id}@{card.backbone.revision}",
+        tile_side=grid.side,
+        tile_margin=grid.margin,
+        quality=quality.name,
+    )
+    is_chosen = region is not None or view is not None
+    if tissue_only and not is_chosen:
+        region = find_tissue(slide, root, on_tissue_progress).region
+    tiles = grid.plan(view if region is None else region, start)
+    if is_chosen and not tiles:
+        raise PlutoError(f"That area lies outside {slide.path.name}. Choose an area on the slide.")
+    return Job(slide, head, grid, store_for(root, manifest), region, tiles).without_stored()
+
+
+def grid_for(slide: Slide, card: HeadCard, side: int = TILE_SIDE, quality: Quality = BALANCED) -> TileGrid:
+    """Tiles overlap by one whole attention window, so neighbours compute the same tokens where they meet."""
+    mpp, window = slide.require_mpp(), card.network.window
+    if mpp > _MAX_ENLARGEMENT * card.mpp:
+        raise PlutoError(
+            f"{slide.path.name} is too coarse at {mpp:g} microns per pixel: this head needs "
+            f"{_MAX_ENLARGEMENT * card.mpp:g} or finer. Check the mpp, or use a closer scan."
+        )
+    scale = card.mpp * quality.coarsening / mpp
+    return tile_grid(slide.width, slide.height, scale, max(1, side // window) * window, window // 2)
+
+
+@contextmanager
+def sole_writer(job: Job, on_wait: Callable[[], None]) -> Iterator[Job]:
+    """Keep other runs from the job's store, and give what is left of the job once it is this run's turn.
+
+    Otherwise one run's part of a tile could replace another's. `on_wait` is called now and then while another run has
+    the store, and may raise to give up. The system frees the lock of a run that is killed.
+    """
+    job.store.create()
+    lock = FileLock(job.store.folder / "lock")
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.2)
+        except Timeout:
+            on_wait()
+    try:
+        # Every write is under this lock, so these are from a run that was killed.
+        for scratch in job.store.folder.glob("tiles/.*.part"):
+            scratch.unlink(missing_ok=True)
+        yield job.without_stored()
+    finally:
+        lock.release()
