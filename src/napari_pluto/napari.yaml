@@ -17,8 +17,11 @@ contributions:
       python_name: napari_pluto.plugin.reader:open_cmu_sample
   readers:
     - command: napari-pluto.get_reader
-      filename_patterns: ["*.svs", "*.tif", "*.tiff", "*.png", "*.jpg", "*.jpeg"]
-      accepts_directories: false
+      filename_patterns: [
+        "*.svs", "*.tif", "*.tiff", "*.btf", "*.tf2", "*.tf8", "*.qptiff", "*.scn", "*.bif", "*.ndpi", "*.avs",
+        "*.dcm", "*.mrxs", "*.vms", "*.vmu", "*.svslide", "*.czi", "*.zarr", "*.png", "*.jpg", "*.jpeg"
+      ]
+      accepts_directories: true
   widgets:
     - command: napari-pluto.panel
       display_name: Slide analysis

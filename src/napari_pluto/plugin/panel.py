@@ -3,14 +3,20 @@
 from pathlib import Path
 
 import napari
-from qtpy.QtCore import QEvent
-from qtpy.QtWidgets import QVBoxLayout, QWidget
+from qtpy.QtCore import QEvent, Qt
+from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
 
 from napari_pluto import locations
+from napari_pluto.plugin.guards import guard
+from napari_pluto.plugin.navigation import Navigation
+from napari_pluto.plugin.reader import read_slides
 from napari_pluto.plugin.results_section import ResultsSection
 from napari_pluto.plugin.segment_section import SegmentSection
 from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import plain_label
+from napari_pluto.plugin.tissue_section import TissueSection
+from napari_pluto.plugin.widgets import one_shot, plain_label
+
+_SPACING = 4
 
 
 class Panel(QWidget):
@@ -19,18 +25,20 @@ class Panel(QWidget):
         self._is_shut = False
         # The Plugins menu passes a proxy, whose layers are never identical to the layers themselves.
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        guard(viewer, read_slides)
         self.slides = SlideSection(viewer, root or locations.results_dir())
+        self.navigation = Navigation(self.slides)
+        self.tissue = TissueSection(self.slides)
         self.segmenting = SegmentSection(self.slides, device)
         self.results = ResultsSection(self.slides)
-        self.message = plain_label()
-        layout = QVBoxLayout(self)
-        for section in (self.slides, self.segmenting, self.results):
-            layout.addWidget(section)
-            section.said.connect(self.message.setText)
-        layout.addWidget(self.message)
-        layout.addStretch()
-        layout.addWidget(plain_label("For research, not diagnosis."))
-        self.setMinimumWidth(260)
+        self.message, self.scroller = plain_label(), QScrollArea()
+        self._lay_out()
+        # The message has its size only once the layout has caught up.
+        self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
+        for section in (self.slides, self.tissue, self.segmenting, self.results):
+            section.said.connect(self._say)
+        # The model's process reads corrections from disk.
+        self.segmenting.segment_button.pressed.connect(self.tissue.flush)
 
     def event(self, event: QEvent) -> bool:
         # When its dock is closed, napari does not close a widget: it takes away its parent.
@@ -38,6 +46,30 @@ class Panel(QWidget):
         if (is_undocked or event.type() == QEvent.Type.Close) and not self._is_shut:
             self._is_shut = True
             self.segmenting.process.stop()
-            self.results.shut_down()
-            self.slides.shut_down()
+            for part in (self.navigation, self.tissue, self.results, self.slides):
+                part.shut_down()
         return super().event(event)
+
+    def _lay_out(self) -> None:
+        content = QWidget()
+        column = QVBoxLayout(content)
+        column.setContentsMargins(0, 0, 0, 0)
+        for section in (self.slides, self.tissue, self.segmenting, self.results):
+            section.layout().setSpacing(_SPACING)
+            column.addWidget(section)
+        column.addWidget(self.message)
+        column.addStretch()
+        self.scroller.setWidget(content)
+        self.scroller.setWidgetResizable(True)
+        self.scroller.setFrameShape(QFrame.Shape.NoFrame)
+        self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(_SPACING, _SPACING, _SPACING, 0)
+        layout.addWidget(self.scroller, stretch=1)
+        layout.addWidget(plain_label("For research, not diagnosis."))
+        self.setMinimumWidth(285)
+
+    def _say(self, text: str) -> None:
+        self.message.setText(text)
+        if text:
+            self._reveal_timer.start()

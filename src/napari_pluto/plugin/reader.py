@@ -1,29 +1,36 @@
 """napari's reader and its Open Sample entries."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import napari
 
-from napari_pluto.slide.opening import SUFFIXES, open_slide
+from napari_pluto.plugin.guards import guard
+from napari_pluto.plugin.waiting import wait_for
+from napari_pluto.slide.dicom import dicom_series
+from napari_pluto.slide.opening import SUFFIXES, is_zarr, open_slide
+from napari_pluto.slide.overview import build_overview, needs_overview
 from napari_pluto.slide.pyramid import dask_pyramid
 from napari_pluto.slide.samples import cmu_sample, ihc_sample
 from napari_pluto.slide.slide import Slide
 
 SLIDE_KEY = "napari_pluto.slide"
+BUILDING_OVERVIEW = "Building an overview"
 LayerData = tuple[Any, dict[str, Any], str]
 
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
     paths = [path] if isinstance(path, str) else path
-    return read_slides if all(Path(each).suffix.lower() in SUFFIXES for each in paths) else None
+    return read_slides if all(_is_slide(Path(each)) for each in paths) else None
 
 
 def read_slides(path: str | list[str]) -> list[LayerData]:
-    layers = [slide_layer_data(open_slide(each)) for each in ([path] if isinstance(path, str) else path)]
+    layers = [slide_layer_data(_viewable(open_slide(each))) for each in ([path] if isinstance(path, str) else path)]
     if viewer := napari.current_viewer():
         viewer.canvas.overlays.scale_bar.visible = True
+        guard(viewer, read_slides)
     return layers
 
 
@@ -50,4 +57,14 @@ def open_ihc_sample() -> list[LayerData]:
 
 
 def open_cmu_sample() -> list[LayerData]:
-    return read_slides(str(cmu_sample()))
+    return read_slides(str(wait_for(lambda _: cmu_sample(), "Downloading the sample")))
+
+
+def _is_slide(path: Path) -> bool:
+    if path.is_dir():
+        return is_zarr(path) or bool(dicom_series(path))
+    return path.suffix.lower() in SUFFIXES
+
+
+def _viewable(slide: Slide) -> Slide:
+    return wait_for(partial(build_overview, slide), BUILDING_OVERVIEW) if needs_overview(slide) else slide

@@ -1,23 +1,30 @@
 """The panel's first section: opening slides, choosing among them, and their resolution."""
 
+from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import napari
 from napari.layers import Image
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QFileDialog, QGroupBox, QLabel, QLineEdit, QPushButton, QVBoxLayout
+from qtpy.QtWidgets import QCheckBox, QFileDialog, QGroupBox, QLabel, QLineEdit, QPushButton, QVBoxLayout
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.reader import SLIDE_KEY, slide_layer_data
-from napari_pluto.plugin.widgets import narrow_combo, one_shot, plain_label, row
+from napari_pluto.plugin.reader import BUILDING_OVERVIEW, SLIDE_KEY, slide_layer_data
+from napari_pluto.plugin.widgets import Progress, narrow_combo, one_shot, plain_label, row
 from napari_pluto.slide.opening import SUFFIXES, open_slide
+from napari_pluto.slide.overview import build_overview, needs_overview
+from napari_pluto.slide.pyramid import dask_pyramid
+from napari_pluto.slide.slide import Slide
 
 _ASK_FOR_MPP = (
     "This file does not record its resolution. Type its microns per pixel above: "
     "about 0.25 for a 40× scan, 0.5 for 20×."
 )
+_SRGB_KEY = "napari_pluto.in_srgb"
 
 
 class SlideSection(QGroupBox):
@@ -30,15 +37,28 @@ class SlideSection(QGroupBox):
         super().__init__("Slide")
         self.viewer, self.root = viewer, root
         self.documents: list[Document] = []
-        self.open_button = QPushButton("Open slide…")
+        self.open_button, self.folder_button = QPushButton("Open slide…"), QPushButton("Open folder…")
+        self.folder_button.setToolTip("For a slide that is a folder: DICOM or OME-Zarr.")
+        self.colour_box, self.progress = QCheckBox("Apply the colour profile"), Progress()
+        self.colour_box.setToolTip("Show the colours as the scanner's profile corrects them. Analysis is not affected.")
+        self.building = Background(self, self.progress)
+        self._waiting: deque[tuple[Slide, bool]] = deque()
+        """Slides that need an overview, the first being built, and whether each one's mpp was given."""
         self.chooser, self.mpp_edit, self.details = narrow_combo(), QLineEdit(), plain_label()
         self.mpp_edit.setPlaceholderText("unknown")
         self._mpp_row = row(QLabel("Microns per pixel"), self.mpp_edit)
         layout = QVBoxLayout(self)
-        for widget in (self.open_button, self.chooser, self._mpp_row, self.details):
+        buttons = row(self.open_button, self.folder_button)
+        for widget in (buttons, self.progress, self.chooser, self._mpp_row, self.details, self.colour_box):
             layout.addWidget(widget)
 
         self.open_button.clicked.connect(self._ask_for_slide)
+        self.folder_button.clicked.connect(self._ask_for_folder)
+        self.colour_box.clicked.connect(self._apply_profile)
+        self.building.finished.connect(self._show_built)
+        self.building.failed.connect(self.said)
+        self.building.cancelled.connect(self._give_up_building)
+        self.building.ended.connect(self._build_next)
         self.chooser.activated.connect(self._choose)
         self.mpp_edit.editingFinished.connect(self.apply_typed_mpp)
         self.mpp_edit.textEdited.connect(self.changed)
@@ -54,21 +74,22 @@ class SlideSection(QGroupBox):
         return self.documents[self.chooser.currentIndex()] if self.documents else None
 
     def open(self, path: Path, mpp: float | None = None) -> Document | None:
-        """Open a slide and show it, or say why not."""
+        """Open a slide and show it, or say why not. One that needs an overview is shown later, once that is built."""
         try:
-            data, options, _ = slide_layer_data(open_slide(path, mpp))
-            known = [each.slide.path for each in self.documents]
-            if (opened := options["metadata"][SLIDE_KEY].path) in known:
-                self._choose(known.index(opened))
-            else:
-                self.said.emit("")
-                self._adopt(self.viewer.add_layer(Image(data, **options)), keep_mpp=mpp is not None)
+            slide = open_slide(path, mpp)
         except PlutoError as error:
             self.said.emit(str(error))
             return None
-        return self.current
+        self.said.emit("")
+        if not needs_overview(slide):
+            return self._show(slide, keep_mpp=mpp is not None)
+        self._waiting.append((slide, mpp is not None))
+        if not self.building.is_running:
+            self._build()
+        return None
 
     def shut_down(self) -> None:
+        self.building.shut_down()
         self.viewer.layers.events.inserted.disconnect(self._sync_soon)
         self.viewer.layers.events.removed.disconnect(self._sync_soon)
         self._sync_timer.stop()
@@ -77,10 +98,55 @@ class SlideSection(QGroupBox):
 
     def _ask_for_slide(self) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
-        folder = str(self.current.slide.path.parent) if self.current else ""
-        path, _ = QFileDialog.getOpenFileName(self, "Open slide", folder, f"Slides ({patterns});;All files (*)")
+        path, _ = QFileDialog.getOpenFileName(self, "Open slide", self._folder(), f"Slides ({patterns});;All files (*)")
         if path:
             self.open(Path(path))
+
+    def _ask_for_folder(self) -> None:
+        if path := QFileDialog.getExistingDirectory(self, "Open a DICOM or OME-Zarr folder", self._folder()):
+            self.open(Path(path))
+
+    def _folder(self) -> str:
+        return str(self.current.slide.path.parent) if self.current else ""
+
+    def _show(self, slide: Slide, keep_mpp: bool) -> Document | None:
+        known = [each.slide.path for each in self.documents]
+        try:
+            if slide.path in known:
+                self._choose(known.index(slide.path))
+            else:
+                data, options, _ = slide_layer_data(slide)
+                self._adopt(self.viewer.add_layer(Image(data, **options)), keep_mpp)
+        except PlutoError as error:
+            self.said.emit(str(error))
+            return None
+        return self.current
+
+    def _build(self) -> None:
+        self.building.start(partial(build_overview, self._waiting[0][0]), BUILDING_OVERVIEW)
+
+    def _show_built(self, slide: Slide) -> None:
+        self._show(slide, keep_mpp=self._waiting[0][1])
+
+    def _give_up_building(self) -> None:
+        self.said.emit(f"Cancelled. {self._waiting[0][0].path.name} is too large to show without an overview.")
+
+    def _build_next(self) -> None:
+        self._waiting.popleft()
+        if self._waiting:
+            self._build()
+
+    def _apply_profile(self, is_applied: bool) -> None:
+        assert self.current is not None
+        try:
+            levels = dask_pyramid(self.current.slide, to_srgb=is_applied)
+        except PlutoError as error:
+            self.colour_box.setChecked(False)
+            self.said.emit(str(error))
+            return
+        image = self.current.image
+        image.metadata[_SRGB_KEY] = is_applied
+        image.data = levels if image.multiscale else levels[0]
 
     def _sync_soon(self, event: Any = None) -> None:
         self._sync_timer.start()
@@ -118,8 +184,7 @@ class SlideSection(QGroupBox):
         """Slides share one canvas, so only the chosen one is shown."""
         self.chooser.setCurrentIndex(index)
         for document in self.documents:
-            for layer in document.layers:
-                layer.visible = document is self.current
+            document.set_shown(document is self.current)
         if self.current:
             self.current.fit_view()
         self._describe()
@@ -147,9 +212,11 @@ class SlideSection(QGroupBox):
     def _describe(self) -> None:
         self.chooser.setVisible(self.current is not None)
         self._mpp_row.setVisible(self.current is not None)
+        self.colour_box.setVisible(self.current is not None and self.current.slide.icc_profile is not None)
         if self.current is None:
-            self.details.setText("SVS, TIFF, PNG or JPEG. There are samples under File > Open Sample > PLUTO.")
+            self.details.setText("A scanner's file, or a picture. There are samples under File > Open Sample > PLUTO.")
             return
+        self.colour_box.setChecked(self.current.image.metadata.get(_SRGB_KEY, False))
         slide = self.current.slide
         self.mpp_edit.setText(f"{slide.mpp:g}" if slide.mpp else "")
         if slide.mpp:

@@ -1,0 +1,60 @@
+"""The time from opening a slide to its first drawn frame, for a small slide and for one of 200,000 px a side.
+
+PLUTO_DATA=... xvfb-run -a -s "-screen 0 1600x1000x24" .venv/bin/python benchmarks/first_frame.py
+
+Each is the first slide of a fresh viewer with the panel, so it pays for napari's shaders and fonts, and it shares the
+machine with the model's process, which starts then.
+"""
+
+import os
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from large_slides import build_slide
+from qtpy.QtTest import QTest
+
+from napari_pluto.plugin.canvas_places import canvas_widget
+from napari_pluto.plugin.launch import open_viewer
+
+SIDES = (4_000, 200_000)
+REPEATS = 3
+
+
+def measure(path: Path) -> tuple[float, float, float]:
+    """Seconds to the first frame, seconds to the last one that follows by itself, and the viewer's peak in MB."""
+    panel = open_viewer([], path.parent / "results", "auto")
+    viewer, frames = panel.slides.viewer, []
+    viewer.window.resize(1366, 768)
+    QTest.qWait(500)
+    began = time.perf_counter()
+    panel.slides.open(path)
+    canvas_widget(viewer).frameSwapped.connect(lambda: frames.append(time.perf_counter()))
+    while not frames or time.perf_counter() - frames[-1] < 1:
+        QTest.qWait(10)
+    first, last = frames[0] - began, frames[-1] - began
+    picture = viewer.screenshot(canvas_only=True, flash=False)
+    red, green, _, _ = picture[np.ix_(*(range(side // 3, side // 2) for side in picture.shape[:2]))].mean(axis=(0, 1))
+    if red - green < 30:
+        raise SystemExit("The canvas does not show the tissue.")
+    panel.close()
+    viewer.close()
+    return first, last, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["PLUTO_HOME"] = folder
+        paths = [build_slide(Path(folder) / f"{side}.tif", side) for side in SIDES]
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
+            runs = list(fresh.map(measure, paths * REPEATS))
+    medians = [list(map(statistics.median, zip(*runs[at :: len(SIDES)], strict=True))) for at in range(len(SIDES))]
+    for side, (first, last, megabytes) in zip(SIDES, medians, strict=True):
+        print(f"{side:>7,} px a side: first frame {first:.2f} s, settled {last:.2f} s, peak memory {megabytes:.0f} MB")
+    print(f"The large slide takes {medians[1][0] / medians[0][0]:.2f}× the small one's time (medians of {REPEATS}).")

@@ -1,0 +1,53 @@
+"""From places on napari's canvas to a slide's level-0 pixels, and back."""
+
+import napari
+import numpy as np
+from qtpy.QtCore import QPointF
+from qtpy.QtWidgets import QWidget
+
+from napari_pluto.arrays import Floats
+from napari_pluto.plugin.document import Document
+
+Point = tuple[float, float]
+_MPP_AT_1X = 10.0
+"""By convention 40× is 0.25 µm a pixel."""
+
+
+def canvas_widget(viewer: napari.Viewer) -> QWidget:
+    return viewer.window._qt_viewer.canvas.native
+
+
+def slide_point(document: Document, place: QPointF) -> Point:
+    viewer = document.viewer
+    offset = np.array([place.y(), place.x()]) - np.divide(viewer.canvas.size, 2)
+    return document.to_slide(viewer.scene.camera.center[-2:] + offset / _signed_zoom(viewer))
+
+
+def canvas_place(document: Document, point: Point) -> QPointF:
+    viewer = document.viewer
+    offset = (_world(document, point) - viewer.scene.camera.center[-2:]) * _signed_zoom(viewer)
+    y, x = offset + np.divide(viewer.canvas.size, 2)
+    return QPointF(x, y)
+
+
+def centre_on(document: Document, point: Point) -> None:
+    document.viewer.scene.camera.center = (0, *_world(document, point))
+
+
+def magnification(document: Document) -> float:
+    zoom = document.viewer.scene.camera.zoom * document.image.scale[-1]
+    return float(_MPP_AT_1X * zoom / document.slide.require_mpp())
+
+
+def set_magnification(document: Document, wanted: float) -> None:
+    document.viewer.scene.camera.zoom *= wanted / magnification(document)
+
+
+def _world(document: Document, point: Point) -> Floats:
+    return np.array(document.image.data_to_world((point[1] - 0.5, point[0] - 0.5)))
+
+
+def _signed_zoom(viewer: napari.Viewer) -> Floats:
+    """The camera can be flipped."""
+    camera = viewer.scene.camera
+    return camera.zoom * np.where(np.equal(tuple(map(str, camera.orientation2d)), ("down", "right")), 1.0, -1.0)

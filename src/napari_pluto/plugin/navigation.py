@@ -1,0 +1,123 @@
+"""The tools on the canvas: magnification buttons, the ruler and the overview map."""
+
+from functools import partial
+from typing import Any
+
+from qtpy.QtCore import QEvent, QObject, Qt
+from qtpy.QtWidgets import QFrame, QHBoxLayout, QLabel, QPushButton
+
+from napari_pluto.plugin.canvas_places import canvas_widget, magnification, set_magnification
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.overview_map import OverviewMap
+from napari_pluto.plugin.ruler import Ruler
+from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.widgets import set_blocker
+
+MAGNIFICATIONS = (2, 5, 10, 20, 40)
+_MARGIN = 6
+
+
+class Navigation(QFrame):
+    """A bar in the canvas's corner, where it takes no room from the panel."""
+
+    def __init__(self, slides: SlideSection) -> None:
+        self._canvas = canvas_widget(slides.viewer)
+        super().__init__(self._canvas)
+        self._slides = slides
+        self._document: Document | None = None
+        self.ruler, self.map = Ruler(self._canvas), OverviewMap(self._canvas)
+        self.fit_button, self.ruler_button, self.map_button = map(QPushButton, ("Fit", "Ruler", "Map"))
+        self.buttons = {power: QPushButton(f"{power}×") for power in MAGNIFICATIONS}
+        self.power_label = QLabel()
+        self._lay_out()
+
+        self.fit_button.clicked.connect(self._fit)
+        for power, button in self.buttons.items():
+            button.clicked.connect(partial(self._magnify, power))
+        self.ruler_button.toggled.connect(self._toggle_ruler)
+        self.map_button.toggled.connect(self._refresh)
+        slides.changed.connect(self._refresh)
+        slides.viewer.scene.camera.events.connect(self._follow_view)
+        slides.viewer.canvas.events.size.connect(self._follow_view)
+        self._canvas.installEventFilter(self)
+        self._refresh()
+
+    def shut_down(self) -> None:
+        self._slides.changed.disconnect(self._refresh)
+        self._slides.viewer.scene.camera.events.disconnect(self._follow_view)
+        self._slides.viewer.canvas.events.size.disconnect(self._follow_view)
+        self.map.set_document(None)
+        self.ruler.measure_on(None)
+        for widget in (self.ruler, self.map, self):
+            widget.hide()
+            widget.deleteLater()
+
+    def eventFilter(self, canvas: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self._place()
+        return False
+
+    def _lay_out(self) -> None:
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(3, 3, 3, 3)
+        layout.setSpacing(3)
+        layout.setSizeConstraint(QHBoxLayout.SizeConstraint.SetFixedSize)
+        for widget in (self.fit_button, *self.buttons.values(), self.power_label, self.ruler_button, self.map_button):
+            widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # napari's keys stay with the canvas.
+            layout.addWidget(widget)
+        for button in (*self.buttons.values(), self.ruler_button, self.map_button):
+            button.setCheckable(True)
+        self.map_button.setChecked(True)
+        self.setStyleSheet("QPushButton { padding: 3px 6px; } QLabel { min-width: 3.2em; }")
+        self.power_label.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self.power_label.setToolTip("The present magnification.")
+        self.fit_button.setToolTip("Show the whole slide.")
+        self.ruler_button.setToolTip("Drag on the slide to measure a length.")
+        self.map_button.setToolTip("Show or hide the overview map.")
+        self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
+        self.setCursor(Qt.CursorShape.ArrowCursor)
+        self.move(_MARGIN, _MARGIN)
+        self.raise_()
+
+    def _place(self) -> None:
+        self.ruler.resize(self._canvas.size())
+        left = self._canvas.width() - self.map.width() - _MARGIN
+        bar = self.sizeHint()
+        self.map.move(left, _MARGIN if left > bar.width() + _MARGIN else bar.height() + 2 * _MARGIN)
+
+    def _refresh(self) -> None:
+        document = self._slides.current
+        if document is not self._document:
+            self._document = document
+            self.ruler_button.setChecked(False)
+            self.map.set_document(document)
+            self._place()
+        self.setVisible(document is not None)
+        self.map.setVisible(document is not None and self.map_button.isChecked())
+        reason = "" if document and document.slide.mpp else "Type the slide's microns per pixel first."
+        for power, button in self.buttons.items():
+            set_blocker(button, reason, f"{10 / power:g} µm a screen pixel")
+        self._show_power()
+
+    def _follow_view(self, event: Any) -> None:
+        self._show_power()
+        self.map.update()
+        self.ruler.update()
+
+    def _show_power(self) -> None:
+        now = magnification(self._document) if self._document and self._document.slide.mpp else 0
+        self.power_label.setText("?×" if not now else f"{now:.2f}×" if now < 1 else f"{now:.1f}×")
+        for power, button in self.buttons.items():
+            button.setChecked(abs(now - power) < 0.005 * power)
+
+    def _fit(self) -> None:
+        if self._document:
+            self._document.fit_view()
+
+    def _magnify(self, power: int) -> None:
+        if self._document:
+            set_magnification(self._document, power)
+        self._show_power()
+
+    def _toggle_ruler(self, is_on: bool) -> None:
+        self.ruler.measure_on(self._document if is_on else None)
