@@ -1,11 +1,14 @@
 """The slides that a command's arguments name: files, folders of them, and tables that list them."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.opening import SUFFIXES
+from napari_pluto.slide.dicom import dicom_series, is_dicom
+from napari_pluto.slide.opening import SUFFIXES, is_zarr
+from napari_pluto.slide.vendors import hamamatsu_parts
 from napari_pluto.tables import read_table
 
 
@@ -19,7 +22,7 @@ def list_slides(arguments: Iterable[Path]) -> list[ListedSlide]:
     slides = []
     for path in arguments:
         if path.is_dir():
-            found = [ListedSlide(file) for file in sorted(path.glob("[!.]*")) if file.suffix.lower() in SUFFIXES]
+            found = [ListedSlide(each) for each in _in_folder(path)]
         elif path.suffix.lower() in (".csv", ".tsv") and path.is_file():
             found = _read_list(path)
         else:
@@ -27,7 +30,37 @@ def list_slides(arguments: Iterable[Path]) -> list[ListedSlide]:
         if not found:
             raise PlutoError(f"{path} holds no slides. They must end in one of: {', '.join(SUFFIXES)}.")
         slides += found
-    return list(dict.fromkeys(slides))
+    # A shell's *.dcm names every file of a series, and the first of them stands for it.
+    folders = {slide.path.parent for slide in slides if is_dicom(slide.path)}
+    firsts = {file: files[0] for folder in folders for files in dicom_series(folder) for file in files}
+    unique: dict[ListedSlide, ListedSlide] = {}
+    for slide in slides:
+        unique.setdefault(ListedSlide(firsts.get(slide.path, slide.path), slide.mpp), slide)
+    return list(unique.values())
+
+
+def _in_folder(folder: Path) -> list[Path]:
+    if is_zarr(folder):
+        return [folder]
+    paths = sorted(folder.glob("[!.]*"))
+    series = dicom_series(folder)
+    parts = {file for files in series for file in files}
+    for path in paths:
+        if path.suffix.lower() in (".vms", ".vmu"):
+            with suppress(OSError):  # Opening it will say why.
+                parts.update(hamamatsu_parts(path))
+    found = _dicom_slides(folder, series)
+    for path in paths:
+        if path.is_dir():
+            found += [path] if is_zarr(path) else _dicom_slides(path, dicom_series(path))
+        elif path.suffix.lower() in SUFFIXES and path not in parts:
+            found.append(path)
+    return sorted(found)
+
+
+def _dicom_slides(folder: Path, series: list[list[Path]]) -> list[Path]:
+    """A folder's name is the better one for a slide that has the folder to itself."""
+    return [folder] if len(series) == 1 else [files[0] for files in series]
 
 
 def _read_list(path: Path) -> list[ListedSlide]:

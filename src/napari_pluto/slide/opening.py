@@ -4,59 +4,93 @@ import hashlib
 import os
 from pathlib import Path
 
+import openslide
 from PIL import UnidentifiedImageError
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import checked_mpp
+from napari_pluto.slide.dicom import dicom_series, is_dicom, open_dicom
+from napari_pluto.slide.fingerprint import fingerprint
 from napari_pluto.slide.overview import with_cached_overview
 from napari_pluto.slide.picture import array_level, open_picture
-from napari_pluto.slide.slide import Slide
-from napari_pluto.slide.tiff import open_tiff
+from napari_pluto.slide.slide import Scan, Slide
+from napari_pluto.slide.tiff import open_tiff, require_whole_tiff
+from napari_pluto.slide.vendors import open_hamamatsu_set, open_mirax, open_vendor
 
 SUFFIXES = (
     *(".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".scn", ".bif", ".ndpi", ".avs"),
     *(".dcm", ".mrxs", ".vms", ".vmu", ".svslide", ".czi", ".zarr", ".png", ".jpg", ".jpeg"),
 )
 _TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_HASHED_WHOLE_BYTES = 32 * 2**20
+_ZARR_MARKS = ("zarr.json", ".zgroup", ".zattrs")
+# These are plain grids of tiles, which we decode faster ourselves.
+_PLAIN_TIFFS = (None, "aperio", "philips", "generic-tiff")
 
 
 def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
-    """Open an SVS, TIFF, PNG or JPEG file. `mpp`, in microns a pixel, overrides what the file says."""
+    """Open a slide's file, or its folder. `mpp`, in microns a pixel, overrides what the slide says."""
     path = Path(path).expanduser().absolute()
-    if not path.is_file():
-        cause = "is a folder" if path.is_dir() else "does not exist"
-        raise PlutoError(f"{path} {cause}. Give the path of a slide file.")
     try:
-        with path.open("rb") as file:
-            is_tiff = file.read(4) in _TIFF_MARKS
-        levels, recorded = open_tiff(path) if is_tiff else (open_picture(path), None)
+        if not path.exists():
+            raise PlutoError(f"{path} does not exist. Give the path of a slide.")
+        if path.name in _ZARR_MARKS:  # All that a file dialog can pick of a folder.
+            path = path.parent
+        if path.name == "..":
+            path = path.resolve()
+        scan = _open_folder(path) if path.is_dir() else _open_file(path)
+        identity = fingerprint(scan.files)
     except PlutoError:
         raise
     except PermissionError as error:
-        raise PlutoError(f"{path} may not be read. Ask for permission to read it.") from error
+        raise PlutoError(f"{error.filename or path} may not be read. Ask for permission to read it.") from error
     except UnidentifiedImageError as error:
-        raise PlutoError(f"{path.name} is not an image. Give an SVS, TIFF, PNG or JPEG file.") from error
+        raise PlutoError(f"{path.name} is not an image in a known format. Give one of: {' '.join(SUFFIXES)}") from error
     except Exception as error:  # A parser that meets a damaged file may raise anything.
         raise PlutoError(f"{path.name} is cut off or damaged ({one_line(error)}). Copy it again.") from error
-    return with_cached_overview(Slide(path, _fingerprint(path), recorded if mpp is None else checked_mpp(mpp), levels))
+    profile = scan.icc_profile if scan.icc_profile and scan.icc_profile[16:20] == b"RGB " else None
+    mpp = scan.mpp if mpp is None else checked_mpp(mpp)
+    return with_cached_overview(Slide(path, identity, mpp, scan.levels, profile))
 
 
 def array_slide(pixels: Pixels, mpp: float, name: str) -> Slide:
     return Slide(Path(name), hashlib.sha256(pixels.tobytes()).hexdigest(), checked_mpp(mpp), (array_level(pixels),))
 
 
-def _fingerprint(path: Path) -> str:
-    size = path.stat().st_size
-    digest = hashlib.sha256(str(size).encode())
+def is_zarr(folder: Path) -> bool:
+    return folder.suffix.lower() == ".zarr" or any(os.access(folder / mark, os.F_OK) for mark in _ZARR_MARKS)
+
+
+def _open_folder(path: Path) -> Scan:
+    if is_zarr(path):
+        from napari_pluto.slide.ome_zarr import open_zarr  # zarr is slow to import.
+
+        return open_zarr(path)
+    if dicom_series(path):
+        return open_dicom(path)
+    if (path / "Slidedat.ini").is_file():
+        raise PlutoError(f"{path} is the folder of an MRXS slide. Give the file {path.name}.mrxs beside it.")
+    raise PlutoError(f"{path} is a folder, and neither DICOM nor OME-Zarr. Give the path of a slide file.")
+
+
+def _open_file(path: Path) -> Scan:
+    if not path.is_file():
+        raise PlutoError(f"{path} is not a file. Give the path of a slide.")
     with path.open("rb") as file:
-        if size <= _HASHED_WHOLE_BYTES:
-            digest.update(file.read())
-        else:
-            # Hashing gigabytes would hold up the first frame.
-            samples, length = 128, 2**15
-            for index in range(samples):
-                file.seek(index * (size - length) // (samples - 1))
-                digest.update(file.read(length))
-    return digest.hexdigest()
+        is_tiff = file.read(4) in _TIFF_MARKS
+    if path.suffix.lower() == ".mrxs":
+        return open_mirax(path)
+    if path.suffix.lower() in (".vms", ".vmu"):
+        return open_hamamatsu_set(path)
+    if is_dicom(path):
+        return open_dicom(path)
+    vendor = openslide.OpenSlide.detect_format(path)
+    if not is_tiff:
+        return open_vendor(path, [path]) if vendor else open_picture(path)
+    if vendor in _PLAIN_TIFFS:
+        return open_tiff(path)
+    require_whole_tiff(path)
+    try:
+        return open_vendor(path, [path])
+    except openslide.OpenSlideError:  # It refuses some sound files, such as NDPI in JPEG XR and some BIF.
+        return open_tiff(path)

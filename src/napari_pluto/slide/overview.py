@@ -38,10 +38,10 @@ def build_overview(slide: Slide, on_progress: Callable[[int, int], object] = lam
     def tiles(finer: Level, height: int, width: int) -> Iterator[Pixels]:
         for top, left in product(range(0, height, _TILE), range(0, width, _TILE)):
             box = Box(left, top, min(left + _TILE, width), min(top + _TILE, height))
-            yield resample(
-                finer, box.scaled(finer.width / width, finer.height / height), int(box.width), int(box.height)
-            )
+            on_finer = box.scaled(finer.width / width, finer.height / height)
+            pixels = resample(finer, on_finer, int(box.width), int(box.height))
             on_progress(next(done), total)
+            yield pixels
 
     on_progress(0, total)
     try:
@@ -67,7 +67,7 @@ def with_cached_overview(slide: Slide) -> Slide:
         try:
             page = TiffFile(path).pages.first
             end = page.dataoffsets[-1] + page.databytecounts[-1]
-        except (OSError, ValueError, IndexError):  # Not built yet, or spoilt: building replaces it.
+        except Exception:  # Not built yet, or spoilt in any way: building replaces it.
             return slide
         if page.shape[:2] != shape or end > path.stat().st_size:
             return slide
@@ -99,5 +99,3 @@ def _write(path: Path, shape: tuple[int, int], tiles: Iterator[Pixels]) -> None:
         metadata=None,
         maxworkers=1,  # More would gather hundreds of megabytes of tiles first.
     )
-    for _ in tiles:  # The writer stops at the last tile, before its progress is told.
-        pass

@@ -118,12 +118,12 @@ def resample(level: Level, box: Box, width: int, height: int) -> Pixels:
 def _resample_piece(level: Level, box: Box, width: int, height: int) -> Pixels:
     whole = [round(edge) for edge in box]
     if np.allclose([*box, box.width, box.height], [*whole, width, height], rtol=0, atol=1e-6):
-        return _read_padded(level, *whole)
+        return read_padded(level, *whole)
     # Reading the filter's whole reach makes a pixel's value the same in any box.
     reach = math.ceil(_LANCZOS_REACH * max(1, box.width / width, box.height / height))
     left, top = _widen(box.left, level.width, -reach), _widen(box.top, level.height, -reach)
     right, bottom = _widen(box.right, level.width, reach), _widen(box.bottom, level.height, reach)
-    image = Image.fromarray(_read_padded(level, left, top, right, bottom))
+    image = Image.fromarray(read_padded(level, left, top, right, bottom))
     inner = np.clip(np.subtract(box, [left, top] * 2), 0, image.size * 2)
     return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS, box=tuple(inner)))
 
@@ -136,7 +136,7 @@ def _widen(edge: float, length: int, reach: int) -> int:
     return max(math.ceil(edge), min(length, math.ceil(edge) + reach))
 
 
-def _read_padded(level: Level, left: int, top: int, right: int, bottom: int) -> Pixels:
+def read_padded(level: Level, left: int, top: int, right: int, bottom: int) -> Pixels:
     require_readable(right - left, bottom - top)
     x0, y0, x1, y1 = max(left, 0), max(top, 0), min(right, level.width), min(bottom, level.height)
     if (x0, y0, x1, y1) == (left, top, right, bottom):

@@ -1,84 +1,95 @@
-"""SVS and other TIFF slides, read lazily through tiffslide's zarr arrays."""
+"""SVS, Philips, QPTIFF, OME and plain TIFF slides: which pages are the pyramid, and whether they are whole."""
 
-from functools import partial
+import re
+import struct
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from tifffile import PHOTOMETRIC, RESUNIT, TiffFile
-from tiffslide import TiffSlide
+from tifffile import PHOTOMETRIC, TiffFile
 
-from napari_pluto.arrays import Pixels
-from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.geometry import MPP_RANGE
-from napari_pluto.slide.picture import not_brightfield, on_white, open_picture
-from napari_pluto.slide.slide import Level
+from napari_pluto.errors import PlutoError
+from napari_pluto.slide.channels import colour_order, require_bright
+from napari_pluto.slide.faults import cut_off, not_brightfield
+from napari_pluto.slide.leica import open_leica
+from napari_pluto.slide.resolution import attribute, ome_pixels, tiff_mpp
+from napari_pluto.slide.slide import Scan
+from napari_pluto.slide.tiff_level import tiff_level
 
 
-def open_tiff(path: Path) -> tuple[tuple[Level, ...], float | None]:
-    """The levels and the mpp."""
-    # An open file, because tiffslide would take some characters of a path for a URL's or a pattern's.
-    slide = TiffSlide(path.open("rb"))
-    if not slide.ts_tifffile.pages:
-        raise _cut_off(path)
-    page = slide.ts_tifffile.pages.first
-    if isinstance(text := page.tags.valueof("ImageDescription"), bytes):
-        # Vendors' text has stray bytes, at which tiffslide would stop.
-        page.description = text.decode("ascii", "replace")
-    _require_whole(slide.ts_tifffile, path)
+def open_tiff(path: Path) -> Scan:
+    file = whole_tiff(path)
+    text = file.pages.first.description
+    series = max(file.series, key=lambda each: each.keyframe.imagewidth * each.keyframe.imagelength)
+    key = series.keyframe
+    _require_data(path, key)
+    if series.dtype != np.uint8:
+        raise not_brightfield(path, f"{key.bitspersample}-bit or fluorescence channels")
+    if file.is_scn and series.axes == "YXS" and len(file.series) > 1:
+        return open_leica(path)
+    order = _channel_order(path, file, series)
+    stacks = [[level.pages[index] for index in order] for level in series.levels]
+    if any(page is None for stack in stacks for page in stack):
+        raise PlutoError(f"{path.name} is one of a set of files, and others are missing. Copy them all.")
+    for page in (page for stack in stacks for page in stack):
+        page.parent.filehandle.open()  # tifffile leaves the other files of a set closed.
+        _require_data(path, page)
+    levels = tuple(tiff_level(path, stack) for stack in stacks)
+    if len(order) > 1:
+        require_bright(path, levels[-1])
+    files = dict.fromkeys(Path(page.parent.filehandle.path) for page in stacks[0])
+    return Scan(levels, list(files), tiff_mpp(text, key), key.iccprofile)
+
+
+def whole_tiff(path: Path) -> TiffFile:
+    """The file, unless its chain of pages runs past its end."""
     try:
-        properties = slide.properties
-    except NotImplementedError as error:
-        if slide.ts_tifffile.series[0].axes == "SYX":  # RGB, stored one colour after another.
-            return open_picture(path), _tagged_mpp(slide.ts_tifffile)
-        raise not_brightfield(path) from error
-    series = slide.ts_tifffile.series[properties["tiffslide.series-index"]]
-    if series.dtype != np.uint8 or series.axes == "CYX":
-        raise not_brightfield(path)
-    mpp = _believable_mpp(properties.get("tiffslide.mpp-x"), properties.get("tiffslide.mpp-y"))
-    if series.keyframe.photometric in (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.SEPARATED):
-        return open_picture(path), mpp
-    levels = (
-        Level(width, height, partial(_read, slide, path, index))
-        for index, (width, height) in enumerate(slide.level_dimensions)
+        file = TiffFile(path)
+    except struct.error as error:
+        raise cut_off(path) from error
+    if not file.pages:
+        raise cut_off(path)
+    first = file.pages.first
+    text = first.tags.valueof("ImageDescription", "")
+    # Vendors' text has stray bytes, at which tifffile would not know the format, or not parse its XML.
+    text = re.sub(
+        r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", text.decode("latin-1") if isinstance(text, bytes) else str(text)
     )
-    return tuple(levels), mpp
+    first.description = text.strip()
+    file.filehandle.seek(file.pages.next_page_offset)
+    following = int.from_bytes(file.filehandle.read(file.tiff.offsetsize), "little" if file.byteorder == "<" else "big")
+    if max((following, *(first.subifds or ()))) >= file.filehandle.size:
+        raise cut_off(path)
+    return file
 
 
-def _read(slide: TiffSlide, path: Path, level: int, rows: slice, columns: slice) -> Pixels:
-    # read_region takes a level-0 corner and rounds it down, so aim at the middle of the first pixel.
-    downsample = slide.level_downsamples[level]
-    corner = (int((columns.start + 0.5) * downsample), int((rows.start + 0.5) * downsample))
-    try:
-        pixels = slide.read_region(corner, level, (columns.stop - columns.start, rows.stop - rows.start), as_array=True)
-    except Exception as error:  # Every codec has errors of its own.
-        raise PlutoError(f"{path.name} has damaged pixel data ({one_line(error)}). Copy it again.") from error
-    return on_white(Image.fromarray(pixels.squeeze(2) if pixels.shape[2] == 1 else pixels))
+def require_whole_tiff(path: Path) -> None:
+    with whole_tiff(path) as file:
+        for page in file.pages:
+            _require_data(path, page)
 
 
-def _require_whole(file: TiffFile, path: Path) -> None:
-    pages = [page for series in file.series for level in series.levels for page in level.pages if page is not None]
-    ends = [np.add(page.dataoffsets, page.databytecounts).max() for page in pages]
-    if not ends or max(ends) > file.filehandle.size:
-        raise _cut_off(path)
+def _require_data(path: Path, page: Any) -> None:
+    offsets, counts = page.dataoffsets, page.databytecounts
+    if not offsets or len(offsets) != len(counts):
+        raise cut_off(path)
+    last = offsets.index(max(offsets))
+    if offsets[last] + counts[last] > page.parent.filehandle.size:
+        raise cut_off(path)
 
 
-def _cut_off(path: Path) -> PlutoError:
-    return PlutoError(f"{path.name} is cut off: part of the file is missing. Copy it again.")
-
-
-def _tagged_mpp(file: TiffFile) -> float | None:
-    page = file.pages.first
-    microns = {RESUNIT.INCH: 25_400, RESUNIT.CENTIMETER: 10_000}.get(RESUNIT(page.resolutionunit), 0)
-    return _believable_mpp(*(microns / pixels if pixels else None for pixels in page.resolution))
-
-
-def _believable_mpp(mpp: Any, mpp_down: Any) -> float | None:
-    if not isinstance(mpp, int | float) or not MPP_RANGE[0] <= mpp <= MPP_RANGE[1]:
-        return None
-    if isinstance(mpp_down, int | float) and abs(mpp_down - mpp) > 0.02 * mpp:
-        return None  # No one number describes oblong pixels.
-    # Editors and document scanners write 600 or 1,200 dpi, which no microscope gives.
-    dpi = 25_400 / mpp
-    return None if dpi < 5000 and abs(dpi - round(dpi, -2)) < 0.01 else float(mpp)
+def _channel_order(path: Path, file: TiffFile, series: Any) -> list[int]:
+    """Which of a level's pages hold the picture."""
+    key = series.keyframe
+    plain = not file.is_ome or key.photometric != PHOTOMETRIC.MINISBLACK
+    if plain and series.axes in ("YX", "YXS", "SYX") and len(series.pages) == 1 and key.samplesperpixel <= 4:
+        return [0]
+    if set(series.axes) - set("CYXS") or not (file.is_ome or file.is_imagej):
+        raise not_brightfield(path, "fluorescence channels or a stack of planes")
+    channels = re.split(r"<(?:\w+:)?Channel\s", ome_pixels(file.pages.first.description, key))[1:]
+    names = [attribute(channel, "Fluor") or attribute(channel, "Name") or "" for channel in channels]
+    if any(attribute(channel, "ExcitationWavelength") for channel in channels):
+        raise not_brightfield(path, "fluorescence channels")
+    count = series.size // (key.imagewidth * key.imagelength)
+    order = colour_order(path, names if len(names) == count else [""] * count)
+    return order if len(series.pages) == count else [0]
