@@ -1,32 +1,29 @@
 """One open slide: its layers, and the results that its overlay shows."""
 
-import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
 import napari
 import numpy as np
 import shapely
-from napari.layers import Image, Labels, Layer, Shapes
+from napari.layers import Image, Layer, Shapes
 from qtpy.QtCore import QObject, Signal
 
-from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.outline_layer import outline_layer
-from napari_pluto.plugin.overlay import Overlay
+from napari_pluto.plugin.outline_layer import Labels, outline_layer
+from napari_pluto.plugin.overlay import Overlay, forget_tiles, touching
 from napari_pluto.plugin.reader import SLIDE_KEY, placement
 from napari_pluto.plugin.shapes import shapes_region
+from napari_pluto.plugin.store_watcher import StoreWatcher
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.results.store import Store, stores_of
+from napari_pluto.results.summaries import Summary
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
 
-_READ_SECONDS = 0.02
-"""Tiles are read in slices this short, so that the interface never waits for them."""
 _REDRAW_MS = 250
 _BREATH_MS = 40
-"""Between reading and drawing, so that their times and a frame's do not add up to one stall."""
+"""Between rasterising and showing, so that their times and a frame's do not add up to one stall."""
 _OWNER_KEY = "napari_pluto.drawn_on"
 
 
@@ -44,10 +41,10 @@ class Document(QObject):
         self._attached: list[Layer] = []
         self._put_away: list[Layer] | None = None
         """While another slide is shown: the layers that were visible."""
-        self._unread: deque[TileIndex] = deque()
-        self._known: set[TileIndex] = set()
-        self._is_stale = False
-        self._read_timer = one_shot(self, 0, self._read_some)
+        self._is_stale = self._showed_density = False
+        self._watcher = StoreWatcher(self)
+        self._watcher.found.connect(self._put)
+        self._watcher.failed.connect(self.failed)
         self._redraw_timer = one_shot(self, _REDRAW_MS, self._redraw)
 
     @property
@@ -60,7 +57,7 @@ class Document(QObject):
 
     @property
     def is_loading(self) -> bool:
-        return bool(self._unread) or self._is_stale
+        return self._watcher.is_loading or self._is_stale
 
     @property
     def layers(self) -> list[Layer]:
@@ -82,6 +79,8 @@ class Document(QObject):
         else:
             layers = [layer for layer in self.layers if layer.visible]
             self._put_away = [*(self._put_away or []), *layers]
+            if self.overlay:
+                self.overlay.drop_drawings()
         for layer in layers:
             layer.visible = shown
 
@@ -90,15 +89,20 @@ class Document(QObject):
         stores = stores_of(self.root, self.slide.fingerprint)
         mpp = stores[0].manifest.mpp if stores and not keep_mpp else self.slide.mpp
         if mpp:
-            self.set_mpp(mpp)
+            self._rescale(mpp)
+            self._show_latest(stores)
 
     def set_mpp(self, mpp: float) -> None:
         """Rescale the layers without moving the view. Results that were made at another mpp are put away."""
+        self._rescale(mpp)
+        self._show_latest(stores_of(self.root, self.slide.fingerprint))
+
+    def _rescale(self, mpp: float) -> None:
         slide = self.image.metadata[SLIDE_KEY] = self.slide.with_mpp(mpp)
         before = self.image.scale[-1]
         factor = mpp / before
         self.store, self.overlay = None, None
-        self._unread.clear()
+        self._watcher.watch(None)
         if self.outlines in self.layers:
             self.viewer.layers.remove(self.outlines)
         for layer in self.layers:
@@ -108,9 +112,10 @@ class Document(QObject):
         camera = self.viewer.scene.camera
         camera.center, camera.zoom = tuple(np.multiply(camera.center, factor)), camera.zoom / factor
         self.ensure_outlines()
-        stores = [store for store in stores_of(self.root, slide.fingerprint) if store.manifest.mpp == mpp]
-        if stores:
-            self.show_store(stores[0])
+
+    def _show_latest(self, stores: list[Store]) -> None:
+        if store := next((each for each in stores if each.manifest.mpp == self.slide.mpp), None):
+            self.show_store(store)
         self.changed.emit()
 
     def ensure_outlines(self) -> None:
@@ -118,14 +123,19 @@ class Document(QObject):
         if self.outlines in self.layers:
             return
         mpp = self.slide.require_mpp()
-        self.overlay = self.overlay or Overlay(self.slide.width, self.slide.height, mpp)
+        self.overlay = self.overlay or Overlay(self.slide.width, self.slide.height, mpp, self.failed.emit)
         self.outlines = outline_layer(self.overlay, f"Nuclei ({self.slide.path.stem})", self.image.visible)
         self.outlines.events.visible.connect(self._announce)
+        self.outlines.events.set_data.connect(self._announce_density)
         self.viewer.add_layer(self.outlines)
 
     @property
     def shows_outlines(self) -> bool:
         return self.outlines is not None and self.outlines in self.layers and self.outlines.visible
+
+    @property
+    def shows_density(self) -> bool:
+        return self.shows_outlines and self.outlines is not None and self.outlines.shows_density
 
     def show_outlines(self, shown: bool) -> None:
         if self.outlines is not None and self.outlines.visible != shown:
@@ -134,18 +144,15 @@ class Document(QObject):
     def show_store(self, store: Store) -> None:
         assert self.overlay is not None
         if self.store is None or self.store.folder != store.folder:
-            self.overlay.clear()
-            self._unread.clear()
-            self._known.clear()
+            self.overlay.show(store)
+            self._watcher.watch(store)
             self.store, self._is_stale = store, True
         store.mark_as_latest()
-        # Another window or a script may have added tiles.
-        self.show_tiles([tile for tile in store.tiles() if tile not in self._known])
+        self._watcher.survey()
 
     def show_tiles(self, tiles: list[TileIndex]) -> None:
-        self._known.update(tiles)
-        self._unread.extend(tiles)
-        self._read_timer.start()
+        """Show at once tiles that were just written. Any others are noticed within seconds."""
+        self._watcher.look_at(tiles)
 
     def start_drawing(self) -> None:
         if self.regions not in self.layers:
@@ -188,8 +195,9 @@ class Document(QObject):
         return float(column) + 0.5, float(row) + 0.5
 
     def close(self) -> None:
-        self._read_timer.stop()
+        self._watcher.watch(None)
         self._redraw_timer.stop()
+        forget_tiles()
         # The user's drawings stay: they are the user's to delete.
         for layer in self.layers:
             if layer is not self.image and layer is not self.regions:
@@ -199,29 +207,20 @@ class Document(QObject):
     def _announce(self, event: Any) -> None:
         self.changed.emit()
 
-    def _read_some(self) -> None:
-        if self.store is None or self.overlay is None:
-            return
-        deadline, tiles = time.monotonic() + _READ_SECONDS, {}
-        while self._unread and time.monotonic() < deadline:
-            tile = self._unread.popleft()
-            try:
-                tiles[tile] = self.store.read(tile).objects
-            except PlutoError as error:
-                self.failed.emit(str(error))
-        changed, view = self.overlay.put(tiles), self.view()
-        # napari keeps what it has drawn until the view moves, and draws a little past its edges.
-        near = Box(view.left - view.width, view.top - view.height, view.right + view.width, view.bottom + view.height)
-        self._is_stale |= any(near.overlaps(box) for box in changed)
-        if self._is_stale and not self._unread and self.outlines is not None:
-            # Rasterised now, the changed squares add nothing to the redraw and the frame that follows it.
-            (top, left), (bottom, right) = self.outlines.corner_pixels
-            self.overlay.levels[self.outlines.data_level][top : bottom + 1, left : right + 1]
-            self.overlay.levels[-1][:, :]
-        if not self._redraw_timer.isActive():
+    def _announce_density(self, event: Any) -> None:
+        if self._showed_density != self.shows_density:
+            self._showed_density = self.shows_density
+            self.changed.emit()
+
+    def _put(self, summaries: dict[TileIndex, Summary | None]) -> None:
+        assert self.overlay is not None
+        changed = self.overlay.put(summaries)
+        if self.outlines is not None:
+            self._is_stale |= bool(touching(changed, self.outlines.drawn_box()).any())
+        if self._is_stale and not self._redraw_timer.isActive():
+            if self.outlines is not None and self.shows_outlines:
+                self.outlines.draw_ahead()
             self._redraw_timer.start(_BREATH_MS)
-        if self._unread:
-            self._read_timer.start()
         self.changed.emit()
 
     def _redraw(self) -> None:

@@ -4,19 +4,47 @@ from typing import Any
 
 import napari.layers
 import numpy as np
-from napari.utils.colormaps import CyclicLabelColormap
 
-from napari_pluto.plugin.overlay import Overlay
-from napari_pluto.results.export import COLOUR
+from napari_pluto.geometry import Box
+from napari_pluto.plugin import palette
+from napari_pluto.plugin.overlay import DENSITY_FROM_MPP, Overlay
+
+_MARGIN = 64
+"""In pixels of a level. Objects this far off may still tint the heat map."""
 
 
 class Labels(napari.layers.Labels):
     """napari takes a layer's type from the name of its class."""
 
+    def __init__(self, overlay: Overlay, **options: Any) -> None:
+        self._overlay = overlay
+        super().__init__(overlay.levels, multiscale=True, **options)
+
+    @property
+    def shows_density(self) -> bool:
+        return self._overlay.shows_density(self._overlay.levels[self.data_level].shape)
+
+    def drawn_box(self) -> Box:
+        """In level-0 pixels: what napari has drawn and keeps until the view leaves it, with a margin."""
+        height, width = self._overlay.levels[self.data_level].shape
+        (top, left), (bottom, right) = self.corner_pixels + np.array([[-_MARGIN], [_MARGIN]])
+        return Box(left, top, right, bottom).scaled(self._overlay.width / width, self._overlay.height / height)
+
+    def draw_ahead(self) -> None:
+        """Rasterise what the next refresh needs, the view and the thumbnail, so that it only has to show them."""
+        (top, left), (bottom, right) = self.corner_pixels
+        self._overlay.levels[self.data_level].read(Box(left, top, right + 1, bottom + 1))
+        height, width = self._overlay.levels[-1].shape
+        self._overlay.levels[-1].read(Box(0, 0, width, height))
+
     def _update_draw(self, scale_factor: Any, corner_pixels_displayed: Any, shape_threshold: Any) -> None:
+        level, showed_density = self.data_level, self.shows_density
+        self._overlay.is_far = scale_factor >= DENSITY_FROM_MPP
         # napari picks a level that is finer than the screen, where thin lines break up into dashes.
         # The next level keeps them whole, and has a quarter of the pixels to draw.
         super()._update_draw(scale_factor, corner_pixels_displayed, np.asarray(shape_threshold) // 2)
+        if level == self.data_level and showed_density != self.shows_density:
+            self.refresh(extent=False, thumbnail=False)
 
     def _reset_thumbnail_level_data(self) -> None:
         # napari would keep its first copy of the coarsest level, and show no new nuclei from far out.
@@ -24,6 +52,8 @@ class Labels(napari.layers.Labels):
         self._level_materializer = None
 
     def _calculate_contour(self, labels: Any, data_slice: Any) -> Any:
+        if palette.is_heat(labels):
+            return None
         if self.contour != 1 or labels.ndim != 2:
             return super()._calculate_contour(labels, data_slice)
         # The same edges as napari's grey-scale morphology finds, several times faster.
@@ -38,13 +68,12 @@ class Labels(napari.layers.Labels):
 def outline_layer(overlay: Overlay, name: str, visible: bool) -> Labels:
     step = overlay.mpp / overlay.fineness
     layer = Labels(
-        overlay.levels,
-        multiscale=True,
+        overlay,
         name=name,
         scale=(step, step),
         translate=((step - overlay.mpp) / 2,) * 2,  # napari places a pixel by its centre.
         units=("um", "um"),
-        colormap=CyclicLabelColormap(colors=np.array([(0, 0, 0, 0), (*COLOUR, 255)]) / 255),
+        colormap=palette.colormap(),
         opacity=1.0,
         visible=visible,
     )

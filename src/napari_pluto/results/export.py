@@ -19,37 +19,47 @@ _CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
 
 
 def export(batches: Iterable[Objects], path: Path) -> None:
-    writers = {".geojson": _write_geojson, ".json": _write_geojson, ".csv": _write_csv}
-    if path.suffix.lower() not in writers:
-        raise PlutoError(f"Cannot export to {path.name}. End its name with .geojson or .csv.")
+    write = _write_csv if _is_csv(path) else _write_geojson
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writers[path.suffix.lower()](batches, file)
+        write(batches, file)
+
+
+def exported_columns(path: Path) -> list[str]:
+    """All that `export` needs of each batch."""
+    return _CSV_COLUMNS if _is_csv(path) else [*_CSV_COLUMNS, "geometry"]
+
+
+def _is_csv(path: Path) -> bool:
+    if path.suffix.lower() not in (".geojson", ".json", ".csv"):
+        raise PlutoError(f"Cannot export to {path.name}. End its name with .geojson or .csv.")
+    return path.suffix.lower() == ".csv"
 
 
 def _write_geojson(batches: Iterable[Objects], file: TextIO) -> None:
     file.write('{"type":"FeatureCollection","features":[')
     separator = "\n"
-    for objects in batches:
-        rows = objects.table.select(["class", "area_um2"]).to_pylist()
-        for row, geometry in zip(rows, shapely.to_geojson(objects.polygons()), strict=True):
-            properties = {
-                "objectType": "detection",
-                # QuPath throws on a class without a colour.
-                "classification": {"name": row["class"], "color": COLOUR},
-                "measurements": {"area_um2": row["area_um2"]},
-            }
-            text = json.dumps(properties, separators=(",", ":"))
-            file.write(f'{separator}{{"type":"Feature","geometry":{geometry},"properties":{text}}}')
-            separator = ",\n"
+    for objects in filter(len, batches):
+        names, areas = objects.table["class"].to_pylist(), objects.table["area_um2"].to_pylist()
+        # QuPath throws on a class without a colour.
+        classes = {name: json.dumps({"name": name, "color": COLOUR}, separators=(",", ":")) for name in set(names)}
+        features = (
+            f'{{"type":"Feature","geometry":{geometry},"properties":{{"objectType":"detection",'
+            f'"classification":{classes[name]},"measurements":{{"area_um2":{area}}}}}}}'
+            for geometry, name, area in zip(shapely.to_geojson(objects.polygons()), names, areas, strict=True)
+        )
+        file.write(separator + ",\n".join(features))
+        separator = ",\n"
     file.write("\n]}\n")
 
 
 def _write_csv(batches: Iterable[Objects], file: TextIO) -> None:
-    writer = csv.DictWriter(file, _CSV_COLUMNS)
-    writer.writeheader()
+    writer = csv.writer(file)
+    writer.writerow(_CSV_COLUMNS)
     for objects in batches:
-        rows = objects.table.select(_CSV_COLUMNS).to_pylist()
-        writer.writerows(row | {"class": _as_text(row["class"])} for row in rows)
+        columns = objects.table.select(_CSV_COLUMNS).to_pydict()
+        texts = {name: _as_text(name) for name in set(columns["class"])}
+        columns["class"] = [texts[name] for name in columns["class"]]
+        writer.writerows(zip(*columns.values(), strict=True))
 
 
 def _as_text(cell: str) -> str:

@@ -1,11 +1,13 @@
-"""Results on disk: a manifest, and one GeoParquet file for each finished tile."""
+"""Results on disk: a manifest, one GeoParquet file for each finished tile, and an index of those."""
 
 import hashlib
 import json
 import os
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
@@ -17,10 +19,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.results.density import Cells
 from napari_pluto.results.objects import EDGES, SCHEMA, Objects
+from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, stamp_of, summarise
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
+_INDEX = "index-v1.txt"
 _COVERED = b"napari_pluto.covered"
 _GEO = {
     "version": "1.1.0",
@@ -71,30 +76,56 @@ class Store:
     folder: Path
     manifest: Manifest
 
-    def tiles(self) -> list[tuple[int, int]]:
+    @cached_property
+    def cells(self) -> Cells:
+        return Cells(self.manifest.width, self.manifest.height, self.manifest.mpp)
+
+    @cached_property
+    def _index(self) -> Index:
+        return Index(self.folder / _INDEX)
+
+    def tiles(self) -> list[Tile]:
         """The column and row of each stored tile, row by row."""
         names = sorted(path.stem.split("_") for path in self.folder.glob(f"tiles/{'[0-9]' * 5}_{'[0-9]' * 5}.parquet"))
         return [(int(column), int(row)) for row, column in names]
 
-    def has(self, tile: tuple[int, int]) -> bool:
+    def has(self, tile: Tile) -> bool:
         return self._path(tile).exists()
 
-    def read(self, tile: tuple[int, int]) -> Part:
-        path = self._path(tile)
+    def stamp(self, tile: Tile) -> Stamp | None:
+        """Changes whenever the tile does. None if there is no such tile."""
         try:
-            with pq.ParquetFile(path) as file:
-                table = file.read(use_threads=False)
-            covered = table.schema.metadata[_COVERED]
-            return Part(Objects(table.cast(SCHEMA)), shapely.from_wkb(covered.decode()) if covered else None)
-        except (pa.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
-            raise PlutoError(f"{path} is damaged. Segment the slide again, which redoes that tile.") from error
+            return stamp_of(self._path(tile))
+        except OSError:
+            return None
 
-    def covered(self, tile: tuple[int, int]) -> shapely.Geometry | None:
+    def stamps(self) -> dict[Tile, Stamp | None]:
+        return {tile: self.stamp(tile) for tile in self.tiles()}
+
+    def read(self, tile: Tile) -> Part:
+        with self._opened(tile) as file:
+            return Part(Objects(file.read(use_threads=False).cast(SCHEMA)), _covered(file))
+
+    def read_columns(self, tile: Tile, columns: Sequence[str]) -> Objects:
+        """Without `geometry`, this is many times quicker than `read`."""
+        with self._opened(tile) as file:
+            return Objects(file.read(columns, use_threads=False).select(columns))
+
+    def summary(self, tile: Tile) -> Summary:
+        """From the index, or else from reading all of the tile, which shows that it is sound."""
+        # The stamp is taken first: should the tile be replaced meanwhile, the summary is out of date and not wrong.
+        stamp = self.stamp(tile) or (0, 0)
+        return self._index.find(tile, stamp) or self._summarise(tile, self.read(tile), stamp)
+
+    def covered(self, tile: Tile) -> shapely.Geometry | None:
         """As `Part.covered`. A tile that is missing or damaged covers nothing, so it is done again."""
-        try:
-            return self.read(tile).covered
-        except PlutoError:
-            return shapely.Polygon()
+        with suppress(PlutoError):
+            if self.has(tile):
+                if self.summary(tile).is_whole:
+                    return None
+                with self._opened(tile) as file:
+                    return _covered(file)
+        return shapely.Polygon()
 
     def mark_as_latest(self) -> None:
         with suppress(OSError):  # Results can be looked at where they cannot be written.
@@ -105,14 +136,37 @@ class Store:
             with replacing(self.folder / _MANIFEST) as scratch:
                 scratch.write_text(self.manifest.model_dump_json(indent=2), encoding="utf-8")
 
-    def write(self, tile: tuple[int, int], part: Part) -> None:
+    def write(self, tile: Tile, part: Part) -> None:
         self.create()
         metadata = {b"geo": json.dumps(_GEO), _COVERED: "" if part.covered is None else part.covered.wkb_hex}
+        table = part.objects.table.replace_schema_metadata(metadata)
         with replacing(self._path(tile)) as scratch:
-            pq.write_table(part.objects.table.replace_schema_metadata(metadata), scratch, compression="zstd")
+            pq.write_table(table, scratch, compression="zstd", use_dictionary=["class"], write_page_checksum=True)
+        self._summarise(tile, part, stamp_of(self._path(tile)))
 
-    def _path(self, tile: tuple[int, int]) -> Path:
-        return self.folder / "tiles" / f"{tile[1]:05}_{tile[0]:05}.parquet"
+    def _summarise(self, tile: Tile, part: Part, stamp: Stamp) -> Summary:
+        summary = summarise(part.objects, part.covered is None, stamp, self.cells)
+        self._index.add(tile, summary)
+        return summary
+
+    @contextmanager
+    def _opened(self, tile: Tile) -> Iterator[pq.ParquetFile]:
+        path = self._path(tile)
+        try:
+            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
+                yield file
+        except (pa.ArrowException, shapely.errors.ShapelyError, OSError, ValueError, KeyError, TypeError) as error:
+            # Damage may leave the stamp as it was, and the next job must not take the index's word for the tile.
+            self._index.forget(tile)
+            raise PlutoError(f"{path} is damaged. Segment the slide again, which redoes that tile.") from error
+
+    def _path(self, tile: Tile) -> Path:
+        return self.folder / f"tiles/{tile[1]:05}_{tile[0]:05}.parquet"
+
+
+def _covered(file: pq.ParquetFile) -> shapely.Geometry | None:
+    text = file.schema_arrow.metadata[_COVERED].decode()
+    return shapely.from_wkb(text) if text else None
 
 
 def store_for(root: Path, manifest: Manifest) -> Store:

@@ -1,0 +1,172 @@
+"""A million real outlines on a 200,000 px slide: reopening, drawing, panning and export.
+
+PLUTO_DATA=... xvfb-run -a -s "-screen 0 1600x1000x24" .venv/bin/python benchmarks/million_nuclei.py [--help]
+
+Segmenting, viewing and each export have their own process, so that each one's peak memory is its own.
+"""
+
+import argparse
+import math
+import multiprocessing
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from large_slides import build_slide
+
+import napari_pluto as pluto
+from napari_pluto.results.objects import measure
+from napari_pluto.results.store import Part, Store, open_store, store_for
+
+SIDE_PX, MPP = 200_000, 0.25
+PATTERN_TILES = 3
+"""Along each side of the tissue that is segmented and repeated."""
+WINDOW = (1600, 1000)
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def tile_px(store: Store) -> int:
+    return round(store.manifest.tile_side * store.manifest.head_mpp / MPP)
+
+
+def segment_sample(slide: Path, folder: Path) -> Path:
+    """A few tiles at the slide's corner. Returns their store's folder."""
+    side = tile_px(pluto.segment(slide, region=shapely.box(0, 0, 1, 1), out=folder).store) * PATTERN_TILES
+    return pluto.segment(slide, region=shapely.box(0, 0, side, side), out=folder).store.folder
+
+
+def repeat(sample_folder: Path, root: Path, count: int, crowding: int) -> tuple[Path, float]:
+    """Fill a square at the slide's corner with `count` nuclei. Returns its store's folder, and its side in pixels."""
+    sample = open_store(sample_folder)
+    store, side = store_for(root, sample.manifest), tile_px(sample)
+    pattern = {}
+    for tile in product(range(PATTERN_TILES), repeat=2):
+        polygons = shapely.transform(
+            sample.read(tile).objects.polygons(), lambda xy, at=tile: xy - np.multiply(at, side)
+        )
+        turns = [lambda xy: xy, lambda xy: side - xy, lambda xy: xy[:, ::-1], lambda xy: side - xy[:, ::-1]]
+        pattern[tile] = np.concatenate([shapely.transform(polygons, turn) for turn in turns[:crowding]])
+    columns = math.ceil(math.sqrt(count / np.mean([len(each) for each in pattern.values()])))
+    for number in range(2 * columns**2):
+        row, column = divmod(number, columns)
+        polygons = pattern[column % PATTERN_TILES, row % PATTERN_TILES][:count]
+        corner = np.array([column, row]) * side
+        polygons = shapely.transform(polygons, lambda xy, corner=corner: (xy + corner).round(2))
+        store.write((column, row), Part(measure(polygons, "nucleus", MPP, 1 + number * 100_000), None))
+        count -= len(polygons)
+        if not count:
+            break
+    return store.folder, columns * side
+
+
+def export(store_folder: Path, path: Path) -> str:
+    began = time.perf_counter()
+    pluto.Segmentation(open_store(store_folder)).export(path)
+    seconds, size = time.perf_counter() - began, path.stat().st_size
+    path.unlink()
+    return f"{seconds:.1f} s, {size / 1e6:,.0f} MB written, peak memory {peak_mb():.0f} MB"
+
+
+def view(slide: Path, root: Path, side: float, count: int) -> None:
+    from viewer_latency import pause, wait_until
+
+    from napari_pluto.plugin import overlay
+    from napari_pluto.plugin.launch import open_viewer
+
+    panel = open_viewer([], root, "cpu")
+    viewer, camera = panel.slides.viewer, panel.slides.viewer.scene.camera
+    viewer.window.resize(*WINDOW)
+    # The model would load meanwhile, on the cores that are being timed.
+    panel.segmenting.process.submit = lambda *_: 0
+    pause(1)
+
+    def reopen() -> Any:
+        viewer.layers.clear()
+        pause(0.5)
+        began = time.perf_counter()
+        document = panel.slides.open(slide)
+        opened = time.perf_counter() - began
+        wait_until(lambda: document.count == count and not document.is_loading)
+        viewer.screenshot(canvas_only=True, flash=False)
+        print(f"{time.perf_counter() - began:.2f} s, of which {opened:.2f} s to open the slide")
+        return document
+
+    print("Reopening: ", end="")
+    reopen()
+    next(root.glob("*/*/index-*")).unlink()
+    print("Reopening without the index: ", end="")
+    document = reopen()
+
+    print(
+        f"A {viewer.canvas.size[1]} × {viewer.canvas.size[0]} px canvas. Overlay from a cold cache, worst of 3 places:"
+    )
+    random, worst = np.random.default_rng(0), 0.0
+    # Just before a level gives way to the next, the most of it is in view.
+    for screen_mpp in 0.98 * MPP * 2.0 ** np.arange(9):
+        times = []
+        for centre in random.uniform(0.3, 0.7, (3, 2)) * side * MPP:
+            camera.center, camera.zoom = (0, *centre), 1 / screen_mpp
+            pause(0.2)
+            document.overlay.drop_drawings()
+            overlay.forget_tiles()
+            began = time.perf_counter()
+            document.outlines.refresh(extent=False, thumbnail=False)
+            times.append(time.perf_counter() - began)
+        worst = max(worst, *times)
+        print(f"  {screen_mpp:6.2f} µm a screen pixel: {max(times) * 1000:4.0f} ms")
+    print(f"Worst viewport: {worst * 1000:.0f} ms")
+
+    def pan(screen_mpp: float, is_shown: bool) -> float:
+        document.show_outlines(is_shown)
+        camera.center, camera.zoom = (0, side * MPP / 2, side * MPP / 3), 1 / screen_mpp
+        pause(0.5)
+        stalls = []
+        for _ in range(20):
+            end = time.perf_counter() + 0.05
+            camera.center = np.add(camera.center, (0, 0, 40 * screen_mpp))
+            stalls.append(wait_until(lambda end=end: time.perf_counter() > end)[1])
+        return max(stalls)
+
+    print("Longest stall while panning:")
+    for screen_mpp in (0.24, 0.98, 3.9, 15.7):
+        shown, bare = pan(screen_mpp, True), pan(screen_mpp, False)
+        print(f"  {screen_mpp:6.2f} µm a screen pixel: {shown * 1000:4.0f} ms; {bare * 1000:4.0f} ms with no overlay")
+    print(f"The viewer's peak memory: {peak_mb():.0f} MB")
+    panel.close()
+    viewer.close()
+
+
+def main(folder: Path, count: int, crowding: int) -> None:
+    slide = build_slide(folder / "large.tif", SIDE_PX, MPP)
+    sample = apart(segment_sample, slide, folder)
+    store, side = apart(repeat, sample, folder / "all", count, crowding)
+    tenth, _ = apart(repeat, sample, folder / "tenth", count // 10, crowding)
+    print(
+        f"{count:,} nuclei in {len(open_store(store).tiles()):,} tiles, {count / (side * MPP / 1000) ** 2:,.0f} a mm²"
+    )
+    apart(view, slide, folder / "all", side, count)
+    for suffix, (number, each) in product(("geojson", "csv"), ((count // 10, tenth), (count, store))):
+        print(f"Export of {number:,} as {suffix}: {apart(export, each, folder / f'out.{suffix}')}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=1_000_000)
+    parser.add_argument("--crowding", type=int, choices=range(1, 5), default=1, help="copies of a tile's nuclei in it")
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), **vars(parser.parse_args()))

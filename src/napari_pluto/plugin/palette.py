@@ -1,0 +1,45 @@
+"""The overlay's colours. A label's remainder by `SIZE` picks its colour; the rest tells neighbouring objects apart."""
+
+import numpy as np
+from napari.utils.colormaps import AVAILABLE_COLORMAPS, CyclicLabelColormap
+
+from napari_pluto.arrays import Floats, Labels
+from napari_pluto.results.export import COLOUR
+
+SIZE = 128
+_HEAT_STEPS = 96
+_OUTLINE = _HEAT_STEPS + 1
+_DISTINCT_OBJECTS = 16_777_213
+"""A prime, so that no regular step between ids gives two neighbours one label."""
+DENSEST_PER_MM2 = 16_000
+"""The scale is fixed, so that slides compare and colours hold still during a job. It goes by the square root."""
+_FAINTEST_PER_MM2 = 100
+"""Under the peak that one lone nucleus makes."""
+_HEAT_OPACITY = 0.65
+
+
+def object_labels(ids: Labels) -> Labels:
+    return ((1 + ids % _DISTINCT_OBJECTS) * SIZE + _OUTLINE).astype(np.uint32)
+
+
+def heat_labels(per_mm2: Floats) -> Labels:
+    steps = np.ceil(np.sqrt(per_mm2.clip(0, DENSEST_PER_MM2) / DENSEST_PER_MM2) * _HEAT_STEPS)
+    return (steps * (per_mm2 >= _FAINTEST_PER_MM2)).astype(np.uint32)
+
+
+def is_heat(labels: Labels) -> bool:
+    return bool(0 < labels.max(initial=0) <= _HEAT_STEPS)
+
+
+def heat_colours(shares: Floats) -> Floats:
+    """(N, 4): red, green, blue and opacity at these shares of the scale. Sparse tissue shows through the most."""
+    colours = AVAILABLE_COLORMAPS["viridis"].map(shares)
+    colours[:, 3] = _HEAT_OPACITY * np.minimum(1, shares / 0.25) ** 1.5
+    return colours
+
+
+def colormap() -> CyclicLabelColormap:
+    colours = np.zeros((1 + SIZE, 4))
+    colours[1 : 1 + _HEAT_STEPS] = heat_colours((np.arange(_HEAT_STEPS) + 0.5) / _HEAT_STEPS)
+    colours[_OUTLINE] = np.divide((*COLOUR, 255), 255)
+    return CyclicLabelColormap(colors=colours)

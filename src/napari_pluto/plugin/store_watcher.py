@@ -1,0 +1,112 @@
+"""Following a store's tiles, whoever writes them, off the interface thread."""
+
+import time
+from dataclasses import dataclass, field
+from functools import partial
+
+from qtpy.QtCore import QObject, Signal
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.results.store import Store
+from napari_pluto.results.summaries import Stamp, Summary, Tile
+
+_PORTION_TILES = 2000
+_PORTION_SECONDS = 0.5
+"""Without an index tiles are slow to sum up, and should show meanwhile."""
+_SHORTEST_REST_MS = 1500
+_REST_PER_SURVEY = 50
+"""So a huge store, or one on a slow share, is looked over less often."""
+
+
+@dataclass
+class _Findings:
+    left: list[Tile]
+    survey_seconds: float | None
+    stamps: dict[Tile, Stamp | None] = field(default_factory=dict)
+    summaries: dict[Tile, Summary | None] = field(default_factory=dict)
+    error: str = ""
+
+
+class StoreWatcher(QObject):
+    found = Signal(object)
+    """The summaries of tiles that are new or changed, by tile. That of a lost or damaged tile is None."""
+    failed = Signal(str)
+
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
+        self._store: Store | None = None
+        self._stamps: dict[Tile, Stamp | None] = {}
+        self._waiting: list[Tile] = []
+        self._wants_survey = False
+        self.is_loading = False
+        """Whether tiles that were asked for are still to come. A routine survey does not count."""
+        self._background = Background(self)
+        self._background.finished.connect(self._take)
+        self._background.failed.connect(self._fail)
+        self._rest_timer = one_shot(self, _SHORTEST_REST_MS, self._survey_by_routine)
+
+    def watch(self, store: Store | None) -> None:
+        self._background.shut_down()
+        self._rest_timer.stop()
+        self._store, self._stamps, self._waiting = store, {}, []
+        self._wants_survey = self.is_loading = False
+
+    def survey(self) -> None:
+        """Look for any tile that has changed."""
+        self._wants_survey = True
+        self.look_at([])
+
+    def look_at(self, tiles: list[Tile]) -> None:
+        if self._store is not None:
+            self._waiting += tiles
+            self.is_loading = True
+            self._carry_on()
+
+    def _survey_by_routine(self) -> None:
+        self._wants_survey = True
+        self._carry_on()
+
+    def _carry_on(self) -> None:
+        if self._store is not None and not self._background.is_running:
+            known = dict(self._stamps) if self._wants_survey else None
+            self._background.start(partial(_look, self._store, self._waiting, known))
+            self._waiting, self._wants_survey = [], False
+
+    def _take(self, findings: _Findings) -> None:
+        self._stamps.update(findings.stamps)
+        self._waiting += findings.left
+        if findings.survey_seconds is not None:
+            self._rest_timer.start(max(_SHORTEST_REST_MS, round(1000 * _REST_PER_SURVEY * findings.survey_seconds)))
+        was_loading, self.is_loading = self.is_loading, bool(self._waiting) or self._wants_survey
+        if findings.summaries or was_loading:
+            self.found.emit(findings.summaries)
+        if findings.error:
+            self.failed.emit(findings.error)
+        if self.is_loading:
+            self._carry_on()
+
+    def _fail(self, message: str) -> None:
+        self._take(_Findings([], 0, error=message))
+
+
+def _look(store: Store, tiles: list[Tile], known: dict[Tile, Stamp | None] | None, _: OnProgress) -> _Findings:
+    """Sum up a portion of `tiles`, and of all whose stamps are not as `known`."""
+    began, survey_seconds = time.monotonic(), None
+    if known is not None:
+        stamps = store.stamps()
+        tiles = [*tiles, *(tile for tile in {**known, **stamps} if stamps.get(tile) != known.get(tile))]
+        survey_seconds = time.monotonic() - began
+    findings = _Findings(list(dict.fromkeys(tiles))[::-1], survey_seconds)
+    deadline = time.monotonic() + _PORTION_SECONDS
+    while findings.left and len(findings.stamps) < _PORTION_TILES and time.monotonic() < deadline:
+        tile = findings.left.pop()
+        findings.stamps[tile], findings.summaries[tile] = store.stamp(tile), None
+        try:
+            if findings.stamps[tile]:
+                findings.summaries[tile] = store.summary(tile)
+        except PlutoError as error:
+            findings.error = str(error)
+    findings.left.reverse()
+    return findings

@@ -1,0 +1,93 @@
+"""Objects per mm², from counts in small squares that cover the slide."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_pluto.arrays import Floats
+from napari_pluto.geometry import Box
+
+# The index holds counts in these cells, so a change to either needs a new version of it.
+_CELL_UM = 32
+_MOST_CELLS_A_SIDE = 2048
+_BLUR_CELLS = 0.8
+_REACH = 3.5
+"""In standard deviations of the blur."""
+
+
+class Tally(NamedTuple):
+    """The counts in a block of cells, and the row and column of its first."""
+
+    top: int
+    left: int
+    counts: NDArray[np.uint16]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The squares of a slide that is `width` × `height` level-0 pixels."""
+
+    width: int
+    height: int
+    mpp: float
+
+    @cached_property
+    def side(self) -> float:
+        return max(_CELL_UM / self.mpp, max(self.width, self.height) / _MOST_CELLS_A_SIDE)
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        return math.ceil(self.height / self.side), math.ceil(self.width / self.side)
+
+    def tally(self, centres: Floats) -> Tally:
+        if not len(centres):
+            return Tally(0, 0, np.zeros((0, 0), np.uint16))
+        places = (centres[:, ::-1] // self.side).astype(int).clip(0, np.subtract(self.shape, 1))
+        top, left = places.min(axis=0).tolist()
+        rows, columns = (places - [top, left]).T
+        counts = np.zeros((rows.max() + 1, columns.max() + 1), np.uint16)
+        np.add.at(counts, (rows, columns), 1)
+        return Tally(top, left, counts)
+
+
+class Density:
+    def __init__(self, cells: Cells) -> None:
+        self._cells = cells
+        self._counts = np.zeros(cells.shape, np.float32)
+
+    def add(self, tally: Tally, times: int = 1) -> None:
+        top, left, counts = tally
+        self._counts[top : top + counts.shape[0], left : left + counts.shape[1]] += np.float32(times) * counts
+
+    def reach(self, step: float) -> float:
+        """How far off an object can be and still count towards a pixel that is `step` wide, in level-0 pixels."""
+        return _REACH * self._blur(step) + 2 * self._cells.side
+
+    def per_mm2(self, box: Box, shape: tuple[int, int]) -> Floats:
+        """A smooth map of `box`. It is 0 past the slide's edges, and does not fade towards them."""
+        rows, down = self._weights(box.top, box.bottom, shape[0], self._cells.height)
+        columns, across = self._weights(box.left, box.right, shape[1], self._cells.width)
+        counts = self._counts[rows, columns]
+        if not counts.any():
+            return np.zeros(shape, np.float32)
+        return down @ counts @ across.T / (self._cells.side * self._cells.mpp / 1000) ** 2
+
+    def _blur(self, step: float) -> float:
+        return max(_BLUR_CELLS * self._cells.side, step / 2)
+
+    def _weights(self, start: float, stop: float, pixels: int, length: int) -> tuple[slice, Floats]:
+        """Along one axis: the cells that matter, and a (pixel, cell) matrix that averages them."""
+        side, step = self._cells.side, (stop - start) / pixels
+        places, blur = start + (np.arange(pixels) + 0.5) * step, self._blur(step)
+        first, last = np.clip([start - _REACH * blur, stop + _REACH * blur], 0, length) / side
+        cells = slice(math.floor(first), math.ceil(last))
+        numbers = np.arange(cells.start, cells.stop)
+        distances = np.abs(places[:, None] - (numbers + 0.5) * side).astype(np.float32) / blur
+        is_near = (distances < _REACH) & ((places >= 0) & (places <= length))[:, None]
+        weights = np.exp(-(distances**2) / 2, where=is_near, out=np.zeros_like(distances))
+        shares_on_slide = np.minimum(1, length / side - numbers).astype(np.float32)
+        return cells, weights / np.maximum(weights @ shares_on_slide, 1e-9)[:, None]
