@@ -54,6 +54,10 @@ def test_info_and_heads(run, tmp_path):
         ("segment a.png --out o --mpp 1 --head glans", "no head"),
         ("segment a.png --out o --mpp 1 --device tpu", "no device"),
         ("segment a.png --out o --mpp 1 --export xls", "--export"),
+        ("segment a.png --out o --mpp 1 --device tpu --workers 2", "no device"),
+        ("segment a.png --out o --mpp 1 --quality best", "no quality"),
+        ("segment a.png --out o --mpp 1 --workers 0", "--workers"),
+        ("segment a.png --out o --mpp 1 --workers 2 --scheduler x", "only one"),
         ("segment a.png --out a.png --mpp 1", "a.png"),
         ("segment a.png", "--out"),
         ("evaluate nuclei . --mpp 1", "no images"),
@@ -80,11 +84,11 @@ def test_a_bad_slide_stops_no_other_and_one_stem_overwrites_nothing(run, tmp_pat
     code, _, err = run("segment", "one", "two", "--out", "o")
     assert code == 1
     assert "1 of 3 slides failed: broken.svs" in err
-    before = {path.name: path.read_text() for path in (tmp_path / "o").glob("*.*")}
+    before = {path.name: path.read_text() for path in (tmp_path / "o").glob("*.nuclei.*")}
     assert len(set(before.values())) == 4
     assert {"case.nuclei.geojson", "case.nuclei.csv"} < set(before)
     assert run("segment", "two", "--out", "o")[0] == 0
-    assert {path.name: path.read_text() for path in (tmp_path / "o").glob("*.*")} == before
+    assert {path.name: path.read_text() for path in (tmp_path / "o").glob("*.nuclei.*")} == before
 
 
 def test_a_region_limits_the_export(run, tmp_path):

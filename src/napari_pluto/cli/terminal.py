@@ -1,5 +1,8 @@
 """The options that commands share, and what they print on standard error."""
 
+import re
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
+from napari_pluto.models.quality import QUALITIES
 
 
 def _checked_mpp(mpp: float | None) -> float | None:
@@ -19,15 +23,29 @@ Mpp = Annotated[
     typer.Option(help="The source's microns per pixel. Overrides what it records.", callback=_checked_mpp),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
+QualityName = Annotated[
+    str, typer.Option(help=" ".join(f"{quality.name}: {quality.description}" for quality in QUALITIES))
+]
+Slides = Annotated[list[Path], typer.Argument(help="Slides, folders of them, or CSV lists.")]
+Workers = Annotated[
+    int | None, typer.Option(min=1, help="Run this many slides at once, in a local cluster. With GPUs, one on each.")
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the dask cluster at this address.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def say(text: str) -> None:
-    typer.echo(text, err=True)
+    # While a bar shows, sys.stderr is rich's stand-in, which prints above the bar.
+    print("\n".join(map(printable, text.split("\n"))), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """A file's name may hold characters that a terminal would obey, or that no encoding has."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
 def progress_bar() -> Progress:
-    console = Console(stderr=True)
+    console = Console(stderr=True, soft_wrap=True)
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),

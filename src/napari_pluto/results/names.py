@@ -4,6 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Literal
 
+from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from napari_pluto.atomic import replacing
@@ -17,20 +18,32 @@ class _Claim(BaseModel):
 
 def claim_stem(root: Path, slide_path: Path, fingerprint: str) -> str:
     """The slide's own stem, unless another slide has it already: then that stem with a short suffix."""
-    stem, mine = slide_path.stem, _Claim(path=str(slide_path.resolve()), fingerprint=fingerprint)
-    # Folded, because Windows and macOS take names that differ in case for one file.
-    file = root / "names" / f"{stem.casefold()}.json"
-    if file.exists() and not _is_same_slide(file, mine):
-        return f"{stem}-{hashlib.sha256(mine.path.encode()).hexdigest()[:6]}"
-    with replacing(file) as scratch:
-        scratch.write_text(mine.model_dump_json(), encoding="utf-8")
+    # A name that is not valid Unicode cannot go into JSON as it is.
+    path = str(slide_path.resolve()).encode(errors="backslashreplace")
+    stem, mine = slide_path.stem, _Claim(path=path.decode(), fingerprint=fingerprint)
+    folder = root / "names"
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        # Folded, because Windows and macOS take names that differ in case for one file.
+        while (file := folder / f"{stem.casefold()}.json").exists():
+            held = _read(file)
+            if held == mine:
+                return stem
+            if held and _is_same_slide(held, mine):
+                break
+            stem += f"-{hashlib.sha256(path).hexdigest()[:6]}"
+        with replacing(file) as scratch:
+            scratch.write_text(mine.model_dump_json(), encoding="utf-8")
     return stem
 
 
-def _is_same_slide(file: Path, mine: _Claim) -> bool:
+def _read(file: Path) -> _Claim | None:
     try:
-        held = _Claim.model_validate_json(file.read_bytes())
+        return _Claim.model_validate_json(file.read_bytes())
     except ValidationError:
-        return False
+        return None
+
+
+def _is_same_slide(held: _Claim, mine: _Claim) -> bool:
     has_moved = held.fingerprint == mine.fingerprint and not Path(held.path).exists()
     return held.path == mine.path or has_moved

@@ -1,0 +1,50 @@
+"""A record of what a slide's exports were made from, by which a later run knows that they are still right."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock
+from pydantic import BaseModel, ValidationError
+
+from napari_pluto.atomic import replacing
+from napari_pluto.inference.cohort import Figures
+
+
+class Receipt(BaseModel):
+    format_version: Literal[1] = 1
+    settings: dict[str, str]
+    file_bytes: dict[str, int]
+    figures: dict[str, int | float]
+
+
+def read_receipt(root: Path, name: str, files: Sequence[Path]) -> Receipt | None:
+    """None unless it names all of `files`, and they are still as long as it says."""
+    try:
+        receipt = Receipt.model_validate_json(_path(root, name).read_bytes())
+        is_whole = all(receipt.file_bytes.get(file.suffix) == file.stat().st_size for file in files)
+    except (OSError, ValidationError):
+        return None
+    return receipt if is_whole else None
+
+
+@contextmanager
+def writing(
+    root: Path, name: str, files: Sequence[Path], settings: Mapping[str, str], figures: Figures
+) -> Iterator[None]:
+    """The block writes `files`, which differ in suffix. No receipt vouches for them until all are written."""
+    path = _path(root, name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Two runs with different settings would otherwise leave one's files under the other's receipt.
+    with FileLock(path.with_suffix(".lock")):
+        path.unlink(missing_ok=True)
+        yield
+        sizes = {file.suffix: file.stat().st_size for file in files}
+        receipt = Receipt(settings=dict(settings), file_bytes=sizes, figures=dict(figures))
+        with replacing(path) as scratch:
+            scratch.write_text(receipt.model_dump_json(indent=2), encoding="utf-8")
+
+
+def _path(root: Path, name: str) -> Path:
+    return root / "receipts" / f"{name}.json"
