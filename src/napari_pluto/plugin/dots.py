@@ -4,25 +4,25 @@ import numpy as np
 
 from napari_pluto.arrays import Floats, Labels
 
-_LONGEST_RADIUS = 16
+LONGEST_RADIUS = 8
 
 
-def draw_dots(centres: Floats, areas: Floats, values: Labels, side: int) -> Labels:
-    """A square map with a disc of each area, and at least one pixel, around each x and y. All are in its pixels."""
-    labels = np.zeros((side, side), values.dtype)
-    radii = np.minimum(np.sqrt(areas / np.pi), _LONGEST_RADIUS).astype(np.float32)
-    pixels = np.floor(centres).astype(np.int32)
-    off_centre = (centres - pixels - 0.5).astype(np.float32)
-    reaches = np.rint(radii).astype(int)
-    for reach in np.unique(reaches):
+def draw_dots(labels: Labels, x: Floats, y: Floats, areas: Floats, values: Labels) -> None:
+    """Draw a disc of each area, or one pixel at the least. Places and areas are in the pixels of `labels`."""
+    radii = np.minimum(np.sqrt(areas / np.pi), LONGEST_RADIUS)
+    columns, rows = np.floor(x).astype(np.int32), np.floor(y).astype(np.int32)
+    _set(labels, rows, columns, values)
+    reaches = np.where(radii < 1, 0, np.rint(radii)).astype(np.uint8)
+    for reach in range(1, int(reaches.max(initial=0)) + 1):
         chosen = np.flatnonzero(reaches == reach)
-        steps = np.arange(-reach, reach + 1, dtype=np.float32)
-        across, down = ((steps[:, None] - off_centre[chosen, axis]) ** 2 for axis in (0, 1))
-        is_inside = down[:, None] + across <= radii[chosen] ** 2
-        is_inside[reach, reach] = True
-        rows, columns, which = np.nonzero(is_inside)
+        steps = np.arange(-reach, reach + 1, dtype=np.float32)[:, None]
+        across, down = ((steps + 0.5 - place[chosen] % 1) ** 2 for place in (x, y))
+        below, beside, which = np.nonzero(down[:, None] + across <= radii[chosen] ** 2)
         which = chosen[which]
-        rows, columns = rows + (pixels[which, 1] - reach), columns + (pixels[which, 0] - reach)
-        shown = (rows >= 0) & (rows < side) & (columns >= 0) & (columns < side)
-        labels[rows[shown], columns[shown]] = values[which[shown]]
-    return labels
+        _set(labels, rows[which] + (below - reach), columns[which] + (beside - reach), values[which])
+
+
+def _set(labels: Labels, rows: Labels, columns: Labels, values: Labels) -> None:
+    height, width = labels.shape
+    is_on_map = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+    labels.put((rows * width + columns)[is_on_map], values[is_on_map])

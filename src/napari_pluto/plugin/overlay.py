@@ -7,34 +7,41 @@ import math
 import threading
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from itertools import product
-from typing import Any
+from itertools import groupby, islice, product
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import shapely
 
-from napari_pluto.arrays import Labels
+from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.plugin import palette
-from napari_pluto.plugin.dots import draw_dots
+from napari_pluto.plugin.dots import LONGEST_RADIUS, draw_dots
 from napari_pluto.results.density import Cells, Density
 from napari_pluto.results.objects import Objects
-from napari_pluto.results.outlines import rasterise
+from napari_pluto.results.rings import fill, rings_of
 from napari_pluto.results.store import Store
 from napari_pluto.results.summaries import Stamp, Summary, Tile
 from napari_pluto.slide.pyramid import halved_shapes, indexed_box
-from napari_pluto.slide.slide import MAX_READ_PIXELS
 
-_CHUNK = 256
-_CACHED_CHUNKS = 256
-_DOTS_FROM_MPP = 1.3
-"""Here a nucleus is about five pixels wide, and its outline is hardly more than a ring."""
-DENSITY_FROM_MPP = 5.2
-"""Here a nucleus is about one pixel, and dots would soon fill the tissue."""
-_DOT_REACH_UM = 24
-_BLANK = np.zeros((_CHUNK, _CHUNK), np.uint32)
-_Reader = Callable[[Store, Tile, Stamp], Objects]
+_CHUNK = 64
+"""Drawings are cached in squares this small, so that little is drawn outside the view."""
+_CACHED_CHUNKS = 4096
+_MOST_PIXELS = 8192**2
+"""Twice an 8K screen."""
+_DOTS_FROM_MPP = 1.1
+"""Here a nucleus is about six pixels wide, and its outline is hardly more than a ring."""
+DENSITY_FROM_MPP = 4.4
+"""Here a nucleus is little more than a pixel, and dots begin to fill the tissue."""
+_Read = TypeVar("_Read")
+
+
+class _Dots(NamedTuple):
+    x: Floats
+    y: Floats
+    areas_um2: Floats
+    values: Labels
 
 
 # These caches serve all open slides, and each holds what a large screen shows. A new stamp makes a new entry.
@@ -44,13 +51,15 @@ def _read_outlines(store: Store, tile: Tile, stamp: Stamp) -> Objects:
 
 
 @lru_cache(maxsize=1024)
-def _read_centres(store: Store, tile: Tile, stamp: Stamp) -> Objects:
-    return store.read_columns(tile, ["id", "x", "y", "area_um2"])
+def _read_dots(store: Store, tile: Tile, stamp: Stamp) -> _Dots:
+    ids, *numbers = (column.to_numpy() for column in store.read_columns(tile, ["id", "x", "y", "area_um2"]).table)
+    x, y, areas = np.array(numbers, np.float32)
+    return _Dots(x, y, areas, palette.object_labels(ids))
 
 
 def forget_tiles() -> None:
     _read_outlines.cache_clear()
-    _read_centres.cache_clear()
+    _read_dots.cache_clear()
 
 
 class Overlay:
@@ -74,7 +83,8 @@ class Overlay:
             self._summaries: dict[Tile, Summary] = {}
             self._damaged: set[Tile] = set()
             self._extents: tuple[list[Tile], Any] | None = None
-            self._chunks: dict[tuple[int, int, int, bool], tuple[Box, Labels]] = {}
+            self._chunks: dict[tuple[tuple[int, int], bool, int, int], Labels] = {}
+            """By level shape, whether it is density, row and column. The latest used are last."""
 
     def put(self, summaries: dict[Tile, Summary | None]) -> Any:
         """Add or replace these tiles; None takes one away. Returns the (N, 4) boxes that changed."""
@@ -90,7 +100,7 @@ class Overlay:
                     self._summaries[tile] = new
             self._damaged -= summaries.keys()
             self._extents, boxes = None, np.array(changed).reshape(-1, 4)
-            self._chunks = {key: chunk for key, chunk in self._chunks.items() if not touching(boxes, chunk[0]).any()}
+            self._drop_chunks(boxes)
             return boxes
 
     def drop_drawings(self) -> None:
@@ -117,55 +127,75 @@ class Overlay:
         """Objects per mm² around a level-0 point."""
         return float(self._density.per_mm2(Box(x, y, x, y), (1, 1))[0, 0])
 
-    def chunk(self, shape: tuple[int, int], row: int, column: int) -> Labels:
-        """One square of the level of this shape."""
-        is_density = self.shows_density(shape)
-        key = shape[1], row, column, is_density
+    def draw(self, shape: tuple[int, int], rows: range, columns: range) -> Labels:
+        """These chunks of the level of this shape, side by side."""
+        level = shape, self.shows_density(shape)
+        labels = np.empty((len(rows), _CHUNK, len(columns), _CHUNK), np.uint32)
+
+        def missing(row: int) -> range:
+            lacking = [column for column in columns if (*level, row, column) not in self._chunks]
+            return range(lacking[0], lacking[-1] + 1) if lacking else range(0)
+
         with self._lock:
-            cached = self._chunks.pop(key, None)
-            if cached is None:
-                box = Box(column, row, column + 1, row + 1)
-                box = box.scaled(_CHUNK * self.width / shape[1], _CHUNK * self.height / shape[0])
-                cached = self._draw(box, is_density)
-            self._chunks[key] = cached
-            if len(self._chunks) > _CACHED_CHUNKS:
-                del self._chunks[next(iter(self._chunks))]
-            return cached[1]
+            # Missing chunks are drawn in as few blocks as can be, since each block costs a pass over its tiles.
+            for span, group in groupby(rows, missing):
+                if span:
+                    self._draw_block(*level, list(group), span)
+            for row, column in product(rows, columns):
+                chunk = self._chunks[(*level, row, column)] = self._chunks.pop((*level, row, column))
+                labels[row - rows.start, :, column - columns.start] = chunk
+            for key in list(islice(self._chunks, max(0, len(self._chunks) - _CACHED_CHUNKS))):
+                del self._chunks[key]
+        return labels.reshape(len(rows) * _CHUNK, len(columns) * _CHUNK)
 
-    def _draw(self, box: Box, is_density: bool) -> tuple[Box, Labels]:
-        """The box whose objects matter to this square, and its labels."""
-        step = box.width / _CHUNK
+    def _draw_block(self, shape: tuple[int, int], is_density: bool, rows: list[int], columns: range) -> None:
+        box = Box(columns.start, rows[0], columns.stop, rows[-1] + 1).scaled(*self._chunk_size(shape))
+        labels = np.zeros((len(rows) * _CHUNK, len(columns) * _CHUNK), np.uint32)
+        step = self.width / shape[1]
         if is_density:
-            heat = palette.heat_labels(self._density.per_mm2(box, (_CHUNK, _CHUNK)))
-            return _grown(box, self._density.reach(step)), heat
-        if step * self.mpp >= _DOTS_FROM_MPP:
-            near = _grown(box, _DOT_REACH_UM / self.mpp)
-            return near, self._draw_dots(box, near)
-        return box, self._draw_outlines(box)
+            labels = palette.heat_labels(self._density.per_mm2(box, (labels.shape[0], labels.shape[1])))
+        elif step * self.mpp >= _DOTS_FROM_MPP:
+            self._draw_dots(labels, box, step)
+        else:
+            self._draw_outlines(labels, box)
+        chunks = labels.reshape(len(rows), _CHUNK, len(columns), _CHUNK)
+        for row, column in product(rows, columns):
+            self._chunks[shape, is_density, row, column] = chunks[row - rows[0], :, column - columns.start].copy()
 
-    def _draw_outlines(self, box: Box) -> Labels:
-        polygons, ids = [], []
+    def _draw_outlines(self, labels: Labels, box: Box) -> None:
         for objects in self._read(box, _read_outlines):
-            shown = touching(objects.bounds, box)
-            polygons.append(objects.polygons(shown))
-            ids.append(objects.table["id"].to_numpy()[shown])
-        if not ids:
-            return _BLANK
-        return rasterise(np.concatenate(polygons), palette.object_labels(np.concatenate(ids)), box, (_CHUNK, _CHUNK))
+            shown = objects.table.select(["id", "geometry"]).filter(touching(objects.bounds, box))
+            rings = rings_of(shown["geometry"].combine_chunks())
+            fill(labels, box, rings, palette.object_labels(shown["id"].to_numpy()))
 
-    def _draw_dots(self, box: Box, near: Box) -> Labels:
-        found = []
-        for objects in self._read(near, _read_centres):
-            x, y, areas, ids = (objects.table[name].to_numpy() for name in ("x", "y", "area_um2", "id"))
-            shown = (x >= near.left) & (x <= near.right) & (y >= near.top) & (y <= near.bottom)
-            found.append((x[shown], y[shown], areas[shown], ids[shown]))
-        if not found:
-            return _BLANK
-        x, y, areas, ids = map(np.concatenate, zip(*found, strict=True))
-        centres = np.column_stack([(x - box.left) * _CHUNK / box.width, (y - box.top) * _CHUNK / box.height])
-        return draw_dots(centres, areas / (box.width / _CHUNK * self.mpp) ** 2, palette.object_labels(ids), _CHUNK)
+    def _draw_dots(self, labels: Labels, box: Box, step: float) -> None:
+        margin, found = LONGEST_RADIUS * step, []
+        near = Box(box.left - margin, box.top - margin, box.right + margin, box.bottom + margin)
+        for dots in self._read(near, _read_dots):
+            shown = (dots.x >= near.left) & (dots.x <= near.right) & (dots.y >= near.top) & (dots.y <= near.bottom)
+            found.append(dots if shown.all() else [each[shown] for each in dots])
+        if found:
+            x, y, areas, values = map(np.concatenate, zip(*found, strict=True))
+            x, y = (x - box.left) / step, (y - box.top) * (len(labels) / box.height)
+            draw_dots(labels, x, y, areas / (step * self.mpp) ** 2, values)
 
-    def _read(self, box: Box, reader: _Reader) -> Iterator[Objects]:
+    def _chunk_size(self, shape: tuple[int, int]) -> tuple[float, float]:
+        """Its width and height in level-0 pixels."""
+        return _CHUNK * self.width / shape[1], _CHUNK * self.height / shape[0]
+
+    def _drop_chunks(self, boxes: Floats) -> None:
+        """Those that objects in these boxes may show in."""
+        is_changed = {}
+        for shape, is_density in {key[:2] for key in self._chunks}:
+            size, step = np.array(self._chunk_size(shape)), self.width / shape[1]
+            reach = self._density.reach(step) if is_density else LONGEST_RADIUS * step
+            firsts, stops = (boxes[:, :2] - reach) // size, (boxes[:, 2:] + reach) // size + 1
+            grid = is_changed[shape, is_density] = np.zeros(np.floor_divide(shape, _CHUNK) + 1, bool)
+            for left, top, right, bottom in np.hstack([firsts, stops]).clip(0).astype(int).tolist():
+                grid[top:bottom, left:right] = True
+        self._chunks = {key: chunk for key, chunk in self._chunks.items() if not is_changed[key[:2]][key[2:]]}
+
+    def _read(self, box: Box, reader: Callable[[Store, Tile, Stamp], _Read]) -> Iterator[_Read]:
         if self._extents is None:
             extents = np.array([summary.extent for summary in self._summaries.values()]).reshape(-1, 4)
             self._extents = list(self._summaries), extents
@@ -185,10 +215,6 @@ def touching(bounds: Any, box: Box) -> Any:
     return (left <= box.right) & (right >= box.left) & (top <= box.bottom) & (bottom >= box.top)
 
 
-def _grown(box: Box, margin: float) -> Box:
-    return Box(box.left - margin, box.top - margin, box.right + margin, box.bottom + margin)
-
-
 class _OverlayLevel:
     dtype = np.dtype(np.uint32)
     ndim = 2
@@ -205,17 +231,8 @@ class _OverlayLevel:
 
     def read(self, box: Box) -> Labels:
         left, top, right, bottom = map(int, box)
-        if box.width * box.height > MAX_READ_PIXELS:
+        if box.width * box.height > _MOST_PIXELS:
             raise PlutoError("That is too much of the overlay to draw at once. Export the nuclei instead.")
-        labels = np.zeros((bottom - top, right - left), self.dtype)
-        rows, columns = (
-            range(top // _CHUNK, math.ceil(bottom / _CHUNK)),
-            range(left // _CHUNK, math.ceil(right / _CHUNK)),
-        )
-        for row, column in product(rows, columns):
-            y, x = row * _CHUNK - top, column * _CHUNK - left
-            chunk = self._overlay.chunk(self.shape, row, column)
-            labels[max(0, y) : y + _CHUNK, max(0, x) : x + _CHUNK] = chunk[
-                max(0, -y) : bottom - top - y, max(0, -x) : right - left - x
-            ]
-        return labels
+        rows, columns = (range(a // _CHUNK, math.ceil(b / _CHUNK)) for a, b in ((top, bottom), (left, right)))
+        labels = self._overlay.draw(self.shape, rows, columns)
+        return labels[top % _CHUNK :, left % _CHUNK :][: bottom - top, : right - left]

@@ -153,8 +153,8 @@ class Store:
     def _opened(self, tile: Tile) -> Iterator[pq.ParquetFile]:
         path = self._path(tile)
         try:
-            with pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False) as file:
-                yield file
+            with pa.OSFile(str(path)) as source:
+                yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
         except (pa.ArrowException, shapely.errors.ShapelyError, OSError, ValueError, KeyError, TypeError) as error:
             # Damage may leave the stamp as it was, and the next job must not take the index's word for the tile.
             self._index.forget(tile)
