@@ -194,7 +194,7 @@ def test_two_workers_through_the_command(segment, tmp_path):
 
 
 def test_a_killed_workers_slide_resumes_on_another(segment, scheduler, start_worker, tmp_path):
-    write_pyramid(tmp_path / "a.tif", np.tile(tissue(), (1, 48, 1)))
+    write_pyramid(tmp_path / "a.tif", np.tile(tissue()[:90], (1, 24, 1)))
 
     def tiles():
         return {path: path.stat().st_mtime_ns for path in Path("o").rglob("*.parquet")}
@@ -219,7 +219,7 @@ def test_a_killed_workers_slide_resumes_on_another(segment, scheduler, start_wor
     assert killing.result().items() < tiles().items()
     assert segment("a.tif", "--out", "calm", "--scheduler", scheduler)[0] == 0
     assert exports("o") == exports("calm")
-    assert len(features(Path("o/a.nuclei.geojson"))) > 100
+    assert len(features(Path("o/a.nuclei.geojson"))) > 20
 
 
 def test_a_slide_that_kills_every_worker_fails_alone(tmp_path, capfd):
@@ -273,6 +273,26 @@ def test_an_unreachable_scheduler_gets_one_line(segment, monkeypatch):
             (line,) = err.splitlines()
             assert code == 1
             assert f"No dask scheduler answers at {address}" in line
+
+
+def test_losing_the_scheduler_ends_the_run(scheduler, start_worker, tmp_path, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
+    start_worker()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(command, tmp_path / "o", plain("endless.tif"), scheduler=scheduler)
+        until(Path("o/running").exists)
+        with Client(scheduler) as client:
+            client.shutdown()
+        with pytest.raises(PlutoError, match="scheduler was lost"):
+            running.result()
+
+
+def test_workers_that_cannot_start_end_the_run(tmp_path, monkeypatch):
+    Path("distributed.py").write_text("raise SystemExit('a broken installation')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    with pytest.raises(PlutoError, match=r"workers\.log"):
+        command(tmp_path / "o", plain("a.tif"), workers=1)
+    assert "a broken installation" in Path("o/pluto-results/workers.log").read_text()
 
 
 def test_a_thousand_slides_take_flat_memory_and_hold_no_handles(tmp_path):

@@ -10,7 +10,7 @@ import uuid
 import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -54,7 +54,7 @@ def run_on_local_cluster(task: SlideTask, cases: Sequence[Case], on_event: OnEve
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
         ) as cluster,
-        LocalWorkers(cluster.scheduler_address, environments, task.root / "workers.log") as processes,
+        closing(LocalWorkers(cluster.scheduler_address, environments, task.root / "workers.log")) as processes,
         Client(cluster, set_as_default=False) as client,
     ):
         _Dispatcher(client, task, cases, on_event).run(processes.revive)

@@ -9,9 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
 
 from dask.system import CPU_COUNT
 
@@ -20,7 +18,6 @@ from napari_pluto.errors import PlutoError
 LOOPBACK = "127.0.0.1"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _MAX_FAILED_STARTS = 3
-_GRACE_SECONDS = 3
 # No memory limit, since dask would pause or kill a worker for torch's memory, which it cannot free.
 _OPTIONS = f"--host {LOOPBACK} --nthreads 1 --memory-limit 0 --no-nanny --no-dashboard --death-timeout 60"
 
@@ -52,26 +49,21 @@ def worker_environments(wanted: int, cores: int, device: str, gpus: int, visible
 
 
 class LocalWorkers:
-    """A context that leaves no process behind. If this process is killed, they close on losing its scheduler."""
+    """If this process is killed before it can close them, they close on losing its scheduler."""
 
     def __init__(self, scheduler: str, environments: Sequence[Mapping[str, str]], log: Path) -> None:
         self._scheduler, self._environments, self._log = scheduler, environments, log
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._starts_in_vain = 0
-        self._cleanup = ExitStack()
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
 
-    def __enter__(self) -> Self:
-        self._folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-        self._cleanup.callback(self._kill)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        with self._cleanup:
-            for process in self._processes.values():
-                process.terminate()
-            with suppress(subprocess.TimeoutExpired):
-                for process in self._processes.values():
-                    process.wait(_GRACE_SECONDS)
+    def close(self) -> None:
+        """At once, since a slide's stored tiles and exports are safe from a kill at any moment."""
+        for process in self._processes.values():
+            process.kill()
+        for process in self._processes.values():
+            process.wait()
+        self._folder.cleanup()
 
     def revive(self, joined: int) -> None:
         """Start each worker that is not running. `joined` of them are known to the scheduler."""
@@ -87,12 +79,7 @@ class LocalWorkers:
     def _start(self, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
         # -P keeps the user's scripts in the working folder from shadowing libraries.
         command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", self._scheduler, *_OPTIONS.split()]
-        command += ["--dashboard-address", f"{LOOPBACK}:0", "--local-directory", self._folder]
+        command += ["--dashboard-address", f"{LOOPBACK}:0", "--local-directory", self._folder.name]
         environment = {**os.environ, **variables, "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]"}
         with self._log.open("ab") as log:
             return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-
-    def _kill(self) -> None:
-        for process in self._processes.values():
-            process.kill()
-            process.wait()

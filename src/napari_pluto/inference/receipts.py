@@ -1,7 +1,7 @@
 """A record of what a slide's exports were made from, by which a later run knows that they are still right."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -29,17 +29,27 @@ def read_receipt(root: Path, name: str, files: Sequence[Path]) -> Receipt | None
     return receipt if is_whole else None
 
 
-@contextmanager
-def writing(
-    root: Path, name: str, files: Sequence[Path], settings: Mapping[str, str], figures: Figures
-) -> Iterator[None]:
-    """The block writes `files`, which differ in suffix. No receipt vouches for them until all are written."""
+def deliver(
+    root: Path,
+    name: str,
+    files: Sequence[Path],
+    write: Callable[[Path], None],
+    settings: Mapping[str, str],
+    figures: Figures,
+) -> None:
+    """Have `write` make each of `files`, which differ in suffix, and then vouch for them."""
     path = _path(root, name)
+    # Drafts are kept apart, so that what a killed run leaves of one can be told from another run's, and cleared.
+    drafts = path.with_suffix(".drafts")
     path.parent.mkdir(parents=True, exist_ok=True)
     # Two runs with different settings would otherwise leave one's files under the other's receipt.
     with FileLock(path.with_suffix(".lock")):
         path.unlink(missing_ok=True)
-        yield
+        shutil.rmtree(drafts, ignore_errors=True)
+        for file in files:
+            write(drafts / file.name)
+            (drafts / file.name).replace(file)
+        shutil.rmtree(drafts, ignore_errors=True)
         sizes = {file.suffix: file.stat().st_size for file in files}
         receipt = Receipt(settings=dict(settings), file_bytes=sizes, figures=dict(figures))
         with replacing(path) as scratch:

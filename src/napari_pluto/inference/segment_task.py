@@ -9,9 +9,9 @@ import numpy as np
 import shapely
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference import receipts
 from napari_pluto.inference.cohort import Figures, OnProgress
 from napari_pluto.inference.jobs import grid_for, plan_job, store_root
+from napari_pluto.inference.receipts import deliver, read_receipt
 from napari_pluto.inference.segment import segment
 from napari_pluto.inference.tissue import Tissue, find_tissue
 from napari_pluto.models.backbone_file import find_backbone_file
@@ -43,7 +43,7 @@ class SegmentTask:
             raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
 
     def recall(self, slide: Slide, stem: str) -> Figures | None:
-        receipt = receipts.read_receipt(self.root, self._name(stem), self._files(stem))
+        receipt = read_receipt(self.root, self._name(stem), self._files(stem))
         # The tissue is compared last, since finding it is quick only where an earlier run did so.
         if receipt is None or not self._settings(slide).items() <= receipt.settings.items():
             return None
@@ -74,9 +74,7 @@ class SegmentTask:
         )
         figures = {"nuclei": len(found)} | ({"tissue_mm2": float(tissue.area_mm2)} if tissue else {})
         settings = self._settings(slide) | {"tissue": _describe(tissue), "store": found.store.folder.name}
-        with receipts.writing(self.root, self._name(stem), self._files(stem), settings, figures):
-            for file in self._files(stem):
-                found.export(file)
+        deliver(self.root, self._name(stem), self._files(stem), found.export, settings, figures)
         return figures
 
     def _name(self, stem: str) -> str:
