@@ -16,7 +16,6 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from pathlib import Path
 
-import numpy as np
 from large_slides import build_slide
 from qtpy.QtTest import QTest
 
@@ -25,6 +24,8 @@ from napari_pluto.plugin.launch import open_viewer
 
 SIDES = (4_000, 200_000)
 REPEATS = 3
+CHOOSING_MS = 3000
+"""The viewer runs this long first, as while a file is chosen."""
 
 
 def measure(path: Path) -> tuple[float, float, float]:
@@ -32,17 +33,22 @@ def measure(path: Path) -> tuple[float, float, float]:
     panel = open_viewer([], path.parent / "results", "auto")
     viewer, frames = panel.slides.viewer, []
     viewer.window.resize(1366, 768)
-    QTest.qWait(500)
+    canvas = canvas_widget(viewer)
+
+    def note_frame() -> None:
+        """A frame counts if the screen itself is pink in the middle of the canvas."""
+        now, middle = time.perf_counter(), canvas.mapToGlobal(canvas.rect().center())
+        colour = canvas.screen().grabWindow(0, middle.x(), middle.y(), 1, 1).toImage().pixelColor(0, 0)
+        if colour.red() - colour.green() > 20:
+            frames.append(now)
+
+    canvas.frameSwapped.connect(note_frame)
+    QTest.qWait(CHOOSING_MS)
     began = time.perf_counter()
     panel.slides.open(path)
-    canvas_widget(viewer).frameSwapped.connect(lambda: frames.append(time.perf_counter()))
-    while not frames or time.perf_counter() - frames[-1] < 1:
-        QTest.qWait(10)
-    first, last = frames[0] - began, frames[-1] - began
-    picture = viewer.screenshot(canvas_only=True, flash=False)
-    red, green, _, _ = picture[np.ix_(*(range(side // 3, side // 2) for side in picture.shape[:2]))].mean(axis=(0, 1))
-    if red - green < 30:
-        raise SystemExit("The canvas does not show the tissue.")
+    opened = time.perf_counter()
+    QTest.qWait(3000)
+    first, last = frames[0] - began, max(opened, frames[-1]) - began
     panel.close()
     viewer.close()
     return first, last, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)

@@ -14,6 +14,7 @@ from napari_pluto.plugin.results_section import ResultsSection
 from napari_pluto.plugin.segment_section import SegmentSection
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.tissue_section import TissueSection
+from napari_pluto.plugin.warm_up import warm_up
 from napari_pluto.plugin.widgets import one_shot, plain_label
 
 _SPACING = 4
@@ -39,6 +40,7 @@ class Panel(QWidget):
             section.said.connect(self._say)
         # The model's process reads corrections from disk.
         self.segmenting.segment_button.pressed.connect(self.tissue.flush)
+        warm_up(self)
 
     def event(self, event: QEvent) -> bool:
         # When its dock is closed, napari does not close a widget: it takes away its parent.

@@ -12,6 +12,7 @@ from qtpy.QtWidgets import QCheckBox, QFileDialog, QGroupBox, QLabel, QLineEdit,
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.background import Background
+from napari_pluto.plugin.canvas_places import canvas_widget
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.reader import BUILDING_OVERVIEW, SLIDE_KEY, slide_layer_data
 from napari_pluto.plugin.widgets import Progress, narrow_combo, one_shot, plain_label, row
@@ -168,6 +169,11 @@ class SlideSection(QGroupBox):
         document = Document(self.viewer, image, self.root, self)
         document.changed.connect(self.changed)
         document.failed.connect(self.said)
+        # The overlay and the scale bar take as long again to set up, so the slide is drawn without waiting for them.
+        if self.current:
+            self.current.set_shown(False)
+        document.fit_view()
+        canvas_widget(self.viewer).repaint()
         self.documents.append(document)
         self.chooser.addItem(document.slide.path.name)
         self.viewer.canvas.overlays.scale_bar.visible = True
