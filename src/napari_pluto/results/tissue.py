@@ -17,7 +17,7 @@ from napari_pluto.errors import PlutoError, one_line
 FORMAT_VERSION = 1
 _VERSION_KEY = "napari_pluto.format_version"
 _MAX_SIDE = 8192
-_TOLERANCE_CELLS = 0.75
+_TOLERANCE_CELLS = 0.48
 _BORDER_CELLS = 3
 
 

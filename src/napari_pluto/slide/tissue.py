@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from napari_pluto.arrays import Mask
@@ -19,7 +19,7 @@ from napari_pluto.geometry import Box
 from napari_pluto.slide.overview import build_overview, needs_overview
 from napari_pluto.slide.slide import Slide
 
-DETECTOR_VERSION = 1
+DETECTOR_VERSION = 3
 """Raise it with any change to the masks, so that those which are cached are made again."""
 
 Densities = NDArray[np.uint8]
@@ -30,16 +30,23 @@ _DENSITY_OF = np.round(-90 * np.log((np.arange(256) + 16) / 271)).astype(np.uint
 _MAX_CELLS_A_SIDE = 4096
 _BLOCK_CELLS = 512
 _DETAIL_REACH_PX = 4
-_MIN_DETAIL = 4
-_MIN_STAIN = 6
-_INK_BLOTCHES = 0.35
-"""The share of its own density by which ink may vary."""
+_MIN_DETAIL = 3
+_LONE_DETAIL_UM2 = 700
+_CROWDED = 0.2
+_MIN_STAIN = 5
+_MIN_PEN = 35
+_INK_TO_BLOTCHES = 3
+"""Ink may vary by a third of its own density."""
 _BLACK = 170
+_GREY = 0.2
+"""Channels that differ by less than this share of the densest have no colour."""
 _MARGIN_UM = 24
 _GAP_UM = 100
 _THIN_UM = 240
+_MIN_LINE_UM = 1000
+_MAX_DUST_UM2 = 45**2
 _MAX_HOLE_UM2 = 250**2
-_MIN_SCAN_UM = 2000
+_MIN_SCAN_UM = 1000
 """Anything smaller is a field that someone chose, where a grey speck is more likely a cell than dust."""
 
 
@@ -53,8 +60,13 @@ class _Survey:
     """Pure white, as are missing tiles and transparent pixels."""
     cell_um: float
 
+    @property
+    def is_scan(self) -> bool:
+        return max(self.blank.shape) * self.cell_um > _MIN_SCAN_UM
+
     def cells(self, microns: float) -> int:
-        return math.ceil(microns / self.cell_um)
+        """Never fewer than two, as one step of an octagon leaves out the corners."""
+        return max(2, math.ceil(microns / self.cell_um))
 
 
 def detect_tissue(slide: Slide, on_progress: Callable[[int, int], None], cell_um: float = 8.0) -> Mask:
@@ -67,7 +79,7 @@ def detect_tissue(slide: Slide, on_progress: Callable[[int, int], None], cell_um
     signs = _signs_of_tissue(survey)
     margin, reach = survey.cells(_MARGIN_UM), survey.cells(_GAP_UM / 2)
     mask = _shrink(_grow(signs, margin + reach), reach)
-    if max(mask.shape) * survey.cell_um > _MIN_SCAN_UM:
+    if survey.is_scan:
         mask &= ~_grey_debris(mask, signs, survey)
     missing = _grow(_shrink(survey.blank, reach), reach) & ~_grow(signs, margin)
     return (mask | _small_holes(mask, survey)) & ~missing
@@ -78,8 +90,7 @@ def _survey(slide: Slide, cell_um: float, on_progress: Callable[[int, int], None
     base, detail = np.empty((2, 3, rows, columns), np.uint8)
     blank = np.empty((rows, columns), bool)
     corners = list(product(range(0, rows, _BLOCK_CELLS), range(0, columns, _BLOCK_CELLS)))
-    for done, (top, left) in enumerate(corners):
-        on_progress(done, len(corners))
+    for done, (top, left) in enumerate(corners, start=1):
         # Read with all that the filters reach, so that no seam shows.
         y, x = max(0, top - _DETAIL_REACH_PX), max(0, left - _DETAIL_REACH_PX)
         reach = _BLOCK_CELLS + _DETAIL_REACH_PX
@@ -92,26 +103,31 @@ def _survey(slide: Slide, cell_um: float, on_progress: Callable[[int, int], None
         block = np.s_[..., top : top + _BLOCK_CELLS, left : left + _BLOCK_CELLS]
         base[block], detail[block] = _halve(smooth)[kept], _halve(density - smooth)[kept]
         blank[block] = ~_halve(density).any(axis=0)[kept]
+        on_progress(done, len(corners))
     return _Survey(base, detail, blank, cell_um)
 
 
 def _signs_of_tissue(survey: _Survey) -> Mask:
     """Cells with the colour of a stain, or with more detail than glass or ink has."""
     glass = _glass_density(survey)
-    stained, ink = np.empty_like(survey.blank), np.empty_like(survey.base)
-    for top in range(0, len(stained), _BLOCK_CELLS):
-        band = np.s_[..., top : top + _BLOCK_CELLS, :]
-        base = survey.base[band]
-        colour = (base - (np.int16(0) if glass is None else glass[:, None, None])).clip(0)
-        # Pen is drawn on glass: a picture without any is tissue, whatever its colour.
-        is_ink = (base.min(axis=0) > _BLACK) | (glass is not None and _has_colour_of_ink(colour))
-        stained[band] = ~is_ink & (np.ptp(colour, axis=0) >= _MIN_STAIN)
-        ink[band] = colour * is_ink * np.float32(_INK_BLOTCHES)
+    colour = survey.base if glass is None else np.maximum(survey.base, glass) - glass
+    # A field without glass has no pen on it, and is tissue however dark it is.
+    is_ink = (survey.base.min(axis=0) > _BLACK) & survey.is_scan
+    if glass is not None:
+        is_ink |= _has_colour_of_ink(colour, survey)
+    stained = ~is_ink & (np.ptp(colour, axis=0) >= _MIN_STAIN)
     # Grown, because the corners and rims of a stroke are detail too.
-    return stained | (survey.detail >= _grow(ink, _DETAIL_REACH_PX).clip(_MIN_DETAIL)).any(axis=0)
+    blotches = _grow(colour * is_ink // _INK_TO_BLOTCHES, _DETAIL_REACH_PX)
+    detailed = (survey.detail >= blotches.clip(_MIN_DETAIL)).any(axis=0)
+    if survey.is_scan:
+        # Glass is strewn with faint specks, so one counts only in company. A lone nucleus fades as cells grow.
+        is_strong = survey.detail.max(axis=0) >= _LONE_DETAIL_UM2 / survey.cell_um**2
+        crowd = Image.fromarray(detailed * np.uint8(255)).filter(ImageFilter.BoxBlur(survey.cells(_MARGIN_UM)))
+        detailed &= is_strong | (np.asarray(crowd) >= 255 * _CROWDED)
+    return stained | detailed
 
 
-def _glass_density(survey: _Survey) -> NDArray[np.int16] | None:
+def _glass_density(survey: _Survey) -> Densities | None:
     """The usual colour of what is even, light and not pink, if there is any."""
     stride = max(1, max(survey.blank.shape) // 512)
     even = _shrink(survey.detail.max(axis=0) < _MIN_DETAIL, survey.cells(_MARGIN_UM))[::stride, ::stride]
@@ -120,16 +136,24 @@ def _glass_density(survey: _Survey) -> NDArray[np.int16] | None:
     if is_glass.mean() < 0.01:
         return None
     scanned = is_glass & ~survey.blank[::stride, ::stride]
-    return np.median(base[:, scanned if scanned.any() else is_glass], axis=1).astype(np.int16)
+    # The lighter part, as the rest may be pale tissue.
+    usual = np.percentile(base[:, scanned if scanned.any() else is_glass], 25, axis=1)
+    return usual.astype(np.uint8)[:, None, None]
 
 
-def _has_colour_of_ink(density: NDArray[np.int16]) -> Mask:
+def _has_colour_of_ink(colour: Densities, survey: _Survey) -> Mask:
     """Haematoxylin, eosin, DAB and blood all absorb green well, and no colour alone."""
-    red, green, blue = density
-    is_green_or_blue = 5 * green < 4 * red
-    is_red = (10 * red < 3 * green) & (5 * blue > 4 * green)
-    is_grey = 4 * np.ptp(density, axis=0) < density.max(axis=0)
-    return is_green_or_blue | is_red | is_grey
+    (red, green, blue), depth = colour, colour.max(axis=0)
+
+    def under(density: Densities, share: float, other: Densities) -> Mask:
+        return density < np.float32(share) * other
+
+    is_pen = under(green, 0.66, red) | (under(red, 0.3, green) & ~under(blue, 0.78, green))
+    # A stroke's colour wanders, most of all at its rim, so near one a likeness is enough.
+    is_like_pen = under(green, 0.8, red) | (under(red, 0.3, green) & ~under(blue, 0.65, green))
+    if (strokes := _shrink(is_pen & (depth > _MIN_PEN), survey.cells(_MARGIN_UM))).any():
+        is_pen |= is_like_pen & _grow(strokes, survey.cells(_THIN_UM))
+    return is_pen | under(np.ptp(colour, axis=0), _GREY, depth)
 
 
 def _grey_debris(mask: Mask, signs: Mask, survey: _Survey) -> Mask:
@@ -137,9 +161,14 @@ def _grey_debris(mask: Mask, signs: Mask, survey: _Survey) -> Mask:
     reach = survey.cells(_THIN_UM / 2)
     pieces, count = ndimage.label(mask & ~_grow(_shrink(mask, reach), reach))
     evidence = signs & (pieces > 0)
-    owners = pieces[evidence]
-    sums = np.array([np.bincount(owners, channel[evidence], count + 1) for channel in survey.detail])
-    return (np.ptp(sums, axis=0) < 0.15 * sums.max(axis=0))[pieces]
+    owners, detail = pieces[evidence], survey.detail[:, evidence]
+    # Cell by cell, for blue and brown nuclei add up to grey.
+    colour, darkness, cells = (
+        np.bincount(owners, weights, count + 1) for weights in (np.ptp(detail, axis=0), detail.max(axis=0), None)
+    )
+    lengths = [0, *(max(side.stop - side.start for side in box) for box in ndimage.find_objects(pieces))]
+    is_line_or_dust = (np.array(lengths) > survey.cells(_MIN_LINE_UM)) | (cells * survey.cell_um**2 < _MAX_DUST_UM2)
+    return (is_line_or_dust & (colour < _GREY * darkness))[pieces]
 
 
 def _small_holes(mask: Mask, survey: _Survey) -> Mask:
