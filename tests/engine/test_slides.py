@@ -15,6 +15,7 @@ from napari_pluto import Box, PlutoError, open_slide
 from napari_pluto.slide import samples
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.slide.pyramid import dask_pyramid
+from napari_pluto.slide.slide import Level, Slide
 
 
 @pytest.mark.parametrize("name", ["CMU-1-Small-Region", "TCGA-CR-7395-01A-01-TS1", "luna-1065626"])
@@ -23,20 +24,25 @@ def test_pixels_and_resolution_are_openslides(data, name):
     slide, oracle = open_slide(path), openslide.OpenSlide(path)
     assert [(level.width, level.height) for level in slide.levels] == list(oracle.level_dimensions)
     assert slide.mpp == (float(oracle.properties.get("openslide.mpp-x", 0)) or None)
+    for index, level in enumerate(slide.levels[1:], start=1):
+        expected = np.asarray(oracle.read_region((0, 0), index, (200, 200)).convert("RGB"))
+        assert np.abs(level.read(slice(0, 200), slice(0, 200)) - expected.astype(int)).mean() < 1
     expected = np.asarray(oracle.read_region((1000, 900), 0, (300, 200)).convert("RGB"))
     assert np.abs(slide.read_resized(Box(1000, 900, 1300, 1100), 300, 200) - expected.astype(int)).mean() < 1
 
 
-def test_a_dot_in_the_far_corner_lines_up_on_every_level(tmp_path):
+@pytest.mark.parametrize("factors", [(4,), (3, 16)])
+def test_a_dot_in_the_far_corner_lines_up_on_every_level(tmp_path, factors):
     pixels = np.full((2301, 2503, 3), 255, np.uint8)
     pixels[2200:2240, 2400:2440] = 0
-    slide = open_slide(write_pyramid(tmp_path / "é [odd] name::1.tif", pixels))
+    slide = open_slide(write_pyramid(tmp_path / "é [odd] name::1.tif", pixels, factors=factors))
     levels = dask_pyramid(slide)
-    assert len(levels) == 3
-    for level in levels:
+    assert (len(levels), len(slide.levels)) == (3, 1 + len(factors))
+    for level in (*levels, *(slide.read_resized(Box(0, 0, 2503, 2301), 2503 // n, 2301 // n) for n in factors)):
         ink = 255 - np.asarray(level)[..., 0].astype(float)
-        centre = [(ink * (axis + 0.5)).sum() / ink.sum() for axis in np.indices(ink.shape)]
-        assert np.multiply(centre, np.divide(pixels.shape[:2], ink.shape)) == pytest.approx([2220, 2420], abs=0.3)
+        centre = [np.average(np.arange(len(sums)) + 0.5, weights=sums) for sums in (ink.sum(1), ink.sum(0))]
+        scale = np.divide(pixels.shape[:2], ink.shape)
+        assert centre * scale == pytest.approx([2220, 2420], abs=max(0.3, scale[0] / 8))
 
 
 def test_every_pixel_of_an_odd_level_is_read_from_its_own_place(tmp_path):
@@ -53,6 +59,25 @@ def test_a_pixel_is_the_same_in_any_box(scale, x, y):
     whole = slide.read_resized(Box(0, 0, 60, 60).scaled(scale, scale), 60, 60)
     part = slide.read_resized(Box(x, y, x + 30, y + 30).scaled(scale, scale), 30, 30)
     assert np.abs(whole[y : y + 30, x : x + 30] - part.astype(int)).max() <= 1
+
+
+@pytest.mark.parametrize(("downsample", "index"), [(1, 0), (3.9, 0), (4, 1), (60, 1), (64, 2)])
+def test_the_level_is_chosen_through_odd_downsamples(tmp_path, downsample, index):
+    sides = [40_003, 10_000, 624]  # 4.0003 and 64.1
+    levels = [
+        Level(side, side, lambda y, x, n=n: np.full((y.stop - y.start, x.stop - x.start, 3), n, np.uint8))
+        for n, side in enumerate(sides)
+    ]
+    slide = Slide(tmp_path, "", 0.25, tuple(levels))
+    assert (slide.read(Box(0, 0, 640, 640), 0.25 * downsample) == index).all()
+
+
+@given(st.floats(0, 40), st.floats(0, 40), st.floats(5, 160), st.integers(1, 90), st.integers(1, 90))
+def test_resizing_is_pillows_lanczos(x, y, side, width, height):
+    # Not quite black or white, where Pillow clips between its two passes.
+    pixels, box = tissue().clip(20, 235), Box(x, y, x + side, y + side)
+    expected = np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS, box=box))
+    assert np.abs(array_slide(pixels, 1, "a").read_resized(box, width, height) - expected.astype(int)).max() <= 1
 
 
 def test_reading_at_an_mpp_is_white_past_the_edge():

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import not_brightfield
+from napari_pluto.slide.faults import cut_off, not_brightfield
 from napari_pluto.slide.slide import Scan
 from napari_pluto.slide.vendors import open_vendor
 
@@ -14,6 +14,8 @@ _WHOLE_SLIDE = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _SERIES_TAG = 0x0020000E
 _BITS_TAG = 0x00280100
 _END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_PADDING = b"\xfc\xff\xfc\xff"
+_TAIL_BYTES = 2**16
 
 
 def is_dicom(path: Path) -> bool:
@@ -26,16 +28,16 @@ def is_dicom(path: Path) -> bool:
 
 
 def dicom_series(folder: Path) -> list[list[Path]]:
-    """The files of each slide in a folder."""
-    series = defaultdict(list)
+    """The files of each slide in a folder. One that is too damaged to tell belongs to a folder's only slide."""
+    series, damaged = defaultdict(list), []
     for path in filter(is_dicom, sorted(folder.glob("[!.]*"))):
         try:
             header = _header(path, _SERIES_TAG)
-            if header.get("SOPClassUID") == _WHOLE_SLIDE:
-                series[header["SeriesInstanceUID"].value].append(path)
-        except Exception:  # One damaged file must not hide its neighbours. Opened by itself, it is reported.
-            continue
-    return list(series.values())
+            if (header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID) == _WHOLE_SLIDE:
+                series[header.SeriesInstanceUID].append(path)
+        except Exception:  # It must not hide the other slides. Opening it says what is wrong.
+            damaged.append(path)
+    return [files + damaged if len(series) == 1 else files for files in series.values()]
 
 
 def open_dicom(path: Path) -> Scan:
@@ -45,27 +47,35 @@ def open_dicom(path: Path) -> Scan:
         raise PlutoError(f"{path} holds {len(found)} DICOM slides. Give one file of the slide that you want.")
     if not found:
         raise PlutoError(f"{path.name} is cut off, or is not a DICOM whole-slide image. Give a file of the slide.")
-    files = found[0]
-    headers = {file: _header(file, _BITS_TAG) for file in files}
-    if all(header.get("SamplesPerPixel", 3) != 3 or header.get("BitsAllocated", 8) != 8 for header in headers.values()):
+    headers = {file: _header(file, _BITS_TAG) for file in found[0]}
+    for file, header in headers.items():
+        if not _is_whole(file, header):  # OpenSlide would pass over it, and give a coarser level as the first.
+            raise cut_off(file)
+    largest = max(headers.values(), key=lambda header: header.Rows * header.Columns * _frames(header))
+    if (largest.SamplesPerPixel, largest.BitsAllocated) != (3, 8):
         raise not_brightfield(path, "fluorescence or 16-bit channels")
     # In an order that renaming leaves alone.
-    scan = open_vendor(files[0], sorted(files, key=lambda file: str(headers[file].get("SOPInstanceUID"))))
-    if not all(map(_ends_whole, files)):
-        # Reading a last frame may walk the whole file, so it is only done on suspicion.
-        for level in scan.levels:
-            level.read(slice(level.height - 1, level.height), slice(level.width - 1, level.width))
-    return scan
+    return open_vendor(found[0][0], sorted(headers, key=lambda file: str(headers[file].get("SOPInstanceUID"))))
 
 
 def _header(path: Path, last_tag: int) -> Any:
-    from pydicom.filereader import read_partial
+    from pydicom.filereader import read_partial  # Slow to import, and most users have no DICOM.
 
     with path.open("rb") as file:
         return read_partial(file, stop_when=lambda tag, *_: tag > last_tag)
 
 
-def _ends_whole(path: Path) -> bool:
+def _frames(header: Any) -> int:
+    return int(header.get("NumberOfFrames") or 1)
+
+
+def _is_whole(path: Path, header: Any) -> bool:
+    size = path.stat().st_size
+    if "BitsAllocated" not in header:
+        return False
+    if not header.file_meta.TransferSyntaxUID.is_encapsulated:
+        return size > header.Rows * header.Columns * header.SamplesPerPixel * _frames(header)
     with path.open("rb") as file:
-        file.seek(-len(_END_OF_FRAMES), 2)
-        return file.read() == _END_OF_FRAMES
+        file.seek(max(0, size - _TAIL_BYTES))
+        tail = file.read()
+    return tail.endswith(_END_OF_FRAMES) or _END_OF_FRAMES + _PADDING in tail

@@ -23,8 +23,6 @@ def open_picture(path: Path) -> Scan:
     """A picture's dpi describes a printer or a screen, so it has no mpp. A large one is unpacked at its first read."""
     with path.open("rb") as file:
         reader = _READERS.get(file.read(2), Image.open)
-        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-        tail = file.read()
     with reader(path) as image:
         (width, height), profile = image.size, image.info.get("icc_profile")
         if width * height > MAX_WHOLE_PIXELS:
@@ -33,8 +31,7 @@ def open_picture(path: Path) -> Scan:
             raise not_brightfield(path, "16-bit or fluorescence channels")
         if width * height <= LARGE_PIXELS:
             return Scan((array_level(on_white(image)),), [path], icc_profile=profile)
-        if _END_MARKS.get(str(image.format), b"") not in tail:
-            raise cut_off(path)
+        require_end_mark(path, str(image.format))
     turn = threading.Lock()
 
     @cache
@@ -52,6 +49,13 @@ def open_picture(path: Path) -> Scan:
         return np.concatenate([on_white(band) for band in bands])
 
     return Scan((Level(width, height, read, piecewise=False),), [path], icc_profile=profile)
+
+
+def require_end_mark(path: Path, kind: str) -> None:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+        if _END_MARKS.get(kind, b"") not in file.read():
+            raise cut_off(path)
 
 
 def array_level(pixels: Pixels) -> Level:

@@ -42,7 +42,7 @@ def believable_mpp(across: float | None, down: float | None) -> float | None:
 
 def tiff_mpp(text: str, page: Any) -> float | None:
     """The vendor's `text` outranks the page's tags, which are often a writer's defaults."""
-    spacing = _aperio(text) or _philips(text) or _ome(text, page) or _imagej(text, page)
+    spacing = _aperio(text) or _ventana(page) or _philips(text) or _ome(text, page) or _imagej(text, page)
     return believable_mpp(*(spacing or _tagged(page, _TIFF_UNITS.get(page.resolutionunit))))
 
 
@@ -62,6 +62,11 @@ def attribute(element: str, name: str) -> str | None:
 def _aperio(text: str) -> Spacing | None:
     found = re.search(r"\|\s*MPP\s*=\s*(\d*[.,]?\d+(?:[eE][-+]?\d+)?)", text)
     return (in_microns(found[1]), None) if found else None
+
+
+def _ventana(page: Any) -> Spacing | None:
+    found = re.search(r"<iScan\s[^>]*", str(page.parent.pages.first.tags.valueof("XMP", "")))
+    return (in_microns(attribute(found[0], "ScanRes")), None) if found else None
 
 
 def _philips(text: str) -> Spacing | None:

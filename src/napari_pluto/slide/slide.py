@@ -7,11 +7,11 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError
 from napari_pluto.geometry import Box, checked_mpp
+from napari_pluto.slide.lanczos import LOBES, resize
 
 MAX_READ_PIXELS = 2**28
 MAX_WHOLE_PIXELS = 20_000**2
@@ -20,7 +20,6 @@ LARGE_PIXELS = 40_000_000
 """More than can be read in a moment."""
 _PIECE = 4096
 _CACHED_FROM_DOWNSAMPLE = 8
-_LANCZOS_REACH = 3
 
 
 @dataclass(frozen=True)
@@ -120,12 +119,11 @@ def _resample_piece(level: Level, box: Box, width: int, height: int) -> Pixels:
     if np.allclose([*box, box.width, box.height], [*whole, width, height], rtol=0, atol=1e-6):
         return read_padded(level, *whole)
     # Reading the filter's whole reach makes a pixel's value the same in any box.
-    reach = math.ceil(_LANCZOS_REACH * max(1, box.width / width, box.height / height))
+    reach = math.ceil(LOBES * max(1, box.width / width, box.height / height))
     left, top = _widen(box.left, level.width, -reach), _widen(box.top, level.height, -reach)
     right, bottom = _widen(box.right, level.width, reach), _widen(box.bottom, level.height, reach)
-    image = Image.fromarray(read_padded(level, left, top, right, bottom))
-    inner = np.clip(np.subtract(box, [left, top] * 2), 0, image.size * 2)
-    return np.asarray(image.resize((width, height), Image.Resampling.LANCZOS, box=tuple(inner)))
+    inner = Box(box.left - left, box.top - top, box.right - left, box.bottom - top)
+    return resize(read_padded(level, left, top, right, bottom), inner, width, height)
 
 
 def _widen(edge: float, length: int, reach: int) -> int:

@@ -28,7 +28,7 @@ def open_tiff(path: Path) -> Scan:
     if file.is_scn and series.axes == "YXS" and len(file.series) > 1:
         return open_leica(path)
     order = _channel_order(path, file, series)
-    stacks = [[level.pages[index] for index in order] for level in series.levels]
+    stacks = [[level.pages[index] for index in order] for level in _levels(file, series)]
     if any(page is None for stack in stacks for page in stack):
         raise PlutoError(f"{path.name} is one of a set of files, and others are missing. Copy them all.")
     for page in (page for stack in stacks for page in stack):
@@ -76,6 +76,23 @@ def _require_data(path: Path, page: Any) -> None:
     last = offsets.index(max(offsets))
     if offsets[last] + counts[last] > page.parent.filehandle.size:
         raise cut_off(path)
+
+
+def _levels(file: TiffFile, series: Any) -> list[Any]:
+    """tifffile finds a plain TIFF's levels only at steps of 2, 3 or 4, and takes the others for other pictures."""
+    if series.kind not in ("generic", "shaped"):
+        return list(series.levels)
+    key = series.keyframe
+
+    def is_reduction(level: Any) -> bool:
+        page = level.keyframe
+        skew = abs(page.imagelength * key.imagewidth - page.imagewidth * key.imagelength)
+        alike = (level.axes, level.dtype) == (series.axes, series.dtype)
+        return alike and page.is_reduced and page.is_tiled and skew <= key.imagewidth + key.imagelength
+
+    others = [level for other in file.series for level in other.levels if is_reduction(level)]
+    by_width = {level.keyframe.imagewidth: level for level in (*others, *series.levels)}
+    return [by_width[width] for width in sorted(by_width, reverse=True)]
 
 
 def _channel_order(path: Path, file: TiffFile, series: Any) -> list[int]:

@@ -9,7 +9,7 @@ import openslide
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.faults import damaged_pixels, not_brightfield
-from napari_pluto.slide.picture import on_white
+from napari_pluto.slide.picture import on_white, require_end_mark
 from napari_pluto.slide.resolution import believable_mpp, in_microns
 from napari_pluto.slide.slide import Level, Scan, require_readable
 
@@ -50,7 +50,10 @@ def open_mirax(path: Path) -> Scan:
 
 
 def open_hamamatsu_set(path: Path) -> Scan:
-    return open_vendor(path, [path, *_present(path, hamamatsu_parts(path, r"ImageFile[^=]*?|MapFile"))])
+    parts = _present(path, hamamatsu_parts(path, r"ImageFile[^=]*?|MapFile"))
+    for part in parts if path.suffix.lower() == ".vms" else ():
+        require_end_mark(part, "JPEG")
+    return open_vendor(path, [path, *parts])
 
 
 def hamamatsu_parts(path: Path, keys: str = r"ImageFile[^=]*?|MapFile|MacroImage") -> list[Path]:
