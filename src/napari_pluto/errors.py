@@ -1,6 +1,11 @@
-"""Faults that the user can put right."""
+"""Faults that the user can put right, and stopping work."""
+
+from collections.abc import Callable
 
 from pydantic import ValidationError
+
+Check = Callable[[], None]
+"""Called between the steps of long work, which it stops by raising."""
 
 
 class PlutoError(Exception):

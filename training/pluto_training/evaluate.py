@@ -27,7 +27,7 @@ def evaluate(segmenter: Segmenter, samples: Iterable[Sample]) -> dict[str, float
 
 def found_polygons(segmenter: Segmenter, sample: Sample) -> Polygons:
     slide = array_slide(sample.pixels, sample.mpp, sample.name)
-    grid = grid_for(slide, segmenter.card)
+    grid = grid_for(slide, segmenter.card, quality=segmenter.quality)
     return np.concatenate([segment_tile(slide, grid, tile, segmenter).polygons() for tile in grid.plan(None, None)])
 
 

@@ -7,8 +7,9 @@ from typing import Annotated
 import typer
 
 from napari_pluto.cli.describe import describe_head, describe_scores
-from napari_pluto.cli.terminal import AsJson, Device, Mpp, progress_bar, require_suffix, say
+from napari_pluto.cli.terminal import AsJson, Device, Mpp, QualityName, progress_bar, require_suffix, say
 from napari_pluto.models.cards import SUFFIX, find_head
+from napari_pluto.models.quality import find_quality
 
 app = typer.Typer(help="Train a head on the frozen backbone.", rich_markup_mode=None)
 
@@ -63,13 +64,14 @@ def evaluate(
     as_json: AsJson = False,
     mpp: Mpp = None,
     device: Device = "auto",
+    quality: QualityName = "balanced",
 ) -> None:
     """Score a head's outlines against labelled images: PQ, AJI, Dice, IoU and F1."""
     from napari_pluto.inference.segment import warm_segmenter
     from pluto_training.datasets import read_samples
 
     head_file, samples = find_head(head), read_samples(data, mpp)
-    segmenter = warm_segmenter(head_file, device)
+    segmenter = warm_segmenter(head_file, device, quality=find_quality(quality))
 
     from pluto_training.evaluate import evaluate as score
 

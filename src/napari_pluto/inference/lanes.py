@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future
 from typing import TypeVar
 
-Check = Callable[[], None]
-"""Called between the steps of long work, which it stops by raising."""
+from napari_pluto.errors import Check
+
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
@@ -47,6 +48,7 @@ class Backbone(nn.Module):
         self.record = record
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
+        self._resized_positions: dict[tuple[object, ...], Tensor] = {}
 
     def forward(self, pixels: Tensor, patch_size: int = 16, blocks: Sequence[int] = ()) -> list[Tokens]:
         """Normalised tokens after each of `blocks` (from 1; by default the last). Later ones are not run.
@@ -60,7 +62,7 @@ class Backbone(nn.Module):
         if height % patch_size or width % patch_size:
             raise ValueError(f"{width} × {height} px cannot be cut into patches of {patch_size}")
         grid = [height // patch_size, width // patch_size]
-        tokens = self._embed(pixels, patch_size, grid).to(next(self.vit.blocks.parameters()).dtype)
+        tokens = self._embed(pixels, patch_size, grid).to(next(self.vit.norm.parameters()).dtype)
         found = {}
         for number, block in enumerate(self.vit.blocks[: max(blocks)], start=1):
             tokens = block(tokens)
@@ -68,6 +70,17 @@ class Backbone(nn.Module):
                 normed = self.vit.norm(tokens)
                 found[number] = Tokens(normed[:, 0], normed[:, 1:].unflatten(1, grid).permute(0, 3, 1, 2))
         return [found[block] for block in blocks]
+
+    @torch.no_grad()
+    def fuse(self, depth: int) -> None:
+        """Drop the blocks past `depth`, and fold each layer scale into the layer before it."""
+        self.vit.blocks, self.depth = self.vit.blocks[:depth], depth
+        block: Any
+        for block in self.vit.blocks:
+            for layer, scale in ((block.attn.proj, block.ls1), (block.mlp.fc2, block.ls2)):
+                layer.weight = nn.Parameter(layer.weight * scale.gamma[:, None], requires_grad=False)
+                layer.bias = nn.Parameter(layer.bias * scale.gamma, requires_grad=False)
+            block.ls1 = block.ls2 = nn.Identity()
 
     def set_precision(self, dtype: torch.dtype) -> None:
         """The embeddings stay in float32, since the pseudo-inverse would magnify their rounding."""
@@ -81,10 +94,15 @@ class Backbone(nn.Module):
         kernel = resize_patch_kernel(projection.weight, patch_size)
         patches = functional.conv2d((pixels - mean) / deviation, kernel, projection.bias, stride=patch_size)
         assert self.vit.cls_token is not None
-        assert self.vit.pos_embed is not None
         tokens = torch.cat([self.vit.cls_token.expand(len(pixels), -1, -1), patches.flatten(2).mT], dim=1)
-        # Not every device has antialiased bicubic resizing.
-        return tokens + resample_abs_pos_embed(self.vit.pos_embed.cpu(), grid).to(tokens.device)
+        return tokens + self._positions(grid, tokens.device)
+
+    def _positions(self, grid: list[int], device: torch.device) -> Tensor:
+        if (key := (*grid, device)) not in self._resized_positions:
+            assert self.vit.pos_embed is not None
+            # Not every device has antialiased bicubic resizing.
+            self._resized_positions[key] = resample_abs_pos_embed(self.vit.pos_embed.cpu(), grid).to(device)
+        return self._resized_positions[key]
 
 
 def resize_patch_kernel(kernel: Tensor, patch_size: int) -> Tensor:

@@ -4,13 +4,12 @@ Unlike HoVer-Net, the maps share one decoder, and a fourth map gives each pixel'
 which seeds the watershed far more steadily than the other maps' gradients do alone.
 """
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from napari_pluto.errors import Check
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.cards import HoverSettings
 
@@ -18,19 +17,20 @@ FOREGROUND, HORIZONTAL, VERTICAL, DEPTH = range(4)
 _COARSEST_STRIDE = 8
 
 
-class _Convolution(nn.Sequential):
+class Convolution(nn.Sequential):
     # Batch norm uses fixed statistics at inference, so a nucleus's result never depends on its tile.
     def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
         convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
         super().__init__(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-class _Residual(nn.Sequential):
+class Residual(nn.Sequential):
     def __init__(self, width: int, depth: int) -> None:
-        super().__init__(*(_Convolution(width, width) for _ in range(depth)))
+        super().__init__(*(Convolution(width, width) for _ in range(depth)))
 
     def forward(self, input: Tensor) -> Tensor:
-        return input + super().forward(input)
+        change = super().forward(input)
+        return input + change if change.requires_grad else change.add_(input)
 
 
 class HoverHead(nn.Module):
@@ -40,10 +40,10 @@ class HoverHead(nn.Module):
         full, half, quarter, eighth = settings.widths
         self.stem = nn.ModuleList(
             [
-                _Convolution(3, full),
-                nn.Sequential(_Convolution(full, half, 2), _Residual(half, 1)),
-                nn.Sequential(_Convolution(half, quarter, 2), _Residual(quarter, 1)),
-                _Convolution(quarter, eighth, 2),
+                Convolution(3, full),
+                nn.Sequential(Convolution(full, half, 2), Residual(half, 1)),
+                nn.Sequential(Convolution(half, quarter, 2), Residual(quarter, 1)),
+                Convolution(quarter, eighth, 2),
             ]
         )
         cells, token_channels = patch_size // _COARSEST_STRIDE, token_width * len(settings.blocks)
@@ -52,24 +52,29 @@ class HoverHead(nn.Module):
             nn.Conv2d(token_channels, eighth * cells**2, 1),
             nn.PixelShuffle(cells),
         )
-        self.middle = _Residual(eighth, 2)
+        self.middle = Residual(eighth, 2)
         self.narrow = nn.ModuleList(
             nn.Conv2d(wide, thin, 1, bias=False) for wide, thin in [(eighth, quarter), (quarter, half), (half, full)]
         )
-        self.refine = nn.ModuleList([_Residual(quarter, 2), _Residual(half, 2), _Convolution(full, full)])
+        self.refine = nn.ModuleList([Residual(quarter, 2), Residual(half, 2), Convolution(full, full)])
         self.to_maps = nn.Conv2d(full, 4, 1)
 
-    def read_tokens(self, backbone: Backbone, pixels: Tensor) -> Tensor:
-        """(B, 3, H, W) to (B, C, H / patch, W / patch). The sides are multiples of the window."""
+    def read_tokens(
+        self, backbone: Backbone, pixels: Tensor, at_once: int | None = None, check: Check = lambda: None
+    ) -> Tensor:
+        """(B, 3, H, W) to (B, C, H / patch, W / patch), `at_once` windows at a time. Sides are whole windows."""
         batch, _, height, width = pixels.shape
         side = self.settings.window
         rows, columns = height // side, width // side
         windows = pixels.reshape(batch, 3, rows, side, columns, side).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
-        tokens = torch.cat([found.patches for found in backbone(windows, self.patch_size, self.settings.blocks)], 1)
-        tokens = tokens.unflatten(0, (batch, rows, columns)).permute(0, 1, 4, 2, 5, 3)
+        parts = []
+        for some in windows.split(at_once or len(windows)):
+            check()
+            parts.append(torch.cat([each.patches for each in backbone(some, self.patch_size, self.settings.blocks)], 1))
+        tokens = torch.cat(parts).unflatten(0, (batch, rows, columns)).permute(0, 1, 4, 2, 5, 3)
         return tokens.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
-    def forward(self, pixels: Tensor, tokens: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor, tokens: Tensor, check: Check = lambda: None) -> Tensor:
         """(B, 4, H, W): the foreground's logit, the horizontal and vertical maps, and the depth's logit."""
         features = (pixels * 4 - 2.5).to(tokens.dtype).contiguous(memory_format=torch.channels_last)
         skips = []
@@ -78,13 +83,15 @@ class HoverHead(nn.Module):
             skips.append(features)
         features = self.middle(skips.pop() + self.from_tokens(tokens))
         for narrow, refine in zip(self.narrow, self.refine, strict=True):
-            features = refine(skips.pop() + functional.interpolate(narrow(features), scale_factor=2, mode="bilinear"))
+            check()
+            features = functional.interpolate(narrow(features), scale_factor=2, mode="bilinear")
+            features = refine(features.add_(skips.pop()))
         return self.to_maps(features)
 
     def fuse(self) -> None:
         """Fold batch norm into the convolutions. The head can no longer be trained or saved."""
         for layer in self.eval().modules():
-            if isinstance(layer, _Convolution):
+            if isinstance(layer, Convolution):
                 convolution, norm, _ = layer
                 assert isinstance(convolution, nn.Conv2d)
                 assert isinstance(norm, nn.BatchNorm2d)
@@ -93,13 +100,13 @@ class HoverHead(nn.Module):
 
 @torch.no_grad()
 def predict_maps(
-    backbone: Backbone, head: HoverHead, pixels: Tensor, batch: int = 128, check: Callable[[], None] = lambda: None
+    backbone: Backbone, head: HoverHead, pixels: Tensor, batch: int = 128, check: Check = lambda: None
 ) -> Tensor:
     """(H, W, 3) bytes to (4, H, W) maps in float32, with foreground and depth from 0 to 1.
 
     The backbone takes `batch` windows at a time.
     """
     image = pixels.to(head.to_maps.weight.device).permute(2, 0, 1)[None].float() / 255
-    maps = head(image, head.read_tokens(backbone, image))[0].float().contiguous()
+    maps = head(image, head.read_tokens(backbone, image, batch, check), check)[0].float().contiguous()
     maps[FOREGROUND].sigmoid_(), maps[DEPTH].sigmoid_()
     return maps

@@ -1,7 +1,7 @@
 """A head on its backbone, ready to turn pixel arrays into instance maps."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+import threading
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from napari_pluto.arrays import Labels, Pixels
-from napari_pluto.errors import ModelError
+from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone import Backbone, load_backbone
 from napari_pluto.models.backbone_file import OnDownload
+from napari_pluto.models.calibration import to_int8
 from napari_pluto.models.cards import HeadCard, read_card
-from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, lanes_for
+from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for
 from napari_pluto.models.head_file import load_head
 from napari_pluto.models.hover import HORIZONTAL, VERTICAL, HoverHead, predict_maps
 from napari_pluto.models.quality import BALANCED, Quality
@@ -23,23 +24,23 @@ NO_PADDING = ((0, 0), (0, 0))
 Padding = tuple[tuple[int, int], tuple[int, int]]
 """Pixels (above, below), (left, right)."""
 _FLIPS = ((), (0, 1), (0,), (1,))
-_CPU_BATCH = 33
-"""Few enough windows that their tokens stay in a core's cache."""
-_GPU_BATCH = 128
+_BATCH = 64
+"""Half a tile's windows. Smaller batches are slower, and larger ones are slow to cancel."""
 
 
 class Segmenter:
     def __init__(self, backbone: Backbone, head: HoverHead, card: HeadCard, quality: Quality = BALANCED) -> None:
         self.backbone, self.head, self.card, self.quality = backbone, head, card, quality
         self.device = head.to_maps.weight.device
-        self.batch = _CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH
-        """How many attention windows go through the network at once."""
+        self.batch = _BATCH
+        """How many attention windows go through the backbone at once."""
+        self._one_at_a_time = threading.Lock()
 
     def lanes(self, most: int) -> AbstractContextManager[Lanes]:
         return lanes_for(self.device, most)
 
-    def maps(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Callable[[], None] = lambda: None) -> Tensor:
-        """The (4, H, W) maps of pixels at the head's mpp. `check` is called between steps, and may raise to stop.
+    def maps(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Tensor:
+        """The (4, H, W) maps of pixels at the head's mpp.
 
         The network sees the pixels mirrored out by `padding`, and then up to whole windows.
         """
@@ -58,14 +59,14 @@ class Segmenter:
             maps += flipped.flip([axis + 1 for axis in axes])
         return maps[:, top : top + height, left : left + width].div_(self.quality.orientations)
 
-    def instances(
-        self, pixels: Pixels, padding: Padding = NO_PADDING, check: Callable[[], None] = lambda: None
-    ) -> Labels:
+    def instances(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Labels:
         """An id for each object, on a grid that covers `pixels` exactly and may be finer."""
         mpp = self.card.mpp * self.quality.coarsening
         while batch := self.batch:
             try:
-                return find_instances(self.maps(pixels, padding, check), self.card.watershed, mpp)
+                # Once memory has run out, the lanes also take turns.
+                with nullcontext() if batch == _BATCH else self._one_at_a_time:
+                    return find_instances(self.maps(pixels, padding, check), self.card.watershed, mpp)
             except torch.OutOfMemoryError:
                 if batch == 1:
                     break
@@ -83,7 +84,10 @@ def load_segmenter(
     backbone = load_backbone(on_download=on_download)
     head, card = load_head(path, backbone)
     head.fuse()
+    backbone.fuse(depth=max(card.network.blocks))
     dtype = fastest_dtype(chosen)
     backbone.to(chosen).set_precision(dtype)
     head.to(chosen, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if quality.allows_int8 and gains_from_int8(chosen):
+        to_int8(backbone, head)
     return Segmenter(backbone, head, card, quality)
