@@ -78,6 +78,8 @@ def _open_file(path: Path) -> Scan:
         raise PlutoError(f"{path} is not a file. Give the path of a slide.")
     with path.open("rb") as file:
         is_tiff = file.read(4) in _TIFF_MARKS
+    if not path.stat().st_size and path.suffix.lower() != ".mrxs":
+        raise PlutoError(f"{path.name} is empty, so it is not an image. Copy it again.")
     if path.suffix.lower() == ".mrxs":
         return open_mirax(path)
     if path.suffix.lower() in (".vms", ".vmu"):

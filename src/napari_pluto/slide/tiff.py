@@ -3,7 +3,7 @@
 import re
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffFile
@@ -56,7 +56,7 @@ def whole_tiff(path: Path) -> TiffFile:
         r"[\x00-\x08\x0b\x0c\x0e-\x1f]", " ", text.decode("latin-1") if isinstance(text, bytes) else str(text)
     )
     first.description = text.strip()
-    file.filehandle.seek(file.pages.next_page_offset)
+    file.filehandle.seek(cast(int, file.pages.next_page_offset))
     following = int.from_bytes(file.filehandle.read(file.tiff.offsetsize), "little" if file.byteorder == "<" else "big")
     if max((following, *(first.subifds or ()))) >= file.filehandle.size:
         raise cut_off(path)
