@@ -128,3 +128,7 @@ def test_the_tools_follow_the_slide_and_leave_with_the_panel(qtbot, viewer, pane
         viewer.window.remove_dock_widget(panel)
     viewer.scene.camera.zoom *= 2
     assert not canvas.findChildren(type(tools.ruler))
+    _, again = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
+    qtbot.waitUntil(lambda: len(again.slides.documents) == 2, timeout=60_000)
+    assert again.slides.open(marked).image.visible
+    again.close()

@@ -34,12 +34,13 @@ def test_the_manifest_and_the_reader_take_the_same_files(tmp_path):
     assert reader.get_reader(str(tmp_path)) is reader.get_reader("table.csv") is None
 
 
-def test_a_dicom_folder_opens_by_the_button_and_by_the_reader(viewer, panel, data, monkeypatch):
+def test_a_dicom_folder_opens_by_the_button_and_by_either_reader(viewer, panel, data, monkeypatch):
     folder = data / "slides" / "dicom"
     monkeypatch.setattr(QFileDialog, "getExistingDirectory", lambda *_: str(folder))
     panel.slides.folder_button.click()
-    (layer,) = viewer.open(folder, plugin="napari-pluto")
-    assert layer.scale[0] == panel.slides.current.slide.mpp == pytest.approx(29, abs=1)
+    for path, plugin in ((folder, "napari-pluto"), (next(folder.iterdir()), "napari")):
+        (layer,) = viewer.open(path, plugin=plugin)
+        assert layer.scale[0] == panel.slides.current.slide.mpp == pytest.approx(29, abs=1)
 
 
 def test_the_colour_profile_is_offered_only_where_there_is_one(qtbot, viewer, panel, tmp_path):

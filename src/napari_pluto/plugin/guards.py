@@ -20,6 +20,7 @@ from napari.utils.notifications import show_info, show_warning
 from napari_builtins.io import _read as builtin_reader
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.slide.dicom import dicom_series
 from napari_pluto.slide.slide import Slide
 
 Reader = Callable[[str], Any]
@@ -43,7 +44,7 @@ def _wrap_napari(read_slides: Reader) -> None:
     wrappers = (
         (builtin_reader, "_magic_imreader", partial(_open_lazily, builtin_reader._magic_imreader, read_slides)),
         (builtin_reader, "imread", partial(_read_unless_large, builtin_reader.imread)),
-        (ScalarFieldBase, "locked_data_level", level.setter(partial(_lock_level, level.fset))),  # type: ignore
+        (ScalarFieldBase, "locked_data_level", level.setter(partial(_lock_level, level.fset))),
         (ViewerModel, "_new_labels", lambda viewer: _new_labels(new_labels, viewer)),
         (Shapes, "to_labels", lambda layer, labels_shape=None: _shapes_to_labels(to_labels, layer, labels_shape)),
     )
@@ -52,10 +53,10 @@ def _wrap_napari(read_slides: Reader) -> None:
 
 
 def _open_lazily(builtin: Reader, read_slides: Reader, path: str) -> Any:
-    if not isinstance(path, str) or not _is_large_slide(path):
+    if not isinstance(path, str) or not (_is_large_slide(path) or _is_dicom_slide(Path(path))):
         return builtin(path)
     layers = read_slides(path)
-    show_info("This slide was opened with PLUTO's reader: napari's own would load all of it into memory.")
+    show_info("Opened with PLUTO's reader: napari's own would load the whole slide into memory.")
     return layers
 
 
@@ -76,11 +77,17 @@ def _is_large_slide(path: str) -> bool:
         return False
 
 
+def _is_dicom_slide(path: Path) -> bool:
+    if path.is_dir():
+        return bool(dicom_series(path))
+    return path.suffix.lower() == ".dcm" and any(path in files for files in dicom_series(path.parent))
+
+
 def _lock_level(lock: Callable[[Any, int | None], None], layer: Any, level: int | None) -> None:
     if level in range(len(layer.level_shapes)) and _is_beside_a_slide(layer):
         pixels = math.prod(layer.level_shapes[level][-2:].tolist())
         if pixels > _DRAWN_PIXELS:
-            show_warning("That resolution is too large to draw all at once. Keep it on Auto, and zoom in instead.")
+            show_warning("That level is too large to draw. Keep the resolution on Auto, and zoom in instead.")
             layer.events.locked_data_level()  # This puts the dropdown back.
             return
     lock(layer, level)
@@ -100,7 +107,7 @@ def _new_labels(builtin: Callable[[ViewerModel], None], viewer: ViewerModel) -> 
     corners = np.clip([camera.center[-2:] - half, camera.center[-2:] + half], *image.extent.world)
     first, last = np.rint(corners / pixel)
     factor = math.ceil(math.sqrt(np.prod(last - first + 1) / _DRAWN_PIXELS))
-    viewer.add_labels(  # type: ignore[attr-defined]
+    viewer.add_labels(
         np.zeros(np.ceil((last - first + 1) / factor).astype(int), get_settings().application.new_labels_dtype),
         name=f"{image.name} - Labels",
         scale=pixel * factor,
@@ -108,7 +115,7 @@ def _new_labels(builtin: Callable[[ViewerModel], None], viewer: ViewerModel) -> 
         units=image.units,
     )
     detail = "in full detail" if factor == 1 else f"at 1/{factor} of the slide's resolution"
-    show_info(f"Labels for the whole slide would not fit in memory. These cover the present view, {detail}.")
+    show_info(f"These labels cover the present view, {detail}. All of the slide would not fit in memory.")
 
 
 def _shapes_to_labels(builtin: Callable[[Shapes, Any], Any], layer: Shapes, shape: Any) -> Any:

@@ -166,6 +166,7 @@ class SlideSection(QGroupBox):
                 self._adopt(layer, keep_mpp=False)
 
     def _adopt(self, image: Image, keep_mpp: bool) -> None:
+        image.visible = True  # An earlier panel may have put it away.
         document = Document(self.viewer, image, self.root, self)
         document.changed.connect(self.changed)
         document.failed.connect(self.said)
@@ -227,7 +228,8 @@ class SlideSection(QGroupBox):
         self.mpp_edit.setText(f"{slide.mpp:g}" if slide.mpp else "")
         if slide.mpp:
             size = f"{slide.width * slide.mpp / 1000:.2f} × {slide.height * slide.mpp / 1000:.2f} mm"
-            self.details.setText(f"{slide.width:,} × {slide.height:,} px, {size}")
+            unbroken = size.replace(" ", "\N{NO-BREAK SPACE}")
+            self.details.setText(f"{slide.width:,} × {slide.height:,} px, {unbroken}")
         else:
             self.details.setText(_ASK_FOR_MPP)
             self.mpp_edit.setFocus()

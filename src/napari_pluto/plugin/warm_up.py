@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Any
 
 import pint
+from pint.registry import LazyRegistry
 from qtpy.QtCore import QObject
 
 from napari_pluto.plugin.background import Background, OnProgress
@@ -28,4 +29,4 @@ def _use_units(registry: Any) -> None:
 
 
 def _units_are_unused() -> bool:
-    return isinstance(pint.get_application_registry().get(), pint.LazyRegistry)
+    return isinstance(pint.get_application_registry().get(), LazyRegistry)
