@@ -1,4 +1,5 @@
 import csv
+import json
 import os
 import shutil
 import signal
@@ -13,7 +14,7 @@ import numpy as np
 import psutil
 import pytest
 import shapely
-from distributed import Client, LocalCluster
+from distributed import Client
 
 import light_task
 from light_task import LightTask, command
@@ -28,6 +29,8 @@ from napari_pluto.models.cards import find_head
 from napari_pluto.results.names import claim_stem
 from napari_pluto.results.tissue import correction_path, write_mask
 from napari_pluto.slide.listing import list_slides
+
+ON_LOOPBACK = ["--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
 
 
 @pytest.fixture(autouse=True)
@@ -48,12 +51,16 @@ def segment(monkeypatch, capfd):
 
 
 @pytest.fixture
-def scheduler():
-    options = {"dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(
-        n_workers=0, host="127.0.0.1", dashboard_address=None, scheduler_kwargs=options, silence_logs=50
-    ) as running:
-        yield running.scheduler_address
+def scheduler_process(start, tmp_path):
+    options = ["--port", 0, "--scheduler-file", tmp_path / "scheduler.json", *ON_LOOPBACK]
+    return start("-m", "distributed.cli.dask_scheduler", *options, stderr=subprocess.DEVNULL)
+
+
+@pytest.fixture
+def scheduler(scheduler_process, tmp_path):
+    file = tmp_path / "scheduler.json"
+    until(lambda: file.exists() and file.read_text().endswith("}"))
+    return json.loads(file.read_text())["address"]
 
 
 @pytest.fixture
@@ -76,7 +83,7 @@ def start(tmp_path):
 @pytest.fixture
 def start_worker(start, scheduler, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    options = ["--no-nanny", "--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
+    options = ["--no-nanny", *ON_LOOPBACK]
     return lambda: start("-m", "distributed.cli.dask_worker", scheduler, *options, stderr=subprocess.DEVNULL)
 
 
@@ -275,14 +282,13 @@ def test_an_unreachable_scheduler_gets_one_line(segment, monkeypatch):
             assert f"No dask scheduler answers at {address}" in line
 
 
-def test_losing_the_scheduler_ends_the_run(scheduler, start_worker, tmp_path, monkeypatch):
+def test_losing_the_scheduler_ends_the_run(scheduler, scheduler_process, start_worker, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
     start_worker()
     with ThreadPoolExecutor() as pool:
         running = pool.submit(command, tmp_path / "o", plain("endless.tif"), scheduler=scheduler)
         until(Path("o/running").exists)
-        with Client(scheduler) as client:
-            client.shutdown()
+        scheduler_process.kill()
         with pytest.raises(PlutoError, match="scheduler was lost"):
             running.result()
 

@@ -1,5 +1,6 @@
 """What the commands that take many slides share: choosing where they run, and telling the user how it goes."""
 
+import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -95,7 +96,8 @@ class _Report:
                 cases.append(checked)
         if cases and self.outcomes:
             counts = Counter(outcome.status for outcome in self.outcomes.values())
-            say(f"Slides: {len(cases):,} to do, {counts[Status.SKIPPED]:,} finished, {counts[Status.FAILED]:,} unfit.")
+            skipped, failed = counts[Status.SKIPPED], counts[Status.FAILED]
+            say(f"Slides: {len(cases):,} to do, {skipped:,} finished earlier, {failed:,} failed the check.")
         self.outcomes |= {case.number: Outcome(case, Status.STOPPED) for case in cases}
         self._to_do = len(cases)
         self._bar.reset(self._overall, description="Slides", total=len(cases), visible=len(self.outcomes) > 1)
@@ -156,7 +158,9 @@ def _sum_up(columns: Sequence[str], outcomes: list[Outcome], out: Path) -> None:
     failed = [outcome.case.path.name for outcome in outcomes if outcome.status == Status.FAILED]
     if len(outcomes) == len(failed) == 1:  # Its one line has said it all.
         raise typer.Exit(1)
-    typer.echo(_table(columns, outcomes))
+    # Output that goes to a file may have an encoding that lacks a name's letters.
+    encoding = sys.stdout.encoding
+    print(_table(columns, outcomes).encode(encoding, "backslashreplace").decode(encoding), flush=True)
     say(f"The results are in {out}, and this table in {summary}.")
     if failed:
         names = ", ".join(failed[:_NAMED_FAILURES]) + (" and others" if len(failed) > _NAMED_FAILURES else "")

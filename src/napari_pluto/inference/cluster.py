@@ -97,7 +97,7 @@ def _hushed() -> Iterator[None]:
 @dataclass(frozen=True)
 class _Running:
     case: Case
-    future: Future
+    future: "Future[Outcome]"
 
 
 class _Dispatcher:
