@@ -89,12 +89,15 @@ class Document(QObject):
         stores = stores_of(self.root, self.slide.fingerprint)
         mpp = stores[0].manifest.mpp if stores and not keep_mpp else self.slide.mpp
         if mpp:
-            self._rescale(mpp)
+            if mpp != self.slide.mpp:
+                self._rescale(mpp)
+            self.ensure_outlines()
             self._show_latest(stores)
 
     def set_mpp(self, mpp: float) -> None:
         """Rescale the layers without moving the view. Results that were made at another mpp are put away."""
         self._rescale(mpp)
+        self.ensure_outlines()
         self._show_latest(stores_of(self.root, self.slide.fingerprint))
 
     def _rescale(self, mpp: float) -> None:
@@ -105,13 +108,12 @@ class Document(QObject):
         self._watcher.watch(None)
         if self.outlines in self.layers:
             self.viewer.layers.remove(self.outlines)
-        for layer in self.layers:
+        for layer in dict.fromkeys([*self.layers, *self._attached]):
             # Dividing first keeps a scale that was the old mpp exactly at the new one.
             layer.scale, layer.translate = layer.scale / before * mpp, layer.translate * factor
             layer.units = placement(slide)["units"]
         camera = self.viewer.scene.camera
         camera.center, camera.zoom = tuple(np.multiply(camera.center, factor)), camera.zoom / factor
-        self.ensure_outlines()
 
     def _show_latest(self, stores: list[Store]) -> None:
         if store := next((each for each in stores if each.manifest.mpp == self.slide.mpp), None):

@@ -19,6 +19,9 @@ class Labels(napari.layers.Labels):
     def __init__(self, overlay: Overlay, **options: Any) -> None:
         self._overlay = overlay
         super().__init__(overlay.levels, multiscale=True, **options)
+        # This layer cannot be painted, and building the visuals of these tools is most of the time to add it.
+        for tool in ("polygon", "brush_stroke"):
+            self._overlays[tool].visible = False
 
     @property
     def shows_density(self) -> bool:

@@ -15,7 +15,7 @@ DENSEST_PER_MM2 = 16_000
 """The scale is fixed, so that slides compare and colours hold still during a job. It goes by the square root."""
 _FAINTEST_PER_MM2 = 100
 """Under the peak that one lone nucleus makes."""
-_HEAT_OPACITY = 0.65
+_HEAT_OPACITY = 0.7
 
 
 def object_labels(ids: Labels) -> Labels:

@@ -33,7 +33,7 @@ class ResultsSection(QGroupBox):
         self.legend, self.export_button, self.progress = DensityLegend(), QPushButton("Export…"), Progress()
         self._exporting = Background(self, self.progress)
         layout, buttons = QVBoxLayout(self), row(self.show_box, self.export_button)
-        for widget in (self.count_label, self.hover_label, self.legend, buttons, self.progress):
+        for widget in (self.count_label, self.hover_label, buttons, self.legend, self.progress):
             layout.addWidget(widget)
 
         self.show_box.clicked.connect(self._toggle)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csr_array
 
 from napari_pluto.arrays import Floats
 from napari_pluto.geometry import Box
@@ -74,20 +75,24 @@ class Density:
         counts = self._counts[rows, columns]
         if not counts.any():
             return np.zeros(shape, np.float32)
-        return down @ counts @ across.T / (self._cells.side * self._cells.mpp / 1000) ** 2
+        return down @ (across @ counts.T).T / (self._cells.side * self._cells.mpp / 1000) ** 2
 
     def _blur(self, step: float) -> float:
         return max(_BLUR_CELLS * self._cells.side, step / 2)
 
-    def _weights(self, start: float, stop: float, pixels: int, length: int) -> tuple[slice, Floats]:
+    def _weights(self, start: float, stop: float, pixels: int, length: int) -> tuple[slice, csr_array]:
         """Along one axis: the cells that matter, and a (pixel, cell) matrix that averages them."""
         side, step = self._cells.side, (stop - start) / pixels
-        places, blur = start + (np.arange(pixels) + 0.5) * step, self._blur(step)
-        first, last = np.clip([start - _REACH * blur, stop + _REACH * blur], 0, length) / side
-        cells = slice(math.floor(first), math.ceil(last))
-        numbers = np.arange(cells.start, cells.stop)
-        distances = np.abs(places[:, None] - (numbers + 0.5) * side).astype(np.float32) / blur
-        is_near = (distances < _REACH) & ((places >= 0) & (places <= length))[:, None]
-        weights = np.exp(-(distances**2) / 2, where=is_near, out=np.zeros_like(distances))
-        shares_on_slide = np.minimum(1, length / side - numbers).astype(np.float32)
-        return cells, weights / np.maximum(weights @ shares_on_slide, 1e-9)[:, None]
+        # From here on, lengths are in cells.
+        blur, end = self._blur(step) / side, length / side
+        places = (start + (np.arange(pixels)[:, None] + 0.5) * step) / side
+        reach = math.ceil(_REACH * blur)
+        cells = np.floor(places).astype(int) + np.arange(-reach, reach + 1)
+        is_on_slide = (cells >= 0) & (cells < end) & (places >= 0) & (places <= end)
+        weights = np.exp(-(((cells + 0.5 - places) / blur) ** 2) / 2) * is_on_slide
+        # The last cell may reach past the slide.
+        weights /= (weights * np.minimum(1, end - cells)).sum(axis=1, keepdims=True).clip(1e-9)
+        cells = cells.clip(0, math.ceil(end) - 1)
+        first, stop_cell = cells[0, 0], cells[-1, -1] + 1
+        parts = weights.astype(np.float32).ravel(), (cells - first).ravel(), np.arange(pixels + 1) * cells.shape[1]
+        return slice(first, stop_cell), csr_array(parts, shape=(pixels, stop_cell - first))

@@ -1,0 +1,17 @@
+"""Stores that need no model."""
+
+import numpy as np
+import shapely
+
+from napari_pluto.results.objects import measure
+from napari_pluto.results.store import Manifest, store_for
+
+
+def squares(*corners):
+    return measure(np.array([shapely.box(x, y, x + 16, y + 16) for x, y in corners], object), "nucleus", 0.25, 1)
+
+
+def made_store(root, width, height, mpp=0.25, fingerprint="0" * 64):
+    slide = {"slide_name": "a.svs", "slide_fingerprint": fingerprint, "width": width, "height": height, "mpp": mpp}
+    head = {"head_name": "nuclei", "head_sha256": "0", "head_mpp": 0.5, "backbone": "none"}
+    return store_for(root, Manifest(**slide, **head, tile_side=960, tile_margin=48))
