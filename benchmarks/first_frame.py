@@ -29,7 +29,7 @@ CHOOSING_MS = 3000
 
 
 def measure(path: Path) -> tuple[float, float, float]:
-    """Seconds to the first frame, seconds to the last one that follows by itself, and the viewer's peak in MB."""
+    """Seconds to the first frame, seconds to the first with overlay and scale bar, and the viewer's peak in MB."""
     panel = open_viewer([], path.parent / "results", "auto")
     viewer, frames = panel.slides.viewer, []
     viewer.window.resize(1366, 768)
@@ -47,8 +47,9 @@ def measure(path: Path) -> tuple[float, float, float]:
     began = time.perf_counter()
     panel.slides.open(path)
     opened = time.perf_counter()
-    QTest.qWait(3000)
-    first, last = frames[0] - began, max(opened, frames[-1]) - began
+    while not frames or frames[-1] < opened:
+        QTest.qWait(10)
+    first, last = frames[0] - began, min(frame for frame in frames if frame > opened) - began
     panel.close()
     viewer.close()
     return first, last, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
@@ -62,5 +63,5 @@ if __name__ == "__main__":
             runs = list(fresh.map(measure, paths * REPEATS))
     medians = [list(map(statistics.median, zip(*runs[at :: len(SIDES)], strict=True))) for at in range(len(SIDES))]
     for side, (first, last, megabytes) in zip(SIDES, medians, strict=True):
-        print(f"{side:>7,} px a side: first frame {first:.2f} s, settled {last:.2f} s, peak memory {megabytes:.0f} MB")
+        print(f"{side:>7,} px a side: first frame {first:.2f} s, complete {last:.2f} s, peak memory {megabytes:.0f} MB")
     print(f"The large slide takes {medians[1][0] / medians[0][0]:.2f}× the small one's time (medians of {REPEATS}).")
