@@ -63,6 +63,8 @@ def command(out, *slides, workers=None, scheduler=None):
 
 if __name__ == "__main__":
     from light_task import command  # Under the name by which the workers know it.
+    from napari_pluto.inference import cluster
 
+    cluster.environments_here = lambda wanted, device: [{}] * wanted  # Spares starting torch to look for GPUs.
     out, slide, where = sys.argv[1:]
     sys.exit(command(Path(out), Path(slide), **({"workers": int(where)} if where.isdigit() else {"scheduler": where})))
