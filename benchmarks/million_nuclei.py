@@ -3,6 +3,7 @@
 PLUTO_DATA=... xvfb-run -a -s "-screen 0 1600x1000x24" .venv/bin/python benchmarks/million_nuclei.py [--help]
 
 Segmenting, viewing and each export have their own process, so that each one's peak memory is its own.
+The outlines repeat with another period than the slide's pixels do, so only the first few lie on their nuclei.
 """
 
 import argparse
@@ -92,7 +93,7 @@ def view(slide: Path, root: Path, side: float, count: int) -> None:
     viewer, camera = panel.slides.viewer, panel.slides.viewer.scene.camera
     viewer.window.resize(*WINDOW)
     # The model would load meanwhile, on the cores that are being timed.
-    panel.segmenting.process.submit = lambda *_: 0
+    panel.segmenting.process.submit = lambda *_, **__: 0
     pause(1)
 
     def reopen() -> Any:

@@ -18,7 +18,7 @@ from napari_pluto.results.store import open_store
 
 @pytest.fixture
 def slide(tmp_path):
-    return pluto.open_slide(write_pyramid(tmp_path / "case.tif", np.tile(tissue(), (1, 3, 1))))
+    return pluto.open_slide(write_pyramid(tmp_path / "case.tif", np.tile(tissue(100), (1, 11, 1))))
 
 
 def test_three_calls_give_files_that_qupath_and_a_spreadsheet_take(slide, tmp_path):
@@ -60,7 +60,7 @@ def test_a_stopped_or_damaged_run_is_finished_with_the_same_result(slide, tmp_pa
 
 
 def test_regions_add_up_to_the_whole(slide, tmp_path):
-    left, right = shapely.box(0, 0, 250, 200), shapely.box(250, 0, 600, 200)
+    left, right = shapely.box(0, 0, 250, 200), shapely.box(250, 0, 1100, 200)
     first = pluto.segment(slide, region=left)
     assert len(pluto.Segmentation(first.store)) == len(first) > 0
     second = pluto.segment(slide, region=right)
@@ -68,7 +68,7 @@ def test_regions_add_up_to_the_whole(slide, tmp_path):
     assert len(first) + len(second) == len(whole)
     assert pluto.Segmentation(first.store).table() == whole.table()
     with pytest.raises(pluto.PlutoError, match="outside"):
-        pluto.segment(slide, region=shapely.box(900, 0, 999, 99))
+        pluto.segment(slide, region=shapely.box(1900, 0, 1999, 99))
 
 
 def test_another_mpp_never_reuses_results_and_a_newer_format_is_refused(slide):
