@@ -1,7 +1,12 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
+from scipy import ndimage
+from skimage.morphology import h_maxima
+from skimage.segmentation import watershed
 from torch.nn import functional
 
 from made import discs, tissue
@@ -10,6 +15,7 @@ from napari_pluto.models.backbone import load_backbone, resize_patch_kernel
 from napari_pluto.models.backbone_file import find_backbone_file
 from napari_pluto.models.cards import CARD_KEY, WatershedSettings, find_head, read_card
 from napari_pluto.models.head_file import load_head
+from napari_pluto.models.quality import ACCURATE, BALANCED
 from napari_pluto.models.segmenter import Segmenter, load_segmenter
 from napari_pluto.models.watershed import find_instances
 from pluto_training.hover_targets import hover_targets
@@ -95,7 +101,69 @@ def test_each_devices_fast_path_agrees_with_plain_float32(backbone, device):
     plain = Segmenter(backbone, *load_head(find_head("nuclei"), backbone)).instances(tissue(300))
     fast = load_segmenter(find_head("nuclei"), device).instances(tissue(300))
     assert len(np.unique(plain)) > 50
-    assert instance_scores(plain, fast)["pq"] > 0.9
+    assert instance_scores(plain, fast)["pq"] > (0.9 if device == "cpu" else 0.95)
+
+
+@pytest.mark.parametrize("precision", ["int8", "bfloat16"])
+def test_each_cpu_precision_agrees_with_plain_float32(backbone, monkeypatch, precision):
+    if precision == "int8" and not torch.cpu.get_capabilities().get("avx2"):
+        pytest.skip("the eight-bit kernels need AVX2")
+    dtype = torch.float32 if precision == "int8" else torch.bfloat16
+    monkeypatch.setattr("napari_pluto.models.segmenter.fastest_dtype", lambda device: dtype)
+    monkeypatch.setattr("napari_pluto.models.segmenter.gains_from_int8", lambda device: precision == "int8")
+    # Darker than most tissue, and in a hue that the ranges were not measured on.
+    pixels = (255 * (tissue(192)[..., [2, 0, 1]] / 255) ** 1.5).astype(np.uint8)
+    plain = Segmenter(backbone, *load_head(find_head("nuclei"), backbone))
+    fast = load_segmenter(find_head("nuclei"), "cpu")
+    assert 0 < (plain.maps(pixels) - fast.maps(pixels))[0].abs().mean() < 0.01
+    assert instance_scores(plain.instances(pixels), fast.instances(pixels))["pq"] > 0.9
+
+
+def test_flipped_maps_are_turned_back_before_they_are_averaged(backbone):
+    head, card = load_head(find_head("nuclei"), backbone)
+    once, averaged = (Segmenter(backbone, head, card, each).maps(tissue(96)) for each in (BALANCED, ACCURATE))
+    nuclear = once[0] > 0.5
+    for channel in range(4):
+        assert 0.8 < np.corrcoef(once[channel][nuclear], averaged[channel][nuclear])[0, 1] < 1
+
+
+def test_the_batch_shrinks_when_memory_runs_out(backbone, monkeypatch):
+    segmenter = Segmenter(backbone, *load_head(find_head("nuclei"), backbone))
+    expected, forward, room = segmenter.instances(tissue(200)), backbone.forward, 5
+
+    def cramped(pixels, *arguments):
+        if len(pixels) > room:
+            raise torch.OutOfMemoryError
+        return forward(pixels, *arguments)
+
+    monkeypatch.setattr(backbone, "forward", cramped)
+    assert instance_scores(expected, segmenter.instances(tissue(200)))["pq"] > 0.99
+    assert segmenter.batch == 4
+    room = 0
+    with pytest.raises(PlutoError, match="run out of memory"):
+        segmenter.instances(tissue(200))
+
+
+@given(st.integers(0, 1000))
+@settings(max_examples=15)
+def test_climbing_finds_the_nuclei_of_a_flooded_watershed(seed):
+    noise = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(90, 110)), 3)
+    depth = (0.3 + 0.25 * noise / noise.std()).astype(np.float32)
+    inside, chosen = depth > 0.25, WatershedSettings(min_area_um2=0, prominence=0.1)
+    height = np.where(inside, depth, -1)
+    peaks = h_maxima(height, chosen.prominence) & (height > chosen.peak)
+    expected = watershed(-height, ndimage.label(peaks, np.ones((3, 3)))[0], connectivity=2, mask=inside)
+    maps = torch.from_numpy(np.stack([inside, 0 * depth, 0 * depth, depth])).float()
+    scores = instance_scores(expected.repeat(2, 0).repeat(2, 1), find_instances(maps, chosen, mpp=0.5))
+    assert scores["f1"] == 1
+    assert scores["pq"] > 0.9
+
+
+@pytest.mark.parametrize(("level", "count"), [(0, 0), (1, 1)])
+def test_a_flat_map_is_nothing_or_one_object(level, count):
+    found = find_instances(torch.full((4, 30, 20), float(level)), WatershedSettings(), mpp=0.5)
+    assert found.shape == (60, 40)
+    assert len(np.unique(found[found > 0])) == count
 
 
 def test_true_maps_decode_to_the_nuclei_that_they_came_from():

@@ -5,10 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import ndimage
+from skimage.measure import find_contours, regionprops
 
 from made import discs
 from napari_pluto import Box
 from napari_pluto.results.outlines import rasterise, trace
+from napari_pluto.results.pixel_sides import find_sides
 
 
 @given(arrays(np.int32, (12, 12), elements=st.integers(0, 3), fill=st.nothing()), st.floats(0.02, 4))
@@ -26,6 +28,18 @@ def test_a_polygon_holds_exactly_its_pixels(seed):
     labels, count = ndimage.label(ndimage.binary_fill_holes(noise > 0.1), np.ones((3, 3)))
     box = Box(10, 20, 60, 60)
     assert (rasterise(trace(labels, box, box), np.arange(1, count + 1), box, labels.shape) == labels).all()
+
+
+@given(arrays(np.int32, (9, 11), elements=st.integers(0, 3), fill=st.nothing()))
+def test_outlines_and_centres_are_scikit_images(labels):
+    sides, objects = find_sides(labels), regionprops(labels)
+    assert sides.centres() == pytest.approx(np.reshape([each.centroid[::-1] for each in objects], (-1, 2)) + 0.5)
+    points, numbers = sides.outer_rings(np.ones(len(objects), bool))
+    for number, each in enumerate(objects):
+        contours = find_contours(np.pad(labels == each.label, 1), 0.5, fully_connected="high")
+        rings = [shapely.Polygon(contour[:, ::-1] - 0.5) for contour in contours]
+        assert any(ring.equals(shapely.Polygon(points[numbers == number])) for ring in rings)
+        assert shapely.Polygon(points[numbers == number]).area == max(ring.area for ring in rings)
 
 
 def test_a_small_nucleus_keeps_its_area():

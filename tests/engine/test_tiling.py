@@ -38,6 +38,22 @@ def test_cores_cover_the_slide_once(width, height, scale, side):
     assert union.bounds == pytest.approx((0, 0, width, height), abs=grid.scale)
 
 
+@given(st.integers(0, 10_000), st.sampled_from([0.5, 1, 1.37, 2]))
+def test_a_cut_field_holds_what_is_wanted_on_the_whole_tiles_windows(seed, scale):
+    random = np.random.default_rng(seed)
+    grid = tile_grid(*random.integers(50, 3000, 2).tolist(), scale, side=960, margin=48)
+    tile = (int(random.integers(grid.columns)), int(random.integers(grid.rows)))
+    core = grid.core(tile)
+    wanted = Box(*np.sort(random.uniform(core[:2], core[2:], (2, 2)), axis=0).ravel())
+    field, whole = grid.field(tile, wanted), grid.field(tile)
+    (above, below), (left, right) = grid.padding(tile, wanted)
+    seen = np.add(field, [-left, -above, right, below])
+    assert shapely.box(*whole).covers(shapely.box(*field))
+    assert shapely.box(*seen).covers(shapely.box(*wanted.scaled(1 / scale, 1 / scale)).buffer(47.99))
+    assert (seen[:2] % 96 == 48).all()
+    assert seen[2] - seen[0] <= wanted.width / scale + 3 * 96
+
+
 def test_tiles_go_outwards_from_the_middle_of_the_view():
     tiles = tile_grid(1000, 1000, 1, 100, 10).plan(shapely.box(200, 200, 500, 500), start=(340, 350))
     assert tiles[:2] == [(3, 3), (2, 3)]

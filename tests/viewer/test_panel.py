@@ -100,7 +100,7 @@ def test_results_come_back_when_a_slide_is_reopened_under_another_name(qtbot, vi
 
 @pytest.mark.parametrize("how", ["cancel", "kill"])
 def test_a_stopped_job_keeps_its_tiles_and_carries_on(qtbot, panel, tmp_path, how):
-    document = panel.slides.open(write_pyramid(tmp_path / "long.tif", np.tile(tissue(100), (1, 60, 1))))
+    document = panel.slides.open(write_pyramid(tmp_path / "long.tif", np.tile(tissue(190), (1, 65, 1))))
     panel.segmenting.scope.setCurrentText("Whole slide")
     click(qtbot, panel.segmenting.segment_button)
     qtbot.waitUntil(lambda: document.count > 0, timeout=PATIENCE)

@@ -16,9 +16,9 @@ class Quality:
     allows_int8: bool = True
 
 
-FAST = Quality("fast", "For a first look. It misses some small nuclei.", coarsening=4 / 3)
+FAST = Quality("fast", "For a first look. It merges or misses more nuclei.", coarsening=1.25)
 BALANCED = Quality("balanced", "Right for most work.")
-ACCURATE = Quality("accurate", "A little better, and several times slower.", orientations=4, allows_int8=False)
+ACCURATE = Quality("accurate", "Slightly better, and much slower.", orientations=4, allows_int8=False)
 QUALITIES = (FAST, BALANCED, ACCURATE)
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QObject, QProcess, QProcessEnvironment, Signal
 
@@ -31,7 +32,7 @@ class ModelProcess(QObject):
         """0 while it is not running."""
         return self._process.processId()
 
-    def submit(self, head: Path, device: str, segment: SegmentRequest | None = None) -> int:
+    def submit(self, head: Path, device: str, segment: SegmentRequest | None = None, quality: str = "balanced") -> int:
         """Cancel what is running and start this. Returns the job number that its reports carry."""
         if self._process.state() == QProcess.ProcessState.NotRunning:
             environment = QProcessEnvironment()
@@ -40,11 +41,11 @@ class ModelProcess(QObject):
                 environment.insert(name, value)
             self._process.setProcessEnvironment(environment)
             self._process.start(sys.executable, ["-P", "-m", "napari_pluto.inference.worker"])
-        return self._send(head, device, segment)
+        return self._send(head=head, device=device, segment=segment, quality=quality)
 
     def cancel(self) -> None:
         if self._process.state() != QProcess.ProcessState.NotRunning:
-            self._send(None, "auto", None)
+            self._send()
 
     def stop(self) -> None:
         self._process.blockSignals(True)
@@ -52,9 +53,9 @@ class ModelProcess(QObject):
         self._process.waitForFinished(3000)
         self._process.blockSignals(False)
 
-    def _send(self, head: Path | None, device: str, segment: SegmentRequest | None) -> int:
+    def _send(self, **fields: Any) -> int:
         self._job += 1
-        request = Request(job=self._job, head=head, device=device, segment=segment)
+        request = Request(job=self._job, **fields)
         self._process.write(request.model_dump_json().encode() + b"\n")
         return self._job
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import shapely
-from qtpy.QtCore import Signal
+from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QFormLayout, QGroupBox, QPushButton, QVBoxLayout
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.messages import Report, SegmentRequest
 from napari_pluto.models.backbone_file import needs_download
 from napari_pluto.models.cards import list_heads
+from napari_pluto.models.quality import BALANCED, QUALITIES
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.slide_section import SlideSection
@@ -18,6 +19,12 @@ from napari_pluto.plugin.widgets import Progress, narrow_combo, set_blocker
 from napari_pluto.results.store import open_store
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
+_STAGES = {
+    "download": "Downloading the backbone (once)",
+    "tissue": "Finding the tissue",
+    "waiting": "Waiting for another run on this slide",
+    "started": "Segmenting",
+}
 
 
 @dataclass
@@ -38,8 +45,12 @@ class SegmentSection(QGroupBox):
         self._job: _Job | None = None
         self._is_warm = False
         self.process = ModelProcess(self)
-        self.scope, self.heads = narrow_combo(), narrow_combo()
+        self.scope, self.heads, self.quality = narrow_combo(), narrow_combo(), narrow_combo()
         self.scope.addItems([VIEW, REGIONS, WHOLE_SLIDE])
+        for index, quality in enumerate(QUALITIES):
+            self.quality.addItem(quality.name.capitalize(), quality.name)
+            self.quality.setItemData(index, quality.description, Qt.ItemDataRole.ToolTipRole)
+        self.quality.setCurrentIndex(QUALITIES.index(BALANCED))
         for head in list_heads():
             self.heads.addItem(head.stem, head)
         self.draw_button, self.segment_button = QPushButton("Draw a region"), QPushButton("Segment nuclei")
@@ -47,6 +58,7 @@ class SegmentSection(QGroupBox):
         self.progress = Progress()
         form = QFormLayout()
         form.addRow("Where", self.scope)
+        form.addRow("Quality", self.quality)
         if self.heads.count() > 1:
             form.addRow("Head", self.heads)
         layout = QVBoxLayout(self)
@@ -79,7 +91,10 @@ class SegmentSection(QGroupBox):
         if document and not self._is_warm:
             self._is_warm = True
             if not needs_download():
-                self.process.submit(self.heads.currentData(), self._device)
+                self._submit()
+
+    def _submit(self, request: SegmentRequest | None = None) -> int:
+        return self.process.submit(self.heads.currentData(), self._device, request, self.quality.currentData())
 
     def _draw(self) -> None:
         self._slides.apply_typed_mpp()
@@ -108,7 +123,7 @@ class SegmentSection(QGroupBox):
         document.show_outlines(True)
         self.said.emit("")
         self.progress.begin("Loading the model")
-        self._job = _Job(self.process.submit(self.heads.currentData(), self._device, request), document)
+        self._job = _Job(self._submit(request), document)
         self._refresh()
 
     def _on_report(self, report: Report) -> None:
@@ -122,14 +137,12 @@ class SegmentSection(QGroupBox):
             self._end(str(error))
         if not job.is_running:
             return
-        if report.kind == "download":
-            self.progress.begin("Downloading the backbone (once)")
-        elif report.kind == "started":
-            self.progress.begin("Segmenting")
+        if report.kind in _STAGES:
+            self.progress.begin(_STAGES[report.kind])
         elif report.kind == "failed":
             self._end(report.text)
         elif report.kind == "finished":
-            self._end("Done.", is_finished=True)
+            self._end(report.text or "Done.", is_finished=True)
         self.progress.advance(report.done, report.total)
 
     def _show_results(self, job: _Job, report: Report) -> None:
