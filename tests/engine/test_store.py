@@ -16,6 +16,8 @@ from made_results import made_store, squares
 from napari_pluto import PlutoError, Segmentation
 from napari_pluto.geometry import Box
 from napari_pluto.results.density import Cells, Density
+from napari_pluto.results.export import export
+from napari_pluto.results.objects import measure
 from napari_pluto.results.rings import fill, rings_of
 from napari_pluto.results.store import Part, Store, open_store
 
@@ -102,6 +104,13 @@ def test_exports_hold_a_regions_rows_and_report_progress(store, tmp_path):
     assert [shape(each["geometry"]) for each in features(tmp_path / "a.geojson")] == list(nuclei.polygons())
     rows = csv.DictReader((tmp_path / "a.csv").read_text().splitlines())
     assert [float(row["x"]) for row in rows] == nuclei.table()["x"].to_pylist() != []
+
+
+@pytest.mark.parametrize("hole", [shapely.Polygon(), shapely.box(4, 4, 5, 5)])
+def test_geojson_keeps_every_digit_and_any_hole(tmp_path, hole):
+    polygons = [shapely.box(-0.25, 1e-7, 199_999.99, 1 / 3), shapely.box(0, 0, 9, 9).difference(hole)]
+    export([squares(), measure(np.array(polygons), 'a "b"', 0.5, 1)], tmp_path / "a.geojson")
+    assert [shape(each["geometry"]) for each in features(tmp_path / "a.geojson")] == polygons
 
 
 @pytest.mark.parametrize(("width", "mpp"), [(4112, 0.25), (3000, 0.5), (150_000, 0.5)])

@@ -150,7 +150,7 @@ class Overlay:
 
     def _draw_block(self, shape: tuple[int, int], is_density: bool, rows: list[int], columns: range) -> None:
         box = Box(columns.start, rows[0], columns.stop, rows[-1] + 1).scaled(*self._chunk_size(shape))
-        labels = np.zeros((len(rows) * _CHUNK, len(columns) * _CHUNK), np.uint32)
+        labels: Labels = np.zeros((len(rows) * _CHUNK, len(columns) * _CHUNK), np.uint32)
         step = self.width / shape[1]
         if is_density:
             labels = palette.heat_labels(self._density.per_mm2(box, (labels.shape[0], labels.shape[1])))

@@ -6,11 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import shapely
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.results.objects import Objects
+from napari_pluto.results.rings import rings_of
 
 FORMATS = ("geojson", "csv")
 COLOUR = (0, 255, 80)
@@ -45,11 +49,24 @@ def _write_geojson(batches: Iterable[Objects], file: TextIO) -> None:
         features = (
             f'{{"type":"Feature","geometry":{geometry},"properties":{{"objectType":"detection",'
             f'"classification":{classes[name]},"measurements":{{"area_um2":{area}}}}}}}'
-            for geometry, name, area in zip(shapely.to_geojson(objects.polygons()), names, areas, strict=True)
+            for geometry, name, area in zip(_geometries(objects), names, areas, strict=True)
         )
         file.write(separator + ",\n".join(features))
         separator = ",\n"
     file.write("\n]}\n")
+
+
+def _geometries(objects: Objects) -> list[str]:
+    rings = rings_of(objects.table["geometry"].combine_chunks())
+    if not np.array_equal(rings.owners, np.arange(len(objects))):  # Some have holes.
+        return shapely.to_geojson(objects.polygons()).tolist()
+    # Outlines follow a grid, so a tile has few different numbers, and each is turned into text only once.
+    x, y = (pa.array(axis).dictionary_encode() for axis in rings.points.T)
+    points = pc.binary_join_element_wise(
+        *(axis.dictionary.cast(pa.string()).take(axis.indices) for axis in (x, y)), ","
+    )
+    lines = pc.binary_join(pa.ListArray.from_arrays(np.append(0, np.cumsum(rings.lengths)), points), "],[")
+    return pc.binary_join_element_wise('{"type":"Polygon","coordinates":[[[', lines, "]]]}", "").to_pylist()
 
 
 def _write_csv(batches: Iterable[Objects], file: TextIO) -> None:

@@ -1,4 +1,4 @@
-"""Stored outlines as plain arrays of points, which are drawn several times faster than shapely's polygons."""
+"""Stored outlines as plain arrays of points, which are drawn and written faster than shapely's polygons."""
 
 from typing import NamedTuple
 
