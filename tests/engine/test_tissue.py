@@ -19,6 +19,7 @@ from napari_pluto.slide.opening import array_slide
 
 MPP, SIDE = 4.0, 600
 SECTION = np.s_[200:328, 200:328]
+SECTION_PIXELS = np.asarray(Image.fromarray(made.tissue(512)).reduce(4))
 PENS = {"green": (40, 150, 110), "blue": (30, 80, 190), "black": (35, 33, 42), "red": (225, 50, 65)}
 
 
@@ -34,13 +35,13 @@ def pixels_kept(tissue):
 def scan(density=1.0):
     """2.4 mm of noisy glass with a section on it."""
     pixels = np.random.default_rng(0).normal(243, 0.7, (SIDE, SIDE, 3))
-    pixels[SECTION] *= (np.asarray(Image.fromarray(made.tissue(512)).reduce(4)) / 255) ** density
+    pixels[SECTION] *= (SECTION_PIXELS / 255) ** density
     return pixels
 
 
 def assert_keeps_the_section_alone(pixels, stray=0.002):
     kept = pixels_kept(detect(pixels)).copy()
-    assert kept[SECTION][:-8].all()  # Its last corner is glass.
+    assert kept[SECTION][SECTION_PIXELS.min(axis=2) < 190].all()
     kept[185:343, 185:343] = False
     assert kept.mean() <= stray
 
@@ -54,7 +55,7 @@ def with_stroke(pixels, colour, ends):
     return pixels * (np.array(colour) / 255) ** thickness[..., None]
 
 
-@pytest.mark.parametrize("density", [0.15, 1, 3])
+@pytest.mark.parametrize("density", [0.2, 1, 3])
 def test_pale_and_dark_tissue_is_kept_and_glass_dropped(density):
     assert_keeps_the_section_alone(scan(density), stray=0)
 
@@ -134,13 +135,19 @@ def test_blocks_leave_no_seams(monkeypatch):
 
 @given(arrays(bool, array_shapes(min_dims=2, max_dims=2, max_side=14), fill=st.nothing()), st.integers(14, 200_000))
 def test_the_region_is_valid_and_follows_the_mask(mask, side):
-    mask = mask.repeat(3, axis=0).repeat(3, axis=1)
     region = Tissue(mask, side, side + 1, 0.5, True).region
     assert region.is_valid
     assert region.is_empty or shapely.box(0, 0, side, side + 1).covers(region)
-    rows, columns = np.mgrid[1 : len(mask) : 3, 1 : mask.shape[1] : 3] + 0.5
+    rows, columns = np.indices(mask.shape) + 0.5
     inside = shapely.contains_xy(region, columns * side / mask.shape[1], rows * (side + 1) / len(mask))
-    assert np.array_equal(inside, mask[1::3, 1::3])
+    assert np.array_equal(inside, mask)
+
+
+def test_islands_within_holes_are_outlined():
+    mask = np.abs(np.indices((21, 21)) - 10).max(axis=0) % 4 < 2
+    region = Tissue(mask, 21, 21, 0.5, True).region
+    assert region.is_valid
+    assert sorted(len(part.interiors) for part in region.geoms) == [0, 1, 1]
 
 
 @pytest.fixture

@@ -1,9 +1,12 @@
+import gc
+
 import napari
 import numpy as np
 import pytest
 import shapely
 from qtpy.QtCore import QEvent, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
+from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 import made
@@ -19,7 +22,9 @@ def shared_viewer(qapp):
     """One for all these tests: a viewer takes longer to open than any of them to run."""
     viewer = napari.Viewer()
     viewer.window.resize(1366, 768)
+    gc.freeze()  # napari collects garbage whenever a layer is removed.
     yield viewer
+    gc.unfreeze()
     viewer.close()
 
 
@@ -58,6 +63,7 @@ def drag(section, *points):
         down, across = (np.array(image.data_to_world((y, x))) - camera.center[-2:]) * camera.zoom
         place = QPointF(canvas.width() / 2 + across, canvas.height() / 2 + down)
         QApplication.sendEvent(canvas, QMouseEvent(kind, place, place, button, held, Qt.KeyboardModifier.NoModifier))
+        QTest.qWait(25)  # napari drops moves that come faster.
 
 
 def on_disk(document):
@@ -86,9 +92,9 @@ def test_every_kind_of_correction_is_saved(section, qtbot, tmp_path):
     document = section.slides.open(write_slide(tmp_path / "a.tif"))
     click(qtbot, section, section.add_button)
     layer = section.current.layer
-    drag(section, GLASS, (1000, 500))
-    qtbot.waitUntil(lambda: jobs_visit(document, GLASS))
-    assert jobs_visit(document, (950, 500))
+    drag(section, GLASS, (1000, 500), (1150, 500))
+    qtbot.waitUntil(lambda: jobs_visit(document, (1100, 500)))
+    assert jobs_visit(document, GLASS)
     assert not jobs_visit(document, (950, 600))
     assert "corrected" in section.show_box.text()
     layer.undo()

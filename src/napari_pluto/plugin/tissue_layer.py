@@ -14,7 +14,7 @@ from napari_pluto.inference.tissue import Tissue, forget_correction, save_correc
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets import one_shot
 
-_COLOUR, _OPACITY = "#00c8a0", 0.25
+_COLOUR, _OPACITY = "#00c8a0", 0.18
 _SAVE_MS = 200
 _BRUSH_SCREEN_PX = 40
 

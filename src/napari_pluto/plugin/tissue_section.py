@@ -76,6 +76,8 @@ class TissueSection(QWidget):
 
     def _follow(self) -> None:
         for each in [each for each, shown in self._layers.items() if shown.layer not in self.slides.viewer.layers]:
+            if each is self._document:
+                self.finding.shut_down()
             self._layers.pop(each).close()
         document = self.slides.current if self.slides.current and self.slides.current.slide.mpp else None
         if document is not self._document:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 from skimage.measure import find_contours
@@ -17,8 +18,8 @@ from napari_pluto.errors import PlutoError, one_line
 FORMAT_VERSION = 1
 _VERSION_KEY = "napari_pluto.format_version"
 _MAX_SIDE = 8192
-_TOLERANCE_CELLS = 0.48
-_BORDER_CELLS = 3
+_TOLERANCE_CELLS = 0.35
+"""Traced outlines are at least 0.707 apart, so none can come to cross another."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +38,29 @@ class Tissue:
     @cached_property
     def region(self) -> shapely.MultiPolygon:
         """In level-0 pixels; valid, and empty if there is no tissue."""
-        rows, columns = self.mask.shape
+        size = self.mask.shape[::-1]
         # Carried on past the slide and cut back, so that no corner of the slide is rounded off.
-        padded = np.pad(np.pad(self.mask, _BORDER_CELLS, "edge"), 1)
-        rings = [ring[:, ::-1] - _BORDER_CELLS - 0.5 for ring in find_contours(padded, 0.5)]
-        area = shapely.build_area(shapely.MultiLineString(rings))
-        area = shapely.make_valid(area.simplify(_TOLERANCE_CELLS), method="structure", keep_collapsed=False)
-        area = shapely.transform(area, lambda points: points * [self.width, self.height] / [columns, rows])
-        parts = shapely.get_parts(area.intersection(shapely.box(0, 0, self.width, self.height)))
-        return shapely.MultiPolygon([part for part in parts if part.area > 0])
+        contours = find_contours(np.pad(np.pad(self.mask, 1, "edge"), 1), 0.5)
+        lines = [shapely.linestrings((contour[:, ::-1] - 1.5).clip(0, size)) for contour in contours]
+        points, owners = shapely.get_coordinates(
+            shapely.simplify(lines, _TOLERANCE_CELLS, preserve_topology=False), return_index=True
+        )
+        if not len(points):
+            return shapely.MultiPolygon()
+        return _nested(shapely.linearrings(points / size * [self.width, self.height], indices=owners))
+
+
+def _nested(rings: NDArray[np.object_]) -> shapely.MultiPolygon:
+    """Give each hole to the smallest shell around it. shapely's build_area takes a minute over a smear's specks."""
+    is_shell = shapely.is_ccw(rings)
+    shells, holes = rings[is_shell], rings[~is_shell]
+    filled = shapely.polygons(shells)
+    around, inside = shapely.STRtree(shapely.get_point(holes, 0)).query(filled, "contains")
+    smallest_first = np.argsort(shapely.area(filled)[around])
+    _, firsts = np.unique(inside[smallest_first], return_index=True)
+    owners = np.concatenate([np.arange(len(shells)), around[smallest_first][firsts]])
+    order = np.argsort(owners, kind="stable")
+    return shapely.multipolygons(shapely.polygons(np.concatenate([shells, holes])[order], indices=owners[order]))
 
 
 def correction_path(root: Path, slide_fingerprint: str) -> Path:

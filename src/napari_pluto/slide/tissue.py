@@ -19,7 +19,7 @@ from napari_pluto.geometry import Box
 from napari_pluto.slide.overview import build_overview, needs_overview
 from napari_pluto.slide.slide import Slide
 
-DETECTOR_VERSION = 3
+DETECTOR_VERSION = 4
 """Raise it with any change to the masks, so that those which are cached are made again."""
 
 Densities = NDArray[np.uint8]
@@ -32,11 +32,14 @@ _BLOCK_CELLS = 512
 _DETAIL_REACH_PX = 4
 _MIN_DETAIL = 3
 _LONE_DETAIL_UM2 = 700
+"""Detail times a cell's area."""
 _CROWDED = 0.2
 _MIN_STAIN = 5
 _MIN_PEN = 35
 _INK_TO_BLOTCHES = 3
 """Ink may vary by a third of its own density."""
+_BLOTCHES_TO_NOISE = 7
+"""Compression leaks some of that into the channel that the ink lets through."""
 _BLACK = 170
 _GREY = 0.2
 """Channels that differ by less than this share of the densest have no colour."""
@@ -102,7 +105,7 @@ def _survey(slide: Slide, cell_um: float, on_progress: Callable[[int, int], None
         kept = np.s_[..., top - y : top - y + _BLOCK_CELLS, left - x : left - x + _BLOCK_CELLS]
         block = np.s_[..., top : top + _BLOCK_CELLS, left : left + _BLOCK_CELLS]
         base[block], detail[block] = _halve(smooth)[kept], _halve(density - smooth)[kept]
-        blank[block] = ~_halve(density).any(axis=0)[kept]
+        blank[block] = _halve(density)[kept].max(axis=0) == 0
         on_progress(done, len(corners))
     return _Survey(base, detail, blank, cell_um)
 
@@ -118,7 +121,8 @@ def _signs_of_tissue(survey: _Survey) -> Mask:
     stained = ~is_ink & (np.ptp(colour, axis=0) >= _MIN_STAIN)
     # Grown, because the corners and rims of a stroke are detail too.
     blotches = _grow(colour * is_ink // _INK_TO_BLOTCHES, _DETAIL_REACH_PX)
-    detailed = (survey.detail >= blotches.clip(_MIN_DETAIL)).any(axis=0)
+    noise = (blotches.max(axis=0) // _BLOTCHES_TO_NOISE).clip(_MIN_DETAIL)
+    detailed = (survey.detail >= np.maximum(blotches, noise, out=blotches)).any(axis=0)
     if survey.is_scan:
         # Glass is strewn with faint specks, so one counts only in company. A lone nucleus fades as cells grow.
         is_strong = survey.detail.max(axis=0) >= _LONE_DETAIL_UM2 / survey.cell_um**2
@@ -173,8 +177,9 @@ def _grey_debris(mask: Mask, signs: Mask, survey: _Survey) -> Mask:
 
 def _small_holes(mask: Mask, survey: _Survey) -> Mask:
     """Fat cells, vessels and the lumens of glands."""
-    gaps, _ = ndimage.label(~mask)
-    areas = sum(np.bincount(band.ravel(), minlength=gaps.max() + 1) for band in np.array_split(gaps, 8))
+    gaps, count = ndimage.label(~mask)
+    # In bands, as counting makes a copy of eight bytes a cell.
+    areas = np.sum([np.bincount(band.ravel(), minlength=count + 1) for band in np.array_split(gaps, 8)], axis=0)
     is_hole = areas * survey.cell_um**2 < _MAX_HOLE_UM2
     is_hole[np.concatenate([gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]])] = False
     return is_hole[gaps]
