@@ -153,7 +153,7 @@ def view(slide: Path, root: Path, side: float, count: int) -> None:
 
 
 def main(folder: Path, count: int, crowding: int) -> None:
-    slide = build_slide(folder / "large.tif", SIDE_PX, MPP)
+    slide = apart(build_slide, folder / "large.tif", SIDE_PX, MPP)
     sample = apart(segment_sample, slide, folder)
     store, side = apart(repeat, sample, folder / "all", count, crowding)
     tenth, _ = apart(repeat, sample, folder / "tenth", count // 10, crowding)

@@ -59,6 +59,11 @@ def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
         raise PlutoError(f"{path.name} is not a UTF-8 table. Save it as 'CSV UTF-8'.") from error
 
 
+def inert(cell: object) -> object:
+    """Keeps a spreadsheet from running text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+
 def _find_header(text: str, separator: str, required: tuple[str, ...]) -> tuple[int, list[str]] | None:
     for line, cells in _lines(text, separator):
         names = [cell.lower() for cell in cells]

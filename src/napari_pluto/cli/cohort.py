@@ -25,6 +25,7 @@ from napari_pluto.inference.cohort import (
     run_here,
 )
 from napari_pluto.inference.summary import remark, write_summary
+from napari_pluto.locations import stem_of
 from napari_pluto.slide.listing import ListedSlide, list_slides
 
 _LINE_SECONDS = 15
@@ -174,7 +175,7 @@ def _table(columns: Sequence[str], outcomes: list[Outcome]) -> str:
     rows = [["slide", "status", *(name.replace("_mm2", " mm²") for name in columns), "seconds", "cause"]]
     for outcome in outcomes:
         case, seconds = outcome.case, "" if outcome.seconds is None else f"{outcome.seconds:.1f}"
-        name = case.path.name if case.stem in ("", case.path.stem) else f"{case.path.name} (as {case.stem})"
+        name = case.path.name if case.stem in ("", stem_of(case.path)) else f"{case.path.name} (as {case.stem})"
         figures = [_figure(outcome.figures.get(column)) for column in columns]
         rows.append([printable(name), outcome.status, *figures, seconds, printable(remark(outcome))])
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

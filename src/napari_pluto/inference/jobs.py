@@ -1,6 +1,7 @@
 """Planning a slide's segmentation: its grid, its store, and the tiles that are left. Free of torch."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -35,6 +36,14 @@ class Job:
     """Empty if the job was for the slide's tissue, and there is none."""
     tiles: list[TileIndex]
     """Those that are still to do, in order."""
+
+    @property
+    def has_no_tissue(self) -> bool:
+        return self.region is not None and self.region.is_empty
+
+    def warn_of_no_tissue(self) -> None:
+        if self.has_no_tissue:
+            warnings.warn(f"No tissue was found in {self.slide.path.name}. --all-area takes it even so.", stacklevel=3)
 
     def to_cover(self, tile: TileIndex) -> shapely.Geometry | None:
         """What a tile must cover to take its stored part's place, or None for all of it."""

@@ -70,16 +70,19 @@ def segment(
     if region is not None:
         region = merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region))
     job = plan_job(slide, find_head(os.fspath(head)), store_root(out), region, quality=chosen, tissue_only=tissue_only)
-    if job.region is not None and job.region.is_empty:
-        warnings.warn(f"No tissue was found in {slide.path.name}. --all-area segments it even so.", stacklevel=2)
+    job.warn_of_no_tissue()
 
     @cache
     def warn_once() -> None:
         warnings.warn(f"Another run is segmenting {slide.path.name}. Waiting for it.", stacklevel=2)
 
+    def wait() -> None:
+        warn_once()
+        on_progress(0, len(job.tiles))
+
     if job.tiles:
         segmenter = warm_segmenter(job.head, device, quality=chosen)
-        with sole_writer(job, warn_once) as job, closing(run_job(job, segmenter)) as parts:
+        with sole_writer(job, wait) as job, closing(run_job(job, segmenter)) as parts:
             on_progress(0, len(job.tiles))
             for done, (tile, part) in enumerate(parts, start=1):
                 job.store.write(tile, part)

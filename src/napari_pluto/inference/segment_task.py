@@ -1,7 +1,6 @@
 """Segmenting and exporting one slide of a cohort."""
 
 import hashlib
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,8 +51,7 @@ class SegmentTask:
         job = plan_job(slide, self.head, self.root, self.region, quality=self.quality, tissue_only=self.tissue_only)
         if job.tiles or receipt.settings.get("store") != job.store.folder.name:
             return None
-        if job.region is not None and job.region.is_empty:
-            warnings.warn(f"No tissue was found in {slide.path.name}. --all-area segments it even so.", stacklevel=1)
+        job.warn_of_no_tissue()
         return receipt.figures
 
     def prepare(self) -> None:

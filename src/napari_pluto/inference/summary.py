@@ -7,6 +7,7 @@ from pathlib import Path
 
 from napari_pluto.atomic import replacing
 from napari_pluto.inference.cohort import Outcome
+from napari_pluto.tables import inert
 
 
 def write_summary(out: Path, columns: Sequence[str], outcomes: Iterable[Outcome]) -> Path:
@@ -22,7 +23,7 @@ def write_summary(out: Path, columns: Sequence[str], outcomes: Iterable[Outcome]
             case, seconds = outcome.case, None if outcome.seconds is None else round(outcome.seconds, 1)
             figures = [round(outcome.figures[name], 6) if name in outcome.figures else None for name in columns]
             row = [case.path.name, outcome.status, *figures, seconds, remark(outcome), case.stem, str(case.path)]
-            writer.writerow(map(_inert, row))
+            writer.writerow(map(inert, row))
     return path
 
 
@@ -37,8 +38,3 @@ def _is_ours(path: Path, header: list[str]) -> bool:
     expected = ",".join(header).encode()
     with path.open("rb") as file:
         return file.readline(len(expected) + 2).rstrip(b"\r\n") == expected
-
-
-def _inert(cell: object) -> object:
-    """Keeps a spreadsheet from running text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -84,7 +84,7 @@ class _Worker:
             quality=quality,
             on_tissue_progress=partial(tell, "tissue"),
         )
-        if job.region is not None and job.region.is_empty:
+        if job.has_no_tissue:
             return "No tissue was found. Paint some in, or segment the current view or a drawn region."
         with sole_writer(job, partial(tell, "waiting")) as job, closing(run_job(job, segmenter, check)) as parts:
             total = len(job.tiles)

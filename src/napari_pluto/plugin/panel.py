@@ -30,7 +30,7 @@ class Panel(QWidget):
         self.slides = SlideSection(viewer, root or locations.results_dir())
         self.navigation = Navigation(self.slides)
         self.tissue = TissueSection(self.slides)
-        self.segmenting = SegmentSection(self.slides, device)
+        self.segmenting = SegmentSection(self.slides, device, self.tissue.flush)
         self.results = ResultsSection(self.slides)
         self.message, self.scroller = plain_label(), QScrollArea()
         self._lay_out()
@@ -38,8 +38,6 @@ class Panel(QWidget):
         self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
         for section in (self.slides, self.tissue, self.segmenting, self.results):
             section.said.connect(self._say)
-        # The model's process reads corrections from disk.
-        self.segmenting.segment_button.pressed.connect(self.tissue.flush)
         warm_up(self)
 
     def event(self, event: QEvent) -> bool:

@@ -1,5 +1,6 @@
 """The panel's second section: choosing what to segment, and following the job."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,9 +40,9 @@ class SegmentSection(QGroupBox):
     ended = Signal(bool)
     """With whether the job was finished."""
 
-    def __init__(self, slides: SlideSection, device: str) -> None:
+    def __init__(self, slides: SlideSection, device: str, save_tissue: Callable[[], bool] = lambda: True) -> None:
         super().__init__("Find nuclei")
-        self._slides, self._device = slides, device
+        self._slides, self._device, self._save_tissue = slides, device, save_tissue
         self._job: _Job | None = None
         self._is_warm = False
         self.process = ModelProcess(self)
@@ -119,6 +120,8 @@ class SegmentSection(QGroupBox):
                 self.said.emit("No region is drawn. Click 'Draw a region', and drag around the tissue.")
                 return
             request.region_wkb = region.wkb_hex
+        elif not self._save_tissue():  # The model's process reads corrections from disk.
+            return
         document.ensure_outlines()
         document.show_outlines(True)
         self.said.emit("")

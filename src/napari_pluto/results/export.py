@@ -15,6 +15,7 @@ from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.rings import rings_of
+from napari_pluto.tables import inert
 
 FORMATS = ("geojson", "csv")
 COLOUR = (0, 255, 80)
@@ -74,11 +75,6 @@ def _write_csv(batches: Iterable[Objects], file: TextIO) -> None:
     writer.writerow(_CSV_COLUMNS)
     for objects in batches:
         columns = objects.table.select(_CSV_COLUMNS).to_pydict()
-        texts = {name: _as_text(name) for name in set(columns["class"])}
+        texts = {name: inert(name) for name in set(columns["class"])}
         columns["class"] = [texts[name] for name in columns["class"]]
         writer.writerows(zip(*columns.values(), strict=True))
-
-
-def _as_text(cell: str) -> str:
-    """Keeps a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

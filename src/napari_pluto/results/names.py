@@ -8,6 +8,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from napari_pluto.atomic import replacing
+from napari_pluto.locations import stem_of
 
 
 class _Claim(BaseModel):
@@ -20,7 +21,7 @@ def claim_stem(root: Path, slide_path: Path, fingerprint: str) -> str:
     """The slide's own stem, unless another slide has it already: then that stem with a short suffix."""
     # A name that is not valid Unicode cannot go into JSON as it is.
     path = str(slide_path.resolve()).encode(errors="backslashreplace")
-    stem, mine = slide_path.stem, _Claim(path=path.decode(), fingerprint=fingerprint)
+    stem, mine = stem_of(slide_path), _Claim(path=path.decode(), fingerprint=fingerprint)
     folder = root / "names"
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
