@@ -1,0 +1,56 @@
+"""From tiles' classes and values to colours that stand out on H&E, and that colour-blind users can tell apart."""
+
+import colorsys
+
+import numpy as np
+from napari.utils.colormaps import Colormap, ensure_colormap
+from numpy.typing import ArrayLike
+
+from napari_pluto.arrays import Floats, Labels, Pixels
+
+Limits = tuple[float, float]
+_STEPS = 255
+"""Odd, so that the middle of a scale has a step of its own."""
+_OKABE_ITO = ("0072b2", "e69f00", "009e73", "f0e442", "d55e00", "56b4e9", "000000", "cc79a7")
+"""The pink comes last, being the nearest to eosin."""
+_GOLDEN_TURN = 0.381966
+
+DIVERGING = Colormap(
+    colors=["#0050c8ff", "#00b4f0d0", "#00b4f000", "#ffc80000", "#ffc800d0", "#f05000ff"],
+    controls=[0, 0.25, 0.48, 0.52, 0.75, 1],
+    name="against and for",
+)
+"""Blue through clear to orange."""
+
+
+def class_colours(count: int) -> Pixels:
+    """(count, 3). A class keeps its colour when more are added."""
+    colours = [list(bytes.fromhex(colour)) for colour in _OKABE_ITO[:count]]
+    for extra in range(count - len(colours)):
+        shares = colorsys.hsv_to_rgb((0.22 + extra * _GOLDEN_TURN) % 1, 0.85, 1 - 0.25 * (extra % 3))
+        colours.append([round(255 * share) for share in shares])
+    return np.array(colours, np.uint8).reshape(count, 3)
+
+
+def scale_colours(colormap: str | Colormap) -> Pixels:
+    """(steps, 4): a colour map's red, green, blue and opacity, from its low end to its high one."""
+    return np.rint(255 * ensure_colormap(colormap).map(np.linspace(0, 1, _STEPS))).astype(np.uint8)
+
+
+def opaque(colours: ArrayLike) -> Pixels:
+    return np.pad(np.asarray(colours, np.uint8).reshape(-1, 3), ((0, 0), (0, 1)), constant_values=255)
+
+
+def look_up(table: Pixels, rows: Labels) -> Pixels:
+    """The rows of a (K, 4) table, and no colour for row -1."""
+    # One 32-bit number a colour is several times faster to gather than four bytes.
+    packed = np.append(np.ascontiguousarray(table).view(np.uint32), np.uint32(0))
+    return packed.take(rows)[..., None].view(np.uint8)
+
+
+def value_colours(values: Floats, colormap: str | Colormap, limits: Limits, threshold: float | None) -> Pixels:
+    """(N, 4). NaN and values under the threshold are clear; on `DIVERGING`, it is their size that counts."""
+    low, high = limits
+    steps = ((values - low) * ((_STEPS - 1) / ((high - low) or 1)) + 0.5).clip(0, _STEPS - 1)
+    is_shown = (np.abs(values) if colormap is DIVERGING else values) >= (-np.inf if threshold is None else threshold)
+    return look_up(scale_colours(colormap), np.where(is_shown, steps, -1).astype(np.intp))
