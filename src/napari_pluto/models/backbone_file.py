@@ -13,6 +13,7 @@ from napari_pluto.errors import ModelError
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
+FINGERPRINT = "542d4cbf6eaac4597cf4679050a1a5cf56b203e788e1ac1680bf2526639a4585"
 FILE_NAME = "model.safetensors"
 URL = f"https://huggingface.co/{REPOSITORY}/resolve/{REVISION}/{FILE_NAME}"
 
