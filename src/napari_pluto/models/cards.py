@@ -3,18 +3,24 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 from safetensors import SafetensorError, safe_open
 
 from napari_pluto import locations
-from napari_pluto.errors import ModelError, one_line
+from napari_pluto.errors import ModelError, PlutoError, one_line
 
 FORMAT_VERSION = 1
 CARD_KEY = "napari_pluto.card"
 SUFFIX = ".safetensors"
 SHIPPED_DIR = Path(__file__).parent.parent / "weights"
+KINDS = {
+    "nuclei": ("outlines nuclei", "segment"),
+    "tiles": ("classifies tiles", "classify"),
+    "mil": ("classifies whole slides", "classify"),
+}
+"""What each kind of head does, and the command that runs it."""
 
 Width = Annotated[int, Field(ge=4, le=1024)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -22,6 +28,9 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+_Card = TypeVar("_Card", bound=Record)
 
 
 class BackboneRecord(Record):
@@ -83,9 +92,17 @@ class HeadCard(Record):
         return self
 
 
-def list_heads() -> list[Path]:
-    """The shipped heads, then the user's."""
-    return [*sorted(SHIPPED_DIR.glob(f"*{SUFFIX}")), *sorted(locations.heads_dir().glob(f"*{SUFFIX}"))]
+def list_heads(kind: str | None = None) -> list[Path]:
+    """The shipped heads, then the user's. Asking for one kind leaves out the files whose kind cannot be read."""
+    paths = [*sorted(SHIPPED_DIR.glob(f"*{SUFFIX}")), *sorted(locations.heads_dir().glob(f"*{SUFFIX}"))]
+    return [path for path in paths if kind is None or _is_kind(path, kind)]
+
+
+def _is_kind(path: Path, kind: str) -> bool:
+    try:
+        return head_kind(path) == kind
+    except ModelError:
+        return False
 
 
 def find_head(head: str | Path) -> Path:
@@ -104,7 +121,28 @@ def damaged_head(path: Path, error: Exception) -> ModelError:
     return ModelError(f"{path.name} is a damaged head ({one_line(error)}). Copy or train it again.")
 
 
+def head_kind(path: Path) -> str:
+    """One of `KINDS`."""
+    return _card_fields(path)["kind"]
+
+
 def read_card(path: Path) -> HeadCard:
+    return parse_card(path, HeadCard, ("nuclei",))
+
+
+def parse_card(path: Path, card_type: type[_Card], kinds: tuple[str, ...]) -> _Card:
+    """The card of a head, which must be of one of `kinds`."""
+    fields = _card_fields(path)
+    if fields["kind"] not in kinds:
+        does, command = KINDS[fields["kind"]]
+        raise ModelError(f"{path.stem} {does}. Run it with 'napari-pluto {command}', or choose another head.")
+    try:
+        return card_type.model_validate(fields)
+    except (ValueError, PlutoError) as error:
+        raise damaged_head(path, error) from error
+
+
+def _card_fields(path: Path) -> dict[str, Any]:
     try:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
@@ -113,7 +151,9 @@ def read_card(path: Path) -> HeadCard:
         fields = dict(json.loads(metadata[CARD_KEY]))
         if fields.get("format_version", 0) > FORMAT_VERSION:
             raise ModelError(f"{path.name} was written by a newer napari-pluto. Upgrade to use it.")
-        return HeadCard.model_validate(fields)
+        if fields.get("kind") not in KINDS:
+            raise ValueError(f"its kind is none of {', '.join(KINDS)}")
+        return fields
     except (SafetensorError, OSError, ValueError, TypeError, RecursionError) as error:
         raise damaged_head(path, error) from error
 

@@ -1,0 +1,90 @@
+"""Heads that read tile embeddings: their card, their file, and the linear one's answer. Free of torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, field_validator
+
+from napari_pluto.arrays import Floats
+from napari_pluto.errors import ModelError
+from napari_pluto.models.cards import DataCredit, Record, damaged_head, parse_card
+from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.novelty import novelty_shapes
+from napari_pluto.models.weights_file import Weights, read_weights, write_weights
+
+MAX_CLASSES = 255
+
+
+class ClassifierCard(Record):
+    format_version: Literal[1] = 1
+    kind: Literal["tiles", "mil"]
+    description: str = ""
+    tissue: str = ""
+    """What it is for, in plain words, such as "H&E lymph-node sections"."""
+    classes: tuple[Annotated[str, Field(min_length=1)], ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    embedding: EmbeddingSettings
+    backbone_identity: str
+    training_data: tuple[DataCredit, ...] = ()
+    licence: str = "unstated"
+    limits: str = ""
+    """What it should not be trusted with, in plain words."""
+    scores: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """Metrics by data split, such as `scores["PatchCamelyon test"]["auroc"]`."""
+
+    @field_validator("classes")
+    @classmethod
+    def _distinct(cls, classes: tuple[str, ...]) -> tuple[str, ...]:
+        if len(set(classes)) < len(classes):
+            raise ValueError("two classes have one name")
+        return classes
+
+
+@dataclass(frozen=True)
+class Classifier:
+    card: ClassifierCard
+    weights: Weights
+    """A tile head has `weight` (C, D) and `bias` (C,). Either kind may also have those of `fit_novelty`."""
+
+
+def save_classifier(path: Path, classifier: Classifier) -> None:
+    write_weights(path, classifier.weights, classifier.card)
+
+
+def read_classifier_card(path: Path) -> ClassifierCard:
+    return parse_card(path, ClassifierCard, ("tiles", "mil"))
+
+
+def load_classifier(path: Path) -> Classifier:
+    card, weights = read_classifier_card(path), read_weights(path)
+    try:
+        expected = novelty_shapes(weights)
+        if card.kind == "tiles":
+            width = weights["weight"].shape[1]
+            expected = novelty_shapes(weights, width) | {
+                "weight": (len(card.classes), width),
+                "bias": (len(card.classes),),
+            }
+        fits = all(weights[name].shape == shape for name, shape in expected.items())
+    except (KeyError, IndexError):
+        fits = False
+    if not fits:
+        raise damaged_head(path, ValueError("its weights do not match its card"))
+    return Classifier(card, weights)
+
+
+def tile_probabilities(classifier: Classifier, features: Floats) -> Floats:
+    """(N, D) embeddings to (N, C) probabilities, in the order of the card's classes."""
+    return linear_probabilities(classifier.weights, features)
+
+
+def linear_probabilities(weights: Weights, features: Floats) -> Floats:
+    if features.shape[1] != weights["weight"].shape[1]:
+        raise ModelError(
+            f"The head reads {weights['weight'].shape[1]} numbers a tile, but these embeddings have "
+            f"{features.shape[1]}. Embed with the head's own settings."
+        )
+    logits = features @ weights["weight"].T + weights["bias"]
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return (odds / odds.sum(axis=1, keepdims=True)).astype(np.float32)
