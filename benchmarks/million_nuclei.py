@@ -103,7 +103,7 @@ def view(slide: Path, root: Path, side: float, count: int) -> None:
         document = panel.slides.open(slide)
         opened = time.perf_counter() - began
         wait_until(lambda: document.count == count and not document.is_loading)
-        viewer.screenshot(canvas_only=True, flash=False)
+        viewer.window._qt_viewer.canvas.native.repaint()
         print(f"{time.perf_counter() - began:.2f} s, of which {opened:.2f} s to open the slide")
         return document
 

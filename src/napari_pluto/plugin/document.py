@@ -91,13 +91,11 @@ class Document(QObject):
         if mpp:
             if mpp != self.slide.mpp:
                 self._rescale(mpp)
-            self.ensure_outlines()
             self._show_latest(stores)
 
     def set_mpp(self, mpp: float) -> None:
         """Rescale the layers without moving the view. Results that were made at another mpp are put away."""
         self._rescale(mpp)
-        self.ensure_outlines()
         self._show_latest(stores_of(self.root, self.slide.fingerprint))
 
     def _rescale(self, mpp: float) -> None:
@@ -118,18 +116,22 @@ class Document(QObject):
     def _show_latest(self, stores: list[Store]) -> None:
         if store := next((each for each in stores if each.manifest.mpp == self.slide.mpp), None):
             self.show_store(store)
+        self.ensure_outlines()  # The index is read meanwhile.
         self.changed.emit()
 
     def ensure_outlines(self) -> None:
         """Add the overlay's layer, if it is not there. That takes a while, so it is done before any job."""
         if self.outlines in self.layers:
             return
-        mpp = self.slide.require_mpp()
-        self.overlay = self.overlay or Overlay(self.slide.width, self.slide.height, mpp, self.failed.emit)
-        self.outlines = outline_layer(self.overlay, f"Nuclei ({self.slide.path.stem})", self.image.visible)
+        self.outlines = outline_layer(self._ensure_overlay(), f"Nuclei ({self.slide.path.stem})", self.image.visible)
         self.outlines.events.visible.connect(self._announce)
         self.outlines.events.set_data.connect(self._announce_density)
         self.viewer.add_layer(self.outlines)
+
+    def _ensure_overlay(self) -> Overlay:
+        slide = self.slide
+        self.overlay = self.overlay or Overlay(slide.width, slide.height, slide.require_mpp(), self.failed.emit)
+        return self.overlay
 
     @property
     def shows_outlines(self) -> bool:
@@ -144,9 +146,8 @@ class Document(QObject):
             self.outlines.visible = shown
 
     def show_store(self, store: Store) -> None:
-        assert self.overlay is not None
         if self.store is None or self.store.folder != store.folder:
-            self.overlay.show(store)
+            self._ensure_overlay().show(store)
             self._watcher.watch(store)
             self.store, self._is_stale = store, True
         store.mark_as_latest()
