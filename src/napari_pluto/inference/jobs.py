@@ -117,34 +117,47 @@ def plan_job(
 
 def grid_for(slide: Slide, card: HeadCard, side: int = TILE_SIDE, quality: Quality = BALANCED) -> TileGrid:
     """Tiles overlap by one whole attention window, so neighbours compute the same tokens where they meet."""
+    require_detail(slide, card.mpp, "this head needs")
     mpp, window = slide.require_mpp(), card.network.window
-    if mpp > _MAX_ENLARGEMENT * card.mpp:
-        raise PlutoError(
-            f"{slide.path.name} is too coarse at {mpp:g} microns per pixel: this head needs "
-            f"{_MAX_ENLARGEMENT * card.mpp:g} or finer. Check the mpp, or use a closer scan."
-        )
     scale = card.mpp * quality.coarsening / mpp
     return tile_grid(slide.width, slide.height, scale, max(1, side // window) * window, window // 2)
+
+
+def require_detail(slide: Slide, wanted_mpp: float, who_needs: str) -> None:
+    if (mpp := slide.require_mpp()) > _MAX_ENLARGEMENT * wanted_mpp:
+        raise PlutoError(
+            f"{slide.path.name} is too coarse at {mpp:g} microns per pixel: {who_needs} "
+            f"{_MAX_ENLARGEMENT * wanted_mpp:g} or finer. Check the mpp, or use a closer scan."
+        )
 
 
 @contextmanager
 def sole_writer(job: Job, on_wait: Callable[[], None]) -> Iterator[Job]:
     """Keep other runs from the job's store, and give what is left of the job once it is this run's turn.
 
-    Otherwise one run's part of a tile could replace another's. `on_wait` is called now and then while another run has
-    the store, and may raise to give up. The system frees the lock of a run that is killed.
+    Otherwise one run's part of a tile could replace another's.
     """
     job.store.create()
-    lock = FileLock(job.store.folder / "lock")
+    with in_turn(job.store.folder, on_wait):
+        # Every write is under this lock, so these are from a run that was killed.
+        for scratch in job.store.folder.glob("tiles/.*.part"):
+            scratch.unlink(missing_ok=True)
+        yield job.without_stored()
+
+
+@contextmanager
+def in_turn(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Hold a store's lock. The system frees that of a run that is killed.
+
+    `on_wait` is called now and then while another run has it, and may raise to give up.
+    """
+    lock = FileLock(folder / "lock")
     while not lock.is_locked:
         try:
             lock.acquire(timeout=0.2)
         except Timeout:
             on_wait()
     try:
-        # Every write is under this lock, so these are from a run that was killed.
-        for scratch in job.store.folder.glob("tiles/.*.part"):
-            scratch.unlink(missing_ok=True)
-        yield job.without_stored()
+        yield
     finally:
         lock.release()

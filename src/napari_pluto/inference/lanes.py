@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import CancelledError, Executor, Future
 from typing import TypeVar
 
@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 def in_lanes(
     work: Callable[[Task, Check], Result], tasks: Iterable[Task], pool: Executor, lanes: int, check: Check
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """The results in order. Only a few tasks are taken ahead, so memory is flat, and closing this stops them."""
     is_closed = threading.Event()
 

@@ -83,7 +83,10 @@ class TileGrid:
 
 def tile_grid(width: int, height: int, scale: float, side: int, margin: int) -> TileGrid:
     """For a slide of `width` × `height` level-0 pixels."""
-    # Resampling 0.499 mpp to 0.5 would only blur.
-    if abs(scale - round(scale)) < _SNAP * scale:
-        scale = round(scale)
+    scale = snapped(scale)
     return TileGrid(max(1, int(width / scale)), max(1, int(height / scale)), scale, side, margin)
+
+
+def snapped(scale: float) -> float:
+    """The whole number that a scale is near, if any: resampling 0.499 mpp to 0.5 would only blur."""
+    return round(scale) if abs(scale - round(scale)) < _SNAP * scale else scale

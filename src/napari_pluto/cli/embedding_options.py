@@ -1,0 +1,31 @@
+"""The options of the commands that embed tiles."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from napari_pluto.models.embedding_settings import EmbeddingSettings
+
+Backbone = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ID|FILE",
+        help="A Hugging Face id, a timm name or a file; imported:NAME for imported features. [default: DINOv2 ViT-S]",
+    ),
+]
+PatchSize = Annotated[
+    int | None,
+    typer.Option(help="8 sees the most and 32 is the fastest. [default: 16, or another backbone's own]"),
+]
+TileSize = Annotated[int | None, typer.Option(help="A tile's side in pixels. [default: 224]")]
+TileMpp = Annotated[float | None, typer.Option(help="A tile's microns per pixel, such as 0.25, 1 or 2. [default: 0.5]")]
+
+
+def embedding_settings(
+    backbone: str | None, patch_size: int | None, tile_size: int | None, tile_mpp: float | None, **others: object
+) -> EmbeddingSettings:
+    """None is the default. A backbone's file is named in full, since workers and heads look for it from elsewhere."""
+    if backbone and Path(backbone).exists():
+        backbone = str(Path(backbone).absolute())
+    return EmbeddingSettings(backbone=backbone, patch_size=patch_size, tile_size=tile_size, tile_mpp=tile_mpp, **others)

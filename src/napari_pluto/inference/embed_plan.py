@@ -1,0 +1,126 @@
+"""Planning a slide's embedding: its grid, its store, and the tiles that it wants. Free of torch."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from napari_pluto.arrays import Mask
+from napari_pluto.errors import PlutoError
+from napari_pluto.inference.jobs import require_detail
+from napari_pluto.inference.tissue import find_tissue
+from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.results.embeddings import Embeddings, Origin
+from napari_pluto.results.embeddings_store import EmbeddingStore, embedding_store_for
+from napari_pluto.results.tiles import MAX_CELLS, Tiles
+from napari_pluto.slide.cell_grid import CellGrid, Places
+from napari_pluto.slide.slide import Slide
+from napari_pluto.slide.tiling import snapped
+
+BLURRED_FROM = 1.5
+"""The enlargement at which tiles are plainly softer than those of a scan at their own resolution."""
+_BLOCK_PIXELS = 1792
+_BLOCK_TILES = 32
+
+
+@dataclass(frozen=True, eq=False)
+class EmbedJob:
+    slide: Slide
+    grid: CellGrid
+    store: EmbeddingStore
+    wanted: Mask
+    """(rows, columns) of the grid."""
+
+    def missing(self, stored: Embeddings) -> Mask:
+        missing = self.wanted.copy()
+        columns, rows = self.grid.places(stored.tiles.corners).T
+        missing[rows, columns] = False
+        return missing
+
+    def result(self) -> Embeddings | None:
+        """The wanted tiles, row by row, whatever order they were stored in. None while any is missing."""
+        stored = self.store.reopened().embeddings()
+        places = self.grid.places(stored.tiles.corners)
+        rows = np.flatnonzero(self.wanted[places[:, 1], places[:, 0]])
+        if len(rows) < np.count_nonzero(self.wanted):
+            return None
+        rows = rows[np.lexsort(places[rows].T)]
+        tiles = Tiles(stored.tiles.corners[rows], self.grid.side, self.grid.step)
+        # The slide, or its backbone's file, may have been renamed since.
+        return replace(stored, tiles=tiles, rows=rows, origin=self.store.manifest.origin)
+
+    def blocks(self, missing: Mask) -> Iterator[tuple[Places, Places]]:
+        """For each square of neighbours with work to do: its wanted tiles, and those of them that are missing."""
+        side = min(_BLOCK_TILES, max(1, _BLOCK_PIXELS // self.grid.stride))
+        for top in range(0, len(missing), side):
+            for left in np.unique(np.flatnonzero(missing[top : top + side].any(axis=0)) // side) * side:
+                square = np.s_[top : top + side, left : left + side]
+                wanted, to_do = (np.argwhere(cells[square])[:, ::-1] for cells in (self.wanted, missing))
+                yield wanted + np.array([left, top]), to_do + np.array([left, top])
+
+    def warn_of_no_tissue(self) -> None:
+        if not self.wanted.any():
+            warnings.warn(f"No tissue was found in {self.slide.path.name}. --all-area takes it even so.", stacklevel=3)
+
+
+def plan_embedding(
+    slide: Slide,
+    settings: EmbeddingSettings,
+    root: Path,
+    region: shapely.Geometry | None = None,
+    tissue_only: bool = True,
+    on_tissue_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> EmbedJob:
+    """For a region's tiles, or else the tissue's, or else all."""
+    grid, store = cell_grid_for(slide, settings), native_store(slide, settings, root)
+    if region is not None:
+        if not (wanted := grid.cells_in(region)).any():
+            raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
+    elif tissue_only:
+        wanted = grid.cells_on(find_tissue(slide, root, on_tissue_progress).mask)
+    else:
+        wanted = np.ones(grid.shape, bool)
+    return EmbedJob(slide, grid, store, wanted)
+
+
+def cell_grid_for(slide: Slide, settings: EmbeddingSettings) -> CellGrid:
+    require_detail(slide, settings.tile_mpp, f"tiles at {settings.tile_mpp:g} need")
+    scale = snapped(settings.tile_mpp / slide.require_mpp())
+    grid = CellGrid(slide.width, slide.height, scale, settings.tile_size, settings.stride)
+    if math.prod(grid.shape) > MAX_CELLS:
+        raise PlutoError(
+            f"{slide.path.name} would have over {MAX_CELLS:,} tiles. Check its mpp, or give larger or coarser tiles."
+        )
+    return grid
+
+
+def native_store(slide: Slide, settings: EmbeddingSettings, root: Path) -> EmbeddingStore:
+    grid = cell_grid_for(slide, settings)
+    origin = Origin(settings=settings.model_dump(), backbone_identity=backbone_identity(settings.backbone))
+    store = embedding_store_for(root, on_slide(origin, slide), grid.side, grid.step)
+    return replace(store, manifest=store.manifest.model_copy(update={"origin": on_slide(origin, slide)}))
+
+
+def on_slide(origin: Origin, slide: Slide) -> Origin:
+    facts = {
+        # A name that is not valid Unicode cannot go into JSON as it is.
+        "slide_name": slide.path.name.encode(errors="backslashreplace").decode(),
+        "slide_fingerprint": slide.fingerprint,
+        "slide_size": (slide.width, slide.height),
+        "mpp": slide.mpp,
+    }
+    return origin.model_copy(update=facts)
+
+
+def blur_warning(slide: Slide, settings: EmbeddingSettings) -> str:
+    """Empty if the slide has the detail."""
+    if (mpp := slide.require_mpp()) < BLURRED_FROM * settings.tile_mpp:
+        return ""
+    return (
+        f"{slide.path.name} has {mpp:g} microns per pixel, so its tiles at {settings.tile_mpp:g} are enlarged "
+        "and lack fine detail."
+    )

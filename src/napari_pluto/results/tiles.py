@@ -1,0 +1,95 @@
+"""Square tiles on a slide, and a score for each. Lengths are in level-0 pixels."""
+
+import csv
+import math
+import os
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_pluto.arrays import Floats
+from napari_pluto.atomic import replacing
+from napari_pluto.errors import PlutoError
+from napari_pluto.tables import inert
+
+MAX_CELLS = 100_000_000
+"""In the rectangle around a slide's tiles. A 25 × 75 mm slide has 2 million cells of 31 µm."""
+_FINE_CELLS = 16_000_000
+_MAX_SPLIT = 32
+_CSV_BATCH = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Raster:
+    index: NDArray[np.int32]
+    """(rows, columns), with each cell's tile number, or -1."""
+    left: float
+    top: float
+    step: float
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """A tile speaks for its cell, the central `stride` square. The cells of our own tiles meet without gaps."""
+
+    corners: Floats
+    """(N, 2), the x and y of top-left corners."""
+    side: float
+    stride: float
+
+    def __len__(self) -> int:
+        return len(self.corners)
+
+    @property
+    def centres(self) -> Floats:
+        return self.corners + self.side / 2
+
+    @property
+    def cell_corners(self) -> Floats:
+        return self.corners + (self.side - self.stride) / 2
+
+    def raster(self) -> Raster:
+        """Imported tiles may lie on no one grid. Then `step` is a part of `stride`, and a tile has several cells."""
+        if not len(self):
+            return Raster(np.full((1, 1), -1, np.int32), 0.0, 0.0, self.stride)
+        cells = self.cell_corners
+        first = cells.min(axis=0)
+        places = (cells - first) / self.stride
+        split = _split(places)
+        columns, rows = np.rint(places * split).astype(np.intp).T
+        index = np.full((rows.max() + split, columns.max() + split), -1, np.int32)
+        numbers = np.arange(len(self), dtype=np.int32)
+        for down, across in product(range(split), repeat=2):
+            index[rows + down, columns + across] = numbers
+        return Raster(index, float(first[0]), float(first[1]), self.stride / split)
+
+
+def _split(places: Floats) -> int:
+    """The fewest parts of a stride that put all the (N, 2) places on a grid, or else the most that memory allows."""
+    most = int(np.clip(math.sqrt(_FINE_CELLS / np.prod(places.max(axis=0) + 1)), 1, _MAX_SPLIT))
+    fractions = np.unique(places % 1)
+    return next((n for n in range(1, most) if np.abs(fractions * n - np.rint(fractions * n)).max() < 0.01), most)
+
+
+@dataclass(frozen=True, eq=False)
+class TileScores:
+    tiles: Tiles
+    classes: tuple[str, ...]
+    values: Floats
+    """(N, C)"""
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """As CSV, a row a tile: the box of its cell, then its score for each class."""
+        path = Path(path)
+        if path.suffix.lower() != ".csv":
+            raise PlutoError(f"Cannot export to {path.name}. End its name with .csv.")
+        cells, side = self.tiles.cell_corners.round(2) + 0.0, f"{round(self.tiles.stride, 2):.10g}"
+        line = f"%.10g,%.10g,{side},{side}{',%.7g' * len(self.classes)}\r\n"
+        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerow(["x", "y", "width", "height", *map(inert, self.classes)])
+            for start in range(0, len(cells), _CSV_BATCH):
+                rows = np.hstack([each[start : start + _CSV_BATCH] for each in (cells, self.values)])
+                file.writelines(line % tuple(row) for row in rows.tolist())
