@@ -17,6 +17,7 @@ from napari_pluto.inference.jobs import TILE_SIDE, Job, grid_for, plan_job, sole
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.cards import file_digest, find_head
+from napari_pluto.models.huge_pages import use_huge_pages
 from napari_pluto.models.quality import BALANCED, Quality, find_quality
 from napari_pluto.results.objects import Objects, measure
 from napari_pluto.results.outlines import Polygons, trace
@@ -153,8 +154,7 @@ def warm_segmenter(
 
 @lru_cache(maxsize=1)
 def _load(head: Path, digest: str, device: str, on_download: OnDownload | None, quality: Quality) -> "Segmenter":
-    # torch reads this as it loads. Without huge pages, a fifth of the network's time on Linux goes on page faults.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    use_huge_pages()
     from napari_pluto.models.segmenter import load_segmenter
 
     return load_segmenter(head, device, on_download, quality)

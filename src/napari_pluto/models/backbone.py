@@ -24,6 +24,7 @@ from napari_pluto.models import backbone_file
 from napari_pluto.models.cards import BackboneRecord
 
 _HUB_TO_TIMM = {
+    r"^(vit|dinov2|dinov2_with_registers)\.": "",
     r"^embeddings\.patch_embeddings\.projection": "patch_embed.proj",
     r"^embeddings\.position_embeddings": "pos_embed",
     r"^embeddings\.": "",
@@ -32,6 +33,10 @@ _HUB_TO_TIMM = {
     r"attention\.attention": "attn",
     r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
     r"^layernorm": "norm",
+    r"layernorm_before": "norm1",
+    r"layernorm_after": "norm2",
+    r"intermediate\.dense|mlp\.(weights_in|w12)": "mlp.fc1",
+    r"output\.dense|mlp\.(weights_out|w3)": "mlp.fc2",
 }
 
 
@@ -126,7 +131,7 @@ def load_backbone(path: Path | None = None, on_download: backbone_file.OnDownloa
         vit = timm.create_model("vit_small_patch14_dinov2")
     assert isinstance(vit, VisionTransformer)
     try:
-        weights = _to_timm(load_file(path))
+        weights = to_timm(load_file(path))
         vit.load_state_dict(weights, strict=True, assign=True)
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise ModelError(f"{path} is damaged, or is no DINOv2 ViT-S. Replace it with {backbone_file.URL}") from error
@@ -136,7 +141,7 @@ def load_backbone(path: Path | None = None, on_download: backbone_file.OnDownloa
     return Backbone(vit, record)
 
 
-def _to_timm(hub_weights: dict[str, Tensor]) -> dict[str, Tensor]:
+def to_timm(hub_weights: dict[str, Tensor]) -> dict[str, Tensor]:
     weights = {}
     for name, tensor in hub_weights.items():
         for pattern, replacement in _HUB_TO_TIMM.items():

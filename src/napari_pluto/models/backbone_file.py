@@ -38,7 +38,7 @@ def find_backbone_file(on_download: OnDownload | None = None) -> Path:
         return Path(supplied)
     if cached := _cached():
         return cached
-    bar = _reporting_bar(on_download) if on_download else None
+    bar = reporting_bar(on_download) if on_download else None
     try:
         return Path(hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, tqdm_class=bar))
     except Exception as error:  # The hub's errors share no base class with its HTTP library's.
@@ -48,7 +48,7 @@ def find_backbone_file(on_download: OnDownload | None = None) -> Path:
         ) from error
 
 
-def _reporting_bar(on_download: OnDownload) -> Any:
+def reporting_bar(on_download: OnDownload) -> Any:
     class Bar(tqdm):  # type: ignore[type-arg,unused-ignore]
         def __init__(self, total: int | None = None, initial: int = 0, **_: Any) -> None:
             super().__init__(total=total, initial=initial, file=io.StringIO())
