@@ -80,12 +80,8 @@ class Backbone(nn.Module):
     def fuse(self, depth: int) -> None:
         """Drop the blocks past `depth`, and fold each layer scale into the layer before it."""
         self.vit.blocks, self.depth = self.vit.blocks[:depth], depth
-        block: Any
         for block in self.vit.blocks:
-            for layer, scale in ((block.attn.proj, block.ls1), (block.mlp.fc2, block.ls2)):
-                layer.weight = nn.Parameter(layer.weight * scale.gamma[:, None], requires_grad=False)
-                layer.bias = nn.Parameter(layer.bias * scale.gamma, requires_grad=False)
-            block.ls1 = block.ls2 = nn.Identity()
+            fold_layer_scales(block)
 
     def set_precision(self, dtype: torch.dtype) -> None:
         """The embeddings stay in float32, since the pseudo-inverse would magnify their rounding."""
@@ -108,6 +104,16 @@ class Backbone(nn.Module):
             # Not every device has antialiased bicubic resizing.
             self._resized_positions[key] = resample_abs_pos_embed(self.vit.pos_embed.cpu(), grid).to(device)
         return self._resized_positions[key]
+
+
+def fold_layer_scales(block: Any) -> None:
+    if isinstance(block.ls1, nn.Identity):
+        return
+    for layer, scale in ((block.attn.proj, block.ls1), (block.mlp.fc2, block.ls2)):
+        layer.weight = nn.Parameter(layer.weight * scale.gamma[:, None], requires_grad=False)
+        if layer.bias is not None:
+            layer.bias = nn.Parameter(layer.bias * scale.gamma, requires_grad=False)
+    block.ls1 = block.ls2 = nn.Identity()
 
 
 def resize_patch_kernel(kernel: Tensor, patch_size: int) -> Tensor:

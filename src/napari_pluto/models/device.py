@@ -37,6 +37,10 @@ def gains_from_int8(device: torch.device) -> bool:
     return fastest_dtype(device) == torch.float32 and bool(torch.cpu.get_capabilities().get("avx2"))
 
 
+def out_of_memory(device: torch.device) -> ModelError:
+    return ModelError(f"The {device} device has run out of memory. Close what else uses it, or use the CPU.")
+
+
 @dataclass(frozen=True)
 class Lanes:
     pool: ThreadPoolExecutor

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from napari_pluto.arrays import Labels, Pixels
-from napari_pluto.errors import Check, ModelError
+from napari_pluto.errors import Check
 from napari_pluto.models.backbone import Backbone, load_backbone
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.calibration import to_int8
 from napari_pluto.models.cards import HeadCard, read_card
-from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for
+from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
 from napari_pluto.models.head_file import load_head
 from napari_pluto.models.hover import HORIZONTAL, VERTICAL, HoverHead, predict_maps
 from napari_pluto.models.quality import BALANCED, Quality
@@ -72,7 +72,7 @@ class Segmenter:
                     break
                 # Lanes that fail together halve it once.
                 self.batch = min(self.batch, batch // 2)
-        raise ModelError(f"The {self.device} device has run out of memory. Close what else uses it, or use the CPU.")
+        raise out_of_memory(self.device)
 
 
 def load_segmenter(
