@@ -3,7 +3,7 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -11,6 +11,8 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.models.cards import HoverSettings, Record, Share, WatershedSettings
 
 MAX_RECIPE_BYTES = 1_000_000
+
+_Recipe = TypeVar("_Recipe", bound=Record)
 
 
 class Schedule(Record):
@@ -84,10 +86,13 @@ def overridden(recipe: NucleiRecipe, steps: int | None, mpp: float | None) -> Nu
 
 
 def read_recipe(path: str | os.PathLike[str]) -> NucleiRecipe:
-    path = Path(path)
+    return read_recipe_as(NucleiRecipe, Path(path))
+
+
+def read_recipe_as(recipe_type: type[_Recipe], path: Path) -> _Recipe:
     try:
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise ValueError("it is larger than 1 MB")
-        return NucleiRecipe.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return recipe_type.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except (OSError, ValueError, RecursionError) as error:
         raise PlutoError(f"The recipe {path.name} cannot be used ({one_line(error)}).") from error

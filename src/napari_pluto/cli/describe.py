@@ -2,13 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import AsJson, Mpp, say
+from napari_pluto.cli.terminal import AsJson, Mpp, printable, say
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import HeadCard, list_heads, read_card
+from napari_pluto.models.cards import KINDS, HeadCard, head_kind, list_heads, read_card
+
+if TYPE_CHECKING:
+    from napari_pluto.models.classifier import ClassifierCard
 
 
 def info(slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJson = False, mpp: Mpp = None) -> None:
@@ -29,29 +32,50 @@ def info(slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJso
 
 
 def heads() -> None:
-    """List the shipped heads and your own, with their licences and scores."""
+    """List the shipped heads and your own, with their licences, scores and limits."""
+    from napari_pluto.models.classifier import read_classifier_card
+
     failed = False
     for path in list_heads():
         try:
-            print(describe_head(path, read_card(path)))
+            print(describe_head(path, read_card(path) if head_kind(path) == "nuclei" else read_classifier_card(path)))
         except PlutoError as error:
             say(f"Error: {error}")
             failed = True
     raise typer.Exit(int(failed))
 
 
-def describe_head(path: Path, card: HeadCard) -> str:
-    lines = [
-        f"{path.stem}: {card.description or card.kind}",
-        f"  file        {path}",
-        f"  works at    {card.mpp:g} mpp, patch {card.patch_size}, on {card.backbone.id}",
-        f"  licence     {card.licence}",
-        *(f"  trained on  {data.name}, {data.images} images: {data.licence}" for data in card.training_data),
-        *(f"  scores      {name}: {describe_scores(scores)}" for name, scores in card.scores.items()),
+def describe_head(path: Path, card: "HeadCard | ClassifierCard") -> str:
+    does, command = KINDS[card.kind]
+    if isinstance(card, HeadCard):
+        about = [("works at", f"{card.mpp:g} mpp, patch {card.patch_size}, on {card.backbone.id}")]
+        limits = ""
+    else:
+        tiles = card.embedding
+        patch = f"patch {tiles.patch_size}" if tiles.patch_size else "its own patch"
+        stride = "" if tiles.stride == tiles.tile_size else f" every {tiles.stride} px"
+        about = [
+            ("for", card.tissue),
+            ("classes", ", ".join(card.classes)),
+            (
+                "works at",
+                f"{tiles.tile_mpp:g} mpp, tiles of {tiles.tile_size} px{stride}, {patch}, on {tiles.backbone}",
+            ),
+        ]
+        limits = card.limits
+    rows = [
+        ("file", str(path)),
+        ("kind", f"{card.kind}: {does}, with '{command}'"),
+        *about,
+        ("licence", card.licence),
+        *(("trained on", f"{data.name}, {data.images} images: {data.licence}") for data in card.training_data),
+        *(("scores", f"{name}: {describe_scores(scores)}") for name, scores in card.scores.items()),
+        ("limits", limits),
     ]
-    return "\n".join(lines)
+    lines = [f"{path.stem}: {card.description or card.kind}", *(f"  {name:<12}{text}" for name, text in rows if text)]
+    return "\n".join(map(printable, lines))
 
 
 def describe_scores(scores: dict[str, float]) -> str:
-    spellings = {"dice": "Dice", "iou": "IoU"}
+    spellings = {"dice": "Dice", "iou": "IoU", "balanced_accuracy": "balanced accuracy"}
     return ", ".join(f"{spellings.get(name, name.upper())} {value:.3f}" for name, value in scores.items())

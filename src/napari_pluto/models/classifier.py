@@ -9,8 +9,9 @@ from pydantic import Field, field_validator
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import ModelError
+from napari_pluto.models.additive_mil import weight_shapes
 from napari_pluto.models.cards import DataCredit, Record, damaged_head, parse_card
-from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.novelty import novelty_shapes
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
 
@@ -24,6 +25,8 @@ class ClassifierCard(Record):
     tissue: str = ""
     """What it is for, in plain words, such as "H&E lymph-node sections"."""
     classes: tuple[Annotated[str, Field(min_length=1)], ...] = Field(min_length=2, max_length=MAX_CLASSES)
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """The classes of folders that data sets name otherwise."""
     embedding: EmbeddingSettings
     backbone_identity: str
     training_data: tuple[DataCredit, ...] = ()
@@ -45,7 +48,7 @@ class ClassifierCard(Record):
 class Classifier:
     card: ClassifierCard
     weights: Weights
-    """A tile head has `weight` (C, D) and `bias` (C,). Either kind may also have those of `fit_novelty`."""
+    """`weight` (C, D) and `bias` (C,), or those of `additive_mil`. Either kind may also have those of `fit_novelty`."""
 
 
 def save_classifier(path: Path, classifier: Classifier) -> None:
@@ -59,19 +62,29 @@ def read_classifier_card(path: Path) -> ClassifierCard:
 def load_classifier(path: Path) -> Classifier:
     card, weights = read_classifier_card(path), read_weights(path)
     try:
-        expected = novelty_shapes(weights)
-        if card.kind == "tiles":
-            width = weights["weight"].shape[1]
-            expected = novelty_shapes(weights, width) | {
-                "weight": (len(card.classes), width),
-                "bias": (len(card.classes),),
-            }
-        fits = all(weights[name].shape == shape for name, shape in expected.items())
-    except (KeyError, IndexError):
+        fits = all(weights[name].shape == shape for name, shape in _shapes(card, weights).items())
+    except (KeyError, IndexError, ValueError):
         fits = False
     if not fits:
         raise damaged_head(path, ValueError("its weights do not match its card"))
     return Classifier(card, weights)
+
+
+def _shapes(card: ClassifierCard, weights: Weights) -> dict[str, tuple[int, ...]]:
+    count = len(card.classes)
+    if card.kind == "tiles":
+        width = weights["weight"].shape[1]
+        return novelty_shapes(weights, width) | {"weight": (count, width), "bias": (count,)}
+    hidden, width = weights["project.weight"].shape
+    return novelty_shapes(weights, width) | weight_shapes(width, hidden, count)
+
+
+def require_same_backbone(card: ClassifierCard) -> None:
+    if backbone_identity(card.embedding.backbone) != card.backbone_identity:
+        raise ModelError(
+            f"The weights of {card.embedding.backbone} are not those that the head was trained on. "
+            "Put those back, or train the head again."
+        )
 
 
 def tile_probabilities(classifier: Classifier, features: Floats) -> Floats:

@@ -37,11 +37,11 @@ def unfamiliar(weights: Weights, features: Floats) -> Mask:
     return found
 
 
-def novelty_shapes(weights: Weights, width: int | None = None) -> dict[str, tuple[int, ...]]:
+def novelty_shapes(weights: Weights, width: int) -> dict[str, tuple[int, ...]]:
     """What the shapes should be, if these weights have any of ours."""
     if not any(name.startswith("novelty.") for name in weights):
         return {}
-    count, width = weights["novelty.axes"].shape[0], width or weights["novelty.axes"].shape[1]
+    count = weights["novelty.axes"].shape[0]
     shapes = {"mean": (width,), "scale": (width,), "axes": (count, width), "limit": (1,)}
     return {f"novelty.{name}": shape for name, shape in shapes.items()}
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
 from napari_pluto.atomic import replacing
 from napari_pluto.models.cards import CARD_KEY, Record, damaged_head
@@ -25,11 +25,9 @@ def write_weights(path: Path, weights: Weights, card: Record) -> None:
 
 def read_weights(path: Path) -> Weights:
     try:
+        weights = load_file(path)
         with safe_open(path, framework="numpy") as file:
-            weights, digest = (
-                {name: file.get_tensor(name) for name in file.offset_keys()},
-                file.metadata().get(_DIGEST_KEY),
-            )
+            digest = file.metadata().get(_DIGEST_KEY)
         if not all(np.isfinite(array).all() for array in weights.values()):
             raise ValueError("some weights are not numbers")
         if digest not in (None, _digest(weights)):

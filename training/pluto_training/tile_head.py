@@ -1,0 +1,192 @@
+"""Training and scoring a tile head, from folders of pictures."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_pluto.arrays import Labels
+from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.models.cards import DataCredit
+from napari_pluto.models.classifier import Classifier, ClassifierCard, require_same_backbone
+from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.models.novelty import fit_novelty
+from napari_pluto.models.weights_file import Weights
+from pluto_training.datasets import require_mpp
+from pluto_training.tile_features import embed_tiles
+from pluto_training.tile_folders import TileFolder, read_groups, read_tile_folder
+from pluto_training.tile_pictures import check_pictures, enlargement, picture_sizes
+from pluto_training.tile_probe import (
+    Examples,
+    Probe,
+    choose_penalty,
+    class_scores,
+    cut_folds,
+    gather,
+    picture_probabilities,
+)
+from pluto_training.tile_recipe import TileRecipe
+
+OnStage = Callable[[str, int, int], None]
+"""Called with what is being done, how much of it is, and its total."""
+
+_USUAL_PATCH = 16
+
+
+def train_tiles(
+    data: Path,
+    recipe: TileRecipe,
+    start: Classifier | None = None,
+    *,
+    embedding: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    on_stage: OnStage = lambda stage, done, total: None,
+) -> Classifier:
+    """`embedding` holds the fields of `EmbeddingSettings` that override the recipe's."""
+    aliases = (start.card.aliases if start else {}) | recipe.aliases
+    train = read_tile_folder(data / recipe.train.path, aliases)
+    mpp = require_mpp(train.path, recipe.train.mpp)
+    asked = _asked_settings(recipe, embedding or {})
+    settings = _inherited_settings(start, asked) if start else _fitting_settings(train, mpp, asked)
+
+    # Every folder is read and checked before the long work.
+    sources = [*([recipe.validation] if recipe.validation else []), *recipe.test]
+    others = [
+        (read_tile_folder(data / each.path, aliases, train.classes), require_mpp(data / each.path, each.mpp))
+        for each in sources
+    ]
+    for folder, folder_mpp in [(train, mpp), *others]:
+        check_pictures(folder.pictures, folder_mpp, settings)
+    if recipe.validation:
+        split, folds = "validation", np.repeat([-1, 0], [len(train.labels), len(others[0][0].labels)])
+    else:
+        split, folds = _folds(train)
+
+    embed = partial(_embed, settings=settings, device=device, on_stage=on_stage)
+    examples = embed(train, mpp, recipe.copies)
+    pooled = examples.joined(embed(*others.pop(0), 0)) if recipe.validation else examples
+    probe = Probe(len(train.classes), recipe.steps, _start_weights(start, train.classes) if start else None)
+    name = recipe.train.name or train.path.resolve().name
+    penalty, scores = float(np.median(recipe.penalties)), {}
+    if (folds >= 0).any():
+        on_fit = partial(on_stage, "Choosing the penalty")
+        penalty, scores[f"{name} {split}"] = choose_penalty(probe, pooled, folds, recipe.penalties, on_fit)
+    weights = probe.fit(examples, np.ones(len(train.labels), bool), penalty)
+    for source, (folder, folder_mpp) in zip(recipe.test, others, strict=True):
+        probabilities = picture_probabilities(weights, embed(folder, folder_mpp, 0))
+        scores[f"{source.name or source.path} test"] = class_scores(folder.labels, probabilities)
+
+    credit = DataCredit(
+        name=name, credit=recipe.train.credit, licence=recipe.train.licence, images=len(train.labels), labels="tiles"
+    )
+    card = ClassifierCard(
+        kind="tiles",
+        **recipe.model_dump(include={"description", "licence", "limits"}),
+        tissue=recipe.tissue or (start.card.tissue if start else ""),
+        classes=train.classes,
+        aliases={folder: meaning for folder, meaning in aliases.items() if meaning in train.classes},
+        embedding=settings,
+        backbone_identity=backbone_identity(settings.backbone),
+        training_data=tuple(dict.fromkeys([*(start.card.training_data if start else ()), credit])),
+        scores=scores,
+    )
+    return Classifier(card, weights | fit_novelty(examples.features[~examples.is_copy]))
+
+
+def evaluate_tiles(
+    head: Classifier,
+    data: Path,
+    mpp: float | None,
+    device: str = "auto",
+    on_stage: OnStage = lambda stage, done, total: None,
+) -> dict[str, float]:
+    """Balanced accuracy, AUROC and F1, and how many `images` there were."""
+    folder = read_tile_folder(data, head.card.aliases, head.card.classes)
+    mpp = require_mpp(data, mpp)
+    check_pictures(folder.pictures, mpp, head.card.embedding)
+    require_same_backbone(head.card)
+    examples = _embed(folder, mpp, 0, head.card.embedding, device, on_stage)
+    return class_scores(folder.labels, picture_probabilities(head.weights, examples)) | {"images": len(folder.labels)}
+
+
+def _embed(
+    folder: TileFolder, mpp: float, copies: int, settings: EmbeddingSettings, device: str, on_stage: OnStage
+) -> Examples:
+    stages = [
+        f"Embedding {folder.path.resolve().name}",
+        *(f"Embedding copy {copy + 1} of {copies}" for copy in range(copies)),
+    ]
+    embedded = [
+        embed_tiles(folder.pictures, mpp, settings, device, partial(on_stage, stage), copy)
+        for copy, stage in enumerate(stages)
+    ]
+    return gather(embedded, folder.labels)
+
+
+def _asked_settings(recipe: TileRecipe, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    asked = recipe.embedding.model_dump(exclude_unset=True) if recipe.embedding else {}
+    if recipe.embedding and recipe.embedding.stride == recipe.embedding.tile_size:
+        del asked["stride"]  # It follows the tile's size, whatever that becomes.
+    return asked | {name: value for name, value in overrides.items() if value is not None}
+
+
+def _fitting_settings(train: TileFolder, mpp: float, asked: dict[str, Any]) -> EmbeddingSettings:
+    """The default tile, but no sharper and no larger than most of the pictures are."""
+    usual = EmbeddingSettings()
+    fields = {"tile_mpp": mpp if enlargement(mpp, usual.tile_mpp) > 1 else usual.tile_mpp} | asked
+    if "tile_size" not in fields:
+        side = np.quantile([min(size) for size in picture_sizes(train.pictures)], 0.5, method="lower")
+        side *= enlargement(mpp, fields["tile_mpp"])
+        if side < 0.97 * usual.tile_size:
+            patch = fields.setdefault("patch_size", _USUAL_PATCH)
+            fields["tile_size"] = int(side / 0.97 // max(patch, 1)) * patch
+            if fields["tile_size"] < _USUAL_PATCH:
+                raise PlutoError(
+                    f"The pictures span only {side:.0f} px at {fields['tile_mpp']:g} mpp, too few for patches of "
+                    f"{patch}. Check --mpp, or give a smaller --tile-mpp or --patch-size."
+                )
+    return EmbeddingSettings(**fields)
+
+
+def _inherited_settings(start: Classifier, asked: dict[str, Any]) -> EmbeddingSettings:
+    settings = start.card.embedding
+    for name, value in asked.items():
+        if value != getattr(settings, name):
+            raise ModelError(
+                f"The head to start from has {name} {getattr(settings, name)}, not {value}. Leave out one of the two."
+            )
+    require_same_backbone(start.card)
+    return settings
+
+
+def _start_weights(start: Classifier, classes: tuple[str, ...]) -> Weights:
+    """Classes that the head lacks start from nothing."""
+    names = [name.casefold() for name in start.card.classes]
+    takes = np.array([[name.casefold() == known for known in names] for name in classes], np.float32)
+    if not takes.any():
+        warnings.warn(
+            f"No folder is named after a class of the head to start from ({', '.join(start.card.classes)}), "
+            "so only its tile settings are kept.",
+            stacklevel=1,
+        )
+    return {name: takes @ start.weights[name] for name in ("weight", "bias")}
+
+
+def _folds(train: TileFolder) -> tuple[str, Labels]:
+    """The name of the split, and each picture's fold."""
+    groups = read_groups(train)
+    splits = {} if groups is None else {"validation by slide": groups}
+    for split, each in (splits | {"validation by picture": np.arange(len(train.labels))}).items():
+        folds = cut_folds(train.labels, each)
+        unscored = [name for label, name in enumerate(train.classes) if (folds[train.labels == label] < 0).all()]
+        if len(train.classes) - len(unscored) >= 2:
+            if unscored:
+                warnings.warn(
+                    f"The {split} leaves out classes with none to spare: {', '.join(unscored)}.", stacklevel=1
+                )
+            return split, folds
+        warnings.warn(f"There can be no {split}, which needs two of them for each of two classes.", stacklevel=1)
+    return "", np.full(len(train.labels), -1)

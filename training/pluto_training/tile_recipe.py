@@ -1,0 +1,56 @@
+"""The settings of a tile head's training, as its TOML recipe gives them. Free of torch."""
+
+from pydantic import Field, PositiveFloat
+
+from napari_pluto.models.cards import Record
+from napari_pluto.models.embedding_settings import EmbeddingSettings
+
+
+class TileSource(Record):
+    """A folder that holds one folder a class."""
+
+    path: str = "."
+    """Relative to the DATA folder."""
+    name: str = ""
+    mpp: float | None = Field(None, ge=0.05, le=100)
+    credit: str = "unstated"
+    licence: str = "unstated"
+
+
+class TileRecipe(Record):
+    description: str = ""
+    tissue: str = ""
+    licence: str = "unstated"
+    limits: str = ""
+    steps: int = Field(300, ge=1)
+    """The most iterations of L-BFGS in one fit."""
+    penalties: tuple[PositiveFloat, ...] = Field(
+        (3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001), min_length=1, max_length=50
+    )
+    """The strengths of regularisation to choose from."""
+    copies: int = Field(0, ge=0, le=32)
+    """How many turned and restained copies of each picture are trained on beside it."""
+    embedding: EmbeddingSettings | None = None
+    """By default, tiles that suit the pictures."""
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """The class of each folder that is not named after its own."""
+    train: TileSource = TileSource()
+    validation: TileSource | None = None
+    """By default, folds of the training pictures."""
+    test: tuple[TileSource, ...] = ()
+    """Scored once, after training, for the head's card."""
+
+
+def overridden(recipe: TileRecipe, steps: int | None, mpp: float | None) -> TileRecipe:
+    """The recipe with the command line's `--steps` and `--mpp`."""
+
+    def at_mpp(source: TileSource) -> TileSource:
+        return source.model_copy(update={"mpp": mpp or source.mpp})
+
+    changes = {
+        "steps": steps or recipe.steps,
+        "train": at_mpp(recipe.train),
+        "validation": recipe.validation and at_mpp(recipe.validation),
+        "test": tuple(map(at_mpp, recipe.test)),
+    }
+    return recipe.model_copy(update=changes)
