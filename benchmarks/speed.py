@@ -29,7 +29,7 @@ from napari_pluto.models.hover import predict_maps
 from napari_pluto.models.int8 import Coding, Int8Linear
 from napari_pluto.models.quality import QUALITIES, Quality
 
-TISSUE_MM2 = 8.0
+TISSUE_MM2 = 6.0
 DEVICE = choose_device(sys.argv[1] if sys.argv[1:] else "auto")
 PRECISION = "int8" if gains_from_int8(DEVICE) else str(fastest_dtype(DEVICE)).removeprefix("torch.")
 
@@ -55,7 +55,7 @@ def our_job(slide: Path, quality: Quality) -> float:
     return seconds
 
 
-def our_instance_maps(slide: pluto.Slide, tiles: int = 12) -> float:
+def our_instance_maps(slide: pluto.Slide, tiles: int = 8) -> float:
     segmenter = warm_segmenter(find_head("nuclei"), str(DEVICE))
     grid = grid_for(slide, segmenter.card)
     field = grid.field((grid.columns // 2, grid.rows // 2))
@@ -76,7 +76,7 @@ def peer_forward(peer: Peer, precision: str | None) -> float:
         network = at_precision(network, precision)
         image = image.to(fastest_dtype(DEVICE), memory_format=torch.channels_last)
     network, image = network.to(DEVICE), image.to(DEVICE)
-    return best_seconds(lambda: network(image)) / (peer.side * peer.mpp / 1000) ** 2
+    return best_seconds(lambda: network(image), 3) / (peer.side * peer.mpp / 1000) ** 2
 
 
 def operations_per_mm2() -> float:

@@ -42,6 +42,7 @@ def slide_layer_data(slide: Slide) -> LayerData:
         "multiscale": len(levels) > 1,
         "contrast_limits": (0, 255),
         "interpolation2d": "linear",
+        "cache": False,  # napari's grows to a quarter of the machine's memory. The slide has a small one of its own.
         "metadata": {SLIDE_KEY: slide},
     }
     return levels if len(levels) > 1 else levels[0], options | placement(slide), "image"

@@ -28,6 +28,8 @@ def tiff_level(path: Path, pages: Sequence[Any]) -> Level:
     key = pages[0].keyframe
     for page in pages:
         page.parent.filehandle.set_lock(True)
+        # tifffile sets a decoder up at its first use, and reads the file for that without the lock.
+        _ = page.keyframe.decode
     shape = height, width = key.imagelength, key.imagewidth
     if key.is_tiled:
         chunk = key.tilelength, key.tilewidth
