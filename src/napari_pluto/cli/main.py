@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from napari_pluto.cli import describe, segment, train, viewer
+from napari_pluto.cli import classify, describe, embed, segment, train, viewer
 from napari_pluto.cli.terminal import say
 from napari_pluto.errors import PlutoError, one_line
 
@@ -17,7 +17,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (viewer.demo, viewer.view, describe.info, describe.heads, segment.segment, train.evaluate):
+for command in (
+    viewer.demo,
+    viewer.view,
+    describe.info,
+    describe.heads,
+    segment.segment,
+    embed.embed,
+    classify.classify,
+    train.evaluate,
+):
     app.command()(command)
 app.add_typer(train.app, name="train")
 

@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers
-from napari_pluto.errors import PlutoError
+from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.quality import BALANCED, find_quality
 
@@ -27,19 +26,11 @@ def segment(
     """Find the nuclei of slides. A run that was stopped carries on where it was."""
     from napari_pluto.cli.cohort import run_cohort
     from napari_pluto.inference.segment_task import SegmentTask
+    from napari_pluto.results.export import FORMATS
     from napari_pluto.results.regions import read_region
 
-    formats, head_file = _formats(export), find_head(head).absolute()
+    formats, head_file = export_formats(export, FORMATS), find_head(head).absolute()
     read_card(head_file)
     area = read_region(region) if region else None
     task = SegmentTask(head_file, out.absolute(), formats, area, find_quality(quality), not all_area, device)
     run_cohort(task, slides, out, mpp=mpp, device=device, workers=workers, scheduler=scheduler)
-
-
-def _formats(export: str) -> tuple[str, ...]:
-    from napari_pluto.results.export import FORMATS
-
-    formats = [name for name in export.lower().replace(",", " ").split() if name != "none"]
-    if unknown := set(formats) - set(FORMATS):
-        raise PlutoError(f"--export does not know '{min(unknown)}'. Give {', '.join(FORMATS)} or none.")
-    return tuple(dict.fromkeys(formats))

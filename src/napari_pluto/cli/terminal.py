@@ -59,3 +59,10 @@ def require_suffix(name: str, suffix: str, option: str) -> None:
     """This also keeps a slip of the hand from writing over a slide."""
     if not name.lower().endswith(suffix):
         raise PlutoError(f"{option} is {name}, but must end in {suffix}.")
+
+
+def export_formats(export: str, known: tuple[str, ...]) -> tuple[str, ...]:
+    formats = [name for name in export.lower().replace(",", " ").split() if name != "none"]
+    if unknown := set(formats) - set(known):
+        raise PlutoError(f"--export does not know '{min(unknown)}'. Give {', '.join(known)} or none.")
+    return tuple(dict.fromkeys(formats))

@@ -17,7 +17,7 @@ from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import Check, ModelError, PlutoError
 from napari_pluto.inference.cohort import OnProgress
 from napari_pluto.inference.embed_import import imported_embeddings, require_imported
-from napari_pluto.inference.embed_plan import EmbedJob, blur_warning, native_store, plan_embedding
+from napari_pluto.inference.embed_plan import EmbedJob, doubts, native_store, plan_embedding
 from napari_pluto.inference.jobs import in_turn, store_root
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.models.backbone_file import OnDownload
@@ -59,7 +59,8 @@ def embed(
     if settings.backbone.startswith(IMPORTED):
         return require_imported(opened, settings.backbone, store_root(out), region)
     job = plan_embedding(opened, settings, store_root(out), region, tissue_only, lambda done, total: on_progress(0, 0))
-    warn_of_doubts(job, settings)
+    for text in doubts(job.store.manifest.origin, bool(job.wanted.any())):
+        warnings.warn(text, stacklevel=2)
 
     @cache
     def warn_once() -> None:
@@ -91,12 +92,6 @@ def stored_embeddings(
 def identity_of(backbone: str) -> str:
     """As `backbone_identity`, for imported features too."""
     return backbone if backbone.startswith(IMPORTED) else backbone_identity(backbone)
-
-
-def warn_of_doubts(job: EmbedJob, settings: EmbeddingSettings) -> None:
-    job.warn_of_no_tissue()
-    if text := blur_warning(job.slide, settings):
-        warnings.warn(text, stacklevel=3)
 
 
 def complete(

@@ -15,7 +15,7 @@ from napari_pluto.inference.cohort import OnProgress
 from napari_pluto.inference.embed_plan import cell_grid_for, on_slide
 from napari_pluto.inference.jobs import in_turn
 from napari_pluto.models.embedding_settings import EmbeddingSettings
-from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin
+from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin, Rows
 from napari_pluto.results.embeddings_store import (
     EmbeddingStore,
     Manifest,
@@ -84,7 +84,9 @@ def _with_hints(found: Embeddings, slide: Slide, path: Path, hints: ImportHints)
     backbone = IMPORTED + hints.name.removeprefix(IMPORTED) if hints.name else found.origin.backbone_identity
     pixels = float(size or min(tiles.side, 2048))
     settings = imported_settings(backbone, pixels, slide.mpp * tiles.side / pixels if slide.mpp else None)
-    return replace(found, tiles=tiles, origin=Origin(settings=settings, backbone_identity=backbone))
+    stat = path.stat()
+    origin = Origin(settings=settings, backbone_identity=backbone, file_stamp=f"{stat.st_size} {stat.st_mtime_ns}")
+    return replace(found, tiles=tiles, origin=origin)
 
 
 def import_embeddings(
@@ -160,7 +162,7 @@ def require_imported(slide: Slide, backbone: str, root: Path, region: shapely.Ge
     return found
 
 
-def _some(found: Embeddings, numbers: np.ndarray) -> Embeddings:
+def _some(found: Embeddings, numbers: Rows) -> Embeddings:
     return replace(found, tiles=replace(found.tiles, corners=found.tiles.corners[numbers]), rows=found.rows[numbers])
 
 

@@ -1,7 +1,6 @@
 """Planning a slide's embedding: its grid, its store, and the tiles that it wants. Free of torch."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,7 +20,7 @@ from napari_pluto.slide.cell_grid import CellGrid, Places
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import snapped
 
-BLURRED_FROM = 1.5
+_BLURRED_FROM = 1.5
 """The enlargement at which tiles are plainly softer than those of a scan at their own resolution."""
 _BLOCK_PIXELS = 1792
 _BLOCK_TILES = 32
@@ -50,7 +49,6 @@ class EmbedJob:
             return None
         rows = rows[np.lexsort(places[rows].T)]
         tiles = Tiles(stored.tiles.corners[rows], self.grid.side, self.grid.step)
-        # The slide, or its backbone's file, may have been renamed since.
         return replace(stored, tiles=tiles, rows=rows, origin=self.store.manifest.origin)
 
     def blocks(self, missing: Mask) -> Iterator[tuple[Places, Places]]:
@@ -61,10 +59,6 @@ class EmbedJob:
                 square = np.s_[top : top + side, left : left + side]
                 wanted, to_do = (np.argwhere(cells[square])[:, ::-1] for cells in (self.wanted, missing))
                 yield wanted + np.array([left, top]), to_do + np.array([left, top])
-
-    def warn_of_no_tissue(self) -> None:
-        if not self.wanted.any():
-            warnings.warn(f"No tissue was found in {self.slide.path.name}. --all-area takes it even so.", stacklevel=3)
 
 
 def plan_embedding(
@@ -78,13 +72,18 @@ def plan_embedding(
     """For a region's tiles, or else the tissue's, or else all."""
     grid, store = cell_grid_for(slide, settings), native_store(slide, settings, root)
     if region is not None:
-        if not (wanted := grid.cells_in(region)).any():
-            raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
+        wanted = region_cells(slide, grid, region)
     elif tissue_only:
         wanted = grid.cells_on(find_tissue(slide, root, on_tissue_progress).mask)
     else:
         wanted = np.ones(grid.shape, bool)
     return EmbedJob(slide, grid, store, wanted)
+
+
+def region_cells(slide: Slide, grid: CellGrid, region: shapely.Geometry) -> Mask:
+    if not (cells := grid.cells_in(region)).any():
+        raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
+    return cells
 
 
 def cell_grid_for(slide: Slide, settings: EmbeddingSettings) -> CellGrid:
@@ -101,8 +100,10 @@ def cell_grid_for(slide: Slide, settings: EmbeddingSettings) -> CellGrid:
 def native_store(slide: Slide, settings: EmbeddingSettings, root: Path) -> EmbeddingStore:
     grid = cell_grid_for(slide, settings)
     origin = Origin(settings=settings.model_dump(), backbone_identity=backbone_identity(settings.backbone))
-    store = embedding_store_for(root, on_slide(origin, slide), grid.side, grid.step)
-    return replace(store, manifest=store.manifest.model_copy(update={"origin": on_slide(origin, slide)}))
+    origin = on_slide(origin, slide)
+    store = embedding_store_for(root, origin, grid.side, grid.step)
+    # The slide, or the backbone's file, may have been renamed since the store was made.
+    return replace(store, manifest=store.manifest.model_copy(update={"origin": origin}))
 
 
 def on_slide(origin: Origin, slide: Slide) -> Origin:
@@ -116,11 +117,14 @@ def on_slide(origin: Origin, slide: Slide) -> Origin:
     return origin.model_copy(update=facts)
 
 
-def blur_warning(slide: Slide, settings: EmbeddingSettings) -> str:
-    """Empty if the slide has the detail."""
-    if (mpp := slide.require_mpp()) < BLURRED_FROM * settings.tile_mpp:
-        return ""
-    return (
-        f"{slide.path.name} has {mpp:g} microns per pixel, so its tiles at {settings.tile_mpp:g} are enlarged "
-        "and lack fine detail."
-    )
+def doubts(origin: Origin, has_tiles: bool) -> list[str]:
+    """What to warn of, about a slide's embeddings."""
+    name, mpp, tile_mpp = origin.slide_name or "the slide", origin.mpp, origin.settings.get("tile_mpp")
+    if not has_tiles:
+        return [f"No tissue was found in {name}. --all-area takes it even so."]
+    if mpp and isinstance(tile_mpp, float) and mpp >= _BLURRED_FROM * tile_mpp:
+        return [
+            f"{name} is much coarser, at {mpp:g} microns per pixel, than the {tile_mpp:g} that its tiles need. "
+            "They lack fine detail, so results may be wrong."
+        ]
+    return []

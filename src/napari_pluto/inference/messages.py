@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from napari_pluto.models.embedding_settings import EmbeddingSettings
+
 
 class SegmentRequest(BaseModel):
     slide: Path
@@ -15,19 +17,27 @@ class SegmentRequest(BaseModel):
     start: tuple[float, float] | None = None
 
 
+class EmbedRequest(BaseModel):
+    slide: Path
+    mpp: float
+    root: Path
+    settings: EmbeddingSettings
+
+
 class Request(BaseModel):
-    """A new request cancels the one before it. With no `segment`, it only loads the head, if one is named."""
+    """A new request cancels the one before it. With no work in it, it only loads the head, if one is named."""
 
     job: int
     head: Path | None = None
     device: str = "auto"
     quality: str = "balanced"
     segment: SegmentRequest | None = None
+    embed: EmbedRequest | None = None
 
 
 class Report(BaseModel):
     job: int
-    kind: Literal["download", "tissue", "waiting", "started", "tile", "finished", "failed"]
+    kind: Literal["download", "tissue", "waiting", "loading", "started", "tile", "finished", "failed"]
     done: int = 0
     total: int = 0
     tile: tuple[int, int] | None = None

@@ -1,7 +1,7 @@
 """A record of what a slide's exports were made from, by which a later run knows that they are still right."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +27,13 @@ def read_receipt(root: Path, name: str, files: Sequence[Path]) -> Receipt | None
     except (OSError, ValidationError):
         return None
     return receipt if is_whole else None
+
+
+def receipts_under(root: Path) -> Iterator[tuple[str, Receipt]]:
+    """Each with its name, in order of that."""
+    for path in sorted((root / "receipts").glob("*.json")):
+        if receipt := read_receipt(root, path.stem, ()):
+            yield path.stem, receipt
 
 
 def deliver(

@@ -9,20 +9,13 @@ import sys
 import threading
 import traceback
 from concurrent.futures import CancelledError
-from contextlib import closing
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TextIO
 
-import numpy as np
-import shapely
-
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.inference.jobs import grid_for, plan_job, sole_writer
 from napari_pluto.inference.messages import Report, Request
-from napari_pluto.inference.segment import first_glimpse, run_job, segment_tile, warm_segmenter
-from napari_pluto.models.quality import find_quality
-from napari_pluto.slide.opening import array_slide, open_slide
+from napari_pluto.inference.worker_jobs import Channel, serve_embedding, serve_segmentation
 
 
 class _Worker:
@@ -54,48 +47,14 @@ class _Worker:
                 self._report(kind="failed", job=request.job, text=one_line(error))
 
     def _run(self, request: Request) -> str:
-        """Returns a warning, if there is one."""
-        if request.head is None:
-            return ""
-        quality = find_quality(request.quality)
-        segmenter = warm_segmenter(request.head, request.device, self._on_download, quality)
-        if (wanted := request.segment) is None:
-            # First calls are slow, so make them before the user's click.
-            noise = np.random.default_rng(0).integers(0, 255, (288, 288, 3), np.uint8)
-            slide = array_slide(noise, segmenter.card.mpp, "noise")
-            segment_tile(slide, grid_for(slide, segmenter.card), (0, 0), segmenter)
-            return ""
-
         def check() -> None:
             if request.job != self._latest_job:
                 raise CancelledError
 
-        def tell(kind: str, done: int = 0, total: int = 0) -> None:
-            check()
-            self._report(kind=kind, job=request.job, done=done, total=total)
-
-        job = plan_job(
-            open_slide(wanted.slide, wanted.mpp),
-            request.head,
-            wanted.root,
-            shapely.from_wkb(wanted.region_wkb),
-            view=shapely.from_wkb(wanted.view_wkb),
-            start=wanted.start,
-            quality=quality,
-            on_tissue_progress=partial(tell, "tissue"),
-        )
-        if job.has_no_tissue:
-            return "No tissue was found. Paint some in, or segment the current view or a drawn region."
-        with sole_writer(job, partial(tell, "waiting")) as job, closing(run_job(job, segmenter, check)) as parts:
-            total = len(job.tiles)
-            self._report(kind="started", job=request.job, total=total, text=str(job.store.folder))
-            if wanted.start and (glimpse := first_glimpse(job, segmenter, wanted.start)):
-                job.store.write(job.tiles[0], glimpse)
-                self._report(kind="tile", job=request.job, total=total, tile=job.tiles[0])
-            for done, (tile, part) in enumerate(parts, start=1):
-                job.store.write(tile, part)
-                self._report(kind="tile", job=request.job, done=done, total=total, tile=tile)
-        return ""
+        channel = Channel(partial(self._report, job=request.job), check, self._on_download)
+        if request.embed is not None:
+            return serve_embedding(request.embed, request.device, channel)
+        return serve_segmentation(request, channel)
 
     def _on_download(self, done: int, total: int) -> None:
         self._report(kind="download", job=self._latest_job, done=done, total=total)
@@ -110,6 +69,7 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     if sys.platform == "win32":
         # There, loading torch's libraries hangs while another thread waits on standard input.
+        import napari_pluto.models.encoder
         import napari_pluto.models.segmenter  # noqa: F401
     else:
         os.nice(10)  # The viewer comes first.

@@ -7,7 +7,7 @@ from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QObject, QProcess, QProcessEnvironment, Signal
 
-from napari_pluto.inference.messages import Report, Request, SegmentRequest
+from napari_pluto.inference.messages import EmbedRequest, Report, Request, SegmentRequest
 
 
 class ModelProcess(QObject):
@@ -15,14 +15,15 @@ class ModelProcess(QObject):
 
     reported = Signal(object)
     died = Signal()
+    busy_changed = Signal()
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._job = 0
+        self._job, self._is_busy = 0, False
         self._process = QProcess(self)
         self._process.setProcessChannelMode(QProcess.ProcessChannelMode.ForwardedErrorChannel)
         self._process.readyReadStandardOutput.connect(self._read)
-        self._process.finished.connect(self.died)
+        self._process.finished.connect(self._on_death)
         self._process.errorOccurred.connect(self._on_error)
         if application := QCoreApplication.instance():
             application.aboutToQuit.connect(self.stop)
@@ -32,8 +33,26 @@ class ModelProcess(QObject):
         """0 while it is not running."""
         return self._process.processId()
 
+    @property
+    def latest_job(self) -> int:
+        return self._job
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether a job is running, which another would cancel. Loading a model ahead of time is no job."""
+        return self._is_busy
+
     def submit(self, head: Path, device: str, segment: SegmentRequest | None = None, quality: str = "balanced") -> int:
         """Cancel what is running and start this. Returns the job number that its reports carry."""
+        self._ensure_started()
+        return self._send(head=head, device=device, segment=segment, quality=quality)
+
+    def submit_embedding(self, embed: EmbedRequest, device: str) -> int:
+        """As `submit`."""
+        self._ensure_started()
+        return self._send(device=device, embed=embed)
+
+    def _ensure_started(self) -> None:
         if self._process.state() == QProcess.ProcessState.NotRunning:
             environment = QProcessEnvironment()
             # Threads that spin while they wait would take the viewer's share of the cores.
@@ -41,7 +60,6 @@ class ModelProcess(QObject):
                 environment.insert(name, value)
             self._process.setProcessEnvironment(environment)
             self._process.start(sys.executable, ["-P", "-m", "napari_pluto.inference.worker"])
-        return self._send(head=head, device=device, segment=segment, quality=quality)
 
     def cancel(self) -> None:
         if self._process.state() != QProcess.ProcessState.NotRunning:
@@ -52,19 +70,33 @@ class ModelProcess(QObject):
         self._process.kill()
         self._process.waitForFinished(3000)
         self._process.blockSignals(False)
+        self._is_busy = False
 
     def _send(self, **fields: Any) -> int:
         self._job += 1
         request = Request(job=self._job, **fields)
         self._process.write(request.model_dump_json().encode() + b"\n")
-        return self._job
+        self._set_busy(request.segment is not None or request.embed is not None)
+        return request.job
+
+    def _set_busy(self, is_busy: bool) -> None:
+        if is_busy != self._is_busy:
+            self._is_busy = is_busy
+            self.busy_changed.emit()
 
     def _read(self) -> None:
         while self._process.canReadLine():
             line = bytes(self._process.readLine().data())
             if line.startswith(b"{"):  # Python's start-up hooks may print before the worker owns the channel.
-                self.reported.emit(Report.model_validate_json(line))
+                report = Report.model_validate_json(line)
+                if report.job == self._job and report.kind in ("finished", "failed"):
+                    self._set_busy(False)
+                self.reported.emit(report)
 
     def _on_error(self, error: QProcess.ProcessError) -> None:
         if error == QProcess.ProcessError.FailedToStart:
-            self.died.emit()
+            self._on_death()
+
+    def _on_death(self) -> None:
+        self._set_busy(False)
+        self.died.emit()

@@ -34,6 +34,8 @@ class Origin(BaseModel):
     slide_size: tuple[int, int] | None = None
     """Width, height."""
     mpp: float | None = Field(None, gt=0)
+    file_stamp: str = ""
+    """Of the file that another tool's features were imported from. It changes when the file does."""
 
     @property
     def is_imported(self) -> bool:
