@@ -1,0 +1,269 @@
+"""The top of the Explore tab: embedding the slide, choosing among its embeddings, and their HDF5 files."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from qtpy.QtCore import Signal
+from qtpy.QtGui import QShowEvent
+from qtpy.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.inference.embed_import import ImportHints, import_embeddings, read_for_slide
+from napari_pluto.inference.embed_plan import blur_warning
+from napari_pluto.inference.explore_stored import Stored, stored_on, with_progress
+from napari_pluto.locations import stem_of
+from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
+from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.embedding_job import EmbeddingJob
+from napari_pluto.plugin.explore_settings import SettingsForm
+from napari_pluto.plugin.model_process import ModelProcess
+from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.widgets import Progress, narrow_combo, row, set_blocker
+from napari_pluto.results.embeddings import IMPORTED, Embeddings
+from napari_pluto.slide.slide import Slide
+
+_H5_FILES = "CLAM or TRIDENT features (*.h5 *.hdf5)"
+
+
+class EmbedBox(QWidget):
+    changed = Signal()
+    """`document` or `embeddings` is another."""
+    said = Signal(str)
+
+    def __init__(self, slides: SlideSection, process: ModelProcess, device: str, save_tissue: Callable[[], bool]):
+        super().__init__()
+        self._slides, self._process, self._save_tissue = slides, process, save_tissue
+        self.document: Document | None = None
+        """The current slide, once it has a resolution."""
+        self.embeddings: Embeddings | None = None
+        self._stored: list[Stored] = []
+        self._wanted: dict[Document, Embeddings] = {}
+        """What was last chosen or made for each slide."""
+        self._working_on: Document | None = None
+        self._faults: list[str] = []
+        self.form, self.chooser, self.progress = SettingsForm(), narrow_combo(), Progress()
+        self.embed_button, self.more_button = QPushButton("Embed slide"), QPushButton("More")
+        self.import_button, self.export_button = QPushButton("Import HDF5…"), QPushButton("Export HDF5…")
+        self.job = EmbeddingJob(process, device, self.progress, self)
+        self.finding, self.copying = Background(self), Background(self, self.progress)
+        self._lay_out()
+
+        self.embed_button.clicked.connect(self._start)
+        self.import_button.clicked.connect(self._ask_what)
+        self.export_button.clicked.connect(self._ask_where)
+        self.more_button.toggled.connect(self._describe)
+        self.chooser.activated.connect(lambda index: self._use(self._stored[index]))
+        self.form.edited.connect(self._use_matching)
+        self.job.finished.connect(self._made)
+        self.job.failed.connect(self._end)
+        self.job.cancelled.connect(lambda: self._end("Cancelled. Embedding again carries on from where it stopped."))
+        self.copying.finished.connect(self._copied)
+        self.copying.failed.connect(self._end)
+        self.copying.cancelled.connect(lambda: self._end("Cancelled."))
+        self.finding.finished.connect(self._found)
+        self.finding.failed.connect(self.said)
+        self.finding.ended.connect(self._describe)
+        process.busy_changed.connect(self._on_busy)
+        slides.changed.connect(self._follow)
+        slides.closing.connect(self._forget)
+        self._follow()
+
+    @property
+    def is_running(self) -> bool:
+        return self.job.is_running or self.copying.is_running
+
+    def import_from(self, path: Path) -> None:
+        assert self.document is not None
+        self._working_on = self.document
+        self.copying.start(partial(_import, self.document.slide, self.document.root, path), "Importing")
+        self._describe()
+
+    def export_to(self, path: Path) -> None:
+        assert self.embeddings is not None
+        self._working_on = None
+        self.copying.start(partial(_export, self.embeddings, path), "Exporting")
+        self._describe()
+
+    def shut_down(self) -> None:
+        self._process.busy_changed.disconnect(self._on_busy)
+        self._slides.changed.disconnect(self._follow)
+        self._slides.closing.disconnect(self._forget)
+        self.document = None
+        self.job.shut_down()
+        self.finding.shut_down()
+        self.copying.shut_down()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._look()
+
+    def _lay_out(self) -> None:
+        self.embed_button.setStyleSheet("font-weight: bold;")
+        self.more_button.setCheckable(True)
+        self.more_button.setToolTip("Patch size, tile size, backbone, import and export.")
+        self._files = row(self.import_button, self.export_button)
+        first, second = row(self.form.resolution, self.embed_button), row(self.chooser, self.more_button)
+        for each in (first, second):
+            each.layout().setStretch(0, 1)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
+        for widget in (first, second, self.progress, self.form, self._files):
+            layout.addWidget(widget)
+
+    def _follow(self) -> None:
+        current = self._slides.current
+        if (document := current if current and current.slide.mpp else None) is not self.document:
+            self._turn_to(document)
+        self._describe()
+
+    def _turn_to(self, document: Document | None) -> None:
+        self.finding.shut_down()
+        self.document, self.embeddings, self._stored, self._faults = document, None, [], []
+        self.chooser.clear()
+        self.changed.emit()
+        self._look()
+
+    def _forget(self, document: Document) -> None:
+        """The slide is closed, or is about to get another resolution."""
+        self._wanted.pop(document, None)
+        if document is self.document:
+            self._turn_to(None)
+        if document is self._working_on:
+            self.job.cancel()
+            self.copying.cancel()
+
+    def _on_busy(self) -> None:
+        if not self._process.is_busy:
+            self._look()  # The Classify tab embeds too.
+        self._describe()
+
+    def _look(self) -> None:
+        if self.document is not None:
+            self.finding.start(partial(stored_on, self.document.slide, self.document.root))
+        self._describe()
+
+    def _found(self, found: tuple[list[Stored], list[str]]) -> None:
+        assert self.document is not None
+        self._stored, faults = found
+        if faults and faults != self._faults:
+            self.said.emit(faults[0])
+        self._faults = faults
+        self.chooser.clear()
+        self.chooser.addItems(map(_summary, self._stored))
+        wanted = self._wanted.get(self.document)
+        again = (each for each in self._stored if wanted is not None and each.is_made_like(wanted))
+        if stored := next(again, None) or next(iter(self._stored), None):
+            self._use(stored)
+        elif self.embeddings is not None:
+            self.embeddings = None
+            self.changed.emit()
+
+    def _use(self, stored: Stored) -> None:
+        assert self.document is not None
+        self.chooser.setCurrentIndex(self._stored.index(stored))
+        if self.embeddings is None or not stored.has_tiles_of(self.embeddings):
+            self.embeddings = self._wanted[self.document] = stored.embeddings
+            if not stored.embeddings.origin.is_imported:
+                self.form.show_settings(stored.settings)
+            self.changed.emit()
+        self._describe()
+
+    def _use_matching(self) -> None:
+        with suppress(PlutoError):  # Embed slide says what is wrong with them.
+            settings = self.form.settings()
+            if stored := next((each for each in self._stored if each.settings == settings), None):
+                self._use(stored)
+
+    def _start(self) -> None:
+        # On macOS a click does not take the focus, so what is typed may not have been applied yet.
+        self._slides.apply_typed_mpp()
+        try:
+            settings = self.form.settings()
+        except PlutoError as error:
+            self.said.emit(str(error))
+            return
+        if self.document is not None and self._save_tissue():  # The model's process reads corrections from disk.
+            self.said.emit("")
+            self._working_on = self.document
+            self.job.start(self.document, settings)
+            self._describe()
+
+    def _made(self, embeddings: Embeddings) -> None:
+        assert self._working_on is not None
+        self._wanted[self._working_on], slide = embeddings, self._working_on.slide
+        settings = EmbeddingSettings(**embeddings.origin.settings)
+        doubt = "" if embeddings.origin.is_imported else blur_warning(slide, settings)
+        self.more_button.setChecked(False)
+        self._end(doubt or f"{slide.path.name} has embeddings for {len(embeddings):,} tiles.")
+
+    def _copied(self, result: Embeddings | Path) -> None:
+        if isinstance(result, Path):
+            self._end(f"Exported to {result}")
+        else:
+            self._made(result)
+
+    def _end(self, message: str) -> None:
+        self.said.emit(message)
+        self._look()
+
+    def _ask_what(self) -> None:
+        if path := QFileDialog.getOpenFileName(self, "Import embeddings", str(Path.home()), _H5_FILES)[0]:
+            self.import_from(Path(path))
+
+    def _ask_where(self) -> None:
+        assert self.document is not None
+        suggestion = Path.home() / f"{stem_of(self.document.slide.path)}.h5"
+        dialog = QFileDialog(self, "Export embeddings", str(suggestion), _H5_FILES)
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.setDefaultSuffix(".h5")
+        if dialog.exec():
+            self.export_to(Path(dialog.selectedFiles()[0]))
+        dialog.deleteLater()
+
+    def _describe(self) -> None:
+        for widget in (self.form, self._files):
+            widget.setVisible(self.more_button.isChecked())
+        self.chooser.setPlaceholderText("Looking…" if self.finding.is_running else "Not embedded yet")
+        set_blocker(self.chooser, "" if self._stored else "Embed the slide first.", "The embeddings to explore.")
+        reason = ""
+        if self._slides.current is None:
+            reason = "Open a slide first."
+        elif self.document is None and not self._slides.mpp_edit.isModified():
+            reason = "Type the slide's microns per pixel first."
+        elif self.is_running:
+            reason = "Wait for the running job, or cancel it."
+        no_mpp = "" if self.document else "Type the slide's microns per pixel first."
+        set_blocker(self.import_button, reason or no_mpp, "Take this slide's features from CLAM or TRIDENT.")
+        unembedded = "Embed the slide first." if self.embeddings is None else ""
+        set_blocker(self.export_button, reason or unembedded, "Save the embeddings in TRIDENT's layout.")
+        is_busy = "The model is busy in another tab. Wait for that job, or cancel it." if self._process.is_busy else ""
+        set_blocker(self.embed_button, reason or is_busy, "Describe each tile of tissue, once. Every map starts here.")
+
+
+def _summary(stored: Stored) -> str:
+    settings, usual = stored.settings, EmbeddingSettings()
+    parts = [f"{len(stored.embeddings):,} tiles{'' if stored.is_whole else ' so far'}"]
+    if stored.embeddings.origin.is_imported:
+        return f"{parts[0]}, imported {settings.backbone.removeprefix(IMPORTED)}"
+    parts[0] += f" at {settings.tile_mpp:g} mpp"
+    unusual = {
+        f"{settings.tile_size} px": settings.tile_size != usual.tile_size,
+        f"patch {settings.patch_size}": settings.patch_size not in (None, usual.patch_size),
+        f"stride {settings.stride}": settings.stride != settings.tile_size,
+        settings.pooling: settings.pooling != usual.pooling,
+        f"{settings.depth} blocks": settings.depth is not None,
+        Path(settings.backbone).name: settings.backbone != DEFAULT_BACKBONE,
+    }
+    return ", ".join(parts + [text for text, differs in unusual.items() if differs])
+
+
+def _import(slide: Slide, root: Path, path: Path, on_progress: OnProgress) -> Embeddings:
+    return import_embeddings(slide, read_for_slide(slide, path, ImportHints()), root, on_progress)
+
+
+def _export(embeddings: Embeddings, path: Path, on_progress: OnProgress) -> Path:
+    with_progress(embeddings, on_progress).export(path)
+    return path
