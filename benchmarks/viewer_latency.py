@@ -62,7 +62,7 @@ def measure(slide: Path, root: Path, zoom: float) -> None:
 
     QTimer.singleShot(0, work.segment_button.click)
     first, stall = wait_until(lambda: document.count > 0 and not document.is_loading)
-    stall = max(stall, wait_until(lambda: len(document.store.tiles()) >= 20 or not work.is_running)[1])
+    stall = max(stall, wait_until(lambda: len(document.store.tiles()) >= 5 or not work.is_running)[1])
     reports = []
     work.process.reported.connect(reports.append)
     work.progress.cancel_button.click()

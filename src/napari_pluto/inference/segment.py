@@ -44,7 +44,7 @@ __all__ = [
     "warm_segmenter",
 ]
 
-_GLIMPSE_REACH = 96
+_GLIMPSE_REACH = 48
 _BLANK_RANGE = 10
 _IDS_A_TILE = 100_000
 
@@ -109,7 +109,7 @@ def run_job(
 
 
 def first_glimpse(job: Job, segmenter: "Segmenter", point: tuple[float, float]) -> Part | None:
-    """The first tile's objects near a point, at an eighth of the tile's cost, so that something shows at once."""
+    """The first tile's objects near a point, at a tenth of the tile's cost, so that something shows at once."""
     if not job.tiles or job.store.has(tile := job.tiles[0]):
         return None
     core = job.grid.core(tile)

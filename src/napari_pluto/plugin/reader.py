@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import napari
+from napari.utils import resize_dask_cache
 
 from napari_pluto.plugin.guards import guard
 from napari_pluto.plugin.waiting import wait_for
@@ -18,6 +19,7 @@ from napari_pluto.slide.slide import Slide
 
 SLIDE_KEY = "napari_pluto.slide"
 BUILDING_OVERVIEW = "Building an overview"
+_CACHE_BYTES = 500_000_000
 LayerData = tuple[Any, dict[str, Any], str]
 
 
@@ -35,6 +37,8 @@ def read_slides(path: str | list[str]) -> list[LayerData]:
 
 
 def slide_layer_data(slide: Slide) -> LayerData:
+    # Left alone, napari's cache would grow to a quarter of the machine's memory as the user pans.
+    resize_dask_cache(min(_CACHE_BYTES, resize_dask_cache().cache.available_bytes))
     levels = dask_pyramid(slide)
     options = {
         "name": slide.path.stem,
@@ -42,7 +46,6 @@ def slide_layer_data(slide: Slide) -> LayerData:
         "multiscale": len(levels) > 1,
         "contrast_limits": (0, 255),
         "interpolation2d": "linear",
-        "cache": False,  # napari's grows to a quarter of the machine's memory. The slide has a small one of its own.
         "metadata": {SLIDE_KEY: slide},
     }
     return levels if len(levels) > 1 else levels[0], options | placement(slide), "image"
