@@ -44,10 +44,17 @@ def run_cohort(
     scheduler: str | None,
 ) -> None:
     """Check, run and sum up, then exit: with 1 if a slide failed."""
-    if workers is not None and scheduler is not None:
-        raise PlutoError("--workers starts a cluster, and --scheduler joins one. Give only one of them.")
     listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)]
     out.mkdir(parents=True, exist_ok=True)
+    _sum_up(task.columns, run_slides(task, listed, device, workers, scheduler), out)
+
+
+def run_slides(
+    task: SlideTask, listed: Sequence[ListedSlide], device: str, workers: int | None, scheduler: str | None
+) -> list[Outcome]:
+    """Check and run, telling the user how it goes."""
+    if workers is not None and scheduler is not None:
+        raise PlutoError("--workers starts a cluster, and --scheduler joins one. Give only one of them.")
     with progress_bar() as bar:
         report = _Report(bar)
         cases = report.check(task, listed)
@@ -56,8 +63,7 @@ def run_cohort(
                 _run(task, cases, report, device, workers, scheduler)
         except KeyboardInterrupt:
             say("Stopped. Run the same command again to carry on.")
-    outcomes = [report.outcomes[number] for number in sorted(report.outcomes)]
-    _sum_up(task.columns, outcomes, out)
+    return [report.outcomes[number] for number in sorted(report.outcomes)]
 
 
 def _run(

@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from napari_pluto.cli import classify, describe, embed, segment, train, viewer
+from napari_pluto.cli import classify, describe, embed, mil, segment, train, viewer
 from napari_pluto.cli.terminal import say
 from napari_pluto.errors import PlutoError, one_line
 
@@ -26,8 +26,10 @@ for command in (
     embed.embed,
     classify.classify,
     train.evaluate,
+    mil.compare,
 ):
     app.command()(command)
+train.app.command()(mil.mil)
 app.add_typer(train.app, name="train")
 
 

@@ -31,7 +31,8 @@ from napari_pluto.slide.slide import Slide
 @dataclass(frozen=True)
 class EmbedTask:
     settings: EmbeddingSettings
-    out: Path
+    out: Path | None
+    """None stores them where the viewer looks, and exports nothing."""
     formats: tuple[str, ...] = ()
     region: shapely.Geometry | None = None
     tissue_only: bool = True
@@ -53,7 +54,7 @@ class EmbedTask:
 
     def recall(self, slide: Slide, stem: str) -> Figures | None:
         found = self.stored(slide)
-        if found is None or not _is_exported(found, self.out, stem, self.formats):
+        if found is None or (self.out and not _is_exported(found, self.out, stem, self.formats)):
             return None
         for text in doubts(found.origin, len(found) > 0):
             warnings.warn(text, stacklevel=2)
@@ -65,7 +66,8 @@ class EmbedTask:
 
     def run(self, slide: Slide, stem: str, on_progress: OnProgress) -> Figures:
         found = self.embedded(slide, on_progress)
-        _export(found, self.out, stem, self.formats)
+        if self.out:
+            _export(found, self.out, stem, self.formats)
         return {"tiles": len(found)}
 
     def stored(self, slide: Slide) -> Embeddings | None:

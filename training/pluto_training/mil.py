@@ -1,0 +1,113 @@
+"""Cross-validating AdditiveMIL, and then training it on every bag. It works on arrays, and knows nothing of slides."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from napari_pluto.arrays import Floats, Labels
+from napari_pluto.errors import ModelError
+from napari_pluto.models.additive_mil import pool_bag
+from napari_pluto.models.cards import Record
+from napari_pluto.models.device import choose_device
+from napari_pluto.models.novelty import fit_novelty
+from napari_pluto.models.weights_file import Weights, read_weights, write_weights
+from pluto_training.mil_bags import Bag, LabelledBags, Spool
+from pluto_training.mil_fit import fit_bags
+from pluto_training.mil_recipe import MilRecipe, MilStep, OnStep
+from pluto_training.mil_scores import Evaluation, evaluated, slide_scores
+
+_NOVELTY_TILES = 6000
+
+
+class _FitCard(Record):
+    format_version: int = 1
+    """Raise it when training changes, so that no run resumes from an older one's folds."""
+    kind: str = "fit"
+
+
+@dataclass(frozen=True)
+class TrainedMil:
+    weights: Weights
+    out_of_fold: Evaluation | None
+    outside: Evaluation | None
+
+
+def train_mil(
+    train: LabelledBags,
+    folds: Labels | None,
+    test: LabelledBags | None,
+    recipe: MilRecipe,
+    runs: Path,
+    start: Weights | None = None,
+    device: str = "auto",
+    on_step: OnStep = lambda step: None,
+) -> TrainedMil:
+    """`folds` gives each bag's, from 0. Each finished fit is kept under `runs`, and the same call does not repeat it."""
+    count = 0 if folds is None else int(folds.max()) + 1
+    chosen, steps = choose_device(device), recipe.schedule.steps_for(len(train.bags))
+    total = (count + 1) * steps
+    runs.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=runs) as file:
+        spool = Spool(file, train.bags[0].width)
+        for number, (name, bag) in enumerate(zip(train.names, train.bags, strict=True), start=1):
+            spool.add(name, bag)
+            on_step(MilStep(f"Reading embeddings, {number:,} of {len(train.bags):,}", 0, total))
+
+        def fit(stage: str, before: int, rows: Labels) -> Weights:
+            path = runs / f"{_fit_key(spool, train.labels, rows, recipe, start)}.safetensors"
+            with suppress(ModelError, FileNotFoundError):  # A damaged one is simply done again.
+                return read_weights(path)
+
+            def report(step: int, loss: float) -> None:
+                on_step(MilStep(stage, before + step, total, loss))
+
+            weights = fit_bags(spool, train.labels, rows, recipe, start, chosen, report)
+            write_weights(path, weights, _FitCard())
+            return weights
+
+        probabilities = np.empty((len(train.bags), len(train.classes)))
+        for fold in range(count):
+            stage, held_out = f"Fold {fold + 1} of {count}", np.flatnonzero(folds == fold)
+            weights = fit(stage, fold * steps, np.flatnonzero(folds != fold))
+            waiting = MilStep(stage, (fold + 1) * steps, total)
+            probabilities[held_out] = _predict(weights, (train.bags[row] for row in held_out), on_step, waiting)
+            scores = slide_scores(train.labels[held_out], probabilities[held_out])
+            on_step(MilStep(stage, waiting.number, total, validation={"held out": scores}))
+        weights = fit("Final head", count * steps, np.arange(len(train.bags)))
+        novelty = fit_novelty(_sample(spool))
+
+    done = MilStep("Scoring", total, total)
+    return TrainedMil(
+        weights | novelty,
+        None if folds is None else evaluated(train, probabilities, folds),
+        None if test is None else evaluated(test, _predict(weights, test.bags, on_step, done)),
+    )
+
+
+def _predict(weights: Weights, bags: Iterable[Bag], on_step: OnStep, step: MilStep) -> Floats:
+    """From every tile, and by the code that `classify` runs."""
+    found = []
+    for bag in bags:
+        on_step(step)
+        found.append(pool_bag(weights, bag.batches()).probabilities)
+    return np.array(found)
+
+
+def _sample(spool: Spool) -> Floats:
+    random, each = np.random.default_rng(0), -(-_NOVELTY_TILES // len(spool.sizes))
+    drawn = np.concatenate([spool.draw(bag, each, random) for bag in range(len(spool.sizes))])
+    # A tile that two bags share would seem familiar even when it is held out.
+    return np.stack(list({tile.tobytes(): tile for tile in drawn}.values())).astype(np.float32)
+
+
+def _fit_key(spool: Spool, labels: Labels, rows: Labels, recipe: MilRecipe, start: Weights | None) -> str:
+    settings = recipe.model_dump_json(include={"hidden", "schedule"})
+    digest = hashlib.sha256(f"{_FitCard().format_version} {spool.digest} {settings}".encode())
+    for array in (labels, rows, *(array for _, array in sorted((start or {}).items()))):
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:24]

@@ -1,0 +1,209 @@
+"""Tables of slides' labels, as people save them: ours (`slide,label`) and CLAM's (`case_id,slide_id,label`)."""
+
+import os
+import re
+import unicodedata
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import checked_mpp
+from napari_pluto.locations import stem_of
+from napari_pluto.models.classifier import MAX_CLASSES
+from napari_pluto.results.hdf5 import SUFFIXES as FEATURE_SUFFIXES
+from napari_pluto.slide.dicom import dicom_series
+from napari_pluto.slide.opening import SUFFIXES, is_zarr
+from napari_pluto.tables import Row, read_table
+
+_BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "?")
+_PATIENT_COLUMNS = ("patient", "patient_id", "patient id", "patientid", "case", "case id", "subject", "subject_id")
+
+
+@dataclass(frozen=True)
+class LabelledSlide:
+    name: str
+    """As the table has it."""
+    path: Path | None
+    """None if there is no such file."""
+    label: str
+    group: str | None
+    mpp: float | None
+
+    @property
+    def is_features(self) -> bool:
+        return self.path is not None and self.path.suffix.lower() in FEATURE_SUFFIXES
+
+    @property
+    def identity(self) -> tuple[Path, str]:
+        """Links to one file under two names are two slides, as they are for the other commands."""
+        return (self.path.resolve(), self.path.stem) if self.path else (Path(), self.name)
+
+
+@dataclass(frozen=True)
+class LabelTable:
+    path: Path
+    folder: Path
+    """Where its slides were looked for."""
+    classes: tuple[str, ...]
+    slides: tuple[LabelledSlide, ...]
+    """Their labels and groups each have one spelling."""
+
+
+def read_labels(
+    path: Path, folder: Path | None = None, mpp: float | None = None, classes: Sequence[str] | None = None
+) -> LabelTable:
+    """Slides are beside the table, or at any depth in `folder`. `classes` are a head's, which the labels must match."""
+    if not path.is_file():
+        raise PlutoError(f"{path} is not a file. Give a CSV table with the columns slide and label.")
+    if folder and not folder.is_dir():
+        raise PlutoError(f"{folder} is not a folder. Give --slides the folder that holds the slides.")
+    rows = read_table(path, required=("label",))
+    slide_column, group_column = _columns(path, rows)
+    rows = _labelled(path, rows, slide_column)
+    labels = _one_spelling([row.cells["label"] for row in rows], classes or ())
+    groups = _groups(rows, group_column)
+    finder = _Finder(folder or path.parent, is_deep=folder is not None)
+    slides: dict[tuple[Path, str], tuple[Row, LabelledSlide]] = {}
+    for row, label, group in zip(rows, labels, groups, strict=True):
+        name = row.cells[slide_column]
+        slide = LabelledSlide(name, finder.find(name, row.place), label, group, mpp or _mpp(row))
+        _require_agreement(*slides.setdefault(slide.identity, (row, slide)), row, slide)
+    if repeats := len(rows) - len(slides):
+        warnings.warn(f"Rows of {path.name} that repeat an earlier one are left out: {repeats:,}.", stacklevel=2)
+    return LabelTable(path, finder.folder, _classes(path, labels, classes), tuple(each for _, each in slides.values()))
+
+
+def meaning(text: str) -> str:
+    """The same for spellings that differ only in case or spaces, and for a whole number that gained a `.0`."""
+    text = "".join(unicodedata.normalize("NFC", text).casefold().split())
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
+
+
+def _columns(path: Path, rows: list[Row]) -> tuple[str, str | None]:
+    if not rows:
+        raise PlutoError(f"{path.name} lists no slides. Add a row for each, below the header.")
+    filled = {name for row in rows for name, cell in row.cells.items() if cell}
+    slide = next((name for name in ("slide", "slide_id") if name in filled), None)
+    if slide is None:
+        raise PlutoError(f"{path.name} has no column of slides. Name it slide, or slide_id as CLAM does.")
+    # In CLAM's tables the patient is the case, and a group is something else, such as an arm of a trial.
+    choices = ("group", "case_id") if slide == "slide" else ("case_id", "group")
+    group = next((name for name in choices if name in filled), None)
+    if group is None and (ignored := filled.intersection(_PATIENT_COLUMNS)):
+        warnings.warn(
+            f"The column {min(ignored)} of {path.name} is ignored. Name it group to keep each patient in one fold.",
+            stacklevel=3,
+        )
+    return slide, group
+
+
+def _labelled(path: Path, rows: list[Row], slide_column: str) -> list[Row]:
+    labelled, blank = [], []
+    for row in rows:
+        if not row.cells.get(slide_column):
+            raise PlutoError(f"{row.place} names no slide. Fill it in, or delete the row.")
+        if meaning(row.cells.get("label", "")) in _BLANKS:
+            blank.append(row.cells[slide_column])
+        else:
+            labelled.append(row)
+    if not labelled:
+        raise PlutoError(f"No slide in {path.name} has a label. Fill in the column label.")
+    if blank:
+        warnings.warn(f"These slides have no label in {path.name}, and are left out: {', '.join(blank)}.", stacklevel=3)
+    return labelled
+
+
+def _groups(rows: list[Row], column: str | None) -> Sequence[str | None]:
+    if column is None:
+        return [None] * len(rows)
+    for row in rows:
+        if meaning(row.cells.get(column, "")) in _BLANKS:
+            raise PlutoError(f"{row.place} has no {column}, though other rows have. Give every slide its patient.")
+    return _one_spelling([row.cells[column] for row in rows])
+
+
+def _one_spelling(texts: list[str], settled: Iterable[str] = ()) -> list[str]:
+    """The `settled` spelling of each text, or else the commonest. A whole number is written without its `.0`."""
+    spellings = {meaning(text): text for text in settled}
+    for text, _ in Counter(" ".join(text.split()) for text in texts).most_common():
+        spellings.setdefault(meaning(text), meaning(text) if re.fullmatch(r"-?\d+[.,]00?", text) else text)
+    return [spellings[meaning(text)] for text in texts]
+
+
+def _mpp(row: Row) -> float | None:
+    mpp = row.number("mpp")
+    try:
+        return None if mpp is None else checked_mpp(mpp)
+    except PlutoError as error:
+        raise PlutoError(f"{row.place}: {error}") from error
+
+
+def _require_agreement(first_row: Row, first: LabelledSlide, row: Row, slide: LabelledSlide) -> None:
+    for what, field in (("labels", "label"), ("patients", "group"), ("resolutions", "mpp")):
+        if (one := getattr(first, field)) != (other := getattr(slide, field)):
+            raise PlutoError(
+                f"{slide.name} is listed under two {what}: '{one or ''}' ({first_row.place}) and '{other or ''}' "
+                f"({row.place}). Keep the right row."
+            )
+
+
+def _classes(path: Path, labels: list[str], known: Sequence[str] | None) -> tuple[str, ...]:
+    found = sorted(set(labels), key=lambda label: re.sub(r"\d+", lambda digits: digits[0].zfill(20), meaning(label)))
+    if known and (strange := [label for label in found if label not in known]):
+        raise PlutoError(f"{path.name} has the label '{strange[0]}'. Give one of the head's: {', '.join(known)}.")
+    if len(found) < 2:
+        raise PlutoError(f"Every slide in {path.name} has the label '{found[0]}'. Add slides of another class.")
+    if len(found) > MAX_CLASSES:
+        raise PlutoError(
+            f"{path.name} has {len(found):,} different labels. Sort them into {MAX_CLASSES} classes or fewer."
+        )
+    return tuple(known or found)
+
+
+class _Finder:
+    """Finds a slide by its path, or else by its name with or without the extension."""
+
+    def __init__(self, folder: Path, is_deep: bool) -> None:
+        self.folder, self._is_deep = folder.absolute(), is_deep
+        self._index = cache(self._read_index)
+
+    def find(self, name: str, place: str) -> Path | None:
+        # A table that was made on Windows has backslashes, and Windows takes slashes too.
+        path = self.folder / name.replace("\\", "/")
+        if os.path.isfile(path) or _is_folder_slide(path):  # noqa: PTH113 - Path's raises for too long a name.
+            return path
+        folder = path.parent if os.path.isdir(path.parent) else self.folder if self._is_deep else None  # noqa: PTH112
+        found = self._index(folder).get(_file_key(path.name), []) if folder else []
+        if len(found) > 1:
+            choices = " or ".join(os.path.relpath(each, self.folder) for each in found[:4])
+            raise PlutoError(f"{place}: {name} could be {choices}. Write the one that is meant, or narrow --slides.")
+        return found[0] if found else None
+
+    def _read_index(self, folder: Path) -> dict[str, list[Path]]:
+        index = defaultdict(list)
+        for path in _slides_in(folder, self._is_deep):
+            for key in {_file_key(path.name), _file_key(stem_of(path))}:
+                index[key].append(path)
+        return index
+
+
+def _file_key(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _is_folder_slide(path: Path) -> bool:
+    return os.path.isdir(path) and (is_zarr(path) or bool(dicom_series(path)))  # noqa: PTH112
+
+
+def _slides_in(top: Path, is_deep: bool) -> Iterator[Path]:
+    for parent, folders, files in os.walk(top):
+        named = (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+        yield from (path for path in named if path.suffix.lower() in (*SUFFIXES, *FEATURE_SUFFIXES))
+        visible = sorted(name for name in folders if not name.startswith("."))
+        slides = [name for name in visible if _is_folder_slide(Path(parent, name))]
+        yield from (Path(parent, name) for name in slides)
+        folders[:] = [name for name in visible if is_deep and name not in slides]

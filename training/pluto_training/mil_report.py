@@ -1,0 +1,150 @@
+"""What a MIL run leaves beside its head: predictions and scores as CSV, and a report in one HTML file."""
+
+import base64
+import csv
+from collections.abc import Iterable, Sequence
+from html import escape
+from pathlib import Path
+
+import numpy as np
+
+from napari_pluto.atomic import replacing
+from napari_pluto.models.classifier import ClassifierCard
+from napari_pluto.tables import inert
+from pluto_training.mil_plots import confusion_plot, roc_plot
+from pluto_training.mil_recipe import MilRecipe
+from pluto_training.mil_scores import BOOTSTRAPS, METRIC_NAMES, Evaluation, confusion, slide_scores
+
+Rows = Iterable[Sequence[object]]
+OUTPUTS = ("report.html", "scores.csv", "out-of-fold.csv", "test-predictions.csv")
+"""Each is named `<head's stem>.<this>`."""
+_MISTAKES = 20
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; max-width: 60em; margin: 2em auto; padding: 0 1em }
+h2 { margin-top: 2em; border-bottom: 1px solid #ccc } img { width: 49%; min-width: 20em }
+table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
+th, td { text-align: left; padding: 0.2em 1.4em 0.2em 0; border-bottom: 1px solid #e4e4e4; overflow-wrap: anywhere }
+"""
+
+
+def output_paths(head: Path) -> list[Path]:
+    return [head.with_name(f"{head.stem}.{name}") for name in OUTPUTS]
+
+
+def write_outputs(head: Path, card: ClassifierCard, recipe: MilRecipe, *evaluations: Evaluation | None) -> None:
+    """`evaluations` are the one out of fold, and the one on the test table."""
+    report, scores, *predictions = output_paths(head)
+    for path, evaluation in zip(predictions, evaluations, strict=True):
+        if evaluation:
+            write_csv(path, _prediction_rows(evaluation))
+        else:
+            path.unlink(missing_ok=True)  # It would describe an earlier head.
+    present = [each for each in evaluations if each]
+    write_csv(scores, _score_rows(present))
+    sections = [_method(head, card, recipe), *map(_section, present)]
+    with replacing(report) as scratch:
+        scratch.write_text(
+            f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{escape(head.stem)}</title>'
+            f"<style>{_STYLE}</style>\n{''.join(sections)}</html>\n",
+            encoding="utf-8",
+            errors="backslashreplace",
+        )
+
+
+def write_csv(path: Path, rows: Rows) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(map(inert, row) for row in rows)
+
+
+def _prediction_rows(evaluation: Evaluation) -> Rows:
+    bags, probabilities = evaluation.bags, evaluation.probabilities
+    columns = {
+        "slide": bags.names,
+        "group": bags.group_names,
+        "fold": None if evaluation.folds is None else (evaluation.folds + 1).tolist(),
+        "label": [bags.classes[label] for label in bags.labels],
+        "prediction": [bags.classes[label] for label in probabilities.argmax(axis=1)],
+        # In full, since rounding would tie the surest slides and change their AUROC.
+        **{f"p_{name}": column.tolist() for name, column in zip(bags.classes, probabilities.T, strict=True)},
+    }
+    filled = {name: column for name, column in columns.items() if column is not None}
+    return [list(filled), *zip(*filled.values(), strict=True)]
+
+
+def _score_rows(evaluations: list[Evaluation]) -> Rows:
+    yield "slides", "metric", "value", "bootstrap_mean", "bootstrap_sd", "low_95", "high_95"
+    for evaluation in evaluations:
+        for name, each in evaluation.estimates.items():
+            numbers = (each.value, each.mean, each.deviation, each.low, each.high)
+            yield evaluation.title, name, *(round(number, 5) for number in numbers)
+
+
+def _method(head: Path, card: ClassifierCard, recipe: MilRecipe) -> str:
+    embedding, schedule = card.embedding, recipe.schedule
+    facts = {
+        "For": card.tissue,
+        "Limits": card.limits,
+        "Classes": ", ".join(card.classes),
+        "Trained on": "; ".join(f"{data.name}: {data.labels}" for data in card.training_data),
+        "Embeddings": ", ".join(f"{name} {value}" for name, value in embedding if value is not None),
+        "Training": ", ".join(f"{name} {value}" for name, value in (("hidden", recipe.hidden), *schedule)),
+    }
+    rows = "".join(f"<tr><th nowrap>{name}<td>{escape(text)}" for name, text in facts.items() if text)
+    return (
+        f"<h1>{escape(head.stem)}</h1><p>{escape(card.description)}</p>"
+        f"<p>AdditiveMIL on a frozen backbone. For research, not diagnosis.</p><table>{rows}</table>\n"
+    )
+
+
+def _section(evaluation: Evaluation) -> str:
+    bags, estimates = evaluation.bags, evaluation.estimates
+    patients = f" of {int(bags.groups.max()) + 1:,} patients" if bags.group_names else ""
+    source = "the final head" if evaluation.folds is None else "the head that was trained on the other folds"
+    plots = (("ROC curves", roc_plot(evaluation)), ("Confusion matrix", confusion_plot(evaluation)))
+    parts = [
+        f"<h2>{escape(evaluation.title)}</h2><p>{len(bags.names):,} slides{patients}, each predicted by {source}. "
+        f"F1 and AUROC are means over the classes. The spread is over {BOOTSTRAPS:,} bootstrap resamples of the "
+        f"{'patients' if patients else 'slides, as no patients were given'}.</p>",
+        _table(
+            ("Score", "Value", "95% interval", "Mean (SD), %"),
+            (
+                (title, f"{each.value:.3f}", f"{each.low:.3f} to {each.high:.3f}", each.as_in_paper())
+                for title, each in ((title, estimates[name]) for name, title in METRIC_NAMES.items())
+            ),
+        ),
+        *(
+            f'<img alt="{name}" src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">'
+            for name, svg in plots
+        ),
+        _table(("Class", "Slides", "Sensitivity", "Specificity"), _class_rows(evaluation)),
+        _table(("Fold", "Slides", *METRIC_NAMES.values()), _fold_rows(evaluation)),
+        _table(("Surest mistakes", "Label", "Predicted", "Probability"), _mistake_rows(evaluation)),
+    ]
+    return "\n".join(parts)
+
+
+def _class_rows(evaluation: Evaluation) -> Rows:
+    counts = confusion(evaluation.bags.labels, evaluation.probabilities)
+    for number in np.unique(evaluation.bags.labels):
+        right, size, predicted = counts[number, number], counts[number].sum(), counts[:, number].sum()
+        specificity = 1 - (predicted - right) / (counts.sum() - size)
+        yield evaluation.bags.classes[number], size, f"{right / size:.3f}", f"{specificity:.3f}"
+
+
+def _fold_rows(evaluation: Evaluation) -> Rows:
+    for fold in () if evaluation.folds is None else np.unique(evaluation.folds):
+        held_out = evaluation.folds == fold
+        scores = slide_scores(evaluation.bags.labels[held_out], evaluation.probabilities[held_out])
+        yield fold + 1, held_out.sum(), *(f"{scores[name]:.3f}" for name in METRIC_NAMES)
+
+
+def _mistake_rows(evaluation: Evaluation) -> Rows:
+    bags, predicted, sureness = evaluation.bags, evaluation.probabilities.argmax(1), evaluation.probabilities.max(1)
+    wrong = np.flatnonzero(predicted != bags.labels)
+    for row in wrong[np.argsort(-sureness[wrong])][:_MISTAKES]:
+        yield bags.names[row], bags.classes[bags.labels[row]], bags.classes[predicted[row]], f"{sureness[row]:.3f}"
+
+
+def _table(header: Sequence[str], rows: Rows) -> str:
+    body = "".join("<tr>" + "".join(f"<td>{escape(str(cell))}" for cell in row) for row in rows)
+    return f"<table><tr>{''.join(f'<th>{name}' for name in header)}{body}</table>" if body else ""
