@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.embed_import import ImportHints, import_embeddings, read_for_slide
-from napari_pluto.inference.embed_plan import blur_warning
+from napari_pluto.inference.embed_plan import doubts
 from napari_pluto.inference.explore_stored import Stored, stored_on, with_progress
 from napari_pluto.locations import stem_of
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
@@ -194,8 +194,7 @@ class EmbedBox(QWidget):
     def _made(self, embeddings: Embeddings) -> None:
         assert self._working_on is not None
         self._wanted[self._working_on], slide = embeddings, self._working_on.slide
-        settings = EmbeddingSettings(**embeddings.origin.settings)
-        doubt = "" if embeddings.origin.is_imported else blur_warning(slide, settings)
+        doubt = " ".join(doubts(embeddings.origin, has_tiles=True))
         self.more_button.setChecked(False)
         self._end(doubt or f"{slide.path.name} has embeddings for {len(embeddings):,} tiles.")
 
