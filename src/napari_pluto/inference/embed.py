@@ -22,6 +22,7 @@ from napari_pluto.inference.jobs import in_turn, store_root
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.models.huge_pages import use_huge_pages
 from napari_pluto.results.embeddings import IMPORTED, Embeddings, Features
 from napari_pluto.results.regions import merge_regions, read_region
 from napari_pluto.slide.cell_grid import Block, Places
@@ -162,8 +163,7 @@ def warm_encoder(settings: EmbeddingSettings, device: str, on_download: OnDownlo
 
 @lru_cache(maxsize=1)
 def _load(settings: EmbeddingSettings, identity: str, device: str, on_download: OnDownload | None) -> "Encoder":
-    # torch reads this as it loads. Without huge pages, much of the network's time on Linux goes on page faults.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    use_huge_pages()
     from napari_pluto.models.encoder import load_encoder
 
     return load_encoder(settings, device, on_download)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -131,11 +132,12 @@ class EmbeddingStore:
         return replace(self, manifest=manifest)
 
     def _corners(self, count: int) -> Floats:
-        try:
-            corners = np.asarray(zarr.open_array(self.folder / _CORNERS, mode="r")[:count]) if count else None
-        except (OSError, ValueError, TypeError, KeyError, RuntimeError):
-            corners = None
-        return corners if corners is not None and np.isfinite(corners).all() else np.empty((0, 2))
+        with suppress(OSError, ValueError, TypeError, KeyError, RuntimeError):
+            zarr.open_array(self.folder / _FEATURES, mode="r")  # Else it could be read, but never added to.
+            corners = np.asarray(zarr.open_array(self.folder / _CORNERS, mode="r")[:count])
+            if np.isfinite(corners).all():
+                return corners
+        return np.empty((0, 2))
 
 
 def _write(folder: Path, start: int, values: Floats, chunk_rows: int, compressors: Any) -> None:

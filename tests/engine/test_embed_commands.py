@@ -1,0 +1,216 @@
+import csv
+import json
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+import shapely
+
+from made import tissue, write_pyramid
+from made_embeddings import SMALL, PixelEncoder, write_features, write_head
+from napari_pluto import EmbeddingSettings, PlutoError, classify, embed, open_slide
+from napari_pluto.cli.main import main
+from napari_pluto.inference import embed as engine
+from napari_pluto.inference.classify import apply_head
+from napari_pluto.inference.jobs import store_root
+from napari_pluto.inference.tissue import save_correction
+from napari_pluto.models.novelty import fit_novelty
+from napari_pluto.results.hdf5 import read_h5
+
+OFF_GRID = [[3, 5], [35, 5], [67, 5], [3, 37], [50, 60]]
+TRIDENT = {"patch_size": 16, "patch_size_level0": 32, "level0_magnification": 20, "target_magnification": 10}
+
+
+@pytest.fixture(autouse=True)
+def _slides(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    write_pyramid("a.tif", tissue(96))
+    write_pyramid("b.tif", tissue(128))
+
+
+@pytest.fixture
+def encoder(monkeypatch):
+    encoder = PixelEncoder()
+    monkeypatch.setattr(engine, "warm_encoder", lambda *_: encoder)
+    return encoder
+
+
+@pytest.fixture
+def run(monkeypatch, capfd):
+    def run(line, code=0):
+        monkeypatch.setattr(sys, "argv", ["napari-pluto", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = "".join(capfd.readouterr())
+        assert (stop.value.code or 0) == code, printed
+        return printed
+
+    return run
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def statuses():
+    return [row["status"] for row in table("out/summary.csv")]
+
+
+def test_embed_exports_tridents_layout_and_skips_what_is_finished(run, encoder):
+    line = "embed a.tif b.tif --out out --tile-size 16 --tile-mpp 1 --export h5"
+    run(line)
+    with h5py.File("out/b.h5") as file:
+        assert (file["features"].shape, file["features"].dtype, file["coords"].dtype) == ((16, 768), "f4", "i8")
+        assert file["coords"][:].tolist() == [[x, y] for y in range(0, 128, 32) for x in range(0, 128, 32)]
+        expected = TRIDENT | {"overlap": 0, "name": "b", "level0_width": 128, "level0_height": 128}
+        assert dict(file["coords"].attrs) == expected
+        assert file["features"].attrs["encoder"] == "facebook/dinov2-small"
+    Path("out/a.h5").unlink()
+    run(line)
+    assert statuses() == ["done", "skipped"]
+    save_correction(open_slide("b.tif"), store_root("out"), np.array([[True, False]]))
+    run(line)
+    assert statuses() == ["skipped", "done"]
+    assert (len(read_h5(Path("out/b.h5"))), sum(encoder.sizes)) == (8, 9 + 16)
+
+
+def test_our_own_file_comes_back_as_it_left_and_spares_the_network(run, encoder):
+    settings = EmbeddingSettings(tile_size=16, tile_mpp=0.7, stride=6)
+    original = embed("a.tif", settings)
+    original.export("a.h5")
+    run("embed a.tif --out out --import-h5 a.h5")
+    for back in (read_h5(Path("a.h5")), embed("a.tif", settings, out="out")):
+        assert (back.origin, back.tiles.side, back.tiles.stride) == (original.origin, 16 * 1.4, 6 * 1.4)
+        np.testing.assert_array_equal(back.tiles.corners, original.tiles.corners)
+        np.testing.assert_array_equal(back.take([7, 2, 7, 30]), original.features()[[7, 2, 7, 30]])
+    assert sum(encoder.sizes) == len(original)
+    assert "another size than b.tif" in run("embed b.tif --out out --import-h5 a.h5", code=1)
+
+
+def test_imported_features_are_classified_where_they_lie(run):
+    features = write_features(Path("h5/a.h5"), OFF_GRID, encoder="uni_v1", **TRIDENT)
+    settings = EmbeddingSettings(**read_h5(Path("h5/a.h5")).origin.settings)
+    head = write_head(Path("uni.safetensors"), "tiles", settings, 12, backbone_identity="imported:uni_v1")
+    assert "Import them with" in run("classify a.tif --out out --head uni.safetensors", code=1)
+    assert "b.tif has no features in" in run("embed a.tif b.tif --out out --import-h5 h5", code=1)
+    assert "Warning" not in run("classify a.tif --out out --head uni.safetensors")
+    rows = np.loadtxt("out/a.uni.csv", delimiter=",", skiprows=1)
+    assert rows[:, :4].tolist() == [[*corner, 32, 32] for corner in OFF_GRID]
+    logits = features @ head.weights["weight"].T + head.weights["bias"]
+    np.testing.assert_allclose(rows[:, 5], 1 / (1 + np.exp(logits[:, 0] - logits[:, 1])), rtol=1e-5)
+
+    assert "skipped" in run("embed a.tif --out out --import-h5 h5")
+    write_features(Path("h5/a.h5"), [[0, 0], [64, 0]], encoder="uni_v1", **TRIDENT | {"patch_size_level0": 64})
+    run("embed a.tif --out out --import-h5 h5")
+    assert "32 µm wide, but the head's were 16" in run("classify a.tif --out out --head uni.safetensors")
+    assert len(table("out/a.uni.csv")) == 2
+
+
+def test_clams_files_get_their_tile_size_from_the_user_or_from_their_spacing(run):
+    def tiles(name):
+        return embed("a.tif", EmbeddingSettings(backbone=f"imported:{name}"), out="out").tiles
+
+    write_features(Path("a.h5"), OFF_GRID)
+    assert "their spacing of 32 level-0 px is used" in run("embed a.tif --out out --import-h5 a.h5")
+    assert (tiles("unnamed").side, tiles("unnamed").stride) == (32, 32)
+    options = "--backbone resnet --tile-size 32 --tile-mpp 1"
+    assert "Warning" not in run(f"embed a.tif --out out --import-h5 a.h5 {options}")
+    assert (tiles("resnet").side, tiles("resnet").stride) == (64, 32)
+    assert "would write over" in run("embed a.tif --out . --import-h5 a.h5 --export h5", code=1)
+    write_features(Path("a.h5"), [[0, 0]])
+    assert "Give it with --tile-size" in run("embed a.tif --out out --import-h5 a.h5", code=1)
+    write_features(Path("a.h5"), [[0, 0], [96, 0]])
+    assert "1 of the 2 tiles of a.h5 lie off a.tif" in run("embed a.tif --out out --import-h5 a.h5", code=1)
+
+
+def _virtual(file):
+    layout = h5py.VirtualLayout((5, 12), "f4")
+    layout[:] = h5py.VirtualSource("other.h5", "features", (5, 12))
+    file.create_virtual_dataset("features", layout)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda file: None, "coordinates but no features"),
+        (lambda file: file.update(features=h5py.ExternalLink("other.h5", "features")), "is a link"),
+        (_virtual, "not an array within the file"),
+        (lambda file: file.create_dataset("features", (5, 1), "u1", external="a.tif"), "not an array within"),
+        (lambda file: file.update(features=np.zeros((4, 12))), r"shape \(4, 12\)"),
+        (lambda file: file.update(features=np.zeros(5)), "not a table of numbers"),
+        (lambda file: file.update(features=np.full((5, 3), np.nan)), "not finite"),
+        (lambda file: file.create_dataset("features", (10**9, 12), "f4", chunks=True), "more than 10,000,000 tiles"),
+        (lambda file: file.create_dataset("features", (10**6, 1024), "f4", chunks=True), "never written"),
+    ],
+)
+def test_a_faulty_file_is_named(spoil, cause):
+    write_features(Path("other.h5"), OFF_GRID)
+    with h5py.File("a.h5", "w") as file:
+        file["coords"] = OFF_GRID
+        spoil(file)
+    with pytest.raises(PlutoError, match=cause):
+        read_h5(Path("a.h5")).features()
+
+
+def test_a_tile_head_writes_each_cell_and_the_area_of_each_class(run, encoder):
+    settings = EmbeddingSettings(tile_size=16, stride=8)
+    red = np.zeros((2, 16, 16, 3), np.float32)
+    red[1, 8, 8, 0] = 1
+    weights = {"weight": red.reshape(2, -1), "bias": np.array([150.5, 0], np.float32)}
+    write_head(Path("red.safetensors"), "tiles", settings, extra=weights, classes=("=dark", "pale, red"))
+    run("classify a.tif --out out --head red.safetensors --export csv")
+    rows = table("out/a.red.csv")
+    assert list(rows[0]) == ["x", "y", "width", "height", "'=dark", "pale, red"]
+    assert [rows[1][name] for name in ("x", "y", "width", "height")] == ["4", "-4", "8", "8"]
+    is_pale = np.pad(tissue(96)[..., 0], (0, 1), "symmetric")[::8, ::8].ravel() > 150
+    assert [float(row["pale, red"]) > 0.5 for row in rows] == is_pale.tolist()
+    (summary,) = table("out/summary.csv")
+    assert float(summary["pale_red_mm2"]) == pytest.approx(is_pale.sum() * 0.004**2, abs=1e-6)
+    assert not Path("out/predictions.csv").exists()
+
+
+def test_predictions_cover_earlier_runs_and_carry_their_warnings(run, encoder):
+    familiar = fit_novelty(np.random.default_rng(0).normal(0, 1, (40, 768)))
+    write_head(Path("m.safetensors"), "mil", extra=familiar, tissue="lymph nodes")
+    write_pyramid("glass.tif", np.full((300, 300, 3), 245, np.uint8))
+    run("classify a.tif --out out --head m.safetensors")
+    run("classify b.tif glass.tif --out out --head m.safetensors")
+    Path("out/predictions.csv").unlink()
+    assert "It is for lymph nodes" in run("classify b.tif --out out --head m.safetensors")
+    assert statuses() == ["skipped"]
+    a, b, glass = table("out/predictions.csv")
+    assert list(a) == ["slide", "prediction", "p_normal", "p_tumour", "warning"]
+    assert (a["slide"], b["slide"], glass["prediction"], glass["p_tumour"]) == ("a.tif", "b.tif", "", "")
+    assert a["warning"].startswith("100% of this slide's tiles are unlike")
+    assert glass["warning"].startswith("No tissue")
+    odds = np.exp(np.loadtxt("out/a.m.csv", delimiter=",", skiprows=1)[:, 4:].sum(axis=0))
+    assert float(a["p_tumour"]) == pytest.approx(odds[1] / odds.sum(), abs=1e-5)
+    with pytest.warns(UserWarning, match="It is for lymph nodes"):
+        assert classify("a.tif", "m.safetensors", out="out").prediction == a["prediction"]
+
+    write_head(Path("other.safetensors"), "mil")
+    assert "now in predictions-m.csv" in run("classify b.tif --out out --head other.safetensors")
+    assert (len(table("out/predictions.csv")), len(table("out/predictions-m.csv"))) == (1, 3)
+    Path("out/predictions.csv").write_text("slide,label\n")
+    assert "not a table that 'classify' wrote" in run("classify b.tif --out out --head m.safetensors", code=1)
+
+
+def test_a_head_is_refused_other_weights_and_other_settings(run, encoder):
+    write_head(Path("stale.safetensors"), "tiles", backbone_identity="0" * 64)
+    assert run("classify a.tif --out out --head stale.safetensors", code=1).count("\n") == 1
+    assert not encoder.sizes
+    head = write_head(Path("fine.safetensors"), "tiles", EmbeddingSettings(tile_size=16, patch_size=8))
+    with pytest.raises(PlutoError, match="other settings"):
+        apply_head(embed("a.tif", SMALL), head)
+
+
+def test_the_skin_slide_gets_no_bare_metastasis_probability(run, cmu):
+    Path("skin.svs").symlink_to(cmu)
+    Path("dermis.json").write_text(json.dumps(shapely.geometry.mapping(shapely.box(1100, 1000, 1400, 1300))))
+    printed = run("classify skin.svs --out out --head lymph-node-mil --region dermis.json")
+    for text in (printed, table("out/predictions.csv")[0]["warning"], table("out/summary.csv")[0]["cause"]):
+        assert "unlike those that the head was trained on" in text
+        assert "lymph" in text
