@@ -1,5 +1,7 @@
 """Turning a backbone and its head to eight bits, with ranges that are measured on one fixed picture."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from itertools import product
 from typing import Any
@@ -9,6 +11,7 @@ import torch
 from skimage import data
 from torch import Tensor, nn
 
+from napari_pluto.arrays import Pixels
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.hover import Convolution, HoverHead, Residual, predict_maps
 from napari_pluto.models.int8 import Int8Convolution, Int8Linear, Range, coding_for
@@ -55,15 +58,35 @@ def _measure_ranges(backbone: Backbone, head: HoverHead) -> dict[nn.Module, Rang
         for layer in (*backbone.modules(), *head.modules())
         if isinstance(layer, nn.Linear | nn.Conv2d)
     ]
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)  # Sums would otherwise round by the number of cores, and the ranges with them.
-    try:
+    with one_thread():
         predict_maps(backbone, head, torch.from_numpy(_picture()))
+    for hook in hooks:
+        hook.remove()
+    return seen
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Sums would otherwise round by the number of cores, and the ranges with them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
     finally:
         torch.set_num_threads(threads)
-        for hook in hooks:
-            hook.remove()
-    return seen
+
+
+def sample_tiles(side: int, count: int) -> Pixels:
+    """(count, side, side, 3): real tissue in many hues and densities, the first two beside glass and ink."""
+    tissue = data.immunohistochemistry()
+    tiles = np.empty((count, side, side, 3))
+    for number, tile in enumerate(tiles):
+        piece = tissue.take(np.arange(side) + 97 * number, 0, mode="wrap").take(
+            np.arange(side) + 173 * number, 1, mode="wrap"
+        )
+        tile[:] = (piece[..., _HUES[number % 4]] / 255) ** _DENSITIES[(number + number // 4) % 4]
+    tiles[0, : side // 2], tiles[1, : side // 4], tiles[1, -side // 4 :] = 1, 0.95, 0
+    return (tiles * 255).astype(np.uint8)
 
 
 def _picture() -> Any:

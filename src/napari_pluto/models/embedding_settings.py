@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 from napari_pluto.errors import ModelError, one_line
 from napari_pluto.models.backbone_file import FINGERPRINT, REPOSITORY
 from napari_pluto.models.cards import Record
+from napari_pluto.models.encoder_files import canonical_name, find_files
 
 __all__ = ["DEFAULT_BACKBONE", "EmbeddingSettings", "Pooling", "backbone_identity"]
 
@@ -81,7 +82,7 @@ def _resolved(given: dict[str, Any]) -> dict[str, Any]:
     fields = {name: value for name, value in given.items() if value is not None}
     fields.setdefault("stride", fields.get("tile_size", _DEFAULT_TILE))
     if isinstance(backbone := fields.get("backbone", DEFAULT_BACKBONE), str | Path):
-        fields["backbone"] = backbone = str(backbone)
+        fields["backbone"] = backbone = canonical_name(str(backbone))
     if backbone == DEFAULT_BACKBONE:
         fields.setdefault("patch_size", _DEFAULT_PATCH)
         if fields.get("depth") == _DEFAULT_DEPTH:
@@ -90,7 +91,5 @@ def _resolved(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def backbone_identity(backbone: str) -> str:
-    """A hash of which weights these are."""
-    if backbone != DEFAULT_BACKBONE:
-        raise ModelError(f"There is no backbone '{backbone}'. Give {DEFAULT_BACKBONE}.")
-    return FINGERPRINT
+    """A hash of which weights these are. All but the default backbone are downloaded for it, if need be."""
+    return FINGERPRINT if canonical_name(backbone) == DEFAULT_BACKBONE else find_files(backbone).identity()

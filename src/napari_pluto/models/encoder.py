@@ -1,46 +1,86 @@
 """A backbone that is ready to turn tiles into embeddings."""
 
-from contextlib import AbstractContextManager
+import threading
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from napari_pluto.arrays import Pixels
-from napari_pluto.errors import Check
-from napari_pluto.models.backbone import Backbone, load_backbone
+from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone_file import OnDownload
-from napari_pluto.models.device import Lanes, choose_device, lanes_for
-from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
+from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.encoder_checkpoint import read_checkpoint
+from napari_pluto.models.encoder_int8 import try_int8
+from napari_pluto.models.encoder_network import build_network, fuse, pooled, set_precision
+
+_CPU_TOKENS, _GPU_TOKENS = 800, 25_600
+"""In a batch: few enough to stay in a CPU's cache, and enough to fill a GPU."""
 
 
 class Encoder:
-    def __init__(self, backbone: Backbone, settings: EmbeddingSettings, device: torch.device) -> None:
-        self.backbone, self.settings, self.device = backbone, settings, device
-        self.width = backbone.width * len(settings.pooling.split("+"))
-        self.batch = 8
+    def __init__(self, vit: Any, settings: EmbeddingSettings, precision: str) -> None:
+        self.vit, self.settings, self.precision = vit, settings, precision
+        self.device: torch.device = vit.patch_embed.proj.kernel.device
+        self.width: int = vit.embed_dim * len(settings.pooling.split("+"))
+        tokens = _CPU_TOKENS if self.device.type == "cpu" else _GPU_TOKENS
+        self._full_batch: int = max(1, tokens // vit.patch_embed.num_patches)
+        self.batch = self._full_batch
+        """How many tiles go through the network at once."""
+        self._one_at_a_time = threading.Lock()
 
     def lanes(self, most: int) -> AbstractContextManager[Lanes]:
         return lanes_for(self.device, most)
 
-    @torch.inference_mode()
     def embed(self, pixels: Pixels, check: Check = lambda: None) -> NDArray[np.float32]:
-        """(B, S, S, 3) tiles to (B, width) embeddings."""
-        found = np.empty((len(pixels), self.width), np.float32)
-        patch, side = self.settings.patch_size or 16, self.settings.tile_size
-        edges = (torch.arange(0, side + 1, patch) - side / 2).clamp(-self.settings.stride / 2, self.settings.stride / 2)
-        shares = (edges.diff() / self.settings.stride).to(self.device)
-        for start in range(0, len(pixels), self.batch):
-            check()
-            batch = torch.tensor(pixels[start : start + self.batch]).to(self.device).permute(0, 3, 1, 2) / 255
-            (tokens,) = self.backbone(batch, patch)
-            parts = [tokens.cls, tokens.patches.mean(dim=(2, 3)), tokens.patches @ shares @ shares]
-            found[start : start + self.batch] = torch.cat(parts, dim=1)[:, : self.width].cpu().numpy()
+        """Any number of (S, S, 3) tiles, to `width` numbers each. `check` is called before each batch."""
+        side = self.settings.tile_size
+        if pixels.shape[1:] != (side, side, 3) or pixels.dtype != np.uint8:
+            raise ValueError(f"tiles must be (B, {side}, {side}, 3) uint8, not {pixels.shape} {pixels.dtype}")
+        found, done = np.empty((len(pixels), self.width), np.float32), 0
+        while done < len(pixels):
+            batch = self.batch
+            try:
+                # Once memory has run out, the lanes also take turns.
+                with nullcontext() if batch == self._full_batch else self._one_at_a_time:
+                    found[done : done + batch] = self._forward(pixels[done : done + batch], check).cpu().numpy()
+                done += batch
+            except torch.OutOfMemoryError as error:
+                if batch == 1:
+                    raise out_of_memory(self.device) from error
+                # Lanes that fail together halve it once.
+                self.batch = min(self.batch, batch // 2)
+        if not np.isfinite(found).all():
+            raise ModelError(f"{self.settings.backbone} overflows in {self.precision}. Give --device cpu.")
         return found
+
+    @torch.inference_mode()
+    def _forward(self, pixels: Pixels, check: Check) -> Tensor:
+        check()
+        tiles = torch.from_numpy(np.require(pixels, requirements="CW"))
+        if self.device.type == "cuda":
+            tiles = tiles.pin_memory()
+        return pooled(self.vit, tiles.to(self.device, non_blocking=tiles.is_pinned()), self.settings)
 
 
 def load_encoder(settings: EmbeddingSettings, device: str = "auto", on_download: OnDownload | None = None) -> Encoder:
-    backbone_identity(settings.backbone)
-    chosen, backbone = choose_device(device), load_backbone(on_download=on_download)
-    backbone.fuse(settings.blocks(backbone.depth))
-    return Encoder(backbone.to(chosen), settings, chosen)
+    """Load a backbone for these tiles, in the device's fastest precision."""
+    chosen = choose_device(device)
+    return prepare(build_network(read_checkpoint(settings.backbone, on_download), settings), settings, chosen)
+
+
+def prepare(vit: Any, settings: EmbeddingSettings, device: torch.device) -> Encoder:
+    """Takes over a network from `build_network`."""
+    fuse(vit)
+    if gains_from_int8(device) and try_int8(vit, settings):
+        return Encoder(vit, settings, "int8")
+    dtype = fastest_dtype(device)
+    set_precision(vit, dtype)
+    try:
+        return Encoder(vit.to(device), settings, str(dtype).removeprefix("torch."))
+    except torch.OutOfMemoryError as error:
+        raise out_of_memory(device) from error

@@ -33,8 +33,11 @@ class Coding:
         if values.dtype == torch.uint8:
             return values
         half_up = values.new_full(self.step.shape, self.zero + 0.5)
-        coded = torch.addcmul(half_up, values, 1 / self.step).clamp_(0, 255)
-        return torch.from_numpy(coded.numpy().astype("uint8"))  # Twice as fast as torch's own cast.
+        return to_bytes(torch.addcmul(half_up, values, 1 / self.step).clamp_(0, 255))
+
+
+def to_bytes(values: Tensor) -> Tensor:
+    return torch.from_numpy(values.numpy().astype("uint8"))  # Twice as fast as torch's own cast.
 
 
 def coding_for(seen: Range, weight: Tensor | None = None) -> Coding:
