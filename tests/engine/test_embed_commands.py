@@ -126,6 +126,20 @@ def test_clams_files_get_their_tile_size_from_the_user_or_from_their_spacing(run
     assert "1 of the 2 tiles of a.h5 lie off a.tif" in run("embed a.tif --out out --import-h5 a.h5", code=1)
 
 
+@pytest.mark.parametrize(
+    ("coords", "attributes", "stride"),
+    [
+        ([[0, 0], [24, 0], [48, 0]], TRIDENT | {"overlap": 4}, 24),
+        ([[0, 0], [16, 0], [32, 0]], {"patch_size": 32, "patch_level": 0}, 16),
+        ([[0, 0], [3, 0], [40, 9], [70, 50], [9, 61]], {"patch_size_level0": 32}, 32),
+    ],
+)
+def test_overlap_is_read_from_the_file_or_from_a_regular_spacing(coords, attributes, stride):
+    write_features(Path("a.h5"), coords, **attributes)
+    tiles = read_h5(Path("a.h5")).tiles
+    assert (tiles.side, tiles.stride) == (32, stride)
+
+
 def _virtual(file):
     layout = h5py.VirtualLayout((5, 12), "f4")
     layout[:] = h5py.VirtualSource("other.h5", "features", (5, 12))
@@ -168,7 +182,8 @@ def test_a_tile_head_writes_each_cell_and_the_area_of_each_class(run, encoder):
     is_pale = np.pad(tissue(96)[..., 0], (0, 1), "symmetric")[::8, ::8].ravel() > 150
     assert [float(row["pale, red"]) > 0.5 for row in rows] == is_pale.tolist()
     (summary,) = table("out/summary.csv")
-    assert float(summary["pale_red_mm2"]) == pytest.approx(is_pale.sum() * 0.004**2, abs=1e-6)
+    sides_mm = np.array([0.002, *[0.004] * 11, 0.002])
+    assert float(summary["pale_red_mm2"]) == pytest.approx(np.outer(sides_mm, sides_mm).ravel() @ is_pale, abs=1e-6)
     assert not Path("out/predictions.csv").exists()
 
 

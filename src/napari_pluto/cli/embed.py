@@ -64,18 +64,16 @@ def embed(
             )
         if (tile_size is not None or tile_mpp is not None) and not 0 < (tile_size or 0) < 2**16:
             raise PlutoError("Give --tile-size as the side in pixels at which the tiles were cut, such as 256.")
-        _require_importable(import_h5, slides, out, bool(formats))
+        _require_importable(import_h5, slides)
         hints = ImportHints(backbone, tile_size, None if tile_mpp is None else checked_mpp(tile_mpp))
         task = ImportTask(import_h5.absolute(), out.absolute(), formats, hints)
     run_cohort(task, slides, out, mpp=mpp, device=device, workers=workers, scheduler=scheduler)
 
 
-def _require_importable(source: Path, slides: list[Path], out: Path, exports: bool) -> None:
+def _require_importable(source: Path, slides: list[Path]) -> None:
     from napari_pluto.slide.listing import list_slides
 
     if not source.exists():
         raise PlutoError(f"There is no file or folder {source}. Check --import-h5.")
     if source.is_file() and len(list_slides(slides)) > 1:
         raise PlutoError(f"{source.name} holds one slide's features. For several slides, give --import-h5 a folder.")
-    if exports and (source if source.is_dir() else source.parent).resolve() == out.resolve():
-        raise PlutoError("--export h5 would write over the files that are imported. Give another --out.")

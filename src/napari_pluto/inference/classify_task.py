@@ -82,8 +82,8 @@ class ClassifyTask:
         if slide.mpp is None:
             return []
         scores = result.scores
-        counts = np.bincount(scores.values.argmax(axis=1), minlength=len(scores.classes))
-        return (counts * (scores.tiles.stride * slide.mpp / 1000) ** 2).tolist()
+        areas = scores.tiles.areas_mm2(slide.width, slide.height, slide.mpp)
+        return np.bincount(scores.values.argmax(axis=1), areas, len(scores.classes)).astype(float).tolist()
 
     def _name(self, stem: str) -> str:
         return f"{stem}.{self.head_name}"

@@ -23,6 +23,7 @@ from napari_pluto.results.embeddings_store import (
     embeddings_folder,
     open_embedding_store,
 )
+from napari_pluto.results.hdf5 import H5Features, imported_settings, read_h5, require_drawable, spacing
 from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.slide import Slide
 
@@ -38,8 +39,6 @@ class ImportHints:
 
 def read_for_slide(slide: Slide, path: Path, hints: ImportHints) -> Embeddings:
     """A file's features, once they are seen to fit the slide."""
-    from napari_pluto.results.hdf5 import read_h5, require_drawable
-
     found = read_h5(path)
     origin = found.origin
     if not len(found):
@@ -63,8 +62,6 @@ def read_for_slide(slide: Slide, path: Path, hints: ImportHints) -> Embeddings:
 
 
 def _with_hints(found: Embeddings, slide: Slide, path: Path, hints: ImportHints) -> Embeddings:
-    from napari_pluto.results.hdf5 import H5Features, imported_settings, spacing
-
     assert isinstance(found.source, H5Features)
     tiles, step = found.tiles, spacing(found.tiles.corners)
     size = hints.tile_size or found.origin.settings.get("tile_size")
@@ -102,10 +99,10 @@ def import_embeddings(
     home = _home(slide, found.origin.backbone_identity, root)
     manifest = Manifest(origin=found.origin, side=found.tiles.side, stride=found.tiles.stride)
     with in_turn(home, wait):
-        # A new folder, so that whoever still reads the old one gets an error and never the wrong rows.
         shutil.rmtree(home / "draft", ignore_errors=True)
         _copy(found, EmbeddingStore(home / "draft", manifest), on_progress)
         earlier = list(home.glob("import-*"))
+        # A new name, so that whoever still reads the old folder gets an error and never the wrong rows.
         folder = (home / "draft").rename(home / f"import-{manifest.created:%Y%m%d-%H%M%S-%f}")
         for old in earlier:
             shutil.rmtree(old)

@@ -17,13 +17,15 @@ from napari_pluto.results.embeddings import Embeddings, Origin
 from napari_pluto.results.embeddings_store import EmbeddingStore, embedding_store_for
 from napari_pluto.results.tiles import MAX_CELLS, Tiles
 from napari_pluto.slide.cell_grid import CellGrid, Places
-from napari_pluto.slide.slide import Slide
+from napari_pluto.slide.slide import Slide, level_for
 from napari_pluto.slide.tiling import snapped
 
 _BLURRED_FROM = 1.5
 """The enlargement at which tiles are plainly softer than those of a scan at their own resolution."""
 _BLOCK_PIXELS = 1792
 _BLOCK_TILES = 32
+_SOURCE_PIXELS = 4096
+"""A read cannot be cancelled, so a slide without a pyramid gets smaller blocks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,10 @@ class EmbedJob:
     store: EmbeddingStore
     wanted: Mask
     """(rows, columns) of the grid."""
+
+    def within(self, region: shapely.Geometry) -> "EmbedJob":
+        """For those of its tiles whose cells overlap a level-0 region."""
+        return replace(self, wanted=self.wanted & self.grid.cells_in(region))
 
     def missing(self, stored: Embeddings) -> Mask:
         missing = self.wanted.copy()
@@ -53,7 +59,8 @@ class EmbedJob:
 
     def blocks(self, missing: Mask) -> Iterator[tuple[Places, Places]]:
         """For each square of neighbours with work to do: its wanted tiles, and those of them that are missing."""
-        side = min(_BLOCK_TILES, max(1, _BLOCK_PIXELS // self.grid.stride))
+        shrink = self.grid.scale * level_for(self.slide.levels, self.grid.scale).width / self.slide.width
+        side = min(_BLOCK_TILES, max(1, int(min(_BLOCK_PIXELS, _SOURCE_PIXELS / shrink) // self.grid.stride)))
         for top in range(0, len(missing), side):
             for left in np.unique(np.flatnonzero(missing[top : top + side].any(axis=0)) // side) * side:
                 square = np.s_[top : top + side, left : left + side]
@@ -77,7 +84,9 @@ def plan_embedding(
         wanted = grid.cells_on(find_tissue(slide, root, on_tissue_progress).mask)
     else:
         wanted = np.ones(grid.shape, bool)
-    return EmbedJob(slide, grid, store, wanted)
+    # Embeddings must not depend on whether the viewer has built an overview.
+    own_levels = tuple(level for level in slide.levels if not level.cached)
+    return EmbedJob(replace(slide, levels=own_levels), grid, store, wanted)
 
 
 def region_cells(slide: Slide, grid: CellGrid, region: shapely.Geometry) -> Mask:

@@ -25,6 +25,7 @@ from napari_pluto.locations import stem_of
 from napari_pluto.models.backbone_file import find_backbone_file
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
+from napari_pluto.results.hdf5 import is_another_tools
 from napari_pluto.slide.slide import Slide
 
 
@@ -53,6 +54,8 @@ class EmbedTask:
             region_cells(slide, grid, self.region)
 
     def recall(self, slide: Slide, stem: str) -> Figures | None:
+        if self.out and self.formats:
+            _require_room(self.out, stem)
         found = self.stored(slide)
         if found is None or (self.out and not _is_exported(found, self.out, stem, self.formats)):
             return None
@@ -104,6 +107,8 @@ class ImportTask:
         self._read(slide)
 
     def recall(self, slide: Slide, stem: str) -> Figures | None:
+        if self.formats:
+            _require_room(self.out, stem)
         found = self._read(slide)
         stored = imported_embeddings(slide, found.origin.backbone_identity, self.root)
         if stored is None or digest(stored) != digest(found) or not _is_exported(found, self.out, stem, self.formats):
@@ -130,6 +135,11 @@ def digest(found: Embeddings) -> str:
     tiles = found.tiles
     text = f"{found.origin.model_dump_json()} {tiles.side} {tiles.stride}"
     return hashlib.sha256(text.encode() + np.ascontiguousarray(tiles.corners).tobytes()).hexdigest()
+
+
+def _require_room(out: Path, stem: str) -> None:
+    if is_another_tools(path := out / f"{stem}.h5"):
+        raise PlutoError(f"The export would write over {path}, which another tool made. Give another --out.")
 
 
 def _export(found: Embeddings, out: Path, stem: str, formats: tuple[str, ...]) -> None:

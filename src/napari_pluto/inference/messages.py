@@ -22,6 +22,8 @@ class EmbedRequest(BaseModel):
     mpp: float
     root: Path
     settings: EmbeddingSettings
+    region_wkb: str | None = None
+    """Only the tissue within it."""
 
 
 class Request(BaseModel):

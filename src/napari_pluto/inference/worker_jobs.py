@@ -78,6 +78,8 @@ def serve_segmentation(request: Request, channel: Channel) -> str:
 def serve_embedding(wanted: EmbedRequest, device: str, channel: Channel) -> str:
     slide = open_slide(wanted.slide, wanted.mpp)
     job = plan_embedding(slide, wanted.settings, wanted.root, on_tissue_progress=partial(channel.tell, "tissue"))
+    if wanted.region_wkb:
+        job = job.within(shapely.from_wkb(wanted.region_wkb))
 
     def load() -> "Encoder":
         channel.tell("loading")

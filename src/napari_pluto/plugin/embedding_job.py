@@ -1,9 +1,11 @@
 """Getting a slide's embeddings for the panel: from the store, or else from the model's process."""
 
+import shapely
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.inference.embed import stored_embeddings
 from napari_pluto.inference.embed_import import require_imported
+from napari_pluto.inference.embed_plan import plan_embedding
 from napari_pluto.inference.messages import EmbedRequest, Report
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.plugin.background import Background, OnProgress
@@ -23,7 +25,7 @@ _STAGES = {
 
 
 class EmbeddingJob(QObject):
-    """Embeds all of a slide's tissue. One of its signals ends each job, with `is_running` false."""
+    """Embeds a slide's tissue, or that within a region. One of its signals ends each job, with `is_running` false."""
 
     finished = Signal(object)
     """With the `Embeddings`, which have at least one tile."""
@@ -49,13 +51,14 @@ class EmbeddingJob(QObject):
     def is_running(self) -> bool:
         return self._request is not None
 
-    def start(self, document: Document, settings: EmbeddingSettings) -> None:
+    def start(self, document: Document, settings: EmbeddingSettings, region: shapely.Geometry | None = None) -> None:
         """Any job of its own that is still running is dropped without a signal."""
         self.shut_down()
         if (mpp := document.slide.mpp) is None:
             self.failed.emit("Type the slide's microns per pixel first.")
             return
         self._request = EmbedRequest(slide=document.slide.path, mpp=mpp, root=document.root, settings=settings)
+        self._request.region_wkb = None if region is None else region.wkb_hex
         self._slide, self._has_run = document.slide, False
         self._progress.begin("Looking for stored embeddings")
         self._look_up(self._request)
@@ -80,8 +83,12 @@ class EmbeddingJob(QObject):
         assert slide is not None
 
         def look(on_progress: OnProgress) -> Embeddings | None:
+            region = shapely.from_wkb(request.region_wkb)
             if request.settings.backbone.startswith(IMPORTED):
-                return require_imported(slide, request.settings.backbone, request.root)
+                return require_imported(slide, request.settings.backbone, request.root, region)
+            if region is not None:
+                job = plan_embedding(slide, request.settings, request.root, on_tissue_progress=on_progress)
+                return job.within(region).result()
             return stored_embeddings(slide, request.settings, request.root)
 
         self._lookup.start(look)
@@ -92,7 +99,8 @@ class EmbeddingJob(QObject):
             self.shut_down()
             self.finished.emit(found)
         elif found is not None:
-            self._fail("No tissue was found. Paint some in, and try again.")
+            where = " there" if self._request.region_wkb else ""
+            self._fail(f"No tissue was found{where}. Paint some in, and try again.")
         elif self._has_run:
             self._fail("The tissue changed meanwhile. Try again, which embeds only what is new.")
         elif self._process.is_busy:

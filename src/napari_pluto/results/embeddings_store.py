@@ -121,7 +121,7 @@ class EmbeddingStore:
         """Add (n, 2) corners with their (n, D) features: all of them, or if the run is killed, none."""
         corners, features = (np.concatenate(column) for column in zip(*pieces, strict=True))
         start = self.manifest.count
-        _write(self.folder / _FEATURES, start, features.astype(np.float32), _CHUNK_ROWS, None)
+        _write(self.folder / _FEATURES, start, np.asarray(features, np.float32), _CHUNK_ROWS, None)
         _write(self.folder / _CORNERS, start, corners.astype(float), _CORNER_CHUNK_ROWS, [ZstdCodec(), Crc32cCodec()])
         return self._commit(count=start + len(corners), width=features.shape[1])
 

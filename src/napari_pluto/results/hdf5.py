@@ -65,6 +65,15 @@ def write_h5(embeddings: Embeddings, path: Path) -> None:
             start += len(batch)
 
 
+def is_another_tools(path: Path) -> bool:
+    """Whether there is a sound HDF5 file here that is not ours."""
+    try:
+        with _opened(path) as file:
+            return _NOTE not in file.attrs
+    except PlutoError:
+        return False
+
+
 def _magnification(mpp: float) -> float:
     """The objective's usual name where it has one: 0.2527 microns per pixel is 40×."""
     exact = _MPP_AT_1X / mpp
@@ -130,13 +139,13 @@ def require_drawable(tiles: Tiles, path: Path) -> None:
 
 
 def spacing(corners: Floats) -> float | None:
-    """The commonest step between neighbours in a row or a column, if any tiles share one."""
+    """The commonest step between neighbours in a row or a column, unless the tiles are scattered."""
     steps = []
     for along, across in ((0, 1), (1, 0)):
         gaps = np.diff(corners[np.lexsort((corners[:, along], corners[:, across]))], axis=0)
         steps.append(gaps[(gaps[:, across] == 0) & (gaps[:, along] >= 1), along])
     values, counts = np.unique(np.concatenate(steps), return_counts=True)
-    return float(values[counts.argmax()]) if len(values) else None
+    return float(values[counts.argmax()]) if len(values) and 4 * counts.max() >= len(corners) else None
 
 
 def _recorded_side(attributes: Mapping[str, Any]) -> float | None:
@@ -154,11 +163,12 @@ def _recorded_side(attributes: Mapping[str, Any]) -> float | None:
 def _tiles(corners: Floats, side: float | None, attributes: Mapping[str, Any]) -> Tiles:
     step = spacing(corners)
     side = side or step or 1.0
-    size, overlap = _number(attributes, "patch_size"), _number(attributes, "overlap") or 0
-    if size and overlap >= size:
+    size, overlap = _number(attributes, "patch_size"), _number(attributes, "overlap")
+    if not size or overlap is None:
+        return Tiles(corners, side, min(side, step or side))
+    if overlap >= size:
         raise ValueError("its overlap is not less than its patch_size")
-    stride = side * (1 - overlap / size) if size and overlap else side
-    return Tiles(corners, side, min(stride, step or stride))
+    return Tiles(corners, side, side * (1 - overlap / size))
 
 
 def _origin(attributes: Mapping[str, Any], encoder: object) -> Origin:

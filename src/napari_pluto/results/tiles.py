@@ -3,6 +3,7 @@
 import csv
 import math
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -51,6 +52,12 @@ class Tiles:
     def cell_corners(self) -> Floats:
         return self.corners + (self.side - self.stride) / 2
 
+    def areas_mm2(self, width: int, height: int, mpp: float) -> Floats:
+        """(N,), of as much of each cell as lies on a slide of this size."""
+        corners, size = self.cell_corners, (width, height)
+        sides = (corners + self.stride).clip(0, size) - corners.clip(0, size)
+        return sides.prod(axis=1) * (mpp / 1000) ** 2
+
     def raster(self) -> Raster:
         """Imported tiles may lie on no one grid. Then `step` is a part of `stride`, and a tile has several cells."""
         if not len(self):
@@ -81,7 +88,7 @@ class TileScores:
     values: Floats
     """(N, C)"""
 
-    def export(self, path: str | os.PathLike[str]) -> None:
+    def export(self, path: str | os.PathLike[str], on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
         """As CSV, a row a tile: the box of its cell, then its score for each class."""
         path = Path(path)
         if path.suffix.lower() != ".csv":
@@ -93,3 +100,4 @@ class TileScores:
             for start in range(0, len(cells), _CSV_BATCH):
                 rows = np.hstack([each[start : start + _CSV_BATCH] for each in (cells, self.values)])
                 file.writelines(line % tuple(row) for row in rows.tolist())
+                on_progress(start + len(rows), len(cells))
