@@ -47,7 +47,7 @@ def train_mil(
     device: str = "auto",
     on_step: OnStep = lambda step: None,
 ) -> TrainedMil:
-    """`folds` gives each bag's, from 0. Each finished fit is kept under `runs`, and the same call does not repeat it."""
+    """`folds` gives each bag's, from 0. Finished fits are kept under `runs`, and are not done again."""
     count = 0 if folds is None else int(folds.max()) + 1
     chosen, steps = choose_device(device), recipe.schedule.steps_for(len(train.bags))
     total = (count + 1) * steps
