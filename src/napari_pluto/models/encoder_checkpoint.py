@@ -149,7 +149,8 @@ def _transformers_config(files: BackboneFiles) -> tuple[Json, Normalisation | No
 
 def _arguments(name: str, architecture: str, stated: Json, weights: Weights) -> Json:
     """The cards of UNI and Virchow have users pass what their configurations leave out, so the shapes are asked."""
-    if not timm.is_model_in_modules(architecture, ["vision_transformer"]) or "blocks.0.mlp.fc1.weight" not in weights:
+    is_plain = architecture in timm.list_models(module="vision_transformer")
+    if not is_plain or "blocks.0.mlp.fc1.weight" not in weights:
         return stated
     hidden, width = weights["blocks.0.mlp.fc1.weight"].shape
     shown: Json = {
