@@ -268,6 +268,17 @@ def test_a_dicom_series_is_one_slide_however_it_is_named(tmp_path):
         open_slide(folder)
 
 
+@pytest.mark.parametrize("content", [b"", bytes(4096)], ids=["empty", "zeros"])
+def test_a_dicom_file_whose_copy_never_began_is_not_passed_over(tmp_path, content):
+    folder = made.write_dicom(tmp_path / "case", PIXELS)
+    (folder / "level1.dcm").write_bytes(content)
+    with pytest.raises(PlutoError, match=r"level1\.dcm is cut off"):
+        open_slide(folder)
+    (folder / "level2.dcm").write_bytes(content)
+    other = made.write_svs(tmp_path / "other.svs", PIXELS)
+    assert listed(tmp_path) == [folder / "level1.dcm", other]
+
+
 @pytest.mark.parametrize("name", ["a.mrxs", "a.vms", "a.zarr", "a"])
 def test_the_fingerprint_of_many_files_follows_their_content(tmp_path, name):
     write, changed = VENDORS.get(name, [made.write_ome_zarr])[0], PIXELS.copy()

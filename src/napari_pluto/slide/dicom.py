@@ -30,7 +30,10 @@ def is_dicom(path: Path) -> bool:
 def dicom_series(folder: Path) -> list[list[Path]]:
     """The files of each slide in a folder. One that is too damaged to tell belongs to a folder's only slide."""
     series, damaged = defaultdict(list), []
-    for path in filter(is_dicom, sorted(folder.glob("[!.]*"))):
+    for path in sorted(folder.glob("[!.]*")):
+        # A copy that was stopped leaves a file that is empty, or all zeros.
+        if not (is_dicom(path) or (path.suffix.lower() == ".dcm" and path.is_file())):
+            continue
         try:
             header = _header(path, _SERIES_TAG)
             if (header.get("SOPClassUID") or header.file_meta.MediaStorageSOPClassUID) == _WHOLE_SLIDE:
@@ -47,9 +50,10 @@ def open_dicom(path: Path) -> Scan:
         raise PlutoError(f"{path} holds {len(found)} DICOM slides. Give one file of the slide that you want.")
     if not found:
         raise PlutoError(f"{path.name} is cut off, or is not a DICOM whole-slide image. Give a file of the slide.")
-    headers = {file: _header(file, _BITS_TAG) for file in found[0]}
-    for file, header in headers.items():
-        if not _is_whole(file, header):  # OpenSlide would pass over it, and give a coarser level as the first.
+    headers = {file: _header(file, _BITS_TAG) for file in found[0] if is_dicom(file)}
+    for file in found[0]:
+        # OpenSlide would pass over it, and give a coarser level as the first.
+        if file not in headers or not _is_whole(file, headers[file]):
             raise cut_off(file)
     largest = max(headers.values(), key=lambda header: header.Rows * header.Columns * _frames(header))
     if (largest.SamplesPerPixel, largest.BitsAllocated) != (3, 8):

@@ -52,7 +52,7 @@ def _in_folder(folder: Path) -> list[Path]:
     found = _dicom_slides(folder, series)
     for path in paths:
         if path.is_dir():
-            found += [path] if is_zarr(path) else _dicom_slides(path, dicom_series(path))
+            found += [path] if is_zarr(path) else _dicom_slides(path, dicom_series(path)) or _first_dcm(path)
         elif path.suffix.lower() in SUFFIXES and path not in parts:
             found.append(path)
     return sorted(found)
@@ -61,6 +61,11 @@ def _in_folder(folder: Path) -> list[Path]:
 def _dicom_slides(folder: Path, series: list[list[Path]]) -> list[Path]:
     """A folder's name is the better one for a slide that has the folder to itself."""
     return [folder] if len(series) == 1 else [files[0] for files in series]
+
+
+def _first_dcm(folder: Path) -> list[Path]:
+    """A series with no sound file is still listed, so that it fails and does not go missing."""
+    return sorted(folder.glob("[!.]*.[dD][cC][mM]"))[:1]
 
 
 def _read_list(path: Path) -> list[ListedSlide]:
