@@ -126,6 +126,16 @@ def test_a_slide_with_no_tissue_gives_a_warning(tmp_path):
         assert len(pluto.segment(slide, out=tmp_path)) == 0
 
 
+def test_a_region_without_area_holds_no_nuclei(strip, tmp_path):
+    assert len(pluto.segment(strip, region=shapely.LineString([(10, 10), (80, 80)]), out=tmp_path)) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Elsewhere, every file name is valid Unicode.")
+def test_a_slide_named_in_an_old_encoding_is_segmented(tmp_path):
+    slide = write_pyramid(tmp_path / "a.tif", tissue(90)).rename(tmp_path / "M\udcfcller.tif")
+    assert len(pluto.segment(slide, out=tmp_path)) > 0
+
+
 def test_each_quality_has_its_own_results_and_finds_much_the_same(tmp_path):
     slide = write_pyramid(tmp_path / "a.tif", tissue(190))
     found = [pluto.segment(slide, out=tmp_path, quality=name) for name in ("Fast", "accurate", "balanced")]

@@ -93,7 +93,7 @@ def plan_job(
     card = read_card(head)
     grid = grid_for(slide, card, quality=quality)
     manifest = Manifest(
-        slide_name=slide.path.name,
+        slide_name=slide.path.name.encode(errors="backslashreplace").decode(),  # JSON takes valid Unicode alone.
         slide_fingerprint=slide.fingerprint,
         width=slide.width,
         height=slide.height,

@@ -13,7 +13,7 @@ import shapely
 
 from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
-from napari_pluto.inference.jobs import TILE_SIDE, Job, grid_for, plan_job, sole_writer, store_root
+from napari_pluto.inference.jobs import STORE_FOLDER, TILE_SIDE, Job, grid_for, plan_job, sole_writer, store_root
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.cards import file_digest, find_head
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from napari_pluto.models.segmenter import Segmenter
 
 __all__ = [
+    "STORE_FOLDER",
     "TILE_SIDE",
     "Job",
     "first_glimpse",
@@ -128,8 +129,12 @@ def segment_tile(
     check: Check = lambda: None,
 ) -> Objects:
     """The objects that this tile owns. Given an `area`, only those in it, from as little of the tile as that takes."""
-    wanted = None if area is None else Box(*area.intersection(shapely.box(*grid.core(tile))).bounds)
-    polygons = _outline(slide, grid, tile, wanted, segmenter, check)
+    core = shapely.box(*grid.core(tile))
+    if area is None or area.intersects(core):
+        wanted = None if area is None else Box(*area.intersection(core).bounds)
+        polygons = _outline(slide, grid, tile, wanted, segmenter, check)
+    else:
+        polygons = np.empty(0, object)
     first_id = 1 + (tile[1] * grid.columns + tile[0]) * _IDS_A_TILE
     return measure(polygons, segmenter.card.classes[0], slide.require_mpp(), first_id).within(area)
 
