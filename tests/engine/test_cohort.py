@@ -341,6 +341,17 @@ def test_the_summary_spares_a_slide_list_and_keeps_text_as_text(tmp_path, capfd)
         list_slides([Path("o/summary-2.csv")])
 
 
+def test_the_table_is_printed_even_if_a_spreadsheet_holds_the_summary(tmp_path, capfd, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr("napari_pluto.cli.cohort.write_summary", refuse)
+    plain("a.tif")
+    with pytest.raises(PermissionError):
+        command(tmp_path / "o", Path("a.tif"))
+    assert capfd.readouterr().out.splitlines()[1].split()[:2] == ["a.tif", "done"]
+
+
 def test_a_slide_listed_with_two_resolutions_is_done_at_the_first(tmp_path):
     plain("a.tif")
     Path("list.csv").write_text("slide,mpp\na.tif,\na.tif,0.5\na.tif,0.25\n")

@@ -161,13 +161,15 @@ def _naming(case: Case, text: str) -> str:
 
 
 def _sum_up(columns: Sequence[str], outcomes: list[Outcome], out: Path) -> None:
-    summary = write_summary(out, columns, outcomes)
     failed = [outcome.case.path.name for outcome in outcomes if outcome.status == Status.FAILED]
     if len(outcomes) == len(failed) == 1:  # Its one line has said it all.
+        write_summary(out, columns, outcomes)
         raise typer.Exit(1)
     # Output that goes to a file may have an encoding that lacks a name's letters.
     encoding = sys.stdout.encoding
     print(_table(columns, outcomes).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    # After the table, since Windows refuses this while a spreadsheet has the last summary open.
+    summary = write_summary(out, columns, outcomes)
     say(f"The results are in {out}, and this table in {summary}.")
     if failed:
         names = ", ".join(failed[:_NAMED_FAILURES]) + (" and others" if len(failed) > _NAMED_FAILURES else "")
