@@ -56,6 +56,7 @@ class SettingsForm(QWidget):
         text = _resolution_text(settings.tile_mpp)
         self.resolution.setCurrentIndex(self.resolution.findText(text))
         self.resolution.setEditText(text)
+        self.resolution.lineEdit().setCursorPosition(0)
         is_usual = settings.patch_size == EmbeddingSettings(backbone=settings.backbone).patch_size
         self.patch_size.setValue(_OWN_PATCH if is_usual else settings.patch_size)
         self.tile_size.setValue(settings.tile_size)

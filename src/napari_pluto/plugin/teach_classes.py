@@ -43,8 +43,9 @@ class ClassList(QTreeWidget):
         while self.topLevelItemCount() > len(classes):
             self.takeTopLevelItem(len(classes))
         for at, (each, figure) in enumerate(zip(classes, figures, strict=True)):
-            item = self.topLevelItem(at) or QTreeWidgetItem(self)
-            item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
+            if (item := self.topLevelItem(at)) is None:
+                item = QTreeWidgetItem(self)
+                item.setFlags(item.flags() | Qt.ItemFlag.ItemIsEditable)
             item.setText(0, each.name)
             item.setData(0, Qt.ItemDataRole.DecorationRole, QColor(each.colour))
             item.setText(1, figure)
