@@ -1,0 +1,45 @@
+import numpy as np
+
+from made import tissue, write_pyramid
+from napari_pluto import EmbeddingSettings
+from napari_pluto.plugin.embedding_job import EmbeddingJob
+from napari_pluto.plugin.model_process import ModelProcess
+from napari_pluto.plugin.widgets import Progress
+
+PATIENCE = 180_000
+
+
+def test_a_job_is_cancelled_resumed_and_then_found_without_the_model(qtbot, viewer, panel, tmp_path, monkeypatch):
+    monkeypatch.setattr(ModelProcess, "submit", lambda *_: 0)  # The nuclei's model is not wanted.
+    viewer.open(write_pyramid(tmp_path / "case.tif", tissue(384)), plugin="napari-pluto")
+    qtbot.waitUntil(lambda: panel.slides.current is not None)
+    document, process, progress = panel.slides.current, panel.segmenting.process, Progress()
+    qtbot.addWidget(progress)
+    job, settings = EmbeddingJob(process, "cpu", progress, panel), EmbeddingSettings(tile_size=32)
+
+    def cancel_once_begun(report):
+        if report.kind == "tile" and report.done:
+            assert process.is_busy
+            process.reported.disconnect(cancel_once_begun)
+            progress.cancel_button.click()
+
+    process.reported.connect(cancel_once_begun)
+    with qtbot.waitSignal(job.cancelled, timeout=PATIENCE):
+        job.start(document, settings)
+    assert not any([job.is_running, process.is_busy, progress.isVisible()])
+
+    totals = []
+    process.reported.connect(lambda report: totals.append(report.total * (report.kind == "tile")))
+    with qtbot.waitSignal(job.finished, timeout=PATIENCE) as resumed:
+        job.start(document, settings)
+    assert totals[-2] < len(resumed.args[0])
+    assert not process.is_busy
+
+    process.stop()
+    with qtbot.waitSignal(job.finished, timeout=PATIENCE) as stored:
+        job.start(document, settings)
+    assert process.pid == 0
+    np.testing.assert_array_equal(stored.args[0].features(), resumed.args[0].features())
+    with qtbot.waitSignal(job.failed) as failed:
+        job.start(document, EmbeddingSettings(tile_mpp=0.1))
+    assert "too coarse" in failed.args[0]
