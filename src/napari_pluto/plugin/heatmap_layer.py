@@ -97,12 +97,18 @@ class Heatmap(QObject):
         tile = int(raster.index[row, column]) if 0 <= row < rows and 0 <= column < columns else -1
         return tile if tile >= 0 else None
 
+    def clear(self) -> None:
+        """Drop the colours, so that they cannot be shown again by mistake, but keep the layer."""
+        if self.raster is not None:
+            self._tiles = self.raster = None
+            self.layer.data = np.zeros(_NOTHING, np.uint8)
+            self.set_shown(False)
+
     def remove(self) -> None:
         """Take the layer out of the viewer. Showing something puts it back."""
         if self.layer in self.document.viewer.layers:
             self.document.viewer.layers.remove(self.layer)
-        self._tiles = self.raster = None
-        self.layer.data = np.zeros(_NOTHING, np.uint8)
+        self.clear()
 
     def _place(self, raster: Raster) -> None:
         where = placement(self.document.slide)

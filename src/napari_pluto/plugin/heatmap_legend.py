@@ -24,6 +24,11 @@ def area_text(mm2: float) -> str:
     return f"{mm2:,.0f}" if mm2 >= 100 else np.format_float_positional(mm2, 3 if mm2 >= 1 else 2, False, False, "-")
 
 
+def scale_labels(limits: Limits, ends: tuple[str, str]) -> tuple[str, str, str]:
+    low, high = limits
+    return f"{low:.2g} {ends[0]}".strip(), f"{(low + high) / 2:.2g}", f"{ends[1]} {high:.2g}".strip()
+
+
 class Legend(QWidget):
     """Each class's colour, name and area. Many classes take two columns."""
 
@@ -32,15 +37,15 @@ class Legend(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.entries: list[tuple[str, QColor, str]] = []
+        self.entries: list[tuple[str, QColor | None, str]] = []
         self.setFixedHeight(0)
 
     def show_classes(self, names: Sequence[str], colours: ArrayLike, areas_mm2: ArrayLike) -> None:
         """`colours` is (C, 3), from 0 to 255."""
         self.show_figures(names, colours, [f"{area_text(area)} mm²" for area in np.asarray(areas_mm2, float)])
 
-    def show_figures(self, names: Sequence[str], colours: ArrayLike, figures: Sequence[str]) -> None:
-        swatches = [QColor(*colour) for colour in np.asarray(colours, int).tolist()]
+    def show_figures(self, names: Sequence[str], colours: ArrayLike | None, figures: Sequence[str]) -> None:
+        swatches = [None] * len(names) if colours is None else [QColor(*rgb) for rgb in np.asarray(colours).tolist()]
         self.entries = list(zip(names, swatches, figures, strict=True))
         self.setFixedHeight(self._rows() * self.fontMetrics().height())
         self.setAccessibleDescription(", ".join(f"{name} {figure}" for name, _, figure in self.entries))
@@ -51,10 +56,11 @@ class Legend(QWidget):
         with QPainter(self) as painter:
             for number, (name, colour, figure) in enumerate(self.entries):
                 place = self._place(number)
-                swatch = QRect(place.left(), place.center().y() - _SWATCH // 2, _SWATCH, _SWATCH)
-                painter.fillRect(swatch, colour)
-                painter.drawRect(swatch)
-                place.setLeft(swatch.right() + _GAP + 1)
+                if colour is not None:
+                    swatch = QRect(place.left(), place.center().y() - _SWATCH // 2, _SWATCH, _SWATCH)
+                    painter.fillRect(swatch, colour)
+                    painter.drawRect(swatch)
+                    place.setLeft(swatch.right() + _GAP + 1)
                 room = place.width() - metrics.horizontalAdvance(figure) - _GAP
                 painter.drawText(place, _LEFT, metrics.elidedText(name, Qt.TextElideMode.ElideRight, room))
                 painter.drawText(place, _RIGHT, figure)
@@ -85,9 +91,9 @@ class ColourBar(QWidget):
 
     def show_scale(self, colormap: str | Colormap, limits: Limits, ends: tuple[str, str] = ("", "")) -> None:
         """`ends` are words for what the low and the high end mean."""
-        colours, (low, high) = scale_colours(colormap), limits
+        colours = scale_colours(colormap)
         self._strip = QImage(colours.tobytes(), len(colours), 1, QImage.Format.Format_RGBA8888).copy()
-        self.labels = (f"{low:.2g} {ends[0]}".strip(), f"{(low + high) / 2:.2g}", f"{ends[1]} {high:.2g}".strip())
+        self.labels = scale_labels(limits, ends)
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import napari
 from qtpy.QtCore import QEvent, Qt
-from qtpy.QtWidgets import QFrame, QScrollArea, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFrame, QScrollArea, QTabBar, QVBoxLayout, QWidget
 
 from napari_pluto import locations
+from napari_pluto.plugin.classify_section import ClassifySection
+from napari_pluto.plugin.explore_section import ExploreSection
 from napari_pluto.plugin.guards import guard
 from napari_pluto.plugin.navigation import Navigation
 from napari_pluto.plugin.reader import read_slides
@@ -32,13 +34,31 @@ class Panel(QWidget):
         self.tissue = TissueSection(self.slides)
         self.segmenting = SegmentSection(self.slides, device, self.tissue.flush)
         self.results = ResultsSection(self.slides)
-        self.message, self.scroller = plain_label(), QScrollArea()
+        process = self.segmenting.process
+        self.classifying = ClassifySection(self.slides, process, device, self.tissue.flush)
+        self.exploring = ExploreSection(self.slides, process, device, self.tissue.flush)
+        # A QTabWidget would be as tall as its tallest page, whichever is shown.
+        self.tabs = QTabBar()
+        self._pages: dict[str, tuple[QWidget, ...]] = {
+            "Nuclei": (self.segmenting, self.results),
+            "Classify": (self.classifying,),
+            "Explore": (self.exploring,),
+        }
+        self.busy_label, self.message, self.scroller = plain_label(), plain_label(), QScrollArea()
         self._lay_out()
         # The message has its size only once the layout has caught up.
         self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
-        for section in (self.slides, self.tissue, self.segmenting, self.results):
+        for section in (self.slides, self.tissue, self.segmenting, self.results, self.classifying, self.exploring):
             section.said.connect(self._say)
+        self.exploring.head_saved.connect(self.classifying.heads.choose)
+        self.tabs.currentChanged.connect(self._turn_page)
+        # A section knows that the job is its own only once it has submitted it.
+        process.busy_changed.connect(one_shot(self, 0, self._say_who_is_busy).start)
+        self._turn_page()
         warm_up(self)
+
+    def show_tab(self, name: str) -> None:
+        self.tabs.setCurrentIndex(list(self._pages).index(name))
 
     def event(self, event: QEvent) -> bool:
         # When its dock is closed, napari does not close a widget: it takes away its parent.
@@ -46,7 +66,7 @@ class Panel(QWidget):
         if (is_undocked or event.type() == QEvent.Type.Close) and not self._is_shut:
             self._is_shut = True
             self.segmenting.process.stop()
-            for part in (self.navigation, self.tissue, self.results, self.slides):
+            for part in (self.exploring, self.classifying, self.navigation, self.tissue, self.results, self.slides):
                 part.shut_down()
         return super().event(event)
 
@@ -56,7 +76,12 @@ class Panel(QWidget):
         column.setContentsMargins(0, 0, 0, 0)
         for section in (self.slides, self.tissue, self.segmenting, self.results):
             section.layout().setSpacing(_SPACING)
-            column.addWidget(section)
+        for widget in (self.slides, self.tissue, self.tabs, self.busy_label):
+            column.addWidget(widget)
+        for name, sections in self._pages.items():
+            self.tabs.addTab(name)
+            for section in sections:
+                column.addWidget(section)
         column.addWidget(self.message)
         column.addStretch()
         self.scroller.setWidget(content)
@@ -68,6 +93,18 @@ class Panel(QWidget):
         layout.addWidget(self.scroller, stretch=1)
         layout.addWidget(plain_label("For research, not diagnosis."))
         self.setMinimumWidth(285)
+
+    def _turn_page(self) -> None:
+        for index, sections in enumerate(self._pages.values()):
+            for section in sections:
+                section.setVisible(index == self.tabs.currentIndex())
+        self._say_who_is_busy()
+
+    def _say_who_is_busy(self) -> None:
+        owner = "Nuclei" if self.segmenting.is_running else "Classify" if self.classifying.is_running else "Explore"
+        self.busy_label.setText(f"The model is busy in the {owner} tab.")
+        is_elsewhere = owner != self.tabs.tabText(self.tabs.currentIndex())
+        self.busy_label.setVisible(self.segmenting.process.is_busy and is_elsewhere)
 
     def _say(self, text: str) -> None:
         self.message.setText(text)

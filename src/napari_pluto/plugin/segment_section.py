@@ -20,6 +20,7 @@ from napari_pluto.plugin.widgets import Progress, narrow_combo, set_blocker
 from napari_pluto.results.store import open_store
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
+BUSY_ELSEWHERE = "The model is busy in another tab. Wait for that job, or cancel it."
 _STAGES = {
     "download": "Downloading the backbone (once)",
     "tissue": "Finding the tissue",
@@ -52,7 +53,7 @@ class SegmentSection(QGroupBox):
             self.quality.addItem(quality.name.capitalize(), quality.name)
             self.quality.setItemData(index, quality.description, Qt.ItemDataRole.ToolTipRole)
         self.quality.setCurrentIndex(QUALITIES.index(BALANCED))
-        for head in list_heads():
+        for head in list_heads("nuclei"):
             self.heads.addItem(head.stem, head)
         self.draw_button, self.segment_button = QPushButton("Draw a region"), QPushButton("Segment nuclei")
         self.segment_button.setStyleSheet("font-weight: bold; padding: 8px;")
@@ -72,6 +73,7 @@ class SegmentSection(QGroupBox):
         self.progress.cancelled.connect(self._cancel)
         self.process.reported.connect(self._on_report)
         self.process.died.connect(self._on_death)
+        self.process.busy_changed.connect(self._refresh)
         slides.changed.connect(self._refresh)
         slides.closing.connect(self._forget)
         self._refresh()
@@ -88,6 +90,7 @@ class SegmentSection(QGroupBox):
             reason = "Type the slide's microns per pixel first."
         set_blocker(self.draw_button, reason, "Drag around the tissue to segment.")
         reason = reason or ("Wait for the running job, or cancel it." if self.is_running else "")
+        reason = reason or (BUSY_ELSEWHERE if self.process.is_busy else "")
         set_blocker(self.segment_button, reason, "Outline the nuclei. You can keep panning meanwhile.")
         if document and not self._is_warm:
             self._is_warm = True

@@ -1,0 +1,101 @@
+"""The tiles that speak most for and against a class."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from qtpy.QtCore import QSize, Qt, Signal
+from qtpy.QtGui import QIcon, QImage, QPixmap
+from qtpy.QtWidgets import QGridLayout, QLabel, QToolButton, QWidget
+
+from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.geometry import Box
+from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.results.tiles import Tiles
+from napari_pluto.slide.slide import Slide
+
+COUNT = 5
+_SIDE = 40
+_EDGES = {"For": "#f05000", "Against": "#2080f0"}
+
+
+@dataclass(frozen=True, eq=False)
+class Find:
+    tile: int
+    value: float
+    pixels: Pixels
+
+
+class Gallery(QWidget):
+    picked = Signal(int)
+    """With the tile's number."""
+    failed = Signal(str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.finds: list[list[Find]] = [[], []]
+        """For, then against."""
+        self.buttons = [[QToolButton() for _ in range(COUNT)] for _ in _EDGES]
+        self.reading = Background(self)
+        self.reading.finished.connect(self._show)
+        self.reading.failed.connect(self.failed)
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(2)
+        grid.setColumnStretch(0, 1)
+        for line, (name, colour) in enumerate(_EDGES.items()):
+            grid.addWidget(QLabel(name), line, 0)
+            for place, button in enumerate(self.buttons[line]):
+                button.setStyleSheet(
+                    f"QToolButton {{ padding: 0; border: 1px solid {colour}; border-radius: 0; }}"
+                    "QToolButton:disabled { border-color: transparent; }"
+                )
+                button.setFixedSize(_SIDE + 2, _SIDE + 2)
+                button.setIconSize(QSize(_SIDE, _SIDE))
+                button.setCursor(Qt.CursorShape.PointingHandCursor)
+                button.clicked.connect(lambda _=False, row=line, at=place: self.picked.emit(self.finds[row][at].tile))
+                grid.addWidget(button, line, 1 + place)
+
+    def show_strongest(self, slide: Slide, tiles: Tiles, values: Floats) -> None:
+        self.clear()
+        self.reading.start(partial(_read, slide, tiles, values, round(_SIDE * self.devicePixelRatioF())))
+
+    def clear(self) -> None:
+        self.reading.shut_down()
+        self._show([[], []])
+
+    def _show(self, finds: list[list[Find]]) -> None:
+        self.finds = finds
+        for buttons, found in zip(self.buttons, finds, strict=True):
+            for place, button in enumerate(buttons):
+                find = found[place] if place < len(found) else None
+                button.setEnabled(find is not None)
+                button.setIcon(_icon(find.pixels) if find else QIcon())
+                button.setToolTip(f"{find.value:+.3g}. Click to go there." if find else "")
+
+
+def strongest(tiles: Tiles, values: Floats, count: int) -> list[int]:
+    """The tiles with the highest values above zero, in order, skipping any that overlaps a stronger one."""
+    left, (x, y) = values.copy(), tiles.corners.T
+    chosen: list[int] = []
+    while len(chosen) < count and left[best := int(left.argmax())] > 0:
+        chosen.append(best)
+        # The slack keeps neighbours that only touch.
+        left[np.maximum(np.abs(x - x[best]), np.abs(y - y[best])) < 0.999 * tiles.side] = 0
+    return chosen
+
+
+def _read(slide: Slide, tiles: Tiles, values: Floats, side: int, on_progress: OnProgress) -> list[list[Find]]:
+    def find(tile: int) -> Find:
+        on_progress(0, 0)
+        x, y = tiles.corners[tile].tolist()
+        return Find(
+            tile, float(values[tile]), slide.read_resized(Box(x, y, x + tiles.side, y + tiles.side), side, side)
+        )
+
+    return [[find(tile) for tile in strongest(tiles, sign * values, COUNT)] for sign in (1, -1)]
+
+
+def _icon(pixels: Pixels) -> QIcon:
+    side = len(pixels)
+    return QIcon(QPixmap.fromImage(QImage(pixels.tobytes(), side, side, 3 * side, QImage.Format.Format_RGB888).copy()))
