@@ -110,7 +110,7 @@ def evaluate(
     device: Device = "auto",
     quality: QualityName = "balanced",
 ) -> None:
-    """Score a head on labelled data. Outlines get PQ, AJI, Dice, IoU and F1; classes balanced accuracy, AUROC and F1."""
+    """Score a head on labelled data. Outlines: PQ, AJI, Dice, IoU and F1. Classes: balanced accuracy, AUROC, F1."""
     head_file = find_head(head)
     match head_kind(head_file):
         case "tiles":
