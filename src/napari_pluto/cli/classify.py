@@ -34,7 +34,7 @@ def classify(
     if is_mil := classifier.card.kind == "mil":
         require_room_for_predictions(out)
     embedding = EmbedTask(classifier.card.embedding, out.absolute(), (), area, not all_area, device)
-    task = ClassifyTask(classifier, head_file.stem, file_digest(head_file), embedding, formats)
+    task = ClassifyTask(classifier, head_file.stem, file_digest(head_file), embedding, out.absolute(), formats)
     try:
         run_cohort(task, slides, out, mpp=mpp, device=device, workers=workers, scheduler=scheduler)
     except typer.Exit:

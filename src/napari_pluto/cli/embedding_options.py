@@ -25,9 +25,7 @@ AllArea = Annotated[bool, typer.Option("--all-area", help="Take glass too, witho
 
 
 def embedding_settings(
-    backbone: str | None, patch_size: int | None, tile_size: int | None, tile_mpp: float | None, **others: object
+    backbone: str | None, patch_size: int | None, tile_size: int | None, tile_mpp: float | None
 ) -> EmbeddingSettings:
-    """None is the default. A backbone's file is named in full, since workers and heads look for it from elsewhere."""
-    if backbone and Path(backbone).exists():
-        backbone = str(Path(backbone).absolute())
-    return EmbeddingSettings(backbone=backbone, patch_size=patch_size, tile_size=tile_size, tile_mpp=tile_mpp, **others)
+    """None is the default."""
+    return EmbeddingSettings(backbone=backbone, patch_size=patch_size, tile_size=tile_size, tile_mpp=tile_mpp)

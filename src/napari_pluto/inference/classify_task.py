@@ -29,6 +29,7 @@ class ClassifyTask:
     head_name: str
     head_digest: str
     embedding: EmbedTask
+    out: Path
     formats: tuple[str, ...]
 
     @property
@@ -89,7 +90,7 @@ class ClassifyTask:
         return f"{stem}.{self.head_name}"
 
     def _files(self, stem: str) -> list[Path]:
-        return [self.embedding.out / f"{self._name(stem)}.{suffix}" for suffix in self.formats]
+        return [self.out / f"{self._name(stem)}.{suffix}" for suffix in self.formats]
 
 
 def require_room_for_predictions(out: Path) -> None:
@@ -105,7 +106,7 @@ def write_predictions(task: ClassifyTask) -> list[Path]:
 
     Returns the table, and then where another head's table was moved to, if there was one.
     """
-    path, owner = task.embedding.out / _PREDICTIONS, task.root / "predictions-head.txt"
+    path, owner = task.out / _PREDICTIONS, task.root / "predictions-head.txt"
     task.root.mkdir(parents=True, exist_ok=True)
     with FileLock(owner.with_suffix(".lock")):
         rows = [

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import shapely
@@ -32,7 +32,7 @@ from napari_pluto.slide.slide import Slide
 if TYPE_CHECKING:
     from napari_pluto.models.encoder import Encoder
 
-Region = shapely.Geometry | str | os.PathLike[str] | None
+Region: TypeAlias = shapely.Geometry | str | os.PathLike[str] | None
 _DEFAULT = EmbeddingSettings()
 _SAVE_SECONDS = 2
 
