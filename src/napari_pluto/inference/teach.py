@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import shapely
+from threadpoolctl import threadpool_limits
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.inference.explore_features import Features, OnProgress
@@ -18,6 +19,7 @@ _MOST_EXAMPLES = 2000
 """Shared among the classes. It bounds the fit's time, however large the regions are."""
 _LEAST_SHARE = 1 / 8
 """Of its class's largest drawing, which a small one weighs, so that a correcting stroke has an effect."""
+_FIT_STEPS = 50
 _STEPS_A_CELL = 16
 
 
@@ -52,7 +54,9 @@ def teach(features: Features, lesson: Lesson, on_progress: OnProgress = lambda d
     labels = np.repeat(np.arange(len(present)), [len(each) for each in rows])
     examples = features.take(distinct)[repeats]
     on_progress(0, len(features.tiles))
-    weights = fit_linear(examples, labels, len(present))
+    # numpy and scipy each have BLAS threads, which spin against each other over such small steps.
+    with threadpool_limits(1, "blas"):
+        weights = fit_linear(examples, labels, len(present), steps=_FIT_STEPS)
     winners = features.map(lambda batch: linear_probabilities(weights, batch).argmax(axis=1), on_progress)
     return Taught(marked, idle, weights, len(distinct), present[winners])
 
