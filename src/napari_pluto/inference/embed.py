@@ -16,8 +16,9 @@ import shapely
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import Check, ModelError, PlutoError
 from napari_pluto.inference.cohort import OnProgress
-from napari_pluto.inference.embed_import import imported_embeddings, require_imported
-from napari_pluto.inference.embed_plan import EmbedJob, doubts, native_store, plan_embedding
+from napari_pluto.inference.embed_import import require_imported
+from napari_pluto.inference.embed_plan import EmbedJob, doubts, plan_embedding
+from napari_pluto.inference.embed_stored import identity_of, stored_embeddings
 from napari_pluto.inference.jobs import in_turn, store_root
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.models.backbone_file import OnDownload
@@ -31,6 +32,8 @@ from napari_pluto.slide.slide import Slide
 
 if TYPE_CHECKING:
     from napari_pluto.models.encoder import Encoder
+
+__all__ = ["Region", "complete", "embed", "identity_of", "stored_embeddings", "warm_encoder"]
 
 Region: TypeAlias = shapely.Geometry | str | os.PathLike[str] | None
 _DEFAULT = EmbeddingSettings()
@@ -72,27 +75,6 @@ def embed(
         on_progress(0, 0)
 
     return complete(job, lambda: warm_encoder(settings, device), on_progress, wait)
-
-
-def stored_embeddings(
-    slide: Slide,
-    settings: EmbeddingSettings,
-    root: Path,
-    region: shapely.Geometry | None = None,
-    tissue_only: bool = True,
-) -> Embeddings | None:
-    """What `embed` would give, if that has nothing left to do. Free of torch."""
-    if settings.backbone.startswith(IMPORTED):
-        return imported_embeddings(slide, settings.backbone, root, region)
-    # Asked first, since finding the tissue is quick only where an earlier run did so.
-    if not native_store(slide, settings, root).exists:
-        return None
-    return plan_embedding(slide, settings, root, region, tissue_only).result()
-
-
-def identity_of(backbone: str) -> str:
-    """As `backbone_identity`, for imported features too."""
-    return backbone if backbone.startswith(IMPORTED) else backbone_identity(backbone)
 
 
 def complete(

@@ -3,9 +3,9 @@
 import shapely
 from qtpy.QtCore import QObject, Signal
 
-from napari_pluto.inference.embed import stored_embeddings
 from napari_pluto.inference.embed_import import require_imported
 from napari_pluto.inference.embed_plan import plan_embedding
+from napari_pluto.inference.embed_stored import stored_embeddings
 from napari_pluto.inference.messages import EmbedRequest, Report
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.plugin.background import Background, OnProgress
