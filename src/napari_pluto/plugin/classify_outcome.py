@@ -13,7 +13,6 @@ from napari_pluto.models.classifier import Classifier, ClassifierCard, load_clas
 from napari_pluto.plugin.background import OnProgress
 from napari_pluto.plugin.classify_heads import Head
 from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin
-from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.slide import Slide
 
 _SCALE_QUANTILE = 0.99
@@ -60,7 +59,7 @@ def assess(
     else:
         tissue_tiles = int(np.count_nonzero(plan_embedding(slide, settings, root).wanted))
     values, share = result.scores.values, len(embeddings) / max(len(embeddings), tissue_tiles)
-    areas = _areas_mm2(slide, embeddings.tiles)
+    areas = embeddings.tiles.areas_mm2(slide.width, slide.height, slide.require_mpp())
     return Outcome(slide, head, result, share, areas, values.argmax(axis=1), values.max(axis=1), robust_limit(values))
 
 
@@ -80,9 +79,3 @@ def recall(slide: Slide, root: Path, head: Head, on_progress: OnProgress) -> Out
 def robust_limit(contributions: Floats) -> float:
     sizes = np.abs(contributions).max(axis=1)
     return float(max(np.quantile(sizes, _SCALE_QUANTILE, method="lower"), _FAINTEST_SCALE * sizes.max())) or 1.0
-
-
-def _areas_mm2(slide: Slide, tiles: Tiles) -> Floats:
-    corners, size = tiles.cell_corners, (slide.width, slide.height)
-    sides = (corners + tiles.stride).clip(0, size) - corners.clip(0, size)
-    return sides.prod(axis=1) * (slide.require_mpp() / 1000) ** 2
