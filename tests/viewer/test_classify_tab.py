@@ -172,9 +172,10 @@ def test_a_mil_head_shows_its_evidence_and_never_a_bare_doubtful_figure(qtbot, v
     assert all(figure.endswith("unreliable") for figure in figures(qtbot, section).values())
     assert section.warning.isVisible()
     assert "unlike those that the head was trained on" in section.warning.text()
+    qtbot.wait(50)
+    assert panel.scroller.verticalScrollBar().maximum() == 0
     export(qtbot, panel, tmp_path / "map.png")
     assert (np.asarray(Image.open(tmp_path / "map.png"))[:, 0] == (255, 210, 77)).all(axis=1).sum() > 40
-    assert panel.scroller.verticalScrollBar().maximum() == 0
 
     panel.slides.open(embedded_slide(tmp_path / "half.tif", 3, rows=2))
     figures(qtbot, section)

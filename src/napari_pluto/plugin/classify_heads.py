@@ -16,6 +16,8 @@ from napari_pluto.models.classifier import ClassifierCard, read_classifier_card
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets import narrow_combo
 
+RESEARCH_ONLY = "For research, not diagnosis."
+
 
 @dataclass(frozen=True)
 class Head:
@@ -28,6 +30,11 @@ class Head:
     def purpose(self) -> str:
         tissue = self.card.tissue.rstrip(".")
         return f"For {tissue}." if tissue else "This head does not say what tissue it is for."
+
+    @property
+    def limits(self) -> str:
+        """Without the words that the panel and its pictures say of every head."""
+        return self.card.limits.removesuffix(RESEARCH_ONLY).strip()
 
 
 class HeadPicker(QWidget):

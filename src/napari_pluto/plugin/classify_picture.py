@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from napari_pluto.atomic import replacing
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.background import OnProgress
+from napari_pluto.plugin.classify_heads import RESEARCH_ONLY
 from napari_pluto.plugin.classify_view import Scale, View
 from napari_pluto.plugin.heatmap_colours import look_up, scale_colours
 from napari_pluto.plugin.heatmap_legend import scale_labels
@@ -35,7 +36,7 @@ def save_picture(view: View, opacity: float, path: Path, on_progress: OnProgress
     page.write(f"{view.title}. {view.threshold_note()}")
     if view.scale:
         page.write_scale(view.scale)
-    page.write(f"{outcome.head.purpose} {outcome.head.card.limits} For research, not diagnosis.")
+    page.write(f"{outcome.head.purpose} {outcome.head.limits} {RESEARCH_ONLY}")
     picture = Image.new("RGB", (page.width, slide.height + sum(line.height for line in page.lines)), "white")
     top = 0
     for part in (slide, *page.lines):

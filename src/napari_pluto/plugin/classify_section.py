@@ -219,7 +219,7 @@ class ClassifySection(QWidget):
 
     def _describe(self) -> None:
         head, outcome = self.heads.head, self.outcome
-        limits = head.card.limits if head else ""
+        limits = head.limits if head else ""
         # Results need the room, so the limits, which were in sight until then, fold away.
         self.limits_button.setVisible(bool(limits) and outcome is not None)
         if outcome is not None and not self.limits_button.isChecked():

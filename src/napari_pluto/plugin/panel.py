@@ -7,6 +7,7 @@ from qtpy.QtCore import QEvent, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabBar, QVBoxLayout, QWidget
 
 from napari_pluto import locations
+from napari_pluto.plugin.classify_heads import RESEARCH_ONLY
 from napari_pluto.plugin.classify_section import ClassifySection
 from napari_pluto.plugin.explore_section import ExploreSection
 from napari_pluto.plugin.guards import guard
@@ -91,8 +92,8 @@ class Panel(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(_SPACING, _SPACING, _SPACING, 0)
         layout.addWidget(self.scroller, stretch=1)
-        layout.addWidget(plain_label("For research, not diagnosis."))
-        self.setMinimumWidth(285)
+        layout.addWidget(plain_label(RESEARCH_ONLY))
+        self.setMinimumWidth(305)
 
     def _turn_page(self) -> None:
         for index, sections in enumerate(self._pages.values()):
@@ -108,5 +109,6 @@ class Panel(QWidget):
 
     def _say(self, text: str) -> None:
         self.message.setText(text)
+        self.message.setVisible(bool(text))
         if text:
             self._reveal_timer.start()
