@@ -79,7 +79,7 @@ def assert_matches(found, vit, mean=MEAN, std=STD):
         pytest.param("vit_large_patch16_224", {"init_values": 1.0}, id="UNI"),
         pytest.param("vit_giant_patch14_224", SWIGLU | {"reg_tokens": 8, "no_embed_class": True}, id="UNI2"),
         pytest.param("vit_huge_patch14_224", SWIGLU | {"reg_tokens": 4}, id="Virchow2"),
-        pytest.param("vit_giant_patch14_reg4_dinov2", {}, id="H-optimus"),
+        ("vit_giant_patch14_reg4_dinov2", {}),
         ("vit_base_patch16_clip_quickgelu_224", {}),
         ("vit_base_patch16_siglip_224", {}),
         ("vit_medium_patch16_gap_256", {}),

@@ -13,9 +13,9 @@ from napari_pluto.arrays import Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
-from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 from napari_pluto.models.encoder_checkpoint import read_checkpoint
-from napari_pluto.models.encoder_int8 import try_int8
+from napari_pluto.models.encoder_int8 import to_int8
 from napari_pluto.models.encoder_network import build_network, fuse, pooled, set_precision
 
 _CPU_TOKENS, _GPU_TOKENS = 800, 25_600
@@ -70,17 +70,15 @@ class Encoder:
 def load_encoder(settings: EmbeddingSettings, device: str = "auto", on_download: OnDownload | None = None) -> Encoder:
     """Load a backbone for these tiles, in the device's fastest precision."""
     chosen = choose_device(device)
-    return prepare(build_network(read_checkpoint(settings.backbone, on_download), settings), settings, chosen)
-
-
-def prepare(vit: Any, settings: EmbeddingSettings, device: torch.device) -> Encoder:
-    """Takes over a network from `build_network`."""
+    vit = build_network(read_checkpoint(settings.backbone, on_download), settings)
     fuse(vit)
-    if gains_from_int8(device) and try_int8(vit, settings):
+    # Other backbones can stray on a few tiles (Google's ViT-B to a cosine of 0.98), and no quick trial finds which.
+    if gains_from_int8(chosen) and settings.backbone == DEFAULT_BACKBONE:
+        to_int8(vit, settings)
         return Encoder(vit, settings, "int8")
-    dtype = fastest_dtype(device)
+    dtype = fastest_dtype(chosen)
     set_precision(vit, dtype)
     try:
-        return Encoder(vit.to(device), settings, str(dtype).removeprefix("torch."))
+        return Encoder(vit.to(chosen), settings, str(dtype).removeprefix("torch."))
     except torch.OutOfMemoryError as error:
-        raise out_of_memory(device) from error
+        raise out_of_memory(chosen) from error

@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import torch
-from timm.layers.attention import Attention
 from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
@@ -86,15 +85,11 @@ def set_precision(vit: Any, dtype: torch.dtype) -> None:
     vit.patch_embed.proj.dtype = dtype
 
 
-def plain_blocks(vit: Any) -> list[Any]:
-    """Those of attention and then a perceptron, with nothing else between their layers."""
-    return [block for block in vit.blocks if type(block) is Block and type(block.attn) is Attention]
-
-
 @torch.no_grad()
 def fuse(vit: Any) -> None:
-    for block in plain_blocks(vit):
-        fold_layer_scales(block)
+    for block in vit.blocks:
+        if type(block) is Block:
+            fold_layer_scales(block)
 
 
 def pooled(vit: Any, pixels: Tensor, settings: EmbeddingSettings) -> Tensor:
