@@ -93,7 +93,7 @@ def train_tiles(
         training_data=tuple(dict.fromkeys([*(start.card.training_data if start else ()), credit])),
         scores=scores,
     )
-    return Classifier(card, weights | fit_novelty(examples.features[~examples.is_copy]))
+    return Classifier(card, weights | fit_novelty(examples.features))
 
 
 def evaluate_tiles(

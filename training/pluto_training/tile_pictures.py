@@ -7,16 +7,18 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.slide.picture import on_white
-from pluto_training.stains import background_density, jitter_stain
+from pluto_training.stains import background_density, jitter_stain, to_density, to_pixels
 
 MAX_SIDE = 8192
 MAX_ENLARGEMENT = 4.2
 _BLURRED_FROM = 1.5
+_LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def enlargement(mpp: float, tile_mpp: float) -> float:
@@ -77,15 +79,29 @@ def cut_tiles(path: Path, mpp: float, settings: EmbeddingSettings) -> Pixels:
 
 
 def restained(tiles: Pixels, random: np.random.Generator) -> Pixels:
-    """Each tile turned, flipped, and part of the way to another laboratory's stain."""
+    """Each tile turned, flipped, as another scanner might give it, and part of the way to another stain."""
     changed = []
     for tile in tiles:
-        tile = np.rot90(tile[:: random.choice([1, -1])], random.integers(4))
+        tile = _rescanned(np.rot90(tile[:: random.choice([1, -1])], random.integers(4)), random)
         # A tile may hold no glass, so only a little of its brightest density is taken for the lamp's.
         jittered = jitter_stain(tile, background_density(tile).clip(max=0.1), random)
         share = random.uniform(0.2, 0.8)
         changed.append((share * jittered + (1 - share) * tile).round().astype(np.uint8))
     return np.stack(changed)
+
+
+def _rescanned(tile: Pixels, random: np.random.Generator) -> Pixels:
+    """Small JPEG tiles have a grid of blocks, and colour without edges or grain. Small patches notice that."""
+    side, trim = len(tile), random.uniform(0, 0.02 * len(tile), 4)
+    box = trim[0], trim[1], side - trim[2], side - trim[3]
+    density = to_density(np.asarray(Image.fromarray(tile).resize((side, side), Image.Resampling.LANCZOS, box)))
+    darkness = (density @ _LUMA)[..., None] + 0.05
+    # Where a stain is denser it is also more colourful, so the sharp brightness can stand in for the lost detail.
+    hue = gaussian_filter(density + 0.05, 1, axes=(0, 1)) / gaussian_filter(darkness, 1, axes=(0, 1))
+    sharp = to_pixels(density + random.uniform(0.5, 1) * (hue * darkness - 0.05 - density))
+    grain = gaussian_filter(random.normal(size=tile.shape), 0.5, axes=(0, 1))
+    grain -= (grain @ _LUMA)[..., None]
+    return (sharp + grain * random.uniform(2, 7) / grain.std()).round().clip(0, 255).astype(np.uint8)
 
 
 @contextmanager
