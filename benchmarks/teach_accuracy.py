@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from sklearn.metrics import balanced_accuracy_score
 
 from napari_pluto.inference.embed import embed
 from napari_pluto.inference.explore_features import Features
@@ -22,6 +21,9 @@ from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.slide.opening import open_slide
 
 _MPP, _STROKE_UM, _TRIALS = 0.25, 100, 20
+_PURE = 0.9
+_SETTINGS = EmbeddingSettings(tile_size=112)
+"""At 224 px, a region has only about 50 tiles."""
 _CLASSES = (TaughtClass(name="other", colour="#0072b2"), TaughtClass(name="tumour", colour="#e69f00"))
 
 
@@ -35,29 +37,32 @@ def random_stroke(mask: np.ndarray, owner: int, random: np.random.Generator) -> 
             return Drawing(owner=owner, kind="stroke", points=tuple(map(tuple, points[[0, -1]].tolist())))
 
 
-def score(features: Features, mask: np.ndarray, strokes: int, seed: int) -> float:
-    """Balanced accuracy. A tile is tumour if most of it is."""
-    random, side = np.random.default_rng(seed), round(features.tiles.side)
-    truth = np.array([mask[y : y + side, x : x + side].mean() > 0.5 for x, y in features.tiles.corners.astype(int)])
+def score(features: Features, mask: np.ndarray, shares: np.ndarray, strokes: int, seed: int) -> list[float]:
+    """Balanced accuracy on all the tiles, each of the class that fills most of it, and on the pure ones alone."""
+    random = np.random.default_rng(seed)
     drawings = tuple(random_stroke(mask, owner, random) for _ in range(strokes) for owner in (0, 1))
     winners = teach(features, Lesson(classes=_CLASSES, drawings=drawings)).winners
     if winners is None:  # Both classes' strokes fell on the same tiles.
-        return 0.5
-    touched = np.concatenate([tiles_under(features.raster, drawing) for drawing in drawings])
-    return balanced_accuracy_score(np.delete(truth, touched), np.delete(winners, touched) == 1)
+        return [0.5, 0.5]
+    is_right, is_left = winners == (shares > 0.5), np.ones(len(shares), bool)
+    for drawing in drawings:
+        is_left[tiles_under(features.raster, drawing)] = False
+    groups = ((shares <= 0.5, shares > 0.5), (shares <= 1 - _PURE, shares >= _PURE))
+    return [np.mean([is_right[is_left & each].mean() for each in classes]) for classes in groups]
 
 
-def measure(out: Path, tile_size: int) -> None:
-    for path in sorted((Path(os.environ["PLUTO_DATA"]) / "regions" / "bcss" / "images").iterdir()):
-        mask = np.asarray(Image.open(path.parent.parent / "masks" / f"{path.stem}.png")) > 0
-        settings = EmbeddingSettings(tile_size=tile_size)
-        features = Features(embed(open_slide(path, _MPP), settings, out=out, tissue_only=False))
-        means = {count: np.mean([score(features, mask, count, seed) for seed in range(_TRIALS)]) for count in (1, 3, 5)}
-        scores = ", ".join(f"{count} a class {mean:.2f}" for count, mean in means.items())
-        print(f"{path.stem}, {len(features.tiles)} tiles of {tile_size} px. Balanced accuracy by strokes: {scores}")
+def measure(out: Path, path: Path) -> None:
+    mask = np.asarray(Image.open(path.parent.parent / "masks" / f"{path.stem}.png")) > 0
+    features = Features(embed(open_slide(path, _MPP), _SETTINGS, out=out, tissue_only=False))
+    side = round(features.tiles.side)
+    shares = np.array([mask[y : y + side, x : x + side].mean() for x, y in features.tiles.corners.astype(int)])
+    print(f"{path.stem}: {len(shares)} tiles, {np.mean(np.maximum(shares, 1 - shares) >= _PURE):.0%} pure")
+    for strokes in (1, 3, 5):
+        every, pure = np.nanmean([score(features, mask, shares, strokes, seed) for seed in range(_TRIALS)], axis=0)
+        print(f"  {strokes} a class: balanced accuracy {every:.2f} on all tiles, {pure:.2f} on pure ones")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        for tile_size in (224, 112):
-            measure(Path(sys.argv[1] if sys.argv[1:] else folder), tile_size)
+        for path in sorted((Path(os.environ["PLUTO_DATA"]) / "regions" / "bcss" / "images").iterdir()):
+            measure(Path(sys.argv[1] if sys.argv[1:] else folder), path)

@@ -6,7 +6,7 @@ import pytest
 from qtpy.QtCore import QEvent, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QLineEdit
 
 import made
 from made_scene import SETTINGS, kinds_at, store_stripes
@@ -181,6 +181,11 @@ def test_lessons_stay_with_their_slides_come_back_and_become_heads(tab, qtbot, t
     page.classes.topLevelItem(1).setText(0, "tumour")
     assert "already" in tab.messages[-1]
     assert page.classes.topLevelItem(1).text(0) == "Class 2"
+    page.add_button.click()
+    editor = page.classes.findChild(QLineEdit)
+    QTest.keyClicks(editor, "Fat")
+    settle(qtbot, tab)
+    assert editor.text() == "Fat"
     second = open_embedded(qtbot, tab, tmp_path / "b.tif", 241)
     assert not page.notebook.lesson.drawings
     teach_stripes(qtbot, tab, *STRIPES[1::-1])
