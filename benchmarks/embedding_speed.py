@@ -31,7 +31,7 @@ from napari_pluto.models.embedding_settings import EmbeddingSettings
 DEVICE = choose_device(sys.argv[1] if sys.argv[1:] else "auto")
 SCALE = 1 if DEVICE.type == "cpu" else 16
 TILE, TILE_PX = 224, 448
-TILES = {8: 144, 16: 625, 32: 2025}
+TILES = {8: 100, 16: 484, 32: 1600}
 """For each patch size, enough for about as long a job."""
 PLAIN_SHARE = 8
 """The plain loop takes one in so many of those tiles."""

@@ -61,7 +61,7 @@ class Encoder:
     @torch.inference_mode()
     def _forward(self, pixels: Pixels, check: Check) -> Tensor:
         check()
-        tiles = torch.from_numpy(np.require(pixels, requirements="CW"))
+        tiles = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
         if self.device.type == "cuda":
             tiles = tiles.pin_memory()
         return pooled(self.vit, tiles.to(self.device, non_blocking=tiles.is_pinned()), self.settings)

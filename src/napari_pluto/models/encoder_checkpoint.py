@@ -143,8 +143,8 @@ def _transformers_config(files: BackboneFiles) -> tuple[Json, Normalisation | No
         (inputs.get("image_mean", mean), inputs.get("image_std", std)) if inputs.get("do_normalize", True) else (0, 1)
     )
     white = 255 * (inputs.get("rescale_factor", 1 / 255) if inputs.get("do_rescale", True) else 1)
-    mean, std = ((torch.tensor(each, dtype=torch.float64) / white).expand(3).tolist() for each in (mean, std))
-    return stated, Normalisation(mean=mean, std=std)
+    means, stds = ((torch.tensor(each, dtype=torch.float64) / white).expand(3).tolist() for each in (mean, std))
+    return stated, Normalisation(mean=means, std=stds)
 
 
 def _arguments(name: str, architecture: str, stated: Json, weights: Weights) -> Json:
