@@ -4,6 +4,7 @@ import base64
 import csv
 import json
 import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import h5py
@@ -15,8 +16,11 @@ import napari_pluto as pluto
 from made import discs, tissue, write_pyramid
 from napari_pluto.cli.main import app
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import find_head
 from napari_pluto.models.classifier import load_classifier
 from pluto_training.mil_labels import read_labels
+from pluto_training.mil_recipe import MilRecipe
+from pluto_training.recipe import read_recipe_as
 
 ODD = "=<b>$x^$ 腫瘍"
 
@@ -44,7 +48,7 @@ def table(folder, text, files=("a.svs", "b.1.svs"), name="labels.csv"):
     [
         "slide,label,group\na.svs,0,P1\nb.1.svs,1,P2\n",
         "case_id,slide_id,label\nP1,a,0\nP2,b.1,1\n",
-        ",case_id,slide_id,label,group\n0,P1,A,0.0,arm\n1,P2,b.1,1.0,arm\n",
+        ",Case ID,Slide ID,label,group\n0,P1,A,0.0,arm\n1,P2,b.1,1.0,arm\n",
         "\ufeffOur cohort\r\nSlide; Label ;Group\r\n.\\a.svs;0,0;P1\r\n;;\r\nb.1.svs; 1 ;P2\r\n",
         "slide,label,group\na.svs,0,P1\nb.1.svs,1,P2\na,0.0,p1\nlost.svs,,P3\nother.svs,NA\n",
     ],
@@ -59,10 +63,11 @@ def test_tables_as_people_save_them_mean_the_same(tmp_path, text):
 
 
 def test_labels_take_their_commonest_spelling_and_slides_are_found_at_any_depth(tmp_path):
-    text = "slide_id,label,patient\na,grade  10,1\nb,Grade 10,2\nc,Grade 10,3\nd,Grade 2,4\n"
+    text = "slide_id,label,patient\na,grade  10,1\nb,Grade 10,2\nc,Grade 10,3\nc,\uff27rade\u200b10,3\nd,Grade 2,4\n"
     path = table(tmp_path, text, ("all/x/a.svs", "all/x/._a.svs", "all/y/z/b.NDPI", "all/c.h5", "all/d.zarr/.zattrs"))
-    with pytest.warns(UserWarning, match="column patient .* is ignored"):
+    with pytest.warns(UserWarning, match="column patient .* is ignored|repeat an earlier one") as warned:
         found = read_labels(path, tmp_path / "all")
+    assert len(warned) == 2
     assert found.classes == ("Grade 2", "Grade 10")
     assert [each.path.name for each in found.slides] == ["a.svs", "b.NDPI", "c.h5", "d.zarr"]
 
@@ -173,3 +178,11 @@ def test_compare_embeds_only_what_is_new_and_its_heads_classify_as_it_scored_the
     head = out / compared[0]["head"]
     result = pluto.classify(tmp_path / "5.tif", head, out=stored)
     assert result.probabilities[1] == pytest.approx(float(rows(head.with_suffix(".test-predictions.csv"))[1]["p_b"]))
+
+
+def test_the_shipped_head_follows_its_recipe_and_shares_the_tile_heads_embeddings():
+    recipe = read_recipe_as(MilRecipe, Path(__file__).parents[2] / "training" / "recipes" / "lymph-node-mil.toml")
+    card = load_classifier(find_head("lymph-node-mil")).card
+    assert card.embedding == recipe.embedding == load_classifier(find_head("lymph-node")).card.embedding
+    assert card.limits == recipe.limits
+    assert "Not validated on whole slides" in card.limits

@@ -20,7 +20,7 @@ from napari_pluto.slide.opening import SUFFIXES, is_zarr
 from napari_pluto.tables import Row, read_table
 
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "?")
-_PATIENT_COLUMNS = ("patient", "patient_id", "patient id", "patientid", "case", "case id", "subject", "subject_id")
+_PATIENT_COLUMNS = ("patient", "patientid", "case", "subject", "subjectid")
 
 
 @dataclass(frozen=True)
@@ -78,24 +78,24 @@ def read_labels(
 
 
 def meaning(text: str) -> str:
-    """The same for spellings that differ only in case or spaces, and for a whole number that gained a `.0`."""
-    text = "".join(unicodedata.normalize("NFC", text).casefold().split())
+    """The same for spellings that differ only in case, spaces, width or unseen marks, and for `1` and `1.0`."""
+    text = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", text).casefold())).replace(" ", "")
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
 
 
 def _columns(path: Path, rows: list[Row]) -> tuple[str, str | None]:
     if not rows:
         raise PlutoError(f"{path.name} lists no slides. Add a row for each, below the header.")
-    filled = {name for row in rows for name, cell in row.cells.items() if cell}
-    slide = next((name for name in ("slide", "slide_id") if name in filled), None)
+    filled = {re.sub("[ _-]", "", name): name for row in rows for name, cell in row.cells.items() if cell}
+    slide = next((filled[name] for name in ("slide", "slideid") if name in filled), None)
     if slide is None:
         raise PlutoError(f"{path.name} has no column of slides. Name it slide, or slide_id as CLAM does.")
     # In CLAM's tables the patient is the case, and a group is something else, such as an arm of a trial.
-    choices = ("group", "case_id") if slide == "slide" else ("case_id", "group")
-    group = next((name for name in choices if name in filled), None)
-    if group is None and (ignored := filled.intersection(_PATIENT_COLUMNS)):
+    choices = ("group", "caseid") if slide == "slide" else ("caseid", "group")
+    group = next((filled[name] for name in choices if name in filled), None)
+    if group is None and (ignored := [filled[name] for name in _PATIENT_COLUMNS if name in filled]):
         warnings.warn(
-            f"The column {min(ignored)} of {path.name} is ignored. Name it group to keep each patient in one fold.",
+            f"The column {ignored[0]} of {path.name} is ignored. Name it group to keep each patient in one fold.",
             stacklevel=3,
         )
     return slide, group

@@ -41,7 +41,7 @@ def confusion_plot(evaluation: Evaluation) -> bytes:
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
 
     def draw(axes: Axes) -> None:
-        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+        axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
         axes.set(xlabel="Predicted", ylabel="Label", title="Confusion")
         if len(names) <= _MAX_NAMED_CLASSES:
             axes.set_xticks(range(len(names)), names, rotation=30, ha="right", rotation_mode="anchor")

@@ -126,7 +126,8 @@ def run_study(
     job, recipe, runs = study.job, study.job.recipe, out.with_suffix(".runs")
     runs.mkdir(parents=True, exist_ok=True)  # A folder that cannot be written is found out before the long part.
     (train, *test), identity, credit = _bags(study, embed_all, on_step)
-    start = None
+    schedule, start = recipe.schedule.model_copy(update={"steps": recipe.schedule.steps_for(len(train.bags))}), None
+    recipe = recipe.model_copy(update={"schedule": schedule})
     if study.start:
         start = _first_weights(study.start, train, identity)
         recipe = recipe.model_copy(update={"hidden": len(start["project.bias"])})
