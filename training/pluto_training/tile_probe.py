@@ -70,7 +70,7 @@ def picture_probabilities(weights: Weights, examples: Examples) -> Floats:
 
 
 def cut_folds(labels: Labels, groups: Labels) -> Labels:
-    """Each picture's fold, with its group whole. It is -1, never held out, if its class would go unlearnt."""
+    """Each picture's fold, with its group whole. It is -1, never held out, if a class would go unlearnt."""
     folds = np.full(len(labels), -1)
     if (count := min(_FOLDS, len(np.unique(groups)), np.bincount(labels).max())) > 1:
         splitter = StratifiedGroupKFold(count, shuffle=True, random_state=0)
@@ -79,7 +79,7 @@ def cut_folds(labels: Labels, groups: Labels) -> Labels:
                 folds[held_out] = fold
     for label in np.unique(labels):
         if len(np.unique(folds[labels == label])) == 1:
-            folds[labels == label] = -1
+            folds[np.isin(groups, groups[labels == label])] = -1
     if len(labels) >= _ONE_FOLD_FROM:
         folds[folds > 0] = -1
     return folds
