@@ -220,9 +220,10 @@ class ClassifySection(QWidget):
     def _describe(self) -> None:
         head, outcome = self.heads.head, self.outcome
         limits = head.limits if head else ""
-        # Results need the room, so the limits, which were in sight until then, fold away.
-        self.limits_button.setVisible(bool(limits) and outcome is not None)
-        if outcome is not None and not self.limits_button.isChecked():
+        # A result and its warnings need the room, so the limits, which were in sight until then, fold away.
+        is_crowded = outcome is not None and bool(outcome.classification.warnings)
+        self.limits_button.setVisible(bool(limits) and is_crowded)
+        if is_crowded and not self.limits_button.isChecked():
             limits = ""
         self.about.setText(f"{head.purpose} {limits}".strip() if head else self.heads.fault)
         warnings = outcome.classification.warnings if outcome else self._forewarnings

@@ -16,8 +16,8 @@ _OKABE_ITO = ("0072b2", "e69f00", "009e73", "f0e442", "d55e00", "56b4e9", "00000
 _GOLDEN_TURN = 0.381966
 
 DIVERGING = Colormap(
-    colors=["#0050c8ff", "#00b4f0d0", "#00b4f000", "#ffc80000", "#ffc800d0", "#f05000ff"],
-    controls=[0, 0.25, 0.48, 0.52, 0.75, 1],
+    colors=["#0050c8ff", "#00c0f0b0", "#00c0f000", "#ffd20000", "#ffd200b0", "#f05000ff"],
+    controls=[0, 0.42, 0.485, 0.515, 0.58, 1],
     name="against and for",
 )
 """Blue through clear to orange."""
