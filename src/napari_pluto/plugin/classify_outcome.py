@@ -13,6 +13,7 @@ from napari_pluto.models.classifier import Classifier, ClassifierCard, load_clas
 from napari_pluto.plugin.background import OnProgress
 from napari_pluto.plugin.classify_heads import Head
 from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin
+from napari_pluto.results.tiles import Raster
 from napari_pluto.slide.slide import Slide
 
 _SCALE_QUANTILE = 0.99
@@ -25,6 +26,7 @@ class Outcome:
     slide: Slide
     head: Head
     classification: Classification
+    raster: Raster
     tissue_share: float
     """How much of the slide's tissue was read."""
     areas_mm2: Floats
@@ -60,7 +62,8 @@ def assess(
         tissue_tiles = int(np.count_nonzero(plan_embedding(slide, settings, root).wanted))
     values, share = result.scores.values, len(embeddings) / max(len(embeddings), tissue_tiles)
     areas = embeddings.tiles.areas_mm2(slide.width, slide.height, slide.require_mpp())
-    return Outcome(slide, head, result, share, areas, values.argmax(axis=1), values.max(axis=1), robust_limit(values))
+    raster, winners, highest = result.scores.tiles.raster(), values.argmax(axis=1), values.max(axis=1)
+    return Outcome(slide, head, result, raster, share, areas, winners, highest, robust_limit(values))
 
 
 def recall(slide: Slide, root: Path, head: Head, on_progress: OnProgress) -> Outcome | None:

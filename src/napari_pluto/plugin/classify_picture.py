@@ -48,7 +48,7 @@ def save_picture(view: View, opacity: float, path: Path, on_progress: OnProgress
 
 
 def _slide_with_map(view: View, opacity: float) -> Image.Image:
-    slide, raster = view.outcome.slide, view.outcome.classification.scores.tiles.raster()
+    slide, raster = view.outcome.slide, view.outcome.raster
     longest = max(slide.width, slide.height)
     side = np.clip(math.ceil(longest / raster.step), *_SIDES)
     width, height = (max(1, round(length * side / longest)) for length in (slide.width, slide.height))

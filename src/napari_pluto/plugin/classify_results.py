@@ -40,7 +40,7 @@ class ClassifyResults(QWidget):
         self._heatmaps: dict[Document, Heatmap] = {}
         self._is_wanted, self._has_tip, self._hint = True, False, _HOVER_HINT
         self.coverage, self.hover_label = plain_label(), plain_label(_HOVER_HINT)
-        self.legend, self.colour_bar, self.gallery = Legend(), ColourBar(), Gallery()
+        self.legend, self.colour_bar, self.gallery = Legend(most_in_one_column=8), ColourBar(), Gallery()
         self.show_box, self.chooser, self.export_button = QCheckBox("Show"), narrow_combo(), QPushButton("Export…")
         self.opacity, self.threshold = QSlider(Qt.Orientation.Horizontal), QSlider(Qt.Orientation.Horizontal)
         self.exporting = Background(self, progress)
@@ -69,6 +69,7 @@ class ClassifyResults(QWidget):
             self._heatmaps[document] = Heatmap(document, "Classes")
             self._heatmaps[document].changed.connect(self._follow_layer)
         self.heatmap = self._heatmaps[document]
+        self.heatmap.place(outcome.classification.scores.tiles, outcome.raster)
         self.heatmap.set_opacity(self.opacity.value() / 100)
         numbers = [*([] if outcome.is_mil else [None]), *range(len(outcome.head.card.classes))]
         if (probabilities := outcome.classification.probabilities) is not None:

@@ -84,7 +84,7 @@ class View:
             return ""
         if self.outcome.is_mil:
             return f"Tiles within ±{self.cut:.2g} are left clear."
-        area = self.outcome.areas_mm2 @ (self.values >= self.cut)
+        area = float(self.outcome.areas_mm2 @ (self.values >= self.cut))
         return f"{area_text(area)} mm² has a probability of {self.cut:.2f} or more."
 
     def describe(self, tile: int) -> str:

@@ -67,9 +67,9 @@ class Heatmap(QObject):
         """`colours` is (N, 3), or (N, 4) with opacities."""
         if not len(tiles):
             return self.remove()
-        if tiles is not self._tiles or self.raster is None:
-            self._tiles, self.raster = tiles, tiles.raster()
-            self._place(self.raster)
+        if tiles is not self._tiles:
+            self.place(tiles, tiles.raster())
+        assert self.raster is not None
         self.layer.data = look_up(colours if colours.shape[1] == 4 else opaque(colours), self.raster.index)
         self.set_shown(True)
 
@@ -110,7 +110,9 @@ class Heatmap(QObject):
             self.document.viewer.layers.remove(self.layer)
         self.clear()
 
-    def _place(self, raster: Raster) -> None:
+    def place(self, tiles: Tiles, raster: Raster) -> None:
+        """Showing does this itself, but a million tiles' raster is better made off the interface thread."""
+        self._tiles, self.raster = tiles, raster
         where = placement(self.document.slide)
         pixel = np.array(where["scale"])
         self.layer.units, self.layer.scale = where["units"], raster.step * pixel

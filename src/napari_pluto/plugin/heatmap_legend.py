@@ -15,7 +15,6 @@ from napari_pluto.plugin.heatmap_colours import Limits, scale_colours
 _BAR_HEIGHT = 10
 _SWATCH = 11
 _GAP = 4
-_MOST_IN_ONE_COLUMN = 4
 _LEFT, _CENTRE, _RIGHT = Qt.AlignmentFlag.AlignLeft, Qt.AlignmentFlag.AlignHCenter, Qt.AlignmentFlag.AlignRight
 
 
@@ -35,8 +34,9 @@ class Legend(QWidget):
     picked = Signal(int)
     """A class was clicked."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_in_one_column: int = 4) -> None:
         super().__init__()
+        self._most_in_one_column = most_in_one_column
         self.entries: list[tuple[str, QColor | None, str]] = []
         self.setFixedHeight(0)
 
@@ -71,7 +71,7 @@ class Legend(QWidget):
                 return self.picked.emit(number)
 
     def _columns(self) -> int:
-        return 1 if len(self.entries) <= _MOST_IN_ONE_COLUMN else 2
+        return 1 if len(self.entries) <= self._most_in_one_column else 2
 
     def _rows(self) -> int:
         return math.ceil(len(self.entries) / self._columns())
