@@ -75,7 +75,9 @@ def train_mil(
             stage, held_out = f"Fold {fold + 1} of {count}", np.flatnonzero(folds == fold)
             weights = fit(stage, fold * steps, np.flatnonzero(folds != fold))
             waiting = MilStep(stage, (fold + 1) * steps, total)
-            probabilities[held_out] = _predict(weights, (train.bags[row] for row in held_out), on_step, waiting)
+            probabilities[held_out] = _predict(
+                weights, (train.bags[row] for row in held_out.tolist()), on_step, waiting
+            )
             scores = slide_scores(train.labels[held_out], probabilities[held_out])
             on_step(MilStep(stage, waiting.number, total, validation={"held out": scores}))
         weights = fit("Final head", count * steps, np.arange(len(train.bags)))

@@ -30,7 +30,7 @@ def plan_comparison(job: MilJob, backbones: Sequence[str], patch_sizes: Sequence
     if job.recipe.folds == 0 or job.recipe.made_bags:
         raise PlutoError("A comparison needs a table of slides, and folds. Give --folds 2 or more.")
     studies: dict[Path, Study] = {}
-    for backbone, patch_size in product(backbones or [None], patch_sizes or [None]):
+    for backbone, patch_size in product([*backbones] or (None,), [*patch_sizes] or (None,)):
         chosen = {
             name: value for name, value in (("backbone", backbone), ("patch_size", patch_size)) if value is not None
         }

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -15,7 +16,13 @@ from pluto_training.mil_scores import Evaluation, auroc, confusion
 _MAX_NAMED_CLASSES = 20
 _MAX_NAME = 24
 # A class's name is neither maths nor TeX. The browser draws it, since it has every script's letters.
-_STYLE = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "", "font.size": 10}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "font.size": 10,
+}
 
 
 def roc_plot(evaluation: Evaluation) -> bytes:

@@ -112,7 +112,7 @@ def compare(
     tiles = _given(tile_size=tile_size, tile_mpp=tile_mpp)
     job = MilJob(table, _recipe(recipe, steps, folds), tiles, test, slides, test_slides, embeddings, None, mpp, device)
     studies = plan_comparison(job, [*filter(None, map(_in_full, backbone or ()))], patch_size or (), out)
-    contenders = []
+    contenders: list[Contender] = []
     for head, study in studies.items():
         say(f"Head {len(contenders) + 1} of {len(studies)}: {head.name}")
         with _showing_steps() as on_step:
