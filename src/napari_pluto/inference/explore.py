@@ -1,6 +1,7 @@
 """Looking at a slide's embeddings with no labels: colours, clusters and likeness. All of it is seeded."""
 
 import numpy as np
+from scipy.cluster.vq import kmeans
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.inference.explore_features import Features, OnProgress
@@ -9,7 +10,7 @@ _CLUSTER_AXES = 32
 _POWER_STEPS = 4
 _PERCENTILES = (2, 98)
 """So that a few odd tiles, such as ink, do not wash out the rest."""
-_RESTARTS = 4
+_RESTARTS = 10
 
 
 def colour_map(features: Features, on_progress: OnProgress) -> Pixels:
@@ -25,13 +26,10 @@ def colour_map(features: Features, on_progress: OnProgress) -> Pixels:
 
 def clusters(features: Features, count: int, on_progress: OnProgress) -> Labels:
     """(N,) by k-means on the main principal components. 0 is the largest; few different tiles give fewer."""
-    # Slow to import, so that is left to the thread that needs it.
-    from sklearn.cluster import KMeans
-
     sample = features.sample
     axes = principal_axes(sample, _CLUSTER_AXES)
     count = min(count, len(np.unique(sample @ axes[:, 0])))
-    centres = KMeans(count, n_init=_RESTARTS, random_state=0).fit(sample @ axes).cluster_centers_
+    centres = kmeans(sample @ axes, count, _RESTARTS, seed=0)[0]
     directions, offsets = axes @ centres.T, (centres**2).sum(axis=1) / 2
     nearest = features.map(lambda batch: (batch @ directions - offsets).argmax(axis=1), on_progress)
     return np.argsort(np.argsort(-np.bincount(nearest), kind="stable"))[nearest]
