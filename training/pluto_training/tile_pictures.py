@@ -82,7 +82,7 @@ def restained(tiles: Pixels, random: np.random.Generator) -> Pixels:
     """Each tile turned, flipped, as another scanner might give it, and part of the way to another stain."""
     changed = []
     for tile in tiles:
-        tile = _rescanned(np.rot90(tile[:: random.choice([1, -1])], random.integers(4)), random)
+        tile = _rescanned(np.rot90(tile[:: random.choice([1, -1])], int(random.integers(4))), random)
         # A tile may hold no glass, so only a little of its brightest density is taken for the lamp's.
         jittered = jitter_stain(tile, background_density(tile).clip(max=0.1), random)
         share = random.uniform(0.2, 0.8)
