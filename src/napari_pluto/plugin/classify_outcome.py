@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.inference.classify import Classification, apply_head
-from napari_pluto.inference.embed import stored_embeddings
+from napari_pluto.inference.classify_embedded import Classification, apply_head
 from napari_pluto.inference.embed_plan import cell_grid_for, doubts, native_store, on_slide, plan_embedding
+from napari_pluto.inference.embed_stored import stored_embeddings
 from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier
 from napari_pluto.plugin.background import OnProgress
 from napari_pluto.plugin.classify_heads import Head

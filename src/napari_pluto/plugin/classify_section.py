@@ -10,7 +10,7 @@ from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QPushButton, QVBoxLayout, QWidget
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.classify import load_usable_head
+from napari_pluto.inference.classify_embedded import load_usable_head
 from napari_pluto.models.classifier import Classifier
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.classify_heads import Head, HeadPicker, last_head, remember_head
