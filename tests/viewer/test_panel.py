@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from made import features, tissue, write_pyramid
 from napari_pluto import Segmentation
+from napari_pluto.inference.tissue import find_tissue, save_correction
 
 PATIENCE = 180_000
 
@@ -130,6 +131,25 @@ def test_drawn_regions_and_two_slides_keep_to_themselves(qtbot, panel, case, tmp
     x, y = shapely.get_coordinates(shapely.centroid(Segmentation(document.store).polygons())).T
     assert 0.8 < np.hypot((x - 200.5) / 80, (y - 100.5) / 50).max() <= 1
     assert (other.count, other.image.visible) == (0, False)
+
+
+def test_erased_tissue_loses_its_nuclei_and_each_quality_keeps_its_own(qtbot, panel, case):
+    document, quality = panel.slides.open(case), panel.segmenting.quality
+    segment(qtbot, panel)
+    everywhere = Segmentation(document.store).table()["x"].to_numpy()
+    mask = find_tissue(document.slide, document.root).mask.copy()
+    mask[:, : mask.shape[1] // 2] = False
+    save_correction(document.slide, document.root, mask)
+    border = find_tissue(document.slide, document.root).region.bounds[0]
+    segment(qtbot, panel, "Whole slide")
+    balanced = document.count
+    assert 0 < balanced == (everywhere >= border).sum() < len(everywhere)
+
+    quality.setCurrentText("Fast")
+    segment(qtbot, panel, "Current view")
+    assert (document.store.manifest.quality, document.count > balanced) == ("fast", True)
+    qtbot.keyClick(quality, Qt.Key.Key_Down)
+    qtbot.waitUntil(lambda: document.count == balanced)
 
 
 def test_the_panel_asks_for_an_unknown_resolution_and_remembers_it(qtbot, viewer, panel, tmp_path):

@@ -16,7 +16,7 @@ from napari_pluto.inference.tissue import find_tissue
 from napari_pluto.models.cards import HeadCard, file_digest, read_card
 from napari_pluto.models.quality import BALANCED, Quality
 from napari_pluto.results.regions import merge_regions
-from napari_pluto.results.store import Manifest, Store, store_for
+from napari_pluto.results.store import Manifest, Part, Store, store_for
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, TileIndex, tile_grid
 
@@ -53,12 +53,24 @@ class Job:
     def without_stored(self) -> "Job":
         return replace(self, tiles=[tile for tile in self.tiles if not self._is_stored(tile)])
 
+    def without_area(self, area: shapely.Geometry) -> Iterator[tuple[TileIndex, Part]]:
+        """The stored parts that reach into an area, less their objects there."""
+        for tile in self.grid.plan(area, None):
+            covered = self.store.covered(tile)
+            covered = self._reach(tile) if covered is None else covered
+            if covered.intersection(area).area > 1e-6:
+                covered = covered.difference(area)
+                yield tile, Part(self.store.read(tile).objects.within(covered), covered)
+
+    def _reach(self, tile: TileIndex) -> shapely.Geometry:
+        """The core with some slack, since a polygon's centre may lie just outside the core that owns it."""
+        return shapely.box(*self.grid.core(tile)).buffer(self.grid.margin * self.grid.scale, join_style="mitre")
+
     def _share(self, tile: TileIndex) -> shapely.Geometry | None:
         """The part of the region that matters to a tile, or None if that is all of the tile."""
         if self.region is None:
             return None
-        # With some slack, since a polygon's centre may lie just outside the core that owns it.
-        core = shapely.box(*self.grid.core(tile)).buffer(self.grid.margin * self.grid.scale, join_style="mitre")
+        core = self._reach(tile)
         if self.region.covers(core.intersection(shapely.box(0, 0, self.slide.width, self.slide.height))):
             return None
         return merge_regions(part for part in shapely.get_parts(self.region.intersection(core)) if part.area)

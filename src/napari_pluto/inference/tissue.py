@@ -4,6 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+import shapely
+
 from napari_pluto import locations
 from napari_pluto.arrays import Mask
 from napari_pluto.errors import PlutoError
@@ -11,7 +13,15 @@ from napari_pluto.results.tissue import Tissue, correction_path, detection_path,
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tissue import DETECTOR_VERSION, detect_tissue
 
-__all__ = ["Tissue", "detected_tissue", "find_tissue", "forget_correction", "save_correction", "saved_correction"]
+__all__ = [
+    "Tissue",
+    "detected_tissue",
+    "erased_tissue",
+    "find_tissue",
+    "forget_correction",
+    "save_correction",
+    "saved_correction",
+]
 
 
 def find_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None] = lambda done, total: None) -> Tissue:
@@ -32,6 +42,13 @@ def detected_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], 
         with suppress(OSError):  # Tissue can be looked at where it cannot be written.
             write_mask(path, mask)
     return Tissue(mask, slide.width, slide.height, mpp, is_corrected=False)
+
+
+def erased_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None]) -> shapely.Geometry:
+    """What was detected, and the user has taken away."""
+    if not saved_correction(slide, root):
+        return shapely.Polygon()
+    return detected_tissue(slide, root, on_progress).region.difference(find_tissue(slide, root).region)
 
 
 def saved_correction(slide: Slide, root: Path) -> Path | None:

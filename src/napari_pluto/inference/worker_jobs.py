@@ -15,12 +15,15 @@ from napari_pluto.inference.embed_plan import plan_embedding
 from napari_pluto.inference.jobs import grid_for, plan_job, sole_writer
 from napari_pluto.inference.messages import EmbedRequest, Request
 from napari_pluto.inference.segment import first_glimpse, run_job, segment_tile, warm_segmenter
+from napari_pluto.inference.tissue import erased_tissue
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.quality import find_quality
 from napari_pluto.slide.opening import array_slide, open_slide
 
 if TYPE_CHECKING:
     from napari_pluto.models.encoder import Encoder
+
+_NO_TISSUE = "No tissue was found. Paint some in, or segment the current view or a drawn region."
 
 
 @dataclass(frozen=True)
@@ -58,21 +61,24 @@ def serve_segmentation(request: Request, channel: Channel) -> str:
         quality=quality,
         on_tissue_progress=partial(channel.tell, "tissue"),
     )
-    if job.has_no_tissue:
-        return "No tissue was found. Paint some in, or segment the current view or a drawn region."
     with (
         sole_writer(job, partial(channel.tell, "waiting")) as job,
         closing(run_job(job, segmenter, channel.check)) as parts,
     ):
         total = len(job.tiles)
         channel.report(kind="started", total=total, text=str(job.store.folder))
+        if wanted.region_wkb is None and wanted.view_wkb is None:
+            # The viewer counts and exports all that is stored, where the shell keeps to the tissue.
+            for tile, part in job.without_area(erased_tissue(job.slide, wanted.root, lambda *_: channel.check())):
+                job.store.write(tile, part)
+                channel.report(kind="tile", total=total, tile=tile)
         if wanted.start and (glimpse := first_glimpse(job, segmenter, wanted.start)):
             job.store.write(job.tiles[0], glimpse)
             channel.report(kind="tile", total=total, tile=job.tiles[0])
         for done, (tile, part) in enumerate(parts, start=1):
             job.store.write(tile, part)
             channel.report(kind="tile", done=done, total=total, tile=tile)
-    return ""
+    return _NO_TISSUE if job.has_no_tissue else ""
 
 
 def serve_embedding(wanted: EmbedRequest, device: str, channel: Channel) -> str:

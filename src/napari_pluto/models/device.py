@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 
@@ -15,7 +16,7 @@ MAX_LANES = 4
 
 def choose_device(name: str = "auto") -> torch.device:
     """`auto` takes CUDA, then Apple's MPS, then the CPU."""
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count()) if torch.cuda.is_available()]
     present += ["mps"] if torch.backends.mps.is_available() else []
     present += ["cpu"]
     wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
@@ -58,10 +59,12 @@ def lanes_for(device: torch.device, most: int) -> Iterator[Lanes]:
     # A GPU has work to overlap even beside one core, but MPS cannot be driven from two threads.
     count = min(most, {"cpu": min(cores, MAX_LANES), "cuda": MAX_LANES}.get(device.type, 1))
 
+    numbers = iter(range(count))
+
     def prepare() -> None:
         torch.set_num_threads(max(1, cores // count))
         if device.type == "cuda":
-            torch.cuda.set_stream(torch.cuda.Stream(device))
+            torch.cuda.set_stream(_stream(device, next(numbers)))
 
     if device.type == "cuda":
         torch.cuda.synchronize(device)  # The weights came on the default stream.
@@ -70,3 +73,9 @@ def lanes_for(device: torch.device, most: int) -> Iterator[Lanes]:
             yield Lanes(pool, count)
     finally:
         torch.set_num_threads(cores)
+
+
+@cache
+def _stream(device: torch.device, lane: int) -> torch.cuda.Stream:
+    """torch keeps freed memory for the stream that used it, so new streams for each slide would hoard it."""
+    return torch.cuda.Stream(device)

@@ -86,8 +86,11 @@ def load_segmenter(
     head.fuse()
     backbone.fuse(depth=max(card.network.blocks))
     dtype = fastest_dtype(chosen)
-    backbone.to(chosen).set_precision(dtype)
-    head.to(chosen, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    try:
+        backbone.to(chosen).set_precision(dtype)
+        head.to(chosen, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    except torch.OutOfMemoryError as error:
+        raise out_of_memory(chosen) from error
     if quality.allows_int8 and gains_from_int8(chosen):
         to_int8(backbone, head)
     return Segmenter(backbone, head, card, quality)

@@ -17,7 +17,7 @@ from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets import Progress, narrow_combo, set_blocker
-from napari_pluto.results.store import open_store
+from napari_pluto.results.store import Store, open_store, stores_of
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
 BUSY_ELSEWHERE = "The model is busy in another tab. Wait for that job, or cancel it."
@@ -46,6 +46,7 @@ class SegmentSection(QGroupBox):
         self._slides, self._device, self._save_tissue = slides, device, save_tissue
         self._job: _Job | None = None
         self._is_warm = False
+        self._shown_store: Store | None = None
         self.process = ModelProcess(self)
         self.scope, self.heads, self.quality = narrow_combo(), narrow_combo(), narrow_combo()
         self.scope.addItems([VIEW, REGIONS, WHOLE_SLIDE])
@@ -68,6 +69,7 @@ class SegmentSection(QGroupBox):
         for widget in (self.draw_button, self.segment_button, self.progress):
             layout.addWidget(widget)
 
+        self.quality.activated.connect(self._show_quality)
         self.draw_button.clicked.connect(self._draw)
         self.segment_button.clicked.connect(self._start)
         self.progress.cancelled.connect(self._cancel)
@@ -92,10 +94,29 @@ class SegmentSection(QGroupBox):
         reason = reason or ("Wait for the running job, or cancel it." if self.is_running else "")
         reason = reason or (BUSY_ELSEWHERE if self.process.is_busy else "")
         set_blocker(self.segment_button, reason, "Outline the nuclei. You can keep panning meanwhile.")
+        if document and document.store and document.store != self._shown_store:
+            # A click then adds to the results that are shown, and does not put them away.
+            self._shown_store = document.store
+            self.quality.setCurrentIndex(self.quality.findData(_quality_of(document.store)))
         if document and not self._is_warm:
             self._is_warm = True
             if not needs_download():
                 self._submit()
+
+    def _show_quality(self) -> None:
+        if (document := self._slides.current) is None or document.store is None or self.is_running:
+            return
+        wanted, shown = self.quality.currentData(), document.store.manifest
+        try:
+            for store in stores_of(document.root, document.slide.fingerprint):
+                made = store.manifest
+                if (_quality_of(store), made.mpp, made.head_sha256) == (wanted, shown.mpp, shown.head_sha256):
+                    document.show_store(store)
+                    self.said.emit("")
+                    return
+            self.said.emit("Each quality keeps its own results. Choosing the other again brings its nuclei back.")
+        except PlutoError as error:
+            self.said.emit(str(error))
 
     def _submit(self, request: SegmentRequest | None = None) -> int:
         return self.process.submit(self.heads.currentData(), self._device, request, self.quality.currentData())
@@ -184,3 +205,7 @@ class SegmentSection(QGroupBox):
         self._refresh()
         self.said.emit(message)
         self.ended.emit(is_finished)
+
+
+def _quality_of(store: Store) -> str:
+    return store.manifest.quality or BALANCED.name

@@ -1,10 +1,13 @@
 """What is wrong with a slide, in the same words for every format."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError, one_line
+
+_LARGEST_MACRO_PIXELS = 16_000_000
 
 
 def cut_off(path: Path) -> PlutoError:
@@ -13,6 +16,11 @@ def cut_off(path: Path) -> PlutoError:
 
 def not_brightfield(path: Path, cause: str = "fluorescence, 16-bit or stacked channels") -> PlutoError:
     return PlutoError(f"{path.name} has {cause}. Give an 8-bit RGB brightfield image of one plane.")
+
+
+def warn_of_other_scenes(path: Path, pixel_counts: Iterable[float]) -> None:
+    if (scenes := sum(count > _LARGEST_MACRO_PIXELS for count in pixel_counts)) > 1:
+        warnings.warn(f"{path.name} holds {scenes} scans, and only the largest is read. Save each apart.", stacklevel=2)
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.channels import colour_order, require_bright
 from napari_pluto.slide.chunks import chunked_level
-from napari_pluto.slide.faults import not_brightfield
+from napari_pluto.slide.faults import not_brightfield, warn_of_other_scenes
 from napari_pluto.slide.resolution import believable_mpp, in_microns
 from napari_pluto.slide.slide import Level, Scan
 
@@ -24,7 +24,9 @@ def open_zarr(path: Path) -> Scan:
     if not images:
         raise PlutoError(f"{path.name} is not an OME-Zarr image. Give the folder that has the multiscales metadata.")
     # Beside the scan there may be a label and a macro picture.
-    image = max(images, key=lambda each: each[_ome(each)["multiscales"][0]["datasets"][0]["path"]].size)
+    pixel_counts = [each[_ome(each)["multiscales"][0]["datasets"][0]["path"]].size / 3 for each in images]
+    warn_of_other_scenes(path, pixel_counts)
+    image = images[np.argmax(pixel_counts)]
     pyramid = _ome(image)["multiscales"][0]
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in pyramid.get("axes", "tczyx")]
     names = ["c" if axis.get("type") == "channel" else axis["name"].lower() for axis in axes]

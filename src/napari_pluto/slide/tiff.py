@@ -10,7 +10,7 @@ from tifffile import PHOTOMETRIC, TiffFile
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.channels import colour_order, require_bright
-from napari_pluto.slide.faults import cut_off, not_brightfield
+from napari_pluto.slide.faults import cut_off, not_brightfield, warn_of_other_scenes
 from napari_pluto.slide.leica import open_leica
 from napari_pluto.slide.resolution import attribute, ome_pixels, tiff_mpp
 from napari_pluto.slide.slide import Scan
@@ -27,6 +27,8 @@ def open_tiff(path: Path) -> Scan:
         raise not_brightfield(path, f"{key.bitspersample}-bit or fluorescence channels")
     if file.is_scn and series.axes == "YXS" and len(file.series) > 1:
         return open_leica(path)
+    if file.is_ome:
+        warn_of_other_scenes(path, (each.keyframe.imagewidth * each.keyframe.imagelength for each in file.series))
     order = _channel_order(path, file, series)
     stacks = [[level.pages[index] for index in order] for level in _levels(file, series)]
     if any(page is None for stack in stacks for page in stack):
