@@ -73,7 +73,7 @@ class Int8Linear(_Layer):
         weight, scales = _quantised(layer.weight, coding)
         super().__init__(coding, scales, layer.bias - coding.zero * scales * weight.sum(dim=1), output)
         self._weight = torch.ops.onednn.qlinear_prepack(weight, None)
-        self._activation = ("gelu", [], "none") if gelu else ("none", [], "")
+        self._activation: tuple[str, list[float], str] = ("gelu", [], "none") if gelu else ("none", [], "")
 
     def forward(self, values: Tensor) -> Tensor:
         return torch.ops.onednn.qlinear_pointwise(
