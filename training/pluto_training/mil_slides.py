@@ -47,6 +47,13 @@ def settings_of_files(tables: Sequence[LabelTable]) -> EmbeddingSettings | None:
     return EmbeddingSettings(**read_h5(path).origin.settings) if path else None
 
 
+def settings_of_imports(table: LabelTable, asked: EmbeddingSettings, out: Path | None) -> EmbeddingSettings:
+    """Imported features have no patch size to choose, and their own tiles where those are known."""
+    if not asked.backbone.startswith(IMPORTED) or (first := _stored(table.slides[0], asked, out)) is None:
+        return asked
+    return EmbeddingSettings(**asked.model_dump(include={"tile_size", "tile_mpp"}) | first.origin.settings)
+
+
 def check_slides(tables: Sequence[LabelTable], settings: EmbeddingSettings) -> None:
     """Open every slide without reading its pixels, and name all that are unfit."""
     faults: dict[str, list[str]] = defaultdict(list)

@@ -29,6 +29,7 @@ from pluto_training.mil_slides import (
     load_bags,
     missing_slides,
     settings_of_files,
+    settings_of_imports,
 )
 
 if TYPE_CHECKING:
@@ -85,7 +86,7 @@ def plan_study(job: MilJob) -> Study:
         raise PlutoError(" ".join(filter(None, faults)))
     settings = _settings(job, start, tables)
     check_slides(tables, settings)
-    return Study(job, settings, tuple(tables), folds, start)
+    return Study(job, settings_of_imports(tables[0], settings, job.embeddings), tuple(tables), folds, start)
 
 
 def _folds(table: LabelTable, recipe: MilRecipe) -> Labels | None:
@@ -193,7 +194,7 @@ def evaluate_head(head: Classifier, job: MilJob, embed_all: EmbedAll | None = No
     """The head's scores on the job's table."""
     table = read_labels(job.data, job.slides, job.mpp, head.card.classes)
     if missing := missing_slides(table):
-        raise PlutoError(missing.replace(", or name their folder with --slides", ""))
+        raise PlutoError(missing)
     check_slides([table], head.card.embedding)
     (bags,), identity = load_bags([table], head.card.embedding, job.embeddings, job.device, embed_all)
     _require_own_backbone(head, bags, identity)

@@ -127,13 +127,12 @@ def compare(
     say(f"Percentages: the mean (SD) of 1,000 bootstraps. The table and each head's report are in {out}.")
 
 
-def evaluate_mil(head_path: Path, table: Path, mpp: float | None, device: str) -> dict[str, float]:
+def evaluate_mil(head_path: Path, job: "MilJob", workers: int | None, scheduler: str | None) -> dict[str, float]:
     """`auroc`, `f1` and `balanced_accuracy` on a table of labels, and how many `slides` it has."""
     from napari_pluto.models.classifier import load_classifier
-    from pluto_training.mil_study import MilJob, evaluate_head
+    from pluto_training.mil_study import evaluate_head
 
-    job = MilJob(table, mpp=mpp, device=device)
-    return evaluate_head(load_classifier(head_path), job, partial(_embed_all, job, None, None))
+    return evaluate_head(load_classifier(head_path), job, partial(_embed_all, job, workers, scheduler))
 
 
 def _recipe(path: Path | None, steps: int | None, folds: int | None) -> "MilRecipe":

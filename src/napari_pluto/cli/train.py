@@ -10,7 +10,18 @@ import typer
 
 from napari_pluto.cli.describe import describe_head, describe_scores
 from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize, embedding_settings
-from napari_pluto.cli.terminal import AsJson, Device, Mpp, QualityName, progress_bar, require_suffix, say
+from napari_pluto.cli.mil import EmbeddingsFolder, SlideFolder, evaluate_mil
+from napari_pluto.cli.terminal import (
+    AsJson,
+    Device,
+    Mpp,
+    QualityName,
+    Scheduler,
+    Workers,
+    progress_bar,
+    require_suffix,
+    say,
+)
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.cards import KINDS, SUFFIX, find_head, head_kind
 from napari_pluto.models.quality import find_quality
@@ -109,16 +120,24 @@ def evaluate(
     mpp: Mpp = None,
     device: Device = "auto",
     quality: QualityName = "balanced",
+    slides: SlideFolder = None,
+    embeddings: EmbeddingsFolder = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Score a head on labelled data. Outlines: PQ, AJI, Dice, IoU and F1. Classes: balanced accuracy, AUROC, F1."""
     head_file = find_head(head)
-    match head_kind(head_file):
+    kind = head_kind(head_file)
+    if kind != "mil" and any(each is not None for each in (slides, embeddings, workers, scheduler)):
+        raise PlutoError("--slides, --embeddings, --workers and --scheduler are for a MIL head. Leave them out.")
+    match kind:
         case "tiles":
             scores = _evaluate_tiles(head_file, data, mpp, device)
         case "mil":
-            from napari_pluto.cli.mil import evaluate_mil
+            from pluto_training.mil_study import MilJob
 
-            scores = evaluate_mil(head_file, data, mpp, device)
+            job = MilJob(data, slides=slides, embeddings=embeddings, mpp=mpp, device=device)
+            scores = evaluate_mil(head_file, job, workers, scheduler)
         case _:
             scores = _evaluate_nuclei(head_file, data, mpp, device, quality)
     metrics = {name: value for name, value in scores.items() if name not in ("images", "slides")}
