@@ -109,6 +109,25 @@ def test_imported_features_are_classified_where_they_lie(run):
     assert len(table("out/a.uni.csv")) == 2
 
 
+def test_a_mil_head_keeps_the_tiles_of_its_imported_features(run):
+    for name in "ab":
+        write_features(Path(f"h5/{name}.h5"), OFF_GRID, encoder="uni_v1", **TRIDENT)
+    Path("labels.csv").write_text("slide,label\na.tif,x\nb.tif,y\n")
+    run("embed labels.csv --out out --import-h5 h5")
+    run("train mil labels.csv --backbone imported:uni_v1 --embeddings out --folds 0 --steps 1 --out h.safetensors")
+    assert "µm wide" not in run("classify a.tif --out out --head h.safetensors")
+    assert '"slides": 2' in run("evaluate h.safetensors labels.csv --embeddings out --json")
+
+
+def test_two_slides_of_one_stem_never_get_the_same_features(run):
+    write_pyramid("a.tiff", tissue(128))
+    for name in "ab":
+        write_features(Path(f"h5/{name}.h5"), OFF_GRID, **TRIDENT)
+    assert "shares its name" in run("embed a.tif a.tiff b.tif --out out --import-h5 h5", code=1)
+    assert statuses() == ["failed", "failed", "done"]
+    run("embed a.tiff --out out --import-h5 h5/a.h5")
+
+
 def test_clams_files_get_their_tile_size_from_the_user_or_from_their_spacing(run):
     def tiles(name):
         return embed("a.tif", EmbeddingSettings(backbone=f"imported:{name}"), out="out").tiles

@@ -1,5 +1,6 @@
 """`embed`."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,7 @@ from napari_pluto.cli.embedding_options import (
 from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Slides, Workers, export_formats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
+from napari_pluto.locations import stem_of
 
 
 def embed(
@@ -66,8 +68,15 @@ def embed(
             raise PlutoError("Give --tile-size as the side in pixels at which the tiles were cut, such as 256.")
         _require_importable(import_h5, slides)
         hints = ImportHints(backbone, tile_size, None if tile_mpp is None else checked_mpp(tile_mpp))
-        task = ImportTask(import_h5.absolute(), out.absolute(), formats, hints)
+        task = ImportTask(import_h5.absolute(), out.absolute(), formats, hints, _shared_stems(slides))
     run_cohort(task, slides, out, mpp=mpp, device=device, workers=workers, scheduler=scheduler)
+
+
+def _shared_stems(slides: list[Path]) -> frozenset[str]:
+    from napari_pluto.slide.listing import list_slides
+
+    distinct = {(each.path.resolve(), stem_of(each.path).casefold()) for each in list_slides(slides)}
+    return frozenset(stem for stem, count in Counter(stem for _, stem in distinct).items() if count > 1)
 
 
 def _require_importable(source: Path, slides: list[Path]) -> None:

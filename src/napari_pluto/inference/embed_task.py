@@ -96,6 +96,8 @@ class ImportTask:
     out: Path
     formats: tuple[str, ...] = ()
     hints: ImportHints = field(default_factory=ImportHints)
+    shared_stems: frozenset[str] = frozenset()
+    """Folded. A file of such a name could be either slide's, and CLAM's do not say whose they are."""
 
     columns = ("tiles", "features")
 
@@ -124,6 +126,10 @@ class ImportTask:
         return {"tiles": len(found), "features": found.width}
 
     def _read(self, slide: Slide) -> Embeddings:
+        if stem_of(slide.path).casefold() in self.shared_stems:
+            raise PlutoError(
+                f"{slide.path} shares its name with another slide. Import it alone, and give --import-h5 its own file."
+            )
         path = self.source / f"{stem_of(slide.path)}.h5" if self.source.is_dir() else self.source
         if not path.is_file():
             raise PlutoError(f"{slide.path.name} has no features in {path}. Name each file after its slide.")
