@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,8 +61,9 @@ def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
 
 
 def inert(cell: object) -> object:
-    """Keeps a spreadsheet from running text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    """Keeps a spreadsheet from running text as a formula. A label such as -1 is none, and must still match."""
+    is_formula = isinstance(cell, str) and re.match(r"(?![+-][0-9]+(\.[0-9]+)?\Z)\s*[=+@-]", cell)
+    return f"'{cell}" if is_formula else cell
 
 
 def _find_header(text: str, separator: str, required: tuple[str, ...]) -> tuple[int, list[str]] | None:

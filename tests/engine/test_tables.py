@@ -2,6 +2,12 @@ import pytest
 
 from napari_pluto import PlutoError
 from napari_pluto.slide.listing import ListedSlide, list_slides
+from napari_pluto.tables import inert
+
+
+def test_formulas_are_quoted_and_signed_labels_are_not():
+    plain, formulas = ["-1", "+1", "-0.5", "ER-", -2.0], ["-1+A1", " =1", "@x", "+", "-1\n=2"]
+    assert [*map(inert, plain + formulas)] == plain + [f"'{text}" for text in formulas]
 
 
 @pytest.mark.parametrize(
