@@ -1,5 +1,6 @@
 """Small pieces that the panel's sections share."""
 
+import html
 import time
 from collections.abc import Callable
 
@@ -55,7 +56,8 @@ def row(*widgets: QWidget) -> QWidget:
 def set_blocker(button: QWidget, reason: str, hint: str) -> None:
     """Disable a button for a reason, which becomes its tooltip; with no reason, enable it."""
     button.setEnabled(not reason)
-    button.setToolTip(reason or hint)
+    # A reason may name a user's file, and Qt takes a tooltip with a tag in it for markup.
+    button.setToolTip(f"<p>{html.escape(reason)}</p>" if "<" in reason else reason or hint)
 
 
 class Progress(QWidget):
