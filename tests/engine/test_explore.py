@@ -136,6 +136,11 @@ def test_a_region_marks_the_centres_in_it_or_else_the_cell_that_it_is_in():
     assert {24, 31} <= set(tiles_under(raster, crossed)) - {3, 4}
 
 
+def test_a_region_marks_each_tile_once_where_they_lie_on_no_grid():
+    tiles = Tiles(np.array([[0.0, 0.0], [40.0, 8.0]]), 32, 32)
+    assert tiles_under(tiles.raster(), region(0, -9, -9, 99, 99)).tolist() == [0, 1]
+
+
 def test_three_dots_teach_the_whole_slide_and_a_class_without_any_is_left_out(stripes):
     dots = [stroke(0, (10, 10)), stroke(1, (400, 10), (402, 12)), stroke(3, (700, 10)), stroke(2, (-50, -50))]
     taught = teach(stripes, lesson_of(*dots, names="abcd"))

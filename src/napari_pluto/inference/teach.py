@@ -73,7 +73,7 @@ def tiles_under(raster: Raster, drawing: Drawing) -> Labels:
         shapely.prepare(inside)
         is_in = shapely.contains_xy(inside, *(origin + (np.column_stack([columns, rows]) + 0.5) * raster.step).T)
         if is_in.any():
-            return np.sort(raster.index[rows[is_in], columns[is_in]])
+            return np.unique(raster.index[rows[is_in], columns[is_in]])
     # Cut first, since a line that is drawn from far out may be many slides long.
     line = shapely.clip_by_rect(drawing.line(), *origin, *(origin + size * raster.step))
     points: Floats = shapely.get_coordinates(shapely.segmentize(line, raster.step / _STEPS_A_CELL))

@@ -1,7 +1,7 @@
 """The Explore tab's views that need no labels."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import napari
@@ -34,8 +34,12 @@ class Scene:
     heatmap: Heatmap
 
     def areas_mm2(self, winners: Labels, count: int) -> Floats:
-        cell_mm = self.features.tiles.stride * self.document.slide.require_mpp() / 1000
-        return np.bincount(winners, minlength=count) * cell_mm**2
+        return np.bincount(winners, self._cell_areas, count).astype(float)
+
+    @cached_property
+    def _cell_areas(self) -> Floats:
+        slide = self.document.slide
+        return self.features.tiles.areas_mm2(slide.width, slide.height, slide.require_mpp())
 
 
 class Page(QWidget):
