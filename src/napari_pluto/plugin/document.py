@@ -1,4 +1,4 @@
-"""One open slide: its layers, and the results that its overlay shows."""
+"""One open slide: its layers, and its results for each kind of object."""
 
 from pathlib import Path
 from typing import Any
@@ -10,58 +10,65 @@ from napari.layers import Image, Layer, Shapes
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.outline_layer import Labels, outline_layer
-from napari_pluto.plugin.overlay import Overlay, forget_tiles, touching
+from napari_pluto.plugin.kind_results import KINDS, Results
+from napari_pluto.plugin.outline_layer import Labels
+from napari_pluto.plugin.overlay import Overlay, forget_tiles
 from napari_pluto.plugin.reader import SLIDE_KEY, placement
 from napari_pluto.plugin.shapes import shapes_region
-from napari_pluto.plugin.store_watcher import StoreWatcher
-from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.results.store import Store, stores_of
-from napari_pluto.results.summaries import Summary
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
 
-_REDRAW_MS = 250
-_BREATH_MS = 40
-"""Between rasterising and showing, so that their times and a frame's do not add up to one stall."""
 _OWNER_KEY = "napari_pluto.drawn_on"
 
 
 class Document(QObject):
+    """Where no kind of object is named, nuclei are meant."""
+
     changed = Signal()
     failed = Signal(str)
 
     def __init__(self, viewer: napari.Viewer, image: Image, root: Path, parent: QObject) -> None:
         super().__init__(parent)
         self.viewer, self.image, self.root = viewer, image, root
-        self.store: Store | None = None
-        self.overlay: Overlay | None = None
-        self.outlines: Labels | None = None
+        self.results = {kind.name: Results(kind, viewer, image, self) for kind in KINDS}
+        self.nuclei = self.chosen = self.results["nuclei"]
+        """The chosen kind is the one that is counted, exported and corrected."""
         self.regions: Shapes | None = None
         self._attached: list[Layer] = []
         self._put_away: list[Layer] | None = None
         """While another slide is shown: the layers that were visible."""
-        self._is_stale = self._showed_density = False
-        self._watcher = StoreWatcher(self)
-        self._watcher.found.connect(self._put)
-        self._watcher.failed.connect(self.failed)
-        self._redraw_timer = one_shot(self, _REDRAW_MS, self._redraw)
+        for results in self.results.values():
+            results.changed.connect(self.changed)
+            results.failed.connect(self.failed)
 
     @property
     def slide(self) -> Slide:
         return self.image.metadata[SLIDE_KEY]
 
     @property
+    def store(self) -> Store | None:
+        return self.nuclei.store
+
+    @property
+    def overlay(self) -> Overlay | None:
+        return self.nuclei.overlay
+
+    @property
+    def outlines(self) -> Labels | None:
+        return self.nuclei.outlines
+
+    @property
     def count(self) -> int:
-        return self.overlay.count if self.overlay else 0
+        return self.nuclei.count
 
     @property
     def is_loading(self) -> bool:
-        return self._watcher.is_loading or self._is_stale
+        return any(results.is_loading for results in self.results.values())
 
     @property
     def layers(self) -> list[Layer]:
-        mine = (self.image, self.outlines, self.regions, *self._attached)
+        mine = (self.image, *(results.outlines for results in self.results.values()), self.regions, *self._attached)
         return [layer for layer in mine if layer is not None and layer in self.viewer.layers]
 
     def attach(self, layer: Layer) -> None:
@@ -79,8 +86,9 @@ class Document(QObject):
         else:
             layers = [layer for layer in self.layers if layer.visible]
             self._put_away = [*(self._put_away or []), *layers]
-            if self.overlay:
-                self.overlay.drop_drawings()
+            for results in self.results.values():
+                if results.overlay:
+                    results.overlay.drop_drawings()
         for layer in layers:
             layer.visible = shown
 
@@ -102,10 +110,8 @@ class Document(QObject):
         slide = self.image.metadata[SLIDE_KEY] = self.slide.with_mpp(mpp)
         before = self.image.scale[-1]
         factor = mpp / before
-        self.store, self.overlay = None, None
-        self._watcher.watch(None)
-        if self.outlines in self.layers:
-            self.viewer.layers.remove(self.outlines)
+        for results in self.results.values():
+            results.put_away()
         for layer in dict.fromkeys([*self.layers, *self._attached]):
             # Dividing first keeps a scale that was the old mpp exactly at the new one.
             layer.scale, layer.translate = layer.scale / before * mpp, layer.translate * factor
@@ -114,48 +120,33 @@ class Document(QObject):
         camera.center, camera.zoom = tuple(np.multiply(camera.center, factor)), camera.zoom / factor
 
     def _show_latest(self, stores: list[Store]) -> None:
-        if store := next((each for each in stores if each.manifest.mpp == self.slide.mpp), None):
-            self.show_store(store)
-        self.ensure_outlines()  # The index is read meanwhile.
+        usable = [store for store in stores if store.manifest.mpp == self.slide.mpp]
+        for store in reversed({_kind_of(store): store for store in reversed(usable)}.values()):
+            self.results[_kind_of(store)].show_store(store)
+        for results in self.results.values():
+            if results.exists or results is self.nuclei:
+                results.ensure_outlines()  # The index is read meanwhile.
+        self.choose(next((name for name, results in self.results.items() if results.exists), "nuclei"))
+
+    def choose(self, kind: str) -> None:
+        self.chosen = self.results[kind]
         self.changed.emit()
 
     def ensure_outlines(self) -> None:
-        """Add the overlay's layer, if it is not there. That takes a while, so it is done before any job."""
-        if self.outlines in self.layers:
-            return
-        self.outlines = outline_layer(self._ensure_overlay(), f"Nuclei ({self.slide.path.stem})", self.image.visible)
-        self.outlines.events.visible.connect(self._announce)
-        self.outlines.events.set_data.connect(self._announce_density)
-        self.viewer.add_layer(self.outlines)
-
-    def _ensure_overlay(self) -> Overlay:
-        slide = self.slide
-        self.overlay = self.overlay or Overlay(slide.width, slide.height, slide.require_mpp(), self.failed.emit)
-        return self.overlay
-
-    @property
-    def shows_outlines(self) -> bool:
-        return self.outlines is not None and self.outlines in self.layers and self.outlines.visible
-
-    @property
-    def shows_density(self) -> bool:
-        return self.shows_outlines and self.outlines is not None and self.outlines.shows_density
+        self.nuclei.ensure_outlines()
 
     def show_outlines(self, shown: bool) -> None:
-        if self.outlines is not None and self.outlines.visible != shown:
-            self.outlines.visible = shown
+        self.nuclei.show_outlines(shown)
 
     def show_store(self, store: Store) -> None:
-        if self.store is None or self.store.folder != store.folder:
-            self._ensure_overlay().show(store)
-            self._watcher.watch(store)
-            self.store, self._is_stale = store, True
-        store.mark_as_latest()
-        self._watcher.survey()
+        """Show it as the results of its kind, and choose that kind."""
+        results = self.results[_kind_of(store)]
+        results.show_store(store)
+        results.ensure_outlines()
+        self.choose(results.kind.name)
 
-    def show_tiles(self, tiles: list[TileIndex]) -> None:
-        """Show at once tiles that were just written. Any others are noticed within seconds."""
-        self._watcher.look_at(tiles)
+    def show_tiles(self, tiles: list[TileIndex], kind: str = "nuclei") -> None:
+        self.results[kind].show_tiles(tiles)
 
     def start_drawing(self) -> None:
         if self.regions not in self.layers:
@@ -198,8 +189,8 @@ class Document(QObject):
         return float(column) + 0.5, float(row) + 0.5
 
     def close(self) -> None:
-        self._watcher.watch(None)
-        self._redraw_timer.stop()
+        for results in self.results.values():
+            results.put_away()
         forget_tiles()
         # The user's drawings stay: they are the user's to delete.
         for layer in self.layers:
@@ -207,28 +198,6 @@ class Document(QObject):
                 self.viewer.layers.remove(layer)
         self.deleteLater()
 
-    def _announce(self, event: Any) -> None:
-        self.changed.emit()
 
-    def _announce_density(self, event: Any) -> None:
-        if self._showed_density != self.shows_density:
-            self._showed_density = self.shows_density
-            self.changed.emit()
-
-    def _put(self, summaries: dict[TileIndex, Summary | None]) -> None:
-        assert self.overlay is not None
-        changed = self.overlay.put(summaries)
-        if self.outlines is not None:
-            self._is_stale |= bool(touching(changed, self.outlines.drawn_box()).any())
-        if self._is_stale and not self._redraw_timer.isActive():
-            if self.outlines is not None and self.shows_outlines:
-                self.outlines.draw_ahead()
-            self._redraw_timer.start(_BREATH_MS)
-        self.changed.emit()
-
-    def _redraw(self) -> None:
-        if self._is_stale and self.outlines is not None:
-            self._is_stale = False
-            self.outlines.refresh(extent=False, thumbnail=False)
-            self._redraw_timer.start(_REDRAW_MS)
-            self.changed.emit()
+def _kind_of(store: Store) -> str:
+    return getattr(store.manifest, "kind", "nuclei")

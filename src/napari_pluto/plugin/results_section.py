@@ -66,10 +66,10 @@ class ResultsSection(QGroupBox):
         has_results = document is not None and document.store is not None
         self.count_label.setText(f"{count:,} {'nucleus' if count == 1 else 'nuclei'}" if has_results else "None yet")
         self.hover_label.setVisible(count > 0)
-        self.legend.setVisible(count > 0 and document is not None and document.shows_density)
+        self.legend.setVisible(count > 0 and document is not None and document.nuclei.shows_density)
         # A job refreshes this section with every tile, which must not wipe what the pointer is on.
         self._describe_pointer(self._slides.viewer.cursor.position if self._has_tip else None)
-        self.show_box.setChecked(document is None or document.shows_outlines)
+        self.show_box.setChecked(document is None or document.nuclei.shows_outlines)
         reason = "" if count else "Segment some nuclei first."
         set_blocker(self.show_box, reason, f"The {HIDE_KEY} key does the same.")
         reason = reason or ("Wait for the running export." if self._exporting.is_running else "")
@@ -77,7 +77,7 @@ class ResultsSection(QGroupBox):
 
     def _toggle(self, _: Any = None) -> None:
         if (document := self._slides.current) and document.overlay:
-            shown = not document.shows_outlines
+            shown = not document.nuclei.shows_outlines
             document.ensure_outlines()
             document.show_outlines(shown)
         self._refresh()
@@ -93,10 +93,10 @@ class ResultsSection(QGroupBox):
     def _describe_pointer(self, position: Any) -> str:
         """Say what is at a place in the world. Returns that in brief, or nothing."""
         document, tip = self._slides.current, ""
-        text = _DENSITY_HINT if document and document.shows_density else _HOVER_HINT
-        if position is not None and document and document.overlay and document.shows_outlines:
+        text = _DENSITY_HINT if document and document.nuclei.shows_density else _HOVER_HINT
+        if position is not None and document and document.overlay and document.nuclei.shows_outlines:
             x, y = document.to_slide(position)
-            if not document.shows_density:
+            if not document.nuclei.shows_density:
                 if (area := document.overlay.area_at(x, y)) is not None:
                     tip = f"{area:.1f} µm²"
                     text = f"This nucleus: {tip}"
