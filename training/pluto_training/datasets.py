@@ -1,7 +1,7 @@
 """Reading folders of labelled images: `images/` beside `instances/` or `points/`."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,8 @@ class Sample:
     instances: Labels
     reviewed: Mask
     """The pixels that count, in a loss or a score."""
+    classes: Labels | None = None
+    """For each pixel, its class's number from 1, or 0 where that is not known."""
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -75,7 +77,8 @@ def resample(sample: Sample, mpp: float) -> Sample:
     pixels = np.asarray(Image.fromarray(sample.pixels).resize((width, height), Image.Resampling.LANCZOS))
     instances = resize_labels(sample.instances, (height, width))
     reviewed = resize_labels(sample.reviewed.view(np.uint8), (height, width)) > 0
-    return Sample(sample.name, mpp, pixels, instances, reviewed)
+    classes = None if sample.classes is None else resize_labels(sample.classes, (height, width))
+    return replace(sample, mpp=mpp, pixels=pixels, instances=instances, reviewed=reviewed, classes=classes)
 
 
 def resize_labels(labels: Labels, shape: tuple[int, ...]) -> Labels:

@@ -73,11 +73,12 @@ def fit(
     loader = DataLoader(task.batches, batch_size=None, sampler=steps, num_workers=workers)
     saved_at = time.monotonic()
     for step, batch in zip(steps, loader, strict=True):
+        torch.manual_seed(schedule.seed << 32 | step)  # Some losses sample, and must do so alike after a resume.
         loss = torch.stack(list(task.losses(wrapped, fabric.to_device(batch)).values())).sum()
         if not loss.isfinite():
             raise PlutoError(f"Training diverged at step {step}. Lower the recipe's learning_rate.")
         fabric.backward(loss)
-        nn.utils.clip_grad_norm_(model.parameters(), 2.0)
+        nn.utils.clip_grad_norm_(model.parameters(), schedule.max_gradient_norm)
         for stepper in steppers:
             for group in stepper.param_groups:
                 group["lr"] = schedule.learning_rate * _rate_factor(step / schedule.steps)
@@ -112,13 +113,16 @@ def _fabric(device: torch.device) -> Fabric:
 
 
 def _optimizers(model: nn.Module, schedule: Schedule) -> list[Optimizer]:
-    """Muon for the hidden layers' matrices; AdamW for the thin first and last layers, and for vectors."""
+    """The chosen one for the hidden layers' matrices; AdamW for the thin first and last layers, and for vectors."""
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     hidden = {id(parameter) for parameter in trained if parameter.ndim > 1 and min(parameter.shape[:2]) >= 8}
     matrices = [parameter for parameter in trained if id(parameter) in hidden]
     others = [parameter for parameter in trained if id(parameter) not in hidden]
     optimizers: list[Optimizer] = [AdamW(others, schedule.learning_rate, weight_decay=0)] if others else []
-    return optimizers + ([Muon(matrices, schedule.learning_rate, schedule.weight_decay)] if matrices else [])
+    for_matrices = Muon if schedule.optimizer == "muon" else AdamW
+    if matrices:
+        optimizers.append(for_matrices(matrices, lr=schedule.learning_rate, weight_decay=schedule.weight_decay))
+    return optimizers
 
 
 def _rate_factor(done: float) -> float:

@@ -8,7 +8,8 @@ from typing import Literal, TypeVar
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.models.cards import HoverSettings, Record, Share, WatershedSettings
+from napari_pluto.models.cards import HoverSettings, Record, WatershedSettings
+from pluto_training.augmentation import Augmentation
 
 MAX_RECIPE_BYTES = 1_000_000
 
@@ -20,6 +21,8 @@ class Schedule(Record):
     batch_size: int = Field(16, ge=2, le=4096)
     learning_rate: PositiveFloat = 0.003
     weight_decay: float = Field(0.03, ge=0)
+    optimizer: Literal["muon", "adamw"] = "muon"
+    max_gradient_norm: PositiveFloat = 2.0
     validations: PositiveInt = 8
     """How many times the head is validated in a run."""
     seed: NonNegativeInt = 0
@@ -42,22 +45,15 @@ class Source(Record):
     licence: str = "unstated"
 
 
-class Augmentation(Record):
-    stain: Share = 0.85
-    """The share of crops whose stain is changed."""
-    dab: Share = 0.15
-    """The share of crops that are recoloured as haematoxylin and DAB."""
-    zoom: float = Field(1.3, ge=1, le=2)
-    """Crops are enlarged or shrunk by up to this factor."""
-    twins: float = Field(0.25, ge=0, le=0.5)
-    """The share of a batch that repeats other crops a few pixels aside, and must give the same maps."""
-    window_seams: bool = True
-    """Put the attention window's border inside the crop, where it is when whole slides are read."""
-
-
-class NucleiRecipe(Record):
+class InstanceRecipe(Record):
+    kind: Literal["nuclei", "glands"] = "nuclei"
+    architecture: Literal["hover", "mask-rcnn", "mask2former"] = "hover"
     description: str = ""
     licence: str = "unstated"
+    classes: tuple[str, ...] | None = None
+    """Names for the values 1, 2, ... in `classes/`. With no name, classes are not learnt. By default, the data set's."""
+    crop: int | None = Field(None, ge=32, le=2048)
+    """The side of a training crop in pixels at `mpp`. By default, the architecture's own."""
     mpp: float = Field(0.5, ge=0.05, le=100)
     network: HoverSettings = HoverSettings()
     watershed: WatershedSettings | None = None
@@ -69,24 +65,27 @@ class NucleiRecipe(Record):
     """Scored once, after training, for the head's card."""
 
 
-def default_recipe(on_cpu: bool, is_tuning: bool) -> NucleiRecipe:
+NucleiRecipe = InstanceRecipe
+
+
+def default_recipe(on_cpu: bool, is_tuning: bool) -> InstanceRecipe:
     """A head that is already trained needs fewer and gentler steps."""
     steps = (400 if on_cpu else 1500) if is_tuning else (2000 if on_cpu else 10_000)
     rate = 0.0005 if is_tuning else 0.004
-    return NucleiRecipe(schedule=Schedule(steps=steps, batch_size=16 if on_cpu else 64, learning_rate=rate))
+    return InstanceRecipe(schedule=Schedule(steps=steps, batch_size=16 if on_cpu else 64, learning_rate=rate))
 
 
-def overridden(recipe: NucleiRecipe, steps: int | None, mpp: float | None) -> NucleiRecipe:
+def overridden(recipe: InstanceRecipe, steps: int | None, mpp: float | None) -> InstanceRecipe:
     """The recipe with the command line's `--steps` and `--mpp`."""
     fields = recipe.model_dump()
     fields["schedule"]["steps"] = steps or recipe.schedule.steps
     for source in (*fields["train"], *fields["test"]):
         source["mpp"] = mpp or source["mpp"]
-    return NucleiRecipe.model_validate(fields)
+    return InstanceRecipe.model_validate(fields)
 
 
-def read_recipe(path: str | os.PathLike[str]) -> NucleiRecipe:
-    return read_recipe_as(NucleiRecipe, Path(path))
+def read_recipe(path: str | os.PathLike[str]) -> InstanceRecipe:
+    return read_recipe_as(InstanceRecipe, Path(path))
 
 
 def read_recipe_as(recipe_type: type[_Recipe], path: Path) -> _Recipe:

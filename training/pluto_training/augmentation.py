@@ -1,0 +1,18 @@
+"""How training crops are varied. Free of torch."""
+
+from pydantic import Field
+
+from napari_pluto.models.cards import Record, Share
+
+
+class Augmentation(Record):
+    stain: Share = 0.85
+    """The share of crops whose stain is changed."""
+    dab: Share = 0.15
+    """The share of crops that are recoloured as haematoxylin and DAB."""
+    zoom: float = Field(1.3, ge=1, le=2)
+    """Crops are enlarged or shrunk by up to this factor."""
+    twins: float = Field(0.25, ge=0, le=0.5)
+    """The share of a batch that repeats other crops a few pixels aside, and must give the same maps."""
+    window_seams: bool = True
+    """Put the attention window's border inside the crop, where it is when whole slides are read."""
