@@ -1,0 +1,74 @@
+"""What a kind of job is: its typed settings, its check, its work and its outcome. Free of torch."""
+
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Literal
+
+from pydantic import ConfigDict, Field
+
+from napari_pluto.models.cards import Record
+
+if TYPE_CHECKING:
+    from pluto_training.job_report import Reporter
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """In `Annotated[Path, ...]`, how a form asks for the path. With none, it asks for a folder."""
+
+    picks: Literal["folder", "file", "head"]
+    of: str = ""
+    """A file dialog's filter, such as "*.csv", or a kind of head."""
+
+
+class JobSettings(Record):
+    """The base of every kind's settings. A field's `title` is its label, and its docstring is its tooltip.
+
+    The panel fills in a field called `data` from the last export, and one called `start_from` with the head in use.
+    """
+
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
+    device: str = "auto"
+    """auto, cpu, cuda, cuda:N or mps."""
+
+
+class Outcome(Record):
+    """How a job that ran to its end did. Its pictures are those that it has reported."""
+
+    verdict: str
+    """A plain sentence or two."""
+    is_worse: bool = False
+    """Than what the job started from."""
+    before: dict[str, float] = Field(default_factory=dict)
+    after: dict[str, float] = Field(default_factory=dict)
+    """Scores on the held-out part, by the names to show."""
+    made: str = ""
+    """The name of the file that it made in the run folder."""
+    report: str = ""
+    """The name of a page there that says more."""
+
+
+@dataclass(frozen=True)
+class JobKind:
+    name: str
+    """As the command line and run folders spell it."""
+    title: str
+    settings: type[JobSettings]
+    up_front: tuple[str, ...]
+    """The few fields that are not folded away. Nested ones are dotted, as in "recipe.schedule.steps"."""
+    checker: str
+    """ "module:function" of `(settings) -> str`, which is quick and imports no torch.
+
+    It raises a `PlutoError` for whatever would make the job fail, and otherwise says in a line what data it found.
+    """
+    runner: str
+    """ "module:function" of `(settings, reporter) -> Outcome`. Called again on the same folder, it carries on."""
+    head_kind: str = ""
+    """The kind of head that it makes, if it makes one."""
+
+    def check(self, settings: JobSettings) -> str:
+        return resolve_name(self.checker)(settings)
+
+    def run(self, settings: JobSettings, reporter: "Reporter") -> Outcome:
+        return resolve_name(self.runner)(settings, reporter)
