@@ -32,6 +32,8 @@ class SlideSection(QGroupBox):
     changed = Signal()
     """Another slide is current, or its resolution or results changed."""
     closing = Signal(object)
+    settling = Signal()
+    """Results are about to be read or replaced, so work in hand should be saved."""
     said = Signal(str)
 
     def __init__(self, viewer: napari.Viewer, root: Path) -> None:
@@ -88,6 +90,9 @@ class SlideSection(QGroupBox):
         if not self.building.is_running:
             self._build()
         return None
+
+    def settle(self) -> None:
+        self.settling.emit()
 
     def shut_down(self) -> None:
         self.building.shut_down()
