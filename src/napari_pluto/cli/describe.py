@@ -8,7 +8,16 @@ import typer
 
 from napari_pluto.cli.terminal import AsJson, Mpp, printable, say
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import KINDS, HeadCard, head_kind, list_heads, read_card
+from napari_pluto.models.cards import (
+    ARCHITECTURE_NAMES,
+    INSTANCE_KINDS,
+    KINDS,
+    DetectorSettings,
+    HeadCard,
+    head_kind,
+    list_heads,
+    read_card,
+)
 
 if TYPE_CHECKING:
     from napari_pluto.models.classifier import ClassifierCard
@@ -38,7 +47,8 @@ def heads() -> None:
     failed = False
     for path in list_heads():
         try:
-            print(describe_head(path, read_card(path) if head_kind(path) == "nuclei" else read_classifier_card(path)))
+            read = read_card if head_kind(path) in INSTANCE_KINDS else read_classifier_card
+            print(describe_head(path, read(path)))
         except PlutoError as error:
             say(f"Error: {error}")
             failed = True
@@ -48,7 +58,14 @@ def heads() -> None:
 def describe_head(path: Path, card: "HeadCard | ClassifierCard") -> str:
     does, command = KINDS[card.kind]
     if isinstance(card, HeadCard):
-        about = [("works at", f"{card.mpp:g} mpp, patch {card.patch_size}, on {card.backbone.id}")]
+        network = ARCHITECTURE_NAMES[card.architecture]
+        if isinstance(card.network, DetectorSettings):
+            network += " on a ViT-Adapter" if card.network.pyramid == "adapter" else " on a plain feature pyramid"
+        about = [
+            ("network", network),
+            ("classes", ", ".join(card.classes) if len(card.classes) > 1 else ""),
+            ("works at", f"{card.mpp:g} mpp, patch {card.patch_size}, on {card.backbone.id}"),
+        ]
         limits = ""
     else:
         tiles = card.embedding

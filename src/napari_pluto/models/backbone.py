@@ -63,11 +63,8 @@ class Backbone(nn.Module):
         blocks = blocks or (self.depth,)
         if not all(1 <= block <= self.depth for block in blocks):
             raise ValueError(f"blocks must be from 1 to {self.depth}, not {blocks}")
-        height, width = pixels.shape[-2:]
-        if height % patch_size or width % patch_size:
-            raise ValueError(f"{width} × {height} px cannot be cut into patches of {patch_size}")
-        grid = [height // patch_size, width // patch_size]
-        tokens = self._embed(pixels, patch_size, grid).to(next(self.vit.norm.parameters()).dtype)
+        grid = [side // patch_size for side in pixels.shape[-2:]]
+        tokens = self.embed(pixels, patch_size)
         found = {}
         for number, block in enumerate(self.vit.blocks[: max(blocks)], start=1):
             tokens = block(tokens)
@@ -88,7 +85,16 @@ class Backbone(nn.Module):
         self.vit.blocks.to(dtype)
         self.vit.norm.to(dtype)
 
-    def _embed(self, pixels: Tensor, patch_size: int, grid: list[int]) -> Tensor:
+    @property
+    def dtype(self) -> torch.dtype:
+        return next(self.vit.norm.parameters()).dtype
+
+    def embed(self, pixels: Tensor, patch_size: int) -> Tensor:
+        """What the first block takes: (B, 1 + patches, D), with the class token first."""
+        height, width = pixels.shape[-2:]
+        if height % patch_size or width % patch_size:
+            raise ValueError(f"{width} × {height} px cannot be cut into patches of {patch_size}")
+        grid = [height // patch_size, width // patch_size]
         mean = pixels.new_tensor(IMAGENET_DEFAULT_MEAN)[:, None, None]
         deviation = pixels.new_tensor(IMAGENET_DEFAULT_STD)[:, None, None]
         projection = self.vit.patch_embed.proj
@@ -96,7 +102,7 @@ class Backbone(nn.Module):
         patches = functional.conv2d((pixels - mean) / deviation, kernel, projection.bias, stride=patch_size)
         assert self.vit.cls_token is not None
         tokens = torch.cat([self.vit.cls_token.expand(len(pixels), -1, -1), patches.flatten(2).mT], dim=1)
-        return tokens + self._positions(grid, tokens.device)
+        return (tokens + self._positions(grid, tokens.device)).to(self.dtype)
 
     def _positions(self, grid: list[int], device: torch.device) -> Tensor:
         if (key := (*grid, device)) not in self._resized_positions:

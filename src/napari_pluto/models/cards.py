@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 from safetensors import SafetensorError, safe_open
 
 from napari_pluto import locations
@@ -17,17 +18,23 @@ SUFFIX = ".safetensors"
 SHIPPED_DIR = Path(__file__).parent.parent / "weights"
 KINDS = {
     "nuclei": ("outlines nuclei", "segment"),
+    "glands": ("outlines glands", "segment"),
     "tiles": ("classifies tiles", "classify"),
     "mil": ("classifies whole slides", "classify"),
 }
 """What each kind of head does, and the command that runs it."""
+
+InstanceKind = Literal["nuclei", "glands"]
+INSTANCE_KINDS: tuple[InstanceKind, ...] = get_args(InstanceKind)
+Architecture = Literal["hover", "mask-rcnn", "mask2former"]
+MAX_CLASSES = 255
 
 Width = Annotated[int, Field(ge=4, le=1024)]
 Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
 
 _Card = TypeVar("_Card", bound=Record)
@@ -68,28 +75,101 @@ class WatershedSettings(Record):
     min_area_um2: float = Field(3.0, ge=0)
 
 
+class DetectorSettings(Record):
+    """What Mask R-CNN and Mask2Former share. The defaults suit nuclei at 0.5 mpp."""
+
+    pyramid: Literal["adapter", "plain"] = "adapter"
+    """Where the maps at strides 4 to 32 come from: a ViT-Adapter, or the backbone's tokens alone."""
+    blocks: tuple[Annotated[int, Field(ge=1, le=12)], ...] = Field((2, 4), min_length=1, max_length=4)
+    """The backbone blocks whose tokens are read. The adapter meets the backbone once for each."""
+    width: int = Field(64, ge=32, le=1024, multiple_of=32)
+    """Channels of the maps and of the layers that read them."""
+    window: int = Field(96, ge=32, le=2048, multiple_of=32)
+    """The side in pixels of the squares that an image is cut into. Each is searched on its own."""
+    margin: int = Field(16, ge=16, le=512, multiple_of=16)
+    """Pixels that are seen around a window."""
+    min_score: Share = 0.5
+    """The confidence from which an object is kept."""
+    min_area_um2: float = Field(3.0, ge=0)
+
+    @field_validator("blocks")
+    @classmethod
+    def _blocks_rise(cls, blocks: tuple[int, ...]) -> tuple[int, ...]:
+        if list(blocks) != sorted(set(blocks)):
+            raise ValueError("each block must be later than the one before")
+        return blocks
+
+
+class MaskRcnnSettings(DetectorSettings):
+    anchors: tuple[PositiveInt, PositiveInt, PositiveInt, PositiveInt] = (12, 24, 48, 96)
+    """Sides in pixels of the boxes that proposals start from, at strides 4, 8, 16 and 32."""
+    proposals: int = Field(300, ge=1, le=5000)
+    """The most boxes that are judged in a window, and so the most objects."""
+    sampled_boxes: int = Field(64, ge=4, le=2048)
+    """How many boxes of a crop are learnt from at each step."""
+    mask_side: int = Field(14, ge=4, le=112, multiple_of=2)
+    mask_layers: int = Field(2, ge=1, le=8)
+
+
+class Mask2FormerSettings(DetectorSettings):
+    queries: int = Field(100, ge=1, le=2000)
+    """The most objects in a window with its margin."""
+    encoder_layers: int = Field(1, ge=1, le=12)
+    decoder_layers: int = Field(3, ge=1, le=12)
+    points: int = Field(1024, ge=16, le=65536)
+    """How many points of each mask are learnt from at each step."""
+
+
+NetworkSettings = HoverSettings | MaskRcnnSettings | Mask2FormerSettings
+ARCHITECTURES: dict[Architecture, type[NetworkSettings]] = {
+    "hover": HoverSettings,
+    "mask-rcnn": MaskRcnnSettings,
+    "mask2former": Mask2FormerSettings,
+}
+ARCHITECTURE_NAMES: dict[Architecture, str] = {
+    "hover": "HoVer",
+    "mask-rcnn": "Mask R-CNN",
+    "mask2former": "Mask2Former",
+}
+
+
+def network_of_architecture(network: Any, info: ValidationInfo) -> NetworkSettings:
+    """Validates a `network` field as the settings of the `architecture` field that is declared before it."""
+    return ARCHITECTURES[info.data.get("architecture", "hover")].model_validate(network)
+
+
 class HeadCard(Record):
     format_version: Literal[1] = 1
-    kind: Literal["nuclei"]
-    architecture: Literal["hover"]
+    kind: InstanceKind
+    architecture: Architecture
     description: str = ""
-    classes: tuple[str, ...] = Field(min_length=1)
+    classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
+    """A head tells classes apart if it has several."""
     mpp: float = Field(ge=0.05, le=100)
     patch_size: PositiveInt
     backbone: BackboneRecord
-    network: HoverSettings
-    watershed: WatershedSettings
+    network: NetworkSettings
+    watershed: WatershedSettings = WatershedSettings()
+    """For the HoVer architecture alone."""
     training_data: tuple[DataCredit, ...]
     training_steps: int
     licence: str
     scores: dict[str, dict[str, float]]
     """Metrics by data split, such as `scores["MoNuSeg test"]["pq"]`."""
 
+    _network = field_validator("network", mode="before")(network_of_architecture)
+
     @model_validator(mode="after")
     def _patches_fit(self) -> Self:
         if self.patch_size % 8 or self.network.window % self.patch_size:
             raise ValueError("patch_size must be a multiple of 8 that divides the window")
         return self
+
+
+def require_architecture(architecture: Architecture) -> None:
+    """Refuse one whose extra is not installed, without importing it."""
+    if architecture == "mask2former" and find_spec("transformers") is None:
+        raise ModelError("Mask2Former needs transformers. Install it with: pip install 'napari-pluto[mask2former]'")
 
 
 def list_heads(kind: str | None = None) -> list[Path]:
@@ -127,7 +207,7 @@ def head_kind(path: Path) -> str:
 
 
 def read_card(path: Path) -> HeadCard:
-    return parse_card(path, HeadCard, ("nuclei",))
+    return parse_card(path, HeadCard, INSTANCE_KINDS)
 
 
 def parse_card(path: Path, card_type: type[_Card], kinds: tuple[str, ...]) -> _Card:

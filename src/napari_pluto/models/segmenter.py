@@ -14,9 +14,12 @@ from napari_pluto.models.backbone import Backbone, load_backbone
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.calibration import to_int8
 from napari_pluto.models.cards import HeadCard, read_card
+from napari_pluto.models.detector import Detector
+from napari_pluto.models.detector_windows import detect_in_windows
 from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
-from napari_pluto.models.head_file import load_head
-from napari_pluto.models.hover import HORIZONTAL, VERTICAL, HoverHead, predict_maps
+from napari_pluto.models.head_file import InstanceHead, load_head
+from napari_pluto.models.hover import DEPTH, HORIZONTAL, VERTICAL, HoverHead, predict_maps
+from napari_pluto.models.instances import Instances, vote_on_classes
 from napari_pluto.models.quality import BALANCED, Quality
 from napari_pluto.models.watershed import find_instances
 
@@ -29,9 +32,11 @@ _BATCH = 64
 
 
 class Segmenter:
-    def __init__(self, backbone: Backbone, head: HoverHead, card: HeadCard, quality: Quality = BALANCED) -> None:
+    """The one interface to every architecture."""
+
+    def __init__(self, backbone: Backbone, head: InstanceHead, card: HeadCard, quality: Quality = BALANCED) -> None:
         self.backbone, self.head, self.card, self.quality = backbone, head, card, quality
-        self.device = head.to_maps.weight.device
+        self.device = next(head.parameters()).device
         self.batch = _BATCH
         """How many attention windows go through the backbone at once."""
         self._one_at_a_time = threading.Lock()
@@ -40,10 +45,12 @@ class Segmenter:
         return lanes_for(self.device, most)
 
     def maps(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Tensor:
-        """The (4, H, W) maps of pixels at the head's mpp.
+        """A HoVer head's (4, H, W) maps of pixels at its mpp, and then one for each class if it has several.
 
         The network sees the pixels mirrored out by `padding`, and then up to whole windows.
         """
+        if isinstance(self.head, Detector):
+            raise TypeError("only a HoVer head has maps")
         (top, below), (left, right) = padding
         height, width = pixels.shape[:2]
         window = self.card.network.window
@@ -61,18 +68,29 @@ class Segmenter:
 
     def instances(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Labels:
         """An id for each object, on a grid that covers `pixels` exactly and may be finer."""
-        mpp = self.card.mpp * self.quality.coarsening
+        return self.find(pixels, padding, check).labels
+
+    def find(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Instances:
+        """The objects in pixels at the head's mpp, with their classes. `padding` sets where the windows begin."""
         while batch := self.batch:
             try:
                 # Once memory has run out, the lanes also take turns.
                 with nullcontext() if batch == _BATCH else self._one_at_a_time:
-                    return find_instances(self.maps(pixels, padding, check), self.card.watershed, mpp)
+                    return self._find(pixels, padding, check)
             except torch.OutOfMemoryError:
                 if batch == 1:
                     break
                 # Lanes that fail together halve it once.
                 self.batch = min(self.batch, batch // 2)
         raise out_of_memory(self.device)
+
+    def _find(self, pixels: Pixels, padding: Padding, check: Check) -> Instances:
+        mpp = self.card.mpp * self.quality.coarsening
+        if isinstance(self.head, Detector):
+            (top, _), (left, _) = padding
+            return detect_in_windows(self.backbone, self.head, pixels, (top, left), mpp, self.batch, check)
+        maps = self.maps(pixels, padding, check)
+        return vote_on_classes(find_instances(maps, self.card.watershed, mpp), maps[DEPTH + 1 :])
 
 
 def load_segmenter(
@@ -83,14 +101,17 @@ def load_segmenter(
     chosen = choose_device(device)
     backbone = load_backbone(on_download=on_download)
     head, card = load_head(path, backbone)
-    head.fuse()
     backbone.fuse(depth=max(card.network.blocks))
     dtype = fastest_dtype(chosen)
     try:
         backbone.to(chosen).set_precision(dtype)
-        head.to(chosen, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if isinstance(head, HoverHead):
+            head.fuse()
+            head.to(chosen, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        else:
+            head.to(chosen)  # Boxes need float32, so a detector lowers its precision layer by layer.
     except torch.OutOfMemoryError as error:
         raise out_of_memory(chosen) from error
-    if quality.allows_int8 and gains_from_int8(chosen):
+    if isinstance(head, HoverHead) and quality.allows_int8 and gains_from_int8(chosen):
         to_int8(backbone, head)
     return Segmenter(backbone, head, card, quality)
