@@ -58,14 +58,16 @@ class JobKind:
     up_front: tuple[str, ...]
     """The few fields that are not folded away. Nested ones are dotted, as in "recipe.schedule.steps"."""
     checker: str
-    """ "module:function" of `(settings) -> str`, which is quick and imports no torch.
+    """The `module:function` of `(settings) -> str`, which is quick and imports no torch.
 
     It raises a `PlutoError` for whatever would make the job fail, and otherwise says in a line what data it found.
     """
     runner: str
-    """ "module:function" of `(settings, reporter) -> Outcome`. Called again on the same folder, it carries on."""
+    """The `module:function` of `(settings, reporter) -> Outcome`. Called again on the same folder, it carries on."""
     head_kind: str = ""
     """The kind of head that it makes, if it makes one."""
+    left_out: tuple[str, ...] = ()
+    """Fields, or groups of them, that only a recipe or a command line sets, and the form does not show."""
 
     def check(self, settings: JobSettings) -> str:
         return resolve_name(self.checker)(settings)

@@ -5,7 +5,7 @@ import json
 import math
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from napari_pluto.arrays import Pixels
 from napari_pluto.atomic import replacing
 
-METRICS_FILE = "metrics.jsonl"
+METRICS_FILE, PICTURES_DIR = "metrics.jsonl", "pictures"
 _STAGE_SECONDS = 0.2
 
 
@@ -40,7 +40,8 @@ class Line(BaseModel):
 class Reporter:
     """`stage`, `step` and `check` raise `Stopped` once `stopping` is set."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_line: Callable[[Line], None] = lambda line: None) -> None:
+        self._on_line = on_line
         self.folder = folder
         """For checkpoints, and for whatever the job makes."""
         self.stopping = threading.Event()
@@ -78,7 +79,7 @@ class Reporter:
         files = {}
         for name, pixels in views.items():
             files[name] = f"{hashlib.sha256(ascii((title, name)).encode()).hexdigest()[:16]}.png"
-            with replacing(self.folder / "pictures" / files[name]) as scratch:
+            with replacing(self.folder / PICTURES_DIR / files[name]) as scratch:
                 Image.fromarray(pixels).save(scratch, format="png", compress_level=1)
         self._append(Line(event="picture", time=time.time(), text=title, files=files))
 
@@ -93,6 +94,7 @@ class Reporter:
     def _append(self, line: Line, lead: str = "") -> None:
         with (self.folder / METRICS_FILE).open("ab") as file:
             file.write(f"{lead}{json.dumps(line.model_dump(exclude_defaults=True))}\n".encode())
+        self._on_line(line)
 
 
 def _finite(values: Mapping[str, float]) -> dict[str, float]:
