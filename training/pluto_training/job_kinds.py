@@ -1,6 +1,7 @@
 """Every kind of job: our own, and those that other packages offer under the entry point `napari_pluto.jobs`."""
 
 import warnings
+from functools import cache
 from importlib.metadata import entry_points
 from pkgutil import resolve_name
 
@@ -9,9 +10,12 @@ from pluto_training.job_kind import JobKind
 
 _OWN: tuple[str, ...] = (
     # In the order that the panel lists them.
+    "pluto_training.job_classifiers:TILES",
+    "pluto_training.job_classifiers:MIL",
 )
 
 
+@cache
 def job_kinds() -> dict[str, JobKind]:
     kinds: list[JobKind] = [*map(resolve_name, _OWN)]
     for entry in entry_points(group="napari_pluto.jobs"):

@@ -1,7 +1,8 @@
 """A kind's settings as one flat list of dotted names, which is how forms and command lines give them."""
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
@@ -107,3 +108,13 @@ def make_settings(kind: JobKind, values: Mapping[str, Any]) -> JobSettings:
         name = next((name for name in listed if f"{place}.".startswith(f"{name}.")), "")
         cause = f"{listed[name].label}{place.removeprefix(name)}: {first['msg']}" if name else one_line(error)
         raise SettingError(name, f"{cause.replace('Value error, ', '').rstrip('.')}.") from error
+
+
+def reworded(kind: JobKind, message: str, spell: Callable[[Setting], str]) -> str:
+    """The trainers' messages name the options of `train`, such as --mpp. This names the job's settings instead."""
+    by_option = {
+        f"--{name.rpartition('.')[2].replace('_', '-')}": each for name, each in [*list_settings(kind).items()][::-1]
+    }
+    return re.sub(
+        r"(?<!\S)--[a-z-]+", lambda found: spell(by_option[found[0]]) if found[0] in by_option else found[0], message
+    )

@@ -1,4 +1,4 @@
-"""The plots of a MIL report, as SVG. They use no pyplot, so they need no display and leave no state."""
+"""The plots of a MIL report, as SVG or as pixels. They use no pyplot, so they need no display and leave no state."""
 
 import io
 import warnings
@@ -9,8 +9,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 from sklearn.metrics import roc_curve
 
+from napari_pluto.arrays import Pixels
 from pluto_training.mil_scores import Evaluation, auroc, confusion
 
 _MAX_NAMED_CLASSES = 20
@@ -25,7 +27,10 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def roc_plot(evaluation: Evaluation) -> bytes:
+Plot = Callable[[Axes], None]
+
+
+def roc_plot(evaluation: Evaluation) -> Plot:
     classes, truth = evaluation.bags.classes, evaluation.bags.labels
 
     def draw(axes: Axes) -> None:
@@ -39,10 +44,10 @@ def roc_plot(evaluation: Evaluation) -> bytes:
         if len(classes) <= _MAX_NAMED_CLASSES:
             axes.legend(loc="lower right", fontsize="small", frameon=False)
 
-    return _svg(draw)
+    return draw
 
 
-def confusion_plot(evaluation: Evaluation) -> bytes:
+def confusion_plot(evaluation: Evaluation) -> Plot:
     names = [_short(name) for name in evaluation.bags.classes]
     counts = confusion(evaluation.bags.labels, evaluation.probabilities)
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
@@ -57,7 +62,7 @@ def confusion_plot(evaluation: Evaluation) -> bytes:
                 colour = "white" if shares[row, column] > 0.5 else "black"
                 axes.text(column, row, str(count), ha="center", va="center", color=colour)
 
-    return _svg(draw)
+    return draw
 
 
 def _short(name: str) -> str:
@@ -65,10 +70,18 @@ def _short(name: str) -> str:
     return name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…"
 
 
-def _svg(draw: Callable[[Axes], None]) -> bytes:
+def as_svg(draw: Plot) -> bytes:
+    return _saved(draw, format="svg", metadata={"Date": None})
+
+
+def as_pixels(draw: Plot) -> Pixels:
+    return np.asarray(Image.open(io.BytesIO(_saved(draw, format="png"))).convert("RGB"))
+
+
+def _saved(draw: Plot, **options: Any) -> bytes:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure, file = Figure((4.6, 4.4), layout="constrained"), io.BytesIO()
         draw(figure.add_subplot())
-        figure.savefig(file, format="svg", metadata={"Date": None})
+        figure.savefig(file, **options)
     return file.getvalue()

@@ -11,7 +11,7 @@ import numpy as np
 from napari_pluto.atomic import replacing
 from napari_pluto.models.classifier import ClassifierCard
 from napari_pluto.tables import inert
-from pluto_training.mil_plots import confusion_plot, roc_plot
+from pluto_training.mil_plots import as_svg, confusion_plot, roc_plot
 from pluto_training.mil_recipe import MilRecipe
 from pluto_training.mil_scores import BOOTSTRAPS, METRIC_NAMES, Evaluation, confusion, slide_scores
 
@@ -100,7 +100,7 @@ def _section(evaluation: Evaluation) -> str:
     bags, estimates = evaluation.bags, evaluation.estimates
     patients = f" of {int(bags.groups.max()) + 1:,} patients" if bags.group_names else ""
     source = "the final head" if evaluation.folds is None else "the head that was trained on the other folds"
-    plots = (("ROC curves", roc_plot(evaluation)), ("Confusion matrix", confusion_plot(evaluation)))
+    plots = (("ROC curves", as_svg(roc_plot(evaluation))), ("Confusion matrix", as_svg(confusion_plot(evaluation))))
     parts = [
         f"<h2>{escape(evaluation.title)}</h2><p>{len(bags.names):,} slides{patients}, each predicted by {source}. "
         f"F1 and AUROC are means over the classes. The spread is over {BOOTSTRAPS:,} bootstrap resamples of the "

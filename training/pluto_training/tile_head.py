@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from napari_pluto.arrays import Labels
+from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.classifier import Classifier, ClassifierCard, require_same_backbone
@@ -22,6 +24,7 @@ from pluto_training.tile_pictures import check_pictures, enlargement, picture_si
 from pluto_training.tile_probe import (
     Examples,
     Probe,
+    Trial,
     choose_penalty,
     class_scores,
     cut_folds,
@@ -36,6 +39,35 @@ OnStage = Callable[[str, int, int], None]
 _USUAL_PATCH = 16
 
 
+@dataclass(frozen=True)
+class TilePlan:
+    """A training whose folders have passed their checks."""
+
+    recipe: TileRecipe
+    start: Classifier | None
+    aliases: dict[str, str]
+    settings: EmbeddingSettings
+    train: TileFolder
+    mpp: float
+    others: tuple[tuple[TileFolder, float], ...]
+    """Any validation folder and then the test folders, each with its mpp."""
+    split: str
+    folds: Labels
+    """Of each training picture and then each validation picture. At -1 it is never held out."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The pictures that chose the penalty, and what was said of each without having trained on it."""
+
+    pictures: tuple[Path, ...]
+    labels: Labels
+    after: Floats
+    """(pictures, C)"""
+    before: Floats | None
+    """(pictures, the classes of the head that training started from)"""
+
+
 def train_tiles(
     data: Path,
     recipe: TileRecipe,
@@ -46,13 +78,19 @@ def train_tiles(
     on_stage: OnStage = lambda stage, done, total: None,
 ) -> Classifier:
     """`embedding` holds the fields of `EmbeddingSettings` that override the recipe's."""
+    return fit_tiles(plan_tiles(data, recipe, start, embedding), device, on_stage)[0]
+
+
+def plan_tiles(
+    data: Path, recipe: TileRecipe, start: Classifier | None, embedding: Mapping[str, Any] | None
+) -> TilePlan:
+    """Every folder is read and checked before the long work."""
     aliases = (start.card.aliases if start else {}) | recipe.aliases
     train = read_tile_folder(data / recipe.train.path, aliases)
     mpp = require_mpp(train.path, recipe.train.mpp)
     asked = _asked_settings(recipe, embedding or {})
     settings = _inherited_settings(start, asked) if start else _fitting_settings(train, mpp, asked)
 
-    # Every folder is read and checked before the long work.
     sources = [*([recipe.validation] if recipe.validation else []), *recipe.test]
     others = [
         (read_tile_folder(data / each.path, aliases, train.classes), require_mpp(data / each.path, each.mpp))
@@ -64,16 +102,29 @@ def train_tiles(
         split, folds = "validation", np.repeat([-1, 0], [len(train.labels), len(others[0][0].labels)])
     else:
         split, folds = _folds(train)
+    return TilePlan(recipe, start, aliases, settings, train, mpp, tuple(others), split, folds)
 
+
+def fit_tiles(
+    plan: TilePlan,
+    device: str,
+    on_stage: OnStage,
+    on_trial: Callable[[int, Trial], None] = lambda number, trial: None,
+) -> tuple[Classifier, HeldOut | None]:
+    recipe, start, train, settings, others = plan.recipe, plan.start, plan.train, plan.settings, list(plan.others)
+    pictures = train.pictures + (others[0][0].pictures if recipe.validation else ())
     embed = partial(_embed, settings=settings, device=device, on_stage=on_stage)
-    examples = embed(train, mpp, recipe.copies)
+    examples = embed(train, plan.mpp, recipe.copies)
     pooled = examples.joined(embed(*others.pop(0), 0)) if recipe.validation else examples
     probe = Probe(len(train.classes), recipe.steps, _start_weights(start, train.classes) if start else None)
     name = recipe.train.name or train.path.resolve().name
-    penalty, scores = float(np.median(recipe.penalties)), {}
-    if (folds >= 0).any():
+    penalty, scores, held_out = float(np.median(recipe.penalties)), {}, None
+    if (held := plan.folds >= 0).any():
         on_fit = partial(on_stage, "Choosing the penalty")
-        penalty, scores[f"{name} {split}"] = choose_penalty(probe, pooled, folds, recipe.penalties, on_fit)
+        best = choose_penalty(probe, pooled, plan.folds, recipe.penalties, on_fit, on_trial)
+        penalty, scores[f"{name} {plan.split}"] = best.penalty, best.scores
+        before = picture_probabilities(start.weights, pooled)[held] if start else None
+        held_out = HeldOut(tuple(compress(pictures, held)), pooled.labels[held], best.probabilities, before)
     weights = probe.fit(examples, np.ones(len(train.labels), bool), penalty)
     for source, (folder, folder_mpp) in zip(recipe.test, others, strict=True):
         probabilities = picture_probabilities(weights, embed(folder, folder_mpp, 0))
@@ -87,13 +138,13 @@ def train_tiles(
         **recipe.model_dump(include={"description", "licence", "limits"}),
         tissue=recipe.tissue or (start.card.tissue if start else ""),
         classes=train.classes,
-        aliases={folder: meaning for folder, meaning in aliases.items() if meaning in train.classes},
+        aliases={folder: meaning for folder, meaning in plan.aliases.items() if meaning in train.classes},
         embedding=settings,
         backbone_identity=backbone_identity(settings.backbone),
         training_data=tuple(dict.fromkeys([*(start.card.training_data if start else ()), credit])),
         scores=scores,
     )
-    return Classifier(card, weights | fit_novelty(examples.features))
+    return Classifier(card, weights | fit_novelty(examples.features)), held_out
 
 
 def evaluate_tiles(

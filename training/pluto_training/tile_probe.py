@@ -85,14 +85,27 @@ def cut_folds(labels: Labels, groups: Labels) -> Labels:
     return folds
 
 
+@dataclass(frozen=True)
+class Trial:
+    """How one penalty did on the held-out pictures."""
+
+    penalty: float
+    loss: float
+    """Log loss, in which every class weighs the same."""
+    scores: dict[str, float]
+    probabilities: Floats
+    """(held-out pictures, C)"""
+
+
 def choose_penalty(
     probe: Probe,
     examples: Examples,
     folds: Labels,
     penalties: Sequence[float],
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> tuple[float, dict[str, float]]:
-    """The penalty whose held-out pictures have the least log loss, and their scores."""
+    on_trial: Callable[[int, Trial], None] = lambda number, trial: None,
+) -> Trial:
+    """The trial with the least loss."""
     held_out, numbers = folds >= 0, np.unique(folds[folds >= 0])
     labels = examples.labels[held_out]
     trials = []
@@ -103,9 +116,10 @@ def choose_penalty(
             probabilities[folds == fold] = picture_probabilities(weights, examples)[folds == fold]
             on_progress(tried * len(numbers) + done, len(penalties) * len(numbers))
         losses = -np.log(probabilities[held_out, labels].clip(min=1e-12))
-        loss = np.average(losses, weights=1 / np.bincount(labels)[labels])
-        trials.append((loss, penalty, class_scores(labels, probabilities[held_out])))
-    return min(trials, key=lambda trial: trial[0])[1:]
+        loss = float(np.average(losses, weights=1 / np.bincount(labels)[labels]))
+        trials.append(Trial(penalty, loss, class_scores(labels, probabilities[held_out]), probabilities[held_out]))
+        on_trial(len(trials), trials[-1])
+    return min(trials, key=lambda trial: trial.loss)
 
 
 def class_scores(labels: Labels, probabilities: Floats) -> dict[str, float]:

@@ -29,12 +29,16 @@ def run(
     from pluto_training.job_command import settings_from_words
     from pluto_training.job_folder import SETTINGS_FILE, job_at
     from pluto_training.job_kinds import find_kind
+    from pluto_training.job_settings import reworded
 
     found = find_kind(kind)
     given = settings_from_words(found, settings or (), recipe)
     if not (out / SETTINGS_FILE).exists():  # A slip must not claim the folder, which the mended command will want.
-        with warnings.catch_warnings(action="ignore"):  # The job repeats them.
-            found.check(given)
+        try:
+            with warnings.catch_warnings(action="ignore"):  # The job repeats them.
+                found.check(given)
+        except PlutoError as error:
+            raise PlutoError(reworded(found, str(error), lambda setting: f"{setting.name}=VALUE")) from error
     _carry_on(job_at(out, found, given))
 
 

@@ -75,8 +75,8 @@ def mil(
     tiles = _given(backbone=_in_full(backbone), patch_size=patch_size, tile_size=tile_size, tile_mpp=tile_mpp)
     job = MilJob(table, _recipe(recipe, steps, folds), tiles, test, slides, test_slides, embeddings, start, mpp, device)
     study = plan_study(job)
-    with _showing_steps() as on_step:
-        card, _ = run_study(study, out, partial(_embed_all, job, workers, scheduler), on_step)
+    with showing_steps() as on_step:
+        card, _ = run_study(study, out, partial(embed_all, job, workers, scheduler), on_step)
     print(describe_head(out, card))
     say(f"The report is {out.with_suffix('.report.html')}, with the scores and predictions beside it.")
 
@@ -115,11 +115,11 @@ def compare(
     contenders: list[Contender] = []
     for head, study in studies.items():
         say(f"Head {len(contenders) + 1} of {len(studies)}: {head.name}")
-        with _showing_steps() as on_step:
-            _, trained = run_study(study, head, partial(_embed_all, job, workers, scheduler), on_step)
+        with showing_steps() as on_step:
+            _, trained = run_study(study, head, partial(embed_all, job, workers, scheduler), on_step)
         estimates = tuple(each.estimates for each in (trained.out_of_fold, trained.outside) if each)
         contenders.append(Contender(study.settings, head, estimates))
-    text = _aligned(table_rows(contenders))
+    text = aligned(table_rows(contenders))
     write_csv(out / "comparison.csv", csv_rows(contenders))
     with replacing(out / "comparison.txt") as scratch:
         scratch.write_text(f"{text}\n", encoding="utf-8")
@@ -132,7 +132,7 @@ def evaluate_mil(head_path: Path, job: "MilJob", workers: int | None, scheduler:
     from napari_pluto.models.classifier import load_classifier
     from pluto_training.mil_study import evaluate_head
 
-    return evaluate_head(load_classifier(head_path), job, partial(_embed_all, job, workers, scheduler))
+    return evaluate_head(load_classifier(head_path), job, partial(embed_all, job, workers, scheduler))
 
 
 def _recipe(path: Path | None, steps: int | None, folds: int | None) -> "MilRecipe":
@@ -155,7 +155,7 @@ def _in_full(backbone: str | None) -> str | None:
     return embedding_settings(backbone, None, None, None).backbone if backbone else None
 
 
-def _embed_all(
+def embed_all(
     job: "MilJob", workers: int | None, scheduler: str | None, slides: "Sequence[ListedSlide]", tiles: EmbeddingSettings
 ) -> None:
     from napari_pluto.cli.cohort import run_slides
@@ -175,7 +175,7 @@ def _embed_all(
 
 
 @contextmanager
-def _showing_steps() -> "Iterator[OnStep]":
+def showing_steps() -> "Iterator[OnStep]":
     """A bar on a terminal, and a line now and then elsewhere. It starts late, since embedding shows bars of its own."""
     bar, said_at = progress_bar(), time.monotonic()
     with ExitStack() as stack:
@@ -195,7 +195,7 @@ def _showing_steps() -> "Iterator[OnStep]":
         yield show
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     rows = [[*map(printable, row)] for row in rows]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows)

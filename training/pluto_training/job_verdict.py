@@ -1,0 +1,37 @@
+"""Saying plainly how a new classifier did on what it was not trained on."""
+
+from collections.abc import Mapping
+
+from pluto_training.job_kind import Outcome
+from pluto_training.mil_scores import METRIC_NAMES
+
+HEAD_FILE = "head.safetensors"
+_DECIDING = "balanced_accuracy"
+_NO_DIFFERENCE = 0.005
+
+
+def named(scores: Mapping[str, float]) -> dict[str, float]:
+    return {METRIC_NAMES[name]: scores[name] for name in reversed(METRIC_NAMES) if name in scores}
+
+
+def judge_classifier(
+    before: Mapping[str, float], after: Mapping[str, float], held_out: str, start: str, report: str = ""
+) -> Outcome:
+    """`held_out` is such as "12 held-out slides". `start` names the head that training started from, if any."""
+    is_worse = False
+    if not after:
+        verdict = "Nothing was held out, so the new head has no score."
+    elif not before:
+        verdict = f"The new head's balanced accuracy is {after[_DECIDING]:.3f} on {held_out}."
+        verdict += f" {start} lacks some of these classes, so the two cannot be compared." if start else ""
+    else:
+        gain = after[_DECIDING] - before[_DECIDING]
+        is_worse = gain <= -_NO_DIFFERENCE
+        how = "worse than" if is_worse else "better than" if gain >= _NO_DIFFERENCE else "no better than"
+        verdict = (
+            f"The new head is {how} {start}: balanced accuracy went from {before[_DECIDING]:.3f} to "
+            f"{after[_DECIDING]:.3f} on {held_out}."
+        )
+    return Outcome(
+        verdict=verdict, is_worse=is_worse, before=named(before), after=named(after), made=HEAD_FILE, report=report
+    )
