@@ -40,19 +40,21 @@ class History:
         self.pictures_time = 0.0
         self.notes: list[str] = []
         self.alarm = ""
+        self.is_caught_up = False
         self._pace: deque[Line] = deque(maxlen=_PACE_LINES)
         self._offset = 0
 
     def read(self, most_lines: int | None = None) -> bool:
         """Take in new lines, and say whether there were any."""
-        before, taken = self._offset, 0
+        taken = 0
         with suppress(OSError), (self.folder / METRICS_FILE).open("rb") as file:
             file.seek(self._offset)
             while taken != most_lines and (text := file.readline()).endswith(b"\n"):
                 self._offset, taken = self._offset + len(text), taken + 1
                 with suppress(ValidationError):  # Half a line from a killed job, or a later version's new event.
                     self._take(Line.model_validate_json(text))
-        return self._offset > before
+        self.is_caught_up = taken != most_lines
+        return taken > 0
 
     @property
     def seconds_left(self) -> float | None:

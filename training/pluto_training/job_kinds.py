@@ -10,6 +10,8 @@ from pluto_training.job_kind import JobKind
 
 _OWN: tuple[str, ...] = (
     # In the order that the panel lists them.
+    "pluto_training.tuning_job:NUCLEI",
+    "pluto_training.tuning_job:GLANDS",
     "pluto_training.job_classifiers:TILES",
     "pluto_training.job_classifiers:MIL",
 )

@@ -1,6 +1,7 @@
 """Running a job: here, or in a process of its own that outlives whoever started it."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pluto_training.job_folder import (
     ENDING_FILE,
     LOCK_FILE,
     LOG_FILE,
+    SETTINGS_FILE,
     STARTING_FILE,
     STOP_FILE,
     Ending,
@@ -69,6 +71,12 @@ def run_here(job: Job, echo: Callable[[str], None] = lambda text: None) -> Endin
     _require_idle(job)
     (job.folder / STOP_FILE).unlink(missing_ok=True)
     return _run(job, echo)
+
+
+def delete_job(job: Job) -> None:
+    _require_idle(job)
+    (job.folder / SETTINGS_FILE).unlink()  # Whatever a crash leaves of the rest is then no job.
+    shutil.rmtree(job.folder)
 
 
 def _require_idle(job: Job) -> None:

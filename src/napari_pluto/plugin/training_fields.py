@@ -1,0 +1,148 @@
+"""One of a job's settings as a magicgui widget."""
+
+import html
+from pathlib import Path
+from typing import Any, Literal, get_args, get_origin
+
+from magicgui.widgets import create_widget
+from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from qtpy.QtWidgets import QFileDialog, QSizePolicy, QWidget
+
+from napari_pluto.models.cards import SUFFIX, list_heads
+from pluto_training.job_settings import Setting
+
+_AUTOMATIC, _FROM_A_FILE = "automatic", "From a file…"
+
+
+class SettingField(QObject):
+    """Numbers are typed as text: a spin box would round a small rate, and clamp a wrong value without a word."""
+
+    changed = Signal()
+
+    def __init__(self, setting: Setting, parent: QObject) -> None:
+        super().__init__(parent)
+        self.setting, self.widget = setting, self._create(setting)
+        self.native: QWidget = self.widget.native
+        about = " ".join((setting.field.description or "").split())
+        self.tooltip = f"<p>{html.escape(about)}</p><p><i>{setting.name}</i></p>"
+        self.native.setToolTip(self.tooltip)
+        self.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.native.installEventFilter(self)
+        self.set_value(setting.default)
+        self.widget.changed.connect(self._on_change)
+
+    def value(self) -> Any:
+        return self.widget.value
+
+    def set_value(self, value: Any) -> None:
+        self.widget.value = value
+
+    def refresh(self) -> None:
+        """Notice what has changed on disk."""
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if is_scrolling := event.type() == QEvent.Type.Wheel:
+            event.ignore()  # It scrolls the panel, and changes no setting on its way.
+        return is_scrolling
+
+    def _create(self, setting: Setting) -> Any:
+        if setting.type is bool and not setting.is_optional:
+            return create_widget(annotation=bool, options={"text": ""})
+        values = (True, False) if setting.type is bool else get_args(setting.type)
+        titles = setting.field.json_schema_extra if isinstance(setting.field.json_schema_extra, dict) else {}
+        choices = [(_AUTOMATIC, None)] * setting.is_optional + [(str(titles.get(each, each)), each) for each in values]
+        return create_widget(widget_type="ComboBox", value=choices[0][1], options={"choices": choices})
+
+    def _on_change(self) -> None:
+        self.changed.emit()
+
+
+class TextField(SettingField):
+    def value(self) -> Any:
+        if not (text := self.widget.value.strip()):
+            return "" if self.setting.type is str and not self.setting.is_optional else self._when_empty()
+        if self.setting.type is str:
+            return text
+        return self.setting.parse(text.replace(",", ".") if self.setting.type is float else text)
+
+    def set_value(self, value: Any) -> None:
+        self.widget.value = "" if value is None else value if self.setting.type is str else self.setting.spell(value)
+        self.native.setCursorPosition(0)
+
+    def _when_empty(self) -> Any:
+        return None if self.setting.is_optional else self.setting.default
+
+    def _create(self, setting: Setting) -> Any:
+        widget = create_widget(annotation=str)
+        if setting.is_optional:
+            widget.native.setPlaceholderText(_AUTOMATIC)
+        elif setting.type is not str and setting.default is not None:
+            widget.native.setPlaceholderText(setting.spell(setting.default))
+        return widget
+
+
+class PathField(SettingField):
+    def value(self) -> str | None:
+        return self.widget.line_edit.value.strip().strip('"') or None  # Windows' "Copy as path" adds the quotes.
+
+    def set_value(self, value: Any) -> None:
+        self.widget.line_edit.value = str(value or "")
+
+    def _create(self, setting: Setting) -> Any:
+        assert setting.chooser
+        options = {"mode": "d"} if setting.chooser.picks == "folder" else {"filter": setting.chooser.of or None}
+        widget = create_widget(annotation=Path, options=options | {"nullable": True})
+        widget.choose_btn.text = "…"
+        widget.choose_btn.native.setFixedWidth(28)
+        widget.native.layout().setSpacing(2)
+        return widget
+
+
+class HeadField(SettingField):
+    """Lists the heads of one kind, and any that was opened from a file."""
+
+    _chosen: Path | None = None
+
+    @property
+    def heads(self) -> list[Path]:
+        assert self.setting.chooser
+        return [path.absolute() for path in list_heads(self.setting.chooser.of)]
+
+    def value(self) -> Path | None:
+        return self._chosen
+
+    def set_value(self, value: Any) -> None:
+        heads = self.heads
+        self._chosen = value and next((path for path in heads if path.stem == value), Path(value).absolute())
+        paths = list(dict.fromkeys([*heads, *filter(None, [self._chosen])]))
+        named = [(path.stem if path in heads else f"{path.stem} (in {path.parent.name})", path) for path in paths]
+        with self.widget.changed.blocked():
+            # magicgui keys a choice by its text, and a user's head may have a shipped one's name.
+            self.widget.native.clear()
+            for text, data in [("Nothing: a new head", None), *named, (_FROM_A_FILE, _FROM_A_FILE)]:
+                self.widget.native.addItem(text, data)
+            self.widget.native.setCurrentIndex(paths.index(self._chosen) + 1 if self._chosen else 0)
+
+    def refresh(self) -> None:
+        self.set_value(self._chosen)
+
+    def _create(self, setting: Setting) -> Any:
+        widget = create_widget(widget_type="ComboBox", options={"choices": []})
+        widget.native.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        return widget
+
+    def _on_change(self) -> None:
+        picked = self.widget.native.currentData()
+        if picked == _FROM_A_FILE:
+            opened = QFileDialog.getOpenFileName(self.native, "Open head", str(Path.home()), f"Heads (*{SUFFIX})")[0]
+            self.set_value(opened or self._chosen)
+        else:
+            self._chosen = picked
+        self.changed.emit()
+
+
+def field_for(setting: Setting, parent: QObject) -> SettingField:
+    if setting.chooser:
+        return (HeadField if setting.chooser.picks == "head" else PathField)(setting, parent)
+    is_choice = setting.type is bool or get_origin(setting.type) is Literal
+    return (SettingField if is_choice else TextField)(setting, parent)

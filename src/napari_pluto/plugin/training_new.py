@@ -1,0 +1,124 @@
+"""Setting up a new job: its kind, its form, the check of its data, and its start."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QApplication, QPushButton, QVBoxLayout, QWidget
+
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.plugin.background import Background
+from napari_pluto.plugin.training_form import JobForm, form_label, form_layout
+from napari_pluto.plugin.widgets import Progress, narrow_combo, plain_label, row
+from pluto_training.job_command import shell_line
+from pluto_training.job_folder import new_job
+from pluto_training.job_kind import JobKind, JobSettings
+from pluto_training.job_kinds import job_kinds
+from pluto_training.job_process import launch
+from pluto_training.job_settings import reworded
+
+COPY_HINT = "Copy this job as one line for a shell, as on a cluster."
+
+
+def copy_command(kind: JobKind, settings: JobSettings, run_name: str) -> str:
+    """Returns what to tell the user."""
+    QApplication.clipboard().setText(shell_line(kind, settings, run_name))
+    return "The command is copied. On another machine, put the data where it says, or change its paths."
+
+
+def in_form_words(kind: JobKind, message: str) -> str:
+    return reworded(
+        kind, message, lambda each: f"'{each.label}'{'' if each.name in kind.up_front else ' in More settings'}"
+    )
+
+
+class NewJob(QWidget):
+    started = Signal()
+
+    def __init__(self, device: str, heads_in_use: Callable[[], Sequence[Path]]) -> None:
+        super().__init__()
+        self._device, self._heads_in_use = device, heads_in_use
+        self._forms: dict[str, JobForm] = {}
+        self.kinds, self.note, self.progress = narrow_combo(), plain_label(), Progress()
+        self.start_button, self.copy_button = QPushButton("Start training"), QPushButton("Copy command")
+        self.start_button.setToolTip("The job runs by itself, and goes on if you close napari.")
+        self.copy_button.setToolTip(COPY_HINT)
+        self.checking = Background(self, self.progress)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(4)
+        form_layout(top := QWidget()).addRow(form_label("Train"), self.kinds)
+        for widget in (top, row(self.start_button, self.copy_button), self.progress, self.note):
+            column.addWidget(widget)
+        self.note.hide()
+        self.kinds.currentIndexChanged.connect(self._show_form)
+        self.start_button.clicked.connect(self._check)
+        self.copy_button.clicked.connect(self._copy)
+        self.checking.finished.connect(self._start)
+        self.checking.failed.connect(lambda cause: self._say(in_form_words(self.form.kind, cause)))
+        self.checking.ended.connect(lambda: self._set_checking(False))
+
+    @property
+    def form(self) -> JobForm:
+        """Kinds and forms are loaded when they are first wanted, which keeps the panel quick to open."""
+        if not self.kinds.count():
+            self.kinds.blockSignals(True)
+            for kind in job_kinds().values():
+                self.kinds.addItem(kind.title, kind.name)
+            self.kinds.blockSignals(False)
+        if (name := self.kinds.currentData()) not in self._forms:
+            self._forms[name] = JobForm(job_kinds()[name], self._device)
+            self.layout().insertWidget(1, self._forms[name])
+        return self._forms[name]
+
+    def refresh(self) -> None:
+        self.form.refresh(self._heads_in_use())
+
+    def fill(self, kind: str, values: Mapping[str, Any]) -> None:
+        """An unknown kind leaves the one that is shown."""
+        self.checking.cancel()
+        if kind != self.form.kind.name and kind in job_kinds():
+            self.kinds.setCurrentIndex(self.kinds.findData(kind))
+        self.form.fill(values)
+        self._show_form()
+
+    def _show_form(self) -> None:
+        self.refresh()
+        for form in self._forms.values():
+            form.setVisible(form is self.form)
+        self._say("")
+
+    def _settings(self) -> JobSettings | None:
+        try:
+            return self.form.settings()
+        except PlutoError as error:
+            self._say(str(error))
+            return None
+
+    def _check(self) -> None:
+        if settings := self._settings():
+            kind = self.form.kind
+            self._say("")
+            self._set_checking(True)
+            self.checking.start(lambda on_progress: (kind.check(settings), settings)[1], "Checking the data")
+
+    def _set_checking(self, is_checking: bool) -> None:
+        for widget in (self.kinds, self.form, self.start_button):
+            widget.setEnabled(not is_checking)
+
+    def _start(self, settings: JobSettings) -> None:
+        try:
+            launch(new_job(self.form.kind, settings))
+        except (PlutoError, OSError, ValueError) as error:
+            self._say(f"The job could not be started ({one_line(error)}).")
+        else:
+            self.started.emit()
+
+    def _copy(self) -> None:
+        if settings := self._settings():
+            self._say(copy_command(self.form.kind, settings, f"{self.form.kind.name}-run"))
+
+    def _say(self, text: str) -> None:
+        self.note.setText(text)
+        self.note.setVisible(bool(text))

@@ -1,0 +1,86 @@
+"""A job's pictures: the first in small in the panel, and all of them large in a window."""
+
+from pathlib import Path
+
+from qtpy.QtCore import QRect, Qt, Signal
+from qtpy.QtGui import QMouseEvent, QPainter, QPaintEvent, QPixmap
+from qtpy.QtWidgets import QDialog, QTabBar, QVBoxLayout, QWidget
+
+from napari_pluto.plugin.widgets import narrow_combo, row
+
+Pictures = dict[str, dict[str, Path]]
+"""Each picture's views, by their names."""
+_GAP_PX = 4
+
+
+class Views(QWidget):
+    """Side by side, each under its name, and as large as they fit."""
+
+    clicked = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.views: dict[str, QPixmap] = {}
+
+    def show_views(self, files: dict[str, Path]) -> None:
+        self.views = {name: QPixmap(str(path)) for name, path in files.items()}
+        self.update()
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        self.clicked.emit()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        painter, line = QPainter(self), self.fontMetrics().height() + 2
+        pitch = (self.width() + _GAP_PX) // max(1, len(self.views))
+        ratio, width = self.devicePixelRatioF(), pitch - _GAP_PX
+        for place, (name, view) in enumerate(self.views.items()):
+            caption = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideRight, width)
+            painter.drawText(QRect(place * pitch, 0, width, line), Qt.AlignmentFlag.AlignCenter, caption)
+            if not view.isNull():
+                room = round(width * ratio), round((self.height() - line) * ratio)
+                fitted = view.scaled(
+                    *room, Qt.AspectRatioMode.KeepAspectRatio, Qt.TransformationMode.SmoothTransformation
+                )
+                fitted.setDevicePixelRatio(ratio)
+                painter.drawPixmap(place * pitch + round(width - fitted.width() / ratio) // 2, line, fitted)
+
+
+class PictureWindow(QDialog):
+    """Turning from one view's tab to another's shows what differs."""
+
+    def __init__(self, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.setWindowFlag(Qt.WindowType.WindowMaximizeButtonHint)
+        self.resize(1200, 640)
+        self._pictures: Pictures = {}
+        self.titles, self.tabs, self.views = narrow_combo(), QTabBar(), Views()
+        self.tabs.setExpanding(False)
+        column = QVBoxLayout(self)
+        column.addWidget(row(self.titles, self.tabs))
+        column.addWidget(self.views, stretch=1)
+        self.titles.currentIndexChanged.connect(self._show_tabs)
+        self.tabs.currentChanged.connect(self._show_views)
+
+    def show_pictures(self, pictures: Pictures) -> None:
+        self._pictures, title = dict(pictures), self.titles.currentText()
+        self.titles.blockSignals(True)
+        self.titles.clear()
+        self.titles.addItems([*pictures])
+        self.titles.setCurrentText(title)
+        self.titles.blockSignals(False)
+        self._show_tabs()
+
+    def _show_tabs(self) -> None:
+        names, place = [*self._pictures.get(self.titles.currentText(), ())], self.tabs.currentIndex()
+        self.tabs.blockSignals(True)
+        while self.tabs.count():
+            self.tabs.removeTab(0)
+        for name in ("Side by side", *names) if len(names) > 1 else ():
+            self.tabs.addTab(name.replace("&", "&&"))
+        self.tabs.setCurrentIndex(place)
+        self.tabs.blockSignals(False)
+        self._show_views()
+
+    def _show_views(self) -> None:
+        views, place = [*self._pictures.get(self.titles.currentText(), {}).items()], self.tabs.currentIndex()
+        self.views.show_views(dict(views[place - 1 : place] if place > 0 else views))

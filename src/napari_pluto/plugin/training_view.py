@@ -1,0 +1,180 @@
+"""One job: how far it is, its curves and pictures, how it ended, and what can be done with it."""
+
+from collections.abc import Callable
+
+from qtpy.QtCore import Qt, QUrl, Signal
+from qtpy.QtGui import QDesktopServices
+from qtpy.QtWidgets import QMenu, QProgressBar, QPushButton, QVBoxLayout, QWidget
+
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.plugin.training_curves import Curves
+from napari_pluto.plugin.training_log import LogWindow
+from napari_pluto.plugin.training_new import COPY_HINT, copy_command, in_form_words
+from napari_pluto.plugin.training_outcome import WARNING_STYLE, OutcomeView
+from napari_pluto.plugin.training_pictures import PictureWindow, Views
+from napari_pluto.plugin.widgets import duration, plain_label, row
+from pluto_training import job_process
+from pluto_training.job_folder import LOG_FILE, Job, Status
+from pluto_training.job_heads import adopt_head
+from pluto_training.job_history import History
+
+_LINES_AT_ONCE = 4000
+_MOST_NOTES = 5
+
+
+class JobView(QWidget):
+    said = Signal(str)
+    acted = Signal()
+    """The job was stopped or resumed."""
+    head_chosen = Signal(object, str)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.job: Job | None = None
+        self.history: History | None = None
+        self._status: Status | None = None
+        self._pictures_time = 0.0
+        self.state_label, self.alarm_label, self.notes_label = plain_label(), plain_label(), plain_label()
+        self.bar, self.outcome, self.views, self.curves = QProgressBar(), OutcomeView(), Views(), Curves(150)
+        self.use_button, self.stop_button = QPushButton("Use this head"), QPushButton("Stop")
+        self.resume_button, self.copy_button = QPushButton("Resume"), QPushButton("Copy command")
+        self.more_button, self.menu = QPushButton("More"), QMenu(self)
+        self.picture_window, self.log_window = PictureWindow(self), LogWindow(self)
+        self.log_action = self.menu.addAction("Show the log", self._show_log)
+        self.report_action = self.menu.addAction("Open the report", self._open_report)
+        self.menu.addAction("Open the run folder", lambda: self._open(""))
+        self._lay_out()
+        self.stop_button.clicked.connect(lambda: self._act(job_process.stop))
+        self.resume_button.clicked.connect(lambda: self._act(job_process.launch))
+        self.use_button.clicked.connect(lambda: self._act(self._use_head))
+        self.copy_button.clicked.connect(lambda: self._act(self._copy))
+        self.views.clicked.connect(self._show_pictures)
+
+    def show_job(self, job: Job, status: Status) -> bool:
+        """Called again and again. Returns whether there may be more to read at once."""
+        if is_other := (self.job != job or self.history is None):
+            self.job, self.history, self._pictures_time = job, History(job.folder), -1.0
+            self.picture_window.hide()
+            self.log_window.hide()
+        assert self.history
+        has_news = self.history.read(_LINES_AT_ONCE)
+        if has_news or is_other:
+            self._show_history(self.history)
+        if has_news or is_other or status != self._status:
+            self._status = status
+            self._show_status(job, status, self.history)
+        if self.log_window.isVisible():
+            self.log_window.follow(job.folder / LOG_FILE)
+        return not self.history.is_caught_up
+
+    def shut_down(self) -> None:
+        self.curves.shut_down()
+        self.picture_window.hide()
+        self.log_window.hide()
+
+    def _lay_out(self) -> None:
+        self.bar.setTextVisible(False)
+        self.bar.setFixedHeight(8)
+        self.alarm_label.setStyleSheet(WARNING_STYLE)
+        self.views.setFixedHeight(112)
+        self.views.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.more_button.setMenu(self.menu)
+        self.copy_button.setToolTip(COPY_HINT)
+        self.stop_button.setToolTip("Save a checkpoint and stop. Resume carries on from there.")
+        self.use_button.setToolTip("Add it to your heads and select it. The head that you had stays in the list.")
+        buttons = row(self.use_button, self.stop_button, self.resume_button, self.copy_button, self.more_button)
+        buttons.layout().setSpacing(4)
+        column = QVBoxLayout(self)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(4)
+        for widget in (self.state_label, self.bar, self.alarm_label, self.outcome, buttons, self.views, self.curves):
+            column.addWidget(widget)
+        column.addWidget(self.notes_label)
+
+    def _show_history(self, history: History) -> None:
+        self.curves.setVisible(bool(history.losses or history.scores))
+        self.curves.plot(history)
+        if history.pictures_time != self._pictures_time:
+            self._pictures_time = history.pictures_time
+            self.views.setVisible(bool(history.pictures))
+            self.views.show_views(next(iter(history.pictures.values()), {}))
+            self.views.setToolTip(f"Click to see {'it' if len(history.pictures) == 1 else 'them all'} large.")
+            if self.picture_window.isVisible():
+                self.picture_window.show_pictures(history.pictures)
+
+    def _show_status(self, job: Job, status: Status, history: History) -> None:
+        notes = "\n".join(filter(None, history.notes[-_MOST_NOTES:]))
+        cause = status.cause if status.state == "failed" else history.alarm
+        texts = {self.state_label: _progress(status, history), self.alarm_label: cause, self.notes_label: notes}
+        for label, text in texts.items():
+            label.setText(in_form_words(job.kind, text))
+            label.setVisible(bool(text))
+        line = history.latest
+        self.bar.setVisible(status.is_active)
+        self.bar.setRange(0, 1000 if line and line.total else 0)
+        self.bar.setValue(1000 * line.number // line.total if line and line.total else 0)
+        self.outcome.show_outcome(status.outcome)
+        self.use_button.setVisible(bool(status.outcome and status.outcome.made and job.kind.head_kind))
+        self.stop_button.setVisible(status.is_active)
+        self.stop_button.setEnabled(status.state == "running")
+        self.resume_button.setVisible(status.state in ("stopped", "failed"))
+        self.resume_button.setText("Try again" if status.state == "failed" else "Resume")
+        self.report_action.setVisible(bool(status.outcome and status.outcome.report))
+
+    def _act(self, action: Callable[[Job], object]) -> None:
+        assert self.job
+        self.said.emit("")
+        try:
+            action(self.job)
+        except (PlutoError, OSError) as error:
+            self.said.emit(one_line(error))
+        self.acted.emit()
+
+    def _use_head(self, job: Job) -> None:
+        assert self._status
+        assert self._status.outcome
+        self.head_chosen.emit(head := adopt_head(job, self._status.outcome), job.kind.head_kind)
+        self.said.emit(f"The new head, {head.stem}, is selected. The old one is still in the list.")
+
+    def _copy(self, job: Job) -> None:
+        self.said.emit(copy_command(job.kind, job.settings, job.name))
+
+    def _show_pictures(self) -> None:
+        if self.job and self.history:
+            self.picture_window.setWindowTitle(f"Pictures of {self.job.name}")
+            self.picture_window.show_pictures(self.history.pictures)
+            self.picture_window.show()
+            self.picture_window.raise_()
+
+    def _show_log(self) -> None:
+        if self.job:
+            self.log_window.setWindowTitle(f"Log of {self.job.name}")
+            self.log_window.show()
+            self.log_window.raise_()
+            self.log_window.follow(self.job.folder / LOG_FILE)
+
+    def _open_report(self) -> None:
+        if self._status and self._status.outcome:
+            self._open(self._status.outcome.report)
+
+    def _open(self, name: str) -> None:
+        if self.job and not QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.job.folder / name))):
+            self.said.emit(f"It is at {self.job.folder / name}")
+
+
+def _progress(status: Status, history: History) -> str:
+    match status.state:
+        case "running" if line := history.latest:
+            counted = f", {'step ' * (line.event == 'step')}{line.number:,} of {line.total:,}" if line.total else "…"
+            left = history.seconds_left
+            return f"{line.text}{counted}{'' if left is None else f': about {duration(left)} left'}"
+        case "running":
+            return "Starting…"
+        case "stopping":
+            return "Saving a checkpoint and stopping…"
+        case "stopped":
+            where = f" at step {history.step:,} of {history.steps:,}" if history.step else ""
+            return f"Stopped{where}. {status.cause}".strip()
+        case "failed":
+            return "The job failed."
+    return ""
