@@ -2,7 +2,8 @@
 
 import csv
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import TextIO
 
@@ -13,18 +14,18 @@ import shapely
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
+from napari_pluto.results.correction_notes import GREEN, Colour, default_colour
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.rings import rings_of
 from napari_pluto.tables import inert
 
 FORMATS = ("geojson", "csv")
-COLOUR = (0, 255, 80)
-"""Green, which neither H&E nor DAB comes near."""
+COLOUR = GREEN
 _CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
 
 
-def export(batches: Iterable[Objects], path: Path) -> None:
-    write = _write_csv if _is_csv(path) else _write_geojson
+def export(batches: Iterable[Objects], path: Path, colours: Mapping[str, Colour] | None = None) -> None:
+    write = _write_csv if _is_csv(path) else partial(_write_geojson, colours=colours or {})
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         write(batches, file)
 
@@ -40,17 +41,21 @@ def _is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
 
 
-def _write_geojson(batches: Iterable[Objects], file: TextIO) -> None:
+def _write_geojson(batches: Iterable[Objects], file: TextIO, colours: Mapping[str, Colour]) -> None:
     file.write('{"type":"FeatureCollection","features":[')
     separator = "\n"
     for objects in filter(len, batches):
         names, areas = objects.table["class"].to_pylist(), objects.table["area_um2"].to_pylist()
         # QuPath throws on a class without a colour.
-        classes = {name: json.dumps({"name": name, "color": COLOUR}, separators=(",", ":")) for name in set(names)}
+        classes = {
+            name: json.dumps({"name": name, "color": colours.get(name, default_colour(name))}, separators=(",", ":"))
+            for name in set(names)
+        }
+        measurements = ("" if area is None else f'"area_um2":{area}' for area in areas)
         features = (
             f'{{"type":"Feature","geometry":{geometry},"properties":{{"objectType":"detection",'
-            f'"classification":{classes[name]},"measurements":{{"area_um2":{area}}}}}}}'
-            for geometry, name, area in zip(_geometries(objects), names, areas, strict=True)
+            f'"classification":{classes[name]},"measurements":{{{measured}}}}}}}'
+            for geometry, name, measured in zip(_geometries(objects), names, measurements, strict=True)
         )
         file.write(separator + ",\n".join(features))
         separator = ",\n"

@@ -1,13 +1,16 @@
 """A batch of found objects: one row each, as they are stored."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import shapely
+from numpy.typing import ArrayLike
 
-from napari_pluto.arrays import Floats, Mask
+from napari_pluto.arrays import Floats, Labels, Mask
+from napari_pluto.geometry import Box
 from napari_pluto.results.outlines import DECIMALS, Polygons
 
 EDGES = ("xmin", "ymin", "xmax", "ymax")
@@ -41,7 +44,21 @@ class Objects:
         """(N, 4): left, top, right and bottom."""
         return np.column_stack([edge.to_numpy() for edge in self.table["bbox"].flatten()])
 
-    def polygons(self, rows: Mask | slice = slice(None)) -> Polygons:
+    @cached_property
+    def extent(self) -> Box:
+        bounds = self.bounds if len(self) else np.zeros((1, 4))
+        return Box(*bounds[:, :2].min(axis=0).tolist(), *bounds[:, 2:].max(axis=0).tolist())
+
+    def rows(self, is_wanted: Mask) -> "Objects":
+        return Objects(self.table.filter(pa.array(is_wanted, pa.bool_())))
+
+    def touching(self, area: shapely.Geometry) -> "Objects":
+        box = np.array(area.bounds)
+        near = self.rows((self.bounds[:, :2] <= box[2:]).all(axis=1) & (self.bounds[:, 2:] >= box[:2]).all(axis=1))
+        shapely.prepare(area)
+        return near.rows(shapely.intersects(area, near.polygons()))
+
+    def polygons(self, rows: Mask | Labels | slice = slice(None)) -> Polygons:
         return shapely.from_wkb(self.table["geometry"].to_numpy()[rows])
 
     def within(self, region: shapely.Geometry | None) -> "Objects":
@@ -50,17 +67,30 @@ class Objects:
             return self
         # The nudge gives a centre on the border of two regions to just one of them.
         x, y = (self.centres + np.array([1e-4, 3.7e-5])).T
-        return Objects(self.table.filter(pa.array(shapely.contains_xy(region, x, y), pa.bool_())))
+        return self.rows(shapely.contains_xy(region, x, y))
 
 
-def measure(polygons: Polygons, class_name: str, mpp: float, first_id: int) -> Objects:
+NO_OBJECTS = Objects(SCHEMA.empty_table())
+
+
+def joined(batches: Iterable[Objects]) -> Objects:
+    return Objects(pa.concat_tables([NO_OBJECTS.table, *(objects.table for objects in batches)]))
+
+
+def measure(polygons: Polygons, class_name: str | Sequence[str], mpp: float, first_id: int) -> Objects:
+    """`class_name` is one for all, or one for each."""
+    names = [class_name] * len(polygons) if isinstance(class_name, str) else list(class_name)
+    return measured(polygons, names, first_id + np.arange(len(polygons)), mpp**2)
+
+
+def measured(polygons: Polygons, class_names: ArrayLike, ids: ArrayLike, um2_a_pixel: float | Floats) -> Objects:
     x, y = shapely.get_coordinates(shapely.centroid(polygons)).round(DECIMALS).T
     columns = [
-        first_id + np.arange(len(polygons)),
-        [class_name] * len(polygons),
+        ids,
+        class_names,
         x,
         y,
-        (shapely.area(polygons) * mpp**2).round(3),
+        (shapely.area(polygons) * um2_a_pixel).round(3),
         pa.StructArray.from_arrays(list(shapely.bounds(polygons).T), EDGES),
         shapely.to_wkb(polygons),
     ]

@@ -2,14 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import pyarrow as pa
 import shapely
 
+from napari_pluto.errors import PlutoError
+from napari_pluto.results.corrected import CorrectedStore, corrections_beside
+from napari_pluto.results.correction_notes import Colour
+from napari_pluto.results.corrections import Corrections
 from napari_pluto.results.export import export, exported_columns
-from napari_pluto.results.objects import SCHEMA, Objects
+from napari_pluto.results.objects import SCHEMA, Objects, joined
 from napari_pluto.results.outlines import Polygons
 from napari_pluto.results.store import Store
 from napari_pluto.results.summaries import Tile
@@ -17,20 +22,38 @@ from napari_pluto.results.summaries import Tile
 
 @dataclass(frozen=True)
 class Segmentation:
-    """A slide's stored objects, or those in a region of it. They are read from disk when asked for."""
+    """A slide's stored objects, or those in a region of it. They are read from disk when asked for.
 
-    store: Store
+    They are as the user has corrected them. With `corrections` and no `store`, they are the user's alone.
+    """
+
+    store: Store | None
     region: shapely.Geometry | None = None
+    corrections: Corrections | None = None
+    """If None, those of the store's slide."""
+    is_corrected: bool = True
+
+    def uncorrected(self) -> "Segmentation":
+        """As the model found them."""
+        return replace(self, is_corrected=False)
+
+    def colours(self) -> dict[str, Colour]:
+        """Of the user's classes."""
+        return self._source.corrections.colours() if isinstance(self._source, CorrectedStore) else {}
+
+    def revision(self) -> int:
+        """Of the corrections: it changes with each edit, and is 0 if there are none."""
+        return self._source.corrections.revision() if isinstance(self._source, CorrectedStore) else 0
 
     def __len__(self) -> int:
         return sum(self._count(tile) for tile in self._tiles())
 
     def batches(self) -> Iterator[Objects]:
-        return (self.store.read(tile).objects.within(self.region) for tile in self._tiles())
+        return (self._source.read_columns(tile, SCHEMA.names).within(self.region) for tile in self._tiles())
 
     def table(self) -> pa.Table:
         """One row an object: id, class, x, y, area_um2, bbox, and geometry as WKB."""
-        return pa.concat_tables([SCHEMA.empty_table(), *(objects.table for objects in self.batches())])
+        return joined(self.batches()).table
 
     def polygons(self) -> Polygons:
         """Shapely polygons in level-0 pixels, in the order of `table`."""
@@ -46,21 +69,29 @@ class Segmentation:
             tiles = self._tiles()
             for done, tile in enumerate(tiles):
                 on_progress(done, len(tiles))
-                yield self.store.read_columns(tile, columns).within(self.region)
+                yield self._source.read_columns(tile, columns).within(self.region)
 
-        export(batches(), Path(path))
+        export(batches(), Path(path), self.colours())
+
+    @cached_property
+    def _source(self) -> Store | CorrectedStore:
+        if self.store and not self.is_corrected:
+            return self.store
+        if corrections := self.corrections or (self.store and corrections_beside(self.store)):
+            return CorrectedStore(self.store, corrections)
+        raise PlutoError("There are neither results nor corrections to read. Segment the slide first.")
 
     def _tiles(self) -> list[Tile]:
         if self.region is None:
-            return self.store.tiles()
+            return self._source.tiles()
         shapely.prepare(self.region)
-        return [tile for tile in self.store.tiles() if self.region.intersects(self._extent(tile))]
+        return [tile for tile in self._source.tiles() if self.region.intersects(self._extent(tile))]
 
     def _count(self, tile: Tile) -> int:
         if self.region is None or self.region.covers(self._extent(tile)):
-            return self.store.summary(tile).count
-        return len(self.store.read_columns(tile, ["x", "y"]).within(self.region))
+            return self._source.summary(tile).count
+        return len(self._source.read_columns(tile, ["x", "y"]).within(self.region))
 
     def _extent(self, tile: Tile) -> shapely.Polygon:
-        left, top, right, bottom = self.store.summary(tile).extent
+        left, top, right, bottom = self._source.summary(tile).extent
         return shapely.box(left - 1, top - 1, right + 1, bottom + 1)

@@ -19,6 +19,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.geometry import Box
 from napari_pluto.results.density import Cells
 from napari_pluto.results.objects import EDGES, SCHEMA, Objects
 from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, stamp_of, summarise
@@ -60,6 +61,8 @@ class Manifest(BaseModel):
     tile_margin: int
     quality: str | None = None
     """Absent from results that were made before there was a choice."""
+    kind: str = "nuclei"
+    """Of object. Results of one kind share the slide's corrections."""
     software: str = Field(default_factory=lambda: f"napari-pluto {version('napari-pluto')}")
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
@@ -101,6 +104,20 @@ class Store:
 
     def stamps(self) -> dict[Tile, Stamp | None]:
         return {tile: self.stamp(tile) for tile in self.tiles()}
+
+    def last_change(self) -> Stamp:
+        """Changes when a tile is written or deleted."""
+        sizes, times = zip(*map(_stamp_or_zero, (self.folder / "tiles", self.folder / _INDEX)), strict=True)
+        return sum(sizes), sum(times)
+
+    def extents(self) -> dict[Tile, Box]:
+        """Of the sound tiles that hold any object."""
+        extents = {}
+        for tile in self.tiles():
+            with suppress(PlutoError):
+                if (summary := self.summary(tile)).count:
+                    extents[tile] = summary.extent
+        return extents
 
     def read(self, tile: Tile) -> Part:
         with self._opened(tile) as file:
@@ -162,6 +179,13 @@ class Store:
 
     def _path(self, tile: Tile) -> Path:
         return self.folder / f"tiles/{tile[1]:05}_{tile[0]:05}.parquet"
+
+
+def _stamp_or_zero(path: Path) -> Stamp:
+    try:
+        return stamp_of(path)
+    except OSError:
+        return 0, 0
 
 
 def _covered(file: pq.ParquetFile) -> shapely.Geometry | None:

@@ -36,9 +36,7 @@ def stamp_of(path: Path) -> Stamp:
 
 
 def summarise(objects: Objects, is_whole: bool, stamp: Stamp, cells: Cells) -> Summary:
-    bounds = objects.bounds if len(objects) else np.zeros((1, 4))
-    extent = Box(*bounds[:, :2].min(axis=0).tolist(), *bounds[:, 2:].max(axis=0).tolist())
-    return Summary(stamp, is_whole, len(objects), extent, cells.tally(objects.centres))
+    return Summary(stamp, is_whole, len(objects), objects.extent, cells.tally(objects.centres))
 
 
 class Index:

@@ -1,0 +1,216 @@
+"""The SQLite file that holds a slide's corrections and their history.
+
+No shape is ever changed: it records the edit that added it, and the one that removed it. The present is whatever
+stood after the edit called `head`, so undo and redo only move that.
+"""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from enum import IntEnum
+from itertools import repeat
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from pydantic import BaseModel, ConfigDict
+
+from napari_pluto.arrays import Floats, Labels
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.geometry import Box
+from napari_pluto.results.correction_notes import Notes
+from napari_pluto.results.outlines import DECIMALS, Polygons
+
+FORMAT_VERSION = 1
+FILE_NAME = "corrections.sqlite"
+SQUARE = 1024
+"""The side of the squares for which the file keeps the time of the last change, in level-0 pixels."""
+EVERYWHERE = Box(-1e30, -1e30, 1e30, 1e30)
+_PATIENCE_S = 20
+_SCHEMA = [
+    "CREATE TABLE state (slide TEXT, head INTEGER, revision INTEGER)",
+    "INSERT INTO state VALUES (NULL, 0, 0)",
+    "CREATE TABLE edits (id INTEGER PRIMARY KEY, name TEXT, kind TEXT, boxes BLOB)",
+    "CREATE TABLE notes (edit INTEGER PRIMARY KEY, json TEXT)",
+    """CREATE TABLE shapes (id INTEGER PRIMARY KEY AUTOINCREMENT, added INTEGER, removed INTEGER, kind TEXT,
+        role INTEGER, detail, x REAL, y REAL, area REAL, xmin REAL, ymin REAL, xmax REAL, ymax REAL, wkb BLOB)""",
+    "CREATE INDEX by_added ON shapes (added)",
+    "CREATE INDEX by_removed ON shapes (removed) WHERE removed IS NOT NULL",
+    "CREATE INDEX areas ON shapes (role) WHERE role >= 3",
+    "CREATE VIRTUAL TABLE places USING rtree (id, xmin, xmax, ymin, ymax)",
+    """CREATE TABLE squares (kind TEXT, x INTEGER, y INTEGER, revision INTEGER, PRIMARY KEY (kind, x, y))
+        WITHOUT ROWID""",
+    "CREATE INDEX by_revision ON squares (kind, revision)",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+]
+
+
+class Role(IntEnum):
+    OBJECT = 0
+    FROZEN = 1
+    """A model's object, kept as it was because it reaches into a reviewed region."""
+    HIDDEN = 2
+    """The outline of an object that was deleted or replaced."""
+    REVIEWED = 3
+    UNSURE = 4
+    NAMED = 5
+
+
+OWN = (Role.OBJECT, Role.FROZEN)
+
+
+class SlideRecord(BaseModel):
+    """The slide as it was last edited, so that it can be found when it is not open."""
+
+    model_config = ConfigDict(frozen=True)
+
+    uri: str
+    """Unlike a path, it is always valid Unicode."""
+    fingerprint: str
+    width: int
+    height: int
+    mpp: float | None
+
+
+class Shapes(NamedTuple):
+    ids: Labels
+    roles: Labels
+    details: Sequence[int | str]
+    """An object's class number, or a named region's JSON."""
+    numbers: Floats
+    """(N, 7): the centre's x and y, the area in pixels, and the bounds."""
+    wkb: Polygons
+
+    def polygons(self) -> Polygons:
+        return shapely.from_wkb(self.wkb)
+
+
+@dataclass(frozen=True)
+class Transaction:
+    sql: sqlite3.Connection
+    head: int
+    revision: int
+
+    def slide(self) -> SlideRecord | None:
+        (text,) = self.sql.execute("SELECT slide FROM state").fetchone()
+        return text and SlideRecord.model_validate_json(text)
+
+    def notes(self) -> Notes:
+        row = self.sql.execute("SELECT json FROM notes WHERE edit <= ? ORDER BY edit DESC", [self.head]).fetchone()
+        return Notes.model_validate_json(row[0]) if row else Notes()
+
+    def edit(self, number: int) -> tuple[str, str, Floats] | None:
+        """Its name, its kind of object, and the boxes that it changed."""
+        row = self.sql.execute("SELECT name, kind, boxes FROM edits WHERE id = ?", [number]).fetchone()
+        return row and (row[0], row[1], np.frombuffer(row[2], "<f8").reshape(-1, 4))
+
+    def shapes(self, kind: str, roles: Sequence[Role], box: Box = EVERYWHERE) -> Shapes:
+        """Those whose bounds meet `box`, the oldest first."""
+        is_few = min(roles) >= Role.REVIEWED
+        source = "shapes s WHERE role >= 3" if is_few else "places p CROSS JOIN shapes s WHERE p.id = s.id"
+        at = "s" if is_few else "p"
+        rows = self.sql.execute(
+            f"""SELECT s.id, role, detail, wkb, x, y, area, s.xmin, s.ymin, s.xmax, s.ymax FROM {source}
+            AND {at}.xmax >= ? AND {at}.ymax >= ? AND {at}.xmin <= ? AND {at}.ymin <= ?
+            AND kind = ? AND role IN ({",".join(f"{role:d}" for role in roles)})
+            AND +added <= ? AND (removed IS NULL OR +removed > ?)""",
+            [*map(float, box), kind, self.head, self.head],
+        )
+        table = np.array(sorted(rows), object).reshape(-1, 11)
+        ids, found_roles = table[:, :2].astype(np.int64).T
+        return Shapes(ids, found_roles, table[:, 2].tolist(), table[:, 4:].astype(float), table[:, 3])
+
+    def twins(self, kind: str, polygons: Polygons) -> dict[int, tuple[int, int]]:
+        """By row: the id and class number of an earlier object with just that outline. For the edit `head`."""
+        query = f"""SELECT s.id, detail FROM places p CROSS JOIN shapes s WHERE p.id = s.id
+            AND p.xmin <= ? AND p.ymin <= ? AND p.xmax >= ? AND p.ymax >= ? AND wkb = ? AND kind = ?
+            AND role < {Role.HIDDEN:d} AND +added < {self.head} AND removed IS NULL"""
+        rows = enumerate(zip(shapely.bounds(polygons).tolist(), shapely.to_wkb(polygons), strict=True))
+        return {row: twin for row, (box, wkb) in rows if (twin := self.sql.execute(query, [*box, wkb, kind]).fetchone())}
+
+    def squares(self, kind: str, after: int, most: int = -1) -> Labels:
+        """(N, 3): the column, row and revision of the squares that have changed since a revision."""
+        query = "SELECT x, y, revision FROM squares WHERE kind = ? AND revision > ? LIMIT ?"
+        rows = self.sql.execute(query, [kind, after, most])
+        return np.array(rows.fetchall(), np.int64).reshape(-1, 3)
+
+    def forget_undone(self) -> None:
+        for statement in (
+            "DELETE FROM places WHERE id IN (SELECT id FROM shapes WHERE added > ?)",
+            "DELETE FROM shapes WHERE added > ?",
+            "UPDATE shapes SET removed = NULL WHERE removed > ?",
+            "DELETE FROM notes WHERE edit > ?",
+            "DELETE FROM edits WHERE id > ?",
+        ):
+            self.sql.execute(statement, [self.head])
+
+    def insert(self, kind: str, role: Role, polygons: Polygons, details: Sequence[int | str] | None) -> None:
+        """As part of the edit `head`."""
+        centres = shapely.get_coordinates(shapely.centroid(polygons)).round(DECIMALS)
+        numbers = np.column_stack([centres, shapely.area(polygons), shapely.bounds(polygons)]).T.tolist()
+        (last,) = self.sql.execute("SELECT coalesce(max(id), 0) FROM shapes").fetchone()
+        self.sql.executemany(
+            f"INSERT INTO shapes VALUES (NULL, {self.head}, NULL, ?, {role:d}, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            zip(repeat(kind), details or repeat(0), *numbers, shapely.to_wkb(polygons), strict=False),
+        )
+        if role < Role.REVIEWED:
+            self.sql.execute("INSERT INTO places SELECT id, xmin, xmax, ymin, ymax FROM shapes WHERE id > ?", [last])
+
+    def remove(self, ids: Labels) -> int:
+        """As part of the edit `head`. Gives the number that were there to remove."""
+        statement = f"UPDATE shapes SET removed = {self.head} WHERE id = ? AND removed IS NULL"
+        return self.sql.executemany(statement, zip(ids.tolist(), strict=True)).rowcount if len(ids) else 0
+
+    def record(self, name: str, kind: str, boxes: Floats, notes: Notes | None) -> None:
+        self.sql.execute("INSERT INTO edits VALUES (?, ?, ?, ?)", [self.head, name, kind, boxes.astype("<f8").tobytes()])
+        if notes:
+            self.sql.execute("INSERT INTO notes VALUES (?, ?)", [self.head, notes.model_dump_json()])
+
+    def move_head(self, head: int, slide: SlideRecord, kind: str, boxes: Floats) -> None:
+        # From the clock, so that no revision comes round again after the file is deleted or an old copy is put back.
+        revision = max(self.revision + 1, time.time_ns() // 1000)
+        self.sql.execute("UPDATE state SET slide = ?, head = ?, revision = ?", [slide.model_dump_json(), head, revision])
+        spans = np.unique(squares_of(boxes.reshape(-1, 2), slide).reshape(-1, 4), axis=0).tolist()
+        squares = {(x, y) for x0, y0, x1, y1 in spans for x in range(x0, x1 + 1) for y in range(y0, y1 + 1)}
+        self.sql.executemany("REPLACE INTO squares VALUES (?, ?, ?, ?)", [(kind, *at, revision) for at in squares])
+
+
+def squares_of(points: Floats, slide: SlideRecord) -> Labels:
+    """(N, 2): columns and rows. A point off the slide goes to the nearest square."""
+    return (points.clip(0, [slide.width - 1, slide.height - 1]) // SQUARE).astype(np.int64)
+
+
+@contextmanager
+def transaction(path: Path, writes: bool = False) -> Iterator[Transaction]:
+    """All or nothing, and safe on disk once the block ends. Reading makes no file.
+
+    The journal is a rollback journal, since a write-ahead log works neither on shares nor where nothing can be written.
+    """
+    try:
+        if writes:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        is_on_disk = writes or path.exists()
+        with closing(sqlite3.connect(path if is_on_disk else ":memory:", _PATIENCE_S, isolation_level=None)) as sql:
+            if writes:
+                sql.execute("PRAGMA synchronous = EXTRA")
+                sql.execute("PRAGMA cache_spill = OFF")  # Or a large import would lock readers out until it ends.
+            sql.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+            (version,) = sql.execute("PRAGMA user_version").fetchone()
+            if version > FORMAT_VERSION:
+                raise PlutoError(f"The corrections in {path} are from a newer napari-pluto. Upgrade to use them.")
+            with closing(sqlite3.connect(":memory:")) as blank:
+                used = sql if version or writes else blank
+                for statement in [] if version else _SCHEMA:
+                    used.execute(statement)
+                yield Transaction(used, *used.execute("SELECT head, revision FROM state").fetchone())
+            sql.commit()
+    except (sqlite3.OperationalError, OSError) as error:
+        raise PlutoError(
+            f"The corrections in {path} cannot be {'saved' if writes else 'read'} ({one_line(error)}). "
+            "Check the disk's space and permissions, and try again."
+        ) from error
+    except sqlite3.DatabaseError as error:
+        raise PlutoError(f"{path} is damaged ({one_line(error)}). Put back a copy, or move it away.") from error
