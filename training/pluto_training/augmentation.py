@@ -16,3 +16,10 @@ class Augmentation(Record):
     """The share of a batch that repeats other crops a few pixels aside, and must give the same maps."""
     window_seams: bool = True
     """Put the attention window's border inside the crop, where it is when whole slides are read."""
+    crowding: Share = 1.0
+    """How much an image's count of objects adds to its chance. At 0, one with a few large glands counts as much."""
+    reuse: int = Field(1, ge=1, le=16)
+    """How many steps learn from each crop. Its tokens are computed once, which pays if deep blocks are read.
+
+    Crops that are reused have no twins.
+    """

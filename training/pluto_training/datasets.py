@@ -1,5 +1,6 @@
 """Reading folders of labelled images: `images/` beside `instances/` or `points/`."""
 
+import hashlib
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from skimage.measure import label
 
 from napari_pluto.arrays import Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError, one_line
+from napari_pluto.models.cards import MAX_CLASSES
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
 
@@ -24,6 +26,9 @@ class Sample:
     """The pixels that count, in a loss or a score."""
     classes: Labels | None = None
     """For each pixel, its class's number from 1, or 0 where that is not known."""
+    slide: str = ""
+    region: str = ""
+    """Where it was cut from, if that is known. Samples of one origin are held out together."""
 
 
 def image_files(folder: Path) -> list[Path]:
@@ -48,21 +53,57 @@ def require_mpp(folder: Path, mpp: float | None) -> float:
 
 
 def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
+    """The images that have reviewed pixels. An object with none is left out, so it can sway no loss or score."""
     images = image_files(folder)
     mpp = require_mpp(folder, mpp)
-    instance_files = files_by_stem(folder / "instances", IMAGE_SUFFIXES)
-    reviewed_files = files_by_stem(folder / "reviewed", IMAGE_SUFFIXES)
-    samples = []
+    instance_files, class_files, reviewed_files = (
+        files_by_stem(folder / name, IMAGE_SUFFIXES) for name in ("instances", "classes", "reviewed")
+    )
+    samples, binary = [], []
     for image in images:
         if image.stem not in instance_files:
             raise PlutoError(f"{image.name} has no labels. Add {folder / 'instances' / image.stem}.png.")
         pixels = read_pixels(image)
-        instances = _read_instances(instance_files[image.stem], pixels)
+        instances = _read_map(instance_files[image.stem], pixels)
+        if (pieces := _pieces_if_binary(instances)) is not None:
+            instances = pieces
+            binary.append(instance_files[image.stem])
         reviewed = np.ones(instances.shape, bool)
         if image.stem in reviewed_files:
             reviewed = _read_map(reviewed_files[image.stem], pixels) > 0
-        samples.append(Sample(image.stem, mpp, pixels, instances, reviewed))
+        classes = _read_classes(class_files[image.stem], pixels) if image.stem in class_files else None
+        if reviewed.any():
+            samples.append(reviewed_only(Sample(image.stem, mpp, pixels, instances, reviewed, classes), reviewed))
+    if binary:
+        more = f", like {len(binary) - 1} more" if binary[1:] else ""
+        message = f"{binary[0]} is a binary mask{more}, so objects that touch count as one. Give each its own id."
+        warnings.warn(message, stacklevel=1)
+    if not samples:
+        raise PlutoError(f"No pixel of {folder} is reviewed. Mark a region as reviewed, or delete reviewed/.")
     return samples
+
+
+def reviewed_only(sample: Sample, reviewed: Mask) -> Sample:
+    """The sample with these pixels as reviewed, and without the objects that have none of them."""
+    instances = sample.instances
+    if not reviewed.all():
+        instances = instances * np.isin(instances, np.unique(instances[reviewed]))
+    classes = None if sample.classes is None else sample.classes * (instances > 0)
+    return replace(sample, instances=instances, reviewed=reviewed, classes=classes)
+
+
+def count_objects(sample: Sample) -> int:
+    return len(np.unique(sample.instances[sample.reviewed & (sample.instances > 0)]))
+
+
+def fingerprint(sample: Sample) -> str:
+    """Stays the same when the labels are corrected."""
+    return hashlib.sha256(sample.pixels.tobytes()).hexdigest()[:10]
+
+
+def class_names(folder: Path) -> tuple[str, ...]:
+    """Those that the data set gives to the values 1, 2, ... in `classes/`, if any."""
+    return ()
 
 
 def read_pixels(path: Path) -> Pixels:
@@ -97,23 +138,30 @@ def _open(path: Path) -> Image.Image:
 
 
 def _read_map(path: Path, pixels: Pixels) -> Labels:
+    if path.suffix.lower() in (".jpg", ".jpeg"):
+        raise PlutoError(f"{path} is a JPEG, which blurs labels. Save it from its source as a PNG.")
     values = np.asarray(_open(path))
     if values.ndim != 2:
         raise PlutoError(f"{path} is a colour picture. Save it with one channel, as a 16-bit PNG.")
     if values.shape != pixels.shape[:2]:
         (rows, columns), (height, width) = values.shape, pixels.shape[:2]
         raise PlutoError(f"{path} is {columns} × {rows} px, but its image is {width} × {height}. Make them match.")
+    if values.min() < 0 or (values.dtype.kind == "f" and (values % 1 != 0).any()):
+        raise PlutoError(f"{path} has negative or fractional values. Save it with whole numbers from 0.")
     return values.astype(np.int32)
 
 
-def _read_instances(path: Path, pixels: Pixels) -> Labels:
-    instances = _read_map(path, pixels)
-    if len(np.unique(instances[instances > 0])) == 1:
-        pieces, count = label(instances, return_num=True)
-        if count > 1:
-            warnings.warn(
-                f"{path} is a binary mask, so nuclei that touch count as one. Give each its own id.",
-                stacklevel=1,
-            )
-            return pieces.astype(np.int32)
-    return instances
+def _read_classes(path: Path, pixels: Pixels) -> Labels:
+    classes = _read_map(path, pixels)
+    if classes.max() > MAX_CLASSES:
+        raise PlutoError(
+            f"{path} has values up to {classes.max()}. Number the classes from 1, to at most {MAX_CLASSES}."
+        )
+    return classes.astype(np.uint8)
+
+
+def _pieces_if_binary(instances: Labels) -> Labels | None:
+    if not np.all((instances == 0) | (instances == instances.max())):
+        return None
+    pieces, count = label(instances, return_num=True)
+    return pieces.astype(np.int32) if count > 1 else None

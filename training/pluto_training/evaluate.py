@@ -1,6 +1,6 @@
 """Scoring a head by the polygons that users would export."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,31 +11,50 @@ from napari_pluto.inference.segment import grid_for, segment_tile, warm_segmente
 from napari_pluto.models.cards import HeadCard
 from napari_pluto.models.head_file import replace_card
 from napari_pluto.models.segmenter import Segmenter
+from napari_pluto.results.objects import Objects, joined
 from napari_pluto.results.outlines import Polygons, rasterise
 from napari_pluto.slide.opening import array_slide
-from pluto_training.datasets import Sample, read_samples
-from pluto_training.metrics import instance_scores, mean_scores
+from pluto_training.class_names import read_for_head
+from pluto_training.datasets import Sample
+from pluto_training.metrics import glas_sums, mean_scores, pool_glas
 from pluto_training.recipe import Source
+from pluto_training.validation import Found, score
 
 
-def evaluate(segmenter: Segmenter, samples: Iterable[Sample]) -> dict[str, float]:
-    """The mean over the images of each metric."""
-    return mean_scores(
-        instance_scores(sample.instances, _found_instances(segmenter, sample), sample.reviewed) for sample in samples
-    )
+def evaluate(segmenter: Segmenter, samples: Iterable[Sample], classes: Sequence[str] = ()) -> dict[str, float]:
+    """The mean over the images of each metric, and for glands the GlaS challenge's, which pool them.
+
+    `classes` names the samples' classes, and begins with the head's own.
+    """
+    rows, sums = [], []
+    for sample in samples:
+        found = Found(*found_maps(segmenter, sample))
+        rows.append(score(sample, found, classes))
+        if segmenter.card.kind == "glands":
+            sums.append(glas_sums(sample.instances * sample.reviewed, found.instances * sample.reviewed))
+    return mean_scores(rows) | (pool_glas(sums) if sums else {})
 
 
 def found_polygons(segmenter: Segmenter, sample: Sample) -> Polygons:
-    slide = array_slide(sample.pixels, sample.mpp, sample.name)
-    grid = grid_for(slide, segmenter.card, quality=segmenter.quality)
-    return np.concatenate([segment_tile(slide, grid, tile, segmenter).polygons() for tile in grid.plan(None, None)])
+    return _found_objects(segmenter, sample).polygons()
+
+
+def found_maps(segmenter: Segmenter, sample: Sample) -> tuple[Labels, Labels | None]:
+    """Each pixel's object, and if the head has classes, its class's number from 1."""
+    objects, classes = _found_objects(segmenter, sample), segmenter.card.classes
+    height, width = sample.instances.shape
+    instances = rasterise(objects.polygons(), np.arange(1, len(objects) + 1), Box(0, 0, width, height), (height, width))
+    numbers = np.array([0, *(classes.index(name) + 1 for name in objects.table["class"].to_pylist())])
+    return instances, numbers[instances] if len(classes) > 1 else None
 
 
 def add_test_scores(head: Path, data: Path, sources: Iterable[Source], device: str) -> HeadCard:
     """Score a finished head on test sets, and record that in its card."""
     segmenter = warm_segmenter(head, device)
     scores = {
-        f"{source.name or source.path} test": evaluate(segmenter, read_samples(data / source.path, source.mpp))
+        f"{source.name or source.path} test": evaluate(
+            segmenter, *read_for_head(data / source.path, source.mpp, segmenter.card)
+        )
         for source in sources
     }
     card = segmenter.card.model_copy(update={"scores": segmenter.card.scores | scores})
@@ -43,7 +62,7 @@ def add_test_scores(head: Path, data: Path, sources: Iterable[Source], device: s
     return card
 
 
-def _found_instances(segmenter: Segmenter, sample: Sample) -> Labels:
-    polygons = found_polygons(segmenter, sample)
-    height, width = sample.instances.shape
-    return rasterise(polygons, np.arange(1, len(polygons) + 1), Box(0, 0, width, height), (height, width))
+def _found_objects(segmenter: Segmenter, sample: Sample) -> Objects:
+    slide = array_slide(sample.pixels, sample.mpp, sample.name)
+    grid = grid_for(slide, segmenter.card, quality=segmenter.quality)
+    return joined(segment_tile(slide, grid, tile, segmenter) for tile in grid.plan(None, None))

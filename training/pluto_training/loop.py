@@ -4,6 +4,7 @@ import copy
 import os
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,7 @@ from pluto_training.muon import Muon
 from pluto_training.recipe import Schedule
 
 CHECKPOINT_SECONDS = 60
+_UNTRAINED_RATE = 0.004
 Model = TypeVar("Model", bound=nn.Module)
 Scores = dict[str, dict[str, float]]
 
@@ -38,6 +40,8 @@ class Task(Generic[Model]):
     """Metrics for each validation set."""
     metric: str
     """The metric whose mean over those sets picks the best model."""
+    untrained: frozenset[str] = frozenset()
+    """The names of parameters that are new in a trained model. They learn faster than the rest."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ def fit(
     model = task.model.to(device)
     averaged, best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
     models = {"model": model, "averaged": averaged, "best": best}
-    optimizers = _optimizers(model, schedule)
+    optimizers = _optimizers(model, schedule, task.untrained)
     checkpoint = run_dir / "checkpoint.safetensors"
     progress: dict[str, Any] = {"step": 0, "best": None, "scores": {}, "history": []}
     if checkpoint.exists():
@@ -81,7 +85,7 @@ def fit(
         nn.utils.clip_grad_norm_(model.parameters(), schedule.max_gradient_norm)
         for stepper in steppers:
             for group in stepper.param_groups:
-                group["lr"] = schedule.learning_rate * _rate_factor(step / schedule.steps)
+                group["lr"] = group["peak_lr"] * _rate_factor(step / schedule.steps)
             stepper.step()
             stepper.zero_grad()
         _blend(averaged, model, weight=min(1.0, max(10 / step, 30 / schedule.steps)))
@@ -89,15 +93,19 @@ def fit(
         scores = None
         if step * schedule.validations % schedule.steps < schedule.validations:
             scores = task.validate(averaged)
-            mean = sum(metrics[task.metric] for metrics in scores.values()) / len(scores)
+            mean = sum(metrics[task.metric] for metrics in scores.values()) / max(1, len(scores))
             progress["history"].append({"step": step, "scores": scores})
-            if progress["best"] is None or mean >= progress["best"]:
+            if schedule.keep == "last" or progress["best"] is None or mean >= progress["best"]:
                 progress |= {"best": mean, "scores": scores}
                 best.load_state_dict(averaged.state_dict())
-        if scores or time.monotonic() - saved_at > CHECKPOINT_SECONDS:
-            save_checkpoint(checkpoint, models, optimizers, progress | {"step": step})
-            saved_at = time.monotonic()
-        on_step(Step(step, schedule.steps, loss.item(), scores))
+        is_due = True  # Also if `on_step` stops the run.
+        try:
+            on_step(Step(step, schedule.steps, loss.item(), scores))
+            is_due = scores is not None or time.monotonic() - saved_at > CHECKPOINT_SECONDS
+        finally:
+            if is_due:
+                save_checkpoint(checkpoint, models, optimizers, progress | {"step": step})
+                saved_at = time.monotonic()
     return best, progress["scores"]
 
 
@@ -112,17 +120,21 @@ def _fabric(device: torch.device) -> Fabric:
     return Fabric(accelerator=device.type, devices=devices, precision="bf16-mixed" if has_bfloat16 else "32-true")
 
 
-def _optimizers(model: nn.Module, schedule: Schedule) -> list[Optimizer]:
+def _optimizers(model: nn.Module, schedule: Schedule, untrained: frozenset[str]) -> list[Optimizer]:
     """The chosen one for the hidden layers' matrices; AdamW for the thin first and last layers, and for vectors."""
-    trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    hidden = {id(parameter) for parameter in trained if parameter.ndim > 1 and min(parameter.shape[:2]) >= 8}
-    matrices = [parameter for parameter in trained if id(parameter) in hidden]
-    others = [parameter for parameter in trained if id(parameter) not in hidden]
-    optimizers: list[Optimizer] = [AdamW(others, schedule.learning_rate, weight_decay=0)] if others else []
+    # Muon's steps are as large as AdamW's, but it bears larger ones.
+    quick = max(schedule.learning_rate, _UNTRAINED_RATE / (1 if schedule.optimizer == "muon" else 4))
+
+    def groups(hidden: bool) -> list[dict[str, Any]]:
+        by_rate = defaultdict(list)
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad and hidden == (parameter.ndim > 1 and min(parameter.shape[:2]) >= 8):
+                by_rate[quick if name in untrained else schedule.learning_rate].append(parameter)
+        return [{"params": parameters, "peak_lr": rate} for rate, parameters in by_rate.items()]
+
     for_matrices = Muon if schedule.optimizer == "muon" else AdamW
-    if matrices:
-        optimizers.append(for_matrices(matrices, lr=schedule.learning_rate, weight_decay=schedule.weight_decay))
-    return optimizers
+    parts = [(AdamW, groups(hidden=False), 0.0), (for_matrices, groups(hidden=True), schedule.weight_decay)]
+    return [make(some, lr=schedule.learning_rate, weight_decay=decay) for make, some, decay in parts if some]
 
 
 def _rate_factor(done: float) -> float:

@@ -27,6 +27,6 @@ class Objective:
 def objective_for(
     head: nn.Module, backbone: Backbone, card: HeadCard, sources: Sources, recipe: InstanceRecipe
 ) -> Objective:
-    """Each architecture has a module with a function `objective`. Some need a library that is an extra."""
-    module = import_module(f"pluto_training.{card.architecture.replace('-', '_')}_objective")
+    """Imported when needed, since the detectors' libraries are slow to import, and one is an extra."""
+    module = import_module(f"pluto_training.{'hover' if card.architecture == 'hover' else 'detector'}_objective")
     return module.objective(head, backbone, card, sources, recipe)

@@ -2,16 +2,31 @@
 
 import os
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.models.cards import HoverSettings, Record, WatershedSettings
+from napari_pluto.models.cards import (
+    MAX_CLASSES,
+    Architecture,
+    HeadCard,
+    InstanceKind,
+    NetworkSettings,
+    Record,
+    WatershedSettings,
+    network_of_architecture,
+)
 from pluto_training.augmentation import Augmentation
+from pluto_training.default_recipes import default_tables
 
 MAX_RECIPE_BYTES = 1_000_000
+_PACKAGE = Path(__file__).parent
+RECIPES_DIR = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
+"""The shipped recipes, which a wheel has inside the package and a checkout beside it."""
 
 _Recipe = TypeVar("_Recipe", bound=Record)
 
@@ -25,7 +40,9 @@ class Schedule(Record):
     max_gradient_norm: PositiveFloat = 2.0
     validations: PositiveInt = 8
     """How many times the head is validated in a run."""
-    seed: NonNegativeInt = 0
+    keep: Literal["best", "last"] = "best"
+    """Which of the validated heads is kept. A few held-out images are too noisy to choose by."""
+    seed: int = Field(0, ge=0, lt=2**32)
 
 
 class Source(Record):
@@ -38,7 +55,7 @@ class Source(Record):
     weight: PositiveFloat = 1.0
     """Its share of the training crops, against the other sources' weights."""
     validation: tuple[str, ...] | None = None
-    """Patterns of the image names to hold out. By default, every fifth image is."""
+    """Patterns of the image names to hold out. By default, the recipe's `hold_out` chooses."""
     labels: Literal["outlines", "points"] = "outlines"
     """Points are turned into outlines by the head that training starts from, and never validate."""
     credit: str = "unstated"
@@ -46,33 +63,53 @@ class Source(Record):
 
 
 class InstanceRecipe(Record):
-    kind: Literal["nuclei", "glands"] = "nuclei"
-    architecture: Literal["hover", "mask-rcnn", "mask2former"] = "hover"
+    """A head that training starts from brings its own architecture, mpp, patch size and network."""
+
+    kind: InstanceKind = "nuclei"
+    architecture: Architecture = "hover"
     description: str = ""
     licence: str = "unstated"
-    classes: tuple[str, ...] | None = None
-    """Names for the values 1, 2, ... in `classes/`. With no name, classes are not learnt. By default, the data set's."""
+    """If unstated, that of the head that training starts from."""
+    classes: tuple[str, ...] | None = Field(None, max_length=MAX_CLASSES)
+    """Names for the values 1, 2, ... in `classes/`; with none, no classes are learnt. By default, the data set's."""
+    mpp: float = Field(0.5, ge=0.05, le=100)
+    patch_size: int = Field(16, ge=8, le=64, multiple_of=8)
     crop: int | None = Field(None, ge=32, le=2048)
     """The side of a training crop in pixels at `mpp`. By default, the architecture's own."""
-    mpp: float = Field(0.5, ge=0.05, le=100)
-    network: HoverSettings = HoverSettings()
+    network: NetworkSettings = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
     watershed: WatershedSettings | None = None
-    """By default, that of the head that training starts from."""
+    """By default, that of the head that training starts from, fitted to the training images."""
     schedule: Schedule = Schedule()
     augmentation: Augmentation = Augmentation()
+    hold_out: float = Field(0.2, ge=0, le=0.5)
+    """About this share of a source's objects is only scored, unless it names its own validation images."""
     train: tuple[Source, ...] = Field((Source(),), min_length=1)
     test: tuple[Source, ...] = ()
     """Scored once, after training, for the head's card."""
+
+    _network = field_validator("network", mode="before")(network_of_architecture)
+
+    @field_validator("classes")
+    @classmethod
+    def _names_differ(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        if names and (len(set(names)) < max(2, len(names)) or not all(names)):
+            raise ValueError("give two or more names that differ, or none")
+        return names
 
 
 NucleiRecipe = InstanceRecipe
 
 
-def default_recipe(on_cpu: bool, is_tuning: bool) -> InstanceRecipe:
-    """A head that is already trained needs fewer and gentler steps."""
-    steps = (400 if on_cpu else 1500) if is_tuning else (2000 if on_cpu else 10_000)
-    rate = 0.0005 if is_tuning else 0.004
-    return InstanceRecipe(schedule=Schedule(steps=steps, batch_size=16 if on_cpu else 64, learning_rate=rate))
+def default_recipe(
+    on_cpu: bool, is_tuning: bool, kind: InstanceKind = "nuclei", architecture: Architecture = "hover"
+) -> InstanceRecipe:
+    return InstanceRecipe.model_validate(default_tables(kind, architecture, on_cpu, is_tuning))
+
+
+def inherited(recipe: InstanceRecipe, start: HeadCard) -> InstanceRecipe:
+    """The recipe with what a head to start from settles."""
+    settled = {name: getattr(start, name) for name in ("kind", "architecture", "mpp", "patch_size", "network")}
+    return recipe.model_copy(update=settled | ({"licence": start.licence} if recipe.licence == "unstated" else {}))
 
 
 def overridden(recipe: InstanceRecipe, steps: int | None, mpp: float | None) -> InstanceRecipe:
@@ -89,9 +126,21 @@ def read_recipe(path: str | os.PathLike[str]) -> InstanceRecipe:
 
 
 def read_recipe_as(recipe_type: type[_Recipe], path: Path) -> _Recipe:
-    try:
+    with recipe_faults(path):
+        return recipe_type.model_validate(read_tables(path))
+
+
+def read_tables(path: Path) -> dict[str, Any]:
+    with recipe_faults(path):
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise ValueError("it is larger than 1 MB")
-        return recipe_type.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+
+
+@contextmanager
+def recipe_faults(path: Path | None) -> Iterator[None]:
+    try:
+        yield
     except (OSError, ValueError, RecursionError) as error:
-        raise PlutoError(f"The recipe {path.name} cannot be used ({one_line(error)}).") from error
+        subject = f"The recipe {path.name}" if path else "These settings"
+        raise PlutoError(f"{subject} cannot be used ({one_line(error)}).") from error

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -20,10 +20,19 @@ from napari_pluto.cli.terminal import (
     Workers,
     progress_bar,
     require_suffix,
-    say,
 )
+from napari_pluto.cli.train_instances import train_in_terminal
 from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.models.cards import KINDS, SUFFIX, find_head, head_kind
+from napari_pluto.models.cards import (
+    INSTANCE_KINDS,
+    KINDS,
+    SUFFIX,
+    Architecture,
+    InstanceKind,
+    find_head,
+    head_kind,
+    read_card,
+)
 from napari_pluto.models.quality import find_quality
 
 app = typer.Typer(help="Train a head on the frozen backbone.", rich_markup_mode=None)
@@ -33,46 +42,62 @@ Recipe = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 StartFrom = Annotated[str | None, typer.Option(help="A head to carry on from, by name or file.")]
 
 
-@app.command()
-def nuclei(
-    data: Annotated[
-        Path, typer.Argument(help="A folder with images/ and instances/, or the root of a recipe's paths.")
-    ],
-    out: Out,
-    recipe: Recipe = None,
-    start_from: StartFrom = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="The schedule is stretched to this length.")] = None,
-    mpp: Mpp = None,
-    device: Device = "auto",
-) -> None:
-    """Train a nuclei head. The same command resumes a run that was stopped."""
-    from pluto_training.recipe import default_recipe, overridden, read_recipe
+def _instance_command(kind: InstanceKind) -> None:
+    @app.command(
+        kind,
+        help=f"Train a head that outlines {kind}, or fine-tune one with --start-from. It ends with scores and "
+        "pictures of a held-out part. The same command resumes a run that was stopped.",
+    )
+    def train(
+        data: Annotated[
+            Path, typer.Argument(help="A folder with images/ and instances/, or the root of a recipe's paths.")
+        ],
+        out: Out,
+        recipe: Recipe = None,
+        start_from: StartFrom = None,
+        steps: Annotated[int | None, typer.Option(min=1, help="The schedule is stretched to this length.")] = None,
+        architecture: Annotated[
+            Architecture | None, typer.Option(case_sensitive=False, help="Of a new head. [default: hover]")
+        ] = None,
+        pyramid: Annotated[
+            Literal["adapter", "plain"] | None,
+            typer.Option(case_sensitive=False, help="What a new Mask R-CNN or Mask2Former reads. [default: adapter]"),
+        ] = None,
+        classes: Annotated[
+            str | None,
+            typer.Option(help="Names for the values 1, 2, ... in classes/, between commas; or none, to ignore them."),
+        ] = None,
+        hold_out: Annotated[
+            float | None, typer.Option(min=0, max=0.5, help="The share of objects that is only scored. [default: 0.2]")
+        ] = None,
+        mpp: Mpp = None,
+        device: Device = "auto",
+    ) -> None:
+        from pluto_training.recipe import recipe_faults
+        from pluto_training.tuning_job import GlandsJob, NucleiJob
 
-    require_suffix(out.name, SUFFIX, "--out")
-    start = _head_to_start_from(start_from, "nuclei") if start_from else None
-    given = read_recipe(recipe) if recipe else None
+        _require_head_file(out)
+        start = _head_to_start_from(start_from, kind) if start_from else None
+        if start and out.exists() and out.samefile(start):
+            raise PlutoError("--out is the head to start from, which would be lost. Give another name.")
+        with recipe_faults(None):
+            job = (NucleiJob if kind == "nuclei" else GlandsJob)(
+                data=data,
+                start_from=start,
+                recipe=recipe,
+                steps=steps,
+                architecture=architecture,
+                pyramid=pyramid,
+                classes=classes,
+                hold_out=hold_out,
+                mpp=mpp,
+                device=device,
+            )
+        train_in_terminal(job, out)
 
-    from napari_pluto.models.device import choose_device
-    from pluto_training.loop import Step
-    from pluto_training.nuclei import train_nuclei
 
-    settings = given or default_recipe(on_cpu=choose_device(device).type == "cpu", is_tuning=start is not None)
-    settings = overridden(settings, steps, mpp)
-    with progress_bar() as bar:
-        task = bar.add_task("Training", total=settings.schedule.steps)
-
-        def on_step(step: Step) -> None:
-            bar.update(task, completed=step.number, description=f"Training, loss {step.loss:.3f}")
-            for name, scores in (step.validation or {}).items():
-                say(f"Step {step.number} of {step.total}, {name}: {describe_scores(scores)}")
-
-        card = train_nuclei(data, out, settings, start, device, on_step)
-    if settings.test:
-        from pluto_training.evaluate import add_test_scores
-
-        say("Scoring the test sets")
-        card = add_test_scores(out, data, settings.test, device)
-    print(describe_head(out, card))
+for _kind in INSTANCE_KINDS:
+    _instance_command(_kind)
 
 
 @app.command()
@@ -100,9 +125,7 @@ def tiles(
     from pluto_training.tile_head import train_tiles
     from pluto_training.tile_recipe import TileRecipe, overridden
 
-    require_suffix(out.name, SUFFIX, "--out")
-    if out.is_dir():
-        raise PlutoError(f"--out is the folder {out}. Give the name of a file.")
+    _require_head_file(out)
     start = load_classifier(_head_to_start_from(start_from, "tiles")) if start_from else None
     settings = overridden(read_recipe_as(TileRecipe, recipe) if recipe else TileRecipe(), steps, mpp)
     backbone = backbone and embedding_settings(backbone, None, None, None).backbone
@@ -125,7 +148,11 @@ def evaluate(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Score a head on labelled data. Outlines: PQ, AJI, Dice, IoU and F1. Classes: balanced accuracy, AUROC, F1."""
+    """Score a head on labelled data.
+
+    Outlines: PQ, AJI, Dice, IoU and F1; with classes, the PQ of each and their mean; for glands, the GlaS challenge's
+    scores too. Tiles and slides: balanced accuracy, AUROC and F1.
+    """
     head_file = find_head(head)
     kind = head_kind(head_file)
     if kind != "mil" and any(each is not None for each in (slides, embeddings, workers, scheduler)):
@@ -139,7 +166,7 @@ def evaluate(
             job = MilJob(data, slides=slides, embeddings=embeddings, mpp=mpp, device=device)
             scores = evaluate_mil(head_file, job, workers, scheduler)
         case _:
-            scores = _evaluate_nuclei(head_file, data, mpp, device, quality)
+            scores = _evaluate_instances(head_file, data, mpp, device, quality)
     metrics = {name: value for name, value in scores.items() if name not in ("images", "slides")}
     print(json.dumps(scores) if as_json else describe_scores(metrics))
 
@@ -152,17 +179,23 @@ def _evaluate_tiles(head: Path, data: Path, mpp: float | None, device: str) -> d
         return evaluate_tiles(load_classifier(head), data, mpp, device, on_stage)
 
 
-def _evaluate_nuclei(head: Path, data: Path, mpp: float | None, device: str, quality: str) -> dict[str, float]:
+def _evaluate_instances(head: Path, data: Path, mpp: float | None, device: str, quality: str) -> dict[str, float]:
     from napari_pluto.inference.segment import warm_segmenter
-    from pluto_training.datasets import read_samples
+    from pluto_training.class_names import read_for_head
 
-    samples = read_samples(data, mpp)
+    samples, classes = read_for_head(data, mpp, read_card(head))
     segmenter = warm_segmenter(head, device, quality=find_quality(quality))
 
     from pluto_training.evaluate import evaluate as score
 
     with progress_bar() as bar:
-        return score(segmenter, bar.track(samples, description="Scoring")) | {"images": len(samples)}
+        return score(segmenter, bar.track(samples, description="Scoring"), classes) | {"images": len(samples)}
+
+
+def _require_head_file(out: Path) -> None:
+    require_suffix(out.name, SUFFIX, "--out")
+    if out.is_dir():
+        raise PlutoError(f"--out is the folder {out}. Give the name of a file.")
 
 
 def _head_to_start_from(name: str, kind: str) -> Path:

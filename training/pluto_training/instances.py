@@ -1,0 +1,150 @@
+"""Training a head that outlines nuclei or glands, of any architecture, from nothing or from another head."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from napari_pluto.errors import Check
+from napari_pluto.models.backbone import Backbone, load_backbone
+from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
+from napari_pluto.models.device import choose_device
+from napari_pluto.models.head_file import InstanceHead, load_head, new_head, save_head
+from napari_pluto.models.segmenter import Segmenter
+from pluto_training.datasets import Sample, fingerprint, require_mpp
+from pluto_training.hold_out import Split
+from pluto_training.loop import Scores, Step, Task, fit
+from pluto_training.metrics import mean_scores
+from pluto_training.objective import objective_for
+from pluto_training.point_labels import outline_points
+from pluto_training.recipe import InstanceRecipe, inherited
+from pluto_training.run_key import run_key
+from pluto_training.training_data import Part, read_training_data
+from pluto_training.tuning_thresholds import fit_thresholds
+from pluto_training.validation import at_most, find, score
+
+_VALIDATION_PIXELS = 1.5e6
+"""At the head's mpp, for each source that does not name its own validation images."""
+_MOST_FINGERPRINTS = 5000
+
+
+class InstanceRun:
+    """The data and networks of one run. Whatever is wrong with the data is told before a network is loaded."""
+
+    def __init__(self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str) -> None:
+        start_card = read_card(start_from) if start_from else None
+        self.recipe = inherited(recipe, start_card) if start_card else recipe
+        self.device = choose_device(device)
+        self.data = read_training_data(data, self.recipe, start_card)
+        self.backbone = load_backbone().to(self.device)
+        self.start: Segmenter | None = None
+        self.parts = list(self.data.parts)
+        if start_from and start_card:
+            self.start = Segmenter(self.backbone, load_head(start_from, self.backbone)[0].to(self.device), start_card)
+            self.parts += _outlined_points(data, self.recipe, self.start)
+        self.card = _card(self.recipe, self.backbone, self.parts, self.data.classes, start_card)
+        self.validation = {
+            f"{part.name} validation": _validation_samples(part, self.card.mpp)
+            for part in self.parts
+            if part.split.held_out
+        }
+        self.key = run_key(self.recipe, self.parts, self.data.classes, start_from)
+
+    def train(self, runs: Path, on_step: Callable[[Step], None], check: Check = lambda: None) -> Segmenter:
+        """Carries on from this run's checkpoint under `runs`, if there is one. `check` is for after the last step."""
+        torch.manual_seed(self.recipe.schedule.seed)
+        head = new_head(self.card, self.backbone)
+        untrained = _copy_what_fits(self.start.head, head) if self.start else frozenset[str]()
+        head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        sources = [(part.source.weight, part.split.training) for part in self.parts]
+        objective = objective_for(head, self.backbone, self.card, sources, self.recipe)
+
+        def validate(model: InstanceHead) -> Scores:
+            return self.validate(Segmenter(self.backbone, model, self.card))
+
+        task = Task(head, objective.batches, objective.losses, validate, "pq", untrained)
+        head, _ = fit(task, self.recipe.schedule, runs / self.key, self.device, on_step)
+        trained = Segmenter(self.backbone, head, self.card)
+        if self.start and self.recipe.watershed is None and self.card.architecture == "hover":
+            # On the training images, so that the held-out ones have had no say in the head that they score.
+            samples = [sample for part in self.data.parts for sample in part.split.training]
+            trained.card = self.card.model_copy(update={"watershed": fit_thresholds(trained, samples, check)})
+        return trained
+
+    def validate(self, segmenter: Segmenter, check: Check = lambda: None) -> Scores:
+        """Classes are scored only for a head that has this run's."""
+        classes = self.card.classes if segmenter.card.classes == self.card.classes else ()
+        return {
+            name: mean_scores(score(sample, find(segmenter, sample, check), classes) for sample in samples)
+            for name, samples in self.validation.items()
+        }
+
+
+def _outlined_points(data: Path, recipe: InstanceRecipe, start: Segmenter) -> list[Part]:
+    parts = []
+    for source in recipe.train:
+        if source.labels == "points":
+            folder = data / source.path
+            samples = outline_points(folder, require_mpp(folder, source.mpp), start)
+            parts.append(Part(source, source.name or folder.resolve().name, Split(samples, [], "nothing")))
+    return parts
+
+
+def _validation_samples(part: Part, mpp: float) -> list[Sample]:
+    held_out = part.split.held_out
+    return held_out if part.source.validation else at_most(held_out, _VALIDATION_PIXELS, mpp)
+
+
+def _copy_what_fits(old: InstanceHead, new: InstanceHead) -> frozenset[str]:
+    """Returns the names of the rest: the layers that differ with the number of classes."""
+    shapes = {name: tensor.shape for name, tensor in new.state_dict().items()}
+    fitting = {name: tensor for name, tensor in old.state_dict().items() if shapes.get(name) == tensor.shape}
+    return frozenset(new.load_state_dict(fitting, strict=False).missing_keys)
+
+
+def _card(
+    recipe: InstanceRecipe, backbone: Backbone, parts: list[Part], classes: tuple[str, ...], start: HeadCard | None
+) -> HeadCard:
+    credits = [*(start.training_data if start else ()), *map(_credit, parts)]
+    return HeadCard(
+        kind=recipe.kind,
+        architecture=recipe.architecture,
+        description=recipe.description,
+        classes=classes,
+        mpp=recipe.mpp,
+        patch_size=recipe.patch_size,
+        backbone=backbone.record,
+        network=recipe.network,
+        watershed=recipe.watershed or (start.watershed if start else WatershedSettings()),
+        training_data=tuple(dict.fromkeys(credits)),
+        training_steps=recipe.schedule.steps + (start.training_steps if start else 0),
+        licence=recipe.licence,
+        scores={},
+    )
+
+
+def _credit(part: Part) -> DataCredit:
+    return DataCredit(
+        name=part.name,
+        credit=part.source.credit,
+        licence=part.source.licence,
+        images=len(part.split.training),
+        labels="outlines" if part.source.labels == "outlines" else "points, with model-labelled outlines",
+        fingerprints=tuple(map(fingerprint, part.split.training[:_MOST_FINGERPRINTS])),
+    )
+
+
+def train_instances(
+    data: Path,
+    out: Path,
+    recipe: InstanceRecipe,
+    start_from: Path | None = None,
+    device: str = "auto",
+    on_step: Callable[[Step], None] = lambda step: None,
+) -> HeadCard:
+    """Train a head and write it to `out`. The same call carries on from where a stopped one was."""
+    run = InstanceRun(data, recipe, start_from, device)
+    trained = run.train(out.with_suffix(".runs"), on_step)
+    card = trained.card.model_copy(update={"scores": run.validate(trained)})
+    save_head(out, trained.head, card)
+    return card

@@ -1,0 +1,96 @@
+"""A recipe's data, read, checked and split before any network is loaded. Free of torch."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import HeadCard
+from pluto_training.class_names import classes_present, renumbered
+from pluto_training.datasets import Sample, class_names, count_objects, fingerprint, read_samples
+from pluto_training.hold_out import Split, by_origin, by_patterns
+from pluto_training.recipe import InstanceRecipe, Source
+
+_ONE_CLASS = {"nuclei": "nucleus", "glands": "gland"}
+
+
+@dataclass(frozen=True)
+class Part:
+    """One source's share in a run."""
+
+    source: Source
+    name: str
+    split: Split
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    parts: list[Part]
+    classes: tuple[str, ...]
+    """Those of the head to be trained, by which the samples' are numbered."""
+    already_learnt: int
+    """How many held-out images the head that training starts from was trained on."""
+
+    @property
+    def about_held_out(self) -> str:
+        return " and ".join(part.split.about for part in self.parts if part.split.held_out) or "nothing"
+
+
+def read_training_data(data: Path, recipe: InstanceRecipe, start: HeadCard | None) -> TrainingData:
+    """The sources that have outlines. Raises a `PlutoError` for whatever in the data would make the run fail."""
+    for source in recipe.train:
+        if source.labels == "points" and (start is None or (start.kind, start.architecture) != ("nuclei", "hover")):
+            raise PlutoError(f"{source.path} has points, which a HoVer head must outline. Give one with --start-from.")
+    sources = [source for source in recipe.train if source.labels == "outlines"]
+    if not sources:
+        raise PlutoError("The recipe has only points, on which no head can be scored. Add a source with outlines.")
+    samples = [read_samples(data / source.path, source.mpp) for source in sources]
+    for source in recipe.test:
+        read_samples(data / source.path, source.mpp)
+
+    inherited = start.classes if start and len(start.classes) > 1 else ()
+    present = [
+        classes_present(some, recipe.classes or class_names(data / source.path) or inherited)
+        for source, some in zip(sources, samples, strict=True)
+    ]
+    classes = _choose_classes(recipe, [name for names in present for name in names.values()], inherited)
+    learnt = {each for credit in (start.training_data if start else ()) for each in credit.fingerprints}
+    parts = [
+        _part(data / source.path, source, renumbered(some, names, classes), recipe, learnt)
+        for source, some, names in zip(sources, samples, present, strict=True)
+    ]
+    already_learnt = sum(fingerprint(sample) in learnt for part in parts for sample in part.split.held_out)
+    return TrainingData(parts, classes, already_learnt)
+
+
+def _choose_classes(recipe: InstanceRecipe, present: list[str], inherited: tuple[str, ...]) -> tuple[str, ...]:
+    found = tuple(dict.fromkeys(present))
+    if recipe.classes == ():
+        return (_ONE_CLASS[recipe.kind],)
+    if recipe.classes:
+        if not found or not set(found) <= set(recipe.classes):
+            has = "values past that" if found else "no classes"
+            raise PlutoError(f"{len(recipe.classes)} classes are named, but the data has {has}. Check classes/.")
+        return recipe.classes
+    if len(found) > 1 and not set(found) <= set(inherited):
+        return found
+    if missing := [name for name in inherited if name not in found]:
+        message = f"No reviewed object is of the class {', '.join(missing)}, so the new head may forget it."
+        warnings.warn(message, stacklevel=1)
+    return inherited or (_ONE_CLASS[recipe.kind],)
+
+
+def _part(folder: Path, source: Source, samples: list[Sample], recipe: InstanceRecipe, learnt: set[str]) -> Part:
+    if not any(map(count_objects, samples)):
+        raise PlutoError(f"{folder} has no labelled {recipe.kind} in its reviewed pixels. Label some.")
+    if source.validation is None:
+        split = by_origin(samples, recipe.hold_out, learnt)
+        if recipe.hold_out and not any(map(count_objects, split.held_out)):
+            raise PlutoError(f"{folder} has too few {recipe.kind} to hold any out. Label more.")
+    else:
+        split = by_patterns(samples, source.validation)
+        if source.validation and not split.held_out:
+            raise PlutoError(f"No image in {folder} matches the recipe's validation patterns. Correct them.")
+    if not any(map(count_objects, split.training)):
+        raise PlutoError(f"{folder} has no labelled {recipe.kind} to train on. Add some, or hold out fewer images.")
+    return Part(source, source.name or folder.resolve().name, split)

@@ -1,0 +1,39 @@
+"""Saying plainly how a new head did on what it was not trained on. Free of torch."""
+
+from collections.abc import Mapping
+
+from pluto_training.job_kind import Outcome
+from pluto_training.training_data import TrainingData
+
+_NAMES = {"pq": "PQ", "f1": "F1", "dice": "Dice", "aji": "AJI", "mpq": "PQ by class"}
+_NO_DIFFERENCE = 0.005
+_ENOUGH_OBJECTS = 100
+
+
+def named(scores: Mapping[str, float]) -> dict[str, float]:
+    return {shown: scores[name] for name, shown in _NAMES.items() if name in scores}
+
+
+def judge(
+    before: Mapping[str, float], after: Mapping[str, float], data: TrainingData, objects: int, kind: str, start: str
+) -> Outcome:
+    """The scores are of `objects` held-out objects. `start` names the head that training started from, if any."""
+    if not after:
+        return Outcome(verdict="Nothing was held out, so the new head has no score. Check it by eye.")
+    where = f"on {objects:,} held-out {kind} ({data.about_held_out})"
+    sentences, is_worse = [f"The new head's PQ is {after['pq']:.3f} {where}."], False
+    if before:
+        gain = after["pq"] - before["pq"]
+        is_worse = gain <= -_NO_DIFFERENCE
+        how = "worse than" if is_worse else "better than" if gain >= _NO_DIFFERENCE else "no better than"
+        sentences = [f"The new head is {how} {start}: PQ went from {before['pq']:.3f} to {after['pq']:.3f} {where}."]
+    if "mpq" in after:
+        was = f"went from {before['mpq']:.3f} to" if "mpq" in before else "is"
+        sentences.append(f"Counting a wrong class as a miss, it {was} {after['mpq']:.3f}.")
+    if data.already_learnt:
+        sentences.append(f"{start} was trained on {data.already_learnt} of the held-out images, which flatters both.")
+    if objects < _ENOUGH_OBJECTS:
+        sentences.append("So few give only a rough score.")
+    if is_worse:
+        sentences.append(f"Keep {start}, or review more regions and train again.")
+    return Outcome(verdict=" ".join(sentences), is_worse=is_worse, before=named(before), after=named(after))
