@@ -45,6 +45,8 @@ def settings_from_words(kind: JobKind, words: Sequence[str], recipe: Path | None
 def _recipe_values(kind: JobKind, path: Path) -> dict[str, object]:
     """Only what the file states, since a kind may have other defaults than the recipe's class."""
     field = kind.settings.model_fields.get("recipe")
+    if "recipe" in list_settings(kind):  # The kind reads the file itself.
+        return {"recipe": path}
     if not (field and isinstance(field.annotation, type) and issubclass(field.annotation, Record)):
         raise PlutoError(f"A {kind.name} job takes no recipe. Give its settings as NAME=VALUE.")
     values: dict[str, object] = {"recipe": read_recipe_as(field.annotation, path).model_dump(exclude_unset=True)}

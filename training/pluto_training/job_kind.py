@@ -58,9 +58,9 @@ class JobKind:
     up_front: tuple[str, ...]
     """The few fields that are not folded away. Nested ones are dotted, as in "recipe.schedule.steps"."""
     checker: str
-    """The `module:function` of `(settings) -> str`, which is quick and imports no torch.
+    """The `module:function` of `(settings) -> str`, which is quick and says in a line what data it found.
 
-    It raises a `PlutoError` for whatever would make the job fail, and otherwise says in a line what data it found.
+    It raises a `PlutoError` for whatever would make the job fail, and warns of what the user should know first.
     """
     runner: str
     """The `module:function` of `(settings, reporter) -> Outcome`. Called again on the same folder, it carries on."""

@@ -10,7 +10,9 @@ from qtpy.QtWidgets import QApplication, QPushButton, QVBoxLayout, QWidget
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.training_form import JobForm, form_label, form_layout
+from napari_pluto.plugin.training_outcome import WARNING_STYLE
 from napari_pluto.plugin.widgets import Progress, narrow_combo, plain_label, row
+from pluto_training.job_check import doubts_about
 from pluto_training.job_command import shell_line
 from pluto_training.job_folder import new_job
 from pluto_training.job_kind import JobKind, JobSettings
@@ -18,6 +20,7 @@ from pluto_training.job_kinds import job_kinds
 from pluto_training.job_process import launch
 from pluto_training.job_settings import reworded
 
+_MOST_DOUBTS = 4
 COPY_HINT = "Copy this job as one line for a shell, as on a cluster."
 
 
@@ -40,8 +43,10 @@ class NewJob(QWidget):
         super().__init__()
         self._device, self._heads_in_use = device, heads_in_use
         self._forms: dict[str, JobForm] = {}
+        self._checked: JobSettings | None = None
         self.kinds, self.note, self.progress = narrow_combo(), plain_label(), Progress()
         self.start_button, self.copy_button = QPushButton("Start training"), QPushButton("Copy command")
+        self.anyway_button = QPushButton("Start anyway")
         self.start_button.setToolTip("The job runs by itself, and goes on if you close napari.")
         self.copy_button.setToolTip(COPY_HINT)
         self.checking = Background(self, self.progress)
@@ -51,12 +56,14 @@ class NewJob(QWidget):
         form_layout(top := QWidget()).addRow(form_label("Train"), self.kinds)
         for widget in (top, row(self.start_button, self.copy_button), self.progress, self.note):
             column.addWidget(widget)
-        self.note.hide()
+        column.addWidget(self.anyway_button)
+        self._say("")
         self.kinds.currentIndexChanged.connect(self._show_form)
         self.start_button.clicked.connect(self._check)
         self.copy_button.clicked.connect(self._copy)
-        self.checking.finished.connect(self._start)
-        self.checking.failed.connect(lambda cause: self._say(in_form_words(self.form.kind, cause)))
+        self.anyway_button.clicked.connect(self._start_anyway)
+        self.checking.finished.connect(self._on_checked)
+        self.checking.failed.connect(self._warn)
         self.checking.ended.connect(lambda: self._set_checking(False))
 
     @property
@@ -93,25 +100,41 @@ class NewJob(QWidget):
         try:
             return self.form.settings()
         except PlutoError as error:
-            self._say(str(error))
+            self._warn(str(error))
             return None
 
     def _check(self) -> None:
         if settings := self._settings():
-            kind = self.form.kind
+            kind, self._checked = self.form.kind, settings
             self._say("")
             self._set_checking(True)
-            self.checking.start(lambda on_progress: (kind.check(settings), settings)[1], "Checking the data")
+            self.checking.start(lambda tell: doubts_about(kind, settings, lambda: tell(0, 0)), "Checking the data")
 
     def _set_checking(self, is_checking: bool) -> None:
         for widget in (self.kinds, self.form, self.start_button):
             widget.setEnabled(not is_checking)
 
-    def _start(self, settings: JobSettings) -> None:
+    def _on_checked(self, doubts: list[str]) -> None:
+        if doubts:
+            more = [f"The job's log will have {len(doubts) - _MOST_DOUBTS} more."] * (len(doubts) > _MOST_DOUBTS)
+            self._warn("\n".join(doubts[:_MOST_DOUBTS] + more))
+            self.anyway_button.show()
+        else:
+            self._start()
+
+    def _start_anyway(self) -> None:
+        if self._settings() == self._checked:
+            self._start()
+        else:
+            self._check()
+
+    def _start(self) -> None:
+        assert self._checked
+        self._say("")
         try:
-            launch(new_job(self.form.kind, settings))
+            launch(new_job(self.form.kind, self._checked))
         except (PlutoError, OSError, ValueError) as error:
-            self._say(f"The job could not be started ({one_line(error)}).")
+            self._warn(f"The job could not be started ({one_line(error)}).")
         else:
             self.started.emit()
 
@@ -121,4 +144,10 @@ class NewJob(QWidget):
 
     def _say(self, text: str) -> None:
         self.note.setText(text)
+        self.note.setStyleSheet("")
         self.note.setVisible(bool(text))
+        self.anyway_button.hide()
+
+    def _warn(self, text: str) -> None:
+        self._say(in_form_words(self.form.kind, text))
+        self.note.setStyleSheet(WARNING_STYLE)

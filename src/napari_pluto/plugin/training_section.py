@@ -1,5 +1,6 @@
 """The Train tab: the list of jobs, and under it either one of them or the form for a new one."""
 
+import html
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from napari_pluto.plugin.training_view import JobView
 from napari_pluto.plugin.widgets import one_shot, plain_label, row
 from pluto_training.job_folder import Job, Status, job_folders, read_job
 from pluto_training.job_process import delete_job
-from pluto_training.job_settings import values_of
+from pluto_training.job_settings import list_settings, values_of
 
 _POLL_MS = 400
 _POLLS_A_SCAN = 10
@@ -120,7 +121,7 @@ class TrainingSection(QWidget):
         for folder, job in sorted(self.jobs.items(), key=lambda each: -each[1].created):
             self.list.addItem(item := QListWidgetItem(job.name))
             item.setData(_FOLDER, folder)
-            item.setToolTip(f"Started on {time.strftime('%d %B %Y at %H:%M', time.localtime(job.created))}")
+            item.setToolTip(_about(job))
             item.setSelected(folder in selected)
         self.list.blockSignals(False)
         rows = min(len(self.jobs), _LISTED_ROWS)
@@ -132,7 +133,7 @@ class TrainingSection(QWidget):
             before, self.statuses[folder] = self.statuses.get(folder), (status := self.jobs[folder].status())
             is_in_sight = self.isVisible() and self.chosen is self.jobs[folder]
             if before and before.is_active and not status.is_active and not is_in_sight:
-                self.said.emit(f"The job {folder.name} has {status.state}. See the Train tab.")
+                self.said.emit(f"{folder.name}: {status.state}. See the Train tab.")
         for item in map(self.list.item, range(self.list.count())):
             status = self.statuses[item.data(_FOLDER)]
             is_worse = status.outcome and status.outcome.is_worse
@@ -174,3 +175,10 @@ class TrainingSection(QWidget):
             except (PlutoError, OSError) as error:
                 self.said.emit(one_line(error))
             self._scan()
+
+
+def _about(job: Job) -> str:
+    listed, values = list_settings(job.kind), values_of(job.kind, job.settings)
+    lines = [f"Started on {time.strftime('%d %B %Y at %H:%M', time.localtime(job.created))}"]
+    lines += [f"{listed[name].label}: {values[name]}" for name in job.kind.up_front if values[name] is not None]
+    return "".join(f"<p>{html.escape(line)}</p>" for line in lines)

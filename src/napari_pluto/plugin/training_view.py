@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from qtpy.QtCore import Qt, QUrl, Signal
 from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QMenu, QProgressBar, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLineEdit, QMenu, QProgressBar, QPushButton, QVBoxLayout, QWidget
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.training_curves import Curves
@@ -15,7 +15,7 @@ from napari_pluto.plugin.training_pictures import PictureWindow, Views
 from napari_pluto.plugin.widgets import duration, plain_label, row
 from pluto_training import job_process
 from pluto_training.job_folder import LOG_FILE, Job, Status
-from pluto_training.job_heads import adopt_head
+from pluto_training.job_heads import adopt_head, name_for_head
 from pluto_training.job_history import History
 
 _LINES_AT_ONCE = 4000
@@ -38,6 +38,8 @@ class JobView(QWidget):
         self.bar, self.outcome, self.views, self.curves = QProgressBar(), OutcomeView(), Views(), Curves(150)
         self.use_button, self.stop_button = QPushButton("Use this head"), QPushButton("Stop")
         self.resume_button, self.copy_button = QPushButton("Resume"), QPushButton("Copy command")
+        self.name_edit = QLineEdit()
+        self._using = row(self.name_edit, self.use_button)
         self.more_button, self.menu = QPushButton("More"), QMenu(self)
         self.picture_window, self.log_window = PictureWindow(self), LogWindow(self)
         self.log_action = self.menu.addAction("Show the log", self._show_log)
@@ -82,14 +84,17 @@ class JobView(QWidget):
         self.copy_button.setToolTip(COPY_HINT)
         self.stop_button.setToolTip("Save a checkpoint and stop. Resume carries on from there.")
         self.use_button.setToolTip("Add it to your heads and select it. The head that you had stays in the list.")
-        buttons = row(self.use_button, self.stop_button, self.resume_button, self.copy_button, self.more_button)
-        buttons.layout().setSpacing(4)
+        self.name_edit.setToolTip("The name that the head gets in your list.")
+        buttons = row(self.stop_button, self.resume_button, self.copy_button, self.more_button)
+        for each in (buttons, self._using):
+            each.layout().setSpacing(4)
         column = QVBoxLayout(self)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(4)
-        for widget in (self.state_label, self.bar, self.alarm_label, self.outcome, buttons, self.views, self.curves):
+        for widget in (self.state_label, self.bar, self.alarm_label, self.outcome, self._using, self.views):
             column.addWidget(widget)
-        column.addWidget(self.notes_label)
+        for widget in (buttons, self.curves, self.notes_label):
+            column.addWidget(widget)
 
     def _show_history(self, history: History) -> None:
         self.curves.setVisible(bool(history.losses or history.scores))
@@ -114,10 +119,12 @@ class JobView(QWidget):
         self.bar.setRange(0, 1000 if line and line.total else 0)
         self.bar.setValue(1000 * line.number // line.total if line and line.total else 0)
         self.outcome.show_outcome(status.outcome)
-        self.use_button.setVisible(bool(status.outcome and status.outcome.made and job.kind.head_kind))
+        self._using.setVisible(has_head := bool(status.outcome and status.outcome.made and job.kind.head_kind))
+        if status.outcome and has_head:
+            self.name_edit.setText(name_for_head(job, status.outcome))
         self.stop_button.setVisible(status.is_active)
         self.stop_button.setEnabled(status.state == "running")
-        self.resume_button.setVisible(status.state in ("stopped", "failed"))
+        self.resume_button.setVisible(status.state in ("stopped", "killed", "failed"))
         self.resume_button.setText("Try again" if status.state == "failed" else "Resume")
         self.report_action.setVisible(bool(status.outcome and status.outcome.report))
 
@@ -133,7 +140,8 @@ class JobView(QWidget):
     def _use_head(self, job: Job) -> None:
         assert self._status
         assert self._status.outcome
-        self.head_chosen.emit(head := adopt_head(job, self._status.outcome), job.kind.head_kind)
+        head = adopt_head(job, self._status.outcome, self.name_edit.text())
+        self.head_chosen.emit(head, job.kind.head_kind)
         self.said.emit(f"The new head, {head.stem}, is selected. The old one is still in the list.")
 
     def _copy(self, job: Job) -> None:
@@ -172,9 +180,9 @@ def _progress(status: Status, history: History) -> str:
             return "Starting…"
         case "stopping":
             return "Saving a checkpoint and stopping…"
-        case "stopped":
+        case "stopped" | "killed":
             where = f" at step {history.step:,} of {history.steps:,}" if history.step else ""
-            return f"Stopped{where}. {status.cause}".strip()
+            return f"{status.state.capitalize()}{where}. {status.cause}".strip()
         case "failed":
             return "The job failed."
     return ""
