@@ -1,0 +1,85 @@
+"""What an exported data set says of itself: its classes, and each image's resolution and origin."""
+
+import json
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, computed_field
+
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.geometry import MPP_RANGE
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+MAX_MANIFEST_BYTES = 200_000_000
+DatasetKind = Literal["nuclei", "glands", "tiles", "mil"]
+_FORMAT = "napari-pluto data set"
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, extra="ignore")
+
+
+class SlideOrigin(_Record):
+    name: str
+    uri: str
+    mpp: float | None = None
+    label: str = ""
+    group: str = ""
+    """The patient, if the user gave one."""
+
+
+class ImageOrigin(_Record):
+    slide: str
+    """Its key in `slides`."""
+    region: str
+    """The same for all pieces of one region of a slide."""
+    box: tuple[float, float, float, float]
+    """Left, top, right and bottom, in the slide's level-0 pixels."""
+    mpp: float = Field(ge=MPP_RANGE[0], le=MPP_RANGE[1])
+    objects: int = 0
+    """Those that reach into its reviewed pixels, less any that another piece counts."""
+    files: tuple[str, ...]
+    """Relative to the data set, with the picture first."""
+
+
+class DatasetManifest(_Record):
+    format: str = _FORMAT
+    format_version: Literal[1] = 1
+    kind: DatasetKind
+    classes: list[str] = []
+    """The names of the values 1, 2, ... in `classes/`. It only ever grows, so some may be out of use."""
+    colours: dict[str, tuple[int, int, int]] = {}
+    slides: dict[str, SlideOrigin] = {}
+    """By the start of their fingerprints."""
+    images: dict[str, ImageOrigin] = {}
+    """By the stems of their files."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def mpp(self) -> float | None:
+        """Of all images, or None if they differ."""
+        found = {image.mpp for image in self.images.values()}
+        return found.pop() if len(found) == 1 else None
+
+    def group_of(self, image: ImageOrigin) -> str:
+        """What must be held out together: its patient, or else its slide."""
+        slide = self.slides.get(image.slide)
+        return slide.group.casefold() if slide and slide.group else image.slide
+
+
+def read_manifest(folder: Path) -> DatasetManifest | None:
+    """None for a folder that was not exported by napari-pluto."""
+    if not (path := folder / MANIFEST).is_file():
+        return None
+    if path.stat().st_size > MAX_MANIFEST_BYTES:
+        raise PlutoError(f"{path} is larger than {MAX_MANIFEST_BYTES // 10**6} MB. Export fewer slides to one folder.")
+    try:
+        fields = json.loads(path.read_bytes())
+        if not isinstance(fields, dict) or fields.get("format") != _FORMAT:
+            return None
+        if fields.get("format_version", 0) > FORMAT_VERSION:
+            raise PlutoError(f"The data set {folder} is from a newer napari-pluto. Upgrade to use it.")
+        return DatasetManifest.model_validate(fields)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise PlutoError(f"{path} is damaged ({one_line(error)}). Export the data set to a new folder.") from error
