@@ -1,0 +1,100 @@
+"""TCGA's lung adenocarcinoma against squamous cell carcinoma, by AdditiveMIL, with each patient in one part."""
+
+import hashlib
+import math
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from pydantic import NonNegativeInt
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import SUFFIX
+from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.slide.opening import open_slide
+from pluto_training.mil_recipe import MilRecipe
+from pluto_training.mil_report import write_csv
+from pluto_training.mil_slides import EmbedAll
+from pluto_training.mil_study import MilJob, plan_study, run_study
+from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
+from pluto_training.paper.gdc import CLASSES, GdcSlide, read_gdc
+
+_PARTS = ("test", "development")
+
+
+class NsclcRecipe(BenchmarkRecipe):
+    seed: NonNegativeInt = 0
+    """Of the order in which patients are drawn."""
+    training: MilRecipe = MilRecipe()
+
+
+def run_nsclc(run: Run, embeddings: Path | None = None, embedder: Callable[[MilJob], EmbedAll] | None = None) -> Result:
+    """`embeddings` is where they are stored, by default in the run's own folder. `embedder` may use a cluster."""
+    recipe = run.read_recipe(NsclcRecipe)
+    usable, left_out = _usable(run, read_gdc(run.download, recipe.expected))
+    parts = draw_parts(usable, recipe.counts, recipe.seed)
+    counts = {name: len(slides) for name, slides in parts.items()}
+    check_counts(run, recipe, counts)
+    test, development = (run.out / f"{run.benchmark}-{part}.csv" for part in _PARTS)
+    for part, table in zip(_PARTS, (test, development), strict=True):
+        slides = [slide for label in CLASSES for slide in parts[f"{part} {label}"]]
+        rows = [[str(slide.path and slide.path.absolute()), slide.label, slide.patient] for slide in slides]
+        write_csv(table, [["slide", "label", "group"], *rows])
+
+    schedule = recipe.training.schedule
+    changes = {
+        "data_credit": recipe.credit,
+        "data_licence": recipe.licence,
+        "schedule": schedule.model_copy(update={"steps": run.steps or schedule.steps}),
+        "embedding": run.embedding_settings(recipe.training.embedding or EmbeddingSettings()),
+    }
+    training = recipe.training.model_copy(update=changes)
+    job = MilJob(development, training, test=test, embeddings=embeddings or run.out / "embeddings", device=run.device)
+    head = run.out / f"{run.benchmark}{SUFFIX}"
+    _, trained = run_study(plan_study(job), head, embedder(job) if embedder else None, run.on_step)
+    assert trained.outside
+    estimates = trained.outside.estimates
+    scores = {name: each.mean for name, each in estimates.items()}
+    scores |= {f"{name}_sd": each.deviation for name, each in estimates.items()}
+    details = {"test, without resampling": trained.outside.scores}
+    settings = training.model_dump(mode="json") | {"split_seed": recipe.seed}
+    return Result(run.benchmark, recipe, counts, settings, {"test, in domain": scores}, details, left_out)
+
+
+def draw_parts(slides: Sequence[GdcSlide], counts: dict[str, int], seed: int) -> dict[str, list[GdcSlide]]:
+    """Whole patients fill "test LUAD" and the like to their `counts`, or in proportion if there are too few."""
+    parts = {}
+    for label in CLASSES:
+        patients = defaultdict(list)
+        for slide in slides:
+            if slide.label == label:
+                patients[slide.patient].append(slide)
+        # A hash gives the same order on every machine, and one patient more or less moves no other.
+        waiting = sorted(patients, key=lambda patient: hashlib.sha256(f"{seed} {patient}".encode()).digest())
+        names = [f"{part} {label}" for part in _PARTS]
+        if unknown := [name for name in names if name not in counts]:
+            raise PlutoError(f"The recipe has no count for '{unknown[0]}'. Add one under [counts].")
+        share = min(1, sum(map(len, patients.values())) / sum(counts[name] for name in names))
+        for name in names:
+            drawn: list[GdcSlide] = []
+            for patient in waiting:
+                if len(drawn) + len(patients[patient]) <= math.ceil(share * counts[name]):
+                    drawn += patients.pop(patient)
+            parts[name], waiting = drawn, [patient for patient in waiting if patient in patients]
+    return parts
+
+
+def _usable(run: Run, listed: list[GdcSlide]) -> tuple[list[GdcSlide], list[str]]:
+    """The slides to draw from, and the names of the others. A few of TCGA's record no resolution."""
+    absent = [slide.name for slide in listed if slide.path is None]
+    if absent and not run.allows_partial:
+        raise PlutoError(
+            f"{len(absent):,} of the {len(listed):,} listed slides are missing from {run.download} or cut short, such "
+            f"as {absent[0]}. Run gdc-client again, or give --partial to draw from the others."
+        )
+    unscaled = [slide.name for slide in listed if slide.path and open_slide(slide.path).mpp is None]
+    if unscaled:
+        warnings.warn(f"These slides record no resolution, and are left out: {', '.join(unscaled)}.", stacklevel=1)
+    left_out = {*absent, *unscaled}
+    return [slide for slide in listed if slide.name not in left_out], sorted(left_out)

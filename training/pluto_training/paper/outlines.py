@@ -1,0 +1,84 @@
+"""What the GlaS and PanNuke benchmarks share: a head that is given, or trained from a passing copy in our layout."""
+
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.models.cards import KINDS, Architecture, InstanceKind, head_kind, read_card, require_architecture
+from pluto_training.datasets import Sample, fingerprint
+from pluto_training.default_recipes import Tables, default_tables, laid_over
+from pluto_training.mil_recipe import MilStep
+from pluto_training.paper.benchmark import BenchmarkRecipe, Run
+from pluto_training.recipe import RECIPES_DIR, InstanceRecipe, overridden, read_tables, recipe_faults
+
+if TYPE_CHECKING:
+    from napari_pluto.models.segmenter import Segmenter
+
+
+class OutlinesRecipe(BenchmarkRecipe):
+    mpp: float = Field(ge=0.05, le=100)
+    training: dict[Architecture, str | Tables] = Field(min_length=1)
+    """Each architecture's settings, or the name of their file, beside this one or shipped. The first is the default."""
+
+
+def training_recipe(run: Run, recipe: OutlinesRecipe, kind: InstanceKind, **source: object) -> InstanceRecipe:
+    """As `train` would read it. Whatever data it names, the head learns from the download alone."""
+    architecture, path = run.architecture or next(iter(recipe.training)), run.recipe_file
+    if architecture not in recipe.training:
+        raise PlutoError(f"{path.name} has no {architecture}. Give --architecture {' or '.join(recipe.training)}.")
+    require_architecture(architecture)
+    if isinstance(tables := recipe.training[architecture], str):
+        path = beside if (beside := path.parent / tables).is_file() else RECIPES_DIR / tables
+        tables = read_tables(path)
+    defaults = default_tables(kind, architecture, on_cpu=True, is_tuning=False) | {"licence": recipe.licence}
+    with recipe_faults(path):
+        training = InstanceRecipe.model_validate(laid_over(defaults, tables))
+    own = {"path": ".", "name": recipe.title, "mpp": recipe.mpp, "credit": recipe.credit, "licence": recipe.licence}
+    only = training.train[0].model_copy(update=own | source)
+    return overridden(training.model_copy(update={"train": (only,), "test": ()}), run.steps, None)
+
+
+def given_segmenter(run: Run, head: Path, kind: InstanceKind) -> "Segmenter":
+    if run.architecture or run.steps:
+        raise PlutoError("--head is scored as it is, without training. Leave out --architecture and --steps.")
+    if (found := head_kind(head)) != kind:
+        raise ModelError(f"{head.stem} {KINDS[found][0]}. Give --head one that {KINDS[kind][0]}.")
+
+    from napari_pluto.inference.segment import warm_segmenter
+
+    return warm_segmenter(head, run.device)
+
+
+def learnt_notes(head: Path, scored: Iterable[Sample]) -> list[str]:
+    learnt = {each for credit in read_card(head).training_data for each in credit.fingerprints}
+    count = sum(fingerprint(sample) in learnt for sample in scored)
+    return [f"This is not the benchmark: {head.stem} was trained on {count:,} of the scored images."] if count else []
+
+
+@contextmanager
+def staging(run: Run) -> Iterator[Path]:
+    """An empty folder. A run resumes by what its images hold, so no copy need be kept."""
+    folder = run.out / ".staging"
+    shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def trained_segmenter(run: Run, stage: str, data: Path, head: Path, recipe: InstanceRecipe) -> "Segmenter":
+    """Train the file `head`, and load it as `segment` would."""
+    from napari_pluto.inference.segment import warm_segmenter
+    from pluto_training.instances import train_instances
+    from pluto_training.loop import Step
+
+    def on_step(step: Step) -> None:
+        run.on_step(MilStep(stage, step.number, step.total, step.loss, step.validation))
+
+    train_instances(data, head, recipe, device=run.device, on_step=on_step)
+    return warm_segmenter(head, run.device)
