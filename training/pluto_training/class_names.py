@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.models.cards import MAX_CLASSES, HeadCard
-from pluto_training.datasets import Sample, class_names, read_samples
+from pluto_training.datasets import Sample, class_names, read_samples, require_kind
 
 
 def classes_present(samples: Sequence[Sample], names: Sequence[str]) -> dict[int, str]:
@@ -33,6 +33,7 @@ def renumbered(samples: Sequence[Sample], present: dict[int, str], classes: Sequ
 
 def read_for_head(folder: Path, mpp: float | None, card: HeadCard) -> tuple[list[Sample], tuple[str, ...]]:
     """Samples to score a head on, and the classes that number theirs: the head's, and then any that it lacks."""
+    require_kind(folder, card.kind)
     samples = read_samples(folder, mpp)
     present = classes_present(samples, class_names(folder) or card.classes)
     classes = tuple(dict.fromkeys([*card.classes, *present.values()]))[:MAX_CLASSES] if len(card.classes) > 1 else ()

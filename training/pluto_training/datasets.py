@@ -12,6 +12,7 @@ from skimage.measure import label
 from napari_pluto.arrays import Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError, one_line
 from napari_pluto.models.cards import MAX_CLASSES
+from napari_pluto.results.dataset_manifest import read_manifest
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
 
@@ -54,18 +55,20 @@ def require_mpp(folder: Path, mpp: float | None) -> float:
 
 def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
     """The images that have reviewed pixels. An object with none is left out, so it can sway no loss or score."""
-    images = image_files(folder)
-    mpp = require_mpp(folder, mpp)
+    images, manifest = image_files(folder), read_manifest(folder)
+    usual_mpp = manifest.mpp if manifest else None
     instance_files, class_files, reviewed_files = (
         files_by_stem(folder / name, IMAGE_SUFFIXES) for name in ("instances", "classes", "reviewed")
     )
     samples, binary = [], []
     for image in images:
+        origin = manifest.images.get(image.stem) if manifest else None
+        own_mpp = require_mpp(image if manifest else folder, mpp or (origin.mpp if origin else usual_mpp))
         if image.stem not in instance_files:
             raise PlutoError(f"{image.name} has no labels. Add {folder / 'instances' / image.stem}.png.")
         pixels = read_pixels(image)
         instances = _read_map(instance_files[image.stem], pixels)
-        if (pieces := _pieces_if_binary(instances)) is not None:
+        if origin is None and (pieces := _pieces_if_binary(instances)) is not None:
             instances = pieces
             binary.append(instance_files[image.stem])
         reviewed = np.ones(instances.shape, bool)
@@ -73,7 +76,9 @@ def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
             reviewed = _read_map(reviewed_files[image.stem], pixels) > 0
         classes = _read_classes(class_files[image.stem], pixels) if image.stem in class_files else None
         if reviewed.any():
-            samples.append(reviewed_only(Sample(image.stem, mpp, pixels, instances, reviewed, classes), reviewed))
+            cut_from = (manifest.group_of(origin), f"{origin.slide}/{origin.region}") if manifest and origin else ()
+            sample = Sample(image.stem, own_mpp, pixels, instances, reviewed, classes, *cut_from)
+            samples.append(reviewed_only(sample, reviewed))
     if binary:
         more = f", like {len(binary) - 1} more" if binary[1:] else ""
         message = f"{binary[0]} is a binary mask{more}, so objects that touch count as one. Give each its own id."
@@ -103,7 +108,13 @@ def fingerprint(sample: Sample) -> str:
 
 def class_names(folder: Path) -> tuple[str, ...]:
     """Those that the data set gives to the values 1, 2, ... in `classes/`, if any."""
-    return ()
+    manifest = read_manifest(folder)
+    return tuple(manifest.classes) if manifest else ()
+
+
+def require_kind(folder: Path, kind: str) -> None:
+    if (manifest := read_manifest(folder)) and manifest.kind != kind:
+        raise PlutoError(f"{folder} was exported for {manifest.kind}, not {kind}. Choose a data set of {kind}.")
 
 
 def read_pixels(path: Path) -> Pixels:

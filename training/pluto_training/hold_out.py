@@ -11,6 +11,9 @@ from scipy import ndimage
 
 from pluto_training.datasets import Sample, count_objects, fingerprint, reviewed_only
 
+_LEAST_OF_SHARE = 0.25
+"""A slide with a handful of objects would give a score that means nothing."""
+
 
 @dataclass(frozen=True)
 class Split:
@@ -26,7 +29,7 @@ def by_patterns(samples: Sequence[Sample], patterns: Collection[str]) -> Split:
 
 
 def by_origin(samples: Sequence[Sample], share: float, learnt: Collection[str] = ()) -> Split:
-    """Whole slides if there are several; or else regions, images, or one end of the only image.
+    """Whole slides if some can be spared; or else regions, images, or one end of an image.
 
     Images with fingerprints in `learnt` would flatter the head that has learnt them, so others come first.
     """
@@ -45,10 +48,11 @@ def by_origin(samples: Sequence[Sample], share: float, learnt: Collection[str] =
             sizes[key] += count
         if len(+sizes) > 1:
             held = _choose(+sizes, share, {key for key, known in zip(keys, is_learnt, strict=True) if known})
-            return _split(samples, [key in held for key in keys], f"{len(held)} of {len(sizes)} {level}")
+            if sum(sizes[key] for key in held) >= _LEAST_OF_SHARE * share * sizes.total():
+                return _split(samples, [key in held for key in keys], f"{len(held)} of {len(sizes)} {level}")
     only = samples[int(np.argmax(counts))]
     rest, end = _cut(only, share)
-    return Split([rest if sample is only else sample for sample in samples], [end], "one end of the only region")
+    return Split([rest if sample is only else sample for sample in samples], [end], "one end of the fullest image")
 
 
 def _choose(sizes: Counter[str], share: float, learnt: set[str]) -> set[str]:

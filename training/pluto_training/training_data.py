@@ -4,14 +4,17 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import HeadCard
 from pluto_training.class_names import classes_present, renumbered
-from pluto_training.datasets import Sample, class_names, count_objects, fingerprint, read_samples
+from pluto_training.datasets import Sample, class_names, count_objects, fingerprint, read_samples, require_kind
 from pluto_training.hold_out import Split, by_origin, by_patterns
 from pluto_training.recipe import InstanceRecipe, Source
 
 _ONE_CLASS = {"nuclei": "nucleus", "glands": "gland"}
+_LIKELY_WIDTHS_UM = {"nuclei": (2.5, 18), "glands": (15, 2000)}
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ def read_training_data(data: Path, recipe: InstanceRecipe, start: HeadCard | Non
     sources = [source for source in recipe.train if source.labels == "outlines"]
     if not sources:
         raise PlutoError("The recipe has only points, on which no head can be scored. Add a source with outlines.")
+    for source in (*sources, *recipe.test):
+        require_kind(data / source.path, recipe.kind)
     samples = [read_samples(data / source.path, source.mpp) for source in sources]
     for source in recipe.test:
         read_samples(data / source.path, source.mpp)
@@ -83,6 +88,7 @@ def _choose_classes(recipe: InstanceRecipe, present: list[str], inherited: tuple
 def _part(folder: Path, source: Source, samples: list[Sample], recipe: InstanceRecipe, learnt: set[str]) -> Part:
     if not any(map(count_objects, samples)):
         raise PlutoError(f"{folder} has no labelled {recipe.kind} in its reviewed pixels. Label some.")
+    _doubt_resolution(folder, samples, recipe.kind)
     if source.validation is None:
         split = by_origin(samples, recipe.hold_out, learnt)
         if recipe.hold_out and not any(map(count_objects, split.held_out)):
@@ -94,3 +100,12 @@ def _part(folder: Path, source: Source, samples: list[Sample], recipe: InstanceR
     if not any(map(count_objects, split.training)):
         raise PlutoError(f"{folder} has no labelled {recipe.kind} to train on. Add some, or hold out fewer images.")
     return Part(source, source.name or folder.resolve().name, split)
+
+
+def _doubt_resolution(folder: Path, samples: list[Sample], kind: str) -> None:
+    """A wrong mpp would train a head that fails on slides, however well it scores here."""
+    areas = [np.unique(each.instances[each.instances > 0], return_counts=True)[1] * each.mpp**2 for each in samples]
+    width, (least, most) = 2 * np.sqrt(np.median(np.concatenate(areas)) / np.pi), _LIKELY_WIDTHS_UM[kind]
+    if not least <= width <= most:
+        message = f"The {kind} of {folder} are about {width:.3g} µm across, which is unlikely. Check its mpp."
+        warnings.warn(message, stacklevel=1)
