@@ -52,6 +52,8 @@ class DataCredit(Record):
     licence: str
     images: int
     labels: str
+    fingerprints: tuple[str, ...] = ()
+    """Short digests of the images trained on, so that a later tuning holds out others."""
 
 
 class HoverSettings(Record):
@@ -60,7 +62,13 @@ class HoverSettings(Record):
     window: int = Field(96, ge=32, le=512, multiple_of=16)
     """The side in pixels of the squares within which tokens attend to each other."""
     widths: tuple[Width, Width, Width, Width] = (16, 32, 64, 96)
-    """Channels at strides 1, 2, 4 and 8."""
+    """Channels at 1, 2, 4 and 8 times the stride."""
+    stride: Literal[1, 2] = 1
+    """The width in pixels of a cell of the maps. Large objects need no finer one than 2, at a quarter of the work."""
+    context: int = Field(0, ge=0, le=16)
+    """More pairs of layers at the coarsest stride, each of which sees two cells further."""
+    rim_um: float | None = Field(None, gt=0)
+    """For objects too large to see whole: depth and offsets are measured from the nearest edge, up to this far in."""
 
 
 class WatershedSettings(Record):
@@ -116,7 +124,7 @@ class Mask2FormerSettings(DetectorSettings):
     """The most objects in a window with its margin."""
     encoder_layers: int = Field(1, ge=1, le=12)
     decoder_layers: int = Field(3, ge=1, le=12)
-    points: int = Field(1024, ge=16, le=65536)
+    points: int = Field(2048, ge=16, le=65536)
     """How many points of each mask are learnt from at each step."""
 
 

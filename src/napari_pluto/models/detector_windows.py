@@ -20,15 +20,18 @@ from torch.nn import functional
 from napari_pluto.arrays import Labels, Pixels
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone import Backbone
-from napari_pluto.models.detector import STRIDES, Detections, Detector
+from napari_pluto.models.detector import Detections, Detector
+from napari_pluto.models.feature_pyramid import STRIDES
 from napari_pluto.models.instances import Instances
 
 UPSAMPLING = 2
 """Masks are smooth, so outlines are drawn on a finer grid than the network's."""
 _PIXELS_IN_BATCH_UNIT = 64 * 64
+_LEAST_SIDE = 2 * STRIDES[-1]
+"""A map of one cell cannot be normalised."""
 _SAME_OBJECT_IOU = 0.4
 _LEAST_UNHIDDEN = 0.6
-"""A mask that loses more of itself than this leaves to surer ones is a second try at the same object."""
+"""A mask of which surer ones leave less than this share is a second try at one of their objects."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,8 @@ def _detect(
     by_shape = defaultdict(list)
     for (row, down), (column, across) in product(*map(enumerate, axes)):
         seen = pixels[down.start : down.stop, across.start : across.stop]
-        seen = np.pad(seen, [*((0, -side % multiple) for side in seen.shape[:2]), (0, 0)], mode="symmetric")
+        extra = [math.ceil(max(side, _LEAST_SIDE) / multiple) * multiple - side for side in seen.shape[:2]]
+        seen = np.pad(seen, [(0, extra[0]), (0, extra[1]), (0, 0)], mode="symmetric")
         by_shape[seen.shape].append(((row, column), seen))
     dtype = backbone.dtype
     for (height, width, _), alike in by_shape.items():

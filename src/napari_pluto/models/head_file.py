@@ -25,7 +25,7 @@ InstanceHead: TypeAlias = HoverHead | Detector
 def new_head(card: HeadCard, backbone: Backbone) -> InstanceHead:
     """The untrained head that a card describes. It holds none of the backbone's weights."""
     if isinstance(card.network, HoverSettings):
-        return HoverHead(card.network, card.patch_size, backbone.width)
+        return HoverHead(card.network, card.patch_size, backbone.width, len(card.classes))
     # Both are slow to import, and the second is an extra.
     if isinstance(card.network, MaskRcnnSettings):
         from napari_pluto.models.mask_rcnn import MaskRcnnHead
