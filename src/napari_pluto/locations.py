@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import platformdirs
 
@@ -18,6 +19,10 @@ def heads_dir() -> Path:
     return home() / "heads"
 
 
+def datasets_dir() -> Path:
+    return home() / "datasets"
+
+
 def samples_dir() -> Path:
     return home() / "samples"
 
@@ -29,3 +34,10 @@ def cache_dir() -> Path:
 def stem_of(slide_path: Path) -> str:
     """What a slide's files are named after. The dots in a DICOM folder's name, as in S24.001, start no suffix."""
     return slide_path.name if slide_path.is_dir() and slide_path.suffix.lower() != ".zarr" else slide_path.stem
+
+
+def path_of_uri(uri: str) -> Path:
+    from urllib.request import url2pathname  # It is slow to import.
+
+    parts = urlsplit(uri)
+    return Path(url2pathname(f"//{parts.netloc}{parts.path}" if parts.netloc else parts.path))

@@ -4,6 +4,7 @@ import threading
 import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,7 @@ from napari_pluto.results.store import Store
 from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, summarise
 
 _INDEX = "corrected-index-v1.txt"
+_RECENT_TILES = 8
 
 
 class CorrectedStore:
@@ -41,9 +43,17 @@ class CorrectedStore:
         self._naming = 0
         self._extents: dict[Tile, Box] = {}
         self._listed: object = None
+        # An edited tile is counted, drawn and searched in turn.
+        self._recent = lru_cache(_RECENT_TILES)(lambda tile, stamp: self._read(tile))
         self._is_open = False
         self.refresh()
         self._is_open = True
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether any edit has touched objects of this kind."""
+        self.refresh()
+        return bool(self._revisions.any() or self._renamed)
 
     def refresh(self) -> list[Tile]:
         """Gives the tiles that edits may have changed since the last call, in this window or another."""
@@ -83,15 +93,16 @@ class CorrectedStore:
             summary = self.store.summary(tile)
         else:
             index = self._own_index if tile[0] < 0 else self._model_index
-            if not (summary := index.find(tile, stamp)):  # type: ignore[assignment]
-                index.add(tile, summary := summarise(self._read(tile), True, stamp, self.cells))
+            if not (found := index.find(tile, stamp)):
+                index.add(tile, found := summarise(self._recent(tile, self.stamp(tile)), True, stamp, self.cells))
+            summary = found
         return replace(summary, stamp=(summary.stamp[0] + self._naming, summary.stamp[1]))
 
     def read_columns(self, tile: Tile, columns: Sequence[str] = SCHEMA.names) -> Objects:
         if self.store and tile[0] >= 0 and not self._last_change(tile):
             table = self.store.read_columns(tile, columns).table
         else:
-            table = self._read(tile).table.select(columns)
+            table = self._recent(tile, self.stamp(tile)).table.select(columns)
         if tile[0] >= 0 and self._renamed and "class" in columns:
             names = pa.array([self._renamed.get(name, name) for name in table["class"].to_pylist()], pa.string())
             table = table.set_column(list(columns).index("class"), "class", names)

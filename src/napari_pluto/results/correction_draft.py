@@ -1,14 +1,14 @@
 """One edit while it is being made."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import shapely
 
-from napari_pluto.arrays import Floats, Labels
+from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.results.correction_file import Role, Transaction
+from napari_pluto.results.correction_file import Role, Shapes, Transaction
 from napari_pluto.results.correction_notes import Classes
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.outlines import DECIMALS, Polygons
@@ -39,14 +39,13 @@ class Draft:
         self.file, self.kind, self.notes = file, kind, file.notes()
         self.classes = Classes(self.notes, kind)
         self.has_shapes = False
-        self._had_shapes = bool(len(file.squares(kind, 0, most=1)))
+        self._had_objects = bool(len(file.squares(kind, 0, most=1)))
         self._boxes: list[Floats] = [np.empty((0, 4))]
 
     def boxes(self) -> Floats:
         """(N, 4): where objects have changed. Many are given as fewer that hold them."""
-        boxes = np.unique(np.concatenate(self._boxes), axis=0)
-        if len(boxes) <= _MOST_BOXES:
-            return boxes
+        if len(boxes := np.concatenate(self._boxes)) <= _MOST_BOXES:
+            return np.unique(boxes, axis=0)
         keys = np.unique(boxes[:, :2] // 1024 @ [1, 2**24], return_inverse=True)[1]
         held = np.tile([np.inf, np.inf, -np.inf, -np.inf], (keys.max() + 1, 1))
         np.minimum.at(held[:, :2], keys, boxes[:, :2])
@@ -59,46 +58,69 @@ class Draft:
         if role <= Role.HIDDEN:
             self._boxes.append(shapely.bounds(polygons))
 
-    def drop(self, ids: Labels, bounds: Floats | None = None) -> int:
-        self.has_shapes |= bool(count := self.file.remove(ids))
+    def drop(self, ids: Labels, bounds: Floats | None = None) -> None:
+        self.file.remove(ids)
+        self.has_shapes |= bool(len(ids))
         if bounds is not None:
             self._boxes.append(bounds)
-        return count
 
     def put_objects(self, polygons: Polygons, class_names: Sequence[str], role: Role = Role.OBJECT) -> None:
         numbers, is_real = self.classes.numbers(class_names), ~shapely.is_empty(polygons)
         details = [numbers[name] for name, keep in zip(class_names, is_real, strict=True) if keep]
         self.put(role, polygons[is_real], details)
 
-    def put_new_objects(self, polygons: Polygons, class_names: Sequence[str], role: Role = Role.OBJECT) -> None:
-        """An outline that the user has already is not added twice. It takes the new class."""
-        numbers, is_new = self.classes.numbers(class_names), np.ones(len(polygons), bool)
-        if self._had_shapes:
-            names, outdated = self.classes.names_by_number(), []
-            for row, (number, held) in self.file.twins(self.kind, polygons).items():
-                is_new[row] = names[held] != names[numbers[class_names[row]]]
-                outdated += [number] * bool(is_new[row])
-            self.drop(np.array(outdated, np.int64))
-        self.put_objects(polygons[is_new], [class_names[row] for row in np.flatnonzero(is_new)], role)
+    def put_over(self, polygons: Polygons, class_names: Sequence[str]) -> None:
+        """Each takes the place of an earlier object that is much the same, so that none is there twice."""
+        is_new = np.ones(len(polygons), bool)
+        if self._had_objects:
+            rows, near = self.file.objects_near(self.kind, polygons)
+            is_twin, is_frozen = _are_twins(polygons[rows], near), near.roles == Role.FROZEN
+            numbers, names = self.classes.numbers(class_names), self.classes.names_by_number()
+            pairs = zip(rows, near.details, strict=True)
+            is_alike = np.array([names[numbers[class_names[row]]] == names[int(held)] for row, held in pairs], bool)
+            is_unchanged = is_twin & is_alike & ~is_frozen
+            is_new[rows[is_unchanged]] = False
+            is_open, is_outdated = ~np.isin(rows, rows[is_twin]), is_twin.copy()
+            new, old = polygons[rows[is_open]], shapely.from_wkb(near.wkb[is_open])
+            shared, areas = shapely.area(shapely.intersection(new, old)), shapely.area(np.array([new, old]))
+            # A model's object also gives way to its parts, and to what it is a part of.
+            is_outdated[is_open] = 2 * shared > np.where(is_frozen[is_open], areas.min(0), areas.sum(0) - shared)
+            is_outdated &= ~np.isin(near.ids, near.ids[is_unchanged])
+            self.drop(near.ids[is_outdated], near.numbers[is_outdated, 3:])
+        self.put_objects(polygons[is_new], [class_names[row] for row in np.flatnonzero(is_new)])
+
+    def freeze(self, objects: Objects) -> None:
+        """Keep a model's objects as they are."""
+        objects = objects.rows(objects.table["id"].to_numpy() < FIRST_OWN_ID)
+        rows, near = self.file.objects_near(self.kind, polygons := objects.polygons())
+        objects = objects.rows(~np.isin(np.arange(len(objects)), rows[_are_twins(polygons[rows], near)]))
+        self.put_objects(objects.polygons(), objects.table["class"].to_pylist(), Role.FROZEN)
+
+    def thaw(self, area: shapely.Geometry, is_free: Callable[[Polygons], Mask]) -> None:
+        """Drop those of the frozen objects near an area that `is_free` picks."""
+        frozen = self.file.shapes(self.kind, [Role.FROZEN], Box(*area.bounds))
+        picked = is_free(frozen.polygons())
+        self.drop(frozen.ids[picked], frozen.numbers[picked, 3:])
 
     def take_away(self, objects: Objects, hide: bool = True) -> None:
-        ids = objects.table["id"].to_numpy()
-        own = np.unique(ids[ids >= FIRST_OWN_ID] - FIRST_OWN_ID)
-        if self.drop(own, objects.bounds) < len(own):
-            raise PlutoError("Some of those objects have been changed meanwhile. Look at them again, and repeat that.")
+        """They are found by their outlines, since a review or another window may have given them new ids."""
+        rows, near = self.file.objects_near(self.kind, polygons := objects.polygons())
+        self.drop(near.ids[_are_twins(polygons[rows], near)], objects.bounds)
         if hide:
-            self.put(Role.HIDDEN, objects.polygons())
+            self.put(Role.HIDDEN, polygons)
 
-    def mark(self, role: Role, area: shapely.Geometry, is_on: bool) -> shapely.Geometry:
-        """Add an area to those of a role, or take it away. Gives all that are now near it."""
+    def mark(self, role: Role, area: shapely.Geometry, is_on: bool) -> None:
+        """Add an area to those of a role, or take it away."""
         near = self.file.shapes(self.kind, [role], Box(*area.bounds))
         before = shapely.union_all(near.polygons())
         if before.covers(area) if is_on else not before.intersection(area).area:
-            return before
-        after = before.union(area) if is_on else before.difference(area)
-        parts = shapely.get_parts(mended([after]))
+            return
+        parts = shapely.get_parts(mended([before.union(area) if is_on else before.difference(area)]))
         self.drop(near.ids)
         self.put(role, parts[shapely.area(parts) > 0])
         if role == Role.REVIEWED:
             self._boxes.append(np.array([area.bounds]))
-        return after
+
+
+def _are_twins(polygons: Polygons, shapes: Shapes) -> Mask:
+    return np.array([new == old for new, old in zip(shapely.to_wkb(polygons), shapes.wkb, strict=True)], bool)

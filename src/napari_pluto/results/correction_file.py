@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import repeat
+from itertools import chain, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,6 +21,7 @@ from pydantic import BaseModel, ConfigDict
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import Box
+from napari_pluto.locations import path_of_uri
 from napari_pluto.results.correction_notes import Notes
 from napari_pluto.results.outlines import DECIMALS, Polygons
 
@@ -30,6 +31,7 @@ SQUARE = 1024
 """The side of the squares for which the file keeps the time of the last change, in level-0 pixels."""
 EVERYWHERE = Box(-1e30, -1e30, 1e30, 1e30)
 _PATIENCE_S = 20
+_COLUMNS = "s.id, role, detail, wkb, x, y, area, s.xmin, s.ymin, s.xmax, s.ymax"
 _SCHEMA = [
     "CREATE TABLE state (slide TEXT, head INTEGER, revision INTEGER)",
     "INSERT INTO state VALUES (NULL, 0, 0)",
@@ -74,6 +76,10 @@ class SlideRecord(BaseModel):
     height: int
     mpp: float | None
 
+    @property
+    def path(self) -> Path:
+        return path_of_uri(self.uri)
+
 
 class Shapes(NamedTuple):
     ids: Labels
@@ -113,23 +119,22 @@ class Transaction:
         source = "shapes s WHERE role >= 3" if is_few else "places p CROSS JOIN shapes s WHERE p.id = s.id"
         at = "s" if is_few else "p"
         rows = self.sql.execute(
-            f"""SELECT s.id, role, detail, wkb, x, y, area, s.xmin, s.ymin, s.xmax, s.ymax FROM {source}
+            f"""SELECT {_COLUMNS} FROM {source}
             AND {at}.xmax >= ? AND {at}.ymax >= ? AND {at}.xmin <= ? AND {at}.ymin <= ?
             AND kind = ? AND role IN ({",".join(f"{role:d}" for role in roles)})
             AND +added <= ? AND (removed IS NULL OR +removed > ?)""",
             [*map(float, box), kind, self.head, self.head],
         )
-        table = np.array(sorted(rows), object).reshape(-1, 11)
-        ids, found_roles = table[:, :2].astype(np.int64).T
-        return Shapes(ids, found_roles, table[:, 2].tolist(), table[:, 4:].astype(float), table[:, 3])
+        return _shapes(sorted(rows))
 
-    def twins(self, kind: str, polygons: Polygons) -> dict[int, tuple[int, int]]:
-        """By row: the id and class number of an earlier object with just that outline. For the edit `head`."""
-        query = f"""SELECT s.id, detail FROM places p CROSS JOIN shapes s WHERE p.id = s.id
-            AND p.xmin <= ? AND p.ymin <= ? AND p.xmax >= ? AND p.ymax >= ? AND wkb = ? AND kind = ?
+    def objects_near(self, kind: str, polygons: Polygons) -> tuple[Labels, Shapes]:
+        """In pairs: rows of `polygons`, and objects from before the edit `head` whose bounds meet theirs."""
+        query = f"""SELECT {_COLUMNS} FROM places p CROSS JOIN shapes s WHERE p.id = s.id
+            AND p.xmax >= ? AND p.ymax >= ? AND p.xmin <= ? AND p.ymin <= ? AND kind = ?
             AND role < {Role.HIDDEN:d} AND +added < {self.head} AND removed IS NULL"""
-        rows = enumerate(zip(shapely.bounds(polygons).tolist(), shapely.to_wkb(polygons), strict=True))
-        return {row: twin for row, (box, wkb) in rows if (twin := self.sql.execute(query, [*box, wkb, kind]).fetchone())}
+        found = [self.sql.execute(query, [*box, kind]).fetchall() for box in shapely.bounds(polygons).tolist()]
+        rows = np.repeat(np.arange(len(found)), np.array([*map(len, found)], np.int64))
+        return rows, _shapes([*chain.from_iterable(found)])
 
     def squares(self, kind: str, after: int, most: int = -1) -> Labels:
         """(N, 3): the column, row and revision of the squares that have changed since a revision."""
@@ -159,23 +164,32 @@ class Transaction:
         if role < Role.REVIEWED:
             self.sql.execute("INSERT INTO places SELECT id, xmin, xmax, ymin, ymax FROM shapes WHERE id > ?", [last])
 
-    def remove(self, ids: Labels) -> int:
-        """As part of the edit `head`. Gives the number that were there to remove."""
-        statement = f"UPDATE shapes SET removed = {self.head} WHERE id = ? AND removed IS NULL"
-        return self.sql.executemany(statement, zip(ids.tolist(), strict=True)).rowcount if len(ids) else 0
+    def remove(self, ids: Labels) -> None:
+        """As part of the edit `head`."""
+        self.sql.executemany(f"UPDATE shapes SET removed = {self.head} WHERE id = ?", zip(ids.tolist(), strict=True))
 
     def record(self, name: str, kind: str, boxes: Floats, notes: Notes | None) -> None:
-        self.sql.execute("INSERT INTO edits VALUES (?, ?, ?, ?)", [self.head, name, kind, boxes.astype("<f8").tobytes()])
+        self.sql.execute(
+            "INSERT INTO edits VALUES (?, ?, ?, ?)", [self.head, name, kind, boxes.astype("<f8").tobytes()]
+        )
         if notes:
             self.sql.execute("INSERT INTO notes VALUES (?, ?)", [self.head, notes.model_dump_json()])
 
     def move_head(self, head: int, slide: SlideRecord, kind: str, boxes: Floats) -> None:
         # From the clock, so that no revision comes round again after the file is deleted or an old copy is put back.
         revision = max(self.revision + 1, time.time_ns() // 1000)
-        self.sql.execute("UPDATE state SET slide = ?, head = ?, revision = ?", [slide.model_dump_json(), head, revision])
+        self.sql.execute(
+            "UPDATE state SET slide = ?, head = ?, revision = ?", [slide.model_dump_json(), head, revision]
+        )
         spans = np.unique(squares_of(boxes.reshape(-1, 2), slide).reshape(-1, 4), axis=0).tolist()
         squares = {(x, y) for x0, y0, x1, y1 in spans for x in range(x0, x1 + 1) for y in range(y0, y1 + 1)}
         self.sql.executemany("REPLACE INTO squares VALUES (?, ?, ?, ?)", [(kind, *at, revision) for at in squares])
+
+
+def _shapes(rows: list[tuple[object, ...]]) -> Shapes:
+    table = np.array(rows, object).reshape(-1, 11)
+    ids, roles = table[:, :2].astype(np.int64).T
+    return Shapes(ids, roles, table[:, 2].tolist(), table[:, 4:].astype(float), table[:, 3])
 
 
 def squares_of(points: Floats, slide: SlideRecord) -> Labels:
@@ -208,6 +222,8 @@ def transaction(path: Path, writes: bool = False) -> Iterator[Transaction]:
                 yield Transaction(used, *used.execute("SELECT head, revision FROM state").fetchone())
             sql.commit()
     except (sqlite3.OperationalError, OSError) as error:
+        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise PlutoError("An import or another window is still saving corrections. Try again shortly.") from error
         raise PlutoError(
             f"The corrections in {path} cannot be {'saved' if writes else 'read'} ({one_line(error)}). "
             "Check the disk's space and permissions, and try again."

@@ -1,6 +1,6 @@
 """A user's corrections to one kind of object on a slide. They belong to no model, so no run can overwrite them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -59,6 +59,19 @@ class NamedRegion:
     def label(self) -> str:
         """The class of its tiles."""
         return self.class_name or self.name
+
+
+@dataclass(frozen=True)
+class Addition:
+    """A part of an import."""
+
+    polygons: Polygons | Sequence[shapely.Geometry] = ()
+    class_names: Sequence[str] | None = None
+    colours: Mapping[str, Colour] | None = None
+    regions: Sequence[NamedRegion] = ()
+    reviewed: shapely.Geometry | None = None
+    """Here the user's objects are all there is."""
+    unsure: shapely.Geometry | None = None
 
 
 @dataclass(frozen=True)
@@ -137,7 +150,7 @@ class Corrections:
     def replace(self, old: Objects, polygons: Polygons, class_names: Sequence[str]) -> Change:
         def work(draft: Draft) -> None:
             draft.take_away(old)
-            draft.put_objects(mended(polygons), class_names)
+            draft.put_over(mended(polygons), class_names)
 
         return self._edit("Redraw", work)
 
@@ -156,19 +169,25 @@ class Corrections:
 
         In `reviewed`, the user's objects are all there is. `on_progress` may raise, and then nothing is added.
         """
-        if len(polygons) > MAX_ADDED_OBJECTS:
-            raise PlutoError(f"{len(polygons):,} objects are too many. Add at most {MAX_ADDED_OBJECTS:,} at once.")
-        names = [""] * len(polygons) if class_names is None else class_names
 
-        def work(draft: Draft) -> None:
-            for class_name, colour in (colours or {}).items():
-                draft.classes.update(draft.classes.ensure(class_name), colour=colour)
+        def parts() -> Iterator[Addition]:
             for start in range(0, len(polygons), _BATCH):
                 on_progress(start, len(polygons))
-                draft.put_new_objects(mended(polygons[start : start + _BATCH]), names[start : start + _BATCH])
-            _put_regions(draft, regions)
-            if reviewed is not None:
-                draft.mark(Role.REVIEWED, self._on_slide(reviewed), True)
+                batch = slice(start, start + _BATCH)
+                yield Addition(polygons[batch], None if class_names is None else class_names[batch])
+            yield Addition(colours=colours, regions=regions, reviewed=reviewed)
+
+        return self.add_all(parts(), name)
+
+    def add_all(self, additions: Iterable[Addition], name: str = "Add") -> Change:
+        """As `add`, in one edit, from parts that are read as they are needed. If reading raises, nothing is added."""
+
+        def work(draft: Draft) -> None:
+            count = 0
+            for part in additions:
+                if (count := count + len(part.polygons) + len(part.regions)) > MAX_ADDED_OBJECTS:
+                    raise PlutoError(f"Those are too many objects. Add at most {MAX_ADDED_OBJECTS:,} at once.")
+                self._add(draft, part)
 
         return self._edit(name, work)
 
@@ -176,8 +195,7 @@ class Corrections:
         """`shown` are the objects that the user saw touching the area. They stay as they are, whatever model is run."""
 
         def work(draft: Draft) -> None:
-            frozen = shown.rows(shown.table["id"].to_numpy() < FIRST_OWN_ID)
-            draft.put_new_objects(frozen.polygons(), frozen.table["class"].to_pylist(), Role.FROZEN)
+            draft.freeze(shown)
             draft.mark(Role.REVIEWED, self._on_slide(area), True)
 
         return self._edit("Mark as reviewed", work)
@@ -187,10 +205,9 @@ class Corrections:
 
         def work(draft: Draft) -> None:
             draft.mark(Role.REVIEWED, inside := self._on_slide(area), False)
-            frozen = draft.file.shapes(self.kind, [Role.FROZEN], Box(*inside.bounds))
-            left = shapely.STRtree(draft.file.shapes(self.kind, [Role.REVIEWED]).polygons())
-            is_free = ~np.isin(np.arange(len(frozen.ids)), left.query(frozen.polygons(), "intersects")[0])
-            draft.drop(frozen.ids[is_free], frozen.numbers[is_free, 3:])
+            left = shapely.MultiPolygon([*draft.file.shapes(self.kind, [Role.REVIEWED]).polygons()])
+            shapely.prepare(left)
+            draft.thaw(inside, lambda frozen: ~shapely.intersects(left, frozen))
 
         return self._edit("Unmark as reviewed", work)
 
@@ -238,6 +255,21 @@ class Corrections:
 
         return self._edit("Label slide", work)
 
+    def _add(self, draft: Draft, part: Addition) -> None:
+        for class_name, colour in (part.colours or {}).items():
+            draft.classes.update(draft.classes.ensure(class_name), colour=colour)
+        names = [""] * len(part.polygons) if part.class_names is None else part.class_names
+        if len(names) != len(part.polygons):
+            raise PlutoError("The numbers of shapes and of class names differ. Give one name for each shape.")
+        draft.put_over(mended(part.polygons), names)
+        if part.regions:
+            _put_regions(draft, part.regions)
+        if part.reviewed is not None:
+            draft.mark(Role.REVIEWED, inside := self._on_slide(part.reviewed), True)
+            draft.thaw(inside, lambda frozen: shapely.contains(inside, shapely.centroid(frozen)))
+        if part.unsure is not None:
+            draft.mark(Role.UNSURE, self._on_slide(part.unsure), True)
+
     def _areas(self, role: Role) -> Polygons:
         with transaction(self.path) as file:
             return file.shapes(self.kind, [role]).polygons()
@@ -277,6 +309,7 @@ def _put_regions(draft: Draft, regions: Sequence[NamedRegion]) -> None:
     for area, each in zip(mended([region.geometry for region in regions]), regions, strict=True):
         text = _REGION_DETAILS.dump_json((checked_name(each.name), checked_name(each.class_name), each.colour)).decode()
         if area.area and (area.wkb, text) not in known:
+            known.add((area.wkb, text))
             new.append((area, text))
     draft.put(Role.NAMED, np.array([area for area, _ in new], object), [text for _, text in new])
 
@@ -292,3 +325,10 @@ def open_corrections(slide: OpenSlide, kind: str = "nuclei", root: Path | None =
     uri = slide.path.absolute().as_uri()
     record = SlideRecord(uri=uri, fingerprint=slide.fingerprint, width=slide.width, height=slide.height, mpp=slide.mpp)
     return Corrections(corrections_path(root or locations.results_dir(), slide.fingerprint), record, kind)
+
+
+def stored_corrections(path: Path) -> Corrections | None:
+    """Those in a file, for their slide as it was last edited. None if it has had no edit."""
+    with transaction(path) as file:
+        slide = file.slide()
+    return Corrections(path, slide) if slide else None

@@ -38,7 +38,7 @@ class ImageOrigin(_Record):
     """Left, top, right and bottom, in the slide's level-0 pixels."""
     mpp: float = Field(ge=MPP_RANGE[0], le=MPP_RANGE[1])
     objects: int = 0
-    """Those that reach into its reviewed pixels, less any that another piece counts."""
+    """Those whose centres are in its reviewed pixels."""
     files: tuple[str, ...]
     """Relative to the data set, with the picture first."""
 
@@ -50,6 +50,7 @@ class DatasetManifest(_Record):
     classes: list[str] = []
     """The names of the values 1, 2, ... in `classes/`. It only ever grows, so some may be out of use."""
     colours: dict[str, tuple[int, int, int]] = {}
+    tile_size: int | None = None
     slides: dict[str, SlideOrigin] = {}
     """By the start of their fingerprints."""
     images: dict[str, ImageOrigin] = {}

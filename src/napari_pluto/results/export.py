@@ -2,7 +2,7 @@
 
 import csv
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TextIO
@@ -24,10 +24,13 @@ COLOUR = GREEN
 _CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
 
 
-def export(batches: Iterable[Objects], path: Path, colours: Mapping[str, Colour] | None = None) -> None:
+def export(
+    batches: Iterable[Objects], path: Path, colours: Mapping[str, Colour] | None = None, measures: Sequence[str] = ()
+) -> None:
+    """`measures` name further columns of numbers that the batches have."""
     write = _write_csv if _is_csv(path) else partial(_write_geojson, colours=colours or {})
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        write(batches, file)
+        write(batches, file, measures)
 
 
 def exported_columns(path: Path) -> list[str]:
@@ -41,17 +44,19 @@ def _is_csv(path: Path) -> bool:
     return path.suffix.lower() == ".csv"
 
 
-def _write_geojson(batches: Iterable[Objects], file: TextIO, colours: Mapping[str, Colour]) -> None:
+def _write_geojson(
+    batches: Iterable[Objects], file: TextIO, measures: Sequence[str], colours: Mapping[str, Colour]
+) -> None:
     file.write('{"type":"FeatureCollection","features":[')
     separator = "\n"
     for objects in filter(len, batches):
-        names, areas = objects.table["class"].to_pylist(), objects.table["area_um2"].to_pylist()
+        names = objects.table["class"].to_pylist()
         # QuPath throws on a class without a colour.
         classes = {
             name: json.dumps({"name": name, "color": colours.get(name, default_colour(name))}, separators=(",", ":"))
             for name in set(names)
         }
-        measurements = ("" if area is None else f'"area_um2":{area}' for area in areas)
+        measurements = _measurements(objects, ["area_um2", *measures])
         features = (
             f'{{"type":"Feature","geometry":{geometry},"properties":{{"objectType":"detection",'
             f'"classification":{classes[name]},"measurements":{{{measured}}}}}}}'
@@ -60,6 +65,14 @@ def _write_geojson(batches: Iterable[Objects], file: TextIO, colours: Mapping[st
         file.write(separator + ",\n".join(features))
         separator = ",\n"
     file.write("\n]}\n")
+
+
+def _measurements(objects: Objects, columns: Sequence[str]) -> list[str]:
+    """QuPath takes finite numbers alone, so what is unknown is left out."""
+    texts = (
+        ["" if value is None else f'"{name}":{value}' for value in objects.table[name].to_pylist()] for name in columns
+    )
+    return [",".join(filter(None, row)) for row in zip(*texts, strict=True)]
 
 
 def _geometries(objects: Objects) -> list[str]:
@@ -75,11 +88,11 @@ def _geometries(objects: Objects) -> list[str]:
     return pc.binary_join_element_wise('{"type":"Polygon","coordinates":[[[', lines, "]]]}", "").to_pylist()
 
 
-def _write_csv(batches: Iterable[Objects], file: TextIO) -> None:
+def _write_csv(batches: Iterable[Objects], file: TextIO, measures: Sequence[str]) -> None:
     writer = csv.writer(file)
-    writer.writerow(_CSV_COLUMNS)
+    writer.writerow(header := [*_CSV_COLUMNS, *measures])
     for objects in batches:
-        columns = objects.table.select(_CSV_COLUMNS).to_pydict()
+        columns = objects.table.select(header).to_pydict()
         texts = {name: inert(name) for name in set(columns["class"])}
         columns["class"] = [texts[name] for name in columns["class"]]
         writer.writerows(zip(*columns.values(), strict=True))

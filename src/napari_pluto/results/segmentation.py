@@ -1,7 +1,7 @@
 """What `segment` returns."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -14,9 +14,11 @@ from napari_pluto.results.corrected import CorrectedStore, corrections_beside
 from napari_pluto.results.correction_notes import Colour
 from napari_pluto.results.corrections import Corrections
 from napari_pluto.results.export import export, exported_columns
-from napari_pluto.results.objects import SCHEMA, Objects, joined
+from napari_pluto.results.gland_measures import COLUMNS as GLAND_COLUMNS
+from napari_pluto.results.gland_measures import NucleusCounter, measure_glands
+from napari_pluto.results.objects import NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.results.outlines import Polygons
-from napari_pluto.results.store import Store
+from napari_pluto.results.store import Store, stores_of
 from napari_pluto.results.summaries import Tile
 
 
@@ -45,15 +47,22 @@ class Segmentation:
         """Of the corrections: it changes with each edit, and is 0 if there are none."""
         return self._source.corrections.revision() if isinstance(self._source, CorrectedStore) else 0
 
+    def about_corrections(self) -> str:
+        """A sentence on the corrections that are applied, or nothing if none is."""
+        if not isinstance(self._source, CorrectedStore) or not self._source.is_changed:
+            return ""
+        return f"Your corrections are applied, from {self._source.corrections.path}."
+
     def __len__(self) -> int:
         return sum(self._count(tile) for tile in self._tiles())
 
     def batches(self) -> Iterator[Objects]:
-        return (self._source.read_columns(tile, SCHEMA.names).within(self.region) for tile in self._tiles())
+        return self._batches(SCHEMA.names, lambda done, total: None)
 
     def table(self) -> pa.Table:
-        """One row an object: id, class, x, y, area_um2, bbox, and geometry as WKB."""
-        return joined(self.batches()).table
+        """One row an object: id, class, x, y, area_um2, bbox, and geometry as WKB. Glands have their measures too."""
+        empty = measure_glands(NO_OBJECTS, None, None) if self._has_glands else NO_OBJECTS
+        return pa.concat_tables([objects.table for objects in (empty, *self.batches())])
 
     def polygons(self) -> Polygons:
         """Shapely polygons in level-0 pixels, in the order of `table`."""
@@ -63,15 +72,29 @@ class Segmentation:
         self, path: str | os.PathLike[str], on_progress: Callable[[int, int], None] = lambda done, total: None
     ) -> None:
         """Write a `.geojson` file for QuPath, or a `.csv` file. `on_progress` is told tiles done, and of how many."""
-        columns = exported_columns(Path(path))
+        batches = self._batches(exported_columns(Path(path)), on_progress)
+        export(batches, Path(path), self.colours(), GLAND_COLUMNS if self._has_glands else ())
 
-        def batches() -> Iterator[Objects]:
-            tiles = self._tiles()
-            for done, tile in enumerate(tiles):
-                on_progress(done, len(tiles))
-                yield self._source.read_columns(tile, columns).within(self.region)
+    @property
+    def _has_glands(self) -> bool:
+        source = self.store.manifest if self.store else self.corrections
+        return source is not None and source.kind == "glands"
 
-        export(batches(), Path(path), self.colours())
+    def _batches(self, columns: Sequence[str], on_progress: Callable[[int, int], None]) -> Iterator[Objects]:
+        tiles, nuclei = self._tiles(), self._nucleus_counter() if self._has_glands else None
+        mpp = self.store.manifest.mpp if self.store else self.corrections and self.corrections.slide.mpp
+        for done, tile in enumerate(tiles):
+            on_progress(done, len(tiles))
+            objects = self._source.read_columns(tile, SCHEMA.names if self._has_glands else columns).within(self.region)
+            yield measure_glands(objects, mpp, nuclei) if self._has_glands else objects
+
+    def _nucleus_counter(self) -> NucleusCounter | None:
+        if not self.store:
+            return None
+        made = self.store.manifest
+        stores = stores_of(self.store.folder.parent.parent, made.slide_fingerprint)
+        usable = (store for store in stores if (store.manifest.kind, store.manifest.mpp) == ("nuclei", made.mpp))
+        return next(map(NucleusCounter, usable), None)
 
     @cached_property
     def _source(self) -> Store | CorrectedStore:
