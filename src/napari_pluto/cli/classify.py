@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.embedding_options import AllArea, RegionFile
+from napari_pluto.cli.annotations import RegionFile, region_of
+from napari_pluto.cli.embedding_options import AllArea
 from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Slides, Workers, export_formats, say
 from napari_pluto.models.cards import file_digest, find_head
 
@@ -27,10 +28,9 @@ def classify(
     from napari_pluto.inference.classify import load_usable_head
     from napari_pluto.inference.classify_task import ClassifyTask, require_room_for_predictions, write_predictions
     from napari_pluto.inference.embed_task import EmbedTask
-    from napari_pluto.results.regions import read_region
 
     formats, head_file = export_formats(export, ("csv",)), find_head(head)
-    classifier, area = load_usable_head(head_file), read_region(region) if region else None
+    classifier, area = load_usable_head(head_file), region_of(region, slides)
     if is_mil := classifier.card.kind == "mil":
         require_room_for_predictions(out)
     embedding = EmbedTask(classifier.card.embedding, out.absolute(), (), area, not all_area, device)

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
+from napari_pluto.cli.annotations import RegionFile, region_of
 from napari_pluto.cli.embedding_options import (
     AllArea,
     Backbone,
     PatchSize,
-    RegionFile,
     TileMpp,
     TileSize,
     embedding_settings,
@@ -51,13 +51,12 @@ def embed(
     from napari_pluto.cli.cohort import run_cohort
     from napari_pluto.inference.embed_import import ImportHints
     from napari_pluto.inference.embed_task import EmbedTask, ImportTask
-    from napari_pluto.results.regions import read_region
 
     formats = export_formats(export or ("none" if import_h5 else "h5"), ("h5",))
     task: EmbedTask | ImportTask
     if import_h5 is None:
         settings = embedding_settings(backbone, patch_size, tile_size, tile_mpp)
-        area = read_region(region) if region else None
+        area = region_of(region, slides)
         task = EmbedTask(settings, out.absolute(), formats, area, not all_area, device)
     else:
         if patch_size or region or all_area:

@@ -1,6 +1,5 @@
 """The options of the commands that embed tiles."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,7 +19,6 @@ PatchSize = Annotated[
 ]
 TileSize = Annotated[int | None, typer.Option(help="A tile's side in pixels. [default: 224]")]
 TileMpp = Annotated[float | None, typer.Option(help="A tile's microns per pixel, such as 0.25, 1 or 2. [default: 0.5]")]
-RegionFile = Annotated[Path | None, typer.Option(help="GeoJSON of the areas to take, in level-0 pixels.")]
 AllArea = Annotated[bool, typer.Option("--all-area", help="Take glass too, without finding tissue.")]
 
 

@@ -7,7 +7,19 @@ from typing import Any
 
 import typer
 
-from napari_pluto.cli import classify, describe, embed, mil, segment, train, viewer
+from napari_pluto.cli import (
+    annotations,
+    benchmark,
+    classify,
+    dataset,
+    describe,
+    embed,
+    jobs,
+    mil,
+    segment,
+    train,
+    viewer,
+)
 from napari_pluto.cli.terminal import say
 from napari_pluto.errors import PlutoError, one_line
 
@@ -25,12 +37,16 @@ for command in (
     segment.segment,
     embed.embed,
     classify.classify,
+    annotations.annotations,
+    dataset.dataset,
     train.evaluate,
     mil.compare,
 ):
     app.command()(command)
 train.app.command()(mil.mil)
 app.add_typer(train.app, name="train")
+app.add_typer(jobs.app, name="job")
+app.add_typer(benchmark.app, name="benchmark")
 
 
 def main() -> None:

@@ -52,14 +52,14 @@ def embed(
 ) -> Embeddings:
     """Embed a slide's tiles. Stored tiles are not done again.
 
-    `region` is a shapely shape in level-0 pixels, or a GeoJSON file; without one it is the slide's tissue, or with
-    `tissue_only=False` the whole slide. Embeddings are stored under `out`, or else where the viewer finds them.
+    `region` is a shapely shape in level-0 pixels, or an annotation file; without one it is the slide's tissue, or
+    with `tissue_only=False` the whole slide. Embeddings are stored under `out`, or else where the viewer finds them.
     `on_progress` is told how many tiles are done and of how many (0 while that is unknown), and may raise to stop.
     A backbone named `imported:NAME` gives the features that were imported for the slide under that name.
     """
     opened = slide if isinstance(slide, Slide) else open_slide(slide)
     if region is not None:
-        region = merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region))
+        region = merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region), opened)
     if settings.backbone.startswith(IMPORTED):
         return require_imported(opened, settings.backbone, store_root(out), region)
     job = plan_embedding(opened, settings, store_root(out), region, tissue_only, lambda done, total: on_progress(0, 0))

@@ -7,7 +7,7 @@ from typing import Any
 
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QCursor
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QPushButton, QSlider, QToolTip, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QLabel, QPushButton, QSlider, QToolTip, QVBoxLayout, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
@@ -20,6 +20,7 @@ from napari_pluto.plugin.classify_view import View
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.heatmap_layer import OPACITY, Heatmap
 from napari_pluto.plugin.heatmap_legend import ColourBar, Legend
+from napari_pluto.plugin.save_dialog import ask_where_to_save
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets import Progress, narrow_combo, one_shot, plain_label, row
 
@@ -203,14 +204,10 @@ class ClassifyResults(QWidget):
         assert self.view is not None
         outcome = self.view.outcome
         name = f"{stem_of(outcome.slide.path)}.{outcome.head.path.stem}.png"
-        dialog = QFileDialog(self, "Export heatmap", str(Path.home() / name), ";;".join(_EXPORT_SUFFIXES))
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(".png")
-        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(_EXPORT_SUFFIXES[chosen]))
+        path = ask_where_to_save(self, "Export heatmap", Path.home() / name, _EXPORT_SUFFIXES)
         # Another outcome may arrive while the dialog is open.
-        if dialog.exec() and self.view is not None:
-            self.export_to(Path(dialog.selectedFiles()[0]))
-        dialog.deleteLater()
+        if path and self.view is not None:
+            self.export_to(path)
 
 
 def _export(view: View, opacity: float, path: Path, on_progress: OnProgress) -> Path:

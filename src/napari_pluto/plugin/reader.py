@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import napari
+from napari.layers import Layer
 from napari.utils import resize_dask_cache
 
 from napari_pluto.plugin.guards import guard
 from napari_pluto.plugin.waiting import wait_for
+from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES, covers, label_image_shape
 from napari_pluto.slide.dicom import dicom_series
 from napari_pluto.slide.opening import SUFFIXES, is_zarr, open_slide
 from napari_pluto.slide.overview import build_overview, needs_overview
@@ -18,6 +20,8 @@ from napari_pluto.slide.samples import cmu_sample, ihc_sample
 from napari_pluto.slide.slide import Slide
 
 SLIDE_KEY = "napari_pluto.slide"
+OWNER_KEY = "napari_pluto.drawn_on"
+"""In the metadata of a layer: the fingerprint of the slide that it belongs to."""
 BUILDING_OVERVIEW = "Building an overview"
 _CACHE_BYTES = 500_000_000
 LayerData = tuple[Any, dict[str, Any], str]
@@ -64,10 +68,28 @@ def open_cmu_sample() -> list[LayerData]:
     return read_slides(str(wait_for(lambda _: cmu_sample(), "Downloading the sample")))
 
 
+def shown_image() -> Layer | None:
+    """The layer of the slide that the user is looking at."""
+    viewer = napari.current_viewer()
+    images = [layer for layer in (viewer.layers if viewer else ()) if SLIDE_KEY in layer.metadata]
+    return max(reversed(images), key=lambda layer: layer.visible, default=None)
+
+
+def is_label_image(path: Path) -> bool:
+    """An image of one channel, in the proportions of the slide that is shown."""
+    if path.suffix.lower() not in IMAGE_SUFFIXES or (image := shown_image()) is None:
+        return False
+    try:
+        height, width, channels = label_image_shape(path)
+    except Exception:  # The reader of slides will name the fault.
+        return False
+    return channels == 1 and covers(width, height, image.metadata[SLIDE_KEY])
+
+
 def _is_slide(path: Path) -> bool:
     if path.is_dir():
         return is_zarr(path) or bool(dicom_series(path))
-    return path.suffix.lower() in SUFFIXES
+    return path.suffix.lower() in SUFFIXES and not is_label_image(path)
 
 
 def _viewable(slide: Slide) -> Slide:

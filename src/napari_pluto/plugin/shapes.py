@@ -1,4 +1,4 @@
-"""What users draw on Shapes layers, as one region of a slide."""
+"""What users draw on Shapes layers, as shapes on a slide."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -8,22 +8,27 @@ import shapely
 from napari.layers import Shapes
 
 from napari_pluto.arrays import Floats
+from napari_pluto.results.annotations.outlines import ellipse, from_path
 from napari_pluto.results.regions import merge_regions
 
 
 def shapes_region(layers: Iterable[Shapes], to_slide: Callable[[Any], tuple[float, float]]) -> shapely.Geometry:
     """Lines and paths enclose nothing, and are left out."""
-    polygons = []
+    shapes = []
     for layer in layers:
+        # Layers are placed by affine maps, so three points tell all, and a call for each corner is slow.
+        origin, *steps = (np.array(to_slide(layer.data_to_world(each))) for each in _basis(layer.ndim))
         for vertices, kind in zip(layer.data, layer.shape_type, strict=True):
-            if kind in ("polygon", "rectangle", "ellipse") and len(vertices) >= 3:
-                points = np.array([to_slide(layer.data_to_world(vertex)) for vertex in vertices])
-                polygons.append(shapely.Polygon(_ellipse(points) if kind == "ellipse" else points))
-    return merge_regions(polygons)
+            shapes.append(drawn_shape(origin + vertices[:, -2:] @ (steps - origin), kind))
+    return merge_regions(shape for shape in shapes if shapely.get_dimensions(shape) == 2)
 
 
-def _ellipse(corners: Floats) -> Floats:
-    """napari keeps an ellipse as the four corners of its box."""
-    angles = np.linspace(0, 2 * np.pi, 128, endpoint=False)[:, None]
-    first, second = (corners[1] - corners[0]) / 2, (corners[3] - corners[0]) / 2
-    return corners.mean(axis=0) + first * np.cos(angles) + second * np.sin(angles)
+def drawn_shape(points: Floats, kind: str) -> shapely.Geometry:
+    """From the corners that napari keeps for one of its types of shape. It may cross itself."""
+    if kind == "ellipse":
+        return ellipse(points)
+    return shapely.LineString(points) if kind in ("line", "path") and len(points) > 1 else from_path(points)
+
+
+def _basis(ndim: int) -> Floats:
+    return np.vstack([np.zeros(ndim), np.eye(ndim)[-2:]])

@@ -1,36 +1,26 @@
-"""Reading the regions to analyse from GeoJSON."""
+"""The regions to analyse, from any annotation file."""
 
-import json
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import shapely
-from shapely.geometry import shape
 
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError
+from napari_pluto.results.annotations.files import read_batches
+from napari_pluto.results.annotations.model import Frame, Report
+from napari_pluto.results.annotations.uses import regions_among
 
-MAX_REGION_BYTES = 200_000_000
 
-
-def read_region(path: Path) -> shapely.Geometry:
-    """The union of a file's polygons, in level-0 pixels. Points and lines enclose nothing."""
-    try:
-        if path.stat().st_size > MAX_REGION_BYTES:
-            raise ValueError(f"it is larger than {MAX_REGION_BYTES // 10**6} MB")
-        region = merge_regions(_polygons(json.loads(path.read_bytes())))
-    except (
-        OSError,
-        ValueError,
-        TypeError,
-        LookupError,
-        RecursionError,
-        shapely.errors.ShapelyError,
-    ) as error:
-        raise PlutoError(f"{path.name} cannot be read as GeoJSON ({one_line(error)}). Export it again.") from error
-    if region.is_empty:
-        raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON.")
-    return region
+def read_region(path: Path, slide: Frame | None = None) -> shapely.Geometry:
+    """The union of a file's areas, in level-0 pixels. What reading drops or changes is given as warnings."""
+    report = Report()
+    areas = [each.geometry for each in regions_among(read_batches(path, slide, report), report)]
+    if not areas:
+        raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")
+    for line in report.lines():
+        warnings.warn(f"{path.name}: {line}", stacklevel=2)
+    return shapely.disjoint_subset_union_all(areas)
 
 
 def merge_regions(polygons: Iterable[shapely.Geometry]) -> shapely.Geometry:
@@ -38,17 +28,3 @@ def merge_regions(polygons: Iterable[shapely.Geometry]) -> shapely.Geometry:
     return shapely.union_all(
         [shapely.make_valid(polygon, method="structure", keep_collapsed=False) for polygon in polygons]
     )
-
-
-def _polygons(node: Any) -> Iterator[shapely.Geometry]:
-    if isinstance(node, list):
-        for child in node:
-            yield from _polygons(child)
-    elif isinstance(node, dict):
-        kind = str(node.get("type")).lower()
-        if kind in ("polygon", "multipolygon"):
-            yield shape(node)
-        elif "coordinates" in node and kind not in ("point", "multipoint", "linestring", "multilinestring"):
-            raise ValueError(f"'{node.get('type')}' is no type of geometry")
-        for key in ("features", "geometry", "geometries"):
-            yield from _polygons(node.get(key))

@@ -30,8 +30,9 @@ def rings_of(wkb: pa.BinaryArray) -> Rings:
             pc.binary_replace_slice(wkb, 0, _HEADER_BYTES, b"").buffers()[2], "<f8", sizes.sum() // 8
         )
         return Rings(points.reshape(-1, 2), sizes // _POINT_BYTES, np.arange(len(wkb)))
-    rings, owners = shapely.get_rings(shapely.from_wkb(wkb, on_invalid="ignore"), return_index=True)
-    return Rings(shapely.get_coordinates(rings), shapely.get_num_coordinates(rings), owners)
+    parts, owners = shapely.get_parts(shapely.from_wkb(wkb, on_invalid="ignore"), return_index=True)
+    rings, of_part = shapely.get_rings(parts, return_index=True)
+    return Rings(shapely.get_coordinates(rings), shapely.get_num_coordinates(rings), owners[of_part])
 
 
 def fill(labels: Labels, box: Box, rings: Rings, values: Labels) -> None:

@@ -41,4 +41,4 @@ def open_leica(path: Path) -> Scan:
         return Level(round(width / downsample), round(height / downsample), read)
 
     levels = tuple(level(index, downsample) for index, downsample in enumerate(slide.level_downsamples))
-    return Scan(levels, [path], believable_mpp(properties["tiffslide.mpp-x"], None))
+    return Scan(levels, [path], believable_mpp(properties["tiffslide.mpp-x"], None), origin=(int(left), int(top)))

@@ -50,7 +50,7 @@ def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
         raise PlutoError(f"{path.name} is cut off or damaged ({one_line(error)}). Copy it again.") from error
     profile = scan.icc_profile if scan.icc_profile and scan.icc_profile[16:20] == b"RGB " else None
     mpp = scan.mpp if mpp is None else checked_mpp(mpp)
-    return with_cached_overview(Slide(path, identity, mpp, scan.levels, profile))
+    return with_cached_overview(Slide(path, identity, mpp, scan.levels, profile, scan.origin))
 
 
 def array_slide(pixels: Pixels, mpp: float, name: str) -> Slide:

@@ -44,6 +44,8 @@ class Slide:
     levels: tuple[Level, ...]
     icc_profile: bytes | None = field(default=None, repr=False)
     """The scanner's colour profile. Reads never apply it."""
+    origin: tuple[int, int] = (0, 0)
+    """Where (0, 0) is in OpenSlide's coordinates, for a scan that is cropped to its bounds."""
 
     @property
     def width(self) -> int:
@@ -88,6 +90,7 @@ class Scan:
     """Those whose bytes make the fingerprint."""
     mpp: float | None = None
     icc_profile: bytes | None = None
+    origin: tuple[int, int] = (0, 0)
 
 
 def require_readable(width: int, height: int) -> None:

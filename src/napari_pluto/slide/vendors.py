@@ -34,7 +34,7 @@ def open_vendor(path: Path, files: Sequence[Path]) -> Scan:
 
     levels = tuple(level(index, downsample) for index, downsample in enumerate(slide.level_downsamples))
     mpp = believable_mpp(*(in_microns(properties.get(f"openslide.mpp-{axis}")) for axis in "xy"))
-    return Scan(levels, files, mpp, slide.color_profile.tobytes() if slide.color_profile else None)
+    return Scan(levels, files, mpp, slide.color_profile.tobytes() if slide.color_profile else None, (left, top))
 
 
 def open_mirax(path: Path) -> Scan:

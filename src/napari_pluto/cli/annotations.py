@@ -1,0 +1,114 @@
+"""`annotations`, and the `--region` of other commands."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from napari_pluto.cli.terminal import Mpp, progress_bar, say
+from napari_pluto.errors import PlutoError
+
+if TYPE_CHECKING:
+    import shapely
+
+    from napari_pluto.results.annotations.model import Frame, OnProgress
+
+RegionFile = Annotated[
+    Path | None, typer.Option(help="Only these areas: QuPath GeoJSON, ASAP or ImageScope XML, or a label image.")
+]
+
+
+def annotations(
+    file: Annotated[Path, typer.Argument(help="QuPath GeoJSON, ASAP or ImageScope XML, or a label image.")],
+    to: Annotated[Path | None, typer.Option(help="OUT.geojson or OUT.geojson.gz for QuPath, OUT.xml for ASAP.")] = None,
+    slide: Annotated[
+        Path | None,
+        typer.Option(help="Their slide. It scales a label image, and gives ASAP's offset for MRXS and SCN slides."),
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", help="Write only this class. May be given several times.")
+    ] = None,
+    import_as: Annotated[
+        str | None, typer.Option(help="regions, objects or labels: add them to the corrections of --slide instead.")
+    ] = None,
+    kind: Annotated[str, typer.Option(help="What is imported: nuclei or glands.")] = "nuclei",
+    mpp: Mpp = None,
+) -> None:
+    """Convert between annotation formats, or import a file, and list whatever is dropped or changed."""
+    if (to is None) == (import_as is None):
+        raise PlutoError("Give either --to OUT.geojson or OUT.xml to convert, or --import-as with --slide.")
+    if import_as and (slide is None or classes):
+        raise PlutoError("--import-as needs --slide, and takes no --class. To choose classes, convert the file first.")
+    opened = None
+    if slide is not None:
+        from napari_pluto.slide.opening import open_slide
+
+        opened = open_slide(slide, mpp)
+    with progress_bar() as bar:
+        task = bar.add_task(file.name)
+
+        def on_progress(done: int, total: int) -> None:
+            bar.update(task, completed=done, total=total or None)
+
+        if to is not None:
+            summary, notes = _convert(file, to, opened, classes or [], on_progress)
+        else:
+            from napari_pluto.results.annotations.importing import import_annotations
+
+            assert opened is not None
+            imported = import_annotations(file, opened, str(import_as), kind=kind, on_progress=on_progress)
+            summary, notes = imported.summary, imported.notes
+    for line in notes:
+        say(f"Warning: {line}")
+    say(summary)
+
+
+def _convert(
+    file: Path, to: Path, slide: "Frame | None", classes: list[str], on_progress: "OnProgress"
+) -> tuple[str, tuple[str, ...]]:
+    from napari_pluto.results.annotations.files import read_batches, write_batches
+    from napari_pluto.results.annotations.model import Annotation, Report
+
+    if to.exists() and file.exists() and to.samefile(file):
+        raise PlutoError(f"--to is {file.name} itself. Give another name, so that the original is kept.")
+    report = Report()
+
+    def chosen() -> Iterator[list[Annotation]]:
+        found: set[str] = set()
+        for batch in read_batches(file, slide, report, on_progress):
+            found.update(each.class_name for each in batch)
+            kept = [each for each in batch if not classes or each.class_name in classes]
+            report.count("Left out objects of other classes", len(batch) - len(kept))
+            yield kept
+        if missing := set(classes) - found:
+            known = ", ".join(sorted(found - {""})[:20]) or "none"
+            raise PlutoError(f"{file.name} has no class '{min(missing)}'. Its classes are: {known}.")
+
+    if not (count := write_batches(chosen(), to, slide, report)):
+        report.say(f"{file.name} holds no objects")
+    return f"Wrote {count:,} object{'s' * (count != 1)} to {to}", report.lines()
+
+
+def region_of(file: Path | None, slides: Sequence[Path]) -> "shapely.Geometry | None":
+    """One region for all of a command's slides. Label images and ASAP's files are placed by the slide."""
+    from contextlib import suppress
+
+    from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES
+    from napari_pluto.results.regions import read_region
+    from napari_pluto.slide.listing import list_slides
+    from napari_pluto.slide.opening import open_slide
+
+    if file is None:
+        return None
+    is_image, frames = file.suffix.lower() in IMAGE_SUFFIXES, {}
+    for listed in () if file.suffix.lower() in (".geojson", ".json") else list_slides(slides):
+        with suppress(PlutoError):  # The run itself names a slide that does not open.
+            slide = open_slide(listed.path)
+            frames[(slide.width, slide.height) if is_image else slide.origin] = slide
+        if len(frames) > 1:
+            raise PlutoError(
+                f"{file.name} would lie differently on these slides, whose {'sizes' if is_image else 'scanned areas'} "
+                "differ. Run them one at a time, or convert it to GeoJSON with `annotations --slide`."
+            )
+    return read_region(file, next(iter(frames.values()), None))

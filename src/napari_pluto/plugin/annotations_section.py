@@ -1,0 +1,189 @@
+"""The panel's buttons for other tools' annotation files."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from napari.layers import Layer, Points, Shapes
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QFileDialog, QMenu, QPushButton, QVBoxLayout, QWidget
+
+from napari_pluto.plugin.annotation_layers import OBJECTS_KEY, annotations_in, fits_shapes_layer, layers_of
+from napari_pluto.plugin.background import Background, OnProgress, Work
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.reader import OWNER_KEY, placement
+from napari_pluto.plugin.save_dialog import ask_where_to_save
+from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.widgets import Progress, one_shot, row, set_blocker
+from napari_pluto.results.annotations.exporting import export_annotations
+from napari_pluto.results.annotations.files import FILE_SUFFIXES
+from napari_pluto.results.annotations.importing import Imported, import_annotations
+from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES
+from napari_pluto.results.annotations.model import Report
+from napari_pluto.results.annotations.uses import Use
+from napari_pluto.results.corrections import open_corrections
+from napari_pluto.results.segmentation import Segmentation
+
+_USES = {
+    Use.REGIONS: ("As regions…", "Areas to analyse. Those with a class or a name are also kept as named regions."),
+    Use.OBJECTS: ("As objects to correct…", "They take the place of the model's beneath them. Undo takes them back."),
+    Use.LABELS: ("As training labels…", "As objects, and the regions around them are marked as reviewed."),
+}
+_EXPORT_SUFFIXES = {"GeoJSON for QuPath (*.geojson)": ".geojson", "XML for ASAP (*.xml)": ".xml"}
+
+
+class AnnotationsSection(QWidget):
+    said = Signal(str)
+    busy_changed = Signal(bool)
+    """An import keeps other edits waiting."""
+
+    def __init__(self, slides: SlideSection) -> None:
+        super().__init__()
+        self._slides = slides
+        self._target: Document | None = None
+        self.import_button, self.export_button = QPushButton("Import annotations"), QPushButton("Export annotations…")
+        self.progress, menu = Progress(), QMenu(self)
+        self._work = Background(self, self.progress)
+        for use, (text, hint) in _USES.items():
+            menu.addAction(text, partial(self._ask_what, use)).setToolTip(hint)
+        menu.setToolTipsVisible(True)
+        self.import_button.setMenu(menu)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(row(self.import_button, self.export_button))
+        layout.addWidget(self.progress)
+
+        self.export_button.clicked.connect(self._ask_where)
+        self._work.finished.connect(self._show)
+        self._work.cancelled.connect(lambda: self.said.emit("Cancelled. Nothing was changed."))
+        self._work.failed.connect(self.said)
+        self._work.ended.connect(self._announce)
+        # napari is still adding a layer when it announces it.
+        self._adopt_timer = one_shot(self, 0, self._adopt_layers)
+        slides.viewer.layers.events.inserted.connect(self._adopt_soon)
+        slides.changed.connect(self._refresh)
+        slides.closing.connect(self._leave)
+        self._refresh()
+
+    @property
+    def is_running(self) -> bool:
+        return self._work.is_running
+
+    def import_from(self, path: Path, use: Use) -> None:
+        """Into the current slide's chosen kind of object, in the background."""
+        document = self._slides.current
+        assert document is not None
+        self._slides.settle()
+        drawn = document.drawn_region() if use == Use.LABELS else None
+        slide, kind, root = document.slide, document.chosen.kind.name, document.root
+
+        def work(on_progress: OnProgress) -> tuple[Imported, str]:
+            done = import_annotations(path, slide, use, kind=kind, reviewed=drawn, root=root, on_progress=on_progress)
+            return done, path.name if use == Use.REGIONS else ""
+
+        self._start(document, work, f"Importing {path.name}")
+
+    def export_to(self, path: Path) -> None:
+        """The current slide's corrected objects, its regions, and what is drawn on it, in the background."""
+        document = self._slides.current
+        assert document is not None
+        self._slides.settle()
+        slide, image, report = document.slide, document.image.as_layer_data_tuple()[1], Report()
+        corrections = open_corrections(slide, document.chosen.kind.name, document.root)
+        objects = Segmentation(document.chosen.store, corrections=corrections)
+        layers = [layer.as_layer_data_tuple() for layer in self._slides.viewer.layers if _is_drawn_on(layer, document)]
+
+        def work(on_progress: OnProgress) -> str:
+            drawn = [each for layer in layers for each in annotations_in(layer, image, report, on_progress)]
+            done = export_annotations(objects, slide, path, drawn=drawn, on_progress=on_progress)
+            summary = f"Exported {done.count:,} object{'s' * (done.count != 1)} to {path}"
+            return "\n".join([summary, *report.lines(), *done.notes])
+
+        self._start(document, work, "Exporting")
+
+    def shut_down(self) -> None:
+        self._work.shut_down()
+        self._adopt_timer.stop()
+        self._slides.viewer.layers.events.inserted.disconnect(self._adopt_soon)
+
+    def _start(self, document: Document, work: Work, text: str) -> None:
+        self._target = document
+        self.said.emit("")
+        self._work.start(work, text)
+        self._announce()
+
+    def _announce(self) -> None:
+        self._refresh()
+        self.busy_changed.emit(self.is_running)
+
+    def _leave(self, document: Document) -> None:
+        if document is self._target:
+            self._work.cancel()
+
+    def _show(self, outcome: str | tuple[Imported, str]) -> None:
+        if isinstance(outcome, str):
+            self.said.emit(outcome)
+            return
+        document = self._target
+        assert document is not None
+        imported, layer_name = outcome
+        lines = [imported.summary, *imported.notes]
+        document.show_corrections()
+        if layer_name and not fits_shapes_layer(imported.regions):
+            lines.append(
+                "They are too many for a Shapes layer. To analyse them, give the file to a command's --region."
+            )
+        elif layer_name:
+            for each in layers_of(imported.regions, layer_name, document.slide):
+                document.attach(layer := Layer.create(*each))
+                self._slides.viewer.add_layer(layer)
+        self.said.emit("\n".join(lines))
+
+    def _adopt_soon(self, event: Any) -> None:
+        self._adopt_timer.start()
+
+    def _adopt_layers(self) -> None:
+        """Files that were opened through napari follow their slide, even one that is opened after them."""
+        for layer in (each for each in self._slides.viewer.layers if OBJECTS_KEY in each.metadata):
+            if OWNER_KEY not in layer.metadata and (current := self._slides.current):
+                layer.metadata[OWNER_KEY] = current.slide.fingerprint
+                layer.scale, layer.units = placement(current.slide).values()
+                self._slides.viewer.layers.move(
+                    self._slides.viewer.layers.index(layer), len(self._slides.viewer.layers)
+                )
+                self._adopt_timer.start()
+                if any(current.slide.origin):
+                    self.said.emit(
+                        f"If {layer.name} is from ASAP, open it again now, to have this scan's offset applied."
+                    )
+                return
+            for document in self._slides.documents:
+                if document.slide.fingerprint == layer.metadata.get(OWNER_KEY):
+                    document.attach(layer)
+
+    def _refresh(self) -> None:
+        reason = "Open a slide first." if self._slides.current is None else ""
+        reason = reason or ("Wait for the running import or export." if self.is_running else "")
+        set_blocker(self.import_button, reason, "From QuPath, ASAP or ImageScope, or a label image.")
+        set_blocker(self.export_button, reason, "Save the corrected objects and your regions, for QuPath or ASAP.")
+
+    def _ask_what(self, use: Use) -> None:
+        document = self._slides.current
+        assert document is not None
+        patterns = " ".join(f"*{suffix}" for suffix in (*FILE_SUFFIXES, *IMAGE_SUFFIXES))
+        title, folder = f"Import {_USES[use][0].lower()}".rstrip("…"), str(document.slide.path.parent)
+        path, _ = QFileDialog.getOpenFileName(self, title, folder, f"Annotations ({patterns});;All files (*)")
+        if path:
+            self.import_from(Path(path), use)
+
+    def _ask_where(self) -> None:
+        document = self._slides.current
+        assert document is not None
+        suggestion = Path.home() / f"{document.slide.path.stem}.geojson"
+        if path := ask_where_to_save(self, "Export annotations", suggestion, _EXPORT_SUFFIXES):
+            self.export_to(path)
+
+
+def _is_drawn_on(layer: Layer, document: Document) -> bool:
+    mine = document.slide.fingerprint
+    return isinstance(layer, Shapes | Points) and layer.visible and layer.metadata.get(OWNER_KEY, mine) == mine

@@ -1,0 +1,17 @@
+"""Asking where to save a file that has several formats."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from qtpy.QtWidgets import QFileDialog, QWidget
+
+
+def ask_where_to_save(parent: QWidget, title: str, suggestion: Path, suffixes: Mapping[str, str]) -> Path | None:
+    """`suffixes` are by the name of each format. A name without one gets that of the chosen format."""
+    dialog = QFileDialog(parent, title, str(suggestion), ";;".join(suffixes))
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setDefaultSuffix(suggestion.suffix)
+    dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(suffixes[chosen]))
+    path = Path(dialog.selectedFiles()[0]) if dialog.exec() else None
+    dialog.deleteLater()
+    return path

@@ -1,0 +1,1 @@
+"""Other tools' annotation files. `files` reads and writes them all."""

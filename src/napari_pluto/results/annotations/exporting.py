@@ -1,0 +1,85 @@
+"""All that is known of a slide as one annotation file: its regions, and its objects as the user corrected them."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import shapely
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.results.annotations.files import write_batches
+from napari_pluto.results.annotations.importing import AnnotatedSlide
+from napari_pluto.results.annotations.model import DETECTION, Annotation, OnProgress, Report
+from napari_pluto.results.annotations.uses import REVIEWED, UNSURE
+from napari_pluto.results.corrected import corrections_beside
+from napari_pluto.results.correction_notes import default_colour
+from napari_pluto.results.corrections import Corrections
+from napari_pluto.results.segmentation import Segmentation
+
+_GREY, _ORANGE = (180, 180, 180), (255, 150, 0)
+_SAME_PLACE_PX = 0.05
+
+
+@dataclass(frozen=True)
+class Exported:
+    count: int
+    notes: tuple[str, ...]
+    """A line for each kind of thing that the format has no place for."""
+
+
+def export_annotations(
+    objects: Segmentation,
+    slide: AnnotatedSlide,
+    path: str | os.PathLike[str],
+    *,
+    drawn: Sequence[Annotation] = (),
+    on_progress: OnProgress = lambda done, total: None,
+) -> Exported:
+    """Write corrected objects, with the slide's named, reviewed and unsure regions, for QuPath or for ASAP.
+
+    `drawn` are further shapes. One that is stored as a named region too is written once.
+    """
+    store, report = objects.store, Report()
+    corrections = objects.corrections or (store and corrections_beside(store))
+    if not corrections or corrections.slide.fingerprint != slide.fingerprint:
+        raise PlutoError(f"Those objects are not {slide.path.name}'s. Give the slide that they were found on.")
+
+    def batches() -> Iterator[list[Annotation]]:
+        yield [*drawn, *_regions(corrections, drawn)]
+        yield from detections(objects, on_progress)
+
+    return Exported(write_batches(batches(), Path(path), slide, report), report.lines())
+
+
+def _regions(corrections: Corrections, drawn: Sequence[Annotation]) -> Iterator[Annotation]:
+    tree = shapely.STRtree([each.geometry for each in drawn])
+    for each in corrections.regions():
+        twins = [drawn[row] for row in tree.query(each.geometry)]
+        if not any(
+            (twin.name, twin.class_name) == (each.name, each.class_name)
+            and twin.geometry.symmetric_difference(each.geometry).area <= _SAME_PLACE_PX * each.geometry.length
+            for twin in twins
+        ):
+            class_colour, colour = (each.colour, None) if each.class_name else (None, each.colour)
+            yield Annotation(each.geometry, each.class_name, class_colour, name=each.name, colour=colour)
+    yield from (Annotation(area, REVIEWED, _GREY, name="Reviewed") for area in corrections.reviewed())
+    yield from (Annotation(area, UNSURE, _ORANGE, name="Unsure") for area in corrections.unsure())
+
+
+def detections(objects: Segmentation, on_progress: OnProgress) -> Iterator[list[Annotation]]:
+    colours, total, done = objects.colours(), len(objects), 0
+    for batch in objects.batches():
+        on_progress(done, total)
+        done += len(batch)
+        rows = zip(batch.polygons(), *batch.table.select(["class", "area_um2"]).to_pydict().values(), strict=True)
+        yield [
+            Annotation(
+                shape,
+                name,
+                colours.get(name) or default_colour(name),
+                DETECTION,
+                measurements={} if area is None else {"area_um2": area},
+            )
+            for shape, name, area in rows
+        ]

@@ -1,0 +1,92 @@
+"""What every format is read into and written from, and the account of what changed on the way."""
+
+import colorsys
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Protocol, TypeVar
+
+import shapely
+
+Colour = tuple[int, int, int]
+OnProgress = Callable[[int, int], None]
+"""Told the steps done and their total. It may raise to stop."""
+REGION, DETECTION, CELL, TILE = "annotation", "detection", "cell", "tile"
+OBJECT_TYPES = (REGION, DETECTION, CELL, TILE)
+_BATCH = 1000
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class Annotation:
+    """One object: an area, a line or points, in level-0 pixels."""
+
+    geometry: shapely.Geometry
+    class_name: str = ""
+    """Empty if unclassified. A class of several parts is written as QuPath shows it: `Tumor: Positive`."""
+    class_colour: Colour | None = None
+    object_type: str = REGION
+    """annotation, detection, cell or tile."""
+    name: str = ""
+    colour: Colour | None = None
+    """The object's own, which overrides its class's."""
+    measurements: Mapping[str, float] = field(default_factory=dict)
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    nucleus: shapely.Geometry | None = None
+    """Of a cell, whose `geometry` is the whole cell."""
+    id: str = ""
+    """A UUID, or empty."""
+    is_locked: bool = False
+    is_ellipse: bool = False
+
+
+class Frame(Protocol):
+    """What annotations need to know of a slide."""
+
+    @property
+    def width(self) -> int: ...
+    @property
+    def height(self) -> int: ...
+    @property
+    def origin(self) -> tuple[int, int]: ...
+
+
+class Report:
+    """Counts what is dropped or changed, so that a million objects give a few lines."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] = Counter()
+
+    def count(self, what: str, number: int = 1) -> None:
+        if number:
+            self._counts[what] += int(number)
+
+    def say(self, what: str) -> None:
+        self._counts[what] += 0
+
+    def lines(self) -> tuple[str, ...]:
+        return tuple(f"{what} ({number:,})." if number else f"{what}." for what, number in self._counts.items())
+
+
+def colour_of_class(name: str) -> Colour:
+    """For a class that comes without one: bright, and the same in every file."""
+    red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(name.encode(errors="replace")) % 360 / 360, 0.85, 0.9)
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def to_hex(colour: Colour) -> str:
+    return f"#{bytes(colour).hex().upper()}"
+
+
+def from_hex(text: str) -> Colour:
+    red, green, blue = bytes.fromhex(text.strip().removeprefix("#"))
+    return red, green, blue
+
+
+def in_batches(items: Iterable[_T]) -> Iterator[list[_T]]:
+    """Large enough for shapely to work on arrays, and small enough to keep memory flat and Cancel quick."""
+    remaining = iter(items)
+    while batch := list(islice(remaining, _BATCH)):
+        yield batch
