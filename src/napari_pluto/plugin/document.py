@@ -13,13 +13,13 @@ from napari_pluto.geometry import Box
 from napari_pluto.plugin.kind_results import KINDS, Results
 from napari_pluto.plugin.outline_layer import Labels
 from napari_pluto.plugin.overlay import Overlay, forget_tiles
-from napari_pluto.plugin.reader import SLIDE_KEY, placement
+from napari_pluto.plugin.reader import OWNER_KEY, SLIDE_KEY, placement
 from napari_pluto.plugin.shapes import shapes_region
+from napari_pluto.results.correction_file import transaction
+from napari_pluto.results.corrections import corrections_path
 from napari_pluto.results.store import Store, stores_of
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
-
-_OWNER_KEY = "napari_pluto.drawn_on"
 
 
 class Document(QObject):
@@ -31,7 +31,7 @@ class Document(QObject):
     def __init__(self, viewer: napari.Viewer, image: Image, root: Path, parent: QObject) -> None:
         super().__init__(parent)
         self.viewer, self.image, self.root = viewer, image, root
-        self.results = {kind.name: Results(kind, viewer, image, self) for kind in KINDS}
+        self.results = {kind.name: Results(kind, viewer, image, root, self) for kind in KINDS}
         self.nuclei = self.chosen = self.results["nuclei"]
         """The chosen kind is the one that is counted, exported and corrected."""
         self.regions: Shapes | None = None
@@ -93,9 +93,11 @@ class Document(QObject):
             layer.visible = shown
 
     def restore(self, keep_mpp: bool) -> None:
-        """Show the latest results, and take up the resolution that they were made at."""
+        """Show the latest results, and take up the resolution that they or the corrections were made at."""
         stores = stores_of(self.root, self.slide.fingerprint)
-        mpp = stores[0].manifest.mpp if stores and not keep_mpp else self.slide.mpp
+        mpp = self.slide.mpp
+        if not keep_mpp:
+            mpp = stores[0].manifest.mpp if stores else self._corrected_mpp() or mpp
         if mpp:
             if mpp != self.slide.mpp:
                 self._rescale(mpp)
@@ -105,6 +107,10 @@ class Document(QObject):
         """Rescale the layers without moving the view. Results that were made at another mpp are put away."""
         self._rescale(mpp)
         self._show_latest(stores_of(self.root, self.slide.fingerprint))
+
+    def _corrected_mpp(self) -> float | None:
+        with transaction(corrections_path(self.root, self.slide.fingerprint)) as file:
+            return record.mpp if (record := file.slide()) else None
 
     def _rescale(self, mpp: float) -> None:
         slide = self.image.metadata[SLIDE_KEY] = self.slide.with_mpp(mpp)
@@ -121,9 +127,8 @@ class Document(QObject):
 
     def _show_latest(self, stores: list[Store]) -> None:
         usable = [store for store in stores if store.manifest.mpp == self.slide.mpp]
-        for store in reversed({_kind_of(store): store for store in reversed(usable)}.values()):
-            self.results[_kind_of(store)].show_store(store)
-        for results in self.results.values():
+        for name, results in self.results.items():
+            results.show_store(next((store for store in usable if store.manifest.kind == name), None))
             if results.exists or results is self.nuclei:
                 results.ensure_outlines()  # The index is read meanwhile.
         self.choose(next((name for name, results in self.results.items() if results.exists), "nuclei"))
@@ -140,7 +145,7 @@ class Document(QObject):
 
     def show_store(self, store: Store) -> None:
         """Show it as the results of its kind, and choose that kind."""
-        results = self.results[_kind_of(store)]
+        results = self.results[store.manifest.kind]
         results.show_store(store)
         results.ensure_outlines()
         self.choose(results.kind.name)
@@ -148,13 +153,18 @@ class Document(QObject):
     def show_tiles(self, tiles: list[TileIndex], kind: str = "nuclei") -> None:
         self.results[kind].show_tiles(tiles)
 
+    def show_corrections(self) -> None:
+        """Show at once what was just written to the corrections. Any other edit is noticed within seconds."""
+        for results in self.results.values():
+            results.show_corrections()
+
     def start_drawing(self) -> None:
         if self.regions not in self.layers:
             self.regions = self.viewer.add_shapes(
                 name=f"Regions ({self.slide.path.stem})",
                 face_color="transparent",
                 edge_color="yellow",
-                metadata={_OWNER_KEY: self.slide.fingerprint},
+                metadata={OWNER_KEY: self.slide.fingerprint},
                 **placement(self.slide),
             )
         assert self.regions is not None
@@ -167,7 +177,7 @@ class Document(QObject):
         """What is drawn on every visible Shapes layer but another slide's, in level-0 pixels."""
         shapes = [layer for layer in self.viewer.layers if isinstance(layer, Shapes) and layer.visible]
         mine = self.slide.fingerprint
-        return shapes_region([layer for layer in shapes if layer.metadata.get(_OWNER_KEY, mine) == mine], self.to_slide)
+        return shapes_region([layer for layer in shapes if layer.metadata.get(OWNER_KEY, mine) == mine], self.to_slide)
 
     def view(self) -> Box:
         """What the canvas shows, in level-0 pixels. It may reach past the slide."""
@@ -197,7 +207,3 @@ class Document(QObject):
             if layer is not self.image and layer is not self.regions:
                 self.viewer.layers.remove(layer)
         self.deleteLater()
-
-
-def _kind_of(store: Store) -> str:
-    return getattr(store.manifest, "kind", "nuclei")

@@ -1,17 +1,24 @@
-"""A slide's objects of one kind, nuclei or glands: their store, and the layer that shows them."""
+"""A slide's objects of one kind, nuclei or glands: their store, their corrections, and the layer that shows both."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import napari
 from napari.layers import Image
 from qtpy.QtCore import QObject, Signal
 
+from napari_pluto.errors import PlutoError
+from napari_pluto.plugin import palette
 from napari_pluto.plugin.outline_layer import Labels, outline_layer
 from napari_pluto.plugin.overlay import Overlay, touching
 from napari_pluto.plugin.reader import SLIDE_KEY
 from napari_pluto.plugin.store_watcher import StoreWatcher
 from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.results.corrected import CorrectedStore
+from napari_pluto.results.correction_notes import GREEN, Classes, Colour, default_colour
+from napari_pluto.results.corrections import Corrections, NamedRegion, open_corrections
+from napari_pluto.results.outlines import Polygons
 from napari_pluto.results.store import Store
 from napari_pluto.results.summaries import Summary, Tile
 from napari_pluto.slide.slide import Slide
@@ -19,6 +26,7 @@ from napari_pluto.slide.slide import Slide
 _REDRAW_MS = 250
 _BREATH_MS = 40
 """Between rasterising and showing, so that their times and a frame's do not add up to one stall."""
+_TILES_AT_ONCE = 12
 
 
 @dataclass(frozen=True)
@@ -26,34 +34,75 @@ class Kind:
     name: str
     singular: str
     is_large: bool
-    """Large objects are few, and are outlines at every zoom."""
+    """Large objects are few, and never a heat map."""
+    painted_mpp: float
+    """About the side of a pixel in which they are corrected."""
 
     def counted(self, count: int) -> str:
         return f"{count:,} {self.singular if count == 1 else self.name}"
 
 
-KINDS = (Kind("nuclei", "nucleus", is_large=False), Kind("glands", "gland", is_large=True))
+KINDS = (
+    Kind("nuclei", "nucleus", is_large=False, painted_mpp=0.25),
+    Kind("glands", "gland", is_large=True, painted_mpp=1.0),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Remarks:
+    """All of the corrections but the objects, as they stood at a revision."""
+
+    revision: int
+    classes: Classes
+    label: str
+    group: str
+    reviewed: Polygons
+    unsure: Polygons
+    regions: list[NamedRegion]
+    history: tuple[str | None, str | None]
+
+
+def read_remarks(corrections: Corrections) -> Remarks:
+    revision, notes = corrections.revision(), corrections.notes()
+    areas = corrections.reviewed(), corrections.unsure(), corrections.regions()
+    return Remarks(revision, Classes(notes, corrections.kind), notes.label, notes.group, *areas, corrections.history())
 
 
 class Results(QObject):
     changed = Signal()
     failed = Signal(str)
 
-    def __init__(self, kind: Kind, viewer: napari.Viewer, image: Image, parent: QObject) -> None:
+    def __init__(self, kind: Kind, viewer: napari.Viewer, image: Image, root: Path, parent: QObject) -> None:
         super().__init__(parent)
-        self.kind, self._viewer, self._image = kind, viewer, image
-        self.store: Store | None = None
+        self.kind, self._viewer, self._image, self._root = kind, viewer, image, root
+        self.shown: CorrectedStore | None = None
+        """None while the slide's resolution is unknown."""
+        self.remarks: Remarks | None = None
+        self._colours: list[Colour] = []
+        """Those in the layer's colormap."""
         self.overlay: Overlay | None = None
         self.outlines: Labels | None = None
         self._is_stale = self._showed_density = False
         self._watcher = StoreWatcher(self)
         self._watcher.found.connect(self._put)
         self._watcher.failed.connect(self.failed)
+        self._watcher.surveyed.connect(self._notice)
         self._redraw_timer = one_shot(self, _REDRAW_MS, self._redraw)
+        # A class is met while napari is drawing, which is no time to give it another colormap.
+        self._class_timer = one_shot(self, 0, self._take_up_classes)
+        self._classes_met = 0
 
     @property
     def slide(self) -> Slide:
         return self._image.metadata[SLIDE_KEY]
+
+    @property
+    def store(self) -> Store | None:
+        return self.shown.store if self.shown else None
+
+    @property
+    def corrections(self) -> Corrections | None:
+        return self.shown.corrections if self.shown else None
 
     @property
     def count(self) -> int:
@@ -61,7 +110,8 @@ class Results(QObject):
 
     @property
     def exists(self) -> bool:
-        return self.store is not None
+        """Whether a model has been run, or the user has drawn any."""
+        return self.shown is not None and (self.store is not None or bool(self.count or self.shown.tiles()))
 
     @property
     def is_loading(self) -> bool:
@@ -79,6 +129,14 @@ class Results(QObject):
     def shows_density(self) -> bool:
         return self.outlines is not None and self.shows_outlines and self.outlines.shows_density
 
+    def colours(self) -> dict[str, Colour]:
+        """Of the user's classes, and then of those of the model's that have been seen."""
+        if self.remarks is None or self.overlay is None:
+            return {}
+        colours, renamed = {each.name: each.colour for each in self.remarks.classes.all}, self.remarks.classes.renamed()
+        met = [name for name in self.overlay.model_classes if name not in colours and name not in renamed]
+        return colours | {name: default_colour(name) for name in sorted(met)}
+
     def ensure_outlines(self) -> None:
         """Add the overlay's layer, if it is not there. That takes a while, so it is done before any job."""
         if self.has_layer:
@@ -86,20 +144,39 @@ class Results(QObject):
         name = f"{self.kind.name.capitalize()} ({self.slide.path.stem})"
         self.outlines = outline_layer(self._ensure_overlay(), name, self._image.visible)
         self.outlines.events.visible.connect(self._announce)
-        self.outlines.events.set_data.connect(self._announce_density)
+        self.outlines.events.set_data.connect(self._follow_drawing)
+        self._colours = []
         self._viewer.add_layer(self.outlines)
+        self._class_timer.start()
 
     def show_outlines(self, shown: bool) -> None:
         if self.outlines is not None and self.outlines.visible != shown:
             self.outlines.visible = shown
 
-    def show_store(self, store: Store) -> None:
-        if self.store is None or self.store.folder != store.folder:
-            self._ensure_overlay().show(store)
-            self._watcher.watch(store)
-            self.store, self._is_stale = store, True
-        store.mark_as_latest()
+    def show_store(self, store: Store | None) -> None:
+        """With the corrections; or, with no store, those alone."""
+        if self.shown is None or (self.store and self.store.folder) != (store and store.folder):
+            self.shown = CorrectedStore(store, open_corrections(self.slide, self.kind.name, self._root))
+            self.remarks = read_remarks(self.shown.corrections)
+            self._ensure_overlay().show(self.shown)
+            self._watcher.watch(self.shown)
+            self._is_stale = self.outlines is not None
+        if store:
+            store.mark_as_latest()
         self._watcher.survey()
+
+    def show_corrections(self) -> None:
+        """An edit of a few tiles is drawn before this returns."""
+        if self.shown is None:
+            return
+        tiles = self.shown.refresh()
+        self.remarks = read_remarks(self.shown.corrections)
+        if len(tiles) > _TILES_AT_ONCE:
+            self._watcher.look_at(tiles)
+        elif tiles:
+            self._watcher.look_now(tiles)
+            self._redraw()
+        self._take_up_classes()
 
     def show_tiles(self, tiles: list[Tile]) -> None:
         """Show at once tiles that were just written. Any others are noticed within seconds."""
@@ -108,19 +185,40 @@ class Results(QObject):
     def put_away(self) -> None:
         self._watcher.watch(None)
         self._redraw_timer.stop()
+        self._class_timer.stop()
         if self.has_layer:
             self._viewer.layers.remove(self.outlines)
-        self.store, self.overlay, self.outlines, self._is_stale = None, None, None, False
+        self.shown = self.remarks = self.overlay = self.outlines = None
+        self._is_stale = False
 
     def _ensure_overlay(self) -> Overlay:
-        slide = self.slide
-        self.overlay = self.overlay or Overlay(slide.width, slide.height, slide.require_mpp(), self.failed.emit)
+        size = self.slide.width, self.slide.height, self.slide.require_mpp()
+        self.overlay = self.overlay or Overlay(*size, self.failed.emit, self.kind.is_large)
         return self.overlay
 
     def _announce(self, event: Any) -> None:
         self.changed.emit()
 
-    def _announce_density(self, event: Any) -> None:
+    def _notice(self, revision: int) -> None:
+        """An edit from another window, or from a script."""
+        if self.remarks and revision != self.remarks.revision:
+            try:
+                self.show_corrections()
+            except PlutoError as error:
+                self.failed.emit(str(error))
+
+    def _take_up_classes(self) -> None:
+        if self.overlay is not None and self.outlines is not None:
+            known = self.colours()
+            colours = [known.get(name, GREEN) for name in self.overlay.class_names]
+            self._classes_met = len(colours)
+            if colours != [*self._colours, *[GREEN] * len(colours)][: len(colours)]:
+                self._colours, self.outlines.colormap = colours, palette.colormap(colours)
+        self.changed.emit()
+
+    def _follow_drawing(self, event: Any) -> None:
+        if self.overlay and len(self.overlay.class_names) != self._classes_met:
+            self._class_timer.start()
         if self._showed_density != self.shows_density:
             self._showed_density = self.shows_density
             self.changed.emit()
@@ -128,7 +226,9 @@ class Results(QObject):
     def _put(self, summaries: dict[Tile, Summary | None]) -> None:
         assert self.overlay is not None
         changed = self.overlay.put(summaries)
-        if self.outlines is not None:
+        if self.outlines is None and self.count:  # The first of their kind have been imported.
+            self.ensure_outlines()
+        elif self.outlines is not None:
             self._is_stale |= bool(touching(changed, self.outlines.drawn_box()).any())
         if self._is_stale and not self._redraw_timer.isActive():
             if self.outlines is not None and self.shows_outlines:

@@ -5,6 +5,7 @@ from typing import Any
 import napari.layers
 import numpy as np
 
+from napari_pluto.arrays import Mask
 from napari_pluto.geometry import Box
 from napari_pluto.plugin import palette
 from napari_pluto.plugin.overlay import DENSITY_FROM_MPP, Overlay
@@ -59,13 +60,17 @@ class Labels(napari.layers.Labels):
             return None
         if self.contour != 1 or labels.ndim != 2:
             return super()._calculate_contour(labels, data_slice)
-        # The same edges as napari's grey-scale morphology finds, several times faster.
-        is_edge = np.zeros(labels.shape, bool)
-        for edges, ids in ((is_edge, labels), (is_edge.T, labels.T)):
-            differs = ids[1:] != ids[:-1]
-            edges[1:] |= differs
-            edges[:-1] |= differs
-        return (labels * is_edge)[data_slice]
+        return (labels * edges_of(labels))[data_slice]
+
+
+def edges_of(labels: Any) -> Mask:
+    """The same edges as napari's grey-scale morphology finds, several times faster."""
+    is_edge = np.zeros(labels.shape, bool)
+    for edges, ids in ((is_edge, labels), (is_edge.T, labels.T)):
+        differs = ids[1:] != ids[:-1]
+        edges[1:] |= differs
+        edges[:-1] |= differs
+    return is_edge
 
 
 def outline_layer(overlay: Overlay, name: str, visible: bool) -> Labels:

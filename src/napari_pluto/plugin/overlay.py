@@ -11,6 +11,7 @@ from itertools import groupby, islice, product
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 import shapely
 
 from napari_pluto.arrays import Floats, Labels
@@ -18,6 +19,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.plugin import palette
 from napari_pluto.plugin.dots import LONGEST_RADIUS, draw_dots
+from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.density import Cells, Density
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.rings import fill, rings_of
@@ -34,7 +36,10 @@ _DOTS_FROM_MPP = 1.1
 """Here a nucleus is about six pixels wide, and its outline is hardly more than a ring."""
 DENSITY_FROM_MPP = 4.4
 """Here a nucleus is little more than a pixel, and dots begin to fill the tissue."""
+_LARGE_DOTS_FROM_MPP = 16
+"""Here a gland is about six pixels wide."""
 _Read = TypeVar("_Read")
+Source = Store | CorrectedStore
 
 
 class _Dots(NamedTuple):
@@ -42,19 +47,20 @@ class _Dots(NamedTuple):
     y: Floats
     areas_um2: Floats
     values: Labels
+    classes: pa.DictionaryArray
 
 
 # These caches serve all open slides, and each holds what a large screen shows. A new stamp makes a new entry.
 @lru_cache(maxsize=96)
-def _read_outlines(store: Store, tile: Tile, stamp: Stamp) -> Objects:
-    return store.read_columns(tile, ["id", "area_um2", "bbox", "geometry"])
+def _read_outlines(store: Source, tile: Tile, stamp: Stamp) -> Objects:
+    return store.read_columns(tile, ["id", "class", "area_um2", "bbox", "geometry"])
 
 
 @lru_cache(maxsize=1024)
-def _read_dots(store: Store, tile: Tile, stamp: Stamp) -> _Dots:
-    ids, *numbers = (column.to_numpy() for column in store.read_columns(tile, ["id", "x", "y", "area_um2"]).table)
-    x, y, areas = np.array(numbers, np.float32)
-    return _Dots(x, y, areas, palette.object_labels(ids))
+def _read_dots(store: Source, tile: Tile, stamp: Stamp) -> _Dots:
+    ids, classes, *numbers = store.read_columns(tile, ["id", "class", "x", "y", "area_um2"]).table
+    x, y, areas = np.array([column.to_numpy() for column in numbers], np.float32)
+    return _Dots(x, y, areas, palette.object_labels(ids.to_numpy()), classes.combine_chunks().dictionary_encode())
 
 
 def forget_tiles() -> None:
@@ -63,8 +69,13 @@ def forget_tiles() -> None:
 
 
 class Overlay:
-    def __init__(self, width: int, height: int, mpp: float, on_damage: Callable[[str], None]) -> None:
-        self.width, self.height, self.mpp = width, height, mpp
+    def __init__(
+        self, width: int, height: int, mpp: float, on_damage: Callable[[str], None], is_large: bool = False
+    ) -> None:
+        """Large objects, such as glands, stay outlines until far out, and never become a heat map."""
+        self.width, self.height, self.mpp, self._is_large = width, height, mpp, is_large
+        self.class_names: list[str] = []
+        """Those that have been drawn, by their numbers in the palette."""
         # Outlines are found at about 0.25 mpp; drawn on the pixels of a 20× scan they would be twice as thick.
         self.fineness = 2 if mpp > 0.35 else 1
         shapes = halved_shapes(height * self.fineness, width * self.fineness)
@@ -75,13 +86,15 @@ class Overlay:
         self._lock = threading.Lock()  # napari has a setting that draws in another thread.
         self.show(None)
 
-    def show(self, store: Store | None) -> None:
+    def show(self, store: Source | None) -> None:
         """Start afresh with a store, whose tiles show once they are `put`."""
         with self._lock:
-            self._store, self.count = store, 0
+            self.source, self.count = store, 0
             self._density = Density(Cells(self.width, self.height, self.mpp))
             self._summaries: dict[Tile, Summary] = {}
             self._damaged: set[Tile] = set()
+            self.model_classes: set[str] = set()
+            """Those of the model's classes that have been drawn."""
             self._extents: tuple[list[Tile], Any] | None = None
             self._chunks: dict[tuple[tuple[int, int], bool, int, int], Labels] = {}
             """By level shape, whether it is density, row and column. The latest used are last."""
@@ -110,18 +123,32 @@ class Overlay:
     def shows_density(self, shape: tuple[int, int]) -> bool:
         """Whether the level of this shape is a heat map."""
         is_coarsest = shape == self.levels[-1].shape
-        return self.mpp * self.width / shape[1] >= DENSITY_FROM_MPP or (is_coarsest and self.is_far)
+        is_far = self.mpp * self.width / shape[1] >= DENSITY_FROM_MPP or (is_coarsest and self.is_far)
+        return is_far and not self._is_large
 
     def area_at(self, x: float, y: float) -> float | None:
         """The area in µm² of the object at a level-0 point."""
-        point = Box(x, y, x, y)
+        found = self.object_at(x, y)
+        return found.table["area_um2"][0].as_py() if found else None
+
+    def object_at(self, x: float, y: float) -> Objects | None:
+        """The smallest at a level-0 point, from the cache, for following the pointer. It has no centre."""
+        point, found = Box(x, y, x, y), []
         with self._lock:
-            for objects in self._read(point, _read_outlines):
-                near = touching(objects.bounds, point)
-                inside = shapely.intersects_xy(objects.polygons(near), x, y)
-                if inside.any():
-                    return float(objects.table["area_um2"].to_numpy()[near][inside][0])
-        return None
+            for _, objects in self._read(point, _read_outlines):
+                near = np.flatnonzero(touching(objects.bounds, point))
+                inside = near[shapely.intersects_xy(objects.polygons(near), x, y)]
+                found += [Objects(objects.table.slice(row, 1)) for row in inside]
+        return min(found, key=lambda each: each.polygons()[0].area, default=None)
+
+    def count_near(self, area: shapely.Geometry) -> int:
+        """Roughly how many objects are in an area, without reading any."""
+        with self._lock:
+            summaries = list(self._summaries.values())
+        boxes = shapely.box(*np.array([summary.extent for summary in summaries]).reshape(-1, 4).T)
+        near = shapely.STRtree(boxes).query(area, "intersects")
+        shares = shapely.area(shapely.intersection(boxes[near], area)) / shapely.area(boxes[near])
+        return round(sum(summaries[row].count * share for row, share in zip(near, shares, strict=True)))
 
     def density_at(self, x: float, y: float) -> float:
         """Objects per mm² around a level-0 point."""
@@ -154,7 +181,7 @@ class Overlay:
         step = self.width / shape[1]
         if is_density:
             labels = palette.heat_labels(self._density.per_mm2(box, (labels.shape[0], labels.shape[1])))
-        elif step * self.mpp >= _DOTS_FROM_MPP:
+        elif step * self.mpp >= (_LARGE_DOTS_FROM_MPP if self._is_large else _DOTS_FROM_MPP):
             self._draw_dots(labels, box, step)
         else:
             self._draw_outlines(labels, box)
@@ -163,21 +190,30 @@ class Overlay:
             self._chunks[shape, is_density, row, column] = chunks[row - rows[0], :, column - columns.start].copy()
 
     def _draw_outlines(self, labels: Labels, box: Box) -> None:
-        for objects in self._read(box, _read_outlines):
-            shown = objects.table.select(["id", "geometry"]).filter(touching(objects.bounds, box))
+        for tile, objects in self._read(box, _read_outlines):
+            shown = objects.table.select(["id", "class", "geometry"]).filter(touching(objects.bounds, box))
             rings = rings_of(shown["geometry"].combine_chunks())
-            fill(labels, box, rings, palette.object_labels(shown["id"].to_numpy()))
+            classes = self._class_labels(shown["class"].combine_chunks().dictionary_encode(), tile)
+            fill(labels, box, rings, palette.object_labels(shown["id"].to_numpy()) + classes)
 
     def _draw_dots(self, labels: Labels, box: Box, step: float) -> None:
         margin, found = LONGEST_RADIUS * step, []
         near = Box(box.left - margin, box.top - margin, box.right + margin, box.bottom + margin)
-        for dots in self._read(near, _read_dots):
+        for tile, dots in self._read(near, _read_dots):
             shown = (dots.x >= near.left) & (dots.x <= near.right) & (dots.y >= near.top) & (dots.y <= near.bottom)
-            found.append(dots if shown.all() else [each[shown] for each in dots])
+            columns = dots.x, dots.y, dots.areas_um2, dots.values + self._class_labels(dots.classes, tile)
+            found.append(columns if shown.all() else [each[shown] for each in columns])
         if found:
             x, y, areas, values = map(np.concatenate, zip(*found, strict=True))
             x, y = (x - box.left) / step, (y - box.top) * (len(labels) / box.height)
             draw_dots(labels, x, y, areas / (step * self.mpp) ** 2, values)
+
+    def _class_labels(self, classes: pa.DictionaryArray, tile: Tile) -> Labels:
+        names = classes.dictionary.to_pylist()
+        if tile[0] >= 0:
+            self.model_classes = self.model_classes.union(names)
+        self.class_names += [name for name in names if name not in self.class_names]
+        return palette.class_labels([self.class_names.index(name) for name in names])[classes.indices.to_numpy()]
 
     def _chunk_size(self, shape: tuple[int, int]) -> tuple[float, float]:
         """Its width and height in level-0 pixels."""
@@ -195,18 +231,23 @@ class Overlay:
                 grid[top:bottom, left:right] = True
         self._chunks = {key: chunk for key, chunk in self._chunks.items() if not is_changed[key[:2]][key[2:]]}
 
-    def _read(self, box: Box, reader: Callable[[Store, Tile, Stamp], _Read]) -> Iterator[_Read]:
+    def _read(self, box: Box, reader: Callable[[Source, Tile, Stamp], _Read]) -> Iterator[tuple[Tile, _Read]]:
         if self._extents is None:
             extents = np.array([summary.extent for summary in self._summaries.values()]).reshape(-1, 4)
             self._extents = list(self._summaries), extents
         tiles, extents = self._extents
         for tile in (tiles[index] for index in np.flatnonzero(touching(extents, box))):
-            if self._store is not None and tile not in self._damaged:
+            if self.source is not None and tile not in self._damaged:
                 try:
-                    yield reader(self._store, tile, self._summaries[tile].stamp)
+                    yield tile, reader(self.source, tile, self._summaries[tile].stamp)
                 except PlutoError as error:
                     self._damaged.add(tile)
                     self._on_damage(str(error))
+
+
+def source_of(level: object) -> Source | None:
+    """What an array of an overlay's layer shows. None for any other array."""
+    return level.overlay.source if isinstance(level, _OverlayLevel) else None
 
 
 def touching(bounds: Any, box: Box) -> Any:
@@ -220,7 +261,7 @@ class _OverlayLevel:
     ndim = 2
 
     def __init__(self, overlay: Overlay, shape: tuple[int, int]) -> None:
-        self._overlay, self.shape, self.size = overlay, shape, shape[0] * shape[1]
+        self.overlay, self.shape, self.size = overlay, shape, shape[0] * shape[1]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Labels:
         return np.asarray(self[:, :], dtype)
@@ -232,7 +273,7 @@ class _OverlayLevel:
     def read(self, box: Box) -> Labels:
         left, top, right, bottom = map(int, box)
         if box.width * box.height > _MOST_PIXELS:
-            raise PlutoError("That is too much of the overlay to draw at once. Export the nuclei instead.")
+            raise PlutoError("That is too much of the overlay to draw at once. Export the results instead.")
         rows, columns = (range(a // _CHUNK, math.ceil(b / _CHUNK)) for a, b in ((top, bottom), (left, right)))
-        labels = self._overlay.draw(self.shape, rows, columns)
+        labels = self.overlay.draw(self.shape, rows, columns)
         return labels[top % _CHUNK :, left % _CHUNK :][: bottom - top, : right - left]

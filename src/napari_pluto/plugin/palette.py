@@ -1,14 +1,18 @@
 """The overlay's colours. A label's remainder by `SIZE` picks its colour; the rest tells neighbouring objects apart."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from napari.utils.colormaps import AVAILABLE_COLORMAPS, CyclicLabelColormap
 
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.results.export import COLOUR
+from napari_pluto.results.correction_notes import GREEN, Colour
 
-SIZE = 128
+SIZE = 254
+"""With more, napari would send the screen two bytes a pixel."""
 _HEAT_STEPS = 96
-_OUTLINE = _HEAT_STEPS + 1
+_FIRST_CLASS = _HEAT_STEPS + 1
+_CLASS_COLOURS = SIZE - _FIRST_CLASS
 _DISTINCT_OBJECTS = 16_777_213
 """A prime, so that no regular step between ids gives two neighbours one label."""
 DENSEST_PER_MM2 = 16_000
@@ -19,7 +23,12 @@ _HEAT_OPACITY = 0.7
 
 
 def object_labels(ids: Labels) -> Labels:
-    return ((1 + ids % _DISTINCT_OBJECTS) * SIZE + _OUTLINE).astype(np.uint32)
+    """Add `class_labels` to these."""
+    return ((1 + ids % _DISTINCT_OBJECTS) * SIZE).astype(np.uint32)
+
+
+def class_labels(numbers: Sequence[int]) -> Labels:
+    return (_FIRST_CLASS + np.array(numbers, int) % _CLASS_COLOURS).astype(np.uint32)
 
 
 def heat_labels(per_mm2: Floats) -> Labels:
@@ -38,8 +47,10 @@ def heat_colours(shares: Floats) -> Floats:
     return colours
 
 
-def colormap() -> CyclicLabelColormap:
+def colormap(class_colours: Sequence[Colour] = ()) -> CyclicLabelColormap:
+    """`class_colours` are by the classes' numbers."""
     colours = np.zeros((1 + SIZE, 4))
     colours[1 : 1 + _HEAT_STEPS] = heat_colours((np.arange(_HEAT_STEPS) + 0.5) / _HEAT_STEPS)
-    colours[_OUTLINE] = np.divide((*COLOUR, 255), 255)
+    for number, colour in enumerate([*class_colours, *[GREEN] * _CLASS_COLOURS][:_CLASS_COLOURS]):
+        colours[_FIRST_CLASS + number] = np.divide((*colour, 255), 255)
     return CyclicLabelColormap(colors=colours)

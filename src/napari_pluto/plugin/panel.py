@@ -1,5 +1,6 @@
 """The docked panel, whose sections read in the order of the work."""
 
+from itertools import chain
 from pathlib import Path
 
 import napari
@@ -7,8 +8,11 @@ from qtpy.QtCore import QEvent, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabBar, QVBoxLayout, QWidget
 
 from napari_pluto import locations
+from napari_pluto.plugin.annotations_section import AnnotationsSection
 from napari_pluto.plugin.classify_heads import RESEARCH_ONLY
 from napari_pluto.plugin.classify_section import ClassifySection
+from napari_pluto.plugin.correct_section import CorrectSection
+from napari_pluto.plugin.dataset_section import DatasetSection
 from napari_pluto.plugin.explore_section import ExploreSection
 from napari_pluto.plugin.guards import guard
 from napari_pluto.plugin.navigation import Navigation
@@ -17,10 +21,14 @@ from napari_pluto.plugin.results_section import ResultsSection
 from napari_pluto.plugin.segment_section import SegmentSection
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.tissue_section import TissueSection
+from napari_pluto.plugin.training_section import TrainingSection
 from napari_pluto.plugin.warm_up import warm_up
 from napari_pluto.plugin.widgets import one_shot, plain_label
 
 _SPACING = 4
+_FORMER_NAMES = {"Nuclei": "Segment"}
+_WITHOUT_TISSUE = ("Correct", "Train")
+"""These tabs start no job on the slide, and need the room."""
 
 
 class Panel(QWidget):
@@ -35,13 +43,18 @@ class Panel(QWidget):
         self.tissue = TissueSection(self.slides)
         self.segmenting = SegmentSection(self.slides, device, self.tissue.flush)
         self.results = ResultsSection(self.slides)
+        self.correcting = CorrectSection(self.slides)
+        self.dataset, self.annotations = DatasetSection(self.slides), AnnotationsSection(self.slides)
+        self.training = TrainingSection(device, self._heads_in_use)
         process = self.segmenting.process
         self.classifying = ClassifySection(self.slides, process, device, self.tissue.flush)
         self.exploring = ExploreSection(self.slides, process, device, self.tissue.flush)
         # A QTabWidget would be as tall as its tallest page, whichever is shown.
         self.tabs = QTabBar()
         self._pages: dict[str, tuple[QWidget, ...]] = {
-            "Nuclei": (self.segmenting, self.results),
+            "Segment": (self.segmenting, self.results),
+            "Correct": (self.correcting, self.dataset, self.annotations),
+            "Train": (self.training,),
             "Classify": (self.classifying,),
             "Explore": (self.exploring,),
         }
@@ -49,8 +62,11 @@ class Panel(QWidget):
         self._lay_out()
         # The message has its size only once the layout has caught up.
         self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
-        for section in (self.slides, self.tissue, self.segmenting, self.results, self.classifying, self.exploring):
+        for section in (self.slides, self.tissue, *chain(*self._pages.values())):
             section.said.connect(self._say)
+        self.annotations.busy_changed.connect(self.correcting.set_importing)
+        self.dataset.exported.connect(self._train_on)
+        self.training.head_chosen.connect(self._use_head)
         self.exploring.head_saved.connect(self.classifying.heads.choose)
         self.tabs.currentChanged.connect(self._turn_page)
         # A section knows that the job is its own only once it has submitted it.
@@ -59,7 +75,7 @@ class Panel(QWidget):
         warm_up(self)
 
     def show_tab(self, name: str) -> None:
-        self.tabs.setCurrentIndex(list(self._pages).index(name))
+        self.tabs.setCurrentIndex(list(self._pages).index(_FORMER_NAMES.get(name, name)))
 
     def event(self, event: QEvent) -> bool:
         # When its dock is closed, napari does not close a widget: it takes away its parent.
@@ -67,7 +83,8 @@ class Panel(QWidget):
         if (is_undocked or event.type() == QEvent.Type.Close) and not self._is_shut:
             self._is_shut = True
             self.segmenting.process.stop()
-            for part in (self.exploring, self.classifying, self.navigation, self.tissue, self.results, self.slides):
+            pages = self.exploring, self.classifying, self.training, self.annotations, self.dataset, self.correcting
+            for part in (*pages, self.navigation, self.tissue, self.results, self.slides):
                 part.shut_down()
         return super().event(event)
 
@@ -75,6 +92,8 @@ class Panel(QWidget):
         content = QWidget()
         column = QVBoxLayout(content)
         column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(_SPACING)
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 5px; }")
         for section in (self.slides, self.tissue, self.segmenting, self.results):
             section.layout().setSpacing(_SPACING)
         for widget in (self.slides, self.tissue, self.tabs, self.busy_label):
@@ -99,10 +118,27 @@ class Panel(QWidget):
         for index, sections in enumerate(self._pages.values()):
             for section in sections:
                 section.setVisible(index == self.tabs.currentIndex())
+        self.tissue.setVisible(self.tabs.tabText(self.tabs.currentIndex()) not in _WITHOUT_TISSUE)
         self._say_who_is_busy()
 
+    def _train_on(self, data: Path, kind: str) -> None:
+        self.training.use_data(data, kind)
+        self.show_tab("Train")
+
+    def _heads_in_use(self) -> list[Path]:
+        classifier = self.classifying.heads.head
+        return [*self.segmenting.heads_in_use(), *([classifier.path] if classifier else [])]
+
+    def _use_head(self, head: Path, kind: str) -> None:
+        if kind in ("tiles", "mil"):
+            self.classifying.heads.choose(head)
+            self.show_tab("Classify")
+        else:
+            self.segmenting.use_head(head)
+            self.show_tab("Segment")
+
     def _say_who_is_busy(self) -> None:
-        owner = "Nuclei" if self.segmenting.is_running else "Classify" if self.classifying.is_running else "Explore"
+        owner = "Segment" if self.segmenting.is_running else "Classify" if self.classifying.is_running else "Explore"
         self.busy_label.setText(f"The model is busy in the {owner} tab.")
         is_elsewhere = owner != self.tabs.tabText(self.tabs.currentIndex())
         self.busy_label.setVisible(self.segmenting.process.is_busy and is_elsewhere)

@@ -6,17 +6,23 @@ from typing import Any
 
 from qtpy.QtCore import Signal
 from qtpy.QtGui import QCursor
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QGroupBox, QPushButton, QToolTip, QVBoxLayout
+from qtpy.QtWidgets import QApplication, QCheckBox, QGroupBox, QPushButton, QToolTip, QVBoxLayout
 
+from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.background import Background, OnProgress
 from napari_pluto.plugin.density_legend import DensityLegend
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.kind_chooser import KindChooser
+from napari_pluto.plugin.save_dialog import ask_where_to_save
 from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import Progress, plain_label, plain_tip, row, set_blocker
+from napari_pluto.results.gland_measures import NucleusCounter, describe_gland
+from napari_pluto.results.objects import Objects
 from napari_pluto.results.segmentation import Segmentation
 
 HIDE_KEY = "H"
 _EXPORT_SUFFIXES = {"GeoJSON for QuPath (*.geojson)": ".geojson", "Table (*.csv)": ".csv"}
-_HOVER_HINT = "Point at a nucleus to see its area."
+_HOVER_HINT = "Point at a {} to see its area."
 _DENSITY_HINT = "Nuclei per mm². Zoom in for outlines."
 
 
@@ -27,13 +33,19 @@ class ResultsSection(QGroupBox):
         super().__init__("Results")
         self._slides = slides
         self._has_tip = False
-        self.count_label, self.hover_label = plain_label(), plain_label(_HOVER_HINT)
+        self._counter: tuple[object, NucleusCounter | None] = None, None
+        self._measured: tuple[object, str] = None, ""
+        """Counting a gland's nuclei reads tiles, so each of these is kept with what it is of."""
+        self.count_label, self.hover_label = plain_label(), plain_label()
+        self.kinds = KindChooser(slides)
         self.count_label.setStyleSheet("font-size: 15pt; font-weight: bold;")
         self.show_box = QCheckBox(f"Show outlines ({HIDE_KEY})")
         self.legend, self.export_button, self.progress = DensityLegend(), QPushButton("Export…"), Progress()
         self._exporting = Background(self, self.progress)
         layout, buttons = QVBoxLayout(self), row(self.show_box, self.export_button)
-        for widget in (self.count_label, self.hover_label, buttons, self.legend, self.progress):
+        counted = row(self.count_label, self.kinds)
+        counted.layout().setStretch(0, 1)
+        for widget in (counted, self.hover_label, buttons, self.legend, self.progress):
             layout.addWidget(widget)
 
         self.show_box.clicked.connect(self._toggle)
@@ -48,11 +60,12 @@ class ResultsSection(QGroupBox):
         self._refresh()
 
     def export_to(self, path: Path) -> None:
-        """Export the current slide's nuclei, in the background."""
-        document = self._slides.current
-        assert document is not None
-        assert document.store is not None
-        self._exporting.start(partial(_export, Segmentation(document.store), path), "Exporting")
+        """Export the current slide's objects of the chosen kind, as corrected, in the background."""
+        assert self._slides.current is not None
+        results = self._slides.current.chosen
+        self._exporting.start(
+            partial(_export, Segmentation(results.store, None, results.corrections), path), "Exporting"
+        )
         self._refresh()
 
     def shut_down(self) -> None:
@@ -62,64 +75,78 @@ class ResultsSection(QGroupBox):
 
     def _refresh(self) -> None:
         document = self._slides.current
-        count = document.count if document else 0
-        has_results = document is not None and document.store is not None
-        self.count_label.setText(f"{count:,} {'nucleus' if count == 1 else 'nuclei'}" if has_results else "None yet")
+        results, count = (document.chosen, document.chosen.count) if document else (None, 0)
+        self.count_label.setText(results.kind.counted(count) if results and (count or results.store) else "None yet")
+        self.kinds.setVisible(
+            document is not None and any(each.count for each in document.results.values() if each is not results)
+        )
         self.hover_label.setVisible(count > 0)
-        self.legend.setVisible(count > 0 and document is not None and document.nuclei.shows_density)
+        self.legend.setVisible(count > 0 and results is not None and results.shows_density)
         # A job refreshes this section with every tile, which must not wipe what the pointer is on.
         self._describe_pointer(self._slides.viewer.cursor.position if self._has_tip else None)
-        self.show_box.setChecked(document is None or document.nuclei.shows_outlines)
-        reason = "" if count else "Segment some nuclei first."
+        self.show_box.setChecked(results is None or results.shows_outlines)
+        reason = "" if count else "Segment something first."
         set_blocker(self.show_box, reason, f"The {HIDE_KEY} key does the same.")
         reason = reason or ("Wait for the running export." if self._exporting.is_running else "")
-        set_blocker(self.export_button, reason, "Save the outlines for QuPath, or a table of the nuclei.")
+        set_blocker(self.export_button, reason, "Save the outlines for QuPath, or a table of the objects.")
 
     def _toggle(self, _: Any = None) -> None:
-        if (document := self._slides.current) and document.overlay:
-            shown = not document.nuclei.shows_outlines
-            document.ensure_outlines()
-            document.show_outlines(shown)
+        if (document := self._slides.current) and document.chosen.overlay:
+            shown = not document.chosen.shows_outlines
+            document.chosen.ensure_outlines()
+            for results in document.results.values():
+                results.show_outlines(shown)
         self._refresh()
 
     def _hover(self, event: Any) -> None:
-        tip = self._describe_pointer(self._slides.viewer.cursor.position)
+        tip = self._describe_pointer(None if QApplication.mouseButtons() else self._slides.viewer.cursor.position)
         if tip:
-            QToolTip.showText(QCursor.pos(), tip)
+            QToolTip.showText(QCursor.pos(), plain_tip(tip))
         elif self._has_tip:
             QToolTip.hideText()
         self._has_tip = bool(tip)
 
     def _describe_pointer(self, position: Any) -> str:
         """Say what is at a place in the world. Returns that in brief, or nothing."""
-        document, tip = self._slides.current, ""
-        text = _DENSITY_HINT if document and document.nuclei.shows_density else _HOVER_HINT
-        if position is not None and document and document.overlay and document.nuclei.shows_outlines:
+        if (document := self._slides.current) is None:
+            return ""
+        results, tip = document.chosen, ""
+        text = _DENSITY_HINT if results.shows_density else _HOVER_HINT.format(results.kind.singular)
+        if position is not None and results.overlay and results.shows_outlines:
             x, y = document.to_slide(position)
-            if not document.nuclei.shows_density:
-                if (area := document.overlay.area_at(x, y)) is not None:
-                    tip = f"{area:.1f} µm²"
-                    text = f"This nucleus: {tip}"
-            elif density := round(document.overlay.density_at(x, y), -1):
+            if not results.shows_density:
+                if found := results.overlay.object_at(x, y):
+                    name, area = (found.table[column][0].as_py() for column in ("class", "area_um2"))
+                    tip = ("" if name == results.kind.singular else f"{name}, ") + f"{area:,.1f} µm²"
+                    details = self._measures(document, found) if results.kind.is_large else tip
+                    text = f"This {results.kind.singular}: {details}"
+            elif density := round(results.overlay.density_at(x, y), -1):
                 tip = f"{density:,.0f} per mm²"
                 text = f"Nuclei here: {tip}"
         self.hover_label.setText(text)
         return tip
 
+    def _measures(self, document: Document, gland: Objects) -> str:
+        nuclei = document.nuclei
+        state = nuclei.shown, nuclei.count, nuclei.remarks
+        if state != self._counter[0]:
+            self._counter = state, NucleusCounter(nuclei.store) if nuclei.store else None
+        if (key := (state, gland.table["geometry"][0].as_py())) != self._measured[0]:
+            try:
+                self._measured = key, describe_gland(gland, document.slide.require_mpp(), self._counter[1])
+            except PlutoError as error:
+                self._measured = key, str(error)
+        return self._measured[1]
+
     def _ask_where(self) -> None:
         document = self._slides.current
         assert document is not None
-        assert document.store is not None
-        suggestion = Path.home() / f"{document.slide.path.stem}.{document.store.manifest.head_name}.geojson"
-        dialog = QFileDialog(self, "Export nuclei", str(suggestion), ";;".join(_EXPORT_SUFFIXES))
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(".geojson")
-        dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(_EXPORT_SUFFIXES[chosen]))
-        if dialog.exec():
-            self.export_to(Path(dialog.selectedFiles()[0]))
-        dialog.deleteLater()
+        kind, store = document.chosen.kind.name, document.chosen.store
+        suggestion = Path.home() / f"{document.slide.path.stem}.{store.manifest.head_name if store else kind}.geojson"
+        if path := ask_where_to_save(self, f"Export {kind}", suggestion, _EXPORT_SUFFIXES):
+            self.export_to(path)
 
 
-def _export(nuclei: Segmentation, path: Path, on_progress: OnProgress) -> Path:
-    nuclei.export(path, on_progress)
+def _export(objects: Segmentation, path: Path, on_progress: OnProgress) -> Path:
+    objects.export(path, on_progress)
     return path

@@ -9,7 +9,7 @@ from qtpy.QtCore import QObject, Signal
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.background import Background, OnProgress
 from napari_pluto.plugin.widgets import one_shot
-from napari_pluto.results.store import Store
+from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.summaries import Stamp, Summary, Tile
 
 _PORTION_TILES = 2000
@@ -27,18 +27,23 @@ class _Findings:
     stamps: dict[Tile, Stamp | None] = field(default_factory=dict)
     summaries: dict[Tile, Summary | None] = field(default_factory=dict)
     error: str = ""
+    revision: int | None = None
 
 
 class StoreWatcher(QObject):
     found = Signal(object)
     """The summaries of tiles that are new or changed, by tile. That of a lost or damaged tile is None."""
     failed = Signal(str)
+    surveyed = Signal(object)
+    """With the revision of the corrections."""
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._store: Store | None = None
+        self._store: CorrectedStore | None = None
         self._stamps: dict[Tile, Stamp | None] = {}
         self._waiting: list[Tile] = []
+        self._overtaken: set[Tile] = set()
+        """Tiles that were looked at here since the thread set out, so that what it brings of them may be older."""
         self._wants_survey = False
         self.is_loading = False
         """Whether tiles that were asked for are still to come. A routine survey does not count."""
@@ -47,7 +52,7 @@ class StoreWatcher(QObject):
         self._background.failed.connect(self._fail)
         self._rest_timer = one_shot(self, _SHORTEST_REST_MS, self._survey_by_routine)
 
-    def watch(self, store: Store | None) -> None:
+    def watch(self, store: CorrectedStore | None) -> None:
         self._background.shut_down()
         self._rest_timer.stop()
         self._store, self._stamps, self._waiting = store, {}, []
@@ -64,6 +69,18 @@ class StoreWatcher(QObject):
             self.is_loading = True
             self._carry_on()
 
+    def look_now(self, tiles: list[Tile]) -> None:
+        """On this thread, for the few tiles of an edit, which must show at once."""
+        if self._store is not None:
+            findings = _look(self._store, tiles, None, lambda done, total: None)
+            self._stamps.update(findings.stamps)
+            self._overtaken.update(findings.stamps)
+            self.found.emit(findings.summaries)
+            if findings.error:
+                self.failed.emit(findings.error)
+            if findings.left:
+                self.look_at(findings.left)
+
     def _survey_by_routine(self) -> None:
         self._wants_survey = True
         self._carry_on()
@@ -72,9 +89,11 @@ class StoreWatcher(QObject):
         if self._store is not None and not self._background.is_running:
             known = dict(self._stamps) if self._wants_survey else None
             self._background.start(partial(_look, self._store, self._waiting, known))
-            self._waiting, self._wants_survey = [], False
+            self._waiting, self._wants_survey, self._overtaken = [], False, set()
 
     def _take(self, findings: _Findings) -> None:
+        for tile in self._overtaken & findings.stamps.keys():
+            del findings.stamps[tile], findings.summaries[tile]
         self._stamps.update(findings.stamps)
         self._waiting += findings.left
         if findings.survey_seconds is not None:
@@ -82,6 +101,8 @@ class StoreWatcher(QObject):
         was_loading, self.is_loading = self.is_loading, bool(self._waiting) or self._wants_survey
         if findings.summaries or was_loading:
             self.found.emit(findings.summaries)
+        if findings.revision is not None:
+            self.surveyed.emit(findings.revision)
         if findings.error:
             self.failed.emit(findings.error)
         if self.is_loading:
@@ -91,14 +112,14 @@ class StoreWatcher(QObject):
         self._take(_Findings([], 0, error=message))
 
 
-def _look(store: Store, tiles: list[Tile], known: dict[Tile, Stamp | None] | None, _: OnProgress) -> _Findings:
+def _look(store: CorrectedStore, tiles: list[Tile], known: dict[Tile, Stamp | None] | None, _: OnProgress) -> _Findings:
     """Sum up a portion of `tiles`, and of all whose stamps are not as `known`."""
-    began, survey_seconds = time.monotonic(), None
+    began, survey_seconds, revision = time.monotonic(), None, None
     if known is not None:
-        stamps = store.stamps()
+        revision, stamps = store.corrections.revision(), store.stamps()
         tiles = [*tiles, *(tile for tile in {**known, **stamps} if stamps.get(tile) != known.get(tile))]
         survey_seconds = time.monotonic() - began
-    findings = _Findings(list(dict.fromkeys(tiles))[::-1], survey_seconds)
+    findings = _Findings(list(dict.fromkeys(tiles))[::-1], survey_seconds, revision=revision)
     deadline = time.monotonic() + _PORTION_SECONDS
     while findings.left and len(findings.stamps) < _PORTION_TILES and time.monotonic() < deadline:
         tile = findings.left.pop()

@@ -56,8 +56,12 @@ def row(*widgets: QWidget) -> QWidget:
 def set_blocker(button: QWidget, reason: str, hint: str) -> None:
     """Disable a button for a reason, which becomes its tooltip; with no reason, enable it."""
     button.setEnabled(not reason)
-    # A reason may name a user's file, and Qt takes a tooltip with a tag in it for markup.
-    button.setToolTip(f"<p>{html.escape(reason)}</p>" if "<" in reason else reason or hint)
+    button.setToolTip(plain_tip(reason or hint))
+
+
+def plain_tip(text: str) -> str:
+    """It may name a user's file or class, and Qt takes a tooltip with a tag in it for markup."""
+    return f"<p>{html.escape(text)}</p>" if "<" in text else text
 
 
 class Progress(QWidget):

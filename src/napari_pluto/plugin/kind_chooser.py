@@ -1,0 +1,27 @@
+"""Choosing between a slide's nuclei and its glands."""
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QComboBox
+
+from napari_pluto.plugin.kind_results import KINDS
+from napari_pluto.plugin.slide_section import SlideSection
+
+
+class KindChooser(QComboBox):
+    def __init__(self, slides: SlideSection) -> None:
+        super().__init__()
+        self._slides = slides
+        for kind in KINDS:
+            self.addItem(kind.name.capitalize(), kind.name)
+        self.setToolTip("The objects that are counted, corrected and exported.")
+        self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.currentIndexChanged.connect(self._choose)
+        slides.changed.connect(self._follow)
+
+    def _choose(self) -> None:
+        if (document := self._slides.current) and document.chosen.kind.name != self.currentData():
+            document.choose(self.currentData())
+
+    def _follow(self) -> None:
+        if document := self._slides.current:
+            self.setCurrentIndex(KINDS.index(document.chosen.kind))

@@ -1,0 +1,23 @@
+"""A viewer that deletes one nucleus after another, and prints the place of each once it has gone from the count."""
+
+import sys
+from pathlib import Path
+
+from gestures import click_slide, press
+from qtpy.QtTest import QTest
+
+from napari_pluto import Segmentation
+from napari_pluto.plugin.launch import open_viewer
+
+panel = open_viewer([], Path(sys.argv[2]), "cpu")
+panel.segmenting.process.submit = lambda *_, **__: 0
+document = panel.slides.open(Path(sys.argv[1]))
+panel.show_tab("Correct")
+while document.is_loading:
+    QTest.qWait(10)
+press(panel, "Shift+D")
+for outline in Segmentation(document.store).polygons():
+    point, count = outline.centroid.coords[0], document.count
+    click_slide(None, panel, point)
+    assert document.count == count - 1
+    print(list(point), flush=True)
