@@ -6,6 +6,15 @@ contributions:
     - id: napari-pluto.get_reader
       title: Open a slide
       python_name: napari_pluto.plugin.reader:get_reader
+    - id: napari-pluto.get_annotation_reader
+      title: Open annotations
+      python_name: napari_pluto.plugin.annotation_files:get_reader
+    - id: napari-pluto.write_geojson
+      title: Save annotations for QuPath
+      python_name: napari_pluto.plugin.annotation_files:write_layers
+    - id: napari-pluto.write_asap
+      title: Save annotations for ASAP
+      python_name: napari_pluto.plugin.annotation_files:write_layers
     - id: napari-pluto.panel
       title: Show the PLUTO panel
       python_name: napari_pluto.plugin.panel:Panel
@@ -22,6 +31,19 @@ contributions:
         "*.dcm", "*.mrxs", "*.vms", "*.vmu", "*.svslide", "*.czi", "*.zarr", "*.png", "*.jpg", "*.jpeg"
       ]
       accepts_directories: true
+    - command: napari-pluto.get_annotation_reader
+      filename_patterns: [
+        "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz", "*.xml.gz", "*.zip", "*.png", "*.tif", "*.tiff"
+      ]
+  writers:
+    - command: napari-pluto.write_geojson
+      display_name: GeoJSON for QuPath
+      layer_types: ["shapes*", "points*", "labels*"]
+      filename_extensions: [".geojson"]
+    - command: napari-pluto.write_asap
+      display_name: XML for ASAP
+      layer_types: ["shapes*", "points*", "labels*"]
+      filename_extensions: [".xml"]
   widgets:
     - command: napari-pluto.panel
       display_name: Slide analysis
