@@ -1,7 +1,9 @@
 """Segmenting and exporting one slide of a cohort."""
 
 import hashlib
-from dataclasses import dataclass
+import warnings
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from napari_pluto.inference.tissue import Tissue, find_tissue
 from napari_pluto.models.backbone_file import find_backbone_file
 from napari_pluto.models.cards import file_digest, read_card
 from napari_pluto.models.quality import BALANCED, Quality
+from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.slide.slide import Slide
 
 
@@ -28,8 +31,11 @@ class SegmentTask:
     quality: Quality = BALANCED
     tissue_only: bool = True
     device: str = "auto"
+    is_corrected: bool = True
 
-    columns = ("nuclei", "tissue_mm2")
+    @cached_property
+    def columns(self) -> tuple[str, ...]:
+        return read_card(self.head).kind, "tissue_mm2"
 
     @property
     def root(self) -> Path:
@@ -51,7 +57,11 @@ class SegmentTask:
         job = plan_job(slide, self.head, self.root, self.region, quality=self.quality, tissue_only=self.tissue_only)
         if job.tiles or receipt.settings.get("store") != job.store.folder.name:
             return None
+        found = Segmentation(job.store, is_corrected=self.is_corrected)
+        if receipt.settings.get("corrections", "0") != str(found.revision()):
+            return None
         job.warn_of_no_tissue()
+        _tell_of_corrections(found)
         return receipt.figures
 
     def prepare(self) -> None:
@@ -70,9 +80,14 @@ class SegmentTask:
             tissue_only=self.tissue_only,
             on_progress=on_progress,
         )
-        figures = {"nuclei": len(found)} | ({"tissue_mm2": float(tissue.area_mm2)} if tissue else {})
+        found = replace(found, is_corrected=self.is_corrected)
+        assert found.store is not None
+        # Taken first, so that an edit during the export makes the next run export again.
+        revision = {"corrections": str(found.revision())}
+        _tell_of_corrections(found)
+        figures = {self.columns[0]: len(found)} | ({"tissue_mm2": float(tissue.area_mm2)} if tissue else {})
         settings = self._settings(slide) | {"tissue": _describe(tissue), "store": found.store.folder.name}
-        deliver(self.root, self._name(stem), self._files(stem), found.export, settings, figures)
+        deliver(self.root, self._name(stem), self._files(stem), found.export, settings | revision, figures)
         return figures
 
     def _name(self, stem: str) -> str:
@@ -93,6 +108,11 @@ class SegmentTask:
             "quality": self.quality.name,
             "area": area if self.region is None else hashlib.sha256(self.region.wkb).hexdigest(),
         }
+
+
+def _tell_of_corrections(found: Segmentation) -> None:
+    if found.has_corrections():
+        warnings.warn("Your corrections from the viewer are applied. --no-corrections leaves them out.", stacklevel=1)
 
 
 def _describe(tissue: Tissue | None) -> str:

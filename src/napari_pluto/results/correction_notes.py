@@ -14,6 +14,7 @@ PLAIN_CLASSES = {"nuclei": "nucleus", "glands": "gland"}
 """By kind of object: what a head without classes calls them."""
 MAX_CLASSES = 255
 MAX_NAME_LENGTH = 200
+_PLAIN_COLOURS = {"nucleus": GREEN, "gland": (0, 230, 255)}
 _COLOURS = [(255, 225, 0), (0, 200, 255), (255, 90, 0), (40, 80, 255), (255, 0, 40), (0, 255, 220), (255, 255, 255)]
 
 
@@ -36,7 +37,7 @@ class Notes(BaseModel):
 
 
 def default_colour(name: str) -> Colour:
-    return GREEN if name in PLAIN_CLASSES.values() else _COLOURS[zlib.crc32(name.encode()) % len(_COLOURS)]
+    return _PLAIN_COLOURS.get(name) or _COLOURS[zlib.crc32(name.encode()) % len(_COLOURS)]
 
 
 def checked_name(name: str) -> str:
@@ -49,8 +50,8 @@ class Classes:
     """One kind's classes within some notes, which are changed in place."""
 
     def __init__(self, notes: Notes, kind: str) -> None:
-        self.plain_name = PLAIN_CLASSES.get(kind, kind)
-        self.all = notes.classes.setdefault(kind, [ObjectClass(name=self.plain_name, colour=GREEN, numbers=(1,))])
+        plain = PLAIN_CLASSES.get(kind, kind)
+        self.all = notes.classes.setdefault(kind, [ObjectClass(name=plain, colour=default_colour(plain), numbers=(1,))])
 
     def names_by_number(self) -> dict[int, str]:
         return {number: each.name for each in self.all for number in each.numbers}

@@ -147,12 +147,12 @@ class Corrections:
 
         return self._edit("Reclassify", work)
 
-    def replace(self, old: Objects, polygons: Polygons, class_names: Sequence[str]) -> Change:
+    def replace(self, old: Objects, polygons: Polygons, class_names: Sequence[str], name: str = "Redraw") -> Change:
         def work(draft: Draft) -> None:
             draft.take_away(old)
             draft.put_over(mended(polygons), class_names)
 
-        return self._edit("Redraw", work)
+        return self._edit(name, work)
 
     def add(
         self,

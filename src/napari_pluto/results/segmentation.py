@@ -47,11 +47,8 @@ class Segmentation:
         """Of the corrections: it changes with each edit, and is 0 if there are none."""
         return self._source.corrections.revision() if isinstance(self._source, CorrectedStore) else 0
 
-    def about_corrections(self) -> str:
-        """A sentence on the corrections that are applied, or nothing if none is."""
-        if not isinstance(self._source, CorrectedStore) or not self._source.is_changed:
-            return ""
-        return f"Your corrections are applied, from {self._source.corrections.path}."
+    def has_corrections(self) -> bool:
+        return isinstance(self._source, CorrectedStore) and self._source.is_changed
 
     def __len__(self) -> int:
         return sum(self._count(tile) for tile in self._tiles())

@@ -1,0 +1,95 @@
+"""A gland's size, shape and nuclei. They are measured when asked for, so they follow every correction."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from napari_pluto.arrays import Floats
+from napari_pluto.results.corrected import CorrectedStore, corrections_beside
+from napari_pluto.results.objects import Objects
+from napari_pluto.results.outlines import Polygons
+from napari_pluto.results.store import Store
+from napari_pluto.results.summaries import Tile
+
+COLUMNS = ("perimeter_um", "length_um", "width_um", "circularity", "solidity", "nuclei")
+_LEAST_SEARCHED = 0.95
+"""Of a gland's outline, along which its nuclei lie. A wide lumen is no tissue, so it is never searched."""
+_SLACK_UM = 20
+
+
+class NucleusCounter:
+    """Counts a store's nuclei, as corrected, that it holds at the first count."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def count(self, glands: Polygons) -> list[int | None]:
+        """The nuclei whose centres are in each gland, or None where nuclei were not segmented."""
+        tiles, boxes = self._index
+        counts, searched = np.zeros(len(glands), int), [list[shapely.Geometry]() for _ in glands]
+        shapely.prepare(glands)
+        near, places = boxes.query(glands, "intersects")
+        for place in np.unique(places):
+            x, y = self._nuclei.read_columns(tiles[place], ["x", "y"]).centres.T
+            area = self._searched(tiles[place])
+            for gland in near[places == place]:
+                counts[gland] += shapely.contains_xy(glands[gland], x, y).sum()
+                searched[gland].append(area)
+        outlines = shapely.get_exterior_ring(glands)
+        lengths = shapely.length(shapely.intersection(outlines, [shapely.union_all(areas) for areas in searched]))
+        is_known = lengths >= _LEAST_SEARCHED * shapely.length(outlines)
+        return [int(count) if known else None for count, known in zip(counts, is_known, strict=True)]
+
+    @cached_property
+    def _nuclei(self) -> CorrectedStore:
+        return CorrectedStore(self._store, corrections_beside(self._store))
+
+    @cached_property
+    def _index(self) -> tuple[list[Tile], shapely.STRtree]:
+        tiles = self._nuclei.tiles()
+        return tiles, shapely.STRtree([self._box(tile) for tile in tiles])
+
+    def _box(self, tile: Tile) -> shapely.Polygon:
+        made = self._store.manifest
+        if tile[0] >= 0 and made.tile_width:
+            left, top, right, bottom = np.array([*tile, tile[0] + 1, tile[1] + 1]) * made.tile_width
+            return shapely.box(left - 1, top - 1, right + 1, bottom + 1)
+        return shapely.box(*self._nuclei.summary(tile).extent).buffer(_SLACK_UM / made.mpp, join_style="mitre")
+
+    def _searched(self, tile: Tile) -> shapely.Geometry:
+        if tile[0] < 0:  # The user's own nuclei.
+            return shapely.Polygon()
+        covered, box = self._store.covered(tile), self._box(tile)
+        # A region that is drawn along a gland, or the tissue's edge, may pass just inside its outline.
+        return box if covered is None else covered.intersection(box).buffer(_SLACK_UM / self._store.manifest.mpp / 4)
+
+
+def measure_glands(glands: Objects, mpp: float | None, nuclei: NucleusCounter | None) -> Objects:
+    """With `COLUMNS` added. Length and width are those of the smallest rectangle around a gland."""
+    polygons = glands.polygons()
+    areas, perimeters = shapely.area(polygons), shapely.length(polygons)
+    corners = shapely.get_coordinates(shapely.oriented_envelope(polygons)).reshape(-1, 5, 2)
+    widths, lengths = np.sort(np.linalg.norm(np.diff(corners[:, :3], axis=1), axis=2)).T
+    columns = [
+        *(_rounded(pixels * (mpp or np.nan), 2) for pixels in (perimeters, lengths, widths)),
+        _rounded(4 * np.pi * areas / perimeters**2, 4),
+        _rounded(areas / shapely.area(shapely.convex_hull(polygons)), 4),
+        pa.array(nuclei.count(polygons) if nuclei and len(glands) else [None] * len(glands), pa.int64()),
+    ]
+    return Objects(pa.table([*glands.table.columns, *columns], [*glands.table.column_names, *COLUMNS]))
+
+
+def describe_gland(gland: Objects, mpp: float, nuclei: NucleusCounter | None) -> str:
+    """One gland's measures, in a line."""
+    (row,) = measure_glands(gland, mpp, nuclei).table.to_pylist()
+    count = {None: "nuclei not segmented", 1: "1 nucleus"}.get(row["nuclei"]) or f"{row['nuclei']:,} nuclei"
+    return (
+        f"{row['area_um2']:,.0f} µm², perimeter {row['perimeter_um']:,.0f} µm, "
+        f"circularity {row['circularity']:.2f}, {count}"
+    )
+
+
+def _rounded(values: Floats, decimals: int) -> pa.Array:
+    return pa.array(values.round(decimals), pa.float64(), mask=np.isnan(values))
