@@ -11,7 +11,9 @@ import numpy as np
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.classifier import MAX_CLASSES
+from napari_pluto.results.dataset_manifest import read_manifest
 from napari_pluto.tables import read_table
+from pluto_training.datasets import require_mpp
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp")
 _GROUP_COLUMNS = ("group", "patient", "slide")
@@ -47,6 +49,11 @@ def read_tile_folder(path: Path, aliases: Mapping[str, str], classes: Sequence[s
     classes = tuple(classes or found)
     labels = np.repeat([classes.index(meanings[name]) for name in by_folder], [*map(len, by_folder.values())])
     return TileFolder(path, classes, tuple(picture for each in by_folder.values() for picture in each), labels)
+
+
+def pictures_mpp(path: Path, given: float | None) -> float:
+    """An exported data set records its own."""
+    return given or require_mpp(path, manifest.mpp if (manifest := read_manifest(path)) else None)
 
 
 def read_groups(tiles: TileFolder) -> Labels | None:

@@ -17,9 +17,8 @@ from napari_pluto.models.classifier import Classifier, ClassifierCard, require_s
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.novelty import fit_novelty
 from napari_pluto.models.weights_file import Weights
-from pluto_training.datasets import require_mpp
 from pluto_training.tile_features import embed_tiles
-from pluto_training.tile_folders import TileFolder, read_groups, read_tile_folder
+from pluto_training.tile_folders import TileFolder, pictures_mpp, read_groups, read_tile_folder
 from pluto_training.tile_pictures import check_pictures, enlargement, picture_sizes
 from pluto_training.tile_probe import (
     Examples,
@@ -87,13 +86,13 @@ def plan_tiles(
     """Every folder is read and checked before the long work."""
     aliases = (start.card.aliases if start else {}) | recipe.aliases
     train = read_tile_folder(data / recipe.train.path, aliases)
-    mpp = require_mpp(train.path, recipe.train.mpp)
+    mpp = pictures_mpp(train.path, recipe.train.mpp)
     asked = _asked_settings(recipe, embedding or {})
     settings = _inherited_settings(start, asked) if start else _fitting_settings(train, mpp, asked)
 
     sources = [*([recipe.validation] if recipe.validation else []), *recipe.test]
     others = [
-        (read_tile_folder(data / each.path, aliases, train.classes), require_mpp(data / each.path, each.mpp))
+        (read_tile_folder(data / each.path, aliases, train.classes), pictures_mpp(data / each.path, each.mpp))
         for each in sources
     ]
     for folder, folder_mpp in [(train, mpp), *others]:
@@ -156,7 +155,7 @@ def evaluate_tiles(
 ) -> dict[str, float]:
     """Balanced accuracy, AUROC and F1, and how many `images` there were."""
     folder = read_tile_folder(data, head.card.aliases, head.card.classes)
-    mpp = require_mpp(data, mpp)
+    mpp = pictures_mpp(data, mpp)
     check_pictures(folder.pictures, mpp, head.card.embedding)
     require_same_backbone(head.card)
     examples = _embed(folder, mpp, 0, head.card.embedding, device, on_stage)
