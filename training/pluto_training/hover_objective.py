@@ -1,22 +1,50 @@
 """The HoVer head's batches and losses."""
 
+import torch
 from torch import Tensor, nn
 
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.cards import HeadCard
+from napari_pluto.models.device import fastest_dtype
 from napari_pluto.models.hover import HoverHead
-from pluto_training.crops import Batch, NucleiBatches
-from pluto_training.hover_targets import hover_losses, twin_loss
+from pluto_training.hover_batches import Batch, HoverBatches
+from pluto_training.hover_targets import class_loss, hover_losses, twin_loss
 from pluto_training.objective import Objective, Sources
 from pluto_training.recipe import InstanceRecipe
 
 
-def objective(head: HoverHead, backbone: Backbone, card: HeadCard, sources: Sources, recipe: InstanceRecipe) -> Objective:
-    def losses(model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        # Rolling the crop moves the window's border into it, at no cost in tokens.
-        rows, columns = (pixels // head.patch_size for pixels in batch.seam)
-        rolled = batch.pixels.roll((rows * head.patch_size, columns * head.patch_size), dims=(2, 3))
-        maps = model(batch.pixels, head.read_tokens(backbone, rolled).roll((-rows, -columns), dims=(2, 3)))
-        return hover_losses(maps, batch.targets, batch.reviewed) | {"twins": twin_loss(maps, batch.twins, batch.shift)}
+def objective(
+    head: HoverHead, backbone: Backbone, card: HeadCard, sources: Sources, recipe: InstanceRecipe
+) -> Objective:
+    batches = HoverBatches(sources, recipe)
+    kept: dict[int, tuple[Tensor, ...]] = {}
+    """The crops and tokens of the steps that later ones reuse."""
 
-    return Objective(NucleiBatches(sources, recipe), losses)
+    def with_tokens(batch: Batch) -> tuple[Tensor, ...]:
+        device = head.to_maps.weight.device
+        pixels, *labels = (part.to(device) for part in (batch.pixels, batch.targets, batch.reviewed, batch.classes))
+        # Rolling the crop moves the window's border into it, at no cost in tokens.
+        rows, columns = (place // head.patch_size for place in batch.seam)
+        rolled = pixels.roll((rows * head.patch_size, columns * head.patch_size), dims=(2, 3))
+        dtype = fastest_dtype(device)
+        with torch.autocast(device.type, dtype, enabled=dtype == torch.bfloat16):
+            tokens = head.read_tokens(backbone, rolled)
+        return pixels, tokens.roll((-rows, -columns), dims=(2, 3)), *labels
+
+    def losses(model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        earlier = batches.steps_to_reuse(batch.step)
+        kept[batch.step] = with_tokens(batch)
+        kept.update({step: with_tokens(batches[step]) for step in earlier if step not in kept})  # After a resume.
+        parts = zip(*(kept[step] for step in (batch.step, *earlier)), strict=True)
+        pixels, tokens, targets, reviewed, classes = map(torch.cat, parts)
+        kept.pop(batch.step - batches.steps_kept, None)
+
+        maps = model(pixels, tokens)
+        terms = hover_losses(maps, targets, reviewed)
+        if batch.twins:
+            terms["twins"] = twin_loss(maps, batch.twins, batch.shift)
+        if len(card.classes) > 1:
+            terms["classes"] = class_loss(maps, classes, reviewed)
+        return terms
+
+    return Objective(batches, losses)

@@ -10,14 +10,17 @@ from skimage.segmentation import find_boundaries
 from torch import Tensor
 from torch.nn import functional
 
-from napari_pluto.arrays import Floats, Labels
-from napari_pluto.models.hover import DEPTH, FOREGROUND, HORIZONTAL, VERTICAL
+from napari_pluto.arrays import Floats, Labels, Mask
+from napari_pluto.models.hover import DEPTH, FIRST_CLASS, FOREGROUND, HORIZONTAL, VERTICAL
 
 
-def hover_targets(instances: Labels) -> Floats:
-    """(4, H, W): foreground, offsets from each nucleus's centre (-1 to 1), and depth within it (0 to 1)."""
+def hover_targets(instances: Labels, rim: float | None = None) -> Floats:
+    """(4, H, W): foreground, offsets from each object's centre (-1 to 1), and depth within it (0 to 1).
+
+    With a `rim`, in pixels, offsets point to the nearest edge, and they and the depth level off that far in.
+    """
     instances = label(instances, connectivity=1)
-    targets = np.zeros((4, *instances.shape), np.float32)
+    targets = np.zeros((FIRST_CLASS, *instances.shape), np.float32)
     rows, columns = np.nonzero(instances)
     ids = instances[rows, columns]
     if not len(ids):
@@ -28,21 +31,34 @@ def hover_targets(instances: Labels) -> Floats:
         np.maximum.at(largest, ids, np.abs(values))
         return values / largest[ids]
 
-    sizes = np.bincount(ids).clip(min=1)
-    targets[FOREGROUND, rows, columns] = 1
-    for channel, positions in ((HORIZONTAL, columns), (VERTICAL, rows)):
-        targets[channel, rows, columns] = over_largest(positions - (np.bincount(ids, positions) / sizes)[ids])
     interior = (instances > 0) & ~find_boundaries(instances, mode="inner")
-    targets[DEPTH, rows, columns] = over_largest(ndimage.distance_transform_edt(interior)[rows, columns] + 0.5)
+    # With no edge in sight, the transform would measure to a corner.
+    distances = np.ones(instances.shape) if interior.all() else ndimage.distance_transform_edt(interior) + 0.5
+    targets[FOREGROUND, rows, columns] = 1
+    targets[DEPTH, rows, columns] = depth = over_largest(distances[rows, columns].clip(max=rim))
+    sizes = np.bincount(ids).clip(min=1)
+    for channel, axis, positions in ((HORIZONTAL, 1, columns), (VERTICAL, 0, rows)):
+        if rim is None:
+            offsets = over_largest(positions - (np.bincount(ids, positions) / sizes)[ids])
+        else:
+            offsets = -np.gradient(distances, axis=axis)[rows, columns] * (1 - depth)
+        targets[channel, rows, columns] = offsets
     return targets
 
 
+def between_objects(instances: Labels, reach: int) -> Mask:
+    """The pixels that have two objects within `reach` pixels, where a small error merges them."""
+    instances, side = label(instances, connectivity=1), 2 * reach + 1
+    lowest = ndimage.minimum_filter(np.where(instances > 0, instances, instances.max() + 1), side)
+    return ndimage.maximum_filter(instances, side) > lowest
+
+
 def hover_losses(maps: Tensor, targets: Tensor, reviewed: Tensor) -> dict[str, Tensor]:
-    """The terms to add up. Maps and targets are (B, 4, H, W); only `reviewed` (B, H, W) pixels count."""
+    """The terms to add up. Targets are (B, 4, H, W), and `reviewed` (B, H, W) is how much each pixel counts."""
     logits, nuclear = maps[:, FOREGROUND], targets[:, FOREGROUND]
     inside = (nuclear * reviewed)[:, None]
     probability = logits.sigmoid() * reviewed
-    error = (maps - targets)[:, [HORIZONTAL, VERTICAL]]
+    error = (maps[:, :FIRST_CLASS] - targets)[:, [HORIZONTAL, VERTICAL]]
     across = _mean(error[:, :1].diff(dim=3) ** 2, inside[..., 1:] * inside[..., :-1])
     down = _mean(error[:, 1:].diff(dim=2) ** 2, inside[:, :, 1:] * inside[:, :, :-1])
     cross_entropy = functional.binary_cross_entropy_with_logits
@@ -54,6 +70,15 @@ def hover_losses(maps: Tensor, targets: Tensor, reviewed: Tensor) -> dict[str, T
         "depth": 2 * _mean(cross_entropy(maps[:, DEPTH], targets[:, DEPTH], reduction="none"), reviewed)
         + _mean(torch.abs(maps[:, DEPTH].sigmoid() - targets[:, DEPTH]), inside[:, 0]),
     }
+
+
+def class_loss(maps: Tensor, classes: Tensor, reviewed: Tensor) -> Tensor:
+    """`classes` (B, H, W) counts from 1, and 0 is unknown. Rare classes weigh more, by the root of their rarity."""
+    logits, known = maps[:, FIRST_CLASS:], reviewed * (classes > 0)
+    wanted = (classes.long() - 1).clamp(min=0)
+    sizes = known.new_zeros(logits.shape[1]).index_add_(0, wanted.flatten(), known.flatten())
+    weights = known * (sizes.sum() / sizes.clamp(min=1)).sqrt()[wanted]
+    return _mean(functional.cross_entropy(logits, wanted, reduction="none", label_smoothing=0.02), weights)
 
 
 def twin_loss(maps: Tensor, twins: int, shift: Sequence[int]) -> Tensor:
