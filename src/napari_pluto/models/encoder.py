@@ -14,6 +14,7 @@ from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
+from napari_pluto.models.encoder_bfloat16 import tune_for_bfloat16
 from napari_pluto.models.encoder_checkpoint import read_checkpoint
 from napari_pluto.models.encoder_int8 import to_int8
 from napari_pluto.models.encoder_network import build_network, fuse, pooled, set_precision
@@ -25,7 +26,7 @@ _CPU_TOKENS, _GPU_TOKENS = 800, 25_600
 class Encoder:
     def __init__(self, vit: Any, settings: EmbeddingSettings, precision: str) -> None:
         self.vit, self.settings, self.precision = vit, settings, precision
-        self.device: torch.device = vit.patch_embed.proj.kernel.device
+        self.device: torch.device = next(vit.parameters()).device
         self.width: int = vit.embed_dim * len(settings.pooling.split("+"))
         tokens = _CPU_TOKENS if self.device.type == "cpu" else _GPU_TOKENS
         self._full_batch: int = max(1, tokens // vit.patch_embed.num_patches)
@@ -78,6 +79,8 @@ def load_encoder(settings: EmbeddingSettings, device: str = "auto", on_download:
         return Encoder(vit, settings, "int8")
     dtype = fastest_dtype(chosen)
     set_precision(vit, dtype)
+    if dtype == torch.bfloat16 and settings.backbone == DEFAULT_BACKBONE:
+        tune_for_bfloat16(vit)
     try:
         return Encoder(vit.to(chosen), settings, str(dtype).removeprefix("torch."))
     except torch.OutOfMemoryError as error:

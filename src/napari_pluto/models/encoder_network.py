@@ -7,7 +7,6 @@ import torch
 from timm.layers.pos_embed import resample_abs_pos_embed
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
-from torch.nn import functional
 
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import fold_layer_scales, resize_patch_kernel
@@ -24,15 +23,15 @@ class BytePatches(nn.Module):
         self.side, self.dtype = layer.weight.shape[-1], torch.float32
         kernel = layer.weight.permute(0, 2, 3, 1).double() / torch.tensor(normalisation.std)
         bias = (0 if layer.bias is None else layer.bias) - (kernel * torch.tensor(normalisation.mean)).sum((1, 2, 3))
-        # As buffers they stay in float32, since a resized kernel would magnify rounding.
-        self.kernel = nn.Buffer((kernel / 255).float().reshape(len(kernel), -1))
-        self.bias = nn.Buffer(bias.float())
+        self.linear: nn.Module = nn.Linear(kernel[0].numel(), len(kernel), device="meta")
+        weights = {"weight": (kernel / 255).float().reshape(len(kernel), -1), "bias": bias.float()}
+        self.linear.load_state_dict(weights, assign=True)
 
     def forward(self, pixels: Tensor) -> Tensor:
         count, _, height, width = pixels.shape
         cut = pixels.permute(0, 2, 3, 1).reshape(count, height // self.side, self.side, width // self.side, -1)
         patches = cut.transpose(2, 3).flatten(3).float()
-        return functional.linear(patches, self.kernel, self.bias).to(self.dtype).permute(0, 3, 1, 2)
+        return self.linear(patches).to(self.dtype).permute(0, 3, 1, 2)
 
 
 @torch.no_grad()
@@ -80,7 +79,8 @@ def _resized(checkpoint: Checkpoint, patch_size: int, grid: int) -> Any:
 
 
 def set_precision(vit: Any, dtype: torch.dtype) -> None:
-    for parameter in vit.parameters():
+    # The patch kernel stays in float32, since a resized one would magnify rounding.
+    for parameter in set(vit.parameters()) - set(vit.patch_embed.proj.parameters()):
         parameter.data = parameter.data.to(dtype)
     vit.patch_embed.proj.dtype = dtype
 
