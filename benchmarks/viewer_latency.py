@@ -16,6 +16,8 @@ from napari_pluto.plugin.launch import open_viewer
 from napari_pluto.plugin.panel import Panel
 from napari_pluto.slide.listing import ListedSlide
 
+PATIENCE_SECONDS = 300
+
 
 def wait_until(is_done: Callable[[], bool]) -> tuple[float, float]:
     """Run the interface. Returns the seconds that took, and its longest stall."""
@@ -23,13 +25,15 @@ def wait_until(is_done: Callable[[], bool]) -> tuple[float, float]:
 
     def tick() -> None:
         ticks.append(time.perf_counter())
-        if is_done():
+        if is_done() or ticks[-1] - ticks[0] > PATIENCE_SECONDS:
             loop.quit()
 
     timer.timeout.connect(tick)
     timer.start()
     loop.exec()
     timer.stop()
+    if ticks[-1] - ticks[0] > PATIENCE_SECONDS:
+        raise TimeoutError(f"Nothing happened in {PATIENCE_SECONDS} s.")
     return ticks[-1] - ticks[0], np.diff(ticks).max()
 
 
@@ -62,14 +66,17 @@ def measure(slide: Path, root: Path, zoom: float) -> None:
 
     QTimer.singleShot(0, work.segment_button.click)
     first, stall = wait_until(lambda: document.count > 0 and not document.is_loading)
-    stall = max(stall, wait_until(lambda: len(document.store.tiles()) >= 5 or not work.is_running)[1])
+    stall = max(stall, wait_until(lambda: len(document.store.tiles()) >= 3 or not work.is_running)[1])
+    if not work.is_running:
+        sys.exit("The job ended before it could be cancelled. Give a larger slide.")
     reports = []
     work.process.reported.connect(reports.append)
     work.progress.cancel_button.click()
     stopped, _ = wait_until(lambda: any(report.kind == "finished" for report in reports))
     print(
         f"zoom {zoom:g}×: first outlines {first:.2f} s; longest stall {stall * 1000:.0f} ms, which is "
-        f"{stall / np.median(frames):.1f}× an idle frame; the model stopped {stopped:.2f} s after Cancel"
+        f"{stall / np.median(frames):.1f}× an idle frame; the model stopped {stopped:.2f} s after Cancel",
+        flush=True,
     )
     panel.close()
     viewer.close()
