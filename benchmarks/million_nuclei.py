@@ -1,4 +1,4 @@
-"""A million real outlines on a 200,000 px slide: reopening, drawing, panning and export.
+"""A million real outlines on a 200,000 px slide: reopening, drawing, panning, correcting and export.
 
 PLUTO_DATA=... xvfb-run -a -s "-screen 0 1600x1000x24" .venv/bin/python benchmarks/million_nuclei.py [--help]
 
@@ -30,6 +30,7 @@ SIDE_PX, MPP = 200_000, 0.25
 PATTERN_TILES = 3
 """Along each side of the tissue that is segmented and repeated."""
 WINDOW = (1600, 1000)
+EDITED_PLACES = 6
 
 
 def apart(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -152,22 +153,43 @@ def view(slide: Path, root: Path, side: float, count: int) -> None:
     viewer.close()
 
 
-def main(folder: Path, count: int, crowding: int) -> None:
+def correct(slide: Path, root: Path, side: float, count: int) -> None:
+    """Each edit is made with the mouse, and timed from the button's release until the canvas has been drawn."""
+    from edit_latency import time_edits
+    from viewer_latency import pause, wait_until
+
+    from napari_pluto.plugin.launch import open_viewer
+
+    panel = open_viewer([], root, "cpu")
+    panel.slides.viewer.window.resize(*WINDOW)
+    panel.segmenting.process.submit = lambda *_, **__: 0
+    document = panel.slides.open(slide)
+    wait_until(lambda: document.count == count and not document.is_loading)
+    pause(1)
+    time_edits(panel, np.random.default_rng(0).uniform(0.2, 0.8, (EDITED_PLACES, 2)) * side)
+    panel.close()
+    panel.slides.viewer.close()
+
+
+def main(folder: Path, count: int, crowding: int, only_edits: bool) -> None:
     slide = apart(build_slide, folder / "large.tif", SIDE_PX, MPP)
     sample = apart(segment_sample, slide, folder)
     store, side = apart(repeat, sample, folder / "all", count, crowding)
-    tenth, _ = apart(repeat, sample, folder / "tenth", count // 10, crowding)
     print(
         f"{count:,} nuclei in {len(open_store(store).tiles()):,} tiles, {count / (side * MPP / 1000) ** 2:,.0f} a mm²"
     )
-    apart(view, slide, folder / "all", side, count)
-    for suffix, (number, each) in product(("geojson", "csv"), ((count // 10, tenth), (count, store))):
-        print(f"Export of {number:,} as {suffix}: {apart(export, each, folder / f'out.{suffix}')}")
+    if not only_edits:
+        apart(view, slide, folder / "all", side, count)
+        tenth, _ = apart(repeat, sample, folder / "tenth", count // 10, crowding)
+        for suffix, (number, each) in product(("geojson", "csv"), ((count // 10, tenth), (count, store))):
+            print(f"Export of {number:,} as {suffix}: {apart(export, each, folder / f'out.{suffix}')}")
+    apart(correct, slide, folder / "all", side, count)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=1_000_000)
     parser.add_argument("--crowding", type=int, choices=range(1, 5), default=1, help="copies of a tile's nuclei in it")
+    parser.add_argument("--only-edits", action="store_true", help="time corrections alone")
     with tempfile.TemporaryDirectory() as scratch:
         main(Path(scratch), **vars(parser.parse_args()))

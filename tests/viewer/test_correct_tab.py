@@ -184,7 +184,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
 
     def paint(*points):
         drag(qtbot, panel, points, pause_ms=25)
-        tab.editor.edit(lambda _: None)
+        panel.slides.settle()
 
     press(panel, "Shift+B")
     layer = viewer.layers.selection.active
@@ -192,7 +192,8 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
     paint((120, 60), (120, 80), (140, 80), (142, 62))
     assert at(document, 120, 60) == at(document, 135, 80)
     assert at(document, 142, 60) in before
-    paint((240, 40), (240, 60))
+    layer.paint_polygon([(30, 180), (30, 200), (50, 200)], layer.selected_label)  # As napari's own tool does.
+    panel.slides.settle()
     assert (document.count, tab.editor.edits_in_hand) == (7, 2)
     click(qtbot, tab.discard_button)
     assert (stored(document), document.count, layer in viewer.layers) == (before, 6, False)
@@ -230,7 +231,7 @@ def test_regions_are_marked_shown_and_unmarked(qtbot, panel, tmp_path, monkeypat
     press(panel, "Shift+R")
     drag(qtbot, panel, rectangle(20, 30, 240, 200))
     assert tab.review_label.text() == "Reviewed: 0.00234 mm² in 1 area."
-    assert (60, 190, 255) in colours_near(document, 240, 100)
+    assert (255, 255, 255) in colours_near(document, 240, 100)
     press(panel, "Shift+U")
     drag(qtbot, panel, rectangle(100, 100, 160, 180))
     assert (255, 160, 0) in colours_near(document, 160, 150)

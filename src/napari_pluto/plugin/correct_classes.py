@@ -22,7 +22,7 @@ from napari_pluto.results.corrections import Corrections
 
 CLASS_KEYS = [f"Ctrl+{digit}" for digit in range(1, 10)]
 Edit = Callable[[Corrections], object]
-_ROWS = 3
+_ROWS = 4
 
 
 class ClassBox(QWidget):
@@ -70,7 +70,7 @@ class ClassBox(QWidget):
         self.list.setColumnCount(2)
         self.list.setHeaderHidden(True)
         self.list.setRootIsDecorated(False)
-        self.list.setFixedHeight(_ROWS * (self.fontMetrics().height() + 3) + 4)
+        self.list.setFixedHeight(_ROWS * (self.fontMetrics().height() + 4) + 6)
         self.list.setMinimumWidth(100)
         self.list.setToolTip("The class that you give to objects. Double-click to rename it.")
         header = self.list.header()
@@ -80,7 +80,7 @@ class ClassBox(QWidget):
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(3)
-        grid.addWidget(self.list, 0, 0, 2, 1)
+        grid.addWidget(self.list, 0, 0, 3, 1)
         grid.addWidget(self.add_button, 0, 1)
         grid.addWidget(self.edit_button, 1, 1)
         grid.setColumnStretch(0, 1)

@@ -13,7 +13,7 @@ from napari_pluto.plugin.kind_results import Remarks
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.results.correction_notes import Colour, default_colour
 
-REVIEWED_COLOUR, UNSURE_COLOUR = (60, 190, 255), (255, 160, 0)
+REVIEWED_COLOUR, UNSURE_COLOUR = (255, 255, 255), (255, 160, 0)
 _MOST_DRAWN = 300
 """Of an import's thousands of regions, the largest in view."""
 _LEAST_CAPTIONED_PX = 60

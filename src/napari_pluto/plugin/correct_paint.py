@@ -14,7 +14,7 @@ from napari_pluto.results.checkout import Checkout, check_out
 _LONGEST_SIDE = 1280
 """In painted pixels. Each stroke reads the region again, and must not keep the next waiting."""
 _BRUSH_PIXELS = 9
-_TINT = (1, 1, 1, 0.3)
+_TINT = (1, 1, 1, 0.2)
 
 
 class PaintLayer:
@@ -87,7 +87,5 @@ class PaintLayer:
 
     def _corner(self) -> tuple[float, float]:
         """napari places a pixel by its centre."""
-        left, top = (
-            np.add(self.checkout.box[:2], (self.checkout.step - 1) / 2) * self.results.slide.require_mpp()
-        ).tolist()
-        return top, left
+        box, mpp, shift = self.checkout.box, self.results.slide.require_mpp(), (self.checkout.step - 1) / 2
+        return (box.top + shift) * mpp, (box.left + shift) * mpp

@@ -35,8 +35,9 @@ class CorrectSection(QWidget):
         self.buttons = {name: _button(tool.title, tool.keys) for name, tool in TOOLS.items()}
         self.undo_button, self.redo_button = _button("Undo", UNDO_KEYS), _button("Redo")
         self.commit_button, self.discard_button = _button("Commit"), _button("Discard")
-        self.review_view_button = _button("View is reviewed", REVIEW_VIEW_KEYS)
+        self.review_view_button = _button("Mark view as reviewed", REVIEW_VIEW_KEYS)
         self.label_edit, self.patient_edit = QLineEdit(), QLineEdit()
+        self._fixing = QGroupBox()
         self.keys = Keys(self, editor.sheet.canvas)
         self._lay_out()
         self._connect()
@@ -70,8 +71,9 @@ class CorrectSection(QWidget):
             self.classes,
         ]
         reviewing = [
-            row(self.review_view_button, tools["reviewed"]),
-            row(tools["unsure"], tools["name"], tools["unmark"]),
+            self.review_view_button,
+            row(tools["reviewed"], tools["unsure"]),
+            row(tools["name"], tools["unmark"]),
             self.review_label,
             row(QLabel("Slide"), self.label_edit, QLabel("Patient"), self.patient_edit),
         ]
@@ -80,7 +82,7 @@ class CorrectSection(QWidget):
         history = row(self.kinds, self.undo_button, self.redo_button)
         for place, stretch in enumerate((2, 3, 2)):
             history.layout().setStretch(place, stretch)
-        _stack(self, [history, _stack(QGroupBox("1. Fix"), fixing), _stack(QGroupBox("2. Review"), reviewing)])
+        _stack(self, [history, _stack(self._fixing, fixing), _stack(QGroupBox("2. Review"), reviewing)])
         self.label_edit.setPlaceholderText("its label")
         self.patient_edit.setPlaceholderText("an id")
 
@@ -159,20 +161,19 @@ class CorrectSection(QWidget):
             set_blocker(button, reason or lack, f"{verb.capitalize()} '{name}' ({native(keys)})")
         lack = reason or ("" if editor.paint else "Brush and Erase check the view out into a layer to paint on.")
         set_blocker(self.commit_button, lack, f"Keep these edits, and close the layer ({native(COMMIT_KEYS)}).")
-        set_blocker(self.discard_button, lack, f"Undo all {editor.edits_in_hand} edits since the view was checked out.")
+        set_blocker(self.discard_button, lack, "Undo every edit since the view was checked out, and close the layer.")
         set_blocker(self.review_view_button, reason, f"All the {words['many']} in view are right: train on them.")
         set_blocker(self.kinds, reason, "The objects to correct.")
         set_blocker(self.classes, reason, "")
         set_blocker(self.label_edit, reason, "The slide's label, such as its diagnosis, for training on whole slides.")
         set_blocker(self.patient_edit, reason, "A patient's slides are never split between training and validation.")
+        self._fixing.setTitle(f"1. Fix ({results.kind.counted(results.count)})" if results else "1. Fix")
         self.review_label.setText(_summary(results, remarks) if results and remarks else reason)
         labelled = (results, remarks.label, remarks.group) if results and remarks else None
         if labelled != self._labelled:
             self._labelled = labelled
-            for field, text in zip(
-                (self.label_edit, self.patient_edit), labelled[1:] if labelled else ("", ""), strict=True
-            ):
-                field.setText(text)
+            self.label_edit.setText(remarks.label if remarks else "")
+            self.patient_edit.setText(remarks.group if remarks else "")
 
 
 def _button(title: str, keys: str = "") -> QPushButton:
@@ -185,7 +186,7 @@ def _button(title: str, keys: str = "") -> QPushButton:
 
 def _stack(holder: QWidget, widgets: list[QWidget]) -> QWidget:
     column = QVBoxLayout(holder)
-    column.setContentsMargins(0, 0, 0, 0)
+    column.setContentsMargins(*((4, 8, 4, 4) if isinstance(holder, QGroupBox) else (0, 0, 0, 0)))
     column.setSpacing(_SPACING)
     for widget in widgets:
         column.addWidget(widget)

@@ -125,12 +125,13 @@ class ToolSheet(Sheet):
             self.pressed.emit(point)
         elif self.layer_has_tool:  # It was chosen since.
             self.dropped.emit()
+        elif self.gesture == "click" and event.type() == QEvent.Type.MouseButtonDblClick:
+            return True  # It would delete a neighbour, and napari would zoom.
         else:
             self._press, self._has_moved = event.position(), False
             if self.gesture != "click" or event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
                 self._trail = [point]
-        # napari takes a double click as an order to zoom.
-        return bool(self._trail) or (self._press is not None and event.type() == QEvent.Type.MouseButtonDblClick)
+        return bool(self._trail)
 
     def _point_at(self, outline: shapely.Geometry | None) -> None:
         if outline != self._pointed:

@@ -23,7 +23,7 @@ class Tool:
 
 
 _PAN = "Hold Space to move the slide."
-_SIZE = "[ and ] change its size."
+_SIZE = "[ and ] set the size."
 TOOLS = {
     tool.name: tool
     for tool in (
@@ -40,7 +40,7 @@ TOOLS = {
             f"Start in a {{one}} to grow it, or outside to add one. {_SIZE}",
             mode="paint",
         ),
-        Tool("erase", "Erase", "E", "brush", f"Rub out part of a {{one}} with the eraser. {_SIZE}", mode="erase"),
+        Tool("erase", "Erase", "E", "brush", f"Rub out part of a {{one}}. {_SIZE}", mode="erase"),
         Tool("reviewed", "Reviewed", "R", "loop", "Drag around an area whose {many} are all right.", marks_area=True),
         Tool("unsure", "Unsure", "U", "loop", "Drag around what training should leave out.", marks_area=True),
         Tool("name", "Name", "T", "loop", "Drag around a region to name it. Click one to rename it.", marks_area=True),

@@ -93,7 +93,8 @@ class Panel(QWidget):
         column = QVBoxLayout(content)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(_SPACING)
-        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 5px; }")
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 3px; }")
+        self.tabs.setUsesScrollButtons(False)
         for section in (self.slides, self.tissue, self.segmenting, self.results):
             section.layout().setSpacing(_SPACING)
         for widget in (self.slides, self.tissue, self.tabs, self.busy_label):
@@ -112,7 +113,7 @@ class Panel(QWidget):
         layout.setContentsMargins(_SPACING, _SPACING, _SPACING, 0)
         layout.addWidget(self.scroller, stretch=1)
         layout.addWidget(plain_label(RESEARCH_ONLY))
-        self.setMinimumWidth(305)
+        self.setMinimumWidth(325)
 
     def _turn_page(self) -> None:
         for index, sections in enumerate(self._pages.values()):
