@@ -12,11 +12,13 @@ from made import discs
 from napari_pluto import Box, open_slide
 from napari_pluto.inference.segment import grid_for, segment_tile, warm_segmenter
 from napari_pluto.models.cards import find_head
+from napari_pluto.models.instances import Instances
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.slide.tiling import tile_grid
 
 THRESHOLDER = SimpleNamespace(
-    card=SimpleNamespace(classes=["disc"]), instances=lambda pixels, *_: ndimage.label(pixels[..., 0] < 150)[0]
+    card=SimpleNamespace(kind="nuclei", classes=["disc"]),
+    find=lambda pixels, *_: Instances(ndimage.label(pixels[..., 0] < 150)[0]),
 )
 
 

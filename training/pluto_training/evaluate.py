@@ -7,11 +7,11 @@ import numpy as np
 
 from napari_pluto.arrays import Labels
 from napari_pluto.geometry import Box
-from napari_pluto.inference.segment import grid_for, segment_tile, warm_segmenter
+from napari_pluto.inference.segment import grid_for, segment_grid, warm_segmenter
 from napari_pluto.models.cards import HeadCard
 from napari_pluto.models.head_file import replace_card
 from napari_pluto.models.segmenter import Segmenter
-from napari_pluto.results.objects import Objects, joined
+from napari_pluto.results.objects import Objects
 from napari_pluto.results.outlines import Polygons, rasterise
 from napari_pluto.slide.opening import array_slide
 from pluto_training.class_names import read_for_head
@@ -64,5 +64,4 @@ def add_test_scores(head: Path, data: Path, sources: Iterable[Source], device: s
 
 def _found_objects(segmenter: Segmenter, sample: Sample) -> Objects:
     slide = array_slide(sample.pixels, sample.mpp, sample.name)
-    grid = grid_for(slide, segmenter.card, quality=segmenter.quality)
-    return joined(segment_tile(slide, grid, tile, segmenter) for tile in grid.plan(None, None))
+    return segment_grid(slide, grid_for(slide, segmenter.card, quality=segmenter.quality), segmenter)

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from napari_pluto import locations
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.tissue import find_tissue
+from napari_pluto.inference.tissue import erased_tissue, find_tissue
 from napari_pluto.models.cards import HeadCard, file_digest, read_card
 from napari_pluto.models.quality import BALANCED, Quality
 from napari_pluto.results.regions import merge_regions
@@ -40,6 +40,11 @@ class Job:
     @property
     def has_no_tissue(self) -> bool:
         return self.region is not None and self.region.is_empty
+
+    @property
+    def gland_pieces(self) -> Store:
+        """Where the parts of glands that each tile sees are kept, to be joined."""
+        return Store(self.store.folder / "pieces", self.store.manifest)
 
     def warn_of_no_tissue(self) -> None:
         if self.has_no_tissue:
@@ -117,14 +122,26 @@ def plan_job(
         tile_side=grid.side,
         tile_margin=grid.margin,
         quality=quality.name,
+        tile_width=grid.side * grid.scale,
+        kind=card.kind,
     )
     is_chosen = region is not None or view is not None
     if tissue_only and not is_chosen:
         region = find_tissue(slide, root, on_tissue_progress).region
+        if card.kind == "glands":
+            region = _with_lumens(region, erased_tissue(slide, root, on_tissue_progress))
     tiles = grid.plan(view if region is None else region, start)
     if is_chosen and not tiles:
         raise PlutoError(f"That area lies outside {slide.path.name}. Choose an area on the slide.")
     return Job(slide, head, grid, store_for(root, manifest), region, tiles).without_stored()
+
+
+def _with_lumens(tissue: shapely.Geometry, erased: shapely.Geometry) -> shapely.Geometry:
+    """A wide lumen is a hole in the tissue, and its gland's centre is there. Holes that the user has made stay."""
+    holes = [shapely.Polygon(ring) for part in shapely.get_parts(tissue) for ring in part.interiors]
+    shapely.prepare(erased)
+    lumens = [hole for hole in holes if not erased.intersects(hole) or erased.intersection(hole).area < 1]
+    return shapely.union_all([tissue, *lumens]) if lumens else tissue
 
 
 def grid_for(slide: Slide, card: HeadCard, side: int = TILE_SIDE, quality: Quality = BALANCED) -> TileGrid:
@@ -152,7 +169,7 @@ def sole_writer(job: Job, on_wait: Callable[[], None]) -> Iterator[Job]:
     job.store.create()
     with in_turn(job.store.folder, on_wait):
         # Every write is under this lock, so these are from a run that was killed.
-        for scratch in job.store.folder.glob("tiles/.*.part"):
+        for scratch in job.store.folder.glob("**/tiles/.*.part"):
             scratch.unlink(missing_ok=True)
         yield job.without_stored()
 

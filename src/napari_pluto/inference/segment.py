@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Callable, Generator
 from contextlib import closing
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,15 +15,17 @@ from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
 from napari_pluto.inference.jobs import STORE_FOLDER, TILE_SIDE, Job, grid_for, plan_job, sole_writer, store_root
 from napari_pluto.inference.lanes import in_lanes
+from napari_pluto.inference.segment_field import find_in_field, tile_objects
+from napari_pluto.inference.segment_glands import GlandFinder
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.cards import file_digest, find_head
 from napari_pluto.models.huge_pages import use_huge_pages
 from napari_pluto.models.quality import BALANCED, Quality, find_quality
-from napari_pluto.results.objects import Objects, measure
-from napari_pluto.results.outlines import Polygons, trace
+from napari_pluto.results.objects import NO_OBJECTS, Objects, joined
+from napari_pluto.results.outlines import trace_with_ids
 from napari_pluto.results.regions import merge_regions, read_region
 from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.store import Part
+from napari_pluto.results.store import Part, Store
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, TileIndex
@@ -40,14 +42,13 @@ __all__ = [
     "plan_job",
     "run_job",
     "segment",
+    "segment_grid",
     "segment_tile",
     "store_root",
     "warm_segmenter",
 ]
 
 _GLIMPSE_REACH = 48
-_BLANK_RANGE = 10
-_IDS_A_TILE = 100_000
 
 
 def segment(
@@ -63,14 +64,14 @@ def segment(
 ) -> Segmentation:
     """Find a slide's objects with a head that is given by name or by file. Stored tiles are not done again.
 
-    `region` is a shapely shape in level-0 pixels, or a GeoJSON file; without one it is the slide's tissue, or with
+    `region` is a shapely shape in level-0 pixels, or an annotation file; without one it is the slide's tissue, or with
     `tissue_only=False` the whole slide. `quality` is fast, balanced or accurate. Results are stored under `out`, or
     else where the viewer finds them. `on_progress` is told how many tiles are done and of how many, and may raise
     to stop.
     """
     slide, chosen = slide if isinstance(slide, Slide) else open_slide(slide), find_quality(quality)
     if region is not None:
-        region = merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region))
+        region = merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region), slide)
     job = plan_job(slide, find_head(os.fspath(head)), store_root(out), region, quality=chosen, tissue_only=tissue_only)
     job.warn_of_no_tissue()
 
@@ -99,23 +100,29 @@ def run_job(
 
     `check` is called several times a second, from other threads, and may raise to stop.
     """
+    find = _finder(job.slide, job.grid, segmenter, job.gland_pieces)
 
     def work(task: tuple[TileIndex, shapely.Geometry | None], check: Check) -> tuple[TileIndex, Part]:
         tile, covered = task
-        return tile, Part(segment_tile(job.slide, job.grid, tile, segmenter, covered, check), covered)
+        return tile, Part(find(tile, covered, check), covered)
 
     # Lanes follow the slide and not what is left of it, so that a resumed run rounds as the first one did.
     with segmenter.lanes(job.grid.rows * job.grid.columns) as lanes:
         yield from in_lanes(work, ((tile, job.to_cover(tile)) for tile in job.tiles), lanes.pool, lanes.count, check)
 
 
-def first_glimpse(job: Job, segmenter: "Segmenter", point: tuple[float, float]) -> Part | None:
-    """The first tile's objects near a point, at a tenth of the tile's cost, so that something shows at once."""
+def first_glimpse(
+    job: Job, segmenter: "Segmenter", point: tuple[float, float], check: Check = lambda: None
+) -> Part | None:
+    """Some of the first tile's objects near a point, at a fraction of the tile's cost, so that they show at once."""
     if not job.tiles or job.store.has(tile := job.tiles[0]):
         return None
-    core = job.grid.core(tile)
-    near = shapely.Point(np.clip(point, core[:2], core[2:])).buffer(_GLIMPSE_REACH * job.grid.scale, cap_style="square")
-    objects = segment_tile(job.slide, job.grid, tile, segmenter, near)
+    if segmenter.card.kind == "glands":
+        objects = GlandFinder(job.slide, job.grid, segmenter, job.gland_pieces).uncut(tile, check)
+    else:
+        core, reach = job.grid.core(tile), _GLIMPSE_REACH * job.grid.scale
+        near = shapely.Point(np.clip(point, core[:2], core[2:])).buffer(reach, cap_style="square")
+        objects = segment_tile(job.slide, job.grid, tile, segmenter, near, check)
     # It claims to cover nothing, so the tile is still done in full.
     return Part(objects.within(job.region), shapely.Polygon())
 
@@ -128,26 +135,36 @@ def segment_tile(
     area: shapely.Geometry | None = None,
     check: Check = lambda: None,
 ) -> Objects:
-    """The objects that this tile owns. Given an `area`, only those in it, from as little of the tile as that takes."""
+    """The objects that this tile owns. Given an `area`, only those in it."""
+    return _finder(slide, grid, segmenter)(tile, area, check)
+
+
+def segment_grid(slide: Slide, grid: TileGrid, segmenter: "Segmenter") -> Objects:
+    """All of a small slide's objects, with nothing stored."""
+    find = _finder(slide, grid, segmenter)
+    return joined(find(tile, None, lambda: None) for tile in grid.plan(None, None))
+
+
+def _finder(
+    slide: Slide, grid: TileGrid, segmenter: "Segmenter", gland_pieces: Store | None = None
+) -> Callable[[TileIndex, shapely.Geometry | None, Check], Objects]:
+    if segmenter.card.kind == "glands":
+        return GlandFinder(slide, grid, segmenter, gland_pieces).owned
+    return partial(_nuclei, slide, grid, segmenter)
+
+
+def _nuclei(
+    slide: Slide, grid: TileGrid, segmenter: "Segmenter", tile: TileIndex, area: shapely.Geometry | None, check: Check
+) -> Objects:
+    """From as little of the tile as the area takes."""
     core = shapely.box(*grid.core(tile))
-    if area is None or area.intersects(core):
-        wanted = None if area is None else Box(*area.intersection(core).bounds)
-        polygons = _outline(slide, grid, tile, wanted, segmenter, check)
-    else:
-        polygons = np.empty(0, object)
-    first_id = 1 + (tile[1] * grid.columns + tile[0]) * _IDS_A_TILE
-    return measure(polygons, segmenter.card.classes[0], slide.require_mpp(), first_id).within(area)
-
-
-def _outline(
-    slide: Slide, grid: TileGrid, tile: TileIndex, wanted: Box | None, segmenter: "Segmenter", check: Check
-) -> Polygons:
-    field = grid.field(tile, wanted)
-    box = field.scaled(grid.scale, grid.scale)
-    pixels = slide.read_resized(box, int(field.width), int(field.height))
-    if (pixels.max(axis=0).max(axis=0) - pixels.min(axis=0).min(axis=0) <= _BLANK_RANGE).all():
-        return np.empty(0, object)
-    return trace(segmenter.instances(pixels, grid.padding(tile, wanted), check), box, grid.core(tile))
+    if area is not None and area.disjoint(core):
+        return NO_OBJECTS
+    wanted = None if area is None else Box(*area.intersection(core).bounds)
+    if (field := find_in_field(slide, grid, tile, wanted, segmenter, check)) is None:
+        return NO_OBJECTS
+    polygons, ids = trace_with_ids(field.labels, field.box, grid.core(tile))
+    return tile_objects(slide, grid, tile, polygons, field.names[ids].tolist()).within(area)
 
 
 def warm_segmenter(

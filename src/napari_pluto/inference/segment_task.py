@@ -60,6 +60,8 @@ class SegmentTask:
         found = Segmentation(job.store, is_corrected=self.is_corrected)
         if receipt.settings.get("corrections", "0") != str(found.revision()):
             return None
+        if receipt.settings.get("nuclei", "") != found.nuclei_stamp():
+            return None
         job.warn_of_no_tissue()
         _tell_of_corrections(found)
         return receipt.figures
@@ -83,7 +85,7 @@ class SegmentTask:
         found = replace(found, is_corrected=self.is_corrected)
         assert found.store is not None
         # Taken first, so that an edit during the export makes the next run export again.
-        revision = {"corrections": str(found.revision())}
+        revision = {"corrections": str(found.revision()), "nuclei": found.nuclei_stamp()}
         _tell_of_corrections(found)
         figures = {self.columns[0]: len(found)} | ({"tissue_mm2": float(tissue.area_mm2)} if tissue else {})
         settings = self._settings(slide) | {"tissue": _describe(tissue), "store": found.store.folder.name}

@@ -72,7 +72,7 @@ def serve_segmentation(request: Request, channel: Channel) -> str:
             for tile, part in job.without_area(erased_tissue(job.slide, wanted.root, lambda *_: channel.check())):
                 job.store.write(tile, part)
                 channel.report(kind="tile", total=total, tile=tile)
-        if wanted.start and (glimpse := first_glimpse(job, segmenter, wanted.start)):
+        if wanted.start and (glimpse := first_glimpse(job, segmenter, wanted.start, channel.check)):
             job.store.write(job.tiles[0], glimpse)
             channel.report(kind="tile", total=total, tile=job.tiles[0])
         for done, (tile, part) in enumerate(parts, start=1):

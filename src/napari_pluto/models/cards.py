@@ -167,6 +167,10 @@ class HeadCard(Record):
 
     _network = field_validator("network", mode="before")(network_of_architecture)
 
+    @property
+    def min_area_um2(self) -> float:
+        return (self.watershed if isinstance(self.network, HoverSettings) else self.network).min_area_um2
+
     @model_validator(mode="after")
     def _patches_fit(self) -> Self:
         if self.patch_size % 8 or self.network.window % self.patch_size:

@@ -1,6 +1,8 @@
 """The panel's second section: choosing what to segment, and following the job."""
 
+import html
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,12 +13,12 @@ from qtpy.QtWidgets import QFormLayout, QGroupBox, QPushButton, QVBoxLayout
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.messages import Report, SegmentRequest
 from napari_pluto.models.backbone_file import needs_download
-from napari_pluto.models.cards import list_heads
+from napari_pluto.models.cards import list_heads, read_card
 from napari_pluto.models.quality import BALANCED, QUALITIES
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, narrow_combo, set_blocker
+from napari_pluto.plugin.widgets import Progress, narrow_combo, plain_label, row, set_blocker
 from napari_pluto.results.store import Store, open_store, stores_of
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
@@ -33,6 +35,7 @@ _STAGES = {
 class _Job:
     number: int
     document: Document
+    kind: str
     is_running: bool = True
 
 
@@ -42,36 +45,42 @@ class SegmentSection(QGroupBox):
     """With whether the job was finished."""
 
     def __init__(self, slides: SlideSection, device: str, save_tissue: Callable[[], bool] = lambda: True) -> None:
-        super().__init__("Find nuclei")
+        super().__init__("Find nuclei or glands")
         self._slides, self._device, self._save_tissue = slides, device, save_tissue
         self._job: _Job | None = None
         self._is_warm = False
         self._shown_store: Store | None = None
         self.process = ModelProcess(self)
-        self.scope, self.heads, self.quality = narrow_combo(), narrow_combo(), narrow_combo()
+        self.scope, self.quality = narrow_combo(), narrow_combo()
+        self.heads, self.gland_heads = narrow_combo(), narrow_combo()
+        self._heads = {"nuclei": self.heads, "glands": self.gland_heads}
         self.scope.addItems([VIEW, REGIONS, WHOLE_SLIDE])
         for index, quality in enumerate(QUALITIES):
             self.quality.addItem(quality.name.capitalize(), quality.name)
             self.quality.setItemData(index, quality.description, Qt.ItemDataRole.ToolTipRole)
         self.quality.setCurrentIndex(QUALITIES.index(BALANCED))
-        for head in list_heads("nuclei"):
-            self.heads.addItem(head.stem, head)
-        self.draw_button, self.segment_button = QPushButton("Draw a region"), QPushButton("Segment nuclei")
-        self.segment_button.setStyleSheet("font-weight: bold; padding: 8px;")
-        self.progress = Progress()
-        form = QFormLayout()
-        form.addRow("Where", self.scope)
-        form.addRow("Quality", self.quality)
-        if self.heads.count() > 1:
-            form.addRow("Head", self.heads)
+        self.draw_button = QPushButton("Draw a region")
+        self.segment_button, self.glands_button = QPushButton("Segment nuclei"), QPushButton("Segment glands")
+        self._buttons = {"nuclei": self.segment_button, "glands": self.glands_button}
+        self.terms, self.progress = plain_label(), Progress()
+        self._form = QFormLayout()
+        self._form.addRow("Where", self.scope)
+        self._form.addRow("Quality", self.quality)
+        self._form.addRow("Nuclei head", self.heads)
+        self._form.addRow("Glands head", self.gland_heads)
         layout = QVBoxLayout(self)
-        layout.addLayout(form)
-        for widget in (self.draw_button, self.segment_button, self.progress):
+        layout.addLayout(self._form)
+        for widget in (self.draw_button, row(*self._buttons.values()), self.terms, self.progress):
             layout.addWidget(widget)
+        self._list_heads()
 
         self.quality.activated.connect(self._show_quality)
         self.draw_button.clicked.connect(self._draw)
-        self.segment_button.clicked.connect(self._start)
+        self.segment_button.clicked.connect(self._start_nuclei)
+        self.glands_button.clicked.connect(self._start_glands)
+        self.gland_heads.currentIndexChanged.connect(self._show_terms)
+        for button in self._buttons.values():
+            button.setStyleSheet("font-weight: bold; padding: 8px 2px;")
         self.progress.cancelled.connect(self._cancel)
         self.process.reported.connect(self._on_report)
         self.process.died.connect(self._on_death)
@@ -84,6 +93,48 @@ class SegmentSection(QGroupBox):
     def is_running(self) -> bool:
         return self._job is not None and self._job.is_running
 
+    def heads_in_use(self) -> list[Path]:
+        """The chosen head of each kind."""
+        return [combo.currentData() for combo in self._heads.values() if combo.count()]
+
+    def use_head(self, path: Path) -> None:
+        """Choose a head for its kind of object. It may be new."""
+        kind = read_card(path).kind
+        self._list_heads()
+        combo = self._heads[kind]
+        if path not in (listed := [combo.itemData(index) for index in range(combo.count())]):
+            combo.addItem(path.stem, path)
+            listed.append(path)
+        combo.setCurrentIndex(listed.index(path))
+        self._show_choices()
+        self._refresh()
+
+    def _list_heads(self) -> None:
+        for kind, combo in self._heads.items():
+            listed = {combo.itemData(index) for index in range(combo.count())}
+            for head in list_heads(kind):
+                if head not in listed:
+                    combo.addItem(head.stem, head)
+        self._show_choices()
+        self._show_terms()
+
+    def _show_choices(self) -> None:
+        for combo in self._heads.values():
+            for widget in (combo, self._form.labelForField(combo)):
+                widget.setVisible(combo.count() > 1)
+
+    def _show_terms(self) -> None:
+        """A gland head's licence is mostly its data's, and narrower than the software's."""
+        text = ""
+        if head := self.gland_heads.currentData():
+            with suppress(PlutoError):  # Segmenting with a damaged head tells what is wrong.
+                card = read_card(head)
+                credits = (f"{data.name}: {data.credit}" for data in card.training_data if data.credit != "unstated")
+                self.terms.setToolTip(f"<p>{html.escape('; '.join(credits))}</p>")
+                text = "" if card.licence == "unstated" else f"Glands head: {card.licence}"
+        self.terms.setText(text)
+        self.terms.setVisible(bool(text))
+
     def _refresh(self) -> None:
         document, reason = self._slides.current, ""
         if document is None:
@@ -93,20 +144,22 @@ class SegmentSection(QGroupBox):
         set_blocker(self.draw_button, reason, "Drag around the tissue to segment.")
         reason = reason or ("Wait for the running job, or cancel it." if self.is_running else "")
         reason = reason or (BUSY_ELSEWHERE if self.process.is_busy else "")
-        set_blocker(self.segment_button, reason, "Outline the nuclei. You can keep panning meanwhile.")
-        if document and document.store and document.store != self._shown_store:
+        for kind, button in self._buttons.items():
+            lacking = "" if self._heads[kind].count() else f"There is no head for {kind}. Train one."
+            set_blocker(button, reason or lacking, f"Outline the {kind}. You can keep panning meanwhile.")
+        if document and (store := document.chosen.store) and store != self._shown_store:
             # A click then adds to the results that are shown, and does not put them away.
-            self._shown_store = document.store
-            self.quality.setCurrentIndex(self.quality.findData(_quality_of(document.store)))
+            self._shown_store = store
+            self.quality.setCurrentIndex(self.quality.findData(_quality_of(store)))
         if document and not self._is_warm:
             self._is_warm = True
             if not needs_download():
-                self._submit()
+                self._submit("nuclei")
 
     def _show_quality(self) -> None:
-        if (document := self._slides.current) is None or document.store is None or self.is_running:
+        if (document := self._slides.current) is None or document.chosen.store is None or self.is_running:
             return
-        wanted, shown = self.quality.currentData(), document.store.manifest
+        wanted, shown = self.quality.currentData(), document.chosen.store.manifest
         try:
             for store in stores_of(document.root, document.slide.fingerprint):
                 made = store.manifest
@@ -114,12 +167,14 @@ class SegmentSection(QGroupBox):
                     document.show_store(store)
                     self.said.emit("")
                     return
-            self.said.emit("Each quality keeps its own results. Choosing the other again brings its nuclei back.")
+            self.said.emit(
+                f"Each quality keeps its own results. Choosing the other again brings its {shown.kind} back."
+            )
         except PlutoError as error:
             self.said.emit(str(error))
 
-    def _submit(self, request: SegmentRequest | None = None) -> int:
-        return self.process.submit(self.heads.currentData(), self._device, request, self.quality.currentData())
+    def _submit(self, kind: str, request: SegmentRequest | None = None) -> int:
+        return self.process.submit(self._heads[kind].currentData(), self._device, request, self.quality.currentData())
 
     def _draw(self) -> None:
         self._slides.apply_typed_mpp()
@@ -127,7 +182,13 @@ class SegmentSection(QGroupBox):
             self.scope.setCurrentText(REGIONS)
             document.start_drawing()
 
-    def _start(self) -> None:
+    def _start_nuclei(self) -> None:
+        self._start("nuclei")
+
+    def _start_glands(self) -> None:
+        self._start("glands")
+
+    def _start(self, kind: str) -> None:
         # On macOS a click does not take the focus, so what is typed may not have been applied yet.
         self._slides.apply_typed_mpp()
         document = self._slides.current
@@ -146,11 +207,11 @@ class SegmentSection(QGroupBox):
             request.region_wkb = region.wkb_hex
         elif not self._save_tissue():  # The model's process reads corrections from disk.
             return
-        document.ensure_outlines()
-        document.show_outlines(True)
+        document.results[kind].ensure_outlines()
+        document.results[kind].show_outlines(True)
         self.said.emit("")
         self.progress.begin("Loading the model")
-        self._job = _Job(self._submit(request), document)
+        self._job = _Job(self._submit(kind, request), document, kind)
         self._refresh()
 
     def _on_report(self, report: Report) -> None:
@@ -177,7 +238,7 @@ class SegmentSection(QGroupBox):
         if report.kind == "started":
             job.document.show_store(open_store(Path(report.text)))
         elif report.tile:
-            job.document.show_tiles([report.tile])
+            job.document.show_tiles([report.tile], job.kind)
 
     def _cancel(self) -> None:
         self.process.cancel()
@@ -190,10 +251,10 @@ class SegmentSection(QGroupBox):
             self._job = None
 
     def _on_death(self) -> None:
-        if self.is_running:
+        if self._job and self.is_running:
             self._end(
                 "The model's process stopped unexpectedly, perhaps for lack of memory. What was finished is "
-                "kept. Click 'Segment nuclei' to carry on."
+                f"kept. Click 'Segment {self._job.kind}' to carry on."
             )
         else:
             self.said.emit("The model's process stopped unexpectedly. It starts again with the next job.")

@@ -20,10 +20,14 @@ _SLACK_UM = 20
 
 
 class NucleusCounter:
-    """Counts a store's nuclei, as corrected, that it holds at the first count."""
+    """Counts a store's nuclei, as corrected, in the tiles that it has at the first count."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
+
+    def stamp(self) -> str:
+        """Changes whenever a count may."""
+        return f"{self._store.folder.name} {self._store.last_change()} {corrections_beside(self._store).revision()}"
 
     def count(self, glands: Polygons) -> list[int | None]:
         """The nuclei whose centres are in each gland, or None where nuclei were not segmented."""

@@ -19,20 +19,26 @@ _TOLERANCE = 0.34
 
 def trace(labels: Labels, box: Box, core: Box) -> Polygons:
     """A valid polygon without holes for each id whose centre is in `core`. `labels` covers `box`."""
+    return trace_with_ids(labels, box, core)[0]
+
+
+def trace_with_ids(labels: Labels, box: Box, core: Box) -> tuple[Polygons, Labels]:
     step = np.array([box.width / labels.shape[1], box.height / labels.shape[0]])
     sides = find_sides(labels)
     # Rounded, so that two tiles agree about a centre on their seam.
     centres, limits = (box[:2] + sides.centres() * step).round(4), np.round(core, 4)
-    points, owners = sides.outer_rings(((limits[:2] <= centres) & (centres < limits[2:])).all(axis=1))
+    is_owned = ((limits[:2] <= centres) & (centres < limits[2:])).all(axis=1)
+    points, owners = sides.outer_rings(is_owned)
     if not len(points):
-        return np.empty(0, object)
+        return np.empty(0, object), np.empty(0, int)
     # As lines, they are simplified without a costly check of each polygon.
     lines = shapely.simplify(shapely.linestrings(points, indices=owners), _TOLERANCE, preserve_topology=False)
     points, owners = shapely.get_coordinates(lines, return_index=True)
     polygons = shapely.polygons(shapely.linearrings((box[:2] + points * step).round(DECIMALS), indices=owners))
     for index in np.flatnonzero(~shapely.is_valid(polygons)):
         polygons[index] = _repair(polygons[index])
-    return polygons[shapely.area(polygons) > 0]
+    has_area = shapely.area(polygons) > 0
+    return polygons[has_area], sides.ids[is_owned][has_area]
 
 
 def _repair(polygon: shapely.Polygon) -> shapely.Polygon:

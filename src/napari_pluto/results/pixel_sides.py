@@ -22,6 +22,8 @@ class Sides:
     normals: Labels  # (N, 2)
     following: Labels
     """(N,): the next side, clockwise round the object."""
+    ids: Labels
+    """(objects,): the id of each number."""
 
     def centres(self) -> Floats:
         """(objects, 2): the centroids of their pixels, by Green's theorem."""
@@ -70,8 +72,8 @@ def find_sides(labels: Labels) -> Sides:
 
     normals = _OUTWARDS[facing]
     middles = np.column_stack(np.divmod(pixels, stride)[::-1]) - 0.5 + normals / 2
-    owners = (np.cumsum(np.bincount(ids) > 0) - 1)[ids]
-    return Sides(owners, middles, normals, following)
+    is_used = np.bincount(ids) > 0
+    return Sides((np.cumsum(is_used) - 1)[ids], middles, normals, following, np.flatnonzero(is_used))
 
 
 def _graph(following: Labels) -> csr_array:

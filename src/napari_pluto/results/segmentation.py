@@ -50,6 +50,11 @@ class Segmentation:
     def has_corrections(self) -> bool:
         return isinstance(self._source, CorrectedStore) and self._source.is_changed
 
+    def nuclei_stamp(self) -> str:
+        """Changes with the nuclei that glands count. Empty if there are none."""
+        nuclei = self._nucleus_counter() if self._has_glands else None
+        return nuclei.stamp() if nuclei else ""
+
     def __len__(self) -> int:
         return sum(self._count(tile) for tile in self._tiles())
 

@@ -61,6 +61,8 @@ class Manifest(BaseModel):
     tile_margin: int
     quality: str | None = None
     """Absent from results that were made before there was a choice."""
+    tile_width: float | None = None
+    """Of a tile's core, in level-0 pixels. Absent from older results."""
     kind: str = "nuclei"
     """Of object. Results of one kind share the slide's corrections."""
     software: str = Field(default_factory=lambda: f"napari-pluto {version('napari-pluto')}")
