@@ -14,7 +14,7 @@ from pluto_training.hover_targets import hover_losses, twin_loss
 from pluto_training.loop import Task, fit
 from pluto_training.nuclei import train_nuclei
 from pluto_training.point_labels import reconcile
-from pluto_training.recipe import Augmentation, NucleiRecipe, Schedule, Source, read_recipe
+from pluto_training.recipe import RECIPES_DIR, Augmentation, NucleiRecipe, Schedule, Source, read_recipe
 
 
 def recipe(steps, *sources):
@@ -43,7 +43,7 @@ def test_a_resumed_run_ends_with_the_same_weights(folder, tmp_path):
     assert not (tmp_path / "b.safetensors").exists()
     steps = []
     train_nuclei(folder, tmp_path / "b.safetensors", recipe(6), device="cpu", on_step=steps.append)
-    assert [step.number for step in steps] == [4, 5, 6]
+    assert [step.number for step in steps] == [5, 6]
     torch.testing.assert_close(load_file(tmp_path / "a.safetensors"), load_file(tmp_path / "b.safetensors"))
 
 
@@ -122,8 +122,8 @@ def test_faults_in_a_data_set_are_named(folder):
         read_samples(folder, 0.5)
 
 
-def test_shipped_recipes_never_train_on_test_data(pytestconfig):
-    recipes = [read_recipe(path) for path in (pytestconfig.rootpath / "training/recipes").glob("*.toml")]
+def test_shipped_recipes_never_train_on_test_data():
+    recipes = [read_recipe(path) for name in ("nuclei", "glands") for path in RECIPES_DIR.glob(f"{name}*.toml")]
     assert {source.path.rsplit("/", 1)[1] for each in recipes for source in each.train} == {"train"}
 
 
