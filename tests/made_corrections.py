@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,7 @@ def edit_forever(slide, name):
         x, y = 3 * np.arange(OBJECTS_AN_EDIT), 3 * number + 1.5 * (name == "second")
         corrections.add(shapely.box(x, y, x + 1, y + 1), [name] * OBJECTS_AN_EDIT)
         print(number, flush=True)
+        time.sleep(0.01)  # Or the other editor might never get a turn.
 
 
 def kill_exports(folder, trials):

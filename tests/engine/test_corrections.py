@@ -12,12 +12,18 @@ import pytest
 import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 import made_corrections
 from made import features, tissue, write_pyramid
 from made_corrections import OBJECTS_AN_EDIT, rounds
 from made_results import made_store
+from napari_pluto.cli.main import app
 from napari_pluto.errors import PlutoError
+from napari_pluto.inference.jobs import plan_job, store_root
+from napari_pluto.inference.segment_task import SegmentTask
+from napari_pluto.models.cards import find_head
+from napari_pluto.results import correction_draft
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.corrections import Addition, NamedRegion, open_corrections
 from napari_pluto.results.objects import measure
@@ -91,7 +97,7 @@ def test_a_head_that_merges_a_deleted_nucleus_with_its_neighbour_keeps_the_neigh
 
 def test_a_reviewed_region_keeps_its_objects_until_it_is_unmarked(tmp_path, corrections, shown):
     corrections.reclassify(shown.at(100, 100), "tumour")
-    corrections.mark_reviewed(AROUND, shown.touching(AROUND))
+    corrections.mark_reviewed(AROUND, Segmentation(shown.store).touching(AROUND))
     other = run_model(tmp_path, rounds((115, 110), (500, 500)), "1")
     assert seen(other) == [(100, 100, "tumour"), *plain((130, 100), (500, 500))]
     corrections.unmark_reviewed(AROUND)
@@ -118,18 +124,39 @@ def test_importing_again_or_over_a_review_doubles_nothing(store, corrections, sh
     assert seen(store) == plain(*CENTRES)
 
 
-def test_an_import_that_fails_adds_nothing_and_can_still_be_redone_after(corrections):
+def test_an_import_shows_only_once_it_is_whole(corrections, monkeypatch):
     def parts():
-        yield Addition(rounds((50, 50)), ["a"], regions=[NamedRegion(AROUND, "r")], unsure=AROUND)
+        yield Addition(rounds((50, 50), (70, 70), (90, 90)), list("abc"), regions=[NamedRegion(AROUND)], unsure=AROUND)
+        assert corrections.objects().table == before
         raise PlutoError("cut off")
 
-    corrections.set_label("positive", "p1")
-    corrections.undo()
+    monkeypatch.setattr(correction_draft, "BATCH", 2)
+    corrections.add(rounds((51, 50)))
+    before = corrections.objects().table
     with pytest.raises(PlutoError, match="cut off"):
         corrections.add_all(parts())
-    assert (len(corrections.objects()), corrections.regions(), len(corrections.unsure())) == (0, [], 0)
-    corrections.redo()
+    corrections.set_label("positive", "p1")
+    assert (corrections.objects().table, corrections.regions(), len(corrections.unsure())) == (before, [], 0)
+    assert [corrections.undo().name, corrections.undo().name, corrections.undo()] == ["Label slide", "Add", None]
+    assert [corrections.redo().name, corrections.redo().name, corrections.redo()] == ["Add", "Label slide", None]
     assert (corrections.notes().label, corrections.notes().group) == ("positive", "p1")
+    with closing(sqlite3.connect(corrections.path)) as sql:
+        assert sql.execute("SELECT count(*) FROM shapes").fetchone() == (1,)
+
+
+def test_the_shell_exports_corrections_and_says_so(tmp_path, monkeypatch):
+    def exported(*options):
+        arguments = ["segment", str(slide.path), "--out", str(tmp_path / "o"), "--all-area", *options]
+        output = CliRunner().invoke(app, arguments, catch_exceptions=False).output
+        return len(features(tmp_path / "o" / "a.nuclei.geojson")), "corrections from the viewer" in output
+
+    slide = open_slide(write_pyramid(tmp_path / "a.tif", tissue()))
+    job = plan_job(slide, find_head("nuclei"), store_root(tmp_path / "o"), None, tissue_only=False)
+    job.store.write((0, 0), Part(measure(rounds((20, 20), (50, 50)), "nucleus", 0.5, 1), None))
+    monkeypatch.setattr(SegmentTask, "prepare", lambda self: None)
+    assert exported() == (2, False)
+    open_corrections(slide).delete(job.store.read((0, 0)).objects.within(shapely.box(0, 0, 30, 30)))
+    assert [exported(), exported(), exported("--no-corrections")] == [(1, True), (1, True), (2, False)]
 
 
 def test_an_edit_says_where_it_was_and_another_window_takes_up_those_tiles(tmp_path, store, corrections, shown):
@@ -167,8 +194,14 @@ def test_classes_are_renamed_merged_coloured_and_exported(tmp_path, store, corre
     assert Counter(row["class"] for row in rows) == {"'=tumour": 2, "other": 3}
 
 
-@settings(max_examples=12)
-@given(st.lists(st.tuples(st.sampled_from(["add", "delete", "class", "review", "undo", "redo"]), st.integers(0, 4))))
+@settings(max_examples=8)
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["add", "delete", "class", "review", "undo", "redo"]), st.integers(0, 4)),
+        min_size=10,
+        max_size=14,
+    )
+)
 def test_any_edits_undos_and_redos_agree_with_a_list_of_states(tmp_path_factory, steps):
     root = tmp_path_factory.mktemp("results")
     store, corrections = run_model(root, rounds(*CENTRES[:4])), open_corrections(SLIDE, root=root)

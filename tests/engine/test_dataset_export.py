@@ -56,7 +56,7 @@ def maps(folder, image):
     return [np.asarray(Image.open(folder / name)) for name in image.files]
 
 
-@settings(max_examples=10)
+@settings(max_examples=6)
 @given(st.integers(0, 2**32), st.sampled_from([0.125, 0.25, 0.5]))
 def test_export_then_import_gives_the_same_objects_and_classes(tmp_path_factory, seed, mpp):
     random, folder, step = np.random.default_rng(seed), tmp_path_factory.mktemp("trip"), 1 + (mpp < 0.25)

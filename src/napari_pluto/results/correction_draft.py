@@ -15,6 +15,8 @@ from napari_pluto.results.outlines import DECIMALS, Polygons
 
 FIRST_OWN_ID = 10**12
 """The ids of the user's objects start here, above any model's."""
+BATCH = 10_000
+"""The shapes that are held in memory on their way to the file."""
 _MOST_BOXES = 64
 _AREAS = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 
@@ -38,7 +40,7 @@ class Draft:
     def __init__(self, file: Transaction, kind: str) -> None:
         self.file, self.kind, self.notes = file, kind, file.notes()
         self.classes = Classes(self.notes, kind)
-        self.has_shapes = False
+        self.has_shapes, self._unflushed = False, 0
         self._had_objects = bool(len(file.squares(kind, 0, most=1)))
         self._boxes: list[Floats] = [np.empty((0, 4))]
 
@@ -53,7 +55,14 @@ class Draft:
         return held
 
     def put(self, role: Role, polygons: Polygons, details: Sequence[int | str] | None = None) -> None:
-        self.file.insert("" if role == Role.NAMED else self.kind, role, polygons, details)
+        for start in range(0, len(polygons), BATCH):
+            batch = slice(start, start + BATCH)
+            self.file.insert("" if role == Role.NAMED else self.kind, role, polygons[batch], details and details[batch])
+            self._unflushed += len(polygons[batch])
+            if self._unflushed >= BATCH:
+                self.file.sweep(self._unflushed)
+                self.file.flush()
+                self._unflushed = 0
         self.has_shapes |= bool(len(polygons))
         if role <= Role.HIDDEN:
             self._boxes.append(shapely.bounds(polygons))

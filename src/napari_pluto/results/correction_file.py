@@ -1,14 +1,15 @@
 """The SQLite file that holds a slide's corrections and their history.
 
 No shape is ever changed: it records the edit that added it, and the one that removed it. The present is whatever
-stood after the edit called `head`, so undo and redo only move that.
+stood after the edit called `head`, so undo and redo only move that. An edit that was undone and then passed over, or
+was never finished, is abandoned: it counts for nothing at once, and its shapes are cleared away bit by bit.
 """
 
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import chain, repeat
 from pathlib import Path
@@ -16,6 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict
 
 from napari_pluto.arrays import Floats, Labels
@@ -30,17 +32,18 @@ FILE_NAME = "corrections.sqlite"
 SQUARE = 1024
 """The side of the squares for which the file keeps the time of the last change, in level-0 pixels."""
 EVERYWHERE = Box(-1e30, -1e30, 1e30, 1e30)
-_PATIENCE_S = 20
+_PATIENCE_S = 10
+_BUSY = "An import or another window is still saving corrections. Try again shortly."
 _COLUMNS = "s.id, role, detail, wkb, x, y, area, s.xmin, s.ymin, s.xmax, s.ymax"
 _SCHEMA = [
-    "CREATE TABLE state (slide TEXT, head INTEGER, revision INTEGER)",
-    "INSERT INTO state VALUES (NULL, 0, 0)",
+    "CREATE TABLE state (slide TEXT, head INTEGER, last INTEGER, revision INTEGER)",
+    "INSERT INTO state VALUES (NULL, 0, 0, 0)",
+    "CREATE TABLE abandoned (edit INTEGER PRIMARY KEY)",
     "CREATE TABLE edits (id INTEGER PRIMARY KEY, name TEXT, kind TEXT, boxes BLOB)",
     "CREATE TABLE notes (edit INTEGER PRIMARY KEY, json TEXT)",
     """CREATE TABLE shapes (id INTEGER PRIMARY KEY AUTOINCREMENT, added INTEGER, removed INTEGER, kind TEXT,
         role INTEGER, detail, x REAL, y REAL, area REAL, xmin REAL, ymin REAL, xmax REAL, ymax REAL, wkb BLOB)""",
     "CREATE INDEX by_added ON shapes (added)",
-    "CREATE INDEX by_removed ON shapes (removed) WHERE removed IS NOT NULL",
     "CREATE INDEX areas ON shapes (role) WHERE role >= 3",
     "CREATE VIRTUAL TABLE places USING rtree (id, xmin, xmax, ymin, ymax)",
     """CREATE TABLE squares (kind TEXT, x INTEGER, y INTEGER, revision INTEGER, PRIMARY KEY (kind, x, y))
@@ -94,11 +97,24 @@ class Shapes(NamedTuple):
         return shapely.from_wkb(self.wkb)
 
 
+class Step(NamedTuple):
+    head: int
+    """After it."""
+    name: str
+    kind: str
+    boxes: Floats
+
+
 @dataclass(frozen=True)
 class Transaction:
     sql: sqlite3.Connection
     head: int
     revision: int
+
+    @property
+    def _is_present(self) -> str:
+        return f"""+added <= {self.head} AND +added NOT IN abandoned
+            AND (removed IS NULL OR removed > {self.head} OR removed IN abandoned)"""
 
     def slide(self) -> SlideRecord | None:
         (text,) = self.sql.execute("SELECT slide FROM state").fetchone()
@@ -108,10 +124,14 @@ class Transaction:
         row = self.sql.execute("SELECT json FROM notes WHERE edit <= ? ORDER BY edit DESC", [self.head]).fetchone()
         return Notes.model_validate_json(row[0]) if row else Notes()
 
-    def edit(self, number: int) -> tuple[str, str, Floats] | None:
-        """Its name, its kind of object, and the boxes that it changed."""
-        row = self.sql.execute("SELECT name, kind, boxes FROM edits WHERE id = ?", [number]).fetchone()
-        return row and (row[0], row[1], np.frombuffer(row[2], "<f8").reshape(-1, 4))
+    def step(self, is_back: bool) -> Step | None:
+        """What undo or redo would do."""
+        query = "SELECT id, name, kind, boxes FROM edits WHERE id {} LIMIT 1"
+        row = self.sql.execute(query.format("= ?" if is_back else "> ? ORDER BY id"), [self.head]).fetchone()
+        if not row:
+            return None
+        (earlier,) = self.sql.execute("SELECT coalesce(max(id), 0) FROM edits WHERE id < ?", [self.head]).fetchone()
+        return Step(earlier if is_back else row[0], row[1], row[2], np.frombuffer(row[3], "<f8").reshape(-1, 4))
 
     def shapes(self, kind: str, roles: Sequence[Role], box: Box = EVERYWHERE) -> Shapes:
         """Those whose bounds meet `box`, the oldest first."""
@@ -122,8 +142,8 @@ class Transaction:
             f"""SELECT {_COLUMNS} FROM {source}
             AND {at}.xmax >= ? AND {at}.ymax >= ? AND {at}.xmin <= ? AND {at}.ymin <= ?
             AND kind = ? AND role IN ({",".join(f"{role:d}" for role in roles)})
-            AND +added <= ? AND (removed IS NULL OR +removed > ?)""",
-            [*map(float, box), kind, self.head, self.head],
+            AND {self._is_present}""",
+            [*map(float, box), kind],
         )
         return _shapes(sorted(rows))
 
@@ -131,7 +151,7 @@ class Transaction:
         """In pairs: rows of `polygons`, and objects from before the edit `head` whose bounds meet theirs."""
         query = f"""SELECT {_COLUMNS} FROM places p CROSS JOIN shapes s WHERE p.id = s.id
             AND p.xmax >= ? AND p.ymax >= ? AND p.xmin <= ? AND p.ymin <= ? AND kind = ?
-            AND role < {Role.HIDDEN:d} AND +added < {self.head} AND removed IS NULL"""
+            AND role < {Role.HIDDEN:d} AND +added < {self.head} AND {self._is_present}"""
         found = [self.sql.execute(query, [*box, kind]).fetchall() for box in shapely.bounds(polygons).tolist()]
         rows = np.repeat(np.arange(len(found)), np.array([*map(len, found)], np.int64))
         return rows, _shapes([*chain.from_iterable(found)])
@@ -142,15 +162,25 @@ class Transaction:
         rows = self.sql.execute(query, [kind, after, most])
         return np.array(rows.fetchall(), np.int64).reshape(-1, 3)
 
-    def forget_undone(self) -> None:
-        for statement in (
-            "DELETE FROM places WHERE id IN (SELECT id FROM shapes WHERE added > ?)",
-            "DELETE FROM shapes WHERE added > ?",
-            "UPDATE shapes SET removed = NULL WHERE removed > ?",
-            "DELETE FROM notes WHERE edit > ?",
-            "DELETE FROM edits WHERE id > ?",
-        ):
-            self.sql.execute(statement, [self.head])
+    def begin_edit(self) -> "Transaction":
+        """The file as the next edit sees it. What could be redone is abandoned."""
+        (last,) = self.sql.execute("SELECT last FROM state").fetchone()
+        self.sql.executemany("REPLACE INTO abandoned VALUES (?)", zip(range(self.head + 1, last + 1), strict=True))
+        self.sql.execute("DELETE FROM notes WHERE edit > ?", [self.head])
+        self.sql.execute("DELETE FROM edits WHERE id > ?", [self.head])
+        self.sql.execute("UPDATE state SET last = last + 1")
+        return replace(self, head=last + 1)
+
+    def sweep(self, most: int) -> None:
+        """Clear away some shapes of abandoned edits."""
+        ids = self.sql.execute("SELECT id FROM shapes WHERE added IN abandoned LIMIT ?", [most]).fetchall()
+        for table in ("places", "shapes"):
+            self.sql.executemany(f"DELETE FROM {table} WHERE id = ?", ids)
+
+    def flush(self) -> None:
+        """Keeps a large edit's memory flat, and readers' waits short. None of it counts until the head moves."""
+        self.sql.execute("COMMIT")
+        self.sql.execute("BEGIN IMMEDIATE")
 
     def insert(self, kind: str, role: Role, polygons: Polygons, details: Sequence[int | str] | None) -> None:
         """As part of the edit `head`."""
@@ -206,11 +236,13 @@ def transaction(path: Path, writes: bool = False) -> Iterator[Transaction]:
     try:
         if writes:
             path.parent.mkdir(parents=True, exist_ok=True)
-        is_on_disk = writes or path.exists()
-        with closing(sqlite3.connect(path if is_on_disk else ":memory:", _PATIENCE_S, isolation_level=None)) as sql:
+        # SQLite's own lock is let go whenever a large edit is flushed.
+        lock = FileLock(path.with_suffix(".lock")).acquire(_PATIENCE_S, 0.005) if writes else nullcontext()
+        source = path if writes or path.exists() else ":memory:"
+        with lock, closing(sqlite3.connect(source, _PATIENCE_S, isolation_level=None)) as sql:
             if writes:
                 sql.execute("PRAGMA synchronous = EXTRA")
-                sql.execute("PRAGMA cache_spill = OFF")  # Or a large import would lock readers out until it ends.
+                sql.execute("PRAGMA cache_spill = OFF")  # Or readers would be locked out until the commit.
             sql.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             (version,) = sql.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
@@ -222,8 +254,8 @@ def transaction(path: Path, writes: bool = False) -> Iterator[Transaction]:
                 yield Transaction(used, *used.execute("SELECT head, revision FROM state").fetchone())
             sql.commit()
     except (sqlite3.OperationalError, OSError) as error:
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-            raise PlutoError("An import or another window is still saving corrections. Try again shortly.") from error
+        if isinstance(error, Timeout) or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+            raise PlutoError(_BUSY) from error
         raise PlutoError(
             f"The corrections in {path} cannot be {'saved' if writes else 'read'} ({one_line(error)}). "
             "Check the disk's space and permissions, and try again."

@@ -1,7 +1,7 @@
 """A user's corrections to one kind of object on a slide. They belong to no model, so no run can overwrite them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -14,14 +14,14 @@ from napari_pluto import locations
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.results.correction_draft import FIRST_OWN_ID, Draft, mended
+from napari_pluto.results.correction_draft import BATCH, FIRST_OWN_ID, Draft, mended
 from napari_pluto.results.correction_file import EVERYWHERE, FILE_NAME, OWN, Role, SlideRecord, transaction
 from napari_pluto.results.correction_notes import Classes, Colour, Notes, ObjectClass, checked_name
 from napari_pluto.results.objects import EDGES, NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.results.outlines import Polygons
 
 MAX_ADDED_OBJECTS = 2_000_000
-_BATCH = 20_000
+_SWEPT_AN_EDIT = 200
 _REGION_DETAILS = TypeAdapter(tuple[str, str, Colour | None])
 
 
@@ -128,14 +128,14 @@ class Corrections:
     def history(self) -> tuple[str | None, str | None]:
         """The names of the edits that `undo` and `redo` would take."""
         with transaction(self.path) as file:
-            back, forth = file.edit(file.head), file.edit(file.head + 1)
-        return back[0] if back else None, forth[0] if forth else None
+            back, forth = file.step(True), file.step(False)
+        return back.name if back else None, forth.name if forth else None
 
     def undo(self) -> Change | None:
-        return self._step(-1)
+        return self._step(is_back=True)
 
     def redo(self) -> Change | None:
-        return self._step(1)
+        return self._step(is_back=False)
 
     def delete(self, objects: Objects) -> Change:
         return self._edit("Delete", lambda draft: draft.take_away(objects))
@@ -171,9 +171,9 @@ class Corrections:
         """
 
         def parts() -> Iterator[Addition]:
-            for start in range(0, len(polygons), _BATCH):
+            for start in range(0, len(polygons), BATCH):
                 on_progress(start, len(polygons))
-                batch = slice(start, start + _BATCH)
+                batch = slice(start, start + BATCH)
                 yield Addition(polygons[batch], None if class_names is None else class_names[batch])
             yield Addition(colours=colours, regions=regions, reviewed=reviewed)
 
@@ -282,25 +282,25 @@ class Corrections:
 
     def _edit(self, name: str, work: Callable[[Draft], object]) -> Change:
         with transaction(self.path, writes=True) as file:
-            file.forget_undone()
-            draft = Draft(replace(file, head=file.head + 1), self.kind)
+            draft = Draft(file.begin_edit(), self.kind)
             before = draft.notes.model_copy(deep=True)
             work(draft)
             if not draft.has_shapes and draft.notes == before:
                 file.sql.execute("ROLLBACK")  # What could be redone still can.
                 return Change(name, self.kind, np.empty((0, 4)))
             boxes = draft.boxes()
+            file.sweep(_SWEPT_AN_EDIT)
             draft.file.record(name, self.kind, boxes, None if draft.notes == before else draft.notes)
             file.move_head(draft.file.head, self.slide, self.kind, boxes)
         return Change(name, self.kind, boxes)
 
-    def _step(self, way: int) -> Change | None:
+    def _step(self, is_back: bool) -> Change | None:
         if not self.path.exists():
             return None
         with transaction(self.path, writes=True) as file:
-            if edit := file.edit(max(file.head, file.head + way)):
-                file.move_head(file.head + way, self.slide, *edit[1:])
-        return Change(*edit) if edit else None
+            if step := file.step(is_back):
+                file.move_head(step.head, self.slide, step.kind, step.boxes)
+        return Change(step.name, step.kind, step.boxes) if step else None
 
 
 def _put_regions(draft: Draft, regions: Sequence[NamedRegion]) -> None:

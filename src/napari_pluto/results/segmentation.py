@@ -16,7 +16,7 @@ from napari_pluto.results.corrections import Corrections
 from napari_pluto.results.export import export, exported_columns
 from napari_pluto.results.gland_measures import COLUMNS as GLAND_COLUMNS
 from napari_pluto.results.gland_measures import NucleusCounter, measure_glands
-from napari_pluto.results.objects import NO_OBJECTS, SCHEMA, Objects
+from napari_pluto.results.objects import NO_OBJECTS, SCHEMA, Objects, joined
 from napari_pluto.results.outlines import Polygons
 from napari_pluto.results.store import Store, stores_of
 from napari_pluto.results.summaries import Tile
@@ -69,6 +69,11 @@ class Segmentation:
     def polygons(self) -> Polygons:
         """Shapely polygons in level-0 pixels, in the order of `table`."""
         return Objects(self.table()).polygons()
+
+    def touching(self, area: shapely.Geometry) -> Objects:
+        """All that are stored and reach into an area, as `Corrections` takes them."""
+        tiles = [tile for tile in self._source.tiles() if area.intersects(self._extent(tile))]
+        return joined(self._source.read_columns(tile, SCHEMA.names).touching(area) for tile in tiles)
 
     def export(
         self, path: str | os.PathLike[str], on_progress: Callable[[int, int], None] = lambda done, total: None
