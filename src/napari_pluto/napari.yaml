@@ -33,7 +33,8 @@ contributions:
       accepts_directories: true
     - command: napari-pluto.get_annotation_reader
       filename_patterns: [
-        "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz", "*.xml.gz", "*.zip", "*.png", "*.tif", "*.tiff"
+        "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz", "*.xml.gz", "*.zip",
+        "*.png", "*.bmp", "*.tif", "*.tiff"
       ]
   writers:
     - command: napari-pluto.write_geojson

@@ -225,6 +225,19 @@ def test_a_label_images_objects_are_exactly_their_pixels(tmp_path, name):
         pluto.read_annotations(tmp_path / name, array_slide(np.zeros((50, 50, 3), np.uint8), 0.5, "a"))
 
 
+@pytest.mark.parametrize("name", ["a.png", "a.bmp", "a.tif"])
+def test_a_palette_gives_each_value_its_colour(tmp_path, name):
+    image = Image.fromarray(np.pad(np.array([[1, 1, 2, 0, 2]], np.uint8), 9))
+    image.putpalette([255, 255, 255, 200, 0, 0, 1, 2, 3])
+    image.save(tmp_path / name)
+    result = pluto.read_annotations(tmp_path / name)
+    assert [(each.name, each.colour, each.geometry.area) for each in result] == [
+        ("1", (200, 0, 0), 2),
+        ("2", (1, 2, 3), 2),
+    ]
+    assert result.notes == ("Made one object of separate pieces that have the same value (1).",)
+
+
 def test_masks_and_pictures_are_told_from_instances(tmp_path):
     mask = np.zeros((40, 40), np.uint8)
     mask[2:6, 2:6] = mask[20:24, 20:24] = 255
@@ -316,6 +329,19 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, name):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_large_outlines_are_parsed_a_few_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("napari_pluto.results.annotations.model._BATCH_CORNERS", 1000)
+    monkeypatch.setattr(json_stream, "CHUNK_BYTES", 4096)
+    circle, peaks = feature(shapely.Point(0, 0).buffer(900, 250)), []
+    for count in (5, 30):
+        path = write_geojson(tmp_path / "a.geojson", *[circle] * count)
+        tracemalloc.start()
+        assert len(pluto.read_annotations(path)) == count
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 2 * peaks[0]
 
 
 def test_every_real_file_opens_and_keeps_its_objects_through_both_formats(data, tmp_path):

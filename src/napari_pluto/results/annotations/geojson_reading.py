@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import shapely
 
-from napari_pluto.results.annotations.geojson_shapes import fold, folded, geometry, plain_polygons
+from napari_pluto.results.annotations.geojson_shapes import count_corners, fold, folded, geometry, plain_polygons
 from napari_pluto.results.annotations.json_stream import json_objects
 from napari_pluto.results.annotations.model import (
     CELL,
@@ -32,7 +32,7 @@ Node = dict[str, Any]
 
 def read_geojson(file: TextIO, report: Report) -> Iterator[Annotation]:
     number = 0
-    for features in in_batches(_features(json_objects(file), 0)):
+    for features in in_batches(_features(json_objects(file), 0), lambda each: count_corners(each.get("geometry"))):
         shapes = plain_polygons([feature.get("geometry") for feature in features])
         nuclei = plain_polygons([feature.get("nucleusgeometry") for feature in features])
         for feature, shape, nucleus in zip(features, shapes, nuclei, strict=True):

@@ -25,6 +25,15 @@ def fold(key: str) -> str:
     return key.lower().replace("_", "").strip()
 
 
+def count_corners(node: Any) -> int:
+    """Parsed, a corner takes ten times the room of its text, so batches of large outlines must be short."""
+    if isinstance(node, dict):
+        node = node.get("coordinates")
+    if not (isinstance(node, list) and node and isinstance(first := node[0], list) and first):
+        return 0
+    return sum(map(count_corners, node)) if isinstance(first[0], list) else len(node)
+
+
 def plain_polygons(nodes: Sequence[Any]) -> list[shapely.Polygon | None]:
     """Nearly every detection is one ring, and these are built at once. The others are left for `geometry`."""
     shapes = np.full(len(nodes), None)

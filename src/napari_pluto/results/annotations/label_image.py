@@ -8,14 +8,25 @@ import numpy as np
 import shapely
 import tifffile
 from numpy.typing import NDArray
-from PIL import PngImagePlugin
+from PIL import BmpImagePlugin, PngImagePlugin
 from scipy import ndimage
 
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
-from napari_pluto.results.annotations.model import DETECTION, REGION, Annotation, Frame, OnProgress, Report, from_hex
+from napari_pluto.results.annotations.model import (
+    DETECTION,
+    REGION,
+    Annotation,
+    Colour,
+    Frame,
+    OnProgress,
+    Report,
+    from_hex,
+)
 
-IMAGE_SUFFIXES = (".png", ".tif", ".tiff")
+_PILLOW_READERS = {".png": PngImagePlugin.PngImageFile, ".bmp": BmpImagePlugin.BmpImageFile}
+"""`Image.open` would apply a limit of its own, below ours."""
+IMAGE_SUFFIXES = (*_PILLOW_READERS, ".tif", ".tiff")
 MAX_PIXELS = 2**28
 MAX_RUNS = 20_000_000
 """Stretches of one value along a row. A nucleus has about twenty."""
@@ -37,7 +48,8 @@ def read_label_image(path: Path, slide: Frame | None, report: Report, on_progres
             )
         scale = np.array([slide.width / width, slide.height / height])
         report.say(f"Scaled the image by {scale[0]:.4g} to cover the slide")
-    labels, is_coloured = _labels(_pixels(path), report)
+    pixels, palette = _pixels(path)
+    labels, is_coloured = _labels(pixels, report)
     values = np.unique(labels[labels != 0])
     is_binary = len(values) == 1
     if is_coloured and len(values) > MAX_COLOURS:
@@ -50,18 +62,21 @@ def read_label_image(path: Path, slide: Frame | None, report: Report, on_progres
     )
     for value, shape in trace_labels(labels, on_progress):
         shape = shapely.transform(shape, lambda points: points * scale)
-        if is_coloured and not is_binary:
+        kind = REGION if is_tissue else DETECTION
+        if is_binary:
+            yield Annotation(shape, object_type=kind)
+        elif is_coloured:
             yield Annotation(shape, f"#{value:06X}", from_hex(f"{value:06X}"))
         else:
-            yield Annotation(
-                shape, object_type=REGION if is_tissue else DETECTION, name="" if is_binary else str(value)
-            )
+            is_scattered = kind == DETECTION and shapely.get_num_geometries(shape) > 1
+            report.count("Made one object of separate pieces that have the same value", is_scattered)
+            yield Annotation(shape, object_type=kind, name=str(value), colour=palette.get(value))
 
 
 def label_image_shape(path: Path) -> tuple[int, int, int]:
     """Height, width and channels, from the header alone."""
-    if path.suffix.lower() == ".png":
-        with PngImagePlugin.PngImageFile(path) as image:
+    if reader := _PILLOW_READERS.get(path.suffix.lower()):
+        with reader(path) as image:
             return image.height, image.width, len(image.getbands())
     with tifffile.TiffFile(path) as file:
         series, page = file.series[0], file.series[0].keyframe
@@ -99,14 +114,17 @@ def trace_labels(labels: Labels, on_progress: OnProgress) -> Iterator[tuple[int,
         yield int(values[runs[0]]), shapely.simplify(shape, 0)
 
 
-def _pixels(path: Path) -> NDArray[Any]:
-    if path.suffix.lower() == ".png":
-        with PngImagePlugin.PngImageFile(path) as image:
-            return np.asarray(image)
-    with tifffile.TiffFile(path) as file:
-        page = file.series[0].keyframe
-        pixels = page.asarray()
-        return np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels
+def _pixels(path: Path) -> tuple[NDArray[Any], dict[int, Colour]]:
+    """With each value's colour, if the image has a palette, as QuPath's exports do."""
+    if reader := _PILLOW_READERS.get(path.suffix.lower()):
+        with reader(path) as image:
+            pixels, palette = np.asarray(image), np.reshape(image.getpalette() or (), (-1, 3))
+    else:
+        with tifffile.TiffFile(path) as file:
+            page = file.series[0].keyframe
+            pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
+            palette = np.empty((0, 3)) if page.colormap is None else page.colormap.T >> 8
+    return pixels, {value: (red, green, blue) for value, (red, green, blue) in enumerate(palette.tolist())}
 
 
 def _labels(pixels: NDArray[Any], report: Report) -> tuple[Labels, bool]:

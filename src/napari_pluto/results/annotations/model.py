@@ -5,7 +5,6 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Protocol, TypeVar
 
 import shapely
@@ -16,6 +15,7 @@ OnProgress = Callable[[int, int], None]
 REGION, DETECTION, CELL, TILE = "annotation", "detection", "cell", "tile"
 OBJECT_TYPES = (REGION, DETECTION, CELL, TILE)
 _BATCH = 1000
+_BATCH_CORNERS = 200_000
 _T = TypeVar("_T")
 
 
@@ -85,8 +85,14 @@ def from_hex(text: str) -> Colour:
     return red, green, blue
 
 
-def in_batches(items: Iterable[_T]) -> Iterator[list[_T]]:
+def in_batches(items: Iterable[_T], corners_of: Callable[[_T], int] = lambda item: 0) -> Iterator[list[_T]]:
     """Large enough for shapely to work on arrays, and small enough to keep memory flat and Cancel quick."""
-    remaining = iter(items)
-    while batch := list(islice(remaining, _BATCH)):
+    batch, corners = list[_T](), 0
+    for item in items:
+        batch.append(item)
+        corners += corners_of(item)
+        if len(batch) == _BATCH or corners >= _BATCH_CORNERS:
+            yield batch
+            batch, corners = [], 0
+    if batch:
         yield batch
