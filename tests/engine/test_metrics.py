@@ -9,14 +9,19 @@ from hypothesis import strategies as st
 from pluto_training.metrics import (
     class_layers,
     class_scores,
-    glas_scores,
+    glas_sums,
     instance_scores,
     pannuke_image_scores,
     pannuke_scores,
+    pool_glas,
 )
 
 TRUTH = np.array([[1, 1, 1, 1, 0, 7, 7, 0, 3, 3, 0, 0]])
 FOUND = np.array([[5, 5, 5, 0, 0, 0, 2, 2, 0, 0, 0, 9]])
+
+
+def glas_scores(images):
+    return pool_glas(glas_sums(truth, found) for truth, found in images)
 
 
 def test_scores_match_a_case_worked_on_paper():

@@ -107,11 +107,6 @@ def tissue_scores(images: Sequence[dict[str, float]], tissues: Sequence[str]) ->
     return {tissue: mean_scores(grouped[tissue]) for tissue in sorted(grouped)}
 
 
-def glas_scores(images: Iterable[tuple[Labels, Labels]]) -> dict[str, float]:
-    """The GlaS challenge's three scores of a set of (truth, found) images."""
-    return pool_glas(glas_sums(truth, found) for truth, found in images)
-
-
 def glas_sums(truth: Labels, found: Labels) -> dict[str, float]:
     """One image's part in `pool_glas`: counts, and each side's area with its area-weighted Dice and distance.
 

@@ -36,7 +36,9 @@ def read_gdc(download: Path, expected: str) -> list[GdcSlide]:
     for manifest in manifests:
         for row in read_table(manifest, ("filename", "size")):
             name = row.cells.get("filename", "").rpartition("/")[2]  # A cart's own manifest has the folder too.
-            sizes[name] = row.number("size")
+            if not (size := row.cells.get("size", "")).isdecimal():
+                raise PlutoError(f"{row.place}: size is '{size}', not a count of bytes. Download the manifest again.")
+            sizes[name] = int(size)
             if not sheets:
                 listed.append((row, name, _project_of(manifest, download)))
 
