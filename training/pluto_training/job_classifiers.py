@@ -9,9 +9,11 @@ from pluto_training.job_kind import Chooser, JobKind, JobSettings
 from pluto_training.mil_recipe import MilRecipe
 from pluto_training.tile_recipe import TileRecipe
 
+_TILING = ("patch_size", "tile_size", "tile_mpp")
+
 
 class _EmbeddingJob(JobSettings):
-    mpp: float | None = Field(None, ge=0.05, le=100, title="µm per pixel")
+    mpp: float | None = Field(None, ge=0.05, le=100, title="Microns per pixel")
     """The data's own resolution. Give it only if the data does not record it, or records it wrongly."""
     backbone: str | None = None
     """A hub id, a timm name or a file. By default DINOv2 ViT-S, or that of the head to start from."""
@@ -19,12 +21,12 @@ class _EmbeddingJob(JobSettings):
     """Smaller patches see more detail, and are slower."""
     tile_size: int | None = Field(None, ge=16, le=2048)
     """A tile's side in pixels."""
-    tile_mpp: float | None = Field(None, ge=0.05, le=100, title="Tile µm per pixel")
+    tile_mpp: float | None = Field(None, ge=0.05, le=100, title="Tile microns per pixel")
     """The resolution at which tiles are read."""
 
     @property
     def embedding(self) -> dict[str, Any]:
-        return self.model_dump(include={"backbone", "patch_size", "tile_size", "tile_mpp"}, exclude_none=True)
+        return self.model_dump(include={"backbone", *_TILING}, exclude_none=True)
 
 
 class TilesSettings(_EmbeddingJob):
@@ -60,6 +62,7 @@ TILES = JobKind(
     runner="pluto_training.tile_job:run",
     head_kind="tiles",
     left_out=("recipe.embedding", "recipe.train.path", "recipe.train.mpp", "recipe.validation", "recipe.test"),
+    settled_by_start=_TILING,
 )
 MIL = JobKind(
     "mil",
@@ -70,4 +73,5 @@ MIL = JobKind(
     runner="pluto_training.mil_job:run",
     head_kind="mil",
     left_out=("recipe.embedding", "recipe.made_bags"),
+    settled_by_start=_TILING,
 )

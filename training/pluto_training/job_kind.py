@@ -68,6 +68,8 @@ class JobKind:
     """The kind of head that it makes, if it makes one."""
     left_out: tuple[str, ...] = ()
     """Fields, or groups of them, that only a recipe or a command line sets, and the form does not show."""
+    settled_by_start: tuple[str, ...] = ()
+    """Fields that the head to start from brings with it. The form offers them only for a new head."""
 
     def check(self, settings: JobSettings) -> str:
         return resolve_name(self.checker)(settings)
