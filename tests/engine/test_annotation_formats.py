@@ -20,7 +20,7 @@ from shapely.geometry import shape
 import made_slides
 import napari_pluto as pluto
 from made_annotations import asap, detection, feature, imagescope_layer, square, write_geojson
-from napari_pluto.results.annotations import files, json_stream, unpacking
+from napari_pluto.results.annotations import files, json_stream, label_image, unpacking
 from napari_pluto.results.annotations.model import Report
 from napari_pluto.slide.opening import array_slide
 
@@ -187,6 +187,12 @@ def test_asaps_types_are_read_in_their_order_with_decimal_commas(read):
     assert result.notes == ("Read splines as polygons through their points (1).",)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "windows-1252"])
+def test_xml_is_read_in_the_encoding_that_it_states(read, encoding):
+    text = f'<?xml version="1.0" encoding="{encoding.removesuffix("-sig")}"?>\r\n{asap(("Dot", "Nécrose", [(1, 2)]))}'
+    assert [each.class_name for each in read(text.encode(encoding), "a.xml")] == ["Nécrose"]
+
+
 def test_a_hole_written_for_asap_is_a_hole_to_tools_that_know_none(tmp_path):
     pluto.write_annotations([pluto.Annotation(RING)], tmp_path / "a.xml")
     corners = ElementTree.parse(tmp_path / "a.xml").iter("Coordinate")
@@ -238,6 +244,25 @@ def test_a_palette_gives_each_value_its_colour(tmp_path, name):
     assert result.notes == ("Made one object of separate pieces that have the same value (1).",)
 
 
+def test_a_large_mask_is_read_from_its_pyramid_or_refused(tmp_path, monkeypatch):
+    mask = np.zeros((256, 512), np.uint8)
+    mask[64:192, 32:96] = 1
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for step in (1, 2, 4):
+            file.write(mask[::step, ::step], tile=(32, 32), subfiletype=int(step > 1), metadata=None)
+    Image.fromarray(mask).save(tmp_path / "a.png")
+    monkeypatch.setattr(label_image, "MAX_PIXELS", mask.size // 4)
+    result = pluto.read_annotations(tmp_path / "a.tif")
+    assert ([each.geometry.bounds for each in result], "2 times coarser" in result.notes[0]) == (
+        [(32, 64, 96, 192)],
+        True,
+    )
+    monkeypatch.setattr(label_image, "MAX_PIXELS", 100)
+    for name in ("a.png", "a.tif"):
+        with pytest.raises(pluto.PlutoError, match="lower resolution"):
+            pluto.read_annotations(tmp_path / name)
+
+
 def test_masks_and_pictures_are_told_from_instances(tmp_path):
     mask = np.zeros((40, 40), np.uint8)
     mask[2:6, 2:6] = mask[20:24, 20:24] = 255
@@ -287,6 +312,7 @@ REFUSED = {
     "neither JSON nor XML": "x,y\n1,2",
     "neither ASAP's nor": "<svg/>",
     "not UTF-8": json.dumps(feature(RING, name="é"), ensure_ascii=False).encode("cp1252"),
+    "line 1 is not UTF-8": asap(("Dot", "é", [(1, 2)])).encode("cp1252"),
     "line 1: X is '1.234,5'": asap(("Dot", "None", [("1.234,5", 2)])),
     "object 2: 'Circle'": [TUMOUR, {"type": "Circle", "coordinates": [1, 2]}],
     "not a number": {"type": "Point", "coordinates": [math.nan, 2]},

@@ -93,8 +93,15 @@ def test_the_panel_imports_regions_and_labels_and_exports_them(
     as_labels.trigger()
     section.progress.cancel_button.click()
     assert finish().startswith("Cancelled")
-    as_regions.trigger()
-    assert finish().startswith("Imported 2 regions")
+    lone = write_geojson(tmp_path / "lone.geojson", detection(30, 40))
+    (opened,) = viewer.open(lone, plugin="napari-pluto")
+    section.import_from(lone, "labels")
+    assert "Draw that region first" in finish()
+    viewer.layers.remove(opened)
+    for _ in range(2):
+        as_regions.trigger()
+        assert finish().startswith("Imported 2 regions")
+    assert sum(isinstance(layer, Shapes) for layer in viewer.layers) == 1
     assert document.drawn_region().equals(RING | PAIR)
     as_labels.trigger()
     assert finish().startswith("Imported 2 nuclei")

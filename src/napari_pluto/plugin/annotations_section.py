@@ -4,15 +4,18 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from napari.layers import Layer, Points, Shapes
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QMenu, QPushButton, QVBoxLayout, QWidget
 
+from napari_pluto.arrays import Floats
 from napari_pluto.plugin.annotation_layers import OBJECTS_KEY, annotations_in, fits_shapes_layer, layers_of
 from napari_pluto.plugin.background import Background, OnProgress, Work
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.reader import OWNER_KEY, placement
 from napari_pluto.plugin.save_dialog import ask_where_to_save
+from napari_pluto.plugin.shapes import shapes_region
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets import Progress, one_shot, row, set_blocker
 from napari_pluto.results.annotations.exporting import export_annotations
@@ -41,7 +44,7 @@ class AnnotationsSection(QWidget):
         super().__init__()
         self._slides = slides
         self._target: Document | None = None
-        self.import_button, self.export_button = QPushButton("Import annotations"), QPushButton("Export annotations…")
+        self.import_button, self.export_button = QPushButton("Import from file"), QPushButton("Export to file…")
         self.progress, menu = Progress(), QMenu(self)
         self._work = Background(self, self.progress)
         for use, (text, hint) in _USES.items():
@@ -74,7 +77,13 @@ class AnnotationsSection(QWidget):
         document = self._slides.current
         assert document is not None
         self._slides.settle()
-        drawn = document.drawn_region() if use == Use.LABELS else None
+        # If the file is open too, its own nuclei must not pass for the areas that were reviewed.
+        layers = [
+            each
+            for each in self._drawn_on(document)
+            if isinstance(each, Shapes) and not each.name.startswith(path.name)
+        ]
+        drawn = shapes_region(layers, document.to_slide) if use == Use.LABELS else None
         slide, kind, root = document.slide, document.chosen.kind.name, document.root
 
         def work(on_progress: OnProgress) -> tuple[Imported, str]:
@@ -91,7 +100,7 @@ class AnnotationsSection(QWidget):
         slide, image, report = document.slide, document.image.as_layer_data_tuple()[1], Report()
         corrections = open_corrections(slide, document.chosen.kind.name, document.root)
         objects = Segmentation(document.chosen.store, corrections=corrections)
-        layers = [layer.as_layer_data_tuple() for layer in self._slides.viewer.layers if _is_drawn_on(layer, document)]
+        layers = [layer.as_layer_data_tuple() for layer in self._drawn_on(document)]
 
         def work(on_progress: OnProgress) -> str:
             drawn = [each for layer in layers for each in annotations_in(layer, image, report, on_progress)]
@@ -105,6 +114,11 @@ class AnnotationsSection(QWidget):
         self._work.shut_down()
         self._adopt_timer.stop()
         self._slides.viewer.layers.events.inserted.disconnect(self._adopt_soon)
+
+    def _drawn_on(self, document: Document) -> list[Layer]:
+        mine = document.slide.fingerprint
+        shown = [layer for layer in self._slides.viewer.layers if isinstance(layer, Shapes | Points) and layer.visible]
+        return [layer for layer in shown if layer.metadata.get(OWNER_KEY, mine) == mine]
 
     def _start(self, document: Document, work: Work, text: str) -> None:
         self._target = document
@@ -135,8 +149,9 @@ class AnnotationsSection(QWidget):
             )
         elif layer_name:
             for each in layers_of(imported.regions, layer_name, document.slide):
-                document.attach(layer := Layer.create(*each))
-                self._slides.viewer.add_layer(layer)
+                if not any(_holds(layer, each[0]) for layer in self._drawn_on(document)):
+                    document.attach(layer := Layer.create(*each))
+                    self._slides.viewer.add_layer(layer)
         self.said.emit("\n".join(lines))
 
     def _adopt_soon(self, event: Any) -> None:
@@ -184,6 +199,7 @@ class AnnotationsSection(QWidget):
             self.export_to(path)
 
 
-def _is_drawn_on(layer: Layer, document: Document) -> bool:
-    mine = document.slide.fingerprint
-    return isinstance(layer, Shapes | Points) and layer.visible and layer.metadata.get(OWNER_KEY, mine) == mine
+def _holds(layer: Layer, shapes: list[Floats]) -> bool:
+    return len(layer.data) == len(shapes) and all(
+        one.shape == other.shape and np.allclose(one, other) for one, other in zip(layer.data, shapes, strict=True)
+    )

@@ -37,18 +37,17 @@ _LARGEST_OBJECT_SHARE = 0.05
 
 def read_label_image(path: Path, slide: Frame | None, report: Report, on_progress: OnProgress) -> Iterator[Annotation]:
     height, width, _ = label_image_shape(path)
-    if width * height > MAX_PIXELS:
-        raise PlutoError(f"{path.name} has over {MAX_PIXELS // 10**6} million pixels. Save it at a lower resolution.")
-    scale = np.ones(2)
     if slide is not None and (width, height) != (slide.width, slide.height):
         if not covers(width, height, slide):
             raise PlutoError(
                 f"{path.name} is {width} × {height} px and the slide {slide.width} × {slide.height}, so its place is "
                 "unknown. Give labels of the whole slide, at any scale."
             )
-        scale = np.array([slide.width / width, slide.height / height])
-        report.say(f"Scaled the image by {scale[0]:.4g} to cover the slide")
+        report.say(f"Scaled the image by {slide.width / width:.4g} to cover the slide")
     pixels, palette = _pixels(path)
+    if pixels.shape[1] != width:
+        report.say(f"Read a level of its pyramid {width / pixels.shape[1]:.3g} times coarser, as it is too large")
+    scale = np.divide((width, height) if slide is None else (slide.width, slide.height), pixels.shape[1::-1])
     labels, is_coloured = _labels(pixels, report)
     values = np.unique(labels[labels != 0])
     is_binary = len(values) == 1
@@ -116,12 +115,19 @@ def trace_labels(labels: Labels, on_progress: OnProgress) -> Iterator[tuple[int,
 
 def _pixels(path: Path) -> tuple[NDArray[Any], dict[int, Colour]]:
     """With each value's colour, if the image has a palette, as QuPath's exports do."""
+    refusal = PlutoError(f"{path.name} has over {MAX_PIXELS // 10**6} million pixels. Save it at a lower resolution.")
     if reader := _PILLOW_READERS.get(path.suffix.lower()):
         with reader(path) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise refusal
             pixels, palette = np.asarray(image), np.reshape(image.getpalette() or (), (-1, 3))
     else:
         with tifffile.TiffFile(path) as file:
-            page = file.series[0].keyframe
+            levels = (level.keyframe for level in file.series[0].levels)
+            if (
+                page := next((each for each in levels if each.imagewidth * each.imagelength <= MAX_PIXELS), None)
+            ) is None:
+                raise refusal
             pixels = np.moveaxis(page.asarray(), 0, -1) if page.axes.startswith("S") else page.asarray()
             palette = np.empty((0, 3)) if page.colormap is None else page.colormap.T >> 8
     return pixels, {value: (red, green, blue) for value, (red, green, blue) in enumerate(palette.tolist())}

@@ -56,7 +56,7 @@ def xml_tags(file: io.BufferedReader, only: str = "") -> Iterator[Tag]:
     chunk = file.read(CHUNK_BYTES).lstrip()
     while chunk:
         pending_bytes += len(chunk)
-        parser.Parse(chunk)
+        _parse(parser, chunk)
         if pending_bytes > _MAX_TAG_BYTES:
             raise ValueError(f"it has over {_MAX_TAG_BYTES // 10**6} MB without a tag")
         yield from tags
@@ -64,6 +64,15 @@ def xml_tags(file: io.BufferedReader, only: str = "") -> Iterator[Tag]:
         chunk = file.read(CHUNK_BYTES)
     parser.Parse(b"", True)
     yield from tags
+
+
+def _parse(parser: expat.XMLParserType, chunk: bytes) -> None:
+    try:
+        parser.Parse(chunk)
+    except expat.ExpatError as error:
+        if expat.ErrorString(error.code) != expat.errors.XML_ERROR_INVALID_TOKEN:
+            raise
+        raise ValueError(f"line {error.lineno:,} is not UTF-8, or has a stray character such as & or <") from error
 
 
 def sections(tags: Iterator[Tag], *names: str) -> Iterator[tuple[Tag, list[Tag]]]:
