@@ -4,7 +4,7 @@ import html
 import time
 from collections.abc import Callable
 
-from qtpy.QtCore import QObject, Qt, QTimer, Signal
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal
 from qtpy.QtWidgets import (
     QComboBox,
     QHBoxLayout,
@@ -15,6 +15,10 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+
+_BUSY_FRAME_SECONDS = 0.5
+_ANIMATION_FRAME = 213
+"""QEvent::StyleAnimationUpdate, which PyQt does not name."""
 
 
 def plain_label(text: str = "") -> QLabel:
@@ -64,6 +68,20 @@ def plain_tip(text: str) -> str:
     return f"<p>{html.escape(text)}</p>" if "<" in text else text
 
 
+class Bar(QProgressBar):
+    """Moves slowly while it has no range. Each frame redraws the whole window, which without a GPU takes a core."""
+
+    _drawn_at = 0.0
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == _ANIMATION_FRAME:
+            if time.monotonic() - self._drawn_at < _BUSY_FRAME_SECONDS:
+                event.accept()  # Or the animation would end.
+                return True
+            self._drawn_at = time.monotonic()
+        return super().event(event)
+
+
 class Progress(QWidget):
     """A bar, the time left, and Cancel. Hidden while there is no work."""
 
@@ -71,7 +89,7 @@ class Progress(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.bar, self.label, self.cancel_button = QProgressBar(), plain_label(), QPushButton("Cancel")
+        self.bar, self.label, self.cancel_button = Bar(), plain_label(), QPushButton("Cancel")
         self.cancel_button.clicked.connect(self.cancelled)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
