@@ -12,20 +12,7 @@ from shapely.geometry import shape
 from skimage.draw import polygon as fill
 
 from made import features, tissue, write_data_set, write_pyramid
-from napari_pluto.cli.main import main
 from pluto_training.metrics import instance_scores, mean_scores
-
-
-@pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["napari-pluto", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return (stop.value.code or 0, *capsys.readouterr())
-
-    monkeypatch.chdir(tmp_path)
-    return run
 
 
 def python(*arguments, **environment):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +12,6 @@ from hypothesis import strategies as st
 from PIL import Image
 from skimage.data import immunohistochemistry
 
-from napari_pluto.cli.main import main
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.models import encoder
@@ -41,15 +39,8 @@ def warm_encoders(monkeypatch):
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, tmp_path):
-    def run(command):
-        monkeypatch.setattr(sys, "argv", ["napari-pluto", *command.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return (stop.value.code or 0, *capsys.readouterr())
-
-    monkeypatch.chdir(tmp_path)
-    return run
+def run(run):
+    return lambda command: run(*command.split())
 
 
 def write_tiles(folder, count=6, side=36, top=0):

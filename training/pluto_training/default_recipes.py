@@ -8,29 +8,34 @@ from napari_pluto.models.cards import Architecture, InstanceKind
 Tables = dict[str, Any]
 
 _DETECTOR = {"steps": 1200, "learning_rate": 0.003}
-_GLAND_DETECTOR = {"blocks": (3, 6, 9), "window": 192, "margin": 32, "min_area_um2": 400}
+_GLAND_CROPS = {"dab": 0, "stain": 0.7, "crowding": 0}
+_GLAND_WINDOWS = {"blocks": (4, 8), "window": 128, "margin": 32, "min_area_um2": 600}
+_GLAND_DETECTOR = {"mpp": 2.5, "crop": 160, "schedule": _DETECTOR | {"batch_size": 4}, "augmentation": _GLAND_CROPS}
 _ON_CPU: dict[tuple[InstanceKind, Architecture], Tables] = {
     ("nuclei", "hover"): {"schedule": {"steps": 2000, "batch_size": 16, "learning_rate": 0.004}},
     ("nuclei", "mask-rcnn"): {"schedule": _DETECTOR | {"batch_size": 8}},
     ("nuclei", "mask2former"): {"schedule": _DETECTOR | {"batch_size": 8}},
-    ("glands", "hover"): {"mpp": 2.0, "schedule": {"steps": 2000, "batch_size": 4, "learning_rate": 0.004}},
-    ("glands", "mask-rcnn"): {
-        "mpp": 2.0,
-        "network": _GLAND_DETECTOR | {"anchors": (20, 40, 80, 160), "proposals": 60, "sampled_boxes": 32},
-        "schedule": _DETECTOR | {"batch_size": 6},
+    ("glands", "hover"): {
+        "mpp": 1.5,
+        "network": {"blocks": (4, 8), "window": 192, "stride": 2, "context": 3, "rim_um": 20, "orientations": 4},
+        "watershed": {"peak": 0.5, "prominence": 0.6, "min_area_um2": 600},
+        "schedule": {"steps": 1200, "batch_size": 6, "learning_rate": 0.004, "weight_decay": 0.1},
+        "augmentation": _GLAND_CROPS | {"reuse": 3},
     },
-    ("glands", "mask2former"): {
-        "mpp": 2.0,
-        "network": _GLAND_DETECTOR | {"queries": 40},
-        "schedule": _DETECTOR | {"batch_size": 6},
-    },
+    ("glands", "mask-rcnn"): _GLAND_DETECTOR
+    | {"network": _GLAND_WINDOWS | {"anchors": (16, 32, 64, 128), "proposals": 60, "sampled_boxes": 32}},
+    ("glands", "mask2former"): _GLAND_DETECTOR | {"network": _GLAND_WINDOWS | {"queries": 40, "points": 1024}},
 }
 """For a new head."""
 
 _TUNING: dict[tuple[InstanceKind, Architecture], Tables] = {
-    ("nuclei", "hover"): {"schedule": {"steps": 400, "learning_rate": 0.0005}},
+    ("nuclei", "hover"): {
+        "schedule": {"steps": 360, "batch_size": 8, "learning_rate": 0.001},
+        "augmentation": {"stain": 0.6, "dab": 0.05, "twins": 0},
+    },
+    ("glands", "hover"): {"schedule": {"steps": 240}},
 }
-"""Where a trial has found better than the rule in `_gentler`. Each takes two slow cores under five minutes."""
+"""Over the rule in `_gentler`. Each takes two slow cores under five minutes."""
 
 
 def default_tables(kind: InstanceKind, architecture: Architecture, on_cpu: bool, is_tuning: bool) -> Tables:

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.device import fastest_dtype
+from pluto_training.allocator import keep_freed_memory
 from pluto_training.checkpoints import load_checkpoint, save_checkpoint
 from pluto_training.muon import Muon
 from pluto_training.recipe import Schedule
@@ -60,6 +61,7 @@ def fit(
     on_step: Callable[[Step], None],
 ) -> tuple[Model, Scores]:
     """Train, or carry on from the checkpoint in `run_dir`. Returns the best model and its scores."""
+    keep_freed_memory()
     fabric = _fabric(device)
     model = task.model.to(device)
     averaged, best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()

@@ -19,7 +19,7 @@ class MilSchedule(Record):
     """Bags in a step."""
     bag_size: int = Field(4096, ge=1, le=1_000_000)
     """The most tiles that a step draws from one slide. Predictions always use them all."""
-    learning_rate: PositiveFloat = 0.001
+    learning_rate: PositiveFloat = 0.0002
     weight_decay: float = Field(0.1, ge=0)
     dropout: float = Field(0.25, ge=0, lt=1)
     even_attention: float = Field(0.5, ge=0, le=1)

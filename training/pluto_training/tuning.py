@@ -18,7 +18,7 @@ from pluto_training.job_verdict import HEAD_FILE
 from pluto_training.loop import Scores, Step
 from pluto_training.metrics import mean_scores
 from pluto_training.tuning_job import NucleiJob, recipe_of
-from pluto_training.tuning_pictures import outlined
+from pluto_training.tuning_pictures import outlined, palette
 from pluto_training.tuning_verdict import judge, named
 from pluto_training.validation import find
 
@@ -63,7 +63,7 @@ def run_to(job: NucleiJob, out: Path, runs: Path, watcher: Watcher) -> Outcome:
     watcher.stage("Training")
     trained = run.train(runs, on_step, partial(watcher.stage, "Fitting the outlines' thresholds"))
     after = run.validate(trained, partial(watcher.stage, "Scoring the new head"))
-    _show(run, trained, watcher)
+    _show(run, trained, palette(job.data, run.card.classes), watcher)
     save_head(out, trained.head, trained.card.model_copy(update={"scores": after}))
     if recipe.test:
         from pluto_training.evaluate import add_test_scores  # Needs the slide libraries.
@@ -75,7 +75,7 @@ def run_to(job: NucleiJob, out: Path, runs: Path, watcher: Watcher) -> Outcome:
     return judge(mean_scores(before.values()), mean_scores(after.values()), run.data, objects, run.card.kind, start)
 
 
-def _show(run: InstanceRun, trained: Segmenter, watcher: Watcher) -> None:
+def _show(run: InstanceRun, trained: Segmenter, colours: Pixels, watcher: Watcher) -> None:
     """The first held-out images that have objects, whichever head does better on them."""
     samples = {each.name: each for some in run.validation.values() for each in some if count_objects(each)}
     for sample in list(samples.values())[:_SCENES]:
@@ -85,6 +85,6 @@ def _show(run: InstanceRun, trained: Segmenter, watcher: Watcher) -> None:
             if segmenter:
                 found = find(segmenter, sample)
                 classes = found.classes if segmenter.card.classes == run.card.classes else None
-                views[name] = outlined(sample, found.instances, classes, run.card.mpp)
-        views["Your labels"] = outlined(sample, sample.instances, sample.classes, run.card.mpp)
+                views[name] = outlined(sample, found.instances, classes, run.card.mpp, colours)
+        views["Your labels"] = outlined(sample, sample.instances, sample.classes, run.card.mpp, colours)
         watcher.picture(sample.name, views)

@@ -1,5 +1,6 @@
 """Training nuclei and gland heads as the panel and `train` ask for it. Free of torch."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
@@ -130,6 +131,14 @@ def check(job: NucleiJob) -> str:
     return f"{objects:,} {job.kind}{classes} to learn from. Held out: {data.about_held_out}."
 
 
-_CHECK, _RUN = f"{__name__}:check", "pluto_training.tuning:run_job"
-NUCLEI = JobKind("nuclei", "Nuclei", NucleiJob, ("data", "start_from", "steps"), _CHECK, _RUN, "nuclei")
-GLANDS = JobKind("glands", "Glands", GlandsJob, ("data", "start_from", "steps", "architecture"), _CHECK, _RUN, "glands")
+NUCLEI = JobKind(
+    "nuclei",
+    "Nuclei",
+    NucleiJob,
+    up_front=("data", "start_from", "steps"),
+    checker=f"{__name__}:check",
+    runner="pluto_training.tuning:run_job",
+    head_kind="nuclei",
+    settled_by_start=("architecture", "pyramid"),
+)
+GLANDS = replace(NUCLEI, name="glands", title="Glands", settings=GlandsJob, head_kind="glands")

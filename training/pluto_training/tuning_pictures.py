@@ -1,6 +1,7 @@
 """Outlines drawn on held-out tissue. Free of torch."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -8,6 +9,7 @@ from scipy import ndimage
 from skimage.segmentation import find_boundaries
 
 from napari_pluto.arrays import Labels, Pixels
+from napari_pluto.results.dataset_manifest import read_manifest
 from pluto_training.datasets import Sample, resize_labels
 
 _FIELD = 320
@@ -19,15 +21,23 @@ _COLOURS = np.array(
 _CAPTION_PX, _GAP_PX = 26, 6
 
 
-def outlined(sample: Sample, instances: Labels, classes: Labels | None, mpp: float) -> Pixels:
+def palette(data: Path, classes: Sequence[str]) -> Pixels:
+    """A colour for each class's number: the user's own, if the data set records it."""
+    own = manifest.colours if (manifest := read_manifest(data)) else {}
+    colours = [own.get(name, _COLOURS[number % len(_COLOURS)]) for number, name in enumerate(classes, start=1)]
+    return np.array([_COLOURS[0], *colours]).astype(np.uint8)
+
+
+def outlined(sample: Sample, instances: Labels, classes: Labels | None, mpp: float, colours: Pixels) -> Pixels:
     """The part of a sample with the most labelled pixels, paled where it is not reviewed."""
     at = _busiest(sample, round(_FIELD * mpp / sample.mpp))
     height, width = shape = tuple(max(1, round(2 * side * sample.mpp / mpp)) for side in instances[at].shape)
     pixels = np.array(Image.fromarray(sample.pixels[at]).resize((width, height), Image.Resampling.BICUBIC))
     ids, reviewed = resize_labels(instances[at], shape), resize_labels(sample.reviewed[at].view(np.uint8), shape) > 0
-    edges = find_boundaries(ids, connectivity=2, mode="inner") & reviewed
-    numbers = 0 if classes is None else resize_labels(classes[at], shape)[edges]
-    pixels[edges] = _COLOURS[numbers % len(_COLOURS)]
+    edges = find_boundaries(ids, connectivity=2) & reviewed
+    # An outline is two pixels wide, to survive being shown small, and its outer one has no class of its own.
+    numbers = 0 if classes is None else ndimage.maximum_filter(resize_labels(classes[at], shape), 3)[edges]
+    pixels[edges] = colours[numbers]
     pixels[~reviewed] = pixels[~reviewed] // 3 + 150
     return pixels
 

@@ -8,6 +8,8 @@ from pluto_training.training_data import TrainingData
 _NAMES = {"pq": "PQ", "f1": "F1", "dice": "Dice", "aji": "AJI", "mpq": "PQ by class"}
 _NO_DIFFERENCE = 0.005
 _ENOUGH_OBJECTS = 100
+_OWN_OUTLINES_IOU = 0.89
+"""Matches that agree this well were mostly drawn by the old head. Outlines that are drawn afresh give 0.75 to 0.85."""
 
 
 def named(scores: Mapping[str, float]) -> dict[str, float]:
@@ -23,17 +25,23 @@ def judge(
     where = f"on {objects:,} held-out {kind} ({data.about_held_out})"
     sentences, is_worse = [f"The new head's PQ is {after['pq']:.3f} {where}."], False
     if before:
-        gain = after["pq"] - before["pq"]
+        # PQ would reward the old head for agreeing with its own outlines; F1 asks only that each object be found.
+        are_its_own = before["pq"] > _OWN_OUTLINES_IOU * before["f1"]
+        by = "f1" if are_its_own else "pq"
+        gain = after[by] - before[by]
         is_worse = gain <= -_NO_DIFFERENCE
         how = "worse than" if is_worse else "better than" if gain >= _NO_DIFFERENCE else "no better than"
-        sentences = [f"The new head is {how} {start}: PQ went from {before['pq']:.3f} to {after['pq']:.3f} {where}."]
+        change = f"{_NAMES[by]} went from {before[by]:.3f} to {after[by]:.3f}"
+        sentences = [f"The new head is {how} {start}: {change} {where}."]
+        if are_its_own:
+            sentences.append("Their outlines are very like the old head's own, which favours its PQ, so F1 decides.")
     if "mpq" in after:
         was = f"went from {before['mpq']:.3f} to" if "mpq" in before else "is"
-        sentences.append(f"Counting a wrong class as a miss, it {was} {after['mpq']:.3f}.")
+        sentences.append(f"Counting a wrong class as a miss, PQ {was} {after['mpq']:.3f}.")
     if data.already_learnt:
         sentences.append(f"{start} was trained on {data.already_learnt} of the held-out images, which flatters both.")
     if objects < _ENOUGH_OBJECTS:
-        sentences.append("So few give only a rough score.")
+        sentences.append(f"That is too few {kind} for more than a rough score.")
     if is_worse:
         sentences.append(f"Keep {start}, or review more regions and train again.")
     return Outcome(verdict=" ".join(sentences), is_worse=is_worse, before=named(before), after=named(after))

@@ -69,6 +69,8 @@ class HoverSettings(Record):
     """More pairs of layers at the coarsest stride, each of which sees two cells further."""
     rim_um: float | None = Field(None, gt=0)
     """For objects too large to see whole: depth and offsets are measured from the nearest edge, up to this far in."""
+    orientations: Literal[1, 2, 4] = 1
+    """The maps of at least this many flips of a tile are averaged. A head at a coarse mpp can afford several."""
 
 
 class WatershedSettings(Record):

@@ -1,11 +1,13 @@
 """What Mask R-CNN and Mask2Former have in common: both give a list of masks for a window, and learn from one."""
 
 from abc import ABC, abstractmethod
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from napari_pluto.errors import Check
 from napari_pluto.models.adapter import ViTAdapter
@@ -46,7 +48,9 @@ class Detector(nn.Module, ABC):
 
     def forward(self, backbone: Backbone, pixels: Tensor, truths: list[Truth]) -> dict[str, Tensor]:
         """The terms of the loss, to which only reviewed pixels add."""
-        maps = self.pyramid(backbone, pixels, lambda: None)
+        # The adapter learns through the backbone, and a CPU's fused attention is slow to go back through.
+        with sdpa_kernel(SDPBackend.MATH) if pixels.is_cpu else nullcontext():
+            maps = self.pyramid(backbone, pixels, lambda: None)
         # Neither original has this term. It teaches the maps while proposals or queries are still random.
         reviewed = torch.stack([truth.reviewed for truth in truths])[:, None].float()
         inside = torch.stack([truth.masks.any(dim=0) for truth in truths])[:, None].float()

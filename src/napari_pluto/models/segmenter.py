@@ -60,11 +60,12 @@ class Segmenter:
         if self.device.type == "cuda":
             padded = padded.pin_memory().to(self.device, non_blocking=True)
         maps = predict_maps(self.backbone, self.head, padded, self.batch, check)
-        for axes in _FLIPS[1 : self.quality.orientations]:
+        orientations = max(self.quality.orientations, self.head.settings.orientations)
+        for axes in _FLIPS[1:orientations]:
             flipped = predict_maps(self.backbone, self.head, padded.flip(axes), self.batch, check)
             flipped[[(VERTICAL, HORIZONTAL)[axis] for axis in axes]] *= -1
             maps += flipped.flip([axis + 1 for axis in axes])
-        return maps[:, top : top + height, left : left + width].div_(self.quality.orientations)
+        return maps[:, top : top + height, left : left + width].div_(orientations)
 
     def instances(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Labels:
         """An id for each object, on a grid that covers `pixels` exactly and may be finer."""
