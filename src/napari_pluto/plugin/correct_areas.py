@@ -3,19 +3,35 @@
 from functools import partial
 
 import shapely
+from qtpy.QtCore import QPointF
 from qtpy.QtWidgets import QInputDialog, QMessageBox, QWidget
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.quality import QUALITIES
+from napari_pluto.plugin.canvas_places import canvas_widget, slide_point
 from napari_pluto.plugin.correct_objects import loop_of, objects_in, shown_of
-from napari_pluto.plugin.kind_results import Remarks, Results
-from napari_pluto.results.corrections import NamedRegion
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.kind_results import Results
+from napari_pluto.plugin.navigation import Navigation
+from napari_pluto.plugin.overview_map import OverviewMap
+from napari_pluto.results.corrections import NamedRegion, Remarks
 from napari_pluto.results.store import Store
 from napari_pluto.slide.tiling import tile_grid
 
 _UNSEGMENTED_SHARE = 0.03
 """A sliver that a loop takes in by the way is not worth a question."""
+
+
+def mark_view_reviewed(document: Document, parent: QWidget) -> None:
+    """Nobody has seen what lies under the navigation bar and the overview map, so that is left out."""
+    canvas, seen = canvas_widget(document.viewer), shapely.box(*document.view())
+    for cover in filter(QWidget.isVisible, canvas.findChildren((Navigation, OverviewMap))):
+        # Out to the canvas's edges, or slivers would be left around it.
+        left, bottom = -1 if isinstance(cover, Navigation) else cover.x(), cover.y() + cover.height()
+        corners = [slide_point(document, at) for at in (QPointF(left, -1), QPointF(canvas.width() + 1, bottom))]
+        seen = seen.difference(shapely.MultiPoint(corners).envelope)
+    mark_reviewed(document.chosen, seen, parent)
 
 
 def mark_reviewed(results: Results, area: shapely.Geometry, parent: QWidget) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from qtpy.QtCore import Qt, Signal
-from qtpy.QtGui import QColor
+from qtpy.QtCore import Signal
+from qtpy.QtGui import QColor, QIcon, QPixmap
 from qtpy.QtWidgets import (
     QColorDialog,
     QGridLayout,
@@ -61,7 +61,7 @@ class ClassBox(QWidget):
         self.list.clear()
         for row, (name, colour) in enumerate(colours.items()):
             item = QTreeWidgetItem(self.list, [name, *map(native, CLASS_KEYS[row : row + 1])])
-            item.setData(0, Qt.ItemDataRole.DecorationRole, QColor(*colour))
+            item.setIcon(0, _swatch(colour))
             if not row or name == chosen:
                 self.list.setCurrentItem(item)
         self.remove_action.setEnabled(len(colours) > 1)
@@ -110,3 +110,12 @@ class ClassBox(QWidget):
     def _pick_named(self, name: str) -> None:
         if name.strip() in self._colours:
             self.pick(list(self._colours).index(name.strip()))
+
+
+def _swatch(colour: Colour) -> QIcon:
+    """Qt would tint that of the chosen row."""
+    square = QPixmap(14, 14)
+    square.fill(QColor(*colour))
+    icon = QIcon(square)
+    icon.addPixmap(square, QIcon.Mode.Selected)
+    return icon

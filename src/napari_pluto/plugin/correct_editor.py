@@ -1,7 +1,6 @@
 """The work of the Correct tab: the tool in hand, the region that is checked out, and each edit's way to the screen."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import shapely
@@ -14,6 +13,7 @@ from napari_pluto.geometry import Box
 from napari_pluto.plugin import correct_areas, correct_objects
 from napari_pluto.plugin.canvas_places import Point, centre_on
 from napari_pluto.plugin.correct_classes import Edit
+from napari_pluto.plugin.correct_gestures import apply_gesture, require_close
 from napari_pluto.plugin.correct_paint import PaintLayer
 from napari_pluto.plugin.correct_sheet import ToolSheet
 from napari_pluto.plugin.correct_tools import TOOLS, Tool
@@ -25,9 +25,6 @@ from napari_pluto.results.corrections import Corrections
 
 _ASK_FOR_MPP = "Type the slide's microns per pixel first."
 _REMARK_MS = 5000
-_REACH_SCREEN_PX = 5
-_FURTHEST_PAINTED_PIXELS = 8
-"""To a screen pixel. From further out an object is a speck, and a click would be a guess."""
 
 
 class Editor(QObject):
@@ -79,7 +76,7 @@ class Editor(QObject):
                 self._document.chosen.ensure_outlines()
                 self._document.chosen.show_outlines(True)
             if tool and tool.mode:
-                self._require_close()
+                require_close(self._document)
                 (self.paint or self._check_out()).take_tool(tool.mode)
             elif self.paint:
                 self.paint.layer.mode = "pan_zoom"
@@ -125,7 +122,7 @@ class Editor(QObject):
 
     def review_view(self) -> None:
         self.commit()
-        self.edit(lambda _: self._mark_reviewed(shapely.box(*self._document.view())))
+        self.edit(lambda _: correct_areas.mark_view_reviewed(self._document, self._page))
 
     def commit(self) -> None:
         """Keep what was painted, and put the layer away."""
@@ -188,42 +185,8 @@ class Editor(QObject):
         self.sheet.lay_over(document if self._page.isVisible() and (text or self.paint) else None)
 
     def _apply(self, trail: Floats) -> None:
-        assert self.tool is not None
-        tool, results = self.tool, self._document.chosen
-        reach, name = _REACH_SCREEN_PX * self._screen_px(), self._chosen_class()
-        loop = partial(correct_objects.loop_of, trail, "Drag around the area.")
-        actions: dict[str, Callable[[], object]] = {
-            "delete": lambda: correct_objects.delete(results, trail, reach),
-            "class": lambda: correct_objects.reclassify(results, trail, reach, name),
-            "add": lambda: correct_objects.add(results, trail, name),
-            "split": lambda: correct_objects.split(results, trail),
-            "merge": lambda: correct_objects.merge(results, trail),
-            "reviewed": lambda: self._mark_reviewed(loop()),
-            "unsure": lambda: correct_objects.shown_of(results).corrections.mark_unsure(loop()),
-            "name": lambda: correct_areas.name_region(results, trail, self._page),
-            "unmark": lambda: correct_areas.unmark(results, trail),
-        }
-
-        def act(_: object) -> None:
-            if not tool.marks_area:
-                self._require_close()
-                if not results.shows_outlines:
-                    raise PlutoError("The outlines are hidden. Press H to show them.")
-            actions[tool.name]()
-
-        self.edit(act)
-
-    def _mark_reviewed(self, area: shapely.Geometry) -> None:
-        correct_areas.mark_reviewed(self._document.chosen, area, self._page)
-
-    def _screen_px(self) -> float:
-        """In level-0 pixels."""
-        return 1 / float(self._slides.viewer.scene.camera.zoom * self._document.image.scale[-1])
-
-    def _require_close(self) -> None:
-        results = self._document.chosen
-        if self._screen_px() > _FURTHEST_PAINTED_PIXELS * correct_objects.map_step(results):
-            raise PlutoError(f"Zoom in until you can see each {results.kind.singular}.")
+        if tool := self.tool:
+            self.edit(lambda _: apply_gesture(self._document, tool, trail, self._chosen_class(), self._page))
 
     def _outline_at(self, point: Point) -> shapely.Geometry | None:
         results = self._document.chosen

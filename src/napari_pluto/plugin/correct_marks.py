@@ -9,9 +9,9 @@ from qtpy.QtGui import QBrush, QColor, QPainter, QPaintEvent
 
 from napari_pluto.plugin.correct_sheet import caption, path_of, stroke
 from napari_pluto.plugin.explore_sheet import Sheet
-from napari_pluto.plugin.kind_results import Remarks
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.results.correction_notes import Colour, default_colour
+from napari_pluto.results.corrections import Remarks
 
 REVIEWED_COLOUR, UNSURE_COLOUR = (255, 255, 255), (255, 160, 0)
 _MOST_DRAWN = 300

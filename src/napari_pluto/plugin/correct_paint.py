@@ -62,13 +62,18 @@ class PaintLayer:
     def reload(self) -> None:
         """Show what is stored."""
         self.checkout = check_out(shown_of(self.results), self.checkout.box, self.checkout.step)
+        looks_alike = np.array_equal(self.layer.data > 0, self.checkout.labels > 0)  # All labels have one tint.
         self.layer.data[:], self._loaded = self.checkout.labels, self._state()
-        self.layer.refresh(extent=False, thumbnail=False)
+        if not looks_alike:
+            self.layer.refresh(extent=False, thumbnail=False)
         self._choose_new_label()
 
     def close(self) -> None:
-        if self.layer in self.document.viewer.layers:
-            self.document.viewer.layers.remove(self.layer)
+        self.layer.mode = "pan_zoom"  # Or napari leaves the brush's ring on the canvas.
+        if self.layer in (layers := self.document.viewer.layers):
+            if layers.selection.active is self.layer and self.results.has_layer:
+                layers.selection.active = self.results.outlines
+            layers.remove(self.layer)
 
     def _state(self) -> object:
         shown = shown_of(self.results)

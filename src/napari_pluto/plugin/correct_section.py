@@ -13,9 +13,10 @@ from napari_pluto.plugin.correct_keys import Keys, native
 from napari_pluto.plugin.correct_marks import MarkSheet
 from napari_pluto.plugin.correct_tools import TOOLS
 from napari_pluto.plugin.kind_chooser import KindChooser
-from napari_pluto.plugin.kind_results import Remarks, Results
+from napari_pluto.plugin.kind_results import Results
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets import plain_label, row, set_blocker
+from napari_pluto.results.corrections import Remarks
 
 UNDO_KEYS, REDO_KEYS, COMMIT_KEYS, REVIEW_VIEW_KEYS = "Ctrl+Z", "Ctrl+Shift+Z", "Ctrl+Return", "Shift+W"
 _SPACING = 3
@@ -75,7 +76,7 @@ class CorrectSection(QWidget):
             row(tools["reviewed"], tools["unsure"]),
             row(tools["name"], tools["unmark"]),
             self.review_label,
-            row(QLabel("Slide"), self.label_edit, QLabel("Patient"), self.patient_edit),
+            row(QLabel("Slide label"), self.label_edit, QLabel("Patient"), self.patient_edit),
         ]
         for place, stretch in enumerate((5, 5, 4, 4)):
             fixing[2].layout().setStretch(place, stretch)
@@ -83,8 +84,8 @@ class CorrectSection(QWidget):
         for place, stretch in enumerate((2, 3, 2)):
             history.layout().setStretch(place, stretch)
         _stack(self, [history, _stack(self._fixing, fixing), _stack(QGroupBox("2. Review"), reviewing)])
-        self.label_edit.setPlaceholderText("its label")
-        self.patient_edit.setPlaceholderText("an id")
+        self.label_edit.setPlaceholderText("optional")
+        self.patient_edit.setPlaceholderText("optional")
 
     def _connect(self) -> None:
         editor, keys = self.editor, self.keys
@@ -162,7 +163,8 @@ class CorrectSection(QWidget):
         lack = reason or ("" if editor.paint else "Brush and Erase check the view out into a layer to paint on.")
         set_blocker(self.commit_button, lack, f"Keep these edits, and close the layer ({native(COMMIT_KEYS)}).")
         set_blocker(self.discard_button, lack, "Undo every edit since the view was checked out, and close the layer.")
-        set_blocker(self.review_view_button, reason, f"All the {words['many']} in view are right: train on them.")
+        seen = f"All the {words['many']} in view are right: train on them. What the bar and the map hide is left out."
+        set_blocker(self.review_view_button, reason, seen)
         set_blocker(self.kinds, reason, "The objects to correct.")
         set_blocker(self.classes, reason, "")
         set_blocker(self.label_edit, reason, "The slide's label, such as its diagnosis, for training on whole slides.")
@@ -197,6 +199,6 @@ def _stack(holder: QWidget, widgets: list[QWidget]) -> QWidget:
 
 def _summary(results: Results, remarks: Remarks) -> str:
     if not (count := len(remarks.reviewed)):
-        return "Only reviewed areas are trained on. None yet."
+        return "Only reviewed areas are trained on."
     area = shapely.area(remarks.reviewed).sum() * results.slide.require_mpp() ** 2 / 1e6
     return f"Reviewed: {area:.3g} mm² in {count:,} {'area' if count == 1 else 'areas'}."

@@ -41,9 +41,18 @@ TOOLS = {
             mode="paint",
         ),
         Tool("erase", "Erase", "E", "brush", f"Rub out part of a {{one}}. {_SIZE}", mode="erase"),
-        Tool("reviewed", "Reviewed", "R", "loop", "Drag around an area whose {many} are all right.", marks_area=True),
-        Tool("unsure", "Unsure", "U", "loop", "Drag around what training should leave out.", marks_area=True),
-        Tool("name", "Name", "T", "loop", "Drag around a region to name it. Click one to rename it.", marks_area=True),
+        Tool(
+            "reviewed", "Mark reviewed", "R", "loop", "Drag around an area whose {many} are all right.", marks_area=True
+        ),
+        Tool("unsure", "Mark unsure", "U", "loop", "Drag around what training should leave out.", marks_area=True),
+        Tool(
+            "name",
+            "Name region",
+            "T",
+            "loop",
+            "Drag around a region to name it. Click one to rename it.",
+            marks_area=True,
+        ),
         Tool("unmark", "Unmark", "X", "loop", "Click a mark to remove it, or drag around a part.", marks_area=True),
     )
 }

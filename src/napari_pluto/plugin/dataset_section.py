@@ -64,7 +64,8 @@ class DatasetDialog(QDialog):
         ):
             box.setValue(value)
             self._form.addRow(text, box)
-        self.note, buttons = plain_label(), QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
+        self.note, buttons = plain_label(), QDialogButtonBox()
+        buttons.addButton("Close", QDialogButtonBox.ButtonRole.RejectRole)
         self.export_button = buttons.addButton("Export", QDialogButtonBox.ButtonRole.AcceptRole)
         self._form.addRow(self.note)
         self._form.addRow(buttons)
@@ -101,7 +102,7 @@ class DatasetSection(QWidget):
     def __init__(self, slides: SlideSection) -> None:
         super().__init__()
         self._slides = slides
-        self.export_button, self.more_button = QPushButton("Export for fine-tuning"), QPushButton("More…")
+        self.export_button, self.more_button = QPushButton("Export annotations for fine-tuning"), QPushButton("More…")
         self.progress, self.dialog = Progress(), DatasetDialog(self)
         self._exporting = Background(self, self.progress)
         self._warnings: list[str] = []
@@ -176,7 +177,11 @@ class DatasetSection(QWidget):
 
     def _report(self, dataset: ExportedDataset) -> None:
         shown, rest = self._warnings[:_SHOWN_WARNINGS], len(self._warnings[_SHOWN_WARNINGS:])
-        lines = [f"{dataset.data} holds {dataset}.", *shown, *[f"And {rest} more like those."] * bool(rest)]
+        lines = [
+            f"The data set holds {dataset}. It is at {dataset.data}",
+            *shown,
+            *[f"And {rest} more like those."] * bool(rest),
+        ]
         if dataset.manifest.slides:
             self.exported.emit(dataset.data, dataset.manifest.kind)
         self.said.emit("\n".join(lines))

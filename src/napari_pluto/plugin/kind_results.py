@@ -16,9 +16,8 @@ from napari_pluto.plugin.reader import SLIDE_KEY
 from napari_pluto.plugin.store_watcher import StoreWatcher
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.results.corrected import CorrectedStore
-from napari_pluto.results.correction_notes import GREEN, Classes, Colour, default_colour
-from napari_pluto.results.corrections import Corrections, NamedRegion, open_corrections
-from napari_pluto.results.outlines import Polygons
+from napari_pluto.results.correction_notes import GREEN, Colour, free_colour
+from napari_pluto.results.corrections import Corrections, Remarks, open_corrections
 from napari_pluto.results.store import Store
 from napari_pluto.results.summaries import Summary, Tile
 from napari_pluto.slide.slide import Slide
@@ -46,26 +45,6 @@ KINDS = (
     Kind("nuclei", "nucleus", is_large=False, painted_mpp=0.25),
     Kind("glands", "gland", is_large=True, painted_mpp=1.0),
 )
-
-
-@dataclass(frozen=True, eq=False)
-class Remarks:
-    """All of the corrections but the objects, as they stood at a revision."""
-
-    revision: int
-    classes: Classes
-    label: str
-    group: str
-    reviewed: Polygons
-    unsure: Polygons
-    regions: list[NamedRegion]
-    history: tuple[str | None, str | None]
-
-
-def read_remarks(corrections: Corrections) -> Remarks:
-    revision, notes = corrections.revision(), corrections.notes()
-    areas = corrections.reviewed(), corrections.unsure(), corrections.regions()
-    return Remarks(revision, Classes(notes, corrections.kind), notes.label, notes.group, *areas, corrections.history())
 
 
 class Results(QObject):
@@ -134,8 +113,9 @@ class Results(QObject):
         if self.remarks is None or self.overlay is None:
             return {}
         colours, renamed = {each.name: each.colour for each in self.remarks.classes.all}, self.remarks.classes.renamed()
-        met = [name for name in self.overlay.model_classes if name not in colours and name not in renamed]
-        return colours | {name: default_colour(name) for name in sorted(met)}
+        for name in sorted(self.overlay.model_classes - colours.keys() - renamed.keys()):
+            colours[name] = free_colour(name, colours.values())
+        return colours
 
     def ensure_outlines(self) -> None:
         """Add the overlay's layer, if it is not there. That takes a while, so it is done before any job."""
@@ -157,7 +137,7 @@ class Results(QObject):
         """With the corrections; or, with no store, those alone."""
         if self.shown is None or (self.store and self.store.folder) != (store and store.folder):
             self.shown = CorrectedStore(store, open_corrections(self.slide, self.kind.name, self._root))
-            self.remarks = read_remarks(self.shown.corrections)
+            self.remarks = self.shown.corrections.remarks()
             self._ensure_overlay().show(self.shown)
             self._watcher.watch(self.shown)
             self._is_stale = self.outlines is not None
@@ -170,12 +150,15 @@ class Results(QObject):
         if self.shown is None:
             return
         tiles = self.shown.refresh()
-        self.remarks = read_remarks(self.shown.corrections)
+        self.remarks = self.shown.corrections.remarks()
         if len(tiles) > _TILES_AT_ONCE:
             self._watcher.look_at(tiles)
         elif tiles:
+            self._redraw_timer.start(_REDRAW_MS)  # While it runs, nothing is drawn ahead.
             self._watcher.look_now(tiles)
-            self._redraw()
+            if self._is_stale and self.outlines is not None:
+                self._is_stale = False
+                self.outlines.refresh_changes()
         self._take_up_classes()
 
     def show_tiles(self, tiles: list[Tile]) -> None:

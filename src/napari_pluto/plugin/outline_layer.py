@@ -36,10 +36,30 @@ class Labels(napari.layers.Labels):
 
     def draw_ahead(self) -> None:
         """Rasterise what the next refresh needs, the view and the thumbnail, so that it only has to show them."""
-        (top, left), (bottom, right) = self.corner_pixels
-        self._overlay.levels[self.data_level].read(Box(left, top, right + 1, bottom + 1))
+        self._read_view()
         height, width = self._overlay.levels[-1].shape
         self._overlay.levels[-1].read(Box(0, 0, width, height))
+
+    def refresh_changes(self) -> None:
+        """Send the screen only the pixels that differ. After an edit, that is several times quicker than a refresh."""
+        if not self.visible:
+            return
+        shown, labels = self._slice.image.raw, self._read_view()
+        if not self.loaded or list(self._slice_input.displayed) != [0, 1] or shown.shape != labels.shape:
+            self.refresh(extent=False, thumbnail=False)
+        elif (differs := shown != labels).any():
+            shown[:], reach = labels, self.contour
+            spans = (np.flatnonzero(differs.any(axis=axis)) for axis in (1, 0))
+            self._updated_slice = tuple(
+                slice(max(0, span[0] - reach), min(side, span[-1] + 1 + reach))
+                for span, side in zip(spans, labels.shape, strict=True)
+            )
+            self._partial_labels_refresh()
+
+    def _read_view(self) -> Any:
+        (top, left), (bottom, right) = self.corner_pixels
+        level = self._overlay.levels[self.data_level]
+        return level.read(Box(left, top, min(right + 1, level.shape[1]), min(bottom + 1, level.shape[0])))
 
     def _update_draw(self, scale_factor: Any, corner_pixels_displayed: Any, shape_threshold: Any) -> None:
         level, showed_density = self.data_level, self.shows_density

@@ -8,6 +8,7 @@ from qtpy.QtCore import QEvent, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabBar, QVBoxLayout, QWidget
 
 from napari_pluto import locations
+from napari_pluto.models.cards import SHIPPED_DIR
 from napari_pluto.plugin.annotations_section import AnnotationsSection
 from napari_pluto.plugin.classify_heads import RESEARCH_ONLY
 from napari_pluto.plugin.classify_section import ClassifySection
@@ -127,8 +128,10 @@ class Panel(QWidget):
         self.show_tab("Train")
 
     def _heads_in_use(self) -> list[Path]:
+        """A shipped classifier may merely be first in its list, and is for one tissue alone."""
         classifier = self.classifying.heads.head
-        return [*self.segmenting.heads_in_use(), *([classifier.path] if classifier else [])]
+        own = [classifier.path] if classifier and classifier.path.parent != SHIPPED_DIR else []
+        return [*self.segmenting.heads_in_use(), *own]
 
     def _use_head(self, head: Path, kind: str) -> None:
         if kind in ("tiles", "mil"):

@@ -1,7 +1,7 @@
 """What a user has said of a slide, apart from shapes: the classes of its objects, its label and its patient."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from pydantic import BaseModel, ConfigDict
 
@@ -15,7 +15,9 @@ PLAIN_CLASSES = {"nuclei": "nucleus", "glands": "gland"}
 MAX_CLASSES = 255
 MAX_NAME_LENGTH = 200
 _PLAIN_COLOURS = {"nucleus": GREEN, "gland": (0, 230, 255)}
-_COLOURS = [(255, 225, 0), (0, 200, 255), (255, 90, 0), (40, 80, 255), (255, 0, 40), (0, 255, 220), (255, 255, 255)]
+_COLOURS = [(255, 225, 0), (0, 200, 255), (255, 120, 0), (70, 120, 255), (255, 20, 20), (255, 60, 255)]
+_SPARE_COLOURS = [(255, 255, 255), (0, 255, 220), (0, 130, 60), (0, 0, 0)]
+"""These are more easily taken for a plain object or for a reviewed area's border."""
 
 
 class ObjectClass(BaseModel):
@@ -38,6 +40,12 @@ class Notes(BaseModel):
 
 def default_colour(name: str) -> Colour:
     return _PLAIN_COLOURS.get(name) or _COLOURS[zlib.crc32(name.encode()) % len(_COLOURS)]
+
+
+def free_colour(name: str, used: Collection[Colour]) -> Colour:
+    """Its default if that is free, so that a class looks the same from slide to slide."""
+    choices = [default_colour(name), *_COLOURS, *_SPARE_COLOURS]
+    return next((colour for colour in choices if colour not in used), choices[0])
 
 
 def checked_name(name: str) -> str:
@@ -69,14 +77,9 @@ class Classes:
             return found
         if len(self.all) >= MAX_CLASSES:
             raise PlutoError(f"A slide can have {MAX_CLASSES} classes at most. Merge or remove some.")
-        self.all.append(
-            ObjectClass(name=name, colour=colour or default_colour(name), numbers=(max(self.names_by_number()) + 1,))
-        )
+        colour = colour or free_colour(name, [each.colour for each in self.all])
+        self.all.append(ObjectClass(name=name, colour=colour, numbers=(max(self.names_by_number()) + 1,)))
         return self.all[-1]
-
-    def unused_colour(self, name: str) -> Colour:
-        used = {each.colour for each in self.all}
-        return next((colour for colour in [default_colour(name), *_COLOURS] if colour not in used), _COLOURS[0])
 
     def require_new(self, name: str) -> str:
         if not (name := checked_name(name)):

@@ -20,12 +20,16 @@ def uncorrected(objects: Objects, corrected: Shapes, reviewed: Polygons) -> Obje
     if not len(objects):
         return objects
     bounds, wkb = corrected.numbers[:, 3:], corrected.wkb
-    known = set(wkb)
-    is_kept = np.array([outline not in known for outline in objects.table["geometry"].to_pylist()])
+    is_kept = np.ones(len(objects), bool)
     for region in reviewed:
         is_kept &= ~shapely.intersects_xy(region, *objects.centres.T)
+    if not len(wkb):
+        return objects.rows(is_kept)
 
-    rows = np.flatnonzero(is_kept)
+    first, last, known = bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0), set(wkb)
+    is_near = is_kept & (objects.bounds[:, :2] <= last).all(axis=1) & (objects.bounds[:, 2:] >= first).all(axis=1)
+    is_kept[is_near] = [outline not in known for outline in objects.table["geometry"].filter(is_near).to_pylist()]
+    rows = np.flatnonzero(is_near & is_kept)
     near, claims = shapely.STRtree(shapely.box(*bounds.T)).query(shapely.box(*objects.bounds[rows].T))
     (rows, near), (used, claims) = (np.unique(each, return_inverse=True) for each in (rows[near], claims))
     wholes, outlines = objects.polygons(rows), shapely.from_wkb(wkb[used])

@@ -15,7 +15,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.results.correction_draft import BATCH, FIRST_OWN_ID, Draft, mended
-from napari_pluto.results.correction_file import EVERYWHERE, FILE_NAME, OWN, Role, SlideRecord, transaction
+from napari_pluto.results.correction_file import EVERYWHERE, FILE_NAME, OWN, Role, SlideRecord, Transaction, transaction
 from napari_pluto.results.correction_notes import Classes, Colour, Notes, ObjectClass, checked_name
 from napari_pluto.results.objects import EDGES, NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.results.outlines import Polygons
@@ -74,6 +74,20 @@ class Addition:
     unsure: shapely.Geometry | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Remarks:
+    """All of the corrections but the objects, as they stood at a revision."""
+
+    revision: int
+    classes: Classes
+    label: str
+    group: str
+    reviewed: Polygons
+    unsure: Polygons
+    regions: list[NamedRegion]
+    history: tuple[str | None, str | None]
+
+
 @dataclass(frozen=True)
 class Corrections:
     """Each edit is on disk when its call returns, and is one step to undo. Any thread or process may call.
@@ -121,15 +135,18 @@ class Corrections:
 
     def regions(self) -> list[NamedRegion]:
         with transaction(self.path) as file:
-            shapes = file.shapes("", [Role.NAMED])
-        rows = zip(shapes.polygons(), shapes.details, shapes.ids.tolist(), strict=True)
-        return [NamedRegion(area, *_REGION_DETAILS.validate_json(str(text)), number) for area, text, number in rows]
+            return _regions(file)
+
+    def remarks(self) -> Remarks:
+        with transaction(self.path) as file:
+            notes, (back, forth) = file.notes(), (step.name if step else None for step in map(file.step, (True, False)))
+            reviewed, unsure = (file.shapes(self.kind, [role]).polygons() for role in (Role.REVIEWED, Role.UNSURE))
+            classes, regions = Classes(notes, self.kind), _regions(file)
+        return Remarks(file.revision, classes, notes.label, notes.group, reviewed, unsure, regions, (back, forth))
 
     def history(self) -> tuple[str | None, str | None]:
         """The names of the edits that `undo` and `redo` would take."""
-        with transaction(self.path) as file:
-            back, forth = file.step(True), file.step(False)
-        return back.name if back else None, forth.name if forth else None
+        return self.remarks().history
 
     def undo(self) -> Change | None:
         return self._step(is_back=True)
@@ -227,10 +244,7 @@ class Corrections:
         return self._edit("Change named regions", work)
 
     def add_class(self, name: str, colour: Colour | None = None) -> Change:
-        def work(draft: Draft) -> None:
-            draft.classes.ensure(draft.classes.require_new(name), colour or draft.classes.unused_colour(name))
-
-        return self._edit("Add class", work)
+        return self._edit("Add class", lambda draft: draft.classes.ensure(draft.classes.require_new(name), colour))
 
     def set_colour(self, name: str, colour: Colour) -> Change:
         return self._edit("Colour class", lambda draft: draft.classes.update(draft.classes.ensure(name), colour=colour))
@@ -301,6 +315,12 @@ class Corrections:
             if step := file.step(is_back):
                 file.move_head(step.head, self.slide, step.kind, step.boxes)
         return Change(step.name, step.kind, step.boxes) if step else None
+
+
+def _regions(file: Transaction) -> list[NamedRegion]:
+    shapes = file.shapes("", [Role.NAMED])
+    rows = zip(shapes.polygons(), shapes.details, shapes.ids.tolist(), strict=True)
+    return [NamedRegion(area, *_REGION_DETAILS.validate_json(str(text)), number) for area, text, number in rows]
 
 
 def _put_regions(draft: Draft, regions: Sequence[NamedRegion]) -> None:

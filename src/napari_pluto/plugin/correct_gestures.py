@@ -1,0 +1,48 @@
+"""From a click or a drag with a tool to its edit."""
+
+from collections.abc import Callable
+from functools import partial
+
+from qtpy.QtWidgets import QWidget
+
+from napari_pluto.arrays import Floats
+from napari_pluto.errors import PlutoError
+from napari_pluto.plugin import correct_areas, correct_objects
+from napari_pluto.plugin.correct_tools import Tool
+from napari_pluto.plugin.document import Document
+
+_REACH_SCREEN_PX = 5
+_FURTHEST_PAINTED_PIXELS = 8
+"""To a screen pixel. From further out an object is a speck, and a click would be a guess."""
+
+
+def apply_gesture(document: Document, tool: Tool, trail: Floats, class_name: str, parent: QWidget) -> None:
+    """`trail` is (N, 2) level-0 points. Questions are asked over `parent`."""
+    results, reach = document.chosen, _REACH_SCREEN_PX * _screen_px(document)
+    if not tool.marks_area:
+        require_close(document)
+        if not results.shows_outlines:
+            raise PlutoError("The outlines are hidden. Press H to show them.")
+    loop = partial(correct_objects.loop_of, trail, "Drag around the area.")
+    actions: dict[str, Callable[[], object]] = {
+        "delete": lambda: correct_objects.delete(results, trail, reach),
+        "class": lambda: correct_objects.reclassify(results, trail, reach, class_name),
+        "add": lambda: correct_objects.add(results, trail, class_name),
+        "split": lambda: correct_objects.split(results, trail),
+        "merge": lambda: correct_objects.merge(results, trail),
+        "reviewed": lambda: correct_areas.mark_reviewed(results, loop(), parent),
+        "unsure": lambda: correct_objects.shown_of(results).corrections.mark_unsure(loop()),
+        "name": lambda: correct_areas.name_region(results, trail, parent),
+        "unmark": lambda: correct_areas.unmark(results, trail),
+    }
+    actions[tool.name]()
+
+
+def require_close(document: Document) -> None:
+    if _screen_px(document) > _FURTHEST_PAINTED_PIXELS * correct_objects.map_step(document.chosen):
+        raise PlutoError(f"Zoom in until you can see each {document.chosen.kind.singular}.")
+
+
+def _screen_px(document: Document) -> float:
+    """In level-0 pixels."""
+    return 1 / float(document.viewer.scene.camera.zoom * document.image.scale[-1])
