@@ -42,7 +42,7 @@ def fits_shapes_layer(objects: Sequence[Annotation]) -> bool:
 def layers_of(objects: Sequence[Annotation], name: str, slide: Slide | None) -> list[LayerData]:
     """A Shapes layer for areas and lines, and a Points layer for points, if there are any."""
     parts = [(row, part) for row, each in enumerate(objects) for part in _parts(each.geometry)]
-    layers = []
+    layers: list[LayerData] = []
     for is_points in (False, True):
         if not (chosen := [(row, part) for row, part in parts if (part.kind == "point") == is_points]):
             continue

@@ -73,7 +73,7 @@ def run_glas(run: Run) -> Result:
 
 def read_glas(grades: Path) -> dict[str, GlasImage]:
     """The listed images that are there with their labels. Each part may also be a folder as `train glands` reads it."""
-    files = {}
+    files: dict[str, Path] = {}
     folders = [(folder, "") for folder in grades.parent.glob("*/images")]
     folders += [(folder, "_anno") for folder in grades.parent.glob("*/instances")]
     for folder, ending in [*folders, (grades.parent, "")]:
