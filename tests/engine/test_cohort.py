@@ -282,6 +282,12 @@ def test_an_unreachable_scheduler_gets_one_line(segment, monkeypatch):
             assert f"No dask scheduler answers at {address}" in line
 
 
+def test_a_fault_that_ends_the_run_still_sums_up_what_was_finished(tmp_path, capfd):
+    assert command(tmp_path / "o", plain("a.tif"), plain("fatal.tif"), plain("z.tif")) == 1
+    assert statuses() == [("a.tif", "done"), ("fatal.tif", "failed"), ("z.tif", "failed")]
+    assert capfd.readouterr().err.count("The head is unfit.") == 1
+
+
 def test_losing_the_scheduler_ends_the_run(scheduler, scheduler_process, start_worker, tmp_path, monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 2)
     start_worker()

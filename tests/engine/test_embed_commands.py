@@ -117,6 +117,9 @@ def test_a_mil_head_keeps_the_tiles_of_its_imported_features(run):
     run("train mil labels.csv --backbone imported:uni_v1 --embeddings out --folds 0 --steps 1 --out h.safetensors")
     assert "µm wide" not in run("classify a.tif --out out --head h.safetensors")
     assert '"slides": 2' in run("evaluate h.safetensors labels.csv --embeddings out --json")
+    write_features(Path("h5/b.h5"), [[0, 0], [64, 0]], encoder="uni_v1", **TRIDENT | {"patch_size_level0": 64})
+    run("embed labels.csv --out out --import-h5 h5")
+    assert "one magnification" in run("evaluate h.safetensors labels.csv --embeddings out", code=1)
 
 
 def test_two_slides_of_one_stem_never_get_the_same_features(run):
@@ -248,3 +251,4 @@ def test_the_skin_slide_gets_no_bare_metastasis_probability(run, cmu):
     for text in (printed, table("out/predictions.csv")[0]["warning"], table("out/summary.csv")[0]["cause"]):
         assert "unlike those that the head was trained on" in text
         assert "lymph" in text
+        assert "Only a region" in text

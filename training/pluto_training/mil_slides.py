@@ -22,6 +22,8 @@ from pluto_training.mil_labels import LabelledSlide, LabelTable
 
 EmbedAll = Callable[[Sequence[ListedSlide], EmbeddingSettings], None]
 """Stores these slides' embeddings, perhaps on a cluster."""
+_SAME_WIDTH = 1.3
+"""Scanners' 20× ranges from 0.44 to 0.55 microns per pixel."""
 
 
 def missing_slides(table: LabelTable) -> str:
@@ -125,6 +127,7 @@ def load_bags(
                 f"{slide.name} ({bag.width} features a tile) and {slides[0].name} ({first.width}) come from "
                 "different backbones. Extract all features in one way."
             )
+    _require_one_tile_width(bags)
     labelled = [
         LabelledBags(
             table.path.name,
@@ -137,6 +140,17 @@ def load_bags(
         for table in tables
     ]
     return labelled, first.origin.backbone_identity
+
+
+def _require_one_tile_width(bags: dict[LabelledSlide, Embeddings]) -> None:
+    """Another tool may have cut 256 px from 20× and 40× slides alike, and a head would learn to tell the scanners."""
+    widths_um = {slide.name: bag.tiles.side * bag.origin.mpp for slide, bag in bags.items() if bag.origin.mpp}
+    if widths_um and max(widths_um.values()) > _SAME_WIDTH * min(widths_um.values()):
+        narrow, wide = (pick(widths_um, key=widths_um.__getitem__) for pick in (min, max))
+        raise PlutoError(
+            f"The tiles of {narrow} are {widths_um[narrow]:.0f} µm wide, and those of {wide} {widths_um[wide]:.0f}. "
+            "Extract all features at one magnification."
+        )
 
 
 def _stored(slide: LabelledSlide, settings: EmbeddingSettings, out: Path | None) -> Embeddings | None:

@@ -12,7 +12,7 @@ from rich.cells import cell_len
 from rich.progress import Progress, TaskID
 
 from napari_pluto.cli.terminal import printable, progress_bar, say
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.inference.cohort import (
     Advance,
     Case,
@@ -63,6 +63,10 @@ def run_slides(
                 _run(task, cases, report, device, workers, scheduler)
         except KeyboardInterrupt:
             say("Stopped. Run the same command again to carry on.")
+        except PlutoError as error:
+            if not report.finished:
+                raise
+            report.fail_the_rest(one_line(error))
     return [report.outcomes[number] for number in sorted(report.outcomes)]
 
 
@@ -90,7 +94,7 @@ class _Report:
         self._rows: dict[Case, TaskID] = {}
         self._last_line: dict[Case | None, float] = {}
         self._warned: set[Notice] = set()
-        self._finished = self._to_do = 0
+        self.finished = self._to_do = 0
 
     def check(self, task: SlideTask, listed: Sequence[ListedSlide]) -> list[Case]:
         cases = []
@@ -117,14 +121,21 @@ class _Report:
         elif isinstance(event, Advance):
             self._advance(event)
         else:
-            self._finished += 1
+            self.finished += 1
             self._bar.advance(self._overall)
             self._last_line.pop(event.case, None)
             if case in self._rows:
                 self._bar.remove_task(self._rows.pop(event.case))
             self._record(event)
             if self._bar.disable and event.status == Status.DONE:
-                say(f"{event.case.path.name}: done ({self._finished:,} of {self._to_do:,} slides)")
+                say(f"{event.case.path.name}: done ({self.finished:,} of {self._to_do:,} slides)")
+
+    def fail_the_rest(self, cause: str) -> None:
+        """After a fault that ends the run, such as a lost scheduler, the finished slides are still summed up."""
+        say(f"Error: {cause}")
+        for number, outcome in self.outcomes.items():
+            if outcome.status == Status.STOPPED:
+                self.outcomes[number] = replace(outcome, status=Status.FAILED, cause=cause)
 
     def _advance(self, advance: Advance) -> None:
         case = advance.case

@@ -64,6 +64,10 @@ class ClassifyTask:
     def run(self, slide: Slide, stem: str, on_progress: OnProgress) -> Figures:
         found = self.embedding.embedded(slide, on_progress)
         result = apply_and_warn(found, self.head, on_progress)
+        doubts = list(result.warnings)
+        if result.prediction and self.embedding.region is not None:
+            doubts.append("Only a region was classified, so the prediction is not the whole slide's.")
+            warnings.warn(doubts[-1], stacklevel=2)
         figures = {"tiles": len(found)} | dict(zip(self.columns[1:], self._values(result, slide), strict=False))
         label = slide.path.name if stem == stem_of(slide.path) else str(slide.path)
         settings = {
@@ -71,7 +75,7 @@ class ClassifyTask:
             "tiles": digest(found),
             "slide": label.encode(errors="backslashreplace").decode(),
             "prediction": result.prediction or "",
-            "warnings": "\n".join(" ".join(text.split()) for text in result.warnings),
+            "warnings": "\n".join(" ".join(text.split()) for text in doubts),
         }
         deliver(self.root, self._name(stem), self._files(stem), result.export, settings, figures)
         return figures
