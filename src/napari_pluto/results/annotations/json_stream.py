@@ -27,7 +27,7 @@ def json_objects(file: TextIO) -> Iterator[Any]:
         if mark == "[":
             yield from (text.value() for _ in text.items("]"))
         elif mark == "{":
-            members = {}
+            members: dict[str, Any] = {}
             for _ in text.items("}"):
                 key = str(text.value())
                 text.take(":")

@@ -55,7 +55,7 @@ class Sorter:
 
     def objects(self, batches: Iterable[list[Annotation]]) -> Iterator[list[Annotation]]:
         for batch in batches:
-            found = []
+            found: list[Annotation] = []
             for each in areas_among(batch, self.report):
                 if each.object_type == TILE or (each.object_type == CELL and self.kind != "nuclei"):
                     self.report.count(f"Left out {each.object_type}s, which are no {self.kind}")
