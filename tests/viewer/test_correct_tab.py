@@ -12,14 +12,14 @@ import shapely
 from gestures import circle, click, click_slide, drag, press, rectangle
 from napari._app_model import get_app_model
 from napari.utils.shortcuts import default_shortcuts
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QPointF, Qt
 from qtpy.QtGui import QAction, QColor, QKeySequence
 from qtpy.QtWidgets import QColorDialog, QInputDialog, QMessageBox
 
 from made import write_pyramid
 from made_results import made_store
 from napari_pluto import Segmentation, open_slide
-from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget
+from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget, set_magnification, slide_point
 from napari_pluto.plugin.panel import Panel
 from napari_pluto.results.corrections import open_corrections
 from napari_pluto.results.objects import measure
@@ -169,6 +169,10 @@ def test_shapes_are_added_split_and_merged_and_no_model_overwrites_them(qtbot, p
     corrected = stored(document)
     assert (len(corrected), len(corrected.keys() & before.keys())) == (7, 2)
     assert panel.results.count_label.text() == f"7 {kind}"
+    canvas = canvas_widget(document.viewer)
+    patched = canvas.grabFramebuffer()
+    document.chosen.outlines.refresh()
+    assert canvas.grabFramebuffer() == patched
 
     document.show_store(store_discs(document.root, path, np.add(CENTRES, 1), kind=kind, head_sha256="1"))
     qtbot.waitUntil(lambda: not document.is_loading)
@@ -197,6 +201,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
     assert (document.count, tab.editor.edits_in_hand) == (7, 2)
     click(qtbot, tab.discard_button)
     assert (stored(document), document.count, layer in viewer.layers) == (before, 6, False)
+    assert viewer.layers.selection.active is document.outlines
 
     click(qtbot, tab.buttons["brush"])
     press(panel, "E")  # napari's own key.
@@ -251,6 +256,15 @@ def test_regions_are_marked_shown_and_unmarked(qtbot, panel, tmp_path, monkeypat
     assert shapely.area(corrections.reviewed()).round().tolist() == [110 * 170]
     click_slide(qtbot, panel, (60, 60))
     assert (len(corrections.reviewed()), tab.marks.isVisible(), len(questions)) == (0, False, 1)
+
+
+def test_a_reviewed_view_leaves_out_what_the_map_hides(qtbot, panel, document):
+    set_magnification(document, 160)
+    under_map = slide_point(document, QPointF(panel.navigation.map.geometry().center()))
+    click(qtbot, panel.correcting.review_view_button)
+    (reviewed,), view = document.nuclei.corrections.reviewed(), shapely.box(*document.view())
+    assert 0.8 < reviewed.intersection(view).area / view.area == pytest.approx(reviewed.area / view.area, abs=1e-3)
+    assert shapely.contains_xy([view, reviewed], *under_map).tolist() == [True, False]
 
 
 def test_a_slide_without_results_or_a_resolution_is_annotated_from_scratch(qtbot, panel, tmp_path):

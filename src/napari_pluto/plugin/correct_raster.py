@@ -79,7 +79,8 @@ def _covered(labels: Labels, shape: shapely.Geometry) -> tuple[Mask, Window]:
     window, parts = (slice(top, bottom), slice(left, right)), shapely.get_parts(shape)
     if not labels[window].size:
         return np.zeros(labels[window].shape, bool), window
-    return rasterise(parts, np.ones(len(parts), bool), Box(left, top, right, bottom), labels[window].shape), window
+    ones = np.ones(len(parts), np.uint8)
+    return rasterise(parts, ones, Box(left, top, right, bottom), labels[window].shape) > 0, window
 
 
 def _around(mask: Mask, margin: int) -> Window:

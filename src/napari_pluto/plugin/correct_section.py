@@ -157,9 +157,9 @@ class CorrectSection(QWidget):
             button.setChecked(editor.tool is TOOLS[name])
             set_blocker(button, reason, f"{TOOLS[name].hint.format(**words)} ({native(TOOLS[name].keys)})")
         steps = zip((self.undo_button, self.redo_button), ("undo", "redo"), (UNDO_KEYS, REDO_KEYS), strict=True)
-        for (button, verb, keys), name in zip(steps, remarks.history if remarks else (None, None), strict=True):
-            lack = "" if name else f"There is nothing to {verb}."
-            set_blocker(button, reason or lack, f"{verb.capitalize()} '{name}' ({native(keys)})")
+        for (button, verb, keys), step in zip(steps, remarks.history if remarks else (None, None), strict=True):
+            lack = "" if step else f"There is nothing to {verb}."
+            set_blocker(button, reason or lack, f"{verb.capitalize()} '{step}' ({native(keys)})")
         lack = reason or ("" if editor.paint else "Brush and Erase check the view out into a layer to paint on.")
         set_blocker(self.commit_button, lack, f"Keep these edits, and close the layer ({native(COMMIT_KEYS)}).")
         set_blocker(self.discard_button, lack, "Undo every edit since the view was checked out, and close the layer.")

@@ -157,6 +157,7 @@ class Document(QObject):
         """Show at once what was just written to the corrections. Any other edit is noticed within seconds."""
         for results in self.results.values():
             results.show_corrections()
+        self.changed.emit()
 
     def start_drawing(self) -> None:
         if self.regions not in self.layers:

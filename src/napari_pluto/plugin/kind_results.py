@@ -146,7 +146,7 @@ class Results(QObject):
         self._watcher.survey()
 
     def show_corrections(self) -> None:
-        """An edit of a few tiles is drawn before this returns."""
+        """An edit of a few tiles is drawn before this returns. The caller announces the change."""
         if self.shown is None:
             return
         tiles = self.shown.refresh()
@@ -159,7 +159,7 @@ class Results(QObject):
             if self._is_stale and self.outlines is not None:
                 self._is_stale = False
                 self.outlines.refresh_changes()
-        self._take_up_classes()
+        self._colour_classes()
 
     def show_tiles(self, tiles: list[Tile]) -> None:
         """Show at once tiles that were just written. Any others are noticed within seconds."""
@@ -187,17 +187,21 @@ class Results(QObject):
         if self.remarks and revision != self.remarks.revision:
             try:
                 self.show_corrections()
+                self.changed.emit()
             except PlutoError as error:
                 self.failed.emit(str(error))
 
     def _take_up_classes(self) -> None:
+        self._colour_classes()
+        self.changed.emit()
+
+    def _colour_classes(self) -> None:
         if self.overlay is not None and self.outlines is not None:
             known = self.colours()
             colours = [known.get(name, GREEN) for name in self.overlay.class_names]
             self._classes_met = len(colours)
             if colours != [*self._colours, *[GREEN] * len(colours)][: len(colours)]:
                 self._colours, self.outlines.colormap = colours, palette.colormap(colours)
-        self.changed.emit()
 
     def _follow_drawing(self, event: Any) -> None:
         if self.overlay and len(self.overlay.class_names) != self._classes_met:

@@ -63,7 +63,8 @@ class Panel(QWidget):
         self._lay_out()
         # The message has its size only once the layout has caught up.
         self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
-        for section in (self.slides, self.tissue, *chain(*self._pages.values())):
+        sections: list[QWidget] = [self.slides, self.tissue, *chain(*self._pages.values())]
+        for section in sections:
             section.said.connect(self._say)
         self.annotations.busy_changed.connect(self.correcting.set_importing)
         self.dataset.exported.connect(self._train_on)

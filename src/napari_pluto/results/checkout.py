@@ -60,7 +60,7 @@ class Checkout:
         if np.prod(stop - first) > MAX_CHECKOUT_PIXELS:
             raise PlutoError("That object is too large to paint. Split it, or draw it again.")
         box = Box(*(np.array([first, stop]) * self.step + self.box[:2]).ravel().tolist())
-        mask = rasterise(old, np.ones(len(old), bool), box, tuple(stop - first)[::-1])
+        mask = rasterise(old, np.ones(len(old), np.uint8), box, tuple(stop - first)[::-1]) > 0
 
         start, end = first.clip(0), np.minimum(stop, painted.shape[::-1])
         on_map, on_own = (tuple(map(slice, (start - at)[::-1], (end - at)[::-1])) for at in (0, first))

@@ -1,6 +1,7 @@
 """One edit while it is being made."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 import shapely
@@ -96,7 +97,7 @@ class Draft:
             is_outdated[is_open] = 2 * shared > np.where(is_frozen[is_open], areas.min(0), areas.sum(0) - shared)
             is_outdated &= ~np.isin(near.ids, near.ids[is_unchanged])
             self.drop(near.ids[is_outdated], near.numbers[is_outdated, 3:])
-        self.put_objects(polygons[is_new], [class_names[row] for row in np.flatnonzero(is_new)])
+        self.put_objects(polygons[is_new], [*compress(class_names, is_new)])
 
     def freeze(self, objects: Objects) -> None:
         """Keep a model's objects as they are."""

@@ -89,7 +89,7 @@ class Segmentation:
 
     def _batches(self, columns: Sequence[str], on_progress: Callable[[int, int], None]) -> Iterator[Objects]:
         tiles, nuclei = self._tiles(), self._nucleus_counter() if self._has_glands else None
-        mpp = self.store.manifest.mpp if self.store else self.corrections and self.corrections.slide.mpp
+        mpp = self.store.manifest.mpp if self.store else self.corrections.slide.mpp if self.corrections else None
         for done, tile in enumerate(tiles):
             on_progress(done, len(tiles))
             objects = self._source.read_columns(tile, SCHEMA.names if self._has_glands else columns).within(self.region)
