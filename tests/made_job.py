@@ -45,6 +45,8 @@ class CountingSettings(JobSettings):
 def check(settings):
     if not settings.data.is_dir():
         raise PlutoError(f"{settings.data.name} is no folder. Give --data another.")
+    if settings.recipe.pace.widths == (0,):
+        raise PlutoError("That is too narrow. Give --widths more.")
     print("Looking.")
     if (settings.data / "odd").exists():
         warnings.warn("Some --data is odd.", stacklevel=1)
@@ -89,7 +91,15 @@ def _save(path, step):
         scratch.write_text(str(step))
 
 
-COUNTING = JobKind("counting", "Counting", CountingSettings, ("data", "steps"), "made_job:check", "made_job:run")
+COUNTING = JobKind(
+    "counting",
+    "Counting",
+    CountingSettings,
+    ("data", "steps"),
+    "made_job:check",
+    "made_job:run",
+    settled_by_start=("way",),
+)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Tile and MIL heads as jobs: their scores before and after, their heads, and kills at every write."""
+"""Tile and MIL heads as jobs: their scores before and after, and their heads. Kills at every write."""
 
 import shutil
 import subprocess
@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from skimage.data import immunohistochemistry
 
+from made import write_data_set
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import list_heads
 from napari_pluto.models.classifier import load_classifier
@@ -22,30 +23,36 @@ from pluto_training.job_process import run_here
 from pluto_training.job_settings import make_settings
 from pluto_training.job_verdict import judge_classifier
 from pluto_training.tile_head import evaluate_tiles
+from pluto_training.tuning_job import NUCLEI
 
 pytestmark = pytest.mark.filterwarnings("always")
 
 KILL_AT_EACH_WRITE = """
 import itertools, os, pathlib, sys
-import pluto_training.tile_job
-from napari_pluto.models.cards import list_heads
-from napari_pluto.models.classifier import load_classifier
+import pluto_training.tile_job, pluto_training.tuning
+from safetensors.numpy import load_file
+from napari_pluto import locations
 from pluto_training.job_folder import read_job
 from pluto_training.job_heads import adopt_head
 from pluto_training.job_process import run_here
 
-job = read_job(pathlib.Path(sys.argv[1]))
-for fatal in itertools.count():
-    if not os.fork():
-        writes = itertools.count()
-        os.fsync = lambda file: next(writes) == fatal and (os.ftruncate(file, 99), os.kill(os.getpid(), 9))
-        adopt_head(job, run_here(job).outcome)
-        os._exit(0)
-    was_killed = os.WIFSIGNALED(os.wait()[1])
-    heads = [*job.folder.glob("*.safetensors"), *list_heads("tiles")]
-    print(job.status().state, sum(load_classifier(head).card.classes == ("blue", "brown") for head in heads))
-    if not was_killed:
-        break
+def strike(file):
+    if os.fstat(file).st_size >= int(least_bytes) and next(writes) == fatal:
+        os.ftruncate(file, 99)
+        os.kill(os.getpid(), 9)
+
+for folder, least_bytes in zip(sys.argv[1::2], sys.argv[2::2]):
+    job = read_job(pathlib.Path(folder))
+    for fatal in itertools.count():
+        if not os.fork():
+            writes, os.fsync = itertools.count(), strike
+            adopt_head(job, run_here(job).outcome)
+            os._exit(0)
+        was_killed = os.WIFSIGNALED(os.wait()[1])
+        heads = [*job.folder.glob("*.safetensors"), *locations.heads_dir().glob(job.name + "*")]
+        print(job.status().state, sum(bool(load_file(head)) for head in heads))
+        if not was_killed:
+            break
 """
 
 
@@ -70,32 +77,39 @@ def tiles(tmp_path):
     return tmp_path / "tiles"
 
 
-def test_a_tile_head_survives_kills_and_is_compared_with_the_one_that_it_started_from(tiles, tmp_path, pluto_home):
+def test_a_kill_in_the_middle_of_a_write_leaves_no_half_of_a_head(tiles, tmp_path, pluto_home):
+    """The tile job dies at each write in turn; the slower nuclei job at those of its checkpoint and its head."""
+    tile_job = job_of(TILES, data=tiles, mpp=1, **{"recipe.penalties": [0.1]})
+    data = write_data_set(tmp_path / "nuclei", count=1)
+    nuclei_job = job_of(NUCLEI, data=data, mpp=0.5, start_from="nuclei", steps=1, batch_size=2, hold_out=0)
+    command = [sys.executable, "-c", KILL_AT_EACH_WRITE, tile_job.folder, "0", nuclei_job.folder, "1000000"]
+    killed = subprocess.run(command, capture_output=True, text=True)
+    of_tiles = ["interrupted 0", *["interrupted 1"] * 3, "finished 1", "finished 2"]
+    assert killed.stdout.splitlines() == [*of_tiles, "interrupted 0", "interrupted 0", "finished 2"], killed.stderr
+    assert not list((pluto_home / "jobs").rglob("*.part"))
+    assert sorted(path.stem for path in (pluto_home / "heads").glob("[!.]*")) == ["nuclei-1", "tiles-1"]
+
+
+def test_a_tile_head_is_compared_with_the_one_that_it_started_from(tiles, tmp_path):
     values = {"data": tiles, "mpp": 1, "recipe.penalties": [0.1, 0.01]}
-    outcome, history = finish(job_of(TILES, **values))
+    outcome, history = finish(job := job_of(TILES, **values))
     assert outcome.verdict == "The new head's balanced accuracy is 1.000 on 8 held-out pictures."
     assert history.losses["Held-out loss"].steps == history.scores["AUROC"].steps == [1, 2]
-
-    job = job_of(TILES, **values)
-    killed = subprocess.run([sys.executable, "-c", KILL_AT_EACH_WRITE, job.folder], capture_output=True, text=True)
-    assert killed.stdout.splitlines() == ["killed 0", *["killed 1"] * 3, "finished 1", "finished 2"], killed.stderr
-    assert not list(job.folder.rglob("*.part"))
-    first = adopt_head(job, job.status().outcome)
-    assert [*(pluto_home / "heads").glob("[!.]*")] == [first]
+    first = adopt_head(job, outcome)
 
     swapped = tmp_path / "swapped"
     shutil.copytree(tiles / "blue", swapped / "Brown")
     shutil.copytree(tiles / "brown", swapped / "Blue")
-    outcome, history = finish(job := job_of(TILES, **values | {"data": swapped, "start_from": "tiles-2"}))
+    outcome, history = finish(job := job_of(TILES, **values | {"data": swapped, "start_from": "tiles-1"}))
     assert outcome.before["Balanced accuracy"] == evaluate_tiles(load_classifier(first), swapped, 1)["auroc"] == 0
-    assert outcome.verdict.startswith("The new head is better than tiles-2: balanced accuracy went from 0.000 to")
+    assert outcome.verdict.startswith("The new head is better than tiles-1: balanced accuracy went from 0.000 to")
     before, after = (Image.open(path).getpixel((0, 0)) for path in history.pictures["Held-out Blue"].values())
     assert (np.argmax(before), np.argmax(after)) == (0, 1)
 
-    namesake = shutil.copy(first, first.with_stem("TILES-3"))
-    assert adopt_head(job, outcome).stem == "tiles-1"
-    with pytest.raises(PlutoError, match="There is a head 'tiles-2' already"):
-        adopt_head(job, outcome, "tiles-2")
+    namesake = shutil.copy(first, first.with_stem("TILES-2"))
+    assert adopt_head(job, outcome).stem == "tiles-3"
+    with pytest.raises(PlutoError, match="There is a head 'tiles-1' already"):
+        adopt_head(job, outcome, "tiles-1")
     assert adopt_head(job, outcome, " mine ") == adopt_head(job, outcome, "mine") == first.with_stem("mine")
     assert {first, namesake} < set(list_heads("tiles"))
     assert namesake.read_bytes() == first.read_bytes()

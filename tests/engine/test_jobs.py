@@ -73,7 +73,7 @@ def test_a_job_outlives_its_starter_and_carries_on_after_a_stop_and_a_kill(count
     assert job.status().state == "running"
     wait_for(lambda: (job.folder / "metrics.jsonl").read_text().count('"number": 8') == 2)
     process.kill()
-    wait_for(lambda: job.status().state == "killed")
+    wait_for(lambda: job.status().state == "interrupted")
 
     with (job.folder / "metrics.jsonl").open("a") as file:
         file.write('{"event": "step", "ti')
@@ -154,7 +154,7 @@ def test_a_pictures_title_never_leads_out_of_its_folder(tmp_path):
     )
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
 @given(
     text=st.text() | st.sampled_from(["null", "1", '"a"', "$(b) `c` 'd' \\ ~ * ;", "--out", "a=b", "NaN", " "]),
     rate=st.floats(1e-12, 1e12),

@@ -14,8 +14,9 @@ from napari_pluto.models.cards import find_head, list_heads
 from napari_pluto.plugin.training_curves import thinned
 from napari_pluto.plugin.training_section import TrainingSection
 from pluto_training.job_command import settings_from_words
-from pluto_training.job_folder import job_folders
+from pluto_training.job_folder import Ending, job_folders, new_job
 from pluto_training.job_history import Curve
+from pluto_training.job_kind import Outcome
 from pluto_training.job_kinds import job_kinds
 from pluto_training.job_settings import make_settings
 
@@ -55,19 +56,21 @@ def test_a_new_kind_is_set_up_watched_stopped_found_again_and_resumed(qtbot, ope
     click(qtbot, tab.new.start_button)
     assert tab.new.note.text() == "Data is not given."
 
-    tab.use_data(tmp_path / "<i>lost", "counting")
+    tab.use_data(tmp_path, "counting")
     fields["recipe.pace.rate"].native.setText("fast")
     click(qtbot, tab.new.start_button)
     assert tab.new.note.text().startswith("Rate: Input should be a valid number")
     assert fields["recipe.pace.rate"].native.isVisible()
     fields["recipe.pace.rate"].native.setText("0,00002")
     fields["wait_at"].native.setText("7")
+    tab.new.form.more_box.setChecked(False)
+    fields["recipe.pace.widths"].native.setText("[0]")
     click(qtbot, tab.new.start_button)
-    qtbot.waitUntil(lambda: tab.new.note.text() == "<i>lost is no folder. Give 'Data' another.", timeout=PATIENCE)
-    assert not job_folders()
+    qtbot.waitUntil(fields["recipe.pace.widths"].native.isVisible, timeout=PATIENCE)
+    assert (tab.new.note.text(), job_folders()) == ("That is too narrow. Give 'Widths' in More settings more.", [])
+    fields["recipe.pace.widths"].native.clear()
 
     (tmp_path / "odd").touch()
-    tab.use_data(tmp_path, "counting")
     click(qtbot, tab.new.start_button)
     qtbot.waitUntil(tab.new.anyway_button.isVisible, timeout=PATIENCE)
     assert (tab.new.note.text(), job_folders()) == ("Some 'Data' is odd.", [])
@@ -95,6 +98,9 @@ def test_a_new_kind_is_set_up_watched_stopped_found_again_and_resumed(qtbot, ope
     assert view.outcome.scores.text().index("0.500") < view.outcome.scores.text().index("0.380")
     assert view.history.losses["$iBOT^"].steps == [*range(1, 13)]
     assert not view.use_button.isVisible()
+    assert not view.curves.isVisible()
+    view.curves_action.trigger()
+    assert view.curves.isVisible()
     view.picture_window.tabs.setCurrentIndex(2)
     assert {name: each.toImage().pixelColor(0, 0).red() for name, each in view.picture_window.views.views.items()} == {
         "After": 12
@@ -136,6 +142,46 @@ def test_the_first_head_follows_the_one_in_use_until_another_is_chosen(qtbot, op
     tab.new.form.fields["start_from"].native.setCurrentText("From a file…")
     tab.use_data(tmp_path, "tiles")
     assert tab.new.form.settings().start_from == own
+
+
+@pytest.mark.parametrize("kind", ["nuclei", "glands"])
+def test_a_new_head_may_have_any_architecture(open_tab, tmp_path, kind):
+    tab = open_tab()
+    assert not tab.new.form.data_hint.isHidden()
+    tab.use_data(tmp_path, kind)
+    form, chosen = tab.new.form, []
+    assert form.data_hint.isHidden()
+    for name in ("HoVer", "Mask R-CNN", "Mask2Former", "automatic"):
+        form.fields["architecture"].native.setCurrentText(name)
+        chosen.append(form.settings().architecture)
+    assert chosen == ["hover", "mask-rcnn", "mask2former", None]
+    assert form.fields["architecture"].native.count() == 4
+
+
+def test_what_the_head_to_start_from_settles_is_greyed_out(open_tab, tmp_path):
+    tab = open_tab()
+    tab.use_data(tmp_path, "counting")
+    form = tab.new.form
+    way, start = form.fields["way"].native, form.fields["start_from"].native
+    way.setCurrentText("deaf")
+    start.setCurrentText("lymph-node")
+    assert (way.isEnabled(), form.settings().way) == (False, "up")
+    start.setCurrentIndex(0)
+    assert (way.isEnabled(), form.settings().start_from) == (True, None)
+
+
+def test_a_classifier_that_is_used_is_chosen_in_the_classify_tab(qtbot, panel, tmp_path):
+    heads = panel.classifying.heads
+    for kind in (job_kinds()["tiles"], job_kinds()["mil"]):
+        job, before = new_job(kind, make_settings(kind, {"data": tmp_path})), heads.combo.count()
+        write_head(job.folder / "head.safetensors", kind.head_kind)
+        job.end(Ending(state="finished", outcome=Outcome(verdict="It is <b>fine</b>.", made="head.safetensors")))
+        panel.show_tab("Train")
+        qtbot.waitUntil(panel.training.list.isVisible)
+        panel.training.list.setCurrentRow(0)
+        assert panel.training.view.outcome.verdict.text() == "It is &lt;b&gt;fine&lt;/b&gt;."
+        click(qtbot, panel.training.view.use_button)
+        assert (heads.isVisible(), heads.head.path.stem, heads.combo.count()) == (True, job.name, before + 1)
 
 
 def test_a_long_curve_keeps_its_shape():

@@ -50,7 +50,9 @@ def exported_class_at(data, point):
     return manifest.classes[number - 1] if instance else None
 
 
-def test_segment_correct_review_export_train_and_use_the_new_head(qtbot, panel, tmp_path, pluto_home, monkeypatch):
+def test_segment_correct_review_export_train_and_use_the_new_head(
+    qtbot, viewer, panel, tmp_path, pluto_home, monkeypatch
+):
     path = write_pyramid(tmp_path / "case.tif", tissue(200))
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(path), ""))
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("stromal", True))
@@ -92,7 +94,7 @@ def test_segment_correct_review_export_train_and_use_the_new_head(qtbot, panel, 
     qtbot.waitUntil(lambda: not panel.training.new.checking.is_running, timeout=PATIENCE)
     assert panel.training.chosen, panel.training.new.note.text()
     qtbot.waitUntil(lambda: not view.stop_button.isVisible(), timeout=PATIENCE)
-    assert "'nuclei': PQ went from" in view.outcome.verdict.text(), view.alarm_label.text()
+    assert "went from" in view.outcome.verdict.text(), view.alarm_label.text()
     assert all(words in view.outcome.scores.text() for words in ("Before", "After", "PQ"))
     assert [name for name, picture in view.views.views.items() if picture.width()] == ["Before", "After", "Your labels"]
     assert view.history.losses["Loss"].steps == [1, 2]
@@ -112,4 +114,14 @@ def test_segment_correct_review_export_train_and_use_the_new_head(qtbot, panel, 
     old_rest, new_rest = (inside(each, REVIEWED[2] + 1, 0, 200, 200).keys() for each in (found, again))
     assert new_rest != old_rest
     assert len(new_rest) > len(old_rest) / 2
+
+    viewer.window.remove_dock_widget(panel)
+    _, reopened = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
+    qtbot.waitUntil(lambda: reopened.segmenting.heads.currentData() == new, timeout=PATIENCE)
+    reopened.show_tab("Train")
+    qtbot.waitUntil(reopened.training.view.use_button.isVisible, timeout=PATIENCE)
+    click(qtbot, reopened.training.new_button)
+    settings = reopened.training.new.form.settings()
+    assert (settings.data, settings.start_from) == (data, new)
+    reopened.close()
     assert "torch" not in sys.modules

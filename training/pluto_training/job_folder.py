@@ -25,7 +25,7 @@ LOCK_FILE, STARTING_FILE, STOP_FILE = ".lock", ".starting", ".stop"
 _MAX_BYTES = 4_000_000
 _STARTING_SECONDS = 60
 
-State = Literal["running", "stopping", "stopped", "killed", "failed", "finished"]
+State = Literal["running", "stopping", "stopped", "interrupted", "failed", "finished"]
 _Stored = TypeVar("_Stored", bound=Record)
 
 
@@ -73,7 +73,7 @@ class Job:
         if is_active:
             return Status("stopping" if (self.folder / STOP_FILE).exists() else "running")
         if not (self.folder / ENDING_FILE).exists():
-            return Status("killed", "Something ended its process, or it ran out of memory or lost power.")
+            return Status("interrupted", "Its process was killed, or the machine ran out of memory or was shut down.")
         try:
             ending = _read(Ending, self.folder / ENDING_FILE)
         except PlutoError as error:

@@ -41,7 +41,11 @@ def launch(job: Job) -> "subprocess.Popen[bytes]":
     for name in (STOP_FILE, ENDING_FILE):
         (job.folder / name).unlink(missing_ok=True)
     # On Windows, a hidden console of its own: with none, Python's launcher would open a visible one.
-    flags = subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP if sys.platform == "win32" else 0
+    flags = 0
+    if sys.platform == "win32":
+        flags = (
+            subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP | subprocess.BELOW_NORMAL_PRIORITY_CLASS
+        )
     try:
         with (job.folder / LOG_FILE).open("ab") as log:
             process = subprocess.Popen(
@@ -157,4 +161,6 @@ def _stoppable(job: Job, reporter: Reporter) -> Iterator[None]:
 
 
 if __name__ == "__main__":
+    if sys.platform != "win32":
+        os.nice(10)  # The viewer comes first, and its model's process has the same share.
     _run(read_job(Path(sys.argv[1])), lambda text: None)

@@ -18,6 +18,8 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.models.cards import find_head
 from pluto_training.job_kind import Chooser, JobKind, JobSettings
 
+_OPTION = re.compile(r"(?<!\S)--[a-z-]+")
+
 
 class SettingError(PlutoError):
     def __init__(self, name: str, message: str) -> None:
@@ -112,9 +114,15 @@ def make_settings(kind: JobKind, values: Mapping[str, Any]) -> JobSettings:
 
 def reworded(kind: JobKind, message: str, spell: Callable[[Setting], str]) -> str:
     """The trainers' messages name the options of `train`, such as --mpp. This names the job's settings instead."""
-    by_option = {
-        f"--{name.rpartition('.')[2].replace('_', '-')}": each for name, each in [*list_settings(kind).items()][::-1]
-    }
-    return re.sub(
-        r"(?<!\S)--[a-z-]+", lambda found: spell(by_option[found[0]]) if found[0] in by_option else found[0], message
-    )
+    by_option = _by_option(kind)
+    return _OPTION.sub(lambda found: spell(by_option[found[0]]) if found[0] in by_option else found[0], message)
+
+
+def named_in(kind: JobKind, message: str) -> list[Setting]:
+    return [*filter(None, map(_by_option(kind).get, _OPTION.findall(message)))]
+
+
+def _by_option(kind: JobKind) -> dict[str, Setting]:
+    """Of two with one last name, the first."""
+    listed = reversed(list_settings(kind).values())
+    return {f"--{each.name.rpartition('.')[2].replace('_', '-')}": each for each in listed}

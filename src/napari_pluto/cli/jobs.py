@@ -67,7 +67,7 @@ def list_jobs() -> None:
     for folder in sorted(job_folders()):
         try:
             status = read_job(folder).status()
-            about = f"{status.state:<10}{status.outcome.verdict if status.outcome else status.cause}"
+            about = f"{status.state:<13}{status.outcome.verdict if status.outcome else status.cause}"
         except PlutoError as error:
             about = str(error)
         print(printable(f"{folder.name:<14} {about}".rstrip()))

@@ -50,6 +50,8 @@ class SegmentSection(QGroupBox):
         self._job: _Job | None = None
         self._is_warm = False
         self._shown_store: Store | None = None
+        self._chosen_kinds: set[str] = set()
+        """Those whose head the user has chosen. The others' follows the results that are shown."""
         self.process = ModelProcess(self)
         self.scope, self.quality = narrow_combo(), narrow_combo()
         self.heads, self.gland_heads = narrow_combo(), narrow_combo()
@@ -75,6 +77,8 @@ class SegmentSection(QGroupBox):
         self._list_heads()
 
         self.quality.activated.connect(self._show_quality)
+        for kind, combo in self._heads.items():
+            combo.activated.connect(lambda _, kind=kind: self._chosen_kinds.add(kind))
         self.draw_button.clicked.connect(self._draw)
         self.segment_button.clicked.connect(self._start_nuclei)
         self.glands_button.clicked.connect(self._start_glands)
@@ -106,6 +110,7 @@ class SegmentSection(QGroupBox):
             combo.addItem(path.stem, path)
             listed.append(path)
         combo.setCurrentIndex(listed.index(path))
+        self._chosen_kinds.add(kind)
         self._show_choices()
         self._refresh()
 
@@ -131,7 +136,7 @@ class SegmentSection(QGroupBox):
                 card = read_card(head)
                 credits = (f"{data.name}: {data.credit}" for data in card.training_data if data.credit != "unstated")
                 self.terms.setToolTip(f"<p>{html.escape('; '.join(credits))}</p>")
-                text = "" if card.licence == "unstated" else f"Glands head: {card.licence}"
+                text = "" if card.licence == "unstated" else f"Glands head: {card.description} {card.licence}"
         self.terms.setText(text)
         self.terms.setVisible(bool(text))
 
@@ -151,6 +156,8 @@ class SegmentSection(QGroupBox):
             # A click then adds to the results that are shown, and does not put them away.
             self._shown_store = store
             self.quality.setCurrentIndex(self.quality.findData(_quality_of(store)))
+            if store.manifest.kind not in self._chosen_kinds:
+                self._heads[store.manifest.kind].setCurrentText(store.manifest.head_name)
         if document and not self._is_warm:
             self._is_warm = True
             if not needs_download():

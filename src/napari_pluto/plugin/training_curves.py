@@ -20,6 +20,8 @@ Points = dict[str, Floats]
 _MOST_POINTS, _MOST_CURVES, _NAME_LETTERS = 120, 8, 18
 _REDRAW_MS = 1500
 """Plotting takes the cores from the job."""
+_SETTLE_MS = 50
+"""For the layout to give the plot its size."""
 _COLOURS = ("#56b4e9", "#e69f00", "#2ec4a0", "#e07bb0", "#c9b800", "#a98fe8", "#e8684a", "#9aa0a6")
 
 
@@ -33,12 +35,13 @@ class Curves(QWidget):
         self._drawing = Background(self)
         self._rest = one_shot(self, _REDRAW_MS, self._draw)
         self._drawing.finished.connect(self._show)
-        self._drawing.ended.connect(self._rest.start)
+        self._drawing.ended.connect(lambda: self._rest.start(_REDRAW_MS))
 
     def plot(self, history: History) -> None:
         if history is not self._history:
             self._history, self.image = history, QImage()
-            self.shut_down()
+            self._drawing.shut_down()
+            self._draw_afresh()
             self.update()
         self._is_stale = True
         self._draw()
@@ -48,14 +51,18 @@ class Curves(QWidget):
         self._rest.stop()
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._draw()
+        self._draw_afresh()
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self._is_stale = True
-        self._draw()
+        self._draw_afresh()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         QPainter(self).drawImage(self.rect(), self.image)
+
+    def _draw_afresh(self) -> None:
+        self._is_stale = True
+        if not self._drawing.is_running:
+            self._rest.start(_SETTLE_MS)
 
     def _draw(self) -> None:
         history, is_busy = self._history, self._drawing.is_running or self._rest.isActive()
@@ -110,7 +117,7 @@ def _plot(axes: Any, title: str, points: Points, font: float, ink: str) -> None:
     axes.locator_params(axis="y", nbins=3)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(ink)
-    if lines:
+    if lines and [*points] != [title]:
         letters = _NAME_LETTERS * (1 if font < 10 else 3)
         names = [name if len(name) <= letters else f"{name[: letters - 1]}…" for name in points]
         spacing = {"handlelength": 0.8, "handletextpad": 0.4, "labelspacing": 0.1, "borderpad": 0, "borderaxespad": 0.5}

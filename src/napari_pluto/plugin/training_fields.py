@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from magicgui.widgets import create_widget
-from qtpy.QtCore import QEvent, QObject, Qt, Signal
-from qtpy.QtWidgets import QFileDialog, QSizePolicy, QWidget
+from qtpy.QtCore import QEvent, QObject, QSignalBlocker, Qt, Signal
+from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
 
 from napari_pluto.models.cards import SUFFIX, list_heads
 from pluto_training.job_settings import Setting
@@ -29,7 +29,9 @@ class SettingField(QObject):
         self.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.native.installEventFilter(self)
         self.set_value(setting.default)
-        self.widget.changed.connect(self._on_change)
+        # magicgui does not announce a choice whose value is None.
+        changes = self.native.currentIndexChanged if isinstance(self.native, QComboBox) else self.widget.changed
+        changes.connect(self._on_change)
 
     def value(self) -> Any:
         return self.widget.value
@@ -51,7 +53,7 @@ class SettingField(QObject):
         values = (True, False) if setting.type is bool else get_args(setting.type)
         titles = setting.field.json_schema_extra if isinstance(setting.field.json_schema_extra, dict) else {}
         choices = [(_AUTOMATIC, None)] * setting.is_optional + [(str(titles.get(each, each)), each) for each in values]
-        return create_widget(widget_type="ComboBox", value=choices[0][1], options={"choices": choices})
+        return create_widget(widget_type="ComboBox", options={"choices": choices, "nullable": False})
 
     def _on_change(self) -> None:
         self.changed.emit()
@@ -116,7 +118,7 @@ class HeadField(SettingField):
         self._chosen = value and next((path for path in heads if path.stem == value), Path(value).absolute())
         paths = list(dict.fromkeys([*heads, *filter(None, [self._chosen])]))
         named = [(path.stem if path in heads else f"{path.stem} (in {path.parent.name})", path) for path in paths]
-        with self.widget.changed.blocked():
+        with QSignalBlocker(self.native):
             # magicgui keys a choice by its text, and a user's head may have a shipped one's name.
             self.widget.native.clear()
             for text, data in [("Nothing: a new head", None), *named, (_FROM_A_FILE, _FROM_A_FILE)]:

@@ -4,18 +4,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QFormLayout, QLabel, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QFormLayout, QLabel, QWidget
 
+from napari_pluto import locations
 from napari_pluto.errors import PlutoError
+from napari_pluto.inference.dataset_tables import SLIDE_TABLE
 from napari_pluto.models.cards import head_kind
 from napari_pluto.plugin.training_fields import HeadField, field_for
+from napari_pluto.plugin.widgets import column_layout, plain_label
+from napari_pluto.results.dataset_manifest import MANIFEST, DatasetKind
 from pluto_training.job_kind import JobKind, JobSettings
 from pluto_training.job_settings import SettingError, list_settings, make_settings
 
-LABEL_PX = 92
+_LABEL_PX = 100
+_SETTLED = "The head to start from settles this. To choose it, start from nothing."
 
 
 class JobForm(QWidget):
@@ -29,16 +34,17 @@ class JobForm(QWidget):
         }
         self._unshown: dict[str, Any] = {}
         self._is_start_chosen = False
-        self.more_box, self._more = QCheckBox("More settings"), QWidget()
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(4)
-        column.addWidget(front := QWidget())
-        column.addWidget(self.more_box)
-        column.addWidget(self._more)
-        self._add_rows(form_layout(front), kind.up_front)
+        self.more_box, self._more, self.data_hint = QCheckBox("More settings"), QWidget(), plain_label()
+        self.folded = QWidget()
+        """For the caller to place, under the buttons and messages that it would push out of sight."""
+        column_layout(self.folded, self.more_box, self._more)
+        self._add_rows(front := form_layout(self), kind.up_front)
+        if data := self.fields.get("data"):
+            self.data_hint.setText(_how_to_get_data(kind))
+            front.addRow(self.data_hint)
+            data.changed.connect(lambda: self.data_hint.setVisible(not self.fields["data"].value()))
         more, folded = form_layout(self._more), [name for name in self.fields if name not in kind.up_front]
-        for group, names in groupby(sorted(folded, key=_group), _group):
+        for group, names in groupby(sorted(folded, key=lambda name: (_group(name), name == "device")), _group):
             if group:
                 more.addRow(QLabel(f"<b>{group.replace('_', ' ').replace('.', ': ').capitalize()}</b>"))
             self._add_rows(more, list(names))
@@ -53,10 +59,13 @@ class JobForm(QWidget):
         try:
             return make_settings(self.kind, self._unshown | {name: each.value() for name, each in self.fields.items()})
         except SettingError as error:
-            if error.name in self.fields:
-                self.more_box.setChecked(self.more_box.isChecked() or error.name not in self.kind.up_front)
-                self.fields[error.name].native.setFocus()
+            self.reveal(error.name)
             raise
+
+    def reveal(self, name: str) -> None:
+        if name in self.fields:
+            self.more_box.setChecked(self.more_box.isChecked() or name not in self.kind.up_front)
+            self.fields[name].native.setFocus()
 
     def fill(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -65,20 +74,33 @@ class JobForm(QWidget):
             else:
                 self._unshown[name] = value
         self._is_start_chosen |= "start_from" in values
+        self._grey_out_settled()
 
     def refresh(self, heads_in_use: Sequence[Path]) -> None:
         """The head to start from follows the one in use, until the user has chosen another."""
         for field in self.fields.values():
             field.refresh()
+        if (data := self.fields.get("data")) and not data.value():
+            data.set_value(_usual_export(self.kind))
         start = self.fields.get("start_from")
         if isinstance(start, HeadField) and start.setting.chooser and not self._is_start_chosen:
             for head in heads_in_use:
                 with suppress(PlutoError):
                     if head_kind(head) == start.setting.chooser.of:
                         start.set_value(head)
+        self._grey_out_settled()
 
     def _keep_start(self) -> None:
         self._is_start_chosen = True
+        self._grey_out_settled()
+
+    def _grey_out_settled(self) -> None:
+        for field in map(self.fields.__getitem__, self.kind.settled_by_start):
+            is_settled = self.fields["start_from"].value() is not None
+            if is_settled:
+                field.set_value(field.setting.default)
+            field.native.setEnabled(not is_settled)
+            field.native.setToolTip(_SETTLED if is_settled else field.tooltip)
 
     def _add_rows(self, layout: QFormLayout, names: Sequence[str]) -> None:
         for field in map(self.fields.__getitem__, names):
@@ -98,8 +120,23 @@ def form_label(text: str) -> QLabel:
     label = QLabel(text)
     label.setTextFormat(Qt.TextFormat.PlainText)
     label.setWordWrap(True)
-    label.setFixedWidth(LABEL_PX)
+    label.setFixedWidth(_LABEL_PX)
     return label
+
+
+def _usual_export(kind: JobKind) -> Path | None:
+    """Where the Correct tab exports to unless it is told otherwise, if it has."""
+    folder = locations.datasets_dir().absolute() / kind.name
+    if not (folder / MANIFEST).is_file():
+        return None
+    return folder / SLIDE_TABLE if (folder / SLIDE_TABLE).is_file() else folder
+
+
+def _how_to_get_data(kind: JobKind) -> str:
+    field = kind.settings.model_fields.get("data")
+    about = " ".join((field.description or "").split()) if field else ""
+    export = " To make one from your slides, export it from the Correct tab." * (kind.name in get_args(DatasetKind))
+    return f"It needs {about[:1].lower()}{about[1:]}{export}" if about else ""
 
 
 def _group(name: str) -> str:

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QApplication, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QPushButton, QWidget
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.training_form import JobForm, form_label, form_layout
 from napari_pluto.plugin.training_outcome import WARNING_STYLE
-from napari_pluto.plugin.widgets import Progress, narrow_combo, plain_label, row
+from napari_pluto.plugin.widgets import Progress, column_layout, narrow_combo, plain_label, row
 from pluto_training.job_check import doubts_about
 from pluto_training.job_command import shell_line
 from pluto_training.job_folder import new_job
 from pluto_training.job_kind import JobKind, JobSettings
 from pluto_training.job_kinds import job_kinds
 from pluto_training.job_process import launch
-from pluto_training.job_settings import reworded
+from pluto_training.job_settings import named_in, reworded
 
 _MOST_DOUBTS = 4
 COPY_HINT = "Copy this job as one line for a shell, as on a cluster."
@@ -50,20 +50,15 @@ class NewJob(QWidget):
         self.start_button.setToolTip("The job runs by itself, and goes on if you close napari.")
         self.copy_button.setToolTip(COPY_HINT)
         self.checking = Background(self, self.progress)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(4)
         form_layout(top := QWidget()).addRow(form_label("Train"), self.kinds)
-        for widget in (top, row(self.start_button, self.copy_button), self.progress, self.note):
-            column.addWidget(widget)
-        column.addWidget(self.anyway_button)
+        column_layout(self, top, row(self.start_button, self.copy_button), self.progress, self.note, self.anyway_button)
         self._say("")
         self.kinds.currentIndexChanged.connect(self._show_form)
         self.start_button.clicked.connect(self._check)
         self.copy_button.clicked.connect(self._copy)
         self.anyway_button.clicked.connect(self._start_anyway)
         self.checking.finished.connect(self._on_checked)
-        self.checking.failed.connect(self._warn)
+        self.checking.failed.connect(self._refuse)
         self.checking.ended.connect(lambda: self._set_checking(False))
 
     @property
@@ -77,6 +72,7 @@ class NewJob(QWidget):
         if (name := self.kinds.currentData()) not in self._forms:
             self._forms[name] = JobForm(job_kinds()[name], self._device)
             self.layout().insertWidget(1, self._forms[name])
+            self.layout().addWidget(self._forms[name].folded)
         return self._forms[name]
 
     def refresh(self) -> None:
@@ -93,7 +89,8 @@ class NewJob(QWidget):
     def _show_form(self) -> None:
         self.refresh()
         for form in self._forms.values():
-            form.setVisible(form is self.form)
+            for part in (form, form.folded):
+                part.setVisible(form is self.form)
         self._say("")
 
     def _settings(self) -> JobSettings | None:
@@ -111,7 +108,7 @@ class NewJob(QWidget):
             self.checking.start(lambda tell: doubts_about(kind, settings, lambda: tell(0, 0)), "Checking the data")
 
     def _set_checking(self, is_checking: bool) -> None:
-        for widget in (self.kinds, self.form, self.start_button):
+        for widget in (self.kinds, self.form, self.form.folded, self.start_button):
             widget.setEnabled(not is_checking)
 
     def _on_checked(self, doubts: list[str]) -> None:
@@ -121,6 +118,12 @@ class NewJob(QWidget):
             self.anyway_button.show()
         else:
             self._start()
+
+    def _refuse(self, cause: str) -> None:
+        self._set_checking(False)
+        self._warn(cause)
+        for setting in named_in(self.form.kind, cause):
+            self.form.reveal(setting.name)
 
     def _start_anyway(self) -> None:
         if self._settings() == self._checked:

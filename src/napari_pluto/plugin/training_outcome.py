@@ -2,32 +2,42 @@
 
 import html
 
-from qtpy.QtWidgets import QLabel, QVBoxLayout, QWidget
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QLabel, QWidget
 
-from napari_pluto.plugin.widgets import plain_label
+from napari_pluto.plugin.widgets import column_layout, plain_label
 from pluto_training.job_kind import Outcome
 
 WARNING_STYLE = "QLabel { border-left: 3px solid #e8684a; padding-left: 4px; font-weight: bold; }"
+_MEANINGS = {
+    "PQ": "Panoptic quality: F1, times how well the matched outlines overlap.",
+    "F1": "Falls with each missed and each false one.",
+    "Dice": "The overlap of all outlined pixels, whichever object they belong to.",
+    "AJI": "The overlap object by object, so merged and split ones lower it.",
+    "PQ by class": "PQ, where a wrong class counts as a miss.",
+    "Balanced accuracy": "The share that is right, with each class counting equally.",
+    "AUROC": "How well the classes are ranked apart. Chance is 0.5.",
+}
 
 
 class OutcomeView(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.verdict, self.scores = plain_label(), QLabel()
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(4)
-        column.addWidget(self.verdict)
-        column.addWidget(self.scores)
+        column_layout(self, self.verdict, self.scores)
         self.scores.setSizePolicy(self.verdict.sizePolicy())
         self.scores.setWordWrap(True)
+        self.verdict.setTextFormat(Qt.TextFormat.RichText)
 
     def show_outcome(self, outcome: Outcome | None) -> None:
         self.setVisible(outcome is not None)
         if outcome:
-            self.verdict.setText(outcome.verdict)
+            gist, colon, rest = html.escape(outcome.verdict, quote=False).partition(": ")
+            self.verdict.setText(f"<b>{gist}{colon}</b>{rest}" if rest else gist)
             self.verdict.setStyleSheet(WARNING_STYLE if outcome.is_worse else "")
             self.scores.setText(_table(outcome))
+            meanings = (f"<p><b>{name}</b>: {_MEANINGS[name]}</p>" for name in outcome.after if name in _MEANINGS)
+            self.scores.setToolTip("".join(meanings))
             self.scores.setVisible(bool(outcome.after))
 
 

@@ -11,6 +11,8 @@ from napari_pluto.plugin.widgets import narrow_combo, row
 Pictures = dict[str, dict[str, Path]]
 """Each picture's views, by their names."""
 _GAP_PX = 4
+_WINDOW_SHARE = 0.9
+"""The most of the screen's width and height that the window takes at first."""
 
 
 class Views(QWidget):
@@ -51,12 +53,12 @@ class PictureWindow(QDialog):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowFlag(Qt.WindowType.WindowMaximizeButtonHint)
-        self.resize(1200, 640)
         self._pictures: Pictures = {}
         self.titles, self.tabs, self.views = narrow_combo(), QTabBar(), Views()
-        self.tabs.setExpanding(False)
+        self.tabs.setDrawBase(False)
         column = QVBoxLayout(self)
-        column.addWidget(row(self.titles, self.tabs))
+        column.addWidget(top := row(self.titles, self.tabs))
+        top.layout().setStretch(0, 1)
         column.addWidget(self.views, stretch=1)
         self.titles.currentIndexChanged.connect(self._show_tabs)
         self.tabs.currentChanged.connect(self._show_views)
@@ -69,6 +71,14 @@ class PictureWindow(QDialog):
         self.titles.setCurrentText(title)
         self.titles.blockSignals(False)
         self._show_tabs()
+
+    def fit_height(self) -> None:
+        """To the pictures, unless the user may have sized the window."""
+        if not self.testAttribute(Qt.WidgetAttribute.WA_Resized):
+            room, views = self.screen().availableSize() * _WINDOW_SHARE, self.views.views.values()
+            tallness = max((view.height() / view.width() / len(views) for view in views if view.width()), default=0)
+            height = round(room.width() * tallness) + self.sizeHint().height() + self.fontMetrics().height()
+            self.resize(room.width(), min(room.height(), height))
 
     def _show_tabs(self) -> None:
         names, place = [*self._pictures.get(self.titles.currentText(), ())], self.tabs.currentIndex()

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QListWidget, QListWidgetItem, QMessageBox, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QListWidget, QListWidgetItem, QMessageBox, QPushButton, QSizePolicy, QWidget
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.training_new import NewJob
 from napari_pluto.plugin.training_view import JobView
-from napari_pluto.plugin.widgets import one_shot, plain_label, row
+from napari_pluto.plugin.widgets import column_layout, one_shot, plain_label, row
 from pluto_training.job_folder import Job, Status, job_folders, read_job
 from pluto_training.job_process import delete_job
 from pluto_training.job_settings import list_settings, values_of
@@ -80,14 +80,12 @@ class TrainingSection(QWidget):
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setUniformItemSizes(True)
         self.list.setMinimumWidth(100)
+        self.list.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self._top = row(self.list, self.new_button)
         self._top.layout().setAlignment(self.new_button, Qt.AlignmentFlag.AlignTop)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(4)
-        for widget in (self._top, self.new, self.view, self.faults_label):
-            column.addWidget(widget)
-            widget.setVisible(widget is self.new)
+        column_layout(self, self._top, self.new, self.view, self.faults_label)
+        for widget in (self._top, self.view, self.faults_label):
+            widget.hide()
 
     def _poll(self) -> None:
         active = [folder for folder, status in self.statuses.items() if status.is_active]

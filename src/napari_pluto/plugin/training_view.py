@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from qtpy.QtCore import Qt, QUrl, Signal
 from qtpy.QtGui import QDesktopServices
-from qtpy.QtWidgets import QLineEdit, QMenu, QProgressBar, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLabel, QLineEdit, QMenu, QPushButton, QWidget
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.training_curves import Curves
@@ -12,7 +12,7 @@ from napari_pluto.plugin.training_log import LogWindow
 from napari_pluto.plugin.training_new import COPY_HINT, copy_command, in_form_words
 from napari_pluto.plugin.training_outcome import WARNING_STYLE, OutcomeView
 from napari_pluto.plugin.training_pictures import PictureWindow, Views
-from napari_pluto.plugin.widgets import duration, plain_label, row
+from napari_pluto.plugin.widgets import Bar, column_layout, duration, plain_label, row
 from pluto_training import job_process
 from pluto_training.job_folder import LOG_FILE, Job, Status
 from pluto_training.job_heads import adopt_head, name_for_head
@@ -20,6 +20,7 @@ from pluto_training.job_history import History
 
 _LINES_AT_ONCE = 4000
 _MOST_NOTES = 5
+_CURVES_PX, _PICTURES_PX = 200, 112
 
 
 class JobView(QWidget):
@@ -35,13 +36,16 @@ class JobView(QWidget):
         self._status: Status | None = None
         self._pictures_time = 0.0
         self.state_label, self.alarm_label, self.notes_label = plain_label(), plain_label(), plain_label()
-        self.bar, self.outcome, self.views, self.curves = QProgressBar(), OutcomeView(), Views(), Curves(150)
+        self.bar, self.outcome, self.views, self.curves = Bar(), OutcomeView(), Views(), Curves(_CURVES_PX)
         self.use_button, self.stop_button = QPushButton("Use this head"), QPushButton("Stop")
         self.resume_button, self.copy_button = QPushButton("Resume"), QPushButton("Copy command")
         self.name_edit = QLineEdit()
-        self._using = row(self.name_edit, self.use_button)
+        self._using = row(QLabel("Name"), self.name_edit, self.use_button)
         self.more_button, self.menu = QPushButton("More"), QMenu(self)
         self.picture_window, self.log_window = PictureWindow(self), LogWindow(self)
+        self.pictures_action = self.menu.addAction("Show the pictures large", self._show_pictures)
+        self.curves_action = self.menu.addAction("Show the curves")
+        self.curves_action.setCheckable(True)
         self.log_action = self.menu.addAction("Show the log", self._show_log)
         self.report_action = self.menu.addAction("Open the report", self._open_report)
         self.menu.addAction("Open the run folder", lambda: self._open(""))
@@ -49,8 +53,10 @@ class JobView(QWidget):
         self.stop_button.clicked.connect(lambda: self._act(job_process.stop))
         self.resume_button.clicked.connect(lambda: self._act(job_process.launch))
         self.use_button.clicked.connect(lambda: self._act(self._use_head))
+        self.name_edit.returnPressed.connect(self.use_button.click)
         self.copy_button.clicked.connect(lambda: self._act(self._copy))
         self.views.clicked.connect(self._show_pictures)
+        self.curves_action.toggled.connect(self._place_curves)
 
     def show_job(self, job: Job, status: Status) -> bool:
         """Called again and again. Returns whether there may be more to read at once."""
@@ -78,30 +84,26 @@ class JobView(QWidget):
         self.bar.setTextVisible(False)
         self.bar.setFixedHeight(8)
         self.alarm_label.setStyleSheet(WARNING_STYLE)
-        self.views.setFixedHeight(112)
+        self.views.setFixedHeight(_PICTURES_PX)
         self.views.setCursor(Qt.CursorShape.PointingHandCursor)
         self.more_button.setMenu(self.menu)
         self.copy_button.setToolTip(COPY_HINT)
         self.stop_button.setToolTip("Save a checkpoint and stop. Resume carries on from there.")
+        self.use_button.setStyleSheet("font-weight: bold;")
         self.use_button.setToolTip("Add it to your heads and select it. The head that you had stays in the list.")
         self.name_edit.setToolTip("The name that the head gets in your list.")
         buttons = row(self.stop_button, self.resume_button, self.copy_button, self.more_button)
         for each in (buttons, self._using):
             each.layout().setSpacing(4)
-        column = QVBoxLayout(self)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(4)
-        for widget in (self.state_label, self.bar, self.alarm_label, self.outcome, self._using, self.views):
-            column.addWidget(widget)
-        for widget in (buttons, self.curves, self.notes_label):
-            column.addWidget(widget)
+        ending = self.alarm_label, self.outcome, self.views, self._using
+        column_layout(self, self.state_label, self.bar, *ending, buttons, self.curves, self.notes_label)
 
     def _show_history(self, history: History) -> None:
-        self.curves.setVisible(bool(history.losses or history.scores))
         self.curves.plot(history)
         if history.pictures_time != self._pictures_time:
             self._pictures_time = history.pictures_time
-            self.views.setVisible(bool(history.pictures))
+            for part in (self.views, self.pictures_action):
+                part.setVisible(bool(history.pictures))
             self.views.show_views(next(iter(history.pictures.values()), {}))
             self.views.setToolTip(f"Click to see {'it' if len(history.pictures) == 1 else 'them all'} large.")
             if self.picture_window.isVisible():
@@ -124,9 +126,17 @@ class JobView(QWidget):
             self.name_edit.setText(name_for_head(job, status.outcome))
         self.stop_button.setVisible(status.is_active)
         self.stop_button.setEnabled(status.state == "running")
-        self.resume_button.setVisible(status.state in ("stopped", "killed", "failed"))
+        self.resume_button.setVisible(status.state in ("stopped", "interrupted", "failed"))
         self.resume_button.setText("Try again" if status.state == "failed" else "Resume")
         self.report_action.setVisible(bool(status.outcome and status.outcome.report))
+        self._place_curves()
+
+    def _place_curves(self) -> None:
+        """On a laptop there is no room for them beside the outcome, which matters more."""
+        has_curves = bool(self.history and (self.history.losses or self.history.scores))
+        has_outcome = bool(self._status and self._status.outcome)
+        self.curves_action.setVisible(has_curves and has_outcome)
+        self.curves.setVisible(has_curves and (self.curves_action.isChecked() or not has_outcome))
 
     def _act(self, action: Callable[[Job], object]) -> None:
         assert self.job
@@ -151,6 +161,7 @@ class JobView(QWidget):
         if self.job and self.history:
             self.picture_window.setWindowTitle(f"Pictures of {self.job.name}")
             self.picture_window.show_pictures(self.history.pictures)
+            self.picture_window.fit_height()
             self.picture_window.show()
             self.picture_window.raise_()
 
@@ -180,7 +191,7 @@ def _progress(status: Status, history: History) -> str:
             return "Starting…"
         case "stopping":
             return "Saving a checkpoint and stopping…"
-        case "stopped" | "killed":
+        case "stopped" | "interrupted":
             where = f" at step {history.step:,} of {history.steps:,}" if history.step else ""
             return f"{status.state.capitalize()}{where}. {status.cause}".strip()
         case "failed":

@@ -57,6 +57,14 @@ def row(*widgets: QWidget) -> QWidget:
     return holder
 
 
+def column_layout(holder: QWidget, *widgets: QWidget) -> None:
+    layout = QVBoxLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(widget)
+
+
 def set_blocker(button: QWidget, reason: str, hint: str) -> None:
     """Disable a button for a reason, which becomes its tooltip; with no reason, enable it."""
     button.setEnabled(not reason)
