@@ -1,0 +1,157 @@
+"""Goes through the tutorial in a real viewer, and saves its pictures.
+
+xvfb-run -a -s "-screen 0 1366x768x24" python docs/tutorial_pictures.py [CMU-1-Small-Region.svs] [--steps N]
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from unittest.mock import patch
+
+from PIL import Image, ImageQt
+from qtpy.QtCore import Qt
+from qtpy.QtTest import QTest
+from qtpy.QtWidgets import QInputDialog, QWidget
+
+from napari_pluto import locations
+from napari_pluto.plugin.canvas_places import centre_on, set_magnification
+from napari_pluto.plugin.launch import open_viewer
+from napari_pluto.plugin.panel import Panel
+from napari_pluto.slide.samples import cmu_sample
+
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "viewer"))
+from gestures import drag, rectangle
+
+IMAGES = Path(__file__).with_name("images")
+
+# In level-0 pixels. A model drew these by eye: they show the tools, and are no pathologist's reading.
+KERATIN = [
+    [(1480, 930), (1405, 1011), (1351, 1088), (1310, 1136), (1262, 1201), (1250, 1279), (1229, 1320), (1245, 1400),
+     (1480, 1400)],
+    [(1149, 1610), (1146, 1695), (1185, 1750), (1190, 1800), (1225, 1850), (1262, 1915), (1333, 1915), (1381, 1838),
+     (1417, 1779), (1452, 1610)],
+]  # fmt: skip
+EPIDERMIS = [
+    [(1100, 935), (1088, 1000), (1115, 1076), (1156, 1124), (1136, 1219), (1145, 1314), (1127, 1410), (1460, 1410),
+     (1460, 935)],
+    [(1080, 1610), (1070, 1780), (1060, 1900), (1075, 1965), (1415, 1965), (1455, 1850), (1470, 1610)],
+]  # fmt: skip
+REVIEWED = [(1000, 950, 1450, 1190), (1000, 1205, 1400, 1395), (1050, 1620, 1400, 1765), (1000, 1780, 1450, 1950)]
+AT_WORK, UNREVIEWED = (1230, 1170), (1230, 2170)
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    while not condition():
+        QTest.qWait(200)
+
+
+def look_at(panel: Panel, point: tuple[float, float], power: float = 26) -> None:
+    set_magnification(panel.slides.current, power)
+    centre_on(panel.slides.current, point)
+    QTest.qWait(100)
+
+
+def grab(widget: QWidget) -> Image.Image:
+    QTest.qWait(2000)  # The curves are redrawn only now and then.
+    return ImageQt.fromqpixmap(widget.grab()).convert("RGB")
+
+
+def grab_work(panel: Panel) -> Image.Image:
+    """The slide and the panel, without napari's layer list."""
+    window = panel.window()
+    left = window.centralWidget().x()
+    return grab(window).crop((left, window.menuBar().height(), window.width(), window.statusBar().y()))
+
+
+def save(name: str, *pictures: Image.Image) -> None:
+    sheet = Image.new("RGB", (sum(each.width + 8 for each in pictures) - 8, pictures[0].height), "white")
+    for place, picture in enumerate(pictures):
+        sheet.paste(picture, (place * (picture.width + 8), 0))
+    sheet.save(IMAGES / f"tutorial-{name}.jpg", quality=78, subsampling=0, optimize=True)
+
+
+def segment(panel: Panel) -> None:
+    panel.segmenting.segment_button.click()
+    wait_until(lambda: not panel.segmenting.is_running and not panel.slides.current.is_loading)
+
+
+def open_and_segment(panel: Panel, slide: Path) -> None:
+    panel.slides.open(slide)
+    for point in (UNREVIEWED, (1230, 1780), AT_WORK):
+        look_at(panel, point)
+        segment(panel)
+    save("segment", grab(panel.window()))
+
+
+def lasso(panel: Panel, loops: list[list[tuple[int, int]]]) -> None:
+    for loop in loops:
+        look_at(panel, (1230, (loop[0][1] + max(y for _, y in loop)) / 2))
+        drag(None, panel, loop, Qt.KeyboardModifier.ShiftModifier)
+    look_at(panel, AT_WORK)
+
+
+def correct_and_review(panel: Panel) -> None:
+    panel.show_tab("Correct")
+    panel.correcting.buttons["delete"].click()
+    lasso(panel, KERATIN)
+    with patch.object(QInputDialog, "getText", return_value=("epidermal", True)):
+        panel.correcting.classes.add_button.click()
+    lasso(panel, EPIDERMIS)
+    save("correct", grab_work(panel))
+    panel.correcting.buttons["reviewed"].click()
+    lasso(panel, [rectangle(*box) for box in REVIEWED])
+    look_at(panel, (1230, 1450), 12)
+    save("review", grab_work(panel))
+
+
+def export_and_train(panel: Panel, steps: int | None) -> None:
+    tab, view = panel.training, panel.training.view
+    panel.dataset.export_button.click()
+    wait_until(tab.isVisible)
+    tab.new.form.fields["steps"].set_value(steps)
+    form = grab(panel)
+    tab.new.start_button.click()
+    wait_until(lambda: view.history and view.history.step > 0.7 * view.history.steps)
+    running = grab(panel)
+    wait_until(view.outcome.isVisible)
+    save("train", form, running, grab(panel))
+
+
+def compare_and_use(panel: Panel) -> None:
+    view = panel.training.view
+    view.views.clicked.emit()
+    save("compare", grab(view.picture_window))
+    view.picture_window.close()
+    look_at(panel, UNREVIEWED)
+    view.name_edit.setText("skin")
+    view.use_button.click()
+    segment(panel)
+    save("use", grab_work(panel))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("slide", nargs="?", type=Path, help="By default it is downloaded.")
+    parser.add_argument("--steps", type=int, help="By default, those of the form.")
+    arguments = parser.parse_args()
+    slide = arguments.slide or cmu_sample()
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["PLUTO_HOME"] = home
+        panel = open_viewer([], locations.results_dir(), "auto")
+        panel.slides.viewer.window.resize(1366, 768)
+        QTest.qWait(300)
+        try:
+            open_and_segment(panel, slide)
+            correct_and_review(panel)
+            export_and_train(panel, arguments.steps)
+            compare_and_use(panel)
+        finally:
+            panel.close()
+            panel.slides.viewer.close()
+
+
+if __name__ == "__main__":
+    main()
