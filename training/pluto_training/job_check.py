@@ -16,7 +16,9 @@ _POLL_SECONDS = 0.05
 def doubts_about(kind: JobKind, settings: JobSettings, check: Check = lambda: None) -> list[str]:
     """The warnings of the kind's check. What would make the job fail is a `PlutoError`. `check` raises to cancel."""
     command = [sys.executable, "-P", "-m", __name__, kind.name, json.dumps(settings.model_dump(mode="json"))]
-    flags = subprocess.CREATE_NO_WINDOW if sys.platform == "win32" else 0
+    flags = 0
+    if sys.platform == "win32":
+        flags = subprocess.CREATE_NO_WINDOW
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, creationflags=flags) as process:
         try:
             while process.returncode is None:

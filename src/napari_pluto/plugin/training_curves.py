@@ -79,7 +79,7 @@ class Curves(QWidget):
 
 def thinned(curves: Mapping[str, Curve]) -> Points:
     """A long curve becomes the means of runs of steps, which also calms a noisy loss."""
-    points = {}
+    points: Points = {}
     for name, curve in [*curves.items()][:_MOST_CURVES]:
         if count := len(curve.steps):
             starts = np.linspace(0, count, min(count, _MOST_POINTS), endpoint=False).astype(int)

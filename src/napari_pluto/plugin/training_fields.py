@@ -93,7 +93,7 @@ class PathField(SettingField):
     def _create(self, setting: Setting) -> Any:
         assert setting.chooser
         options = {"mode": "d"} if setting.chooser.picks == "folder" else {"filter": setting.chooser.of or None}
-        widget = create_widget(annotation=Path, options=options | {"nullable": True})
+        widget: Any = create_widget(annotation=Path, options=options | {"nullable": True})
         widget.choose_btn.text = "…"
         widget.choose_btn.native.setFixedWidth(28)
         widget.native.layout().setSpacing(2)
