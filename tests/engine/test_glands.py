@@ -141,6 +141,14 @@ def test_a_cancelled_run_resumes_without_searching_a_tile_twice(cyst, tmp_path):
     assert cyst.finder.searches == searches + 1
 
 
+def test_a_small_slide_is_searched_once():
+    finder, shades = InkFinder(), np.full((90, 90), GLASS)
+    shades[5:85, 5:85] = INKS[0]
+    shades[::30, ::30] = GLASS  # No tile is blank.
+    assert len(segment_grid(array_slide(picture(shades), 1, "a"), tile_grid(90, 90, 1, 30, 12), finder)) == 1
+    assert finder.searches == 9
+
+
 def test_the_first_glimpse_shows_no_gland_cut(cyst):
     job = plan_job(cyst.slide, find_head("glands"), cyst.out, tissue_only=False)
     counts = [len(first_glimpse(replace(job, tiles=[tile]), cyst.finder, (0, 0)).objects) for tile in [(0, 0), (2, 0)]]

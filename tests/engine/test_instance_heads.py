@@ -21,7 +21,7 @@ from pluto_training.recipe import read_recipe
 
 DETECTOR = "blocks = [1]\nwidth = 32\nwindow = 32\nmargin = 16\nmin_area_um2 = 0\nmin_score = 0.2\n"
 NETWORKS = {
-    "hover": "blocks = [1]\nwindow = 64\nwidths = [8, 8, 16, 16]\n",
+    "hover": "blocks = [1]\nwindow = 80\nwidths = [8, 8, 16, 16]\n",
     "mask-rcnn": DETECTOR + "proposals = 24\nsampled_boxes = 16\nmask_side = 4\nmask_layers = 1",
     "mask2former": DETECTOR + "queries = 16\ndecoder_layers = 1\npoints = 512",
 }
@@ -41,7 +41,7 @@ def folder(tmp_path_factory):
         Image.fromarray(classes).save(folder / "classes" / path.name)
     for architecture, network in NETWORKS.items():
         (folder / f"{architecture}.toml").write_text(
-            f"architecture = '{architecture}'\nmpp = 0.5\n[network]\n{network}\n"
+            f"architecture = '{architecture}'\nmpp = 0.5\nclasses = ['blue', 'brown']\n[network]\n{network}\n"
             "[schedule]\nsteps = 60\nbatch_size = 2\nvalidations = 1\nlearning_rate = 0.01\n"
             "[augmentation]\nstain = 0\ndab = 0\nzoom = 1\ntwins = 0\n[[train]]\nmpp = 0.5\nvalidation = ['2']"
         )

@@ -13,11 +13,12 @@ from safetensors.torch import load_file
 from made import discs, write_data_set
 from napari_pluto import PlutoError
 from napari_pluto.models.cards import find_head, read_card
-from napari_pluto.models.segmenter import load_segmenter
+from napari_pluto.models.hover import HoverHead
+from napari_pluto.models.segmenter import Segmenter, load_segmenter
 from pluto_training.datasets import Sample, count_objects, fingerprint, read_samples
 from pluto_training.evaluate import evaluate
 from pluto_training.hold_out import by_origin
-from pluto_training.instances import train_instances
+from pluto_training.instances import _carry_over, train_instances
 from pluto_training.job_folder import new_job
 from pluto_training.job_history import History
 from pluto_training.job_process import run_here
@@ -154,9 +155,9 @@ def test_the_verdict_is_plain(after, words):
 
 
 def test_the_old_head_does_not_win_by_having_drawn_the_labels():
-    outcome = judged({"pq": 0.86, "f1": 0.9}, {"pq": 0.83, "f1": 0.95})
+    outcome = judged({"pq": 0.86, "f1": 0.9, "sq": 0.95}, {"pq": 0.83, "f1": 0.95})
     assert outcome.verdict.startswith("The new head is better than 'old': F1 went from 0.900 to 0.950")
-    assert judged({"pq": 0.86, "f1": 0.9}, {"pq": 0.8, "f1": 0.88}).is_worse
+    assert judged({"pq": 0.86, "f1": 0.9, "sq": 0.95}, {"pq": 0.8, "f1": 0.88}).is_worse
 
 
 @pytest.mark.parametrize(
@@ -179,6 +180,7 @@ def test_doubtful_data_and_settings_are_named_before_training(folder, tmp_path):
     assert check(NucleiJob(data=folder, mpp=0.5)) == "32 nuclei to learn from. Held out: 1 of 3 images."
     for job, message in [
         (NucleiJob(data=tmp_path, mpp=0.5), "has no images"),
+        (NucleiJob(data=folder, mpp=40), "too coarse at 40"),
         (NucleiJob(data=folder), "resolution of .* is unknown"),
         (NucleiJob(data=folder, mpp=0.5, classes="a, b"), "the data has no classes"),
         (NucleiJob(data=folder, mpp=0.5, start_from="nuclei", architecture="mask-rcnn"), "tuning keeps its network"),
@@ -186,11 +188,45 @@ def test_doubtful_data_and_settings_are_named_before_training(folder, tmp_path):
     ]:
         with pytest.raises(PlutoError, match=message):
             check(job)
-    with pytest.warns(UserWarning, match="about 60 µm across"):
-        check(NucleiJob(data=folder, mpp=5))
+    with pytest.warns(UserWarning, match="about 24 µm across"):
+        check(NucleiJob(data=folder, mpp=2))
     rewrite(folder, "instances", "instances", lambda ids: ids > 0)
     with pytest.warns(UserWarning, match="is a binary mask, like 2 more"):
         check(NucleiJob(data=folder, mpp=0.5))
+
+
+@pytest.mark.filterwarnings("error")
+def test_one_object_in_pieces_is_no_binary_mask_beside_images_with_ids(folder):
+    path = folder / "instances" / "0.png"
+    Image.fromarray((np.asarray(Image.open(path)) > 0).astype(np.uint16)).save(path)
+    assert list(map(count_objects, read_samples(folder, 0.5))) == [1, 16, 16]
+
+
+def test_classes_that_nobody_has_named_are_not_learnt(folder):
+    rewrite(folder, "instances", "classes", lambda ids: ((1 + ids % 2) * (ids > 0)).astype(np.uint8))
+    with pytest.warns(UserWarning, match="Name them with --classes"):
+        assert "classes" not in check(NucleiJob(data=folder, mpp=0.5))
+
+
+def test_a_head_keeps_its_classes_by_name_beside_a_new_one(folder, monkeypatch):
+    rewrite(folder, "instances", "classes", lambda ids: ((1 + ids % 2) * (ids > 0)).astype(np.uint8))
+    monkeypatch.setattr("pluto_training.training_data.class_names", lambda folder: ("necrosis", "lymphocyte"))
+    card = read_card(find_head("nuclei")).model_copy(update={"classes": ("tumour", "lymphocyte")})
+    with pytest.warns(UserWarning, match="class tumour"):
+        classes = read_training_data(folder, InstanceRecipe(train=(Source(mpp=0.5),)), card).classes
+    assert classes == ("tumour", "lymphocyte", "necrosis")
+    old, new = (HoverHead(card.network, 16, 384, count) for count in (2, 3))
+    untrained = _carry_over(Segmenter(None, old, card), new, classes[::-1])
+    assert torch.equal(new.to_classes.to_logits[1].weight[[2, 1]], old.to_classes.to_logits[1].weight)
+    assert torch.equal(new.to_maps.weight, old.to_maps.weight)
+    assert untrained == {f"{new.CLASS_LAYER}weight", f"{new.CLASS_LAYER}bias"}
+
+
+@pytest.mark.parametrize("patch_size", [8, 24, 40])
+def test_a_patch_size_that_does_not_fit_is_refused(folder, patch_size):
+    (folder / "r.toml").write_text(f"patch_size = {patch_size}")
+    with pytest.raises(PlutoError, match="multiple of 16 that divides"):
+        recipe_of(GlandsJob(data=folder, recipe=folder / "r.toml"), on_cpu=True)
 
 
 def test_a_recipe_with_a_schedule_takes_no_defaults_of_fine_tuning(folder):

@@ -61,6 +61,8 @@ def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
         files_by_stem(folder / name, IMAGE_SUFFIXES) for name in ("instances", "classes", "reviewed")
     )
     samples, binary = [], []
+    # Beside images with several ids, a mask of 0 and 1 is one object, though it may be in pieces.
+    has_ids = any(_has_several_ids(np.asarray(_open(path))) for path in instance_files.values())
     for image in images:
         origin = manifest.images.get(image.stem) if manifest else None
         own_mpp = require_mpp(image if manifest else folder, mpp or (origin.mpp if origin else usual_mpp))
@@ -68,7 +70,7 @@ def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
             raise PlutoError(f"{image.name} has no labels. Add {folder / 'instances' / image.stem}.png.")
         pixels = read_pixels(image)
         instances = _read_map(instance_files[image.stem], pixels)
-        if origin is None and (pieces := _pieces_if_binary(instances)) is not None:
+        if origin is None and (pieces := _pieces_if_binary(instances, has_ids)) is not None:
             instances = pieces
             binary.append(instance_files[image.stem])
         reviewed = np.ones(instances.shape, bool)
@@ -171,8 +173,12 @@ def _read_classes(path: Path, pixels: Pixels) -> Labels:
     return classes.astype(np.uint8)
 
 
-def _pieces_if_binary(instances: Labels) -> Labels | None:
-    if not np.all((instances == 0) | (instances == instances.max())):
+def _has_several_ids(instances: Labels) -> bool:
+    return bool(np.any((instances != 0) & (instances != instances.max())))
+
+
+def _pieces_if_binary(instances: Labels, others_have_ids: bool) -> Labels | None:
+    if _has_several_ids(instances) or (others_have_ids and instances.max() == 1):
         return None
     pieces, count = label(instances, return_num=True)
     return pieces.astype(np.int32) if count > 1 else None

@@ -39,9 +39,8 @@ _TUNING: dict[tuple[InstanceKind, Architecture], Tables] = {
 
 
 def default_tables(kind: InstanceKind, architecture: Architecture, on_cpu: bool, is_tuning: bool) -> Tables:
-    tables = {"kind": kind, "architecture": architecture} | _ON_CPU[kind, architecture]
+    tables: Tables = {"kind": kind, "architecture": architecture} | _ON_CPU[kind, architecture]
     if is_tuning:
-        tables.pop("watershed", None)
         tables = laid_over(tables, _gentler(tables["schedule"]), _TUNING.get((kind, architecture), {}))
     if not on_cpu:
         steps, batch_size = tables["schedule"]["steps"], tables["schedule"]["batch_size"]

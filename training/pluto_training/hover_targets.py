@@ -35,7 +35,7 @@ def hover_targets(instances: Labels, rim: float | None = None) -> Floats:
     # With no edge in sight, the transform would measure to a corner.
     distances = np.ones(instances.shape) if interior.all() else ndimage.distance_transform_edt(interior) + 0.5
     targets[FOREGROUND, rows, columns] = 1
-    targets[DEPTH, rows, columns] = depth = over_largest(distances[rows, columns].clip(max=rim))
+    targets[DEPTH, rows, columns] = depth = over_largest(distances[rows, columns].clip(max=rim or np.inf))
     sizes = np.bincount(ids).clip(min=1)
     for channel, axis, positions in ((HORIZONTAL, 1, columns), (VERTICAL, 0, rows)):
         if rim is None:

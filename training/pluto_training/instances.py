@@ -11,7 +11,7 @@ from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, r
 from napari_pluto.models.device import choose_device
 from napari_pluto.models.head_file import InstanceHead, load_head, new_head, save_head
 from napari_pluto.models.segmenter import Segmenter
-from pluto_training.datasets import Sample, fingerprint, require_mpp
+from pluto_training.datasets import Sample, count_objects, fingerprint, require_mpp
 from pluto_training.hold_out import Split
 from pluto_training.loop import Scores, Step, Task, fit
 from pluto_training.metrics import mean_scores
@@ -54,7 +54,7 @@ class InstanceRun:
         """Carries on from this run's checkpoint under `runs`, if there is one. `check` is for after the last step."""
         torch.manual_seed(self.recipe.schedule.seed)
         head = new_head(self.card, self.backbone)
-        untrained = _copy_what_fits(self.start.head, head) if self.start else frozenset[str]()
+        untrained = _carry_over(self.start, head, self.card.classes) if self.start else frozenset[str]()
         head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         sources = [(part.source.weight, part.split.training) for part in self.parts]
         objective = objective_for(head, self.backbone, self.card, sources, self.recipe)
@@ -75,9 +75,16 @@ class InstanceRun:
         """Classes are scored only for a head that has this run's."""
         classes = self.card.classes if segmenter.card.classes == self.card.classes else ()
         return {
-            name: mean_scores(score(sample, find(segmenter, sample, check), classes) for sample in samples)
+            name: mean_scores(
+                _with_sq(sample, score(sample, find(segmenter, sample, check), classes)) for sample in samples
+            )
             for name, samples in self.validation.items()
         }
+
+
+def _with_sq(sample: Sample, scores: dict[str, float]) -> dict[str, float]:
+    """The matches' mean IoU, if there are any."""
+    return scores | ({"sq": scores["pq"] / scores["f1"]} if scores["f1"] and count_objects(sample) else {})
 
 
 def _outlined_points(data: Path, recipe: InstanceRecipe, start: Segmenter) -> list[Part]:
@@ -95,11 +102,20 @@ def _validation_samples(part: Part, mpp: float) -> list[Sample]:
     return held_out if part.source.validation else at_most(held_out, _VALIDATION_PIXELS, mpp)
 
 
-def _copy_what_fits(old: InstanceHead, new: InstanceHead) -> frozenset[str]:
-    """Returns the names of the rest: the layers that differ with the number of classes."""
-    shapes = {name: tensor.shape for name, tensor in new.state_dict().items()}
-    fitting = {name: tensor for name, tensor in old.state_dict().items() if shapes.get(name) == tensor.shape}
-    return frozenset(new.load_state_dict(fitting, strict=False).missing_keys)
+def _carry_over(start: Segmenter, head: InstanceHead, classes: tuple[str, ...]) -> frozenset[str]:
+    """Copy the weights, and each class's own by its name. Returns the names of those that have more to learn."""
+    old, new = start.head.state_dict(), head.state_dict()
+    untrained = new.keys() - old.keys()
+    for name in new.keys() & old.keys():
+        if not name.startswith(head.CLASS_LAYER):
+            new[name].copy_(old[name])
+            continue
+        for row, label in enumerate(classes):
+            if label in start.card.classes:
+                new[name][row] = old[name][start.card.classes.index(label)]
+            else:
+                untrained.add(name)
+    return frozenset(untrained)
 
 
 def _card(

@@ -5,9 +5,9 @@ import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.models.cards import (
@@ -18,6 +18,7 @@ from napari_pluto.models.cards import (
     NetworkSettings,
     Record,
     WatershedSettings,
+    check_patch_size,
     network_of_architecture,
 )
 from pluto_training.augmentation import Augmentation
@@ -71,12 +72,12 @@ class InstanceRecipe(Record):
     licence: str = "unstated"
     """If unstated, that of the head that training starts from."""
     classes: tuple[str, ...] | None = Field(None, max_length=MAX_CLASSES)
-    """Names for the values 1, 2, ... in `classes/`; with none, no classes are learnt. By default, the data set's."""
+    """Names for the values 1, 2, ... in `classes/`; with none, no classes are learnt. By default, the manifest's."""
     mpp: float = Field(0.5, ge=0.05, le=100)
     patch_size: int = Field(16, ge=8, le=64, multiple_of=8)
     crop: int | None = Field(None, ge=32, le=2048)
     """The side of a training crop in pixels at `mpp`. By default, the architecture's own."""
-    network: NetworkSettings = Field(default_factory=dict, validate_default=True)  # type: ignore[assignment]
+    network: NetworkSettings = Field(default_factory=dict, validate_default=True)
     watershed: WatershedSettings | None = None
     """By default, that of the head that training starts from, fitted to the training images."""
     schedule: Schedule = Schedule()
@@ -95,6 +96,11 @@ class InstanceRecipe(Record):
         if names and (len(set(names)) < max(2, len(names)) or not all(names)):
             raise ValueError("give two or more names that differ, or none")
         return names
+
+    @model_validator(mode="after")
+    def _patches_fit(self) -> Self:
+        check_patch_size(self.patch_size, self.network)
+        return self
 
 
 NucleiRecipe = InstanceRecipe

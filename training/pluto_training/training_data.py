@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import HeadCard
+from napari_pluto.models.cards import MAX_CLASSES, HeadCard
 from pluto_training.class_names import classes_present, renumbered
 from pluto_training.datasets import Sample, class_names, count_objects, fingerprint, read_samples, require_kind
 from pluto_training.hold_out import Split, by_origin, by_patterns
@@ -15,6 +15,7 @@ from pluto_training.recipe import InstanceRecipe, Source
 
 _ONE_CLASS = {"nuclei": "nucleus", "glands": "gland"}
 _LIKELY_WIDTHS_UM = {"nuclei": (2.5, 18), "glands": (15, 2000)}
+_MOST_ENLARGEMENT = 4
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ def read_training_data(data: Path, recipe: InstanceRecipe, start: HeadCard | Non
 
     inherited = start.classes if start and len(start.classes) > 1 else ()
     present = [
-        classes_present(some, recipe.classes or class_names(data / source.path) or inherited)
+        _named_classes(data / source.path, some, recipe, inherited)
         for source, some in zip(sources, samples, strict=True)
     ]
     classes = _choose_classes(recipe, [name for names in present for name in names.values()], inherited)
@@ -68,6 +69,18 @@ def read_training_data(data: Path, recipe: InstanceRecipe, start: HeadCard | Non
     return TrainingData(parts, classes, already_learnt)
 
 
+def _named_classes(
+    folder: Path, samples: list[Sample], recipe: InstanceRecipe, inherited: tuple[str, ...]
+) -> dict[int, str]:
+    """Public data sets often bring a `classes/` that nobody has asked for."""
+    names = recipe.classes or class_names(folder) or inherited
+    present = classes_present(samples, names)
+    if not names and len(present) > 1 and recipe.classes is None:
+        message = f"The classes of {folder} have no names, so they are not learnt. Name them with --classes."
+        warnings.warn(message, stacklevel=1)
+    return present if names else {}
+
+
 def _choose_classes(recipe: InstanceRecipe, present: list[str], inherited: tuple[str, ...]) -> tuple[str, ...]:
     found = tuple(dict.fromkeys(present))
     if recipe.classes == ():
@@ -77,17 +90,22 @@ def _choose_classes(recipe: InstanceRecipe, present: list[str], inherited: tuple
             has = "values past that" if found else "no classes"
             raise PlutoError(f"{len(recipe.classes)} classes are named, but the data has {has}. Check classes/.")
         return recipe.classes
-    if len(found) > 1 and not set(found) <= set(inherited):
+    if len(found) > 1 and set(found).isdisjoint(inherited):
         return found
     if missing := [name for name in inherited if name not in found]:
         message = f"No reviewed object is of the class {', '.join(missing)}, so the new head may forget it."
         warnings.warn(message, stacklevel=1)
-    return inherited or (_ONE_CLASS[recipe.kind],)
+    return tuple(dict.fromkeys([*inherited, *found]))[:MAX_CLASSES] if inherited else (_ONE_CLASS[recipe.kind],)
 
 
 def _part(folder: Path, source: Source, samples: list[Sample], recipe: InstanceRecipe, learnt: set[str]) -> Part:
     if not any(map(count_objects, samples)):
         raise PlutoError(f"{folder} has no labelled {recipe.kind} in its reviewed pixels. Label some.")
+    if (coarsest := max(sample.mpp for sample in samples)) > _MOST_ENLARGEMENT * recipe.mpp:
+        raise PlutoError(
+            f"{folder} is too coarse at {coarsest:g} microns per pixel: this head needs "
+            f"{_MOST_ENLARGEMENT * recipe.mpp:g} or finer. Check the mpp, which is about 0.25 at 40×."
+        )
     _doubt_resolution(folder, samples, recipe.kind)
     if source.validation is None:
         split = by_origin(samples, recipe.hold_out, learnt)

@@ -34,7 +34,9 @@ class NucleiJob(JobSettings):
     """The head to fine-tune. With none, a new one is trained, which takes far more data and time."""
     steps: PositiveInt | None = None
     """By default, fine-tuning takes under five minutes on two cores."""
-    architecture: Architecture | None = Field(None, json_schema_extra={**ARCHITECTURE_NAMES})
+    architecture: Architecture | None = Field(
+        None, json_schema_extra={str(name): title for name, title in ARCHITECTURE_NAMES.items()}
+    )
     """Of a new head. A tuned head keeps that of the one it starts from."""
     pyramid: Literal["adapter", "plain"] | None = Field(
         None, json_schema_extra={"adapter": "ViT-Adapter", "plain": "Plain feature pyramid"}
@@ -45,7 +47,7 @@ class NucleiJob(JobSettings):
     hold_out: float | None = Field(None, ge=0, le=0.5, title="Held-out share")
     """About this share of the objects is only scored. At 0 the head learns from all, and gets no score."""
     classes: str | None = None
-    """Names for the values 1, 2, ... in classes/, between commas, or "none". By default, the data set's own."""
+    """Names for the values 1, 2, ... in classes/, between commas, or "none". An exported data set has its own."""
     learning_rate: PositiveFloat | None = None
     batch_size: int | None = Field(None, ge=2, le=4096)
     seed: int | None = Field(None, ge=0, lt=2**32)
@@ -79,6 +81,8 @@ def recipe_of(job: NucleiJob, on_cpu: bool) -> InstanceRecipe:
     require_architecture(architecture)
     sets_pace = "schedule" in written
     defaults = default_tables(job.kind, architecture, on_cpu or job.recipe is not None, bool(start) and not sets_pace)
+    if start:
+        defaults.pop("watershed", None)
     if sets_pace:
         del defaults["schedule"]
     with recipe_faults(job.recipe):

@@ -8,8 +8,8 @@ from pluto_training.training_data import TrainingData
 _NAMES = {"pq": "PQ", "f1": "F1", "dice": "Dice", "aji": "AJI", "mpq": "PQ by class"}
 _NO_DIFFERENCE = 0.005
 _ENOUGH_OBJECTS = 100
-_OWN_OUTLINES_IOU = 0.89
-"""Matches that agree this well were mostly drawn by the old head. Outlines that are drawn afresh give 0.75 to 0.85."""
+_OWN_OUTLINES_IOU = {"nuclei": 0.89, "glands": 0.96}
+"""Matches that agree this well were mostly drawn by the old head. Those drawn afresh reach 0.85, and glands 0.92."""
 
 
 def named(scores: Mapping[str, float]) -> dict[str, float]:
@@ -26,7 +26,7 @@ def judge(
     sentences, is_worse = [f"The new head's PQ is {after['pq']:.3f} {where}."], False
     if before:
         # PQ would reward the old head for agreeing with its own outlines; F1 asks only that each object be found.
-        are_its_own = before["pq"] > _OWN_OUTLINES_IOU * before["f1"]
+        are_its_own = before.get("sq", 0) > _OWN_OUTLINES_IOU[kind]
         by = "f1" if are_its_own else "pq"
         gain = after[by] - before[by]
         is_worse = gain <= -_NO_DIFFERENCE

@@ -141,8 +141,9 @@ def segment_tile(
 
 def segment_grid(slide: Slide, grid: TileGrid, segmenter: "Segmenter") -> Objects:
     """All of a small slide's objects, with nothing stored."""
-    find = _finder(slide, grid, segmenter)
-    return joined(find(tile, None, lambda: None) for tile in grid.plan(None, None))
+    # One check for all tiles, since it is part of the key under which glands' pieces are cached.
+    find, check = _finder(slide, grid, segmenter), lambda: None
+    return joined(find(tile, None, check) for tile in grid.plan(None, None))
 
 
 def _finder(

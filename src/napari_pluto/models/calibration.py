@@ -58,8 +58,10 @@ def _measure_ranges(backbone: Backbone, head: HoverHead) -> dict[nn.Module, Rang
         for layer in (*backbone.modules(), *head.modules())
         if isinstance(layer, nn.Linear | nn.Conv2d)
     ]
+    picture = _picture()
+    extra = -len(picture) % head.settings.window
     with one_thread():
-        predict_maps(backbone, head, torch.from_numpy(_picture()))
+        predict_maps(backbone, head, torch.from_numpy(np.pad(picture, [(0, extra), (0, extra), (0, 0)], "wrap")))
     for hook in hooks:
         hook.remove()
     return seen

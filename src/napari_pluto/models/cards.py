@@ -175,9 +175,14 @@ class HeadCard(Record):
 
     @model_validator(mode="after")
     def _patches_fit(self) -> Self:
-        if self.patch_size % 8 or self.network.window % self.patch_size:
-            raise ValueError("patch_size must be a multiple of 8 that divides the window")
+        check_patch_size(self.patch_size, self.network)
         return self
+
+
+def check_patch_size(patch_size: int, network: NetworkSettings) -> None:
+    unit = 8 * (network.stride if isinstance(network, HoverSettings) else 1)
+    if patch_size % unit or network.window % patch_size:
+        raise ValueError(f"patch_size must be a multiple of {unit} that divides the window of {network.window}")
 
 
 def require_architecture(architecture: Architecture) -> None:

@@ -38,6 +38,9 @@ class Truth(NamedTuple):
 class Detector(nn.Module, ABC):
     """Pixels are (B, 3, H, W) from 0 to 1. Their sides are multiples of the last stride and of the patch size."""
 
+    CLASS_LAYER = "classify.classes."
+    """Its weights have a row for each class."""
+
     def __init__(self, settings: DetectorSettings, patch_size: int, token_width: int, class_count: int) -> None:
         super().__init__()
         self.settings, self.patch_size, self.class_count = settings, patch_size, class_count

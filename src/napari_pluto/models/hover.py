@@ -52,6 +52,9 @@ class _ClassBranch(nn.Module):
 
 
 class HoverHead(nn.Module):
+    CLASS_LAYER = "to_classes.to_logits.1."
+    """Its weights have a row for each class."""
+
     def __init__(self, settings: HoverSettings, patch_size: int, token_width: int, class_count: int = 1) -> None:
         super().__init__()
         self.settings, self.patch_size = settings, patch_size

@@ -99,7 +99,7 @@ class AnnotationsSection(QWidget):
         self._slides.settle()
         slide, image, report = document.slide, document.image.as_layer_data_tuple()[1], Report()
         corrections = open_corrections(slide, document.chosen.kind.name, document.root)
-        objects = Segmentation(document.chosen.store, corrections=corrections)
+        objects = Segmentation(document.chosen.store, corrections=corrections, nuclei=document.results["nuclei"].store)
         layers = [layer.as_layer_data_tuple() for layer in self._drawn_on(document)]
 
         def work(on_progress: OnProgress) -> str:

@@ -62,10 +62,9 @@ class ResultsSection(QGroupBox):
     def export_to(self, path: Path) -> None:
         """Export the current slide's objects of the chosen kind, as corrected, in the background."""
         assert self._slides.current is not None
-        results = self._slides.current.chosen
-        self._exporting.start(
-            partial(_export, Segmentation(results.store, None, results.corrections), path), "Exporting"
-        )
+        results, nuclei = self._slides.current.chosen, self._slides.current.results["nuclei"].store
+        found = Segmentation(results.store, None, results.corrections, nuclei=nuclei)
+        self._exporting.start(partial(_export, found, path), "Exporting")
         self._refresh()
 
     def shut_down(self) -> None:

@@ -15,9 +15,9 @@ PLAIN_CLASSES = {"nuclei": "nucleus", "glands": "gland"}
 MAX_CLASSES = 255
 MAX_NAME_LENGTH = 200
 _PLAIN_COLOURS = {"nucleus": GREEN, "gland": (0, 230, 255)}
-_COLOURS = [(255, 225, 0), (0, 230, 255), (255, 120, 0), (70, 120, 255), (255, 20, 20), (255, 60, 255)]
-_SPARE_COLOURS = [(255, 255, 255), (0, 255, 220), (0, 130, 60), (0, 0, 0)]
-"""These are more easily taken for a plain object or for a reviewed area's border."""
+_COLOURS = [(255, 225, 0), (0, 230, 255), (255, 120, 0), (70, 120, 255), (255, 20, 20)]
+_SPARE_COLOURS = [(255, 255, 255), (0, 255, 220), (0, 130, 60), (0, 0, 0), (255, 60, 255)]
+"""These are more easily taken for a plain object, a reviewed area's border or H&E."""
 
 
 class ObjectClass(BaseModel):

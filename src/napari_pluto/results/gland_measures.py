@@ -20,10 +20,10 @@ _SLACK_UM = 20
 
 
 class NucleusCounter:
-    """Counts a store's nuclei, as corrected, in the tiles that it has at the first count."""
+    """Counts a store's nuclei, by default as corrected, in the tiles that it has at the first count."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, is_corrected: bool = True) -> None:
+        self._store, self._is_corrected = store, is_corrected
 
     def stamp(self) -> str:
         """Changes whenever a count may."""
@@ -47,8 +47,8 @@ class NucleusCounter:
         return [int(count) if known else None for count, known in zip(counts, is_known, strict=True)]
 
     @cached_property
-    def _nuclei(self) -> CorrectedStore:
-        return CorrectedStore(self._store, corrections_beside(self._store))
+    def _nuclei(self) -> Store | CorrectedStore:
+        return CorrectedStore(self._store, corrections_beside(self._store)) if self._is_corrected else self._store
 
     @cached_property
     def _index(self) -> tuple[list[Tile], shapely.STRtree]:

@@ -54,7 +54,8 @@ class Objects:
 
     def touching(self, area: shapely.Geometry) -> "Objects":
         box = np.array(area.bounds)
-        near = self.rows((self.bounds[:, :2] <= box[2:]).all(axis=1) & (self.bounds[:, 2:] >= box[:2]).all(axis=1))
+        overlaps = (self.bounds[:, :2] <= box[2:]) & (self.bounds[:, 2:] >= box[:2])
+        near = self.rows(overlaps[:, 0] & overlaps[:, 1])
         shapely.prepare(area)
         return near.rows(shapely.intersects(area, near.polygons()))
 

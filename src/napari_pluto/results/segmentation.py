@@ -34,6 +34,8 @@ class Segmentation:
     corrections: Corrections | None = None
     """If None, those of the store's slide."""
     is_corrected: bool = True
+    nuclei: Store | None = None
+    """Those that glands count. If None, the slide's results that cover the most tiles."""
 
     def uncorrected(self) -> "Segmentation":
         """As the model found them."""
@@ -101,7 +103,8 @@ class Segmentation:
         made = self.store.manifest
         stores = stores_of(self.store.folder.parent.parent, made.slide_fingerprint)
         usable = (store for store in stores if (store.manifest.kind, store.manifest.mpp) == ("nuclei", made.mpp))
-        return next(map(NucleusCounter, usable), None)
+        store = self.nuclei or max(usable, key=lambda each: len(each.tiles()), default=None)
+        return NucleusCounter(store, self.is_corrected) if store else None
 
     @cached_property
     def _source(self) -> Store | CorrectedStore:
