@@ -95,4 +95,5 @@ def describe_head(path: Path, card: "HeadCard | ClassifierCard") -> str:
 
 def describe_scores(scores: dict[str, float]) -> str:
     spellings = {"dice": "Dice", "iou": "IoU", "balanced_accuracy": "balanced accuracy"}
+    spellings |= {"object_f1": "GlaS F1", "object_dice": "object Dice", "object_hausdorff": "Hausdorff distance"}
     return ", ".join(f"{spellings.get(name, name.upper())} {value:.3f}" for name, value in scores.items())
