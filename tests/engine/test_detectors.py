@@ -14,11 +14,11 @@ from torch.nn import functional
 from made import tissue
 from napari_pluto.models.adapter import ViTAdapter
 from napari_pluto.models.backbone import load_backbone
-from napari_pluto.models.cards import DetectorSettings
+from napari_pluto.models.cards import DetectorSettings, Mask2FormerSettings
 from napari_pluto.models.deformable_attention import sample_maps
-from napari_pluto.models.detector import NO_OBJECT, UNKNOWN_CLASS, Detections, class_losses
+from napari_pluto.models.detector import NO_OBJECT, UNKNOWN_CLASS, Detections, Truth, class_losses
 from napari_pluto.models.detector_windows import detect_in_windows
-from napari_pluto.models.feature_pyramid import PlainPyramid
+from napari_pluto.models.feature_pyramid import STRIDES, PlainPyramid
 from napari_pluto.models.mask_rcnn import paste
 from pluto_training.metrics import instance_scores
 
@@ -74,6 +74,28 @@ def test_an_object_of_unknown_class_teaches_only_that_it_is_there():
     chances = torch.tensor([[4.0, 1, 3]] * 3)  # Odds of 4 to 1 on an object, and 3 to 1 on its second class.
     losses = class_losses(chances.log(), torch.tensor([1, UNKNOWN_CLASS, NO_OBJECT]))
     assert (-losses).exp().tolist() == pytest.approx([0.8 * 0.75, 0.8, 0.2])
+
+
+def test_mask2former_learns_the_masks_and_classes_of_one_crop():
+    from napari_pluto.models.mask2former import Mask2FormerHead
+
+    torch.manual_seed(0)
+    masks = torch.zeros(2, 64, 64, dtype=torch.bool)
+    masks[0, 8:28, 4:36], masks[1, 36:60, 28:52] = True, True
+    truth = Truth(masks, torch.tensor([1, 0]), torch.ones(64, 64, dtype=torch.bool))
+    maps = [functional.avg_pool2d(masks.float(), stride).repeat(16, 1, 1)[None] for stride in STRIDES]
+    head = Mask2FormerHead(
+        Mask2FormerSettings(blocks=(1,), width=32, queries=4, decoder_layers=1, points=512), 16, 8, 2
+    )
+    optimizer = torch.optim.Adam(head.parameters(), 0.003)
+    for _ in range(100):
+        optimizer.zero_grad()
+        sum(head.losses_from_maps(maps, [truth]).values()).backward()
+        optimizer.step()
+    (found,) = head.eval().detect_in_maps(maps)
+    best = found.scores.argsort(descending=True)[:2]
+    assert sorted(found.classes[best].tolist()) == [0, 1]
+    assert ((found.masks[best] > 0.5) == masks[1 - found.classes[best]]).float().mean() > 0.97
 
 
 class Perfect(torch.nn.Linear):

@@ -155,8 +155,9 @@ def test_stored_tiles_are_reused_as_the_tissue_changes_and_never_for_other_setti
     assert stored_embeddings(slide.with_mpp(0.501), SMALL, root) is None
 
 
-def test_a_cancelled_run_of_the_real_network_resumes_to_the_same_numbers(tmp_path):
+def test_a_cancelled_run_of_the_real_network_resumes_to_the_same_numbers(tmp_path, monkeypatch):
     slide, settings = array_slide(tissue(330), 0.45, "a"), EmbeddingSettings(tile_size=32)
+    monkeypatch.setattr(engine.warm_encoder(settings, "auto"), "batch", 32)
     with pytest.raises(CancelledError):
         embed(slide, settings, out=tmp_path, on_progress=stop_after(1))
     totals = set()

@@ -41,8 +41,8 @@ class InkFinder:
 
     def find(self, pixels, padding, check):
         self.searches += 1
-        dark, count = ndimage.label(pixels[..., 0] < 80)
-        pale, more = ndimage.label(abs(pixels[..., 0] - 120.0) < 30)
+        dark, count = ndimage.label(pixels[..., 1] < 80)
+        pale, more = ndimage.label(abs(pixels[..., 1] - 120.0) < 30)
         return Instances(np.where(pale, pale + count, dark), (np.arange(count + more + 1) > count).astype(int))
 
     @contextmanager
@@ -52,7 +52,8 @@ class InkFinder:
 
 
 def picture(shades):
-    return np.repeat(shades.astype(np.uint8)[..., None], 3, axis=2)
+    """Inks are purples, which count as tissue, and the shade is their green."""
+    return np.minimum(shades[..., None] + [90, 0, 100], GLASS).astype(np.uint8)
 
 
 def found_in(shades, side):
@@ -120,7 +121,7 @@ def test_a_hole_that_the_user_erased_is_no_lumen(cyst):
 def test_a_region_takes_whole_glands_by_their_centres(cyst):
     corner = pluto.segment(cyst.slide, "glands", out=cyst.out, region=shapely.box(0, 0, 150, 150))
     assert areas(corner) == pytest.approx([cyst.small], rel=0.02)
-    middle = pluto.segment(cyst.slide, "glands", out=cyst.out, region=shapely.box(200, 200, 320, 320))
+    middle = pluto.segment(cyst.slide, "glands", out=cyst.out, region=shapely.box(80, 80, 440, 440))
     assert areas(middle) == pytest.approx([cyst.ring], rel=0.02)
     assert len(pluto.Segmentation(middle.store)) == 2
 

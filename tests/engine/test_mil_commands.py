@@ -117,7 +117,7 @@ def feature_table(folder, name, count, width=6):
 
 def test_feature_files_give_a_head_a_report_and_scores_that_can_be_checked(tmp_path, capsys):
     train, test, head = feature_table(tmp_path, "in", 20), feature_table(tmp_path, "ex", 8), tmp_path / "h.safetensors"
-    run("train", "mil", train, "--test", test, "--slides", tmp_path, "--out", head, "--steps", 40, "--folds", 2)
+    run("train", "mil", train, "--test", test, "--slides", tmp_path, "--out", head, "--steps", 150, "--folds", 2)
     found, held_out = load_classifier(head), rows(tmp_path / "h.out-of-fold.csv")
     assert found.card.classes == (ODD, "normal")
     assert "novelty.limit" in found.weights

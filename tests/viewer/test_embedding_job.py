@@ -15,7 +15,9 @@ def test_a_job_is_cancelled_resumed_and_then_found_without_the_model(qtbot, view
     qtbot.waitUntil(lambda: panel.slides.current is not None)
     document, process, progress = panel.slides.current, panel.segmenting.process, Progress()
     qtbot.addWidget(progress)
-    job, settings = EmbeddingJob(process, "cpu", progress, panel), EmbeddingSettings(tile_size=32)
+    # Ten batches, so that the cancel comes before the last.
+    settings = EmbeddingSettings(tile_size=32, stride=16, patch_size=8)
+    job = EmbeddingJob(process, "cpu", progress, panel)
 
     def cancel_once_begun(report):
         if report.kind == "tile" and report.done:

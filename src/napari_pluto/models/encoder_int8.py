@@ -1,6 +1,6 @@
 """Turning the whole default backbone to eight bits. Fixed ranges, as under the nuclei head, lose too much here.
 
-Each token has its own scale, so nothing is clipped and an embedding never depends on the rest of its batch.
+Each token has its own scale, so nothing is clipped, and no tile's values sway another's.
 """
 
 from functools import partial
