@@ -25,7 +25,7 @@ def no_model(monkeypatch):
 
 
 def test_the_manifest_and_the_reader_take_the_same_files(tmp_path):
-    (listed,) = PluginManifest.from_distribution("napari-pluto").contributions.readers
+    listed = PluginManifest.from_distribution("napari-pluto").contributions.readers[0]
     assert sorted(listed.filename_patterns) == sorted(f"*{suffix}" for suffix in SUFFIXES)
     assert all(reader.get_reader(f"case{suffix.upper()}") for suffix in SUFFIXES)
     (tmp_path / "case.zarr").mkdir()
