@@ -10,6 +10,7 @@ Tables = dict[str, Any]
 _DETECTOR = {"steps": 1200, "learning_rate": 0.003}
 _GLAND_CROPS = {"dab": 0, "stain": 0.7, "crowding": 0}
 _GLAND_WINDOWS = {"blocks": (4, 8), "window": 128, "margin": 32, "min_area_um2": 600}
+_GLAND_BOXES = {"anchors": (16, 32, 64, 128), "proposals": 60, "sampled_boxes": 32}
 _GLAND_DETECTOR = {"mpp": 2.5, "crop": 160, "schedule": _DETECTOR | {"batch_size": 4}, "augmentation": _GLAND_CROPS}
 _ON_CPU: dict[tuple[InstanceKind, Architecture], Tables] = {
     ("nuclei", "hover"): {"schedule": {"steps": 2000, "batch_size": 16, "learning_rate": 0.004}},
@@ -23,7 +24,7 @@ _ON_CPU: dict[tuple[InstanceKind, Architecture], Tables] = {
         "augmentation": _GLAND_CROPS | {"reuse": 3},
     },
     ("glands", "mask-rcnn"): _GLAND_DETECTOR
-    | {"network": _GLAND_WINDOWS | {"anchors": (16, 32, 64, 128), "proposals": 60, "sampled_boxes": 32}},
+    | {"network": _GLAND_WINDOWS | _GLAND_BOXES | {"min_score": 0.25, "mask_threshold": 0.35, "min_unhidden": 0.3}},
     ("glands", "mask2former"): _GLAND_DETECTOR | {"network": _GLAND_WINDOWS | {"queries": 40, "points": 1024}},
 }
 """For a new head."""

@@ -100,6 +100,10 @@ class DetectorSettings(Record):
     """Pixels that are seen around a window."""
     min_score: Share = 0.5
     """The confidence from which an object is kept."""
+    mask_threshold: Share = 0.5
+    """The probability from which a pixel is in an object's mask."""
+    min_unhidden: Share = 0.6
+    """A mask of which surer ones leave less than this share is a second try at one of their objects."""
     min_area_um2: float = Field(3.0, ge=0)
 
     @field_validator("blocks")

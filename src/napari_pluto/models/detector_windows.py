@@ -20,6 +20,7 @@ from torch.nn import functional
 from napari_pluto.arrays import Labels, Pixels
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone import Backbone
+from napari_pluto.models.cards import DetectorSettings
 from napari_pluto.models.detector import Detections, Detector
 from napari_pluto.models.feature_pyramid import STRIDES
 from napari_pluto.models.instances import Instances
@@ -30,8 +31,6 @@ _PIXELS_IN_BATCH_UNIT = 64 * 64
 _LEAST_SIDE = 2 * STRIDES[-1]
 """A map of one cell cannot be normalised."""
 _SAME_OBJECT_IOU = 0.4
-_LEAST_UNHIDDEN = 0.6
-"""A mask of which surer ones leave less than this share is a second try at one of their objects."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def detect_in_windows(
     windows = {}
     for (row, column), found in _detect(backbone, head, pixels, axes, batch, check):
         down, across = axes[0][row].scaled(UPSAMPLING), axes[1][column].scaled(UPSAMPLING)
-        labels = _flatten(found)[: down.stop - down.start, : across.stop - across.start]
+        labels = _flatten(found, settings)[: down.stop - down.start, : across.stop - across.start]
         windows[row, column] = Window((down, across), labels, found.classes.tolist())
     labels, classes = stitch(windows, (pixels.shape[0] * UPSAMPLING, pixels.shape[1] * UPSAMPLING))
     areas_um2 = np.bincount(labels.ravel()) * (mpp / UPSAMPLING) ** 2
@@ -107,20 +106,20 @@ def _detect(
             yield from zip(places, found, strict=True)
 
 
-def _flatten(found: Detections) -> Labels:
+def _flatten(found: Detections, settings: DetectorSettings) -> Labels:
     """Ids on the finer grid. Where masks overlap, a pixel goes to that which is surest of it."""
     masks, scores = found.masks.float(), found.scores.float()
-    inside = (masks > 0.5).flatten(1)
+    inside = (masks > settings.mask_threshold).flatten(1)
     taken, ids = inside.new_zeros(inside.shape[1]), []
     for index in scores.argsort(descending=True, stable=True).tolist():
-        if (inside[index] & ~taken).sum() > _LEAST_UNHIDDEN * inside[index].sum():
+        if (inside[index] & ~taken).sum() > settings.min_unhidden * inside[index].sum():
             taken |= inside[index]
             ids.append(index + 1)
     if not ids:
         return np.zeros([side * UPSAMPLING for side in masks.shape[1:]], np.int32)
     kept = torch.tensor(ids, device=masks.device)
     fine = functional.interpolate(masks[None, kept - 1], scale_factor=UPSAMPLING, mode="bilinear")[0]
-    surety, surest = (fine * (fine > 0.5) * scores[kept - 1, None, None]).max(dim=0)
+    surety, surest = (fine * (fine > settings.mask_threshold) * scores[kept - 1, None, None]).max(dim=0)
     return (kept[surest] * (surety > 0)).int().cpu().numpy()
 
 
