@@ -85,7 +85,7 @@ if __name__ == "__main__":
             for each in ("nuclei", arguments.head):
                 report(Path(name), 9 * _TILE, each)
         if "memory" in arguments.parts:
-            for side in (14 * _TILE, 32 * _TILE):
+            for side in (9 * _TILE, 20 * _TILE):
                 report(Path(name), side, arguments.head)
         if "tiles" in arguments.parts:
             in_fresh_process(compare_tiles, Path(name), arguments.head)

@@ -54,6 +54,7 @@ def sample_of(count, name, slide="", region=""):
         ([(10, "a", region) for region in "1122334455"], "1 of 5 regions"),
         ([(10, "", "")] * 10, "2 of 10 images"),
         ([*((20, "a", region) for region in "12345"), (1, "b", "1")], "of 6 regions"),
+        ([(count, "", "") for count in (3, 3, 3, 10, 31)], "1 of 5 images"),
         ([(20, "a", "1")], "one end"),
     ],
 )

@@ -31,7 +31,7 @@ _ON_CPU: dict[tuple[InstanceKind, Architecture], Tables] = {
 
 _TUNING: dict[tuple[InstanceKind, Architecture], Tables] = {
     ("nuclei", "hover"): {
-        "schedule": {"steps": 360, "batch_size": 8, "learning_rate": 0.001},
+        "schedule": {"steps": 360, "batch_size": 8, "learning_rate": 0.0015},
         "augmentation": {"stain": 0.6, "dab": 0.05, "twins": 0},
     },
     ("glands", "hover"): {"schedule": {"steps": 240}},

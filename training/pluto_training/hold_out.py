@@ -61,9 +61,10 @@ def _choose(sizes: Counter[str], share: float, learnt: set[str]) -> set[str]:
     candidates = sorted(
         set(sparable) - learnt or sparable, key=lambda key: hashlib.sha256(ascii(key).encode()).digest()
     )
-    held, room = set(), share * sizes.total()
-    for key in candidates:
-        if sizes[key] < 2 * room:
+    held, room, most = set[str](), share * sizes.total(), max(1, round(share * len(sizes)))
+    # The share is of the groups too: each shows other tissue, so several sparse ones would be a great loss to training.
+    for key in sorted(candidates, key=lambda key: 2 * sizes[key] < sizes.total() / len(sizes)):
+        if sizes[key] < 2 * room and len(held) < most:
             held.add(key)
             room -= sizes[key]
     return held or {min(candidates, key=sizes.__getitem__)}

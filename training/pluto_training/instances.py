@@ -23,7 +23,7 @@ from pluto_training.training_data import Part, read_training_data
 from pluto_training.tuning_thresholds import fit_thresholds
 from pluto_training.validation import at_most, find, score
 
-_VALIDATION_PIXELS = 1.5e6
+_VALIDATION_PIXELS = 1e6
 """At the head's mpp, for each source that does not name its own validation images."""
 _MOST_FINGERPRINTS = 5000
 
