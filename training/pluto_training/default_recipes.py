@@ -36,7 +36,7 @@ _TUNING: dict[tuple[InstanceKind, Architecture], Tables] = {
     },
     ("glands", "hover"): {"schedule": {"steps": 240}},
 }
-"""Over the rule in `_gentler`. Each takes two slow cores under five minutes."""
+"""Over the rule in `_gentler`. Those for nuclei take two slow cores under five minutes."""
 
 
 def default_tables(kind: InstanceKind, architecture: Architecture, on_cpu: bool, is_tuning: bool) -> Tables:

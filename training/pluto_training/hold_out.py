@@ -57,13 +57,14 @@ def by_origin(samples: Sequence[Sample], share: float, learnt: Collection[str] =
 
 def _choose(sizes: Counter[str], share: float, learnt: set[str]) -> set[str]:
     """Groups whose objects come near to the share. The order is random, but stays the same as a data set grows."""
-    sparable = [key for key, size in sizes.items() if 2 * size <= sizes.total()]
+    total = sizes.total()
+    sparable = [key for key, size in sizes.items() if 2 * size <= total]
     candidates = sorted(
         set(sparable) - learnt or sparable, key=lambda key: hashlib.sha256(ascii(key).encode()).digest()
     )
-    held, room, most = set[str](), share * sizes.total(), max(1, round(share * len(sizes)))
+    held, room, most = set[str](), share * total, max(1, round(share * len(sizes)))
     # The share is of the groups too: each shows other tissue, so several sparse ones would be a great loss to training.
-    for key in sorted(candidates, key=lambda key: 2 * sizes[key] < sizes.total() / len(sizes)):
+    for key in sorted(candidates, key=lambda key: 2 * sizes[key] < total / len(sizes)):
         if sizes[key] < 2 * room and len(held) < most:
             held.add(key)
             room -= sizes[key]
