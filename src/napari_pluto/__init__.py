@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from napari_pluto.inference.classify import Classification, classify
     from napari_pluto.inference.dataset import export_dataset
     from napari_pluto.inference.embed import embed
+    from napari_pluto.inference.score import score
     from napari_pluto.inference.segment import segment
     from napari_pluto.models.embedding_settings import EmbeddingSettings
     from napari_pluto.results.annotations.exporting import export_annotations
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
     from napari_pluto.results.annotations.model import Annotation
     from napari_pluto.results.corrections import Corrections, NamedRegion, open_corrections
     from napari_pluto.results.embeddings import Embeddings
+    from napari_pluto.results.score_settings import ScoreSettings
+    from napari_pluto.results.scoring import Scoring
     from napari_pluto.results.segmentation import Segmentation
+    from napari_pluto.results.stains import Stains
     from napari_pluto.slide.opening import open_slide
     from napari_pluto.slide.slide import Slide
 
@@ -31,8 +35,11 @@ __all__ = [
     "Embeddings",
     "NamedRegion",
     "PlutoError",
+    "ScoreSettings",
+    "Scoring",
     "Segmentation",
     "Slide",
+    "Stains",
     "classify",
     "embed",
     "export_annotations",
@@ -41,6 +48,7 @@ __all__ = [
     "open_corrections",
     "open_slide",
     "read_annotations",
+    "score",
     "segment",
     "write_annotations",
 ]
@@ -56,8 +64,11 @@ _MODULES = {
     "Embeddings": "results.embeddings",
     "NamedRegion": "results.corrections",
     "PlutoError": "errors",
+    "ScoreSettings": "results.score_settings",
+    "Scoring": "results.scoring",
     "Segmentation": "results.segmentation",
     "Slide": "slide.slide",
+    "Stains": "results.stains",
     "classify": "inference.classify",
     "embed": "inference.embed",
     "export_annotations": "results.annotations.exporting",
@@ -66,6 +77,7 @@ _MODULES = {
     "open_corrections": "results.corrections",
     "open_slide": "slide.opening",
     "read_annotations": "results.annotations.files",
+    "score": "inference.score",
     "segment": "inference.segment",
     "write_annotations": "results.annotations.files",
 }

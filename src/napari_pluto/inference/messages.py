@@ -26,6 +26,17 @@ class EmbedRequest(BaseModel):
     """Only the tissue within it."""
 
 
+class MeasureRequest(BaseModel):
+    slide: Path
+    mpp: float
+    root: Path
+    store: Path | None
+    """The folder of the nuclei, or None for the user's own alone."""
+    region_wkb: str | None = None
+    types_head: Path | None = None
+    """If given, the nuclei are typed too."""
+
+
 class Request(BaseModel):
     """A new request cancels the one before it. With no work in it, it only loads the head, if one is named."""
 
@@ -35,11 +46,14 @@ class Request(BaseModel):
     quality: str = "balanced"
     segment: SegmentRequest | None = None
     embed: EmbedRequest | None = None
+    measure: MeasureRequest | None = None
 
 
 class Report(BaseModel):
     job: int
-    kind: Literal["download", "tissue", "waiting", "loading", "started", "tile", "finished", "failed"]
+    kind: Literal[
+        "download", "tissue", "waiting", "loading", "started", "tile", "measuring", "typing", "finished", "failed"
+    ]
     done: int = 0
     total: int = 0
     tile: tuple[int, int] | None = None

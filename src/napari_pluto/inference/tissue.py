@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import shapely
@@ -11,7 +12,7 @@ from napari_pluto.arrays import Mask
 from napari_pluto.errors import PlutoError
 from napari_pluto.results.tissue import Tissue, correction_path, detection_path, read_mask, write_mask
 from napari_pluto.slide.slide import Slide
-from napari_pluto.slide.tissue import DETECTOR_VERSION, detect_tissue
+from napari_pluto.slide.tissue import DETECTOR_VERSION, detect_tissue, margin_of
 
 __all__ = [
     "Tissue",
@@ -21,6 +22,7 @@ __all__ = [
     "forget_correction",
     "save_correction",
     "saved_correction",
+    "tissue_without_margin",
 ]
 
 
@@ -42,6 +44,15 @@ def detected_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], 
         with suppress(OSError):  # Tissue can be looked at where it cannot be written.
             write_mask(path, mask)
     return Tissue(mask, slide.width, slide.height, mpp, is_corrected=False)
+
+
+def tissue_without_margin(slide: Slide, root: Path) -> shapely.Geometry:
+    """What densities are per mm² of. Whatever the user has painted in keeps its size."""
+    tissue, detected = find_tissue(slide, root), detected_tissue(slide, root, lambda done, total: None)
+    margin = margin_of(detected.mask, slide)
+    if margin.shape == tissue.mask.shape:
+        return replace(tissue, mask=tissue.mask & ~margin).region
+    return tissue.region.difference(replace(detected, mask=margin).region)
 
 
 def erased_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None]) -> shapely.Geometry:

@@ -15,7 +15,7 @@ from typing import Any, TextIO
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.inference.messages import Report, Request
-from napari_pluto.inference.worker_jobs import Channel, serve_embedding, serve_segmentation
+from napari_pluto.inference.worker_jobs import Channel, serve_embedding, serve_measuring, serve_segmentation
 
 
 class _Worker:
@@ -54,6 +54,8 @@ class _Worker:
         channel = Channel(partial(self._report, job=request.job), check, self._on_download)
         if request.embed is not None:
             return serve_embedding(request.embed, request.device, channel)
+        if request.measure is not None:
+            return serve_measuring(request.measure, request.device, channel)
         return serve_segmentation(request, channel)
 
     def _on_download(self, done: int, total: int) -> None:

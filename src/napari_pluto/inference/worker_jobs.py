@@ -13,11 +13,16 @@ from napari_pluto.errors import Check
 from napari_pluto.inference.embed import complete, warm_encoder
 from napari_pluto.inference.embed_plan import plan_embedding
 from napari_pluto.inference.jobs import grid_for, plan_job, sole_writer
-from napari_pluto.inference.messages import EmbedRequest, Request
+from napari_pluto.inference.measure import measure_nuclei
+from napari_pluto.inference.messages import EmbedRequest, MeasureRequest, Request
 from napari_pluto.inference.segment import first_glimpse, run_job, segment_tile, warm_segmenter
-from napari_pluto.inference.tissue import erased_tissue
+from napari_pluto.inference.stain_estimate import slide_stains
+from napari_pluto.inference.tissue import erased_tissue, find_tissue
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.quality import find_quality
+from napari_pluto.results.corrected import CorrectedStore
+from napari_pluto.results.corrections import open_corrections
+from napari_pluto.results.store import open_store
 from napari_pluto.slide.opening import array_slide, open_slide
 
 if TYPE_CHECKING:
@@ -92,4 +97,14 @@ def serve_embedding(wanted: EmbedRequest, device: str, channel: Channel) -> str:
         return warm_encoder(wanted.settings, device, channel.on_download)
 
     complete(job, load, partial(channel.tell, "tile"), partial(channel.tell, "waiting"), channel.check)
+    return ""
+
+
+def serve_measuring(wanted: MeasureRequest, device: str, channel: Channel) -> str:
+    slide, region = open_slide(wanted.slide, wanted.mpp), shapely.from_wkb(wanted.region_wkb)
+    store = open_store(wanted.store) if wanted.store else None
+    source = CorrectedStore(store, open_corrections(slide, "nuclei", wanted.root))
+    find_tissue(slide, wanted.root, partial(channel.tell, "tissue"))
+    slide_stains(slide, wanted.root, channel.check)
+    measure_nuclei(slide, source, region, partial(channel.tell, "measuring"))
     return ""

@@ -7,7 +7,7 @@ from typing import Any
 
 from qtpy.QtCore import QCoreApplication, QObject, QProcess, QProcessEnvironment, Signal
 
-from napari_pluto.inference.messages import EmbedRequest, Report, Request, SegmentRequest
+from napari_pluto.inference.messages import EmbedRequest, MeasureRequest, Report, Request, SegmentRequest
 
 
 class ModelProcess(QObject):
@@ -47,10 +47,19 @@ class ModelProcess(QObject):
         self._ensure_started()
         return self._send(head=head, device=device, segment=segment, quality=quality)
 
+    def warm_up(self, head: Path, device: str, quality: str) -> None:
+        """Load a model before the user's click."""
+        self.submit(head, device, quality=quality)
+
     def submit_embedding(self, embed: EmbedRequest, device: str) -> int:
         """As `submit`."""
         self._ensure_started()
         return self._send(device=device, embed=embed)
+
+    def submit_measuring(self, measure: MeasureRequest, device: str = "auto") -> int:
+        """As `submit`."""
+        self._ensure_started()
+        return self._send(device=device, measure=measure)
 
     def _ensure_started(self) -> None:
         if self._process.state() == QProcess.ProcessState.NotRunning:
@@ -76,7 +85,7 @@ class ModelProcess(QObject):
         self._job += 1
         request = Request(job=self._job, **fields)
         self._process.write(request.model_dump_json().encode() + b"\n")
-        self._set_busy(request.segment is not None or request.embed is not None)
+        self._set_busy(any((request.segment, request.embed, request.measure)))
         return request.job
 
     def _set_busy(self, is_busy: bool) -> None:

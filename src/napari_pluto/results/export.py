@@ -1,61 +1,106 @@
-"""Writing objects as QuPath's GeoJSON or as CSV, a batch at a time."""
+"""Writing objects as QuPath's GeoJSON, CSV or GeoParquet, a batch at a time."""
 
 import csv
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import shapely
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.results.correction_notes import GREEN, Colour, default_colour
-from napari_pluto.results.objects import Objects
+from napari_pluto.results.objects import NO_OBJECTS, SCHEMA, Objects
+from napari_pluto.results.positivity import GRADE_COLOURS, GRADE_NAMES
 from napari_pluto.results.rings import rings_of
+from napari_pluto.results.store import GEO
 from napari_pluto.tables import inert
 
-FORMATS = ("geojson", "csv")
+FORMATS = ("geojson", "csv", "parquet")
 COLOUR = GREEN
+TYPE, GRADE = "type", "positivity"
 _CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
+_ROWS_A_GROUP = 50_000
+
+
+@dataclass(frozen=True)
+class Details:
+    """More to export of each nucleus."""
+
+    measures: Sequence[str]
+    labels: Sequence[str]
+    """Of `TYPE` and `GRADE`."""
+    add: Callable[[Objects], Objects]
+    """Gives a batch those columns."""
+    colours: Mapping[str, Colour]
 
 
 def export(
-    batches: Iterable[Objects], path: Path, colours: Mapping[str, Colour] | None = None, measures: Sequence[str] = ()
+    batches: Iterable[Objects],
+    path: Path,
+    colours: Mapping[str, Colour] | None = None,
+    measures: Sequence[str] = (),
+    labels: Sequence[str] = (),
 ) -> None:
-    """`measures` name further columns of numbers that the batches have."""
-    write = _write_csv if _is_csv(path) else partial(_write_geojson, colours=colours or {})
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        write(batches, file, measures)
+    """`measures` and `labels` name further columns that the batches have, of numbers and of text."""
+    form = _format_of(path)
+    with replacing(path) as scratch:
+        if form == "parquet":
+            _write_parquet(batches, scratch, [*SCHEMA.names, *measures, *labels])
+            return
+        with scratch.open("w", encoding="utf-8", newline="") as file:
+            if form == "csv":
+                _write_csv(batches, file, measures, labels)
+            else:
+                _write_geojson(batches, file, measures, labels, colours or {})
 
 
 def exported_columns(path: Path) -> list[str]:
     """All that `export` needs of each batch."""
-    return _CSV_COLUMNS if _is_csv(path) else [*_CSV_COLUMNS, "geometry"]
+    return {"csv": _CSV_COLUMNS, "geojson": [*_CSV_COLUMNS, "geometry"], "parquet": SCHEMA.names}[_format_of(path)]
 
 
-def _is_csv(path: Path) -> bool:
-    if path.suffix.lower() not in (".geojson", ".json", ".csv"):
-        raise PlutoError(f"Cannot export to {path.name}. End its name with .geojson or .csv.")
-    return path.suffix.lower() == ".csv"
+def _format_of(path: Path) -> str:
+    form = path.suffix.lower().removeprefix(".")
+    if (form := {"json": "geojson", "geoparquet": "parquet"}.get(form, form)) not in FORMATS:
+        raise PlutoError(f"Cannot export to {path.name}. End its name with .geojson or .csv, or .parquet.")
+    return form
+
+
+def _write_parquet(batches: Iterable[Objects], path: Path, columns: list[str]) -> None:
+    tables = (objects.table.select(columns) for objects in batches)
+    held = [next(tables, NO_OBJECTS.table)]
+    # No types are named, since the user's objects may be multipolygons.
+    geo = GEO | {"columns": {"geometry": GEO["columns"]["geometry"] | {"geometry_types": []}}}
+    with pq.ParquetWriter(path, held[0].schema.with_metadata({"geo": json.dumps(geo)}), compression="zstd") as writer:
+        for table in tables:
+            if sum(map(len, held)) >= _ROWS_A_GROUP:
+                writer.write_table(pa.concat_tables(held))
+                held = []
+            held.append(table)
+        writer.write_table(pa.concat_tables(held))
 
 
 def _write_geojson(
-    batches: Iterable[Objects], file: TextIO, measures: Sequence[str], colours: Mapping[str, Colour]
+    batches: Iterable[Objects],
+    file: TextIO,
+    measures: Sequence[str],
+    labels: Sequence[str],
+    colours: Mapping[str, Colour],
 ) -> None:
     file.write('{"type":"FeatureCollection","features":[')
     separator = "\n"
     for objects in filter(len, batches):
-        names = objects.table["class"].to_pylist()
-        # QuPath throws on a class without a colour.
-        classes = {
-            name: json.dumps({"name": name, "color": colours.get(name, default_colour(name))}, separators=(",", ":"))
-            for name in set(names)
-        }
+        texts = (objects.table[name].to_pylist() if name in labels else repeat(None) for name in (TYPE, GRADE))
+        names = list(zip(objects.table["class"].to_pylist(), *texts, strict=False))
+        classes = {each: _classification(each[1] or each[0], each[2], colours) for each in set(names)}
         measurements = _measurements(objects, ["area_um2", *measures])
         features = (
             f'{{"type":"Feature","geometry":{geometry},"properties":{{"objectType":"detection",'
@@ -65,6 +110,13 @@ def _write_geojson(
         file.write(separator + ",\n".join(features))
         separator = ",\n"
     file.write("\n]}\n")
+
+
+def _classification(name: str, grade: str | None, colours: Mapping[str, Colour]) -> str:
+    """QuPath throws on a class without a colour. It shows one of two names as `tumour: 2+`."""
+    if grade is None:
+        return json.dumps({"name": name, "color": colours.get(name, default_colour(name))}, separators=(",", ":"))
+    return json.dumps({"names": [name, grade], "color": GRADE_COLOURS[GRADE_NAMES.index(grade)]}, separators=(",", ":"))
 
 
 def _measurements(objects: Objects, columns: Sequence[str]) -> list[str]:
@@ -88,11 +140,12 @@ def _geometries(objects: Objects) -> list[str]:
     return pc.binary_join_element_wise('{"type":"Polygon","coordinates":[[[', lines, "]]]}", "").to_pylist()
 
 
-def _write_csv(batches: Iterable[Objects], file: TextIO, measures: Sequence[str]) -> None:
+def _write_csv(batches: Iterable[Objects], file: TextIO, measures: Sequence[str], labels: Sequence[str]) -> None:
     writer = csv.writer(file)
-    writer.writerow(header := [*_CSV_COLUMNS, *measures])
+    writer.writerow(header := [*_CSV_COLUMNS, *measures, *labels])
     for objects in batches:
         columns = objects.table.select(header).to_pydict()
-        texts = {name: inert(name) for name in set(columns["class"])}
-        columns["class"] = [texts[name] for name in columns["class"]]
+        for column in ("class", *labels):
+            texts = {name: inert(name) for name in set(columns[column])}
+            columns[column] = [texts[name] for name in columns[column]]
         writer.writerows(zip(*columns.values(), strict=True))

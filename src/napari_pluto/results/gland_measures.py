@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from napari_pluto.arrays import Floats
 from napari_pluto.results.corrected import CorrectedStore, corrections_beside
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.outlines import Polygons
+from napari_pluto.results.shape_measures import SHAPE_COLUMNS, measure_shapes
 from napari_pluto.results.store import Store
 from napari_pluto.results.summaries import Tile
 
-COLUMNS = ("perimeter_um", "length_um", "width_um", "circularity", "solidity", "nuclei")
+COLUMNS = (*SHAPE_COLUMNS, "nuclei")
 _LEAST_SEARCHED = 0.95
 """Of a gland's outline, along which its nuclei lie. A wide lumen is no tissue, so it is never searched."""
 _SLACK_UM = 20
@@ -71,15 +71,10 @@ class NucleusCounter:
 
 
 def measure_glands(glands: Objects, mpp: float | None, nuclei: NucleusCounter | None) -> Objects:
-    """With `COLUMNS` added. Length and width are those of the smallest rectangle around a gland."""
+    """With `COLUMNS` added."""
     polygons = glands.polygons()
-    areas, perimeters = shapely.area(polygons), shapely.length(polygons)
-    corners = shapely.get_coordinates(shapely.oriented_envelope(polygons)).reshape(-1, 5, 2)
-    widths, lengths = np.sort(np.linalg.norm(np.diff(corners[:, :3], axis=1), axis=2)).T
     columns = [
-        *(_rounded(pixels * (mpp or np.nan), 2) for pixels in (perimeters, lengths, widths)),
-        _rounded(4 * np.pi * areas / perimeters**2, 4),
-        _rounded(areas / shapely.area(shapely.convex_hull(polygons)), 4),
+        *(pa.array(values, from_pandas=True) for values in measure_shapes(polygons, mpp or np.nan).values()),
         pa.array(nuclei.count(polygons) if nuclei and len(glands) else [None] * len(glands), pa.int64()),
     ]
     return Objects(pa.table([*glands.table.columns, *columns], [*glands.table.column_names, *COLUMNS]))
@@ -93,7 +88,3 @@ def describe_gland(gland: Objects, mpp: float, nuclei: NucleusCounter | None) ->
         f"{row['area_um2']:,.0f} µm², perimeter {row['perimeter_um']:,.0f} µm, "
         f"circularity {row['circularity']:.2f}, {count}"
     )
-
-
-def _rounded(values: Floats, decimals: int) -> pa.Array:
-    return pa.array(values.round(decimals), pa.float64(), mask=np.isnan(values))

@@ -64,11 +64,13 @@ class Objects:
 
     def within(self, region: shapely.Geometry | None) -> "Objects":
         """Those whose centres are in `region`, if there is one."""
-        if region is None:
-            return self
-        # The nudge gives a centre on the border of two regions to just one of them.
-        x, y = (self.centres + np.array([1e-4, 3.7e-5])).T
-        return self.rows(shapely.contains_xy(region, x, y))
+        return self if region is None else self.rows(are_within(region, *self.centres.T))
+
+
+def are_within(region: shapely.Geometry, x: Floats, y: Floats) -> Mask:
+    """The nudge gives a centre on the border of two regions to just one of them."""
+    shapely.prepare(region)
+    return shapely.contains_xy(region, x + 1e-4, y + 3.7e-5)
 
 
 NO_OBJECTS = Objects(SCHEMA.empty_table())

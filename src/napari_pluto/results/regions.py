@@ -10,17 +10,23 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.results.annotations.files import read_batches
 from napari_pluto.results.annotations.model import Frame, Report
 from napari_pluto.results.annotations.uses import regions_among
+from napari_pluto.results.corrections import NamedRegion
 
 
 def read_region(path: Path, slide: Frame | None = None) -> shapely.Geometry:
     """The union of a file's areas, in level-0 pixels. What reading drops or changes is given as warnings."""
+    return shapely.disjoint_subset_union_all([region.geometry for region in read_named_regions(path, slide)])
+
+
+def read_named_regions(path: Path, slide: Frame | None = None) -> list[NamedRegion]:
+    """As `read_region`, with each area apart."""
     report = Report()
-    areas = [each.geometry for each in regions_among(read_batches(path, slide, report), report)]
+    areas = regions_among(read_batches(path, slide, report), report)
     if not areas:
         raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")
     for line in report.lines():
         warnings.warn(f"{path.name}: {line}", stacklevel=2)
-    return shapely.disjoint_subset_union_all(areas)
+    return [NamedRegion(each.geometry, each.name, each.class_name) for each in areas]
 
 
 def merge_regions(polygons: Iterable[shapely.Geometry]) -> shapely.Geometry:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,7 +14,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.results.corrected import CorrectedStore, corrections_beside
 from napari_pluto.results.correction_notes import Colour
 from napari_pluto.results.corrections import Corrections
-from napari_pluto.results.export import export, exported_columns
+from napari_pluto.results.export import Details, export, exported_columns
 from napari_pluto.results.gland_measures import COLUMNS as GLAND_COLUMNS
 from napari_pluto.results.gland_measures import NucleusCounter, measure_glands
 from napari_pluto.results.objects import NO_OBJECTS, SCHEMA, Objects, joined
@@ -43,14 +44,14 @@ class Segmentation:
 
     def colours(self) -> dict[str, Colour]:
         """Of the user's classes."""
-        return self._source.corrections.colours() if isinstance(self._source, CorrectedStore) else {}
+        return self.source.corrections.colours() if isinstance(self.source, CorrectedStore) else {}
 
     def revision(self) -> int:
         """Of the corrections: it changes with each edit, and is 0 if there are none."""
-        return self._source.corrections.revision() if isinstance(self._source, CorrectedStore) else 0
+        return self.source.corrections.revision() if isinstance(self.source, CorrectedStore) else 0
 
     def has_corrections(self) -> bool:
-        return isinstance(self._source, CorrectedStore) and self._source.is_changed
+        return isinstance(self.source, CorrectedStore) and self.source.is_changed
 
     def nuclei_stamp(self) -> str:
         """Changes with the nuclei that glands count. Empty if there are none."""
@@ -65,8 +66,7 @@ class Segmentation:
 
     def table(self) -> pa.Table:
         """One row an object: id, class, x, y, area_um2, bbox, and geometry as WKB. Glands have their measures too."""
-        empty = measure_glands(NO_OBJECTS, None, None) if self._has_glands else NO_OBJECTS
-        return pa.concat_tables([objects.table for objects in (empty, *self.batches())])
+        return pa.concat_tables([objects.table for objects in (self._no_objects, *self.batches())])
 
     def polygons(self) -> Polygons:
         """Shapely polygons in level-0 pixels, in the order of `table`."""
@@ -74,15 +74,26 @@ class Segmentation:
 
     def touching(self, area: shapely.Geometry) -> Objects:
         """All that are stored and reach into an area, as `Corrections` takes them."""
-        tiles = [tile for tile in self._source.tiles() if area.intersects(self._extent(tile))]
-        return joined(self._source.read_columns(tile, SCHEMA.names).touching(area) for tile in tiles)
+        tiles = [tile for tile in self.source.tiles() if area.intersects(self._extent(tile))]
+        return joined(self.source.read_columns(tile, SCHEMA.names).touching(area) for tile in tiles)
 
     def export(
-        self, path: str | os.PathLike[str], on_progress: Callable[[int, int], None] = lambda done, total: None
+        self,
+        path: str | os.PathLike[str],
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+        details: Details | None = None,
     ) -> None:
-        """Write a `.geojson` file for QuPath, or a `.csv` file. `on_progress` is told tiles done, and of how many."""
-        batches = self._batches(exported_columns(Path(path)), on_progress)
-        export(batches, Path(path), self.colours(), GLAND_COLUMNS if self._has_glands else ())
+        """Write `.geojson` for QuPath, `.csv` or `.parquet`. `on_progress` is told tiles done, and of how many."""
+        batches = chain([self._no_objects], self._batches(exported_columns(Path(path)), on_progress))
+        if details:
+            colours = {**details.colours, **self.colours()}
+            export(map(details.add, batches), Path(path), colours, details.measures, details.labels)
+        else:
+            export(batches, Path(path), self.colours(), GLAND_COLUMNS if self._has_glands else ())
+
+    @property
+    def _no_objects(self) -> Objects:
+        return measure_glands(NO_OBJECTS, None, None) if self._has_glands else NO_OBJECTS
 
     @property
     def _has_glands(self) -> bool:
@@ -94,7 +105,7 @@ class Segmentation:
         mpp = self.store.manifest.mpp if self.store else self.corrections.slide.mpp if self.corrections else None
         for done, tile in enumerate(tiles):
             on_progress(done, len(tiles))
-            objects = self._source.read_columns(tile, SCHEMA.names if self._has_glands else columns).within(self.region)
+            objects = self.source.read_columns(tile, SCHEMA.names if self._has_glands else columns).within(self.region)
             yield measure_glands(objects, mpp, nuclei) if self._has_glands else objects
 
     def _nucleus_counter(self) -> NucleusCounter | None:
@@ -107,7 +118,7 @@ class Segmentation:
         return NucleusCounter(store, self.is_corrected) if store else None
 
     @cached_property
-    def _source(self) -> Store | CorrectedStore:
+    def source(self) -> Store | CorrectedStore:
         if self.store and not self.is_corrected:
             return self.store
         if corrections := self.corrections or (self.store and corrections_beside(self.store)):
@@ -116,15 +127,15 @@ class Segmentation:
 
     def _tiles(self) -> list[Tile]:
         if self.region is None:
-            return self._source.tiles()
+            return self.source.tiles()
         shapely.prepare(self.region)
-        return [tile for tile in self._source.tiles() if self.region.intersects(self._extent(tile))]
+        return [tile for tile in self.source.tiles() if self.region.intersects(self._extent(tile))]
 
     def _count(self, tile: Tile) -> int:
         if self.region is None or self.region.covers(self._extent(tile)):
-            return self._source.summary(tile).count
-        return len(self._source.read_columns(tile, ["x", "y"]).within(self.region))
+            return self.source.summary(tile).count
+        return len(self.source.read_columns(tile, ["x", "y"]).within(self.region))
 
     def _extent(self, tile: Tile) -> shapely.Polygon:
-        left, top, right, bottom = self._source.summary(tile).extent
+        left, top, right, bottom = self.source.summary(tile).extent
         return shapely.box(left - 1, top - 1, right + 1, bottom + 1)

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _INDEX = "index-v1.txt"
 _COVERED = b"napari_pluto.covered"
-_GEO = {
+GEO: dict[str, Any] = {
     "version": "1.1.0",
     "primary_column": "geometry",
     "columns": {
@@ -157,7 +157,7 @@ class Store:
 
     def write(self, tile: Tile, part: Part) -> None:
         self.create()
-        metadata = {b"geo": json.dumps(_GEO), _COVERED: "" if part.covered is None else part.covered.wkb_hex}
+        metadata = {b"geo": json.dumps(GEO), _COVERED: "" if part.covered is None else part.covered.wkb_hex}
         table = part.objects.table.replace_schema_metadata(metadata)
         with replacing(self._path(tile)) as scratch:
             pq.write_table(table, scratch, compression="zstd", use_dictionary=["class"], write_page_checksum=True)

@@ -27,6 +27,7 @@ Densities = NDArray[np.uint8]
 # The offset keeps the noise of dark pixels from passing for detail.
 _DENSITY_OF = np.round(-90 * np.log((np.arange(256) + 16) / 271)).astype(np.uint8).tolist()
 
+_CELL_UM = 8.0
 _MAX_CELLS_A_SIDE = 4096
 _BLOCK_CELLS = 512
 _DETAIL_REACH_PX = 4
@@ -68,14 +69,12 @@ class _Survey:
         return max(self.blank.shape) * self.cell_um > _MIN_SCAN_UM
 
     def cells(self, microns: float) -> int:
-        """Never fewer than two, as one step of an octagon leaves out the corners."""
-        return max(2, math.ceil(microns / self.cell_um))
+        return _cells(microns, self.cell_um)
 
 
-def detect_tissue(slide: Slide, on_progress: Callable[[int, int], None], cell_um: float = 8.0) -> Mask:
+def detect_tissue(slide: Slide, on_progress: Callable[[int, int], None], cell_um: float = _CELL_UM) -> Mask:
     """A mask whose corners are the slide's. Its cells are `cell_um` wide, or wider on a very large slide."""
-    mpp = slide.require_mpp()
-    cell_um = max(cell_um, mpp, max(slide.width, slide.height) * mpp / _MAX_CELLS_A_SIDE)
+    cell_um = _cell_um(slide, cell_um)
     if needs_overview(slide):
         slide = build_overview(slide, on_progress)
     survey = _survey(slide, cell_um, on_progress)
@@ -86,6 +85,21 @@ def detect_tissue(slide: Slide, on_progress: Callable[[int, int], None], cell_um
         mask &= ~_grey_debris(mask, signs, survey)
     missing = _grow(_shrink(survey.blank, reach), reach) & ~_grow(signs, margin)
     return (mask | _small_holes(mask, survey)) & ~missing
+
+
+def margin_of(mask: Mask, slide: Slide) -> Mask:
+    """The rim of glass that `detect_tissue` has added. Where tissue runs off the slide there is none."""
+    return mask & ~_shrink(mask, _cells(_MARGIN_UM, _cell_um(slide, _CELL_UM)))
+
+
+def _cell_um(slide: Slide, least: float) -> float:
+    mpp = slide.require_mpp()
+    return max(least, mpp, max(slide.width, slide.height) * mpp / _MAX_CELLS_A_SIDE)
+
+
+def _cells(microns: float, cell_um: float) -> int:
+    """Never fewer than two, as one step of an octagon leaves out the corners."""
+    return max(2, math.ceil(microns / cell_um))
 
 
 def _survey(slide: Slide, cell_um: float, on_progress: Callable[[int, int], None]) -> _Survey:

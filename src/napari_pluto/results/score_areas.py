@@ -1,0 +1,111 @@
+"""The areas that get a score: named regions less their holes, or else the slide's tissue."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import shapely
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.results.annotations.uses import REVIEWED, UNSURE
+from napari_pluto.results.corrected import CorrectedStore
+from napari_pluto.results.corrections import NamedRegion
+from napari_pluto.results.nucleus_facts import Source, store_of
+from napari_pluto.results.regions import merge_regions
+
+LEFT_OUT = UNSURE
+TISSUE = "tissue"
+MAX_AREAS = 5000
+_LEFT_OUT_NAMES = {
+    *("ignore", "exclude", "excluded", "exclusion", "necrosis", "necrotic"),
+    *("fold", "folds", "artefact", "artefacts", "artifact", "artifacts"),
+}
+_SLIVER = 1e-4
+"""Of an area. Rounding leaves such between tiles."""
+
+
+@dataclass(frozen=True)
+class Area:
+    name: str
+    geometry: shapely.Geometry
+    """On the slide, less its holes. It may be empty."""
+    area_mm2: float
+    """Less `unsegmented_mm2`."""
+    unsegmented_mm2: float = 0
+    """The tissue in it where no nuclei have been looked for."""
+    region_id: int = 0
+    """Of the stored named region, if it is one."""
+
+
+def is_left_out(region: NamedRegion) -> bool:
+    """As in QuPath, a class that ends in a star is ignored; but its `Region*` marks an area to work in."""
+    label = region.label.strip()
+    return label.casefold() in _LEFT_OUT_NAMES or (label.endswith("*") and label != REVIEWED)
+
+
+def outline_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry) -> list[NamedRegion]:
+    """Those that are to be scored, each with a name of its own, within `whole` and less what is left out."""
+    kept = [region for region in regions if not is_left_out(region)]
+    if len(kept) > MAX_AREAS:
+        raise PlutoError(f"{len(kept):,} regions are too many to score one by one. Give at most {MAX_AREAS:,}.")
+    holes = shapely.STRtree([merge_regions([region.geometry]) for region in regions if is_left_out(region)])
+
+    def outline(region: NamedRegion) -> shapely.Geometry:
+        area = merge_regions([region.geometry])
+        area = area if whole.covers(area) else area.intersection(whole)
+        near = holes.geometries[holes.query(area)]
+        return _polygons_of(area.difference(shapely.union_all(near)) if len(near) else area)
+
+    names = _distinct_names(kept)
+    return [NamedRegion(outline(region), name, id=region.id) for region, name in zip(kept, names, strict=True)]
+
+
+def without_holes(area: shapely.Geometry, regions: Sequence[NamedRegion]) -> shapely.Geometry:
+    holes = [region.geometry for region in regions if is_left_out(region)]
+    return _polygons_of(area.difference(merge_regions(holes))) if holes else area
+
+
+def measure_area(region: NamedRegion, extent: shapely.Geometry, unsegmented: shapely.Geometry, mpp: float) -> Area:
+    """`extent` is the part of the region that counts towards its size."""
+    mm2_a_pixel = (mpp / 1000) ** 2
+    missed = extent.intersection(unsegmented).area if unsegmented.intersects(extent) else 0
+    missed = missed if missed > _SLIVER * extent.area else 0
+    searched = extent.area - missed if missed < (1 - _SLIVER) * extent.area else 0
+    return Area(region.name, region.geometry, searched * mm2_a_pixel, missed * mm2_a_pixel, region.id)
+
+
+def unsegmented_part(tissue: shapely.Geometry, source: Source) -> shapely.Geometry:
+    """Where no model has looked for nuclei, and the user has not vouched for them."""
+    if not (store := store_of(source)):
+        return shapely.Polygon()
+    made = store.manifest
+    side = made.tile_width or made.tile_side * made.head_mpp / made.mpp
+    searched = [*source.corrections.reviewed()] if isinstance(source, CorrectedStore) else []
+    for tile in store.tiles():
+        core = shapely.box(*np.array([*tile, tile[0] + 1, tile[1] + 1]) * side)
+        covered = store.covered(tile)
+        searched.append(core if covered is None else _polygons_of(covered.intersection(core)))
+    unsegmented = tissue.difference(shapely.union_all(searched)) if searched else tissue
+    shapely.prepare(unsegmented)
+    return unsegmented
+
+
+def _polygons_of(area: shapely.Geometry) -> shapely.Geometry:
+    """Cutting also leaves lines and points, where shapes only touch."""
+    if area.geom_type in ("Polygon", "MultiPolygon"):
+        return area
+    return shapely.MultiPolygon([part for part in shapely.get_parts(shapely.get_parts(area)) if part.area])
+
+
+def _distinct_names(regions: Sequence[NamedRegion]) -> list[str]:
+    names = [each.name.strip() or each.class_name.strip().removesuffix("*") for each in regions]
+    times = Counter(names)
+    taken = {name for name in names if name and times[name] == 1}
+    numbers = {name or "Region": count(1) for name in names}
+
+    def numbered(name: str) -> str:
+        return next(new for number in numbers[name] if (new := f"{name} {number}") not in taken)
+
+    return [name if name in taken else numbered(name or "Region") for name in names]
