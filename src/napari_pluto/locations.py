@@ -19,6 +19,10 @@ def heads_dir() -> Path:
     return home() / "heads"
 
 
+def backbones_dir() -> Path:
+    return home() / "backbones"
+
+
 def datasets_dir() -> Path:
     return home() / "datasets"
 

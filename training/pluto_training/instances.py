@@ -5,10 +5,12 @@ from pathlib import Path
 
 import torch
 
-from napari_pluto.errors import Check
-from napari_pluto.models.backbone import Backbone, load_backbone
+from napari_pluto.errors import Check, PlutoError
+from napari_pluto.models.backbone import Backbone
+from napari_pluto.models.backbone_file import REPOSITORY
 from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
 from napari_pluto.models.device import choose_device
+from napari_pluto.models.head_backbone import backbone_of, open_backbone
 from napari_pluto.models.head_file import InstanceHead, load_head, new_head, save_head
 from napari_pluto.models.segmenter import Segmenter
 from pluto_training.datasets import Sample, count_objects, fingerprint, require_mpp
@@ -36,11 +38,22 @@ class InstanceRun:
         self.recipe = inherited(recipe, start_card) if start_card else recipe
         self.device = choose_device(device)
         self.data = read_training_data(data, self.recipe, start_card)
-        self.backbone = load_backbone().to(self.device)
+        old = backbone_of(start_card.backbone).to(self.device) if start_card else None
+        self.backbone = (
+            old if old and not recipe.backbone else open_backbone(recipe.backbone or REPOSITORY).to(self.device)
+        )
+        if old and old.width != self.backbone.width:
+            raise PlutoError(
+                f"{recipe.backbone} has another width than the head's own backbone. Train a new head on it."
+            )
+        if max(self.recipe.network.blocks) > self.backbone.depth:
+            raise PlutoError(
+                f"{recipe.backbone} has only {self.backbone.depth} blocks. Name fewer in the recipe's network."
+            )
         self.start: Segmenter | None = None
         self.parts = list(self.data.parts)
-        if start_from and start_card:
-            self.start = Segmenter(self.backbone, load_head(start_from, self.backbone)[0].to(self.device), start_card)
+        if start_from and start_card and old:
+            self.start = Segmenter(old, load_head(start_from, old)[0].to(self.device), start_card)
             self.parts += _outlined_points(data, self.recipe, self.start)
         self.card = _card(self.recipe, self.backbone, self.parts, self.data.classes, start_card)
         self.validation = {
@@ -48,7 +61,7 @@ class InstanceRun:
             for part in self.parts
             if part.split.held_out
         }
-        self.key = run_key(self.recipe, self.parts, self.data.classes, start_from)
+        self.key = run_key(self.recipe, self.parts, self.data.classes, start_from, self.backbone.record.fingerprint)
 
     def train(self, runs: Path, on_step: Callable[[Step], None], check: Check = lambda: None) -> Segmenter:
         """Carries on from this run's checkpoint under `runs`, if there is one. `check` is for after the last step."""

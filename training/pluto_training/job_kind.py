@@ -11,6 +11,8 @@ from napari_pluto.models.cards import Record
 if TYPE_CHECKING:
     from pluto_training.job_report import Reporter
 
+BACKBONE = "backbone"
+
 
 @dataclass(frozen=True)
 class Chooser:
@@ -65,7 +67,7 @@ class JobKind:
     runner: str
     """The `module:function` of `(settings, reporter) -> Outcome`. Called again on the same folder, it carries on."""
     head_kind: str = ""
-    """The kind of head that it makes, if it makes one."""
+    """The kind of head that it makes, if it makes one; or `BACKBONE`."""
     left_out: tuple[str, ...] = ()
     """Fields, or groups of them, that only a recipe or a command line sets, and the form does not show."""
     settled_by_start: tuple[str, ...] = ()

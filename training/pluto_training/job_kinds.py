@@ -14,6 +14,7 @@ _OWN: tuple[str, ...] = (
     "pluto_training.tuning_job:GLANDS",
     "pluto_training.job_classifiers:TILES",
     "pluto_training.job_classifiers:MIL",
+    "pluto_training.pretraining.job:PRETRAIN",
 )
 
 

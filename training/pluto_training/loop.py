@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from lightning.fabric import Fabric
@@ -17,7 +17,7 @@ from torch.optim import AdamW, Optimizer
 from torch.utils.data import DataLoader
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.device import fastest_dtype
+from napari_pluto.models.device import has_bfloat16
 from pluto_training.allocator import keep_freed_memory
 from pluto_training.checkpoints import load_checkpoint, save_checkpoint
 from pluto_training.muon import Muon
@@ -113,13 +113,9 @@ def fit(
 
 def _fabric(device: torch.device) -> Fabric:
     # Unlike float16, bfloat16 needs no loss scaling, which two optimizers would have to share.
-    has_bfloat16 = (
-        torch.cuda.is_bf16_supported(including_emulation=False)
-        if device.type == "cuda"
-        else fastest_dtype(device) == torch.bfloat16
-    )
+    precision: Literal["bf16-mixed", "32-true"] = "bf16-mixed" if has_bfloat16(device) else "32-true"
     devices = [device.index] if device.type == "cuda" else 1
-    return Fabric(accelerator=device.type, devices=devices, precision="bf16-mixed" if has_bfloat16 else "32-true")
+    return Fabric(accelerator=device.type, devices=devices, precision=precision)
 
 
 def _optimizers(model: nn.Module, schedule: Schedule, untrained: frozenset[str]) -> list[Optimizer]:

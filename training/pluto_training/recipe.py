@@ -71,6 +71,8 @@ class InstanceRecipe(Record):
     description: str = ""
     licence: str = "unstated"
     """If unstated, that of the head that training starts from."""
+    backbone: str | None = None
+    """By default, that of the head that training starts from, or else the starting weights."""
     classes: tuple[str, ...] | None = Field(None, max_length=MAX_CLASSES)
     """Names for the values 1, 2, ... in `classes/`; with none, no classes are learnt. By default, the manifest's."""
     mpp: float = Field(0.5, ge=0.05, le=100)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from napari_pluto.models.backbone_file import FINGERPRINT
 from napari_pluto.models.cards import file_digest
 from pluto_training.recipe import InstanceRecipe
 from pluto_training.training_data import Part
@@ -16,12 +17,19 @@ _FIRST_SETTINGS: dict[str, Any] = {
     "augmentation": {"stain", "dab", "zoom", "twins", "window_seams"},
 }
 """Any other counts only where it is not at its default, so that adding a setting orphans no checkpoint."""
-_NO_BEARING = ("description", "licence", "watershed", "train", "test", "hold_out", "classes")
+_NO_BEARING = ("description", "licence", "watershed", "train", "test", "hold_out", "classes", "backbone")
 
 
-def run_key(recipe: InstanceRecipe, parts: Sequence[Part], classes: Sequence[str], start_from: Path | None) -> str:
+def run_key(
+    recipe: InstanceRecipe,
+    parts: Sequence[Part],
+    classes: Sequence[str],
+    start_from: Path | None,
+    backbone: str = FINGERPRINT,
+) -> str:
     digest = hashlib.sha256(recipe.model_dump_json(include=_FIRST_SETTINGS).encode())
     digest.update(file_digest(start_from).encode() if start_from else b"")
+    digest.update(b"" if backbone == FINGERPRINT else backbone.encode())
     others = recipe.model_dump(exclude=_FIRST_SETTINGS | dict.fromkeys(_NO_BEARING, True), exclude_defaults=True)
     changed = {name: value for name, value in others.items() if value != {}}
     if changed or len(classes) > 1:

@@ -42,6 +42,8 @@ class NucleiJob(JobSettings):
         None, json_schema_extra={"adapter": "ViT-Adapter", "plain": "Plain feature pyramid"}
     )
     """What a new Mask R-CNN or Mask2Former reads: a ViT-Adapter, or a plain feature pyramid."""
+    backbone: str | None = None
+    """A hub id, a timm name or a file. By default, that of the head to start from, which is moved onto any other."""
     mpp: float | None = Field(None, ge=0.05, le=100, title="Microns per pixel")
     """The images' resolution. An exported data set records its own."""
     hold_out: float | None = Field(None, ge=0, le=0.5, title="Held-out share")
@@ -113,7 +115,7 @@ def _refuse_changes(start: HeadCard, architecture: str | None, pyramid: str | No
 
 def _own_tables(job: NucleiJob) -> Tables:
     given = job.model_dump(exclude_none=True)
-    tables = _only(given, "architecture", "hold_out")
+    tables = _only(given, "architecture", "backbone", "hold_out")
     tables["schedule"] = _only(given, "learning_rate", "batch_size", "seed")
     tables["network"] = _only(given, "pyramid")
     if names := (job.classes or "").strip():

@@ -16,6 +16,7 @@ from napari_pluto.cli import (
     embed,
     jobs,
     mil,
+    pretrain,
     segment,
     train,
     viewer,
@@ -39,6 +40,7 @@ for command in (
     classify.classify,
     annotations.annotations,
     dataset.dataset,
+    pretrain.pretrain,
     train.evaluate,
     mil.compare,
 ):

@@ -70,6 +70,10 @@ def _instance_command(kind: InstanceKind) -> None:
         hold_out: Annotated[
             float | None, typer.Option(min=0, max=0.5, help="The share of objects that is only scored. [default: 0.2]")
         ] = None,
+        backbone: Annotated[
+            str | None,
+            typer.Option(metavar="ID|FILE", help="[default: that of the head to start from, or DINOv2 ViT-S]"),
+        ] = None,
         mpp: Mpp = None,
         device: Device = "auto",
     ) -> None:
@@ -90,6 +94,7 @@ def _instance_command(kind: InstanceKind) -> None:
                 pyramid=pyramid,
                 classes=classes,
                 hold_out=hold_out,
+                backbone=backbone,
                 mpp=mpp,
                 device=device,
             )

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 from napari_pluto import locations
@@ -18,14 +19,18 @@ _SAFE_NAME = re.compile(r"\w([\w .+-]{0,58}[\w+])?")
 
 
 def new_head_path(name: str) -> Path:
-    """Refuses a name that is no safe file name everywhere, or that any head has already."""
+    return new_path(name, "head", locations.heads_dir(), list_heads())
+
+
+def new_path(name: str, noun: str, folder: Path, taken: Iterable[Path]) -> Path:
+    """Refuses a name that is no safe file name everywhere, or that is taken."""
     name = unicodedata.normalize("NFC", name.strip()).removesuffix(SUFFIX)
     if not _SAFE_NAME.fullmatch(name) or PureWindowsPath(name).is_reserved():
-        raise PlutoError("Name the head with up to 60 letters, digits, spaces and dashes, such as tumour-stroma.")
+        raise PlutoError(f"Name the {noun} with up to 60 letters, digits, spaces and dashes, such as tumour-stroma.")
     # Folded, because Windows and macOS take names that differ in case for one file.
-    if any(unicodedata.normalize("NFC", head.stem).casefold() == name.casefold() for head in list_heads()):
-        raise PlutoError(f"There is a head '{name}' already. Choose another name.")
-    return locations.heads_dir() / f"{name}{SUFFIX}"
+    if any(unicodedata.normalize("NFC", path.stem).casefold() == name.casefold() for path in taken):
+        raise PlutoError(f"There is a {noun} '{name}' already. Choose another name.")
+    return folder / f"{name}{SUFFIX}"
 
 
 def save_taught_head(

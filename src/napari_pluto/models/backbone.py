@@ -47,10 +47,16 @@ class Tokens:
 
 
 class Backbone(nn.Module):
-    def __init__(self, vit: VisionTransformer, record: BackboneRecord) -> None:
+    def __init__(
+        self,
+        vit: VisionTransformer,
+        record: BackboneRecord,
+        mean: Sequence[float] = IMAGENET_DEFAULT_MEAN,
+        deviation: Sequence[float] = IMAGENET_DEFAULT_STD,
+    ) -> None:
         super().__init__()
         self.vit = vit.eval().requires_grad_(False)
-        self.record = record
+        self.record, self._mean, self._deviation = record, mean, deviation
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
         self._resized_positions: dict[tuple[object, ...], Tensor] = {}
@@ -95,8 +101,8 @@ class Backbone(nn.Module):
         if height % patch_size or width % patch_size:
             raise ValueError(f"{width} × {height} px cannot be cut into patches of {patch_size}")
         grid = [height // patch_size, width // patch_size]
-        mean = pixels.new_tensor(IMAGENET_DEFAULT_MEAN)[:, None, None]
-        deviation = pixels.new_tensor(IMAGENET_DEFAULT_STD)[:, None, None]
+        mean = pixels.new_tensor(self._mean)[:, None, None]
+        deviation = pixels.new_tensor(self._deviation)[:, None, None]
         projection = self.vit.patch_embed.proj
         kernel = resize_patch_kernel(projection.weight, patch_size)
         patches = functional.conv2d((pixels - mean) / deviation, kernel, projection.bias, stride=patch_size)
@@ -148,7 +154,7 @@ def load_backbone(path: Path | None = None, on_download: backbone_file.OnDownloa
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise ModelError(f"{path} is damaged, or is no DINOv2 ViT-S. Replace it with {backbone_file.URL}") from error
     record = BackboneRecord(
-        id=backbone_file.REPOSITORY, revision=backbone_file.REVISION, fingerprint=_fingerprint(weights)
+        id=backbone_file.REPOSITORY, revision=backbone_file.REVISION, fingerprint=fingerprint_of(weights)
     )
     return Backbone(vit, record)
 
@@ -166,7 +172,7 @@ def to_timm(hub_weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return weights
 
 
-def _fingerprint(weights: dict[str, Tensor]) -> str:
+def fingerprint_of(weights: dict[str, Tensor]) -> str:
     # Taken in float16, so that a half-size copy of a backbone is the same backbone.
     digest = hashlib.sha256()
     for name in sorted(weights):

@@ -33,6 +33,12 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else torch.float32
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return fastest_dtype(device) == torch.bfloat16
+
+
 def gains_from_int8(device: torch.device) -> bool:
     """bfloat16 is about as fast and rounds less, and the eight-bit kernels are for x86."""
     return fastest_dtype(device) == torch.float32 and bool(torch.cpu.get_capabilities().get("avx2"))

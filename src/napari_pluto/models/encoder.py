@@ -11,9 +11,9 @@ from torch import Tensor
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import Check, ModelError
-from napari_pluto.models.backbone_file import OnDownload
+from napari_pluto.models.backbone_file import INT8_BACKBONES, OnDownload
 from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
-from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
+from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.encoder_bfloat16 import tune_for_bfloat16
 from napari_pluto.models.encoder_checkpoint import read_checkpoint
 from napari_pluto.models.encoder_int8 import to_int8
@@ -73,13 +73,12 @@ def load_encoder(settings: EmbeddingSettings, device: str = "auto", on_download:
     chosen = choose_device(device)
     vit = build_network(read_checkpoint(settings.backbone, on_download), settings)
     fuse(vit)
-    # Other backbones can stray on a few tiles (Google's ViT-B to a cosine of 0.98), and no quick trial finds which.
-    if gains_from_int8(chosen) and settings.backbone == DEFAULT_BACKBONE:
+    if gains_from_int8(chosen) and settings.backbone in INT8_BACKBONES:
         to_int8(vit, settings)
         return Encoder(vit, settings, "int8")
     dtype = fastest_dtype(chosen)
     set_precision(vit, dtype)
-    if dtype == torch.bfloat16 and settings.backbone == DEFAULT_BACKBONE:
+    if dtype == torch.bfloat16 and settings.backbone in INT8_BACKBONES:
         tune_for_bfloat16(vit)
     try:
         return Encoder(vit.to(chosen), settings, str(dtype).removeprefix("torch."))

@@ -21,7 +21,15 @@ from torch import Tensor, nn
 from napari_pluto.errors import ModelError
 from napari_pluto.models import backbone_file
 from napari_pluto.models.backbone import load_backbone, to_timm
-from napari_pluto.models.encoder_files import PYTORCH_WEIGHTS, BackboneFiles, Json, damaged_backbone, find_files
+from napari_pluto.models.backbone_difference import restored
+from napari_pluto.models.encoder_files import (
+    DIFFERENCE_KEY,
+    PYTORCH_WEIGHTS,
+    BackboneFiles,
+    Json,
+    damaged_backbone,
+    find_files,
+)
 
 _PLAIN = "vit_base_patch16_224"
 _USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16, 1536: 24}
@@ -46,6 +54,8 @@ class Checkpoint:
     arguments: Json
     weights: Weights
     normalisation: Normalisation
+    usual_patch_size: int | None = None
+    """Of a backbone that was pretrained at several, the one to use unless another is asked for."""
 
     @property
     def depth(self) -> int:
@@ -68,7 +78,12 @@ def read_checkpoint(backbone: str, on_download: backbone_file.OnDownload | None 
         return Checkpoint(backbone, "vit_small_patch14_dinov2", {}, pinned.vit.state_dict(), Normalisation())
     files = find_files(backbone, on_download)
     try:
-        return _interpret(files, {name: tensor for path in files.weights for name, tensor in _load(path).items()})
+        stored = {name: tensor for path in files.weights for name, tensor in _load(path).items()}
+        if DIFFERENCE_KEY in files.config:
+            start = read_checkpoint(backbone_file.REPOSITORY, on_download).weights
+            arrays = ({name: tensor.numpy() for name, tensor in each.items()} for each in (stored, start))
+            stored = {name: torch.from_numpy(array) for name, array in restored(*arrays).items()}
+        return _interpret(files, stored)
     except KeyError as error:
         raise damaged_backbone(files.name, ValueError(f"it lacks {error}")) from error
     except (SafetensorError, OSError, ValueError, TypeError, AttributeError, IndexError, RuntimeError) as error:
@@ -113,7 +128,8 @@ def _interpret(files: BackboneFiles, stored: Weights) -> Checkpoint:
             "If it needs others, put its config.json and any preprocessor_config.json beside it.",
             stacklevel=2,
         )
-    return Checkpoint(files.name, architecture, arguments, weights, normalisation or Normalisation())
+    usual_patch_size = int(files.config.get("usual_patch_size", 0)) or None
+    return Checkpoint(files.name, architecture, arguments, weights, normalisation or Normalisation(), usual_patch_size)
 
 
 def _timm_config(files: BackboneFiles) -> tuple[str, Json, Normalisation | None]:

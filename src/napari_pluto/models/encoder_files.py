@@ -8,22 +8,31 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from huggingface_hub import errors as hub_errors
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
 
+from napari_pluto import locations
+from napari_pluto.atomic import replacing
 from napari_pluto.errors import ModelError, one_line
 from napari_pluto.models.backbone_file import OnDownload, reporting_bar
-from napari_pluto.models.cards import CARD_KEY, SUFFIX, file_digest
+from napari_pluto.models.cards import CARD_KEY, SHIPPED_DIR, SUFFIX, file_digest
+from napari_pluto.models.weights_file import Weights
 
 CONFIG_KEY = "napari_pluto.backbone"
 """In a weights file's metadata: timm's config.json, with a `format_version`."""
-FORMAT_VERSION = 1
+DIFFERENCE_KEY = "difference_from"
+"""In that configuration: the file holds only a difference from the starting weights."""
+FORMAT_VERSION = 2
+_WHOLE_VERSION = 1
+"""Only a difference needs more, so older releases read all other files."""
 PYTORCH_WEIGHTS = "pytorch_model.bin"
 
+_SHIPPED_DIR = SHIPPED_DIR / "backbones"
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _TRANSFORMERS_TYPES = ("vit", "vit_mae", "vit_msn", "dinov2", "dinov2_with_registers")
 _MAX_CONFIG_BYTES = 20_000_000
@@ -59,10 +68,17 @@ def _digest(path: Path, size: int, modified_ns: int) -> str:
     return target.name if target.parent.name == "blobs" and len(target.name) == 64 else file_digest(path)
 
 
+def list_backbones() -> list[Path]:
+    """The shipped ones, then the user's."""
+    return [path for folder in (_SHIPPED_DIR, locations.backbones_dir()) for path in sorted(folder.glob(f"*{SUFFIX}"))]
+
+
 def canonical_name(backbone: str) -> str:
-    """One spelling for each backbone: an absolute path, a hub id, or a timm name that has no tag."""
+    """One spelling for each backbone: a shipped one's name, an absolute path, a hub id, or a timm name with no tag."""
     if backbone.startswith("imported:"):  # Features from another tool, which no backbone here computes.
         return backbone
+    if named := next((path for path in list_backbones() if path.stem == backbone.strip()), None):
+        return named.stem if named.parent == _SHIPPED_DIR else str(named.absolute())
     if _is_path(backbone):
         return str(Path(backbone).expanduser().absolute())
     name = re.sub(r"^(hf[-_]hub:|https://huggingface\.co/)", "", backbone.strip()).rstrip("/")
@@ -77,13 +93,18 @@ def _is_path(backbone: str) -> bool:
 def find_files(backbone: str, on_download: OnDownload | None = None) -> BackboneFiles:
     """What is cached is used as it is, with no word to the hub, so a backbone never changes under its embeddings."""
     name = canonical_name(backbone)
+    if (shipped := _SHIPPED_DIR / f"{name}{SUFFIX}") in list_backbones() and name == shipped.stem:
+        return BackboneFiles(name, (shipped,), _own_config(shipped), {})
     if not _is_path(name):
         return _repository(name, partial(_from_hub, name if "/" in name else _default_tag(name), on_download))
     path = Path(name)
     if path.is_dir():
         return _repository(name, partial(_from_folder, path))
     if not path.is_file():
-        raise ModelError(f"There is no backbone at {path}. {_FORMS}")
+        # A head from another machine names a path there. Its card makes sure that these are the same weights.
+        if not (kept := locations.backbones_dir() / PureWindowsPath(name).name).is_file():
+            raise ModelError(f"There is no backbone at {path}, nor at {kept}. {_FORMS}")
+        path = kept
     if path.name == PYTORCH_WEIGHTS and (path.parent / "config.json").is_file():
         return _repository(name, partial(_from_folder, path.parent), path)
     if path.suffix.lower() != SUFFIX:
@@ -157,6 +178,13 @@ def _default_tag(architecture: str) -> str:
     if not answer.stdout.strip():
         raise ModelError(f"There is no backbone '{architecture}' on disk or among timm's pretrained ones. {_FORMS}")
     return answer.stdout.strip()
+
+
+def write_backbone(path: Path, weights: Weights, config: Json) -> None:
+    """One file that describes itself. `config` is in timm's form."""
+    version = FORMAT_VERSION if DIFFERENCE_KEY in config else _WHOLE_VERSION
+    with replacing(path) as scratch:
+        scratch.write_bytes(save(weights, {CONFIG_KEY: json.dumps(config | {"format_version": version})}))
 
 
 def damaged_backbone(name: object, error: Exception) -> ModelError:

@@ -38,10 +38,12 @@ class BytePatches(nn.Module):
 def build_network(checkpoint: Checkpoint, settings: EmbeddingSettings) -> Any:
     """In float32 on the CPU. Its `forward_features` takes (B, 3, S, S) bytes, and stops at the settings' depth."""
     depth = settings.blocks(checkpoint.depth)
-    patch_size = settings.patch_size or checkpoint.weights["patch_embed.proj.weight"].shape[-1]
+    patch_size = (
+        settings.patch_size or checkpoint.usual_patch_size or checkpoint.weights["patch_embed.proj.weight"].shape[-1]
+    )
     grid = settings.grid(patch_size)
     try:
-        vit = _resized(checkpoint, patch_size, grid)
+        vit = resized_vit(checkpoint, patch_size, grid)
     except (AssertionError, ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         raise damaged_backbone(checkpoint.name, error) from error
     vit.blocks = vit.blocks[:depth]
@@ -49,7 +51,7 @@ def build_network(checkpoint: Checkpoint, settings: EmbeddingSettings) -> Any:
     return vit.eval().requires_grad_(False)
 
 
-def _resized(checkpoint: Checkpoint, patch_size: int, grid: int) -> Any:
+def resized_vit(checkpoint: Checkpoint, patch_size: int, grid: int) -> Any:
     if checkpoint.arguments.get("depth", checkpoint.depth) != checkpoint.depth:
         raise ValueError(f"it has {checkpoint.depth} blocks, and its configuration says otherwise")
     arguments = checkpoint.arguments | {"depth": checkpoint.depth, "num_classes": 0, "in_chans": 3}

@@ -10,13 +10,14 @@ from torch import Tensor
 
 from napari_pluto.arrays import Labels, Pixels
 from napari_pluto.errors import Check
-from napari_pluto.models.backbone import Backbone, load_backbone
-from napari_pluto.models.backbone_file import OnDownload
+from napari_pluto.models.backbone import Backbone
+from napari_pluto.models.backbone_file import INT8_BACKBONES, OnDownload
 from napari_pluto.models.calibration import to_int8
 from napari_pluto.models.cards import HeadCard, read_card
 from napari_pluto.models.detector import Detector
 from napari_pluto.models.detector_windows import detect_in_windows
 from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
+from napari_pluto.models.head_backbone import backbone_of
 from napari_pluto.models.head_file import InstanceHead, load_head
 from napari_pluto.models.hover import DEPTH, HORIZONTAL, VERTICAL, HoverHead, predict_maps
 from napari_pluto.models.instances import Instances, vote_on_classes
@@ -98,9 +99,9 @@ def load_segmenter(
     path: Path, device: str = "auto", on_download: OnDownload | None = None, quality: Quality = BALANCED
 ) -> Segmenter:
     """Load a head and its backbone for inference, in the device's fastest precision."""
-    read_card(path)  # A damaged head is refused before any download.
+    record = read_card(path).backbone  # A damaged head is refused before any download.
     chosen = choose_device(device)
-    backbone = load_backbone(on_download=on_download)
+    backbone = backbone_of(record, on_download)
     head, card = load_head(path, backbone)
     backbone.fuse(depth=max(card.network.blocks))
     dtype = fastest_dtype(chosen)
@@ -113,6 +114,6 @@ def load_segmenter(
             head.to(chosen)  # Boxes need float32, so a detector lowers its precision layer by layer.
     except torch.OutOfMemoryError as error:
         raise out_of_memory(chosen) from error
-    if isinstance(head, HoverHead) and quality.allows_int8 and gains_from_int8(chosen):
+    if isinstance(head, HoverHead) and quality.allows_int8 and gains_from_int8(chosen) and record.id in INT8_BACKBONES:
         to_int8(backbone, head)
     return Segmenter(backbone, head, card, quality)

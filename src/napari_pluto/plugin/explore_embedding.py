@@ -20,8 +20,9 @@ from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.embedding_job import EmbeddingJob
 from napari_pluto.plugin.explore_settings import SettingsForm
 from napari_pluto.plugin.model_process import ModelProcess
-from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, narrow_combo, row, set_blocker
+from napari_pluto.plugin.save_dialog import ask_where_to_save
+from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
+from napari_pluto.plugin.widgets import WAIT, Progress, narrow_combo, row, set_blocker
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
 from napari_pluto.slide.slide import Slide
 
@@ -75,6 +76,10 @@ class EmbedBox(QWidget):
     def is_running(self) -> bool:
         return self.job.is_running or self.copying.is_running
 
+    def use_backbone(self, path: Path) -> None:
+        self.form.backbone.setText(path.stem)
+        self.more_button.setChecked(True)
+
     def import_from(self, path: Path) -> None:
         assert self.document is not None
         self._working_on = self.document
@@ -114,8 +119,7 @@ class EmbedBox(QWidget):
             layout.addWidget(widget)
 
     def _follow(self) -> None:
-        current = self._slides.current
-        if (document := current if current and current.slide.mpp else None) is not self.document:
+        if (document := self._slides.measurable) is not self.document:
             self._turn_to(document)
         self._describe()
 
@@ -215,31 +219,21 @@ class EmbedBox(QWidget):
     def _ask_where(self) -> None:
         assert self.document is not None
         suggestion = Path.home() / f"{stem_of(self.document.slide.path)}.h5"
-        dialog = QFileDialog(self, "Export embeddings", str(suggestion), _H5_FILES)
-        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
-        dialog.setDefaultSuffix(".h5")
-        if dialog.exec():
-            self.export_to(Path(dialog.selectedFiles()[0]))
-        dialog.deleteLater()
+        if path := ask_where_to_save(self, "Export embeddings", suggestion, {_H5_FILES: ".h5"}):
+            self.export_to(path)
 
     def _describe(self) -> None:
         for widget in (self.form, self._files):
             widget.setVisible(self.more_button.isChecked())
         self.chooser.setPlaceholderText("Looking…" if self.finding.is_running else "Not embedded yet")
         set_blocker(self.chooser, "" if self._stored else "Embed the slide first.", "The embeddings to explore.")
-        reason = ""
-        if self._slides.current is None:
-            reason = "Open a slide first."
-        elif self.document is None and not self._slides.mpp_edit.isModified():
-            reason = "Type the slide's microns per pixel first."
-        elif self.is_running:
-            reason = "Wait for the running job, or cancel it."
-        no_mpp = "" if self.document else "Type the slide's microns per pixel first."
+        reason = self._slides.blocker or (WAIT if self.is_running else "")
+        no_mpp = "" if self.document else NO_MPP
         set_blocker(self.import_button, reason or no_mpp, "Take this slide's features from CLAM or TRIDENT.")
         unembedded = "Embed the slide first." if self.embeddings is None else ""
         set_blocker(self.export_button, reason or unembedded, "Save the embeddings in TRIDENT's layout.")
-        is_busy = "The model is busy in another tab. Wait for that job, or cancel it." if self._process.is_busy else ""
-        set_blocker(self.embed_button, reason or is_busy, "Describe each tile of tissue, once. Every map starts here.")
+        reason = reason or self._process.blocker
+        set_blocker(self.embed_button, reason, "Describe each tile of tissue, once. Every map starts here.")
 
 
 def _summary(stored: Stored) -> str:

@@ -4,11 +4,12 @@ import re
 from pathlib import Path
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QFileDialog, QFormLayout, QLineEdit, QPushButton, QSpinBox, QWidget
+from qtpy.QtWidgets import QComboBox, QFileDialog, QFormLayout, QPushButton, QSpinBox, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
+from napari_pluto.plugin.backbone_chooser import BackboneChooser, short_name
 from napari_pluto.plugin.widgets import narrow_combo, row
 
 _PRESETS = {0.25: "nuclei, 40×", 0.5: "cells, 20×", 1.0: "glands, 10×", 2.0: "layout, 5×"}
@@ -25,7 +26,8 @@ class SettingsForm(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.resolution, self.patch_size, self.tile_size = narrow_combo(), QSpinBox(), QSpinBox()
-        self.backbone, self.browse_button = QLineEdit(), QPushButton("File…")
+        self.backbones, self.browse_button = BackboneChooser(), QPushButton("File…")
+        self.backbone = self.backbones.lineEdit()
         self.resolution.setEditable(True)
         self.resolution.setCompleter(None)
         self.resolution.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
@@ -37,15 +39,14 @@ class SettingsForm(QWidget):
         self.tile_size.setRange(16, 2048)
         self.tile_size.setSingleStep(16)
         self.tile_size.setToolTip("The side of a tile, which gets one colour. Smaller tiles give finer maps.")
-        self.backbone.setPlaceholderText(DEFAULT_BACKBONE)
-        self.backbone.setToolTip("A ViT's Hugging Face id, its timm name, or its file.")
+        self.backbones.setToolTip("Choose one, or type a ViT's Hugging Face id, its timm name, or its file.")
         form = QFormLayout(self)
         form.setContentsMargins(0, 0, 0, 0)
         for name, box in (("Patch size", self.patch_size), ("Tile size", self.tile_size)):
             box.setSuffix(" px")
             box.setKeyboardTracking(False)
             form.addRow(name, box)
-        form.addRow("Backbone", row(self.backbone, self.browse_button))
+        form.addRow("Backbone", row(self.backbones, self.browse_button))
         self.show_settings(EmbeddingSettings())
         self.browse_button.clicked.connect(self._browse)
         self.resolution.activated.connect(self.edited)
@@ -60,7 +61,7 @@ class SettingsForm(QWidget):
         is_usual = settings.patch_size == EmbeddingSettings(backbone=settings.backbone).patch_size
         self.patch_size.setValue(_OWN_PATCH if is_usual else settings.patch_size)
         self.tile_size.setValue(settings.tile_size)
-        self.backbone.setText("" if settings.backbone == DEFAULT_BACKBONE else settings.backbone)
+        self.backbone.setText("" if settings.backbone == DEFAULT_BACKBONE else short_name(settings.backbone))
 
     def settings(self) -> EmbeddingSettings:
         """Raises a PlutoError if they make no sense. What has no control stays as shown, until anything is edited."""

@@ -25,11 +25,12 @@ from napari_pluto.plugin.tissue_section import TissueSection
 from napari_pluto.plugin.training_section import TrainingSection
 from napari_pluto.plugin.warm_up import warm_up
 from napari_pluto.plugin.widgets import one_shot, plain_label
+from pluto_training.job_kind import BACKBONE
 
 _SPACING = 4
 _FORMER_NAMES = {"Nuclei": "Segment"}
-_WITHOUT_TISSUE = ("Correct", "Train")
-"""These tabs start no job on the slide, and need the room."""
+_WITH_TISSUE = ("Segment", "Classify", "Explore")
+"""These tabs start jobs on the whole slide's tissue."""
 
 
 class Panel(QWidget):
@@ -85,8 +86,8 @@ class Panel(QWidget):
         if (is_undocked or event.type() == QEvent.Type.Close) and not self._is_shut:
             self._is_shut = True
             self.segmenting.process.stop()
-            pages = self.exploring, self.classifying, self.training, self.annotations, self.dataset, self.correcting
-            for part in (*pages, self.navigation, self.tissue, self.results, self.slides):
+            sections = [each for each in chain(*self._pages.values()) if each is not self.segmenting]
+            for part in (*reversed(sections), self.navigation, self.tissue, self.slides):
                 part.shut_down()
         return super().event(event)
 
@@ -97,9 +98,9 @@ class Panel(QWidget):
         column.setSpacing(_SPACING)
         self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 3px; }")
         self.tabs.setUsesScrollButtons(False)
-        for section in (self.slides, self.tissue, self.segmenting, self.results):
+        for section in (self.segmenting, self.results):
             section.layout().setSpacing(_SPACING)
-        for widget in (self.slides, self.tissue, self.tabs, self.busy_label):
+        for widget in (self.slides, self.tabs, self.busy_label, self.tissue):
             column.addWidget(widget)
         for name, sections in self._pages.items():
             self.tabs.addTab(name)
@@ -121,7 +122,7 @@ class Panel(QWidget):
         for index, sections in enumerate(self._pages.values()):
             for section in sections:
                 section.setVisible(index == self.tabs.currentIndex())
-        self.tissue.setVisible(self.tabs.tabText(self.tabs.currentIndex()) not in _WITHOUT_TISSUE)
+        self.tissue.setVisible(self.tabs.tabText(self.tabs.currentIndex()) in _WITH_TISSUE)
         self._say_who_is_busy()
 
     def _train_on(self, data: Path, kind: str) -> None:
@@ -135,7 +136,10 @@ class Panel(QWidget):
         return [*self.segmenting.heads_in_use(), *own]
 
     def _use_head(self, head: Path, kind: str) -> None:
-        if kind in ("tiles", "mil"):
+        if kind == BACKBONE:
+            self.exploring.embedding.use_backbone(head)
+            self.show_tab("Explore")
+        elif kind in ("tiles", "mil"):
             self.classifying.heads.choose(head)
             self.show_tab("Classify")
         else:
@@ -143,7 +147,8 @@ class Panel(QWidget):
             self.show_tab("Segment")
 
     def _say_who_is_busy(self) -> None:
-        owner = "Segment" if self.segmenting.is_running else "Classify" if self.classifying.is_running else "Explore"
+        running = (name for name, (first, *_) in self._pages.items() if getattr(first, "is_running", False))
+        owner = next(running, "Explore")
         self.busy_label.setText(f"The model is busy in the {owner} tab.")
         is_elsewhere = owner != self.tabs.tabText(self.tabs.currentIndex())
         self.busy_label.setVisible(self.segmenting.process.is_busy and is_elsewhere)

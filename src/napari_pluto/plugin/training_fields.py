@@ -2,6 +2,7 @@
 
 import html
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal, get_args, get_origin
 
 from magicgui.widgets import create_widget
@@ -9,6 +10,7 @@ from qtpy.QtCore import QEvent, QObject, QSignalBlocker, Qt, Signal
 from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
 
 from napari_pluto.models.cards import SUFFIX, list_heads
+from napari_pluto.plugin.backbone_chooser import BackboneChooser
 from pluto_training.job_settings import Setting
 
 _AUTOMATIC, _FROM_A_FILE = "automatic", "From a file…"
@@ -100,6 +102,17 @@ class PathField(SettingField):
         return widget
 
 
+class BackboneField(SettingField):
+    def value(self) -> str | None:
+        return self.native.currentText().strip() or None
+
+    def set_value(self, value: Any) -> None:
+        self.native.setEditText(value or "")
+
+    def _create(self, setting: Setting) -> Any:
+        return SimpleNamespace(native=BackboneChooser(_AUTOMATIC))
+
+
 class HeadField(SettingField):
     """Lists the heads of one kind, and any that was opened from a file."""
 
@@ -146,5 +159,7 @@ class HeadField(SettingField):
 def field_for(setting: Setting, parent: QObject) -> SettingField:
     if setting.chooser:
         return (HeadField if setting.chooser.picks == "head" else PathField)(setting, parent)
+    if setting.name == "backbone" and setting.type is str and setting.is_optional:
+        return BackboneField(setting, parent)
     is_choice = setting.type is bool or get_origin(setting.type) is Literal
     return (SettingField if is_choice else TextField)(setting, parent)

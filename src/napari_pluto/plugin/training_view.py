@@ -12,11 +12,12 @@ from napari_pluto.plugin.training_log import LogWindow
 from napari_pluto.plugin.training_new import COPY_HINT, copy_command, in_form_words
 from napari_pluto.plugin.training_outcome import WARNING_STYLE, OutcomeView
 from napari_pluto.plugin.training_pictures import PictureWindow, Views
-from napari_pluto.plugin.widgets import Bar, column_layout, duration, plain_label, row
+from napari_pluto.plugin.widgets import Bar, column_layout, duration, plain_label, row, set_blocker
 from pluto_training import job_process
 from pluto_training.job_folder import LOG_FILE, Job, Status
 from pluto_training.job_heads import adopt_head, name_for_head
 from pluto_training.job_history import History
+from pluto_training.job_kind import BACKBONE
 
 _LINES_AT_ONCE = 4000
 _MOST_NOTES = 5
@@ -88,10 +89,9 @@ class JobView(QWidget):
         self.views.setCursor(Qt.CursorShape.PointingHandCursor)
         self.more_button.setMenu(self.menu)
         self.copy_button.setToolTip(COPY_HINT)
-        self.stop_button.setToolTip("Save a checkpoint and stop. Resume carries on from there.")
         self.use_button.setStyleSheet("font-weight: bold;")
-        self.use_button.setToolTip("Add it to your heads and select it. The head that you had stays in the list.")
-        self.name_edit.setToolTip("The name that the head gets in your list.")
+        self.use_button.setToolTip("Keep it among your own, and select it. The one that you had stays in the list.")
+        self.name_edit.setToolTip("The name that it gets in your list.")
         buttons = row(self.stop_button, self.resume_button, self.copy_button, self.more_button)
         for each in (buttons, self._using):
             each.layout().setSpacing(4)
@@ -123,9 +123,11 @@ class JobView(QWidget):
         self.outcome.show_outcome(status.outcome)
         self._using.setVisible(has_head := bool(status.outcome and status.outcome.made and job.kind.head_kind))
         if status.outcome and has_head:
+            self.use_button.setText(f"Use this {_noun(job)}")
             self.name_edit.setText(name_for_head(job, status.outcome))
         self.stop_button.setVisible(status.is_active)
-        self.stop_button.setEnabled(status.state == "running")
+        stopping = "" if status.state == "running" else "The job is stopping."
+        set_blocker(self.stop_button, stopping, "Save a checkpoint and stop. Resume carries on from there.")
         self.resume_button.setVisible(status.state in ("stopped", "interrupted", "failed"))
         self.resume_button.setText("Try again" if status.state == "failed" else "Resume")
         self.report_action.setVisible(bool(status.outcome and status.outcome.report))
@@ -152,7 +154,7 @@ class JobView(QWidget):
         assert self._status.outcome
         head = adopt_head(job, self._status.outcome, self.name_edit.text())
         self.head_chosen.emit(head, job.kind.head_kind)
-        self.said.emit(f"The new head, {head.stem}, is selected. The old one is still in the list.")
+        self.said.emit(f"The new {_noun(job)}, {head.stem}, is selected. The old one is still in the list.")
 
     def _copy(self, job: Job) -> None:
         self.said.emit(copy_command(job.kind, job.settings, job.name))
@@ -179,6 +181,10 @@ class JobView(QWidget):
     def _open(self, name: str) -> None:
         if self.job and not QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.job.folder / name))):
             self.said.emit(f"It is at {self.job.folder / name}")
+
+
+def _noun(job: Job) -> str:
+    return BACKBONE if job.kind.head_kind == BACKBONE else "head"
 
 
 def _progress(status: Status, history: History) -> str:

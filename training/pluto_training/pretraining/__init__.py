@@ -1,0 +1,1 @@
+"""Pretraining the backbone without labels. docs/pretraining.md says which choices are the paper's."""

@@ -1,0 +1,167 @@
+"""A pretraining run: steps, probes, checkpoints and stopping, in step over all processes."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, nullcontext, suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import torch
+from torch.utils.data import DataLoader
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import Record
+from pluto_training.allocator import keep_freed_memory
+from pluto_training.job_report import Reporter, Stopped
+from pluto_training.pretraining.batches import Batch, Batches, TileSource
+from pluto_training.pretraining.collapse import Health
+from pluto_training.pretraining.learner import Learner
+from pluto_training.pretraining.probe import run_probe
+from pluto_training.pretraining.probe_tiles import ProbeTiles
+from pluto_training.pretraining.processes import parts_of_batch
+from pluto_training.pretraining.ranks import launched_ranks
+from pluto_training.pretraining.recipe import SCRATCH
+from pluto_training.pretraining.starting_point import save_encoder
+from pluto_training.pretraining.watching import PICTURED_TILES, Watcher
+
+BACKBONE_FILE, CHECKPOINT_FILE = "backbone.safetensors", "checkpoint.safetensors"
+_MOST_WORKERS = 12
+
+
+class Progress(Record):
+    step: int = 0
+    looked_at: int = -1
+    """The last step whose probe and pictures are done."""
+    kept_step: int = 0
+    """That of the backbone file."""
+    before: dict[str, float] = {}  # noqa: RUF012 - pydantic copies it.
+    best: dict[str, float] = {}  # noqa: RUF012
+    health: Health = Health()
+
+
+class Run:
+    """Every process makes one. Only the first has a reporter and a probe, and only it writes."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        source: TileSource,
+        folder: Path,
+        stopping: threading.Event,
+        reporter: Reporter | None,
+        probe: ProbeTiles | None = None,
+    ) -> None:
+        self.learner, self.folder, self.stopping, self.reporter, self.probe = learner, folder, stopping, reporter, probe
+        self.recipe, self.batches = learner.recipe, Batches(source, learner.recipe)
+        self.progress = Progress()
+        self._waited = 0.0
+
+    def fit(self) -> Progress:
+        """Train, or carry on from the folder's checkpoint. After a stop there is one, and `Stopped` is raised."""
+        keep_freed_memory()
+        if (checkpoint := self.folder / CHECKPOINT_FILE).exists():
+            self.progress = Progress.model_validate(self.learner.load(checkpoint))
+        elif self.recipe.start != SCRATCH and self.learner.student.heads:
+            self.learner.fit_heads(self.batches, self._on_fitting)
+        first = 0 if self.progress.looked_at < 0 else self.progress.step + 1
+        with closing(Watcher(self.reporter, first)) if self.reporter else nullcontext() as watcher:
+            try:
+                self._steps(watcher)
+            except Stopped:
+                self._save()
+                raise
+        self._save()
+        return self.progress
+
+    def _steps(self, watcher: Watcher | None) -> None:
+        schedule, fabric = self.recipe.schedule, self.learner.fabric
+        parts = parts_of_batch(schedule.batch_size, schedule.at_once, fabric.global_rank, fabric.world_size)
+        steps = range(self.progress.step + 1, schedule.steps + 1)
+        loaded, saved_at = self._load(steps, parts, watcher), time.monotonic()
+        self._look_if_due(watcher)
+        for step in steps:
+            began, self._waited = time.perf_counter(), 0
+            losses, signs = self.learner.learn(step, islice(loaded, len(parts)), len(parts), self._check)
+            self._update(step=step, health=self.progress.health.after(signs))
+            if watcher:
+                took = time.perf_counter() - began
+                speed = {"Tiles a second": schedule.batch_size / took, "Share spent loading": self._waited / took}
+                watcher.step(step, schedule.steps, losses, self.progress.health, speed)
+            if self._look_if_due(watcher) or time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+                self._save()
+                saved_at = time.monotonic()
+
+    def _load(self, steps: range, parts: list[range], watcher: Watcher | None) -> Iterator[Batch]:
+        # On a CPU the cores are better spent on the network. Workers that cannot fork would each import torch.
+        workers = 0
+        if sys.platform == "linux" and self.learner.fabric.device.type != "cpu":
+            workers = max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) // launched_ranks().on_node - 1))
+        order = ((step, places) for step in steps for places in parts)
+        began = time.perf_counter()
+        for batch in DataLoader(
+            self.batches, None, sampler=order, num_workers=workers, worker_init_fn=_outlast_signals
+        ):  # type: ignore[arg-type,var-annotated]
+            if isinstance(batch, PlutoError):
+                raise batch
+            self._waited += time.perf_counter() - began
+            if watcher:
+                watcher.faults(batch.faults)
+            yield batch
+            began = time.perf_counter()
+
+    def _look_if_due(self, watcher: Watcher | None) -> bool:
+        step, total, times = self.progress.step, self.recipe.schedule.steps, self.recipe.probe.times
+        is_due = self.progress.looked_at < step and (step * times % total < times or step >= total)
+        if is_due:
+            with suppress(Stopped):
+                if watcher:
+                    self._look(step, watcher)
+                self._update(looked_at=step)
+            self._check()
+        return is_due
+
+    def _look(self, step: int, watcher: Watcher) -> None:
+        learner, scores = self.learner, {}
+        with learner.fabric.autocast():
+            for size in self.recipe.views.patch_sizes if step and learner.student.decoder else ():
+                batch = learner.fabric.to_device(self.batches.make(0, range(PICTURED_TILES), size))
+                watcher.reconstructions(step, learner.student, batch)
+            if self.probe:
+                on_progress = partial(watcher.reporter.stage, "Running the probe")
+                scores = run_probe(learner.teacher.encoder, self.probe, self.recipe.probe.patch_size, on_progress)
+                watcher.scores(step, scores)
+        if not step:
+            self._update(before=scores)
+        # AUROC is the steadiest of the scores. Without a probe, the newest teacher is kept.
+        elif scores.get("auroc", 1) >= self.progress.best.get("auroc", 0):
+            save_encoder(self.folder / BACKBONE_FILE, learner.teacher.encoder, learner.config, self.recipe, step)
+            self._update(kept_step=step, best=scores)
+
+    def _on_fitting(self, done: int, total: int) -> None:
+        if self.reporter:
+            with suppress(Stopped):
+                self.reporter.stage("Fitting the heads", done, total)
+        self._check()
+
+    def _check(self) -> None:
+        """All processes stop at the same call, whichever was asked to."""
+        if self.learner.summed(torch.tensor(float(self.stopping.is_set()))):
+            raise Stopped
+
+    def _update(self, **changes: object) -> None:
+        self.progress = self.progress.model_copy(update=changes)
+
+    def _save(self) -> None:
+        if self.reporter:
+            self.learner.save(self.folder / CHECKPOINT_FILE, self.progress.model_dump())
+
+
+def _outlast_signals(worker: int) -> None:
+    """A scheduler signals every process, and the run needs its loaders until it has saved."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)

@@ -1,0 +1,121 @@
+"""What a run is asked to do, checked and settled before any training. Free of torch."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from napari_pluto.atomic import replacing
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, backbone_identity
+from napari_pluto.models.encoder_files import canonical_name
+from pluto_training.pretraining.finding import Found, find_tissue_files
+from pluto_training.pretraining.probe_tiles import ProbePlan, plan_probe
+from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe
+from pluto_training.recipe import RECIPES_DIR, read_tables, recipe_faults
+
+RUN_FILE = "pretraining.json"
+FORMAT_VERSION = 1
+_FREE_TO_CHANGE: dict[str, Any] = {
+    **dict.fromkeys(("description", "licence", "start"), True),
+    "schedule": {"steps", "at_once", "precision", "checkpoint_seconds"},
+    "probe": {"times"},
+}
+
+
+@dataclass(frozen=True)
+class Changes:
+    """What a command line or a form sets, over the recipe."""
+
+    backbone: str | None = None
+    steps: int | None = None
+    probe: Path | None = None
+    probe_validation: Path | None = None
+    annotated_share: float | None = None
+
+
+def find_recipe(name: Path | None, on_cpu: bool) -> Path:
+    """A file, or a shipped recipe's name. By default, the one for the device."""
+    name = name or Path("pretrain-cpu" if on_cpu else "pretrain-gpu")
+    shipped = RECIPES_DIR / f"{name.stem}.toml"
+    return shipped if not name.exists() and len(name.parts) == 1 and shipped.is_file() else name
+
+
+def settled_recipe(path: Path, changes: Changes) -> PretrainRecipe:
+    with recipe_faults(path):
+        fields = PretrainRecipe.model_validate(read_tables(path)).model_dump()
+    start = (changes.backbone or fields["start"] or DEFAULT_BACKBONE).strip()
+    fields["start"] = SCRATCH if start.lower() == SCRATCH else canonical_name(start)
+    if changes.steps:
+        fields["schedule"]["steps"] = changes.steps
+    if changes.probe:
+        fields["probe"] |= {"train": str(changes.probe.absolute()), "validation": ""}
+    if changes.probe_validation:
+        fields["probe"]["validation"] = str(changes.probe_validation.absolute())
+    if fields["probe"]["validation"] and not fields["probe"]["train"]:
+        raise PlutoError("The probe has tiles to score, but none to learn from. Give those with --probe.")
+    if changes.annotated_share is not None:
+        fields["tiles"]["annotated_share"] = changes.annotated_share
+    with recipe_faults(None):
+        return PretrainRecipe.model_validate(fields)
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: PretrainRecipe
+    paths: list[list[Path]]
+    """Each source's."""
+    weights: list[float]
+    mpps: list[float | None]
+    probe: ProbePlan | None
+
+    def files(self, source: int, run_folder: Path | None = None) -> Iterator[Found]:
+        """Without what the probe scores, and without the run's own pictures."""
+        left_out = [each.resolve() for each in (run_folder, self.probe and self.probe.scored_folder) if each]
+        for path in self.paths[source]:
+            if not any(path.resolve().is_relative_to(each) for each in left_out):
+                yield from find_tissue_files(path, left_out)
+
+
+def make_plan(data: Sequence[Path], recipe: PretrainRecipe, mpp: float | None) -> Plan:
+    data = [path.expanduser().absolute() for path in data]
+    if recipe.train and len(data) > 1:
+        raise PlutoError("The recipe names its own sources, so give just the one DATA folder that holds them.")
+    probe = plan_probe(recipe.probe, data[0]) if recipe.probe.train else None
+    paths = [[data[0] / source.path] for source in recipe.train] or [data]
+    weights = [source.weight for source in recipe.train] or [1.0]
+    plan = Plan(recipe, paths, weights, [mpp or source.mpp for source in recipe.train] or [mpp], probe)
+    for source, some in enumerate(paths):
+        for path in some:
+            next(find_tissue_files(path), None)  # It says if the path is missing.
+        if not next(plan.files(source), None):
+            besides = " besides those that the probe scores" if probe else ""
+            raise PlutoError(f"{some[0]} holds no slides or images{besides}. Give a folder that does.")
+    return plan
+
+
+def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
+    """Record the run. One that has learnt something is never replaced by another."""
+    start = plan.recipe.start
+    settled = plan.recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True)
+    facts = [{name: value for name, value in settled.items() if value != {}}, plan.paths, plan.mpps]
+    key = hashlib.sha256(
+        json.dumps([*facts, start == SCRATCH or backbone_identity(start)], default=str).encode()
+    ).hexdigest()
+    if has_learnt and _recorded_key(folder / RUN_FILE) != key:
+        raise PlutoError(f"{folder} holds a run with other data or settings. Give those again, or another --out.")
+    record = {"format_version": FORMAT_VERSION, "key": key, "data": plan.paths, "recipe": plan.recipe.model_dump()}
+    with replacing(folder / RUN_FILE) as scratch:
+        scratch.write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
+
+
+def _recorded_key(path: Path) -> object:
+    try:
+        record = json.loads(path.read_bytes())
+        if record["format_version"] > FORMAT_VERSION:
+            raise PlutoError(f"{path} was written by a newer napari-pluto. Upgrade to resume the run.")
+        return record["key"]
+    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+        return None

@@ -1,0 +1,73 @@
+"""From slides and images to a backbone file."""
+
+import threading
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.device import choose_device
+from pluto_training.job_kind import Outcome
+from pluto_training.job_report import Reporter
+from pluto_training.job_verdict import named
+from pluto_training.pretraining.catalogue import write_catalogue
+from pluto_training.pretraining.learner import Learner
+from pluto_training.pretraining.loop import BACKBONE_FILE, CHECKPOINT_FILE, Progress, Run
+from pluto_training.pretraining.plan import Plan, claim_folder
+from pluto_training.pretraining.probe_tiles import ProbeTiles, read_probe_tiles
+from pluto_training.pretraining.processes import join_processes
+from pluto_training.pretraining.sampler import Sampler
+
+CATALOGUE_FILE = "files.sqlite"
+_NO_DIFFERENCE = 0.002
+
+
+def pretrain(plan: Plan, folder: Path, device: str, stopping: threading.Event, reporter: Reporter | None) -> Outcome:
+    """Called again on the same folder, it carries on. Of several processes, only the first has a reporter."""
+    fabric = join_processes(choose_device(device), plan.recipe.schedule.precision)
+    with ExitStack() as stack:
+        probe = None
+        if reporter:
+            try:
+                stack.enter_context(FileLock(folder / ".pretraining.lock", timeout=0))
+            except Timeout as error:
+                raise PlutoError(f"A run is going on in {folder} already. Give another --out.") from error
+            probe = _prepare(plan, folder, reporter)
+        fabric.barrier()
+        sampler = Sampler(folder / CATALOGUE_FILE, plan.weights, plan.mpps, plan.recipe.tiles)
+        try:
+            progress = Run(Learner(plan.recipe, fabric), sampler, folder, stopping, reporter, probe).fit()
+        except torch.OutOfMemoryError as error:
+            raise PlutoError("The device has run out of memory. Lower at_once in the recipe's schedule.") from error
+    return _outcome(progress, probe)
+
+
+def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:
+    for scratch in folder.glob(".*.part"):  # A killed run's are as large as a checkpoint.
+        scratch.unlink()
+    has_learnt = (folder / CHECKPOINT_FILE).exists() or (folder / BACKBONE_FILE).exists()
+    claim_folder(folder, plan, has_learnt)
+    if not (has_learnt and (folder / CATALOGUE_FILE).exists()):
+        sources = [plan.files(source, folder) for source in range(len(plan.paths))]
+        write_catalogue(folder / CATALOGUE_FILE, sources, partial(reporter.stage, "Listing the files"))
+    on_progress = partial(reporter.stage, "Reading the probe's tiles")
+    return plan.probe and read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_progress)
+
+
+def _outcome(progress: Progress, probe: ProbeTiles | None) -> Outcome:
+    if not (probe and progress.best):
+        verdict = f"The backbone is that of the last step, {progress.kept_step:,}. With no probe, it has no score."
+        alarm = progress.health.alarm
+        return Outcome(verdict=f"{alarm} {verdict}".strip(), is_worse=bool(alarm), made=BACKBONE_FILE)
+    before, after = progress.before["auroc"], progress.best["auroc"]
+    is_worse = after <= before - _NO_DIFFERENCE
+    how = "worse than" if is_worse else "better than" if after >= before + _NO_DIFFERENCE else "no better than"
+    verdict = (
+        f"The new backbone is {how} its start: the probe's AUROC went from {before:.3f} to {after:.3f} on "
+        f"{probe.is_held_out.sum():,} held-out tiles, at step {progress.kept_step:,}."
+    )
+    scores = named(progress.before), named(progress.best)
+    return Outcome(verdict=verdict, is_worse=is_worse, before=scores[0], after=scores[1], made=BACKBONE_FILE)

@@ -1,0 +1,37 @@
+"""A linear probe on labelled tiles. Losses go on falling while a backbone gets worse, so this picks the one to keep."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy.special import softmax
+
+from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.models.linear_fit import fit_linear
+from pluto_training.pretraining.flexible_vit import FlexibleVit
+from pluto_training.pretraining.probe_tiles import ProbeTiles
+from pluto_training.tile_probe import class_scores
+
+_CPU_TOKENS, _GPU_TOKENS = 800, 25_600
+
+
+def run_probe(
+    encoder: FlexibleVit, tiles: ProbeTiles, patch_size: int, on_progress: Callable[[int, int], None]
+) -> dict[str, float]:
+    features, held_out = embed(encoder, tiles.pixels, patch_size, on_progress), tiles.is_held_out
+    fitted = fit_linear(features[~held_out], tiles.labels[~held_out], int(tiles.labels.max()) + 1)
+    logits = features[held_out] @ fitted["weight"].T + fitted["bias"]
+    return class_scores(tiles.labels[held_out], softmax(logits, axis=1))
+
+
+@torch.no_grad()
+def embed(encoder: FlexibleVit, pixels: Pixels, patch_size: int, on_progress: Callable[[int, int], None]) -> Floats:
+    """The class token joined to the mean patch token, as `embed` gives by default."""
+    device = encoder.mean.device
+    count = max(1, (_CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS) // (pixels.shape[1] // patch_size) ** 2)
+    found = []
+    for done in range(0, len(pixels), count):
+        on_progress(done, len(pixels))
+        cls, patches = encoder(encoder.patches(torch.tensor(pixels[done : done + count], device=device), patch_size))
+        found.append(torch.cat([cls.float(), patches.float().mean(dim=1)], dim=1).cpu().numpy())
+    return np.concatenate(found)

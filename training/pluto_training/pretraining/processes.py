@@ -1,0 +1,37 @@
+"""The processes of a run: this one alone, or those that torchrun or SLURM's srun has started."""
+
+import os
+from functools import partial
+
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnvironment, TorchElasticEnvironment
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.device import has_bfloat16
+from pluto_training.pretraining.ranks import launched_ranks
+
+
+def join_processes(device: torch.device, precision: str) -> Fabric:
+    """With several, each takes the GPU of its own number on its node, whatever the device's index."""
+    ranks = launched_ranks()
+    is_mixed = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
+    new = partial(Fabric, accelerator=device.type, precision="bf16-mixed" if is_mixed else "32-true")
+    if ranks.count == 1:
+        # Named, or Fabric would take a SLURM job's other tasks for its own.
+        return new(devices=[device.index] if device.type == "cuda" else 1, plugins=LightningEnvironment())
+    if device.type == "mps" or (device.type == "cuda" and torch.cuda.device_count() < ranks.on_node):
+        raise PlutoError(f"Each of a node's {ranks.on_node} processes must see that many CUDA GPUs. Start fewer.")
+    cluster = TorchElasticEnvironment() if "LOCAL_WORLD_SIZE" in os.environ else SLURMEnvironment(auto_requeue=False)
+    fabric = new(strategy="ddp", devices=ranks.on_node, num_nodes=ranks.count // ranks.on_node, plugins=cluster)
+    fabric.launch()
+    return fabric
+
+
+def parts_of_batch(batch_size: int, at_once: int, rank: int, count: int) -> list[range]:
+    """The places in a batch that one of `count` processes takes, in turns. All have as many turns."""
+    if batch_size < count:
+        raise PlutoError(f"A batch of {batch_size} cannot be shared among {count} processes. Raise batch_size.")
+    turns = min(-(-batch_size // (count * at_once)), batch_size // count)
+    edges = [batch_size * part // (count * turns) for part in range(rank * turns, (rank + 1) * turns + 1)]
+    return [range(edges[turn], edges[turn + 1]) for turn in range(turns)]

@@ -1,0 +1,44 @@
+"""A quick look at a run's data, so that what would leave it without tiles is said before it starts."""
+
+import warnings
+from itertools import islice
+
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.slide.opening import open_slide
+from pluto_training.pretraining.finding import Found
+from pluto_training.pretraining.plan import Plan
+
+_COUNTED, _OPENED = 10_000, 20
+"""Files of each source."""
+
+
+def survey(plan: Plan) -> str:
+    found: list[Found] = []
+    is_cut_short = False
+    for source, mpp in enumerate(plan.mpps):
+        files = list(islice(plan.files(source), _COUNTED))
+        is_cut_short |= len(files) == _COUNTED
+        found += files
+        tried = files[:: -(-len(files) // _OPENED)]
+        faults = [fault for each in tried if (fault := _fault(each, mpp))]
+        if len(faults) == len(files):
+            raise PlutoError(faults[0])
+        if faults:
+            warnings.warn(
+                f"{len(faults)} of {len(tried)} files that were tried will be skipped. {faults[0]}", stacklevel=1
+            )
+    images, annotated = sum(each.is_image for each in found), sum(bool(each.annotations) for each in found)
+    counts = {"slides": len(found) - images, "images": images, "annotation files": annotated}
+    listed = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
+    probe = f"The probe has {len(plan.probe.labels):,} tiles." if plan.probe else "There is no probe."
+    return f"{listed.capitalize()}{' or more' * is_cut_short}. {probe}"
+
+
+def _fault(found: Found, mpp: float | None) -> str:
+    try:
+        slide = open_slide(found.path, mpp or found.mpp)
+        if not found.is_image:
+            slide.require_mpp()
+    except PlutoError as error:
+        return one_line(error)
+    return ""
