@@ -13,12 +13,12 @@ from skimage.segmentation import expand_labels, watershed
 from torch.nn import functional
 
 from napari_pluto.arrays import Floats, Labels, Mask
-from napari_pluto.errors import PlutoError
 from napari_pluto.models.hover import DEPTH, FOREGROUND, HORIZONTAL, VERTICAL
 from napari_pluto.models.segmenter import Segmenter
 from napari_pluto.models.watershed import UPSAMPLING, find_instances
 from napari_pluto.tables import read_table
-from pluto_training.datasets import Sample, files_by_stem, image_files, read_pixels, resample
+from pluto_training.datasets import Sample, read_pixels, resample
+from pluto_training.point_files import images_with_points, places_of
 
 _FAINT = 0.2
 _SNAP_UM = 1.5
@@ -27,11 +27,8 @@ _RADIUS_UM = 5.0
 
 
 def outline_points(folder: Path, mpp: float, segmenter: Segmenter) -> list[Sample]:
-    point_files = files_by_stem(folder / "points", {".csv"})
     samples = []
-    for image in image_files(folder):
-        if image.stem not in point_files:
-            raise PlutoError(f"{image.name} has no points. Add {folder / 'points' / image.stem}.csv.")
+    for image, table in images_with_points(folder).items():
         pixels = read_pixels(image)
         blank = np.zeros(pixels.shape[:2], np.int32)
         coarse = resample(Sample(image.stem, mpp, pixels, blank, blank == 0), segmenter.card.mpp)
@@ -39,7 +36,7 @@ def outline_points(folder: Path, mpp: float, segmenter: Segmenter) -> list[Sampl
         maps = _steady_maps(segmenter, coarse)
         found = find_instances(maps, segmenter.card.watershed, segmenter.card.mpp)
         fine = functional.interpolate(maps[None], scale_factor=UPSAMPLING, mode="bilinear")[0].cpu().numpy()
-        points = (_read_points(point_files[image.stem]) + 0.5) * mpp / fine_mpp
+        points = (places_of(read_table(table, required=("x", "y"))) + 0.5) * mpp / fine_mpp
         instances, reviewed = reconcile(found, fine[FOREGROUND], fine[DEPTH], points, fine_mpp)
         samples.append(Sample(image.stem, fine_mpp, resample(coarse, fine_mpp).pixels, instances, reviewed))
     return samples
@@ -78,13 +75,3 @@ def _steady_maps(segmenter: Segmenter, sample: Sample) -> torch.Tensor:
     turned = segmenter.maps(sample.pixels[::-1, ::-1], ((8, 0), (8, 0))).flip(1, 2)
     turned[[HORIZONTAL, VERTICAL]] *= -1
     return (upright + turned) / 2
-
-
-def _read_points(path: Path) -> Floats:
-    points = []
-    for row in read_table(path, required=("x", "y")):
-        x, y = row.number("x"), row.number("y")
-        if x is None or y is None:
-            raise PlutoError(f"{row.place} lacks its x or its y. Fill it in, or delete the row.")
-        points.append((y, x))
-    return np.array(points).reshape(-1, 2)

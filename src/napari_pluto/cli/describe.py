@@ -21,6 +21,7 @@ from napari_pluto.models.cards import (
 
 if TYPE_CHECKING:
     from napari_pluto.models.classifier import ClassifierCard
+    from napari_pluto.models.types_head import TypesCard
 
 
 def info(slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJson = False, mpp: Mpp = None) -> None:
@@ -42,20 +43,26 @@ def info(slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJso
 
 def heads() -> None:
     """List the shipped heads and your own, with their licences, scores and limits."""
-    from napari_pluto.models.classifier import read_classifier_card
-
     failed = False
     for path in list_heads():
         try:
-            read = read_card if head_kind(path) in INSTANCE_KINDS else read_classifier_card
-            print(describe_head(path, read(path)))
+            print(describe_head(path, read_any_card(path)))
         except PlutoError as error:
             say(f"Error: {error}")
             failed = True
     raise typer.Exit(int(failed))
 
 
-def describe_head(path: Path, card: "HeadCard | ClassifierCard") -> str:
+def read_any_card(path: Path) -> "HeadCard | TypesCard | ClassifierCard":
+    from napari_pluto.models.classifier import read_classifier_card
+    from napari_pluto.models.types_head import KIND, read_types_card
+
+    if (kind := head_kind(path)) in INSTANCE_KINDS:
+        return read_card(path)
+    return read_types_card(path) if kind == KIND else read_classifier_card(path)
+
+
+def describe_head(path: Path, card: "HeadCard | TypesCard | ClassifierCard") -> str:
     does, command = KINDS[card.kind]
     if isinstance(card, HeadCard):
         network = ARCHITECTURE_NAMES[card.architecture]
@@ -67,6 +74,13 @@ def describe_head(path: Path, card: "HeadCard | ClassifierCard") -> str:
             ("works at", f"{card.mpp:g} mpp, patch {card.patch_size}, on {card.backbone.id}"),
         ]
         limits = ""
+    elif card.kind == "cell-types":
+        about = [
+            ("classes", ", ".join(card.classes)),
+            ("tumour", card.tumour),
+            ("works at", f"{card.tokens.mpp:g} mpp, patch {card.tokens.patch_size}, on {card.backbone.id}"),
+        ]
+        limits = card.limits
     else:
         tiles = card.embedding
         patch = f"patch {tiles.patch_size}" if tiles.patch_size else "its own patch"
@@ -96,4 +110,6 @@ def describe_head(path: Path, card: "HeadCard | ClassifierCard") -> str:
 def describe_scores(scores: dict[str, float]) -> str:
     spellings = {"dice": "Dice", "iou": "IoU", "balanced_accuracy": "balanced accuracy"}
     spellings |= {"object_f1": "GlaS F1", "object_dice": "object Dice", "object_hausdorff": "Hausdorff distance"}
+    spellings |= {"detection_f1": "detection F1", "detection_and_type_f1": "detection and type F1"}
+    spellings |= {name: f"F1 of {name[3:]}" for name in scores if name.startswith("f1_")}
     return ", ".join(f"{spellings.get(name, name.upper())} {value:.3f}" for name, value in scores.items())

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,10 +19,11 @@ from napari_pluto.cli.terminal import (
     QualityName,
     Scheduler,
     Workers,
+    printable,
     progress_bar,
     require_suffix,
 )
-from napari_pluto.cli.train_instances import train_in_terminal
+from napari_pluto.cli.train_instances import train_in_terminal, train_types_in_terminal
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.cards import (
     INSTANCE_KINDS,
@@ -40,6 +42,10 @@ app = typer.Typer(help="Train a head on the frozen backbone.", rich_markup_mode=
 Out = Annotated[Path, typer.Option(help="The head to write: NAME.safetensors.")]
 Recipe = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 StartFrom = Annotated[str | None, typer.Option(help="A head to carry on from, by name or file.")]
+TypeNames = Annotated[
+    str | None,
+    typer.Option(help="Cell types for the values 1, 2, ... in classes/, between commas, with - for one to leave out."),
+]
 
 
 def _instance_command(kind: InstanceKind) -> None:
@@ -80,10 +86,7 @@ def _instance_command(kind: InstanceKind) -> None:
         from pluto_training.recipe import recipe_faults
         from pluto_training.tuning_job import GlandsJob, NucleiJob
 
-        _require_head_file(out)
-        start = _head_to_start_from(start_from, kind) if start_from else None
-        if start and out.exists() and out.samefile(start):
-            raise PlutoError("--out is the head to start from, which would be lost. Give another name.")
+        start = _start_for(out, start_from, kind)
         with recipe_faults(None):
             job = (NucleiJob if kind == "nuclei" else GlandsJob)(
                 data=data,
@@ -103,6 +106,40 @@ def _instance_command(kind: InstanceKind) -> None:
 
 for _kind in INSTANCE_KINDS:
     _instance_command(_kind)
+
+
+@app.command()
+def cell_types(
+    data: Annotated[
+        Path,
+        typer.Argument(help="A folder with images/ and points/, or instances/ and classes/; or a recipe's root."),
+    ],
+    out: Out,
+    recipe: Recipe = None,
+    start_from: StartFrom = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="The most iterations in one fit. [default: 100]")] = None,
+    classes: TypeNames = None,
+    backbone: Annotated[str | None, typer.Option(metavar="ID|FILE", help="[default: DINOv2 ViT-S]")] = None,
+    mpp: Mpp = None,
+    device: Device = "auto",
+) -> None:
+    """Train a head that types nuclei, or fine-tune one with --start-from. The same command resumes a stopped run."""
+    from pluto_training.recipe import recipe_faults
+    from pluto_training.types_job import TypesJob
+
+    start = _start_for(out, start_from, "cell-types")
+    with recipe_faults(None):
+        job = TypesJob(
+            data=data,
+            start_from=start,
+            recipe=recipe,
+            steps=steps,
+            classes=classes,
+            backbone=backbone,
+            mpp=mpp,
+            device=device,
+        )
+    train_types_in_terminal(job, out)
 
 
 @app.command()
@@ -148,6 +185,7 @@ def evaluate(
     mpp: Mpp = None,
     device: Device = "auto",
     quality: QualityName = "balanced",
+    classes: TypeNames = None,
     slides: SlideFolder = None,
     embeddings: EmbeddingsFolder = None,
     workers: Workers = None,
@@ -156,13 +194,18 @@ def evaluate(
     """Score a head on labelled data.
 
     Outlines: PQ, AJI, Dice, IoU and F1; with classes, the PQ of each and their mean; for glands, the GlaS challenge's
-    scores too. Tiles and slides: balanced accuracy, AUROC and F1.
+    scores too. Cell types: macro F1 at the labelled nuclei, and of finding and typing them together. Tiles and slides:
+    balanced accuracy, AUROC and F1.
     """
     head_file = find_head(head)
     kind = head_kind(head_file)
     if kind != "mil" and any(each is not None for each in (slides, embeddings, workers, scheduler)):
         raise PlutoError("--slides, --embeddings, --workers and --scheduler are for a MIL head. Leave them out.")
+    if kind != "cell-types" and classes is not None:
+        raise PlutoError("--classes is for a cell-types head. Leave it out.")
     match kind:
+        case "cell-types":
+            scores = _evaluate_types(head_file, data, mpp, classes, device, quality)
         case "tiles":
             scores = _evaluate_tiles(head_file, data, mpp, device)
         case "mil":
@@ -173,7 +216,7 @@ def evaluate(
         case _:
             scores = _evaluate_instances(head_file, data, mpp, device, quality)
     metrics = {name: value for name, value in scores.items() if name not in ("images", "slides")}
-    print(json.dumps(scores) if as_json else describe_scores(metrics))
+    print(json.dumps(scores) if as_json else printable(describe_scores(metrics)))
 
 
 def _evaluate_tiles(head: Path, data: Path, mpp: float | None, device: str) -> dict[str, float]:
@@ -182,6 +225,22 @@ def _evaluate_tiles(head: Path, data: Path, mpp: float | None, device: str) -> d
 
     with _stage_bar() as on_stage:
         return evaluate_tiles(load_classifier(head), data, mpp, device, on_stage)
+
+
+def _evaluate_types(
+    head: Path, data: Path, mpp: float | None, classes: str | None, device: str, quality: str
+) -> dict[str, float]:
+    from napari_pluto.models.types_head import load_types_head
+    from pluto_training.types_data import read_typed, split_names
+
+    loaded = load_types_head(head)
+    images = read_typed(data, mpp, loaded.card.tokens.mpp, split_names(classes), loaded.card)
+
+    from pluto_training.types_scores import evaluate_types
+
+    with _stage_bar() as on_stage:
+        scores = evaluate_types(loaded, images, device, quality, partial(on_stage, "Scoring"))
+    return scores | {"images": len(images.samples)}
 
 
 def _evaluate_instances(head: Path, data: Path, mpp: float | None, device: str, quality: str) -> dict[str, float]:
@@ -201,6 +260,14 @@ def _require_head_file(out: Path) -> None:
     require_suffix(out.name, SUFFIX, "--out")
     if out.is_dir():
         raise PlutoError(f"--out is the folder {out}. Give the name of a file.")
+
+
+def _start_for(out: Path, name: str | None, kind: str) -> Path | None:
+    _require_head_file(out)
+    start = _head_to_start_from(name, kind) if name else None
+    if start and out.exists() and out.samefile(start):
+        raise PlutoError("--out is the head to start from, which would be lost. Give another name.")
+    return start
 
 
 def _head_to_start_from(name: str, kind: str) -> Path:

@@ -19,6 +19,7 @@ SHIPPED_DIR = Path(__file__).parent.parent / "weights"
 KINDS = {
     "nuclei": ("outlines nuclei", "segment"),
     "glands": ("outlines glands", "segment"),
+    "cell-types": ("types nuclei", "segment"),
     "tiles": ("classifies tiles", "classify"),
     "mil": ("classifies whole slides", "classify"),
 }

@@ -56,6 +56,7 @@ class Types:
     """Whether the head learned on H&E."""
     tumour: str = ""
     """The name that the head gives to tumour cells, if any."""
+    colours: dict[str, tuple[int, int, int]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

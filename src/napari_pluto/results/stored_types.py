@@ -1,0 +1,128 @@
+"""Nuclei's types on disk: features for each nucleus, and the one small layer that last turned them into types.
+
+Other types on the same features, such as taught ones, thus need no model and rewrite no tile.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from napari_pluto.arrays import Labels
+from napari_pluto.atomic import replacing
+from napari_pluto.errors import Check, PlutoError
+from napari_pluto.results.correction_notes import Colour, free_colour
+from napari_pluto.results.nucleus_facts import Facts, Keys, Source, facts_folder
+from napari_pluto.results.nucleus_table import Types, is_tumour
+from napari_pluto.results.summaries import Tile
+
+FORMAT_VERSION = 1
+_FILE = "types.json"
+_BATCH = 4096
+_TUMOUR_COLOUR = (255, 20, 20)
+_COLOURS = {"lymphocyte": (0, 230, 255), "stromal": (255, 225, 0)}
+
+Features = NDArray[np.int8]
+"""(N, F)"""
+
+
+class Typing(BaseModel):
+    """How features become types."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format_version: Literal[1] = 1
+    head: str
+    clicks: int = 0
+    """How many nuclei of this slide were taught on top of the head."""
+    features: str = Field(pattern="^[0-9a-f]{12}$")
+    """Tells apart the features of heads that cannot share them."""
+    names: tuple[str, ...] = Field(min_length=1)
+    colours: tuple[Colour, ...]
+    tumour: str
+    is_from_h_and_e: bool
+    weight: tuple[tuple[float, ...], ...]
+    bias: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        if {len(self.colours), len(self.weight), len(self.bias)} != {len(self.names)}:
+            raise ValueError("its lists differ in length")
+        return self
+
+    def codes(self, features: Features) -> Labels:
+        """Each nucleus's type, by its position in `names`. Batches stay in the processor's cache."""
+        weight, bias = np.array(self.weight, np.float32).T, np.array(self.bias, np.float32)
+        codes = np.empty(len(features), np.int16)
+        for first in range(0, len(features), _BATCH):
+            rows = slice(first, first + _BATCH)
+            codes[rows] = (features[rows].astype(np.float32) @ weight + bias).argmax(axis=1)
+        return codes
+
+    def types(self, keys: Keys, codes: Labels) -> Types:
+        head = f"{self.head}, taught on {self.clicks:,} nuclei of this slide" if self.clicks else self.head
+        colours = dict(zip(self.names, self.colours, strict=True))
+        return Types(keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours)
+
+
+class StoredFeatures(Facts):
+    def __init__(self, source: Source, typing: Typing) -> None:
+        super().__init__(source, f"type-features-{typing.features}")
+
+    def put(self, tile: Tile, keys: Keys, features: Features) -> None:
+        values = pa.py_buffer(np.ascontiguousarray(features))
+        self.add(
+            tile, keys, {"features": pa.Array.from_buffers(pa.binary(features.shape[1]), len(keys), [None, values])}
+        )
+
+    def batches(self, check: Check = lambda: None) -> Iterator[tuple[Tile, Keys, Features]]:
+        for tile in self.source.tiles():
+            check()
+            if table := self.read(tile):
+                column = table["features"].combine_chunks()
+                values = np.frombuffer(column.buffers()[1], np.int8, len(column) * column.type.byte_width)
+                yield tile, table["key"].to_numpy(), values.reshape(len(column), -1)
+
+
+def stored_types(source: Source, typing: Typing | None = None, check: Check = lambda: None) -> Types | None:
+    """By default, with the typing that was last used. None if no nucleus has its features."""
+    if (typing := typing or last_typing(source)) is None:
+        return None
+    found = [(keys, typing.codes(features)) for _, keys, features in StoredFeatures(source, typing).batches(check)]
+    return typing.types(*map(np.concatenate, zip(*found, strict=True))) if found else None
+
+
+def last_typing(source: Source) -> Typing | None:
+    """A damaged record counts as none, since typing again writes it anew."""
+    with suppress(OSError, ValueError, TypeError, RecursionError):
+        fields = dict(json.loads(_path(source).read_bytes()))
+        if fields.get("format_version", 0) > FORMAT_VERSION:
+            raise PlutoError(f"The types in {_path(source)} are from a newer napari-pluto. Upgrade to use them.")
+        return Typing.model_validate(fields)
+    return None
+
+
+def keep_typing(source: Source, typing: Typing) -> None:
+    if last_typing(source) != typing:
+        with replacing(_path(source)) as scratch:
+            scratch.write_text(typing.model_dump_json(), encoding="utf-8")
+
+
+def type_colours(names: Sequence[str], own: Mapping[str, Colour] | None = None) -> dict[str, Colour]:
+    """All different, and the usual types' always the same."""
+    colours = {name: colour for name, colour in (own or {}).items() if name in names}
+    usual = {name: _TUMOUR_COLOUR if is_tumour(name) else _COLOURS.get(name.casefold()) for name in names}
+    for name in sorted(names, key=lambda name: usual[name] is None):
+        wanted, used = usual[name], colours.values()
+        colours.setdefault(name, wanted if wanted and wanted not in used else free_colour(name, used))
+    return {name: colours[name] for name in names}
+
+
+def _path(source: Source) -> Path:
+    return facts_folder(source) / _FILE
