@@ -4,10 +4,11 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 
 MAX_TABLE_BYTES = 50_000_000
@@ -33,17 +34,18 @@ class Row:
         raise PlutoError(f"{self.place}: {column} is '{text}'. Write a plain number, such as 0.25.")
 
 
-def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
-    """The rows below the first line that names all the `required` columns."""
+def read_table(path: Path, required: tuple[str, ...], aliases: Mapping[str, str] | None = None) -> list[Row]:
+    """The rows below the first line that names all the `required` columns. An alias stands in for a missing one."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise PlutoError(f"{path.name} is larger than {MAX_TABLE_BYTES // 10**6} MB. Split it.")
     try:
         text = path.read_text(encoding="utf-8-sig")
         # A one-column header fits every separator, so the one that splits the header furthest wins.
-        headers = [(header, mark) for mark in _SEPARATORS if (header := _find_header(text, mark, required))]
+        found = {mark: _find_header(text, mark, required, aliases or {}) for mark in _SEPARATORS}
+        headers = [(header, mark) for mark, header in found.items() if header]
         if not headers:
             raise PlutoError(f"{path.name} has no header row that names the columns: {', '.join(required)}.")
-        (start, names), separator = max(headers, key=lambda found: len(found[0][1]))
+        (start, names), separator = max(headers, key=lambda each: len(each[0][1]))
         if twice := [name for name in names if name and names.count(name) > 1]:
             raise PlutoError(f"{path.name} has two columns named '{twice[0]}'. Rename one.")
         rows = []
@@ -60,15 +62,24 @@ def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
         raise PlutoError(f"{path.name} is not a UTF-8 table. Save it as 'CSV UTF-8'.") from error
 
 
+def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
+    """As CSV, whole or not at all, with no cell that a spreadsheet would run."""
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(map(inert, row) for row in rows)
+
+
 def inert(cell: object) -> object:
     """Keeps a spreadsheet from running text as a formula. A label such as -1 is none, and must still match."""
     is_formula = isinstance(cell, str) and re.match(r"(?![+-][0-9]+(\.[0-9]+)?\Z)\s*[=+@-]", cell)
     return f"'{cell}" if is_formula else cell
 
 
-def _find_header(text: str, separator: str, required: tuple[str, ...]) -> tuple[int, list[str]] | None:
+def _find_header(
+    text: str, separator: str, required: tuple[str, ...], aliases: Mapping[str, str]
+) -> tuple[int, list[str]] | None:
     for line, cells in _lines(text, separator):
         names = [cell.lower() for cell in cells]
+        names = [aliases[name] if name in aliases and aliases[name] not in names else name for name in names]
         if set(required) <= set(names):
             return line, names
     return None

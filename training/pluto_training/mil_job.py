@@ -7,6 +7,7 @@ from pathlib import Path
 
 from napari_pluto.inference.embed import embed
 from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.plots import as_pixels
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
 from pluto_training.job_classifiers import MilSettings
@@ -14,7 +15,7 @@ from pluto_training.job_kind import Outcome
 from pluto_training.job_report import Reporter
 from pluto_training.job_verdict import HEAD_FILE, judge_classifier, named
 from pluto_training.mil_labels import meaning
-from pluto_training.mil_plots import as_pixels, confusion_plot, roc_plot
+from pluto_training.mil_plots import confusion_plot, roc_plot
 from pluto_training.mil_recipe import MilStep
 from pluto_training.mil_study import MilJob, Study, evaluate_head, plan_study, run_study
 
@@ -29,8 +30,11 @@ def run(settings: MilSettings, reporter: Reporter) -> Outcome:
     study = _plan(settings)
 
     def embed_all(slides: Sequence[ListedSlide], tiles: EmbeddingSettings) -> None:
-        for number, slide in enumerate(slides, start=1):
-            on_progress = partial(reporter.stage, f"Embedding slide {number:,} of {len(slides):,}")
+        def tell(slides_done: int, *_: int) -> None:
+            reporter.stage("Embedding slides", slides_done, len(slides))
+
+        for number, slide in enumerate(slides):
+            on_progress = partial(tell, number)
             opened = open_slide(slide.path, slide.mpp)
             embed(opened, tiles, out=settings.embeddings, device=settings.device, on_progress=on_progress)
 

@@ -1,17 +1,15 @@
 """What a MIL run leaves beside its head: predictions and scores as CSV, and a report in one HTML file."""
 
-import base64
-import csv
 from collections.abc import Iterable, Sequence
-from html import escape
 from pathlib import Path
 
 import numpy as np
 
-from napari_pluto.atomic import replacing
+from napari_pluto.html_page import Markup, fact_table, joined, plot_figure, table, tag, write_page
 from napari_pluto.models.classifier import ClassifierCard
-from napari_pluto.tables import inert
-from pluto_training.mil_plots import as_svg, confusion_plot, roc_plot
+from napari_pluto.plots import as_svg
+from napari_pluto.tables import write_table
+from pluto_training.mil_plots import confusion_plot, roc_plot
 from pluto_training.mil_recipe import MilRecipe
 from pluto_training.mil_scores import BOOTSTRAPS, METRIC_NAMES, Evaluation, confusion, slide_scores
 
@@ -19,12 +17,6 @@ Rows = Iterable[Sequence[object]]
 OUTPUTS = ("report.html", "scores.csv", "out-of-fold.csv", "test-predictions.csv")
 """Each is named `<head's stem>.<this>`."""
 _MISTAKES = 20
-_STYLE = """
-body { font: 15px/1.45 system-ui, sans-serif; color: #1c1c1c; max-width: 60em; margin: 2em auto; padding: 0 1em }
-h2 { margin-top: 2em; border-bottom: 1px solid #ccc } img { width: 49%; min-width: 20em }
-table { border-collapse: collapse; margin: 1em 0; font-variant-numeric: tabular-nums }
-th, td { text-align: left; padding: 0.2em 1.4em 0.2em 0; border-bottom: 1px solid #e4e4e4; overflow-wrap: anywhere }
-"""
 
 
 def output_paths(head: Path) -> list[Path]:
@@ -36,24 +28,12 @@ def write_outputs(head: Path, card: ClassifierCard, recipe: MilRecipe, *evaluati
     report, scores, *predictions = output_paths(head)
     for path, evaluation in zip(predictions, evaluations, strict=True):
         if evaluation:
-            write_csv(path, _prediction_rows(evaluation))
+            write_table(path, _prediction_rows(evaluation))
         else:
             path.unlink(missing_ok=True)  # It would describe an earlier head.
     present = [each for each in evaluations if each]
-    write_csv(scores, _score_rows(present))
-    sections = [_method(head, card, recipe), *map(_section, present)]
-    with replacing(report) as scratch:
-        scratch.write_text(
-            f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{escape(head.stem)}</title>'
-            f"<style>{_STYLE}</style>\n{''.join(sections)}</html>\n",
-            encoding="utf-8",
-            errors="backslashreplace",
-        )
-
-
-def write_csv(path: Path, rows: Rows) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows(map(inert, row) for row in rows)
+    write_table(scores, _score_rows(present))
+    write_page(report, head.stem, [_method(card, recipe), *map(_section, present)])
 
 
 def _prediction_rows(evaluation: Evaluation) -> Rows:
@@ -79,7 +59,7 @@ def _score_rows(evaluations: list[Evaluation]) -> Rows:
             yield evaluation.title, name, *(round(number, 5) for number in numbers)
 
 
-def _method(head: Path, card: ClassifierCard, recipe: MilRecipe) -> str:
+def _method(card: ClassifierCard, recipe: MilRecipe) -> Markup:
     embedding, schedule = card.embedding, recipe.schedule
     facts = {
         "For": card.tissue,
@@ -89,38 +69,35 @@ def _method(head: Path, card: ClassifierCard, recipe: MilRecipe) -> str:
         "Embeddings": ", ".join(f"{name} {value}" for name, value in embedding if value is not None),
         "Training": ", ".join(f"{name} {value}" for name, value in (("hidden", recipe.hidden), *schedule)),
     }
-    rows = "".join(f"<tr><th nowrap>{name}<td>{escape(text)}" for name, text in facts.items() if text)
-    return (
-        f"<h1>{escape(head.stem)}</h1><p>{escape(card.description)}</p>"
-        f"<p>AdditiveMIL on a frozen backbone. For research, not diagnosis.</p><table>{rows}</table>\n"
-    )
+    return joined([tag("p", card.description), tag("p", "AdditiveMIL on a frozen backbone."), fact_table(facts)])
 
 
-def _section(evaluation: Evaluation) -> str:
+def _section(evaluation: Evaluation) -> Markup:
     bags, estimates = evaluation.bags, evaluation.estimates
     patients = f" of {int(bags.groups.max()) + 1:,} patients" if bags.group_names else ""
     source = "the final head" if evaluation.folds is None else "the head that was trained on the other folds"
     plots = (("ROC curves", as_svg(roc_plot(evaluation))), ("Confusion matrix", as_svg(confusion_plot(evaluation))))
     parts = [
-        f"<h2>{escape(evaluation.title)}</h2><p>{len(bags.names):,} slides{patients}, each predicted by {source}. "
-        f"F1 and AUROC are means over the classes. The spread is over {BOOTSTRAPS:,} bootstrap resamples of the "
-        f"{'patients' if patients else 'slides, as no patients were given'}.</p>",
-        _table(
+        tag("h2", evaluation.title),
+        tag(
+            "p",
+            f"{len(bags.names):,} slides{patients}, each predicted by {source}. "
+            f"F1 and AUROC are means over the classes. The spread is over {BOOTSTRAPS:,} bootstrap resamples of the "
+            f"{'patients' if patients else 'slides, as no patients were given'}.",
+        ),
+        table(
             ("Score", "Value", "95% interval", "Mean (SD), %"),
             (
                 (title, f"{each.value:.3f}", f"{each.low:.3f} to {each.high:.3f}", each.as_in_paper())
                 for title, each in ((title, estimates[name]) for name, title in METRIC_NAMES.items())
             ),
         ),
-        *(
-            f'<img alt="{name}" src="data:image/svg+xml;base64,{base64.b64encode(svg).decode()}">'
-            for name, svg in plots
-        ),
-        _table(("Class", "Slides", "Sensitivity", "Specificity"), _class_rows(evaluation)),
-        _table(("Fold", "Slides", *METRIC_NAMES.values()), _fold_rows(evaluation)),
-        _table(("Surest mistakes", "Label", "Predicted", "Probability"), _mistake_rows(evaluation)),
+        *(plot_figure(svg, name) for name, svg in plots),
+        table(("Class", "Slides", "Sensitivity", "Specificity"), _class_rows(evaluation)),
+        table(("Fold", "Slides", *METRIC_NAMES.values()), _fold_rows(evaluation)),
+        table(("Surest mistakes", "Label", "Predicted", "Probability"), _mistake_rows(evaluation), words=3),
     ]
-    return "\n".join(parts)
+    return joined(parts)
 
 
 def _class_rows(evaluation: Evaluation) -> Rows:
@@ -143,8 +120,3 @@ def _mistake_rows(evaluation: Evaluation) -> Rows:
     wrong = np.flatnonzero(predicted != bags.labels)
     for row in wrong[np.argsort(-sureness[wrong])][:_MISTAKES]:
         yield bags.names[row], bags.classes[bags.labels[row]], bags.classes[predicted[row]], f"{sureness[row]:.3f}"
-
-
-def _table(header: Sequence[str], rows: Rows) -> str:
-    body = "".join("<tr>" + "".join(f"<td>{escape(str(cell))}" for cell in row) for row in rows)
-    return f"<table><tr>{''.join(f'<th>{name}' for name in header)}{body}</table>" if body else ""

@@ -12,7 +12,7 @@ from rich.cells import cell_len, set_cell_size
 
 from napari_pluto.atomic import replacing
 from napari_pluto.cli.describe import describe_head, describe_scores
-from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize, embedding_settings
+from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize, given_embedding, in_full
 from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Workers, printable, progress_bar, require_suffix, say
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.cards import KINDS, SUFFIX, find_head, head_kind
@@ -72,7 +72,7 @@ def mil(
     start = find_head(start_from) if start_from else None
     if start and (kind := head_kind(start)) != "mil":
         raise ModelError(f"{start.stem} {KINDS[kind][0]}. Give --start-from a head that {KINDS['mil'][0]}.")
-    tiles = _given(backbone=_in_full(backbone), patch_size=patch_size, tile_size=tile_size, tile_mpp=tile_mpp)
+    tiles = given_embedding(backbone, patch_size, tile_size, tile_mpp)
     job = MilJob(table, _recipe(recipe, steps, folds), tiles, test, slides, test_slides, embeddings, start, mpp, device)
     study = plan_study(job)
     with showing_steps() as on_step:
@@ -105,13 +105,13 @@ def compare(
     scheduler: Scheduler = None,
 ) -> None:
     """Compare backbones and patch sizes as slide classifiers: on the same folds, and out of domain with --test."""
+    from napari_pluto.tables import write_table
     from pluto_training.mil_compare import Contender, csv_rows, plan_comparison, table_rows
-    from pluto_training.mil_report import write_csv
     from pluto_training.mil_study import MilJob, run_study
 
-    tiles = _given(tile_size=tile_size, tile_mpp=tile_mpp)
+    tiles = given_embedding(None, None, tile_size, tile_mpp)
     job = MilJob(table, _recipe(recipe, steps, folds), tiles, test, slides, test_slides, embeddings, None, mpp, device)
-    studies = plan_comparison(job, [*filter(None, map(_in_full, backbone or ()))], patch_size or (), out)
+    studies = plan_comparison(job, [*filter(None, map(in_full, backbone or ()))], patch_size or (), out)
     contenders: list[Contender] = []
     for head, study in studies.items():
         say(f"Head {len(contenders) + 1} of {len(studies)}: {head.name}")
@@ -120,7 +120,7 @@ def compare(
         estimates = tuple(each.estimates for each in (trained.out_of_fold, trained.outside) if each)
         contenders.append(Contender(study.settings, head, estimates))
     text = aligned(table_rows(contenders))
-    write_csv(out / "comparison.csv", csv_rows(contenders))
+    write_table(out / "comparison.csv", csv_rows(contenders))
     with replacing(out / "comparison.txt") as scratch:
         scratch.write_text(f"{text}\n", encoding="utf-8")
     print(text)
@@ -149,10 +149,6 @@ def _recipe(path: Path | None, steps: int | None, folds: int | None) -> "MilReci
 
 def _given(**options: Any) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _in_full(backbone: str | None) -> str | None:
-    return embedding_settings(backbone, None, None, None).backbone if backbone else None
 
 
 def embed_all(

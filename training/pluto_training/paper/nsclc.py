@@ -13,8 +13,8 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.slide.opening import open_slide
+from napari_pluto.tables import write_table
 from pluto_training.mil_recipe import MilRecipe
-from pluto_training.mil_report import write_csv
 from pluto_training.mil_slides import EmbedAll
 from pluto_training.mil_study import MilJob, plan_study, run_study
 from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
@@ -40,7 +40,7 @@ def run_nsclc(run: Run, embeddings: Path | None = None, embedder: Callable[[MilJ
     for part, table in zip(_PARTS, (test, development), strict=True):
         slides = [slide for label in CLASSES for slide in parts[f"{part} {label}"]]
         rows = [[str(slide.path and slide.path.absolute()), slide.label, slide.patient] for slide in slides]
-        write_csv(table, [["slide", "label", "group"], *rows])
+        write_table(table, [["slide", "label", "group"], *rows])
 
     schedule = recipe.training.schedule
     changes = {

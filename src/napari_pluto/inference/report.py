@@ -1,0 +1,207 @@
+"""A scored slide as one HTML file."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import date
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import Box
+from napari_pluto.html_page import Markup, fact_table, plot_figure, table, tag, write_page
+from napari_pluto.inference.report_pictures import Dots, Outline, box_around, slide_figure
+from napari_pluto.inference.report_plots import GRADE_INKS, bar_plot, histogram_plot
+from napari_pluto.locations import stem_of
+from napari_pluto.plots import as_svg
+from napari_pluto.results.positivity import GRADE_NAMES
+from napari_pluto.results.scores import ALL, Score
+from napari_pluto.results.scoring import Scoring
+from napari_pluto.slide.overview import build_overview
+from napari_pluto.slide.slide import Slide
+
+_MOST_CARDS, _PLOT_INCHES = 4, 3
+_REGION_INK, _HOTSPOT_INK = "#007a3d", "#b0006d"
+_SHORTEST_NAME = 3
+"""A slide called 1 gives nothing away, and 'Region 1' is not named after it."""
+_DOTS = "Blue dots are negative nuclei, and yellow, orange and red are 1+, 2+ and 3+."
+_METHOD = (
+    "A nucleus counts in a region if its centre is in it, and not in one of its holes. Its grade comes from its mean "
+    "DAB optical density, by colour deconvolution. Positive is 1+ or more. The H-score is the percentage of 1+, plus "
+    "twice that of 2+, plus three times that of 3+. Only the figure for tumour cells is called the Ki-67 index, and "
+    "it is one only if the stain is for Ki-67."
+)
+
+
+def write_report(
+    slide: Slide,
+    scoring: Scoring,
+    path: str | os.PathLike[str],
+    *,
+    show_name: bool = True,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> None:
+    """The overview, regions, figures, plots, hotspots, heads and settings. It never holds the slide's label.
+
+    Without `show_name` it has no name, fingerprint or date either, even where a region or a head is named after the
+    slide. `on_progress` may raise to stop, which leaves nothing behind.
+    """
+    if (path := Path(path)).suffix.lower() not in (".html", ".htm"):
+        raise PlutoError(f"Cannot write a report to {path.name}. End its name with .html.")
+    report, parts = _Report(build_overview(slide, on_progress), scoring, show_name), list[Markup]()
+    sections = (report.summary, report.overview, report.figures, report.hotspots, report.method)
+    for done, section in enumerate(sections):
+        on_progress(done, len(sections))
+        parts += section()
+    on_progress(len(sections), len(sections))
+    write_page(path, slide.path.name if show_name else "Scored slide", parts)
+
+
+@dataclass(frozen=True)
+class _Report:
+    slide: Slide
+    scoring: Scoring
+    show_name: bool
+
+    def summary(self) -> Iterator[Markup]:
+        headlines = self._headlines()
+        for score in headlines[:_MOST_CARDS]:
+            if self.scoring.has_dab:
+                name, value = score.figure_name, _figure(score.positive_percent, "{:.1f}%")
+                of = f"{score.positive:,} of {score.measured:,} {self._nuclei(score.type)}"
+            else:
+                name, value, of = "Nuclei", f"{score.count:,}", _figure(score.per_mm2, "{:,.0f} per mm²")
+            yield tag("div", f"{self._said(score.region)}: {name}", tag("b", value), of, class_="card")
+        if headlines[_MOST_CARDS:]:
+            yield tag("p", "The other regions are in the table of figures.")
+        yield from (tag("p", self._said(note), class_="warning") for note in self.scoring.notes)
+
+    def overview(self) -> Iterator[Markup]:
+        areas, slide = self.scoring.areas, self.slide
+        regions = [Outline(area.geometry, str(number), _REGION_INK) for number, area in enumerate(areas, start=1)]
+        yield tag("h2", "Regions")
+        caption = "The slide, with the regions in green." + " Hotspots are circled." * bool(self.scoring.hotspots)
+        circles = [each._replace(label="") for each in self._circles()]
+        yield slide_figure(slide, Box(0, 0, slide.width, slide.height), caption, regions + circles)
+        if shapes := [area.geometry for area in areas if not area.geometry.is_empty]:
+            caption = "What was scored. " + (_DOTS if self.scoring.has_dab else "Each dot is a nucleus.")
+            dots = self._dots(self.scoring.scorer.rows())
+            yield slide_figure(slide, box_around(shapes, slide), caption, regions + self._circles(), dots)
+        holes = (shapely.get_num_interior_rings(shapely.get_parts(area.geometry)).sum() for area in areas)
+        rows = (
+            (region.label, self._said(area.name), f"{area.area_mm2:.4g}", count)
+            for region, area, count in zip(regions, areas, holes, strict=True)
+        )
+        yield table(("No.", "Region", "Area scored (mm²)", "Holes"), rows, words=2)
+
+    def figures(self) -> Iterator[Markup]:
+        scoring = self.scoring
+        header = ["Region", "Type", "Nuclei", "Per mm²"]
+        header += ["Positive", "% positive", "H-score", *GRADE_NAMES[1:]] * scoring.has_dab
+        yield tag("h2", "Figures")
+        yield table(header, (self._row(score)[: len(header)] for score in scoring.scores), words=2)
+        if not any(score.count for score in scoring.scores):
+            return
+        yield plot_figure(as_svg(histogram_plot(scoring), _PLOT_INCHES), "Histogram of the scored nuclei")
+        if len(scoring.areas) == 1:
+            bars = bar_plot(scoring.scores, scoring.has_dab, lambda score: self._said(score.type))
+        else:
+            totals = [score for score in scoring.scores if score.type == ALL]
+            bars = bar_plot(totals, scoring.has_dab, lambda score: self._said(score.region))
+        yield plot_figure(as_svg(bars, _PLOT_INCHES), "The figures as bars")
+
+    def hotspots(self) -> Iterator[Markup]:
+        scoring, settings = self.scoring, self.scoring.settings
+        if not scoring.has_dab:
+            return
+        circle = f"{settings.hotspot_diameter_um:g} µm across with at least {settings.hotspot_min_cells:,}"
+        nuclei = self._nuclei(scoring.hotspot_type)
+        yield tag("h2", "Hotspots")
+        if not scoring.hotspots:
+            yield tag("p", f"No circle {circle} {nuclei} has any that are positive.")
+            return
+        yield tag("p", f"The circles {circle} {nuclei} in which the largest share is positive.")
+        circles = self._circles()
+        rows = (
+            (drawn.label, f"{at.x:.0f}, {at.y:.0f}", f"{at.count:,}", f"{at.positive:,}", f"{at.positive_percent:.1f}")
+            for drawn, at in zip(circles, scoring.hotspots, strict=True)
+        )
+        yield table(("Hotspot", "Centre (px)", "Nuclei", "Positive", "% positive"), rows)
+        box, first = box_around([circles[0].geometry], self.slide), [circles[0]._replace(label="")]
+        counted = scoring.scorer.rows(None, None if scoring.hotspot_type == ALL else scoring.hotspot_type)
+        yield slide_figure(self.slide, box, f"Hotspot {circles[0].label}, as scanned.", first)
+        yield slide_figure(self.slide, box, f"The {nuclei} that count. {_DOTS}", first, self._dots(counted))
+
+    def method(self) -> Iterator[Markup]:
+        scoring, slide, made, stains = self.scoring, self.slide, self.scoring.manifest, self.scoring.stains
+        thresholds = zip(GRADE_NAMES[1:], scoring.settings.thresholds, strict=True)
+        vectors = {"haematoxylin": stains.haematoxylin, "DAB": stains.dab}
+        facts = {
+            "Slide": f"{slide.width:,} × {slide.height:,} px at {slide.require_mpp():g} µm a pixel",
+            "Fingerprint": slide.fingerprint[:16] if self.show_name else "",
+            "Nuclei head": f"{self._said(made.head_name)} (SHA-256 {made.head_sha256[:12]})" if made else "none",
+            "Quality": (made.quality or "") if made else "",
+            "Backbone": self._said(_without_folders(made.backbone)) if made else "",
+            "Corrected by hand": "yes" if scoring.segmentation.has_corrections() else "no",
+            "Cell types head": self._said(_without_folders(scoring.table.types.head))
+            if scoring.table.types
+            else "none",
+            "Stain vectors": "; ".join(f"{name} {_numbers(each, '.3f')}" for name, each in vectors.items() if each),
+            "Background": f"RGB {_numbers(stains.white, '.0f')}",
+            "DAB thresholds": ", ".join(f"{name} from {least:g}" for name, least in thresholds) * scoring.has_dab,
+            "Made by": f"napari-pluto {version('napari-pluto')}" + f" on {date.today()}" * self.show_name,
+        }
+        yield from (tag("h2", "Heads and settings"), fact_table(facts))
+        yield tag("p", _METHOD if scoring.has_dab else _METHOD.partition(" Its grade")[0])
+
+    def _said(self, text: str) -> str:
+        """A user's words, which may hold the slide's name."""
+        names = {self.slide.path.name, stem_of(self.slide.path), self.scoring.slide_name}
+        for name in () if self.show_name else sorted(names, key=len, reverse=True):
+            if len(name) >= _SHORTEST_NAME:
+                text = re.sub(re.escape(name), "…", text, flags=re.IGNORECASE)
+        return text
+
+    def _nuclei(self, type_name: str) -> str:
+        return "nuclei" if type_name == ALL else f"{self._said(type_name)} nuclei"
+
+    def _headlines(self) -> list[Score]:
+        """For each region, its Ki-67 index, or else its total."""
+        best: dict[str, Score] = {}
+        for score in self.scoring.scores:
+            if score.type == ALL or (score.is_ki67_index and score.measured and not best[score.region].is_ki67_index):
+                best[score.region] = score
+        return list(best.values())
+
+    def _row(self, score: Score) -> list[str]:
+        kind = self._said(score.type) + " (Ki-67 index)" * score.is_ki67_index
+        counts = [f"{score.count:,}", _figure(score.per_mm2, "{:,.0f}"), f"{score.positive:,}"]
+        shares = [_figure(score.positive_percent, "{:.1f}"), _figure(score.h_score, "{:.0f}")]
+        return [self._said(score.region), kind, *counts, *shares, *(f"{count:,}" for count in score.grades[1:])]
+
+    def _circles(self) -> list[Outline]:
+        return [
+            Outline(each.geometry, chr(ord("A") + at), _HOTSPOT_INK) for at, each in enumerate(self.scoring.hotspots)
+        ]
+
+    def _dots(self, rows: np.ndarray) -> list[Dots]:
+        places = np.column_stack([self.scoring.table.x[rows], self.scoring.table.y[rows]])
+        if not self.scoring.has_dab:
+            return [Dots(places, GRADE_INKS[0])]
+        return [Dots(places[self.scoring.grades[rows] == grade], ink) for grade, ink in enumerate(GRADE_INKS)]
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "–" if value is None else form.format(value)
+
+
+def _numbers(values: tuple[float, ...], form: str) -> str:
+    return ", ".join(format(value, form) for value in values)
+
+
+def _without_folders(name: str) -> str:
+    return re.split(r"[/\\]", name)[-1]

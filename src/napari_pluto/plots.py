@@ -1,0 +1,47 @@
+"""Plots as SVG or as pixels. They use no pyplot, so they need no display and leave no state."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from PIL import Image
+
+from napari_pluto.arrays import Pixels
+
+Plot = Callable[[Axes], None]
+_MAX_NAME = 24
+# A user's name is neither maths nor TeX. The browser draws it, since it has every script's letters.
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "",
+    "font.size": 10,
+}
+
+
+def short_name(name: str) -> str:
+    name = "".join(filter(str.isprintable, name))  # XML has no way to write the others.
+    return name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…"
+
+
+def as_svg(draw: Plot, height_inches: float = 4.4) -> bytes:
+    return _saved(draw, height_inches, format="svg", metadata={"Date": None})
+
+
+def as_pixels(draw: Plot, height_inches: float = 4.4) -> Pixels:
+    return np.asarray(Image.open(io.BytesIO(_saved(draw, height_inches, format="png"))).convert("RGB"))
+
+
+def _saved(draw: Plot, height_inches: float, **options: Any) -> bytes:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure, file = Figure((4.6, height_inches), layout="constrained"), io.BytesIO()
+        draw(figure.add_subplot())
+        figure.savefig(file, **options)
+    return file.getvalue()
