@@ -6,6 +6,10 @@ from napari_pluto.errors import PlutoError
 
 MPP_RANGE = (0.05, 64.0)
 """Beyond this a resolution is a placeholder: 300 dpi is 85 µm a pixel."""
+MAX_ENLARGEMENT = 4
+"""How much coarser than a head's resolution a picture may be."""
+SAME_SCALE = 1.3
+"""Resolutions within this factor are one magnification: scanners' 20× ranges from 0.44 to 0.55 microns per pixel."""
 
 
 class Box(NamedTuple):

@@ -2,7 +2,26 @@ import sys
 
 import pytest
 
+from made_embeddings import PixelEncoder
 from napari_pluto.cli.main import main
+
+
+@pytest.fixture(scope="module")
+def two_cores():
+    """So that tiles run in two lanes, however many threads the tests were given."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def encoder(monkeypatch):
+    encoder = PixelEncoder()
+    monkeypatch.setattr("napari_pluto.inference.embed.warm_encoder", lambda *_: encoder)
+    return encoder
 
 
 @pytest.fixture

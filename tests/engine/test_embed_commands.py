@@ -9,10 +9,9 @@ import pytest
 import shapely
 
 from made import tissue, write_pyramid
-from made_embeddings import SMALL, PixelEncoder, write_features, write_head
+from made_embeddings import SMALL, write_features, write_head
 from napari_pluto import EmbeddingSettings, PlutoError, classify, embed, open_slide
 from napari_pluto.cli.main import main
-from napari_pluto.inference import embed as engine
 from napari_pluto.inference.classify import apply_head
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.tissue import save_correction
@@ -28,13 +27,6 @@ def _slides(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     write_pyramid("a.tif", tissue(96))
     write_pyramid("b.tif", tissue(128))
-
-
-@pytest.fixture
-def encoder(monkeypatch):
-    encoder = PixelEncoder()
-    monkeypatch.setattr(engine, "warm_encoder", lambda *_: encoder)
-    return encoder
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from PIL import Image
 
 import made_embeddings
 from made import tissue, write_pyramid
-from made_embeddings import SMALL, PixelEncoder
+from made_embeddings import SMALL
 from napari_pluto import EmbeddingSettings, PlutoError, Slide, embed, open_slide
 from napari_pluto.inference import embed as engine
 from napari_pluto.inference.embed import stored_embeddings
@@ -28,12 +28,7 @@ from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.cell_grid import CellGrid
 from napari_pluto.slide.opening import array_slide
 
-
-@pytest.fixture
-def encoder(monkeypatch):
-    encoder = PixelEncoder()
-    monkeypatch.setattr(engine, "warm_encoder", lambda *_: encoder)
-    return encoder
+pytestmark = pytest.mark.usefixtures("two_cores")
 
 
 @pytest.fixture

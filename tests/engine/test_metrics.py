@@ -27,7 +27,7 @@ def glas_scores(images):
 def test_scores_match_a_case_worked_on_paper():
     # One match at an IoU of 3/4, one overlap at 1/3, one missed and one invented.
     assert instance_scores(TRUTH, FOUND) == pytest.approx(
-        {"pq": 0.75 / 3, "f1": 1 / 3, "aji": (3 + 1) / (4 + 3 + 2 + 1), "dice": 8 / 14, "iou": 4 / 10}
+        {"pq": 0.75 / 3, "sq": 0.75, "f1": 1 / 3, "aji": (3 + 1) / (4 + 3 + 2 + 1), "dice": 8 / 14, "iou": 4 / 10}
     )
 
 

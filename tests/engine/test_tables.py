@@ -24,6 +24,18 @@ def test_a_list_reads_the_same_however_it_is_saved(tmp_path, text):
     assert listed == [ListedSlide(tmp_path / "a b.svs", 0.25), ListedSlide(tmp_path / "sub/c.svs", None)]
 
 
+def test_clams_lists_name_slides_with_or_without_their_extension(tmp_path):
+    for name in ("a.1.svs", "b.ndpi", "c.svs", "c.tif"):
+        (tmp_path / name).touch()
+    (path := tmp_path / "list.csv").write_text("case_id,slide_id,label\nP1,a.1,x\nP2,b.ndpi,y\nP3,gone,y\n")
+    assert [slide.path.name for slide in list_slides([path])] == ["a.1.svs", "b.ndpi", "gone"]
+    path.write_text("slide_id,slide\nS-1,b\n")
+    assert [slide.path.name for slide in list_slides([path])] == ["b.ndpi"]
+    path.write_text("slide_id\nc\n")
+    with pytest.raises(PlutoError, match=r"line 2: c could be c\.svs or c\.tif"):
+        list_slides([path])
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [

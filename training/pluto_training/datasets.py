@@ -60,16 +60,18 @@ def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
     instance_files, class_files, reviewed_files = (
         files_by_stem(folder / name, IMAGE_SUFFIXES) for name in ("instances", "classes", "reviewed")
     )
-    samples, binary = [], []
-    # Beside images with several ids, a mask of 0 and 1 is one object, though it may be in pieces.
-    has_ids = any(_has_several_ids(np.asarray(_open(path))) for path in instance_files.values())
+    read = []
     for image in images:
         origin = manifest.images.get(image.stem) if manifest else None
         own_mpp = require_mpp(image if manifest else folder, mpp or (origin.mpp if origin else usual_mpp))
         if image.stem not in instance_files:
             raise PlutoError(f"{image.name} has no labels. Add {folder / 'instances' / image.stem}.png.")
         pixels = read_pixels(image)
-        instances = _read_map(instance_files[image.stem], pixels)
+        read.append((image, origin, own_mpp, pixels, _read_map(instance_files[image.stem], pixels)))
+    # Beside images with several ids, a mask of 0 and 1 is one object, though it may be in pieces.
+    has_ids = any(_has_several_ids(instances) for *_, instances in read)
+    samples, binary = [], []
+    for image, origin, own_mpp, pixels, instances in read:
         if origin is None and (pieces := _pieces_if_binary(instances, has_ids)) is not None:
             instances = pieces
             binary.append(instance_files[image.stem])

@@ -13,7 +13,7 @@ from napari_pluto.models.device import choose_device
 from napari_pluto.models.head_backbone import backbone_of, open_backbone
 from napari_pluto.models.head_file import InstanceHead, load_head, new_head, save_head
 from napari_pluto.models.segmenter import Segmenter
-from pluto_training.datasets import Sample, count_objects, fingerprint, require_mpp
+from pluto_training.datasets import Sample, fingerprint, require_mpp
 from pluto_training.hold_out import Split
 from pluto_training.loop import Scores, Step, Task, fit
 from pluto_training.metrics import mean_scores
@@ -88,16 +88,9 @@ class InstanceRun:
         """Classes are scored only for a head that has this run's."""
         classes = self.card.classes if segmenter.card.classes == self.card.classes else ()
         return {
-            name: mean_scores(
-                _with_sq(sample, score(sample, find(segmenter, sample, check), classes)) for sample in samples
-            )
+            name: mean_scores(score(sample, find(segmenter, sample, check), classes) for sample in samples)
             for name, samples in self.validation.items()
         }
-
-
-def _with_sq(sample: Sample, scores: dict[str, float]) -> dict[str, float]:
-    """The matches' mean IoU, if there are any."""
-    return scores | ({"sq": scores["pq"] / scores["f1"]} if scores["f1"] and count_objects(sample) else {})
 
 
 def _outlined_points(data: Path, recipe: InstanceRecipe, start: Segmenter) -> list[Part]:

@@ -16,13 +16,13 @@ from napari_pluto import locations
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.models.cards import Record
+from napari_pluto.versioned import read_versioned
 from pluto_training.job_kind import JobKind, JobSettings, Outcome
 from pluto_training.job_kinds import find_kind
 
 FORMAT_VERSION = 1
 SETTINGS_FILE, ENDING_FILE, LOG_FILE = "settings.json", "outcome.json", "log.txt"
 LOCK_FILE, STARTING_FILE, STOP_FILE = ".lock", ".starting", ".stop"
-_MAX_BYTES = 4_000_000
 _STARTING_SECONDS = 60
 
 State = Literal["running", "stopping", "stopped", "interrupted", "failed", "finished"]
@@ -155,12 +155,4 @@ def _write(path: Path, record: Record) -> None:
 
 
 def _read(record_type: type[_Stored], path: Path) -> _Stored:
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError("it is larger than 4 MB")
-        fields = dict(json.loads(path.read_bytes()))
-        if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"{path.parent.name} was written by a newer napari-pluto. Upgrade to use it.")
-        return record_type.model_validate(fields)
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise PlutoError(f"{path} is damaged ({one_line(error)}).") from error
+    return read_versioned(path, record_type, FORMAT_VERSION, "")

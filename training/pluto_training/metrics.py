@@ -27,7 +27,10 @@ class _Overlaps:
 
 
 def instance_scores(truth: Labels, found: Labels, reviewed: Mask | None = None) -> dict[str, float]:
-    """PQ (Kirillov et al., 2019) and F1 at an IoU above 0.5, AJI (Kumar et al., 2017), pixel Dice and IoU."""
+    """PQ (Kirillov et al., 2019) and F1 at an IoU above 0.5, AJI (Kumar et al., 2017), pixel Dice and IoU.
+
+    `sq`, the matches' mean IoU, is there only if there are any.
+    """
     counted = (truth > 0) | (found > 0)
     if reviewed is not None:
         counted &= reviewed
@@ -48,7 +51,7 @@ def instance_scores(truth: Labels, found: Labels, reviewed: Mask | None = None) 
         "dice": float(2 * shared.sum() / (true_sizes.sum() + found_sizes.sum())),
         "iou": float(shared.sum() / counted.sum()),
         "f1": float(matched.sum() / half_count),
-    }
+    } | ({"sq": float(ious[matched].mean())} if matched.any() else {})
 
 
 def mean_scores(scores: Iterable[dict[str, float]]) -> dict[str, float]:

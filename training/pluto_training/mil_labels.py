@@ -1,22 +1,18 @@
 """Tables of slides' labels, as people save them: ours (`slide,label`) and CLAM's (`case_id,slide_id,label`)."""
 
-import os
 import re
 import unicodedata
 import warnings
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
-from napari_pluto.locations import stem_of
 from napari_pluto.models.classifier import MAX_CLASSES
 from napari_pluto.results.hdf5 import SUFFIXES as FEATURE_SUFFIXES
-from napari_pluto.slide.dicom import dicom_series
-from napari_pluto.slide.opening import SUFFIXES, is_zarr
+from napari_pluto.slide.finder import Finder
 from napari_pluto.tables import Row, read_table
 
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "?")
@@ -66,7 +62,7 @@ def read_labels(
     rows = _labelled(path, rows, slide_column)
     labels = _one_spelling([row.cells["label"] for row in rows], classes or ())
     groups = _groups(rows, group_column)
-    finder = _Finder(folder or path.parent, is_deep=folder is not None)
+    finder = Finder(folder or path.parent, is_deep=folder is not None, other_suffixes=FEATURE_SUFFIXES)
     slides: dict[tuple[Path, str], tuple[Row, LabelledSlide]] = {}
     for row, label, group in zip(rows, labels, groups, strict=True):
         name = row.cells[slide_column]
@@ -162,48 +158,3 @@ def _classes(path: Path, labels: list[str], known: Sequence[str] | None) -> tupl
             f"{path.name} has {len(found):,} different labels. Sort them into {MAX_CLASSES} classes or fewer."
         )
     return tuple(known or found)
-
-
-class _Finder:
-    """Finds a slide by its path, or else by its name with or without the extension."""
-
-    def __init__(self, folder: Path, is_deep: bool) -> None:
-        self.folder, self._is_deep = folder.absolute(), is_deep
-        self._index = cache(self._read_index)
-
-    def find(self, name: str, place: str) -> Path | None:
-        # A table that was made on Windows has backslashes, and Windows takes slashes too.
-        path = self.folder / name.replace("\\", "/")
-        if os.path.isfile(path) or _is_folder_slide(path):  # noqa: PTH113 - Path's raises for too long a name.
-            return path
-        folder = path.parent if os.path.isdir(path.parent) else self.folder if self._is_deep else None  # noqa: PTH112
-        found = self._index(folder).get(_file_key(path.name), []) if folder else []
-        if len(found) > 1:
-            choices = " or ".join(os.path.relpath(each, self.folder) for each in found[:4])
-            raise PlutoError(f"{place}: {name} could be {choices}. Write the one that is meant, or narrow --slides.")
-        return found[0] if found else None
-
-    def _read_index(self, folder: Path) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for path in _slides_in(folder, self._is_deep):
-            for key in {_file_key(path.name), _file_key(stem_of(path))}:
-                index[key].append(path)
-        return index
-
-
-def _file_key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _is_folder_slide(path: Path) -> bool:
-    return os.path.isdir(path) and (is_zarr(path) or bool(dicom_series(path)))  # noqa: PTH112
-
-
-def _slides_in(top: Path, is_deep: bool) -> Iterator[Path]:
-    for parent, folders, files in os.walk(top):
-        named = (Path(parent, name) for name in sorted(files) if not name.startswith("."))
-        yield from (path for path in named if path.suffix.lower() in (*SUFFIXES, *FEATURE_SUFFIXES))
-        visible = sorted(name for name in folders if not name.startswith("."))
-        slides = [name for name in visible if _is_folder_slide(Path(parent, name))]
-        yield from (Path(parent, name) for name in slides)
-        folders[:] = [name for name in visible if is_deep and name not in slides]

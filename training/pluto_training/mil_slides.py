@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.geometry import SAME_SCALE
 from napari_pluto.inference.embed import embed, identity_of, stored_embeddings
 from napari_pluto.inference.embed_plan import cell_grid_for
 from napari_pluto.inference.jobs import store_root
@@ -22,8 +23,6 @@ from pluto_training.mil_labels import LabelledSlide, LabelTable
 
 EmbedAll = Callable[[Sequence[ListedSlide], EmbeddingSettings], None]
 """Stores these slides' embeddings, perhaps on a cluster."""
-_SAME_WIDTH = 1.3
-"""Scanners' 20× ranges from 0.44 to 0.55 microns per pixel."""
 
 
 def missing_slides(table: LabelTable) -> str:
@@ -145,7 +144,7 @@ def load_bags(
 def _require_one_tile_width(bags: dict[LabelledSlide, Embeddings]) -> None:
     """Another tool may have cut 256 px from 20× and 40× slides alike, and a head would learn to tell the scanners."""
     widths_um = {slide.name: bag.tiles.side * bag.origin.mpp for slide, bag in bags.items() if bag.origin.mpp}
-    if widths_um and max(widths_um.values()) > _SAME_WIDTH * min(widths_um.values()):
+    if widths_um and max(widths_um.values()) > SAME_SCALE * min(widths_um.values()):
         narrow, wide = (pick(widths_um, key=widths_um.__getitem__) for pick in (min, max))
         raise PlutoError(
             f"The tiles of {narrow} are {widths_um[narrow]:.0f} µm wide, and those of {wide} {widths_um[wide]:.0f}. "

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import MAX_ENLARGEMENT
 from napari_pluto.models.cards import MAX_CLASSES, HeadCard
 from pluto_training.class_names import classes_present, renumbered
 from pluto_training.datasets import Sample, class_names, count_objects, fingerprint, read_samples, require_kind
@@ -15,7 +16,6 @@ from pluto_training.recipe import InstanceRecipe, Source
 
 _ONE_CLASS = {"nuclei": "nucleus", "glands": "gland"}
 _LIKELY_WIDTHS_UM = {"nuclei": (2.5, 18), "glands": (15, 2000)}
-_MOST_ENLARGEMENT = 4
 
 
 @dataclass(frozen=True)
@@ -101,10 +101,10 @@ def _choose_classes(recipe: InstanceRecipe, present: list[str], inherited: tuple
 def _part(folder: Path, source: Source, samples: list[Sample], recipe: InstanceRecipe, learnt: set[str]) -> Part:
     if not any(map(count_objects, samples)):
         raise PlutoError(f"{folder} has no labelled {recipe.kind} in its reviewed pixels. Label some.")
-    if (coarsest := max(sample.mpp for sample in samples)) > _MOST_ENLARGEMENT * recipe.mpp:
+    if (coarsest := max(sample.mpp for sample in samples)) > MAX_ENLARGEMENT * recipe.mpp:
         raise PlutoError(
             f"{folder} is too coarse at {coarsest:g} microns per pixel: this head needs "
-            f"{_MOST_ENLARGEMENT * recipe.mpp:g} or finer. Check the mpp, which is about 0.25 at 40×."
+            f"{MAX_ENLARGEMENT * recipe.mpp:g} or finer. Check the mpp, which is about 0.25 at 40×."
         )
     _doubt_resolution(folder, samples, recipe.kind)
     if source.validation is None:

@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from filelock import FileLock, Timeout
 
 from napari_pluto.atomic import replacing
-from napari_pluto.cli.embedding_options import Backbone, PatchSize, embedding_settings
+from napari_pluto.cli.embedding_options import Backbone, PatchSize, given_embedding
 from napari_pluto.cli.mil import aligned, embed_all, showing_steps
 from napari_pluto.cli.terminal import Device, Scheduler, Workers, say
 from napari_pluto.errors import PlutoError
@@ -36,74 +37,60 @@ Partial = Annotated[
 ]
 
 
-@app.command()
-def glas(
-    download: Download,
-    out: Out,
-    architecture: Network = None,
-    head: Head = None,
-    steps: Steps = None,
-    recipe: Recipe = None,
-    is_partial: Partial = False,
-    device: Device = "auto",
-) -> None:
-    """Glands: Dice and IoU, and the challenge's F1, object Dice and Hausdorff distance."""
-    from pluto_training.paper.glas import run_glas
-
-    _run(run_glas, "glas", download, out, recipe, steps, is_partial, device, **_network(architecture, head))
-
-
-@app.command()
-def pannuke(
-    download: Download,
-    out: Out,
-    architecture: Network = None,
-    head: Head = None,
-    steps: Steps = None,
-    recipe: Recipe = None,
-    is_partial: Partial = False,
-    device: Device = "auto",
-) -> None:
-    """Nuclei in five classes: bPQ and mPQ over the three official splits."""
-    from pluto_training.paper.pannuke import run_pannuke
-
-    _run(run_pannuke, "pannuke", download, out, recipe, steps, is_partial, device, **_network(architecture, head))
+def _of_outlines(name: str, runner: str, about: str) -> None:
+    @app.command(name, help=about)
+    def command(
+        download: Download,
+        out: Out,
+        architecture: Network = None,
+        head: Head = None,
+        steps: Steps = None,
+        recipe: Recipe = None,
+        is_partial: Partial = False,
+        device: Device = "auto",
+    ) -> None:
+        network = {"architecture": architecture, "head": None if head is None else find_head(head)}
+        _run(resolve_name(runner), name, download, out, recipe, steps, is_partial, device, **network)
 
 
-@app.command("crc-100k")
-def crc_100k(
-    download: Download,
-    out: Out,
-    backbone: Backbone = None,
-    patch_size: PatchSize = None,
-    steps: Steps = None,
-    recipe: Recipe = None,
-    is_partial: Partial = False,
-    device: Device = "auto",
-) -> None:
-    """Nine colorectal tissues, by a linear head: accuracy and balanced accuracy."""
-    from pluto_training.paper.crc import run_crc
+def _of_tiles(name: str, runner: str, about: str) -> None:
+    @app.command(name, help=about)
+    def command(
+        download: Download,
+        out: Out,
+        backbone: Backbone = None,
+        patch_size: Annotated[
+            int | None, typer.Option(help="[default: the recipe's, or another backbone's own]")
+        ] = None,
+        steps: Steps = None,
+        recipe: Recipe = None,
+        is_partial: Partial = False,
+        device: Device = "auto",
+    ) -> None:
+        embedding = given_embedding(backbone, patch_size)
+        _run(resolve_name(runner), name, download, out, recipe, steps, is_partial, device, embedding=embedding)
 
-    embedding = _embedding(backbone, patch_size)
-    _run(run_crc, "crc-100k", download, out, recipe, steps, is_partial, device, embedding=embedding)
 
-
-@app.command()
-def camelyon17(
-    download: Download,
-    out: Out,
-    backbone: Backbone = None,
-    patch_size: Annotated[int | None, typer.Option(help="[default: 8, or another backbone's own]")] = None,
-    steps: Steps = None,
-    recipe: Recipe = None,
-    is_partial: Partial = False,
-    device: Device = "auto",
-) -> None:
-    """Lymph-node metastases (WILDS), by a linear head: accuracy at a hospital that it has not seen."""
-    from pluto_training.paper.camelyon import run_camelyon
-
-    embedding = _embedding(backbone, patch_size)
-    _run(run_camelyon, "camelyon17", download, out, recipe, steps, is_partial, device, embedding=embedding)
+_of_outlines(
+    "glas",
+    "pluto_training.paper.glas:run_glas",
+    "Glands: Dice and IoU, and the challenge's F1, object Dice and Hausdorff distance.",
+)
+_of_outlines(
+    "pannuke",
+    "pluto_training.paper.pannuke:run_pannuke",
+    "Nuclei in five classes: bPQ and mPQ over the three official splits.",
+)
+_of_tiles(
+    "crc-100k",
+    "pluto_training.paper.crc:run_crc",
+    "Nine colorectal tissues, by a linear head: accuracy and balanced accuracy.",
+)
+_of_tiles(
+    "camelyon17",
+    "pluto_training.paper.camelyon:run_camelyon",
+    "Lymph-node metastases (WILDS), by a linear head: accuracy at a hospital that it has not seen.",
+)
 
 
 @app.command()
@@ -126,19 +113,9 @@ def nsclc(
     from pluto_training.paper.nsclc import run_nsclc
 
     work = partial(run_nsclc, embeddings=embeddings, embedder=lambda job: partial(embed_all, job, workers, scheduler))
-    _run(work, "nsclc", download, out, recipe, steps, is_partial, device, embedding=_embedding(backbone, patch_size))
-
-
-def _network(architecture: Architecture | None, head: str | None) -> dict[str, Any]:
-    return {"architecture": architecture, "head": None if head is None else find_head(head)}
-
-
-def _embedding(backbone: str | None, patch_size: int | None) -> dict[str, Any]:
-    fields = {
-        "backbone": backbone and embedding_settings(backbone, None, None, None).backbone,
-        "patch_size": patch_size,
-    }
-    return {name: value for name, value in fields.items() if value is not None}
+    _run(
+        work, "nsclc", download, out, recipe, steps, is_partial, device, embedding=given_embedding(backbone, patch_size)
+    )
 
 
 def _run(

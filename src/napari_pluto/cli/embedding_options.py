@@ -1,6 +1,6 @@
 """The options of the commands that embed tiles."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -27,3 +27,15 @@ def embedding_settings(
 ) -> EmbeddingSettings:
     """None is the default."""
     return EmbeddingSettings(backbone=backbone, patch_size=patch_size, tile_size=tile_size, tile_mpp=tile_mpp)
+
+
+def given_embedding(
+    backbone: str | None, patch_size: int | None, tile_size: int | None = None, tile_mpp: float | None = None
+) -> dict[str, Any]:
+    """Those that were given, to take the place of a recipe's or a head's."""
+    named = {"backbone": in_full(backbone), "patch_size": patch_size, "tile_size": tile_size, "tile_mpp": tile_mpp}
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def in_full(backbone: str | None) -> str | None:
+    return embedding_settings(backbone, None, None, None).backbone if backbone else None

@@ -9,6 +9,7 @@ import numpy as np
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.geometry import SAME_SCALE
 from napari_pluto.inference.cohort import OnProgress
 from napari_pluto.inference.embed_plan import doubts
 from napari_pluto.inference.embed_stored import identity_of
@@ -20,7 +21,6 @@ from napari_pluto.results.tiles import TileScores
 
 UNFAMILIAR_SHARE = 0.3
 """From this share of unfamiliar tiles, a slide is warned of. Of tiles like the training data, 5% are unfamiliar."""
-_SAME_SCALE = 1.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +109,6 @@ def _scale_doubts(embeddings: Embeddings, card: ClassifierCard) -> list[str]:
     if not origin.is_imported or origin.mpp is None or origin.backbone_identity == UNNAMED:
         return []
     found, trained = embeddings.tiles.side * origin.mpp, card.embedding.tile_size * card.embedding.tile_mpp
-    if 1 / _SAME_SCALE < found / trained < _SAME_SCALE:
+    if 1 / SAME_SCALE < found / trained < SAME_SCALE:
         return []
     return [f"These tiles are {found:.0f} µm wide, but the head's were {trained:.0f} µm, so results may be wrong."]

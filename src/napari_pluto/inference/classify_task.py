@@ -1,6 +1,5 @@
 """Classifying and exporting one slide of a cohort, and the table of a MIL head's predictions."""
 
-import csv
 import re
 import warnings
 from dataclasses import dataclass
@@ -18,7 +17,7 @@ from napari_pluto.inference.receipts import deliver, read_receipt, receipts_unde
 from napari_pluto.locations import stem_of
 from napari_pluto.models.classifier import Classifier
 from napari_pluto.slide.slide import Slide
-from napari_pluto.tables import inert
+from napari_pluto.tables import write_table
 
 _PREDICTIONS = "predictions.csv"
 
@@ -130,7 +129,6 @@ def write_predictions(task: ClassifyTask) -> list[Path]:
             paths.append(path.replace(path.with_name(f"predictions-{Path(earlier).name}.csv")))
         with replacing(owner) as scratch:
             scratch.write_text(task.head_name, "utf-8", "surrogateescape")
-        with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            header = ["slide", "prediction", *(f"p_{name}" for name in task.head.card.classes), "warning"]
-            csv.writer(file).writerows([header, *(map(inert, row) for row in rows)])
+        header = ["slide", "prediction", *(f"p_{name}" for name in task.head.card.classes), "warning"]
+        write_table(path, [header, *rows])
     return paths

@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 
 from napari_pluto import locations
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import MAX_ENLARGEMENT
+from napari_pluto.inference.camera_balance import balance_for, balanced
 from napari_pluto.inference.tissue import erased_tissue, find_tissue
 from napari_pluto.models.cards import HeadCard, file_digest, read_card
 from napari_pluto.models.quality import BALANCED, Quality
@@ -23,7 +25,6 @@ from napari_pluto.slide.tiling import TileGrid, TileIndex, tile_grid
 TILE_SIDE = 960
 """Margins add a fifth to the work at this size, and a tile in hand takes a few hundred megabytes."""
 STORE_FOLDER = "pluto-results"
-_MAX_ENLARGEMENT = 4
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Job:
     @property
     def has_no_tissue(self) -> bool:
         return self.region is not None and self.region.is_empty
+
+    @property
+    def seen(self) -> Slide:
+        """As the head is to see it."""
+        return balanced(self.slide, self.store.manifest.balance)
 
     @property
     def gland_pieces(self) -> Store:
@@ -124,6 +130,7 @@ def plan_job(
         quality=quality.name,
         tile_width=grid.side * grid.scale,
         kind=card.kind,
+        balance=balance_for(slide) if card.kind == "nuclei" else None,
     )
     is_chosen = region is not None or view is not None
     if tissue_only and not is_chosen:
@@ -153,10 +160,10 @@ def grid_for(slide: Slide, card: HeadCard, side: int = TILE_SIDE, quality: Quali
 
 
 def require_detail(slide: Slide, wanted_mpp: float, who_needs: str) -> None:
-    if (mpp := slide.require_mpp()) > _MAX_ENLARGEMENT * wanted_mpp:
+    if (mpp := slide.require_mpp()) > MAX_ENLARGEMENT * wanted_mpp:
         raise PlutoError(
             f"{slide.path.name} is too coarse at {mpp:g} microns per pixel: {who_needs} "
-            f"{_MAX_ENLARGEMENT * wanted_mpp:g} or finer. Check the mpp, or use a closer scan."
+            f"{MAX_ENLARGEMENT * wanted_mpp:g} or finer. Check the mpp, or use a closer scan."
         )
 
 

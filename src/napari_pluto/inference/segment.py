@@ -100,7 +100,7 @@ def run_job(
 
     `check` is called several times a second, from other threads, and may raise to stop.
     """
-    find = _finder(job.slide, job.grid, segmenter, job.gland_pieces)
+    find = _finder(job.seen, job.grid, segmenter, job.gland_pieces)
 
     def work(task: tuple[TileIndex, shapely.Geometry | None], check: Check) -> tuple[TileIndex, Part]:
         tile, covered = task
@@ -122,7 +122,7 @@ def first_glimpse(
     else:
         core, reach = job.grid.core(tile), _GLIMPSE_REACH * job.grid.scale
         near = shapely.Point(np.clip(point, core[:2], core[2:])).buffer(reach, cap_style="square")
-        objects = segment_tile(job.slide, job.grid, tile, segmenter, near, check)
+        objects = segment_tile(job.seen, job.grid, tile, segmenter, near, check)
     # It claims to cover nothing, so the tile is still done in full.
     return Part(objects.within(job.region), shapely.Polygon())
 
@@ -141,9 +141,8 @@ def segment_tile(
 
 def segment_grid(slide: Slide, grid: TileGrid, segmenter: "Segmenter") -> Objects:
     """All of a small slide's objects, with nothing stored."""
-    # One check for all tiles, since it is part of the key under which glands' pieces are cached.
-    find, check = _finder(slide, grid, segmenter), lambda: None
-    return joined(find(tile, None, check) for tile in grid.plan(None, None))
+    find = _finder(slide, grid, segmenter)
+    return joined(find(tile, None, lambda: None) for tile in grid.plan(None, None))
 
 
 def _finder(

@@ -9,7 +9,6 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -54,7 +53,7 @@ class GlandFinder:
     def __init__(self, slide: Slide, grid: TileGrid, segmenter: "Segmenter", kept: Store | None = None) -> None:
         self._slide, self._grid, self._segmenter, self._kept = slide, grid, segmenter, kept
         self._locks: dict[TileIndex, threading.Lock] = {}
-        self._load = lru_cache(_TILES_IN_MEMORY if kept else None)(self._recall_or_search)
+        self._recent: dict[TileIndex, _Pieces] = {}
         self._giants: dict[_Piece, tuple[set[_Piece], list[_Gland]]] = {}
         """Each of a giant's tiles would otherwise follow it all over again."""
 
@@ -161,6 +160,13 @@ class GlandFinder:
 
     def _lock(self, tile: TileIndex) -> threading.Lock:
         return self._locks.setdefault(tile, threading.Lock())
+
+    def _load(self, tile: TileIndex, check: Check) -> _Pieces:
+        """Under the tile's lock. Only what the store can give again is forgotten."""
+        pieces = self._recent[tile] = self._recent.pop(tile, None) or self._recall_or_search(tile, check)
+        for stale in list(self._recent)[:-_TILES_IN_MEMORY] if self._kept else ():
+            self._recent.pop(stale, None)
+        return pieces
 
     def _recall_or_search(self, tile: TileIndex, check: Check) -> _Pieces:
         objects = None

@@ -1,13 +1,11 @@
 """The table of a cohort's outcomes, as a file."""
 
-import csv
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
 from pathlib import Path
 
-from napari_pluto.atomic import replacing
 from napari_pluto.inference.cohort import Outcome
-from napari_pluto.tables import inert
+from napari_pluto.tables import write_table
 
 
 def write_summary(out: Path, columns: Sequence[str], outcomes: Iterable[Outcome]) -> Path:
@@ -16,15 +14,14 @@ def write_summary(out: Path, columns: Sequence[str], outcomes: Iterable[Outcome]
     header = ["slide_name", "status", *columns, "seconds", "cause", "stem", "path"]
     names = chain(["summary.csv"], (f"summary-{number}.csv" for number in count(2)))
     path = next(out / name for name in names if _is_ours(out / name, header))
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(header)
-        for outcome in outcomes:
-            case, seconds = outcome.case, None if outcome.seconds is None else round(outcome.seconds, 1)
-            figures = [round(outcome.figures[name], 6) if name in outcome.figures else None for name in columns]
-            row = [case.path.name, outcome.status, *figures, seconds, remark(outcome), case.stem, str(case.path)]
-            writer.writerow(map(inert, row))
+    write_table(path, chain([header], (_row(outcome, columns) for outcome in outcomes)))
     return path
+
+
+def _row(outcome: Outcome, columns: Sequence[str]) -> list[object]:
+    case, seconds = outcome.case, None if outcome.seconds is None else round(outcome.seconds, 1)
+    figures = [round(outcome.figures[name], 6) if name in outcome.figures else None for name in columns]
+    return [case.path.name, outcome.status, *figures, seconds, remark(outcome), case.stem, str(case.path)]
 
 
 def remark(outcome: Outcome) -> str:

@@ -1,12 +1,14 @@
-"""One slide's lesson with its history, saved after every change."""
+"""One slide's lesson with its history, saved after every change. Another window's changes join it at the next."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from qtpy.QtCore import QObject, Signal
 
-from napari_pluto.errors import one_line
+from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.inference.teach_lesson import Lesson, read_lesson, write_lesson
+from napari_pluto.inference.teach_merge import merged
 
 
 class Notebook(QObject):
@@ -15,7 +17,8 @@ class Notebook(QObject):
 
     def __init__(self, path: Path, parent: QObject) -> None:
         """A file that cannot be read is a PlutoError, so it is never written over."""
-        self.lesson = read_lesson(path)
+        self._stamp = _stamp(path)
+        self.lesson = self._saved = read_lesson(path)
         super().__init__(parent)
         self._path = path
         self.past: list[Lesson] = []
@@ -23,6 +26,11 @@ class Notebook(QObject):
         # One thread, so that changes reach the disk in their order.
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[bool] | None = None
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether no write is waiting."""
+        return self._writing is None or self._writing.done()
 
     def change(self, lesson: Lesson) -> None:
         if lesson != self.lesson:
@@ -47,10 +55,28 @@ class Notebook(QObject):
     def _turn_to(self, lesson: Lesson, pile: list[Lesson]) -> None:
         pile.append(self.lesson)
         self.lesson = lesson
+        if not self._take_in_others():
+            self.changed.emit()
+            return
         if self._writing is not None:
             self._writing.cancel()
-        self._writing = self._writer.submit(self._write, lesson)
+        self._writing = self._writer.submit(self._write, self.lesson)
         self.changed.emit()
+
+    def _take_in_others(self) -> bool:
+        """Into the history too, so that undoing takes back only what was done here. False if it must not be saved."""
+        if not self.is_saved or (stamp := _stamp(self._path)) == self._stamp:
+            return True
+        try:
+            theirs = read_lesson(self._path)
+        except PlutoError as error:
+            self.failed.emit(str(error))
+            return False
+        self.lesson = merged(self.lesson, self._saved, theirs)
+        for pile in (self.past, self.future):
+            pile[:] = [merged(each, self._saved, theirs) for each in pile]
+        self._saved, self._stamp = theirs, stamp
+        return True
 
     def _write(self, lesson: Lesson) -> bool:
         try:
@@ -58,4 +84,12 @@ class Notebook(QObject):
         except OSError as error:
             self.failed.emit(f"The drawings could not be saved ({one_line(error)}). Make that folder writable.")
             return False
+        self._saved, self._stamp = lesson, _stamp(self._path)
         return True
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_mtime_ns, status.st_size
+    return None

@@ -21,6 +21,7 @@ from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.results.embeddings import Embeddings, Features, Origin, Rows
 from napari_pluto.results.tiles import Tiles
+from napari_pluto.versioned import read_versioned
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -173,12 +174,5 @@ def embedding_store_for(root: Path, origin: Origin, side: float, stride: float) 
 
 
 def open_embedding_store(folder: Path) -> EmbeddingStore:
-    try:
-        fields = dict(json.loads((folder / _MANIFEST).read_bytes()))
-        if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"The embeddings in {folder} are from a newer napari-pluto. Upgrade to use them.")
-        return EmbeddingStore(folder, Manifest.model_validate(fields))
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise PlutoError(
-            f"{folder / _MANIFEST} is damaged ({one_line(error)}). Delete that file and embed the slide again."
-        ) from error
+    cure = "Delete that file and embed the slide again."
+    return EmbeddingStore(folder, read_versioned(folder / _MANIFEST, Manifest, FORMAT_VERSION, cure))

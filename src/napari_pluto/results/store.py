@@ -18,11 +18,12 @@ import shapely
 from pydantic import BaseModel, ConfigDict, Field
 
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.results.density import Cells
 from napari_pluto.results.objects import EDGES, SCHEMA, Objects
 from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, stamp_of, summarise
+from napari_pluto.versioned import read_versioned
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -65,6 +66,8 @@ class Manifest(BaseModel):
     """Of a tile's core, in level-0 pixels. Absent from older results."""
     kind: str = "nuclei"
     """Of object. Results of one kind share the slide's corrections."""
+    balance: tuple[int, int, int, float] | None = None
+    """If the head saw a camera's picture in other colours: the white that was taken, and the gain in density."""
     software: str = Field(default_factory=lambda: f"napari-pluto {version('napari-pluto')}")
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
@@ -198,22 +201,15 @@ def _covered(file: pq.ParquetFile) -> shapely.Geometry | None:
 def store_for(root: Path, manifest: Manifest) -> Store:
     """The store for these settings, which is made at its first write. Other settings never share it."""
     settings = manifest.model_dump_json(
-        include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality"}, exclude_none=True
+        include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality", "balance"}, exclude_none=True
     )
     folder = root / manifest.slide_fingerprint[:16] / hashlib.sha256(settings.encode()).hexdigest()[:12]
     return open_store(folder) if (folder / _MANIFEST).exists() else Store(folder, manifest)
 
 
 def open_store(folder: Path) -> Store:
-    try:
-        fields = dict(json.loads((folder / _MANIFEST).read_bytes()))
-        if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"The results in {folder} are from a newer napari-pluto. Upgrade to use them.")
-        return Store(folder, Manifest.model_validate(fields))
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise PlutoError(
-            f"{folder / _MANIFEST} is damaged ({one_line(error)}). Delete that file and segment the slide again."
-        ) from error
+    cure = "Delete that file and segment the slide again."
+    return Store(folder, read_versioned(folder / _MANIFEST, Manifest, FORMAT_VERSION, cure))
 
 
 def stores_of(root: Path, slide_fingerprint: str) -> list[Store]:

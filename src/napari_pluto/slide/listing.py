@@ -1,5 +1,6 @@
 """The slides that a command's arguments name: files, folders of them, and tables that list them."""
 
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from pathlib import Path
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.dicom import dicom_series, is_dicom
+from napari_pluto.slide.finder import Finder
 from napari_pluto.slide.opening import SUFFIXES, is_zarr
 from napari_pluto.slide.vendors import hamamatsu_parts
 from napari_pluto.tables import read_table
@@ -69,10 +71,13 @@ def _first_dcm(folder: Path) -> list[Path]:
 
 
 def _read_list(path: Path) -> list[ListedSlide]:
-    slides = []
-    for row in read_table(path, required=("slide",)):
-        if not row.cells.get("slide"):
+    """Ours, or CLAM's, whose `slide_id` may lack the extension."""
+    slides, finder = [], Finder(path.parent)
+    for row in read_table(path, required=("slide",), aliases={"slide_id": "slide", "slide id": "slide"}):
+        if not (name := row.cells.get("slide")):
             raise PlutoError(f"{row.place} names no slide. Fill it in, or delete the row.")
         # A list that was made on Windows has backslashes, and Windows takes slashes too.
-        slides.append(ListedSlide(path.parent / row.cells["slide"].replace("\\", "/"), row.number("mpp")))
+        written = path.parent / name.replace("\\", "/")
+        found = written if os.path.exists(written) else finder.find(name, row.place)  # noqa: PTH110 - Path's may raise.
+        slides.append(ListedSlide(found or written, row.number("mpp")))
     return slides

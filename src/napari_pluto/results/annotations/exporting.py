@@ -38,7 +38,7 @@ def export_annotations(
 ) -> Exported:
     """Write corrected objects, with the slide's named, reviewed and unsure regions, for QuPath or for ASAP.
 
-    `drawn` are further shapes. One that is stored as a named region too is written once.
+    `drawn` are further shapes. One that is stored too, as a named region or an object, is written once.
     """
     store, report = objects.store, Report()
     corrections = objects.corrections or (store and corrections_beside(store))
@@ -46,10 +46,25 @@ def export_annotations(
         raise PlutoError(f"Those objects are not {slide.path.name}'s. Give the slide that they were found on.")
 
     def batches() -> Iterator[list[Annotation]]:
-        yield [*drawn, *_regions(corrections, drawn)]
+        yield [*_unstored(drawn, objects), *_regions(corrections, drawn)]
         yield from detections(objects, on_progress)
 
     return Exported(write_batches(batches(), Path(path), slide, report), report.lines())
+
+
+def _unstored(drawn: Sequence[Annotation], objects: Segmentation) -> list[Annotation]:
+    """A file may be open as a layer and have been imported too. The stored copy has the user's corrections."""
+    if not drawn:
+        return []
+    places = shapely.point_on_surface([each.geometry for each in drawn])
+    stored = objects.touching(shapely.multipoints(places)).polygons()
+    pairs = shapely.STRtree(stored).query(places, "within").T
+    twins = {row for row, other in pairs if _is_same(drawn[row].geometry, stored[other])}
+    return [each for row, each in enumerate(drawn) if row not in twins]
+
+
+def _is_same(one: shapely.Geometry, other: shapely.Geometry) -> bool:
+    return one.symmetric_difference(other).area <= _SAME_PLACE_PX * other.length
 
 
 def _regions(corrections: Corrections, drawn: Sequence[Annotation]) -> Iterator[Annotation]:
@@ -57,8 +72,7 @@ def _regions(corrections: Corrections, drawn: Sequence[Annotation]) -> Iterator[
     for each in corrections.regions():
         twins = [drawn[row] for row in tree.query(each.geometry)]
         if not any(
-            (twin.name, twin.class_name) == (each.name, each.class_name)
-            and twin.geometry.symmetric_difference(each.geometry).area <= _SAME_PLACE_PX * each.geometry.length
+            (twin.name, twin.class_name) == (each.name, each.class_name) and _is_same(twin.geometry, each.geometry)
             for twin in twins
         ):
             class_colour, colour = (each.colour, None) if each.class_name else (None, each.colour)

@@ -1,0 +1,24 @@
+"""Reading the project's own JSON files, each of which carries its `format_version`."""
+
+import json
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from napari_pluto.errors import PlutoError, one_line
+
+_Record = TypeVar("_Record", bound=BaseModel)
+
+
+def read_versioned(path: Path, record: type[_Record], newest: int, cure: str, most_bytes: int = 4 << 20) -> _Record:
+    """A newer or damaged file is named, the latter with its `cure`."""
+    try:
+        if path.stat().st_size > most_bytes:
+            raise ValueError(f"it is larger than {most_bytes // 10**6} MB")
+        fields = dict(json.loads(path.read_bytes()))
+        if fields.get("format_version", 0) > newest:
+            raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
+        return record.model_validate(fields)
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise PlutoError(f"{path} is damaged ({one_line(error)}). {cure}".strip()) from error
