@@ -48,7 +48,8 @@ class MadeBags(Record):
 
 class MilRecipe(Record):
     description: str = ""
-    tissue: str = ""
+    tissue: str = Field("", title="Meant for")
+    """The tissue that the head is for, such as "H&E breast sections". It is shown wherever the head is used."""
     limits: str = ""
     licence: str = "unstated"
     data_credit: str = "unstated"

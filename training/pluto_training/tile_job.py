@@ -41,7 +41,7 @@ def run(settings: TilesSettings, reporter: Reporter) -> Outcome:
     if held_out is None:
         return judge_classifier({}, {}, "", start)
     classes, before = plan.train.classes, {}
-    said = {"After": [classes[each] for each in held_out.after.argmax(axis=1)]}
+    said = {"After" if plan.start else "Held out": [classes[each] for each in held_out.after.argmax(axis=1)]}
     if plan.start and held_out.before is not None:
         known = [name.casefold() for name in plan.start.card.classes]
         if all(name.casefold() in known for name in classes):

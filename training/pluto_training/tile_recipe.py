@@ -19,7 +19,8 @@ class TileSource(Record):
 
 class TileRecipe(Record):
     description: str = ""
-    tissue: str = ""
+    tissue: str = Field("", title="Meant for")
+    """The tissue that the head is for, such as "H&E breast sections". It is shown wherever the head is used."""
     licence: str = "unstated"
     limits: str = ""
     steps: int = Field(300, ge=1)

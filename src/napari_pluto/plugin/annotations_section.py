@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from napari.layers import Layer, Points, Shapes
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QFileDialog, QMenu, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
 
 from napari_pluto.arrays import Floats
 from napari_pluto.plugin.annotation_layers import OBJECTS_KEY, annotations_in, fits_shapes_layer, layers_of
@@ -17,7 +17,7 @@ from napari_pluto.plugin.reader import OWNER_KEY, placement
 from napari_pluto.plugin.save_dialog import ask_where_to_save
 from napari_pluto.plugin.shapes import shapes_region
 from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets import Progress, column_layout, one_shot, row, set_blocker
 from napari_pluto.results.annotations.exporting import export_annotations
 from napari_pluto.results.annotations.files import FILE_SUFFIXES
 from napari_pluto.results.annotations.importing import Imported, import_annotations
@@ -51,10 +51,7 @@ class AnnotationsSection(QWidget):
             menu.addAction(text, partial(self._ask_what, use)).setToolTip(hint)
         menu.setToolTipsVisible(True)
         self.import_button.setMenu(menu)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(row(self.import_button, self.export_button))
-        layout.addWidget(self.progress)
+        column_layout(self, row(self.import_button, self.export_button), self.progress)
 
         self.export_button.clicked.connect(self._ask_where)
         self._work.finished.connect(self._show)

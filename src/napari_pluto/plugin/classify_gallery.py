@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QGridLayout, QLabel, QToolButton, QWidget
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.widgets import set_blocker
 from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.slide import Slide
 
@@ -36,6 +37,7 @@ class Gallery(QWidget):
         self.finds: list[list[Find]] = [[], []]
         """For, then against."""
         self.buttons = [[QToolButton() for _ in range(COUNT)] for _ in _EDGES]
+        self._labels = {name: QLabel(name) for name in _EDGES}
         self.reading = Background(self)
         self.reading.finished.connect(self._show)
         self.reading.failed.connect(self.failed)
@@ -44,7 +46,7 @@ class Gallery(QWidget):
         grid.setSpacing(2)
         grid.setColumnStretch(0, 1)
         for line, (name, colour) in enumerate(_EDGES.items()):
-            grid.addWidget(QLabel(name), line, 0)
+            grid.addWidget(self._labels[name], line, 0)
             for place, button in enumerate(self.buttons[line]):
                 button.setStyleSheet(
                     f"QToolButton {{ padding: 0; border: 1px solid {colour}; border-radius: 0; }}"
@@ -66,12 +68,14 @@ class Gallery(QWidget):
 
     def _show(self, finds: list[list[Find]]) -> None:
         self.finds = finds
+        for (name, label), found in zip(self._labels.items(), finds, strict=True):
+            label.setText(f"{name}: none" if any(finds) and not found else name)
         for buttons, found in zip(self.buttons, finds, strict=True):
             for place, button in enumerate(buttons):
                 find = found[place] if place < len(found) else None
-                button.setEnabled(find is not None)
                 button.setIcon(_icon(find.pixels) if find else QIcon())
-                button.setToolTip(f"{find.value:+.3g}. Click to go there." if find else "")
+                hint = f"{find.value:+.3g}. Click to go there." if find else ""
+                set_blocker(button, "" if find else "No more tiles speak this way.", hint)
 
 
 def strongest(tiles: Tiles, values: Floats, count: int) -> list[int]:

@@ -11,12 +11,11 @@ from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QWidget
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.models.cards import SUFFIX, list_heads
 from napari_pluto.models.classifier import ClassifierCard, read_classifier_card
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets import narrow_combo
-
-RESEARCH_ONLY = "For research, not diagnosis."
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from napari_pluto.atomic import replacing
 from napari_pluto.geometry import Box
+from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.plugin.background import OnProgress
-from napari_pluto.plugin.classify_heads import RESEARCH_ONLY
 from napari_pluto.plugin.classify_view import Scale, View
 from napari_pluto.plugin.heatmap_colours import look_up, scale_colours
 from napari_pluto.plugin.heatmap_legend import scale_labels

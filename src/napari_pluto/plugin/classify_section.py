@@ -7,7 +7,7 @@ from functools import partial
 import shapely
 from qtpy.QtCore import Signal
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QPushButton, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.classify_embedded import load_usable_head
@@ -20,9 +20,9 @@ from napari_pluto.plugin.classify_results import ClassifyResults
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.embedding_job import EmbeddingJob
 from napari_pluto.plugin.model_process import ModelProcess
-from napari_pluto.plugin.segment_section import BUSY_ELSEWHERE, REGIONS, VIEW, WHOLE_SLIDE
+from napari_pluto.plugin.segment_section import REGIONS, VIEW, WHOLE_SLIDE
 from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import WAIT, Progress, column_layout, narrow_combo, plain_label, row, set_blocker
 from napari_pluto.results.embeddings import Embeddings
 
 
@@ -110,18 +110,11 @@ class ClassifySection(QWidget):
         self.limits_button.setCheckable(True)
         self.limits_button.setToolTip("What this head should not be trusted with.")
         self.warning.setStyleSheet(f"background: {WARNING_COLOUR}; color: black; padding: 2px; border-radius: 2px;")
-        about, start = row(self.about, self.limits_button), row(self.scope, self.classify_button)
-        about.layout().setStretch(0, 1)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        for widget in (self.heads, about, start, self.progress, self.export_progress, self.warning, self.results):
-            layout.addWidget(widget)
-        layout.addStretch()
+        about, start = row(self.about, self.limits_button, stretch=self.about), row(self.scope, self.classify_button)
+        column_layout(self, self.heads, about, start, self.progress, self.export_progress, self.warning, self.results)
 
     def _follow(self) -> None:
-        current = self._slides.current
-        if (document := current if current and current.slide.mpp else None) is not self._document:
+        if (document := self._slides.measurable) is not self._document:
             self.results.clear()
             self._document = document
             if document and (head := last_head(document)):
@@ -229,14 +222,7 @@ class ClassifySection(QWidget):
         warnings = outcome.classification.warnings if outcome else self._forewarnings
         self.warning.setText("\n".join(f"\N{WARNING SIGN} {text}" for text in warnings))
         self.warning.setVisible(bool(warnings))
-        reason = self.heads.fault or self._refusal
-        if self._slides.current is None:
-            reason = "Open a slide first."
-        elif self._document is None and not self._slides.mpp_edit.isModified():
-            reason = "Type the slide's microns per pixel first."
-        elif self.is_running:
-            reason = "Wait for the running job, or cancel it."
-        elif self._process.is_busy:
-            reason = BUSY_ELSEWHERE
+        running = WAIT if self.is_running else ""
+        reason = self._slides.blocker or running or self._process.blocker or self.heads.fault or self._refusal
         set_blocker(self.classify_button, reason, "Embed what is not embedded yet, and apply the head.")
-        self.heads.setEnabled(not self.is_running)
+        set_blocker(self.heads, running)

@@ -17,6 +17,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_pluto.plugin.correct_keys import native
+from napari_pluto.plugin.widgets import set_blocker
 from napari_pluto.results.correction_notes import Colour
 from napari_pluto.results.corrections import Corrections
 
@@ -36,6 +37,7 @@ class ClassBox(QWidget):
         self._colours: dict[str, Colour] = {}
         self.list, self.add_button, self.edit_button = QTreeWidget(), QPushButton("New class…"), QPushButton("Edit")
         menu = QMenu(self)
+        menu.setToolTipsVisible(True)
         self.rename_action = menu.addAction("Rename…", self._rename)
         self.colour_action = menu.addAction("Colour…", self._recolour)
         self.remove_action = menu.addAction("Remove…", self._remove)
@@ -64,7 +66,7 @@ class ClassBox(QWidget):
             item.setIcon(0, _swatch(colour))
             if not row or name == chosen:
                 self.list.setCurrentItem(item)
-        self.remove_action.setEnabled(len(colours) > 1)
+        set_blocker(self.remove_action, "" if len(colours) > 1 else "The only class cannot be removed.")
 
     def _lay_out(self) -> None:
         self.list.setColumnCount(2)

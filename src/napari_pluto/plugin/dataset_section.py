@@ -13,7 +13,6 @@ from qtpy.QtWidgets import (
     QLineEdit,
     QPushButton,
     QSpinBox,
-    QVBoxLayout,
     QWidget,
 )
 
@@ -23,7 +22,7 @@ from napari_pluto.inference.dataset import AnySlide, ExportedDataset, correction
 from napari_pluto.inference.dataset_tiles import TILE_SIZES, Tiling
 from napari_pluto.plugin.background import Background, OnProgress
 from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import Progress, column_layout, plain_label, row, set_blocker
 from napari_pluto.results.dataset_manifest import DatasetKind
 from napari_pluto.slide.slide import Slide
 
@@ -106,11 +105,7 @@ class DatasetSection(QWidget):
         self.progress, self.dialog = Progress(), DatasetDialog(self)
         self._exporting = Background(self, self.progress)
         self._warnings: list[str] = []
-        layout, buttons = QVBoxLayout(self), row(self.export_button, self.more_button)
-        layout.setContentsMargins(0, 0, 0, 0)
-        buttons.layout().setStretch(0, 1)
-        layout.addWidget(buttons)
-        layout.addWidget(self.progress)
+        column_layout(self, row(self.export_button, self.more_button, stretch=self.export_button), self.progress)
 
         self.export_button.clicked.connect(lambda: self.export(self._corrected_kind))
         self.more_button.clicked.connect(self._ask)

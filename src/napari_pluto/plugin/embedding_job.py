@@ -10,18 +10,13 @@ from napari_pluto.inference.messages import EmbedRequest, Report
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.plugin.background import Background, OnProgress
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.model_process import ModelProcess
+from napari_pluto.plugin.model_process import STAGES, ModelProcess
+from napari_pluto.plugin.slide_section import NO_MPP
 from napari_pluto.plugin.widgets import Progress
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
 from napari_pluto.slide.slide import Slide
 
-_STAGES = {
-    "download": "Downloading the backbone (once)",
-    "tissue": "Finding the tissue",
-    "waiting": "Waiting for another run on this slide",
-    "loading": "Loading the model",
-    "tile": "Embedding",
-}
+_STAGES = STAGES | {"tile": "Embedding"}
 
 
 class EmbeddingJob(QObject):
@@ -55,7 +50,7 @@ class EmbeddingJob(QObject):
         """Any job of its own that is still running is dropped without a signal."""
         self.shut_down()
         if (mpp := document.slide.mpp) is None:
-            self.failed.emit("Type the slide's microns per pixel first.")
+            self.failed.emit(NO_MPP)
             return
         self._request = EmbedRequest(slide=document.slide.path, mpp=mpp, root=document.root, settings=settings)
         self._request.region_wkb = None if region is None else region.wkb_hex
@@ -104,7 +99,7 @@ class EmbeddingJob(QObject):
         elif self._has_run:
             self._fail("The tissue changed meanwhile. Try again, which embeds only what is new.")
         elif self._process.is_busy:
-            self._fail("Wait for the running job, or cancel it.")
+            self._fail(self._process.blocker)
         else:
             self._progress.begin(_STAGES["loading"])
             self._number = self._process.submit_embedding(self._request, self._device)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qtpy.QtCore import Signal
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QFileDialog, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QFileDialog, QPushButton, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.embed_import import ImportHints, import_embeddings, read_for_slide
@@ -22,7 +22,7 @@ from napari_pluto.plugin.explore_settings import SettingsForm
 from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.save_dialog import ask_where_to_save
 from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
-from napari_pluto.plugin.widgets import WAIT, Progress, narrow_combo, row, set_blocker
+from napari_pluto.plugin.widgets import WAIT, Progress, column_layout, narrow_combo, row, set_blocker
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
 from napari_pluto.slide.slide import Slide
 
@@ -109,14 +109,9 @@ class EmbedBox(QWidget):
         self.more_button.setCheckable(True)
         self.more_button.setToolTip("Patch size, tile size, backbone, import and export.")
         self._files = row(self.import_button, self.export_button)
-        first, second = row(self.form.resolution, self.embed_button), row(self.chooser, self.more_button)
-        for each in (first, second):
-            each.layout().setStretch(0, 1)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        for widget in (first, second, self.progress, self.form, self._files):
-            layout.addWidget(widget)
+        first = row(self.form.resolution, self.embed_button, stretch=self.form.resolution)
+        second = row(self.chooser, self.more_button, stretch=self.chooser)
+        column_layout(self, first, second, self.progress, self.form, self._files)
 
     def _follow(self) -> None:
         if (document := self._slides.measurable) is not self.document:

@@ -8,7 +8,7 @@ import napari
 import numpy as np
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QHideEvent, QShowEvent
-from qtpy.QtWidgets import QLabel, QSlider, QSpinBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLabel, QSlider, QSpinBox, QWidget
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.inference.explore import clusters, colour_map, similarity
@@ -19,7 +19,7 @@ from napari_pluto.plugin.explore_marker import Marker
 from napari_pluto.plugin.heatmap_colours import class_colours
 from napari_pluto.plugin.heatmap_layer import Heatmap
 from napari_pluto.plugin.heatmap_legend import ColourBar, Legend
-from napari_pluto.plugin.widgets import plain_label, row
+from napari_pluto.plugin.widgets import column_layout, plain_label, row
 
 _MOST_CLUSTERS = 16
 _SIMILARITY_COLOURS, _SIMILARITY_LIMITS = "viridis", (0.0, 1.0)
@@ -65,18 +65,11 @@ class Page(QWidget):
     def shut_down(self) -> None:
         self.open(None)
 
-    def _stack(self, *widgets: QWidget) -> None:
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        for widget in widgets:
-            layout.addWidget(widget)
-
 
 class ColoursPage(Page):
     def __init__(self) -> None:
         super().__init__()
-        self._stack(plain_label("Tiles that look alike get like colours. They do not compare between slides."))
+        column_layout(self, plain_label("Tiles that look alike get like colours. They do not compare between slides."))
 
     def work(self, features: Features) -> Work:
         return partial(colour_map, features)
@@ -92,7 +85,7 @@ class ClustersPage(Page):
         self.count.setRange(2, _MOST_CLUSTERS)
         self.count.setValue(6)
         self.count.setKeyboardTracking(False)
-        self._stack(row(QLabel("Number of clusters"), self.count), self.legend)
+        column_layout(self, row(QLabel("Number of clusters"), self.count), self.legend)
         self.count.valueChanged.connect(self.outdated)
 
     def open(self, scene: Scene | None) -> None:
@@ -120,7 +113,7 @@ class SimilarPage(Page):
         self.threshold.setRange(0, 99)
         self.threshold.setToolTip("Leave the tiles that are less alike than this uncoloured.")
         hint = plain_label("Click the tissue to find more like it. Dragging still moves the slide.")
-        self._stack(hint, self.bar, row(self.threshold_label, self.threshold))
+        column_layout(self, hint, self.bar, row(self.threshold_label, self.threshold))
         self.marker.clicked.connect(self._choose)
         self.threshold.valueChanged.connect(self._colour)
         self._colour()

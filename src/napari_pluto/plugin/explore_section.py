@@ -5,7 +5,7 @@ from typing import Any
 
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSlider, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSlider, QWidget
 
 from napari_pluto.inference.explore_features import Features
 from napari_pluto.inference.teach_lesson import lesson_path
@@ -17,7 +17,7 @@ from napari_pluto.plugin.heatmap_layer import OPACITY, Heatmap
 from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.teach_page import TeachPage
-from napari_pluto.plugin.widgets import Progress, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets import Progress, column_layout, one_shot, row, set_blocker
 
 _SLOW_MS = 700
 """Quicker maps show no progress bar, which would only flicker."""
@@ -99,12 +99,7 @@ class ExploreSection(QWidget):
         self.opacity.setRange(0, 100)
         self.opacity.setValue(round(100 * OPACITY))
         self._chooser, self._display = row(*group.buttons()), row(self.show_box, self.opacity)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        for widget in (self.embedding, self._chooser, *self._views, self._display, self.progress):
-            layout.addWidget(widget)
-        layout.addStretch()
+        column_layout(self, self.embedding, self._chooser, *self._views, self._display, self.progress)
 
     def _follow(self) -> None:
         """Another slide or other embeddings are current."""

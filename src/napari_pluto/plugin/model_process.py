@@ -9,6 +9,14 @@ from qtpy.QtCore import QCoreApplication, QObject, QProcess, QProcessEnvironment
 
 from napari_pluto.inference.messages import EmbedRequest, MeasureRequest, Report, Request, SegmentRequest
 
+STAGES = {
+    "download": "Downloading the backbone (once)",
+    "tissue": "Finding the tissue",
+    "waiting": "Waiting for another run on this slide",
+    "loading": "Loading the model",
+}
+"""What the user is told of the reports that any job may send."""
+
 
 class ModelProcess(QObject):
     """Starts at the first request, and again at the next one if it dies."""
@@ -41,6 +49,11 @@ class ModelProcess(QObject):
     def is_busy(self) -> bool:
         """Whether a job is running, which another would cancel. Loading a model ahead of time is no job."""
         return self._is_busy
+
+    @property
+    def blocker(self) -> str:
+        """Why a section that has no job of its own cannot start one."""
+        return "The model is busy in another tab. Wait for that job, or cancel it." if self.is_busy else ""
 
     def submit(self, head: Path, device: str, segment: SegmentRequest | None = None, quality: str = "balanced") -> int:
         """Cancel what is running and start this. Returns the job number that its reports carry."""

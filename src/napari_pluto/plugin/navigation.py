@@ -10,7 +10,7 @@ from napari_pluto.plugin.canvas_places import canvas_widget, magnification, set_
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.overview_map import OverviewMap
 from napari_pluto.plugin.ruler import Ruler
-from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.widgets import set_blocker
 
 MAGNIFICATIONS = (2, 5, 10, 20, 40)
@@ -94,7 +94,7 @@ class Navigation(QFrame):
             self._place()
         self.setVisible(document is not None)
         self.map.setVisible(document is not None and self.map_button.isChecked())
-        reason = "" if document and document.slide.mpp else "Type the slide's microns per pixel first."
+        reason = "" if self._slides.measurable else NO_MPP
         for power, button in self.buttons.items():
             set_blocker(button, reason, f"{10 / power:g} µm a screen pixel")
         self._show_power()

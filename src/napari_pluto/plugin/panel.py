@@ -8,9 +8,9 @@ from qtpy.QtCore import QEvent, Qt
 from qtpy.QtWidgets import QFrame, QScrollArea, QTabBar, QVBoxLayout, QWidget
 
 from napari_pluto import locations
+from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.models.cards import SHIPPED_DIR
 from napari_pluto.plugin.annotations_section import AnnotationsSection
-from napari_pluto.plugin.classify_heads import RESEARCH_ONLY
 from napari_pluto.plugin.classify_section import ClassifySection
 from napari_pluto.plugin.correct_section import CorrectSection
 from napari_pluto.plugin.dataset_section import DatasetSection
@@ -19,6 +19,7 @@ from napari_pluto.plugin.guards import guard
 from napari_pluto.plugin.navigation import Navigation
 from napari_pluto.plugin.reader import read_slides
 from napari_pluto.plugin.results_section import ResultsSection
+from napari_pluto.plugin.score_section import ScoreSection
 from napari_pluto.plugin.segment_section import SegmentSection
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.tissue_section import TissueSection
@@ -45,6 +46,7 @@ class Panel(QWidget):
         self.tissue = TissueSection(self.slides)
         self.segmenting = SegmentSection(self.slides, device, self.tissue.flush)
         self.results = ResultsSection(self.slides)
+        self.scoring = ScoreSection(self.slides, self.segmenting, device, self.tissue.flush)
         self.correcting = CorrectSection(self.slides)
         self.dataset, self.annotations = DatasetSection(self.slides), AnnotationsSection(self.slides)
         self.training = TrainingSection(device, self._heads_in_use)
@@ -55,6 +57,7 @@ class Panel(QWidget):
         self.tabs = QTabBar()
         self._pages: dict[str, tuple[QWidget, ...]] = {
             "Segment": (self.segmenting, self.results),
+            "Score": (self.scoring,),
             "Correct": (self.correcting, self.dataset, self.annotations),
             "Train": (self.training,),
             "Classify": (self.classifying,),
@@ -71,6 +74,7 @@ class Panel(QWidget):
         self.dataset.exported.connect(self._train_on)
         self.training.head_chosen.connect(self._use_head)
         self.exploring.head_saved.connect(self.classifying.heads.choose)
+        self.tabs.currentChanged.connect(lambda: self._say(""))
         self.tabs.currentChanged.connect(self._turn_page)
         # A section knows that the job is its own only once it has submitted it.
         process.busy_changed.connect(one_shot(self, 0, self._say_who_is_busy).start)
@@ -96,7 +100,7 @@ class Panel(QWidget):
         column = QVBoxLayout(content)
         column.setContentsMargins(0, 0, 0, 0)
         column.setSpacing(_SPACING)
-        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 3px; }")
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 2px; }")
         self.tabs.setUsesScrollButtons(False)
         for section in (self.segmenting, self.results):
             section.layout().setSpacing(_SPACING)

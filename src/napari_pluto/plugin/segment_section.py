@@ -16,14 +16,13 @@ from napari_pluto.models.backbone_file import needs_download
 from napari_pluto.models.cards import list_heads, read_card
 from napari_pluto.models.quality import BALANCED, QUALITIES
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.model_process import ModelProcess
+from napari_pluto.plugin.model_process import STAGES, ModelProcess
 from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import WAIT, Progress, narrow_combo, plain_label, row, set_blocker
 from napari_pluto.results.store import Store, open_store, stores_of
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
-BUSY_ELSEWHERE = "The model is busy in another tab. Wait for that job, or cancel it."
-_STAGES = {
+STAGES = {
     "download": "Downloading the backbone (once)",
     "tissue": "Finding the tissue",
     "waiting": "Waiting for another run on this slide",
@@ -141,14 +140,9 @@ class SegmentSection(QGroupBox):
         self.terms.setVisible(bool(text))
 
     def _refresh(self) -> None:
-        document, reason = self._slides.current, ""
-        if document is None:
-            reason = "Open a slide first."
-        elif document.slide.mpp is None and not self._slides.mpp_edit.isModified():
-            reason = "Type the slide's microns per pixel first."
+        document, reason = self._slides.current, self._slides.blocker
         set_blocker(self.draw_button, reason, "Drag around the tissue to segment.")
-        reason = reason or ("Wait for the running job, or cancel it." if self.is_running else "")
-        reason = reason or (BUSY_ELSEWHERE if self.process.is_busy else "")
+        reason = reason or (WAIT if self.is_running else self.process.blocker)
         for kind, button in self._buttons.items():
             lacking = "" if self._heads[kind].count() else f"There is no head for {kind}. Train one."
             set_blocker(button, reason or lacking, f"Outline the {kind}. You can keep panning meanwhile.")
@@ -160,8 +154,8 @@ class SegmentSection(QGroupBox):
                 self._heads[store.manifest.kind].setCurrentText(store.manifest.head_name)
         if document and not self._is_warm:
             self._is_warm = True
-            if not needs_download():
-                self._submit("nuclei")
+            if not needs_download() and not self.process.is_busy:
+                self.process.warm_up(self.heads.currentData(), self._device, self.quality.currentData())
 
     def _show_quality(self) -> None:
         if (document := self._slides.current) is None or document.chosen.store is None or self.is_running:
@@ -180,7 +174,7 @@ class SegmentSection(QGroupBox):
         except PlutoError as error:
             self.said.emit(str(error))
 
-    def _submit(self, kind: str, request: SegmentRequest | None = None) -> int:
+    def _submit(self, kind: str, request: SegmentRequest) -> int:
         return self.process.submit(self._heads[kind].currentData(), self._device, request, self.quality.currentData())
 
     def _draw(self) -> None:
@@ -232,12 +226,13 @@ class SegmentSection(QGroupBox):
             self._end(str(error))
         if not job.is_running:
             return
-        if report.kind in _STAGES:
-            self.progress.begin(_STAGES[report.kind])
+        if report.kind in STAGES:
+            self.progress.begin(STAGES[report.kind])
         elif report.kind == "failed":
             self._end(report.text)
         elif report.kind == "finished":
-            self._end(report.text or "Done.", is_finished=True)
+            done = "Done." if job.document is self._slides.current else f"{job.document.slide.path.name} is segmented."
+            self._end(report.text or done, is_finished=True)
         self.progress.advance(report.done, report.total)
 
     def _show_results(self, job: _Job, report: Report) -> None:

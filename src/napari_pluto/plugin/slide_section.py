@@ -8,19 +8,20 @@ from typing import Any
 import napari
 from napari.layers import Image
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QCheckBox, QFileDialog, QGroupBox, QLabel, QLineEdit, QPushButton, QVBoxLayout
+from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QLineEdit, QPushButton, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.canvas_places import canvas_widget
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.reader import BUILDING_OVERVIEW, SLIDE_KEY, slide_layer_data
-from napari_pluto.plugin.widgets import Progress, narrow_combo, one_shot, plain_label, row
+from napari_pluto.plugin.widgets import Progress, column_layout, narrow_combo, one_shot, plain_label, row
 from napari_pluto.slide.opening import SUFFIXES, open_slide
 from napari_pluto.slide.overview import build_overview, needs_overview
 from napari_pluto.slide.pyramid import dask_pyramid
 from napari_pluto.slide.slide import Slide
 
+NO_MPP = "Type the slide's microns per pixel first."
 _ASK_FOR_MPP = (
     "This file does not record its resolution. Type its microns per pixel above: "
     "about 0.25 for a 40× scan, 0.5 for 20×."
@@ -28,7 +29,7 @@ _ASK_FOR_MPP = (
 _SRGB_KEY = "napari_pluto.in_srgb"
 
 
-class SlideSection(QGroupBox):
+class SlideSection(QWidget):
     changed = Signal()
     """Another slide is current, or its resolution or results changed."""
     closing = Signal(object)
@@ -37,10 +38,10 @@ class SlideSection(QGroupBox):
     said = Signal(str)
 
     def __init__(self, viewer: napari.Viewer, root: Path) -> None:
-        super().__init__("Slide")
+        super().__init__()
         self.viewer, self.root = viewer, root
         self.documents: list[Document] = []
-        self.open_button, self.folder_button = QPushButton("Open slide…"), QPushButton("Open folder…")
+        self.open_button, self.folder_button = QPushButton(), QPushButton()
         self.folder_button.setToolTip("For a slide that is a folder: DICOM or OME-Zarr.")
         self.colour_box, self.progress = QCheckBox("Apply the colour profile"), Progress()
         self.colour_box.setToolTip("Show the colours as the scanner's profile corrects them. Analysis is not affected.")
@@ -48,12 +49,14 @@ class SlideSection(QGroupBox):
         self._waiting: deque[tuple[Slide, bool]] = deque()
         """Slides that need an overview, the first being built, and whether each one's mpp was given."""
         self.chooser, self.mpp_edit, self.details = narrow_combo(), QLineEdit(), plain_label()
-        self.mpp_edit.setPlaceholderText("unknown")
-        self._mpp_row = row(QLabel("Microns per pixel"), self.mpp_edit)
-        layout = QVBoxLayout(self)
-        buttons = row(self.open_button, self.folder_button)
-        for widget in (buttons, self.progress, self.chooser, self._mpp_row, self.details, self.colour_box):
-            layout.addWidget(widget)
+        self.mpp_edit.setPlaceholderText("?")
+        self.mpp_edit.setFixedWidth(self.fontMetrics().horizontalAdvance("0.2500") + 14)
+        self.chooser.setToolTip("The slide that is shown. Each keeps its own results.")
+        self.size_label = plain_label()
+        self.size_label.setWordWrap(False)
+        self._mpp_row = row(QLabel("Microns per pixel"), self.mpp_edit, self.size_label, stretch=self.size_label)
+        top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
+        column_layout(self, top, self.progress, self._mpp_row, self.details, self.colour_box)
 
         self.open_button.clicked.connect(self._ask_for_slide)
         self.folder_button.clicked.connect(self._ask_for_folder)
@@ -62,6 +65,7 @@ class SlideSection(QGroupBox):
         self.building.failed.connect(self.said)
         self.building.cancelled.connect(self._give_up_building)
         self.building.ended.connect(self._build_next)
+        self.chooser.activated.connect(lambda: self.said.emit(""))  # What was last said is of another slide.
         self.chooser.activated.connect(self._choose)
         self.mpp_edit.editingFinished.connect(self.apply_typed_mpp)
         self.mpp_edit.textEdited.connect(self.changed)
@@ -75,6 +79,18 @@ class SlideSection(QGroupBox):
     @property
     def current(self) -> Document | None:
         return self.documents[self.chooser.currentIndex()] if self.documents else None
+
+    @property
+    def measurable(self) -> Document | None:
+        """The current slide, once it has a resolution."""
+        return self.current if self.current and self.current.slide.mpp else None
+
+    @property
+    def blocker(self) -> str:
+        """Why no job can start. A resolution that is being typed counts, since a job applies it first."""
+        if self.current is None:
+            return "Open a slide first."
+        return "" if self.measurable or self.mpp_edit.isModified() else NO_MPP
 
     def open(self, path: Path, mpp: float | None = None) -> Document | None:
         """Open a slide and show it, or say why not. One that needs an overview is shown later, once that is built."""
@@ -222,6 +238,9 @@ class SlideSection(QGroupBox):
         self.changed.emit()
 
     def _describe(self) -> None:
+        self.open_button.setText("Open…" if self.current else "Open slide…")
+        self.folder_button.setText("Folder…" if self.current else "Open folder…")
+        self.details.setVisible(self.measurable is None)
         self.chooser.setVisible(self.current is not None)
         self._mpp_row.setVisible(self.current is not None)
         self.colour_box.setVisible(self.current is not None and self.current.slide.icc_profile is not None)
@@ -232,9 +251,11 @@ class SlideSection(QGroupBox):
         slide = self.current.slide
         self.mpp_edit.setText(f"{slide.mpp:g}" if slide.mpp else "")
         if slide.mpp:
-            size = f"{slide.width * slide.mpp / 1000:.2f} × {slide.height * slide.mpp / 1000:.2f} mm"
-            unbroken = size.replace(" ", "\N{NO-BREAK SPACE}")
-            self.details.setText(f"{slide.width:,} × {slide.height:,} px, {unbroken}")
+            width, height = (length * slide.mpp / 1000 for length in (slide.width, slide.height))
+            decimals = 2 if max(width, height) < 10 else 1
+            self.size_label.setText(f"{width:.{decimals}f} × {height:.{decimals}f} mm")
+            self.size_label.setToolTip(f"{slide.width:,} × {slide.height:,} pixels")
         else:
+            self.size_label.clear()
             self.details.setText(_ASK_FOR_MPP)
             self.mpp_edit.setFocus()

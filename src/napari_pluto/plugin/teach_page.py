@@ -21,7 +21,7 @@ from napari_pluto.plugin.teach_classes import ClassList
 from napari_pluto.plugin.teach_dialog import HeadDialog
 from napari_pluto.plugin.teach_notebook import Notebook
 from napari_pluto.plugin.teach_sheet import TeachSheet
-from napari_pluto.plugin.widgets import plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import column_layout, plain_label, row, set_blocker
 
 _TOOLS = {
     "stroke": "Click or drag over tissue of the chosen class.",
@@ -48,7 +48,8 @@ class TeachPage(Page):
         self.add_button, self.colour_button, self.remove_button = map(QPushButton, ("Add class", "Colour…", "Remove"))
         self.undo_button, self.redo_button, self.save_button = map(QPushButton, ("Undo", "Redo", "Save as head…"))
         self.tools = {tool: QPushButton(tool.capitalize()) for tool in _TOOLS}
-        self._stack(
+        column_layout(
+            self,
             self.classes,
             row(self.add_button, self.colour_button, self.remove_button),
             row(*self.tools.values()),

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QCheckBox, QPushButton, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QCheckBox, QPushButton, QWidget
 
 from napari_pluto.inference.tissue import Tissue, detected_tissue, find_tissue, saved_correction
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.tissue_layer import TissueLayer
-from napari_pluto.plugin.widgets import Progress, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets import Progress, column_layout, one_shot, row, set_blocker
 
 _FINDING = "Finding tissue"
 
@@ -31,10 +31,8 @@ class TissueSection(QWidget):
         self._tools = {"paint": self.add_button, "erase": self.erase_button}
         self.finding = Background(self, self.progress)
         self._then: Callable[[Tissue], None] = self._add_layer
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.show_box, row(self.add_button, self.erase_button, self.reset_button), self.progress):
-            layout.addWidget(widget)
+        self._buttons = row(self.add_button, self.erase_button, self.reset_button)
+        column_layout(self, self.show_box, self._buttons, self.progress)
 
         self.show_box.clicked.connect(self._show)
         for mode, button in self._tools.items():
@@ -79,7 +77,7 @@ class TissueSection(QWidget):
             if each is self._document:
                 self.finding.shut_down()
             self._layers.pop(each).close()
-        document = self.slides.current if self.slides.current and self.slides.current.slide.mpp else None
+        document = self.slides.measurable
         if document is not self._document:
             self.finding.shut_down()
             self._document = document
@@ -141,11 +139,12 @@ class TissueSection(QWidget):
         area = f": {_square_millimetres(shown.tissue.area_mm2)}" if shown else ""
         self.show_box.setText(f"Show tissue{area}{', corrected' if is_corrected else ''}")
         self.show_box.setChecked(shown.layer.visible if shown else is_busy)
+        self._buttons.setVisible(self.show_box.isChecked())
         is_active = shown is not None and self.slides.viewer.layers.selection.active is shown.layer
         for mode, button in self._tools.items():
             button.setChecked(shown is not None and is_active and shown.layer.mode == mode)
-        reason = "" if self._document else "Open a slide whose microns per pixel are known."
-        set_blocker(self.show_box, reason, "Whole-slide jobs visit this area alone.")
+        reason = "" if self._document else self.slides.blocker or NO_MPP
+        set_blocker(self.show_box, reason, "Whole-slide jobs visit this area alone. Show it to correct it.")
         reason = reason or (f"{_FINDING}…" if is_busy else "")
         set_blocker(self.add_button, reason, "Paint over tissue that was missed. Hold Space to move the slide.")
         set_blocker(self.erase_button, reason, "Rub out what jobs should skip. Hold Space to move the slide.")

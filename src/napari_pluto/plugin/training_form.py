@@ -4,22 +4,28 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QCheckBox, QFormLayout, QLabel, QWidget
+from qtpy.QtWidgets import QFormLayout, QLabel, QWidget
 
 from napari_pluto import locations
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.dataset_tables import SLIDE_TABLE
 from napari_pluto.models.cards import head_kind
 from napari_pluto.plugin.training_fields import HeadField, field_for
-from napari_pluto.plugin.widgets import column_layout, plain_label
-from napari_pluto.results.dataset_manifest import MANIFEST, DatasetKind
+from napari_pluto.plugin.widgets import Fold, plain_label, set_blocker
+from napari_pluto.results.dataset_manifest import MANIFEST
 from pluto_training.job_kind import JobKind, JobSettings
 from pluto_training.job_settings import SettingError, list_settings, make_settings
 
 _LABEL_PX = 100
+_HOW_TO_EXPORT = {
+    "nuclei": "To make one, review some areas in the Correct tab, and export them.",
+    "glands": "To make one, review some areas in the Correct tab, and export them.",
+    "tiles": "To make one, name some regions in the Correct tab, and export them under More….",
+    "mil": "To make one, give each slide its label in the Correct tab, and export them under More….",
+}
 _SETTLED = "The head to start from settles this. To choose it, start from nothing."
 
 
@@ -34,10 +40,10 @@ class JobForm(QWidget):
         }
         self._unshown: dict[str, Any] = {}
         self._is_start_chosen = False
-        self.more_box, self._more, self.data_hint = QCheckBox("More settings"), QWidget(), plain_label()
-        self.folded = QWidget()
+        self._more, self.data_hint = QWidget(), plain_label()
+        self.folded = Fold("More settings", self._more)
         """For the caller to place, under the buttons and messages that it would push out of sight."""
-        column_layout(self.folded, self.more_box, self._more)
+        self.more_box = self.folded.button
         self._add_rows(front := form_layout(self), kind.up_front)
         if data := self.fields.get("data"):
             self.data_hint.setText(_how_to_get_data(kind))
@@ -48,8 +54,6 @@ class JobForm(QWidget):
             if group:
                 more.addRow(QLabel(f"<b>{group.replace('_', ' ').replace('.', ': ').capitalize()}</b>"))
             self._add_rows(more, list(names))
-        self._more.hide()
-        self.more_box.toggled.connect(self._more.setVisible)
         self.fill({"device": device})
         if start := self.fields.get("start_from"):
             start.changed.connect(self._keep_start)
@@ -99,8 +103,9 @@ class JobForm(QWidget):
             is_settled = self.fields["start_from"].value() is not None
             if is_settled:
                 field.set_value(field.setting.default)
-            field.native.setEnabled(not is_settled)
-            field.native.setToolTip(_SETTLED if is_settled else field.tooltip)
+            set_blocker(field.native, _SETTLED if is_settled else "")
+            if not is_settled:
+                field.native.setToolTip(field.tooltip)  # Which, unlike a hint, is markup.
 
     def _add_rows(self, layout: QFormLayout, names: Sequence[str]) -> None:
         for field in map(self.fields.__getitem__, names):
@@ -135,8 +140,8 @@ def _usual_export(kind: JobKind) -> Path | None:
 def _how_to_get_data(kind: JobKind) -> str:
     field = kind.settings.model_fields.get("data")
     about = " ".join((field.description or "").split()) if field else ""
-    export = " To make one from your slides, export it from the Correct tab." * (kind.name in get_args(DatasetKind))
-    return f"It needs {about[:1].lower()}{about[1:]}{export}" if about else ""
+    export = _HOW_TO_EXPORT.get(kind.name, "")
+    return f"It needs {about[:1].lower()}{about[1:]} {export}".strip() if about else ""
 
 
 def _group(name: str) -> str:

@@ -11,7 +11,7 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.training_form import JobForm, form_label, form_layout
 from napari_pluto.plugin.training_outcome import WARNING_STYLE
-from napari_pluto.plugin.widgets import Progress, column_layout, narrow_combo, plain_label, row
+from napari_pluto.plugin.widgets import Progress, column_layout, narrow_combo, plain_label, row, set_blocker
 from pluto_training.job_check import doubts_about
 from pluto_training.job_command import shell_line
 from pluto_training.job_folder import new_job
@@ -21,6 +21,7 @@ from pluto_training.job_process import launch
 from pluto_training.job_settings import named_in, reworded
 
 _MOST_DOUBTS = 4
+_START_HINT = "The job runs by itself, and goes on if you close napari."
 COPY_HINT = "Copy this job as one line for a shell, as on a cluster."
 
 
@@ -47,7 +48,7 @@ class NewJob(QWidget):
         self.kinds, self.note, self.progress = narrow_combo(), plain_label(), Progress()
         self.start_button, self.copy_button = QPushButton("Start training"), QPushButton("Copy command")
         self.anyway_button = QPushButton("Start anyway")
-        self.start_button.setToolTip("The job runs by itself, and goes on if you close napari.")
+        self.start_button.setToolTip(_START_HINT)
         self.copy_button.setToolTip(COPY_HINT)
         self.checking = Background(self, self.progress)
         form_layout(top := QWidget()).addRow(form_label("Train"), self.kinds)
@@ -108,8 +109,10 @@ class NewJob(QWidget):
             self.checking.start(lambda tell: doubts_about(kind, settings, lambda: tell(0, 0)), "Checking the data")
 
     def _set_checking(self, is_checking: bool) -> None:
-        for widget in (self.kinds, self.form, self.form.folded, self.start_button):
-            widget.setEnabled(not is_checking)
+        reason = "Wait while the data is checked, or cancel." if is_checking else ""
+        for widget in (self.kinds, self.form, self.form.folded):
+            set_blocker(widget, reason)
+        set_blocker(self.start_button, reason, _START_HINT)
 
     def _on_checked(self, doubts: list[str]) -> None:
         if doubts:

@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QListWidget, QListWidgetItem, QMessageBox, QPushButto
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.training_new import NewJob
 from napari_pluto.plugin.training_view import JobView
-from napari_pluto.plugin.widgets import column_layout, one_shot, plain_label, row
+from napari_pluto.plugin.widgets import column_layout, one_shot, plain_label, row, set_blocker
 from pluto_training.job_folder import Job, Status, job_folders, read_job
 from pluto_training.job_process import delete_job
 from pluto_training.job_settings import list_settings, values_of
@@ -144,10 +144,10 @@ class TrainingSection(QWidget):
             self.new.refresh()
         self.new.setVisible(job is None)
         self.view.setVisible(job is not None)
-        self.new_button.setEnabled(job is not None)
+        set_blocker(self.new_button, "" if job else "The form below is for a new job.", "Set up another job.")
         if job:
             status = self.statuses[items[0].data(_FOLDER)]
-            self.delete_action.setEnabled(not status.is_active)
+            set_blocker(self.delete_action, "The job is running." if status.is_active else "")
             self.delete_action.setText("Stop this job to delete it" if status.is_active else "Delete this job…")
             if self.view.show_job(job, status):
                 self._catching_up.start()
@@ -178,5 +178,5 @@ class TrainingSection(QWidget):
 def _about(job: Job) -> str:
     listed, values = list_settings(job.kind), values_of(job.kind, job.settings)
     lines = [f"Started on {time.strftime('%d %B %Y at %H:%M', time.localtime(job.created))}"]
-    lines += [f"{listed[name].label}: {values[name]}" for name in job.kind.up_front if values[name] is not None]
+    lines += [f"{listed[name].label}: {values[name]}" for name in job.kind.up_front if values[name] not in (None, "")]
     return "".join(f"<p>{html.escape(line)}</p>" for line in lines)

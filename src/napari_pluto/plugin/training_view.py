@@ -40,7 +40,7 @@ class JobView(QWidget):
         self.bar, self.outcome, self.views, self.curves = Bar(), OutcomeView(), Views(), Curves(_CURVES_PX)
         self.use_button, self.stop_button = QPushButton("Use this head"), QPushButton("Stop")
         self.resume_button, self.copy_button = QPushButton("Resume"), QPushButton("Copy command")
-        self.name_edit = QLineEdit()
+        self.name_edit, self.report_button = QLineEdit(), QPushButton("Open report")
         self._using = row(QLabel("Name"), self.name_edit, self.use_button)
         self.more_button, self.menu = QPushButton("More"), QMenu(self)
         self.picture_window, self.log_window = PictureWindow(self), LogWindow(self)
@@ -48,7 +48,6 @@ class JobView(QWidget):
         self.curves_action = self.menu.addAction("Show the curves")
         self.curves_action.setCheckable(True)
         self.log_action = self.menu.addAction("Show the log", self._show_log)
-        self.report_action = self.menu.addAction("Open the report", self._open_report)
         self.menu.addAction("Open the run folder", lambda: self._open(""))
         self._lay_out()
         self.stop_button.clicked.connect(lambda: self._act(job_process.stop))
@@ -56,6 +55,7 @@ class JobView(QWidget):
         self.use_button.clicked.connect(lambda: self._act(self._use_head))
         self.name_edit.returnPressed.connect(self.use_button.click)
         self.copy_button.clicked.connect(lambda: self._act(self._copy))
+        self.report_button.clicked.connect(self._open_report)
         self.views.clicked.connect(self._show_pictures)
         self.curves_action.toggled.connect(self._place_curves)
 
@@ -92,7 +92,7 @@ class JobView(QWidget):
         self.use_button.setStyleSheet("font-weight: bold;")
         self.use_button.setToolTip("Keep it among your own, and select it. The one that you had stays in the list.")
         self.name_edit.setToolTip("The name that it gets in your list.")
-        buttons = row(self.stop_button, self.resume_button, self.copy_button, self.more_button)
+        buttons = row(self.stop_button, self.resume_button, self.report_button, self.copy_button, self.more_button)
         for each in (buttons, self._using):
             each.layout().setSpacing(4)
         ending = self.alarm_label, self.outcome, self.views, self._using
@@ -130,7 +130,7 @@ class JobView(QWidget):
         set_blocker(self.stop_button, stopping, "Save a checkpoint and stop. Resume carries on from there.")
         self.resume_button.setVisible(status.state in ("stopped", "interrupted", "failed"))
         self.resume_button.setText("Try again" if status.state == "failed" else "Resume")
-        self.report_action.setVisible(bool(status.outcome and status.outcome.report))
+        self.report_button.setVisible(bool(status.outcome and status.outcome.report))
         self._place_curves()
 
     def _place_curves(self) -> None:
@@ -154,7 +154,7 @@ class JobView(QWidget):
         assert self._status.outcome
         head = adopt_head(job, self._status.outcome, self.name_edit.text())
         self.head_chosen.emit(head, job.kind.head_kind)
-        self.said.emit(f"The new {_noun(job)}, {head.stem}, is selected. The old one is still in the list.")
+        self.said.emit(f"The new {_noun(job)}, {head.stem}, is selected. Your other heads are still in the list.")
 
     def _copy(self, job: Job) -> None:
         self.said.emit(copy_command(job.kind, job.settings, job.name))

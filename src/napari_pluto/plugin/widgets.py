@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from qtpy.QtGui import QAction
 from qtpy.QtWidgets import (
     QComboBox,
     QHBoxLayout,
@@ -12,10 +13,12 @@ from qtpy.QtWidgets import (
     QProgressBar,
     QPushButton,
     QSizePolicy,
+    QToolTip,
     QVBoxLayout,
     QWidget,
 )
 
+WAIT = "Wait for the running job, or cancel it."
 _BUSY_FRAME_SECONDS = 0.5
 _ANIMATION_FRAME = 213
 """QEvent::StyleAnimationUpdate, which PyQt does not name."""
@@ -48,12 +51,13 @@ def one_shot(parent: QObject, milliseconds: int, action: Callable[[], None]) -> 
     return timer
 
 
-def row(*widgets: QWidget) -> QWidget:
+def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
+    """`stretch` is the one that takes the spare width."""
     holder = QWidget()
     layout = QHBoxLayout(holder)
     layout.setContentsMargins(0, 0, 0, 0)
     for widget in widgets:
-        layout.addWidget(widget)
+        layout.addWidget(widget, widget is stretch)
     return holder
 
 
@@ -65,10 +69,39 @@ def column_layout(holder: QWidget, *widgets: QWidget) -> None:
         layout.addWidget(widget)
 
 
-def set_blocker(button: QWidget, reason: str, hint: str) -> None:
-    """Disable a button for a reason, which becomes its tooltip; with no reason, enable it."""
-    button.setEnabled(not reason)
-    button.setToolTip(plain_tip(reason or hint))
+def set_blocker(control: QWidget | QAction, reason: str, hint: str = "") -> None:
+    """The one way to disable a control: the reason is its tooltip, and shows at once on a click. None enables it."""
+    control.setEnabled(not reason)
+    control.setToolTip(plain_tip(reason or hint))
+    if reason and control.findChild(_Explainer, options=Qt.FindChildOption.FindDirectChildrenOnly) is None:
+        control.installEventFilter(_Explainer(control))
+
+
+class _Explainer(QObject):
+    def eventFilter(self, control: QObject, event: QEvent) -> bool:
+        if is_refused := event.type() == QEvent.Type.MouseButtonRelease and not control.isEnabled():
+            QToolTip.showText(event.globalPosition().toPoint(), control.toolTip(), control)
+        return is_refused
+
+
+class Fold(QWidget):
+    """What few users need, behind a title that opens it."""
+
+    def __init__(self, title: str, *widgets: QWidget) -> None:
+        super().__init__()
+        self._title, self.button, self.body = title, QPushButton(), QWidget()
+        self.button.setCheckable(True)
+        self.button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.button.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.button.setStyleSheet("QPushButton { background: none; border: none; padding: 2px 0; text-align: left; }")
+        column_layout(self.body, *widgets)
+        column_layout(self, self.button, self.body)
+        self.button.toggled.connect(self._show)
+        self._show(False)
+
+    def _show(self, is_open: bool) -> None:
+        self.button.setText(f"{'▾' if is_open else '▸'} {self._title}")
+        self.body.setVisible(is_open)
 
 
 def plain_tip(text: str) -> str:
@@ -99,10 +132,7 @@ class Progress(QWidget):
         super().__init__()
         self.bar, self.label, self.cancel_button = Bar(), plain_label(), QPushButton("Cancel")
         self.cancel_button.clicked.connect(self.cancelled)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(row(self.bar, self.cancel_button))
-        layout.addWidget(self.label)
+        column_layout(self, row(self.bar, self.cancel_button), self.label)
         self._text, self._began = "", 0.0
         self.hide()
 
