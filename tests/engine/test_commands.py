@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,6 +13,7 @@ from shapely.geometry import shape
 from skimage.draw import polygon as fill
 
 from made import features, tissue, write_data_set, write_pyramid
+from napari_pluto.models.cards import find_head
 from pluto_training.metrics import instance_scores, mean_scores
 
 
@@ -108,10 +110,12 @@ def test_exported_polygons_keep_their_accuracy(run, data, tmp_path, name, bar):
     assert mean_scores(scores)["pq"] >= bar
 
 
-def test_offline_the_message_says_how_to_supply_the_backbone(tmp_path):
-    arguments = "-m", "napari_pluto", "segment", write_pyramid(tmp_path / "a.tif", tissue()), "--out", tmp_path
-    result = python(*arguments, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path / "empty"), PLUTO_BACKBONE="")
-    (line,) = result.stderr.splitlines()
+def test_offline_the_message_says_how_to_supply_the_backbone(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "empty"))
+    monkeypatch.delenv("PLUTO_BACKBONE", raising=False)
+    head = shutil.copy(find_head("nuclei"), tmp_path)  # Under its own path it may be loaded already.
+    (line,) = run("segment", write_pyramid(tmp_path / "a.tif", tissue()), "--out", "o", "--head", head)[2].splitlines()
     assert "PLUTO_BACKBONE" in line
     assert "huggingface.co/facebook/dinov2-small" in line
 

@@ -1,5 +1,3 @@
-import signal
-import subprocess
 import sys
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -14,6 +12,8 @@ from napari_pluto.inference.jobs import plan_job, sole_writer, store_root
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.segmenter import Segmenter
+
+pytestmark = pytest.mark.usefixtures("two_cores")
 
 
 @pytest.fixture(scope="module")
@@ -64,27 +64,19 @@ def test_closing_the_lanes_stops_work_in_the_middle():
 
 
 def test_a_cancelled_run_resumes_to_the_same_result(strip, undisturbed, tmp_path):
+    """test_cohort.py kills a run, which must also free its lock."""
+
     def stop(done, total):
         if done == 3:
             raise CancelledError
 
     with pytest.raises(CancelledError):
         pluto.segment(strip, out=tmp_path, on_progress=stop)
-    steps = []
+    job, steps = plan_job(pluto.open_slide(strip), find_head("nuclei"), store_root(tmp_path)), []
+    assert job.tiles == [(3, 0)]
+    (half_written := job.store.folder / "tiles" / ".0123.part").write_bytes(b"PAR1")
     assert pluto.segment(strip, out=tmp_path, on_progress=lambda *step: steps.append(step)).table() == undisturbed
     assert steps == [(0, 1), (1, 1)]
-
-
-def test_a_killed_run_frees_its_lock_and_resumes_to_the_same_result(strip, undisturbed, tmp_path):
-    program = (
-        "import os, sys, napari_pluto as pluto\n"
-        "pluto.segment(sys.argv[1], out=sys.argv[2], on_progress=lambda done, _: done == 2 and os.kill(os.getpid(), 9))"
-    )
-    assert subprocess.run([sys.executable, "-c", program, strip, tmp_path]).returncode == -signal.SIGKILL
-    job = plan_job(pluto.open_slide(strip), find_head("nuclei"), store_root(tmp_path))
-    assert job.tiles == [(2, 0), (3, 0)]
-    (half_written := job.store.folder / "tiles" / ".0123.part").write_bytes(b"PAR1")
-    assert pluto.segment(strip, out=tmp_path).table() == undisturbed
     assert not half_written.exists()
 
 

@@ -10,7 +10,7 @@ from napari_pluto import Segmentation
 from napari_pluto.plugin.launch import open_viewer
 
 panel = open_viewer([], Path(sys.argv[2]), "cpu")
-panel.segmenting.process.submit = lambda *_, **__: 0
+panel.segmenting.process.warm_up = lambda *_: None
 document = panel.slides.open(Path(sys.argv[1]))
 panel.show_tab("Correct")
 while document.is_loading:

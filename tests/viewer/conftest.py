@@ -1,11 +1,21 @@
+import gc
+
 import napari
 import pytest
 
+from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.panel import Panel
 
 
-@pytest.fixture
-def viewer(qtbot):
+@pytest.fixture(autouse=True)
+def _quick(monkeypatch):
+    """Opening a slide starts no model, and napari's collections of garbage pass over what is older than the test."""
+    monkeypatch.setattr(ModelProcess, "warm_up", lambda *_: None)
+    gc.collect()
+    gc.freeze()
+
+
+def _open_viewer():
     viewer = napari.Viewer()
     viewer.window.resize(1366, 768)
     yield viewer
@@ -13,9 +23,42 @@ def viewer(qtbot):
 
 
 @pytest.fixture
-def panel(viewer, qtbot):
-    _, panel = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
+def viewer(qtbot):
+    yield from _open_viewer()
+
+
+@pytest.fixture(scope="module")
+def shared_viewer(qapp):
+    """One for a file's tests: a viewer takes longer to open than most of them to run."""
+    yield from _open_viewer()
+
+
+class _LastingProcess(ModelProcess):
+    """It outlives the panels that close it, since each start takes a quarter of a minute."""
+
+    def stop(self):
+        self.cancel()
+
+    def forget_listeners(self):
+        for signal in (self.reported, self.died, self.busy_changed):
+            if self.receivers(signal):
+                signal.disconnect()
+
+
+@pytest.fixture(scope="session")
+def lasting_process(qapp):
+    yield (process := _LastingProcess(qapp))
+    ModelProcess.stop(process)
+
+
+@pytest.fixture
+def panel(viewer, qtbot, lasting_process, monkeypatch):
+    """All such panels share one model process, which starts at the first job."""
+    with monkeypatch.context() as patch:
+        patch.setattr("napari_pluto.plugin.segment_section.ModelProcess", lambda parent: lasting_process)
+        _, panel = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
     assert isinstance(panel, Panel)
     qtbot.wait(50)
     yield panel
     panel.close()
+    lasting_process.forget_listeners()

@@ -8,12 +8,21 @@ from qtpy.QtWidgets import QApplication
 
 from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget
 
+PATIENCE = 600_000
 _LEFT, _NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
 
 
 def click(qtbot, button):
     assert button.isEnabled(), button.toolTip()
     qtbot.mouseClick(button, _LEFT)
+
+
+def segment(qtbot, panel, scope="Current view"):
+    panel.segmenting.scope.setCurrentText(scope)
+    with qtbot.waitSignal(panel.segmenting.ended, timeout=PATIENCE) as ended:
+        click(qtbot, panel.segmenting.segment_button)
+    assert ended.args == [True], panel.message.text()
+    qtbot.waitUntil(lambda: not panel.slides.current.is_loading, timeout=PATIENCE)
 
 
 def drag(qtbot, panel, points, modifiers=Qt.KeyboardModifier.NoModifier, pause_ms=0):

@@ -110,6 +110,9 @@ def test_the_panel_imports_regions_and_labels_and_exports_them(
     assert finish().startswith("Exported 5 objects")
     written = pluto.read_annotations(tmp_path / "b.geojson")
     assert [each.class_name for each in written if each.geometry.equals(RING)] == ["Tumor", "Region*"]
+    viewer.open(lone, plugin="napari-pluto")  # It holds one of the imported nuclei.
+    section.export_to(tmp_path / "c.geojson")
+    assert finish().startswith("Exported 5 objects")
     (tmp_path / "bad.xml").write_text("<b>")
     section.import_from(tmp_path / "bad.xml", "objects")
     assert finish().startswith("bad.xml cannot be read")

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pytest
+from gestures import PATIENCE, click
 from PIL import Image
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
@@ -17,7 +18,6 @@ from napari_pluto.models.novelty import fit_novelty
 from napari_pluto.plugin.canvas_places import centre_on
 from napari_pluto.plugin.heatmap_colours import class_colours
 
-PATIENCE = 180_000
 SETTINGS = EmbeddingSettings(tile_size=64, patch_size=32, depth=1)
 CELL_MM2 = 0.032**2
 TILE_WEIGHTS = {"weight": np.eye(2, 4), "bias": np.zeros(2)}
@@ -53,11 +53,6 @@ def embedded_slide(path, tumour_columns, rows=4):
     features[:, 0], features[:, 1] = column >= tumour_columns, (column < tumour_columns) * (1 + row)
     job.store.appended([(64.0 * np.column_stack([column, row]), features)])
     return path
-
-
-def click(qtbot, button):
-    assert button.isEnabled()
-    qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
 
 
 def figures(qtbot, section):

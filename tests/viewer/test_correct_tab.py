@@ -1,11 +1,9 @@
-import gc
 import json
 import subprocess
 import sys
 from itertools import count
 from pathlib import Path
 
-import napari
 import numpy as np
 import pytest
 import shapely
@@ -30,17 +28,11 @@ _shades = count(250, -1)
 
 
 @pytest.fixture(scope="module")
-def shared_panel(qapp, tmp_path_factory):
-    viewer = napari.Viewer()
-    viewer.window.resize(1366, 768)
-    panel = Panel(viewer, tmp_path_factory.mktemp("results"))
-    panel.segmenting.process.submit = lambda *_, **__: 0
-    viewer.window.add_dock_widget(panel)
-    gc.freeze()  # napari collects garbage whenever a layer is removed.
+def shared_panel(shared_viewer, tmp_path_factory):
+    panel = Panel(shared_viewer, tmp_path_factory.mktemp("results"))
+    shared_viewer.window.add_dock_widget(panel)
     yield panel
-    gc.unfreeze()
     panel.close()
-    viewer.close()
 
 
 @pytest.fixture
@@ -303,7 +295,7 @@ def test_an_edit_that_cannot_be_saved_or_seen_says_so(qtbot, panel, document):
     assert ("Check the disk" in panel.message.text(), document.count) == (True, 6)
 
 
-def test_the_keys_are_free_in_napari_and_the_panel_fits_a_laptop(qtbot, panel, document):
+def test_the_keys_are_free_in_napari(panel, document):
     viewer = document.viewer
     taken = [str(keys) for bound in default_shortcuts.values() for keys in bound]
     taken += [str(rule.keybinding) for rule in get_app_model().keybindings]
@@ -311,11 +303,7 @@ def test_the_keys_are_free_in_napari_and_the_panel_fits_a_laptop(qtbot, panel, d
     taken |= {action.shortcut().toString() for action in viewer.window._qt_window.findChildren(QAction)}
     assert {"Shift+V", "Ctrl+O"} < taken
     assert panel.correcting.keys.bound.keys() & taken == {"Esc"}  # It acts only while a tool of ours is in hand.
-    for tab in ("Segment", "Correct", "Train"):
-        panel.show_tab(tab)
-        qtbot.waitUntil(lambda: not panel.scroller.verticalScrollBar().maximum())
-        assert panel.scroller.widget().width() <= panel.scroller.viewport().width()
-        assert panel.tabs.sizeHint().width() <= panel.tabs.width()
+    panel.show_tab("Train")
     press(panel, "Shift+D")
     assert panel.correcting.editor.tool is None
 

@@ -1,16 +1,13 @@
 import numpy as np
+from gestures import PATIENCE
 
 from made import tissue, write_pyramid
 from napari_pluto import EmbeddingSettings
 from napari_pluto.plugin.embedding_job import EmbeddingJob
-from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.widgets import Progress
 
-PATIENCE = 180_000
 
-
-def test_a_job_is_cancelled_resumed_and_then_found_without_the_model(qtbot, viewer, panel, tmp_path, monkeypatch):
-    monkeypatch.setattr(ModelProcess, "submit", lambda *_: 0)  # The nuclei's model is not wanted.
+def test_a_job_is_cancelled_resumed_and_then_found_without_the_model(qtbot, viewer, panel, tmp_path):
     viewer.open(write_pyramid(tmp_path / "case.tif", tissue(384)), plugin="napari-pluto")
     qtbot.waitUntil(lambda: panel.slides.current is not None)
     document, process, progress = panel.slides.current, panel.segmenting.process, Progress()
@@ -37,10 +34,10 @@ def test_a_job_is_cancelled_resumed_and_then_found_without_the_model(qtbot, view
     assert totals[-2] < len(resumed.args[0])
     assert not process.is_busy
 
-    process.stop()
+    latest = process.latest_job
     with qtbot.waitSignal(job.finished, timeout=PATIENCE) as stored:
         job.start(document, settings)
-    assert process.pid == 0
+    assert process.latest_job == latest
     np.testing.assert_array_equal(stored.args[0].features(), resumed.args[0].features())
     with qtbot.waitSignal(job.failed) as failed:
         job.start(document, EmbeddingSettings(tile_mpp=0.1))

@@ -1,9 +1,7 @@
-import gc
-
-import napari
 import numpy as np
 import pytest
-from qtpy.QtCore import QEvent, QPointF, Qt
+from gestures import PATIENCE
+from qtpy.QtCore import QEvent, QObject, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication, QLineEdit
@@ -12,27 +10,18 @@ import made
 from made_scene import SETTINGS, kinds_at, store_stripes
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.classify import classify
-from napari_pluto.inference.teach_lesson import lesson_path, read_lesson
+from napari_pluto.inference.teach_lesson import Drawing, lesson_path, read_lesson
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget
 from napari_pluto.plugin.explore_section import ExploreSection
 from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.teach_dialog import HeadDialog
+from napari_pluto.plugin.teach_notebook import Notebook
 from napari_pluto.slide.opening import open_slide
 
 STRIPES = (150, 200), (470, 200), (790, 200)
 GLASS = (470, 490)
-
-
-@pytest.fixture(scope="module")
-def shared_viewer(qapp):
-    viewer = napari.Viewer()
-    viewer.window.resize(1366, 768)
-    gc.freeze()  # napari collects garbage whenever a layer is removed.
-    yield viewer
-    gc.unfreeze()
-    viewer.close()
 
 
 @pytest.fixture
@@ -227,6 +216,34 @@ def test_a_damaged_lesson_is_left_alone_and_a_failed_save_is_tried_again(tab, qt
     document.viewer.layers.remove(document.image)
     qtbot.waitUntil(path.is_file)
     assert len(read_lesson(path).drawings) == 1
+
+
+def test_two_windows_keep_each_others_drawings(qtbot, tmp_path):
+    path, parent = tmp_path / "lesson.json", QObject()
+    first, second = Notebook(path, parent), Notebook(path, parent)
+
+    def draw(notebook, name, x):
+        lesson = notebook.lesson.with_new_class(["#000000"])
+        lesson = lesson.renamed(owner := len(lesson.classes) - 1, name)
+        notebook.change(lesson.with_drawings(*lesson.drawings, Drawing(owner=owner, kind="stroke", points=((x, 0),))))
+
+    def wait_for(*expected):
+        def stored():
+            lesson = read_lesson(path)
+            return sorted((lesson.classes[each.owner].name, each.points[0][0]) for each in lesson.drawings)
+
+        qtbot.waitUntil(lambda: first.is_saved and second.is_saved, timeout=PATIENCE)
+        assert stored() == [*expected]
+
+    draw(first, "a", 1)
+    wait_for(("a", 1))
+    draw(second, "b", 2)
+    wait_for(("a", 1), ("b", 2))
+    first.undo()
+    wait_for(("b", 2))
+    draw(second, "c", 3)
+    wait_for(("b", 2), ("c", 3))
+    assert [each.name for each in second.lesson.classes] == ["b", "c"]
 
 
 def test_settings_export_and_import(tab, qtbot, tmp_path):

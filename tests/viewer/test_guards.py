@@ -15,11 +15,6 @@ from napari_pluto import PlutoError
 SIDE = 200_000
 
 
-@pytest.fixture(autouse=True)
-def no_model(monkeypatch):
-    monkeypatch.setattr("napari_pluto.plugin.model_process.ModelProcess.submit", lambda *_: 0)
-
-
 @pytest.fixture(scope="module")
 def huge(tmp_path_factory):
     """Each level stores its first tile alone."""

@@ -33,8 +33,7 @@ def overlay_of(store, tiles):
 
 @pytest.fixture
 def stored(panel, tmp_path):
-    """A blank slide of 1 mm², and an empty store for it. No model is needed, so none is started."""
-    panel.segmenting.process.submit = lambda *_, **__: 0
+    """A blank slide of 1 mm², and an empty store for it."""
     path = write_pyramid(tmp_path / "blank.tif", np.full((2000, 2000, 3), 250, np.uint8))
     return path, made_store(panel.slides.root, 2000, 2000, 0.5, open_slide(path).fingerprint)
 

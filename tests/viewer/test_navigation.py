@@ -11,11 +11,6 @@ from napari_pluto.plugin.ruler import length_text
 LEFT = Qt.MouseButton.LeftButton
 
 
-@pytest.fixture(autouse=True)
-def no_model(monkeypatch):
-    monkeypatch.setattr("napari_pluto.plugin.model_process.ModelProcess.submit", lambda *_: 0)
-
-
 @pytest.fixture
 def marked(tmp_path):
     """1,600 × 800 px at 0.5 mpp, with a blue bar 40 × 10 µm centred on (1200, 200)."""

@@ -19,11 +19,6 @@ from napari_pluto.plugin.widgets import Progress
 from napari_pluto.slide.opening import SUFFIXES
 
 
-@pytest.fixture(autouse=True)
-def no_model(monkeypatch):
-    monkeypatch.setattr("napari_pluto.plugin.model_process.ModelProcess.submit", lambda *_: 0)
-
-
 def test_the_manifest_and_the_reader_take_the_same_files(tmp_path):
     listed = PluginManifest.from_distribution("napari-pluto").contributions.readers[0]
     assert sorted(listed.filename_patterns) == sorted(f"*{suffix}" for suffix in SUFFIXES)

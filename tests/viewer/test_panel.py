@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import shapely
+from gestures import PATIENCE, click, segment
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
 from scipy import ndimage
@@ -13,21 +14,9 @@ from scipy import ndimage
 from made import features, tissue, write_pyramid
 from napari_pluto import Segmentation
 from napari_pluto.inference.tissue import find_tissue, save_correction
+from napari_pluto.plugin.model_process import ModelProcess
 
-PATIENCE = 180_000
-
-
-def click(qtbot, button):
-    assert button.isEnabled()
-    qtbot.mouseClick(button, Qt.MouseButton.LeftButton)
-
-
-def segment(qtbot, panel, scope="Current view"):
-    panel.segmenting.scope.setCurrentText(scope)
-    with qtbot.waitSignal(panel.segmenting.ended, timeout=PATIENCE) as ended:
-        click(qtbot, panel.segmenting.segment_button)
-    assert ended.args == [True], panel.message.text()
-    qtbot.waitUntil(lambda: not panel.slides.current.is_loading)
+WARM_UP = ModelProcess.warm_up
 
 
 def outline_pixels(viewer):
@@ -176,8 +165,11 @@ def test_a_bad_file_is_one_line_of_plain_text(viewer, panel, tmp_path):
     assert len(viewer.layers) == 0
 
 
-def test_closing_the_dock_stops_the_model_and_leaves_the_viewer_usable(qtbot, viewer, panel, case):
+def test_closing_the_dock_stops_the_model_and_leaves_the_viewer_usable(qtbot, viewer, case, monkeypatch):
+    monkeypatch.setattr(ModelProcess, "warm_up", WARM_UP)
+    _, panel = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
     panel.slides.open(case)
+    assert panel.segmenting.process.pid
     viewer.window.remove_dock_widget(panel)
     assert panel.segmenting.process.pid == 0
     assert [layer.name for layer in viewer.layers] == ["case"]

@@ -1,6 +1,3 @@
-import gc
-
-import napari
 import numpy as np
 import pytest
 import shapely
@@ -15,17 +12,6 @@ from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.tissue_section import TissueSection
 
 TISSUE, GLASS = (300, 300), (900, 500)
-
-
-@pytest.fixture(scope="module")
-def shared_viewer(qapp):
-    """One for all these tests: a viewer takes longer to open than any of them to run."""
-    viewer = napari.Viewer()
-    viewer.window.resize(1366, 768)
-    gc.freeze()  # napari collects garbage whenever a layer is removed.
-    yield viewer
-    gc.unfreeze()
-    viewer.close()
 
 
 @pytest.fixture

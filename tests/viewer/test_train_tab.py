@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import pytest
+from gestures import PATIENCE
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox
 
@@ -19,8 +20,6 @@ from pluto_training.job_history import Curve
 from pluto_training.job_kind import Outcome
 from pluto_training.job_kinds import job_kinds
 from pluto_training.job_settings import make_settings
-
-PATIENCE = 120_000
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import shapely
-from gestures import circle, click, click_slide, drag, rectangle
+from gestures import PATIENCE, circle, click, click_slide, drag, rectangle, segment
 from PIL import Image
 from qtpy.QtWidgets import QFileDialog, QInputDialog
 
@@ -13,16 +13,8 @@ from napari_pluto import Segmentation
 from napari_pluto.models.cards import file_digest, find_head, read_card
 from napari_pluto.results.dataset_manifest import read_manifest
 
-PATIENCE = 600_000
 REVIEWED = (8, 8, 140, 192)
 """The rest of the slide is left to each head."""
-
-
-def segment(qtbot, panel):
-    with qtbot.waitSignal(panel.segmenting.ended, timeout=PATIENCE) as ended:
-        click(qtbot, panel.segmenting.segment_button)
-    assert ended.args == [True], panel.message.text()
-    qtbot.waitUntil(lambda: not panel.slides.current.is_loading, timeout=PATIENCE)
 
 
 def classes_by_outline(document):
