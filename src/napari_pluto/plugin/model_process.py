@@ -14,8 +14,9 @@ STAGES = {
     "tissue": "Finding the tissue",
     "waiting": "Waiting for another run on this slide",
     "loading": "Loading the model",
+    "started": "Segmenting",
 }
-"""What the user is told of the reports that any job may send."""
+"""What the user is told of the reports that several kinds of job send."""
 
 
 class ModelProcess(QObject):

@@ -22,12 +22,6 @@ from napari_pluto.plugin.widgets import WAIT, Progress, narrow_combo, plain_labe
 from napari_pluto.results.store import Store, open_store, stores_of
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
-STAGES = {
-    "download": "Downloading the backbone (once)",
-    "tissue": "Finding the tissue",
-    "waiting": "Waiting for another run on this slide",
-    "started": "Segmenting",
-}
 
 
 @dataclass
@@ -227,7 +221,8 @@ class SegmentSection(QGroupBox):
         if not job.is_running:
             return
         if report.kind in STAGES:
-            self.progress.begin(STAGES[report.kind])
+            name = f" ({job.document.slide.path.name})" if len(self._slides.documents) > 1 else ""
+            self.progress.begin(STAGES[report.kind] + name)
         elif report.kind == "failed":
             self._end(report.text)
         elif report.kind == "finished":
