@@ -7,7 +7,6 @@ from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -25,7 +24,7 @@ from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.huge_pages import use_huge_pages
 from napari_pluto.results.embeddings import IMPORTED, Embeddings, Features
-from napari_pluto.results.regions import merge_regions, read_region
+from napari_pluto.results.regions import as_region
 from napari_pluto.slide.cell_grid import Block, Places
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
@@ -58,8 +57,7 @@ def embed(
     A backbone named `imported:NAME` gives the features that were imported for the slide under that name.
     """
     opened = slide if isinstance(slide, Slide) else open_slide(slide)
-    if region is not None:
-        region = merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region), opened)
+    region = as_region(region, opened)
     if settings.backbone.startswith(IMPORTED):
         return require_imported(opened, settings.backbone, store_root(out), region)
     job = plan_embedding(opened, settings, store_root(out), region, tissue_only, lambda done, total: on_progress(0, 0))

@@ -23,7 +23,7 @@ from napari_pluto.models.huge_pages import use_huge_pages
 from napari_pluto.models.quality import BALANCED, Quality, find_quality
 from napari_pluto.results.objects import NO_OBJECTS, Objects, joined
 from napari_pluto.results.outlines import trace_with_ids
-from napari_pluto.results.regions import merge_regions, read_region
+from napari_pluto.results.regions import as_region
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.results.store import Part, Store
 from napari_pluto.slide.opening import open_slide
@@ -70,8 +70,7 @@ def segment(
     to stop.
     """
     slide, chosen = slide if isinstance(slide, Slide) else open_slide(slide), find_quality(quality)
-    if region is not None:
-        region = merge_regions([region]) if isinstance(region, shapely.Geometry) else read_region(Path(region), slide)
+    region = as_region(region, slide)
     job = plan_job(slide, find_head(os.fspath(head)), store_root(out), region, quality=chosen, tissue_only=tissue_only)
     job.warn_of_no_tissue()
 

@@ -34,9 +34,13 @@ def centre_on(document: Document, point: Point) -> None:
     document.viewer.scene.camera.center = (0, *_world(document, point))
 
 
+def screen_px(document: Document) -> float:
+    """In level-0 pixels."""
+    return 1 / float(document.viewer.scene.camera.zoom * document.image.scale[-1])
+
+
 def magnification(document: Document) -> float:
-    zoom = document.viewer.scene.camera.zoom * document.image.scale[-1]
-    return float(_MPP_AT_1X * zoom / document.slide.require_mpp())
+    return _MPP_AT_1X / (screen_px(document) * document.slide.require_mpp())
 
 
 def set_magnification(document: Document, wanted: float) -> None:

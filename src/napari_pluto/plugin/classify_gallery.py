@@ -5,13 +5,13 @@ from functools import partial
 
 import numpy as np
 from qtpy.QtCore import QSize, Qt, Signal
-from qtpy.QtGui import QIcon, QImage, QPixmap
+from qtpy.QtGui import QIcon, QPixmap
 from qtpy.QtWidgets import QGridLayout, QLabel, QToolButton, QWidget
 
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.background import Background, OnProgress
-from napari_pluto.plugin.widgets import set_blocker
+from napari_pluto.plugin.widgets import image_of, set_blocker
 from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.slide import Slide
 
@@ -73,7 +73,7 @@ class Gallery(QWidget):
         for buttons, found in zip(self.buttons, finds, strict=True):
             for place, button in enumerate(buttons):
                 find = found[place] if place < len(found) else None
-                button.setIcon(_icon(find.pixels) if find else QIcon())
+                button.setIcon(QIcon(QPixmap.fromImage(image_of(find.pixels))) if find else QIcon())
                 hint = f"{find.value:+.3g}. Click to go there." if find else ""
                 set_blocker(button, "" if find else "No more tiles speak this way.", hint)
 
@@ -98,8 +98,3 @@ def _read(slide: Slide, tiles: Tiles, values: Floats, side: int, on_progress: On
         )
 
     return [[find(tile) for tile in strongest(tiles, sign * values, COUNT)] for sign in (1, -1)]
-
-
-def _icon(pixels: Pixels) -> QIcon:
-    side = len(pixels)
-    return QIcon(QPixmap.fromImage(QImage(pixels.tobytes(), side, side, 3 * side, QImage.Format.Format_RGB888).copy()))

@@ -19,11 +19,10 @@ from napari_pluto.plugin.correct_sheet import ToolSheet
 from napari_pluto.plugin.correct_tools import TOOLS, Tool
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.kind_results import Results
-from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.results.corrections import Corrections
 
-_ASK_FOR_MPP = "Type the slide's microns per pixel first."
 _REMARK_MS = 5000
 
 
@@ -63,7 +62,7 @@ class Editor(QObject):
         if (document := self._slides.current) is None:
             return "Open a slide first."
         if document.chosen.remarks is None:
-            return "The slide's corrections could not be read." if document.slide.mpp else _ASK_FOR_MPP
+            return "The slide's corrections could not be read." if document.slide.mpp else NO_MPP
         return "Wait for the import, or cancel it." if self.is_importing else ""
 
     def take(self, name: str = "") -> None:

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QWidget
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin import correct_areas, correct_objects
+from napari_pluto.plugin.canvas_places import screen_px
 from napari_pluto.plugin.correct_tools import Tool
 from napari_pluto.plugin.document import Document
 
@@ -18,7 +19,7 @@ _FURTHEST_PAINTED_PIXELS = 8
 
 def apply_gesture(document: Document, tool: Tool, trail: Floats, class_name: str, parent: QWidget) -> None:
     """`trail` is (N, 2) level-0 points. Questions are asked over `parent`."""
-    results, reach = document.chosen, _REACH_SCREEN_PX * _screen_px(document)
+    results, reach = document.chosen, _REACH_SCREEN_PX * screen_px(document)
     if not tool.marks_area:
         require_close(document)
         if not results.shows_outlines:
@@ -39,10 +40,5 @@ def apply_gesture(document: Document, tool: Tool, trail: Floats, class_name: str
 
 
 def require_close(document: Document) -> None:
-    if _screen_px(document) > _FURTHEST_PAINTED_PIXELS * correct_objects.map_step(document.chosen):
+    if screen_px(document) > _FURTHEST_PAINTED_PIXELS * correct_objects.map_step(document.chosen):
         raise PlutoError(f"Zoom in until you can see each {document.chosen.kind.singular}.")
-
-
-def _screen_px(document: Document) -> float:
-    """In level-0 pixels."""
-    return 1 / float(document.viewer.scene.camera.zoom * document.image.scale[-1])

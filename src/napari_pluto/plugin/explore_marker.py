@@ -1,7 +1,5 @@
 """Noticing clicks on the slide without taking them from napari, and marking the tile that was clicked."""
 
-import math
-
 import napari
 from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
@@ -24,10 +22,9 @@ class Marker(Sheet):
 
     def mark(self, raster: Raster, x: float, y: float) -> int | None:
         """Returns the tile at a point. If there is none, the mark stays where it was."""
-        row, column = math.floor((y - raster.top) / raster.step), math.floor((x - raster.left) / raster.step)
-        rows, columns = raster.index.shape
-        if not (0 <= row < rows and 0 <= column < columns) or raster.index[row, column] < 0:
+        if (cell := raster.cell_at(x, y)) is None:
             return None
+        row, column = cell
         self.cell = QRectF(raster.left + column * raster.step, raster.top + row * raster.step, raster.step, raster.step)
         self.update()
         return int(raster.index[row, column])

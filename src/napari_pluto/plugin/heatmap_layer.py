@@ -1,6 +1,5 @@
 """One colour a tile, as a layer over its slide."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -90,12 +89,7 @@ class Heatmap(QObject):
 
     def tile_at(self, x: float, y: float) -> int | None:
         """The number of the tile whose cell holds a level-0 point."""
-        if (raster := self.raster) is None:
-            return None
-        row, column = math.floor((y - raster.top) / raster.step), math.floor((x - raster.left) / raster.step)
-        rows, columns = raster.index.shape
-        tile = int(raster.index[row, column]) if 0 <= row < rows and 0 <= column < columns else -1
-        return tile if tile >= 0 else None
+        return int(self.raster.index[cell]) if self.raster and (cell := self.raster.cell_at(x, y)) else None
 
     def clear(self) -> None:
         """Drop the colours, so that they cannot be shown again by mistake, but keep the layer."""

@@ -9,6 +9,7 @@ from napari_pluto.geometry import Box
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.canvas_places import centre_on
 from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.widgets import image_of
 
 _LONGEST_SIDE = 160
 _SHORTEST_SIDE = 24
@@ -74,6 +75,5 @@ class OverviewMap(QWidget):
             centre_on(self._document, (x * slide.width, y * slide.height))
 
     def _keep(self, pixels: Pixels) -> None:
-        height, width = pixels.shape[:2]
-        self.thumbnail = QImage(pixels.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
+        self.thumbnail = image_of(pixels)
         self.update()

@@ -9,7 +9,7 @@ from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
 from qtpy.QtGui import QColor, QKeySequence, QPainter, QPainterPath, QPaintEvent, QPixmap, QPolygonF, QTransform
 
 from napari_pluto.inference.teach_lesson import Drawing, Lesson
-from napari_pluto.plugin.canvas_places import Point, slide_point
+from napari_pluto.plugin.canvas_places import Point, screen_px, slide_point
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.explore_sheet import CLICK_SCREEN_PX, PRESSES, Sheet, outline
 from napari_pluto.plugin.ruler import Ruler
@@ -154,9 +154,8 @@ class TeachSheet(Sheet):
         self.update()
 
     def _screen_px(self) -> float:
-        """In level-0 pixels."""
         assert self.document is not None
-        return 1 / float(self.viewer.scene.camera.zoom * self.document.image.scale[-1])
+        return screen_px(self.document)
 
 
 def drawing_at(drawings: Sequence[Drawing], point: Point, reach: float) -> int | None:

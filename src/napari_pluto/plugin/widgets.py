@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal
-from qtpy.QtGui import QAction
+from qtpy.QtGui import QAction, QImage
 from qtpy.QtWidgets import (
     QComboBox,
     QHBoxLayout,
@@ -17,6 +17,8 @@ from qtpy.QtWidgets import (
     QVBoxLayout,
     QWidget,
 )
+
+from napari_pluto.arrays import Pixels
 
 WAIT = "Wait for the running job, or cancel it."
 _BUSY_FRAME_SECONDS = 0.5
@@ -40,6 +42,11 @@ def narrow_combo() -> QComboBox:
     combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     combo.setMinimumContentsLength(8)
     return combo
+
+
+def image_of(pixels: Pixels) -> QImage:
+    height, width = pixels.shape[:2]
+    return QImage(pixels.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
 
 
 def one_shot(parent: QObject, milliseconds: int, action: Callable[[], None]) -> QTimer:

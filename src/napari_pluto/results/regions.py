@@ -1,5 +1,6 @@
 """The regions to analyse, from any annotation file."""
 
+import os
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +17,13 @@ from napari_pluto.results.corrections import NamedRegion
 def read_region(path: Path, slide: Frame | None = None) -> shapely.Geometry:
     """The union of a file's areas, in level-0 pixels. What reading drops or changes is given as warnings."""
     return shapely.disjoint_subset_union_all([region.geometry for region in read_named_regions(path, slide)])
+
+
+def as_region(given: shapely.Geometry | str | os.PathLike[str] | None, slide: Frame) -> shapely.Geometry | None:
+    """What the Python API takes as a region: a shape, or an annotation file."""
+    if given is None:
+        return None
+    return merge_regions([given]) if isinstance(given, shapely.Geometry) else read_region(Path(given), slide)
 
 
 def read_named_regions(path: Path, slide: Frame | None = None) -> list[NamedRegion]:

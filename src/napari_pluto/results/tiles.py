@@ -31,6 +31,12 @@ class Raster:
     top: float
     step: float
 
+    def cell_at(self, x: float, y: float) -> tuple[int, int] | None:
+        """The row and column at a level-0 point, if a tile is there."""
+        row, column = math.floor((y - self.top) / self.step), math.floor((x - self.left) / self.step)
+        rows, columns = self.index.shape
+        return (row, column) if 0 <= row < rows and 0 <= column < columns and self.index[row, column] >= 0 else None
+
 
 @dataclass(frozen=True, eq=False)
 class Tiles:
