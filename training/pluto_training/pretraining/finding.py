@@ -6,14 +6,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tifffile import TiffFile
+
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.listing import ListedSlide, list_slides
 from napari_pluto.slide.opening import SUFFIXES, is_zarr
+from napari_pluto.slide.vendors import hamamatsu_parts
 from pluto_training.tile_folders import PICTURE_SUFFIXES
 
 MAX_DEPTH = 64
 _TIFFS = (".tif", ".tiff")
-_MAX_IMAGE_TIFF_BYTES = 4 << 20
+_MAX_IMAGE_TIFF_PX = 4096
 _ANNOTATION_SUFFIXES = (".geojson", ".xml", ".json", ".geojson.gz")
 _LABEL_FOLDERS = ("instances", "classes", "reviewed", "masks", "labels")
 """Beside `images`, these hold pictures that are no tissue."""
@@ -46,19 +49,16 @@ def _walk(folder: Path, left_out: Collection[Path], above: tuple[Path, ...]) -> 
     if is_zarr(folder):
         yield _found(ListedSlide(folder))
         return
-    may_hold_slides, inner = False, []
-    # What cannot be listed is passed over, as is an MRXS slide's own folder.
-    with suppress(PermissionError), os.scandir(folder) as entries:
-        for entry in () if (folder / "Slidedat.ini").exists() else entries:
-            if entry.name.startswith((".", "__MACOSX", "@eaDir")):
-                continue
-            path = Path(entry.path)
-            if entry.is_dir():
-                inner.append(path)
-            elif _is_image(path):
-                yield Found(path, is_image=True)
-            else:
-                may_hold_slides |= path.suffix.lower() in ("", *SUFFIXES)
+    if os.access(folder / "Slidedat.ini", os.F_OK):  # An MRXS slide's own folder.
+        return
+    may_hold_slides, inner, parts = False, [], _parts_of_slides(folder)
+    for path in _entries(folder):
+        if path.is_dir():
+            inner.append(path)
+        elif not _is_image(path):
+            may_hold_slides |= path.suffix.lower() in ("", *SUFFIXES)
+        elif path not in parts:
+            yield Found(path, is_image=True)
     if may_hold_slides:
         with suppress(PlutoError):
             own = (each for each in list_slides([folder]) if each.path == folder or each.path.is_file())
@@ -72,9 +72,28 @@ def _walk(folder: Path, left_out: Collection[Path], above: tuple[Path, ...]) -> 
             yield from _walk(path, left_out, (*above, real))
 
 
+def _entries(folder: Path) -> Iterator[Path]:
+    """Unlike pathlib, this lists a name at a time. A folder that may not be read is passed over."""
+    with suppress(PermissionError), os.scandir(folder) as entries:
+        yield from (Path(entry.path) for entry in entries if not entry.name.startswith((".", "__MACOSX", "@eaDir")))
+
+
+def _parts_of_slides(folder: Path) -> set[Path]:
+    """An old Hamamatsu slide's pixels are JPEG files beside it."""
+    parts: set[Path] = set()
+    for path in _entries(folder):
+        if path.suffix.lower() in (".vms", ".vmu"):
+            with suppress(OSError):
+                parts.update(hamamatsu_parts(path))
+    return parts
+
+
 def _is_image(path: Path) -> bool:
+    """A TIFF may be either. A slide's is large, or cut into tiles."""
     if path.suffix.lower() in _TIFFS:
-        return path.is_file() and path.stat().st_size <= _MAX_IMAGE_TIFF_BYTES and not _annotations_of(path)
+        with suppress(Exception), TiffFile(path) as file:  # Opening a damaged one will say what is wrong.
+            return not file.pages.first.is_tiled and max(file.pages.first.shape) <= _MAX_IMAGE_TIFF_PX
+        return False
     return path.suffix.lower() in PICTURE_SUFFIXES
 
 

@@ -19,7 +19,7 @@ from pluto_training.pretraining.student import Student
 from pluto_training.pretraining.teacher import Teacher
 
 _MOST_FITTING_TILES = 1024
-_FITTING_SHARE = 0.1
+_FITTING_SHARE = 0.25
 """Of the run's tiles."""
 
 

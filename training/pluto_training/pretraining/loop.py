@@ -1,6 +1,7 @@
 """A pretraining run: steps, probes, checkpoints and stopping, in step over all processes."""
 
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -14,6 +15,7 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader
 
+from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import Record
 from pluto_training.allocator import keep_freed_memory
@@ -42,6 +44,7 @@ class Progress(Record):
     before: dict[str, float] = {}  # noqa: RUF012 - pydantic copies it.
     best: dict[str, float] = {}  # noqa: RUF012
     health: Health = Health()
+    is_finished: bool = False
 
 
 class Run:
@@ -66,6 +69,7 @@ class Run:
         keep_freed_memory()
         if (checkpoint := self.folder / CHECKPOINT_FILE).exists():
             self.progress = Progress.model_validate(self.learner.load(checkpoint))
+            self._keep_finished_backbone()
         elif self.recipe.start != SCRATCH and self.learner.student.heads:
             self.learner.fit_heads(self.batches, self._on_fitting)
         first = 0 if self.progress.looked_at < 0 else self.progress.step + 1
@@ -75,8 +79,20 @@ class Run:
             except Stopped:
                 self._save()
                 raise
+        self._update(is_finished=True)
         self._save()
         return self.progress
+
+    def _keep_finished_backbone(self) -> None:
+        """Heads may have been trained on it since, and more steps would write over it."""
+        if self.progress.is_finished and self.progress.step < self.recipe.schedule.steps:
+            self._update(is_finished=False)
+            if self.reporter and (backbone := self.folder / BACKBONE_FILE).exists():
+                copy = backbone.with_stem(f"{backbone.stem}-step-{self.progress.kept_step}")
+                if not copy.exists():
+                    with replacing(copy) as scratch:
+                        shutil.copyfile(backbone, scratch)
+                self.reporter.note(f"The finished run's backbone is kept as {copy.name}.")
 
     def _steps(self, watcher: Watcher | None) -> None:
         schedule, fabric = self.recipe.schedule, self.learner.fabric

@@ -92,6 +92,8 @@ class Losses(Record):
     ibot_visible: _Weight = Field(0.0, title="iBOT visible")
     """The weight of the patches that are not hidden, against 1 for the hidden."""
     mae_ratio: float = Field(0.75, gt=0, lt=1, title="MAE ratio")
+    balancing: float = Field(0.0005, ge=0, le=0.1)
+    """How fast the teacher turns from prototypes that are used more than their share."""
     student_temperature: PositiveFloat = 0.1
     teacher_temperature: tuple[PositiveFloat, PositiveFloat] = (0.04, 0.07)
     """At the start, and from three tenths of the run on."""
@@ -136,8 +138,9 @@ class Schedule(Record):
     """The most tiles that a device takes at once. The gradients of more are accumulated. Lower it to save memory."""
     base_rate: PositiveFloat = 0.0003
     """The peak learning rate at 1,024 tiles a step. It follows the square root of the batch size."""
-    new_rate_factor: PositiveFloat = 10.0
-    """How much faster the heads and the decoder learn than an encoder that was trained before."""
+    head_rate_factor: PositiveFloat = 2.0
+    decoder_rate_factor: PositiveFloat = 20.0
+    """How much faster the heads, and the decoder, learn than an encoder that was trained before."""
     layer_decay: float = Field(0.9, gt=0, le=1)
     epochs: PositiveInt = 100
     """The run is cut into this many, so that warm-ups scale with the steps."""

@@ -26,7 +26,7 @@ from pluto_training.pretraining.recipe import Tiles
 _OPEN_FILES = 32
 _KEPT_OPEN_FROM_BYTES = 200_000
 """Smaller files are quick to open, and would only push the others out."""
-_MOST_TRIES = 200
+_MOST_TRIES, _MOST_PLACES = 200, 8
 _MAX_FIELD_PX = 2048
 """An image up to this size is a field that someone chose, and tissue is not looked for in it."""
 _ENLARGEMENT = 1.1
@@ -61,15 +61,14 @@ class Sampler:
                 self.catalogue, shelf.first + int((random if shelf.kind == "image" else visit).integers(shelf.count))
             )
             try:
-                tile = self._tile(_open(entry, self.mpps[shelf.source] or entry.mpp), random)
+                if (tile := self._tile(_open(entry, self.mpps[shelf.source] or entry.mpp), random)) is not None:
+                    return tile
             except (PlutoError, OSError) as error:
                 faults.append(fault := one_line(error))
-                continue
-            if tile[::3, ::3].std(axis=(0, 1)).max() >= _LEAST_CONTRAST:
-                return tile
         raise PlutoError(f"No tile of tissue was found in {_MOST_TRIES} tries. {fault}")
 
-    def _tile(self, opened: _Opened, random: Generator) -> Pixels:
+    def _tile(self, opened: _Opened, random: Generator) -> Pixels | None:
+        """A blank place is drawn again on the same slide and at the same resolution, which keeps both in balance."""
         slide, size = opened.slide, self.tiles.size
         room = min(slide.width, slide.height)
         steps = [mpp / slide.mpp for mpp in self.tiles.mpps] if slide.mpp else []
@@ -77,11 +76,14 @@ class Sampler:
         step = random.choice([each for each in steps if each >= 1 / _ENLARGEMENT and each * size <= room] or [1.0])
         size = min(size, room)
         span = size * step
-        if (centre := _place(opened, random)) is None:
-            left, top = (random.uniform(0, side - span) for side in (slide.width, slide.height))
-        else:
-            left, top = np.clip(centre - span / 2, 0, [slide.width - span, slide.height - span])
-        return slide.read_resized(Box(int(left), int(top), int(left) + span, int(top) + span), size, size)
+        last = np.array([slide.width, slide.height]) - span
+        for _ in range(_MOST_PLACES):
+            centre = _place(opened, random)
+            left, top = map(int, random.uniform(0, last) if centre is None else np.clip(centre - span / 2, 0, last))
+            tile = slide.read_resized(Box(left, top, left + span, top + span), size, size)
+            if tile[::3, ::3].std(axis=(0, 1)).max() >= _LEAST_CONTRAST:
+                return tile
+        return None
 
 
 def _place(opened: _Opened, random: Generator) -> np.ndarray | None:

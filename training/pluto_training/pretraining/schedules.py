@@ -35,7 +35,7 @@ def moment_at(step: int, recipe: PretrainRecipe) -> Moment:
     cold, warm = recipe.losses.teacher_temperature
     return Moment(
         encoder_rate=peak * _rate(done, wait, warm_up),
-        new_rate=peak * (schedule.new_rate_factor if is_continuing else 1) * _rate(done, 0, wait or warm_up),
+        new_rate=peak * _rate(done, 0, wait or warm_up),
         weight_decay=_cosine(*schedule.weight_decay, done),
         momentum=_cosine(*schedule.teacher_momentum, done),
         temperature=cold + (warm - cold) * min(1, done / _TEMPERATURE_RAMP),
@@ -53,13 +53,16 @@ def _cosine(first: float, last: float, done: float) -> float:
 
 
 def new_optimizer(student: Student) -> AdamW:
+    recipe, schedule = student.recipe, student.recipe.schedule
     depth, groups = len(student.encoder.vit.blocks), defaultdict(list)
     for name, parameter in student.named_parameters():
         is_encoder, factor = name.startswith("encoder."), 1.0
         if is_encoder and not name.startswith("encoder.vit.norm."):
             block = re.search(r"\.blocks\.(\d+)\.", name)
-            factor = student.recipe.schedule.layer_decay ** (depth - int(block[1]) if block else depth + 1)
+            factor = schedule.layer_decay ** (depth - int(block[1]) if block else depth + 1)
             factor *= _PATCH_KERNEL_RATE if ".patch_embed." in name else 1
+        elif not is_encoder and recipe.start != SCRATCH:
+            factor = schedule.head_rate_factor if name.startswith("heads.") else schedule.decoder_rate_factor
         decays = parameter.ndim > 1 and name.endswith((".weight", ".kernel"))
         groups[is_encoder, factor, decays].append(parameter)
     keys = ("is_encoder", "factor", "decays")

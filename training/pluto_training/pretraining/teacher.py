@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -18,12 +18,15 @@ if TYPE_CHECKING:
 _CENTRE_MOMENTUM = 0.9
 
 
-class Targets(NamedTuple):
-    cls: Tensor
-    """The (views, B, D) class tokens."""
-    shares: dict[str, Tensor]
-    """Of each prototype: (views, B, K) for "dino", and (M, K) for the patches of "ibot" that have a weight."""
-    patch_weights: Tensor
+class Targets:
+    """No tuple or dataclass, since Fabric would round the tensors in those to bfloat16."""
+
+    def __init__(self, cls: Tensor, shares: dict[str, Tensor], patch_weights: Tensor) -> None:
+        self.cls = cls
+        """The (views, B, D) class tokens."""
+        self.shares = shares
+        """Of each prototype: (views, B, K) for "dino", and (M, K) for the patches of "ibot" that have a weight."""
+        self.patch_weights = patch_weights
 
 
 class Teacher(nn.Module):
@@ -31,9 +34,10 @@ class Teacher(nn.Module):
         super().__init__()
         self.recipe = student.recipe
         self.encoder, self.heads = copy.deepcopy(student.encoder), copy.deepcopy(student.heads)
-        self.centres = nn.Buffer(torch.zeros(len(self.heads), self.recipe.network.prototypes))
-        # Each head's sums of logits since the last step, and then their count.
-        self.seen = nn.Buffer(torch.zeros(len(self.heads), self.recipe.network.prototypes + 1), persistent=False)
+        shape = len(self.heads), self.recipe.network.prototypes
+        self.centres, self.handicaps = nn.Buffer(torch.zeros(shape)), nn.Buffer(torch.zeros(shape))
+        # Since the last step: each prototype's summed logits, and its summed shares.
+        self.seen = nn.Buffer(torch.zeros(2, *shape), persistent=False)
         self.requires_grad_(False).eval()
 
     @torch.no_grad()
@@ -52,11 +56,10 @@ class Teacher(nn.Module):
         cls, patches = self.tokens(batch)
         weights = patch_weights(batch.hidden.flatten(0, 1), self.recipe.losses.ibot_visible)
         inputs, shares = {"dino": cls, "ibot": patches[weights > 0]}, {}
-        for (name, head), centre, seen in zip(self.heads.items(), self.centres, self.seen, strict=True):
+        for row, (name, head) in enumerate(self.heads.items()):
             logits = head(inputs[name])
-            shares[name] = teacher_targets(logits, centre, temperature)
-            seen[:-1] += logits.flatten(0, -2).sum(dim=0)
-            seen[-1] += logits.shape[:-1].numel()
+            shares[name] = teacher_targets(logits, self.centres[row] + self.handicaps[row], temperature)
+            self.seen[:, row] += torch.stack([each.flatten(0, -2).sum(dim=0) for each in (logits, shares[name])])
         return Targets(cls, shares, weights)
 
     @torch.no_grad()
@@ -65,6 +68,9 @@ class Teacher(nn.Module):
         theirs = dict(student.named_parameters())
         for name, parameter in self.named_parameters():
             parameter.lerp_(theirs[name], 1 - momentum)
-        sums, counts = summed(self.seen).tensor_split([-1], dim=1)
-        self.centres.lerp_(sums / counts.clamp(min=1), (1 - _CENTRE_MOMENTUM) * (counts > 0))
-        self.seen.zero_()
+        logits, shares = summed(self.seen)
+        counts = shares.sum(dim=1, keepdim=True)
+        is_seen, counts = counts > 0, counts.clamp(min=1)
+        self.centres.lerp_(logits / counts, (1 - _CENTRE_MOMENTUM) * is_seen)
+        # Centring alone lets a few prototypes take all tiles, and Sinkhorn's balancing needs a large batch.
+        self.handicaps += self.recipe.losses.balancing * is_seen * (shares / counts * shares.shape[1] - 1)
