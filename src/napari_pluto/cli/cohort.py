@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,11 +42,13 @@ def run_cohort(
     device: str,
     workers: int | None,
     scheduler: str | None,
+    gather: Callable[[list[Outcome]], None] = lambda outcomes: None,
 ) -> None:
-    """Check, run and sum up, then exit: with 1 if a slide failed."""
+    """Check, run, `gather` what the slides gave and sum up, then exit: with 1 if a slide failed."""
     listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)]
     out.mkdir(parents=True, exist_ok=True)
-    _sum_up(task.columns, run_slides(task, listed, device, workers, scheduler), out)
+    gather(outcomes := run_slides(task, listed, device, workers, scheduler))
+    _sum_up(task.columns, outcomes, out)
 
 
 def run_slides(

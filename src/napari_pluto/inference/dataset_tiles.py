@@ -15,6 +15,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box, checked_mpp
 from napari_pluto.inference.dataset_pieces import Piece, Plan, piece_name, region_key, slide_key
 from napari_pluto.inference.dataset_tables import TILE_TABLE
+from napari_pluto.results.annotations.uses import UNSURE
 from napari_pluto.results.correction_file import SlideRecord
 from napari_pluto.results.correction_notes import PLAIN_CLASSES
 from napari_pluto.results.corrections import Corrections
@@ -70,6 +71,8 @@ def _areas_by_folder(corrections: Corrections, manifest: DatasetManifest) -> dic
     outlines = np.array([each.geometry for each in regions], object)
     tree, areas = shapely.STRtree(outlines), defaultdict(list)
     for row, region in enumerate(regions):
+        if region.label == UNSURE:  # A hole in the others, and no class.
+            continue
         smaller = outlines[[other for other in tree.query(region.geometry) if other < row]]
         areas[_folder(region.label, manifest)].append(region.geometry.difference(shapely.union_all(smaller)))
     return {folder: shapely.union_all(parts) for folder, parts in areas.items()}

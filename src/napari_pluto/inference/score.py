@@ -8,12 +8,14 @@ from pathlib import Path
 import shapely
 
 from napari_pluto.errors import Check, PlutoError
+from napari_pluto.inference.cell_types import SHIPPED, type_nuclei
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.measure import measure_nuclei
 from napari_pluto.inference.segment import segment
 from napari_pluto.inference.stain_estimate import stains_for
 from napari_pluto.inference.tissue import find_tissue, tissue_without_margin
 from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.types_head import read_types_card
 from napari_pluto.results.corrections import NamedRegion, open_corrections
 from napari_pluto.results.nucleus_facts import Facts, Source
 from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, Types
@@ -31,6 +33,7 @@ from napari_pluto.results.score_settings import ScoreSettings, read_settings
 from napari_pluto.results.scores import Scorer
 from napari_pluto.results.scoring import Scoring
 from napari_pluto.results.segmentation import Segmentation
+from napari_pluto.results.stored_types import stored_types
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 
@@ -42,7 +45,7 @@ def score(
     regions: Regions | None = None,
     *,
     settings: ScoreSettings | None = None,
-    types: str | os.PathLike[str] | None = "cell-types",
+    types: str | os.PathLike[str] | None = SHIPPED,
     head: str | os.PathLike[str] = "nuclei",
     out: str | os.PathLike[str] | None = None,
     device: str = "auto",
@@ -54,17 +57,24 @@ def score(
 
     `regions` are named regions, a shapely shape in level-0 pixels, or an annotation file. Without them they are the
     slide's named regions from the viewer, or else its tissue. Without `settings` they are the viewer's for this slide,
-    or else the defaults. `types` is a cell-types head, or None for no types. The rest is as for `segment`.
+    or else the defaults. `types` is a cell-types head, or None for no types. `is_corrected=False` leaves out all
+    that was done in the viewer but the tissue. The rest is as for `segment`.
     """
     slide, root = slide if isinstance(slide, Slide) else open_slide(slide), store_root(out)
-    head_file, settings = nuclei_head(head), settings or read_settings(root, slide.fingerprint)
-    named = regions_of(slide, root, regions, is_corrected)
+    head_file = nuclei_head(head)
+    settings = settings or (read_settings(root, slide.fingerprint) if is_corrected else ScoreSettings())
+    named, types_file = regions_of(slide, root, regions, is_corrected), types_head(types) if types else None
     wanted = area_to_segment(slide, named)
     found = segment(slide, head_file, region=wanted, out=out, device=device, quality=quality, on_progress=on_progress)
     region = without_holes(found.region, named) if wanted is None and found.region is not None else wanted
     found = replace(found, region=region, is_corrected=is_corrected)
     measure_nuclei(slide, found.source, region, on_progress)
-    return _scoring(slide, root, found, named, settings, None, lambda: on_progress(0, 0))
+
+    def check() -> None:
+        on_progress(0, 0)
+
+    typing = type_nuclei(slide, found.source, types_file, region, device, on_progress) if types_file else None
+    return _scoring(slide, root, found, named, settings, typing and stored_types(found.source, typing, check), check)
 
 
 def stored_scoring(
@@ -94,7 +104,12 @@ def nuclei_head(head: str | os.PathLike[str]) -> Path:
     path = find_head(os.fspath(head))
     if (kind := read_card(path).kind) != "nuclei":
         raise PlutoError(f"{path.stem} finds {kind}, and scores are of nuclei. Give a nuclei head.")
-    return path
+    return path.absolute()
+
+
+def types_head(head: str | os.PathLike[str]) -> Path:
+    read_types_card(path := find_head(os.fspath(head)))
+    return path.absolute()
 
 
 def regions_of(slide: Slide, root: Path, regions: Regions | None, is_corrected: bool) -> list[NamedRegion]:

@@ -10,7 +10,7 @@ from napari_pluto.atomic import replacing
 from napari_pluto.errors import Check
 from napari_pluto.inference.tissue import detected_tissue
 from napari_pluto.results.score_settings import ScoreSettings, settings_path
-from napari_pluto.results.stain_fit import FIT_VERSION, fit_stains, fit_white, looks_like_h_and_e
+from napari_pluto.results.stain_fit import FIT_VERSION, fit_stain_vectors, fit_stains, fit_white, looks_like_h_and_e
 from napari_pluto.results.stains import DAB, Stains, Triple
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.stain_sample import sample_fields
@@ -42,7 +42,7 @@ def slide_has_dab(slide: Slide, root: Path, check: Check = lambda: None) -> bool
 
 def estimate_stains(slide: Slide, area: shapely.Geometry) -> Stains:
     """From an area that shows both stains and some background."""
-    return fit_stains(sample_fields(slide, area))
+    return fit_stain_vectors(sample_fields(slide, area))
 
 
 def white_of(slide: Slide, area: shapely.Geometry) -> Triple:

@@ -10,6 +10,7 @@ import numpy as np
 import shapely
 
 from napari_pluto.errors import Check
+from napari_pluto.inference.cell_types import type_nuclei
 from napari_pluto.inference.embed import complete, warm_encoder
 from napari_pluto.inference.embed_plan import plan_embedding
 from napari_pluto.inference.jobs import grid_for, plan_job, sole_writer
@@ -107,4 +108,9 @@ def serve_measuring(wanted: MeasureRequest, device: str, channel: Channel) -> st
     find_tissue(slide, wanted.root, partial(channel.tell, "tissue"))
     slide_stains(slide, wanted.root, channel.check)
     measure_nuclei(slide, source, region, partial(channel.tell, "measuring"))
+    if wanted.types_head:
+        tell, check = partial(channel.tell, "typing"), channel.check
+        type_nuclei(
+            slide, source, wanted.types_head, region, device, tell, check=check, on_download=channel.on_download
+        )
     return ""

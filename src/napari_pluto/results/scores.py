@@ -1,28 +1,19 @@
 """Counts, percent positive, H-score and density, for each area and type."""
 
-import csv
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.atomic import replacing
 from napari_pluto.results.nucleus_table import NucleusTable
 from napari_pluto.results.objects import are_within
 from napari_pluto.results.positivity import GRADE_NAMES, Thresholds, grades
 from napari_pluto.results.score_areas import Area
 from napari_pluto.results.stains import Stains
-from napari_pluto.tables import inert
 
 ALL, UNTYPED = "all", "untyped"
-COLUMNS = (
-    *("slide", "region", "class", "count", "positive", "positive_percent", "h_score", "per_mm2"),
-    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index"),
-)
-Cell = str | int | float | None
 _STATES = 1 + len(GRADE_NAMES)
 
 
@@ -61,17 +52,6 @@ class Score:
     @property
     def figure_name(self) -> str:
         return "Ki-67 index" if self.is_ki67_index else "Percent positive"
-
-    def row(self, slide: str) -> list[Cell]:
-        """By `COLUMNS`. What is unknown is None."""
-        is_graded = self.measured or not self.count
-        positive, *graded = (count if is_graded else None for count in (self.positive, *self.grades))
-        percent, h_score, per_mm2 = (
-            None if figure is None else round(figure, 2)
-            for figure in (self.positive_percent, self.h_score, self.per_mm2)
-        )
-        more = [*graded, round(self.area_mm2, 6), percent if self.is_ki67_index else None]
-        return [slide, self.region, self.type, self.count, positive, percent, h_score, per_mm2, *more]
 
 
 class Scorer:
@@ -134,8 +114,3 @@ def _members(table: NucleusTable, areas: Sequence[Area]) -> list[Labels]:
         return np.sort(order[near[are_within(area.geometry, x[near], y[near])]])
 
     return [inside(area) for area in areas]
-
-
-def write_score_rows(path: Path, rows: Iterable[Sequence[object]]) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows([COLUMNS, *(map(inert, row) for row in rows)])

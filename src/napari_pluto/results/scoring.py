@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from napari_pluto.results.correction_notes import default_colour
 from napari_pluto.results.export import GRADE, TYPE, Details
 from napari_pluto.results.hotspots import Hotspot, find_hotspots
 from napari_pluto.results.nucleus_facts import keys_of
@@ -18,7 +17,8 @@ from napari_pluto.results.objects import Objects
 from napari_pluto.results.positivity import GRADE_NAMES, Grades, grades
 from napari_pluto.results.score_areas import Area
 from napari_pluto.results.score_settings import ScoreSettings
-from napari_pluto.results.scores import ALL, Score, Scorer, write_score_rows
+from napari_pluto.results.score_tables import SCORE_COLUMNS, Row, hotspot_row, score_row, write_table
+from napari_pluto.results.scores import ALL, Score, Scorer
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.store import Manifest
@@ -95,11 +95,18 @@ class Scoring:
         """The nuclei with their measurements, types and positivity, as `.csv`, `.geojson` or `.parquet`."""
         measures = [name for name in _ADDED_MEASURES if self.has_dab or name != "dab_od"]
         labels = [TYPE, GRADE] if self.has_dab else [TYPE]
-        colours = {name: default_colour(name) for name in self.table.type_names}
+        colours = self.table.types.colours if self.table.types else {}
         self.segmentation.export(path, on_progress, Details(measures, labels, self._with_details, colours))
 
     def write_scores(self, path: str | os.PathLike[str]) -> None:
-        write_score_rows(Path(path), (score.row(self.slide_name) for score in self.scores))
+        write_table(Path(path), SCORE_COLUMNS, self.score_rows(self.slide_name))
+
+    def score_rows(self, slide: str) -> list[Row]:
+        return [score_row(slide, score) for score in self.scores]
+
+    def hotspot_rows(self, slide: str) -> list[Row]:
+        kind, size = self.hotspot_type, self.settings.hotspot_diameter_um
+        return [hotspot_row(slide, rank, kind, spot, size) for rank, spot in enumerate(self.hotspots, start=1)]
 
     def _with_details(self, objects: Objects) -> Objects:
         rows, table = self.table.rows_of(objects.table["id"].to_numpy()), objects.table

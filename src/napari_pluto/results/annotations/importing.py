@@ -57,7 +57,8 @@ def import_annotations(
     if use == Use.REGIONS:
         if not (regions := regions_among(batches, report)):
             raise _nothing(file, "areas", report)
-        named = _named(regions)
+        holes = [NamedRegion(each.geometry, each.name, UNSURE) for each in regions if each.class_name == UNSURE]
+        named = _named(regions) + holes
         change = corrections.add_all([Addition(regions=named)], name)
         summary = f"Imported {_counted(len(regions), 'region')}, {len(named):,} with a class or a name."
         return Imported(change, summary, report.lines(), regions)

@@ -1,0 +1,108 @@
+import csv
+import json
+import pickle
+
+import pytest
+import shapely
+
+import napari_pluto as pluto
+from made_stains import ihc_slide
+from napari_pluto.inference.jobs import store_root
+from napari_pluto.inference.score import nuclei_head
+from napari_pluto.inference.score_task import ScoreTask
+from napari_pluto.results.score_settings import write_settings
+
+PLAIN = ("--out", "out", "--mpp", 0.5, "--types", "none")
+
+
+@pytest.fixture
+def slides(tmp_path):
+    return [
+        ihc_slide(tmp_path / name, tmp_path / "out", dabs=dabs)[0] for name, dabs in (("a.png", [0, 0.3]), ("b.png", 0))
+    ]
+
+
+def table(tmp_path, *columns, name="scores.csv"):
+    with (tmp_path / "out" / name).open(newline="") as file:
+        return [tuple(row[column] for column in columns) for row in csv.DictReader(file)]
+
+
+def write_regions(path, *regions):
+    features = [
+        {"type": "Feature", "geometry": shapely.box(*box).__geo_interface__, "properties": properties}
+        for box, properties in regions
+    ]
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+
+
+def test_a_cohort_is_scored_past_a_bad_slide_and_not_twice(run, slides, tmp_path):
+    (tmp_path / "bad.svs").write_bytes(b"nothing")
+    code, _, errors = run("score", "a.png", "bad.svs", "b.png", *PLAIN, "--stain", "h-dab", "--hotspot-cells", 50)
+    assert code == 1
+    assert "bad.svs" in errors
+    assert "Warning" not in errors
+    lines = (tmp_path / "out/scores.csv").read_text().splitlines()
+    assert lines[0].startswith("slide,region,class,count,positive,positive_percent,h_score,per_mm2,")
+    assert lines[1].startswith("a.png,tissue,all,100,50,50.0,50.0,2066.116,")
+    assert lines[2].startswith("b.png,tissue,all,100,0,0.0,0.0,")
+    assert table(tmp_path, "slide", "rank", name="hotspots.csv")[0] == ("a.png", "1")
+    assert table(tmp_path, "positivity", name="a.nuclei.csv")[:2] == [("Negative",), ("1+",)]
+    (tmp_path / "out/scores.csv").unlink()
+    code, output, _ = run("score", "b.png", *PLAIN, "--stain", "h-dab", "--hotspot-cells", 50)
+    assert code == 0
+    assert "skipped" in output
+    assert (tmp_path / "out/scores.csv").read_text().splitlines() == lines
+    _, _, errors = run("score", "a.png", *PLAIN, "--thresholds", "0.1,0.15,0.2", "--white", "244,238,226")
+    assert table(tmp_path, "slide", "h_score") == [("a.png", "150.0")]
+    assert "other options" in errors
+    run("score", "a.png", *PLAIN, "--stain", "h-e")
+    assert table(tmp_path, "count", "positive", "positive_percent") == [("100", "", "")]
+
+
+def test_regions_come_from_a_file_a_folder_or_the_viewer(run, slides, tmp_path):
+    hole = (20, 20, 100, 100), {"classification": {"name": "Ignore*"}}
+    write_regions(tmp_path / "regions/a.geojson", ((0, 0, 220, 440), {"name": "=Left"}), hole)
+    assert run("score", "a.png", "b.png", *PLAIN, "--region", "regions/a.geojson")[0] == 0
+    assert table(tmp_path, "region", "count") == [("'=Left", "46")] * 2
+    code, _, errors = run("score", "a.png", "b.png", *PLAIN, "--region", "regions")
+    assert code == 1
+    assert "b.geojson" in errors
+    assert table(tmp_path, "slide") == [("a.png",)]
+    pluto.import_annotations(tmp_path / "regions/a.geojson", slides[0], "regions")
+    write_settings(store_root(None), slides[0].fingerprint, pluto.ScoreSettings(thresholds=(0.5, 0.6, 0.7)))
+    assert "regions and settings from the viewer" in run("score", "a.png", *PLAIN)[2]
+    assert table(tmp_path, "region", "count", "positive")[0] == ("'=Left", "46", "0")
+    run("score", "a.png", *PLAIN, "--no-corrections")
+    assert table(tmp_path, "region", "count", "positive")[0] == ("tissue", "100", "50")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--stain", "pas"], "h-dab"),
+        (["--thresholds", "0.6,0.4,0.2"], "rising"),
+        (["--thresholds", "0,2;0,4"], "three numbers"),
+        (["--white", "300,1,1"], "--white"),
+        (["--dab", "0.65,0.7,0.3"], "too alike"),
+        (["--hotspot-cells", "0"], "--hotspot-cells"),
+        (["--head", "glands"], "nuclei head"),
+        (["--region", "absent.geojson"], "does not exist"),
+    ],
+)
+def test_a_mistake_gets_one_line(run, options, cause):
+    code, _, errors = run("score", "a.png", *PLAIN, *options)
+    assert code == 1
+    assert cause in errors
+    assert errors.count("\n") == 1
+
+
+def test_a_table_of_the_users_is_not_written_over(run, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/scores.csv").write_text("slide,grade\n")
+    assert "Move it" in run("score", "a.png", *PLAIN)[2]
+
+
+def test_a_task_can_be_sent_to_a_worker(tmp_path):
+    task = ScoreTask(tmp_path, nuclei_head("nuclei"), None, regions=[pluto.NamedRegion(shapely.box(0, 0, 9, 9), "a")])
+    assert pickle.loads(pickle.dumps(task)) == task
