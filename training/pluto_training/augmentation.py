@@ -10,6 +10,8 @@ class Augmentation(Record):
     """The share of crops whose stain is changed."""
     dab: Share = 0.15
     """The share of crops that are recoloured as haematoxylin and DAB."""
+    camera: Share = 0.0
+    """The share of crops that are made soft, flat and tinted, as by a camera on a microscope."""
     zoom: float = Field(1.3, ge=1, le=2)
     """Crops are enlarged or shrunk by up to this factor."""
     twins: float = Field(0.25, ge=0, le=0.5)

@@ -48,7 +48,7 @@ class Crops:
     def __init__(
         self, sources: Sequence[tuple[float, Sequence[Sample]]], mpp: float, augmentation: Augmentation
     ) -> None:
-        self._augmentation = augmentation
+        self._augmentation, self._mpp = augmentation, mpp
         self._scenes: list[_Scene] = []
         chances = []
         for weight, samples in sources:
@@ -75,7 +75,9 @@ class Crops:
             pixels = stains.recolour_as_dab(pixels, scene.background, instances[INNER][row::FINE, column::FINE], random)
         elif random.random() < augmentation.stain:
             pixels = stains.jitter_stain(pixels, scene.background, random)
-        return Crop(stains.degrade(pixels, random), instances, classes, reviewed)
+        is_photographed = augmentation.camera and random.random() < augmentation.camera
+        pixels = stains.through_camera(pixels, self._mpp, random) if is_photographed else stains.degrade(pixels, random)
+        return Crop(pixels, instances, classes, reviewed)
 
 
 def at_pixels(labels: Labels) -> Labels:

@@ -85,10 +85,24 @@ def degrade(pixels: Pixels, random: Generator) -> Pixels:
     if random.random() < 0.25:
         image += random.normal(0, random.uniform(1, 6), image.shape)
     pixels = image.clip(0, 255).astype(np.uint8)
-    if random.random() < 0.25:
-        Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=int(random.integers(40, 90)))
-        pixels = np.asarray(Image.open(buffer))
-    return pixels
+    return _compressed(pixels, int(random.integers(40, 90))) if random.random() < 0.25 else pixels
+
+
+def through_camera(pixels: Pixels, mpp: float, random: Generator) -> Pixels:
+    """Soft, flat, dull and warm, all at once. Pale nuclei then differ from their surroundings by a few grey levels."""
+    light = ndimage.gaussian_filter(pixels / np.float32(255), random.uniform(0.2, 0.9) / mpp, axes=(0, 1))
+    flare = random.uniform(0, 0.35)
+    light = light * (1 - flare) + flare * light.max()
+    grey = light.mean(axis=2, keepdims=True)
+    light = (grey + random.uniform(0.55, 1.15) * (light - grey)).clip(min=0) ** np.exp(random.uniform(-0.3, 0.25))
+    lamp = random.uniform(160, 270) * np.exp(random.uniform(-0.05, 0.4) * np.array([0, -0.2, -1]))
+    noisy = light * lamp * _factors(random, [0.03] * 3) + random.normal(0, random.uniform(0, 2), light.shape)
+    return _compressed(noisy.round().clip(0, 255).astype(np.uint8), int(random.integers(70, 96)))
+
+
+def _compressed(pixels: Pixels, quality: int) -> Pixels:
+    Image.fromarray(pixels).save(buffer := io.BytesIO(), "JPEG", quality=quality)
+    return np.asarray(Image.open(buffer))
 
 
 def _factors(random: Generator, spreads: list[float]) -> Floats:
