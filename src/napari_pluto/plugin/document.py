@@ -176,9 +176,12 @@ class Document(QObject):
 
     def drawn_region(self) -> shapely.Geometry:
         """What is drawn on every visible Shapes layer but another slide's, in level-0 pixels."""
+        return shapes_region(self.drawn_layers(), self.to_slide)
+
+    def drawn_layers(self) -> list[Shapes]:
         shapes = [layer for layer in self.viewer.layers if isinstance(layer, Shapes) and layer.visible]
         mine = self.slide.fingerprint
-        return shapes_region([layer for layer in shapes if layer.metadata.get(OWNER_KEY, mine) == mine], self.to_slide)
+        return [layer for layer in shapes if layer.metadata.get(OWNER_KEY, mine) == mine]
 
     def view(self) -> Box:
         """What the canvas shows, in level-0 pixels. It may reach past the slide."""
@@ -194,6 +197,12 @@ class Document(QObject):
         camera = self.viewer.scene.camera
         camera.center = (0, *corners.mean(axis=0))
         camera.zoom = 0.95 * (self.viewer.canvas.size / (np.ptp(corners, axis=0) + self.image.scale[-2:])).min()
+
+    def look_at(self, box: Box) -> None:
+        """Fill the view with a level-0 box, and a margin around it."""
+        camera, (x, y) = self.viewer.scene.camera, box.centre
+        camera.center = (0, *self.image.data_to_world((y - 0.5, x - 0.5)))
+        camera.zoom = 0.8 * (self.viewer.canvas.size / (self.image.scale[-2:] * [box.height, box.width])).min()
 
     def to_slide(self, world: Any) -> tuple[float, float]:
         row, column = self.image.world_to_data(world)[-2:]

@@ -22,6 +22,10 @@ def draw_dots(labels: Labels, x: Floats, y: Floats, areas: Floats, values: Label
         _set(labels, rows[which] + (below - reach), columns[which] + (beside - reach), values[which])
 
 
+def draw_points(labels: Labels, x: Floats, y: Floats, values: Labels) -> None:
+    _set(labels, np.floor(y).astype(np.int32), np.floor(x).astype(np.int32), values)
+
+
 def _set(labels: Labels, rows: Labels, columns: Labels, values: Labels) -> None:
     height, width = labels.shape
     is_on_map = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)

@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import napari
+import numpy as np
 from napari.layers import Image
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin import palette
+from napari_pluto.plugin.colouring import Colouring
 from napari_pluto.plugin.outline_layer import Labels, outline_layer
 from napari_pluto.plugin.overlay import Overlay, touching
 from napari_pluto.plugin.reader import SLIDE_KEY
@@ -61,6 +63,8 @@ class Results(QObject):
         """Those in the layer's colormap."""
         self.overlay: Overlay | None = None
         self.outlines: Labels | None = None
+        self.version = 0
+        """Grows whenever objects come, go or change."""
         self._is_stale = self._showed_density = False
         self._watcher = StoreWatcher(self)
         self._watcher.found.connect(self._put)
@@ -126,6 +130,8 @@ class Results(QObject):
         self.outlines.events.visible.connect(self._announce)
         self.outlines.events.set_data.connect(self._follow_drawing)
         self._colours = []
+        if colouring := self._ensure_overlay().colouring:
+            self.outlines.colormap = palette.coded_colormap(colouring.colours)
         self._viewer.add_layer(self.outlines)
         self._class_timer.start()
 
@@ -133,9 +139,26 @@ class Results(QObject):
         if self.outlines is not None and self.outlines.visible != shown:
             self.outlines.visible = shown
 
+    def colour(self, colouring: Colouring | None) -> None:
+        """Draw each object in a colour of its own; or, with None, in that of its class again."""
+        if self.overlay is None or (before := self.overlay.colouring) is colouring:
+            return
+        self.overlay.colour(colouring)
+        if self.outlines is None or (colouring and colouring.looks_like(before)):
+            return
+        # A new colormap makes napari draw the layer again.
+        if colouring is None:
+            self.outlines.colormap = palette.colormap(self._colours)
+            self._colour_classes()
+        elif before is None or not np.array_equal(before.colours, colouring.colours):
+            self.outlines.colormap = palette.coded_colormap(colouring.colours)
+        else:
+            self.outlines.refresh(extent=False, thumbnail=False)
+
     def show_store(self, store: Store | None) -> None:
         """With the corrections; or, with no store, those alone."""
         if self.shown is None or (self.store and self.store.folder) != (store and store.folder):
+            self.colour(None)
             self.shown = CorrectedStore(store, open_corrections(self.slide, self.kind.name, self._root))
             self.remarks = self.shown.corrections.remarks()
             self._ensure_overlay().show(self.shown)
@@ -196,7 +219,7 @@ class Results(QObject):
         self.changed.emit()
 
     def _colour_classes(self) -> None:
-        if self.overlay is not None and self.outlines is not None:
+        if self.overlay is not None and self.outlines is not None and self.overlay.colouring is None:
             known = self.colours()
             colours = [known.get(name, GREEN) for name in self.overlay.class_names]
             self._classes_met = len(colours)
@@ -204,7 +227,7 @@ class Results(QObject):
                 self._colours, self.outlines.colormap = colours, palette.colormap(colours)
 
     def _follow_drawing(self, event: Any) -> None:
-        if self.overlay and len(self.overlay.class_names) != self._classes_met:
+        if self.overlay and not self.overlay.colouring and len(self.overlay.class_names) != self._classes_met:
             self._class_timer.start()
         if self._showed_density != self.shows_density:
             self._showed_density = self.shows_density
@@ -213,6 +236,7 @@ class Results(QObject):
     def _put(self, summaries: dict[Tile, Summary | None]) -> None:
         assert self.overlay is not None
         changed = self.overlay.put(summaries)
+        self.version += bool(summaries)
         if self.outlines is None and self.count:  # The first of their kind have been imported.
             self.ensure_outlines()
         elif self.outlines is not None:

@@ -1,6 +1,7 @@
 """A store as the arrays of a lazy multiscale Labels layer, which read and draw only what is looked at.
 
-Close in they hold outlines, further out dots, and from far away a heat map of density.
+Close in they hold outlines, further out dots, and from far away a heat map of density. Under a colouring they hold
+dots from far away too, so that one legend serves every zoom.
 """
 
 import math
@@ -18,7 +19,8 @@ from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.plugin import palette
-from napari_pluto.plugin.dots import LONGEST_RADIUS, draw_dots
+from napari_pluto.plugin.colouring import Colouring
+from napari_pluto.plugin.dots import LONGEST_RADIUS, draw_dots, draw_points
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.density import Cells, Density
 from napari_pluto.results.objects import Objects
@@ -46,7 +48,7 @@ class _Dots(NamedTuple):
     x: Floats
     y: Floats
     areas_um2: Floats
-    values: Labels
+    ids: Labels
     classes: pa.DictionaryArray
 
 
@@ -60,7 +62,7 @@ def _read_outlines(store: Source, tile: Tile, stamp: Stamp) -> Objects:
 def _read_dots(store: Source, tile: Tile, stamp: Stamp) -> _Dots:
     ids, classes, *numbers = store.read_columns(tile, ["id", "class", "x", "y", "area_um2"]).table
     x, y, areas = np.array([column.to_numpy() for column in numbers], np.float32)
-    return _Dots(x, y, areas, palette.object_labels(ids.to_numpy()), classes.combine_chunks().dictionary_encode())
+    return _Dots(x, y, areas, ids.to_numpy(), classes.combine_chunks().dictionary_encode())
 
 
 def forget_tiles() -> None:
@@ -82,6 +84,8 @@ class Overlay:
         self.levels = [_OverlayLevel(self, shape) for shape in shapes]
         self.is_far = False
         """Whether the view is far enough out for density. A small slide has no level that is so coarse."""
+        self.colouring: Colouring | None = None
+        """With none, objects have the colours of their classes."""
         self._on_damage = on_damage
         self._lock = threading.Lock()  # napari has a setting that draws in another thread.
         self.show(None)
@@ -89,7 +93,7 @@ class Overlay:
     def show(self, store: Source | None) -> None:
         """Start afresh with a store, whose tiles show once they are `put`."""
         with self._lock:
-            self.source, self.count = store, 0
+            self.source, self.count, self.colouring = store, 0, None
             self._density = Density(Cells(self.width, self.height, self.mpp))
             self._summaries: dict[Tile, Summary] = {}
             self._damaged: set[Tile] = set()
@@ -116,6 +120,12 @@ class Overlay:
             self._drop_chunks(boxes)
             return boxes
 
+    def colour(self, colouring: Colouring | None) -> None:
+        with self._lock:
+            if colouring is None or not colouring.draws_like(self.colouring):
+                self._chunks = {}
+            self.colouring = colouring
+
     def drop_drawings(self) -> None:
         with self._lock:
             self._chunks = {}
@@ -124,7 +134,7 @@ class Overlay:
         """Whether the level of this shape is a heat map."""
         is_coarsest = shape == self.levels[-1].shape
         is_far = self.mpp * self.width / shape[1] >= DENSITY_FROM_MPP or (is_coarsest and self.is_far)
-        return is_far and not self._is_large
+        return is_far and not self._is_large and self.colouring is None
 
     def area_at(self, x: float, y: float) -> float | None:
         """The area in µm² of the object at a level-0 point."""
@@ -173,7 +183,8 @@ class Overlay:
                 labels[row - rows.start, :, column - columns.start] = chunk
             for key in list(islice(self._chunks, max(0, len(self._chunks) - _CACHED_CHUNKS))):
                 del self._chunks[key]
-        return labels.reshape(len(rows) * _CHUNK, len(columns) * _CHUNK)
+            drawing = labels.reshape(len(rows) * _CHUNK, len(columns) * _CHUNK)
+            return self.colouring.labels_of(drawing) if self.colouring else drawing
 
     def _draw_block(self, shape: tuple[int, int], is_density: bool, rows: list[int], columns: range) -> None:
         box = Box(columns.start, rows[0], columns.stop, rows[-1] + 1).scaled(*self._chunk_size(shape))
@@ -181,10 +192,13 @@ class Overlay:
         step = self.width / shape[1]
         if is_density:
             labels = palette.heat_labels(self._density.per_mm2(box, (labels.shape[0], labels.shape[1])))
-        elif step * self.mpp >= (_LARGE_DOTS_FROM_MPP if self._is_large else _DOTS_FROM_MPP):
-            self._draw_dots(labels, box, step)
-        else:
+        elif step * self.mpp < (_LARGE_DOTS_FROM_MPP if self._is_large else _DOTS_FROM_MPP):
             self._draw_outlines(labels, box)
+        elif self.colouring is None or self.colouring.has_dots:
+            if self.colouring and step * self.mpp >= DENSITY_FROM_MPP:
+                _draw_points(labels, box, self.colouring)
+            else:
+                self._draw_dots(labels, box, step)
         chunks = labels.reshape(len(rows), _CHUNK, len(columns), _CHUNK)
         for row, column in product(rows, columns):
             self._chunks[shape, is_density, row, column] = chunks[row - rows[0], :, column - columns.start].copy()
@@ -192,21 +206,26 @@ class Overlay:
     def _draw_outlines(self, labels: Labels, box: Box) -> None:
         for tile, objects in self._read(box, _read_outlines):
             shown = objects.table.select(["id", "class", "geometry"]).filter(touching(objects.bounds, box))
-            rings = rings_of(shown["geometry"].combine_chunks())
-            classes = self._class_labels(shown["class"].combine_chunks().dictionary_encode(), tile)
-            fill(labels, box, rings, palette.object_labels(shown["id"].to_numpy()) + classes)
+            values = self._values(shown["id"].to_numpy(), shown["class"].combine_chunks().dictionary_encode(), tile)
+            fill(labels, box, rings_of(shown["geometry"].combine_chunks()), values)
 
     def _draw_dots(self, labels: Labels, box: Box, step: float) -> None:
         margin, found = LONGEST_RADIUS * step, []
         near = Box(box.left - margin, box.top - margin, box.right + margin, box.bottom + margin)
         for tile, dots in self._read(near, _read_dots):
             shown = (dots.x >= near.left) & (dots.x <= near.right) & (dots.y >= near.top) & (dots.y <= near.bottom)
-            columns = dots.x, dots.y, dots.areas_um2, dots.values + self._class_labels(dots.classes, tile)
+            columns = dots.x, dots.y, dots.areas_um2, self._values(dots.ids, dots.classes, tile)
+            shown &= columns[-1] > 0
             found.append(columns if shown.all() else [each[shown] for each in columns])
         if found:
             x, y, areas, values = map(np.concatenate, zip(*found, strict=True))
             x, y = (x - box.left) / step, (y - box.top) * (len(labels) / box.height)
             draw_dots(labels, x, y, areas / (step * self.mpp) ** 2, values)
+
+    def _values(self, ids: Labels, classes: pa.DictionaryArray, tile: Tile) -> Labels:
+        if self.colouring:
+            return self.colouring.numbers_of(ids)
+        return palette.object_labels(ids) + self._class_labels(classes, tile)
 
     def _class_labels(self, classes: pa.DictionaryArray, tile: Tile) -> Labels:
         names = classes.dictionary.to_pylist()
@@ -243,6 +262,13 @@ class Overlay:
                 except PlutoError as error:
                     self._damaged.add(tile)
                     self._on_damage(str(error))
+
+
+def _draw_points(labels: Labels, box: Box, colouring: Colouring) -> None:
+    """A pixel a nucleus, without reading a tile."""
+    rows, (height, width) = colouring.rows_in(box), labels.shape
+    x, y = colouring.table.x[rows] - box.left, colouring.table.y[rows] - box.top
+    draw_points(labels, x * (width / box.width), y * (height / box.height), rows + 1)
 
 
 def source_of(level: object) -> Source | None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from napari.utils.colormaps import AVAILABLE_COLORMAPS, CyclicLabelColormap
 
-from napari_pluto.arrays import Floats, Labels
+from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.results.correction_notes import GREEN, Colour
 
 SIZE = 254
@@ -20,6 +20,9 @@ DENSEST_PER_MM2 = 16_000
 _FAINTEST_PER_MM2 = 100
 """Under the peak that one lone nucleus makes."""
 _HEAT_OPACITY = 0.7
+GREY = SIZE - 2
+"""The code of a nucleus that a colouring says nothing of. All codes below it are the colouring's own."""
+GREY_COLOUR = (150, 150, 150)
 
 
 def object_labels(ids: Labels) -> Labels:
@@ -29,6 +32,11 @@ def object_labels(ids: Labels) -> Labels:
 
 def class_labels(numbers: Sequence[int]) -> Labels:
     return (_FIRST_CLASS + np.array(numbers, int) % _CLASS_COLOURS).astype(np.uint32)
+
+
+def coded_labels(numbers: Labels, codes: Labels) -> Labels:
+    """For `coded_colormap`. Number 0 is the background."""
+    return ((numbers * np.uint32(SIZE) + codes + np.uint32(1)) * (numbers > 0)).astype(np.uint32, copy=False)
 
 
 def heat_labels(per_mm2: Floats) -> Labels:
@@ -54,3 +62,9 @@ def colormap(class_colours: Sequence[Colour] = ()) -> CyclicLabelColormap:
     for number, colour in enumerate([*class_colours, *[GREEN] * _CLASS_COLOURS][:_CLASS_COLOURS]):
         colours[_FIRST_CLASS + number] = np.divide((*colour, 255), 255)
     return CyclicLabelColormap(colors=colours)
+
+
+def coded_colormap(code_colours: Pixels) -> CyclicLabelColormap:
+    colours = np.full((1 + SIZE, 4), (*GREY_COLOUR, 255))
+    colours[0], colours[1 : 1 + min(GREY, len(code_colours)), :3] = 0, code_colours[:GREY]
+    return CyclicLabelColormap(colors=colours / 255)

@@ -9,6 +9,7 @@ from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QApplication, QCheckBox, QGroupBox, QPushButton, QToolTip, QVBoxLayout
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.inference.score import stored_scoring
 from napari_pluto.plugin.background import Background, OnProgress
 from napari_pluto.plugin.density_legend import DensityLegend
 from napari_pluto.plugin.document import Document
@@ -19,9 +20,15 @@ from napari_pluto.plugin.widgets import Progress, plain_label, plain_tip, row, s
 from napari_pluto.results.gland_measures import NucleusCounter, describe_gland
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.segmentation import Segmentation
+from napari_pluto.results.stored_types import stored_types
+from napari_pluto.slide.slide import Slide
 
 HIDE_KEY = "H"
-_EXPORT_SUFFIXES = {"GeoJSON for QuPath (*.geojson)": ".geojson", "Table (*.csv)": ".csv"}
+_EXPORT_SUFFIXES = {
+    "GeoJSON for QuPath (*.geojson)": ".geojson",
+    "Table (*.csv)": ".csv",
+    "GeoParquet (*.parquet)": ".parquet",
+}
 _HOVER_HINT = "Point at a {} to see its area."
 _DENSITY_HINT = "Nuclei per mm². Zoom in for outlines."
 
@@ -62,9 +69,11 @@ class ResultsSection(QGroupBox):
     def export_to(self, path: Path) -> None:
         """Export the current slide's objects of the chosen kind, as corrected, in the background."""
         assert self._slides.current is not None
-        results, nuclei = self._slides.current.chosen, self._slides.current.results["nuclei"].store
-        found = Segmentation(results.store, None, results.corrections, nuclei=nuclei)
-        self._exporting.start(partial(_export, found, path), "Exporting")
+        self._slides.settle()
+        document, results = self._slides.current, self._slides.current.chosen
+        found = Segmentation(results.store, None, results.corrections, nuclei=document.store)
+        scored = (document.slide, document.root) if results is document.nuclei else None
+        self._exporting.start(partial(_export, found, scored, path), "Exporting")
         self._refresh()
 
     def shut_down(self) -> None:
@@ -87,7 +96,11 @@ class ResultsSection(QGroupBox):
         reason = "" if count else "Segment something first."
         set_blocker(self.show_box, reason, f"The {HIDE_KEY} key does the same.")
         reason = reason or ("Wait for the running export." if self._exporting.is_running else "")
-        set_blocker(self.export_button, reason, "Save the outlines for QuPath, or a table of the objects.")
+        set_blocker(
+            self.export_button,
+            reason,
+            "Save the outlines for QuPath, or a table. Scored nuclei have their measurements.",
+        )
 
     def _toggle(self, _: Any = None) -> None:
         if (document := self._slides.current) and document.chosen.overlay:
@@ -146,6 +159,9 @@ class ResultsSection(QGroupBox):
             self.export_to(path)
 
 
-def _export(objects: Segmentation, path: Path, on_progress: OnProgress) -> Path:
-    objects.export(path, on_progress)
+def _export(objects: Segmentation, scored: tuple[Slide, Path] | None, path: Path, on_progress: OnProgress) -> Path:
+    """`scored` is the slide and the root of its results, if the objects are nuclei."""
+    check = partial(on_progress, 0, 0)
+    scoring = scored and stored_scoring(*scored, objects, stored_types(objects.source, check=check), check)
+    (scoring or objects).export(path, on_progress)
     return path

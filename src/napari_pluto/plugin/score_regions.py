@@ -1,0 +1,239 @@
+"""Drawing, importing, renaming and deleting the regions that are scored, and cutting holes in them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import shapely
+from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from qtpy.QtWidgets import QFileDialog, QInputDialog, QMenu, QPushButton, QWidget
+
+from napari_pluto.arrays import Floats
+from napari_pluto.errors import PlutoError
+from napari_pluto.plugin.annotation_layers import annotations_in
+from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.correct_objects import loop_of
+from napari_pluto.plugin.correct_sheet import ToolSheet
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
+from napari_pluto.plugin.widgets import Progress, column_layout, row, set_blocker
+from napari_pluto.results.annotations.files import FILE_SUFFIXES, read_batches
+from napari_pluto.results.annotations.model import Annotation, Report
+from napari_pluto.results.annotations.uses import regions_among
+from napari_pluto.results.corrections import Corrections, NamedRegion
+from napari_pluto.results.score_areas import LEFT_OUT, MAX_AREAS, is_left_out
+from napari_pluto.slide.slide import Slide
+
+_EDIT_NAME = "Change named regions"
+_DRAW_HINT, _CUT_HINT = (
+    "Drag around the tissue to score.",
+    "Drag around a fold, necrosis or anything else to leave out.",
+)
+
+
+class RegionTools(QWidget):
+    said = Signal(str)
+    tool_changed = Signal()
+    added = Signal()
+    """A region has been drawn or renamed, and is now the last."""
+
+    def __init__(self, slides: SlideSection, chosen: Callable[[], NamedRegion | None]) -> None:
+        super().__init__()
+        self._slides, self._chosen = slides, chosen
+        self._importing_into: Document | None = None
+        self.draw_button, self.cut_button = QPushButton("Draw a region"), QPushButton("Cut a hole")
+        self.more_button, self.menu, self.progress = QPushButton("More"), QMenu(self), Progress()
+        self.view_action = self.menu.addAction("Make the view a region", self._add_view)
+        self.shapes_action = self.menu.addAction("Take regions from Shapes layers", self.take_shapes)
+        self.file_action = self.menu.addAction("Take regions from a file…", self._ask_for_file)
+        self.menu.addSeparator()
+        self.rename_action = self.menu.addAction("Rename…", self.ask_for_name)
+        self.delete_action = self.menu.addAction("Delete", self.delete)
+        self.undo_action = self.menu.addAction("Undo", lambda: self._edit(Corrections.undo))
+        self.menu.setToolTipsVisible(True)
+        self.more_button.setMenu(self.menu)
+        column_layout(self, row(self.draw_button, self.cut_button, self.more_button), self.progress)
+        self.sheet, self._importing = ToolSheet(slides.viewer, lambda point: None), Background(self, self.progress)
+        self.sheet.canvas.installEventFilter(self)
+
+        for button in (self.draw_button, self.cut_button):
+            button.setCheckable(True)
+            button.clicked.connect(partial(self._take, button))
+        self.menu.aboutToShow.connect(self.refresh)
+        self.sheet.traced.connect(self._apply)
+        self.sheet.dropped.connect(self.put_down)
+        self._importing.finished.connect(self._show_imported)
+        self._importing.failed.connect(self.said)
+        slides.closing.connect(self._leave)
+
+    @property
+    def has_tool(self) -> bool:
+        return bool(self.sheet.gesture)
+
+    @property
+    def has_shapes(self) -> bool:
+        layers = document.drawn_layers() if (document := self._slides.current) else []
+        return any(kind not in ("line", "path") for layer in layers for kind in layer.shape_type)
+
+    def refresh(self) -> None:
+        document, reason = self._slides.current, self._slides.blocker
+        if not (remarks := document and document.nuclei.remarks):
+            reason = reason or ("The slide's regions could not be read." if self._slides.measurable else NO_MPP)
+        if self.has_tool and (reason or document is not self.sheet.document):
+            self.put_down()
+        set_blocker(self.draw_button, reason, f"{_DRAW_HINT} Regions are saved with the slide.")
+        set_blocker(self.cut_button, reason, _CUT_HINT)
+        set_blocker(self.more_button, reason, "Other ways to add regions; rename, delete and undo.")
+        set_blocker(
+            self.shapes_action, "" if self.has_shapes else "Draw polygons or rectangles on a Shapes layer first."
+        )
+        set_blocker(self.file_action, "Wait for the import." * self._importing.is_running, "GeoJSON or XML.")
+        region = self._chosen()
+        for action in (self.rename_action, self.delete_action):
+            set_blocker(action, "" if region else "Click a region in the table first.", region.name if region else "")
+        is_last = remarks and remarks.history[0] == _EDIT_NAME
+        set_blocker(self.undo_action, "" if is_last else "The last edit was not of regions.", "The last region edit.")
+
+    def add(self, area: shapely.Geometry, stem: str = "Region", class_name: str = "") -> None:
+        if self._edit(partial(_add, [NamedRegion(area, class_name=class_name)], stem)):
+            self.added.emit()
+
+    def take_shapes(self) -> bool:
+        """The layers are then hidden, as the regions are drawn in their place."""
+        assert self._slides.current is not None
+        layers, image = self._slides.current.drawn_layers(), self._slides.current.image.as_layer_data_tuple()[1]
+        drawn = (list(annotations_in(each.as_layer_data_tuple(), image, Report(), lambda *_: None)) for each in layers)
+        if is_taken := self._edit(
+            lambda corrections: _add(_named(regions_among(drawn, Report())), "Region", corrections)
+        ):
+            for layer in layers:
+                layer.mode, layer.visible = "pan_zoom", False
+        return is_taken
+
+    def take_file(self, path: Path) -> None:
+        document = self._importing_into = self._slides.current
+        assert document is not None
+        self._importing.start(
+            partial(_import, path, document.slide, document.nuclei.corrections), f"Reading {path.name}"
+        )
+
+    def ask_for_name(self) -> None:
+        if region := self._chosen():
+            old = region.name or region.class_name
+            name, is_wanted = QInputDialog.getText(self, "Rename the region", "Its name", text=old)
+            if is_wanted and not name.strip():
+                self.said.emit("A region needs a name.")
+            elif is_wanted and name != region.name:
+                # A hole stays one, whatever it is called.
+                new = replace(region, name=name, class_name=region.class_name or LEFT_OUT * is_left_out(region))
+                if self._edit(lambda corrections: corrections.change_regions([new], [region.id])):
+                    self.added.emit()
+
+    def delete(self) -> None:
+        if (region := self._chosen()) and self._edit(lambda each: each.change_regions(remove=[region.id])):
+            self.said.emit("Deleted. More > Undo brings it back.")
+
+    def put_down(self) -> None:
+        self._take(None, False)
+
+    def shut_down(self) -> None:
+        self._importing.shut_down()
+        self.sheet.canvas.removeEventFilter(self)
+        self.sheet.shut_down()
+
+    def eventFilter(self, canvas: QObject, event: QEvent) -> bool:
+        if is_escape := event.type() == QEvent.Type.KeyPress and event.key() == Qt.Key.Key_Escape and self.has_tool:
+            self.put_down()
+        return is_escape
+
+    def _take(self, button: QPushButton | None, is_taken: bool) -> None:
+        had_tool = self.has_tool
+        for each in (self.draw_button, self.cut_button):
+            each.setChecked(is_taken and each is button)
+        self.sheet.expect("loop" if is_taken else "")
+        self.sheet.show_hint(f"{_CUT_HINT if button is self.cut_button else _DRAW_HINT} Space pans, and Esc stops.")
+        self.sheet.lay_over(self._slides.current if is_taken else None)
+        if is_taken and self._slides.current:
+            self._slides.current.show_outlines(True)  # Regions hide with them.
+        if had_tool != is_taken:
+            self.tool_changed.emit()
+
+    def _apply(self, trail: Floats) -> None:
+        stem, class_name = ("Hole", LEFT_OUT) if self.cut_button.isChecked() else ("Region", "")
+        try:
+            loop = loop_of(trail, "Hold the mouse button down, and drag right around the area.")
+        except PlutoError as error:
+            self.sheet.show_hint(str(error), is_complaint=True)
+        else:
+            self.put_down()
+            self.add(loop, stem, class_name)
+
+    def _add_view(self) -> None:
+        if document := self._slides.current:
+            whole = shapely.box(0, 0, document.slide.width, document.slide.height)
+            self.add(shapely.box(*document.view()).intersection(whole))
+
+    def _edit(self, edit: Callable[[Corrections], object]) -> bool:
+        document = self._slides.current
+        if document is None or document.nuclei.corrections is None:
+            return False
+        try:
+            edit(document.nuclei.corrections)
+            document.show_corrections()
+        except PlutoError as error:
+            self.said.emit(str(error))
+            return False
+        self.said.emit("")
+        return True
+
+    def _ask_for_file(self) -> None:
+        assert self._slides.current is not None
+        folder, patterns = self._slides.current.slide.path.parent, " ".join(f"*{each}" for each in FILE_SUFFIXES)
+        path, _ = QFileDialog.getOpenFileName(self, "Take regions from", str(folder), f"Annotations ({patterns})")
+        if path:
+            self.take_file(Path(path))
+
+    def _show_imported(self, summary: str) -> None:
+        if self._importing_into:
+            self._importing_into.show_corrections()
+        self.said.emit(summary)
+
+    def _leave(self, document: Document) -> None:
+        self.put_down()
+        if document is self._importing_into:
+            self._importing.shut_down()
+
+
+def _named(areas: Sequence[Annotation]) -> list[NamedRegion]:
+    return [NamedRegion(each.geometry, each.name, each.class_name, each.colour or each.class_colour) for each in areas]
+
+
+def _add(regions: Sequence[NamedRegion], stem: str, corrections: Corrections) -> int:
+    """Those that are on the slide and not there yet; one without a name gets `stem` and a number. Gives how many."""
+    held, whole = corrections.regions(), shapely.box(0, 0, corrections.slide.width, corrections.slide.height)
+    if len(held) + len(regions) > MAX_AREAS:
+        raise PlutoError(f"{len(held) + len(regions):,} regions are too many to score. Keep to {MAX_AREAS:,}.")
+    if not (regions := [each for each in regions if each.geometry.area and whole.intersects(each.geometry)]):
+        raise PlutoError("That encloses nothing on the slide. Regions are in the slide's level-0 pixels.")
+    known = {(each.geometry.wkb, each.class_name) for each in held}
+    taken = {each.name for each in (*held, *regions)}
+    names = (name for number in count(1) if (name := f"{stem} {number}") not in taken)
+    new = [
+        each if each.name or each.class_name not in ("", LEFT_OUT) else replace(each, name=next(names))
+        for each in regions
+        if (each.geometry.wkb, each.class_name) not in known
+    ]
+    corrections.change_regions(new)
+    return len(new)
+
+
+def _import(path: Path, slide: Slide, corrections: Corrections, on_progress: OnProgress) -> str:
+    report = Report()
+    if not (areas := regions_among(read_batches(path, slide, report, on_progress), report)):
+        raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")
+    on_progress(0, 0)
+    added = _add(_named(areas), "Region", corrections)
+    skipped = ["The others are off the slide, or were there already."] * (added < len(areas))
+    return " ".join([f"Took {added:,} of the {len(areas):,} regions in {path.name}.", *skipped, *report.lines()])
