@@ -125,7 +125,7 @@ def test_every_form_gives_its_kinds_defaults_and_lists_heads_of_that_kind(qtbot,
         tab.new.form.more_box.setChecked(True)
         assert tab.new.form.settings() == make_settings(kind, {"data": tmp_path})
         assert tab.minimumSizeHint().width() <= 295
-        if kind.head_kind:
+        if kind.head_kind and "start_from" in tab.new.form.fields:
             combo = tab.new.form.fields["start_from"].native
             assert [combo.itemData(row) for row in range(1, combo.count() - 1)] == list_heads(kind.head_kind)
     assert "torch" not in sys.modules

@@ -145,6 +145,7 @@ class _Report:
             "Fingerprint": slide.fingerprint[:16] if self.show_name else "",
             "Nuclei head": f"{self._said(made.head_name)} (SHA-256 {made.head_sha256[:12]})" if made else "none",
             "Quality": (made.quality or "") if made else "",
+            "Colours balanced for the head": "yes" if made and made.balance else "",
             "Backbone": self._said(_without_folders(made.backbone)) if made else "",
             "Corrected by hand": "yes" if scoring.segmentation.has_corrections() else "no",
             "Cell types head": self._said(_without_folders(scoring.table.types.head))

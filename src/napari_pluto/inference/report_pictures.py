@@ -81,7 +81,7 @@ def _path(geometry: shapely.Geometry) -> str:
 
 def _line(path: str, colour: str) -> Markup:
     """With a rim, to stand out on any stain."""
-    strokes = (tag("path", d=path, stroke=ink, stroke_width=width) for ink, width in (("white", 7), (colour, 4)))
+    strokes = (tag("path", d=path, stroke=ink, stroke_width=width) for ink, width in (("white", 8), (colour, 5)))
     return tag("g", *strokes, fill="none", stroke_linejoin="round")
 
 

@@ -11,9 +11,11 @@ from napari_pluto.plugin.correct_sheet import caption, path_of, stroke
 from napari_pluto.plugin.explore_sheet import Sheet
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.results.correction_notes import Colour, default_colour
-from napari_pluto.results.corrections import Remarks
+from napari_pluto.results.corrections import NamedRegion, Remarks
+from napari_pluto.results.score_areas import is_left_out
 
 REVIEWED_COLOUR, UNSURE_COLOUR = (255, 255, 255), (255, 160, 0)
+_REGION_COLOUR, _LEFT_OUT_COLOUR = (255, 255, 0), (150, 150, 150)
 _MOST_DRAWN = 300
 """Of an import's thousands of regions, the largest in view."""
 _LEAST_CAPTIONED_PX = 60
@@ -83,5 +85,13 @@ def _marks_of(remarks: Remarks) -> list[_Mark]:
     return [
         *(_Mark(area, "Reviewed", REVIEWED_COLOUR) for area in remarks.reviewed),
         *(_Mark(area, "Unsure", UNSURE_COLOUR, is_hatched=True) for area in remarks.unsure),
-        *(_Mark(each.geometry, each.label, each.colour or default_colour(each.label)) for each in remarks.regions),
+        *map(_mark_of, remarks.regions),
     ]
+
+
+def _mark_of(region: NamedRegion) -> _Mark:
+    if is_left_out(region):
+        name = region.name or ("Left out" if region.class_name.endswith("*") else region.class_name)
+        return _Mark(region.geometry, name, _LEFT_OUT_COLOUR, is_hatched=True)
+    colour = region.colour or (default_colour(region.class_name) if region.class_name else _REGION_COLOUR)
+    return _Mark(region.geometry, region.name or region.class_name, colour)

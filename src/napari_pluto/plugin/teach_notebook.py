@@ -90,6 +90,7 @@ class Notebook(QObject):
 
 def _stamp(path: Path) -> tuple[int, int] | None:
     with suppress(OSError):
-        status = path.stat()
-        return status.st_mtime_ns, status.st_size
+        if path.is_file():
+            status = path.stat()
+            return status.st_mtime_ns, status.st_size
     return None

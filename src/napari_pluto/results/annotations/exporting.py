@@ -46,7 +46,8 @@ def export_annotations(
         raise PlutoError(f"Those objects are not {slide.path.name}'s. Give the slide that they were found on.")
 
     def batches() -> Iterator[list[Annotation]]:
-        yield [*_unstored(drawn, objects), *_regions(corrections, drawn)]
+        shapes = _unstored(drawn, objects)
+        yield [*shapes, *_regions(corrections, shapes)]
         yield from detections(objects, on_progress)
 
     return Exported(write_batches(batches(), Path(path), slide, report), report.lines())
