@@ -12,6 +12,7 @@ _OWN: tuple[str, ...] = (
     # In the order that the panel lists them.
     "pluto_training.tuning_job:NUCLEI",
     "pluto_training.tuning_job:GLANDS",
+    "pluto_training.types_job:CELL_TYPES",
     "pluto_training.job_classifiers:TILES",
     "pluto_training.job_classifiers:MIL",
     "pluto_training.pretraining.job:PRETRAIN",

@@ -7,14 +7,14 @@ import typer
 
 from napari_pluto.cli.annotations import RegionFile, region_of
 from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats
-from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.quality import BALANCED, find_quality
 
 
 def segment(
     slides: Slides,
     out: Annotated[Path, typer.Option(help="The folder for the results.")],
-    head: Annotated[str, typer.Option(help="nuclei, glands, or another head's name or file.")] = "nuclei",
+    head: Annotated[str, typer.Option(help="nuclei, glands, cell-types, or another head's name or file.")] = "nuclei",
+    types: Annotated[str | None, typer.Option(help="A cell-types head, for the nuclei of another --head.")] = None,
     region: RegionFile = None,
     export: Annotated[str, typer.Option(help="geojson, csv, both with a comma, or none.")] = "geojson,csv",
     mpp: Mpp = None,
@@ -25,15 +25,16 @@ def segment(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Find the nuclei or glands of slides. A run that was stopped carries on where it was."""
+    """Find the nuclei, typed nuclei or glands of slides. A run that was stopped carries on where it was."""
     from napari_pluto.cli.cohort import run_cohort
+    from napari_pluto.inference.cell_types import heads_for
     from napari_pluto.inference.segment_task import SegmentTask
     from napari_pluto.results.export import FORMATS
 
-    formats, head_file = export_formats(export, FORMATS), find_head(head).absolute()
-    read_card(head_file)
+    formats, (head_file, types_file) = export_formats(export, FORMATS), heads_for(head, types)
+    head_file, types_file = head_file.absolute(), types_file and types_file.absolute()
     area = region_of(region, slides)
     task = SegmentTask(
-        head_file, out.absolute(), formats, area, find_quality(quality), not all_area, device, corrections
+        head_file, out.absolute(), formats, area, find_quality(quality), not all_area, device, corrections, types_file
     )
     run_cohort(task, slides, out, mpp=mpp, device=device, workers=workers, scheduler=scheduler)

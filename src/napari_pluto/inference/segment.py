@@ -13,12 +13,13 @@ import shapely
 
 from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
+from napari_pluto.inference.cell_types import heads_for, with_types
 from napari_pluto.inference.jobs import STORE_FOLDER, TILE_SIDE, Job, grid_for, plan_job, sole_writer, store_root
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.segment_field import find_in_field, tile_objects
 from napari_pluto.inference.segment_glands import GlandFinder
 from napari_pluto.models.backbone_file import OnDownload
-from napari_pluto.models.cards import file_digest, find_head
+from napari_pluto.models.cards import file_digest
 from napari_pluto.models.huge_pages import use_huge_pages
 from napari_pluto.models.quality import BALANCED, Quality, find_quality
 from napari_pluto.results.objects import NO_OBJECTS, Objects, joined
@@ -55,6 +56,7 @@ def segment(
     slide: Slide | str | os.PathLike[str],
     head: str | os.PathLike[str] = "nuclei",
     *,
+    types: str | os.PathLike[str] | None = None,
     region: shapely.Geometry | str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     device: str = "auto",
@@ -67,11 +69,12 @@ def segment(
     `region` is a shapely shape in level-0 pixels, or an annotation file; without one it is the slide's tissue, or with
     `tissue_only=False` the whole slide. `quality` is fast, balanced or accurate. Results are stored under `out`, or
     else where the viewer finds them. `on_progress` is told how many tiles are done and of how many, and may raise
-    to stop.
+    to stop. With a cell-types head, as `head` or as `types` beside a nuclei head, each nucleus's class is its type.
     """
+    outlining, typing = heads_for(head, types)
     slide, chosen = slide if isinstance(slide, Slide) else open_slide(slide), find_quality(quality)
     region = as_region(region, slide)
-    job = plan_job(slide, find_head(os.fspath(head)), store_root(out), region, quality=chosen, tissue_only=tissue_only)
+    job = plan_job(slide, outlining, store_root(out), region, quality=chosen, tissue_only=tissue_only)
     job.warn_of_no_tissue()
 
     @cache
@@ -89,7 +92,8 @@ def segment(
             for done, (tile, part) in enumerate(parts, start=1):
                 job.store.write(tile, part)
                 on_progress(done, len(job.tiles))
-    return Segmentation(job.store, job.region)
+    found = Segmentation(job.store, job.region)
+    return with_types(slide, found, typing, device, on_progress) if typing else found
 
 
 def run_job(

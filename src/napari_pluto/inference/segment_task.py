@@ -10,6 +10,7 @@ import numpy as np
 import shapely
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.inference.cell_types import with_types
 from napari_pluto.inference.cohort import Figures, OnProgress
 from napari_pluto.inference.jobs import grid_for, plan_job, store_root
 from napari_pluto.inference.receipts import deliver, read_receipt
@@ -32,6 +33,8 @@ class SegmentTask:
     tissue_only: bool = True
     device: str = "auto"
     is_corrected: bool = True
+    types: Path | None = None
+    """A cell-types head, whose answers are exported as the nuclei's classes."""
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
@@ -87,13 +90,15 @@ class SegmentTask:
         # Taken first, so that an edit during the export makes the next run export again.
         revision = {"corrections": str(found.revision()), "nuclei": found.nuclei_stamp()}
         _tell_of_corrections(found)
+        if self.types:
+            found = with_types(slide, found, self.types, self.device, on_progress)
         figures = {self.columns[0]: len(found)} | ({"tissue_mm2": float(tissue.area_mm2)} if tissue else {})
         settings = self._settings(slide) | {"tissue": _describe(tissue), "store": found.store.folder.name}
         deliver(self.root, self._name(stem), self._files(stem), found.export, settings | revision, figures)
         return figures
 
     def _name(self, stem: str) -> str:
-        return f"{stem}.{self.head.stem}"
+        return f"{stem}.{(self.types or self.head).stem}"
 
     def _files(self, stem: str) -> list[Path]:
         return [self.out / f"{self._name(stem)}.{suffix}" for suffix in self.formats]
@@ -107,6 +112,7 @@ class SegmentTask:
             "slide": slide.fingerprint,
             "mpp": repr(slide.mpp),
             "head": file_digest(self.head),
+            **({"types": file_digest(self.types)} if self.types else {}),
             "quality": self.quality.name,
             "area": area if self.region is None else hashlib.sha256(self.region.wkb).hexdigest(),
         }

@@ -26,6 +26,9 @@ Coordinate = Annotated[float, Field(ge=-1e9, le=1e9)]
 class TaughtClass(Record):
     name: str = Field(min_length=1, max_length=MAX_NAME)
     colour: str = Field(pattern="^#[0-9a-fA-F]{6}$")
+    stands_for: str = ""
+    """For cell types: the head's own type that this began as, if any."""
+    is_tumour: bool = False
 
 
 class Drawing(Record):
@@ -89,12 +92,18 @@ class Lesson(Record):
             raise PlutoError(f"'{name}' is a column of the exported tables. Give the class another name.")
         if any(each.name.casefold() == name.casefold() for at, each in enumerate(self.classes) if at != index):
             raise PlutoError(f"There is a class '{name}' already. Give this one another name.")
-        return self._with_class(index, TaughtClass(name=name, colour=self.classes[index].colour))
+        return self._with_class(index, name=name)
 
     def recoloured(self, index: int, colour: str) -> "Lesson":
-        return self._with_class(index, TaughtClass(name=self.classes[index].name, colour=colour))
+        return self._with_class(index, colour=colour)
 
-    def _with_class(self, index: int, changed: TaughtClass) -> "Lesson":
+    def with_tumour(self, index: int | None) -> "Lesson":
+        """At most one class is tumour."""
+        classes = (each.model_copy(update={"is_tumour": at == index}) for at, each in enumerate(self.classes))
+        return Lesson(classes=tuple(classes), drawings=self.drawings)
+
+    def _with_class(self, index: int, **fields: str) -> "Lesson":
+        changed = TaughtClass.model_validate(self.classes[index].model_dump() | fields)
         return Lesson(classes=(*self.classes[:index], changed, *self.classes[index + 1 :]), drawings=self.drawings)
 
 

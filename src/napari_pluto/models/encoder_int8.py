@@ -3,6 +3,7 @@
 Each token has its own scale, so nothing is clipped, and no tile's values sway another's.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -46,17 +47,22 @@ class _TokenLinear(nn.Module):
         return torch.addcmul(self._bias, found, sizes, out=found)
 
 
-@torch.no_grad()
 def to_int8(vit: Any, settings: EmbeddingSettings) -> None:
     """Change a fused float32 network in place."""
+    count = min(_SAMPLES, max(2, _SAMPLE_TOKENS // vit.patch_embed.num_patches))
+    blocks_to_int8(vit.blocks, lambda: pooled(vit, torch.from_numpy(sample_tiles(settings.tile_size, count)), settings))
+
+
+@torch.no_grad()
+def blocks_to_int8(blocks: Any, run_samples: Callable[[], object]) -> None:
+    """`run_samples` passes some tissue through all the blocks, once."""
 
     def replace(owner: nn.Module, name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:
         setattr(owner, name, _TokenLinear(layer, inputs[0].flatten(0, -2)))
 
     # Each layer is replaced as the samples pass through it, so none of them need be kept.
-    for block in vit.blocks[_FLOAT_BLOCKS:]:
+    for block in blocks[_FLOAT_BLOCKS:]:
         for owner, name in ((block.attn, "qkv"), (block.attn, "proj"), (block.mlp, "fc1"), (block.mlp, "fc2")):
             getattr(owner, name).register_forward_pre_hook(partial(replace, owner, name))
-    count = min(_SAMPLES, max(2, _SAMPLE_TOKENS // vit.patch_embed.num_patches))
     with one_thread():
-        pooled(vit, torch.from_numpy(sample_tiles(settings.tile_size, count)), settings)
+        run_samples()

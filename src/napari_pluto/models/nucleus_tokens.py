@@ -16,9 +16,11 @@ from torch import Tensor
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone import Backbone
-from napari_pluto.models.backbone_file import OnDownload
+from napari_pluto.models.backbone_file import INT8_BACKBONES, OnDownload
+from napari_pluto.models.calibration import sample_tiles
 from napari_pluto.models.cards import BackboneRecord
-from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, lanes_for, out_of_memory
+from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
+from napari_pluto.models.encoder_int8 import blocks_to_int8
 from napari_pluto.models.head_backbone import backbone_of, open_backbone
 from napari_pluto.models.types_head import TokenSettings
 
@@ -27,6 +29,7 @@ Read = Callable[[int, int, int, int], Pixels]
 _PATCHES_A_WINDOW = 15
 """A window is one patch wider, so that the patch around any nucleus in it is whole."""
 _MOST_AT_ONCE = 512
+_SAMPLE_PATCHES = 7
 
 
 @dataclass(frozen=True)
@@ -118,4 +121,7 @@ def load_token_reader(
         backbone.to(chosen).set_precision(fastest_dtype(chosen))
     except torch.OutOfMemoryError as error:
         raise out_of_memory(chosen) from error
+    if gains_from_int8(chosen) and backbone.record.id in INT8_BACKBONES:
+        samples = torch.from_numpy(sample_tiles(_SAMPLE_PATCHES * settings.patch_size, 8)).permute(0, 3, 1, 2) / 255
+        blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, settings.patch_size))
     return TokenReader(backbone, settings, chosen)

@@ -10,7 +10,7 @@ from napari_pluto.plugin.widgets import plain_label
 class HeadDialog(QDialog):
     """It stays open until the name is free and safe."""
 
-    def __init__(self, parent: QWidget) -> None:
+    def __init__(self, parent: QWidget, tab: str = "Classify") -> None:
         super().__init__(parent)
         self.setWindowTitle("Save as head")
         self.setMinimumWidth(380)
@@ -18,7 +18,7 @@ class HeadDialog(QDialog):
         self.name.setPlaceholderText("tumour-stroma")
         self.tissue.setPlaceholderText("such as H&E breast sections (optional)")
         self.tissue.setMaxLength(200)
-        self.note = plain_label("It will be in the Classify tab, for any slide.")
+        self.note = plain_label(f"It will be in the {tab} tab, for any slide.")
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Save | QDialogButtonBox.StandardButton.Cancel)
         form = QFormLayout(self)
         form.addRow("Name", self.name)

@@ -17,9 +17,11 @@ from napari_pluto.results.corrections import Corrections
 from napari_pluto.results.export import Details, export, exported_columns
 from napari_pluto.results.gland_measures import COLUMNS as GLAND_COLUMNS
 from napari_pluto.results.gland_measures import NucleusCounter, measure_glands
+from napari_pluto.results.nucleus_table import Types
 from napari_pluto.results.objects import NO_OBJECTS, SCHEMA, Objects, joined
 from napari_pluto.results.outlines import Polygons
 from napari_pluto.results.store import Store, stores_of
+from napari_pluto.results.stored_types import Typer
 from napari_pluto.results.summaries import Tile
 
 
@@ -37,14 +39,17 @@ class Segmentation:
     is_corrected: bool = True
     nuclei: Store | None = None
     """Those that glands count. If None, the slide's results that cover the most tiles."""
+    types: Types | None = None
+    """If given, a nucleus's class is its type, unless the user has given it a class."""
 
     def uncorrected(self) -> "Segmentation":
         """As the model found them."""
         return replace(self, is_corrected=False)
 
     def colours(self) -> dict[str, Colour]:
-        """Of the user's classes."""
-        return self.source.corrections.colours() if isinstance(self.source, CorrectedStore) else {}
+        """Of the types, and of the user's classes."""
+        own = self.source.corrections.colours() if isinstance(self.source, CorrectedStore) else {}
+        return self.types.colours | own if self.types else own
 
     def revision(self) -> int:
         """Of the corrections: it changes with each edit, and is 0 if there are none."""
@@ -106,7 +111,14 @@ class Segmentation:
         for done, tile in enumerate(tiles):
             on_progress(done, len(tiles))
             objects = self.source.read_columns(tile, SCHEMA.names if self._has_glands else columns).within(self.region)
+            if self.types:
+                objects = self._typer.classed(objects)
             yield measure_glands(objects, mpp, nuclei) if self._has_glands else objects
+
+    @cached_property
+    def _typer(self) -> Typer:
+        assert self.types is not None
+        return Typer(self.types)
 
     def _nucleus_counter(self) -> NucleusCounter | None:
         if not self.store:

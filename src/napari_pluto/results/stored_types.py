@@ -3,9 +3,7 @@
 Other types on the same features, such as taught ones, thus need no model and rewrite no tile.
 """
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal, Self
 
@@ -16,11 +14,14 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from napari_pluto.arrays import Labels
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import Check, PlutoError
-from napari_pluto.results.correction_notes import Colour, free_colour
-from napari_pluto.results.nucleus_facts import Facts, Keys, Source, facts_folder
+from napari_pluto.errors import Check
+from napari_pluto.results.correction_draft import FIRST_OWN_ID
+from napari_pluto.results.correction_notes import PLAIN_CLASSES, Colour, free_colour
+from napari_pluto.results.nucleus_facts import Facts, Keys, Source, facts_folder, find_sorted, keys_of
 from napari_pluto.results.nucleus_table import Types, is_tumour
+from napari_pluto.results.objects import Objects
 from napari_pluto.results.summaries import Tile
+from napari_pluto.versioned import read_versioned
 
 FORMAT_VERSION = 1
 _FILE = "types.json"
@@ -81,6 +82,10 @@ class StoredFeatures(Facts):
             tile, keys, {"features": pa.Array.from_buffers(pa.binary(features.shape[1]), len(keys), [None, values])}
         )
 
+    def last_change(self) -> int:
+        """Changes when a tile is written."""
+        return self.folder.stat().st_mtime_ns if self.folder.is_dir() else 0
+
     def batches(self, check: Check = lambda: None) -> Iterator[tuple[Tile, Keys, Features]]:
         for tile in self.source.tiles():
             check()
@@ -88,6 +93,22 @@ class StoredFeatures(Facts):
                 column = table["features"].combine_chunks()
                 values = np.frombuffer(column.buffers()[1], np.int8, len(column) * column.type.byte_width)
                 yield tile, table["key"].to_numpy(), values.reshape(len(column), -1)
+
+
+class Typer:
+    """Looks up the types of one batch after another."""
+
+    def __init__(self, types: Types) -> None:
+        order = np.argsort(types.keys)
+        self._keys, self._codes, self._names = types.keys[order], types.codes[order], np.array(types.names, object)
+
+    def classed(self, objects: Objects) -> Objects:
+        """With its type as each nucleus's class, unless the user has given it one."""
+        table, rows = objects.table, find_sorted(self._keys, keys_of(objects))
+        classes = table["class"].to_numpy()
+        is_given = (table["id"].to_numpy() >= FIRST_OWN_ID) & (classes != PLAIN_CLASSES["nuclei"])
+        classes = np.where((rows < 0) | is_given, classes, self._names[self._codes[rows]])
+        return Objects(table.set_column(table.column_names.index("class"), "class", pa.array(classes, pa.string())))
 
 
 def stored_types(source: Source, typing: Typing | None = None, check: Check = lambda: None) -> Types | None:
@@ -99,13 +120,8 @@ def stored_types(source: Source, typing: Typing | None = None, check: Check = la
 
 
 def last_typing(source: Source) -> Typing | None:
-    """A damaged record counts as none, since typing again writes it anew."""
-    with suppress(OSError, ValueError, TypeError, RecursionError):
-        fields = dict(json.loads(_path(source).read_bytes()))
-        if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"The types in {_path(source)} are from a newer napari-pluto. Upgrade to use them.")
-        return Typing.model_validate(fields)
-    return None
+    path = _path(source)
+    return read_versioned(path, Typing, FORMAT_VERSION, "Delete it, and score again.") if path.exists() else None
 
 
 def keep_typing(source: Source, typing: Typing) -> None:
