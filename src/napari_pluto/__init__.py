@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from napari_pluto.inference.classify import Classification, classify
     from napari_pluto.inference.dataset import export_dataset
     from napari_pluto.inference.embed import embed
+    from napari_pluto.inference.report import write_report
     from napari_pluto.inference.score import score
     from napari_pluto.inference.segment import segment
     from napari_pluto.models.embedding_settings import EmbeddingSettings
@@ -51,6 +52,7 @@ __all__ = [
     "score",
     "segment",
     "write_annotations",
+    "write_report",
 ]
 
 # Loaded on first use, so that the models can be imported where the slide libraries are missing.
@@ -80,6 +82,7 @@ _MODULES = {
     "score": "inference.score",
     "segment": "inference.segment",
     "write_annotations": "results.annotations.files",
+    "write_report": "inference.report",
 }
 
 

@@ -13,13 +13,16 @@ from made_stains import WHITE, ihc_slide
 from napari_pluto import NamedRegion, ScoreSettings, Stains
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.measure import measure_nuclei
+from napari_pluto.inference.messages import MeasureRequest
 from napari_pluto.inference.score import find_areas, stored_scoring
+from napari_pluto.inference.worker_jobs import Channel, serve_measuring
 from napari_pluto.results.hotspots import density_of, find_hotspots
 from napari_pluto.results.nucleus_facts import Facts
 from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, Types, is_tumour
 from napari_pluto.results.scores import Scorer
 from napari_pluto.results.store import Part, open_store
 from napari_pluto.slide.opening import array_slide
+from napari_pluto.tables import read_table
 
 WHOLE = shapely.box(0, 0, 440, 440)
 
@@ -216,3 +219,24 @@ def test_exports_add_measurements_type_and_positivity(slide, tmp_path):
     assert pq.read_table(tmp_path / "none.parquet").schema.names == table.schema.names
     scoring.segmentation.export(tmp_path / "plain.parquet")
     assert pq.read_table(tmp_path / "plain.parquet").shape == (100, 7)
+
+
+def test_the_viewers_job_measures_a_region_and_then_the_rest(tmp_path):
+    slide, store = ihc_slide(tmp_path / "a.png")
+    request, reports = MeasureRequest(slide=slide.path, mpp=0.5, root=store_root(None), store=store.folder), []
+    channel = Channel(lambda **fields: reports.append(fields), lambda: None, lambda done, total: None)
+    for region, measured in ((shapely.box(0, 0, 220, 220).wkb_hex, 25), (None, 100)):
+        serve_measuring(request.model_copy(update={"region_wkb": region}), "cpu", channel)
+        assert NucleusLoader(store).load().is_measured.sum() == measured
+    assert reports[-1] == {"kind": "measuring", "done": 1, "total": 1}
+
+
+def test_a_real_ki67_picture_is_scored_near_its_points_and_its_halves_add_up(data):
+    slide = pluto.open_slide(data / "ihc/bcdata/valid/images/0.jpg", 0.25)
+    points = read_table(data / "ihc/bcdata/valid/points/0.csv", ("class",))
+    (whole,) = score(slide, None).scores
+    assert whole.positive_percent == pytest.approx(
+        100 * np.mean([row.cells["class"] == "positive" for row in points]), abs=8
+    )
+    halves = [NamedRegion(shapely.box(left, 0, left + 320, 640)) for left in (0, 320)]
+    assert tuple(np.sum([each.grades for each in score(slide, halves).scores], axis=0)) == whole.grades

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeAlias
 
 import shapely
 
@@ -37,7 +38,7 @@ from napari_pluto.results.stored_types import stored_types
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 
-Regions = Sequence[NamedRegion] | shapely.Geometry | str | os.PathLike[str]
+Regions: TypeAlias = Sequence[NamedRegion] | shapely.Geometry | str | os.PathLike[str]
 
 
 def score(
@@ -74,7 +75,8 @@ def score(
         on_progress(0, 0)
 
     typing = type_nuclei(slide, found.source, types_file, region, device, on_progress) if types_file else None
-    return _scoring(slide, root, found, named, settings, typing and stored_types(found.source, typing, check), check)
+    typed = stored_types(found.source, typing, check) if typing else None
+    return _scoring(slide, root, found, named, settings, typed, check)
 
 
 def stored_scoring(

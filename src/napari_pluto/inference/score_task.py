@@ -22,12 +22,13 @@ from napari_pluto.models.cards import file_digest, read_card
 from napari_pluto.models.quality import BALANCED, Quality
 from napari_pluto.results.corrections import NamedRegion, open_corrections
 from napari_pluto.results.score_settings import ScoreSettings, read_settings
-from napari_pluto.results.score_tables import TABLES, write_table
+from napari_pluto.results.score_tables import TABLES
 from napari_pluto.results.scoring import Scoring
 from napari_pluto.results.stain_fit import FIT_VERSION
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.summaries import stamp_of
 from napari_pluto.slide.slide import Slide
+from napari_pluto.tables import write_table
 
 _RECEIPT = ".scoring"
 _REGION_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".xml")
@@ -184,5 +185,5 @@ def write_tables(task: ScoreTask, unfinished: Collection[Path]) -> tuple[int, in
         made = [each for each in made if "rows" in each and each["path"] not in left_out]
         slides = [json.loads(each["rows"]) for each in made if each["method"] == method]
         for name, columns in TABLES.items() if slides else ():
-            write_table(task.out / name, columns, (row for rows in slides for row in rows[name]))
+            write_table(task.out / name, [columns, *(row for rows in slides for row in rows[name])])
     return len(slides), len(made) - len(slides)

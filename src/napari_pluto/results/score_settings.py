@@ -1,6 +1,5 @@
 """How a slide is scored, and where that is kept."""
 
-import json
 from pathlib import Path
 from typing import Literal
 
@@ -8,9 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from napari_pluto import locations
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.results.positivity import Thresholds
 from napari_pluto.results.stains import Stains
+from napari_pluto.versioned import read_versioned
 
 FORMAT_VERSION = 1
 
@@ -42,15 +41,9 @@ def settings_path(root: Path, fingerprint: str) -> Path:
 def read_settings(root: Path, fingerprint: str) -> ScoreSettings:
     """Those under `root`, or else the viewer's, or else the defaults."""
     paths = (settings_path(folder, fingerprint) for folder in (root, locations.results_dir()))
-    if not (path := next((path for path in paths if path.exists()), None)):
-        return ScoreSettings()
-    try:
-        fields = dict(json.loads(path.read_bytes()))
-        if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
-        return ScoreSettings.model_validate(fields)
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise PlutoError(f"{path} is damaged ({one_line(error)}). Delete it to use the defaults.") from error
+    path = next((path for path in paths if path.exists()), None)
+    cure = "Delete it to use the defaults."
+    return read_versioned(path, ScoreSettings, FORMAT_VERSION, cure) if path else ScoreSettings()
 
 
 def write_settings(root: Path, fingerprint: str, settings: ScoreSettings) -> None:

@@ -1,14 +1,10 @@
-"""Scores and hotspots as CSV files."""
+"""Scores and hotspots as rows of CSV files."""
 
-import csv
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.results.hotspots import Hotspot
 from napari_pluto.results.scores import Score
-from napari_pluto.tables import inert
 
 SCORE_COLUMNS = (
     *("slide", "region", "class", "count", "positive", "positive_percent", "h_score", "per_mm2"),
@@ -32,11 +28,6 @@ def score_row(slide: str, score: Score) -> Row:
 def hotspot_row(slide: str, rank: int, type_name: str, spot: Hotspot, diameter_um: float) -> Row:
     figures = (round(figure, 2) for figure in (spot.positive_percent, spot.x, spot.y))
     return [slide, rank, type_name, spot.count, spot.positive, *figures, diameter_um]
-
-
-def write_table(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows([columns, *(map(inert, row) for row in rows)])
 
 
 def require_room_for_tables(out: Path) -> None:

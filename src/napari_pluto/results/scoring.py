@@ -17,11 +17,12 @@ from napari_pluto.results.objects import Objects
 from napari_pluto.results.positivity import GRADE_NAMES, Grades, grades
 from napari_pluto.results.score_areas import Area
 from napari_pluto.results.score_settings import ScoreSettings
-from napari_pluto.results.score_tables import SCORE_COLUMNS, Row, hotspot_row, score_row, write_table
+from napari_pluto.results.score_tables import SCORE_COLUMNS, Row, hotspot_row, score_row
 from napari_pluto.results.scores import ALL, Score, Scorer
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.store import Manifest
+from napari_pluto.tables import write_table
 
 SHIPPED_TYPES_NOTE = (
     "The cell types were learned on H&E, so on IHC they are unreliable, and so is the Ki-67 index. "
@@ -99,7 +100,7 @@ class Scoring:
         self.segmentation.export(path, on_progress, Details(measures, labels, self._with_details, colours))
 
     def write_scores(self, path: str | os.PathLike[str]) -> None:
-        write_table(Path(path), SCORE_COLUMNS, self.score_rows(self.slide_name))
+        write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])
 
     def score_rows(self, slide: str) -> list[Row]:
         return [score_row(slide, score) for score in self.scores]
