@@ -2,7 +2,8 @@
 
 PLUTO_DATA=... .venv/bin/python benchmarks/pretraining_speed.py [DEVICE]
 
-Tiles come from a real slide and from large pictures, and are loaded between the steps, so none of the time is hidden.
+Tiles come from a real slide and from pictures. Each visit opens its file afresh, as among thousands of slides, and
+loading is done between the steps, so none of its time is hidden.
 """
 
 import os
@@ -21,12 +22,13 @@ from pluto_training.pretraining.batches import Batches
 from pluto_training.pretraining.catalogue import write_catalogue
 from pluto_training.pretraining.finding import find_tissue_files
 from pluto_training.pretraining.learner import Learner
+from pluto_training.pretraining.open_files import OpenFiles
 from pluto_training.pretraining.plan import Changes, find_recipe, settled_recipe
 from pluto_training.pretraining.processes import join_processes
 from pluto_training.pretraining.sampler import Sampler
 
 DATA = Path(os.environ["PLUTO_DATA"])
-SOURCES = {"slides/CMU-1-Small-Region.svs": None, "regions/bcss": 0.25}
+SOURCES = {"slides/CMU-1-Small-Region.svs": None, "cell-types/brca-m2c/train": 0.5}
 # torch counts attention on a GPU, but not on a CPU.
 CPU_ATTENTION = {
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: lambda *shapes, **_: sdpa_flop_count(*shapes[:3]),
@@ -40,17 +42,20 @@ def measure(name, tiles, catalogue, device):
     """A tile's seconds of loading and of learning, and its operations, as a mean over the patch sizes."""
     recipe = settled_recipe(find_recipe(Path(name), on_cpu=True), Changes())
     learner = Learner(recipe, join_processes(device, recipe.schedule.precision))
-    batches = Batches(Sampler(catalogue, [1, 1], [*SOURCES.values()], recipe.tiles), recipe)
-    batches.make(0, range(32))  # Files are opened, and tissue is found, once in a run.
+    batches = Batches(sampler := Sampler(catalogue, [1, 1], [*SOURCES.values()], recipe.tiles), recipe)
+    batches.make(0, range(32))  # Tissue is found once, and is kept on disk.
     rows = []
     for step, size in enumerate(recipe.views.patch_sizes, start=1):
         with FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION) as counter:
             learner.learn(step, [batches.make(step, range(2), size)], 1, lambda: None)
         began = time.perf_counter()
-        batch = batches.make(step, range(tiles), size)
+        for first in range(0, tiles, recipe.tiles.per_visit):
+            sampler.files = OpenFiles()
+            batches.make(step, range(first, min(tiles, first + recipe.tiles.per_visit)), size)
         loaded = time.perf_counter()
+        batch, ready = batches.make(step, range(tiles), size), time.perf_counter()
         learner.learn(step, [batch], 1, lambda: None)
-        rows.append([(loaded - began) / tiles, (time.perf_counter() - loaded) / tiles, counter.get_total_flops() / 2])
+        rows.append([(loaded - began) / tiles, (time.perf_counter() - ready) / tiles, counter.get_total_flops() / 2])
         print(f"{name}, patch {size}: {rows[-1][1]:.2f} s a tile; loading is {rows[-1][0] / sum(rows[-1][:2]):.1%}")
     loading, learning, operations = np.average(rows, axis=0, weights=recipe.views.patch_weights or None)
     run = recipe.schedule.steps * recipe.schedule.batch_size

@@ -190,12 +190,12 @@ def test_masks_hide_as_much_as_is_asked(grid, ratio, seed):
     assert abs(len(kept) - (1 - losses.mae_ratio) * grid**2) <= 1
 
 
-@given(st.integers(1, 64), st.integers(0, 500), st.integers(1, 40))
+@given(st.integers(1, 64), st.integers(0, 500), st.integers(2, 40))
 def test_processes_share_a_batch_whole_and_in_as_many_turns(count, more, at_once):
-    parts = [parts_of_batch(count + more, at_once, rank, count) for rank in range(count)]
-    assert [place for own in parts for part in own for place in part] == list(range(count + more))
+    parts = [parts_of_batch(2 * count + more, at_once, rank, count) for rank in range(count)]
+    assert [place for own in parts for part in own for place in part] == list(range(2 * count + more))
     assert len(set(map(len, parts))) == 1
-    assert all(0 < len(part) <= max(2, at_once) for own in parts for part in own)
+    assert all(2 <= len(part) <= max(4, at_once) for own in parts for part in own)
 
 
 def test_the_papers_rate_warms_up_for_five_epochs_and_a_trained_encoder_waits_for_its_heads():

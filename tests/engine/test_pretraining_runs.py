@@ -1,6 +1,7 @@
 """Whole runs, and the backbones that they write."""
 
 import json
+import multiprocessing
 import os
 import socket
 import subprocess
@@ -92,6 +93,19 @@ def test_two_processes_stay_in_step_and_learn_what_one_would(run, words, tmp_pat
         assert two.losses[name].values == pytest.approx(curve.values, rel=2e-3)
 
 
+def test_workers_load_the_same_tiles_and_end_with_a_run_that_fails(run, words, tmp_path, monkeypatch):
+    assert run(*words, "--out", ".", "--steps", 2)[0] == 0
+    monkeypatch.setattr(loop, "count_workers", lambda device: 2)
+    assert run(*words, "--out", "workers", "--steps", 2)[0] == 0
+    torch.testing.assert_close(load_file("backbone.safetensors"), load_file("workers/backbone.safetensors"))
+    before = set(multiprocessing.active_children())
+    monkeypatch.setattr(Reporter, "step", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as kept:
+        run(*words, "--out", "failing")
+    assert kept.tb
+    assert set(multiprocessing.active_children()) <= before
+
+
 def test_only_srun_and_torchrun_mean_several_processes(monkeypatch):
     monkeypatch.setattr(os, "environ", {"SLURM_NTASKS": "64", "SLURM_PROCID": "0"})
     assert launched_ranks() == Ranks()
@@ -134,7 +148,7 @@ def test_a_backbone_embeds_as_it_was_trained_and_its_heads_stay_tied_to_it(run, 
 
     code, _, said = run(*words, "--out", "run", "--steps", 10)
     assert (code, "Pretraining, 9 of 10" in said, "backbone-step-8.safetensors" in said) == (0, True, True)
-    assert "not those that the head was trained on" in run(*classify)[2]
+    assert "trained on other weights" in run(*classify)[2]
     with pytest.raises(ModelError, match="not those that the head was trained on"):
         load_segmenter(tmp_path / "n.safetensors", "cpu")
     backbone.unlink()

@@ -14,7 +14,7 @@ from made import write_pyramid
 from made_slides import write_dicom, write_mrxs, write_ome_zarr, write_vms
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.slide import Slide
-from pluto_training.pretraining.catalogue import read_entry, read_shelves, write_catalogue
+from pluto_training.pretraining.catalogue import Shelf, read_entry, read_shelves, shelf_shares, write_catalogue
 from pluto_training.pretraining.finding import Found, find_tissue_files
 from pluto_training.pretraining.recipe import Tiles, Views
 from pluto_training.pretraining.sampler import Sampler
@@ -76,11 +76,16 @@ def test_the_shares_of_annotations_and_of_images_are_kept(tmp_path, draw):
     ring = shapely.box(400, 400, 460, 460).difference(shapely.box(410, 410, 450, 450))
     feature = {"type": "Feature", "geometry": ring.__geo_interface__, "properties": {"classification": {"name": "A"}}}
     (tmp_path / "in/case.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": [feature]}))
-    Image.fromarray(speckled(64, 64)).save(tmp_path / "in/field.JPG")
+    for number in range(8):
+        Image.fromarray(speckled(64, 64)).save(tmp_path / f"in/field{number}.JPG")
     tiles, faults = draw(tmp_path / "in", 300, annotated_share=0.6, image_share=0.2)
-    assert sum(name == "field.JPG" for name, *_ in tiles) == pytest.approx(60, abs=20)
+    assert sum(name.startswith("field") for name, *_ in tiles) == pytest.approx(60, abs=20)
     assert sum(ring.distance(centre) < 1.5 for *_, centre in tiles) == pytest.approx(0.8 * 0.6 * 300, abs=25)
     assert not faults
+
+
+def test_a_stray_thumbnail_among_slides_is_seldom_drawn():
+    assert shelf_shares([Shelf(0, "image", 1, 1), Shelf(0, "slide", 2, 50)], [1], Tiles())[0] < 0.001
 
 
 def test_with_nothing_to_read_the_cause_is_named(tmp_path, draw):
@@ -92,9 +97,17 @@ def test_with_nothing_to_read_the_cause_is_named(tmp_path, draw):
 
 def test_each_slide_is_found_once_and_no_mask_or_part_of_a_slide_is_taken_for_an_image(tmp_path):
     pixels = speckled(256, 256)
-    for name in ("set/images/a.png", "set/instances/a.png", "set/classes/a.png", "scored/b.png", ".hidden/c.png"):
+    for name in (
+        "set/images/a.png",
+        "set/instances/a.png",
+        "set/classes/a.png",
+        "scored/b.png",
+        ".hidden/c.png",
+        "run/pictures/d.png",
+    ):
         (tmp_path / name).parent.mkdir(parents=True)
         Image.fromarray(pixels).save(tmp_path / name)
+    (tmp_path / "run/metrics.jsonl").touch()
     (tmp_path / "x/series").mkdir(parents=True)
     write_dicom(tmp_path / "x/series", pixels)
     write_mrxs(tmp_path / "x/case.mrxs", pixels)
@@ -102,9 +115,9 @@ def test_each_slide_is_found_once_and_no_mask_or_part_of_a_slide_is_taken_for_an
     write_vms(tmp_path / "x/old.vms", pixels)
     (tmp_path / "set/images/up").symlink_to(tmp_path)
     found = sorted(
-        each.path.relative_to(tmp_path).as_posix() for each in find_tissue_files(tmp_path, [tmp_path / "scored"])
+        each.path.relative_to(tmp_path).as_posix() for each in find_tissue_files(tmp_path, tmp_path / "scored")
     )
-    assert found == ["set/images/a.png", "x/case.mrxs", "x/old.vms", "x/ome.zarr", "x/series"]
+    assert found == ["set/images/a.png", "x/case.mrxs", "x/old.vms", "x/ome.zarr", "x/series/level1.dcm"]
 
 
 def test_a_catalogue_holds_no_names_in_memory_and_keeps_odd_ones(tmp_path):

@@ -16,7 +16,7 @@ def test_a_backbone_is_pretrained_stopped_resumed_and_embedded_with(qtbot, panel
     tab, view = panel.training, panel.training.view
     panel.show_tab("Train")
     tab.use_data(slide.parent, "pretrain")
-    tab.new.form.fill({"probe": write_classes(tmp_path / "labelled"), "steps": 80, "recipe": recipe})
+    tab.new.form.fill({"probe": write_classes(tmp_path / "labelled"), "steps": 60, "recipe": recipe})
     click(tab.new.start_button)
     qtbot.waitUntil(lambda: tab.chosen is not None, timeout=PATIENCE)
     # The panel looks less often than a fast machine takes for the whole run.
@@ -24,12 +24,12 @@ def test_a_backbone_is_pretrained_stopped_resumed_and_embedded_with(qtbot, panel
     qtbot.waitUntil(lambda: metrics.exists() and b'"step"' in metrics.read_bytes(), timeout=PATIENCE)
     click(view.stop_button)
     qtbot.waitUntil(lambda: view.state_label.text().startswith("Stopped at step"), timeout=PATIENCE)
-    assert 0 < view.history.step < 80
+    assert 0 < view.history.step < 60
 
     click(view.resume_button)
     qtbot.waitUntil(view.use_button.isVisible, timeout=PATIENCE)
     assert list(view.history.losses) == ["DINO", "iBOT", "KoLeo", "MAE", "Fourier"]
-    assert metrics.read_bytes().count(b'"event": "step"') == view.history.step == 80
+    assert metrics.read_bytes().count(b'"event": "step"') == view.history.step == 60
     assert list(view.history.pictures["Patch 8"]) == ["Tile", "Masked", "Reconstructed"]
     assert "the probe's AUROC went from" in view.outcome.verdict.text()
 

@@ -12,7 +12,6 @@ from numpy.random import Generator, default_rng
 from torch import Tensor
 
 from napari_pluto.arrays import Pixels
-from napari_pluto.errors import PlutoError
 from pluto_training.pretraining.masks import ibot_mask, mae_kept
 from pluto_training.pretraining.recipe import PretrainRecipe
 from pluto_training.pretraining.views import cut_view, restain
@@ -45,11 +44,11 @@ class Batches:
     source: TileSource
     recipe: PretrainRecipe
 
-    def __getitem__(self, part: tuple[int, range]) -> Batch | PlutoError:
-        """An error is returned, since a loader's worker would wrap a raised one in its traceback."""
+    def __getitem__(self, part: tuple[int, range]) -> Batch | Exception:
+        """An error is returned, since the loader would wrap a raised one, and its workers would stay alive."""
         try:
             return self.make(*part)
-        except PlutoError as error:
+        except Exception as error:
             return error
 
     def make(self, step: int, places: range, patch_size: int | None = None) -> Batch:
@@ -75,4 +74,5 @@ class Batches:
         stained = [np.array([restain(view, views.stain, random) for view in each], np.uint8) for each in (plain, small)]
         grid = len(plain[0]) // patch_size
         hidden = np.array([ibot_mask(grid, losses, random) for _ in plain])
-        return [np.array(plain if views.teacher == "plain" else []), *stained, hidden, mae_kept(grid, losses, random)]
+        for_teacher = np.array(plain if views.teacher == "plain" else [], np.uint8)
+        return [for_teacher, *stained, hidden, mae_kept(grid, losses, random)]

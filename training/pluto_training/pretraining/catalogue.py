@@ -2,6 +2,7 @@
 
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from pluto_training.pretraining.finding import Found
 from pluto_training.pretraining.recipe import Tiles
 
 FORMAT_VERSION = 1
+_IMAGES_A_SLIDE = 20
 Kind = Literal["slide", "annotated", "image"]
 
 
@@ -66,9 +68,11 @@ def shelf_shares(shelves: Sequence[Shelf], weights: Sequence[float], tiles: Tile
     """The share of all tiles that each shelf gives. `weights` are the sources'."""
     shares = []
     for shelf in shelves:
-        kinds = {each.kind for each in shelves if each.source == shelf.source}
-        images = (tiles.image_share if "slide" in kinds else 1) * ("image" in kinds)
-        annotated = tiles.annotated_share * ("annotated" in kinds)
+        counts = Counter({each.kind: each.count for each in shelves if each.source == shelf.source})
+        # A few thumbnails among the slides must not become a large part of the data.
+        images = counts["image"] / (counts["image"] + _IMAGES_A_SLIDE * counts["slide"])
+        images = min(images, tiles.image_share) if counts["slide"] else 1
+        annotated = tiles.annotated_share * bool(counts["annotated"])
         by_kind = {"image": images, "annotated": (1 - images) * annotated, "slide": (1 - images) * (1 - annotated)}
         shares.append(weights[shelf.source] * by_kind[shelf.kind])
     return [share / sum(shares) for share in shares]

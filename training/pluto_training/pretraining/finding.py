@@ -1,7 +1,7 @@
 """Finding the slides and images under a folder, at any depth, without holding their names."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +9,11 @@ from pathlib import Path
 from tifffile import TiffFile
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.slide.dicom import dicom_series, is_dicom
 from napari_pluto.slide.listing import ListedSlide, list_slides
 from napari_pluto.slide.opening import SUFFIXES, is_zarr
 from napari_pluto.slide.vendors import hamamatsu_parts
+from pluto_training.job_report import METRICS_FILE, PICTURES_DIR
 from pluto_training.tile_folders import PICTURE_SUFFIXES
 
 MAX_DEPTH = 64
@@ -30,19 +32,19 @@ class Found:
     annotations: Path | None = None
 
 
-def find_tissue_files(path: Path, left_out: Collection[Path] = ()) -> Iterator[Found]:
-    """`path` is a slide, an image, a CSV list or a folder. The folders `left_out` are resolved paths."""
+def find_tissue_files(path: Path, left_out: Path | None = None) -> Iterator[Found]:
+    """`path` is a slide, an image, a CSV list or a folder. The folder `left_out` is a resolved path."""
     if not path.exists():
         raise PlutoError(f"{path} does not exist. Give slides, or folders of slides or images.")
     if path.is_dir():
         yield from _walk(path, left_out, ())
     else:
-        yield from map(_found, list_slides([path]))
+        yield from (_found(each) for each in list_slides([path]) if not _is_within(each.path.resolve(), left_out))
 
 
-def _walk(folder: Path, left_out: Collection[Path], above: tuple[Path, ...]) -> Iterator[Found]:
+def _walk(folder: Path, left_out: Path | None, above: tuple[Path, ...]) -> Iterator[Found]:
     real = folder.resolve()
-    if real in above or real in left_out:  # A link may lead back up.
+    if real in above or _is_within(real, left_out):  # A link may lead back up.
         return
     if len(above) > MAX_DEPTH:
         raise PlutoError(f"{folder} lies more than {MAX_DEPTH} folders deep. Give a folder nearer to it.")
@@ -51,25 +53,29 @@ def _walk(folder: Path, left_out: Collection[Path], above: tuple[Path, ...]) -> 
         return
     if os.access(folder / "Slidedat.ini", os.F_OK):  # An MRXS slide's own folder.
         return
-    may_hold_slides, inner, parts = False, [], _parts_of_slides(folder)
+    has_dicom, inner, parts = False, [], _parts_of_slides(folder)
     for path in _entries(folder):
+        suffix = path.suffix.lower()
         if path.is_dir():
             inner.append(path)
-        elif not _is_image(path):
-            may_hold_slides |= path.suffix.lower() in ("", *SUFFIXES)
-        elif path not in parts:
-            yield Found(path, is_image=True)
-    if may_hold_slides:
-        with suppress(PlutoError):
-            own = (each for each in list_slides([folder]) if each.path == folder or each.path.is_file())
-            # A DICOM slide in a folder below is found there.
-            yield from (
-                _found(each) for each in own if folder in (each.path, each.path.parent) and not _is_image(each.path)
-            )
-    has_images = any(path.name.lower() == "images" for path in inner)
+        elif _is_image(path):
+            if path not in parts:
+                yield Found(path, is_image=True)
+        elif suffix == ".dcm" or is_dicom(path):
+            has_dicom = True
+        elif suffix in SUFFIXES:
+            yield _found(ListedSlide(path))
+    for files in dicom_series(folder) if has_dicom else ():
+        yield _found(ListedSlide(files[0]))
+    no_tissue = _LABEL_FOLDERS if any(path.name.lower() == "images" for path in inner) else ()
+    is_run = os.access(folder / METRICS_FILE, os.F_OK)
     for path in inner:
-        if not (has_images and path.name.lower() in _LABEL_FOLDERS):
+        if path.name.lower() not in no_tissue and not (is_run and path.name == PICTURES_DIR):
             yield from _walk(path, left_out, (*above, real))
+
+
+def _is_within(path: Path, folder: Path | None) -> bool:
+    return folder is not None and path.is_relative_to(folder)
 
 
 def _entries(folder: Path) -> Iterator[Path]:

@@ -1,22 +1,20 @@
 """A pretraining run: steps, probes, checkpoints and stopping, in step over all processes."""
 
-import os
 import shutil
 import signal
-import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, nullcontext, suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import Record
 from pluto_training.allocator import keep_freed_memory
 from pluto_training.job_report import Reporter, Stopped
@@ -25,14 +23,12 @@ from pluto_training.pretraining.collapse import Health
 from pluto_training.pretraining.learner import Learner
 from pluto_training.pretraining.probe import run_probe
 from pluto_training.pretraining.probe_tiles import ProbeTiles
-from pluto_training.pretraining.processes import parts_of_batch
-from pluto_training.pretraining.ranks import launched_ranks
+from pluto_training.pretraining.processes import count_workers, parts_of_batch
 from pluto_training.pretraining.recipe import SCRATCH
 from pluto_training.pretraining.starting_point import save_encoder
 from pluto_training.pretraining.watching import PICTURED_TILES, Watcher
 
 BACKBONE_FILE, CHECKPOINT_FILE = "backbone.safetensors", "checkpoint.safetensors"
-_MOST_WORKERS = 12
 
 
 class Progress(Record):
@@ -73,14 +69,23 @@ class Run:
         elif self.recipe.start != SCRATCH and self.learner.student.heads:
             self.learner.fit_heads(self.batches, self._on_fitting)
         first = 0 if self.progress.looked_at < 0 else self.progress.step + 1
-        with closing(Watcher(self.reporter, first)) if self.reporter else nullcontext() as watcher:
+        schedule, fabric = self.recipe.schedule, self.learner.fabric
+        parts = parts_of_batch(schedule.batch_size, schedule.at_once, fabric.global_rank, fabric.world_size)
+        steps = range(self.progress.step + 1, schedule.steps + 1)
+        with (
+            closing(Watcher(self.reporter, first)) if self.reporter else nullcontext() as watcher,
+            # Closed even after an error, or its workers, which outlast signals, would keep the process from ending.
+            closing(self._load(steps, parts, watcher)) as loaded,
+        ):
             try:
-                self._steps(watcher)
+                self._steps(steps, len(parts), loaded, watcher)
             except Stopped:
                 self._save()
+                fabric.barrier()  # A scheduler may kill all processes once one has left.
                 raise
         self._update(is_finished=True)
         self._save()
+        fabric.barrier()
         return self.progress
 
     def _keep_finished_backbone(self) -> None:
@@ -94,15 +99,13 @@ class Run:
                         shutil.copyfile(backbone, scratch)
                 self.reporter.note(f"The finished run's backbone is kept as {copy.name}.")
 
-    def _steps(self, watcher: Watcher | None) -> None:
-        schedule, fabric = self.recipe.schedule, self.learner.fabric
-        parts = parts_of_batch(schedule.batch_size, schedule.at_once, fabric.global_rank, fabric.world_size)
-        steps = range(self.progress.step + 1, schedule.steps + 1)
-        loaded, saved_at = self._load(steps, parts, watcher), time.monotonic()
+    def _steps(self, steps: range, turns: int, loaded: Iterator[Batch], watcher: Watcher | None) -> None:
+        schedule, saved_at = self.recipe.schedule, time.monotonic()
         self._look_if_due(watcher)
+        self._save()  # From here on, a backbone in the folder has a checkpoint beside it.
         for step in steps:
             began, self._waited = time.perf_counter(), 0
-            losses, signs = self.learner.learn(step, islice(loaded, len(parts)), len(parts), self._check)
+            losses, signs = self.learner.learn(step, islice(loaded, turns), turns, self._check)
             self._update(step=step, health=self.progress.health.after(signs))
             if watcher:
                 took = time.perf_counter() - began
@@ -112,17 +115,13 @@ class Run:
                 self._save()
                 saved_at = time.monotonic()
 
-    def _load(self, steps: range, parts: list[range], watcher: Watcher | None) -> Iterator[Batch]:
-        # On a CPU the cores are better spent on the network. Workers that cannot fork would each import torch.
-        workers = 0
-        if sys.platform == "linux" and self.learner.fabric.device.type != "cpu":
-            workers = max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) // launched_ranks().on_node - 1))
-        order = ((step, places) for step in steps for places in parts)
+    def _load(self, steps: range, parts: list[range], watcher: Watcher | None) -> Generator[Batch, None, None]:
+        order: Any = ((step, places) for step in steps for places in parts)
+        batches: Any = self.batches
+        workers = count_workers(self.learner.fabric.device)
         began = time.perf_counter()
-        for batch in DataLoader(
-            self.batches, None, sampler=order, num_workers=workers, worker_init_fn=_outlast_signals
-        ):  # type: ignore[arg-type,var-annotated]
-            if isinstance(batch, PlutoError):
+        for batch in DataLoader(batches, None, sampler=order, num_workers=workers, worker_init_fn=_outlast_signals):
+            if isinstance(batch, Exception):
                 raise batch
             self._waited += time.perf_counter() - began
             if watcher:

@@ -34,9 +34,9 @@ class Decoder(nn.Module):
 
 def _positions(grid: int, patch_size: int, like: Tensor) -> Tensor:
     """Waves over the patches' centres in pixels, so that a distance means the same at each patch size."""
-    centres = (torch.arange(grid, device=like.device) + 0.5) * patch_size
-    angles = centres[:, None] * 2 * math.pi / torch.logspace(4.5, 10, like.shape[-1] // 4, 2, device=like.device)
-    waves = torch.cat([angles.sin(), angles.cos()], dim=1)
+    centres = (torch.arange(grid) + 0.5) * patch_size
+    angles = centres[:, None] * 2 * math.pi / torch.logspace(4.5, 10, like.shape[-1] // 4, 2)
+    waves = torch.cat([angles.sin(), angles.cos()], dim=1).to(like.device)
     return torch.cat([waves.repeat_interleave(grid, dim=0), waves.repeat(grid, 1)], dim=1)
 
 

@@ -51,9 +51,9 @@ def settled_recipe(path: Path, changes: Changes) -> PretrainRecipe:
     if changes.steps:
         fields["schedule"]["steps"] = changes.steps
     if changes.probe:
-        fields["probe"] |= {"train": str(changes.probe.absolute()), "validation": ""}
+        fields["probe"] |= {"train": str(changes.probe.resolve()), "validation": ""}
     if changes.probe_validation:
-        fields["probe"]["validation"] = str(changes.probe_validation.absolute())
+        fields["probe"]["validation"] = str(changes.probe_validation.resolve())
     if fields["probe"]["validation"] and not fields["probe"]["train"]:
         raise PlutoError("The probe has tiles to score, but none to learn from. Give those with --probe.")
     if changes.annotated_share is not None:
@@ -71,16 +71,14 @@ class Plan:
     mpps: list[float | None]
     probe: ProbePlan | None
 
-    def files(self, source: int, run_folder: Path | None = None) -> Iterator[Found]:
-        """Without what the probe scores, and without the run's own pictures."""
-        left_out = [each.resolve() for each in (run_folder, self.probe and self.probe.scored_folder) if each]
+    def files(self, source: int) -> Iterator[Found]:
+        """Without what the probe scores."""
         for path in self.paths[source]:
-            if not any(path.resolve().is_relative_to(each) for each in left_out):
-                yield from find_tissue_files(path, left_out)
+            yield from find_tissue_files(path, self.probe.scored_folder.resolve() if self.probe else None)
 
 
 def make_plan(data: Sequence[Path], recipe: PretrainRecipe, mpp: float | None) -> Plan:
-    data = [path.expanduser().absolute() for path in data]
+    data = [path.expanduser().resolve() for path in data]
     if recipe.train and len(data) > 1:
         raise PlutoError("The recipe names its own sources, so give just the one DATA folder that holds them.")
     probe = plan_probe(recipe.probe, data[0]) if recipe.probe.train else None

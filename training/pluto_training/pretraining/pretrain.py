@@ -48,26 +48,28 @@ def pretrain(plan: Plan, folder: Path, device: str, stopping: threading.Event, r
 def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:
     for scratch in folder.glob(".*.part"):  # A killed run's are as large as a checkpoint.
         scratch.unlink()
-    has_learnt = (folder / CHECKPOINT_FILE).exists() or (folder / BACKBONE_FILE).exists()
+    has_learnt = (folder / CHECKPOINT_FILE).exists()
+    if (folder / BACKBONE_FILE).exists() and not has_learnt:
+        raise PlutoError(f"{folder} has a backbone, but no checkpoint to resume. Give another --out.")
     claim_folder(folder, plan, has_learnt)
     if not (has_learnt and (folder / CATALOGUE_FILE).exists()):
-        sources = [plan.files(source, folder) for source in range(len(plan.paths))]
+        sources = [plan.files(source) for source in range(len(plan.paths))]
         write_catalogue(folder / CATALOGUE_FILE, sources, partial(reporter.stage, "Listing the files"))
     on_progress = partial(reporter.stage, "Reading the probe's tiles")
     return plan.probe and read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_progress)
 
 
 def _outcome(progress: Progress, probe: ProbeTiles | None) -> Outcome:
+    alarm = progress.health.alarm
     if not (probe and progress.best):
         verdict = f"The backbone is that of the last step, {progress.kept_step:,}. With no probe, it has no score."
-        alarm = progress.health.alarm
         return Outcome(verdict=f"{alarm} {verdict}".strip(), is_worse=bool(alarm), made=BACKBONE_FILE)
     before, after = progress.before["auroc"], progress.best["auroc"]
     is_worse = after <= before - _NO_DIFFERENCE
     how = "worse than" if is_worse else "better than" if after >= before + _NO_DIFFERENCE else "no better than"
     verdict = (
         f"The new backbone is {how} its start: the probe's AUROC went from {before:.3f} to {after:.3f} on "
-        f"{probe.is_held_out.sum():,} held-out tiles, at step {progress.kept_step:,}."
-    )
+        f"{probe.is_held_out.sum():,} held-out tiles, at step {progress.kept_step:,}. {alarm}"
+    ).strip()
     scores = named(progress.before), named(progress.best)
     return Outcome(verdict=verdict, is_worse=is_worse, before=scores[0], after=scores[1], made=BACKBONE_FILE)

@@ -1,6 +1,7 @@
 """The processes of a run: this one alone, or those that torchrun or SLURM's srun has started."""
 
 import os
+import sys
 from functools import partial
 
 import torch
@@ -10,6 +11,8 @@ from lightning.fabric.plugins.environments import LightningEnvironment, SLURMEnv
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.device import has_bfloat16
 from pluto_training.pretraining.ranks import launched_ranks
+
+_MOST_WORKERS = 12
 
 
 def join_processes(device: torch.device, precision: str) -> Fabric:
@@ -21,17 +24,29 @@ def join_processes(device: torch.device, precision: str) -> Fabric:
         # Named, or Fabric would take a SLURM job's other tasks for its own.
         return new(devices=[device.index] if device.type == "cuda" else 1, plugins=LightningEnvironment())
     if device.type == "mps" or (device.type == "cuda" and torch.cuda.device_count() < ranks.on_node):
-        raise PlutoError(f"Each of a node's {ranks.on_node} processes must see that many CUDA GPUs. Start fewer.")
+        raise PlutoError(
+            f"Each of a node's {ranks.on_node} processes must see that many CUDA GPUs. "
+            "Start fewer, or under SLURM give --gpus-per-node, not --gpus-per-task."
+        )
+    if "LOCAL_WORLD_SIZE" not in os.environ and "SLURM_NTASKS_PER_NODE" not in os.environ:
+        raise PlutoError("SLURM has not said how many tasks each node has. Give it --ntasks-per-node, not --ntasks.")
     cluster = TorchElasticEnvironment() if "LOCAL_WORLD_SIZE" in os.environ else SLURMEnvironment(auto_requeue=False)
     fabric = new(strategy="ddp", devices=ranks.on_node, num_nodes=ranks.count // ranks.on_node, plugins=cluster)
     fabric.launch()
     return fabric
 
 
+def count_workers(device: torch.device) -> int:
+    """On a CPU the cores are better spent on the network. Workers that cannot fork would each import torch."""
+    if sys.platform != "linux" or device.type == "cpu":
+        return 0
+    return max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) // launched_ranks().on_node - 1))
+
+
 def parts_of_batch(batch_size: int, at_once: int, rank: int, count: int) -> list[range]:
     """The places in a batch that one of `count` processes takes, in turns. All have as many turns."""
-    if batch_size < count:
-        raise PlutoError(f"A batch of {batch_size} cannot be shared among {count} processes. Raise batch_size.")
-    turns = min(-(-batch_size // (count * at_once)), batch_size // count)
+    if batch_size < 2 * count:  # KoLeo and the signs of collapse compare the tiles of a turn.
+        raise PlutoError(f"A batch of {batch_size} gives {count} processes under two tiles each. Raise batch_size.")
+    turns = min(-(-batch_size // (count * at_once)), batch_size // (2 * count))
     edges = [batch_size * part // (count * turns) for part in range(rank * turns, (rank + 1) * turns + 1)]
     return [range(edges[turn], edges[turn + 1]) for turn in range(turns)]

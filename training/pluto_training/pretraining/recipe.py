@@ -43,7 +43,7 @@ class Tiles(Record):
     annotated_share: _Share = 0.2
     """Of the tiles from slides, how many lie on annotations, if any slide has a file of them."""
     image_share: _Share = 0.3
-    """How many tiles come from plain images, if there are slides too."""
+    """The most that plain images give, if there are slides too."""
     per_visit: int = Field(2, ge=1, le=64)
     """Tiles that are taken from a slide each time that it is drawn. Raise it if opening slides is slow."""
 
@@ -134,7 +134,7 @@ class Schedule(Record):
     steps: int = Field(10_000, ge=1, le=100_000_000)
     batch_size: int = Field(128, ge=2, le=65_536)
     """Tiles in a step, over all devices."""
-    at_once: PositiveInt = 32
+    at_once: int = Field(32, ge=2)
     """The most tiles that a device takes at once. The gradients of more are accumulated. Lower it to save memory."""
     base_rate: PositiveFloat = 0.0003
     """The peak learning rate at 1,024 tiles a step. It follows the square root of the batch size."""
@@ -162,7 +162,7 @@ class Probe(Record):
     train: str = ""
     """Labelled tiles, one folder a class, relative to the DATA folder."""
     validation: str = ""
-    """Others, on which the probe is scored. By default, two fifths of the first."""
+    """Others, on which the probe is scored. By default, a part of the first."""
     times: PositiveInt = 10
     """How often it is run, and pictures are drawn."""
     most_tiles: int = Field(2400, ge=8, le=20_000)
