@@ -137,7 +137,7 @@ class Panel(QWidget):
         """A shipped classifier may merely be first in its list, and is for one tissue alone."""
         classifier = self.classifying.heads.head
         own = [classifier.path] if classifier and classifier.path.parent != SHIPPED_DIR else []
-        return [*self.segmenting.heads_in_use(), *own]
+        return [*self.segmenting.heads_in_use(), self.scoring.types.head_in_use, *own]
 
     def _use_head(self, head: Path, kind: str) -> None:
         if kind == BACKBONE:
@@ -146,6 +146,9 @@ class Panel(QWidget):
         elif kind in ("tiles", "mil"):
             self.classifying.heads.choose(head)
             self.show_tab("Classify")
+        elif kind == "cell-types":
+            self.scoring.types.use_head(head)
+            self.show_tab("Score")
         else:
             self.segmenting.use_head(head)
             self.show_tab("Segment")

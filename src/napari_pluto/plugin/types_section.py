@@ -65,6 +65,10 @@ class TypesSection(QWidget):
     def is_teaching(self) -> bool:
         return self.teaching.document is not None
 
+    @property
+    def head_in_use(self) -> Path:
+        return self.head(document) if (document := self._slides.measurable) else self._usual
+
     def head(self, document: Document) -> Path:
         return self._choice(document).head
 
@@ -144,8 +148,7 @@ class TypesSection(QWidget):
         return bool(document.nuclei.shown and StoredFeatures(document.nuclei.shown, choice.untaught).exists())
 
     def _list_heads(self) -> None:
-        document = self._listed = self._slides.measurable
-        chosen = self.head(document) if document else self._usual
+        self._listed, chosen = self._slides.measurable, self.head_in_use
         self.heads.clear()
         for head in (heads := list(dict.fromkeys([*list_heads(KIND), chosen]))):
             self.heads.addItem(head.stem, head)
