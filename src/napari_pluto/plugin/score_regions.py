@@ -55,7 +55,7 @@ class RegionTools(QWidget):
         self.menu.setToolTipsVisible(True)
         self.more_button.setMenu(self.menu)
         column_layout(self, row(self.draw_button, self.cut_button, self.more_button), self.progress)
-        self.sheet, self._importing = ToolSheet(slides.viewer, lambda point: None), Background(self, self.progress)
+        self.sheet, self.importing = ToolSheet(slides.viewer, lambda point: None), Background(self, self.progress)
         self.sheet.canvas.installEventFilter(self)
 
         for button in (self.draw_button, self.cut_button):
@@ -64,8 +64,8 @@ class RegionTools(QWidget):
         self.menu.aboutToShow.connect(self.refresh)
         self.sheet.traced.connect(self._apply)
         self.sheet.dropped.connect(self.put_down)
-        self._importing.finished.connect(self._show_imported)
-        self._importing.failed.connect(self.said)
+        self.importing.finished.connect(self._show_imported)
+        self.importing.failed.connect(self.said)
         slides.closing.connect(self._leave)
 
     @property
@@ -89,7 +89,7 @@ class RegionTools(QWidget):
         set_blocker(
             self.shapes_action, "" if self.has_shapes else "Draw polygons or rectangles on a Shapes layer first."
         )
-        set_blocker(self.file_action, "Wait for the import." * self._importing.is_running, "GeoJSON or XML.")
+        set_blocker(self.file_action, "Wait for the import." * self.importing.is_running, "GeoJSON or XML.")
         region = self._chosen()
         for action in (self.rename_action, self.delete_action):
             set_blocker(action, "" if region else "Click a region in the table first.", region.name if region else "")
@@ -115,7 +115,7 @@ class RegionTools(QWidget):
     def take_file(self, path: Path) -> None:
         document = self._importing_into = self._slides.current
         assert document is not None
-        self._importing.start(
+        self.importing.start(
             partial(_import, path, document.slide, document.nuclei.corrections), f"Reading {path.name}"
         )
 
@@ -139,7 +139,7 @@ class RegionTools(QWidget):
         self._take(None, False)
 
     def shut_down(self) -> None:
-        self._importing.shut_down()
+        self.importing.shut_down()
         self.sheet.canvas.removeEventFilter(self)
         self.sheet.shut_down()
 
@@ -203,7 +203,7 @@ class RegionTools(QWidget):
     def _leave(self, document: Document) -> None:
         self.put_down()
         if document is self._importing_into:
-            self._importing.shut_down()
+            self.importing.shut_down()
 
 
 def _named(areas: Sequence[Annotation]) -> list[NamedRegion]:
