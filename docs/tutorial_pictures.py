@@ -1,6 +1,6 @@
 """Goes through the tutorial in a real viewer, and saves its pictures.
 
-xvfb-run -a -s "-screen 0 1366x768x24" python docs/tutorial_pictures.py [CMU-1-Small-Region.svs] [--steps N]
+xvfb-run -a -s "-screen 0 1366x768x24" python docs/tutorial_pictures.py [CMU.svs] [--steps N] [--only JOB]
 """
 
 import argparse
@@ -17,14 +17,17 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QInputDialog, QWidget
 
 from napari_pluto import locations
+from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.canvas_places import centre_on, set_magnification
 from napari_pluto.plugin.launch import open_viewer
 from napari_pluto.plugin.panel import Panel
-from napari_pluto.slide.samples import cmu_sample
+from napari_pluto.plugin.segment_section import VIEW
+from napari_pluto.slide.samples import cmu_sample, ihc_sample
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "viewer"))
-from gestures import drag, rectangle
+from gestures import circle, drag, rectangle
 
+JOBS = ("score", "classify", "tune")
 IMAGES = Path(__file__).with_name("images")
 
 # In level-0 pixels. A model drew these by eye: they show the tools, and are no pathologist's reading.
@@ -40,6 +43,8 @@ EPIDERMIS = [
     [(1080, 1610), (1070, 1780), (1060, 1900), (1075, 1965), (1415, 1965), (1455, 1850), (1470, 1610)],
 ]  # fmt: skip
 REVIEWED = [(1000, 950, 1450, 1190), (1000, 1205, 1400, 1395), (1050, 1620, 1400, 1765), (1000, 1780, 1450, 1950)]
+REGION = [(30, 40), (200, 15), (400, 20), (480, 110), (470, 300), (330, 380), (130, 370), (25, 250)]
+HOLE = circle(345, 120, 45)
 AT_WORK, UNREVIEWED = (1230, 1170), (1230, 2170)
 
 
@@ -78,8 +83,43 @@ def segment(panel: Panel) -> None:
     wait_until(lambda: not panel.segmenting.is_running and not panel.slides.current.is_loading)
 
 
+def score(panel: Panel) -> None:
+    tab, viewer = panel.scoring, panel.slides.viewer
+    panel.slides.open(ihc_sample())
+    panel.show_tab("Score")
+    for button, loop in ((tab.regions.draw_button, REGION), (tab.regions.cut_button, HOLE)):
+        wait_until(lambda: tab.is_settled)
+        button.click()
+        drag(None, panel, loop)
+    wait_until(lambda: tab.is_settled)
+    tab.score_button.click()
+    wait_until(lambda: tab.is_settled)
+    save("score", grab(panel.window()))
+    tab.state.change_settings(hotspot_diameter_um=80, hotspot_min_cells=15)
+    viewer.theme, pages = "light", []
+    for page in ("Types", "Measures", "Hotspots"):
+        tab.display.buttons[page].click()
+        pages.append(grab(panel))
+    save("pages", *pages)
+    viewer.theme = "dark"
+
+
+def classify(panel: Panel, slide: Path) -> None:
+    tab = panel.classifying
+    panel.slides.open(slide)
+    panel.show_tab("Classify")
+    tab.heads.choose(find_head("lymph-node-mil"))
+    tab.scope.setCurrentText(VIEW)
+    look_at(panel, AT_WORK, 20)
+    tab.classify_button.click()
+    wait_until(lambda: not tab.is_running)
+    look_at(panel, AT_WORK, 16)
+    save("classify", grab_work(panel))
+
+
 def open_and_segment(panel: Panel, slide: Path) -> None:
     panel.slides.open(slide)
+    panel.show_tab("Segment")
     for point in (UNREVIEWED, (1230, 1780), AT_WORK):
         look_at(panel, point)
         segment(panel)
@@ -136,6 +176,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("slide", nargs="?", type=Path, help="By default it is downloaded.")
     parser.add_argument("--steps", type=int, help="By default, those of the form.")
+    parser.add_argument("--only", action="append", choices=JOBS, help="May be repeated. By default, all.")
     arguments = parser.parse_args()
     slide = arguments.slide or cmu_sample()
     with tempfile.TemporaryDirectory() as home:
@@ -144,10 +185,18 @@ def main() -> None:
         panel.slides.viewer.window.resize(1366, 768)
         QTest.qWait(300)
         try:
-            open_and_segment(panel, slide)
-            correct_and_review(panel)
-            export_and_train(panel, arguments.steps)
-            compare_and_use(panel)
+            for job in arguments.only or JOBS:
+                if job == "score":
+                    score(panel)
+                elif job == "classify":
+                    classify(panel, slide)
+                else:
+                    open_and_segment(panel, slide)
+                    correct_and_review(panel)
+                    export_and_train(panel, arguments.steps)
+                    compare_and_use(panel)
+                panel.slides.viewer.layers.clear()
+                wait_until(lambda: panel.slides.current is None)
         finally:
             panel.close()
             panel.slides.viewer.close()
