@@ -86,7 +86,8 @@ def _line(path: str, colour: str) -> Markup:
 
 
 def _label(outline: Outline) -> Markup:
-    return _text(outline.label, *outline.geometry.point_on_surface().coords[0], outline.colour, "middle")
+    x, y = outline.geometry.point_on_surface().coords[0]
+    return _text(outline.label, x, y, outline.colour, "middle")
 
 
 def _text(text: str, x: float, y: float, colour: str, anchor: str) -> Markup:

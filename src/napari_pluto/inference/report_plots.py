@@ -19,7 +19,7 @@ def histogram_plot(scoring: Scoring) -> Plot:
     """Of the DAB, with its thresholds; or, without any, of the nuclei's areas."""
     name, thresholds = "dab_od" if scoring.has_dab else "area_um2", scoring.settings.thresholds
     values = scoring.table.values(name, scoring.stains)
-    top = np.quantile(np.nan_to_num(values[scoring.scorer.rows()]), 0.995)
+    top = float(np.quantile(np.nan_to_num(values[scoring.scorer.rows()]), 0.995))
     edges = np.linspace(0, max(top, 1.2 * thresholds[-1], 0.1), _BINS + 1)
     counts, middles = scoring.scorer.histogram(values, edges), (edges[1:] + edges[:-1]) / 2
 

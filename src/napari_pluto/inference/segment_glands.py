@@ -163,7 +163,8 @@ class GlandFinder:
 
     def _load(self, tile: TileIndex, check: Check) -> _Pieces:
         """Under the tile's lock. Only what the store can give again is forgotten."""
-        pieces = self._recent[tile] = self._recent.pop(tile, None) or self._recall_or_search(tile, check)
+        recent: _Pieces | None = self._recent.pop(tile, None)
+        pieces = self._recent[tile] = recent or self._recall_or_search(tile, check)
         for stale in list(self._recent)[:-_TILES_IN_MEMORY] if self._kept else ():
             self._recent.pop(stale, None)
         return pieces
