@@ -33,6 +33,14 @@ def shared_viewer(qapp):
     yield from _open_viewer()
 
 
+@pytest.fixture(scope="module")
+def shared_panel(shared_viewer, tmp_path_factory):
+    panel = Panel(shared_viewer, tmp_path_factory.mktemp("results"))
+    shared_viewer.window.add_dock_widget(panel)
+    yield panel
+    panel.close()
+
+
 class _LastingProcess(ModelProcess):
     """It outlives the panels that close it, since each start takes a quarter of a minute."""
 

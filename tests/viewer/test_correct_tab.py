@@ -18,21 +18,12 @@ from made import write_pyramid
 from made_results import made_store
 from napari_pluto import Segmentation, open_slide
 from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget, set_magnification, slide_point
-from napari_pluto.plugin.panel import Panel
 from napari_pluto.results.corrections import open_corrections
 from napari_pluto.results.objects import measure
 from napari_pluto.results.store import Part, store_for
 
 CENTRES = [(60, 60), (120, 60), (142, 60), (60, 140), (200, 140), (290, 140)]
 _shades = count(250, -1)
-
-
-@pytest.fixture(scope="module")
-def shared_panel(shared_viewer, tmp_path_factory):
-    panel = Panel(shared_viewer, tmp_path_factory.mktemp("results"))
-    shared_viewer.window.add_dock_widget(panel)
-    yield panel
-    panel.close()
 
 
 @pytest.fixture
