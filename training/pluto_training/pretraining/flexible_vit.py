@@ -47,8 +47,8 @@ class FlexibleVit(nn.Module):
 
     def _prefix_and_positions(self, grid: int) -> tuple[Tensor, Tensor]:
         prefix = torch.cat([token for token in (self.vit.cls_token, self.vit.reg_token) if token is not None], dim=1)
-        positions = self.vit.pos_embed
-        assert positions is not None
+        assert self.vit.pos_embed is not None
+        positions: Tensor = self.vit.pos_embed
         if not self.vit.no_embed_class:
             prefix, positions = prefix + positions[:, : prefix.shape[1]], positions[:, prefix.shape[1] :]
         with torch.autocast(prefix.device.type, enabled=False):

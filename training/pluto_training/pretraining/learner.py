@@ -12,6 +12,7 @@ from napari_pluto.errors import Check, PlutoError
 from pluto_training.checkpoints import load_checkpoint, save_checkpoint
 from pluto_training.pretraining.batches import Batch, Batches
 from pluto_training.pretraining.collapse import vital_signs
+from pluto_training.pretraining.prototypes import PrototypeHead
 from pluto_training.pretraining.recipe import PretrainRecipe
 from pluto_training.pretraining.schedules import moment_at, new_optimizer, tune
 from pluto_training.pretraining.starting_point import starting_encoder
@@ -59,6 +60,7 @@ class Learner:
             found["ibot"].append(patches[:, torch.randperm(patches.shape[1])[:8]].flatten(0, 1))
         for (name, head), centre in zip(self.student.heads.items(), teacher.centres, strict=True):
             tokens = torch.cat(found[name]).float()
+            assert isinstance(head, PrototypeHead)
             head.fit(tokens[torch.randperm(len(tokens))])
             centre.copy_(head(tokens).mean(dim=0))
         for tensor in (*self.student.heads.parameters(), teacher.centres):

@@ -11,8 +11,8 @@ def ibot_mask(grid: int, losses: Losses, random: Generator) -> Mask:
     """(grid²,): blocks of several sizes, or nothing."""
     mask = np.zeros((grid, grid), bool)
     wanted = max(1, round(random.uniform(*losses.ibot_ratios) * grid**2)) * (random.random() < losses.ibot_share)
-    while lacking := wanted - np.count_nonzero(mask):
-        area = random.integers(1, lacking + 1)
+    while lacking := wanted - int(mask.sum()):
+        area = int(random.integers(1, lacking + 1))
         height = int(np.clip(np.sqrt(area * np.exp(random.uniform(-1, 1))), 1, min(grid, area)))
         width = min(grid, area // height)
         top, left = random.integers(grid - height + 1), random.integers(grid - width + 1)

@@ -38,7 +38,7 @@ class Opened:
     def place(self, random: Generator) -> np.ndarray | None:
         """A level-0 point on an annotation or on tissue, if either is known."""
         if len(self.regions):
-            region = self.regions[random.integers(len(self.regions))]
+            region = self.regions[int(random.integers(len(self.regions)))]
             points = random.uniform(region.bounds[:2], region.bounds[2:], (32, 2))
             return np.vstack([points[shapely.contains_xy(region, *points.T)], region.point_on_surface().coords])[0]
         if self.rows is None or self.packed is None:
@@ -58,7 +58,7 @@ class OpenFiles:
     def open(self, entry: Found, mpp: float | None) -> Opened:
         if self._process != os.getpid():  # A forked process must not share its parent's handles.
             self._process, self._recent = os.getpid(), OrderedDict()
-        opened, pixels = self._recent.pop((entry, mpp), None) or _attempt(entry, mpp)
+        opened, pixels = self._recent.pop((entry, mpp)) if (entry, mpp) in self._recent else _attempt(entry, mpp)
         if not 0 < pixels < _KEPT_FROM_PIXELS:
             while self._recent and self._is_full(pixels):
                 self._recent.popitem(last=False)

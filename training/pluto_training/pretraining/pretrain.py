@@ -56,7 +56,7 @@ def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:
         sources = [plan.files(source) for source in range(len(plan.paths))]
         write_catalogue(folder / CATALOGUE_FILE, sources, partial(reporter.stage, "Listing the files"))
     on_progress = partial(reporter.stage, "Reading the probe's tiles")
-    return plan.probe and read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_progress)
+    return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_progress) if plan.probe else None
 
 
 def _outcome(progress: Progress, probe: ProbeTiles | None) -> Outcome:

@@ -73,4 +73,4 @@ class Teacher(nn.Module):
         is_seen, counts = counts > 0, counts.clamp(min=1)
         self.centres.lerp_(logits / counts, (1 - _CENTRE_MOMENTUM) * is_seen)
         # Centring alone lets a few prototypes take all tiles, and Sinkhorn's balancing needs a large batch.
-        self.handicaps += self.recipe.losses.balancing * is_seen * (shares / counts * shares.shape[1] - 1)
+        self.handicaps.add_(self.recipe.losses.balancing * is_seen * (shares / counts * shares.shape[1] - 1))

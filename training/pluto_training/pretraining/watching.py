@@ -76,4 +76,4 @@ class Watcher:
 
 def _sheet(tiles: Tensor) -> Pixels:
     framed = np.pad(tiles.cpu().numpy(), ((0, 0), (2, 2), (2, 2), (0, 0)), constant_values=255)
-    return np.vstack([np.hstack(row) for row in np.split(framed, 2)])
+    return np.vstack([np.hstack([*row]) for row in np.split(framed, 2)])
