@@ -14,7 +14,7 @@ from typing import TypeVar
 import numpy as np
 import shapely
 
-from napari_pluto.results.hotspots import density_of, find_hotspots
+from napari_pluto.results.hotspots import find_hotspots
 from napari_pluto.results.nucleus_facts import Facts, keys_of
 from napari_pluto.results.nucleus_table import ABSORBANCE_COLUMNS, MEASUREMENTS, NucleusLoader, Types
 from napari_pluto.results.objects import measure
@@ -66,7 +66,6 @@ def main(root: Path) -> None:
     timed("Scoring with a new threshold", lambda: scorer.scores(Stains(), (0.25, 0.4, 0.6)))
     is_positive = grades(table.values("dab_od", Stains()), (0.2, 0.4, 0.6)) > 0
     timed("Hotspots", lambda: find_hotspots(table, scorer.rows(), is_positive, 500, 100))
-    timed("Density", lambda: density_of(table, np.flatnonzero(is_positive)))
     print(f"{len(table):,} nuclei; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB")
 
 

@@ -16,7 +16,7 @@ from napari_pluto.inference.measure import measure_nuclei
 from napari_pluto.inference.messages import MeasureRequest
 from napari_pluto.inference.score import find_areas, stored_scoring
 from napari_pluto.inference.worker_jobs import Channel, serve_measuring
-from napari_pluto.results.hotspots import density_of, find_hotspots
+from napari_pluto.results.hotspots import find_hotspots
 from napari_pluto.results.nucleus_facts import Facts
 from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, Types, is_tumour
 from napari_pluto.results.scores import Scorer
@@ -188,8 +188,6 @@ def test_a_hotspot_needs_enough_cells_and_is_counted_exactly(slide):
     assert not any(best.geometry.intersection(other.geometry).area for other in others)
     assert find_hotspots(table, rows, is_positive, 300, 10)[0].count == 20
     assert find_hotspots(table, rows, is_positive, 300, 1000) == find_hotspots(table, rows, x < 0, 300, 1) == []
-    density = density_of(table, rows).per_mm2(pluto.Box(500, 500, 3500, 3500), (8, 8))
-    assert density.mean() == pytest.approx(20_000 / 4, rel=0.05)
 
 
 def test_exports_add_measurements_type_and_positivity(slide, tmp_path):

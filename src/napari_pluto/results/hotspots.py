@@ -1,4 +1,4 @@
-"""Where nuclei crowd, and where most of them are positive."""
+"""Where the largest share of nuclei is positive."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,6 @@ import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats, Labels, Mask
-from napari_pluto.results.density import Cells, Density
 from napari_pluto.results.nucleus_table import NucleusTable
 
 _STEPS_A_RADIUS = 5
@@ -32,13 +31,6 @@ class Hotspot:
     @property
     def geometry(self) -> shapely.Polygon:
         return shapely.Point(self.x, self.y).buffer(self.radius, 64)
-
-
-def density_of(table: NucleusTable, rows: Labels) -> Density:
-    cells = Cells(table.width, table.height, table.mpp)
-    density = Density(cells)
-    density.add(cells.tally(np.column_stack([table.x[rows], table.y[rows]])))
-    return density
 
 
 def find_hotspots(

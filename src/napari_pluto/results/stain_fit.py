@@ -37,7 +37,7 @@ def fit_stains(fields: Sequence[Pixels]) -> Stains:
     """The standard stains, changed only so far that neither the background nor dark blue reads as DAB."""
     white, pixels = fit_white(fields), _flat(fields)
     densities = _densities(pixels, white)
-    haze = max(0, np.median(Stains().densities(densities[densities.mean(axis=1) < _STAINED])[1]))
+    haze = max(0.0, float(np.median(Stains().densities(densities[densities.mean(axis=1) < _STAINED])[1])))
     white = _level(white * 10 ** (-haze * np.array(DAB)))
     densities = _densities(pixels, white)
     first, second = Stains().densities(densities)
