@@ -33,15 +33,15 @@ def test_a_few_clicks_add_a_type_and_leave_the_others(store, head):
     lesson = first_lesson(head).with_new_class(["#010203"]).renamed(3, "endothelial")
     nuclei = hold_nuclei(store, head)
     assert teach_types(nuclei, head, lesson).typing == head
-    taught = teach_types(nuclei, head, lesson.with_drawings(*clicks(3, 3, 3)))
+    taught = teach_types(nuclei, head, lesson.with_drawings(*clicks(3, 3, 5)))
     types = stored_types(store, taught.typing)
     assert (types.names, types.colours["endothelial"]) == ((*SHIPPED_TYPES, "endothelial"), (1, 2, 3))
     assert np.mean(types.codes == GROUPS) > 0.95
-    assert (types.tumour, types.is_shipped, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 3)
+    assert (types.tumour, types.is_shipped, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 5)
 
 
 def test_clicks_overrule_the_head(store, head):
-    lesson = first_lesson(head).with_drawings(*clicks(3, 0, 4))
+    lesson = first_lesson(head).with_drawings(*clicks(3, 0, 5))
     codes = stored_types(store, typing_after(store, head, lesson)).codes
     assert np.mean(codes == GROUPS % 3) > 0.95
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -21,13 +21,15 @@ from pluto_training.job_kind import Outcome
 from pluto_training.job_report import Reporter
 from pluto_training.job_verdict import HEAD_FILE, judge_classifier, named
 from pluto_training.tile_probe import Examples, Probe, Trial, choose_penalty
-from pluto_training.tuning import Watcher
 from pluto_training.types_data import cells_of
 from pluto_training.types_features import fit_reduction, head_weights
 from pluto_training.types_job import TypesJob, TypesPlan, plan_types
 from pluto_training.types_pictures import dotted
 from pluto_training.types_scores import evaluate_types, type_scores
 from pluto_training.types_tokens import TokenCache
+
+if TYPE_CHECKING:
+    from pluto_training.tuning import Watcher
 
 _SCENES = 3
 _SAMPLED_NUCLEI = 12_000
@@ -49,7 +51,7 @@ def run_job(job: TypesJob, reporter: Reporter) -> Outcome:
     return run_to(plan_types(job), reporter.folder / HEAD_FILE, reporter.folder, reporter)
 
 
-def run_to(plan: TypesPlan, out: Path, runs: Path, watcher: Watcher) -> Outcome:
+def run_to(plan: TypesPlan, out: Path, runs: Path, watcher: "Watcher") -> Outcome:
     """Write the head to `out`. The same call carries on from the tokens that are kept under `runs`."""
     job, recipe, start = plan.job, plan.recipe, plan.start
     reader = warm_reader(start, job.device) if start else load_token_reader(recipe.tokens, recipe.backbone, job.device)
@@ -122,7 +124,7 @@ def _examples(
 
 
 def _best_trial(
-    probe: Probe, examples: Examples, is_held: np.ndarray, penalties: Sequence[float], watcher: Watcher
+    probe: Probe, examples: Examples, is_held: np.ndarray, penalties: Sequence[float], watcher: "Watcher"
 ) -> Trial:
     def on_trial(number: int, trial: Trial) -> None:
         watcher.step(number, len(penalties), {"Loss": trial.loss})
@@ -138,7 +140,7 @@ def _start_layer(start: TypesHead, classes: Sequence[str]) -> Weights:
     return {name: np.concatenate([array, array.mean(axis=0, keepdims=True)])[rows] for name, array in layer.items()}
 
 
-def _show(plan: TypesPlan, held: list[_Item], answers: dict[str, Labels], watcher: Watcher) -> None:
+def _show(plan: TypesPlan, held: list[_Item], answers: dict[str, Labels], watcher: "Watcher") -> None:
     colours, first = type_colours(plan.classes, plan.start.card.colours if plan.start else None), 0
     for item in held[:_SCENES]:
         rows = slice(first, first := first + len(item.labels))

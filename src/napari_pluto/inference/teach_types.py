@@ -23,8 +23,10 @@ _REACH_UM = 2.0
 _MOST_EXAMPLES = 500
 _SAMPLED = 600
 _STAND_INS = 40
-_STAND_INS_A_CLICK = 8
-_PENALTY = 0.3
+_STAND_INS_A_CLICK = 4
+_DOUBT_A_CLICK = 0.1
+_DECAY = 0.5
+_PENALTY, _FIT_STEPS = 0.5, 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,27 +135,37 @@ def _inherited_layer(head: Typing, classes: list[TaughtClass]) -> Weights:
 
 
 def _fitted_layer(nuclei: HeldNuclei, head: Typing, clicked: dict[TaughtClass, Labels], start: Weights) -> Weights:
-    """A type that the head knows but that has few clicks would vanish, so nuclei of that type stand in for them.
+    """A type that the head knows but that has few clicks would vanish, so nuclei of that type stand in for them."""
+    # A head's features come in order of use, its own answers first.
+    importance = np.arange(1, nuclei.features.shape[1] + 1, dtype=np.float32).clip(min=3) ** -_DECAY
+    importance /= np.sqrt(np.mean(importance**2))
 
-    They are chosen by the head, and then again by a first fit, which frees those that are like another type's clicks.
-    """
-    # Keys are hashes, so these are a random sample, and the same one whatever the nuclei's order.
+    def in_order(rows: Labels) -> Features:
+        """Keys are hashes, so this order is random, and the same however the nuclei were stored."""
+        return nuclei.features[rows[np.argsort(nuclei.keys[rows])]]
+
     sample = np.flatnonzero(nuclei.keys.view(np.uint64) <= np.uint64(2**64 // -(-len(nuclei.keys) // _SAMPLED) - 1))
-    sample = np.setdiff1d(sample, np.concatenate(list(clicked.values())))
-    sample = sample[np.argsort(nuclei.keys[sample])]
-    seen = nuclei.features[sample].astype(np.float32)
-    by_head, layer = np.array(head.names)[head.codes(nuclei.features[sample])], None
-    for _ in range(2):
-        kept = None if layer is None else (seen @ layer["weight"].T + layer["bias"]).argmax(axis=1)
-        examples = []
-        for at, (each, rows) in enumerate(clicked.items()):
-            fits = (by_head == each.stands_for) & (True if kept is None else kept == at)
-            stand_ins = sample[fits][:_STAND_INS]
-            rows = rows[np.argsort(nuclei.keys[rows])[:_MOST_EXAMPLES]]
-            repeats = _STAND_INS_A_CLICK if len(rows) < _STAND_INS else 1
-            examples.append(np.concatenate([np.repeat(rows, repeats), stand_ins[: max(0, _STAND_INS - len(rows))]]))
-        labels = np.repeat(np.arange(len(examples)), [len(rows) for rows in examples])
-        features = nuclei.features[np.concatenate(examples)].astype(np.float32)
-        layer = fit_linear(features, labels, len(examples), _PENALTY, 50, start)
-    assert layer is not None
-    return layer
+    unmarked = in_order(np.setdiff1d(sample, np.concatenate(list(clicked.values()))))
+    marked = {each: in_order(rows)[:_MOST_EXAMPLES] for each, rows in clicked.items()}
+    examples = []
+    for each, own in marked.items():
+        rivals = [_called(head, each.stands_for, some) for other, some in marked.items() if other != each]
+        stand_ins = _least_like(_called(head, each.stands_for, unmarked), rivals, importance)
+        repeats = _STAND_INS_A_CLICK if len(own) < _STAND_INS else 1
+        examples.append(np.concatenate([own.repeat(repeats, axis=0), stand_ins[: max(0, _STAND_INS - len(own))]]))
+    labels = np.repeat(np.arange(len(examples)), [len(each) for each in examples])
+    features = np.concatenate(examples).astype(np.float32)
+    return fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
+
+
+def _called(head: Typing, name: str, features: Features) -> Features:
+    return features[np.array(head.names)[head.codes(features)] == name]
+
+
+def _least_like(features: Features, rivals: list[Features], importance: Floats) -> Features:
+    """Each click that takes a nucleus from a type puts more of those like it in doubt."""
+    for some in filter(len, rivals):
+        if len(features):
+            likeness = features @ ((some.mean(axis=0) - features.mean(axis=0)) * importance**2)
+            features = features[likeness <= np.quantile(likeness, (1 - _DOUBT_A_CLICK) ** len(some))]
+    return features

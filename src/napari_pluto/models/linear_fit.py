@@ -15,15 +15,16 @@ def fit_linear(
     penalty: float = 0.03,
     steps: int = 100,
     start: Weights | None = None,
+    importance: Floats | float = 1.0,
 ) -> Weights:
     """`weight` (C, D) and `bias` (C,), from (N, D) embeddings and (N,) class numbers, in at most `steps` of L-BFGS.
 
     The features are standardised for the fit, and that is folded into the result. `penalty` holds the weights near
-    those of `start`, or near zero.
+    those of `start`, or near zero; the less firmly, the greater a feature's `importance`.
     """
     mean, variance = features.mean(axis=0, dtype=np.float32), features.var(axis=0, dtype=np.float32)
     # Among a few tiles, a feature may vary little by chance.
-    deviation = np.sqrt(variance + 0.01 * variance.mean() + 1e-8)
+    deviation = np.sqrt(variance + 0.01 * variance.mean() + 1e-8) / importance
     standard = np.asarray((features - mean) / deviation, np.float32)
     counts = np.bincount(labels, minlength=n_classes)
     shares = 1 / (counts[labels] * np.count_nonzero(counts))
