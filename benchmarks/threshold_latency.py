@@ -28,7 +28,8 @@ from napari_pluto.results.stains import DAB, HAEMATOXYLIN, Stains
 from napari_pluto.results.store import open_store
 
 TYPES = ("tumour", "lymphocyte", "stromal")
-MOVES = (0.1, 0.3, 0.14, 0.26, 0.2)
+MOVES = (0.1, 0.22, 0.06, 0.16, 0.2)
+"""Of the 1+ threshold, which ends where it began."""
 
 
 def prepare(folder: Path, count: int) -> None:
@@ -77,6 +78,7 @@ def view(folder: Path, screenshot: Path | None) -> None:
         print(f"{name:28}{acting + seconds:5.1f} s, with a longest stall of {max(acting, stall) * 1000:.0f} ms")
 
     timed(f"Loading {len(keys):,} nuclei", lambda: panel.show_tab("Score"))
+    tab.state.change_settings(thresholds=ScoreSettings().thresholds)
     histogram, table = tab.display.positivity.histogram, tab.state.scoring.table
 
     def move(threshold: float) -> tuple[float, float]:

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -15,7 +16,6 @@ from napari_pluto.inference.messages import Report
 from napari_pluto.plugin import palette
 from napari_pluto.plugin.colouring import Colouring
 from napari_pluto.plugin.overlay import Overlay
-from napari_pluto.plugin.panel import Panel
 from napari_pluto.plugin.score_maps import CELLS, PERCENT, map_cells
 from napari_pluto.results.correction_notes import GREEN
 from napari_pluto.results.corrections import NamedRegion, open_corrections
@@ -27,14 +27,6 @@ from napari_pluto.results.stains import Stains
 PATIENCE = 60_000
 WHOLE = NamedRegion(shapely.box(20, 20, 420, 420), "Biopsy")
 """0.04 mm², with 100 nuclei. Their columns' DAB is 0, 0.1, 0.3, 0.5 and 0.8, twice over."""
-
-
-@pytest.fixture(scope="module")
-def shared_panel(shared_viewer, tmp_path_factory):
-    panel = Panel(shared_viewer, tmp_path_factory.mktemp("results"))
-    shared_viewer.window.add_dock_widget(panel)
-    yield panel
-    panel.close()
 
 
 @pytest.fixture
@@ -122,10 +114,14 @@ def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(
 def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, panel):
     tab, document = panel.scoring, scored(qtbot, panel, is_typed=True)
     assert [line[:3] for line in figures(panel)[1:]] == [["tumour", "30", "33.3"], ["stromal", "70", "71.4"]]
-    assert tab.headline.text() == "Ki-67 index 33.3%"
+    assert tab.headline.text() == "Positive 60.0%"
     assert "learned on H&E" in tab.notes.text()
     assert not panel.scroller.verticalScrollBar().maximum()
     assert panel.scroller.widget().minimumSizeHint().width() <= panel.scroller.viewport().width()
+    panel.typed["a.png"] = replace(panel.typed["a.png"], is_shipped=False)
+    tab.types.retyped.emit(document)
+    settle(qtbot, panel)
+    assert (tab.headline.text(), tab.notes.text()) == ("Ki-67 index 33.3%", "")
     tab.figures.selectRow(2)
     click(qtbot, tab.display.buttons["Types"])
     settle(qtbot, panel)
@@ -137,30 +133,26 @@ def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, pan
     assert figures(panel)[0][1] == "100"
 
 
-def test_h_and_e_gets_counts_but_no_positivity(qtbot, panel):
+def test_stains_are_typed_or_refused_and_h_and_e_has_no_positivity(qtbot, panel):
     tab, stains = panel.scoring, panel.scoring.display.positivity.stains
-    scored(qtbot, panel, is_typed=True)
+    scored(qtbot, panel)
+
+    def h_score_with(field, text):
+        stains.edits[field].setText(text)
+        stains.edits[field].setModified(True)
+        stains.edits[field].editingFinished.emit()
+        settle(qtbot, panel)
+        return int(figures(panel)[0][3])
+
+    for text, complaint in (("brown", "three numbers"), ("0,65 0,7 0,29", "too alike")):
+        assert h_score_with("dab", text) == 120
+        assert complaint in panel.message.text()
+    assert h_score_with("white", "122, 119, 113") < 120
     stains.kind.activated.emit(2)
     settle(qtbot, panel)
     assert tab.headline.text() == "100 cells"
     assert tab.figures.isColumnHidden(2)
     assert not tab.display.positivity.histogram.isVisible()
-
-
-@pytest.mark.parametrize(
-    ("field", "text", "complaint"),
-    [("white", "122, 119, 113", ""), ("dab", "brown", "three numbers"), ("dab", "0,65 0,7 0,29", "too alike")],
-)
-def test_typed_stains_change_the_figures_or_are_refused(qtbot, panel, field, text, complaint):
-    scored(qtbot, panel)
-    edit = panel.scoring.display.positivity.stains.edits[field]
-    edit.setText(text)
-    edit.setModified(True)
-    edit.editingFinished.emit()
-    settle(qtbot, panel)
-    assert complaint in panel.message.text()
-    h_score = int(figures(panel)[0][3])
-    assert h_score == 120 if complaint else h_score < 120
 
 
 def test_regions_are_drawn_holed_renamed_and_deleted(qtbot, panel, monkeypatch):
@@ -174,7 +166,7 @@ def test_regions_are_drawn_holed_renamed_and_deleted(qtbot, panel, monkeypatch):
         click(qtbot, button)
         drag(qtbot, panel, trail)
         settle(qtbot, panel)
-    assert [line[:2] for line in figures(panel)] == [["Region 1", "49"], ["Hole 1", "left out"]]
+    assert [line[:2] for line in figures(panel)] == [["Region 1", "49"], ["Hole 1", ""]]
     assert {colour_at(document, 200, 200), colour_at(document, 400, 40)} == {palette.GREY_COLOUR}
 
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("<b>Front</b>", True))
@@ -205,7 +197,7 @@ def test_regions_come_from_a_file_once_and_a_bad_file_is_named(qtbot, panel, tmp
         panel.scoring.regions.take_file(tmp_path / f"{name}.geojson")
         settle(qtbot, panel)
         assert said in panel.message.text()
-        assert [line[:2] for line in figures(panel)] == [["Tumour", "90"], ["Necrosis", "left out"]]
+        assert [line[:2] for line in figures(panel)] == [["Tumour", "90"], ["Necrosis", ""]]
 
 
 def test_figures_follow_corrections_and_a_new_nucleus_is_sent_to_be_typed(qtbot, panel):

@@ -63,7 +63,7 @@ class ClassBox(QWidget):
         self.list.clear()
         for row, (name, colour) in enumerate(colours.items()):
             item = QTreeWidgetItem(self.list, [name, *map(native, CLASS_KEYS[row : row + 1])])
-            item.setIcon(0, _swatch(colour))
+            item.setIcon(0, swatch(colour))
             if not row or name == chosen:
                 self.list.setCurrentItem(item)
         set_blocker(self.remove_action, "" if len(colours) > 1 else "The only class cannot be removed.")
@@ -114,7 +114,7 @@ class ClassBox(QWidget):
             self.pick(list(self._colours).index(name.strip()))
 
 
-def _swatch(colour: Colour) -> QIcon:
+def swatch(colour: Colour) -> QIcon:
     """Qt would tint that of the chosen row."""
     square = QPixmap(14, 14)
     square.fill(QColor(*colour))

@@ -153,7 +153,7 @@ class Results(QObject):
         elif before is None or not np.array_equal(before.colours, colouring.colours):
             self.outlines.colormap = palette.coded_colormap(colouring.colours)
         else:
-            self.outlines.refresh(extent=False, thumbnail=False)
+            self.outlines.refresh_changes()
 
     def show_store(self, store: Store | None) -> None:
         """With the corrections; or, with no store, those alone."""

@@ -12,6 +12,8 @@ from napari_pluto.plugin.overlay import DENSITY_FROM_MPP, Overlay
 
 _MARGIN = 64
 """In pixels of a level. Objects this far off may still tint the heat map."""
+_BOLD_UNDER_MPP = 0.35
+"""On finer pixels, an outline that is one pixel wide is too thin for its colour to be read."""
 
 
 class Labels(napari.layers.Labels):
@@ -80,7 +82,11 @@ class Labels(napari.layers.Labels):
             return None
         if self.contour != 1 or labels.ndim != 2:
             return super()._calculate_contour(labels, data_slice)
-        return (labels * edges_of(labels))[data_slice]
+        is_edge = edges_of(labels)
+        step_um = self._overlay.mpp * self._overlay.width / self._overlay.levels[self.data_level].shape[1]
+        if self._overlay.colouring and step_um < _BOLD_UNDER_MPP:
+            is_edge = _widened(is_edge)
+        return (labels * is_edge)[data_slice]
 
 
 def edges_of(labels: Any) -> Mask:
@@ -91,6 +97,14 @@ def edges_of(labels: Any) -> Mask:
         edges[1:] |= differs
         edges[:-1] |= differs
     return is_edge
+
+
+def _widened(mask: Mask) -> Mask:
+    wider = mask.copy()
+    for new, old in ((wider, mask), (wider.T, mask.T)):
+        new[1:] |= old[:-1]
+        new[:-1] |= old[1:]
+    return wider
 
 
 def outline_layer(overlay: Overlay, name: str, visible: bool) -> Labels:

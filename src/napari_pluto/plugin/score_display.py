@@ -14,7 +14,6 @@ from napari_pluto.plugin.score_state import Focus
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.types_section import TypesSection
 from napari_pluto.plugin.widgets import column_layout, row
-from napari_pluto.results.correction_notes import Colour
 from napari_pluto.results.scores import ALL, UNTYPED
 
 POSITIVITY, TYPES, MEASURES, HOTSPOTS = "Positivity", "Types", "Measures", "Hotspots"
@@ -35,7 +34,8 @@ class Display(QWidget):
         super().__init__()
         self.positivity, self.types = PositivityPage(), TypesSection(slides)
         self.measures, self.hotspots = MeasuresPage(), HotspotsPage(regions)
-        self._pages = dict(zip(_HINTS, (self.positivity, self.types, self.measures, self.hotspots), strict=True))
+        pages: list[QWidget] = [self.positivity, self.types, self.measures, self.hotspots]
+        self._pages = dict(zip(_HINTS, pages, strict=True))
         self.buttons, group = {name: QPushButton(name) for name in _HINTS}, QButtonGroup(self)
         self.page = POSITIVITY
         self._is_chosen = False
@@ -62,9 +62,6 @@ class Display(QWidget):
         if page != TYPES:
             self.types.set_teaching(False)
         self.changed.emit()
-
-    def type_colours(self, focus: Focus) -> dict[str, Colour]:
-        return self.types.colours(focus.state.document)
 
     def follow(self, focus: Focus | None) -> None:
         """With no focus, the outlines have their classes' colours again."""
@@ -97,7 +94,7 @@ class Display(QWidget):
         table, hidden = focus.scoring.table, self.types.hidden(focus.state.document)
         codes, colours = self._codes(focus)
         if not self.types.is_teaching:
-            codes = np.where(focus.state.is_counted, codes, -1)
+            codes = codes | (focus.state.is_counted.view(np.int8) - 1)  # As np.where would give -1, but quicker.
         is_shown = np.array([*(name not in hidden for name in table.type_names), True])
         has_dots = self.page != HOTSPOTS or not self.hotspots.has_map
         return Colouring(table, codes, colours, None if is_shown.all() else is_shown[table.type_codes], has_dots)
@@ -107,6 +104,6 @@ class Display(QWidget):
             return self.measures.codes(focus)
         if self.page != TYPES and focus.scoring.has_dab:
             return grade_codes(focus)
-        table, known = focus.scoring.table, self.type_colours(focus)
+        table, known = focus.scoring.table, self.types.colours(focus.state.document)
         colours = [known.get(name, GREY_COLOUR) for name in table.type_names]
         return table.type_codes, np.array(colours, np.uint8).reshape(-1, 3)

@@ -1,13 +1,14 @@
 """The figures of each region and type, as a table that is also the list of regions."""
 
+import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
-from qtpy.QtGui import QColor, QFont, QKeyEvent
+from qtpy.QtGui import QFont, QKeyEvent
 from qtpy.QtWidgets import QHeaderView, QTableView
 
-from napari_pluto.plugin.palette import GREY_COLOUR
+from napari_pluto.plugin.correct_classes import swatch
 from napari_pluto.plugin.score_state import Focus, SlideScores
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.results.correction_notes import Colour
@@ -20,12 +21,12 @@ _COLUMNS = {
     "Cells": "The nuclei whose centres are in the region.",
     "Pos. %": "The share that is 1+, 2+ or 3+. For tumour cells, this is the Ki-67 index.",
     "H-score": "The percentage of 1+, twice that of 2+, and three times that of 3+: from 0 to 300.",
-    "Per mm²": "Cells per mm² of the region, less its holes.",
+    "/mm²": "Cells per mm² of the region, less its holes.",
 }
-_WIDEST = ("", "9,999,999", "100.0", "300", "99,999")
+_WIDEST = ("", "", "100.0", "300", "left out")
 _GRADED = (2, 3)
 _MOST_ROWS_IN_SIGHT = 6
-_UNKNOWN = "–"
+_UNKNOWN, _NO_BREAK = "–", "\N{NO-BREAK SPACE}"
 
 
 class Line(NamedTuple):
@@ -41,7 +42,7 @@ class Line(NamedTuple):
     def texts(self) -> list[str]:
         region, score = self.region, self.score
         if region and is_left_out(region):
-            return [region.name or region.class_name, "left out", "", "", ""]
+            return [region.name or region.class_name, "", "", "", "left out"]
         name = "Whole tissue" if not region else self.area.name if self.area else region.name or region.class_name
         if score is None or not is_scored(score):
             return [name, *[_UNKNOWN] * 4]
@@ -75,7 +76,8 @@ def lines_of(state: SlideScores) -> list[Line]:
 def headline(focus: Focus) -> tuple[str, str]:
     """The chosen row's figure, and what it is of."""
     score, area = focus.score, focus.scoring.areas[focus.area_number]
-    place = f"{area.name if area.region_id else 'the tissue'}, {area.area_mm2:.3g} mm²"
+    region = re.sub(r" (?=\d+$)", _NO_BREAK, area.name) if area.region_id else "the tissue"
+    place = f"{region}, {area.area_mm2:.3g}{_NO_BREAK}mm²"
     if not is_scored(score):
         return "Not scored yet", ""
     if score.positive_percent is None:
@@ -116,8 +118,8 @@ class _Figures(QAbstractTableModel):
             return "Ki-67 index" if is_index else plain_tip(line.texts()[0])
         if role == Qt.ItemDataRole.TextAlignmentRole:
             return _side(column)
-        if role == Qt.ItemDataRole.DecorationRole and is_type and not column:
-            return QColor(*self.colours.get(line.key[1], GREY_COLOUR))
+        if role == Qt.ItemDataRole.DecorationRole and is_type and not column and line.key[1] in self.colours:
+            return swatch(self.colours[line.key[1]])
         if role == Qt.ItemDataRole.FontRole and not is_type and not column:
             (font := QFont()).setBold(True)
             return font
@@ -176,7 +178,7 @@ class FigureTable(QTableView):
         metrics, header = self.fontMetrics(), self.horizontalHeader()
         most = f"{max((line.score.count for line in self.lines if line.score), default=0):,}"
         for column, (title, widest) in list(enumerate(zip(_COLUMNS, _WIDEST, strict=True)))[1:]:
-            texts = (title, most, "left out") if column == 1 else (title, widest)
+            texts = (title, widest or most)
             self.setColumnHidden(column, column in _GRADED and not has_grades)
             self.setColumnWidth(column, max(map(metrics.horizontalAdvance, texts)) + 8)
         rows = min(len(self.lines), _MOST_ROWS_IN_SIGHT) * self.verticalHeader().defaultSectionSize()

@@ -43,7 +43,7 @@ class Histogram(QWidget):
         ink, metrics = self.palette().color(QPalette.ColorRole.WindowText), self.fontMetrics()
         # By the square root, or the many negative cells would flatten all the rest.
         heights = np.sqrt(self.counts / max(1, self.counts.max())) * (_BARS_HEIGHT - 1)
-        places = [round(self.place_of(edge)) for edge in self.edges]
+        places = np.linspace(_MARGIN, self.width() - _MARGIN, len(self.edges)).round().tolist()
         with QPainter(self) as painter:
             for left, right, height, colour in zip(places, places[1:], heights, self._colours.tolist(), strict=False):
                 painter.fillRect(QRectF(left, _BARS_HEIGHT - 1 - height, right - left, height), QColor(*colour))

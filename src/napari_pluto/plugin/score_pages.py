@@ -76,7 +76,7 @@ class PositivityPage(QWidget):
             make_narrow(box)
             box.setToolTip(f"A nucleus is {name} from this mean DAB optical density.")
             box.valueChanged.connect(partial(self.move_threshold, number))
-            fields += [QLabel(f"{name} from"), box]
+            fields += [QLabel(f"{name} ≥"), box]
         self._graded, self._no_dab, self.fold = QWidget(), plain_label(_NO_DAB), Fold("Stains", self.stains)
         column_layout(self._graded, self.histogram, boxes := row(*fields), self.legend)
         for place in range(1, len(fields), 2):

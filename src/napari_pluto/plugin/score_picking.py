@@ -27,7 +27,7 @@ class Picking(QObject):
 
     def open_table(self) -> None:
         self.table.open()
-        self.table.follow(self._focus and self._focus.scoring)
+        self.table.follow(self._focus.scoring if self._focus else None)
 
     def follow(self, focus: Focus | None, hotspots: list[Hotspot], takes_clicks: bool) -> None:
         is_same_slide = focus and self._focus and focus.state is self._focus.state
@@ -35,7 +35,7 @@ class Picking(QObject):
         if self.nucleus_id is not None and not (is_same_slide and takes_clicks):
             self.nucleus_id = None
             self.table.choose(None)
-        self.table.follow(focus and focus.scoring)
+        self.table.follow(focus.scoring if focus else None)
         self._mark()
 
     def shut_down(self) -> None:

@@ -115,6 +115,7 @@ class RegionTools(QWidget):
     def take_file(self, path: Path) -> None:
         document = self._importing_into = self._slides.current
         assert document is not None
+        assert document.nuclei.corrections is not None
         self.importing.start(
             partial(_import, path, document.slide, document.nuclei.corrections), f"Reading {path.name}"
         )
@@ -132,7 +133,7 @@ class RegionTools(QWidget):
                     self.added.emit()
 
     def delete(self) -> None:
-        if (region := self._chosen()) and self._edit(lambda each: each.change_regions(remove=[region.id])):
+        if (region := self._chosen()) and self._edit(partial(Corrections.change_regions, remove=[region.id])):
             self.said.emit("Deleted. More > Undo brings it back.")
 
     def put_down(self) -> None:

@@ -54,8 +54,8 @@ class ScoreSection(QWidget):
         self.score_button.setStyleSheet("QPushButton { font-weight: bold; padding: 8px 2px; }")
         self.headline.setStyleSheet("QLabel { font-size: 15pt; font-weight: bold; }")
         self.notes.setStyleSheet("QLabel { border-left: 3px solid #e69f00; padding-left: 3px; }")
-        figures = self.figures, self.headline, self.caption, self.notes
-        column_layout(self, self.regions, self.score_button, self.job.progress, *figures, self.display, self.saving)
+        figures = self.figures, self.headline, self.caption, self.display, self.notes
+        column_layout(self, self.regions, self.score_button, self.job.progress, *figures, self.saving)
         self._refresh_timer = one_shot(self, 0, self._refresh)
         self._connect()
         self._refresh()
@@ -150,13 +150,17 @@ class ScoreSection(QWidget):
             key = key[0], ALL
         elif focus:
             key = focus.scoring.areas[focus.area_number].region_id, focus.score.type
-        self.figures.show_lines(lines, key, self.display.type_colours(focus) if focus else {})
+        # On IHC the types' colours would be taken for those of the grades.
+        colours = self.types.colours(focus.state.document) if focus and not focus.scoring.has_dab else {}
+        self.figures.show_lines(lines, key, colours)
         title, caption = headline(focus) if focus else ("", "" if self.is_running else _INTRODUCTION)
         if state and state.is_loading and state.document.count and not self.is_running:
             caption = "Counting…"
         notes = [_UNTAUGHT if note == SHIPPED_TYPES_NOTE else note for note in focus.scoring.notes] if focus else []
         if self.types.isVisible():  # It says so itself.
             notes = [note for note in notes if note != _UNTAUGHT]
+        elif focus and (hidden := self.types.hidden(focus.state.document) & set(focus.scoring.table.type_names)):
+            notes.append(f"Hidden under Types, but counted: {', '.join(sorted(hidden))}.")
         for label, text in ((self.headline, title), (self.caption, caption), (self.notes, " ".join(notes))):
             label.setText(text)
             label.setVisible(bool(text))

@@ -94,14 +94,15 @@ class SlideScores(QObject):
         return self._wants_load or (self._work.is_running and self._is_load)
 
     def focus(self) -> Focus | None:
-        """Unless the user has chosen otherwise, the tumour cells of the latest region."""
+        """Unless the user has chosen otherwise, the latest region: its tumour cells, if the types can be trusted."""
         if (scoring := self.scoring) is None:
             return None
         ids, (region_id, type_name) = [area.region_id for area in scoring.areas], self.chosen or (-1, "")
         number = ids.index(region_id) if region_id in ids else len(ids) - 1
         scores = [score for score in scoring.scores if score.region == scoring.areas[number].name]
         wanted = [each for each in scores if each.type == type_name]
-        wanted += [each for each in scores if each.is_ki67_index and each.count]
+        if not (scoring.table.types and scoring.table.types.is_shipped):
+            wanted += [each for each in scores if each.is_ki67_index and each.count]
         return Focus(self, scoring, number, [*wanted, *scores][0])
 
     def untyped_corrections(self) -> shapely.Geometry | None:
@@ -159,7 +160,7 @@ class SlideScores(QObject):
         nuclei = self.document.nuclei
         if nuclei.shown is not (self._loader and self._loader.source):
             self._work.shut_down()
-            self._loader, self.scoring, self._seen = nuclei.shown and NucleusLoader(nuclei.shown), None, None
+            self._loader, self.scoring, self._seen = NucleusLoader(nuclei.shown) if nuclei.shown else None, None, None
         if nuclei.remarks and self._seen != (seen := (nuclei.version, nuclei.remarks.revision)):
             self._seen, self._wants_load = seen, True
             self._start_timer.start(_SETTLE_MS)
