@@ -6,7 +6,7 @@ from PIL import Image
 from skimage import draw
 
 from made_results import made_store
-from napari_pluto.inference.cell_types import typing_of
+from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.types_head import FEATURES, load_types_head
 from napari_pluto.results.nucleus_facts import keys_of

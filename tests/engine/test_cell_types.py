@@ -15,7 +15,8 @@ from made import features, tissue, write_pyramid
 from made_corrections import rounds
 from made_types import SHIPPED_TYPES, featured_store, shipped_typing, write_typed_set
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.cell_types import type_nuclei, typing_of, warm_reader
+from napari_pluto.inference.cell_types import type_nuclei, warm_reader
+from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.nucleus_tokens import TokenReader
 from napari_pluto.models.types_head import TypesHead, load_types_head, read_types_card, save_types_head

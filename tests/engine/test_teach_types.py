@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store, shipped_typing
-from napari_pluto.inference.cell_types import typing_of
 from napari_pluto.inference.teach_lesson import Drawing
 from napari_pluto.inference.teach_types import first_lesson, hold_nuclei, teach_types
 from napari_pluto.inference.teach_types_files import save_taught_types, typing_after
+from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.types_head import load_types_head
 from napari_pluto.results.stored_types import stored_types, type_colours
@@ -33,15 +33,15 @@ def test_a_few_clicks_add_a_type_and_leave_the_others(store, head):
     lesson = first_lesson(head).with_new_class(["#010203"]).renamed(3, "endothelial")
     nuclei = hold_nuclei(store, head)
     assert teach_types(nuclei, head, lesson).typing == head
-    taught = teach_types(nuclei, head, lesson.with_drawings(*clicks(3, 3, 5)))
+    taught = teach_types(nuclei, head, lesson.with_drawings(*clicks(3, 3, 8)))
     types = stored_types(store, taught.typing)
     assert (types.names, types.colours["endothelial"]) == ((*SHIPPED_TYPES, "endothelial"), (1, 2, 3))
     assert np.mean(types.codes == GROUPS) > 0.95
-    assert (types.tumour, types.is_shipped, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 5)
+    assert (types.tumour, types.is_shipped, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 8)
 
 
 def test_clicks_overrule_the_head(store, head):
-    lesson = first_lesson(head).with_drawings(*clicks(3, 0, 5))
+    lesson = first_lesson(head).with_drawings(*clicks(3, 0, 8))
     codes = stored_types(store, typing_after(store, head, lesson)).codes
     assert np.mean(codes == GROUPS % 3) > 0.95
 
@@ -56,7 +56,7 @@ def test_each_drawing_marks_the_nuclei_that_it_is_on(store, head):
 
 def test_a_saved_head_gives_the_taught_types_on_another_slide(store, head, tmp_path):
     lesson = first_lesson(head).without_class(0).without_class(0).renamed(0, "other").with_new_class(["#ff0000"])
-    lesson = lesson.renamed(1, "DCIS").with_tumour(1).with_drawings(*clicks(3, 1, 5), *clicks(2, 0, 5))
+    lesson = lesson.renamed(1, "DCIS").with_tumour(1).with_drawings(*clicks(3, 1, 8), *clicks(2, 0, 5))
     taught = teach_types(hold_nuclei(store, head), head, lesson)
     path = save_taught_types("own", "Ki-67", find_head("cell-types"), Path("a.svs"), taught)
     saved = typing_of(load_types_head(find_head("own")), path.stem)

@@ -4,6 +4,7 @@ A point becomes an object of one pixel, so both layouts are `Sample`s and are he
 """
 
 import re
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -130,4 +131,4 @@ def _pixels_of(rows: list[Row], image: Path, shape: tuple[int, ...]) -> Labels:
 
 def _folded(name: str) -> str:
     """Signs are kept, since CD8+ is not CD8-."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=[^\W\d])", " ", name.casefold())
+    return re.sub(r"(?<=\w)[\s_-]+(?=[^\W\d])", " ", unicodedata.normalize("NFKC", name).casefold())

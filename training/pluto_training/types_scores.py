@@ -11,8 +11,9 @@ from scipy.spatial import KDTree
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.cell_types import typing_of, warm_reader
+from napari_pluto.inference.cell_types import warm_reader
 from napari_pluto.inference.segment import warm_segmenter
+from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.quality import find_quality
 from napari_pluto.models.types_head import TypesHead

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.inference.cell_types import typing_of, warm_reader
+from napari_pluto.inference.cell_types import warm_reader
+from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.nucleus_tokens import load_token_reader
 from napari_pluto.models.types_head import TypesCard, TypesHead, save_types_head
 from napari_pluto.models.weights_file import Weights

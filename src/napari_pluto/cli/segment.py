@@ -27,8 +27,8 @@ def segment(
 ) -> None:
     """Find the nuclei, typed nuclei or glands of slides. A run that was stopped carries on where it was."""
     from napari_pluto.cli.cohort import run_cohort
-    from napari_pluto.inference.cell_types import heads_for
     from napari_pluto.inference.segment_task import SegmentTask
+    from napari_pluto.inference.types_heads import heads_for
     from napari_pluto.results.export import FORMATS
 
     formats, (head_file, types_file) = export_formats(export, FORMATS), heads_for(head, types)

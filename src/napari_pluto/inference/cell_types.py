@@ -1,6 +1,5 @@
 """Typing a slide's stored nuclei, several tiles at a time. torch is imported only when a nucleus lacks its features."""
 
-import os
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
@@ -12,26 +11,25 @@ import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats, Pixels
-from napari_pluto.errors import Check, ModelError, PlutoError
+from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box
 from napari_pluto.inference.jobs import in_turn, require_detail
 from napari_pluto.inference.lanes import in_lanes
+from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.backbone_file import OnDownload
-from napari_pluto.models.cards import BackboneRecord, find_head, head_kind, read_card
+from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.huge_pages import use_huge_pages
-from napari_pluto.models.types_head import H_AND_E, KIND, TokenSettings, TypesHead, load_types_head, read_types_card
+from napari_pluto.models.types_head import TokenSettings, TypesHead, load_types_head
 from napari_pluto.results.nucleus_facts import Keys, Source, keys_of, tiles_in
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.stored_types import Features, StoredFeatures, Typing, keep_typing, stored_types, type_colours
+from napari_pluto.results.stored_types import Features, StoredFeatures, Typing, keep_typing, stored_types
 from napari_pluto.results.summaries import Tile
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import snapped
 
 if TYPE_CHECKING:
     from napari_pluto.models.nucleus_tokens import TokenReader
-
-SHIPPED = "cell-types"
 
 
 def type_nuclei(
@@ -80,34 +78,6 @@ def with_types(
 ) -> Segmentation:
     typing = type_nuclei(slide, found.source, head, found.region, device, on_progress)
     return replace(found, types=stored_types(found.source, typing))
-
-
-def heads_for(head: str | os.PathLike[str], types: str | os.PathLike[str] | None) -> tuple[Path, Path | None]:
-    """The head that outlines, and the one that types. A cell-types `head` stands for itself on the shipped nuclei."""
-    outlining = find_head(os.fspath(head))
-    if types is None and head_kind(outlining) == KIND:
-        outlining, types = find_head("nuclei"), outlining
-    kind = read_card(outlining).kind
-    if types is None:
-        return outlining, None
-    if kind != "nuclei":
-        raise PlutoError(f"{outlining.stem} finds {kind}, and only nuclei have cell types. Give a nuclei head.")
-    read_types_card(typing := find_head(os.fspath(types)))
-    return outlining, typing
-
-
-def typing_of(head: TypesHead, name: str) -> Typing:
-    card = head.card
-    return Typing(
-        head=name.encode(errors="backslashreplace").decode(),  # JSON takes valid Unicode alone.
-        features=head.features_digest[:12],
-        names=card.classes,
-        colours=tuple(type_colours(card.classes, card.colours).values()),
-        tumour=card.tumour,
-        is_from_h_and_e=card.stain == H_AND_E,
-        weight=head.weights["weight"].tolist(),
-        bias=head.weights["bias"].tolist(),
-    )
 
 
 def warm_reader(head: TypesHead, device: str, on_download: OnDownload | None = None) -> "TokenReader":

@@ -9,12 +9,13 @@ from typing import TypeAlias
 import shapely
 
 from napari_pluto.errors import Check, PlutoError
-from napari_pluto.inference.cell_types import SHIPPED, type_nuclei
+from napari_pluto.inference.cell_types import type_nuclei
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.measure import measure_nuclei
 from napari_pluto.inference.segment import segment
 from napari_pluto.inference.stain_estimate import stains_for
 from napari_pluto.inference.tissue import find_tissue, tissue_without_margin
+from napari_pluto.inference.types_heads import SHIPPED
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.types_head import read_types_card
 from napari_pluto.results.corrections import NamedRegion, open_corrections

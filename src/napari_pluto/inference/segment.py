@@ -13,11 +13,12 @@ import shapely
 
 from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
-from napari_pluto.inference.cell_types import heads_for, with_types
+from napari_pluto.inference.cell_types import with_types
 from napari_pluto.inference.jobs import STORE_FOLDER, TILE_SIDE, Job, grid_for, plan_job, sole_writer, store_root
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.segment_field import find_in_field, tile_objects
 from napari_pluto.inference.segment_glands import GlandFinder
+from napari_pluto.inference.types_heads import heads_for
 from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.huge_pages import use_huge_pages

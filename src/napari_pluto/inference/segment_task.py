@@ -86,12 +86,12 @@ class SegmentTask:
             on_progress=on_progress,
         )
         found = replace(found, is_corrected=self.is_corrected)
-        assert found.store is not None
         # Taken first, so that an edit during the export makes the next run export again.
         revision = {"corrections": str(found.revision()), "nuclei": found.nuclei_stamp()}
         _tell_of_corrections(found)
         if self.types:
             found = with_types(slide, found, self.types, self.device, on_progress)
+        assert found.store is not None
         figures = {self.columns[0]: len(found)} | ({"tissue_mm2": float(tissue.area_mm2)} if tissue else {})
         settings = self._settings(slide) | {"tissue": _describe(tissue), "store": found.store.folder.name}
         deliver(self.root, self._name(stem), self._files(stem), found.export, settings | revision, figures)

@@ -74,7 +74,8 @@ class TokenReader:
         patch, backbone = self.settings.patch_size, self.backbone
         corners = np.rint(points).astype(int) - patch // 2
         patches = np.stack([pixels[y : y + patch, x : x + patch] for x, y in corners])
-        centres = np.indices(np.floor_divide(pixels.shape[:2], patch))[::-1].reshape(2, -1).T * patch + patch / 2
+        height, width = pixels.shape[:2]
+        centres = np.mgrid[:height:patch, :width:patch][::-1].reshape(2, -1).T + patch / 2
         offsets = torch.tensor(points[:, None] - centres, dtype=torch.float32, device=self.device)
 
         # A token is its pixels' projection plus its place's, so black pictures let one place be swapped for another.
@@ -87,7 +88,7 @@ class TokenReader:
         mask[..., first_own:] = -torch.inf
 
         squares = offsets.square().sum(dim=2) * self.settings.mpp**2
-        shares = [(squares / (-2 * width**2)).softmax(dim=1) for width in self.settings.context_um]
+        shares = [(squares / (-2 * spread**2)).softmax(dim=1) for spread in self.settings.context_um]
         groups = []
         for number, block in enumerate(backbone.vit.blocks[: max(self.settings.blocks)], start=1):
             tokens = block(tokens, attn_mask=mask)

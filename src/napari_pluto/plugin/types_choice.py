@@ -3,9 +3,9 @@
 from functools import cached_property
 from pathlib import Path
 
-from napari_pluto.inference.cell_types import typing_of
 from napari_pluto.inference.teach_lesson import Lesson, read_lesson
 from napari_pluto.inference.teach_types_files import types_lesson_path, typing_after
+from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.types_head import load_types_head
 from napari_pluto.plugin.document import Document
 from napari_pluto.results.nucleus_facts import Source

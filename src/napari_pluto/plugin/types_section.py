@@ -9,7 +9,7 @@ from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.cell_types import SHIPPED
+from napari_pluto.inference.types_heads import SHIPPED
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, list_heads
 from napari_pluto.models.types_head import KIND
 from napari_pluto.plugin.document import Document
@@ -75,7 +75,7 @@ class TypesSection(QWidget):
     def types(self, document: Document) -> Types | None:
         """With what was taught. It is slow for a large slide, and safe in any thread."""
         source = document.nuclei.shown
-        return source and self._choice(document).types(source)
+        return self._choice(document).types(source) if source else None
 
     def hidden(self, document: Document) -> set[str]:
         """None while teaching, where any nucleus may be wanted."""
