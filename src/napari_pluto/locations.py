@@ -35,6 +35,11 @@ def cache_dir() -> Path:
     return home() / "cache"
 
 
+def slide_folder(root: Path, fingerprint: str) -> Path:
+    """All that is stored for one slide, under a folder of results."""
+    return root / fingerprint[:16]
+
+
 def stem_of(slide_path: Path) -> str:
     """What a slide's files are named after. The dots in a DICOM folder's name, as in S24.001, start no suffix."""
     return slide_path.name if slide_path.is_dir() and slide_path.suffix.lower() != ".zarr" else slide_path.stem

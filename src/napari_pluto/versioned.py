@@ -1,4 +1,4 @@
-"""Reading the project's own JSON files, each of which carries its `format_version`."""
+"""Reading and writing the project's own JSON files, each of which carries its `format_version`."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel
 
+from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 
 _Record = TypeVar("_Record", bound=BaseModel)
@@ -22,3 +23,8 @@ def read_versioned(path: Path, record: type[_Record], newest: int, cure: str, mo
         return record.model_validate(fields)
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise PlutoError(f"{path} is damaged ({one_line(error)}). {cure}".strip()) from error
+
+
+def write_versioned(path: Path, record: BaseModel, indent: int | None = 2) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(record.model_dump_json(indent=indent), encoding="utf-8")

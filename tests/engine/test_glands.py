@@ -195,6 +195,8 @@ def test_exports_count_nuclei_only_where_they_were_segmented(cyst, tmp_path):
     assert describe_gland(square, 3, NucleusCounter(job.store)) == (
         "900 µm², perimeter 120 µm, circularity 0.79, 1 nucleus"
     )
+    in_pieces = shapely.MultiPolygon([shapely.box(255, 65, 265, 75), shapely.box(267, 70, 275, 80)])
+    assert NucleusCounter(job.store).count(np.array([in_pieces, shapely.box(255, 65, 265, 75)])) == [2, 1]
 
 
 def test_the_shipped_head_is_small_and_says_whose_data_it_learnt_from():

@@ -27,6 +27,16 @@ def folder(tmp_path):
     return write_data_set(tmp_path / "data")
 
 
+def test_transparent_pixels_are_learnt_as_the_glass_that_a_slide_shows(folder):
+    path = min((folder / "images").iterdir())
+    pixels = np.array(Image.open(path).convert("RGBA"))
+    pixels[:10] = 0
+    Image.fromarray(pixels).save(path)
+    learnt = read_samples(folder, 0.5)[0].pixels
+    assert (learnt[:10] == 255).all()
+    assert np.array_equal(learnt[10:], pixels[10:, :, :3])
+
+
 def test_a_new_head_learns(folder, tmp_path):
     card = train_nuclei(folder, tmp_path / "a.safetensors", recipe(60), device="cpu")
     assert card.scores["data validation"]["pq"] > 0.6

@@ -1,1 +1,1 @@
-"""Training and evaluating heads. Works on arrays: only `evaluate` needs the slide libraries."""
+"""Training and evaluating heads and backbones. The training loops work on arrays, and need no slide library."""

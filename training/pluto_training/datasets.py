@@ -13,6 +13,7 @@ from napari_pluto.arrays import Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError, one_line
 from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.results.dataset_manifest import read_manifest
+from napari_pluto.slide.picture import on_white
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
 
@@ -125,7 +126,7 @@ def read_pixels(path: Path) -> Pixels:
     image = _open(path)
     if image.mode.startswith(("I", "F")):
         raise PlutoError(f"{path} has more than 8 bits a channel. Save it as 8-bit RGB.")
-    return np.asarray(image.convert("RGB"))
+    return on_white(image)
 
 
 def resample(sample: Sample, mpp: float) -> Sample:

@@ -7,7 +7,13 @@ from pluto_training.mil_scores import METRIC_NAMES
 
 HEAD_FILE = "head.safetensors"
 _DECIDING = "balanced_accuracy"
-_NO_DIFFERENCE = 0.005
+
+
+def compared(before: float, after: float, no_difference: float = 0.005) -> tuple[str, bool]:
+    """The words for a change in a score, such as "better than", and whether it is for the worse."""
+    gain = after - before
+    is_worse = gain <= -no_difference
+    return "worse than" if is_worse else "better than" if gain >= no_difference else "no better than", is_worse
 
 
 def named(scores: Mapping[str, float]) -> dict[str, float]:
@@ -25,9 +31,7 @@ def judge_classifier(
         verdict = f"The new head's balanced accuracy is {after[_DECIDING]:.3f} on {held_out}."
         verdict += f" {start} lacks some of these classes, so the two cannot be compared." if start else ""
     else:
-        gain = after[_DECIDING] - before[_DECIDING]
-        is_worse = gain <= -_NO_DIFFERENCE
-        how = "worse than" if is_worse else "better than" if gain >= _NO_DIFFERENCE else "no better than"
+        how, is_worse = compared(before[_DECIDING], after[_DECIDING])
         verdict = (
             f"The new head is {how} {start}: balanced accuracy went from {before[_DECIDING]:.3f} to "
             f"{after[_DECIDING]:.3f} on {held_out}."

@@ -1,4 +1,4 @@
-"""The training loop of every head: Fabric, checkpoints, exact resume, and the best by validation."""
+"""The training loop of the heads that outline: Fabric, checkpoints, exact resume, and the best by validation."""
 
 import copy
 import os

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
-from napari_pluto.models.classifier import MAX_CLASSES
+from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.results.hdf5 import SUFFIXES as FEATURE_SUFFIXES
 from napari_pluto.slide.finder import Finder
 from napari_pluto.tables import Row, read_table

@@ -10,7 +10,7 @@ import numpy as np
 
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.classifier import MAX_CLASSES
+from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.results.dataset_manifest import read_manifest
 from napari_pluto.tables import read_table
 from pluto_training.datasets import require_mpp

@@ -9,12 +9,12 @@ import numpy as np
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import MAX_ENLARGEMENT
 from napari_pluto.models.cards import MAX_CLASSES, HeadCard
+from napari_pluto.results.correction_notes import PLAIN_CLASSES
 from pluto_training.class_names import classes_present, renumbered
 from pluto_training.datasets import Sample, class_names, count_objects, fingerprint, read_samples, require_kind
 from pluto_training.hold_out import Split, by_origin, by_patterns
 from pluto_training.recipe import InstanceRecipe, Source
 
-_ONE_CLASS = {"nuclei": "nucleus", "glands": "gland"}
 _LIKELY_WIDTHS_UM = {"nuclei": (2.5, 18), "glands": (15, 2000)}
 
 
@@ -84,7 +84,7 @@ def _named_classes(
 def _choose_classes(recipe: InstanceRecipe, present: list[str], inherited: tuple[str, ...]) -> tuple[str, ...]:
     found = tuple(dict.fromkeys(present))
     if recipe.classes == ():
-        return (_ONE_CLASS[recipe.kind],)
+        return (PLAIN_CLASSES[recipe.kind],)
     if recipe.classes:
         if not found or not set(found) <= set(recipe.classes):
             has = "values past that" if found else "no classes"
@@ -95,7 +95,7 @@ def _choose_classes(recipe: InstanceRecipe, present: list[str], inherited: tuple
     if missing := [name for name in inherited if name not in found]:
         message = f"No reviewed object is of the class {', '.join(missing)}, so the new head may forget it."
         warnings.warn(message, stacklevel=1)
-    return tuple(dict.fromkeys([*inherited, *found]))[:MAX_CLASSES] if inherited else (_ONE_CLASS[recipe.kind],)
+    return tuple(dict.fromkeys([*inherited, *found]))[:MAX_CLASSES] if inherited else (PLAIN_CLASSES[recipe.kind],)
 
 
 def _part(folder: Path, source: Source, samples: list[Sample], recipe: InstanceRecipe, learnt: set[str]) -> Part:

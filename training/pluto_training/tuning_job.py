@@ -6,15 +6,13 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import (
     ARCHITECTURE_NAMES,
-    KINDS,
     Architecture,
     HeadCard,
     InstanceKind,
-    find_head,
-    head_kind,
+    find_start_head,
     read_card,
     require_architecture,
 )
@@ -97,12 +95,7 @@ def recipe_of(job: NucleiJob, on_cpu: bool) -> InstanceRecipe:
 
 
 def start_card(job: NucleiJob) -> HeadCard | None:
-    if job.start_from is None:
-        return None
-    path = find_head(job.start_from)
-    if (found := head_kind(path)) != job.kind:
-        raise ModelError(f"{path.stem} {KINDS[found][0]}. Give --start-from a head that {KINDS[job.kind][0]}.")
-    return read_card(path)
+    return read_card(find_start_head(job.start_from, job.kind)) if job.start_from else None
 
 
 def _refuse_changes(start: HeadCard, architecture: str | None, pyramid: str | None) -> None:

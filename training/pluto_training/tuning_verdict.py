@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from pluto_training.job_kind import Outcome
+from pluto_training.job_verdict import compared
 from pluto_training.training_data import TrainingData
 
 _NAMES = {"pq": "PQ", "f1": "F1", "dice": "Dice", "aji": "AJI", "mpq": "PQ by class"}
-_NO_DIFFERENCE = 0.005
 _ENOUGH_OBJECTS = 100
 _OWN_OUTLINES_IOU = {"nuclei": 0.89, "glands": 0.96}
 """Matches that agree this well were mostly drawn by the old head. Those drawn afresh reach 0.85, and glands 0.92."""
@@ -28,9 +28,7 @@ def judge(
         # PQ would reward the old head for agreeing with its own outlines; F1 asks only that each object be found.
         are_its_own = before.get("sq", 0) > _OWN_OUTLINES_IOU[kind]
         by = "f1" if are_its_own else "pq"
-        gain = after[by] - before[by]
-        is_worse = gain <= -_NO_DIFFERENCE
-        how = "worse than" if is_worse else "better than" if gain >= _NO_DIFFERENCE else "no better than"
+        how, is_worse = compared(before[by], after[by])
         change = f"{_NAMES[by]} went from {before[by]:.3f} to {after[by]:.3f}"
         sentences = [f"The new head is {how} {start}: {change} {where}."]
         if are_its_own:

@@ -14,8 +14,8 @@ from napari_pluto.atomic import replacing
 from napari_pluto.cli.describe import describe_head, describe_scores
 from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize, given_embedding, in_full
 from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Workers, printable, progress_bar, require_suffix, say
-from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.models.cards import KINDS, SUFFIX, find_head, head_kind
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import SUFFIX, find_start_head
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 
 if TYPE_CHECKING:
@@ -69,9 +69,7 @@ def mil(
     require_suffix(out.name, SUFFIX, "--out")
     if out.is_dir():
         raise PlutoError(f"--out is the folder {out}. Give the name of a file.")
-    start = find_head(start_from) if start_from else None
-    if start and (kind := head_kind(start)) != "mil":
-        raise ModelError(f"{start.stem} {KINDS[kind][0]}. Give --start-from a head that {KINDS['mil'][0]}.")
+    start = find_start_head(start_from, "mil") if start_from else None
     tiles = given_embedding(backbone, patch_size, tile_size, tile_mpp)
     job = MilJob(table, _recipe(recipe, steps, folds), tiles, test, slides, test_slides, embeddings, start, mpp, device)
     study = plan_study(job)

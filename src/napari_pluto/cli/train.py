@@ -24,14 +24,14 @@ from napari_pluto.cli.terminal import (
     require_suffix,
 )
 from napari_pluto.cli.train_instances import train_in_terminal, train_types_in_terminal
-from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import (
     INSTANCE_KINDS,
-    KINDS,
     SUFFIX,
     Architecture,
     InstanceKind,
     find_head,
+    find_start_head,
     head_kind,
     read_card,
 )
@@ -168,7 +168,7 @@ def tiles(
     from pluto_training.tile_recipe import TileRecipe, overridden
 
     _require_head_file(out)
-    start = load_classifier(_head_to_start_from(start_from, "tiles")) if start_from else None
+    start = load_classifier(find_start_head(start_from, "tiles")) if start_from else None
     settings = overridden(read_recipe_as(TileRecipe, recipe) if recipe else TileRecipe(), steps, mpp)
     backbone = backbone and embedding_settings(backbone, None, None, None).backbone
     embedding = {"backbone": backbone, "patch_size": patch_size, "tile_size": tile_size, "tile_mpp": tile_mpp}
@@ -264,17 +264,10 @@ def _require_head_file(out: Path) -> None:
 
 def _start_for(out: Path, name: str | None, kind: str) -> Path | None:
     _require_head_file(out)
-    start = _head_to_start_from(name, kind) if name else None
+    start = find_start_head(name, kind) if name else None
     if start and out.exists() and out.samefile(start):
         raise PlutoError("--out is the head to start from, which would be lost. Give another name.")
     return start
-
-
-def _head_to_start_from(name: str, kind: str) -> Path:
-    path = find_head(name)
-    if (found := head_kind(path)) != kind:
-        raise ModelError(f"{path.stem} {KINDS[found][0]}. Give --start-from a head that {KINDS[kind][0]}.")
-    return path
 
 
 @contextmanager

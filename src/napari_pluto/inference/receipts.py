@@ -8,8 +8,8 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
-from napari_pluto.atomic import replacing
 from napari_pluto.inference.cohort import Figures
+from napari_pluto.versioned import write_versioned
 
 
 class Receipt(BaseModel):
@@ -59,8 +59,7 @@ def deliver(
         shutil.rmtree(drafts, ignore_errors=True)
         sizes = {file.suffix: file.stat().st_size for file in files}
         receipt = Receipt(settings=dict(settings), file_bytes=sizes, figures=dict(figures))
-        with replacing(path) as scratch:
-            scratch.write_text(receipt.model_dump_json(indent=2), encoding="utf-8")
+        write_versioned(path, receipt)
 
 
 def _path(root: Path, name: str) -> Path:

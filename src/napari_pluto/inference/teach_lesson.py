@@ -8,10 +8,11 @@ from typing import Annotated, Literal, Self
 import shapely
 from pydantic import Field, model_validator
 
-from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.locations import slide_folder
 from napari_pluto.models.cards import Record
 from napari_pluto.results.regions import merge_regions
+from napari_pluto.versioned import write_versioned
 
 FORMAT_VERSION = 1
 MAX_CLASSES = 32
@@ -108,12 +109,11 @@ class Lesson(Record):
 
 
 def lesson_path(root: Path, slide_fingerprint: str) -> Path:
-    return root / slide_fingerprint[:16] / "teaching" / "lesson.json"
+    return slide_folder(root, slide_fingerprint) / "teaching" / "lesson.json"
 
 
 def write_lesson(path: Path, lesson: Lesson) -> None:
-    with replacing(path) as scratch:
-        scratch.write_text(lesson.model_dump_json(), encoding="utf-8")
+    write_versioned(path, lesson, indent=None)
 
 
 def read_lesson(path: Path) -> Lesson:

@@ -230,6 +230,14 @@ def head_kind(path: Path) -> str:
     return _card_fields(path)["kind"]
 
 
+def find_start_head(head: str | Path, kind: str) -> Path:
+    """As `find_head`, for the head that training starts from."""
+    path = find_head(head)
+    if (found := head_kind(path)) != kind:
+        raise ModelError(f"{path.stem} {KINDS[found][0]}. Give --start-from a head that {KINDS[kind][0]}.")
+    return path
+
+
 def read_card(path: Path) -> HeadCard:
     return parse_card(path, HeadCard, INSTANCE_KINDS)
 

@@ -10,12 +10,10 @@ from pydantic import Field, field_validator
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import ModelError
 from napari_pluto.models.additive_mil import weight_shapes
-from napari_pluto.models.cards import DataCredit, Record, damaged_head, parse_card
+from napari_pluto.models.cards import MAX_CLASSES, DataCredit, Record, damaged_head, parse_card
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.novelty import novelty_shapes
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
-
-MAX_CLASSES = 255
 
 
 class ClassifierCard(Record):

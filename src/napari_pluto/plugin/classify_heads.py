@@ -12,6 +12,7 @@ from qtpy.QtWidgets import QFileDialog, QHBoxLayout, QPushButton, QWidget
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.html_page import RESEARCH_ONLY
+from napari_pluto.locations import slide_folder
 from napari_pluto.models.cards import SUFFIX, list_heads
 from napari_pluto.models.classifier import ClassifierCard, read_classifier_card
 from napari_pluto.plugin.document import Document
@@ -119,4 +120,4 @@ def last_head(document: Document) -> Path | None:
 
 
 def _choice_file(root: Path, fingerprint: str) -> Path:
-    return root / fingerprint[:16] / "classified.json"
+    return slide_folder(root, fingerprint) / "classified.json"

@@ -336,7 +336,9 @@ def _put_regions(draft: Draft, regions: Sequence[NamedRegion]) -> None:
 
 def corrections_path(root: Path, fingerprint: str) -> Path:
     """Under `root`, unless the slide has none there and has some where the viewer keeps them by default."""
-    here, usual = (folder / fingerprint[:16] / FILE_NAME for folder in (root, locations.results_dir()))
+    here, usual = (
+        locations.slide_folder(folder, fingerprint) / FILE_NAME for folder in (root, locations.results_dir())
+    )
     return usual if usual.exists() and not here.exists() else here
 
 

@@ -17,11 +17,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 
 from napari_pluto.arrays import Floats
-from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.locations import slide_folder
 from napari_pluto.results.embeddings import Embeddings, Features, Origin, Rows
 from napari_pluto.results.tiles import Tiles
-from napari_pluto.versioned import read_versioned
+from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -128,8 +128,7 @@ class EmbeddingStore:
 
     def _commit(self, **changes: int) -> "EmbeddingStore":
         manifest = self.manifest.model_copy(update=changes)
-        with replacing(self.folder / _MANIFEST) as scratch:
-            scratch.write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+        write_versioned(self.folder / _MANIFEST, manifest)
         return replace(self, manifest=manifest)
 
     def _corners(self, count: int) -> Floats:
@@ -162,7 +161,7 @@ def _write(folder: Path, start: int, values: Floats, chunk_rows: int, compressor
 
 
 def embeddings_folder(root: Path, slide_fingerprint: str) -> Path:
-    return root / slide_fingerprint[:16] / "embeddings"
+    return slide_folder(root, slide_fingerprint) / "embeddings"
 
 
 def embedding_store_for(root: Path, origin: Origin, side: float, stride: float) -> EmbeddingStore:

@@ -41,7 +41,8 @@ class NucleusCounter:
             for gland in near[places == place]:
                 counts[gland] += shapely.contains_xy(glands[gland], x, y).sum()
                 searched[gland].append(area)
-        outlines = shapely.get_exterior_ring(glands)
+        parts, owners = shapely.get_parts(glands, return_index=True)  # A user's gland may be in several pieces.
+        outlines = shapely.multilinestrings(shapely.get_exterior_ring(parts), indices=owners)
         lengths = shapely.length(shapely.intersection(outlines, [shapely.union_all(areas) for areas in searched]))
         is_known = lengths >= _LEAST_SEARCHED * shapely.length(outlines)
         return [int(count) if known else None for count, known in zip(counts, is_known, strict=True)]

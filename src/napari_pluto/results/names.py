@@ -7,8 +7,8 @@ from typing import Literal
 from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
-from napari_pluto.atomic import replacing
 from napari_pluto.locations import stem_of
+from napari_pluto.versioned import write_versioned
 
 
 class _Claim(BaseModel):
@@ -33,8 +33,7 @@ def claim_stem(root: Path, slide_path: Path, fingerprint: str) -> str:
             if held and _is_same_slide(held, mine):
                 break
             stem += f"-{hashlib.sha256(path).hexdigest()[:6]}"
-        with replacing(file) as scratch:
-            scratch.write_text(mine.model_dump_json(), encoding="utf-8")
+        write_versioned(file, mine, indent=None)
     return stem
 
 

@@ -20,10 +20,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
+from napari_pluto.locations import slide_folder
 from napari_pluto.results.density import Cells
 from napari_pluto.results.objects import EDGES, SCHEMA, Objects
 from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, stamp_of, summarise
-from napari_pluto.versioned import read_versioned
+from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
@@ -61,7 +62,7 @@ class Manifest(BaseModel):
     tile_side: int
     tile_margin: int
     quality: str | None = None
-    """Absent from results that were made before there was a choice."""
+    """Absent from older results."""
     tile_width: float | None = None
     """Of a tile's core, in level-0 pixels. Absent from older results."""
     kind: str = "nuclei"
@@ -155,8 +156,7 @@ class Store:
 
     def create(self) -> None:
         if not (self.folder / _MANIFEST).exists():
-            with replacing(self.folder / _MANIFEST) as scratch:
-                scratch.write_text(self.manifest.model_dump_json(indent=2), encoding="utf-8")
+            write_versioned(self.folder / _MANIFEST, self.manifest)
 
     def write(self, tile: Tile, part: Part) -> None:
         self.create()
@@ -203,7 +203,7 @@ def store_for(root: Path, manifest: Manifest) -> Store:
     settings = manifest.model_dump_json(
         include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality", "balance"}, exclude_none=True
     )
-    folder = root / manifest.slide_fingerprint[:16] / hashlib.sha256(settings.encode()).hexdigest()[:12]
+    folder = slide_folder(root, manifest.slide_fingerprint) / hashlib.sha256(settings.encode()).hexdigest()[:12]
     return open_store(folder) if (folder / _MANIFEST).exists() else Store(folder, manifest)
 
 
@@ -214,6 +214,6 @@ def open_store(folder: Path) -> Store:
 
 def stores_of(root: Path, slide_fingerprint: str) -> list[Store]:
     """All that is stored for a slide, the latest used first."""
-    folders = [tiles.parent for tiles in (root / slide_fingerprint[:16]).glob("*/tiles")]
+    folders = [tiles.parent for tiles in slide_folder(root, slide_fingerprint).glob("*/tiles")]
     folders.sort(key=lambda folder: (folder / "tiles").stat().st_mtime, reverse=True)
     return [open_store(folder) for folder in folders if (folder / _MANIFEST).exists()]

@@ -1,4 +1,4 @@
-"""What is known of a stored tile without reading it, and the index that keeps that between sessions."""
+"""What is known of a stored tile without reading it, and the index that keeps that on disk."""
 
 import base64
 import json

@@ -14,6 +14,7 @@ from skimage.measure import find_contours
 from napari_pluto.arrays import Mask
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.locations import slide_folder
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "napari_pluto.format_version"
@@ -64,7 +65,7 @@ def _nested(rings: NDArray[np.object_]) -> shapely.MultiPolygon:
 
 
 def correction_path(root: Path, slide_fingerprint: str) -> Path:
-    return root / slide_fingerprint[:16] / "tissue" / "corrected.png"
+    return slide_folder(root, slide_fingerprint) / "tissue" / "corrected.png"
 
 
 def detection_path(root: Path, slide_fingerprint: str, mpp: float, detector_version: int) -> Path:

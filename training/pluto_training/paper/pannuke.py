@@ -9,8 +9,8 @@ import numpy as np
 from PIL import Image
 from pydantic import PositiveInt, ValidationError
 
-from napari_pluto.atomic import replacing
 from napari_pluto.models.cards import SUFFIX, Record
+from napari_pluto.versioned import write_versioned
 from pluto_training.metrics import class_layers, mean_scores, pannuke_image_scores, pannuke_scores, tissue_scores
 from pluto_training.paper.benchmark import Result, Run, Scores, check_counts
 from pluto_training.paper.outlines import (
@@ -87,8 +87,7 @@ def _split(run: Run, recipe: PannukeRecipe, training: InstanceRecipe, folds: lis
         _copy(run, validation, recipe.validation_images, folder, "validation", recipe.mpp)
         segmenter = trained_segmenter(run, f"Training {name}", folder, head, training)
     scores = _score(run, segmenter, test, recipe.mpp).model_copy(update={"key": key})
-    with replacing(kept) as scratch:
-        scratch.write_text(scores.model_dump_json(indent=2), encoding="utf-8")
+    write_versioned(kept, scores)
     return scores
 
 
