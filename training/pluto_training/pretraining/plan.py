@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import Record
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, backbone_identity
 from napari_pluto.models.encoder_files import canonical_name
+from napari_pluto.versioned import read_versioned, write_versioned
 from pluto_training.pretraining.finding import Found, find_tissue_files
 from pluto_training.pretraining.probe_tiles import ProbePlan, plan_probe
 from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe
@@ -94,6 +95,14 @@ def make_plan(data: Sequence[Path], recipe: PretrainRecipe, mpp: float | None) -
     return plan
 
 
+class _RunRecord(Record):
+    format_version: int = FORMAT_VERSION
+    key: str
+    """Only this is read back. The rest is for the user."""
+    data: list[Any]
+    recipe: dict[str, Any]
+
+
 def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
     """Record the run. One that has learnt something is never replaced by another."""
     start = plan.recipe.start
@@ -102,18 +111,8 @@ def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
     key = hashlib.sha256(
         json.dumps([*facts, start == SCRATCH or backbone_identity(start)], default=str).encode()
     ).hexdigest()
-    if has_learnt and _recorded_key(folder / RUN_FILE) != key:
+    path = folder / RUN_FILE
+    if has_learnt and read_versioned(path, _RunRecord, FORMAT_VERSION, "Give another --out.").key != key:
         raise PlutoError(f"{folder} holds a run with other data or settings. Give those again, or another --out.")
-    record = {"format_version": FORMAT_VERSION, "key": key, "data": plan.paths, "recipe": plan.recipe.model_dump()}
-    with replacing(folder / RUN_FILE) as scratch:
-        scratch.write_text(json.dumps(record, indent=2, default=str), encoding="utf-8")
-
-
-def _recorded_key(path: Path) -> object:
-    try:
-        record = json.loads(path.read_bytes())
-        if record["format_version"] > FORMAT_VERSION:
-            raise PlutoError(f"{path} was written by a newer napari-pluto. Upgrade to resume the run.")
-        return record["key"]
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        return None
+    data = [str(each).encode(errors="replace").decode() for some in plan.paths for each in some]
+    write_versioned(path, _RunRecord(key=key, data=data, recipe=plan.recipe.model_dump()))

@@ -12,7 +12,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.device import choose_device
 from pluto_training.job_kind import Outcome
 from pluto_training.job_report import Reporter
-from pluto_training.job_verdict import named
+from pluto_training.job_verdict import compared, named
 from pluto_training.pretraining.catalogue import write_catalogue
 from pluto_training.pretraining.learner import Learner
 from pluto_training.pretraining.loop import BACKBONE_FILE, CHECKPOINT_FILE, Progress, Run
@@ -65,8 +65,7 @@ def _outcome(progress: Progress, probe: ProbeTiles | None) -> Outcome:
         verdict = f"The backbone is that of the last step, {progress.kept_step:,}. With no probe, it has no score."
         return Outcome(verdict=f"{alarm} {verdict}".strip(), is_worse=bool(alarm), made=BACKBONE_FILE)
     before, after = progress.before["auroc"], progress.best["auroc"]
-    is_worse = after <= before - _NO_DIFFERENCE
-    how = "worse than" if is_worse else "better than" if after >= before + _NO_DIFFERENCE else "no better than"
+    how, is_worse = compared(before, after, _NO_DIFFERENCE)
     verdict = (
         f"The new backbone is {how} its start: the probe's AUROC went from {before:.3f} to {after:.3f} on "
         f"{probe.is_held_out.sum():,} held-out tiles, at step {progress.kept_step:,}. {alarm}"
