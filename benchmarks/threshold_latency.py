@@ -81,7 +81,7 @@ def view(folder: Path, screenshot: Path | None) -> None:
     tab.state.change_settings(thresholds=ScoreSettings().thresholds)
     histogram, table = tab.display.positivity.histogram, tab.state.scoring.table
 
-    def move(threshold: float) -> tuple[float, float]:
+    def move(threshold: float) -> np.ndarray:
         """By the clock, and in this thread's processor time, which other programs do not lengthen."""
         before, began = tab.headline.text(), np.array([time.perf_counter(), time.thread_time()])
         place = QPoint(round(histogram.place_of(threshold)), 10)
@@ -105,7 +105,8 @@ def view(folder: Path, screenshot: Path | None) -> None:
             clock, processor = 1000 * np.array([move(threshold) for threshold in MOVES]).T
             if len(frames) < len(MOVES):
                 raise RuntimeError("A move was not drawn.")
-            figures = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms ({processor.max():.0f} ms of processor)"
+            figures = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms"
+            figures += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
             print(f"  {screen_mpp:6.2f} µm a screen pixel: median {figures}")
 
     print("From moving a threshold until the view and the figures are drawn:")

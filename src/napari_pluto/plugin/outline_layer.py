@@ -56,7 +56,9 @@ class Labels(napari.layers.Labels):
                 slice(max(0, span[0] - reach), min(side, span[-1] + 1 + reach))
                 for span, side in zip(spans, labels.shape, strict=True)
             )
-            self._partial_labels_refresh()
+            # The canvas hears of it directly. So would the layer list, and have the window drawn a second time.
+            with self.events.blocker():
+                self._partial_labels_refresh()
 
     def _read_view(self) -> Any:
         (top, left), (bottom, right) = self.corner_pixels

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import shapely
-from qtpy.QtCore import QPoint, Signal
+from qtpy.QtCore import QPoint, Qt, Signal
 from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QPushButton, QWidget
 
@@ -51,6 +51,8 @@ class ScoreSection(QWidget):
         self.headline, self.caption, self.notes = plain_label(), plain_label(), plain_label()
         self.display, self.saving = Display(slides, self.regions), Saving(self.cells_button)
         self.types, self.picking = self.display.types, Picking(slides, self)
+        for label in (self.headline, self.caption, self.notes):  # Text that can be selected costs two more frames.
+            label.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
         self.score_button.setStyleSheet("QPushButton { font-weight: bold; padding: 8px 2px; }")
         self.headline.setStyleSheet("QLabel { font-size: 15pt; font-weight: bold; }")
         self.notes.setStyleSheet("QLabel { border-left: 3px solid #e69f00; padding-left: 3px; }")
