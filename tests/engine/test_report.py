@@ -63,11 +63,13 @@ def scored(slide, regions=REGIONS, **settings):
     return pluto.score(slide, regions, types=None, settings=settings)
 
 
+def typed(scoring, names=("tumour", "stroma"), head="mine", **fields):
+    types = Types(scoring.table.key, (scoring.table.x > 220).astype(int), names, head, tumour="tumour", **fields)
+    return replace(scoring, scorer=Scorer(scoring.table.with_types(types), scoring.areas))
+
+
 def test_a_report_has_the_figures_shows_text_as_text_and_fetches_nothing(slide, tmp_path):
-    scoring = scored(slide)
-    is_stroma = (scoring.table.x > 220).astype(int)
-    types = Types(scoring.table.key, is_stroma, ("tumour", "stroma"), "mine", tumour="tumour")
-    scoring = replace(scoring, scorer=Scorer(scoring.table.with_types(types), scoring.areas))
+    scoring = typed(scored(slide), sha256="ab" * 32)
     write_report(slide, scoring, tmp_path / "r.html")
     page = Page(tmp_path / "r.html")
     assert f"{ODD}: Ki-67 index|58.3%|14 of 24 tumour nuclei" in page.text
@@ -76,6 +78,7 @@ def test_a_report_has_the_figures_shows_text_as_text_and_fetches_nothing(slide, 
     assert f"|A|{scoring.hotspots[0].x:.0f}, {scoring.hotspots[0].y:.0f}|{scoring.hotspots[0].count}|" in page.text
     for words in ("smith-24.svs", "For research, not diagnosis.", "Cell types head|mine", "1+ from 0.2", "SHA-256"):
         assert words in page.text
+    assert "mine (SHA-256 abababababab)" in page.text
     assert not page.tags & {"script", "link", "iframe"}
     assert len(page.embedded()) == len(page.links) == 6
     assert not re.search(r"url\(|@import|https?:", page.source)
@@ -84,10 +87,22 @@ def test_a_report_has_the_figures_shows_text_as_text_and_fetches_nothing(slide, 
         assert (green - red).max() < 60
 
 
+def test_untaught_types_give_no_index_and_what_is_left_out_or_not_scored_is_said(slide, tmp_path):
+    edge, off = NamedRegion(shapely.box(0, 400, 40, 999), "Fold"), NamedRegion(shapely.box(900, 0, 999, 99), "Off")
+    write_report(slide, typed(scored(slide, [REGIONS[1], edge, off]), is_shipped=True), tmp_path / "r.html")
+    text = Page(tmp_path / "r.html").text
+    for words in ("24: Percent positive|", "Left out|Fold|0.0004|", "Off: Not scored|", "Off|all|–|–|–|"):
+        assert words in text
+    assert not re.search(r": Ki-67 index|\(Ki-67", text)
+
+
 def test_without_its_name_nothing_in_the_file_tells_the_slide(slide, tmp_path):
-    write_report(slide, scored(slide), tmp_path / "r.html", show_name=False)
+    regions = [*REGIONS, NamedRegion(shapely.box(0, 0, 9, 9), "Jones's*")]
+    scoring = typed(scored(slide, regions), ("Smith 24 cells", "stroma"), "smi\u0301th_24")
+    write_report(slide, scoring, tmp_path / "r.html", show_name=False)
     page = Page(tmp_path / "r.html")
-    assert "Edge of …: Percent positive|60.0%" in page.text
+    assert "Region 2: Percent positive|60.0%" in page.text
+    assert "Cell types head|…|" in page.text
     assert "Ki-67 index|" not in page.text
     everything = b"".join([re.sub(r'base64,[^"]*', "", page.source).encode(), *page.embedded()]).lower()
     for secret in ("smith", "jones", tmp_path.name, slide.fingerprint[:8]):

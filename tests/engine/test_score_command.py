@@ -2,15 +2,23 @@ import csv
 import json
 import pickle
 
+import numpy as np
 import pytest
 import shapely
 
 import napari_pluto as pluto
-from made_stains import ihc_slide
+from made_stains import grid_of_nuclei, ihc_slide, store_nuclei
+from made_types import shipped_typing
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.score import nuclei_head
 from napari_pluto.inference.score_task import ScoreTask
+from napari_pluto.inference.teach_lesson import Drawing, write_lesson
+from napari_pluto.inference.teach_types import first_lesson
+from napari_pluto.inference.teach_types_files import types_lesson_path, typing_after
+from napari_pluto.models.cards import file_digest, find_head
+from napari_pluto.results.nucleus_facts import keys_of
 from napari_pluto.results.score_settings import write_settings
+from napari_pluto.results.stored_types import StoredFeatures, stored_types
 
 PLAIN = ("--out", "out", "--mpp", 0.5, "--types", "none")
 
@@ -72,9 +80,50 @@ def test_regions_come_from_a_file_a_folder_or_the_viewer(run, slides, tmp_path):
     pluto.import_annotations(tmp_path / "regions/a.geojson", slides[0], "regions")
     write_settings(store_root(None), slides[0].fingerprint, pluto.ScoreSettings(thresholds=(0.5, 0.6, 0.7)))
     assert "regions and settings from the viewer" in run("score", "a.png", *PLAIN)[2]
-    assert table(tmp_path, "region", "count", "positive")[0] == ("'=Left", "46", "0")
+    assert table(tmp_path, "region", "count", "positive", "threshold_1")[0] == ("'=Left", "46", "0", "0.5")
     run("score", "a.png", *PLAIN, "--no-corrections")
     assert table(tmp_path, "region", "count", "positive")[0] == ("tissue", "100", "50")
+
+
+def test_a_slide_that_fails_loses_its_rows_for_good(run, slides, tmp_path):
+    write_regions(tmp_path / "off.geojson", ((900, 0, 999, 99), {}))
+    run("score", "a.png", *PLAIN)
+    assert run("score", "a.png", *PLAIN, "--region", "off.geojson")[0] == 1
+    assert table(tmp_path, "slide") == table(tmp_path, "slide", name="hotspots.csv") == []
+    run("score", "b.png", *PLAIN)
+    assert table(tmp_path, "slide") == [("b.png",)]
+
+
+def test_a_hole_is_named_and_regions_do_not_replace_a_whole_slides_export(run, slides, tmp_path):
+    write_regions(tmp_path / "r.geojson", ((0, 0, 220, 440), {"name": "L"}), ((220, 0, 420, 400), {"name": "Fold"}))
+    run("segment", "a.png", *PLAIN[:4])
+    assert "Left out: 'Fold' (0.02 mm²)" in run("score", "a.png", *PLAIN, "--region", "r.geojson")[2]
+    assert [len(table(tmp_path, "x", name=f"a.nuclei{part}.csv")) for part in ("", ".regions")] == [100, 50]
+
+
+def test_clicks_in_the_viewer_give_the_same_types_here_even_outside_the_region(run, slides, tmp_path):
+    slide, head, top = slides[0], shipped_typing(), shapely.box(0, 0, 440, 220)
+    features = np.random.default_rng(0).normal(0, 20, (100, 128)).astype(np.int8)
+    viewers = store_nuclei(slide, grid_of_nuclei())
+    for store, count in ((viewers, 100), (store_nuclei(slide, grid_of_nuclei(), tmp_path / "out"), 50)):
+        StoredFeatures(store, head).put((0, 0), keys_of(store.read((0, 0)).objects)[:count], features[:count])
+    write_regions(tmp_path / "r.geojson", (top.bounds, {}))
+    command = ("score", "a.png", *PLAIN[:4], "--region", "r.geojson", "--export", "none")
+    run(*command)
+    untaught = table(tmp_path, "count", "ki67_index")
+    clicks = [Drawing(owner=y % 2, kind="stroke", points=((40 * x, 40 * y),)) for x in range(1, 11) for y in (7, 8)]
+    lesson = first_lesson(head).with_drawings(*clicks)
+    write_lesson(types_lesson_path(store_root(None), slide.fingerprint, find_head("cell-types")), lesson)
+    taught = stored_types(viewers, typing_after(viewers, head, lesson))
+    counts = [50, *np.bincount(taught.codes[:50], minlength=3)]
+    assert "taught types from the viewer" in run(*command)[2]
+    assert table(tmp_path, "count", "types_head") == [(str(count), taught.head) for count in counts]
+    scoring = pluto.score(slide, top)
+    assert [each.count for each in scoring.scores] == counts != [int(count) for count, _ in untaught]
+    assert scoring.table.types.sha256 == file_digest(find_head("cell-types"))
+    run(*command, "--no-corrections")
+    assert table(tmp_path, "count", "ki67_index") == untaught
+    assert {index for _, index in untaught} == {""}
 
 
 @pytest.mark.parametrize(

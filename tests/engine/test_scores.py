@@ -1,20 +1,22 @@
 import csv
 import json
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import shapely
+from PIL import Image
 
 import napari_pluto as pluto
 from made import features
-from made_stains import WHITE, ihc_slide
+from made_stains import DABS, WHITE, grid_of_nuclei, ihc_slide, stained, store_nuclei
 from napari_pluto import NamedRegion, ScoreSettings, Stains
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.measure import measure_nuclei
 from napari_pluto.inference.messages import MeasureRequest
-from napari_pluto.inference.score import find_areas, stored_scoring
+from napari_pluto.inference.stored_scoring import find_areas, stored_scoring
 from napari_pluto.inference.worker_jobs import Channel, serve_measuring
 from napari_pluto.results.hotspots import find_hotspots
 from napari_pluto.results.nucleus_facts import Facts
@@ -82,6 +84,7 @@ def test_regions_have_names_and_holes(slide):
     assert [area.area_mm2 * 4e6 for area in scoring.areas] == pytest.approx([left.area - 8000, 220**2, 88800, 0])
     assert scoring.scores[3].per_mm2 is None
     assert "'Region 1'" in scoring.notes[0]
+    assert scoring.notes[1] == "Left out: 'Ignore' (0.0016 mm²), 'necrosis' (0.0004 mm²)."
     assert [(each.region, each.count) for each in score(slide, regions[4:]).scores] == [("tissue", 95)]
     with pytest.raises(pluto.PlutoError, match="outside"):
         score(slide, regions[3:])
@@ -111,14 +114,39 @@ def test_what_is_not_segmented_is_no_part_of_the_area(tmp_path):
     assert "25" in scoring.notes[1]
 
 
+def test_glass_that_was_not_searched_makes_no_region_scored_and_thins_no_density(tmp_path):
+    left = grid_of_nuclei(12, 12, 24)
+    pieces = np.concatenate([left, shapely.transform(left, lambda points: points + np.array([600, 0]))])
+    Image.fromarray(stained(pieces, (500, 950), 0.5, DABS)).save(tmp_path / "a.png")
+    store = store_nuclei(slide := pluto.open_slide(tmp_path / "a.png", 0.5), left)
+    store.write((0, 0), Part(store.read((0, 0)).objects, first := shapely.box(0, 0, 400, 500)))
+    measure_nuclei(slide, store)
+    shapes = {"first": first, "second": shapely.box(500, 0, 950, 500), "both": shapely.box(0, 0, 950, 500)}
+    pluto.open_corrections(slide).change_regions([NamedRegion(shape, name) for name, shape in shapes.items()])
+    scoring = stored_scoring(slide, store_root(None), pluto.Segmentation(store))
+    assert [each.per_mm2 for each in scoring.scores] == [pytest.approx(2880), None, pytest.approx(2880)]
+    assert scoring.score_rows("a")[1][3:12] == [None] * 9
+    missed = scoring.areas[1].unsegmented_mm2
+    assert 0.02 < missed < 0.04
+    assert scoring.notes == [
+        f"Not segmented, and so not counted: 'second' ({missed:.3g} mm²), 'both' ({missed:.3g} mm²)."
+    ]
+
+
 def test_only_tumour_cells_on_ihc_have_a_ki67_index(slide):
-    scoring = typed(score(slide), tumour="tumour", is_shipped=True)
+    scoring = typed(score(slide), tumour="tumour")
     found = [(each.type, each.count, each.is_ki67_index) for each in scoring.scores]
     assert found == [("all", 100, False), ("tumour", 50, True), ("stroma", 40, False), ("untyped", 10, False)]
     assert scoring.hotspot_type == "tumour"
-    assert "learned on H&E" in scoring.notes[0]
-    on_h_and_e = replace(scoring, stains=Stains(dab=None))
-    assert not on_h_and_e.notes
+    assert (scoring.headlines, scoring.score_rows("a")[1][13]) == ([scoring.scores[1]], 60)
+    assert scoring.notes[0].endswith("only in the total: 10.")
+    assert "under 100 cells" in scoring.notes[1]
+    untaught = typed(scoring, tumour="tumour", is_shipped=True)
+    assert (untaught.headlines, untaught.hotspot_type) == ([scoring.scores[0]], "all")
+    assert [row[13] for row in untaught.score_rows("a")] == [None] * 4
+    assert "learned on H&E" in untaught.notes[0]
+    on_h_and_e = replace(untaught, stains=Stains(dab=None))
+    assert on_h_and_e.notes == scoring.notes[:1]
     assert not on_h_and_e.hotspots
     assert [(each.is_ki67_index, each.h_score) for each in on_h_and_e.scores] == [(False, None)] * 4
     assert [each.type for each in typed(scoring, ("all", "b")).scores[:2]] == ["all", "all (type)"]
@@ -217,6 +245,13 @@ def test_exports_add_measurements_type_and_positivity(slide, tmp_path):
     assert pq.read_table(tmp_path / "none.parquet").schema.names == table.schema.names
     scoring.segmentation.export(tmp_path / "plain.parquet")
     assert pq.read_table(tmp_path / "plain.parquet").shape == (100, 7)
+
+
+def test_exports_name_each_nucleus_s_regions(slide, tmp_path):
+    regions = [NamedRegion(shapely.box(0, 0, 220, 440), "left"), NamedRegion(shapely.box(0, 0, 440, 60), "top")]
+    score(slide, regions).export(tmp_path / "a.csv")
+    names = Counter(row.cells["region"] for row in read_table(tmp_path / "a.csv", ("region",)))
+    assert names == {"left": 45, "left; top": 5, "top": 5}
 
 
 def test_the_viewers_job_measures_a_region_and_then_the_rest(tmp_path):

@@ -7,8 +7,11 @@ from shapely import affinity
 from made_stains import DABS, WHITE, grid_of_nuclei, stained
 from napari_pluto import PlutoError, ScoreSettings, Stains
 from napari_pluto.inference.camera_balance import balance_for, balanced
+from napari_pluto.inference.jobs import plan_job
 from napari_pluto.inference.measure import mean_absorbance
 from napari_pluto.inference.stain_estimate import estimate_stains, stains_for, white_of
+from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.weights_file import write_weights
 from napari_pluto.results.objects import measure
 from napari_pluto.results.score_settings import read_settings, settings_path, write_settings
 from napari_pluto.results.shape_measures import measure_shapes
@@ -100,6 +103,14 @@ def test_the_head_sees_a_dim_yellow_picture_on_white_and_a_scan_as_it_is():
     seen = balanced(slide, balance_for(slide))
     assert white_of(seen, ALL) == pytest.approx([240] * 3, abs=2)
     assert densities(seen, Stains(white=(240, 240, 240)))[0][0] == pytest.approx(0.45, abs=0.05)
+
+
+def test_a_head_of_the_users_sees_the_colours_that_it_learned(tmp_path):
+    slide = array_slide(stained(NUCLEI, SHAPE, 0.25, [0, 0, 0.8], (200, 185, 140)), 0.5, "camera")
+    shipped, own = find_head("nuclei"), tmp_path / "nuclei.safetensors"
+    write_weights(own, {"weight": np.zeros(1)}, read_card(shipped))
+    balances = [plan_job(slide, head, tmp_path, tissue_only=False).store.manifest.balance for head in (shipped, own)]
+    assert balances == [balance_for(slide), None]
 
 
 @pytest.mark.parametrize(

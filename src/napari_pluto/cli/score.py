@@ -41,7 +41,7 @@ def score(
     export: Annotated[str, typer.Option(help="Of the nuclei: geojson, csv, parquet, or none.")] = "geojson,csv",
     report: Annotated[bool, typer.Option("--report", help="Write an HTML report for each slide.")] = False,
     anonymous: Annotated[bool, typer.Option("--anonymous", help="Write reports without the slide's name.")] = False,
-    corrections: Annotated[bool, typer.Option(help="Apply the viewer's corrections, regions and settings.")] = True,
+    corrections: Annotated[bool, typer.Option(help="Apply all that was done in the viewer.")] = True,
     mpp: Mpp = None,
     device: Device = "auto",
     quality: QualityName = BALANCED.name,
@@ -90,8 +90,9 @@ def score(
     )
 
     def gather(outcomes: list["Outcome"]) -> None:
-        unfinished = [each.case.path for each in outcomes if each.status in (Status.FAILED, Status.STOPPED)]
-        count, others = write_tables(task, unfinished)
+        failed = [each.case.path for each in outcomes if each.status == Status.FAILED]
+        stopped = [each.case.path for each in outcomes if each.status == Status.STOPPED]
+        count, others = write_tables(task, failed, stopped)
         if count:
             left_out = f" Slides that were scored here with other options are left out ({others:,})." * bool(others)
             say(f"The scores are in {out / 'scores.csv'}.{left_out}")

@@ -1,16 +1,18 @@
-"""Showing the nuclei head a dim, tinted or pale IHC picture on white, with a good counterstain.
+"""Showing the shipped nuclei head a dim, tinted or pale IHC picture on white, with a good counterstain.
 
 On such pictures it misses pale blue nuclei and not brown ones, which raises percent positive. Only the head sees
 these colours: measurements are of the picture's own.
 """
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
+from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest
 from napari_pluto.results.stain_fit import blue_strength, fit_white, has_brown, looks_like_h_and_e
 from napari_pluto.slide.slide import LARGE_PIXELS, Level, Slide
 from napari_pluto.slide.stain_sample import SAMPLE_MPP
@@ -24,6 +26,11 @@ _SCANNERS_WHITE = 240
 _WANTED_BLUE = 0.45
 """An optical density of haematoxylin."""
 _LEAST_GAIN, _MOST_GAIN = 1.2, 2.0
+
+
+def is_balanced_for(head: Path) -> bool:
+    """A user's head has learned their pictures' own colours, and was judged on them."""
+    return file_digest(head) == file_digest(SHIPPED_DIR / f"nuclei{SUFFIX}")
 
 
 def balance_for(slide: Slide) -> Balance | None:

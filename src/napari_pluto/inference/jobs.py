@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from napari_pluto import locations
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import MAX_ENLARGEMENT
-from napari_pluto.inference.camera_balance import balance_for, balanced
+from napari_pluto.inference.camera_balance import balance_for, balanced, is_balanced_for
 from napari_pluto.inference.tissue import erased_tissue, find_tissue
 from napari_pluto.models.cards import HeadCard, file_digest, read_card
 from napari_pluto.models.quality import BALANCED, Quality
@@ -130,7 +130,7 @@ def plan_job(
         quality=quality.name,
         tile_width=grid.side * grid.scale,
         kind=card.kind,
-        balance=balance_for(slide) if card.kind == "nuclei" else None,
+        balance=balance_for(slide) if is_balanced_for(head) else None,
     )
     is_chosen = region is not None or view is not None
     if tissue_only and not is_chosen:

@@ -62,5 +62,9 @@ def deliver(
         write_versioned(path, receipt)
 
 
+def withdraw(root: Path, name: str) -> None:
+    _path(root, name).unlink(missing_ok=True)
+
+
 def _path(root: Path, name: str) -> Path:
     return root / "receipts" / f"{name}.json"

@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import shapely
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
@@ -19,7 +19,8 @@ from napari_pluto.inference.report_plots import GRADE_INKS, bar_plot, histogram_
 from napari_pluto.locations import stem_of
 from napari_pluto.plots import as_svg
 from napari_pluto.results.positivity import GRADE_NAMES
-from napari_pluto.results.scores import ALL, Score
+from napari_pluto.results.score_areas import TISSUE, Area
+from napari_pluto.results.scores import ALL, Score, Scorer
 from napari_pluto.results.scoring import Scoring
 from napari_pluto.slide.overview import build_overview
 from napari_pluto.slide.slide import Slide
@@ -27,13 +28,13 @@ from napari_pluto.slide.slide import Slide
 _MOST_CARDS, _PLOT_INCHES = 4, 3
 _REGION_INK, _HOTSPOT_INK = "#007a3d", "#b0006d"
 _SHORTEST_NAME = 3
-"""A slide called 1 gives nothing away, and 'Region 1' is not named after it."""
+"""A slide called 1 gives nothing away, and a type called 'CD1' is not named after it."""
 _DOTS = "Blue dots are negative nuclei, and yellow, orange and red are 1+, 2+ and 3+."
 _METHOD = (
     "A nucleus counts in a region if its centre is in it, and not in one of its holes. Its grade comes from its mean "
     "DAB optical density, by colour deconvolution. Positive is 1+ or more. The H-score is the percentage of 1+, plus "
-    "twice that of 2+, plus three times that of 3+. Only the figure for tumour cells is called the Ki-67 index, and "
-    "it is one only if the stain is for Ki-67."
+    "twice that of 2+, plus three times that of 3+. Only the figure for tumour cells, by types that were taught on "
+    "IHC, is called the Ki-67 index, and it is one only if the stain is for Ki-67."
 )
 
 
@@ -47,11 +48,12 @@ def write_report(
 ) -> None:
     """The overview, regions, figures, plots, hotspots, heads and settings. It never holds the slide's label.
 
-    Without `show_name` it has no name, fingerprint or date either, even where a region or a head is named after the
-    slide. `on_progress` may raise to stop, which leaves nothing behind.
+    Without `show_name` it has no name, fingerprint or date either, its regions are numbered, and a type or a head
+    that is named after the slide is blanked. `on_progress` may raise to stop, which leaves nothing behind.
     """
     if (path := Path(path)).suffix.lower() not in (".html", ".htm"):
         raise PlutoError(f"Cannot write a report to {path.name}. End its name with .html.")
+    scoring = scoring if show_name else _with_numbered_regions(scoring)
     report, parts = _Report(build_overview(slide, on_progress), scoring, show_name), list[Markup]()
     sections = (report.summary, report.overview, report.figures, report.hotspots, report.method)
     for done, section in enumerate(sections):
@@ -61,6 +63,16 @@ def write_report(
     write_page(path, slide.path.name if show_name else "Scored slide", parts)
 
 
+def _with_numbered_regions(scoring: Scoring) -> Scoring:
+    """A region's name may tell the case in ways that no search would find."""
+
+    def numbered(areas: Sequence[Area], word: str) -> list[Area]:
+        return [each if each.name == TISSUE else replace(each, name=f"{word} {n}") for n, each in enumerate(areas, 1)]
+
+    scorer = Scorer(scoring.table, numbered(scoring.areas, "Region"))
+    return replace(scoring, scorer=scorer, left_out=numbered(scoring.left_out, "Hole"))
+
+
 @dataclass(frozen=True)
 class _Report:
     slide: Slide
@@ -68,17 +80,19 @@ class _Report:
     show_name: bool
 
     def summary(self) -> Iterator[Markup]:
-        headlines = self._headlines()
+        headlines = self.scoring.headlines
         for score in headlines[:_MOST_CARDS]:
-            if self.scoring.has_dab:
+            if not score.is_scored:
+                name, value, of = "Not scored", "–", ""
+            elif self.scoring.has_dab:
                 name, value = score.figure_name, _figure(score.positive_percent, "{:.1f}%")
                 of = f"{score.positive:,} of {score.measured:,} {self._nuclei(score.type)}"
             else:
                 name, value, of = "Nuclei", f"{score.count:,}", _figure(score.per_mm2, "{:,.0f} per mm²")
-            yield tag("div", f"{self._said(score.region)}: {name}", tag("b", value), of, class_="card")
+            yield tag("div", f"{score.region}: {name}", tag("b", value), of, class_="card")
         if headlines[_MOST_CARDS:]:
             yield tag("p", "The other regions are in the table of figures.")
-        yield from (tag("p", self._said(note), class_="warning") for note in self.scoring.notes)
+        yield from (tag("p", note, class_="warning") for note in self.scoring.notes)
 
     def overview(self) -> Iterator[Markup]:
         areas, slide = self.scoring.areas, self.slide
@@ -91,12 +105,9 @@ class _Report:
             caption = "What was scored. " + (_DOTS if self.scoring.has_dab else "Each dot is a nucleus.")
             dots = self._dots(self.scoring.scorer.rows())
             yield slide_figure(slide, box_around(shapes, slide), caption, regions + self._circles(), dots)
-        holes = (shapely.get_num_interior_rings(shapely.get_parts(area.geometry)).sum() for area in areas)
-        rows = (
-            (region.label, self._said(area.name), f"{area.area_mm2:.4g}", count)
-            for region, area, count in zip(regions, areas, holes, strict=True)
-        )
-        yield table(("No.", "Region", "Area scored (mm²)", "Holes"), rows, words=2)
+        rows = [(region.label, area.name, f"{area.area_mm2:.4g}") for region, area in zip(regions, areas, strict=True)]
+        rows += [("Left out", hole.name, f"{hole.area_mm2:.4g}") for hole in self.scoring.left_out]
+        yield table(("No.", "Region", "Area (mm²)"), rows, words=2)
 
     def figures(self) -> Iterator[Markup]:
         scoring = self.scoring
@@ -111,7 +122,7 @@ class _Report:
             bars = bar_plot(scoring.scores, scoring.has_dab, lambda score: self._said(score.type))
         else:
             totals = [score for score in scoring.scores if score.type == ALL]
-            bars = bar_plot(totals, scoring.has_dab, lambda score: self._said(score.region))
+            bars = bar_plot(totals, scoring.has_dab, lambda score: score.region)
         yield plot_figure(as_svg(bars, _PLOT_INCHES), "The figures as bars")
 
     def hotspots(self) -> Iterator[Markup]:
@@ -143,14 +154,12 @@ class _Report:
         facts = {
             "Slide": f"{slide.width:,} × {slide.height:,} px at {slide.require_mpp():g} µm a pixel",
             "Fingerprint": slide.fingerprint[:16] if self.show_name else "",
-            "Nuclei head": f"{self._said(made.head_name)} (SHA-256 {made.head_sha256[:12]})" if made else "none",
+            "Nuclei head": self._head(made.head_name, made.head_sha256) if made else "none",
             "Quality": (made.quality or "") if made else "",
             "Colours balanced for the head": "yes" if made and made.balance else "",
             "Backbone": self._said(_without_folders(made.backbone)) if made else "",
             "Corrected by hand": "yes" if scoring.segmentation.has_corrections() else "no",
-            "Cell types head": self._said(_without_folders(scoring.table.types.head))
-            if scoring.table.types
-            else "none",
+            "Cell types head": self._head(types.head, types.sha256) if (types := scoring.table.types) else "none",
             "Stain vectors": "; ".join(f"{name} {_numbers(each, '.3f')}" for name, each in vectors.items() if each),
             "Background": f"RGB {_numbers(stains.white, '.0f')}",
             "DAB thresholds": ", ".join(f"{name} from {least:g}" for name, least in thresholds) * scoring.has_dab,
@@ -160,29 +169,22 @@ class _Report:
         yield tag("p", _METHOD if scoring.has_dab else _METHOD.partition(" Its grade")[0])
 
     def _said(self, text: str) -> str:
-        """A user's words, which may hold the slide's name."""
-        names = {self.slide.path.name, stem_of(self.slide.path), self.scoring.slide_name}
-        for name in () if self.show_name else sorted(names, key=len, reverse=True):
-            if len(name) >= _SHORTEST_NAME:
-                text = re.sub(re.escape(name), "…", text, flags=re.IGNORECASE)
-        return text
+        """A user's words, unless they hold the slide's name, however it is spaced, cased or accented."""
+        names = () if self.show_name else map(_bare, (stem_of(self.slide.path), Path(self.scoring.slide_name).stem))
+        return "…" if any(len(name) >= _SHORTEST_NAME and name in _bare(text) for name in names) else text
+
+    def _head(self, name: str, sha256: str) -> str:
+        return self._said(_without_folders(name)) + f" (SHA-256 {sha256[:12]})" * bool(sha256)
 
     def _nuclei(self, type_name: str) -> str:
         return "nuclei" if type_name == ALL else f"{self._said(type_name)} nuclei"
-
-    def _headlines(self) -> list[Score]:
-        """For each region, its Ki-67 index, or else its total."""
-        best: dict[str, Score] = {}
-        for score in self.scoring.scores:
-            if score.type == ALL or (score.is_ki67_index and score.measured and not best[score.region].is_ki67_index):
-                best[score.region] = score
-        return list(best.values())
 
     def _row(self, score: Score) -> list[str]:
         kind = self._said(score.type) + " (Ki-67 index)" * score.is_ki67_index
         counts = [f"{score.count:,}", _figure(score.per_mm2, "{:,.0f}"), f"{score.positive:,}"]
         shares = [_figure(score.positive_percent, "{:.1f}"), _figure(score.h_score, "{:.0f}")]
-        return [self._said(score.region), kind, *counts, *shares, *(f"{count:,}" for count in score.grades[1:])]
+        figures = [*counts, *shares, *(f"{count:,}" for count in score.grades[1:])]
+        return [score.region, kind, *(figure if score.is_scored else "–" for figure in figures)]
 
     def _circles(self) -> list[Outline]:
         return [
@@ -202,6 +204,10 @@ def _figure(value: float | None, form: str) -> str:
 
 def _numbers(values: tuple[float, ...], form: str) -> str:
     return ", ".join(format(value, form) for value in values)
+
+
+def _bare(text: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
 
 
 def _without_folders(name: str) -> str:

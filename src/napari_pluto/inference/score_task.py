@@ -12,9 +12,11 @@ from filelock import FileLock
 from napari_pluto.errors import Check, PlutoError
 from napari_pluto.inference.cohort import Figures, OnProgress
 from napari_pluto.inference.jobs import grid_for, store_root
-from napari_pluto.inference.receipts import deliver, read_receipt, receipts_under
-from napari_pluto.inference.score import area_to_segment, regions_of, score
+from napari_pluto.inference.receipts import deliver, read_receipt, receipts_under, withdraw
+from napari_pluto.inference.score import score
 from napari_pluto.inference.stain_estimate import slide_has_dab, stains_for
+from napari_pluto.inference.stored_scoring import area_to_segment, regions_of
+from napari_pluto.inference.taught_slide import viewers_lesson
 from napari_pluto.inference.tissue import saved_correction
 from napari_pluto.locations import stem_of
 from napari_pluto.models.backbone_file import find_backbone_file
@@ -64,14 +66,14 @@ class ScoreTask:
     def method(self) -> str:
         """What slides must share to be in one table."""
         heads = [file_digest(head) for head in (self.head, self.types) if head]
-        return json.dumps([heads, self.quality.name, self.settings, self.stains], sort_keys=True)
+        return json.dumps([heads, self.quality.name, self.settings, self.stains, TABLES], sort_keys=True)
 
     def check(self, slide: Slide) -> None:
         grid_for(slide, read_card(self.head))
         area_to_segment(slide, self._regions(slide))
 
     def recall(self, slide: Slide, stem: str) -> Figures | None:
-        receipt = read_receipt(self.root, stem + _RECEIPT, self._files(stem))
+        receipt = read_receipt(self.root, stem + _RECEIPT, self._files(slide, stem))
         if receipt is None or not self._inputs(slide).items() <= receipt.settings.items():
             return None
         _warn_of(json.loads(receipt.settings["notes"]))
@@ -95,7 +97,7 @@ class ScoreTask:
             is_corrected=self.is_corrected,
             on_progress=on_progress,
         )
-        _warn_of(notes := self._notes(slide, scoring))
+        _warn_of(notes := self._notes(slide, stem, scoring))
         label = slide.path.name if stem == stem_of(slide.path) else str(slide.path)
         rows = {"scores.csv": scoring.score_rows(label), "hotspots.csv": scoring.hotspot_rows(label)}
         made = inputs | {"rows": json.dumps(rows), "notes": json.dumps(notes)}
@@ -112,11 +114,17 @@ class ScoreTask:
             else:
                 scoring.export(path, on_progress)
 
-        deliver(self.root, stem + _RECEIPT, self._files(stem), write, made, figures)
+        deliver(self.root, stem + _RECEIPT, self._files(slide, stem), write, made, figures)
         return figures
 
-    def _files(self, stem: str) -> list[Path]:
-        exports = [self.out / f"{stem}.{self.head.stem}.{suffix}" for suffix in self.formats]
+    def _export_name(self, slide: Slide, stem: str) -> str:
+        """The nuclei of some regions do not take the place of those that `segment` has exported."""
+        name = f"{stem}.{self.head.stem}"
+        return f"{name}.regions" if read_receipt(self.root, name, ()) and self._regions(slide) else name
+
+    def _files(self, slide: Slide, stem: str) -> list[Path]:
+        name = self._export_name(slide, stem)
+        exports = [self.out / f"{name}.{suffix}" for suffix in self.formats]
         return exports + [self.out / f"{stem}.report.html"] * self.has_report
 
     def _regions(self, slide: Slide) -> list[NamedRegion]:
@@ -130,6 +138,11 @@ class ScoreTask:
 
     def _saved_settings(self, slide: Slide) -> ScoreSettings:
         return read_settings(self.root, slide.fingerprint) if self.is_corrected else ScoreSettings()
+
+    def _lesson(self, slide: Slide) -> str:
+        """Empty if nothing was taught, or it is not to be applied."""
+        lesson = viewers_lesson(slide, self.root, self.types) if self.types and self.is_corrected else None
+        return hashlib.sha256(lesson.model_dump_json().encode()).hexdigest() if lesson else ""
 
     def _settings(self, slide: Slide, check: Check) -> ScoreSettings:
         settings = ScoreSettings.model_validate({**dict(self._saved_settings(slide)), **self.settings})
@@ -149,18 +162,22 @@ class ScoreTask:
             "regions": hashlib.sha256(json.dumps(regions).encode()).hexdigest(),
             "tissue": str(tissue and stamp_of(tissue)),
             "corrections": str(self.is_corrected and open_corrections(slide, "nuclei", self.root).revision()),
+            "lesson": self._lesson(slide),
             "named": str(self.shows_name),
         }
 
-    def _notes(self, slide: Slide, scoring: Scoring) -> list[str]:
+    def _notes(self, slide: Slide, stem: str, scoring: Scoring) -> list[str]:
         from_viewer = {
             "corrections": scoring.segmentation.has_corrections(),
             "regions": self.regions is None and bool(self._regions(slide)),
+            "taught types": bool(self._lesson(slide)),
             "settings": self._saved_settings(slide) != ScoreSettings(),
         }
         notes = list(scoring.notes)
         if used := " and ".join(name for name, is_used in from_viewer.items() if is_used):
             notes.append(f"Your {used} from the viewer are applied. --no-corrections leaves them out.")
+        if self.formats and (name := self._export_name(slide, stem)) != f"{stem}.{self.head.stem}":
+            notes.append(f"The regions' nuclei are in {name}.*, beside those that 'segment' exported.")
         if scoring.has_dab and not slide_has_dab(slide, self.root):
             notes.append("It looks like H&E, on which nothing is positive. If it is, give --stain h-e.")
         elif scoring.settings.has_dab is None and not scoring.has_dab:
@@ -173,17 +190,23 @@ def _warn_of(notes: list[str]) -> None:
         warnings.warn(note, stacklevel=2)
 
 
-def write_tables(task: ScoreTask, unfinished: Collection[Path]) -> tuple[int, int]:
+def write_tables(task: ScoreTask, failed: Collection[Path], stopped: Collection[Path]) -> tuple[int, int]:
     """Rows for each slide that any run has scored in this folder in this way, but for those that this one has not.
 
     Returns how many slides that is, and how many were scored in another way.
     """
     task.root.mkdir(parents=True, exist_ok=True)
-    left_out, method = {json.dumps(str(path)) for path in unfinished}, task.method
+    gone, left_out = ({json.dumps(str(path)) for path in paths} for paths in (failed, stopped))
     with FileLock(task.root / "scores.lock"):
-        made = [each.settings for name, each in receipts_under(task.root) if name.endswith(_RECEIPT)]
-        made = [each for each in made if "rows" in each and each["path"] not in left_out]
+        method, made = task.method, []
+        for name, receipt in receipts_under(task.root):
+            if name.endswith(_RECEIPT) and "rows" in receipt.settings:
+                if receipt.settings["path"] in gone:  # Or a later run would bring its old rows back.
+                    withdraw(task.root, name)
+                elif receipt.settings["path"] not in left_out:
+                    made.append(receipt.settings)
         slides = [json.loads(each["rows"]) for each in made if each["method"] == method]
-        for name, columns in TABLES.items() if slides else ():
-            write_table(task.out / name, [columns, *(row for rows in slides for row in rows[name])])
+        for name, columns in TABLES.items():
+            if slides or (failed and (task.out / name).exists()):
+                write_table(task.out / name, [columns, *(row for rows in slides for row in rows[name])])
     return len(slides), len(made) - len(slides)

@@ -29,6 +29,7 @@ def typing_of(head: TypesHead, name: str) -> Typing:
     card = head.card
     return Typing(
         head=name.encode(errors="backslashreplace").decode(),  # JSON takes valid Unicode alone.
+        head_sha256=head.sha256,
         features=head.features_digest[:12],
         names=card.classes,
         colours=tuple(type_colours(card.classes, card.colours).values()),

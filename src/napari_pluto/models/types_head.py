@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from napari_pluto.arrays import Floats
-from napari_pluto.models.cards import BackboneRecord, DataCredit, Record, damaged_head, parse_card
+from napari_pluto.models.cards import BackboneRecord, DataCredit, Record, damaged_head, file_digest, parse_card
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
 
 KIND: Final = "cell-types"
@@ -74,6 +74,8 @@ class TypesHead:
     card: TypesCard
     weights: Weights
     """`project` (FEATURES, D) and `shift` (FEATURES,); then `weight` (C, FEATURES) and `bias` (C,)."""
+    sha256: str = ""
+    """Of the file that it was read from."""
 
     @cached_property
     def features_digest(self) -> str:
@@ -105,4 +107,4 @@ def load_types_head(path: Path) -> TypesHead:
     shapes = {"project": (FEATURES, width), "shift": (FEATURES,), "weight": (count, FEATURES), "bias": (count,)}
     if {name: array.shape for name, array in weights.items()} != shapes or width % card.tokens.groups:
         raise damaged_head(path, ValueError("its weights do not match its card"))
-    return TypesHead(card, weights)
+    return TypesHead(card, weights, file_digest(path))

@@ -25,7 +25,7 @@ from napari_pluto.tables import inert
 
 FORMATS = ("geojson", "csv", "parquet")
 COLOUR = GREEN
-TYPE, GRADE = "type", "positivity"
+TYPE, GRADE, REGION = "type", "positivity", "region"
 _CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
 _ROWS_A_GROUP = 50_000
 
@@ -36,7 +36,7 @@ class Details:
 
     measures: Sequence[str]
     labels: Sequence[str]
-    """Of `TYPE` and `GRADE`."""
+    """Of `TYPE`, `GRADE` and `REGION`. GeoJSON has no place for the last."""
     add: Callable[[Objects], Objects]
     """Gives a batch those columns."""
     colours: Mapping[str, Colour]

@@ -57,6 +57,8 @@ class Types:
     tumour: str = ""
     """The name that the head gives to tumour cells, if any."""
     colours: dict[str, tuple[int, int, int]] = field(default_factory=dict)
+    sha256: str = ""
+    """Of the head's file."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -32,11 +33,18 @@ class Area:
     geometry: shapely.Geometry
     """On the slide, less its holes. It may be empty."""
     area_mm2: float
-    """Less `unsegmented_mm2`."""
+    """With `unsegmented_mm2`, only of the part that was searched."""
     unsegmented_mm2: float = 0
-    """The tissue in it where no nuclei have been looked for."""
+    """The tissue in it where no nuclei have been looked for; or all of it, if that is so everywhere."""
     region_id: int = 0
     """Of the stored named region, if it is one."""
+
+
+class Coverage(NamedTuple):
+    searched: shapely.Geometry
+    """Where a model has looked for nuclei, or the user has vouched for them."""
+    missed: shapely.Geometry
+    """The rest of the tissue."""
 
 
 def is_left_out(region: NamedRegion) -> bool:
@@ -67,19 +75,35 @@ def without_holes(area: shapely.Geometry, regions: Sequence[NamedRegion]) -> sha
     return _polygons_of(area.difference(merge_regions(holes))) if holes else area
 
 
-def measure_area(region: NamedRegion, extent: shapely.Geometry, unsegmented: shapely.Geometry, mpp: float) -> Area:
-    """`extent` is the part of the region that counts towards its size."""
+def left_out_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry, mpp: float) -> list[Area]:
+    holes = [region for region in regions if is_left_out(region)]
+    shapes = (_polygons_of(merge_regions([hole.geometry]).intersection(whole)) for hole in holes)
+    return [
+        Area(name, shape, shape.area * (mpp / 1000) ** 2, region_id=hole.id)
+        for hole, name, shape in zip(holes, _distinct_names(holes), shapes, strict=True)
+    ]
+
+
+def measure_area(region: NamedRegion, extent: shapely.Geometry, coverage: Coverage | None, mpp: float) -> Area:
+    """`extent` is the part of the region that counts towards its size.
+
+    Glass that was not searched counts only once all the region's tissue was, or it would thin out the densities.
+    """
+    area, missed, sliver = extent.area, 0.0, _SLIVER * extent.area
+    if coverage and not coverage.searched.covers(extent):
+        searched, tissue = (extent.intersection(each).area if each.intersects(extent) else 0 for each in coverage)
+        if searched <= sliver:
+            area, missed = 0, tissue if tissue > sliver else area
+        elif tissue > sliver:
+            area, missed = searched, tissue
     mm2_a_pixel = (mpp / 1000) ** 2
-    missed = extent.intersection(unsegmented).area if unsegmented.intersects(extent) else 0
-    missed = missed if missed > _SLIVER * extent.area else 0
-    searched = extent.area - missed if missed < (1 - _SLIVER) * extent.area else 0
-    return Area(region.name, region.geometry, searched * mm2_a_pixel, missed * mm2_a_pixel, region.id)
+    return Area(region.name, region.geometry, area * mm2_a_pixel, missed * mm2_a_pixel, region.id)
 
 
-def unsegmented_part(tissue: shapely.Geometry, source: Source) -> shapely.Geometry:
-    """Where no model has looked for nuclei, and the user has not vouched for them."""
+def coverage_of(tissue: shapely.Geometry, source: Source) -> Coverage | None:
+    """None where all the nuclei are the user's own."""
     if not (store := store_of(source)):
-        return shapely.Polygon()
+        return None
     made = store.manifest
     side = made.tile_width or made.tile_side * made.head_mpp / made.mpp
     searched = [*source.corrections.reviewed()] if isinstance(source, CorrectedStore) else []
@@ -87,9 +111,9 @@ def unsegmented_part(tissue: shapely.Geometry, source: Source) -> shapely.Geomet
         core = shapely.box(*np.array([*tile, tile[0] + 1, tile[1] + 1]) * side)
         covered = store.covered(tile)
         searched.append(core if covered is None else _polygons_of(covered.intersection(core)))
-    unsegmented = tissue.difference(shapely.union_all(searched)) if searched else tissue
-    shapely.prepare(unsegmented)
-    return unsegmented
+    everywhere = shapely.union_all([shapely.Polygon(), *searched])
+    shapely.prepare(coverage := Coverage(everywhere, tissue.difference(everywhere) if searched else tissue))
+    return coverage
 
 
 def _polygons_of(area: shapely.Geometry) -> shapely.Geometry:

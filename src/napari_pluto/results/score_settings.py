@@ -6,10 +6,9 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from napari_pluto import locations
-from napari_pluto.atomic import replacing
 from napari_pluto.results.positivity import Thresholds
 from napari_pluto.results.stains import Stains
-from napari_pluto.versioned import read_versioned
+from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 
@@ -35,7 +34,7 @@ class ScoreSettings(BaseModel):
 
 
 def settings_path(root: Path, fingerprint: str) -> Path:
-    return root / fingerprint[:16] / "scoring" / "settings.json"
+    return locations.slide_folder(root, fingerprint) / "scoring" / "settings.json"
 
 
 def read_settings(root: Path, fingerprint: str) -> ScoreSettings:
@@ -47,5 +46,4 @@ def read_settings(root: Path, fingerprint: str) -> ScoreSettings:
 
 
 def write_settings(root: Path, fingerprint: str, settings: ScoreSettings) -> None:
-    with replacing(settings_path(root, fingerprint)) as scratch:
-        scratch.write_text(settings.model_dump_json(indent=2), encoding="utf-8")
+    write_versioned(settings_path(root, fingerprint), settings)

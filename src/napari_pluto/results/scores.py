@@ -26,7 +26,12 @@ class Score:
     """How many are negative, 1+, 2+ and 3+."""
     area_mm2: float
     is_ki67_index: bool = False
-    """Whether these are tumour cells, on IHC."""
+    """Whether these are tumour cells on IHC, by types that were not learned on H&E alone."""
+
+    @property
+    def is_scored(self) -> bool:
+        """Where nothing has been segmented, the count is not 0 but unknown."""
+        return bool(self.count or self.area_mm2)
 
     @property
     def measured(self) -> int:
@@ -54,6 +59,11 @@ class Score:
         return "Ki-67 index" if self.is_ki67_index else "Percent positive"
 
 
+def leading(scores: Sequence[Score]) -> Score:
+    """The first Ki-67 index that has cells, or else the first total."""
+    return next((score for score in scores if score.is_ki67_index and score.measured), scores[0])
+
+
 class Scorer:
     """Finds once which nuclei are in which area, so that scoring them again is one count."""
 
@@ -71,7 +81,8 @@ class Scorer:
         counts = np.bincount(self._bins + graded, minlength=np.prod(self._shape)).reshape(self._shape)
         # A user's type must not pass for the total.
         names = [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
-        scores, tumour = [], self.table.tumour_types if stains.dab else []
+        is_untaught = self.table.types is not None and self.table.types.is_shipped
+        scores, tumour = [], self.table.tumour_types if stains.dab and not is_untaught else []
         for area, by_type in zip(self.areas, counts, strict=True):
             rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]
             rows += [(UNTYPED, by_type[0])] if names and by_type[0].any() else []
@@ -95,6 +106,15 @@ class Scorer:
         """Values past the first or last edge count in the bin there."""
         chosen = values[self.rows(area_number, type_name)]
         return np.histogram(chosen[~np.isnan(chosen)].astype(float).clip(edges[0], edges[-1]), edges)[0]
+
+    def region_names(self) -> tuple[Labels, list[str]]:
+        """For each row a place in the list, or -1. A nucleus in overlapping areas has all their names."""
+        codes, names = np.full(len(self.table), -1), list[str]()
+        for area, rows in zip(self.areas, self._members, strict=True):
+            earlier, places = np.unique(codes[rows], return_inverse=True)
+            codes[rows] = len(names) + places
+            names += [area.name if code < 0 else f"{names[code]}; {area.name}" for code in earlier]
+        return codes, names
 
     @cached_property
     def _in_any(self) -> Labels:

@@ -1,15 +1,17 @@
 """What `score` returns."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
-from napari_pluto.results.export import GRADE, TYPE, Details
+from napari_pluto.arrays import Labels
+from napari_pluto.results.export import GRADE, REGION, TYPE, Details
 from napari_pluto.results.hotspots import Hotspot, find_hotspots
 from napari_pluto.results.nucleus_facts import keys_of
 from napari_pluto.results.nucleus_table import MEASURES, NucleusTable
@@ -18,16 +20,18 @@ from napari_pluto.results.positivity import GRADE_NAMES, Grades, grades
 from napari_pluto.results.score_areas import Area
 from napari_pluto.results.score_settings import ScoreSettings
 from napari_pluto.results.score_tables import SCORE_COLUMNS, Row, hotspot_row, score_row
-from napari_pluto.results.scores import ALL, Score, Scorer
+from napari_pluto.results.scores import ALL, Score, Scorer, leading
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.store import Manifest
 from napari_pluto.tables import write_table
 
 SHIPPED_TYPES_NOTE = (
-    "The cell types were learned on H&E, so on IHC they are unreliable, and so is the Ki-67 index. "
+    "The cell types were learned on H&E, so on IHC they are unreliable, and no figure is called the Ki-67 index. "
     "Teach types on this stain in the viewer."
 )
+_FEW_CELLS = 100
+"""With fewer, chance alone moves a percentage by up to ten points."""
 _ADDED_MEASURES = [name for name in MEASURES if name != "area_um2"]
 
 
@@ -40,6 +44,8 @@ class Scoring:
     stains: Stains
     settings: ScoreSettings
     slide_name: str
+    left_out: Sequence[Area] = ()
+    """The regions that are holes in the others."""
 
     @property
     def table(self) -> NucleusTable:
@@ -67,9 +73,14 @@ class Scoring:
         """For each row of `table`."""
         return grades(self.table.values("dab_od", self.stains), self.settings.thresholds)
 
+    @cached_property
+    def headlines(self) -> list[Score]:
+        """For each area, its Ki-67 index, or else its total."""
+        return [leading(list(scores)) for _, scores in groupby(self.scores, lambda score: score.region)]
+
     @property
     def hotspot_type(self) -> str:
-        return next(iter(self.table.tumour_types), ALL)
+        return leading(self.scores).type
 
     @cached_property
     def hotspots(self) -> list[Hotspot]:
@@ -81,35 +92,47 @@ class Scoring:
     def notes(self) -> list[str]:
         """What a reader of the figures should know."""
         notes = [SHIPPED_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_shipped else []
-        if empty := [area.name for area in self.areas if area.geometry.is_empty]:
+        if empty := [f"'{area.name}'" for area in self.areas if area.geometry.is_empty]:
             notes.append(f"Nothing is left to score of {_some(empty)}: off the slide, or all left out.")
-        if partial := [area for area in self.areas if area.unsegmented_mm2]:
-            missed, names = sum(area.unsegmented_mm2 for area in partial), _some([area.name for area in partial])
-            notes.append(f"{missed:.3g} mm² of {names} is not segmented, and does not count.")
+        if missed := [_sized(area.name, area.unsegmented_mm2) for area in self.areas if area.unsegmented_mm2]:
+            notes.append(f"Not segmented, and so not counted: {_some(missed)}.")
         if unmeasured := np.count_nonzero(~self.table.is_measured[self.scorer.rows()]):
             notes.append(f"Nuclei that are counted but not measured yet: {unmeasured:,}.")
+        if self.table.types and (untyped := np.count_nonzero(self.table.type_codes[self.scorer.rows()] < 0)):
+            notes.append(f"Nuclei that have no type yet, and count only in the total: {untyped:,}.")
+        if few := [f"'{each.region}'" for each in self.headlines if each.is_ki67_index and each.measured < _FEW_CELLS]:
+            notes.append(f"The Ki-67 index of {_some(few)} rests on under {_FEW_CELLS} cells.")
+        if self.left_out:
+            notes.append(f"Left out: {_some([_sized(area.name, area.area_mm2) for area in self.left_out])}.")
         return notes
 
     def export(
         self, path: str | os.PathLike[str], on_progress: Callable[[int, int], None] = lambda done, total: None
     ) -> None:
-        """The nuclei with their measurements, types and positivity, as `.csv`, `.geojson` or `.parquet`."""
+        """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
         measures = [name for name in _ADDED_MEASURES if self.has_dab or name != "dab_od"]
-        labels = [TYPE, GRADE] if self.has_dab else [TYPE]
+        labels = [TYPE, GRADE, REGION] if self.has_dab else [TYPE, REGION]
         colours = self.table.types.colours if self.table.types else {}
-        self.segmentation.export(path, on_progress, Details(measures, labels, self._with_details, colours))
+        codes, names = self.scorer.region_names()
+        add = partial(self._with_details, codes, pa.array(names, pa.string()))
+        self.segmentation.export(path, on_progress, Details(measures, labels, add, colours))
 
     def write_scores(self, path: str | os.PathLike[str]) -> None:
         write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])
 
     def score_rows(self, slide: str) -> list[Row]:
-        return [score_row(slide, score) for score in self.scores]
+        return [score_row(slide, score) + self._made_with for score in self.scores]
 
     def hotspot_rows(self, slide: str) -> list[Row]:
-        kind, size = self.hotspot_type, self.settings.hotspot_diameter_um
-        return [hotspot_row(slide, rank, kind, spot, size) for rank, spot in enumerate(self.hotspots, start=1)]
+        kind, spots = self.hotspot_type, enumerate(self.hotspots, start=1)
+        return [hotspot_row(slide, rank, kind, spot, self.settings) + self._made_with for rank, spot in spots]
 
-    def _with_details(self, objects: Objects) -> Objects:
+    @property
+    def _made_with(self) -> Row:
+        thresholds = (least if self.has_dab else None for least in self.settings.thresholds)
+        return [*thresholds, self.table.types.head if self.table.types else None]
+
+    def _with_details(self, region_codes: Labels, region_names: pa.Array, objects: Objects) -> Objects:
         rows, table = self.table.rows_of(objects.table["id"].to_numpy()), objects.table
         known = np.flatnonzero(rows >= 0)
         # An id may have gone to another nucleus since the table was loaded.
@@ -124,11 +147,15 @@ class Scoring:
             values = column(self.table.values(name, self.stains), np.nan).round(4)
             table = table.append_column(name, pa.array(values, from_pandas=True))
         labels = ((TYPE, self.table.type_codes, self.table.type_names), (GRADE, self.grades, GRADE_NAMES))
-        for name, codes, names in labels:
+        for name, codes, names in (*labels, (REGION, region_codes, region_names)):
             chosen = column(codes, -1)
             table = table.append_column(name, pa.array(names, pa.string()).take(pa.array(chosen, mask=chosen < 0)))
         return Objects(table)
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(f"'{name}'" for name in names[:3]) + (f" and {len(names) - 3:,} more" if names[3:] else "")
+def _sized(name: str, mm2: float) -> str:
+    return f"'{name}' ({mm2:.3g} mm²)"
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:3]) + (f" and {len(items) - 3:,} more" if items[3:] else "")

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from napari_pluto.arrays import Labels
-from napari_pluto.atomic import replacing
 from napari_pluto.errors import Check
 from napari_pluto.results.correction_draft import FIRST_OWN_ID
 from napari_pluto.results.correction_notes import PLAIN_CLASSES, Colour, free_colour
@@ -21,7 +20,7 @@ from napari_pluto.results.nucleus_facts import Facts, Keys, Source, facts_folder
 from napari_pluto.results.nucleus_table import Types, is_tumour
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.summaries import Tile
-from napari_pluto.versioned import read_versioned
+from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 _FILE = "types.json"
@@ -40,6 +39,7 @@ class Typing(BaseModel):
 
     format_version: Literal[1] = 1
     head: str
+    head_sha256: str = ""
     clicks: int = 0
     """How many nuclei of this slide were taught on top of the head."""
     features: str = Field(pattern="^[0-9a-f]{12}$")
@@ -69,7 +69,7 @@ class Typing(BaseModel):
     def types(self, keys: Keys, codes: Labels) -> Types:
         head = f"{self.head}, taught on {self.clicks:,} nuclei of this slide" if self.clicks else self.head
         colours = dict(zip(self.names, self.colours, strict=True))
-        return Types(keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours)
+        return Types(keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours, self.head_sha256)
 
 
 class StoredFeatures(Facts):
@@ -101,12 +101,16 @@ class Typer:
     def __init__(self, types: Types) -> None:
         order = np.argsort(types.keys)
         self._keys, self._codes, self._names = types.keys[order], types.codes[order], np.array(types.names, object)
+        self._spellings, self._tumour = {name.casefold(): name for name in types.names}, types.tumour
 
     def classed(self, objects: Objects) -> Objects:
-        """With its type as each nucleus's class, unless the user has given it one."""
+        """With its type as each nucleus's class, unless the user has given it one, which may name a type."""
         table, rows = objects.table, find_sorted(self._keys, keys_of(objects))
         classes = table["class"].to_numpy()
         is_given = (table["id"].to_numpy() >= FIRST_OWN_ID) & (classes != PLAIN_CLASSES["nuclei"])
+        for name in set(classes[is_given]):
+            twin = self._spellings.get(name.casefold()) or (is_tumour(name) and self._tumour) or name
+            classes = np.where(classes == name, twin, classes)
         classes = np.where((rows < 0) | is_given, classes, self._names[self._codes[rows]])
         return Objects(table.set_column(table.column_names.index("class"), "class", pa.array(classes, pa.string())))
 
@@ -126,8 +130,7 @@ def last_typing(source: Source) -> Typing | None:
 
 def keep_typing(source: Source, typing: Typing) -> None:
     if last_typing(source) != typing:
-        with replacing(_path(source)) as scratch:
-            scratch.write_text(typing.model_dump_json(), encoding="utf-8")
+        write_versioned(_path(source), typing, indent=None)
 
 
 def type_colours(names: Sequence[str], own: Mapping[str, Colour] | None = None) -> dict[str, Colour]:
