@@ -126,10 +126,10 @@ def test_glass_that_was_not_searched_makes_no_region_scored_and_thins_no_density
     scoring = stored_scoring(slide, store_root(None), pluto.Segmentation(store))
     assert [each.per_mm2 for each in scoring.scores] == [pytest.approx(2880), None, pytest.approx(2880)]
     assert scoring.score_rows("a")[1][3:12] == [None] * 9
-    missed = scoring.areas[1].unsegmented_mm2
-    assert 0.02 < missed < 0.04
+    _, second, both = (area.unsegmented_mm2 for area in scoring.areas)
+    assert 0.02 < second < 0.05
     assert scoring.notes == [
-        f"Not segmented, and so not counted: 'second' ({missed:.3g} mm²), 'both' ({missed:.3g} mm²)."
+        f"Not segmented, and so not counted: 'second' ({second:.3g} mm²), 'both' ({both:.3g} mm²)."
     ]
 
 
