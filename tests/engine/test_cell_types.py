@@ -78,11 +78,11 @@ def test_segment_gives_typed_nuclei_and_follows_corrections(run, tmp_path, looke
     assert [each["name"] for each in exported] == [row["class"] for row in rows]
 
     corrections = pluto.open_corrections(slide, "nuclei", tmp_path / "out/pluto-results")
-    corrections.add(rounds((30, 30), (90, 90)), ["nucleus", "mitosis"])
+    corrections.add(rounds((30, 30), (90, 90)), ["nucleus", "Tumor"])
     looked_at.clear()
     table = pluto.segment(slide, "cell-types", out="out", tissue_only=False).table().to_pylist()
     added = {row["x"]: row["class"] for row in table if row["x"] == row["y"]}
-    assert (added[30] in SHIPPED_TYPES, added[90]) == (True, "mitosis")
+    assert (added[30] in SHIPPED_TYPES, added[90]) == (True, SHIPPED_TYPES[0])
     assert 2 <= sum(looked_at) < len(rows) / 2
     assert "only nuclei have cell types" in run(*command[:4], "--head", "glands", "--types", "cell-types")[2]
 
@@ -98,8 +98,10 @@ def test_typing_that_is_cancelled_or_damaged_is_done_again(tmp_path, looked_at):
     with pytest.raises(CancelledError):
         type_nuclei(slide, store, find_head("cell-types"), region, on_progress=cancel)
     assert stored_types(store) is None
+    keep_typing(store, shipped_typing().model_copy(update={"clicks": 9}))
     type_nuclei(slide, store, find_head("cell-types"), region)
     assert (len(stored_types(store).keys), looked_at) == (4, [4])
+    assert "taught on 9" in stored_types(store).head
 
 
 @pytest.mark.parametrize(("text", "cause"), [('{"format_version": 2}', "newer"), ('{"head": 1', "damaged")])
@@ -120,7 +122,7 @@ def test_train_and_evaluate_from_the_shell(run, tmp_path, pluto_home):
     folder, out = write_typed_set(tmp_path / "data"), pluto_home / "heads/own.safetensors"
     code, printed, _ = run("train", "cell-types", folder, "--out", out, "--mpp", 0.5, "--steps", 30)
     card = read_types_card(out)
-    assert (code, card.classes, card.tumour, card.stain) == (0, ("small", "tumour"), "tumour", "")
+    assert (code, card.classes, card.tumour, card.stain) == (0, ("small", "tumour"), "tumour", "H&E")
     assert "on 16 held-out nuclei" in printed
     assert [each.name for each in out.with_suffix(".runs").iterdir()] == ["held-out.png"]
     assert "own: Trained on data." in run("heads")[1]

@@ -58,7 +58,9 @@ def test_a_saved_head_gives_the_taught_types_on_another_slide(store, head, tmp_p
     lesson = first_lesson(head).without_class(0).without_class(0).renamed(0, "other").with_new_class(["#ff0000"])
     lesson = lesson.renamed(1, "DCIS").with_tumour(1).with_drawings(*clicks(3, 1, 8), *clicks(2, 0, 5))
     taught = teach_types(hold_nuclei(store, head), head, lesson)
-    path = save_taught_types("own", "Ki-67", find_head("cell-types"), Path("a.svs"), taught)
+    path = save_taught_types("own", "Ki-67", find_head("cell-types"), Path("a.svs"), taught, is_ihc=True)
+    on_h_and_e = save_taught_types("other", "", find_head("cell-types"), Path("a.svs"), taught, is_ihc=False)
+    assert load_types_head(on_h_and_e).card.stain == "H&E"
     saved = typing_of(load_types_head(find_head("own")), path.stem)
     types = stored_types(featured_store(tmp_path, "1" * 64), saved)
     assert (types.names, types.tumour, types.is_shipped) == (("other", "DCIS"), "DCIS", False)

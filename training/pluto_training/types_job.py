@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone_file import REPOSITORY
-from napari_pluto.models.cards import KINDS, DataCredit, Record, Share, find_head, head_kind
+from napari_pluto.models.cards import DataCredit, Record, Share, find_start_head
 from napari_pluto.models.types_head import KIND, MAX_TYPES, TokenSettings, TypesHead, load_types_head
 from pluto_training.datasets import Sample, fingerprint
 from pluto_training.hold_out import Split, by_origin
@@ -122,7 +122,8 @@ class TypesPlan:
 
 def plan_types(job: TypesJob) -> TypesPlan:
     """Raises a `PlutoError` for whatever in the data would make the run fail."""
-    start, recipe = _start_of(job), read_recipe_as(TypesRecipe, job.recipe) if job.recipe else TypesRecipe()
+    start = load_types_head(find_start_head(job.start_from, KIND)) if job.start_from else None
+    recipe = read_recipe_as(TypesRecipe, job.recipe) if job.recipe else TypesRecipe()
     tokens = start.card.tokens if start else recipe.tokens
     if start and job.backbone:
         raise PlutoError("A tuned head keeps its backbone. Leave out --backbone, or start from no head.")
@@ -162,15 +163,6 @@ def plan_types(job: TypesJob) -> TypesPlan:
     if few := [name for name, count in zip(classes, counts, strict=True) if count < _FEW]:
         warnings.warn(f"Fewer than {_FEW} nuclei are of the type {', '.join(few)}. Label more of them.", stacklevel=1)
     return plan
-
-
-def _start_of(job: TypesJob) -> TypesHead | None:
-    if job.start_from is None:
-        return None
-    path = find_head(job.start_from)
-    if (found := head_kind(path)) != KIND:
-        raise ModelError(f"{path.stem} {KINDS[found][0]}. Give --start-from a head that {KINDS[KIND][0]}.")
-    return load_types_head(path)
 
 
 def check(job: TypesJob) -> str:

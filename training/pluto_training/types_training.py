@@ -13,9 +13,10 @@ from napari_pluto.arrays import Floats, Labels
 from napari_pluto.inference.cell_types import warm_reader
 from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.nucleus_tokens import load_token_reader
-from napari_pluto.models.types_head import TypesCard, TypesHead, save_types_head
+from napari_pluto.models.types_head import H_AND_E, TypesCard, TypesHead, save_types_head
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.results.nucleus_table import is_tumour
+from napari_pluto.results.stain_fit import looks_like_h_and_e
 from napari_pluto.results.stored_types import type_colours
 from pluto_training.datasets import Sample
 from pluto_training.job_kind import Outcome
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from pluto_training.tuning import Watcher
 
 _SCENES = 3
+_MOSTLY = 0.8
 _SAMPLED_NUCLEI = 12_000
 """Enough to find the tokens' principal components."""
 
@@ -149,6 +151,12 @@ def _show(plan: TypesPlan, held: list[_Item], answers: dict[str, Labels], watche
         watcher.picture(item.sample.name, views)
 
 
+def _is_h_and_e(plan: TypesPlan) -> bool:
+    """Such a head is marked as unreliable on IHC."""
+    samples = [sample for part in plan.parts for sample in part.split.training]
+    return bool(np.mean([looks_like_h_and_e([sample.pixels[::4, ::4]]) for sample in samples]) > _MOSTLY)
+
+
 def _card(plan: TypesPlan, cache: TokenCache, held_out: dict[str, float] | None) -> TypesCard:
     job, recipe, start = plan.job, plan.recipe, plan.start.card if plan.start else None
     parts = plan.parts[:-1] if recipe.validation else plan.parts
@@ -161,7 +169,7 @@ def _card(plan: TypesPlan, cache: TokenCache, held_out: dict[str, float] | None)
         classes=plan.classes,
         tumour=next(tumours, ""),
         colours={name: colour for name, colour in (start.colours if start else {}).items() if name in plan.classes},
-        stain=recipe.stain,
+        stain=recipe.stain or (H_AND_E if _is_h_and_e(plan) else ""),
         tokens=recipe.tokens,
         backbone=cache.reader.backbone.record,
         training_data=tuple(dict.fromkeys(credits)),

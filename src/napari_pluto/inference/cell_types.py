@@ -23,7 +23,7 @@ from napari_pluto.models.types_head import TokenSettings, TypesHead, load_types_
 from napari_pluto.results.nucleus_facts import Keys, Source, keys_of, tiles_in
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.stored_types import Features, StoredFeatures, Typing, keep_typing, stored_types
+from napari_pluto.results.stored_types import Features, StoredFeatures, Typing, keep_typing, last_typing, stored_types
 from napari_pluto.results.summaries import Tile
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import snapped
@@ -51,7 +51,9 @@ def type_nuclei(
     require_detail(slide, loaded.card.tokens.mpp, "cell types need")
     typing = typing_of(loaded, head.stem)
     stored = StoredFeatures(source, typing)
-    keep_typing(source, typing)
+    last = last_typing(source)
+    if last is None or (last.head, last.head_sha256) != (typing.head, typing.head_sha256):  # Or it may hold clicks.
+        keep_typing(source, typing)
     stored.folder.mkdir(exist_ok=True)
     with in_turn(stored.folder, lambda: on_progress(0, 0)):
         tiles = stored.lacking(region, check) if stored.exists() else tiles_in(source, region)

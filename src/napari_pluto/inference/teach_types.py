@@ -17,7 +17,7 @@ from napari_pluto.results.objects import NO_OBJECTS, Objects
 from napari_pluto.results.stored_types import Features, StoredFeatures, Typing
 
 ENOUGH_CLICKS = 5
-"""With this many in each of two types, the types count as taught on the slide's own stain."""
+"""With this many in the tumour type and one other, the types count as taught on the slide's own stain."""
 _REACH_UM = 2.0
 """Past a nucleus's radius, within which a click is on it."""
 _MOST_EXAMPLES = 500
@@ -116,12 +116,14 @@ def teach_types(nuclei: HeldNuclei, head: Typing, lesson: Lesson) -> TaughtTypes
         # numpy and scipy each have BLAS threads, which spin against each other over such small steps.
         with threadpool_limits(1, "blas"):
             layer = _fitted_layer(nuclei, head, clicked, layer)
+    tumour = next((each.name for each in clicked if each.is_tumour), "")
+    learnt = [name for name, count in marked.items() if count >= ENOUGH_CLICKS]
     changes = {
         "clicks": len(rows),
         "names": [each.name for each in clicked],
         "colours": [tuple(bytes.fromhex(each.colour[1:])) for each in clicked],
-        "tumour": next((each.name for each in clicked if each.is_tumour), ""),
-        "is_from_h_and_e": head.is_from_h_and_e and sum(count >= ENOUGH_CLICKS for count in marked.values()) < 2,
+        "tumour": tumour,
+        "is_from_h_and_e": head.is_from_h_and_e and (len(learnt) < 2 or tumour not in ("", *learnt)),
     }
     typing = Typing.model_validate(head.model_dump() | changes | {name: each.tolist() for name, each in layer.items()})
     return TaughtTypes(typing, marked, idle)

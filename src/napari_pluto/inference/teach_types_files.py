@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_pluto.atomic import replacing
 from napari_pluto.errors import Check
 from napari_pluto.inference.teach_head import new_head_path
 from napari_pluto.inference.teach_lesson import Lesson, lesson_path
@@ -15,6 +14,7 @@ from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.types_head import H_AND_E, TypesCard, TypesHead, load_types_head, save_types_head
 from napari_pluto.results.nucleus_facts import Source, facts_folder
 from napari_pluto.results.stored_types import Typing
+from napari_pluto.versioned import write_versioned
 
 
 def types_lesson_path(root: Path, slide_fingerprint: str, head: Path) -> Path:
@@ -26,8 +26,7 @@ def types_lesson_path(root: Path, slide_fingerprint: str, head: Path) -> Path:
 def keep_taught(source: Source, head: Typing, lesson: Lesson, taught: Typing) -> None:
     """So that the slide's numbers stay as they were seen, when it is reopened or more of it is typed."""
     path = _taught_path(source, head, lesson)
-    with replacing(path) as scratch:
-        scratch.write_text(taught.model_dump_json(), encoding="utf-8")
+    write_versioned(path, taught, indent=None)
     for older in set(path.parent.glob("*.json")) - {path}:
         older.unlink(missing_ok=True)
 
@@ -51,7 +50,9 @@ def _taught_path(source: Source, head: Typing, lesson: Lesson) -> Path:
     return facts_folder(source) / f"taught-{names[0]}" / f"{names[1]}.json"
 
 
-def save_taught_types(name: str, meant_for: str, start: Path, slide_path: Path, taught: TaughtTypes) -> Path:
+def save_taught_types(
+    name: str, meant_for: str, start: Path, slide_path: Path, taught: TaughtTypes, is_ihc: bool
+) -> Path:
     """The head has the very layer that typed the slide, and shares the features of the one it started from."""
     head, typing = load_types_head(start), taught.typing
     slide = slide_path.name.encode(errors="replace").decode()
@@ -63,7 +64,7 @@ def save_taught_types(name: str, meant_for: str, start: Path, slide_path: Path, 
         classes=typing.names,
         tumour=typing.tumour,
         colours=dict(zip(typing.names, typing.colours, strict=True)),
-        stain=H_AND_E if typing.is_from_h_and_e else "",
+        stain=H_AND_E if typing.is_from_h_and_e or (head.card.stain == H_AND_E and not is_ihc) else "",
         tokens=head.card.tokens,
         backbone=head.card.backbone,
         training_data=(*head.card.training_data, credit),

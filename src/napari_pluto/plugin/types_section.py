@@ -44,7 +44,6 @@ class TypesSection(QWidget):
         self._usual = SHIPPED_DIR / f"{SHIPPED}{SUFFIX}"
         """The head for a slide that has no types yet: the last that was chosen or saved."""
         self._counts: Mapping[str, int] = {}
-        self._is_ihc = False
         self._listed: Document | None = None
         self.heads, self.teach_button = narrow_combo(), QPushButton()
         self.teach_button.setCheckable(True)
@@ -90,17 +89,17 @@ class TypesSection(QWidget):
     def show_counts(self, counts: Mapping[str, int]) -> None:
         """Of the current slide."""
         self._counts = counts
-        self.teaching.show_counts(counts)
+        self.teaching.catch_up()
         self._describe()
 
     def set_ihc(self, is_ihc: bool) -> None:
-        self._is_ihc = is_ihc
+        self.teaching.is_ihc = is_ihc
         self._describe()
 
     def use_head(self, head: Path) -> None:
         """For the current slide, and for those that have no types yet."""
         self.set_teaching(False)
-        self._usual = head
+        self._make_usual(head)
         if (document := self._slides.current) and head != self.head(document):
             choice = self._choices[document] = TypesChoice(document, head)
             self.retyped.emit(document)
@@ -143,6 +142,12 @@ class TypesSection(QWidget):
             self._choices.setdefault(document, TypesChoice(document, head))
         return self._choices[document]
 
+    def _make_usual(self, head: Path) -> None:
+        """Other open slides that have no nuclei yet follow it too."""
+        self._usual = head
+        for document in [each for each in self._choices if each is not self._slides.current and not each.count]:
+            del self._choices[document]
+
     @staticmethod
     def _has_features(document: Document, choice: TypesChoice) -> bool:
         return bool(document.nuclei.shown and StoredFeatures(document.nuclei.shown, choice.untaught).exists())
@@ -176,7 +181,7 @@ class TypesSection(QWidget):
 
     def _offer_saved(self, head: Path) -> None:
         """This slide keeps its clicks, which give the same types, so that teaching can go on."""
-        self._usual = head
+        self._make_usual(head)
         self._list_heads()
         self.said.emit(f"Saved the head '{head.stem}'. Slides that have no types yet will use it.")
 
@@ -192,7 +197,7 @@ class TypesSection(QWidget):
         if document:
             self.legend.show_types(self._counts, self.colours(document), self.hidden(document))
         self.legend.setVisible(bool(document and self._counts) and not self.is_teaching)
-        if typing and self._is_ihc and typing.is_from_h_and_e:
+        if typing and self.teaching.is_ihc and typing.is_from_h_and_e:
             self.note.setText(LEARNED_ON_H_AND_E)
         else:
             self.note.setText(f"With what you taught on {typing.clicks:,} nuclei." if typing and typing.clicks else "")

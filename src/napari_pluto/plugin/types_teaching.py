@@ -83,7 +83,7 @@ class TypesTeaching(QWidget):
         self.taught: TaughtTypes | None = None
         """What the view shows, while that is up to date."""
         self._sitting: _Sitting | None = None
-        self._counts: Mapping[str, int] = {}
+        self.is_ihc = False
         self._marked: Mapping[str, int] = {}
         self.sheet, self.classes, self.hint = TeachSheet(viewer), ClassList(), plain_label()
         self.classes.setToolTip("Choose the type to click. Double-click to rename it.")
@@ -147,18 +147,18 @@ class TypesTeaching(QWidget):
             sitting.choice.lesson = sitting.choice.preview = None
         self.hide()
 
-    def show_counts(self, counts: Mapping[str, int]) -> None:
-        """Also takes up nuclei that were typed or corrected meanwhile."""
-        self._counts = counts
+    def catch_up(self) -> None:
+        """With nuclei that were typed or corrected meanwhile."""
         if (sitting := self._sitting) and (source := sitting.document.nuclei.shown):
-            if not self.fitting.is_running and sitting.stamp not in (None, sitting.stamp_of(source)):
+            is_stale = sitting.stamp not in (None, sitting.stamp_of(source))
+            if is_stale and not self.fitting.is_running:
                 self._refit()
-            self._show_lesson()
 
     def save_head(self, name: str, meant_for: str = "") -> None:
         """In the background; `head_saved` follows."""
         if (sitting := self._sitting) and (taught := self.taught):
-            save = partial(save_taught_types, name, meant_for, sitting.choice.head, sitting.document.slide.path, taught)
+            start, slide = sitting.choice.head, sitting.document.slide.path
+            save = partial(save_taught_types, name, meant_for, start, slide, taught, self.is_ihc)
             self.saving.start(lambda on_progress: save())
             self._describe()
 
@@ -201,8 +201,7 @@ class TypesTeaching(QWidget):
             self._show_lesson()
 
     def _show_lesson(self) -> None:
-        names = [each.name for each in self._lesson.classes]
-        figures = [f"{self._marked.get(name, 0):,} of {self._counts.get(name, 0):,} marked" for name in names]
+        figures = [f"{self._marked.get(each.name, 0):,} marked" for each in self._lesson.classes]
         self.classes.show_classes(self._lesson.classes, figures)
         self._describe()
 
