@@ -18,7 +18,7 @@ def read_versioned(path: Path, record: type[_Record], newest: int, cure: str, mo
         if path.stat().st_size > most_bytes:
             raise ValueError(f"it is larger than {most_bytes // 10**6} MB")
         fields = dict(json.loads(path.read_bytes()))
-        if fields.get("format_version", 0) > newest:
+        if isinstance(version := fields.get("format_version"), int) and version > newest:
             raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
         return record.model_validate(fields)
     except (OSError, ValueError, TypeError, RecursionError) as error:

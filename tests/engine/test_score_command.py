@@ -17,7 +17,7 @@ from napari_pluto.inference.teach_types import first_lesson
 from napari_pluto.inference.teach_types_files import types_lesson_path, typing_after
 from napari_pluto.models.cards import file_digest, find_head
 from napari_pluto.results.nucleus_facts import keys_of
-from napari_pluto.results.score_settings import write_settings
+from napari_pluto.results.score_settings import read_settings, settings_path, write_settings
 from napari_pluto.results.stored_types import StoredFeatures, stored_types
 
 PLAIN = ("--out", "out", "--mpp", 0.5, "--types", "none")
@@ -90,7 +90,7 @@ def test_a_slide_that_fails_loses_its_rows_for_good(run, slides, tmp_path):
     run("score", "a.png", *PLAIN)
     assert run("score", "a.png", *PLAIN, "--region", "off.geojson")[0] == 1
     assert table(tmp_path, "slide") == table(tmp_path, "slide", name="hotspots.csv") == []
-    run("score", "b.png", *PLAIN)
+    assert "next to no DAB" in run("score", "b.png", *PLAIN)[2]
     assert table(tmp_path, "slide") == [("b.png",)]
 
 
@@ -144,6 +144,13 @@ def test_a_mistake_gets_one_line(run, options, cause):
     assert code == 1
     assert cause in errors
     assert errors.count("\n") == 1
+
+
+def test_a_version_in_quotes_is_named(tmp_path):
+    write_settings(tmp_path, "0" * 64, pluto.ScoreSettings())
+    settings_path(tmp_path, "0" * 64).write_text('{"format_version": "1"}')
+    with pytest.raises(pluto.PlutoError, match="format_version"):
+        read_settings(tmp_path, "0" * 64)
 
 
 def test_a_table_of_the_users_is_not_written_over(run, tmp_path):

@@ -182,6 +182,8 @@ class ScoreTask:
             notes.append("It looks like H&E, on which nothing is positive. If it is, give --stain h-e.")
         elif scoring.settings.has_dab is None and not scoring.has_dab:
             notes.append("It looks like H&E, so nuclei are not graded. If it is IHC, give --stain h-dab.")
+        elif scoring.settings.has_dab is None and all((each.positive_percent or 0) < 1 for each in scoring.scores):
+            notes.append("It was taken for IHC, but has next to no DAB. If it is pale H&E, give --stain h-e.")
         return notes
 
 
