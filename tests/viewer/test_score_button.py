@@ -1,9 +1,10 @@
 from gestures import PATIENCE, click
 
+from made_types import SHIPPED_TYPES
 from napari_pluto.slide.samples import ihc_sample
 
 
-def test_one_click_takes_a_drawn_shape_to_a_ki67_index(qtbot, panel):
+def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
     tab, document = panel.scoring, panel.slides.open(ihc_sample())
     panel.show_tab("Score")
     document.start_drawing()
@@ -15,6 +16,6 @@ def test_one_click_takes_a_drawn_shape_to_a_ki67_index(qtbot, panel):
     total, *types = (line.score for line in tab.figures.lines)
     assert (total.region, tab.score_button.text()) == ("Region 1", "Score the region")
     assert total.count == total.measured == document.count > 20
-    assert [score.is_ki67_index for score in types] == [True, False, False]
+    assert [score.type for score in types] == list(SHIPPED_TYPES)
     assert sum(score.count for score in types) == total.count
     assert "learned on H&E" in tab.notes.text()

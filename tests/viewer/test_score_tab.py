@@ -121,7 +121,8 @@ def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, pan
     panel.typed["a.png"] = replace(panel.typed["a.png"], is_shipped=False)
     tab.types.retyped.emit(document)
     settle(qtbot, panel)
-    assert (tab.headline.text(), tab.notes.text()) == ("Ki-67 index 33.3%", "")
+    assert tab.headline.text() == "Ki-67 index 33.3%"
+    assert tab.notes.text().endswith("rests on under 100 cells.")
     tab.figures.selectRow(2)
     click(qtbot, tab.display.buttons["Types"])
     settle(qtbot, panel)
@@ -286,6 +287,14 @@ def test_a_hotspot_is_found_shown_and_made_a_region(qtbot, panel):
     click(qtbot, page.region_button)
     settle(qtbot, panel)
     assert figures(panel)[1][:3] == ["Hotspot 1", str(count), "100.0"]
+    document.nuclei.corrections.change_regions(remove=[region.id for region in tab.state.regions])
+    document.show_corrections()
+    settle(qtbot, panel)
+    whole = figures(panel)[0][1:3]
+    for button in (page.find_button, page.region_button):
+        click(qtbot, button)
+        settle(qtbot, panel)
+    assert [line[:3] for line in figures(panel)] == [["Tissue", *whole], ["Hotspot 1", str(count), "100.0"]]
     click(qtbot, tab.display.buttons["Measures"])
     settle(qtbot, panel)
     assert not heatmap.is_shown
@@ -312,7 +321,7 @@ def test_what_is_saved_has_the_thresholds_on_the_screen(qtbot, panel, tmp_path, 
     assert sum(float(cell["dab_od"]) > 0.35 for cell in cells) == 40
     assert sum(cell["positivity"] != "Negative" for cell in cells) == 40
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert "Biopsy" in page
+    assert "40.0" in page
     assert "patient-17" not in page
 
 

@@ -1,5 +1,6 @@
 """The panel's third section: the count, what is under the pointer, hiding the overlay, and export."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QApplication, QCheckBox, QGroupBox, QPushButton, QToolTip, QVBoxLayout
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.score import stored_scoring
+from napari_pluto.inference.stored_scoring import stored_scoring
 from napari_pluto.plugin.background import Background, OnProgress
 from napari_pluto.plugin.density_legend import DensityLegend
 from napari_pluto.plugin.document import Document
@@ -18,10 +19,9 @@ from napari_pluto.plugin.save_dialog import ask_where_to_save
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets import Progress, plain_label, plain_tip, row, set_blocker
 from napari_pluto.results.gland_measures import NucleusCounter, describe_gland
+from napari_pluto.results.nucleus_table import Types
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.stored_types import stored_types
-from napari_pluto.slide.slide import Slide
 
 HIDE_KEY = "H"
 _EXPORT_SUFFIXES = {
@@ -36,9 +36,9 @@ _DENSITY_HINT = "Nuclei per mm². Zoom in for outlines."
 class ResultsSection(QGroupBox):
     said = Signal(str)
 
-    def __init__(self, slides: SlideSection) -> None:
+    def __init__(self, slides: SlideSection, types_of: Callable[[Document], Types | None]) -> None:
         super().__init__("Results")
-        self._slides = slides
+        self._slides, self._types_of = slides, types_of
         self._has_tip = False
         self._counter: tuple[object, NucleusCounter | None] = None, None
         self._measured: tuple[object, str] = None, ""
@@ -72,8 +72,15 @@ class ResultsSection(QGroupBox):
         self._slides.settle()
         document, results = self._slides.current, self._slides.current.chosen
         found = Segmentation(results.store, None, results.corrections, nuclei=document.store)
-        scored = (document.slide, document.root) if results is document.nuclei else None
-        self._exporting.start(partial(_export, found, scored, path), "Exporting")
+        slide, has_nuclei, types_of = document.slide, results is document.nuclei, partial(self._types_of, document)
+
+        def export(on_progress: OnProgress) -> Path:
+            check = partial(on_progress, 0, 0)
+            scoring = stored_scoring(slide, document.root, found, types_of(), check) if has_nuclei else None
+            (scoring or found).export(path, on_progress)
+            return path
+
+        self._exporting.start(export, "Exporting")
         self._refresh()
 
     def shut_down(self) -> None:
@@ -157,11 +164,3 @@ class ResultsSection(QGroupBox):
         suggestion = Path.home() / f"{document.slide.path.stem}.{store.manifest.head_name if store else kind}.geojson"
         if path := ask_where_to_save(self, f"Export {kind}", suggestion, _EXPORT_SUFFIXES):
             self.export_to(path)
-
-
-def _export(objects: Segmentation, scored: tuple[Slide, Path] | None, path: Path, on_progress: OnProgress) -> Path:
-    """`scored` is the slide and the root of its results, if the objects are nuclei."""
-    check = partial(on_progress, 0, 0)
-    scoring = scored and stored_scoring(*scored, objects, stored_types(objects.source, check=check), check)
-    (scoring or objects).export(path, on_progress)
-    return path

@@ -44,16 +44,11 @@ class Line(NamedTuple):
         if region and is_left_out(region):
             return [region.name or region.class_name, "", "", "", "left out"]
         name = "Whole tissue" if not region else self.area.name if self.area else region.name or region.class_name
-        if score is None or not is_scored(score):
+        if score is None or not score.is_scored:
             return [name, *[_UNKNOWN] * 4]
         figures = ((score.count, ","), (score.positive_percent, ".1f"), (score.h_score, ".0f"), (score.per_mm2, ",.0f"))
         texts = (_UNKNOWN if figure is None else format(figure, style) for figure, style in figures)
         return [name if score.type == ALL else score.type, *texts]
-
-
-def is_scored(score: Score) -> bool:
-    """Where nothing has been segmented, the count is not 0 but unknown."""
-    return bool(score.count or score.area_mm2)
 
 
 def lines_of(state: SlideScores) -> list[Line]:
@@ -78,7 +73,7 @@ def headline(focus: Focus) -> tuple[str, str]:
     score, area = focus.score, focus.scoring.areas[focus.area_number]
     region = re.sub(r" (?=\d+$)", _NO_BREAK, area.name) if area.region_id else "the tissue"
     place = f"{region}, {area.area_mm2:.3g}{_NO_BREAK}mm²"
-    if not is_scored(score):
+    if not score.is_scored:
         return "Not scored yet", ""
     if score.positive_percent is None:
         return (
@@ -86,7 +81,8 @@ def headline(focus: Focus) -> tuple[str, str]:
             f"In {place}" if score.type == ALL else f"{score.type}, in {place}",
         )
     name = score.figure_name if score.is_ki67_index else "Positive"
-    return f"{name} {score.positive_percent:.1f}%", f"{score.positive:,} of {score.measured:,} {focus.cells} in {place}"
+    caption = f"{score.positive:,} of {score.measured:,} {focus.cells} in {place}"
+    return f"{name} {score.positive_percent:.1f}%", caption + ", if the antibody is Ki-67" * score.is_ki67_index
 
 
 class _Figures(QAbstractTableModel):

@@ -17,7 +17,9 @@ from napari_pluto.plugin.score_pages import make_narrow, show_value
 from napari_pluto.plugin.score_regions import RegionTools
 from napari_pluto.plugin.score_state import Focus
 from napari_pluto.plugin.widgets import Progress, column_layout, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.hotspots import Hotspot, find_hotspots
+from napari_pluto.results.regions import merge_regions
 from napari_pluto.results.scores import ALL
 from napari_pluto.results.scoring import Scoring
 
@@ -157,9 +159,14 @@ class HotspotsPage(QWidget):
         self.changed.emit()
 
     def _make_region(self) -> None:
-        """The other hotspots stay on offer, although the regions have changed."""
-        hotspots = self.hotspots
-        self._regions.add(hotspots[self.found.currentIndex()].geometry, "Hotspot")
+        """Of the part that was searched. The other hotspots stay on offer, although the regions have changed."""
+        assert self._focus is not None
+        hotspots, areas = self.hotspots, self._focus.scoring.areas
+        circle = hotspots[self.found.currentIndex()].geometry
+        parts = [circle.intersection(area.geometry) for area in areas]
+        # Or the hotspot would be the only region, and its figure be taken for the slide's.
+        tissue = [NamedRegion(area.geometry, "Tissue") for area in areas if not area.region_id]
+        self._regions.add([*tissue, NamedRegion(merge_regions(part for part in parts if part.area))], "Hotspot")
         self.hotspots, self._searched = hotspots, self._basis()
         self.changed.emit()
 

@@ -8,7 +8,7 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.messages import MeasureRequest, Report, SegmentRequest
-from napari_pluto.inference.score import area_to_segment
+from napari_pluto.inference.stored_scoring import area_to_segment
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.model_process import STAGES

@@ -1,6 +1,7 @@
 """Drawing, importing, renaming and deleting the regions that are scored, and cutting holes in them."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -96,8 +97,8 @@ class RegionTools(QWidget):
         is_last = remarks and remarks.history[0] == _EDIT_NAME
         set_blocker(self.undo_action, "" if is_last else "The last edit was not of regions.", "The last region edit.")
 
-    def add(self, area: shapely.Geometry, stem: str = "Region", class_name: str = "") -> None:
-        if self._edit(partial(_add, [NamedRegion(area, class_name=class_name)], stem)):
+    def add(self, regions: Sequence[NamedRegion], stem: str = "Region") -> None:
+        if self._edit(partial(_add, regions, stem)):
             self.added.emit()
 
     def take_shapes(self) -> bool:
@@ -127,10 +128,11 @@ class RegionTools(QWidget):
             if is_wanted and not name.strip():
                 self.said.emit("A region needs a name.")
             elif is_wanted and name != region.name:
-                # A hole stays one, whatever it is called.
-                new = replace(region, name=name, class_name=region.class_name or LEFT_OUT * is_left_out(region))
+                new = _renamed(region, name)
                 if self._edit(lambda corrections: corrections.change_regions([new], [region.id])):
                     self.added.emit()
+                    if is_left_out(new) and not is_left_out(region):
+                        self.said.emit(f"A region that is called '{name}' is a hole. More > Undo takes the name back.")
 
     def delete(self) -> None:
         if (region := self._chosen()) and self._edit(partial(Corrections.change_regions, remove=[region.id])):
@@ -162,19 +164,19 @@ class RegionTools(QWidget):
             self.tool_changed.emit()
 
     def _apply(self, trail: Floats) -> None:
-        stem, class_name = ("Hole", LEFT_OUT) if self.cut_button.isChecked() else ("Region", "")
+        is_hole = self.cut_button.isChecked()
         try:
             loop = loop_of(trail, "Hold the mouse button down, and drag right around the area.")
         except PlutoError as error:
             self.sheet.show_hint(str(error), is_complaint=True)
         else:
             self.put_down()
-            self.add(loop, stem, class_name)
+            self.add([NamedRegion(loop, class_name=LEFT_OUT * is_hole)])
 
     def _add_view(self) -> None:
         if document := self._slides.current:
             whole = shapely.box(0, 0, document.slide.width, document.slide.height)
-            self.add(shapely.box(*document.view()).intersection(whole))
+            self.add([NamedRegion(shapely.box(*document.view()).intersection(whole))])
 
     def _edit(self, edit: Callable[[Corrections], object]) -> bool:
         document = self._slides.current
@@ -218,16 +220,30 @@ def _add(regions: Sequence[NamedRegion], stem: str, corrections: Corrections) ->
         raise PlutoError(f"{len(held) + len(regions):,} regions are too many to score. Keep to {MAX_AREAS:,}.")
     if not (regions := [each for each in regions if each.geometry.area and whole.intersects(each.geometry)]):
         raise PlutoError("That encloses nothing on the slide. Regions are in the slide's level-0 pixels.")
-    known = {(each.geometry.wkb, each.class_name) for each in held}
-    taken = {each.name for each in (*held, *regions)}
-    names = (name for number in count(1) if (name := f"{stem} {number}") not in taken)
-    new = [
-        each if each.name or each.class_name not in ("", LEFT_OUT) else replace(each, name=next(names))
-        for each in regions
-        if (each.geometry.wkb, each.class_name) not in known
-    ]
-    corrections.change_regions(new)
+    known = {(each.geometry.wkb, is_left_out(each)) for each in held}
+    new = [each for each in regions if (each.geometry.wkb, is_left_out(each)) not in known]
+    corrections.change_regions(_with_own_names(new, stem, {each.name or each.class_name for each in held}))
     return len(new)
+
+
+def _with_own_names(regions: list[NamedRegion], stem: str, taken: set[str]) -> list[NamedRegion]:
+    """They are stored, so that deleting one region does not renumber the others."""
+    given = [each.name or ("" if each.class_name.endswith("*") else each.class_name) for each in regions]
+    free = {name for name, times in Counter(given).items() if name and times == 1} - taken
+    taken, numbers = taken | free, defaultdict[str, Iterator[int]](lambda: count(1))
+
+    def named(region: NamedRegion, name: str) -> NamedRegion:
+        first = name or ("Hole" if is_left_out(region) else stem)
+        if name not in free:
+            name = next(new for number in numbers[first] if (new := f"{first} {number}") not in taken)
+        return _renamed(region, name)
+
+    return list(map(named, regions, given))
+
+
+def _renamed(region: NamedRegion, name: str) -> NamedRegion:
+    """A hole stays one, whatever it is called."""
+    return replace(region, name=name, class_name=region.class_name or LEFT_OUT * is_left_out(region))
 
 
 def _import(path: Path, slide: Slide, corrections: Corrections, on_progress: OnProgress) -> str:

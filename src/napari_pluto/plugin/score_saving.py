@@ -6,7 +6,6 @@ from pathlib import Path
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QMenu, QPushButton, QWidget
 
-from napari_pluto.inference.report import write_report
 from napari_pluto.plugin.background import Background, OnProgress
 from napari_pluto.plugin.save_dialog import ask_where_to_save
 from napari_pluto.plugin.score_state import Focus
@@ -64,6 +63,8 @@ class Saving(QWidget):
 
 
 def _save_report(slide: Slide, scoring: Scoring, path: Path, show_name: bool, on_progress: OnProgress) -> Path:
+    from napari_pluto.inference.report import write_report  # It is slow to import.
+
     write_report(slide, scoring, path, show_name=show_name, on_progress=on_progress)
     return path
 

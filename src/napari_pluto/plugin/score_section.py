@@ -30,7 +30,7 @@ _INTRODUCTION = (
     "Scoring finds each nucleus, measures it and tells its type. You get counts, percent positive, the H-score and "
     "the Ki-67 index. Draw regions first to score those alone, which is quicker."
 )
-_UNTAUGHT = "The types were learned on H&E. For a Ki-67 index to trust, teach them under Types."
+_UNTAUGHT = "The types were learned on H&E. For a Ki-67 index, teach them under Types."
 _SHAPES_EVENTS = ("data", "visible", "inserted", "removed")
 
 

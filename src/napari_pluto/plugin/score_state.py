@@ -13,8 +13,8 @@ from qtpy.QtCore import QObject, Signal
 from napari_pluto.arrays import Labels, Mask
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.inference.measure import measure_nuclei
-from napari_pluto.inference.score import find_areas
 from napari_pluto.inference.stain_estimate import stains_for
+from napari_pluto.inference.stored_scoring import scoring_of
 from napari_pluto.plugin.background import Background, OnProgress
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets import one_shot
@@ -24,7 +24,7 @@ from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.nucleus_facts import Facts
 from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
 from napari_pluto.results.score_settings import ScoreSettings, read_settings, write_settings
-from napari_pluto.results.scores import ALL, Score, Scorer
+from napari_pluto.results.scores import ALL, Score, Scorer, leading
 from napari_pluto.results.scoring import Scoring
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.slide.slide import Slide
@@ -72,6 +72,8 @@ class SlideScores(QObject):
         self.typings = 0
         """How often the types have changed."""
         self._is_wanted = self._wants_load = self._wants_recount = self._has_settings = self._is_load = False
+        self._may_save = True
+        """Not over settings that could not be read, which may be a newer version's."""
         self._seen: tuple[int, int] | None = None
         self._loader: NucleusLoader | None = None
         self._work = Background(self)
@@ -101,9 +103,7 @@ class SlideScores(QObject):
         number = ids.index(region_id) if region_id in ids else len(ids) - 1
         scores = [score for score in scoring.scores if score.region == scoring.areas[number].name]
         wanted = [each for each in scores if each.type == type_name]
-        if not (scoring.table.types and scoring.table.types.is_shipped):
-            wanted += [each for each in scores if each.is_ki67_index and each.count]
-        return Focus(self, scoring, number, [*wanted, *scores][0])
+        return Focus(self, scoring, number, wanted[0] if wanted else leading(scores))
 
     def untyped_corrections(self) -> shapely.Geometry | None:
         """Around the nuclei that the user has drawn since the rest were typed."""
@@ -197,12 +197,14 @@ class SlideScores(QObject):
         try:
             self.settings = read_settings(self.document.root, self.document.slide.fingerprint)
         except PlutoError as error:
-            self.failed.emit(str(error))
+            self._may_save = False
+            self.failed.emit(f"{error} Until then, changes to the settings are not saved.")
 
     def _save(self) -> None:
         self._save_timer.stop()
         try:
-            write_settings(self.document.root, self.document.slide.fingerprint, self.settings)
+            if self._may_save:
+                write_settings(self.document.root, self.document.slide.fingerprint, self.settings)
         except (OSError, PlutoError) as error:
             self.failed.emit(f"The settings could not be saved: {one_line(error)}")
 
@@ -224,9 +226,8 @@ def _load(
     if drawn := _around_own(table, ~table.is_measured):
         measure_nuclei(slide, source, drawn, on_progress)
         table = loader.load(types, check)
-    scorer = Scorer(table, find_areas(slide, root, source, regions, check))
     found = Segmentation(source.store, corrections=source.corrections)
-    return _warmed(Scoring(found, scorer, stains_for(slide, root, settings, check), settings, slide.path.name))
+    return _warmed(scoring_of(slide, root, found, regions, settings, table, check))
 
 
 def _recount(
