@@ -160,7 +160,7 @@ def test_one_file_can_carry_its_own_configuration(tmp_path):
     vit, path = random_vit(), tmp_path / "backbone.safetensors"
     save_file(vit.state_dict(), path, {encoder_files.CONFIG_KEY: json.dumps(timm_config() | {"format_version": 1})})
     assert_matches(embed(path), vit)
-    save_file(vit.state_dict(), path, {encoder_files.CONFIG_KEY: json.dumps(timm_config() | {"format_version": 2})})
+    save_file(vit.state_dict(), path, {encoder_files.CONFIG_KEY: json.dumps(timm_config() | {"format_version": 3})})
     with pytest.raises(ModelError, match="newer napari-pluto"):
         embed(path)
 
