@@ -22,8 +22,8 @@ from napari_pluto.inference.embed_plan import cell_grid_for, doubts, region_cell
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.receipts import deliver, read_receipt
 from napari_pluto.locations import stem_of
-from napari_pluto.models.backbone_file import find_backbone_file
-from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
+from napari_pluto.models.backbone_file import REPOSITORY, TISSUE, find_backbone_file
+from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
 from napari_pluto.results.hdf5 import is_another_tools
 from napari_pluto.slide.slide import Slide
@@ -64,7 +64,7 @@ class EmbedTask:
         return {"tiles": len(found)}
 
     def prepare(self) -> None:
-        if self.settings.backbone == DEFAULT_BACKBONE:  # Any other was fetched to learn its identity.
+        if self.settings.backbone in (REPOSITORY, TISSUE):  # Any other was fetched to learn its identity.
             find_backbone_file()
 
     def run(self, slide: Slide, stem: str, on_progress: OnProgress) -> Figures:

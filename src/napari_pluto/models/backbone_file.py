@@ -16,7 +16,9 @@ REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 FINGERPRINT = "542d4cbf6eaac4597cf4679050a1a5cf56b203e788e1ac1680bf2526639a4585"
 FILE_NAME = "model.safetensors"
 URL = f"https://huggingface.co/{REPOSITORY}/resolve/{REVISION}/{FILE_NAME}"
-INT8_BACKBONES = (REPOSITORY,)
+TISSUE = "dinov2-small-tissue"
+"""Shipped, as a difference from those weights."""
+INT8_BACKBONES = (REPOSITORY, TISSUE)
 """Others can stray in int8 on a few tiles (Google's ViT-B to a cosine of 0.98), and no quick trial finds which."""
 
 OnDownload = Callable[[int, int], None]
