@@ -12,6 +12,8 @@ from napari_pluto.errors import ModelError
 
 MAX_LANES = 4
 """Each holds a tile in memory."""
+_CPU_TOKENS, _GPU_TOKENS = 800, 25_600
+"""In a batch: few enough to stay in a CPU's cache, and enough to fill a GPU."""
 
 
 def choose_device(name: str = "auto") -> torch.device:
@@ -42,6 +44,10 @@ def has_bfloat16(device: torch.device) -> bool:
 def gains_from_int8(device: torch.device) -> bool:
     """bfloat16 is about as fast and rounds less, and the eight-bit kernels are for x86."""
     return fastest_dtype(device) == torch.float32 and bool(torch.cpu.get_capabilities().get("avx2"))
+
+
+def tiles_at_once(device: torch.device, patches_a_tile: int) -> int:
+    return max(1, (_CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS) // patches_a_tile)
 
 
 def out_of_memory(device: torch.device) -> ModelError:

@@ -12,15 +12,20 @@ from torch import Tensor
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone_file import INT8_BACKBONES, OnDownload
-from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
+from napari_pluto.models.device import (
+    Lanes,
+    choose_device,
+    fastest_dtype,
+    gains_from_int8,
+    lanes_for,
+    out_of_memory,
+    tiles_at_once,
+)
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.encoder_bfloat16 import tune_for_bfloat16
 from napari_pluto.models.encoder_checkpoint import read_checkpoint
 from napari_pluto.models.encoder_int8 import to_int8
 from napari_pluto.models.encoder_network import build_network, fuse, pooled, set_precision
-
-_CPU_TOKENS, _GPU_TOKENS = 800, 25_600
-"""In a batch: few enough to stay in a CPU's cache, and enough to fill a GPU."""
 
 
 class Encoder:
@@ -28,8 +33,7 @@ class Encoder:
         self.vit, self.settings, self.precision = vit, settings, precision
         self.device: torch.device = next(vit.parameters()).device
         self.width: int = vit.embed_dim * len(settings.pooling.split("+"))
-        tokens = _CPU_TOKENS if self.device.type == "cpu" else _GPU_TOKENS
-        self._full_batch: int = max(1, tokens // vit.patch_embed.num_patches)
+        self._full_batch = tiles_at_once(self.device, vit.patch_embed.num_patches)
         self.batch = self._full_batch
         """How many tiles go through the network at once."""
         self._one_at_a_time = threading.Lock()

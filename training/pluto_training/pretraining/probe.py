@@ -7,12 +7,11 @@ import torch
 from scipy.special import softmax
 
 from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.models.device import tiles_at_once
 from napari_pluto.models.linear_fit import fit_linear
 from pluto_training.pretraining.flexible_vit import FlexibleVit
 from pluto_training.pretraining.probe_tiles import ProbeTiles
 from pluto_training.tile_probe import class_scores
-
-_CPU_TOKENS, _GPU_TOKENS = 800, 25_600
 
 
 def run_probe(
@@ -28,7 +27,7 @@ def run_probe(
 def embed(encoder: FlexibleVit, pixels: Pixels, patch_size: int, on_progress: Callable[[int, int], None]) -> Floats:
     """The class token joined to the mean patch token, as `embed` gives by default."""
     device = encoder.mean.device
-    count = max(1, (_CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS) // (pixels.shape[1] // patch_size) ** 2)
+    count = tiles_at_once(device, (pixels.shape[1] // patch_size) ** 2)
     found = []
     for done in range(0, len(pixels), count):
         on_progress(done, len(pixels))
