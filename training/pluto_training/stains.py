@@ -1,6 +1,7 @@
 """Colour augmentation. The open data sets are pale H&E; users' slides are also dark, faded or DAB-brown."""
 
 import io
+import math
 
 import numpy as np
 from numpy.random import Generator
@@ -13,7 +14,8 @@ _HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
 _EOSIN = np.array([0.15, 0.93, 0.33])
 _BLUE_COUNTERSTAIN = np.array([0.80, 0.55, 0.22])
 _DAB = np.array([0.27, 0.57, 0.78])
-_UNMIX = np.linalg.inv(np.stack([_HAEMATOXYLIN, _EOSIN, np.cross(_HAEMATOXYLIN, _EOSIN)]))
+_MIX = np.stack([_HAEMATOXYLIN, _EOSIN, np.cross(_HAEMATOXYLIN, _EOSIN)])
+_UNMIX = np.linalg.inv(_MIX)
 
 
 def to_density(pixels: Pixels) -> Floats:
@@ -27,18 +29,23 @@ def to_pixels(density: Floats) -> Pixels:
 
 def background_density(pixels: Pixels) -> Floats:
     """The density of the brightest pixels: nothing for a scanner, much for a dim camera."""
-    return np.percentile(to_density(pixels[::4, ::4]), 0.5, axis=(0, 1))
+    ranked = np.sort(to_density(pixels[::4, ::4]).reshape(-1, 3).T)  # On a small view, far quicker than `percentile`.
+    place = 0.005 * (ranked.shape[1] - 1)
+    below, above = ranked[:, math.floor(place)], ranked[:, math.ceil(place)]
+    return below + (above - below) * (place % 1)
 
 
 def jitter_stain(pixels: Pixels, background: Floats, random: Generator) -> Pixels:
-    density = (to_density(pixels) - background * min(1.0, random.uniform(0.3, 1.4))).clip(min=0)
-    stains = (density @ _UNMIX) * _factors(random, [0.2, 0.35, 0.3])
-    density = (stains @ np.linalg.inv(_UNMIX)).clip(min=0)
-    density = (density @ (np.eye(3) + random.normal(0, 0.08, (3, 3)))).clip(min=0)
+    # In float32 with a row for each colour, since this is much of what loading a tile costs.
+    density = to_density(np.ascontiguousarray(pixels.reshape(-1, 3).T))
+    density = (density - _column(background * min(1.0, random.uniform(0.3, 1.4)))).clip(min=0)
+    remix = (_UNMIX * _factors(random, [0.2, 0.35, 0.3])) @ _MIX
+    for matrix in (remix, np.eye(3) + random.normal(0, 0.08, (3, 3))):
+        density = (matrix.T.astype(np.float32) @ density).clip(min=1e-12)
     # A power above 1 darkens nuclei against their surroundings, as overstained slides do.
-    density = 0.6 * (density / 0.6) ** np.exp(random.uniform(-0.2, 0.35))
-    density *= np.exp(random.triangular(np.log(0.4), np.log(1.4), np.log(3)))
-    return _photograph(density, random)
+    density = 0.6 * (density / 0.6) ** math.exp(random.uniform(-0.2, 0.35))
+    density *= math.exp(random.triangular(np.log(0.4), np.log(1.4), np.log(3)))
+    return _photograph(density, random).reshape(pixels.shape)
 
 
 def recolour_as_dab(pixels: Pixels, background: Floats, instances: Labels, random: Generator) -> Pixels:
@@ -72,7 +79,8 @@ def recolour_as_dab(pixels: Pixels, background: Floats, instances: Labels, rando
     # Dense DAB is nearly black, not a deeper orange.
     dab = brown[..., None] * (_DAB + random.normal(0, 0.04, 3)) + (brown[..., None] ** 2) * random.uniform(0, 0.08)
     grey = cytoplasm[..., None] * random.uniform(0, 0.15)
-    return _photograph(blue[..., None] * counterstain + dab + grey, random)
+    density = blue[..., None] * counterstain + dab + grey
+    return _photograph(density.reshape(-1, 3).T, random).reshape(pixels.shape)
 
 
 def degrade(pixels: Pixels, random: Generator) -> Pixels:
@@ -109,10 +117,16 @@ def _factors(random: Generator, spreads: list[float]) -> Floats:
     return np.exp(random.normal(0, spreads))
 
 
+def _column(colour: Floats) -> Floats:
+    return colour.astype(np.float32).reshape(-1, 1)
+
+
 def _photograph(density: Floats, random: Generator) -> Pixels:
-    """Add a lamp that is dim or yellowish, and the stray light that lifts the black level."""
+    """Add a lamp that is dim or yellowish, and the stray light that lifts the black level. (3, N) to (N, 3)."""
     lamp = random.uniform(0, 0.12) + random.normal(0, 0.015, 3)
     if random.random() < 0.2:
         lamp += random.uniform(0, 0.3) * np.array([0.3, 0.45, 1.0]) + random.uniform(0, 0.15)
     black = random.uniform(0, 0.15) * _factors(random, [0.25] * 3)
-    return to_pixels(lamp - np.log(black + (1 - black) * np.exp(-density) + 1e-6))
+    white = 256 * np.exp(-lamp)
+    light = np.exp(-density) * _column(white * (1 - black)) + _column(white * black - 0.5)
+    return np.ascontiguousarray(light.clip(0, 255).astype(np.uint8).T)

@@ -25,8 +25,9 @@ def cut_view(tile: Pixels, size: int, patch_size: int, views: Views, random: Gen
 def restain(view: Pixels, strength: float, random: Generator) -> Pixels:
     if not strength:
         return view
+    view = np.ascontiguousarray(view)
     # A view may hold no glass, so only a little of its brightest density is taken for the lamp's.
     jittered = jitter_stain(view, background_density(view).clip(max=0.1), random)
-    share = random.uniform(0, strength)
+    share = np.float32(random.uniform(0, strength))
     view = (share * jittered + (1 - share) * view).round().astype(np.uint8)
     return degrade(view, random) if random.random() < strength else view
