@@ -24,9 +24,9 @@ from timm.layers import resample_abs_pos_embed, resample_patch_embed
 import napari_pluto as pluto
 from napari_pluto.geometry import Box
 from napari_pluto.inference.embed import embed, warm_encoder
-from napari_pluto.models.backbone import load_backbone
 from napari_pluto.models.device import choose_device
-from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
+from napari_pluto.models.head_backbone import open_backbone
 
 DEVICE = choose_device(sys.argv[1] if sys.argv[1:] else "auto")
 SCALE = 1 if DEVICE.type == "cpu" else 16
@@ -48,7 +48,7 @@ def timed(work: Callable[[], object]) -> tuple[object, float]:
 
 def plain_vit(patch: int) -> torch.nn.Module:
     """Resized once beforehand, by timm's own functions."""
-    weights = load_backbone().vit.state_dict()
+    weights = open_backbone(DEFAULT_BACKBONE).vit.state_dict()
     kernel = weights["patch_embed.proj.weight"]
     weights["patch_embed.proj.weight"] = resample_patch_embed(kernel, [patch, patch], interpolation="bilinear")
     weights["pos_embed"] = resample_abs_pos_embed(weights["pos_embed"], [TILE // patch] * 2)

@@ -21,9 +21,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import napari_pluto as pluto
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.segment import grid_for, warm_segmenter
-from napari_pluto.models.backbone import load_backbone
-from napari_pluto.models.cards import find_head
+from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.device import choose_device, fastest_dtype, gains_from_int8
+from napari_pluto.models.head_backbone import backbone_of
 from napari_pluto.models.head_file import load_head
 from napari_pluto.models.hover import predict_maps
 from napari_pluto.models.int8 import Coding, Int8Linear
@@ -81,7 +81,7 @@ def peer_forward(peer: Peer, precision: str | None) -> float:
 
 def operations_per_mm2() -> float:
     """Those of the network's matrix products and convolutions, with no margins."""
-    backbone = load_backbone()
+    backbone = backbone_of(read_card(find_head("nuclei")).backbone)
     head, card = load_head(find_head("nuclei"), backbone)
     with FlopCounterMode(display=False) as counter:
         predict_maps(backbone, head.requires_grad_(False), torch.zeros(480, 480, 3, dtype=torch.uint8))

@@ -17,13 +17,14 @@ from napari_pluto.inference.embed import embed
 from napari_pluto.inference.explore_features import Features
 from napari_pluto.inference.teach import teach, tiles_under
 from napari_pluto.inference.teach_lesson import Drawing, Lesson, TaughtClass
+from napari_pluto.models.backbone_file import REPOSITORY
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.slide.opening import open_slide
 
 _MPP, _STROKE_UM, _TRIALS = 0.25, 100, 20
 _PURE = 0.9
-_SETTINGS = EmbeddingSettings(tile_size=112)
-"""At 224 px, a region has only about 50 tiles."""
+_SETTINGS = EmbeddingSettings(backbone=REPOSITORY, tile_size=112)
+"""The default backbone was pretrained on BCSS. At 224 px, a region has only about 50 tiles."""
 _CLASSES = (TaughtClass(name="other", colour="#0072b2"), TaughtClass(name="tumour", colour="#e69f00"))
 
 

@@ -59,7 +59,7 @@ def test_embed_exports_tridents_layout_and_skips_what_is_finished(run, encoder):
         assert file["coords"][:].tolist() == [[x, y] for y in range(0, 128, 32) for x in range(0, 128, 32)]
         expected = TRIDENT | {"overlap": 0, "name": "b", "level0_width": 128, "level0_height": 128}
         assert dict(file["coords"].attrs) == expected
-        assert file["features"].attrs["encoder"] == "facebook/dinov2-small"
+        assert file["features"].attrs["encoder"] == "dinov2-small-tissue"
     Path("out/a.h5").unlink()
     run(line)
     assert statuses() == ["done", "skipped"]

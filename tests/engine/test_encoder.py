@@ -13,15 +13,16 @@ from made import tissue
 from napari_pluto.errors import ModelError
 from napari_pluto.models import encoder as encoder_module
 from napari_pluto.models.backbone import load_backbone
-from napari_pluto.models.backbone_file import find_backbone_file
+from napari_pluto.models.backbone_file import REPOSITORY, find_backbone_file
 from napari_pluto.models.cards import Record
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings, backbone_identity
 from napari_pluto.models.encoder import load_encoder
+from napari_pluto.models.head_backbone import open_backbone
 
 
 @pytest.fixture(scope="module")
 def backbone():
-    return load_backbone()
+    return open_backbone(DEFAULT_BACKBONE)
 
 
 @pytest.fixture(scope="module")
@@ -90,8 +91,8 @@ def test_settings_and_identities_need_no_torch():
     assert subprocess.run([sys.executable, "-c", code, find_backbone_file()]).returncode == 0
 
 
-def test_the_default_backbone_is_the_pinned_one(backbone, tmp_path, monkeypatch):
-    assert backbone_identity(DEFAULT_BACKBONE) == backbone.record.fingerprint
+def test_the_default_backbone_starts_from_the_pinned_weights(tmp_path, monkeypatch):
+    assert backbone_identity(REPOSITORY) == load_backbone().record.fingerprint
     weights = load_file(find_backbone_file())
     save_file(weights | {"layernorm.bias": weights["layernorm.bias"] + 1}, tmp_path / "other.safetensors")
     monkeypatch.setenv("PLUTO_BACKBONE", str(tmp_path / "other.safetensors"))

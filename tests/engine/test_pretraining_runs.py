@@ -6,6 +6,8 @@ import os
 import socket
 import subprocess
 import sys
+from itertools import compress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import made_pretraining
 from made import tissue, write_data_set
 from made_pretraining import write_classes, write_recipe
-from napari_pluto.errors import ModelError
+from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.cards import read_card
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.encoder import load_encoder
@@ -25,8 +27,9 @@ from napari_pluto.models.segmenter import load_segmenter
 from pluto_training.job_history import History
 from pluto_training.job_report import Reporter
 from pluto_training.pretraining import loop
-from pluto_training.pretraining.plan import Changes, find_recipe, settled_recipe
+from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe
 from pluto_training.pretraining.probe import embed
+from pluto_training.pretraining.processes import count_workers
 from pluto_training.pretraining.ranks import Ranks, launched_ranks
 from pluto_training.pretraining.starting_point import starting_encoder
 from pluto_training.recipe import RECIPES_DIR
@@ -66,6 +69,7 @@ def test_a_run_that_is_killed_and_then_stopped_ends_as_an_unbroken_one(run, word
     assert (code, "Pretraining, 6 of 8" in said) == (0, True)
     for name in ("checkpoint.safetensors", "backbone.safetensors"):
         torch.testing.assert_close(*(load_file(tmp_path / each / name) for each in ("whole", "broken")), atol=0, rtol=0)
+    assert (tmp_path / "broken/backbone-step-4.safetensors").is_file()  # A head may have been trained on it.
     board = EventAccumulator(str(tmp_path / "broken/tensorboard")).Reload()
     assert [each.step for each in board.Scalars("Losses/Fourier")] == list(range(1, 9))
     assert board.Tags()["images"] == [f"Tile, Masked, Reconstructed/Patch {size}" for size in (8, 16)]
@@ -75,7 +79,9 @@ def test_two_processes_stay_in_step_and_learn_what_one_would(run, words, tmp_pat
     with socket.create_server(("127.0.0.1", 0)) as free:
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "GROUP_RANK": "0"}  # As torchrun sets them.
-    words += ["--device", "cpu", "--probe", write_classes(tmp_path / "labelled"), "--out"]
+    words += ["--device", "cpu", "--probe", write_classes(tmp_path / "labelled")]
+    assert run(*words, "--steps", 1, "--out", "start")[0] == 0
+    words += ["--backbone", tmp_path / "start/backbone.safetensors", "--out"]  # So the heads are fitted first.
     write_recipe(tmp_path / "tiny.toml", ("at_once = 4", "at_once = 2"))
     ranks = [start(tmp_path, [*words, "two"], RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]
     try:
@@ -111,6 +117,48 @@ def test_only_srun_and_torchrun_mean_several_processes(monkeypatch):
     assert launched_ranks() == Ranks()
     os.environ.update(SLURM_STEP_NUM_TASKS="64", SLURM_STEP_NUM_NODES="8", SLURM_PROCID="11")
     assert launched_ranks() == Ranks(own=11, count=64, on_node=8)
+
+
+@pytest.mark.parametrize(("cores", "given"), [(15, "15"), (128, "15"), (120, "")])
+def test_each_of_a_nodes_tasks_loads_on_its_own_cores(monkeypatch, cores, given):
+    slurm = {"SLURM_STEP_NUM_TASKS": "64", "SLURM_STEP_NUM_NODES": "8", "SLURM_PROCID": "0"}
+    monkeypatch.setattr(os, "environ", slurm | {"SLURM_CPUS_PER_TASK": given})
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    assert count_workers(torch.device("cuda")) == 14
+
+
+def test_a_recipe_takes_the_rest_from_its_base_and_a_run_folder_hides_no_recipe(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("pretrain-cpu").mkdir()
+    usual = settled_recipe(find_recipe(Path("pretrain-cpu"), on_cpu=True), Changes())
+    (mine := Path("mine.toml")).write_text('base = "pretrain-cpu"\n[losses]\nmae = 0')
+    without = usual.losses.model_copy(update={"mae": 0})
+    assert settled_recipe(mine, Changes()) == usual.model_copy(update={"losses": without})
+    mine.write_text('base = "mine"')
+    with pytest.raises(PlutoError, match="Give one of pretrain-cpu"):
+        settled_recipe(mine, Changes())
+
+
+def test_scored_tiles_are_not_trained_on_through_links(words, tmp_path):
+    (tmp_path / "labelled").mkdir()
+    for name in ("blue", "brown"):
+        (tmp_path / "labelled" / name).symlink_to(words[1] / name)
+    plan = make_plan([words[1]], settled_recipe(words[3], Changes(probe=tmp_path / "labelled")), None)
+    scored = {each.resolve() for each in compress(plan.probe.pictures, plan.probe.is_held_out)}
+    assert len(scored) == 8
+    assert {each.path for each in plan.files(0)} == set(words[1].glob("*/*")) - scored
+
+
+def test_a_log_that_cannot_be_written_costs_no_step(run, words, tmp_path, monkeypatch):
+    def full(self, step, *_):
+        if step == 3:
+            raise OSError(28, "No space left on device")
+
+    write_recipe(tmp_path / "tiny.toml", ("checkpoint_seconds = 0", ""))
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Watcher, "step", full)
+        assert run(*words, "--out", "run")[0] == 1
+    assert "Pretraining, 4 of 8" in run(*words, "--out", "run")[2]
 
 
 def test_the_probe_picks_the_teacher_to_keep_and_its_tiles_are_not_trained_on(run, words, tmp_path, monkeypatch):
@@ -167,11 +215,15 @@ def test_mistakes_get_one_line_and_no_run_is_written_over(run, words, tmp_path):
     (tmp_path / "bad.svs").write_text("no slide")
     write_recipe(tmp_path / "idle.toml", ("[probe]", "[losses]\ndino = 0\nibot = 0\nmae = 0\nfourier = 0\n[probe]"))
     assert run(*words, "--out", "run", "--steps", 1)[0] == 0
+    (tmp_path / "stray").mkdir()
+    (tmp_path / "stray/bad.svs").write_text("no slide")
+    Image.fromarray(tissue(64)).save(tmp_path / "stray/label.png")
     kept = (tmp_path / "run/backbone.safetensors").read_bytes()
     for cause, arguments in {
         "does not exist": ["pretrain", "nowhere"],
         "holds no slides or images": ["pretrain", "empty"],
         "bad.svs is not an image": ["pretrain", "bad.svs"],
+        "No slide can be used": ["pretrain", "stray"],
         "switch on at least one": [*words[:2], "--recipe", "idle.toml"],
         "besides those that the probe scores": [*words, "--probe", "tissue"],
         "other data or settings": [*words, "--mpp", 1],

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from napari_pluto.models.backbone import fingerprint_of
 from napari_pluto.models.backbone_difference import difference, restored
 from napari_pluto.models.backbone_file import REPOSITORY, TISSUE
 from napari_pluto.models.embedding_settings import EmbeddingSettings
@@ -34,8 +35,8 @@ def test_it_is_small_says_how_it_was_made_and_gives_the_same_weights_everywhere(
     made = files.config["pretraining"]["recipe"]
     assert made["schedule"] == recipe.schedule.model_dump(mode="json")
     assert [each["credit"] for each in made["train"]] == [each.credit for each in recipe.train]
-    record = open_backbone(TISSUE).record
-    assert (record.id, record.fingerprint) == (TISSUE, FINGERPRINT)
+    backbone = open_backbone(TISSUE)
+    assert backbone.record.fingerprint == fingerprint_of(backbone.vit.state_dict()) == FINGERPRINT
 
 
 def test_it_knows_a_turned_tile_in_another_stain_better_than_the_starting_weights(data):

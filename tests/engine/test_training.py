@@ -5,7 +5,7 @@ from PIL import Image
 from safetensors.torch import load_file
 from torch import nn
 
-from made import discs, write_data_set
+from made import discs, tissue, write_data_set
 from napari_pluto import PlutoError
 from napari_pluto.models.cards import find_head
 from pluto_training.crops import NucleiBatches
@@ -15,6 +15,7 @@ from pluto_training.loop import Task, fit
 from pluto_training.nuclei import train_nuclei
 from pluto_training.point_labels import reconcile
 from pluto_training.recipe import RECIPES_DIR, Augmentation, NucleiRecipe, Schedule, Source, read_recipe
+from pluto_training.stains import through_camera
 
 
 def recipe(steps, *sources):
@@ -81,6 +82,15 @@ def test_crops_line_up_with_their_targets(folder):
     assert agreement((0, 0)) > 0.97
     assert agreement((1, 0)) == pytest.approx(agreement((-1, 0)), abs=0.005)
     assert agreement((0, 1)) == pytest.approx(agreement((0, -1)), abs=0.005)
+
+
+def test_a_camera_softens_and_warms_a_picture_and_moves_nothing():
+    pixels = tissue(128)
+    seen = np.array([through_camera(pixels, 0.5, np.random.default_rng(seed)) for seed in range(20)], float)
+    assert np.abs(np.diff(seen, axis=1)).mean() < 0.7 * np.abs(np.diff(pixels.astype(float), axis=0)).mean()
+    assert seen[..., 2].mean() / seen[..., 0].mean() < pixels[..., 2].mean() / pixels[..., 0].mean()
+    likeness = [np.corrcoef(np.roll(pixels, shift, 0).ravel(), seen.mean(axis=0).ravel())[0, 1] for shift in (-1, 0, 1)]
+    assert np.argmax(likeness) == 1
 
 
 def test_twins_show_the_same_tissue(folder):

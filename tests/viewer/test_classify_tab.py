@@ -1,4 +1,5 @@
 import csv
+import json
 import sys
 
 import numpy as np
@@ -12,10 +13,12 @@ from made import tissue, write_pyramid
 from napari_pluto import locations, open_slide
 from napari_pluto.inference.embed_plan import plan_embedding
 from napari_pluto.models.additive_mil import weight_shapes
+from napari_pluto.models.cards import find_head
 from napari_pluto.models.classifier import Classifier, ClassifierCard, save_classifier
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.novelty import fit_novelty
 from napari_pluto.plugin.canvas_places import centre_on
+from napari_pluto.plugin.classify_heads import last_head, remember_head
 from napari_pluto.plugin.heatmap_colours import class_colours
 
 SETTINGS = EmbeddingSettings(tile_size=64, patch_size=32, depth=1)
@@ -175,6 +178,15 @@ def test_a_mil_head_shows_its_evidence_and_never_a_bare_doubtful_figure(qtbot, v
     panel.slides.open(embedded_slide(tmp_path / "half.tif", 3, rows=2))
     figures(qtbot, section)
     assert results.coverage.text().endswith("50% of its tissue")
+
+
+def test_a_slide_keeps_the_version_of_the_shipped_head_that_classified_it(panel, tmp_path):
+    document, shipped = panel.slides.open(write_pyramid(tmp_path / "a.tif", tissue(128))), find_head("lymph-node")
+    remember_head(document, shipped)
+    assert last_head(document) == shipped
+    (stored,) = document.root.glob("*/classified.json")
+    stored.write_text(json.dumps({"format_version": 1, "head": str(shipped)}))
+    assert last_head(document) == find_head("lymph-node-v1")
 
 
 def test_a_coarse_slide_or_a_wrong_file_is_told_before_any_work(qtbot, panel, tmp_path):

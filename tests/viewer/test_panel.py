@@ -12,9 +12,13 @@ from qtpy.QtWidgets import QFileDialog
 from scipy import ndimage
 
 from made import features, tissue, write_pyramid
-from napari_pluto import Segmentation
+from made_results import made_store, squares
+from napari_pluto import Segmentation, locations, open_slide
 from napari_pluto.inference.tissue import find_tissue, save_correction
+from napari_pluto.models.cards import file_digest, find_head
 from napari_pluto.plugin.model_process import ModelProcess
+from napari_pluto.results.objects import measure
+from napari_pluto.results.store import Part, store_for
 
 WARM_UP = ModelProcess.warm_up
 
@@ -86,6 +90,20 @@ def test_results_come_back_when_a_slide_is_reopened_under_another_name(qtbot, vi
     assert panel.slides.current.count == count > 0
     assert drawn > 1000
     assert len(outline_pixels(viewer)) == pytest.approx(drawn, rel=0.02)
+
+
+def test_results_of_a_former_shipped_head_open_and_a_click_keeps_to_them(qtbot, panel, case):
+    heads, made = (
+        panel.segmenting.heads,
+        made_store(locations.results_dir(), 300, 300, 0.5, open_slide(case).fingerprint),
+    )
+    assert heads.count() == 1
+    former = {"head_name": "nuclei", "head_sha256": file_digest(find_head("nuclei-v1"))}
+    store = store_for(locations.results_dir(), made.manifest.model_copy(update=former))
+    store.write((0, 0), Part(measure(squares((20, 20)), "nucleus", 0.5, 1), None))
+    document = panel.slides.open(case)
+    qtbot.waitUntil(lambda: not document.is_loading)
+    assert (document.count, heads.currentData(), heads.isVisible()) == (1, find_head("nuclei-v1"), True)
 
 
 @pytest.mark.parametrize("how", ["cancel", "kill"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
-from torch import Tensor, nn
+from torch import OutOfMemoryError, Tensor, nn
 from torch.optim import Optimizer
 
 from napari_pluto.atomic import replacing
@@ -43,6 +43,8 @@ def load_checkpoint(path: Path, models: Mapping[str, nn.Module], optimizers: Seq
             state = {int(index): values for index, values in _by_prefix(parts[f"optimizer{number}"]).items()}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         return json.loads(metadata["progress"])
+    except OutOfMemoryError:  # The file is not at fault.
+        raise
     except (SafetensorError, ValueError, KeyError, RuntimeError) as error:
         raise PlutoError(f"{path} cannot be resumed ({one_line(error)[:80]}). Delete it to start again.") from error
 

@@ -10,6 +10,7 @@ from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.backbone_file import REPOSITORY
 from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
 from napari_pluto.models.device import choose_device
+from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE
 from napari_pluto.models.head_backbone import backbone_of, open_backbone
 from napari_pluto.models.head_file import InstanceHead, load_head, new_head, save_head
 from napari_pluto.models.segmenter import Segmenter
@@ -33,15 +34,18 @@ _MOST_FINGERPRINTS = 5000
 class InstanceRun:
     """The data and networks of one run. Whatever is wrong with the data is told before a network is loaded."""
 
-    def __init__(self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str) -> None:
+    def __init__(
+        self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str, runs: Path | None = None
+    ) -> None:
         start_card = read_card(start_from) if start_from else None
         self.recipe = inherited(recipe, start_card) if start_card else recipe
         self.device = choose_device(device)
         self.data = read_training_data(data, self.recipe, start_card)
         old = backbone_of(start_card.backbone).to(self.device) if start_card else None
-        self.backbone = (
-            old if old and not recipe.backbone else open_backbone(recipe.backbone or REPOSITORY).to(self.device)
-        )
+        if old and not recipe.backbone:
+            self.backbone = old
+        else:
+            self.backbone = open_backbone(recipe.backbone or self._usual_backbone(runs)).to(self.device)
         if old and old.width != self.backbone.width:
             raise PlutoError(
                 f"{recipe.backbone} has another width than the head's own backbone. Train a new head on it."
@@ -62,6 +66,11 @@ class InstanceRun:
             if part.split.held_out
         }
         self.key = run_key(self.recipe, self.parts, self.data.classes, start_from, self.backbone.record.fingerprint)
+
+    def _usual_backbone(self, runs: Path | None) -> str:
+        """A run that began on the former default carries on there."""
+        is_begun = runs and (runs / run_key(self.recipe, self.data.parts, self.data.classes, None)).exists()
+        return REPOSITORY if is_begun else DEFAULT_BACKBONE
 
     def train(self, runs: Path, on_step: Callable[[Step], None], check: Check = lambda: None) -> Segmenter:
         """Carries on from this run's checkpoint under `runs`, if there is one. `check` is for after the last step."""
@@ -127,7 +136,10 @@ def _carry_over(start: Segmenter, head: InstanceHead, classes: tuple[str, ...]) 
 def _card(
     recipe: InstanceRecipe, backbone: Backbone, parts: list[Part], classes: tuple[str, ...], start: HeadCard | None
 ) -> HeadCard:
-    credits = [*(start.training_data if start else ()), *map(_credit, parts)]
+    own = [*map(_credit, parts)]
+    # The first heads record no fingerprints, and their data should not be listed twice for that.
+    bare = {each.model_copy(update={"fingerprints": ()}) for each in own}
+    credits = [*(each for each in (start.training_data if start else ()) if each not in bare), *own]
     return HeadCard(
         kind=recipe.kind,
         architecture=recipe.architecture,
@@ -165,8 +177,9 @@ def train_instances(
     on_step: Callable[[Step], None] = lambda step: None,
 ) -> HeadCard:
     """Train a head and write it to `out`. The same call carries on from where a stopped one was."""
-    run = InstanceRun(data, recipe, start_from, device)
-    trained = run.train(out.with_suffix(".runs"), on_step)
+    runs = out.with_suffix(".runs")
+    run = InstanceRun(data, recipe, start_from, device, runs)
+    trained = run.train(runs, on_step)
     card = trained.card.model_copy(update={"scores": run.validate(trained)})
     save_head(out, trained.head, card)
     return card

@@ -16,7 +16,7 @@ class _EmbeddingJob(JobSettings):
     mpp: float | None = Field(None, ge=0.05, le=100, title="Microns per pixel")
     """The data's own resolution. Give it only if the data does not record it, or records it wrongly."""
     backbone: str | None = None
-    """A hub id, a timm name or a file. By default DINOv2 ViT-S, or that of the head to start from."""
+    """A hub id, a timm name or a file. By default dinov2-small-tissue, or that of the head to start from."""
     patch_size: int | None = Field(None, ge=4, le=64)
     """Smaller patches see more detail, and are slower."""
     tile_size: int | None = Field(None, ge=16, le=2048)

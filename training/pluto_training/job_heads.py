@@ -1,7 +1,6 @@
 """Putting the head or backbone that a job made among the user's own."""
 
 import filecmp
-import shutil
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from napari_pluto import locations
-from napari_pluto.atomic import replacing
+from napari_pluto.atomic import copy_whole
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.teach_head import new_path
 from napari_pluto.models.cards import head_kind, list_heads
@@ -49,8 +48,7 @@ def adopt_head(job: Job, outcome: Outcome, name: str = "") -> Path:
         if same := next((head for head in _copies(job, made) if head.stem == name), None):
             return same
         path = new_path(name, *_kept(job))
-        with replacing(path) as scratch:
-            shutil.copyfile(made, scratch)
+        copy_whole(made, path)
     return path
 
 

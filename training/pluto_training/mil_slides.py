@@ -11,8 +11,10 @@ from napari_pluto.arrays import Labels
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.geometry import SAME_SCALE
 from napari_pluto.inference.embed import embed, identity_of, stored_embeddings
-from napari_pluto.inference.embed_plan import cell_grid_for
+from napari_pluto.inference.embed_plan import cell_grid_for, native_store
+from napari_pluto.inference.embed_stored import is_only_on_former_default
 from napari_pluto.inference.jobs import store_root
+from napari_pluto.models.backbone_file import REPOSITORY
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
 from napari_pluto.results.hdf5 import read_h5
@@ -53,6 +55,23 @@ def settings_of_imports(table: LabelTable, asked: EmbeddingSettings, out: Path |
     if not asked.backbone.startswith(IMPORTED) or (first := _stored(table.slides[0], asked, out)) is None:
         return asked
     return EmbeddingSettings(**asked.model_dump(include={"tile_size", "tile_mpp"}) | first.origin.settings)
+
+
+def settings_of_stores(tables: Sequence[LabelTable], asked: EmbeddingSettings, out: Path | None) -> EmbeddingSettings:
+    """With no backbone named, slides that are embedded on the former default are not all embedded again."""
+    if asked.names_backbone:
+        return asked
+    lead, root = 0, store_root(out)
+    for listed in (slide for table in tables for slide in table.slides if not slide.is_features):
+        slide = open_slide(_path(listed), listed.mpp)
+        lead += is_only_on_former_default(slide, asked, root) - native_store(slide, asked, root).exists
+    if lead > 0:
+        warnings.warn(
+            f"The slides are embedded on {REPOSITORY}, so the head is trained on that. "
+            f"Give the backbone {asked.backbone} to embed them on the default.",
+            stacklevel=2,
+        )
+    return asked.model_copy(update={"backbone": REPOSITORY if lead > 0 else asked.backbone})
 
 
 def check_slides(tables: Sequence[LabelTable], settings: EmbeddingSettings) -> None:

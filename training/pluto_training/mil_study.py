@@ -30,6 +30,7 @@ from pluto_training.mil_slides import (
     missing_slides,
     settings_of_files,
     settings_of_imports,
+    settings_of_stores,
 )
 
 if TYPE_CHECKING:
@@ -86,7 +87,8 @@ def plan_study(job: MilJob) -> Study:
         raise PlutoError(" ".join(filter(None, faults)))
     settings = _settings(job, start, tables)
     check_slides(tables, settings)
-    return Study(job, settings_of_imports(tables[0], settings, job.embeddings), tuple(tables), folds, start)
+    settings = settings_of_stores(tables, settings_of_imports(tables[0], settings, job.embeddings), job.embeddings)
+    return Study(job, settings, tuple(tables), folds, start)
 
 
 def _folds(table: LabelTable, recipe: MilRecipe) -> Labels | None:
@@ -108,9 +110,12 @@ def _overlap(train: LabelTable, test: LabelTable) -> str:
 
 
 def _settings(job: MilJob, start: Classifier | None, tables: Sequence[LabelTable]) -> EmbeddingSettings:
-    base = job.recipe.embedding or (start and start.card.embedding) or settings_of_files(tables) or EmbeddingSettings()
+    found = start.card.embedding if start else settings_of_files(tables)
+    base = job.recipe.embedding or found or EmbeddingSettings()
     fields = base.model_dump()
-    if job.embedding.get("backbone", base.backbone) != base.backbone:
+    if not base.names_backbone:
+        fields["backbone"] = found.backbone if found and base.suits(found.backbone) else None
+    if not base.suits(job.embedding.get("backbone", base.backbone)):
         fields["patch_size"] = None
     if base.stride == base.tile_size:
         fields["stride"] = None

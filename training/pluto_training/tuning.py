@@ -55,7 +55,7 @@ def run_to(job: NucleiJob, out: Path, runs: Path, watcher: Watcher) -> Outcome:
     watcher.stage("Reading the data")
     recipe = recipe_of(job, on_cpu=choose_device(job.device).type == "cpu")
     start_from = job.start_from and find_head(job.start_from)
-    run = InstanceRun(job.data, recipe, start_from, job.device)
+    run = InstanceRun(job.data, recipe, start_from, job.device, runs)
     before: Scores = {}
     if run.start:
         before = run.validate(run.start, partial(watcher.stage, "Scoring the old head"))

@@ -73,7 +73,7 @@ class TypesJob(JobSettings):
     classes: str | None = None
     """Names for the values 1, 2, ... in classes/, between commas. An exported data set has its own."""
     backbone: str | None = None
-    """Of a new head: a hub id, a timm name or a file. By default DINOv2 ViT-S."""
+    """Of a new head: a hub id, a timm name or a file. By default facebook/dinov2-small."""
     recipe: Annotated[Path | None, Chooser("file", "*.toml")] = None
     """A TOML file with any other settings."""
 

@@ -4,13 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 
 Backbone = Annotated[
     str | None,
     typer.Option(
         metavar="ID|FILE",
-        help="A Hugging Face id, a timm name or a file; imported:NAME for imported features. [default: DINOv2 ViT-S]",
+        help="A Hugging Face id, a timm name or a file; imported:NAME for imported features. "
+        f"[default: {DEFAULT_BACKBONE}]",
     ),
 ]
 PatchSize = Annotated[

@@ -83,7 +83,7 @@ def compare(
     table: Table,
     out: Annotated[Path, typer.Option(help="The folder for the table, and for each row's head and report.")],
     backbone: Annotated[
-        list[str] | None, typer.Option(metavar="ID|FILE", help="Repeat it for each. [default: DINOv2 ViT-S]")
+        list[str] | None, typer.Option(metavar="ID|FILE", help="Repeat it for each. [default: dinov2-small-tissue]")
     ] = None,
     patch_size: Annotated[
         list[int] | None, typer.Option(help="Repeat it for each. [default: 16, or another backbone's own]")

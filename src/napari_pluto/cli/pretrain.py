@@ -40,20 +40,23 @@ def pretrain(
     from pluto_training.job_folder import LOG_FILE
     from pluto_training.job_log import Log
     from pluto_training.job_report import Reporter, Stopped
-    from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe
+    from pluto_training.pretraining.plan import Changes, Plan, find_recipe, make_plan, settled_recipe
     from pluto_training.pretraining.ranks import launched_ranks
     from pluto_training.pretraining.survey import survey
 
+    def plan_for(on_cpu: bool) -> Plan:
+        changes = Changes(backbone, steps, probe, probe_validation, annotated_share)
+        return make_plan(data, settled_recipe(find_recipe(recipe, on_cpu), changes, out), mpp)
+
     # Torch is slow to import, so the mistakes that do not depend on the device come first.
-    changes = Changes(backbone, steps, probe, probe_validation, annotated_share)
     is_first = launched_ranks().own == 0
     if is_first:
-        say(survey(make_plan(data, settled_recipe(find_recipe(recipe, on_cpu=True), changes), mpp)))
+        say(survey(plan_for(on_cpu=True)))
 
     from napari_pluto.models.device import choose_device
     from pluto_training.pretraining import pretrain as pretraining
 
-    plan = make_plan(data, settled_recipe(find_recipe(recipe, choose_device(device).type == "cpu"), changes), mpp)
+    plan = plan_for(on_cpu=choose_device(device).type == "cpu")
     reporter = Reporter(out, Log(out / LOG_FILE, say).narrate) if is_first else None
     stopping = reporter.stopping if reporter else threading.Event()
 

@@ -78,7 +78,7 @@ def _instance_command(kind: InstanceKind) -> None:
         ] = None,
         backbone: Annotated[
             str | None,
-            typer.Option(metavar="ID|FILE", help="[default: that of the head to start from, or DINOv2 ViT-S]"),
+            typer.Option(metavar="ID|FILE", help="[default: that of the head to start from, or dinov2-small-tissue]"),
         ] = None,
         mpp: Mpp = None,
         device: Device = "auto",
@@ -119,7 +119,7 @@ def cell_types(
     start_from: StartFrom = None,
     steps: Annotated[int | None, typer.Option(min=1, help="The most iterations in one fit. [default: 100]")] = None,
     classes: TypeNames = None,
-    backbone: Annotated[str | None, typer.Option(metavar="ID|FILE", help="[default: DINOv2 ViT-S]")] = None,
+    backbone: Annotated[str | None, typer.Option(metavar="ID|FILE", help="[default: facebook/dinov2-small]")] = None,
     mpp: Mpp = None,
     device: Device = "auto",
 ) -> None:

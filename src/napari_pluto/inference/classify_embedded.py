@@ -15,6 +15,7 @@ from napari_pluto.inference.embed_plan import doubts
 from napari_pluto.inference.embed_stored import identity_of
 from napari_pluto.models.additive_mil import predict_bag
 from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier, tile_probabilities
+from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.novelty import unfamiliar
 from napari_pluto.results.embeddings import UNNAMED, Embeddings, Features
 from napari_pluto.results.tiles import TileScores
@@ -92,8 +93,14 @@ def _require_weights(card: ClassifierCard, identity: str) -> None:
 
 def _require_fit(embeddings: Embeddings, head: Classifier) -> None:
     card, origin = head.card, embeddings.origin
+    made_on, own = origin.settings.get("backbone"), card.embedding.backbone
+    if origin.backbone_identity != card.backbone_identity and made_on not in (None, own):
+        raise ModelError(
+            f"The head was trained on {own}, but these embeddings are of other weights, {made_on}. "
+            "Embed with the head's own settings, which are its card.embedding."
+        )
     _require_weights(card, origin.backbone_identity)
-    if not origin.is_imported and origin.settings | {"backbone": card.embedding.backbone} != dict(card.embedding):
+    if not origin.is_imported and EmbeddingSettings(**origin.settings | {"backbone": own}) != card.embedding:
         raise PlutoError("These embeddings were made with other settings than the head's. Embed with its own.")
     width = head.weights["weight" if card.kind == "tiles" else "mean"].shape[-1]
     if len(embeddings) and embeddings.width != width:

@@ -110,7 +110,9 @@ def native_store(slide: Slide, settings: EmbeddingSettings, root: Path) -> Embed
     grid = cell_grid_for(slide, settings)
     origin = Origin(settings=settings.model_dump(), backbone_identity=backbone_identity(settings.backbone))
     origin = on_slide(origin, slide)
-    store = embedding_store_for(root, origin, grid.side, grid.step)
+    spelt = (origin.model_copy(update={"settings": spelling}) for spelling in settings.spellings())
+    stores = [embedding_store_for(root, each, grid.side, grid.step) for each in spelt]
+    store = next((each for each in stores if each.exists), stores[0])
     # The slide, or the backbone's file, may have been renamed since the store was made.
     return replace(store, manifest=store.manifest.model_copy(update={"origin": origin}))
 

@@ -19,10 +19,11 @@ from napari_pluto.inference.embed_import import (
     require_imported,
 )
 from napari_pluto.inference.embed_plan import cell_grid_for, doubts, region_cells
+from napari_pluto.inference.embed_stored import is_only_on_former_default
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.receipts import deliver, read_receipt
 from napari_pluto.locations import stem_of
-from napari_pluto.models.backbone_file import REPOSITORY, TISSUE, find_backbone_file
+from napari_pluto.models.backbone_file import BUILT_IN, REPOSITORY, find_backbone_file
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
 from napari_pluto.results.hdf5 import is_another_tools
@@ -64,10 +65,16 @@ class EmbedTask:
         return {"tiles": len(found)}
 
     def prepare(self) -> None:
-        if self.settings.backbone in (REPOSITORY, TISSUE):  # Any other was fetched to learn its identity.
+        if self.settings.backbone in BUILT_IN:  # Any other was fetched to learn its identity.
             find_backbone_file()
 
     def run(self, slide: Slide, stem: str, on_progress: OnProgress) -> Figures:
+        if is_only_on_former_default(slide, self.settings, self.root):
+            warnings.warn(
+                f"{slide.path.name} is embedded again, on {self.settings.backbone}. Its embeddings on {REPOSITORY} "
+                f"are kept, and --backbone {REPOSITORY} uses those.",
+                stacklevel=2,
+            )
         found = self.embedded(slide, on_progress)
         if self.out:
             _export(found, self.out, stem, self.formats)

@@ -25,9 +25,8 @@ class Stored:
 
     def is_made_like(self, other: Embeddings) -> bool:
         """A backbone is known by its weights, whatever it is called."""
-        mine, theirs = self.embeddings.origin, other.origin
-        return mine.backbone_identity == theirs.backbone_identity and (
-            mine.settings | {"backbone": ""} == theirs.settings | {"backbone": ""}
+        return self.embeddings.origin.backbone_identity == other.origin.backbone_identity and (
+            self.settings == EmbeddingSettings(**other.origin.settings | {"backbone": self.settings.backbone})
         )
 
     def has_tiles_of(self, other: Embeddings) -> bool:

@@ -18,7 +18,10 @@ FILE_NAME = "model.safetensors"
 URL = f"https://huggingface.co/{REPOSITORY}/resolve/{REVISION}/{FILE_NAME}"
 TISSUE = "dinov2-small-tissue"
 """Shipped, as a difference from those weights."""
-INT8_BACKBONES = (REPOSITORY, TISSUE)
+TISSUE_FINGERPRINT = "9f8189334a28b1373b23c34fff9ebd2201424293e09b2215f51e3077d207012d"
+BUILT_IN = (TISSUE, REPOSITORY)
+"""They are one network, and need the same download."""
+INT8_BACKBONES = BUILT_IN
 """Others can stray in int8 on a few tiles (Google's ViT-B to a cosine of 0.98), and no quick trial finds which."""
 
 OnDownload = Callable[[int, int], None]

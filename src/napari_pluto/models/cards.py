@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
@@ -16,6 +17,8 @@ FORMAT_VERSION = 1
 CARD_KEY = "napari_pluto.card"
 SUFFIX = ".safetensors"
 SHIPPED_DIR = Path(__file__).parent.parent / "weights"
+FORMER_DIR = SHIPPED_DIR / "former"
+"""Shipped heads that were replaced, as NAME-v1. Results that they began can be shown and finished only with them."""
 KINDS = {
     "nuclei": ("outlines nuclei", "segment"),
     "glands": ("outlines glands", "segment"),
@@ -202,6 +205,18 @@ def list_heads(kind: str | None = None) -> list[Path]:
     return [path for path in paths if kind is None or _is_kind(path, kind)]
 
 
+@cache
+def former_heads() -> dict[str, Path]:
+    """By their digests."""
+    return {file_digest(path): path for path in sorted(FORMER_DIR.glob(f"*{SUFFIX}"))}
+
+
+def first_version(head: Path) -> Path:
+    """Of a shipped head that has been replaced; any other is its own."""
+    first = FORMER_DIR / f"{head.stem}-v1{SUFFIX}"
+    return first if head.parent == SHIPPED_DIR and first.is_file() else head
+
+
 def _is_kind(path: Path, kind: str) -> bool:
     try:
         return head_kind(path) == kind
@@ -217,6 +232,9 @@ def find_head(head: str | Path) -> Path:
             return path
     if Path(head).is_file():
         return Path(head)
+    for path in former_heads().values():
+        if path.stem == str(head):
+            return path
     names = ", ".join(path.stem for path in named)
     raise ModelError(f"There is no head '{head}'. Give a head's file, or one of these names: {names}.")
 

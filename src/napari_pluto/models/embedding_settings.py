@@ -6,13 +6,13 @@ from typing import Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from napari_pluto.errors import ModelError, one_line
-from napari_pluto.models.backbone_file import FINGERPRINT, REPOSITORY
+from napari_pluto.models.backbone_file import BUILT_IN, FINGERPRINT, REPOSITORY, TISSUE
 from napari_pluto.models.cards import Record
 from napari_pluto.models.encoder_files import canonical_name, find_files
 
 __all__ = ["DEFAULT_BACKBONE", "EmbeddingSettings", "Pooling", "backbone_identity"]
 
-DEFAULT_BACKBONE = REPOSITORY
+DEFAULT_BACKBONE = TISSUE
 MAX_GRID = 64
 """Patches along a tile's side. Attention's cost grows with the fourth power of it."""
 _DEFAULT_TILE, _DEFAULT_PATCH, _DEFAULT_DEPTH = 224, 16, 12
@@ -30,7 +30,7 @@ class EmbeddingSettings(Record):
     backbone: str = Field(DEFAULT_BACKBONE, min_length=1, max_length=4096)
     """A hub id, a timm name, or a file or folder."""
     patch_size: int | None = Field(None, ge=4, le=64)
-    """None is the backbone's own, but 16 on the default backbone."""
+    """None is the backbone's own, but 16 on the built-in ones."""
     tile_size: int = Field(_DEFAULT_TILE, ge=16, le=2048)
     tile_mpp: float = Field(0.5, ge=0.05, le=100)
     stride: int = Field(_DEFAULT_TILE, ge=1)
@@ -52,9 +52,25 @@ class EmbeddingSettings(Record):
             raise ValueError(f"A stride of {self.stride} px would skip tissue. Give at most {self.tile_size}.")
         if self.patch_size:
             self.grid(self.patch_size)
-        if self.backbone == DEFAULT_BACKBONE:
+        if self.backbone in BUILT_IN:
             self.blocks(_DEFAULT_DEPTH)
         return self
+
+    @property
+    def names_backbone(self) -> bool:
+        """If not, a head to start from or stored embeddings may choose it."""
+        return "backbone" in self.model_fields_set
+
+    def suits(self, backbone: str) -> bool:
+        """Whether the patch size and depth carry over to that backbone."""
+        return backbone == self.backbone or {backbone, self.backbone} <= set(BUILT_IN)
+
+    def spellings(self) -> list[dict[str, Any]]:
+        """As a store may record them, the usual way first. Older stores of the shipped backbone have the others."""
+        is_shipped = self.backbone == TISSUE
+        patches = [self.patch_size, *[None] * (is_shipped and self.patch_size == _DEFAULT_PATCH)]
+        depths = [self.depth, *[_DEFAULT_DEPTH] * (is_shipped and self.depth is None)]
+        return [self.model_dump() | {"patch_size": patch, "depth": depth} for patch in patches for depth in depths]
 
     def grid(self, patch_size: int) -> int:
         """How many patches lie along a tile's side."""
@@ -81,9 +97,9 @@ class EmbeddingSettings(Record):
 def _resolved(given: dict[str, Any]) -> dict[str, Any]:
     fields = {name: value for name, value in given.items() if value is not None}
     fields.setdefault("stride", fields.get("tile_size", _DEFAULT_TILE))
-    if isinstance(backbone := fields.get("backbone", DEFAULT_BACKBONE), str | Path):
-        fields["backbone"] = backbone = canonical_name(str(backbone))
-    if backbone == DEFAULT_BACKBONE:
+    if isinstance(backbone := fields.get("backbone"), str | Path):
+        fields["backbone"] = canonical_name(str(backbone))
+    if fields.get("backbone", DEFAULT_BACKBONE) in BUILT_IN:
         fields.setdefault("patch_size", _DEFAULT_PATCH)
         if fields.get("depth") == _DEFAULT_DEPTH:
             del fields["depth"]
@@ -91,5 +107,5 @@ def _resolved(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def backbone_identity(backbone: str) -> str:
-    """A hash of which weights these are. All but the default backbone are downloaded for it, if need be."""
-    return FINGERPRINT if canonical_name(backbone) == DEFAULT_BACKBONE else find_files(backbone).identity()
+    """A hash of which weights these are. All but the built-in backbones are downloaded for it, if need be."""
+    return FINGERPRINT if canonical_name(backbone) == REPOSITORY else find_files(backbone).identity()

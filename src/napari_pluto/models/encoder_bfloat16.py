@@ -22,7 +22,7 @@ class _PackedLinear(nn.Module):
 
 
 def tune_for_bfloat16(vit: Any) -> None:
-    """Change the default backbone in place, once it is in bfloat16."""
+    """Change a built-in backbone in place, once it is in bfloat16."""
     if not torch.ops.mkldnn._is_mkldnn_bf16_supported():
         return
     vit.patch_embed.proj.linear = _PackedLinear(vit.patch_embed.proj.linear)

@@ -1,4 +1,4 @@
-"""Turning the whole default backbone to eight bits. Fixed ranges, as under the nuclei head, lose too much here.
+"""Turning a whole built-in backbone to eight bits. Fixed ranges, as under the nuclei head, lose too much here.
 
 Each token has its own scale, so nothing is clipped, and no tile's values sway another's.
 """

@@ -7,11 +7,13 @@ import torch
 
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import Backbone
+from napari_pluto.models.backbone_file import FINGERPRINT
 from napari_pluto.models.cards import (
     HeadCard,
     HoverSettings,
     MaskRcnnSettings,
     damaged_head,
+    first_version,
     read_card,
     require_architecture,
 )
@@ -46,11 +48,14 @@ def replace_card(path: Path, card: HeadCard) -> None:
 
 
 def load_head(path: Path, backbone: Backbone) -> tuple[InstanceHead, HeadCard]:
+    """A shipped head that is given the starting weights loads its first version, which was trained on them."""
+    if backbone.record.fingerprint == FINGERPRINT:
+        path = first_version(path)
     card = read_card(path)
     if card.backbone.fingerprint != backbone.record.fingerprint:
         raise ModelError(
             f"{path.name} works only on the backbone it was trained on, {card.backbone.id} at revision "
-            f"{card.backbone.revision[:8]}, and the loaded weights differ. Set PLUTO_BACKBONE to that file."
+            f"{card.backbone.revision[:8]}, and the loaded weights differ. Load those, and check PLUTO_BACKBONE."
         )
     head = new_head(card, backbone)
     try:

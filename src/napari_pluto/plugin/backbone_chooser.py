@@ -24,7 +24,7 @@ class BackboneChooser(QComboBox):
     def _fill(self) -> None:
         typed = self.currentText()
         self.clear()
-        self.addItems([REPOSITORY, *(path.stem for path in list_backbones())])
+        self.addItems([*(path.stem for path in list_backbones()), REPOSITORY])
         self.setCurrentIndex(self.findText(typed))
         self.setEditText(typed)
 

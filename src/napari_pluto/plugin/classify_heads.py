@@ -13,7 +13,7 @@ from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.locations import slide_folder
-from napari_pluto.models.cards import SUFFIX, list_heads
+from napari_pluto.models.cards import SUFFIX, file_digest, first_version, former_heads, list_heads
 from napari_pluto.models.classifier import ClassifierCard, read_classifier_card
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets import narrow_combo
@@ -103,18 +103,21 @@ class HeadPicker(QWidget):
 class _Choice(BaseModel):
     format_version: Literal[1] = 1
     head: Path
+    digest: str = ""
+    """Empty for the first version of a shipped head."""
 
 
 def remember_head(document: Document, head: Path) -> None:
     """It only saves a click, so a results folder that cannot be written is no fault."""
     with suppress(OSError, ValueError), replacing(_choice_file(document.root, document.slide.fingerprint)) as scratch:
-        scratch.write_text(_Choice(head=head).model_dump_json(), encoding="utf-8")
+        scratch.write_text(_Choice(head=head, digest=file_digest(head)).model_dump_json(), encoding="utf-8")
 
 
 def last_head(document: Document) -> Path | None:
-    """The head that last classified this slide, if it is still there."""
+    """The head that last classified this slide, if it is still there. If a new version was shipped, the former."""
     with suppress(OSError, ValueError):
-        head = _Choice.model_validate_json(_choice_file(document.root, document.slide.fingerprint).read_bytes()).head
+        choice = _Choice.model_validate_json(_choice_file(document.root, document.slide.fingerprint).read_bytes())
+        head = former_heads().get(choice.digest, choice.head) if choice.digest else first_version(choice.head)
         return head if head.is_file() else None
     return None
 

@@ -136,7 +136,7 @@ class Panel(QWidget):
     def _heads_in_use(self) -> list[Path]:
         """A shipped classifier may merely be first in its list, and is for one tissue alone."""
         classifier = self.classifying.heads.head
-        own = [classifier.path] if classifier and classifier.path.parent != SHIPPED_DIR else []
+        own = [classifier.path] if classifier and SHIPPED_DIR not in classifier.path.parents else []
         return [*self.segmenting.heads_in_use(), self.scoring.types.head_in_use, *own]
 
     def _use_head(self, head: Path, kind: str) -> None:

@@ -13,7 +13,7 @@ from qtpy.QtWidgets import QFormLayout, QGroupBox, QPushButton, QVBoxLayout
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.messages import Report, SegmentRequest
 from napari_pluto.models.backbone_file import needs_download
-from napari_pluto.models.cards import list_heads, read_card
+from napari_pluto.models.cards import former_heads, list_heads, read_card
 from napari_pluto.models.quality import BALANCED, QUALITIES
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.model_process import STAGES, ModelProcess
@@ -116,6 +116,15 @@ class SegmentSection(QGroupBox):
         self._show_choices()
         self._show_terms()
 
+    def _offer_former_heads(self, document: Document) -> None:
+        """Only where they have results, which a click then brings back or finishes."""
+        with suppress(PlutoError):  # A damaged store is named when it is shown.
+            for store in stores_of(document.root, document.slide.fingerprint):
+                combo, head = self._heads[store.manifest.kind], former_heads().get(store.manifest.head_sha256)
+                if head and combo.findText(head.stem) < 0:
+                    combo.addItem(head.stem, head)
+        self._show_choices()
+
     def _show_choices(self) -> None:
         for combo in self._heads.values():
             for widget in (combo, self._form.labelForField(combo)):
@@ -144,8 +153,10 @@ class SegmentSection(QGroupBox):
             # A click then adds to the results that are shown, and does not put them away.
             self._shown_store = store
             self.quality.setCurrentIndex(self.quality.findData(_quality_of(store)))
-            if store.manifest.kind not in self._chosen_kinds:
-                self._heads[store.manifest.kind].setCurrentText(store.manifest.head_name)
+            self._offer_former_heads(document)
+            if (made := store.manifest).kind not in self._chosen_kinds:
+                former = former_heads().get(made.head_sha256)
+                self._heads[made.kind].setCurrentText(former.stem if former else made.head_name)
         if document and not self._is_warm:
             self._is_warm = True
             if not needs_download() and not self.process.is_busy:

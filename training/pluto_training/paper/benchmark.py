@@ -69,7 +69,7 @@ class Run:
 
     def embedding_settings(self, recipe: EmbeddingSettings) -> EmbeddingSettings:
         """Another backbone brings its own patch size and depth."""
-        own = {"patch_size", "depth"} if self.embedding.get("backbone", recipe.backbone) != recipe.backbone else set()
+        own = set() if recipe.suits(self.embedding.get("backbone", recipe.backbone)) else {"patch_size", "depth"}
         return EmbeddingSettings(**{**recipe.model_dump(exclude=own), **self.embedding})
 
     def each(self, stage: str, items: Sequence[_Item]) -> Iterator[_Item]:

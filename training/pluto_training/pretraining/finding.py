@@ -1,6 +1,7 @@
 """Finding the slides and images under a folder, at any depth, without holding their names."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -31,6 +32,10 @@ class Found:
     mpp: float | None = None
     annotations: Path | None = None
 
+    @property
+    def real_path(self) -> Path:
+        return Path(os.path.realpath(self.path))  # Unlike `resolve`, it bears a link that leads to itself.
+
 
 def find_tissue_files(path: Path, left_out: Path | None = None) -> Iterator[Found]:
     """`path` is a slide, an image, a CSV list or a folder. The folder `left_out` is a resolved path."""
@@ -48,6 +53,9 @@ def _walk(folder: Path, left_out: Path | None, above: tuple[Path, ...]) -> Itera
         return
     if len(above) > MAX_DEPTH:
         raise PlutoError(f"{folder} lies more than {MAX_DEPTH} folders deep. Give a folder nearer to it.")
+    if not os.access(folder, os.R_OK | os.X_OK):
+        warnings.warn(f"{folder} may not be read, so it is skipped.", stacklevel=1)
+        return
     if is_zarr(folder):
         yield _found(ListedSlide(folder))
         return
@@ -56,7 +64,7 @@ def _walk(folder: Path, left_out: Path | None, above: tuple[Path, ...]) -> Itera
     has_dicom, inner, parts = False, [], _parts_of_slides(folder)
     for path in _entries(folder):
         suffix = path.suffix.lower()
-        if path.is_dir():
+        if os.path.isdir(path):  # noqa: PTH112 - pathlib's raises where a link leads into a closed folder.
             inner.append(path)
         elif _is_image(path):
             if path not in parts:
@@ -79,7 +87,7 @@ def _is_within(path: Path, folder: Path | None) -> bool:
 
 
 def _entries(folder: Path) -> Iterator[Path]:
-    """Unlike pathlib, this lists a name at a time. A folder that may not be read is passed over."""
+    """Unlike pathlib, this lists a name at a time."""
     with suppress(PermissionError), os.scandir(folder) as entries:
         yield from (Path(entry.path) for entry in entries if not entry.name.startswith((".", "__MACOSX", "@eaDir")))
 
@@ -115,4 +123,4 @@ def _annotations_of(slide: Path) -> Path | None:
         for each in _ANNOTATION_SUFFIXES
         for suffix in (each, each.upper())
     ]
-    return next((folder / name for folder in folders for name in names if (folder / name).is_file()), None)
+    return next(filter(os.path.isfile, (folder / name for folder in folders for name in names)), None)

@@ -22,7 +22,7 @@ class PretrainJob(JobSettings):
     steps: PositiveInt | None = None
     """By default, an hour or two on a CPU."""
     backbone: str | None = Field(None, title="Start from")
-    """A hub id, a timm name, a file, or "scratch". By default, the default backbone."""
+    """A hub id, a timm name, a file, or "scratch". By default, dinov2-small-tissue."""
     mpp: float | None = Field(None, ge=0.05, le=100, title="Microns per pixel")
     """The files' own resolution. Give it only if they do not record it, or record it wrongly."""
     annotated_share: float | None = Field(None, ge=0, le=1)
@@ -30,14 +30,14 @@ class PretrainJob(JobSettings):
     probe_validation: Path | None = Field(None, title="Tiles to score")
     """Other labelled tiles, on which to score. By default, a part of the first."""
     recipe: Annotated[Path | None, Chooser("file", "*.toml")] = None
-    """A TOML file with any other settings. By default, the one for the device."""
+    """A TOML file of settings. A first line of base = "pretrain-cpu" takes the rest from that recipe."""
 
 
-def plan_of(job: PretrainJob, on_cpu: bool) -> "Plan":
+def plan_of(job: PretrainJob, on_cpu: bool, folder: Path | None = None) -> "Plan":
     from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe
 
     changes = Changes(job.backbone, job.steps, job.probe, job.probe_validation, job.annotated_share)
-    return make_plan([job.data], settled_recipe(find_recipe(job.recipe, on_cpu), changes), job.mpp)
+    return make_plan([job.data], settled_recipe(find_recipe(job.recipe, on_cpu), changes, folder), job.mpp)
 
 
 def check(job: PretrainJob) -> str:
@@ -50,7 +50,7 @@ def run(job: PretrainJob, reporter: Reporter) -> Outcome:
     from napari_pluto.models.device import choose_device
     from pluto_training.pretraining.pretrain import pretrain
 
-    plan = plan_of(job, choose_device(job.device).type == "cpu")
+    plan = plan_of(job, choose_device(job.device).type == "cpu", reporter.folder)
     return pretrain(plan, reporter.folder, job.device, reporter.stopping, reporter)
 
 

@@ -1,9 +1,9 @@
 """A pretraining run: steps, probes, checkpoints and stopping, in step over all processes."""
 
-import shutil
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing, nullcontext, suppress
 from functools import partial
@@ -14,13 +14,14 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader
 
-from napari_pluto.atomic import replacing
+from napari_pluto.atomic import copy_whole
 from napari_pluto.models.cards import Record
 from pluto_training.allocator import keep_freed_memory
 from pluto_training.job_report import Reporter, Stopped
 from pluto_training.pretraining.batches import Batch, Batches, TileSource
 from pluto_training.pretraining.collapse import Health
 from pluto_training.pretraining.learner import Learner
+from pluto_training.pretraining.plan import CHECKPOINT_FILE
 from pluto_training.pretraining.probe import run_probe
 from pluto_training.pretraining.probe_tiles import ProbeTiles
 from pluto_training.pretraining.processes import count_workers, parts_of_batch
@@ -28,7 +29,7 @@ from pluto_training.pretraining.recipe import SCRATCH
 from pluto_training.pretraining.starting_point import save_encoder
 from pluto_training.pretraining.watching import PICTURED_TILES, Watcher
 
-BACKBONE_FILE, CHECKPOINT_FILE = "backbone.safetensors", "checkpoint.safetensors"
+BACKBONE_FILE = "backbone.safetensors"
 
 
 class Progress(Record):
@@ -65,7 +66,7 @@ class Run:
         keep_freed_memory()
         if (checkpoint := self.folder / CHECKPOINT_FILE).exists():
             self.progress = Progress.model_validate(self.learner.load(checkpoint))
-            self._keep_finished_backbone()
+            self._keep_backbone()
         elif self.recipe.start != SCRATCH and self.learner.student.heads:
             self.learner.fit_heads(self.batches, self._on_fitting)
         first = 0 if self.progress.looked_at < 0 else self.progress.step + 1
@@ -88,16 +89,15 @@ class Run:
         fabric.barrier()
         return self.progress
 
-    def _keep_finished_backbone(self) -> None:
+    def _keep_backbone(self) -> None:
         """Heads may have been trained on it since, and more steps would write over it."""
-        if self.progress.is_finished and self.progress.step < self.recipe.schedule.steps:
+        if self.progress.step < self.recipe.schedule.steps:
             self._update(is_finished=False)
             if self.reporter and (backbone := self.folder / BACKBONE_FILE).exists():
                 copy = backbone.with_stem(f"{backbone.stem}-step-{self.progress.kept_step}")
                 if not copy.exists():
-                    with replacing(copy) as scratch:
-                        shutil.copyfile(backbone, scratch)
-                self.reporter.note(f"The finished run's backbone is kept as {copy.name}.")
+                    copy_whole(backbone, copy)
+                self.reporter.note(f"The backbone so far is kept as {copy.name}.")
 
     def _steps(self, steps: range, turns: int, loaded: Iterator[Batch], watcher: Watcher | None) -> None:
         schedule, saved_at = self.recipe.schedule, time.monotonic()
@@ -110,7 +110,11 @@ class Run:
             if watcher:
                 took = time.perf_counter() - began
                 speed = {"Tiles a second": schedule.batch_size / took, "Share spent loading": self._waited / took}
-                watcher.step(step, schedule.steps, losses, self.progress.health, speed)
+                try:
+                    watcher.step(step, schedule.steps, losses, self.progress.health, speed)
+                except OSError:  # A log that cannot be written need not cost the steps.
+                    self._save()
+                    raise
             if self._look_if_due(watcher) or time.monotonic() - saved_at >= schedule.checkpoint_seconds:
                 self._save()
                 saved_at = time.monotonic()
@@ -126,6 +130,9 @@ class Run:
             self._waited += time.perf_counter() - began
             if watcher:
                 watcher.faults(batch.faults)
+            else:  # Python shows each once.
+                for fault in batch.faults:
+                    warnings.warn(f"Skipped: {fault}", stacklevel=1)
             yield batch
             began = time.perf_counter()
 

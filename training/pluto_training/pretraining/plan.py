@@ -4,20 +4,24 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.backbone_file import REPOSITORY
 from napari_pluto.models.cards import Record
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, backbone_identity
 from napari_pluto.models.encoder_files import canonical_name
 from napari_pluto.versioned import read_versioned, write_versioned
+from pluto_training.default_recipes import Tables, laid_over
 from pluto_training.pretraining.finding import Found, find_tissue_files
 from pluto_training.pretraining.probe_tiles import ProbePlan, plan_probe
 from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe
 from pluto_training.recipe import RECIPES_DIR, read_tables, recipe_faults
 
 RUN_FILE = "pretraining.json"
+CHECKPOINT_FILE = "checkpoint.safetensors"
 FORMAT_VERSION = 1
 _FREE_TO_CHANGE: dict[str, Any] = {
     **dict.fromkeys(("description", "licence", "start"), True),
@@ -41,13 +45,25 @@ def find_recipe(name: Path | None, on_cpu: bool) -> Path:
     """A file, or a shipped recipe's name. By default, the one for the device."""
     name = name or Path("pretrain-cpu" if on_cpu else "pretrain-gpu")
     shipped = RECIPES_DIR / f"{name.stem}.toml"
-    return shipped if not name.exists() and len(name.parts) == 1 and shipped.is_file() else name
+    return shipped if not name.is_file() and len(name.parts) == 1 and shipped.is_file() else name
 
 
-def settled_recipe(path: Path, changes: Changes) -> PretrainRecipe:
+def _read_with_base(path: Path) -> Tables:
+    """`base` names a shipped recipe, for the settings that the file leaves out."""
+    tables = read_tables(path)
+    if (base := tables.pop("base", None)) is None:
+        return tables
+    shipped = {each.stem: each for each in sorted(RECIPES_DIR.glob("pretrain-*.toml"))}
+    if (name := str(base).strip().lower().removesuffix(".toml")) not in shipped:
+        raise PlutoError(f"{path.name} names a base that is not shipped. Give one of {', '.join(shipped)}.")
+    return laid_over(read_tables(shipped[name]), tables)
+
+
+def settled_recipe(path: Path, changes: Changes, folder: Path | None = None) -> PretrainRecipe:
+    """`folder` is the run's, if it may have begun."""
     with recipe_faults(path):
-        fields = PretrainRecipe.model_validate(read_tables(path)).model_dump()
-    start = (changes.backbone or fields["start"] or DEFAULT_BACKBONE).strip()
+        fields = PretrainRecipe.model_validate(_read_with_base(path)).model_dump()
+    start = (changes.backbone or fields["start"] or _usual_start(folder)).strip()
     fields["start"] = SCRATCH if start.lower() == SCRATCH else canonical_name(start)
     if changes.steps:
         fields["schedule"]["steps"] = changes.steps
@@ -63,6 +79,13 @@ def settled_recipe(path: Path, changes: Changes) -> PretrainRecipe:
         return PretrainRecipe.model_validate(fields)
 
 
+def _usual_start(folder: Path | None) -> str:
+    """A run that began on the former default carries on from there."""
+    has_learnt = folder and (folder / CHECKPOINT_FILE).exists()
+    is_former = folder and has_learnt and _read_record(folder).recipe.get("start") == REPOSITORY
+    return REPOSITORY if is_former else DEFAULT_BACKBONE
+
+
 @dataclass(frozen=True)
 class Plan:
     recipe: PretrainRecipe
@@ -74,8 +97,12 @@ class Plan:
 
     def files(self, source: int) -> Iterator[Found]:
         """Without what the probe scores."""
+        folder, scored = None, set[Path]()
+        if probe := self.probe:  # Its pictures may be links to the data's.
+            folder = probe.scored_folder.resolve()
+            scored = {each.resolve() for each in compress(probe.pictures, probe.is_held_out)}
         for path in self.paths[source]:
-            yield from find_tissue_files(path, self.probe.scored_folder.resolve() if self.probe else None)
+            yield from (each for each in find_tissue_files(path, folder) if not scored or each.real_path not in scored)
 
 
 def make_plan(data: Sequence[Path], recipe: PretrainRecipe, mpp: float | None) -> Plan:
@@ -98,9 +125,13 @@ def make_plan(data: Sequence[Path], recipe: PretrainRecipe, mpp: float | None) -
 class _RunRecord(Record):
     format_version: int = FORMAT_VERSION
     key: str
-    """Only this is read back. The rest is for the user."""
+    """Only this and the recipe's start are read back. The rest is for the user."""
     data: list[Any]
     recipe: dict[str, Any]
+
+
+def _read_record(folder: Path) -> _RunRecord:
+    return read_versioned(folder / RUN_FILE, _RunRecord, FORMAT_VERSION, "Give another --out.")
 
 
 def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
@@ -111,8 +142,7 @@ def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
     key = hashlib.sha256(
         json.dumps([*facts, start == SCRATCH or backbone_identity(start)], default=str).encode()
     ).hexdigest()
-    path = folder / RUN_FILE
-    if has_learnt and read_versioned(path, _RunRecord, FORMAT_VERSION, "Give another --out.").key != key:
+    if has_learnt and _read_record(folder).key != key:
         raise PlutoError(f"{folder} holds a run with other data or settings. Give those again, or another --out.")
     data = [str(each).encode(errors="replace").decode() for some in plan.paths for each in some]
-    write_versioned(path, _RunRecord(key=key, data=data, recipe=plan.recipe.model_dump()))
+    write_versioned(folder / RUN_FILE, _RunRecord(key=key, data=data, recipe=plan.recipe.model_dump()))

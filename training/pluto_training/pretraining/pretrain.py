@@ -15,34 +15,55 @@ from pluto_training.job_report import Reporter
 from pluto_training.job_verdict import compared, named
 from pluto_training.pretraining.catalogue import write_catalogue
 from pluto_training.pretraining.learner import Learner
-from pluto_training.pretraining.loop import BACKBONE_FILE, CHECKPOINT_FILE, Progress, Run
-from pluto_training.pretraining.plan import Plan, claim_folder
+from pluto_training.pretraining.loop import BACKBONE_FILE, Progress, Run
+from pluto_training.pretraining.plan import CHECKPOINT_FILE, Plan, claim_folder
 from pluto_training.pretraining.probe_tiles import ProbeTiles, read_probe_tiles
 from pluto_training.pretraining.processes import join_processes
+from pluto_training.pretraining.recipe import PretrainRecipe
 from pluto_training.pretraining.sampler import Sampler
 
 CATALOGUE_FILE = "files.sqlite"
 _NO_DIFFERENCE = 0.002
+_MANY_TILES = 500_000
 
 
 def pretrain(plan: Plan, folder: Path, device: str, stopping: threading.Event, reporter: Reporter | None) -> Outcome:
     """Called again on the same folder, it carries on. Of several processes, only the first has a reporter."""
     fabric = join_processes(choose_device(device), plan.recipe.schedule.precision)
     with ExitStack() as stack:
-        probe = None
-        if reporter:
-            try:
-                stack.enter_context(FileLock(folder / ".pretraining.lock", timeout=0))
-            except Timeout as error:
-                raise PlutoError(f"A run is going on in {folder} already. Give another --out.") from error
-            probe = _prepare(plan, folder, reporter)
-        fabric.barrier()
+        probe, is_ready = None, False
+        try:
+            if reporter:
+                _lock(folder, stack)
+                probe = _prepare(plan, folder, reporter)
+                _warn_of_length(plan.recipe, fabric.device, reporter)
+            is_ready = True
+        finally:  # The others wait here, and would otherwise each end in a traceback.
+            is_ready = fabric.broadcast(is_ready)
+        if not is_ready:
+            raise PlutoError("The first process could not begin, and has said why.")
         sampler = Sampler(folder / CATALOGUE_FILE, plan.weights, plan.mpps, plan.recipe.tiles)
         try:
             progress = Run(Learner(plan.recipe, fabric), sampler, folder, stopping, reporter, probe).fit()
         except torch.OutOfMemoryError as error:
             raise PlutoError("The device has run out of memory. Lower at_once in the recipe's schedule.") from error
     return _outcome(progress, probe)
+
+
+def _lock(folder: Path, stack: ExitStack) -> None:
+    try:
+        stack.enter_context(FileLock(folder / ".pretraining.lock", timeout=0))
+    except Timeout as error:
+        raise PlutoError(f"A run is going on in {folder} already. Give another --out.") from error
+
+
+def _warn_of_length(recipe: PretrainRecipe, device: torch.device, reporter: Reporter) -> None:
+    steps, batch_size = recipe.schedule.steps, recipe.schedule.batch_size
+    if device.type == "cpu" and steps * batch_size > _MANY_TILES:
+        reporter.note(
+            f"{steps:,} steps of {batch_size:,} tiles may take weeks on a CPU. What a recipe leaves out is set for "
+            'a GPU, unless its first line is base = "pretrain-cpu".'
+        )
 
 
 def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:

@@ -14,7 +14,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.device import has_bfloat16
 from pluto_training.pretraining.ranks import launched_ranks
 
-_MOST_WORKERS = 12
+_MOST_WORKERS = 16
 
 
 def join_processes(device: torch.device, precision: str) -> Fabric:
@@ -42,7 +42,10 @@ def count_workers(device: torch.device) -> int:
     """On a CPU the cores are better spent on the network. Workers that cannot fork would each import torch."""
     if sys.platform != "linux" or device.type == "cpu":
         return 0
-    return max(1, min(_MOST_WORKERS, len(os.sched_getaffinity(0)) // launched_ranks().on_node - 1))
+    seen, own = len(os.sched_getaffinity(0)), os.environ.get("SLURM_CPUS_PER_TASK")
+    # srun may have bound this task to its own share already. torchrun's processes share one task's.
+    cores = min(seen, int(own)) if own and "LOCAL_WORLD_SIZE" not in os.environ else seen // launched_ranks().on_node
+    return max(1, min(_MOST_WORKERS, cores - 1))
 
 
 def parts_of_batch(batch_size: int, at_once: int, rank: int, count: int) -> list[range]:

@@ -23,6 +23,10 @@ def survey(plan: Plan) -> str:
         faults = [fault for each in tried if (fault := _fault(each, mpp))]
         if len(faults) == len(files):
             raise PlutoError(faults[0])
+        slides = [each for each in files if not each.is_image]
+        # Or a stray thumbnail beside them would be all that the run sees.
+        if 0 < len(files) - len(slides) <= len(slides) and all(_fault(each, mpp) for each in slides):
+            raise PlutoError(f"No slide can be used. {_fault(slides[0], mpp)}")
         if faults:
             warnings.warn(
                 f"{len(faults)} of {len(tried)} files that were tried will be skipped. {faults[0]}", stacklevel=1
