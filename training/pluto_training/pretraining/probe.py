@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from scipy.special import softmax
 
 from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.models.classifier import linear_probabilities
 from napari_pluto.models.device import tiles_at_once
 from napari_pluto.models.linear_fit import fit_linear
 from pluto_training.pretraining.flexible_vit import FlexibleVit
@@ -19,8 +19,7 @@ def run_probe(
 ) -> dict[str, float]:
     features, held_out = embed(encoder, tiles.pixels, patch_size, on_progress), tiles.is_held_out
     fitted = fit_linear(features[~held_out], tiles.labels[~held_out], int(tiles.labels.max()) + 1)
-    logits = features[held_out] @ fitted["weight"].T + fitted["bias"]
-    return class_scores(tiles.labels[held_out], softmax(logits, axis=1))
+    return class_scores(tiles.labels[held_out], linear_probabilities(fitted, features[held_out]))
 
 
 @torch.no_grad()
