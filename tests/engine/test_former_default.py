@@ -1,6 +1,7 @@
 """What was made or begun while the starting weights were the default backbone."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,11 @@ from napari_pluto.inference.camera_balance import is_balanced_for
 from napari_pluto.inference.classify import apply_head
 from napari_pluto.inference.explore_stored import stored_on
 from napari_pluto.inference.jobs import store_root
-from napari_pluto.models.backbone import load_backbone
+from napari_pluto.models.backbone import fingerprint_of, load_backbone
 from napari_pluto.models.backbone_file import FINGERPRINT, REPOSITORY, TISSUE, find_backbone_file
 from napari_pluto.models.cards import find_head, former_heads, list_heads, read_card
-from napari_pluto.models.head_backbone import open_backbone
+from napari_pluto.models.classifier import load_classifier
+from napari_pluto.models.head_backbone import backbone_of, open_backbone
 from napari_pluto.models.head_file import load_head
 from napari_pluto.models.segmenter import load_segmenter
 from pluto_training.mil_recipe import MilRecipe
@@ -95,18 +97,21 @@ def test_a_recipe_that_names_no_backbone_keeps_its_sizes_on_the_former_one(table
     assert planned(table, sizes, backbone=REPOSITORY) == planned(table, sizes, Path("mine.safetensors")) == former
 
 
-def test_a_stopped_nuclei_run_carries_on_where_it_began(tmp_path):
+@pytest.mark.parametrize("start", [None, "nuclei"])
+def test_a_stopped_nuclei_run_carries_on_where_it_began(tmp_path, start):
     def stop(step):
         if step.number == 2:
             raise KeyboardInterrupt
 
     folder, out, steps = write_data_set(tmp_path / "data"), tmp_path / "a.safetensors", []
     recipe = NucleiRecipe(schedule=Schedule(steps=3, batch_size=2, validations=1), train=(Source(mpp=0.5),))
+    former = recipe if start else recipe.model_copy(update={"backbone": REPOSITORY})
     with pytest.raises(KeyboardInterrupt):
-        train_nuclei(folder, out, recipe.model_copy(update={"backbone": REPOSITORY}), device="cpu", on_step=stop)
-    train_nuclei(folder, out, recipe, device="cpu", on_step=steps.append)
+        train_nuclei(folder, out, former, start and find_head("nuclei-v1"), device="cpu", on_step=stop)
+    start = start and find_head(start)
+    train_nuclei(folder, out, recipe, start, device="cpu", on_step=steps.append)
     assert ([step.number for step in steps], load_segmenter(out, "cpu").card.backbone.id) == ([3], REPOSITORY)
-    assert train_nuclei(folder, tmp_path / "b.safetensors", recipe, device="cpu").backbone.id == TISSUE
+    assert train_nuclei(folder, tmp_path / "b.safetensors", recipe, start, device="cpu").backbone.id == TISSUE
 
 
 def test_a_stopped_pretraining_run_carries_on_from_its_own_start(tmp_path):
@@ -125,6 +130,23 @@ def test_a_shipped_head_still_loads_on_the_starting_weights(name):
     assert load_head(find_head(name), load_backbone())[1] == read_card(find_head(f"{name}-v1"))
 
 
+def test_a_new_version_keeps_the_old_predictions_and_says_what_it_replaces(table, run):
+    released = Path(shutil.copy(find_head("lymph-node-mil-v1"), "lymph-node-mil.safetensors"))
+    write_pyramid(Path("small.tif"), tissue(64))
+    shutil.copy("small.tif", "other.tif")
+    assert run("classify", "small.tif", "other.tif", "--out", "out", "--head", f"./{released}")[0] == 0
+    before = Path("out/predictions.csv").read_text()
+    said = run("classify", "small.tif", "--out", "out", "--head", "lymph-node-mil")[2]
+    assert "--head lymph-node-mil-v1 gives them back" in said
+    run("classify", "small.tif", "--out", "out", "--head", "lymph-node-mil")
+    assert Path("out/predictions-lymph-node-mil-v1.csv").read_text() == before
+
+
+def test_a_shipped_classifier_is_tuned_as_its_first_version_where_that_backbone_is_named(table):
+    first = load_classifier(find_head("lymph-node-mil-v1")).card.embedding
+    assert planned(table, None, find_head("lymph-node-mil"), backbone=REPOSITORY) == first
+
+
 def test_former_heads_are_the_released_files_and_are_not_listed():
     assert {path.stem: digest[:12] for digest, path in former_heads().items()} == DIGESTS
     assert not set(former_heads().values()) & set(list_heads())
@@ -137,4 +159,6 @@ def test_a_float16_copy_of_the_starting_weights_still_serves_the_default(tmp_pat
     monkeypatch.setenv("PLUTO_BACKBONE", str(copy))
     half = open_backbone(TISSUE)
     assert half.record == whole.record
+    older = half.record.model_copy(update={"fingerprint": fingerprint_of(half.vit.state_dict())})
+    assert backbone_of(older).record == older != whole.record
     np.testing.assert_allclose(half.vit.norm.weight.detach(), whole.vit.norm.weight.detach(), rtol=1e-3, atol=1e-3)

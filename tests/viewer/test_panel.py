@@ -92,18 +92,22 @@ def test_results_come_back_when_a_slide_is_reopened_under_another_name(qtbot, vi
     assert len(outline_pixels(viewer)) == pytest.approx(drawn, rel=0.02)
 
 
-def test_results_of_a_former_shipped_head_open_and_a_click_keeps_to_them(qtbot, panel, case):
+def test_results_of_a_former_shipped_head_open_and_a_click_keeps_to_them(qtbot, panel, case, tmp_path):
     heads, made = (
         panel.segmenting.heads,
         made_store(locations.results_dir(), 300, 300, 0.5, open_slide(case).fingerprint),
     )
     assert heads.count() == 1
-    former = {"head_name": "nuclei", "head_sha256": file_digest(find_head("nuclei-v1"))}
-    store = store_for(locations.results_dir(), made.manifest.model_copy(update=former))
-    store.write((0, 0), Part(measure(squares((20, 20)), "nucleus", 0.5, 1), None))
+    for kind in ("nuclei", "glands"):
+        former = {"kind": kind, "head_name": kind, "head_sha256": file_digest(find_head(f"{kind}-v1"))}
+        store = store_for(locations.results_dir(), made.manifest.model_copy(update=former))
+        store.write((0, 0), Part(measure(squares((20, 20)), "nucleus", 0.5, 1), None))
     document = panel.slides.open(case)
     qtbot.waitUntil(lambda: not document.is_loading)
     assert (document.count, heads.currentData(), heads.isVisible()) == (1, find_head("nuclei-v1"), True)
+    assert panel.segmenting.gland_heads.currentData() == find_head("glands-v1")
+    panel.slides.open(write_pyramid(tmp_path / "fresh.tif", tissue(200)))
+    assert panel.segmenting.heads_in_use() == [find_head("nuclei"), find_head("glands")]
 
 
 @pytest.mark.parametrize("how", ["cancel", "kill"])

@@ -8,7 +8,7 @@ import torch
 from napari_pluto.errors import Check, PlutoError
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.backbone_file import REPOSITORY
-from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
+from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, first_version, read_card, version_on
 from napari_pluto.models.device import choose_device
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE
 from napari_pluto.models.head_backbone import backbone_of, open_backbone
@@ -34,9 +34,8 @@ _MOST_FINGERPRINTS = 5000
 class InstanceRun:
     """The data and networks of one run. Whatever is wrong with the data is told before a network is loaded."""
 
-    def __init__(
-        self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str, runs: Path | None = None
-    ) -> None:
+    def __init__(self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str) -> None:
+        start_from = start_from and version_on(start_from, recipe.backbone)
         start_card = read_card(start_from) if start_from else None
         self.recipe = inherited(recipe, start_card) if start_card else recipe
         self.device = choose_device(device)
@@ -45,7 +44,7 @@ class InstanceRun:
         if old and not recipe.backbone:
             self.backbone = old
         else:
-            self.backbone = open_backbone(recipe.backbone or self._usual_backbone(runs)).to(self.device)
+            self.backbone = open_backbone(recipe.backbone or DEFAULT_BACKBONE).to(self.device)
         if old and old.width != self.backbone.width:
             raise PlutoError(
                 f"{recipe.backbone} has another width than the head's own backbone. Train a new head on it."
@@ -66,11 +65,6 @@ class InstanceRun:
             if part.split.held_out
         }
         self.key = run_key(self.recipe, self.parts, self.data.classes, start_from, self.backbone.record.fingerprint)
-
-    def _usual_backbone(self, runs: Path | None) -> str:
-        """A run that began on the former default carries on there."""
-        is_begun = runs and (runs / run_key(self.recipe, self.data.parts, self.data.classes, None)).exists()
-        return REPOSITORY if is_begun else DEFAULT_BACKBONE
 
     def train(self, runs: Path, on_step: Callable[[Step], None], check: Check = lambda: None) -> Segmenter:
         """Carries on from this run's checkpoint under `runs`, if there is one. `check` is for after the last step."""
@@ -100,6 +94,16 @@ class InstanceRun:
             name: mean_scores(score(sample, find(segmenter, sample, check), classes) for sample in samples)
             for name, samples in self.validation.items()
         }
+
+
+def open_run(data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str, runs: Path) -> InstanceRun:
+    """One that began under `runs` on the former default backbone, or on a former shipped head, carries on there."""
+    run = InstanceRun(data, recipe, start_from, device)
+    may_have_moved = not recipe.backbone and (start_from is None or first_version(start_from) != start_from)
+    if may_have_moved and any(runs.glob("*/")) and not (runs / run.key).exists():
+        former = InstanceRun(data, recipe.model_copy(update={"backbone": REPOSITORY}), start_from, device)
+        return former if (runs / former.key).exists() else run
+    return run
 
 
 def _outlined_points(data: Path, recipe: InstanceRecipe, start: Segmenter) -> list[Part]:
@@ -178,7 +182,7 @@ def train_instances(
 ) -> HeadCard:
     """Train a head and write it to `out`. The same call carries on from where a stopped one was."""
     runs = out.with_suffix(".runs")
-    run = InstanceRun(data, recipe, start_from, device, runs)
+    run = open_run(data, recipe, start_from, device, runs)
     trained = run.train(runs, on_step)
     card = trained.card.model_copy(update={"scores": run.validate(trained)})
     save_head(out, trained.head, card)

@@ -94,7 +94,7 @@ def score(
         stopped = [each.case.path for each in outcomes if each.status == Status.STOPPED]
         count, others = write_tables(task, failed, stopped)
         if count:
-            left_out = f" Slides that were scored here with other options are left out ({others:,})." * bool(others)
+            left_out = f" Slides scored here with other options or heads are left out ({others:,})." * bool(others)
             say(f"The scores are in {out / 'scores.csv'}.{left_out}")
 
     run_cohort(task, slides, out, mpp=mpp, device=device, workers=workers, scheduler=scheduler, gather=gather)

@@ -34,6 +34,7 @@ from napari_pluto.models.cards import (
     find_start_head,
     head_kind,
     read_card,
+    version_on,
 )
 from napari_pluto.models.quality import find_quality
 
@@ -168,7 +169,7 @@ def tiles(
     from pluto_training.tile_recipe import TileRecipe, overridden
 
     _require_head_file(out)
-    start = load_classifier(find_start_head(start_from, "tiles")) if start_from else None
+    start = load_classifier(version_on(find_start_head(start_from, "tiles"), backbone)) if start_from else None
     settings = overridden(read_recipe_as(TileRecipe, recipe) if recipe else TileRecipe(), steps, mpp)
     backbone = backbone and embedding_settings(backbone, None, None, None).backbone
     embedding = {"backbone": backbone, "patch_size": patch_size, "tile_size": tile_size, "tile_mpp": tile_mpp}

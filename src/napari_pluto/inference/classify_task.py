@@ -15,6 +15,7 @@ from napari_pluto.inference.cohort import Figures, OnProgress
 from napari_pluto.inference.embed_task import EmbedTask, digest
 from napari_pluto.inference.receipts import deliver, read_receipt, receipts_under
 from napari_pluto.locations import stem_of
+from napari_pluto.models.cards import former_heads
 from napari_pluto.models.classifier import Classifier
 from napari_pluto.slide.slide import Slide
 from napari_pluto.tables import write_table
@@ -112,6 +113,7 @@ def write_predictions(task: ClassifyTask) -> list[Path]:
     path, owner = task.out / _PREDICTIONS, task.root / "predictions-head.txt"
     task.root.mkdir(parents=True, exist_ok=True)
     with FileLock(owner.with_suffix(".lock")):
+        named = [receipt for name, receipt in receipts_under(task.root) if name.endswith(f".{task.head_name}")]
         rows = [
             [
                 receipt.settings["slide"],
@@ -119,12 +121,16 @@ def write_predictions(task: ClassifyTask) -> list[Path]:
                 *(f"{receipt.figures[name]:.7g}" if name in receipt.figures else "" for name in task.columns[1:]),
                 receipt.settings["warnings"].replace("\n", " "),
             ]
-            for name, receipt in receipts_under(task.root)
-            if name.endswith(f".{task.head_name}") and receipt.settings.get("head") == task.head_digest
+            for receipt in named
+            if receipt.settings.get("head") == task.head_digest
         ]
         if not rows:
             return []
         paths, earlier = [path], owner.read_text("utf-8", "surrogateescape") if owner.exists() else task.head_name
+        formers = (former_heads().get(receipt.settings.get("head", "")) for receipt in named)
+        # Slides that are left with an earlier version's answer keep their table, which is moved only once.
+        if earlier == task.head_name and (former := next(filter(None, formers), None)):
+            earlier = earlier if path.with_name(f"predictions-{former.stem}.csv").exists() else former.stem
         if earlier != task.head_name and path.exists():
             paths.append(path.replace(path.with_name(f"predictions-{Path(earlier).name}.csv")))
         with replacing(owner) as scratch:

@@ -72,7 +72,7 @@ class EmbedTask:
         if is_only_on_former_default(slide, self.settings, self.root):
             warnings.warn(
                 f"{slide.path.name} is embedded again, on {self.settings.backbone}. Its embeddings on {REPOSITORY} "
-                f"are kept, and --backbone {REPOSITORY} uses those.",
+                f"stay stored, though any export is replaced, and --backbone {REPOSITORY} uses those.",
                 stacklevel=2,
             )
         found = self.embedded(slide, on_progress)

@@ -1,6 +1,7 @@
 """A record of what a slide's exports were made from, by which a later run knows that they are still right."""
 
 import shutil
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,7 @@ from filelock import FileLock
 from pydantic import BaseModel, ValidationError
 
 from napari_pluto.inference.cohort import Figures
+from napari_pluto.models.cards import former_heads
 from napari_pluto.versioned import write_versioned
 
 
@@ -36,6 +38,16 @@ def receipts_under(root: Path) -> Iterator[tuple[str, Receipt]]:
             yield path.stem, receipt
 
 
+def _warn_of_new_version(before: Receipt | None, settings: Mapping[str, str]) -> None:
+    made_by, now = " ".join(before.settings.values() if before else ()), " ".join(settings.values())
+    for digest, head in former_heads().items():
+        if digest in made_by and digest not in now:
+            warnings.warn(
+                f"Results of an earlier version of the head are replaced. --head {head.stem} gives them back.",
+                stacklevel=1,
+            )
+
+
 def deliver(
     root: Path,
     name: str,
@@ -51,6 +63,7 @@ def deliver(
     path.parent.mkdir(parents=True, exist_ok=True)
     # Two runs with different settings would otherwise leave one's files under the other's receipt.
     with FileLock(path.with_suffix(".lock")):
+        _warn_of_new_version(read_receipt(root, name, ()), settings)
         path.unlink(missing_ok=True)
         shutil.rmtree(drafts, ignore_errors=True)
         for file in files:

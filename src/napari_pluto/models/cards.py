@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from napari_pluto import locations
 from napari_pluto.errors import ModelError, PlutoError, one_line
+from napari_pluto.models.backbone_file import REPOSITORY
 
 FORMAT_VERSION = 1
 CARD_KEY = "napari_pluto.card"
@@ -215,6 +216,11 @@ def first_version(head: Path) -> Path:
     """Of a shipped head that has been replaced; any other is its own."""
     first = FORMER_DIR / f"{head.stem}-v1{SUFFIX}"
     return first if head.parent == SHIPPED_DIR and first.is_file() else head
+
+
+def version_on(head: Path, backbone: str | None) -> Path:
+    """A shipped head that is asked for on the starting weights is its first version."""
+    return first_version(head) if backbone == REPOSITORY else head
 
 
 def _is_kind(path: Path, kind: str) -> bool:

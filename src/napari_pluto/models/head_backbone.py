@@ -42,6 +42,9 @@ def open_backbone(name: str, on_download: OnDownload | None = None) -> Backbone:
 def backbone_of(record: BackboneRecord, on_download: OnDownload | None = None) -> Backbone:
     """The very weights that a head was trained on."""
     backbone = open_backbone(record.id, on_download)
+    is_in_doubt = record.id == TISSUE and record.fingerprint != TISSUE_FINGERPRINT
+    if is_in_doubt and record.fingerprint == fingerprint_of(backbone.vit.state_dict()):
+        backbone.record = record  # An older head, of a machine with that float16 copy.
     # The starting weights are checked with the head, since PLUTO_BACKBONE has its own cure.
     if record.id != REPOSITORY and backbone.record.fingerprint != record.fingerprint:
         raise ModelError(

@@ -7,15 +7,14 @@ import torch
 
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import Backbone
-from napari_pluto.models.backbone_file import FINGERPRINT
 from napari_pluto.models.cards import (
     HeadCard,
     HoverSettings,
     MaskRcnnSettings,
     damaged_head,
-    first_version,
     read_card,
     require_architecture,
+    version_on,
 )
 from napari_pluto.models.detector import Detector
 from napari_pluto.models.hover import HoverHead
@@ -49,8 +48,7 @@ def replace_card(path: Path, card: HeadCard) -> None:
 
 def load_head(path: Path, backbone: Backbone) -> tuple[InstanceHead, HeadCard]:
     """A shipped head that is given the starting weights loads its first version, which was trained on them."""
-    if backbone.record.fingerprint == FINGERPRINT:
-        path = first_version(path)
+    path = version_on(path, backbone.record.id)
     card = read_card(path)
     if card.backbone.fingerprint != backbone.record.fingerprint:
         raise ModelError(

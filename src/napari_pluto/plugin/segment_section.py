@@ -43,6 +43,7 @@ class SegmentSection(QGroupBox):
         self._job: _Job | None = None
         self._is_warm = False
         self._shown_store: Store | None = None
+        self._shown_stores: dict[str, Store | None] = {}
         self._chosen_kinds: set[str] = set()
         """Those whose head the user has chosen. The others' follows the results that are shown."""
         self.process = ModelProcess(self)
@@ -116,13 +117,23 @@ class SegmentSection(QGroupBox):
         self._show_choices()
         self._show_terms()
 
-    def _offer_former_heads(self, document: Document) -> None:
-        """Only where they have results, which a click then brings back or finishes."""
+    def _follow_former_heads(self, document: Document) -> None:
+        """They are offered where they have results, and chosen only while those are shown."""
+        shown = {kind: results.store for kind, results in document.results.items()}
+        if shown == self._shown_stores:
+            return
+        self._shown_stores = shown
         with suppress(PlutoError):  # A damaged store is named when it is shown.
             for store in stores_of(document.root, document.slide.fingerprint):
                 combo, head = self._heads[store.manifest.kind], former_heads().get(store.manifest.head_sha256)
                 if head and combo.findText(head.stem) < 0:
                     combo.addItem(head.stem, head)
+        for kind in self._heads.keys() - self._chosen_kinds:
+            combo, own = self._heads[kind], shown[kind]
+            if own and (head := former_heads().get(own.manifest.head_sha256)):
+                combo.setCurrentText(head.stem)
+            elif combo.currentData() in former_heads().values():
+                combo.setCurrentIndex(0)
         self._show_choices()
 
     def _show_choices(self) -> None:
@@ -153,10 +164,11 @@ class SegmentSection(QGroupBox):
             # A click then adds to the results that are shown, and does not put them away.
             self._shown_store = store
             self.quality.setCurrentIndex(self.quality.findData(_quality_of(store)))
-            self._offer_former_heads(document)
-            if (made := store.manifest).kind not in self._chosen_kinds:
-                former = former_heads().get(made.head_sha256)
-                self._heads[made.kind].setCurrentText(former.stem if former else made.head_name)
+            if store.manifest.kind not in self._chosen_kinds:
+                self._heads[store.manifest.kind].setCurrentText(store.manifest.head_name)
+            self._shown_stores = {}
+        if document:
+            self._follow_former_heads(document)
         if document and not self._is_warm:
             self._is_warm = True
             if not needs_download() and not self.process.is_busy:
