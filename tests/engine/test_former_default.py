@@ -26,7 +26,8 @@ from napari_pluto.models.segmenter import load_segmenter
 from pluto_training.mil_recipe import MilRecipe
 from pluto_training.mil_study import MilJob, plan_study
 from pluto_training.nuclei import train_nuclei
-from pluto_training.pretraining.plan import CHECKPOINT_FILE, Changes, claim_folder, make_plan, settled_recipe
+from pluto_training.pretraining.plan import Changes, claim_folder, make_plan, settled_recipe
+from pluto_training.pretraining.run_files import CHECKPOINT_FILE
 from pluto_training.recipe import NucleiRecipe, Schedule, Source
 
 DIGESTS = {

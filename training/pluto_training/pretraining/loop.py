@@ -21,15 +21,13 @@ from pluto_training.job_report import Reporter, Stopped
 from pluto_training.pretraining.batches import Batch, Batches, TileSource
 from pluto_training.pretraining.collapse import Health
 from pluto_training.pretraining.learner import Learner
-from pluto_training.pretraining.plan import CHECKPOINT_FILE
 from pluto_training.pretraining.probe import run_probe
 from pluto_training.pretraining.probe_tiles import ProbeTiles
 from pluto_training.pretraining.processes import count_workers, parts_of_batch
 from pluto_training.pretraining.recipe import SCRATCH
+from pluto_training.pretraining.run_files import BACKBONE_FILE, CHECKPOINT_FILE
 from pluto_training.pretraining.starting_point import save_encoder
 from pluto_training.pretraining.watching import PICTURED_TILES, Watcher
-
-BACKBONE_FILE = "backbone.safetensors"
 
 
 class Progress(Record):

@@ -18,10 +18,9 @@ from pluto_training.default_recipes import Tables, laid_over
 from pluto_training.pretraining.finding import Found, find_tissue_files
 from pluto_training.pretraining.probe_tiles import ProbePlan, plan_probe
 from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe
+from pluto_training.pretraining.run_files import CHECKPOINT_FILE, RUN_FILE
 from pluto_training.recipe import RECIPES_DIR, read_tables, recipe_faults
 
-RUN_FILE = "pretraining.json"
-CHECKPOINT_FILE = "checkpoint.safetensors"
 FORMAT_VERSION = 1
 _FREE_TO_CHANGE: dict[str, Any] = {
     **dict.fromkeys(("description", "licence", "start"), True),

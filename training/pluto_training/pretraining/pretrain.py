@@ -15,14 +15,14 @@ from pluto_training.job_report import Reporter
 from pluto_training.job_verdict import compared, named
 from pluto_training.pretraining.catalogue import write_catalogue
 from pluto_training.pretraining.learner import Learner
-from pluto_training.pretraining.loop import BACKBONE_FILE, Progress, Run
-from pluto_training.pretraining.plan import CHECKPOINT_FILE, Plan, claim_folder
+from pluto_training.pretraining.loop import Progress, Run
+from pluto_training.pretraining.plan import Plan, claim_folder
 from pluto_training.pretraining.probe_tiles import ProbeTiles, read_probe_tiles
 from pluto_training.pretraining.processes import join_processes
 from pluto_training.pretraining.recipe import PretrainRecipe
+from pluto_training.pretraining.run_files import BACKBONE_FILE, CATALOGUE_FILE, CHECKPOINT_FILE
 from pluto_training.pretraining.sampler import Sampler
 
-CATALOGUE_FILE = "files.sqlite"
 _NO_DIFFERENCE = 0.002
 _MANY_TILES = 500_000
 
