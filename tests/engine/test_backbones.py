@@ -18,7 +18,7 @@ from made import tissue
 from napari_pluto.errors import ModelError
 from napari_pluto.models import encoder as encoder_module
 from napari_pluto.models import encoder_files
-from napari_pluto.models.backbone_file import find_backbone_file
+from napari_pluto.models.backbone_file import REPOSITORY, find_backbone_file
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.encoder import load_encoder
@@ -176,9 +176,9 @@ def test_a_bare_file_says_what_was_assumed(tmp_path):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-def test_a_bare_copy_of_the_default_backbone_is_that_backbone(tmp_path):
+def test_a_bare_copy_of_the_starting_backbone_is_that_backbone(tmp_path):
     copy = shutil.copy(find_backbone_file(), tmp_path / "copy.safetensors")
-    np.testing.assert_allclose(embed(copy, patch_size=16), embed(None), atol=1e-4)
+    np.testing.assert_allclose(embed(copy, patch_size=16), embed(REPOSITORY), atol=1e-4)
 
 
 def test_shards_and_pytorch_tensors_load_but_other_pickles_do_not(folder):

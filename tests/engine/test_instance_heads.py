@@ -10,8 +10,8 @@ from PIL import Image
 
 from made import discs, features, write_data_set
 from napari_pluto import PlutoError
-from napari_pluto.models.backbone import load_backbone
 from napari_pluto.models.cards import ARCHITECTURES, read_card
+from napari_pluto.models.head_backbone import backbone_of
 from napari_pluto.models.head_file import load_head, save_head
 from napari_pluto.models.segmenter import Segmenter
 from pluto_training.datasets import reviewed_only
@@ -72,7 +72,7 @@ def trained(request, folder, tmp_path_factory):
 
 def test_training_never_changes_the_frozen_weights(trained):
     training, path = trained
-    frozen = load_backbone().state_dict()
+    frozen = backbone_of(read_card(path).backbone).state_dict()
     assert all(torch.equal(weight, frozen[name]) for name, weight in training.backbone.state_dict().items())
     assert all(weight.grad is None for weight in training.backbone.parameters())
     assert path.stat().st_size < frozen["vit.blocks.0.mlp.fc1.weight"].nbytes

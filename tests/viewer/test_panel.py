@@ -17,7 +17,6 @@ from napari_pluto import Segmentation, locations, open_slide
 from napari_pluto.inference.tissue import find_tissue, save_correction
 from napari_pluto.models.cards import file_digest, find_head
 from napari_pluto.plugin.model_process import ModelProcess
-from napari_pluto.results.objects import measure
 from napari_pluto.results.store import Part, store_for
 
 WARM_UP = ModelProcess.warm_up
@@ -101,7 +100,7 @@ def test_results_of_a_former_shipped_head_open_and_a_click_keeps_to_them(qtbot, 
     for kind in ("nuclei", "glands"):
         former = {"kind": kind, "head_name": kind, "head_sha256": file_digest(find_head(f"{kind}-v1"))}
         store = store_for(locations.results_dir(), made.manifest.model_copy(update=former))
-        store.write((0, 0), Part(measure(squares((20, 20)), "nucleus", 0.5, 1), None))
+        store.write((0, 0), Part(squares((20, 20)), None))
     document = panel.slides.open(case)
     qtbot.waitUntil(lambda: not document.is_loading)
     assert (document.count, heads.currentData(), heads.isVisible()) == (1, find_head("nuclei-v1"), True)
