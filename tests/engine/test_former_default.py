@@ -89,6 +89,9 @@ def test_a_slide_classifier_takes_the_backbone_that_most_slides_are_embedded_on(
     assert planned(table, tile_size=16, backbone=TISSUE) == SMALL
     embed("1.tif", SMALL, out="out")
     assert planned(table, tile_size=16) == SMALL
+    embed("1.tif", FORMER, out="out")  # A slide that is on both counts for both.
+    with pytest.warns(UserWarning, match=f"embedded on {REPOSITORY}"):
+        assert planned(table, tile_size=16) == FORMER
 
 
 def test_a_recipe_that_names_no_backbone_keeps_its_sizes_on_the_former_one(table):

@@ -11,8 +11,8 @@ from napari_pluto.arrays import Labels
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.geometry import SAME_SCALE
 from napari_pluto.inference.embed import embed, identity_of, stored_embeddings
-from napari_pluto.inference.embed_plan import cell_grid_for, native_store
-from napari_pluto.inference.embed_stored import is_only_on_former_default
+from napari_pluto.inference.embed_plan import cell_grid_for
+from napari_pluto.inference.embed_stored import lead_of_former_default
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.models.backbone_file import REPOSITORY
 from napari_pluto.models.embedding_settings import EmbeddingSettings
@@ -61,10 +61,8 @@ def settings_of_stores(tables: Sequence[LabelTable], asked: EmbeddingSettings, o
     """With no backbone named, slides that are embedded on the former default are not all embedded again."""
     if asked.names_backbone:
         return asked
-    lead, root = 0, store_root(out)
-    for listed in (slide for table in tables for slide in table.slides if not slide.is_features):
-        slide = open_slide(_path(listed), listed.mpp)
-        lead += is_only_on_former_default(slide, asked, root) - native_store(slide, asked, root).exists
+    slides = (open_slide(_path(each), each.mpp) for table in tables for each in table.slides if not each.is_features)
+    lead = sum(lead_of_former_default(slide, asked, store_root(out)) for slide in slides)
     if lead > 0:
         warnings.warn(
             f"The slides are embedded on {REPOSITORY}, so the head is trained on that. "

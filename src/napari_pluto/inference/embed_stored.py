@@ -28,11 +28,10 @@ def stored_embeddings(
     return plan_embedding(slide, settings, root, region, tissue_only).result()
 
 
-def is_only_on_former_default(slide: Slide, settings: EmbeddingSettings, root: Path) -> bool:
-    """Whether a run that names no backbone would embed again what is stored on the starting weights."""
-    if settings.names_backbone or native_store(slide, settings, root).exists:
-        return False
-    return native_store(slide, settings.model_copy(update={"backbone": REPOSITORY}), root).exists
+def lead_of_former_default(slide: Slide, settings: EmbeddingSettings, root: Path) -> int:
+    """1 if the slide is embedded on the starting weights and not on the settings' backbone, -1 if the reverse."""
+    former = settings.model_copy(update={"backbone": REPOSITORY})
+    return native_store(slide, former, root).exists - native_store(slide, settings, root).exists
 
 
 def identity_of(backbone: str) -> str:

@@ -19,7 +19,7 @@ from napari_pluto.inference.embed_import import (
     require_imported,
 )
 from napari_pluto.inference.embed_plan import cell_grid_for, doubts, region_cells
-from napari_pluto.inference.embed_stored import is_only_on_former_default
+from napari_pluto.inference.embed_stored import lead_of_former_default
 from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.receipts import deliver, read_receipt
 from napari_pluto.locations import stem_of
@@ -69,7 +69,7 @@ class EmbedTask:
             find_backbone_file()
 
     def run(self, slide: Slide, stem: str, on_progress: OnProgress) -> Figures:
-        if is_only_on_former_default(slide, self.settings, self.root):
+        if not self.settings.names_backbone and lead_of_former_default(slide, self.settings, self.root) > 0:
             warnings.warn(
                 f"{slide.path.name} is embedded again, on {self.settings.backbone}. Its embeddings on {REPOSITORY} "
                 f"stay stored, though any export is replaced, and --backbone {REPOSITORY} uses those.",
