@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 import typer
 
 from napari_pluto.cli.describe import describe_head, describe_scores
-from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize, embedding_settings
+from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize, in_full
 from napari_pluto.cli.mil import EmbeddingsFolder, SlideFolder, evaluate_mil
 from napari_pluto.cli.terminal import (
     AsJson,
@@ -169,9 +169,9 @@ def tiles(
     from pluto_training.tile_recipe import TileRecipe, overridden
 
     _require_head_file(out)
+    backbone = in_full(backbone)
     start = load_classifier(version_on(find_start_head(start_from, "tiles"), backbone)) if start_from else None
     settings = overridden(read_recipe_as(TileRecipe, recipe) if recipe else TileRecipe(), steps, mpp)
-    backbone = backbone and embedding_settings(backbone, None, None, None).backbone
     embedding = {"backbone": backbone, "patch_size": patch_size, "tile_size": tile_size, "tile_mpp": tile_mpp}
     with _stage_bar() as on_stage:
         head = train_tiles(data, settings, start, embedding=embedding, device=device, on_stage=on_stage)

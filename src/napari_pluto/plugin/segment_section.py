@@ -117,24 +117,23 @@ class SegmentSection(QGroupBox):
         self._show_choices()
         self._show_terms()
 
-    def _follow_former_heads(self, document: Document) -> None:
-        """They are offered where they have results, and chosen only while those are shown."""
-        shown = {kind: results.store for kind, results in document.results.items()}
-        if shown == self._shown_stores:
-            return
-        self._shown_stores = shown
+    def _offer_former_heads(self, document: Document) -> None:
+        """Only where they have results, which a click then brings back or finishes."""
         with suppress(PlutoError):  # A damaged store is named when it is shown.
             for store in stores_of(document.root, document.slide.fingerprint):
                 combo, head = self._heads[store.manifest.kind], former_heads().get(store.manifest.head_sha256)
                 if head and combo.findText(head.stem) < 0:
                     combo.addItem(head.stem, head)
-        for kind in self._heads.keys() - self._chosen_kinds:
-            combo, own = self._heads[kind], shown[kind]
-            if own and (head := former_heads().get(own.manifest.head_sha256)):
-                combo.setCurrentText(head.stem)
-            elif combo.currentData() in former_heads().values():
-                combo.setCurrentIndex(0)
         self._show_choices()
+
+    def _follow_heads(self) -> None:
+        for kind in self._heads.keys() - self._chosen_kinds:
+            combo = self._heads[kind]
+            if combo.currentData() in former_heads().values():  # It is not for slides that it has not begun.
+                combo.setCurrentIndex(0)
+            if store := self._shown_stores[kind]:
+                former = former_heads().get(store.manifest.head_sha256)
+                combo.setCurrentText(former.stem if former else store.manifest.head_name)
 
     def _show_choices(self) -> None:
         for combo in self._heads.values():
@@ -164,11 +163,10 @@ class SegmentSection(QGroupBox):
             # A click then adds to the results that are shown, and does not put them away.
             self._shown_store = store
             self.quality.setCurrentIndex(self.quality.findData(_quality_of(store)))
-            if store.manifest.kind not in self._chosen_kinds:
-                self._heads[store.manifest.kind].setCurrentText(store.manifest.head_name)
-            self._shown_stores = {}
-        if document:
-            self._follow_former_heads(document)
+        if document and (shown := {kind: each.store for kind, each in document.results.items()}) != self._shown_stores:
+            self._shown_stores = shown
+            self._offer_former_heads(document)
+            self._follow_heads()
         if document and not self._is_warm:
             self._is_warm = True
             if not needs_download() and not self.process.is_busy:

@@ -80,9 +80,9 @@ def settled_recipe(path: Path, changes: Changes, folder: Path | None = None) -> 
 
 def _usual_start(folder: Path | None) -> str:
     """A run that began on the former default carries on from there."""
-    has_learnt = folder and (folder / CHECKPOINT_FILE).exists()
-    is_former = folder and has_learnt and _read_record(folder).recipe.get("start") == REPOSITORY
-    return REPOSITORY if is_former else DEFAULT_BACKBONE
+    if folder and (folder / CHECKPOINT_FILE).exists() and _read_record(folder).recipe.get("start") == REPOSITORY:
+        return REPOSITORY
+    return DEFAULT_BACKBONE
 
 
 @dataclass(frozen=True)
