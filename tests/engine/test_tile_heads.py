@@ -1,5 +1,6 @@
 """Training and evaluating tile heads from folders of pictures, and the shipped ones on real tiles."""
 
+import gc
 import json
 import shutil
 from functools import cache
@@ -41,6 +42,7 @@ def warm_encoders(monkeypatch):
 
 @pytest.fixture
 def run(run):
+    gc.collect()  # Or files that earlier tests left open are warned of among a command's own lines.
     return lambda command: run(*command.split())
 
 
