@@ -111,7 +111,8 @@ def test_each_devices_fast_path_agrees_with_plain_float32(own_backbone, device):
 
 
 @pytest.mark.parametrize("precision", ["int8", "bfloat16"])
-def test_each_cpu_precision_agrees_with_plain_float32(own_backbone, monkeypatch, precision):
+@pytest.mark.parametrize("name", ["nuclei", "nuclei-v1"])
+def test_each_cpu_precision_agrees_with_plain_float32(monkeypatch, precision, name):
     if precision == "int8" and not torch.cpu.get_capabilities().get("avx2"):
         pytest.skip("the eight-bit kernels need AVX2")
     dtype = torch.float32 if precision == "int8" else torch.bfloat16
@@ -119,11 +120,12 @@ def test_each_cpu_precision_agrees_with_plain_float32(own_backbone, monkeypatch,
     monkeypatch.setattr("napari_pluto.models.segmenter.gains_from_int8", lambda device: precision == "int8")
     # Darker than most tissue, and in a hue that the ranges were not measured on.
     pixels = (255 * (tissue(192)[..., [2, 0, 1]] / 255) ** 1.5).astype(np.uint8)
-    plain = Segmenter(own_backbone, *load_head(find_head("nuclei"), own_backbone))
-    fast = load_segmenter(find_head("nuclei"), "cpu")
+    backbone = backbone_of(read_card(head := find_head(name)).backbone)
+    plain, fast = Segmenter(backbone, *load_head(head, backbone)), load_segmenter(head, "cpu")
     assert 0 < (plain.maps(pixels) - fast.maps(pixels))[0].abs().mean() < 0.01
-    # That hue has only a dozen nuclei, of which one would sway the score.
-    assert instance_scores(plain.instances(tissue(192)), fast.instances(tissue(192)))["pq"] > 0.9
+    # In that hue `nuclei` falls short of this in eight bits: see its weaknesses in docs/heads.md.
+    for picture in [tissue(192)] if (name, precision) == ("nuclei", "int8") else [tissue(192), pixels]:
+        assert instance_scores(plain.instances(picture), fast.instances(picture))["pq"] > 0.9
 
 
 def test_flipped_maps_are_turned_back_before_they_are_averaged(backbone):

@@ -75,13 +75,16 @@ def test_a_run_that_is_killed_and_then_stopped_ends_as_an_unbroken_one(run, word
     assert board.Tags()["images"] == [f"Tile, Masked, Reconstructed/Patch {size}" for size in (8, 16)]
 
 
-def test_two_processes_stay_in_step_and_learn_what_one_would(run, words, tmp_path):
+@pytest.mark.parametrize("is_from_weights", [False, True])
+def test_two_processes_stay_in_step_and_learn_what_one_would(run, words, tmp_path, is_from_weights):
     with socket.create_server(("127.0.0.1", 0)) as free:
         shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     shared |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2", "GROUP_RANK": "0"}  # As torchrun sets them.
     words += ["--device", "cpu", "--probe", write_classes(tmp_path / "labelled")]
-    assert run(*words, "--steps", 1, "--out", "start")[0] == 0
-    words += ["--backbone", tmp_path / "start/backbone.safetensors", "--out"]  # So the heads are fitted first.
+    if is_from_weights:  # The heads are then fitted first.
+        assert run(*words, "--steps", 1, "--out", "start")[0] == 0
+        words += ["--backbone", tmp_path / "start/backbone.safetensors"]
+    words.append("--out")
     write_recipe(tmp_path / "tiny.toml", ("at_once = 4", "at_once = 2"))
     ranks = [start(tmp_path, [*words, "two"], RANK=rank, LOCAL_RANK=rank, **shared) for rank in "01"]
     try:

@@ -36,7 +36,8 @@ def test_it_is_small_says_how_it_was_made_and_gives_the_same_weights_everywhere(
     assert made["schedule"] == recipe.schedule.model_dump(mode="json")
     assert [each["credit"] for each in made["train"]] == [each.credit for each in recipe.train]
     backbone = open_backbone(TISSUE)
-    assert backbone.record.fingerprint == fingerprint_of(backbone.vit.state_dict()) == FINGERPRINT
+    assert (backbone.record.id, backbone.record.fingerprint) == (TISSUE, FINGERPRINT)
+    assert fingerprint_of(backbone.vit.state_dict()) == FINGERPRINT
 
 
 def test_it_knows_a_turned_tile_in_another_stain_better_than_the_starting_weights(data):
