@@ -1,9 +1,10 @@
 """Reports as one HTML file, which fetches nothing. Whatever is not `Markup` is shown as text."""
 
 import base64
-import html
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+from markupsafe import Markup, escape
 
 from napari_pluto.atomic import replacing
 
@@ -27,18 +28,14 @@ figure > * { width: 100% } figure > svg { max-height: 32em } figcaption { font-s
 """
 
 
-class Markup(str):
-    """HTML that is put on the page as it is."""
-
-
 def tag(name: str, *content: object, **attributes: object) -> Markup:
     """In an attribute's name, `_` stands for `-`, and one at the end is dropped, as in `class_`."""
-    pairs = (f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(value))}"' for key, value in attributes.items())
+    pairs = (f' {key.rstrip("_").replace("_", "-")}="{escape(value)}"' for key, value in attributes.items())
     return Markup(f"<{name}{''.join(pairs)}>" + ("" if name == "img" else f"{joined(content)}</{name}>"))
 
 
 def joined(parts: Iterable[object]) -> Markup:
-    return Markup("".join(part if isinstance(part, Markup) else html.escape(str(part)) for part in parts))
+    return Markup().join(parts)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> Markup:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,13 @@ import shapely
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box
-from napari_pluto.inference.jobs import in_turn, require_detail
+from napari_pluto.inference.resolution import require_detail
+from napari_pluto.inference.teach_lesson import read_lesson
+from napari_pluto.inference.teach_types import clicked_area, hold_nuclei, teach_types
+from napari_pluto.inference.teach_types_files import is_blank, keep_taught, kept_taught, types_lesson_path
+from napari_pluto.locks import folder_lock
+from napari_pluto.progress import LOADING, SILENT, Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.backbone_file import OnDownload
@@ -23,7 +28,7 @@ from napari_pluto.models.types_head import TokenSettings, TypesHead, load_types_
 from napari_pluto.results.nucleus_facts import Keys, Source, keys_of, tiles_in
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.stored_types import Features, StoredFeatures, Typing, keep_typing, last_typing, stored_types
+from napari_pluto.results.stored_types import Features, StoredFeatures, Typing, keep_head, keep_typing, last_typing, stored_types
 from napari_pluto.results.summaries import Tile
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import snapped
@@ -31,73 +36,99 @@ from napari_pluto.slide.tiling import snapped
 if TYPE_CHECKING:
     from napari_pluto.models.nucleus_tokens import TokenReader
 
+TYPING = "Typing nuclei"
+_loaded: dict[tuple[TokenSettings, BackboneRecord, str], "TokenReader"] = {}
+
+
+def slide_types(
+    store: SlideStore,
+    source: Source,
+    head: Path,
+    region: shapely.Geometry | None = None,
+    progress: Progress = SILENT,
+    *,
+    device: str = "auto",
+    is_taught: bool = True,
+    segment_area: Callable[[shapely.Geometry], object] | None = None,
+) -> Types | None:
+    """Type the nuclei that have no features yet, and give all the types, with what was taught on the slide.
+
+    Where no fit of the clicks is kept, as after a new version of the head, they are fitted again. The clicked nuclei
+    may lie outside the region, so `segment_area` is first asked to find them in `source`.
+    """
+    typing = untaught = type_nuclei(store, source, head, region, device, progress)
+    if not is_taught:
+        return stored_types(source, untaught, progress)
+    if not is_blank(lesson := read_lesson(types_lesson_path(store.folder, head)), untaught):
+        if kept := kept_taught(store.folder, untaught, lesson):
+            typing = kept
+        else:
+            clicked = clicked_area(lesson, store.require_mpp()) & shapely.box(0, 0, store.width, store.height)
+            if clicked.area:
+                if segment_area:
+                    segment_area(clicked)
+                type_nuclei(store, source, head, clicked, device, progress)
+            if (nuclei := hold_nuclei(source, untaught, progress)) is None:
+                return None
+            taught = teach_types(nuclei, untaught, lesson)
+            typing = taught.typing
+            if taught.idle and not segment_area:  # The clicked nuclei may be still to come, so this fit is not kept.
+                return stored_types(source, typing, progress)
+        keep_taught(store.folder, untaught, lesson, typing)
+    keep_typing(source, typing)
+    return stored_types(source, typing, progress)
+
 
 def type_nuclei(
-    slide: Slide,
+    store: SlideStore,
     source: Source,
     head: Path,
     region: shapely.Geometry | None = None,
     device: str = "auto",
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
-    *,
-    check: Check = lambda: None,
-    on_download: OnDownload | None = None,
+    progress: Progress = SILENT,
 ) -> Typing:
-    """Store the features of the nuclei that have none, and give what `stored_types` needs to read their types.
-
-    `on_progress` is told tiles. `check` is called several times a second, from other threads. Both may raise to stop.
-    """
+    """Store the features of the nuclei that have none, and give the head's own layer, which turns them into types."""
     loaded = load_types_head(head)
-    require_detail(slide, loaded.card.tokens.mpp, "cell types need")
+    require_detail(store.slide, loaded.card.tokens.mpp, "cell types need")
     typing = typing_of(loaded, head.stem)
     stored = StoredFeatures(source, typing)
     last = last_typing(source)
-    if last is None or (last.head, last.head_sha256) != (typing.head, typing.head_sha256):  # Or it may hold clicks.
+    if last is None or (last.head, last.head_sha256) != (typing.head, typing.head_sha256):  # Otherwise it may be taught.
         keep_typing(source, typing)
-    stored.folder.mkdir(exist_ok=True)
-    with in_turn(stored.folder, lambda: on_progress(0, 0)):
-        tiles = stored.lacking(region, check) if stored.exists() else tiles_in(source, region)
+    keep_head(source, typing)
+    with folder_lock(stored.folder, progress):
+        tiles = stored.lacking(region, progress) if stored.exists() else tiles_in(source, region)
         if not tiles:
             return typing
-        on_progress(0, len(tiles))
-        reader = warm_reader(loaded, device, on_download)
+        slide, reader = store.slide, warm_reader(loaded, device, progress)
+        progress.stage(TYPING, 0, len(tiles))
 
         def work(task: tuple[Tile, Objects], check: Check) -> tuple[Tile, Keys, Features]:
             tile, objects = task
             return tile, keys_of(objects), loaded.features(_tokens(slide, reader, objects.centres, check))
 
         tasks = ((tile, stored.missing(tile, region)) for tile in tiles)
-        with reader.lanes(len(tiles)) as lanes, closing(in_lanes(work, tasks, lanes.pool, lanes.count, check)) as found:
+        with reader.lanes(len(tiles)) as lanes, closing(in_lanes(work, tasks, lanes.pool, lanes.count, progress.check)) as found:
             for done, (tile, keys, features) in enumerate(found, start=1):
                 if len(keys):
                     stored.put(tile, keys, features)
-                on_progress(done, len(tiles))
+                progress.stage(TYPING, done, len(tiles))
     return typing
 
 
-def with_types(
-    slide: Slide, found: Segmentation, head: Path, device: str, on_progress: Callable[[int, int], None]
-) -> Segmentation:
-    typing = type_nuclei(slide, found.source, head, found.region, device, on_progress)
-    return replace(found, types=stored_types(found.source, typing))
-
-
-def warm_reader(head: TypesHead, device: str, on_download: OnDownload | None = None) -> "TokenReader":
+def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "TokenReader":
     """The last backbone that was used stays loaded."""
-    reader = _load(head.card.tokens, head.card.backbone, device, on_download)
+    key = head.card.tokens, head.card.backbone, device
+    if (reader := _loaded.get(key)) is None:
+        progress.stage(LOADING)
+        use_huge_pages()
+        from napari_pluto.models.nucleus_tokens import load_token_reader
+
+        _loaded.clear()
+        reader = _loaded[key] = load_token_reader(*key, progress)
     if head.weights["project"].shape[1] != reader.width:
         raise ModelError("The cell-types head is damaged: its weights do not match its backbone. Train it again.")
     return reader
-
-
-@lru_cache(maxsize=1)
-def _load(
-    settings: TokenSettings, record: BackboneRecord, device: str, on_download: OnDownload | None
-) -> "TokenReader":
-    use_huge_pages()
-    from napari_pluto.models.nucleus_tokens import load_token_reader
-
-    return load_token_reader(settings, record, device, on_download)
 
 
 def _tokens(slide: Slide, reader: "TokenReader", centres: Floats, check: Check) -> Floats:

@@ -1,7 +1,6 @@
 """Measuring stored nuclei on the slide's pixels, a tile at a time. It needs no model."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 import shapely
@@ -14,29 +13,29 @@ from napari_pluto.results.objects import Objects
 from napari_pluto.results.rings import fill, rings_of
 from napari_pluto.results.shape_measures import measure_shapes
 from napari_pluto.results.stains import ABSORBANCE_OF
+from napari_pluto.project.store import SlideStore
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.slide import Slide
 
+MEASURING = "Measuring nuclei"
 _FINEST_MPP = 0.2
 """A finer scan is read at a whole fraction of its size."""
 _MOST_PIXELS_A_SIDE = 4096
 
 
 def measure_nuclei(
-    slide: Slide,
-    source: Source,
-    region: shapely.Geometry | None = None,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    store: SlideStore, source: Source, region: shapely.Geometry | None = None, progress: Progress = SILENT
 ) -> None:
-    """Store the measurements of the nuclei that have none. `on_progress` is told tiles, and may raise to stop."""
-    facts, mpp = Facts(source, MEASUREMENTS), slide.require_mpp()
-    tiles = facts.lacking(region, lambda: on_progress(0, 0)) if facts.exists() else tiles_in(source, region)
+    """Store the measurements of the nuclei that have none. If all have them, the slide is not opened."""
+    facts, mpp = Facts(source, MEASUREMENTS), store.require_mpp()
+    tiles = facts.lacking(region, progress) if facts.exists() else tiles_in(source, region)
     for done, tile in enumerate(tiles):
-        on_progress(done, len(tiles))
+        progress.stage(MEASURING, done, len(tiles))
         if len(objects := facts.missing(tile, region)):
             columns = measure_shapes(objects.polygons(), mpp)
-            columns.update(zip(ABSORBANCE_COLUMNS, mean_absorbance(slide, objects), strict=True))
+            columns.update(zip(ABSORBANCE_COLUMNS, mean_absorbance(store.slide, objects), strict=True))
             facts.add(tile, keys_of(objects), {name: values.astype(np.float32) for name, values in columns.items()})
-    on_progress(len(tiles), len(tiles))
+    progress.stage(MEASURING, len(tiles), len(tiles))
 
 
 def mean_absorbance(slide: Slide, objects: Objects) -> Floats:

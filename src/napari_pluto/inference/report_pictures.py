@@ -64,7 +64,7 @@ def slide_figure(
 
 
 def _dots(groups: Sequence[Dots], size: tuple[int, int], um_a_pixel: float) -> Iterator[Markup]:
-    """Of too many, every so manyth, alike in each group."""
+    """Subsample all groups with one stride, to at most 30,000 dots."""
     inside = [places[((places >= 0) & (places <= size)).all(axis=1)] for places, _ in groups]
     step = max(1, math.ceil(sum(map(len, inside)) / _MOST_DOTS))
     for places, (_, colour) in zip(inside, groups, strict=True):

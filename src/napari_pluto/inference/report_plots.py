@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from napari_pluto.plots import Plot, short_name
-from napari_pluto.results.nucleus_table import MEASURES
+from napari_pluto.storage.nuclei.measurements import MEASURES
 from napari_pluto.results.positivity import GRADE_COLOURS, GRADE_NAMES, grades
-from napari_pluto.results.scores import Score
+from napari_pluto.results.scores import RegionScore
 from napari_pluto.results.scoring import Scoring
 
 GRADE_INKS = [f"#{bytes(colour).hex()}" for colour in GRADE_COLOURS]
@@ -16,9 +16,9 @@ _BINS, _MOST_BARS = 60, 12
 
 
 def histogram_plot(scoring: Scoring) -> Plot:
-    """Of the DAB, with its thresholds; or, without any, of the nuclei's areas."""
-    name, thresholds = "dab_od" if scoring.has_dab else "area_um2", scoring.settings.thresholds
-    values = scoring.table.values(name, scoring.stains)
+    """A histogram of the graded measurement with its thresholds, or on H&E of the nuclei's areas."""
+    name, thresholds = scoring.graded.name if scoring.has_dab else "area_um2", scoring.settings.thresholds
+    values = scoring.values(name)
     top = float(np.quantile(np.nan_to_num(values[scoring.scorer.rows()]), 0.995))
     edges = np.linspace(0, max(top, 1.2 * thresholds[-1], 0.1), _BINS + 1)
     counts, middles = scoring.scorer.histogram(values, edges), (edges[1:] + edges[:-1]) / 2
@@ -26,7 +26,7 @@ def histogram_plot(scoring: Scoring) -> Plot:
     def draw(axes: Axes) -> None:
         inks = [GRADE_INKS[grade] for grade in grades(middles, thresholds)] if scoring.has_dab else GRADE_INKS[0]
         axes.bar(middles, counts, edges[1], color=inks)
-        axes.set(xlabel=MEASURES[name], ylabel="Nuclei", xlim=edges[[0, -1]])
+        axes.set(xlabel=MEASURES[name].label, ylabel="Nuclei", xlim=edges[[0, -1]])
         axes.spines[["top", "right"]].set_visible(False)
         if scoring.has_dab:
             for threshold, grade in zip(thresholds, GRADE_NAMES[1:], strict=True):
@@ -36,7 +36,7 @@ def histogram_plot(scoring: Scoring) -> Plot:
     return draw
 
 
-def bar_plot(scores: Sequence[Score], has_dab: bool, name_of: Callable[[Score], str]) -> Plot:
+def bar_plot(scores: Sequence[RegionScore], has_dab: bool, name_of: Callable[[RegionScore], str]) -> Plot:
     """The first scores' shares of each grade; or, without DAB, their densities."""
     shown = [score for score in scores if score.count][:_MOST_BARS]
     places = range(len(shown))

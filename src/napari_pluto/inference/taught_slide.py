@@ -1,35 +1,50 @@
-"""The types that were taught on a slide in the viewer, for scoring it outside the viewer."""
+"""A slide's stored cell types, with what was taught on it. It needs no model, nor the head's file."""
 
 from pathlib import Path
 
-from napari_pluto import locations
-from napari_pluto.errors import Check
-from napari_pluto.inference.teach_lesson import Lesson, read_lesson
-from napari_pluto.inference.teach_types import first_lesson
-from napari_pluto.inference.teach_types_files import types_lesson_path, typing_after
+from napari_pluto.inference.teach_lesson import read_lesson
+from napari_pluto.inference.teach_types_files import digest_of, is_blank, kept_taught, types_lesson_path, typing_after
 from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.types_head import load_types_head
-from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.store import stores_of
-from napari_pluto.results.stored_types import StoredFeatures, Typing
-from napari_pluto.slide.slide import Slide
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.nucleus_facts import Source
+from napari_pluto.results.nucleus_table import Types
+from napari_pluto.results.stored_types import StoredFeatures, Typing, head_name, kept_head, last_typing, stored_types
 
 
-def viewers_lesson(slide: Slide, root: Path, head: Path) -> Lesson | None:
-    """The clicks that were made on top of this head, if any."""
-    lesson = read_lesson(types_lesson_path(_taught_under(slide, root, head), slide.fingerprint, head))
-    return lesson if lesson.classes and lesson != first_lesson(typing_of(load_types_head(head), head.stem)) else None
+def stored_slide_types(
+    store: SlideStore, source: Source, head: Path | None, progress: Progress = SILENT, is_taught: bool = True
+) -> Types | None:
+    """None if the head has typed none of these nuclei. With no `head`, they are the types that were last used."""
+    typing = stored_typing(store, source, head, progress, is_taught)
+    return stored_types(source, typing, progress) if typing else None
 
 
-def taught_typing(slide: Slide, root: Path, found: Segmentation, head: Path, untaught: Typing, check: Check) -> Typing:
-    """It is fitted to the viewer's own nuclei where they are stored, since the clicked ones may not be in `found`."""
-    if (lesson := viewers_lesson(slide, root, head)) is None:
+def stored_typing(
+    store: SlideStore, source: Source, head: Path | None, progress: Progress = SILENT, is_taught: bool = True
+) -> Typing | None:
+    """If the head's file is gone, or is a new version that has typed nothing yet, its stored layer stands in."""
+    if head is None:
+        return last_typing(source)
+    name = head_name(head.stem)
+    current = typing_of(load_types_head(head), head.stem) if head.is_file() else None
+    untaught = current if current and StoredFeatures(source, current).exists() else kept_head(source, name)
+    if untaught is None:
+        # Earlier releases kept only the last layer that was used, with its teaching.
+        last = last_typing(source)
+        return last if last and last.head == name and (is_taught or not last.clicks) else None
+    if not is_taught:
         return untaught
-    stores = stores_of(_taught_under(slide, root, head), slide.fingerprint)
-    stores.sort(key=lambda store: not found.store or store.folder.name != found.store.folder.name)
-    store = next((each for each in stores if StoredFeatures(each, untaught).exists()), None)
-    return typing_after((Segmentation(store) if store else found).source, untaught, lesson, check)
+    return typing_after(store.folder, source, untaught, read_lesson(types_lesson_path(store.folder, head)), progress)
 
 
-def _taught_under(slide: Slide, root: Path, head: Path) -> Path:
-    return root if types_lesson_path(root, slide.fingerprint, head).exists() else locations.results_dir()
+def types_inputs(store: SlideStore, head: Path, is_taught: bool = True) -> dict[str, str]:
+    """What the slide's types are made from, for `Analysis.inputs`."""
+    untaught = typing_of(load_types_head(head), head.stem)
+    inputs = {f"head {untaught.head}": untaught.head_sha256}
+    if not is_taught:
+        return inputs
+    lesson = read_lesson(types_lesson_path(store.folder, head))
+    layer = untaught if is_blank(lesson, untaught) else kept_taught(store.folder, untaught, lesson)
+    return inputs | {f"types taught on {untaught.head}": digest_of(layer or lesson)}

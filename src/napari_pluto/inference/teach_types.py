@@ -7,8 +7,8 @@ import numpy as np
 import shapely
 from threadpoolctl import threadpool_limits
 
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.errors import Check
 from napari_pluto.inference.teach_lesson import Drawing, Lesson, TaughtClass
 from napari_pluto.models.linear_fit import fit_linear
 from napari_pluto.models.weights_file import Weights
@@ -19,7 +19,8 @@ from napari_pluto.results.stored_types import Features, StoredFeatures, Typing
 ENOUGH_CLICKS = 5
 """With this many in the tumour type and one other, the types count as taught on the slide's own stain."""
 _REACH_UM = 2.0
-"""Past a nucleus's radius, within which a click is on it."""
+"""How far outside a nucleus's radius a click still counts as on it."""
+_AROUND_CLICKS_UM = 25
 _MOST_EXAMPLES = 500
 _SAMPLED = 600
 _STAND_INS = 40
@@ -42,7 +43,7 @@ class HeldNuclei:
     _under: dict[Drawing, Labels] = field(default_factory=dict)
 
     def under(self, drawing: Drawing) -> Labels:
-        """The nearest to a click, or those that a line crosses or encloses."""
+        """The rows of the nucleus nearest to a click, or of those that a line crosses or encloses."""
         if drawing not in self._under:
             shape = drawing.line() if (inside := drawing.inside()).is_empty else inside
             left, top, right, bottom = shape.bounds
@@ -59,19 +60,25 @@ class HeldNuclei:
         return self._under[drawing]
 
 
-def hold_nuclei(source: Source, typing: Typing, check: Check = lambda: None) -> HeldNuclei | None:
-    if not (batches := list(StoredFeatures(source, typing).batches(check))):
+def hold_nuclei(source: Source, typing: Typing, progress: Progress = SILENT) -> HeldNuclei | None:
+    if not (batches := list(StoredFeatures(source, typing).batches(progress))):
         return None
     _, keys, features = zip(*batches, strict=True)
     places = []
     for tile in [*source.tiles(), None]:
-        check()
+        progress.check()
         objects = NO_OBJECTS if tile is None else source.read_columns(tile, KEY_COLUMNS)
         places.append((keys_of(objects), _places(objects, source.cells.mpp)))
     known, found = map(np.concatenate, zip(*places, strict=True))
     joined = np.concatenate(keys)
     x, y, reach = np.vstack([found, np.full((1, 3), np.nan, np.float32)])[find_keys(known, joined)].T.copy()
     return HeldNuclei(joined, np.concatenate(features), x, y, reach)
+
+
+def clicked_area(lesson: Lesson, mpp: float) -> shapely.Geometry:
+    """An area that holds the centre of every nucleus that the drawings can be on."""
+    shapes = [shapely.union(drawing.line().buffer(_AROUND_CLICKS_UM / mpp), drawing.inside()) for drawing in lesson.drawings]
+    return shapely.union_all([shapely.Polygon(), *shapes])
 
 
 def _places(objects: Objects, mpp: float) -> Floats:
@@ -142,17 +149,17 @@ def _fitted_layer(nuclei: HeldNuclei, head: Typing, clicked: dict[TaughtClass, L
     importance = np.arange(1, nuclei.features.shape[1] + 1, dtype=np.float32).clip(min=3) ** -_DECAY
     importance /= np.sqrt(np.mean(importance**2))
 
-    def in_order(rows: Labels) -> Features:
+    def shuffled(rows: Labels) -> Features:
         """Keys are hashes, so this order is random, and the same however the nuclei were stored."""
         return nuclei.features[rows[np.argsort(nuclei.keys[rows])]]
 
     sample = np.flatnonzero(nuclei.keys.view(np.uint64) <= np.uint64(2**64 // -(-len(nuclei.keys) // _SAMPLED) - 1))
-    unmarked = in_order(np.setdiff1d(sample, np.concatenate(list(clicked.values()))))
-    marked = {each: in_order(rows)[:_MOST_EXAMPLES] for each, rows in clicked.items()}
+    unmarked = shuffled(np.setdiff1d(sample, np.concatenate(list(clicked.values()))))
+    marked = {each: shuffled(rows)[:_MOST_EXAMPLES] for each, rows in clicked.items()}
     examples = []
     for each, own in marked.items():
-        rivals = [_called(head, each.stands_for, some) for other, some in marked.items() if other != each]
-        stand_ins = _least_like(_called(head, each.stands_for, unmarked), rivals, importance)
+        overruled = [_predicted_as(head, each.stands_for, some) for other, some in marked.items() if other != each]
+        stand_ins = _least_like(_predicted_as(head, each.stands_for, unmarked), overruled, importance)
         repeats = _STAND_INS_A_CLICK if len(own) < _STAND_INS else 1
         examples.append(np.concatenate([own.repeat(repeats, axis=0), stand_ins[: max(0, _STAND_INS - len(own))]]))
     labels = np.repeat(np.arange(len(examples)), [len(each) for each in examples])
@@ -160,13 +167,13 @@ def _fitted_layer(nuclei: HeldNuclei, head: Typing, clicked: dict[TaughtClass, L
     return fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
 
 
-def _called(head: Typing, name: str, features: Features) -> Features:
+def _predicted_as(head: Typing, name: str, features: Features) -> Features:
     return features[np.array(head.names)[head.codes(features)] == name]
 
 
-def _least_like(features: Features, rivals: list[Features], importance: Floats) -> Features:
-    """Each click that takes a nucleus from a type puts more of those like it in doubt."""
-    for some in filter(len, rivals):
+def _least_like(features: Features, overruled: list[Features], importance: Floats) -> Features:
+    """Drop the stand-ins that are most like nuclei which the user took from this type. More clicks drop more."""
+    for some in filter(len, overruled):
         if len(features):
             likeness = features @ ((some.mean(axis=0) - features.mean(axis=0)) * importance**2)
             features = features[likeness <= np.quantile(likeness, (1 - _DOUBT_A_CLICK) ** len(some))]

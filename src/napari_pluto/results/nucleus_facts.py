@@ -1,4 +1,4 @@
-"""What is known of nuclei beyond their outlines, such as measurements or types, kept beside them a tile a file."""
+"""Columns of per-nucleus data, such as measurements or features, stored beside the outlines in one file per tile."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import shapely
 from numpy.typing import NDArray
 
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.arrays import Labels
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import Check
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.objects import SCHEMA, Objects
 from napari_pluto.results.store import Store
@@ -26,8 +26,9 @@ _MIXERS = (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 
 
 def keys_of(objects: Objects) -> Keys:
-    """Made from an outline's centre and area. Ids change when a tile is redone or a nucleus reclassified; these do
-    not, and a redrawn nucleus gets a new one.
+    """A hash of each outline's centre and area.
+
+    An id changes when a tile is redone or a nucleus is reclassified. A key changes only when the nucleus is redrawn.
     """
     keys = np.zeros(len(objects), np.uint64)
     for name, mixer in zip(KEY_COLUMNS, _MIXERS, strict=True):
@@ -75,7 +76,7 @@ def tiles_in(source: Source, region: shapely.Geometry | None) -> list[Tile]:
 
 
 class Facts:
-    """Columns by key. They can all be worked out again, so a damaged file counts as missing."""
+    """Columns indexed by nucleus key. They can all be computed again, so a damaged file counts as missing."""
 
     def __init__(self, source: Source, name: str) -> None:
         self.source, self.folder = source, facts_folder(source) / name
@@ -96,11 +97,11 @@ class Facts:
         with replacing(self._path(tile)) as scratch:
             pq.write_table(table, scratch, compression="zstd", use_dictionary=False, write_page_checksum=True)
 
-    def lacking(self, region: shapely.Geometry | None = None, check: Check = lambda: None) -> list[Tile]:
-        """The tiles that have a nucleus without facts in the region."""
+    def lacking(self, region: shapely.Geometry | None = None, progress: Progress = SILENT) -> list[Tile]:
+        """The tiles that have a nucleus in the region with no row yet."""
 
         def lacks(tile: Tile) -> bool:
-            check()
+            progress.check()
             return bool(len(self._unknown(tile, self.source.read_columns(tile, KEY_COLUMNS)).within(region)))
 
         return list(filter(lacks, tiles_in(self.source, region)))
@@ -108,11 +109,11 @@ class Facts:
     def missing(self, tile: Tile, region: shapely.Geometry | None = None) -> Objects:
         return self._unknown(tile, self.source.read_columns(tile, SCHEMA.names)).within(region)
 
-    def table(self, check: Check = lambda: None) -> pa.Table | None:
+    def table(self, progress: Progress = SILENT) -> pa.Table | None:
         """Only the files that have changed since the last call are read."""
         files = {}
         for path in sorted(self.folder.glob("*.parquet")):
-            check()
+            progress.check()
             with suppress(OSError):
                 stamp, held = stamp_of(path), self._files.get(path)
                 files[path] = held if held and held[0] == stamp else (stamp, self._read(path))

@@ -1,6 +1,7 @@
 """All of a slide's nuclei in memory, as columns: as the user has corrected them, with measurements and types."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,31 +9,20 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.arrays import Floats, Labels, Mask
-from napari_pluto.errors import Check
 from napari_pluto.results.correction_draft import FIRST_OWN_ID
 from napari_pluto.results.correction_notes import PLAIN_CLASSES
 from napari_pluto.results.nucleus_facts import KEY_COLUMNS, Facts, Keys, Source, find_keys, find_sorted, keys_of
 from napari_pluto.results.objects import NO_OBJECTS, Objects
 from napari_pluto.results.shape_measures import SHAPE_COLUMNS
+from napari_pluto.storage.nuclei.measurements import ABSORBANCE, MEASURES
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.summaries import Stamp, Tile
 
-MEASURES = {
-    "area_um2": "Area (µm²)",
-    "perimeter_um": "Perimeter (µm)",
-    "length_um": "Length (µm)",
-    "width_um": "Width (µm)",
-    "circularity": "Circularity",
-    "solidity": "Solidity",
-    "haematoxylin_od": "Haematoxylin (OD)",
-    "dab_od": "DAB (OD)",
-}
-"""Columns, and what users see of them."""
 MEASUREMENTS = "measurements"
-"""The name of their `Facts`."""
+"""The name of the folder that they are stored in."""
 ABSORBANCE_COLUMNS = ("absorbance_red", "absorbance_green", "absorbance_blue")
-_DENSITIES = ("haematoxylin_od", "dab_od")
 _TUMOUR = re.compile(
     r"((invasive|viable|epithelial or|epithelial) )?(tumou?r|neoplastic|malignant|cancer|carcinoma)"
     r"( (or )?epitheli(al|um))?( (cells?|nucleus|nuclei))?"
@@ -40,13 +30,13 @@ _TUMOUR = re.compile(
 
 
 def is_tumour(type_name: str) -> bool:
-    """Not so "non-tumour" or "tumour stroma"."""
+    """Whether a name means tumour cells. "Non-tumour" and "tumour stroma" do not."""
     return bool(_TUMOUR.fullmatch(" ".join(re.findall(r"[^\W_]+", type_name.casefold()))))
 
 
 @dataclass(frozen=True, eq=False)
 class Types:
-    """What a head has said of some nuclei."""
+    """The types that a head has given to some nuclei."""
 
     keys: Keys
     codes: Labels
@@ -59,6 +49,8 @@ class Types:
     colours: dict[str, tuple[int, int, int]] = field(default_factory=dict)
     sha256: str = ""
     """Of the head's file."""
+    is_taught: bool = False
+    """Whether nuclei of this slide were clicked on top of the head."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +64,8 @@ class NucleusTable:
     key: Keys
     x: Floats
     y: Floats
-    area_um2: Floats
-    perimeter_um: Floats
-    length_um: Floats
-    width_um: Floats
-    circularity: Floats
-    solidity: Floats
-    absorbance: Floats
-    """(N, 3): the mean of -log10(value / 255). Stains are linear in it, so changing them reads no pixel."""
+    stored: Mapping[str, Floats]
+    """The stored columns, from which `values` computes every measurement."""
     class_codes: NDArray[np.int16]
     """The outlines' own classes, with -1 for a plain nucleus."""
     class_names: tuple[str, ...]
@@ -87,14 +73,18 @@ class NucleusTable:
     """-1 for a nucleus without a type."""
     type_names: tuple[str, ...]
     types: Types | None = None
-    _densities: dict[Stains, tuple[Floats, Floats]] = field(default_factory=dict, repr=False)
+    _computed: dict[str, tuple[Stains, Floats]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.id)
 
     @property
     def is_measured(self) -> Mask:
-        return ~np.isnan(self.perimeter_um)
+        return ~np.isnan(self.stored[SHAPE_COLUMNS[0]])
+
+    @property
+    def area_um2(self) -> Floats:
+        return self.stored["area_um2"]
 
     @property
     def tumour_types(self) -> list[str]:
@@ -107,13 +97,13 @@ class NucleusTable:
         return find_sorted(self.id, ids)
 
     def values(self, name: str, stains: Stains) -> Floats:
-        """Of one of `MEASURES`."""
-        if name not in _DENSITIES:
-            return getattr(self, name)
-        if not (densities := self._densities.get(stains)):
-            self._densities.clear()
-            densities = self._densities[stains] = stains.densities(self.absorbance)
-        return densities[_DENSITIES.index(name)]
+        """The column of one of `MEASURES`. It is cached until the stains change."""
+        if (compute := MEASURES[name].compute) is None:
+            return self.stored[name]
+        cached = self._computed.get(name)
+        if cached is None or cached[0] != stains:
+            cached = self._computed[name] = stains, compute(self.stored, stains)
+        return cached[1]
 
     def with_types(self, types: Types | None) -> "NucleusTable":
         """A class that the user gave a nucleus comes first, then `types`, then a class from the nuclei head."""
@@ -124,10 +114,11 @@ class NucleusTable:
         names, numbers = list(types.names), np.zeros(len(self.class_names), np.int16)
         for code in np.unique(self.class_codes[classed]):
             name = self.class_names[code]
-            twins = (name.casefold(), types.tumour.casefold() if is_tumour(name) else None)
-            alike = (at for at, other in enumerate(names) if other.casefold() in twins)
+            synonyms = (name.casefold(), types.tumour.casefold() if is_tumour(name) else None)
+            alike = (at for at, other in enumerate(names) if other.casefold() in synonyms)
             numbers[code] = next(alike, len(names))
-            names += [name] * int(numbers[code] == len(names))
+            if numbers[code] == len(names):
+                names.append(name)
         codes[classed] = numbers[self.class_codes[classed]]
         return replace(self, type_codes=codes, type_names=tuple(names), types=types)
 
@@ -144,15 +135,16 @@ class NucleusLoader:
         self.source, self._measurements = source, Facts(source, MEASUREMENTS)
         self._tiles: dict[Tile, _Loaded] = {}
 
-    def load(self, types: Types | None = None, check: Check = lambda: None) -> NucleusTable:
-        table = self._outlines(check)
+    def load(self, types: Types | None = None, progress: Progress = SILENT) -> NucleusTable:
+        table = self._outlines(progress)
         order = np.argsort(table["id"].to_numpy(), kind="stable")
         ids, keys, x, y, areas = (table[name].to_numpy()[order] for name in ("id", "key", *KEY_COLUMNS))
         classes = table["class"].combine_chunks()
         names = tuple(sorted(set(classes.dictionary.to_pylist()) - {PLAIN_CLASSES["nuclei"]}))
         numbers = [names.index(name) if name in names else -1 for name in classes.dictionary.to_pylist()]
         codes = np.array(numbers, np.int16)[classes.indices.to_numpy()][order]
-        measured, cells = self._measured(keys, check), self.source.cells
+        measured, cells = self._measured(keys, progress), self.source.cells
+        absorbance = np.column_stack([measured.pop(name) for name in ABSORBANCE_COLUMNS])
         return NucleusTable(
             width=cells.width,
             height=cells.height,
@@ -161,30 +153,26 @@ class NucleusLoader:
             key=keys,
             x=x,
             y=y,
-            area_um2=areas.astype(np.float32),
-            absorbance=np.column_stack([measured.pop(name) for name in ABSORBANCE_COLUMNS]),
+            stored=measured | {"area_um2": areas.astype(np.float32), ABSORBANCE: absorbance},
             class_codes=codes,
             class_names=names,
             type_codes=codes,
             type_names=names,
-            types=None,
-            _densities={},
-            **measured,
         ).with_types(types)
 
-    def _outlines(self, check: Check) -> pa.Table:
+    def _outlines(self, progress: Progress) -> pa.Table:
         stamps = self.source.stamps()
         for tile, stamp in stamps.items():
             if tile not in self._tiles or self._tiles[tile].stamp != stamp:
-                check()
+                progress.check()
                 objects = self.source.read_columns(tile, ["id", "class", *KEY_COLUMNS])
                 self._tiles[tile] = _Loaded(stamp, _keyed(objects))
         self._tiles = {tile: self._tiles[tile] for tile in stamps}
         return pa.concat_tables([_keyed(NO_OBJECTS), *(each.table for each in self._tiles.values())])
 
-    def _measured(self, keys: Keys, check: Check) -> dict[str, Floats]:
+    def _measured(self, keys: Keys, progress: Progress) -> dict[str, Floats]:
         names = [*SHAPE_COLUMNS, *ABSORBANCE_COLUMNS]
-        if (facts := self._measurements.table(check)) is None:
+        if (facts := self._measurements.table(progress)) is None:
             return {name: np.full(len(keys), np.nan, np.float32) for name in names}
         rows = find_keys(facts["key"].to_numpy(), keys)
         return {name: np.append(facts[name].to_numpy(), np.float32("nan"))[rows] for name in names}

@@ -1,4 +1,4 @@
-"""A nucleus's grade, from its DAB. It is a field apart from its type."""
+"""A nucleus's grade, from one of its measurements. It is a field apart from its type."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,15 +6,15 @@ from numpy.typing import NDArray
 from napari_pluto.arrays import Floats
 
 Thresholds = tuple[float, float, float]
-"""The least mean DAB optical density of a 1+, a 2+ and a 3+ nucleus."""
+"""The least value of the graded measurement in a 1+, a 2+ and a 3+ nucleus."""
 Grades = NDArray[np.int8]
 GRADE_NAMES = ("Negative", "1+", "2+", "3+")
 GRADE_COLOURS = ((40, 130, 255), (255, 225, 0), (255, 130, 0), (255, 20, 20))
 
 
-def grades(dab_od: Floats, thresholds: Thresholds) -> Grades:
+def grades(values: Floats, thresholds: Thresholds) -> Grades:
     """0 for negative, 1 to 3 for 1+ to 3+, and -1 for what is not measured."""
-    found = -np.isnan(dab_od).view(np.int8)
+    found = -np.isnan(values).view(np.int8)
     for threshold in thresholds:
-        found += (dab_od >= threshold).view(np.int8)
+        found += (values >= threshold).view(np.int8)
     return found

@@ -24,7 +24,7 @@ _LEFT_OUT_NAMES = {
     *("fold", "folds", "artefact", "artefacts", "artifact", "artifacts"),
 }
 _SLIVER = 1e-4
-"""Of an area. Rounding leaves such between tiles."""
+"""A share of an area. Rounding leaves gaps this small between tiles."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,16 @@ class Area:
     geometry: shapely.Geometry
     """On the slide, less its holes. It may be empty."""
     area_mm2: float
-    """With `unsegmented_mm2`, only of the part that was searched."""
+    """If some of it is not segmented, this is the area of the segmented part."""
     unsegmented_mm2: float = 0
-    """The tissue in it where no nuclei have been looked for; or all of it, if that is so everywhere."""
+    """The area of its tissue that is not segmented. If none of it is segmented and it has no tissue, its whole area."""
     region_id: int = 0
     """Of the stored named region, if it is one."""
 
 
 class Coverage(NamedTuple):
     searched: shapely.Geometry
-    """Where a model has looked for nuclei, or the user has vouched for them."""
+    """What a model has segmented, or the user has marked as reviewed."""
     missed: shapely.Geometry
     """The rest of the tissue."""
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from napari_pluto import locations
+from napari_pluto.storage.nuclei.measurements import NUCLEAR_DAB
 from napari_pluto.results.positivity import Thresholds
 from napari_pluto.results.stains import Stains
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -18,12 +18,17 @@ class ScoreSettings(BaseModel):
 
     format_version: Literal[1] = 1
     has_dab: bool | None = None
-    """False for H&E. If None, it is told from the slide."""
+    """False for H&E. If None, it is detected from the slide's colours."""
     stains: Stains | None = None
     """If None, they are estimated from the slide."""
     thresholds: Thresholds = (0.2, 0.4, 0.6)
     hotspot_diameter_um: float = Field(500, ge=20, le=10_000)
     hotspot_min_cells: int = Field(100, ge=1)
+
+    @property
+    def graded_column(self) -> str:
+        """The name of the measurement that the thresholds apply to."""
+        return NUCLEAR_DAB
 
     @field_validator("thresholds")
     @classmethod
@@ -33,17 +38,16 @@ class ScoreSettings(BaseModel):
         return thresholds
 
 
-def settings_path(root: Path, fingerprint: str) -> Path:
-    return locations.slide_folder(root, fingerprint) / "scoring" / "settings.json"
+def settings_path(folder: Path) -> Path:
+    return folder / "scoring" / "settings.json"
 
 
-def read_settings(root: Path, fingerprint: str) -> ScoreSettings:
-    """Those under `root`, or else the viewer's, or else the defaults."""
-    paths = (settings_path(folder, fingerprint) for folder in (root, locations.results_dir()))
-    path = next((path for path in paths if path.exists()), None)
-    cure = "Delete it to use the defaults."
-    return read_versioned(path, ScoreSettings, FORMAT_VERSION, cure) if path else ScoreSettings()
+def read_settings(folder: Path) -> ScoreSettings:
+    """Those in a slide's folder, or else the defaults."""
+    if not (path := settings_path(folder)).exists():
+        return ScoreSettings()
+    return read_versioned(path, ScoreSettings, FORMAT_VERSION, "Delete it to use the defaults.")
 
 
-def write_settings(root: Path, fingerprint: str, settings: ScoreSettings) -> None:
-    write_versioned(settings_path(root, fingerprint), settings)
+def write_settings(folder: Path, settings: ScoreSettings) -> None:
+    write_versioned(settings_path(folder), settings)

@@ -18,7 +18,9 @@ _STATES = 1 + len(GRADE_NAMES)
 
 
 @dataclass(frozen=True)
-class Score:
+class RegionScore:
+    """The counts of one type, or of all nuclei, in one region."""
+
     region: str
     type: str
     count: int
@@ -59,7 +61,7 @@ class Score:
         return "Ki-67 index" if self.is_ki67_index else "Percent positive"
 
 
-def leading(scores: Sequence[Score]) -> Score:
+def leading(scores: Sequence[RegionScore]) -> RegionScore:
     """The first Ki-67 index that has cells, or else the first total."""
     return next((score for score in scores if score.is_ki67_index and score.measured), scores[0])
 
@@ -75,9 +77,9 @@ class Scorer:
         self._shape = len(areas), 1 + len(table.type_names), _STATES
         self._bins = (numbers * self._shape[1] + 1 + table.type_codes[self._rows]) * _STATES + 1
 
-    def scores(self, stains: Stains, thresholds: Thresholds) -> list[Score]:
-        """For each area the total, and then each type, if there are any."""
-        graded = grades(self.table.values("dab_od", stains), thresholds)[self._rows]
+    def scores(self, stains: Stains, thresholds: Thresholds, column: str) -> list[RegionScore]:
+        """For each area the total, and then each type. Nuclei are graded by the measurement named `column`."""
+        graded = grades(self.table.values(column, stains), thresholds)[self._rows]
         counts = np.bincount(self._bins + graded, minlength=np.prod(self._shape)).reshape(self._shape)
         # A user's type must not pass for the total.
         names = [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
@@ -87,13 +89,13 @@ class Scorer:
             rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]
             rows += [(UNTYPED, by_type[0])] if names and by_type[0].any() else []
             scores += [
-                Score(area.name, name, int(states.sum()), tuple(states[1:].tolist()), area.area_mm2, name in tumour)
+                RegionScore(area.name, name, int(states.sum()), tuple(states[1:].tolist()), area.area_mm2, name in tumour)
                 for name, states in rows
             ]
         return scores
 
     def rows(self, area_number: int | None = None, type_name: str | None = None) -> Labels:
-        """Of the table, in ascending order: those in one area or in any, of one type or of all."""
+        """The table's rows that are in one area or in any, and of one type or of all, in ascending order."""
         rows = self._in_any if area_number is None else self._members[area_number]
         if type_name is None or (type_name == ALL and ALL not in self.table.type_names):
             return rows

@@ -10,29 +10,30 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from napari_pluto.arrays import Labels
+from napari_pluto.arrays import Floats, Labels
 from napari_pluto.results.export import GRADE, REGION, TYPE, Details
 from napari_pluto.results.hotspots import Hotspot, find_hotspots
 from napari_pluto.results.nucleus_facts import keys_of
-from napari_pluto.results.nucleus_table import MEASURES, NucleusTable
-from napari_pluto.results.objects import Objects
+from napari_pluto.results.nucleus_table import NucleusTable
+from napari_pluto.results.objects import SCHEMA, Objects
 from napari_pluto.results.positivity import GRADE_NAMES, Grades, grades
 from napari_pluto.results.score_areas import Area
 from napari_pluto.results.score_settings import ScoreSettings
 from napari_pluto.results.score_tables import SCORE_COLUMNS, Row, hotspot_row, score_row
-from napari_pluto.results.scores import ALL, Score, Scorer, leading
+from napari_pluto.results.scores import ALL, RegionScore, Scorer, leading
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.store import Manifest
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
+from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
 from napari_pluto.tables import write_table
 
 SHIPPED_TYPES_NOTE = (
-    "The cell types were learned on H&E, so on IHC they are unreliable, and no figure is called the Ki-67 index. "
+    "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
     "Teach types on this stain in the viewer."
 )
 _FEW_CELLS = 100
 """With fewer, chance alone moves a percentage by up to ten points."""
-_ADDED_MEASURES = [name for name in MEASURES if name != "area_um2"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Scoring:
     slide_name: str
     left_out: Sequence[Area] = ()
     """The regions that are holes in the others."""
+    slide_identity: str = ""
+    is_tissue_edited: bool = False
+    """Whether the scored area is tissue that the user has painted."""
+    drawn_regions: Sequence[str] = ()
+    """The names of the scored regions, if they are the slide's own and were not given by the caller."""
 
     @property
     def table(self) -> NucleusTable:
@@ -64,17 +70,50 @@ class Scoring:
     def manifest(self) -> Manifest | None:
         return self.segmentation.store.manifest if self.segmentation.store else None
 
+    @property
+    def measures(self) -> list[Measure]:
+        return measures_for(self.stains)
+
+    def values(self, name: str) -> Floats:
+        """A measurement, by the name of its column, for each row of `table`."""
+        return self.table.values(name, self.stains)
+
+    @property
+    def graded(self) -> Measure:
+        """The measurement that makes a nucleus positive or negative."""
+        return MEASURES[self.settings.graded_column]
+
+    @property
+    def graded_values(self) -> Floats:
+        return self.values(self.graded.name)
+
     @cached_property
-    def scores(self) -> list[Score]:
-        return self.scorer.scores(self.stains, self.settings.thresholds)
+    def scores(self) -> list[RegionScore]:
+        return self.scorer.scores(self.stains, self.settings.thresholds, self.graded.name)
 
     @cached_property
     def grades(self) -> Grades:
         """For each row of `table`."""
-        return grades(self.table.values("dab_od", self.stains), self.settings.thresholds)
+        return grades(self.graded_values, self.settings.thresholds)
 
     @cached_property
-    def headlines(self) -> list[Score]:
+    def edits(self) -> list[str]:
+        """What the user has changed by hand, of all that these scores rest on."""
+        is_edited = {
+            "nuclei": self.segmentation.has_corrections(),
+            "tissue": self.is_tissue_edited,
+            "cell types": self.table.types is not None and self.table.types.is_taught,
+        }
+        return [name for name in is_edited if is_edited[name]]
+
+    @property
+    def regions_note(self) -> str:
+        """Says that only the slide's drawn regions were scored. It is empty if that is not so."""
+        names = _some([f"'{name}'" for name in self.drawn_regions])
+        return f"Only the regions that are drawn on this slide are scored: {names}." if names else ""
+
+    @cached_property
+    def headlines(self) -> list[RegionScore]:
         """For each area, its Ki-67 index, or else its total."""
         return [leading(list(scores)) for _, scores in groupby(self.scores, lambda score: score.region)]
 
@@ -90,7 +129,7 @@ class Scoring:
 
     @cached_property
     def notes(self) -> list[str]:
-        """What a reader of the figures should know."""
+        """What a reader of the scores should know."""
         notes = [SHIPPED_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_shipped else []
         if empty := [f"'{area.name}'" for area in self.areas if area.geometry.is_empty]:
             notes.append(f"Nothing is left to score of {_some(empty)}: off the slide, or all left out.")
@@ -106,16 +145,17 @@ class Scoring:
             notes.append(f"Left out: {_some([_sized(area.name, area.area_mm2) for area in self.left_out])}.")
         return notes
 
-    def export(
-        self, path: str | os.PathLike[str], on_progress: Callable[[int, int], None] = lambda done, total: None
-    ) -> None:
+    def export(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
         """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
-        measures = [name for name in _ADDED_MEASURES if self.has_dab or name != "dab_od"]
+        self.write_nuclei(Path(path), progress_for(on_progress))
+
+    def write_nuclei(self, path: Path, progress: Progress = SILENT) -> None:
+        measures = [each.name for each in self.measures if each.name not in SCHEMA.names]
         labels = [TYPE, GRADE, REGION] if self.has_dab else [TYPE, REGION]
         colours = self.table.types.colours if self.table.types else {}
         codes, names = self.scorer.region_names()
         add = partial(self._with_details, codes, pa.array(names, pa.string()))
-        self.segmentation.export(path, on_progress, Details(measures, labels, add, colours))
+        self.segmentation.write(path, progress, Details(measures, labels, add, colours))
 
     def write_scores(self, path: str | os.PathLike[str]) -> None:
         write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])
@@ -127,10 +167,12 @@ class Scoring:
         kind, spots = self.hotspot_type, enumerate(self.hotspots, start=1)
         return [hotspot_row(slide, rank, kind, spot, self.settings) + self._made_with for rank, spot in spots]
 
-    @property
+    @cached_property
     def _made_with(self) -> Row:
         thresholds = (least if self.has_dab else None for least in self.settings.thresholds)
-        return [*thresholds, self.table.types.head if self.table.types else None]
+        head, quality = (self.manifest.head_name, self.manifest.quality) if self.manifest else (None, None)
+        types_head = self.table.types.head if self.table.types else None
+        return [*thresholds, types_head, self.table.mpp, head, quality, bool(self.edits)]
 
     def _with_details(self, region_codes: Labels, region_names: pa.Array, objects: Objects) -> Objects:
         rows, table = self.table.rows_of(objects.table["id"].to_numpy()), objects.table
@@ -143,8 +185,8 @@ class Scoring:
             found[known] = values[rows[known]]
             return found
 
-        for name in _ADDED_MEASURES:
-            values = column(self.table.values(name, self.stains), np.nan).round(4)
+        for name in (name for name in MEASURES if name not in SCHEMA.names):
+            values = column(self.values(name), np.nan).round(4)
             table = table.append_column(name, pa.array(values, from_pandas=True))
         labels = ((TYPE, self.table.type_codes, self.table.type_names), (GRADE, self.grades, GRADE_NAMES))
         for name, codes, names in (*labels, (REGION, region_codes, region_names)):

@@ -46,9 +46,12 @@ class Stains(BaseModel):
             raise ValueError("the two stains are too alike to tell apart")
         return self
 
+    def density(self, absorbance: Floats, stain: str) -> Floats:
+        """Of "haematoxylin" or "dab", in base 10, from (..., 3) absorbances against pure white."""
+        if stain == "dab" and not self.dab:
+            return np.full(absorbance.shape[:-1], np.nan, np.float32)
+        unmix = np.linalg.pinv(np.array([self.haematoxylin, self.dab or EOSIN]))[:, int(stain == "dab")]
+        return absorbance @ unmix.astype(np.float32) - np.float32(-np.log10(np.divide(self.white, 255)) @ unmix)
+
     def densities(self, absorbance: Floats) -> tuple[Floats, Floats]:
-        """Of haematoxylin and of DAB, in base 10, from (..., 3) absorbances against pure white."""
-        unmix = np.linalg.pinv(np.array([self.haematoxylin, self.dab or EOSIN]))
-        glass = -np.log10(np.divide(self.white, 255)) @ unmix
-        first, second = (absorbance @ unmix[:, at].astype(np.float32) - np.float32(glass[at]) for at in (0, 1))
-        return first, second if self.dab else np.full_like(second, np.nan)
+        return self.density(absorbance, "haematoxylin"), self.density(absorbance, "dab")

@@ -1,8 +1,9 @@
-"""Nuclei's types on disk: features for each nucleus, and the one small layer that last turned them into types.
+"""Cell types on disk: features for each nucleus, and the small linear layers that turn them into types.
 
-Other types on the same features, such as taught ones, thus need no model and rewrite no tile.
+Another layer on the same features, such as a taught one, needs no model and rewrites no tile.
 """
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
@@ -12,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.arrays import Labels
-from napari_pluto.errors import Check
 from napari_pluto.results.correction_draft import FIRST_OWN_ID
 from napari_pluto.results.correction_notes import PLAIN_CLASSES, Colour, free_colour
 from napari_pluto.results.nucleus_facts import Facts, Keys, Source, facts_folder, find_sorted, keys_of
@@ -33,7 +34,7 @@ Features = NDArray[np.int8]
 
 
 class Typing(BaseModel):
-    """How features become types."""
+    """The linear layer that turns a nucleus's features into its type."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
@@ -69,7 +70,7 @@ class Typing(BaseModel):
     def types(self, keys: Keys, codes: Labels) -> Types:
         head = f"{self.head}, taught on {self.clicks:,} nuclei of this slide" if self.clicks else self.head
         colours = dict(zip(self.names, self.colours, strict=True))
-        return Types(keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours, self.head_sha256)
+        return Types(keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours, self.head_sha256, self.clicks > 0)
 
 
 class StoredFeatures(Facts):
@@ -86,9 +87,9 @@ class StoredFeatures(Facts):
         """Changes when a tile is written."""
         return self.folder.stat().st_mtime_ns if self.folder.is_dir() else 0
 
-    def batches(self, check: Check = lambda: None) -> Iterator[tuple[Tile, Keys, Features]]:
+    def batches(self, progress: Progress = SILENT) -> Iterator[tuple[Tile, Keys, Features]]:
         for tile in self.source.tiles():
-            check()
+            progress.check()
             if table := self.read(tile):
                 column = table["features"].combine_chunks()
                 values = np.frombuffer(column.buffers()[1], np.int8, len(column) * column.type.byte_width)
@@ -115,32 +116,58 @@ class Typer:
         return Objects(table.set_column(table.column_names.index("class"), "class", pa.array(classes, pa.string())))
 
 
-def stored_types(source: Source, typing: Typing | None = None, check: Check = lambda: None) -> Types | None:
+def stored_types(source: Source, typing: Typing | None = None, progress: Progress = SILENT) -> Types | None:
     """By default, with the typing that was last used. None if no nucleus has its features."""
     if (typing := typing or last_typing(source)) is None:
         return None
-    found = [(keys, typing.codes(features)) for _, keys, features in StoredFeatures(source, typing).batches(check)]
+    found = [(keys, typing.codes(features)) for _, keys, features in StoredFeatures(source, typing).batches(progress)]
     return typing.types(*map(np.concatenate, zip(*found, strict=True))) if found else None
 
 
 def last_typing(source: Source) -> Typing | None:
-    path = _path(source)
-    return read_versioned(path, Typing, FORMAT_VERSION, "Delete it, and score again.") if path.exists() else None
+    return _read(_path(source))
 
 
 def keep_typing(source: Source, typing: Typing) -> None:
-    if last_typing(source) != typing:
-        write_versioned(_path(source), typing, indent=None)
+    _keep(_path(source), typing)
+
+
+def kept_head(source: Source, name: str) -> Typing | None:
+    """The untaught layer of the head of this name, as it was when it last typed these nuclei."""
+    return _read(_head_path(source, name))
+
+
+def keep_head(source: Source, typing: Typing) -> None:
+    """Lets the types open without the head's file, or after a new version has replaced it."""
+    _keep(_head_path(source, typing.head), typing)
+
+
+def head_name(stem: str) -> str:
+    """A head's name as records hold it. JSON takes valid Unicode alone."""
+    return stem.encode(errors="backslashreplace").decode()
 
 
 def type_colours(names: Sequence[str], own: Mapping[str, Colour] | None = None) -> dict[str, Colour]:
-    """All different, and the usual types' always the same."""
+    """Each type gets a colour of its own, and the usual types always get the same ones."""
     colours = {name: colour for name, colour in (own or {}).items() if name in names}
     usual = {name: _TUMOUR_COLOUR if is_tumour(name) else _COLOURS.get(name.casefold()) for name in names}
     for name in sorted(names, key=lambda name: usual[name] is None):
         wanted, used = usual[name], colours.values()
         colours.setdefault(name, wanted if wanted and wanted not in used else free_colour(name, used))
     return {name: colours[name] for name in names}
+
+
+def _read(path: Path) -> Typing | None:
+    return read_versioned(path, Typing, FORMAT_VERSION, "Delete it, and score again.") if path.exists() else None
+
+
+def _keep(path: Path, typing: Typing) -> None:
+    if _read(path) != typing:
+        write_versioned(path, typing, indent=None)
+
+
+def _head_path(source: Source, name: str) -> Path:
+    return facts_folder(source) / f"head-{hashlib.sha256(name.encode()).hexdigest()[:12]}.json"
 
 
 def _path(source: Source) -> Path:

@@ -1,0 +1,1 @@
+"""What is stored of nuclei beyond their outlines: measurements, features and types."""
