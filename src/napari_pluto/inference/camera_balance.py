@@ -12,7 +12,7 @@ import numpy as np
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest, first_version
+from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest
 from napari_pluto.results.stain_fit import blue_strength, fit_white, has_brown, looks_like_h_and_e
 from napari_pluto.slide.slide import LARGE_PIXELS, Level, Slide
 from napari_pluto.slide.stain_sample import SAMPLE_MPP
@@ -29,9 +29,8 @@ _LEAST_GAIN, _MOST_GAIN = 1.2, 2.0
 
 
 def is_balanced_for(head: Path) -> bool:
-    """A user's head has learned their pictures' own colours, and was judged on them."""
-    shipped = SHIPPED_DIR / f"nuclei{SUFFIX}"
-    return file_digest(head) in map(file_digest, (shipped, first_version(shipped)))
+    """Only the shipped head is. A user's head has learned their pictures' own colours, and was judged on them."""
+    return file_digest(head) == file_digest(SHIPPED_DIR / f"nuclei{SUFFIX}")
 
 
 def balance_for(slide: Slide) -> Balance | None:

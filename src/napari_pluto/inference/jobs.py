@@ -1,30 +1,28 @@
 """Planning a slide's segmentation: its grid, its store, and the tiles that are left. Free of torch."""
 
-import os
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import shapely
-from filelock import FileLock, Timeout
 
-from napari_pluto import locations
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import MAX_ENLARGEMENT
 from napari_pluto.inference.camera_balance import balance_for, balanced, is_balanced_for
+from napari_pluto.inference.resolution import require_detail
 from napari_pluto.inference.tissue import erased_tissue, find_tissue
+from napari_pluto.locks import folder_lock
 from napari_pluto.models.cards import HeadCard, file_digest, read_card
 from napari_pluto.models.quality import BALANCED, Quality
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.regions import merge_regions
-from napari_pluto.results.store import Manifest, Part, Store, store_for
+from napari_pluto.results.store import Manifest, Part, Store, store_in
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, TileIndex, tile_grid
 
 TILE_SIDE = 960
-"""Margins add a fifth to the work at this size, and a tile in hand takes a few hundred megabytes."""
-STORE_FOLDER = "pluto-results"
+"""At this size, margins add a fifth to the work, and a tile takes a few hundred megabytes while it is worked on."""
 
 
 @dataclass(frozen=True)
@@ -43,18 +41,14 @@ class Job:
         return self.region is not None and self.region.is_empty
 
     @property
-    def seen(self) -> Slide:
-        """As the head is to see it."""
+    def balanced_slide(self) -> Slide:
+        """The slide in the colours that the head is to see."""
         return balanced(self.slide, self.store.manifest.balance)
 
     @property
     def gland_pieces(self) -> Store:
         """Where the parts of glands that each tile sees are kept, to be joined."""
         return Store(self.store.folder / "pieces", self.store.manifest)
-
-    def warn_of_no_tissue(self) -> None:
-        if self.has_no_tissue:
-            warnings.warn(f"No tissue was found in {self.slide.path.name}. --all-area takes it even so.", stacklevel=3)
 
     def to_cover(self, tile: TileIndex) -> shapely.Geometry | None:
         """What a tile must cover to take its stored part's place, or None for all of it."""
@@ -94,30 +88,26 @@ class Job:
         return share is not None and share.difference(covered).area < 1e-6
 
 
-def store_root(out: str | os.PathLike[str] | None) -> Path:
-    return locations.results_dir() if out is None else Path(out).absolute() / STORE_FOLDER
-
-
 def plan_job(
-    slide: Slide,
+    store: SlideStore,
     head: Path,
-    root: Path,
     region: shapely.Geometry | None = None,
     *,
     view: shapely.Geometry | None = None,
     start: tuple[float, float] | None = None,
     quality: Quality = BALANCED,
     tissue_only: bool = True,
-    on_tissue_progress: Callable[[int, int], None] = lambda done, total: None,
+    is_corrected: bool = True,
+    progress: Progress = SILENT,
 ) -> Job:
     """A `region` keeps only the objects inside it, and a `view` takes whole tiles; with neither, the region is the
     slide's tissue. Tiles go outwards from `start`.
     """
-    card = read_card(head)
+    slide, card = store.slide, read_card(head)
     grid = grid_for(slide, card, quality=quality)
     manifest = Manifest(
         slide_name=slide.path.name.encode(errors="backslashreplace").decode(),  # JSON takes valid Unicode alone.
-        slide_fingerprint=slide.fingerprint,
+        slide_fingerprint=store.identity,
         width=slide.width,
         height=slide.height,
         mpp=slide.require_mpp(),
@@ -134,13 +124,19 @@ def plan_job(
     )
     is_chosen = region is not None or view is not None
     if tissue_only and not is_chosen:
-        region = find_tissue(slide, root, on_tissue_progress).region
-        if card.kind == "glands":
-            region = _with_lumens(region, erased_tissue(slide, root, on_tissue_progress))
+        region = tissue_region(store, card.kind, is_corrected, progress)
     tiles = grid.plan(view if region is None else region, start)
     if is_chosen and not tiles:
         raise PlutoError(f"That area lies outside {slide.path.name}. Choose an area on the slide.")
-    return Job(slide, head, grid, store_for(root, manifest), region, tiles).without_stored()
+    return Job(slide, head, grid, store_in(store.folder, manifest), region, tiles).without_stored()
+
+
+def tissue_region(store: SlideStore, kind: str, is_corrected: bool, progress: Progress) -> shapely.Geometry:
+    """The area in which a kind of object is looked for, when no region is given."""
+    region = find_tissue(store, progress, is_corrected=is_corrected).region
+    if kind != "glands":
+        return region
+    return _with_lumens(region, erased_tissue(store, progress) if is_corrected else shapely.Polygon())
 
 
 def _with_lumens(tissue: shapely.Geometry, erased: shapely.Geometry) -> shapely.Geometry:
@@ -159,41 +155,15 @@ def grid_for(slide: Slide, card: HeadCard, side: int = TILE_SIDE, quality: Quali
     return tile_grid(slide.width, slide.height, scale, max(1, side // window) * window, window // 2)
 
 
-def require_detail(slide: Slide, wanted_mpp: float, who_needs: str) -> None:
-    if (mpp := slide.require_mpp()) > MAX_ENLARGEMENT * wanted_mpp:
-        raise PlutoError(
-            f"{slide.path.name} is too coarse at {mpp:g} microns per pixel: {who_needs} "
-            f"{MAX_ENLARGEMENT * wanted_mpp:g} or finer. Check the mpp, or use a closer scan."
-        )
-
-
 @contextmanager
-def sole_writer(job: Job, on_wait: Callable[[], None]) -> Iterator[Job]:
+def sole_writer(job: Job, progress: Progress = SILENT) -> Iterator[Job]:
     """Keep other runs from the job's store, and give what is left of the job once it is this run's turn.
 
     Otherwise one run's part of a tile could replace another's.
     """
     job.store.create()
-    with in_turn(job.store.folder, on_wait):
+    with folder_lock(job.store.folder, progress, f"Another run is segmenting {job.slide.path.name}. Waiting for it."):
         # Every write is under this lock, so these are from a run that was killed.
         for scratch in job.store.folder.glob("**/tiles/.*.part"):
             scratch.unlink(missing_ok=True)
         yield job.without_stored()
-
-
-@contextmanager
-def in_turn(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
-    """Hold a store's lock. The system frees that of a run that is killed.
-
-    `on_wait` is called now and then while another run has it, and may raise to give up.
-    """
-    lock = FileLock(folder / "lock")
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=0.2)
-        except Timeout:
-            on_wait()
-    try:
-        yield
-    finally:
-        lock.release()

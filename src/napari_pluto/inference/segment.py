@@ -1,10 +1,7 @@
 """Segmenting a slide, several tiles at a time. torch is imported only when a tile needs the network."""
 
-import os
-import warnings
 from collections.abc import Callable, Generator
-from contextlib import closing
-from functools import cache, lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,88 +10,25 @@ import shapely
 
 from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
-from napari_pluto.inference.cell_types import with_types
-from napari_pluto.inference.jobs import STORE_FOLDER, TILE_SIDE, Job, grid_for, plan_job, sole_writer, store_root
+from napari_pluto.inference.jobs import Job
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.segment_field import find_in_field, tile_objects
 from napari_pluto.inference.segment_glands import GlandFinder
-from napari_pluto.inference.types_heads import heads_for
-from napari_pluto.models.backbone_file import OnDownload
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.huge_pages import use_huge_pages
-from napari_pluto.models.quality import BALANCED, Quality, find_quality
+from napari_pluto.models.quality import BALANCED, Quality
+from napari_pluto.progress import LOADING, SILENT, Progress
 from napari_pluto.results.objects import NO_OBJECTS, Objects, joined
 from napari_pluto.results.outlines import trace_with_ids
-from napari_pluto.results.regions import as_region
-from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.results.store import Part, Store
-from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, TileIndex
 
 if TYPE_CHECKING:
     from napari_pluto.models.segmenter import Segmenter
 
-__all__ = [
-    "STORE_FOLDER",
-    "TILE_SIDE",
-    "Job",
-    "first_glimpse",
-    "grid_for",
-    "plan_job",
-    "run_job",
-    "segment",
-    "segment_grid",
-    "segment_tile",
-    "store_root",
-    "warm_segmenter",
-]
-
 _GLIMPSE_REACH = 48
-
-
-def segment(
-    slide: Slide | str | os.PathLike[str],
-    head: str | os.PathLike[str] = "nuclei",
-    *,
-    types: str | os.PathLike[str] | None = None,
-    region: shapely.Geometry | str | os.PathLike[str] | None = None,
-    out: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    quality: str = "balanced",
-    tissue_only: bool = True,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
-) -> Segmentation:
-    """Find a slide's objects with a head that is given by name or by file. Stored tiles are not done again.
-
-    `region` is a shapely shape in level-0 pixels, or an annotation file; without one it is the slide's tissue, or with
-    `tissue_only=False` the whole slide. `quality` is fast, balanced or accurate. Results are stored under `out`, or
-    else where the viewer finds them. `on_progress` is told how many tiles are done and of how many, and may raise
-    to stop. With a cell-types head, as `head` or as `types` beside a nuclei head, each nucleus's class is its type.
-    """
-    outlining, typing = heads_for(head, types)
-    slide, chosen = slide if isinstance(slide, Slide) else open_slide(slide), find_quality(quality)
-    region = as_region(region, slide)
-    job = plan_job(slide, outlining, store_root(out), region, quality=chosen, tissue_only=tissue_only)
-    job.warn_of_no_tissue()
-
-    @cache
-    def warn_once() -> None:
-        warnings.warn(f"Another run is segmenting {slide.path.name}. Waiting for it.", stacklevel=2)
-
-    def wait() -> None:
-        warn_once()
-        on_progress(0, len(job.tiles))
-
-    if job.tiles:
-        segmenter = warm_segmenter(job.head, device, quality=chosen)
-        with sole_writer(job, wait) as job, closing(run_job(job, segmenter)) as parts:
-            on_progress(0, len(job.tiles))
-            for done, (tile, part) in enumerate(parts, start=1):
-                job.store.write(tile, part)
-                on_progress(done, len(job.tiles))
-    found = Segmentation(job.store, job.region)
-    return with_types(slide, found, typing, device, on_progress) if typing else found
+_loaded: dict[tuple[Path, str, str, Quality], "Segmenter"] = {}
 
 
 def run_job(
@@ -104,7 +38,7 @@ def run_job(
 
     `check` is called several times a second, from other threads, and may raise to stop.
     """
-    find = _finder(job.seen, job.grid, segmenter, job.gland_pieces)
+    find = _finder(job.balanced_slide, job.grid, segmenter, job.gland_pieces)
 
     def work(task: tuple[TileIndex, shapely.Geometry | None], check: Check) -> tuple[TileIndex, Part]:
         tile, covered = task
@@ -126,7 +60,7 @@ def first_glimpse(
     else:
         core, reach = job.grid.core(tile), _GLIMPSE_REACH * job.grid.scale
         near = shapely.Point(np.clip(point, core[:2], core[2:])).buffer(reach, cap_style="square")
-        objects = segment_tile(job.seen, job.grid, tile, segmenter, near, check)
+        objects = segment_tile(job.balanced_slide, job.grid, tile, segmenter, near, check)
     # It claims to cover nothing, so the tile is still done in full.
     return Part(objects.within(job.region), shapely.Polygon())
 
@@ -171,16 +105,14 @@ def _nuclei(
     return tile_objects(slide, grid, tile, polygons, field.names[ids].tolist()).within(area)
 
 
-def warm_segmenter(
-    head: Path, device: str, on_download: OnDownload | None = None, quality: Quality = BALANCED
-) -> "Segmenter":
+def warm_segmenter(head: Path, device: str, progress: Progress = SILENT, quality: Quality = BALANCED) -> "Segmenter":
     """The last head that was used stays loaded."""
-    return _load(head, file_digest(head), device, on_download, quality)
+    key = head, file_digest(head), device, quality
+    if (segmenter := _loaded.get(key)) is None:
+        progress.stage(LOADING)
+        use_huge_pages()
+        from napari_pluto.models.segmenter import load_segmenter
 
-
-@lru_cache(maxsize=1)
-def _load(head: Path, digest: str, device: str, on_download: OnDownload | None, quality: Quality) -> "Segmenter":
-    use_huge_pages()
-    from napari_pluto.models.segmenter import load_segmenter
-
-    return load_segmenter(head, device, on_download, quality)
+        _loaded.clear()
+        segmenter = _loaded[key] = load_segmenter(head, device, progress, quality)
+    return segmenter

@@ -1,76 +1,71 @@
-"""The tissue that jobs visit: the user's correction, or else what is detected."""
+"""The tissue that analyses visit: the user's edit of it, or else what is detected."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import shapely
 
-from napari_pluto import locations
 from napari_pluto.arrays import Mask
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import file_digest
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.tissue import Tissue, correction_path, detection_path, read_mask, write_mask
-from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tissue import DETECTOR_VERSION, detect_tissue, margin_of
 
-__all__ = [
-    "Tissue",
-    "detected_tissue",
-    "erased_tissue",
-    "find_tissue",
-    "forget_correction",
-    "save_correction",
-    "saved_correction",
-    "tissue_without_margin",
-]
+
+def find_tissue(store: SlideStore, progress: Progress = SILENT, *, is_corrected: bool = True) -> Tissue:
+    """With `is_corrected=False`, it is the detected tissue even if the user has edited it."""
+    if is_corrected and (path := saved_correction(store)):
+        return Tissue(read_mask(path), store.width, store.height, store.require_mpp(), is_corrected=True)
+    return detected_tissue(store, progress)
 
 
-def find_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None] = lambda done, total: None) -> Tissue:
-    """A correction under `root` comes first, then one from the viewer. `on_progress` may raise to cancel."""
-    if path := saved_correction(slide, root):
-        return Tissue(read_mask(path), slide.width, slide.height, slide.require_mpp(), is_corrected=True)
-    return detected_tissue(slide, root, on_progress)
-
-
-def detected_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None]) -> Tissue:
-    """Without any correction. It is cached under `root`."""
-    mpp = slide.require_mpp()
-    path = detection_path(root, slide.fingerprint, mpp, DETECTOR_VERSION)
+def detected_tissue(store: SlideStore, progress: Progress = SILENT) -> Tissue:
+    """It is kept in the slide's folder, so the slide's pixels are read only the first time."""
+    mpp = store.require_mpp()
+    path = detection_path(store.folder, mpp, DETECTOR_VERSION)
     try:
         mask = read_mask(path)
-    except PlutoError:  # Missing or damaged, a cache is made again.
-        mask = detect_tissue(slide, on_progress)
+    except PlutoError:  # A mask that is missing or damaged is made again.
+        mask = detect_tissue(store.slide, progress)
         with suppress(OSError):  # Tissue can be looked at where it cannot be written.
             write_mask(path, mask)
-    return Tissue(mask, slide.width, slide.height, mpp, is_corrected=False)
+    return Tissue(mask, store.width, store.height, mpp, is_corrected=False)
 
 
-def tissue_without_margin(slide: Slide, root: Path) -> shapely.Geometry:
-    """What densities are per mm² of. Whatever the user has painted in keeps its size."""
-    tissue, detected = find_tissue(slide, root), detected_tissue(slide, root, lambda done, total: None)
-    margin = margin_of(detected.mask, slide)
+def tissue_without_margin(store: SlideStore, *, is_corrected: bool = True) -> shapely.Geometry:
+    """The area that densities are measured in. It lacks the rim of glass that detection adds to the tissue."""
+    tissue, detected = find_tissue(store, is_corrected=is_corrected), detected_tissue(store)
+    margin = margin_of(detected.mask, store)
     if margin.shape == tissue.mask.shape:
         return replace(tissue, mask=tissue.mask & ~margin).region
     return tissue.region.difference(replace(detected, mask=margin).region)
 
 
-def erased_tissue(slide: Slide, root: Path, on_progress: Callable[[int, int], None]) -> shapely.Geometry:
-    """What was detected, and the user has taken away."""
-    if not saved_correction(slide, root):
+def erased_tissue(store: SlideStore, progress: Progress = SILENT) -> shapely.Geometry:
+    """The detected tissue that the user has taken away."""
+    if not saved_correction(store):
         return shapely.Polygon()
-    return detected_tissue(slide, root, on_progress).region.difference(find_tissue(slide, root).region)
+    return detected_tissue(store, progress).region.difference(find_tissue(store).region)
 
 
-def saved_correction(slide: Slide, root: Path) -> Path | None:
-    paths = (correction_path(folder, slide.fingerprint) for folder in (root, locations.results_dir()))
-    return next((path for path in paths if path.exists()), None)
+def tissue_inputs(store: SlideStore, *, is_corrected: bool = True) -> dict[str, str]:
+    """What `find_tissue` depends on, for an analysis's `inputs`. It reads no pixels."""
+    detector = {"tissue detector": str(DETECTOR_VERSION)}
+    if not is_corrected:
+        return detector
+    return detector | {"tissue edit": file_digest(path) if (path := saved_correction(store)) else ""}
 
 
-def save_correction(slide: Slide, root: Path, mask: Mask) -> None:
-    write_mask(correction_path(root, slide.fingerprint), mask)
+def saved_correction(store: SlideStore) -> Path | None:
+    return path if (path := correction_path(store.folder)).exists() else None
 
 
-def forget_correction(slide: Slide, root: Path) -> None:
-    while path := saved_correction(slide, root):
-        path.unlink()
+def save_correction(store: SlideStore, mask: Mask) -> None:
+    write_mask(correction_path(store.folder), mask)
+
+
+def forget_correction(store: SlideStore) -> None:
+    correction_path(store.folder).unlink(missing_ok=True)

@@ -14,18 +14,18 @@ from napari_pluto.geometry import Box
 from napari_pluto.results.correction_file import OWN, SQUARE, Role, SlideRecord, squares_of, transaction
 from napari_pluto.results.correction_notes import Classes
 from napari_pluto.results.correction_overlap import uncorrected
-from napari_pluto.results.corrections import Corrections, corrections_path
+from napari_pluto.results.corrections import Corrections, corrections_in
 from napari_pluto.results.density import Cells
 from napari_pluto.results.objects import SCHEMA, Objects, joined
 from napari_pluto.results.store import Store
-from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, summarise
+from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, is_user_tile, square_of, summarise, user_tile
 
 _INDEX = "corrected-index-v1.txt"
 _RECENT_TILES = 8
 
 
 class CorrectedStore:
-    """The model's tiles hold what is left of its objects. The user's objects are in tiles with negative columns.
+    """The model's tiles hold what is left of its objects. The user's objects are in tiles of their own.
 
     A tile's stamp changes with the model's results, with corrections near it and with the names of classes.
     `refresh` takes up the edits that were made since; `tiles`, `stamps`, `touching` and `at` do so themselves.
@@ -72,12 +72,12 @@ class CorrectedStore:
         if naming != self._naming:
             return self.tiles()
         boxes = shapely.box(*(np.array([columns, rows, columns + 1, rows + 1]) * SQUARE))
-        own = list(zip((-1 - columns).tolist(), rows.tolist(), strict=True))
+        own = list(map(user_tile, columns.tolist(), rows.tolist()))
         return own + (self._model_tiles_near(boxes) if own and not is_first else [])
 
     def tiles(self) -> list[Tile]:
         self.refresh()
-        own = [(-1 - column, row) for row, column in np.argwhere(self._revisions).tolist()]
+        own = [user_tile(column, row) for row, column in np.argwhere(self._revisions).tolist()]
         return (self.store.tiles() if self.store else []) + own
 
     def stamp(self, tile: Tile) -> Stamp | None:
@@ -89,21 +89,21 @@ class CorrectedStore:
 
     def summary(self, tile: Tile) -> Summary:
         stamp = self._shape_stamp(tile) or (0, 0)
-        if self.store and tile[0] >= 0 and not self._last_change(tile):
+        if self.store and not is_user_tile(tile) and not self._last_change(tile):
             summary = self.store.summary(tile)
         else:
-            index = self._own_index if tile[0] < 0 else self._model_index
+            index = self._own_index if is_user_tile(tile) else self._model_index
             if not (found := index.find(tile, stamp)):
                 index.add(tile, found := summarise(self._recent(tile, self.stamp(tile)), True, stamp, self.cells))
             summary = found
         return replace(summary, stamp=(summary.stamp[0] + self._naming, summary.stamp[1]))
 
     def read_columns(self, tile: Tile, columns: Sequence[str] = SCHEMA.names) -> Objects:
-        if self.store and tile[0] >= 0 and not self._last_change(tile):
+        if self.store and not is_user_tile(tile) and not self._last_change(tile):
             table = self.store.read_columns(tile, columns).table
         else:
             table = self._recent(tile, self.stamp(tile)).table.select(columns)
-        if tile[0] >= 0 and self._renamed and "class" in columns:
+        if not is_user_tile(tile) and self._renamed and "class" in columns:
             names = pa.array([self._renamed.get(name, name) for name in table["class"].to_pylist()], pa.string())
             table = table.set_column(list(columns).index("class"), "class", names)
         return Objects(table)
@@ -131,15 +131,16 @@ class CorrectedStore:
 
     def _last_change(self, tile: Tile) -> int:
         """The revision of the last edit near a tile, or 0."""
-        if tile[0] < 0:
-            return int(self._revisions[tile[1], -1 - tile[0]])
+        if is_user_tile(tile):
+            column, row = square_of(tile)
+            return int(self._revisions[row, column])
         if not self.store or not self._revision or not (summary := self.store.summary(tile)).count:
             return 0
         (left, top), (right, bottom) = squares_of(np.reshape(summary.extent, (2, 2)), self.corrections.slide)
         return int(self._revisions[top : bottom + 1, left : right + 1].max())
 
     def _shape_stamp(self, tile: Tile) -> Stamp | None:
-        if tile[0] < 0:
+        if is_user_tile(tile):
             return zlib.crc32(repr(self.cells).encode()), self._last_change(tile)
         stamp = self.store.stamp(tile) if self.store else None
         revision = stamp and self._last_change(tile)
@@ -147,8 +148,8 @@ class CorrectedStore:
 
     def _read(self, tile: Tile) -> Objects:
         slide = self.corrections.slide
-        if tile[0] < 0 or not self.store:
-            square = np.array([-1 - tile[0], tile[1]])
+        if is_user_tile(tile) or not self.store:
+            square = np.array(square_of(tile))
             first, last = square * SQUARE, (square + 1) * SQUARE
             box = Box(*np.where(first > 0, first, -1e30), *np.where(last < [slide.width, slide.height], last, 1e30))
             objects = self.corrections.objects(box)
@@ -161,7 +162,7 @@ class CorrectedStore:
 
 
 def corrections_beside(store: Store) -> Corrections:
-    """For reading: a store does not know where its slide is."""
+    """The corrections of a store's slide. They are for reading only, since a store does not know the slide's file."""
     made = store.manifest
     slide = SlideRecord(uri="", fingerprint=made.slide_fingerprint, width=made.width, height=made.height, mpp=made.mpp)
-    return Corrections(corrections_path(store.folder.parent.parent, made.slide_fingerprint), slide, made.kind)
+    return corrections_in(store.folder.parent, slide, made.kind)

@@ -3,14 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import shapely
 from pydantic import TypeAdapter
 
-from napari_pluto import locations
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
@@ -19,23 +18,11 @@ from napari_pluto.results.correction_file import EVERYWHERE, FILE_NAME, OWN, Rol
 from napari_pluto.results.correction_notes import Classes, Colour, Notes, ObjectClass, checked_name
 from napari_pluto.results.objects import EDGES, NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.results.outlines import Polygons
+from napari_pluto.progress import OnProgress
 
 MAX_ADDED_OBJECTS = 2_000_000
 _SWEPT_AN_EDIT = 200
 _REGION_DETAILS = TypeAdapter(tuple[str, str, Colour | None])
-
-
-class OpenSlide(Protocol):
-    @property
-    def path(self) -> Path: ...
-    @property
-    def fingerprint(self) -> str: ...
-    @property
-    def width(self) -> int: ...
-    @property
-    def height(self) -> int: ...
-    @property
-    def mpp(self) -> float | None: ...
 
 
 class Change(NamedTuple):
@@ -180,7 +167,7 @@ class Corrections:
         regions: Sequence[NamedRegion] = (),
         reviewed: shapely.Geometry | None = None,
         name: str = "Add",
-        on_progress: Callable[[int, int], None] = lambda done, total: None,
+        on_progress: OnProgress | None = None,
     ) -> Change:
         """Add objects, which take the place of a model's beneath them, and named regions. Nothing is added twice.
 
@@ -189,7 +176,8 @@ class Corrections:
 
         def parts() -> Iterator[Addition]:
             for start in range(0, len(polygons), BATCH):
-                on_progress(start, len(polygons))
+                if on_progress:
+                    on_progress(start, len(polygons))
                 batch = slice(start, start + BATCH)
                 yield Addition(polygons[batch], None if class_names is None else class_names[batch])
             yield Addition(colours=colours, regions=regions, reviewed=reviewed)
@@ -334,19 +322,9 @@ def _put_regions(draft: Draft, regions: Sequence[NamedRegion]) -> None:
     draft.put(Role.NAMED, np.array([area for area, _ in new], object), [text for _, text in new])
 
 
-def corrections_path(root: Path, fingerprint: str) -> Path:
-    """Under `root`, unless the slide has none there and has some where the viewer keeps them by default."""
-    here, usual = (
-        locations.slide_folder(folder, fingerprint) / FILE_NAME for folder in (root, locations.results_dir())
-    )
-    return usual if usual.exists() and not here.exists() else here
-
-
-def open_corrections(slide: OpenSlide, kind: str = "nuclei", root: Path | None = None) -> Corrections:
+def corrections_in(slide_folder: Path, slide: SlideRecord, kind: str = "nuclei") -> Corrections:
     """No file is made before the first edit."""
-    uri = slide.path.absolute().as_uri()
-    record = SlideRecord(uri=uri, fingerprint=slide.fingerprint, width=slide.width, height=slide.height, mpp=slide.mpp)
-    return Corrections(corrections_path(root or locations.results_dir(), slide.fingerprint), record, kind)
+    return Corrections(slide_folder / FILE_NAME, slide, kind)
 
 
 def stored_corrections(path: Path) -> Corrections | None:

@@ -11,7 +11,7 @@ from napari_pluto.results.objects import Objects
 from napari_pluto.results.outlines import Polygons
 from napari_pluto.results.shape_measures import SHAPE_COLUMNS, measure_shapes
 from napari_pluto.results.store import Store
-from napari_pluto.results.summaries import Tile
+from napari_pluto.results.summaries import Tile, is_user_tile
 
 COLUMNS = (*SHAPE_COLUMNS, "nuclei")
 _LEAST_SEARCHED = 0.95
@@ -58,13 +58,13 @@ class NucleusCounter:
 
     def _box(self, tile: Tile) -> shapely.Polygon:
         made = self._store.manifest
-        if tile[0] >= 0 and made.tile_width:
+        if not is_user_tile(tile) and made.tile_width:
             left, top, right, bottom = np.array([*tile, tile[0] + 1, tile[1] + 1]) * made.tile_width
             return shapely.box(left - 1, top - 1, right + 1, bottom + 1)
         return shapely.box(*self._nuclei.summary(tile).extent).buffer(_SLACK_UM / made.mpp, join_style="mitre")
 
     def _searched(self, tile: Tile) -> shapely.Geometry:
-        if tile[0] < 0:  # The user's own nuclei.
+        if is_user_tile(tile):
             return shapely.Polygon()
         covered, box = self._store.covered(tile), self._box(tile)
         # A region that is drawn along a gland, or the tissue's edge, may pass just inside its outline.

@@ -1,22 +1,23 @@
 """The regions to analyse, from any annotation file."""
 
 import os
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
 import shapely
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.annotations.files import read_batches
 from napari_pluto.results.annotations.model import Frame, Report
 from napari_pluto.results.annotations.uses import regions_among
 from napari_pluto.results.corrections import NamedRegion
 
 
-def read_region(path: Path, slide: Frame | None = None) -> shapely.Geometry:
+def read_region(path: Path, slide: Frame | None = None, progress: Progress = SILENT) -> shapely.Geometry:
     """The union of a file's areas, in level-0 pixels. What reading drops or changes is given as warnings."""
-    return shapely.disjoint_subset_union_all([region.geometry for region in read_named_regions(path, slide)])
+    regions = read_named_regions(path, slide, progress)
+    return shapely.disjoint_subset_union_all([region.geometry for region in regions])
 
 
 def as_region(given: shapely.Geometry | str | os.PathLike[str] | None, slide: Frame) -> shapely.Geometry | None:
@@ -26,14 +27,14 @@ def as_region(given: shapely.Geometry | str | os.PathLike[str] | None, slide: Fr
     return merge_regions([given]) if isinstance(given, shapely.Geometry) else read_region(Path(given), slide)
 
 
-def read_named_regions(path: Path, slide: Frame | None = None) -> list[NamedRegion]:
+def read_named_regions(path: Path, slide: Frame | None = None, progress: Progress = SILENT) -> list[NamedRegion]:
     """As `read_region`, with each area apart."""
     report = Report()
     areas = regions_among(read_batches(path, slide, report), report)
     if not areas:
         raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")
     for line in report.lines():
-        warnings.warn(f"{path.name}: {line}", stacklevel=2)
+        progress.warn(f"{path.name}: {line}")
     return [NamedRegion(each.geometry, each.name, each.class_name) for each in areas]
 
 

@@ -124,7 +124,7 @@ class Segmentation:
         if not self.store:
             return None
         made = self.store.manifest
-        stores = stores_of(self.store.folder.parent.parent, made.slide_fingerprint)
+        stores = stores_of(self.store.folder.parent)
         usable = (store for store in stores if (store.manifest.kind, store.manifest.mpp) == ("nuclei", made.mpp))
         store = self.nuclei or max(usable, key=lambda each: len(each.tiles()), default=None)
         return NucleusCounter(store, self.is_corrected) if store else None

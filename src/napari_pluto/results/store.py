@@ -20,7 +20,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.locations import slide_folder
 from napari_pluto.results.density import Cells
 from napari_pluto.results.objects import EDGES, SCHEMA, Objects
 from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, stamp_of, summarise
@@ -52,6 +51,7 @@ class Manifest(BaseModel):
     format_version: Literal[1] = 1
     slide_name: str
     slide_fingerprint: str
+    """The slide's identity when the store was made. Nothing is found by it."""
     width: int
     height: int
     mpp: float = Field(gt=0)
@@ -198,12 +198,12 @@ def _covered(file: pq.ParquetFile) -> shapely.Geometry | None:
     return shapely.from_wkb(text) if text else None
 
 
-def store_for(root: Path, manifest: Manifest) -> Store:
+def store_in(slide_folder: Path, manifest: Manifest) -> Store:
     """The store for these settings, which is made at its first write. Other settings never share it."""
     settings = manifest.model_dump_json(
         include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality", "balance"}, exclude_none=True
     )
-    folder = slide_folder(root, manifest.slide_fingerprint) / hashlib.sha256(settings.encode()).hexdigest()[:12]
+    folder = slide_folder / hashlib.sha256(settings.encode()).hexdigest()[:12]
     return open_store(folder) if (folder / _MANIFEST).exists() else Store(folder, manifest)
 
 
@@ -212,8 +212,8 @@ def open_store(folder: Path) -> Store:
     return Store(folder, read_versioned(folder / _MANIFEST, Manifest, FORMAT_VERSION, cure))
 
 
-def stores_of(root: Path, slide_fingerprint: str) -> list[Store]:
-    """All that is stored for a slide, the latest used first."""
-    folders = [tiles.parent for tiles in slide_folder(root, slide_fingerprint).glob("*/tiles")]
+def stores_of(slide_folder: Path) -> list[Store]:
+    """All of a slide's stores, with the one that was last used first."""
+    folders = [tiles.parent for tiles in slide_folder.glob("*/tiles")]
     folders.sort(key=lambda folder: (folder / "tiles").stat().st_mtime, reverse=True)
     return [open_store(folder) for folder in folders if (folder / _MANIFEST).exists()]

@@ -14,7 +14,7 @@ from napari_pluto.results.density import Cells, Tally
 from napari_pluto.results.objects import Objects
 
 Tile = tuple[int, int]
-"""Column, row."""
+"""A column and a row. Beside a model's tiles, corrected results have tiles of the user's objects: see `user_tile`."""
 Stamp = tuple[int, int]
 """A file's size and its time of change."""
 
@@ -27,6 +27,23 @@ class Summary:
     count: int
     extent: Box
     tally: Tally
+
+
+def user_tile(column: int, row: int) -> Tile:
+    """The tile of the user's objects in one square of the corrections' grid.
+
+    Its column is negative, so that it is never taken for a model's tile in the indexes and caches that hold both.
+    """
+    return -1 - column, row
+
+
+def is_user_tile(tile: Tile) -> bool:
+    return tile[0] < 0
+
+
+def square_of(tile: Tile) -> tuple[int, int]:
+    """The column and row that a `user_tile` was made from."""
+    return -1 - tile[0], tile[1]
 
 
 def stamp_of(path: Path) -> Stamp:

@@ -14,7 +14,6 @@ from skimage.measure import find_contours
 from napari_pluto.arrays import Mask
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.locations import slide_folder
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "napari_pluto.format_version"
@@ -64,12 +63,12 @@ def _nested(rings: NDArray[np.object_]) -> shapely.MultiPolygon:
     return shapely.multipolygons(shapely.polygons(np.concatenate([shells, holes])[order], indices=owners[order]))
 
 
-def correction_path(root: Path, slide_fingerprint: str) -> Path:
-    return slide_folder(root, slide_fingerprint) / "tissue" / "corrected.png"
+def correction_path(slide_folder: Path) -> Path:
+    return slide_folder / "tissue" / "corrected.png"
 
 
-def detection_path(root: Path, slide_fingerprint: str, mpp: float, detector_version: int) -> Path:
-    return correction_path(root, slide_fingerprint).with_name(f"detected-v{detector_version}-{mpp!r}mpp.png")
+def detection_path(slide_folder: Path, mpp: float, detector_version: int) -> Path:
+    return slide_folder / "tissue" / f"detected-v{detector_version}-{mpp!r}mpp.png"
 
 
 def write_mask(path: Path, mask: Mask) -> None:
