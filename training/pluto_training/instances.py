@@ -7,8 +7,7 @@ import torch
 
 from napari_pluto.errors import Check, PlutoError
 from napari_pluto.models.backbone import Backbone
-from napari_pluto.models.backbone_file import REPOSITORY
-from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, first_version, read_card, version_on
+from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
 from napari_pluto.models.device import choose_device
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE
 from napari_pluto.models.head_backbone import backbone_of, open_backbone
@@ -35,7 +34,6 @@ class InstanceRun:
     """The data and networks of one run. Whatever is wrong with the data is told before a network is loaded."""
 
     def __init__(self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str) -> None:
-        start_from = start_from and version_on(start_from, recipe.backbone)
         start_card = read_card(start_from) if start_from else None
         self.recipe = inherited(recipe, start_card) if start_card else recipe
         self.device = choose_device(device)
@@ -94,16 +92,6 @@ class InstanceRun:
             name: mean_scores(score(sample, find(segmenter, sample, check), classes) for sample in samples)
             for name, samples in self.validation.items()
         }
-
-
-def open_run(data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str, runs: Path) -> InstanceRun:
-    """One that began under `runs` on the former default backbone, or on a former shipped head, carries on there."""
-    run = InstanceRun(data, recipe, start_from, device)
-    may_have_moved = not recipe.backbone and (start_from is None or first_version(start_from) != start_from)
-    if may_have_moved and any(runs.glob("*/")) and not (runs / run.key).exists():
-        former = InstanceRun(data, recipe.model_copy(update={"backbone": REPOSITORY}), start_from, device)
-        return former if (runs / former.key).exists() else run
-    return run
 
 
 def _outlined_points(data: Path, recipe: InstanceRecipe, start: Segmenter) -> list[Part]:
@@ -182,7 +170,7 @@ def train_instances(
 ) -> HeadCard:
     """Train a head and write it to `out`. The same call carries on from where a stopped one was."""
     runs = out.with_suffix(".runs")
-    run = open_run(data, recipe, start_from, device, runs)
+    run = InstanceRun(data, recipe, start_from, device)
     trained = run.train(runs, on_step)
     card = trained.card.model_copy(update={"scores": run.validate(trained)})
     save_head(out, trained.head, card)

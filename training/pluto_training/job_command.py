@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import FORMER_DIR, SHIPPED_DIR, Record
+from napari_pluto.models.cards import SHIPPED_DIR, Record
 from pluto_training.job_kind import JobKind, JobSettings
 from pluto_training.job_settings import SettingError, list_settings, make_settings, values_of
 from pluto_training.recipe import read_recipe_as
@@ -17,7 +17,7 @@ def shell_line(kind: JobKind, settings: JobSettings, run_name: str) -> str:
     listed, words = list_settings(kind), []
     for name, value in values_of(kind, settings).items():
         setting = listed[name]
-        if setting.chooser and value and Path(value).parent in (SHIPPED_DIR, FORMER_DIR):
+        if setting.chooser and value and Path(value).parent == SHIPPED_DIR:
             value = Path(value).stem  # Another machine has the shipped heads too, but elsewhere.
         if value != setting.default:
             words.append(f"{name}={shlex.quote(setting.spell(value))}")

@@ -12,7 +12,7 @@ from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.embed import identity_of
 from napari_pluto.models.additive_mil import predict_bag
-from napari_pluto.models.cards import DataCredit, version_on
+from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier, save_classifier
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.weights_file import Weights
@@ -68,7 +68,7 @@ class Study:
 
 
 def plan_study(job: MilJob) -> Study:
-    start = load_classifier(version_on(job.start_from, job.embedding.get("backbone"))) if job.start_from else None
+    start = load_classifier(job.start_from) if job.start_from else None
     if job.recipe.made_bags:
         if job.test or job.recipe.folds:
             raise PlutoError(

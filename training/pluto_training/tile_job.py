@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from napari_pluto.arrays import Pixels
-from napari_pluto.models.cards import version_on
 from napari_pluto.models.classifier import load_classifier, save_classifier
 from napari_pluto.slide.picture import on_white
 from pluto_training.job_classifiers import TilesSettings
@@ -57,7 +56,7 @@ def run(settings: TilesSettings, reporter: Reporter) -> Outcome:
 
 
 def _plan(settings: TilesSettings) -> TilePlan:
-    start = load_classifier(version_on(settings.start_from, settings.backbone)) if settings.start_from else None
+    start = load_classifier(settings.start_from) if settings.start_from else None
     return plan_tiles(settings.data, overridden(settings.recipe, None, settings.mpp), start, settings.embedding)
 
 

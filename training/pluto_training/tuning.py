@@ -11,7 +11,7 @@ from napari_pluto.models.device import choose_device
 from napari_pluto.models.head_file import save_head
 from napari_pluto.models.segmenter import Segmenter
 from pluto_training.datasets import count_objects
-from pluto_training.instances import InstanceRun, open_run
+from pluto_training.instances import InstanceRun
 from pluto_training.job_kind import Outcome
 from pluto_training.job_report import Reporter
 from pluto_training.job_verdict import HEAD_FILE
@@ -55,7 +55,7 @@ def run_to(job: NucleiJob, out: Path, runs: Path, watcher: Watcher) -> Outcome:
     watcher.stage("Reading the data")
     recipe = recipe_of(job, on_cpu=choose_device(job.device).type == "cpu")
     start_from = job.start_from and find_head(job.start_from)
-    run = open_run(job.data, recipe, start_from, job.device, runs)
+    run = InstanceRun(job.data, recipe, start_from, job.device)
     before: Scores = {}
     if run.start:
         before = run.validate(run.start, partial(watcher.stage, "Scoring the old head"))

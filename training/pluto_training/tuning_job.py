@@ -12,7 +12,7 @@ from napari_pluto.models.cards import (
     Architecture,
     HeadCard,
     InstanceKind,
-    find_start_head,
+    find_head_of_kind,
     read_card,
     require_architecture,
 )
@@ -95,7 +95,7 @@ def recipe_of(job: NucleiJob, on_cpu: bool) -> InstanceRecipe:
 
 
 def start_card(job: NucleiJob) -> HeadCard | None:
-    return read_card(find_start_head(job.start_from, job.kind)) if job.start_from else None
+    return read_card(find_head_of_kind(job.start_from, job.kind)) if job.start_from else None
 
 
 def _refuse_changes(start: HeadCard, architecture: str | None, pyramid: str | None) -> None:

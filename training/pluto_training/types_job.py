@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone_file import REPOSITORY
-from napari_pluto.models.cards import DataCredit, Record, Share, find_start_head
+from napari_pluto.models.cards import DataCredit, Record, Share, find_head_of_kind
 from napari_pluto.models.types_head import KIND, MAX_TYPES, TokenSettings, TypesHead, load_types_head
 from pluto_training.datasets import Sample, fingerprint
 from pluto_training.hold_out import Split, by_origin
@@ -122,7 +122,7 @@ class TypesPlan:
 
 def plan_types(job: TypesJob) -> TypesPlan:
     """Raises a `PlutoError` for whatever in the data would make the run fail."""
-    start = load_types_head(find_start_head(job.start_from, KIND)) if job.start_from else None
+    start = load_types_head(find_head_of_kind(job.start_from, KIND)) if job.start_from else None
     recipe = read_recipe_as(TypesRecipe, job.recipe) if job.recipe else TypesRecipe()
     tokens = start.card.tokens if start else recipe.tokens
     if start and job.backbone:

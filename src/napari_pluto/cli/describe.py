@@ -2,26 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from napari_pluto.cli.terminal import AsJson, Mpp, printable, say
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import (
-    ARCHITECTURE_NAMES,
-    INSTANCE_KINDS,
-    KINDS,
-    DetectorSettings,
-    HeadCard,
-    head_kind,
     list_heads,
-    read_card,
+    read_any_card,
 )
-
-if TYPE_CHECKING:
-    from napari_pluto.models.classifier import ClassifierCard
-    from napari_pluto.models.types_head import TypesCard
+from napari_pluto.models.kinds import HEAD_KINDS
 
 
 def info(slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJson = False, mpp: Mpp = None) -> None:
@@ -46,62 +37,24 @@ def heads() -> None:
     failed = False
     for path in list_heads():
         try:
-            print(describe_head(path, read_any_card(path)))
+            print(describe_head(path))
         except PlutoError as error:
             say(f"Error: {error}")
             failed = True
     raise typer.Exit(int(failed))
 
 
-def read_any_card(path: Path) -> "HeadCard | TypesCard | ClassifierCard":
-    from napari_pluto.models.classifier import read_classifier_card
-    from napari_pluto.models.types_head import KIND, read_types_card
-
-    if (kind := head_kind(path)) in INSTANCE_KINDS:
-        return read_card(path)
-    return read_types_card(path) if kind == KIND else read_classifier_card(path)
-
-
-def describe_head(path: Path, card: "HeadCard | TypesCard | ClassifierCard") -> str:
-    does, command = KINDS[card.kind]
-    if isinstance(card, HeadCard):
-        network = ARCHITECTURE_NAMES[card.architecture]
-        if isinstance(card.network, DetectorSettings):
-            network += " on a ViT-Adapter" if card.network.pyramid == "adapter" else " on a plain feature pyramid"
-        about = [
-            ("network", network),
-            ("classes", ", ".join(card.classes) if len(card.classes) > 1 else ""),
-            ("works at", f"{card.mpp:g} mpp, patch {card.patch_size}, on {card.backbone.id}"),
-        ]
-        limits = ""
-    elif card.kind == "cell-types":
-        about = [
-            ("classes", ", ".join(card.classes)),
-            ("tumour", card.tumour),
-            ("works at", f"{card.tokens.mpp:g} mpp, patch {card.tokens.patch_size}, on {card.backbone.id}"),
-        ]
-        limits = card.limits
-    else:
-        tiles = card.embedding
-        patch = f"patch {tiles.patch_size}" if tiles.patch_size else "its own patch"
-        stride = "" if tiles.stride == tiles.tile_size else f" every {tiles.stride} px"
-        about = [
-            ("for", card.tissue),
-            ("classes", ", ".join(card.classes)),
-            (
-                "works at",
-                f"{tiles.tile_mpp:g} mpp, tiles of {tiles.tile_size} px{stride}, {patch}, on {tiles.backbone}",
-            ),
-        ]
-        limits = card.limits
+def describe_head(path: Path) -> str:
+    card = read_any_card(path)
+    kind = HEAD_KINDS[card.kind]
     rows = [
         ("file", str(path)),
-        ("kind", f"{card.kind}: {does}, with '{command}'"),
-        *about,
+        ("kind", f"{kind.name}: {kind.does}, with '{kind.command}'"),
+        *card.details().items(),
         ("licence", card.licence),
         *(("trained on", f"{data.name}, {data.images} images: {data.licence}") for data in card.training_data),
         *(("scores", f"{name}: {describe_scores(scores)}") for name, scores in card.scores.items()),
-        ("limits", limits),
+        ("limits", card.limits),
     ]
     lines = [f"{path.stem}: {card.description or card.kind}", *(f"  {name:<12}{text}" for name, text in rows if text)]
     return "\n".join(map(printable, lines))

@@ -15,7 +15,7 @@ from napari_pluto.cli.describe import describe_head, describe_scores
 from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize, given_embedding, in_full
 from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Workers, printable, progress_bar, require_suffix, say
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import SUFFIX, find_start_head
+from napari_pluto.models.cards import SUFFIX, find_head_of_kind
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 
 if TYPE_CHECKING:
@@ -69,13 +69,13 @@ def mil(
     require_suffix(out.name, SUFFIX, "--out")
     if out.is_dir():
         raise PlutoError(f"--out is the folder {out}. Give the name of a file.")
-    start = find_start_head(start_from, "mil") if start_from else None
+    start = find_head_of_kind(start_from, "mil") if start_from else None
     tiles = given_embedding(backbone, patch_size, tile_size, tile_mpp)
     job = MilJob(table, _recipe(recipe, steps, folds), tiles, test, slides, test_slides, embeddings, start, mpp, device)
     study = plan_study(job)
     with showing_steps() as on_step:
-        card, _ = run_study(study, out, partial(embed_all, job, workers, scheduler), on_step)
-    print(describe_head(out, card))
+        run_study(study, out, partial(embed_all, job, workers, scheduler), on_step)
+    print(describe_head(out))
     say(f"The report is {out.with_suffix('.report.html')}, with the scores and predictions beside it.")
 
 

@@ -26,16 +26,15 @@ from napari_pluto.cli.terminal import (
 from napari_pluto.cli.train_instances import train_in_terminal, train_types_in_terminal
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import (
-    INSTANCE_KINDS,
     SUFFIX,
     Architecture,
     InstanceKind,
     find_head,
-    find_start_head,
+    find_head_of_kind,
     head_kind,
     read_card,
-    version_on,
 )
+from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.models.quality import find_quality
 
 app = typer.Typer(help="Train a head on the frozen backbone.", rich_markup_mode=None)
@@ -105,7 +104,7 @@ def _instance_command(kind: InstanceKind) -> None:
         train_in_terminal(job, out)
 
 
-for _kind in INSTANCE_KINDS:
+for _kind in OBJECT_KINDS:
     _instance_command(_kind)
 
 
@@ -170,13 +169,13 @@ def tiles(
 
     _require_head_file(out)
     backbone = in_full(backbone)
-    start = load_classifier(version_on(find_start_head(start_from, "tiles"), backbone)) if start_from else None
+    start = load_classifier(find_head_of_kind(start_from, "tiles")) if start_from else None
     settings = overridden(read_recipe_as(TileRecipe, recipe) if recipe else TileRecipe(), steps, mpp)
     embedding = {"backbone": backbone, "patch_size": patch_size, "tile_size": tile_size, "tile_mpp": tile_mpp}
     with _stage_bar() as on_stage:
         head = train_tiles(data, settings, start, embedding=embedding, device=device, on_stage=on_stage)
     save_classifier(out, head)
-    print(describe_head(out, head.card))
+    print(describe_head(out))
 
 
 def evaluate(
@@ -265,7 +264,7 @@ def _require_head_file(out: Path) -> None:
 
 def _start_for(out: Path, name: str | None, kind: str) -> Path | None:
     _require_head_file(out)
-    start = find_start_head(name, kind) if name else None
+    start = find_head_of_kind(name, kind) if name else None
     if start and out.exists() and out.samefile(start):
         raise PlutoError("--out is the head to start from, which would be lost. Give another name.")
     return start

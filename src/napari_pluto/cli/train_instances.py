@@ -9,7 +9,7 @@ from rich.progress import Progress
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.atomic import replacing
-from napari_pluto.cli.describe import describe_head, read_any_card
+from napari_pluto.cli.describe import describe_head
 from napari_pluto.cli.terminal import printable, progress_bar, say
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def _run(run_to: Callable[[Path, Path, _Terminal], "Outcome"], out: Path) -> Non
     runs = out.with_suffix(".runs")
     with progress_bar() as bar:
         outcome = run_to(out, runs, terminal := _Terminal(bar))
-    print(describe_head(out, read_any_card(out)), end="\n\n")
+    print(describe_head(out), end="\n\n")
     if outcome.before:
         print(f"  {'held out':<18}{'before':>8}{'after':>8}")
         for name, after in outcome.after.items():

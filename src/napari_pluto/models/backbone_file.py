@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tqdm import tqdm
 
 from napari_pluto.errors import ModelError
+from napari_pluto.progress import DOWNLOADING, Progress
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
@@ -26,6 +28,10 @@ INT8_BACKBONES = BUILT_IN
 
 OnDownload = Callable[[int, int], None]
 """Called with the bytes that have come, and their total."""
+
+
+def download_stage(progress: Progress) -> OnDownload:
+    return partial(progress.stage, DOWNLOADING)
 
 
 def needs_download() -> bool:

@@ -2,17 +2,21 @@
 
 import hashlib
 import json
-from functools import cache
+import time
+from collections.abc import Collection
+from functools import cache, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from pkgutil import resolve_name
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 from safetensors import SafetensorError, safe_open
 
 from napari_pluto import locations
 from napari_pluto.errors import ModelError, PlutoError, one_line
-from napari_pluto.models.backbone_file import REPOSITORY
+from napari_pluto.models.kinds import HEAD_KINDS, OBJECT_KINDS
+from napari_pluto.wording import option
 
 FORMAT_VERSION = 1
 CARD_KEY = "napari_pluto.card"
@@ -20,19 +24,11 @@ SUFFIX = ".safetensors"
 SHIPPED_DIR = Path(__file__).parent.parent / "weights"
 FORMER_DIR = SHIPPED_DIR / "former"
 """Shipped heads that were replaced, as NAME-v1. Results that they began can be shown and finished only with them."""
-KINDS = {
-    "nuclei": ("outlines nuclei", "segment"),
-    "glands": ("outlines glands", "segment"),
-    "cell-types": ("types nuclei", "segment"),
-    "tiles": ("classifies tiles", "classify"),
-    "mil": ("classifies whole slides", "classify"),
-}
-"""What each kind of head does, and the command that runs it."""
 
 InstanceKind = Literal["nuclei", "glands"]
-INSTANCE_KINDS: tuple[InstanceKind, ...] = get_args(InstanceKind)
 Architecture = Literal["hover", "mask-rcnn", "mask2former"]
 MAX_CLASSES = 255
+_TIME_STEP_SECONDS = 2
 
 Width = Annotated[int, Field(ge=4, le=1024)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -40,9 +36,6 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-
-
-_Card = TypeVar("_Card", bound=Record)
 
 
 class BackboneRecord(Record):
@@ -59,6 +52,28 @@ class DataCredit(Record):
     labels: str
     fingerprints: tuple[str, ...] = ()
     """Short digests of the images trained on, so that a later tuning holds out others."""
+
+
+class Card(Record):
+    """What the card of every kind of head holds."""
+
+    format_version: Literal[1] = 1
+    kind: str
+    description: str = ""
+    classes: tuple[str, ...]
+    training_data: tuple[DataCredit, ...] = ()
+    licence: str = "unstated"
+    limits: str = ""
+    """What it should not be trusted with, in plain words."""
+    scores: dict[str, dict[str, float]] = Field(default_factory=dict)
+    """Metrics by data split, such as `scores["MoNuSeg test"]["pq"]`."""
+
+    def details(self) -> dict[str, str]:
+        """The rows that `napari-pluto heads` prints for this kind alone. Empty ones are left out."""
+        return {}
+
+
+_Card = TypeVar("_Card", bound=Card)
 
 
 class HoverSettings(Record):
@@ -157,11 +172,11 @@ def network_of_architecture(network: Any, info: ValidationInfo) -> NetworkSettin
     return ARCHITECTURES[info.data.get("architecture", "hover")].model_validate(network)
 
 
-class HeadCard(Record):
-    format_version: Literal[1] = 1
+class HeadCard(Card):
+    """The card of a head that outlines objects."""
+
     kind: InstanceKind
     architecture: Architecture
-    description: str = ""
     classes: tuple[str, ...] = Field(min_length=1, max_length=MAX_CLASSES)
     """A head tells classes apart if it has several."""
     mpp: float = Field(ge=0.05, le=100)
@@ -170,17 +185,23 @@ class HeadCard(Record):
     network: NetworkSettings
     watershed: WatershedSettings = WatershedSettings()
     """For the HoVer architecture alone."""
-    training_data: tuple[DataCredit, ...]
     training_steps: int
-    licence: str
-    scores: dict[str, dict[str, float]]
-    """Metrics by data split, such as `scores["MoNuSeg test"]["pq"]`."""
 
     _network = field_validator("network", mode="before")(network_of_architecture)
 
     @property
     def min_area_um2(self) -> float:
         return (self.watershed if isinstance(self.network, HoverSettings) else self.network).min_area_um2
+
+    def details(self) -> dict[str, str]:
+        network = ARCHITECTURE_NAMES[self.architecture]
+        if isinstance(self.network, DetectorSettings):
+            network += " on a ViT-Adapter" if self.network.pyramid == "adapter" else " on a plain feature pyramid"
+        return {
+            "network": network,
+            "classes": ", ".join(self.classes) if len(self.classes) > 1 else "",
+            "works at": f"{self.mpp:g} mpp, patch {self.patch_size}, on {self.backbone.id}",
+        }
 
     @model_validator(mode="after")
     def _patches_fit(self) -> Self:
@@ -218,11 +239,6 @@ def first_version(head: Path) -> Path:
     return first if head.parent == SHIPPED_DIR and first.is_file() else head
 
 
-def version_on(head: Path, backbone: str | None) -> Path:
-    """A shipped head that is asked for on the starting weights is its first version."""
-    return first_version(head) if backbone == REPOSITORY else head
-
-
 def _is_kind(path: Path, kind: str) -> bool:
     try:
         return head_kind(path) == kind
@@ -238,9 +254,6 @@ def find_head(head: str | Path) -> Path:
             return path
     if Path(head).is_file():
         return Path(head)
-    for path in former_heads().values():
-        if path.stem == str(head):
-            return path
     names = ", ".join(path.stem for path in named)
     raise ModelError(f"There is no head '{head}'. Give a head's file, or one of these names: {names}.")
 
@@ -250,28 +263,33 @@ def damaged_head(path: Path, error: Exception) -> ModelError:
 
 
 def head_kind(path: Path) -> str:
-    """One of `KINDS`."""
+    """A key of `HEAD_KINDS`."""
     return _card_fields(path)["kind"]
 
 
-def find_start_head(head: str | Path, kind: str) -> Path:
-    """As `find_head`, for the head that training starts from."""
+def find_head_of_kind(head: str | Path, kind: str, given_as: str = "start_from") -> Path:
+    """As `find_head`, but it refuses a head of another kind. `given_as` is the option that named it."""
     path = find_head(head)
     if (found := head_kind(path)) != kind:
-        raise ModelError(f"{path.stem} {KINDS[found][0]}. Give --start-from a head that {KINDS[kind][0]}.")
+        does, should = HEAD_KINDS[found].does, HEAD_KINDS[kind].does
+        raise ModelError(f"{path.stem} {does}. Give {option(given_as)} a head that {should}.")
     return path
 
 
+def read_any_card(path: Path) -> Card:
+    return parse_card(path, resolve_name(HEAD_KINDS[head_kind(path)].card), HEAD_KINDS)
+
+
 def read_card(path: Path) -> HeadCard:
-    return parse_card(path, HeadCard, INSTANCE_KINDS)
+    return parse_card(path, HeadCard, OBJECT_KINDS)
 
 
-def parse_card(path: Path, card_type: type[_Card], kinds: tuple[str, ...]) -> _Card:
+def parse_card(path: Path, card_type: type[_Card], kinds: Collection[str]) -> _Card:
     """The card of a head, which must be of one of `kinds`."""
     fields = _card_fields(path)
     if fields["kind"] not in kinds:
-        does, command = KINDS[fields["kind"]]
-        raise ModelError(f"{path.stem} {does}. Run it with 'napari-pluto {command}', or choose another head.")
+        kind = HEAD_KINDS[fields["kind"]]
+        raise ModelError(f"{path.stem} {kind.does}. Run it with 'napari-pluto {kind.command}', or choose another head.")
     try:
         return card_type.model_validate(fields)
     except (ValueError, PlutoError) as error:
@@ -287,13 +305,23 @@ def _card_fields(path: Path) -> dict[str, Any]:
         fields = dict(json.loads(metadata[CARD_KEY]))
         if fields.get("format_version", 0) > FORMAT_VERSION:
             raise ModelError(f"{path.name} was written by a newer napari-pluto. Upgrade to use it.")
-        if fields.get("kind") not in KINDS:
-            raise ValueError(f"its kind is none of {', '.join(KINDS)}")
+        if fields.get("kind") not in HEAD_KINDS:
+            raise ValueError(f"its kind is none of {', '.join(HEAD_KINDS)}")
         return fields
     except (SafetensorError, OSError, ValueError, TypeError, RecursionError) as error:
         raise damaged_head(path, error) from error
 
 
 def file_digest(path: Path) -> str:
+    """The file's SHA-256. It is read again only once its size or times have changed."""
+    stat = path.stat()
+    stamp = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    # Some file systems keep times in steps of 2 s, so a file that was just written can change again unnoticed.
+    is_settled = time.time() - stat.st_mtime > _TIME_STEP_SECONDS
+    return (_digest if is_settled else _digest.__wrapped__)(path.absolute(), stamp)
+
+
+@lru_cache(maxsize=256)
+def _digest(path: Path, stamp: tuple[int, ...]) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

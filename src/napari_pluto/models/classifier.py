@@ -10,16 +10,14 @@ from pydantic import Field, field_validator
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import ModelError
 from napari_pluto.models.additive_mil import weight_shapes
-from napari_pluto.models.cards import MAX_CLASSES, DataCredit, Record, damaged_head, parse_card
+from napari_pluto.models.cards import MAX_CLASSES, Card, damaged_head, parse_card
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.novelty import novelty_shapes
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
 
 
-class ClassifierCard(Record):
-    format_version: Literal[1] = 1
+class ClassifierCard(Card):
     kind: Literal["tiles", "mil"]
-    description: str = ""
     tissue: str = ""
     """What it is for, in plain words, such as "H&E lymph-node sections"."""
     classes: tuple[Annotated[str, Field(min_length=1)], ...] = Field(min_length=2, max_length=MAX_CLASSES)
@@ -27,12 +25,16 @@ class ClassifierCard(Record):
     """The classes of folders that data sets name otherwise."""
     embedding: EmbeddingSettings
     backbone_identity: str
-    training_data: tuple[DataCredit, ...] = ()
-    licence: str = "unstated"
-    limits: str = ""
-    """What it should not be trusted with, in plain words."""
-    scores: dict[str, dict[str, float]] = Field(default_factory=dict)
-    """Metrics by data split, such as `scores["PatchCamelyon test"]["auroc"]`."""
+
+    def details(self) -> dict[str, str]:
+        tiles = self.embedding
+        patch = f"patch {tiles.patch_size}" if tiles.patch_size else "its own patch"
+        stride = "" if tiles.stride == tiles.tile_size else f" every {tiles.stride} px"
+        return {
+            "for": self.tissue,
+            "classes": ", ".join(self.classes),
+            "works at": f"{tiles.tile_mpp:g} mpp, tiles of {tiles.tile_size} px{stride}, {patch}, on {tiles.backbone}",
+        }
 
     @field_validator("classes")
     @classmethod

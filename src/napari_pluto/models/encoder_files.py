@@ -7,7 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -22,6 +22,7 @@ from napari_pluto.errors import ModelError, one_line
 from napari_pluto.models.backbone_file import OnDownload, reporting_bar
 from napari_pluto.models.cards import CARD_KEY, SHIPPED_DIR, SUFFIX, file_digest
 from napari_pluto.models.weights_file import Weights
+from napari_pluto.wording import option
 
 CONFIG_KEY = "napari_pluto.backbone"
 """In a weights file's metadata: timm's config.json, with a `format_version`."""
@@ -52,17 +53,13 @@ class BackboneFiles:
 
     def identity(self) -> str:
         """The same for a hub repository and a copy of it."""
-        stats = [path.stat() for path in self.weights]
-        digests = [
-            _digest(path, stat.st_size, stat.st_mtime_ns) for path, stat in zip(self.weights, stats, strict=True)
-        ]
+        digests = [*map(_digest, self.weights)]
         return hashlib.sha256(
             json.dumps([digests, self.config, self.preprocessor], sort_keys=True).encode()
         ).hexdigest()
 
 
-@lru_cache(maxsize=16)
-def _digest(path: Path, size: int, modified_ns: int) -> str:
+def _digest(path: Path) -> str:
     # The hub's cache names a large file by its SHA-256, which spares reading gigabytes.
     target = path.resolve()
     return target.name if target.parent.name == "blobs" and len(target.name) == 64 else file_digest(path)
@@ -196,7 +193,7 @@ def _own_config(path: Path) -> Json:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
         if CARD_KEY in metadata:
-            raise ModelError(f"{path.name} is a head, not a backbone. Give it with --head.")
+            raise ModelError(f"{path.name} is a head, not a backbone. Give it with {option('head')}.")
         config = _json_object(metadata.get(CONFIG_KEY, "{}"))
         if config.get("format_version", 0) > FORMAT_VERSION:
             raise ModelError(f"{path.name} was written by a newer napari-pluto. Upgrade to use it.")

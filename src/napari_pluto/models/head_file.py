@@ -14,7 +14,6 @@ from napari_pluto.models.cards import (
     damaged_head,
     read_card,
     require_architecture,
-    version_on,
 )
 from napari_pluto.models.detector import Detector
 from napari_pluto.models.hover import HoverHead
@@ -47,8 +46,6 @@ def replace_card(path: Path, card: HeadCard) -> None:
 
 
 def load_head(path: Path, backbone: Backbone) -> tuple[InstanceHead, HeadCard]:
-    """A shipped head that is given the starting weights loads its first version, which was trained on them."""
-    path = version_on(path, backbone.record.id)
     card = read_card(path)
     if card.backbone.fingerprint != backbone.record.fingerprint:
         raise ModelError(

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
 from napari_pluto.arrays import Floats
-from napari_pluto.models.cards import BackboneRecord, DataCredit, Record, damaged_head, file_digest, parse_card
+from napari_pluto.models.cards import BackboneRecord, Card, Record, damaged_head, file_digest, parse_card
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
 
 KIND: Final = "cell-types"
@@ -41,10 +41,8 @@ class TokenSettings(Record):
         return len(self.blocks) * (1 + len(self.context_um))
 
 
-class TypesCard(Record):
-    format_version: Literal[1] = 1
+class TypesCard(Card):
     kind: Literal["cell-types"] = KIND
-    description: str = ""
     classes: tuple[Annotated[str, Field(min_length=1, max_length=MAX_NAME)], ...] = Field(
         min_length=2, max_length=MAX_TYPES
     )
@@ -55,10 +53,10 @@ class TypesCard(Record):
     """What it has learned on, if that is known."""
     tokens: TokenSettings = TokenSettings()
     backbone: BackboneRecord
-    training_data: tuple[DataCredit, ...] = ()
-    licence: str = "unstated"
-    limits: str = ""
-    scores: dict[str, dict[str, float]] = Field(default_factory=dict)
+
+    def details(self) -> dict[str, str]:
+        works_at = f"{self.tokens.mpp:g} mpp, patch {self.tokens.patch_size}, on {self.backbone.id}"
+        return {"classes": ", ".join(self.classes), "tumour": self.tumour, "works at": works_at}
 
     @model_validator(mode="after")
     def _names_agree(self) -> Self:

@@ -8,8 +8,14 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.models.cards import KINDS, Architecture, InstanceKind, head_kind, read_card, require_architecture
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import (
+    Architecture,
+    InstanceKind,
+    find_head_of_kind,
+    read_card,
+    require_architecture,
+)
 from pluto_training.datasets import Sample, fingerprint
 from pluto_training.default_recipes import Tables, default_tables, laid_over
 from pluto_training.mil_recipe import MilStep
@@ -46,8 +52,7 @@ def training_recipe(run: Run, recipe: OutlinesRecipe, kind: InstanceKind, **sour
 def given_segmenter(run: Run, head: Path, kind: InstanceKind) -> "Segmenter":
     if run.architecture or run.steps:
         raise PlutoError("--head is scored as it is, without training. Leave out --architecture and --steps.")
-    if (found := head_kind(head)) != kind:
-        raise ModelError(f"{head.stem} {KINDS[found][0]}. Give --head one that {KINDS[kind][0]}.")
+    find_head_of_kind(head, kind, "head")
 
     from napari_pluto.inference.segment import warm_segmenter
 
