@@ -6,16 +6,17 @@ from concurrent.futures import CancelledError, Future
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
-from napari_pluto.errors import one_line
-from napari_pluto.plugin.widgets import Progress
+from napari_pluto import log
+from napari_pluto.plugin.widgets import ProgressBar
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 
-OnProgress = Callable[[int, int], None]
-"""Takes the steps done and their total. It raises `CancelledError` once the work is no longer wanted."""
-Work = Callable[[OnProgress], object]
+Work = Callable[[Progress], object]
+"""Its `Progress` raises `CancelledError` once the work is no longer wanted."""
 _POLL_MS = 15
 
 
-class Background(QObject):
+class Background(Part, QObject):
     """Runs one piece of work at a time. Its signals arrive on the interface thread, with `is_running` false."""
 
     finished = Signal(object)
@@ -24,78 +25,99 @@ class Background(QObject):
     ended = Signal()
     """After any of the three above."""
 
-    def __init__(self, parent: QObject, progress: Progress | None = None) -> None:
+    def __init__(self, parent: QObject, bar: ProgressBar | None = None, is_quiet: bool = False) -> None:
+        """A failure and the work's warnings are said through the parent, unless it `is_quiet`."""
         super().__init__(parent)
-        self._progress = progress
+        self._bar, self._is_quiet = bar, is_quiet
         self._run: _Run | None = None
-        self._shown = (0, 0)
+        self._shown = ("", 0, 0)
         # The thread is polled and never touches Qt, so widgets may be deleted while it runs.
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._poll)
-        if progress is not None:
-            progress.cancelled.connect(self.cancel)
+        if bar is not None:
+            bar.cancelled.connect(self.cancel)
 
     @property
     def is_running(self) -> bool:
         return self._run is not None
 
-    def start(self, work: Work, text: str = "") -> None:
-        """Call `work(on_progress)` in a thread. Work that is still running is dropped without a signal."""
-        self.shut_down()
-        self._run, self._shown = _Run(work), (0, 0)
-        if self._progress is not None:
-            self._progress.begin(text)
-        self._run.start()
+    def start(self, work: Work, title: str = "") -> None:
+        """Call `work(progress)` in a thread. The bar shows `title` until the work names a stage of its own."""
+        self.drop()
+        self._run = run = _Run(work, title)
+        self._show(run.latest)
+        # It is no daemon, so that half-written files are cleared away when napari quits.
+        threading.Thread(target=run.run).start()
         self._timer.start()
 
     def cancel(self) -> None:
-        """The interface is free at once. The thread stops at its next call of `on_progress`."""
+        """The interface is free at once. The thread stops when it next uses its `Progress`."""
         if self.is_running:
-            self.shut_down()
+            self.drop()
             self.cancelled.emit()
             self.ended.emit()
 
-    def shut_down(self) -> None:
-        """Drop the work without a signal."""
+    def drop(self) -> None:
+        """Give up the work without a signal."""
         if self._run is not None:
             self._run.is_wanted, self._run = False, None
             self._timer.stop()
-            if self._progress is not None:
-                self._progress.hide()
+            if self._bar is not None:
+                self._bar.hide()
+
+    def release(self) -> None:
+        self.drop()
+
+    def say(self, text: str) -> None:
+        if not self._is_quiet:
+            super().say(text)
 
     def _poll(self) -> None:
         if (run := self._run) is None:
             return
-        if run.outcome.done():
-            self.shut_down()
-            if error := run.outcome.exception():
-                self.failed.emit(one_line(error))
-            else:
-                self.finished.emit(run.outcome.result())
-            self.ended.emit()
-        elif self._progress is not None and run.steps != self._shown:
-            self._shown = run.steps
-            self._progress.advance(*self._shown)
+        if not run.outcome.done():
+            if run.latest != self._shown:
+                self._show(run.latest)
+            return
+        self.drop()
+        if error := run.outcome.exception():
+            self.say(line := log.explain(error))
+            self.failed.emit(line)
+        else:
+            self.finished.emit(run.outcome.result())
+            if run.warnings:
+                self.say(" ".join(dict.fromkeys(run.warnings)))
+        self.ended.emit()
+
+    def _show(self, stage: tuple[str, int, int]) -> None:
+        self._shown = title, done, total = stage
+        if self._bar is not None:
+            self._bar.begin(title)
+            self._bar.advance(done, total)
 
 
-class _Run(threading.Thread):
-    """Not a daemon, so that half-written files are cleared away when napari quits."""
-
-    def __init__(self, work: Work) -> None:
-        super().__init__()
+class _Run(Progress):
+    def __init__(self, work: Work, title: str) -> None:
         self._work = work
         self.is_wanted = True
-        self.steps = (0, 0)
+        self.latest = (title, 0, 0)
+        self.warnings: list[str] = []
         self.outcome: Future[object] = Future()
 
     def run(self) -> None:
         try:
-            self.outcome.set_result(self._work(self._on_progress))
+            self.outcome.set_result(self._work(self))
         except Exception as error:  # Whatever it is, the interface must come back.
             self.outcome.set_exception(error)
 
-    def _on_progress(self, done: int, total: int) -> None:
+    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
+        self.check()
+        self.latest = title, done, total
+
+    def check(self) -> None:
         if not self.is_wanted or not threading.main_thread().is_alive():
             raise CancelledError
-        self.steps = done, total
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)

@@ -3,7 +3,6 @@
 import napari
 import numpy as np
 from qtpy.QtCore import QPointF
-from qtpy.QtWidgets import QWidget
 
 from napari_pluto.arrays import Floats
 from napari_pluto.plugin.document import Document
@@ -11,10 +10,6 @@ from napari_pluto.plugin.document import Document
 Point = tuple[float, float]
 _MPP_AT_1X = 10.0
 """By convention 40× is 0.25 µm a pixel."""
-
-
-def canvas_widget(viewer: napari.Viewer) -> QWidget:
-    return viewer.window._qt_viewer.canvas.native
 
 
 def slide_point(document: Document, place: QPointF) -> Point:

@@ -1,4 +1,4 @@
-"""Small pieces that the panel's sections share."""
+"""The widgets that the tabs share. The smallest are here, and the others have a module each."""
 
 import html
 import time
@@ -21,6 +21,7 @@ from qtpy.QtWidgets import (
 from napari_pluto.arrays import Pixels
 
 WAIT = "Wait for the running job, or cancel it."
+WARNING_COLOUR = "#ffd24d"
 _BUSY_FRAME_SECONDS = 0.5
 _ANIMATION_FRAME = 213
 """QEvent::StyleAnimationUpdate, which PyQt does not name."""
@@ -37,8 +38,9 @@ def plain_label(text: str = "") -> QLabel:
     return label
 
 
-def narrow_combo() -> QComboBox:
-    combo = QComboBox()
+def narrow_combo(combo: QComboBox | None = None) -> QComboBox:
+    """A new combo box, or the given one, whose long items do not widen the dock."""
+    combo = QComboBox() if combo is None else combo
     combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
     combo.setMinimumContentsLength(8)
     return combo
@@ -77,7 +79,7 @@ def column_layout(holder: QWidget, *widgets: QWidget) -> None:
 
 
 def set_blocker(control: QWidget | QAction, reason: str, hint: str = "") -> None:
-    """The one way to disable a control: the reason is its tooltip, and shows at once on a click. None enables it."""
+    """Disable a control, with the reason as its tooltip, which also shows on a click. An empty reason enables it."""
     control.setEnabled(not reason)
     control.setToolTip(plain_tip(reason or hint))
     if reason and control.findChild(_Explainer, options=Qt.FindChildOption.FindDirectChildrenOnly) is None:
@@ -130,7 +132,7 @@ class Bar(QProgressBar):
         return super().event(event)
 
 
-class Progress(QWidget):
+class ProgressBar(QWidget):
     """A bar, the time left, and Cancel. Hidden while there is no work."""
 
     cancelled = Signal()

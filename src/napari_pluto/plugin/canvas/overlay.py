@@ -1,0 +1,90 @@
+"""A clear widget over the canvas, to paint on in a slide's level-0 pixels."""
+
+from typing import Any
+
+import napari
+import shapely
+from qtpy.QtCore import QEvent, QObject, QPointF, QRect, Qt
+from qtpy.QtGui import QColor, QPainter, QPainterPath, QPaintEvent, QPen, QPolygonF, QTransform
+from qtpy.QtWidgets import QWidget
+
+from napari_pluto.plugin.canvas_places import canvas_place
+from napari_pluto.plugin.compat.window import canvas_widget
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.widgets.tab import Part
+
+
+class CanvasOverlay(Part, QWidget):
+    """It is no layer: painting on it does not redraw the slide, and nothing on it is taken for a region to segment.
+
+    Its parent is the canvas, so the part that makes one must `own` it.
+    """
+
+    def __init__(self, viewer: napari.Viewer) -> None:
+        self.viewer, self.canvas = viewer, canvas_widget(viewer)
+        super().__init__(self.canvas)
+        self.document: Document | None = None
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self.hide()
+        self.lower()
+        self.canvas.installEventFilter(self)
+        self.listen(viewer.scene.camera.events, self._follow_view)
+
+    def lay_over(self, document: Document | None) -> None:
+        """With no slide, the overlay is put away."""
+        if document is not None or self.document is not None:
+            self.document = document
+            self.resize(self.canvas.size())
+            self.setVisible(document is not None)
+            self.update()
+
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        """Draw in the canvas's pixels. `to_canvas` maps level-0 pixels to them."""
+
+    def release(self) -> None:
+        self.lay_over(None)
+        self.canvas.removeEventFilter(self)
+        self.deleteLater()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Resize:
+            self.resize(self.canvas.size())
+        return False
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if self.document is not None:
+            origin, right, down = (canvas_place(self.document, point) for point in ((0, 0), (1, 0), (0, 1)))
+            right, down = right - origin, down - origin
+            with QPainter(self) as painter:
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+                self.paint(painter, QTransform(right.x(), right.y(), down.x(), down.y(), origin.x(), origin.y()))
+
+    def _follow_view(self, event: Any) -> None:
+        self.update()
+
+
+def path_of(area: shapely.Geometry) -> QPainterPath:
+    path = QPainterPath()
+    for ring in shapely.get_rings(shapely.get_parts(area)):
+        path.addPolygon(QPolygonF([QPointF(x, y) for x, y in ring.coords]))
+        path.closeSubpath()
+    return path
+
+
+def caption(painter: QPainter, room: QRect, flags: int, text: str, colour: QColor) -> None:
+    """Text on a ground of this colour."""
+    place = painter.boundingRect(room, flags, text)
+    painter.fillRect(place.adjusted(-4, -2, 4, 2), colour)
+    painter.setPen(QColor("black" if colour.lightness() > 100 else "white"))
+    painter.drawText(place, flags, text)
+
+
+def stroke(
+    painter: QPainter, path: QPainterPath, colour: QColor, width: float = 2, style: Qt.PenStyle = Qt.PenStyle.SolidLine
+) -> None:
+    """A line with a dark rim, which shows on tissue, on glass and on a map of its own colour."""
+    for pen in (QPen(QColor(0, 0, 0, 200), 1.75 * width), QPen(colour, width, style)):
+        pen.setJoinStyle(Qt.PenJoinStyle.RoundJoin)
+        pen.setCapStyle(Qt.PenCapStyle.RoundCap)
+        painter.setPen(pen)
+        painter.drawPath(path)  # Unlike strokePath, this clips dashes to the canvas before it lays them out.

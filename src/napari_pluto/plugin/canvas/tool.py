@@ -1,0 +1,164 @@
+"""The mouse on the slide: clicks and drags in level-0 pixels, and which of them napari is left to pan with."""
+
+from typing import Literal
+
+import napari
+import numpy as np
+from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
+from qtpy.QtGui import QColor, QPainter, QPainterPath, QPolygonF, QTransform
+
+from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, stroke
+from napari_pluto.plugin.canvas_places import Point, slide_point
+from napari_pluto.plugin.widgets import WARNING_COLOUR
+
+Gesture = Literal["", "watch", "click", "loop", "line", "brush"]
+"""watch: clicks are noticed, and nothing is kept from napari or from other tools.
+click: drags still pan, but with Shift they draw a loop.
+loop and line: drags draw, unless Space is held.
+brush: napari's Labels layer paints, and the tool only hears of each press.
+"""
+CLICK_SCREEN_PX = 4
+"""A press that moves less than this is a click."""
+_PRESSES = (QEvent.Type.MouseButtonPress, QEvent.Type.MouseButtonDblClick)
+_MOUSE_EVENTS = (*_PRESSES, QEvent.Type.MouseMove, QEvent.Type.MouseButtonRelease)
+_HINT_MARGIN, _SCALE_BAR_ROOM = 10, 130
+
+
+class CanvasTool(CanvasOverlay):
+    """It works while it lies over a slide and expects a gesture. Only one tool of a canvas is in hand at a time."""
+
+    pressed = Signal(object)
+    """The level-0 point at which a drag or a brush is about to start."""
+    clicked = Signal(float, float)
+    """The level-0 x and y of a click."""
+    traced = Signal(object)
+    """(N, 2): the level-0 points of a drag, or the one point of a click."""
+    dropped = Signal()
+    """The user has put the tool down, with Esc or by taking up another."""
+
+    def __init__(self, viewer: napari.Viewer, gesture: Gesture = "") -> None:
+        self.gesture = gesture
+        self.trail: list[Point] = []
+        """Where the pointer has been during the drag that is being drawn."""
+        self._hint, self._is_complaint = "", False
+        self._press: QPointF | None = None
+        self._has_moved = self._is_space_held = False
+        super().__init__(viewer)
+
+    @property
+    def is_in_hand(self) -> bool:
+        return self.gesture not in ("", "watch")
+
+    @property
+    def layer_has_tool(self) -> bool:
+        """Whether drags are meant for one of napari's own tools."""
+        layer = self.viewer.layers.selection.active
+        return layer is not None and layer.mode != "pan_zoom"
+
+    def expect(self, gesture: Gesture, cursor: Qt.CursorShape = Qt.CursorShape.CrossCursor) -> None:
+        """Take the tool up, or with no gesture put it down."""
+        was_in_hand = self.is_in_hand
+        if gesture not in ("", "watch"):
+            for other in self.canvas.findChildren(CanvasTool):
+                if other is not self and other.is_in_hand:
+                    other.drop()
+            self.canvas.setFocus()
+        self.gesture = gesture
+        if self.is_in_hand and gesture != "brush":
+            if self.layer_has_tool:
+                self.viewer.layers.selection.active.mode = "pan_zoom"
+            self.canvas.setCursor(cursor)
+        elif was_in_hand and not self.layer_has_tool:
+            self.canvas.unsetCursor()
+        self.let_go()
+
+    def drop(self) -> None:
+        self.expect("")
+        self.dropped.emit()
+
+    def let_go(self) -> None:
+        """Forget the drag that is being drawn."""
+        self.trail, self._press = [], None
+        self.point_at(None)
+        self.update()
+
+    def show_hint(self, text: str, is_complaint: bool = False) -> None:
+        """In the canvas's corner, since the eye is on the slide and not on the panel."""
+        self._hint, self._is_complaint = text, is_complaint
+        self.update()
+
+    def takes_press(self, point: Point) -> bool:
+        """A subclass may refuse a press, which napari then pans with."""
+        return True
+
+    def point_at(self, point: Point | None) -> None:
+        """A subclass may show what a click at this point would act on."""
+
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        if self.trail:
+            path = QPainterPath()
+            path.addPolygon(QPolygonF([QPointF(*point) for point in self.trail]))
+            if self.gesture != "line":
+                path.closeSubpath()
+            stroke(painter, to_canvas.map(path), QColor("white"))
+        if self._hint:
+            room = self.rect().adjusted(_HINT_MARGIN, 0, -_SCALE_BAR_ROOM, -_HINT_MARGIN)
+            flags = Qt.AlignmentFlag.AlignBottom.value | Qt.TextFlag.TextWordWrap.value
+            caption(painter, room, flags, self._hint, QColor(WARNING_COLOUR if self._is_complaint else "white"))
+
+    def release(self) -> None:
+        self.expect("")
+        super().release()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        kind = event.type()
+        if kind in (QEvent.Type.FocusOut, QEvent.Type.Leave):
+            self._is_space_held &= kind == QEvent.Type.Leave
+            self.point_at(None)
+        elif kind in (QEvent.Type.KeyPress, QEvent.Type.KeyRelease):
+            if event.key() == Qt.Key.Key_Space and not event.isAutoRepeat():
+                self._is_space_held = kind == QEvent.Type.KeyPress
+            elif event.key() == Qt.Key.Key_Escape and kind == QEvent.Type.KeyPress and self.is_in_hand:
+                self.drop()
+                return True
+        elif kind in _MOUSE_EVENTS and self.gesture and self.document is not None:
+            return self._on_mouse(event, slide_point(self.document, event.position()))
+        return super().eventFilter(watched, event)
+
+    def _on_mouse(self, event: QEvent, point: Point) -> bool:
+        """Returns whether the event is kept from napari."""
+        is_left = event.button() == Qt.MouseButton.LeftButton
+        if event.type() in _PRESSES and is_left and not self._is_space_held:
+            return self._on_press(event, point)
+        if self._press is None:
+            self.point_at(point if self.gesture == "click" and not event.buttons() else None)
+            return False
+        self._has_moved |= (event.position() - self._press).manhattanLength() > CLICK_SCREEN_PX
+        is_drawing = bool(self.trail)
+        if is_drawing:
+            self.trail.append(point)
+            self.update()
+        if event.type() == QEvent.Type.MouseButtonRelease and is_left:
+            trail = self.trail if self._has_moved else [point]
+            self.let_go()
+            if len(trail) == 1:
+                self.clicked.emit(*point)
+            if trail:
+                self.traced.emit(np.array(trail))
+        return is_drawing
+
+    def _on_press(self, event: QEvent, point: Point) -> bool:
+        if self.gesture == "brush":
+            self.pressed.emit(point)
+        elif self.layer_has_tool:  # One of napari's tools was chosen after this one.
+            if self.is_in_hand:
+                self.drop()
+        elif self.gesture in ("watch", "click") and event.type() == QEvent.Type.MouseButtonDblClick:
+            return self.is_in_hand  # A second click would delete a neighbour, and napari would zoom.
+        elif self.takes_press(point):
+            self._press, self._has_moved = event.position(), False
+            is_shifted = event.modifiers() & Qt.KeyboardModifier.ShiftModifier
+            if self.gesture in ("loop", "line") or (self.gesture == "click" and is_shifted):
+                self.trail = [point]
+                self.pressed.emit(point)
+        return bool(self.trail)

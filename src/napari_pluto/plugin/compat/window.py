@@ -1,0 +1,16 @@
+"""The widgets inside napari's window."""
+
+import napari
+from qtpy.QtWidgets import QPushButton, QWidget
+
+
+def canvas_widget(viewer: napari.Viewer) -> QWidget:
+    return viewer.window._qt_viewer.canvas.native
+
+
+def new_labels_button(viewer: napari.Viewer) -> QPushButton:
+    return viewer.window._qt_viewer.layerButtons.newLabelsButton
+
+
+def open_viewers() -> list[napari.Viewer]:
+    return list(napari.Viewer._instances)

@@ -1,0 +1,88 @@
+"""What all parts of the viewer share: a way to tell the user something, and an orderly end."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+from qtpy.QtCore import QObject, QTimer, Signal
+from qtpy.QtWidgets import QWidget
+
+_Owned = TypeVar("_Owned", bound="Part")
+
+
+class Part:
+    """A mixin for any QObject. It speaks through its parents, and is shut down with them."""
+
+    _owner: "Part | None" = None
+
+    def say(self, text: str) -> None:
+        """Show one line under the tab. An empty line clears it."""
+        _say_above(self, text)
+
+    def listen(self, source: Any, slot: Callable[..., object]) -> None:
+        """Connect to a Qt signal or a napari event that outlives this part. Shutting down disconnects it."""
+        source.connect(slot)
+        self._connections.append((source, slot))
+
+    def own(self, part: _Owned) -> _Owned:
+        """Treat a part as a child although Qt gives it another parent, as it does those on the canvas."""
+        part._owner = self
+        self._owned.append(part)
+        return part
+
+    def release(self) -> None:
+        """Override this to save or close something at the end. Work, timers and connections need no code."""
+
+    def shut_down(self) -> None:
+        """End this part and all that are below it: parents before their children, and later children first."""
+        family = list(_family(self))
+        parts = [each for each in family if isinstance(each, Part)]
+        timers = [each for each in family if isinstance(each, QTimer) and isinstance(each.parent(), Part)]
+        for part in parts:
+            while part._connections:
+                source, slot = part._connections.pop()
+                with suppress(RuntimeError, TypeError):  # The source has been deleted.
+                    source.disconnect(slot)
+        for part in parts:
+            part.release()
+        for timer in timers:
+            timer.stop()
+
+    @cached_property
+    def _connections(self) -> list[tuple[Any, Callable[..., object]]]:
+        return []
+
+    @cached_property
+    def _owned(self) -> list["Part"]:
+        return []
+
+
+class Tab(Part, QWidget):
+    """A tab, or the panel that holds the tabs."""
+
+    said = Signal(str)
+    """What it or any part below it has said."""
+
+    def __init__(self, parent: QWidget | None = None) -> None:
+        super().__init__(parent)
+        self.said.connect(self._pass_on)
+
+    def say(self, text: str) -> None:
+        self.said.emit(text)
+
+    def _pass_on(self, text: str) -> None:
+        _say_above(self, text)
+
+
+def _say_above(node: QObject, text: str) -> None:
+    while (node := getattr(node, "_owner", None) or node.parent()) is not None:
+        if isinstance(node, Tab):
+            return node.say(text)
+
+
+def _family(node: QObject) -> Iterator[QObject]:
+    yield node
+    owned = node._owned if isinstance(node, Part) else []
+    for child in reversed([*(each for each in node.children() if getattr(each, "_owner", None) is None), *owned]):
+        yield from _family(child)
