@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,23 +11,30 @@ import shapely
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box
+from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.resolution import require_detail
 from napari_pluto.inference.teach_lesson import read_lesson
 from napari_pluto.inference.teach_types import clicked_area, hold_nuclei, teach_types
 from napari_pluto.inference.teach_types_files import is_blank, keep_taught, kept_taught, types_lesson_path
-from napari_pluto.locks import folder_lock
-from napari_pluto.progress import LOADING, SILENT, Progress
-from napari_pluto.project.store import SlideStore
-from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.types_heads import typing_of
-from napari_pluto.models.backbone_file import OnDownload
+from napari_pluto.locks import folder_lock
+from napari_pluto.models.backbone_file import download_stage
 from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.huge_pages import use_huge_pages
 from napari_pluto.models.types_head import TokenSettings, TypesHead, load_types_head
+from napari_pluto.progress import LOADING, SILENT, Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.nucleus_facts import Keys, Source, keys_of, tiles_in
 from napari_pluto.results.objects import Objects
-from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.stored_types import Features, StoredFeatures, Typing, keep_head, keep_typing, last_typing, stored_types
+from napari_pluto.results.stored_types import (
+    Features,
+    StoredFeatures,
+    Typing,
+    keep_head,
+    keep_typing,
+    last_typing,
+    stored_types,
+)
 from napari_pluto.results.summaries import Tile
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import snapped
@@ -93,7 +99,10 @@ def type_nuclei(
     typing = typing_of(loaded, head.stem)
     stored = StoredFeatures(source, typing)
     last = last_typing(source)
-    if last is None or (last.head, last.head_sha256) != (typing.head, typing.head_sha256):  # Otherwise it may be taught.
+    if last is None or (last.head, last.head_sha256) != (
+        typing.head,
+        typing.head_sha256,
+    ):  # Otherwise it may be taught.
         keep_typing(source, typing)
     keep_head(source, typing)
     with folder_lock(stored.folder, progress):
@@ -108,7 +117,10 @@ def type_nuclei(
             return tile, keys_of(objects), loaded.features(_tokens(slide, reader, objects.centres, check))
 
         tasks = ((tile, stored.missing(tile, region)) for tile in tiles)
-        with reader.lanes(len(tiles)) as lanes, closing(in_lanes(work, tasks, lanes.pool, lanes.count, progress.check)) as found:
+        with (
+            reader.lanes(len(tiles)) as lanes,
+            closing(in_lanes(work, tasks, lanes.pool, lanes.count, progress.check)) as found,
+        ):
             for done, (tile, keys, features) in enumerate(found, start=1):
                 if len(keys):
                     stored.put(tile, keys, features)
@@ -125,7 +137,7 @@ def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "T
         from napari_pluto.models.nucleus_tokens import load_token_reader
 
         _loaded.clear()
-        reader = _loaded[key] = load_token_reader(*key, progress)
+        reader = _loaded[key] = load_token_reader(*key, download_stage(progress))
     if head.weights["project"].shape[1] != reader.width:
         raise ModelError("The cell-types head is damaged: its weights do not match its backbone. Train it again.")
     return reader

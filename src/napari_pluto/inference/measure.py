@@ -7,14 +7,14 @@ import shapely
 
 from napari_pluto.arrays import Floats
 from napari_pluto.geometry import Box
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.nucleus_facts import Facts, Source, keys_of, tiles_in
 from napari_pluto.results.nucleus_table import ABSORBANCE_COLUMNS, MEASUREMENTS
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.rings import fill, rings_of
 from napari_pluto.results.shape_measures import measure_shapes
 from napari_pluto.results.stains import ABSORBANCE_OF
-from napari_pluto.project.store import SlideStore
-from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.slide import Slide
 
 MEASURING = "Measuring nuclei"

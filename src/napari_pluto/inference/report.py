@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from importlib.metadata import version
@@ -17,8 +17,8 @@ from napari_pluto.html_page import Markup, fact_table, plot_figure, table, tag, 
 from napari_pluto.inference.report_pictures import Dots, Outline, box_around, slide_figure
 from napari_pluto.inference.report_plots import GRADE_INKS, bar_plot, histogram_plot
 from napari_pluto.locations import stem_of
-from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.plots import as_svg
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.results.positivity import GRADE_NAMES
 from napari_pluto.results.score_areas import TISSUE, Area
 from napari_pluto.results.scores import ALL, RegionScore, Scorer
@@ -171,7 +171,9 @@ class _Report:
             "Cell types head": self._head(types.head, types.sha256) if (types := scoring.table.types) else "none",
             "Stain vectors": "; ".join(f"{name} {_numbers(each, '.3f')}" for name, each in vectors.items() if each),
             "Background": f"RGB {_numbers(stains.white, '.0f')}",
-            "DAB thresholds": ", ".join(f"{name} from {least:g}" for name, least in thresholds) if scoring.has_dab else "",
+            "DAB thresholds": ", ".join(f"{name} from {least:g}" for name, least in thresholds)
+            if scoring.has_dab
+            else "",
             "Made by": f"napari-pluto {version('napari-pluto')}" + (f" on {date.today()}" if self.show_name else ""),
         }
         yield from (tag("h2", "Heads and settings"), fact_table(facts))

@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from napari_pluto.plots import Plot, short_name
-from napari_pluto.storage.nuclei.measurements import MEASURES
 from napari_pluto.results.positivity import GRADE_COLOURS, GRADE_NAMES, grades
 from napari_pluto.results.scores import RegionScore
 from napari_pluto.results.scoring import Scoring
+from napari_pluto.storage.nuclei.measurements import MEASURES
 
 GRADE_INKS = [f"#{bytes(colour).hex()}" for colour in GRADE_COLOURS]
 _BINS, _MOST_BARS = 60, 12

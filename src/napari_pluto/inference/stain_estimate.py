@@ -5,13 +5,13 @@ from contextlib import suppress
 import shapely
 from pydantic import BaseModel, ValidationError
 
-from napari_pluto.progress import SILENT, Progress
 from napari_pluto.atomic import replacing
 from napari_pluto.inference.tissue import detected_tissue
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.score_settings import ScoreSettings, settings_path
 from napari_pluto.results.stain_fit import FIT_VERSION, fit_stain_vectors, fit_stains, fit_white, looks_like_h_and_e
 from napari_pluto.results.stains import DAB, Stains, Triple
-from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.stain_sample import sample_fields
 

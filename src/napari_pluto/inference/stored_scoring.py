@@ -4,17 +4,16 @@ from collections.abc import Sequence
 
 import shapely
 
-from napari_pluto.progress import SILENT, Progress
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.stain_estimate import stains_for
 from napari_pluto.inference.tissue import find_tissue, tissue_without_margin
-from napari_pluto.results.corrections import NamedRegion, open_corrections
-from napari_pluto.results.nucleus_facts import Facts, Source
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.corrections import NamedRegion
+from napari_pluto.results.nucleus_facts import Facts
 from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
-from napari_pluto.results.regions import read_named_regions
 from napari_pluto.results.score_areas import (
     TISSUE,
-    Area,
     coverage_of,
     is_left_out,
     left_out_areas,
@@ -26,7 +25,6 @@ from napari_pluto.results.score_settings import ScoreSettings, read_settings
 from napari_pluto.results.scores import Scorer
 from napari_pluto.results.scoring import Scoring
 from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 
 
@@ -49,13 +47,13 @@ def scoring_of(
     progress: Progress = SILENT,
 ) -> Scoring:
     """There is one area for each region that is not left out, or else one for the tissue."""
-    mpp, tissue = store.require_mpp(), find_tissue(store, progress, found.is_corrected)
+    mpp, tissue = store.require_mpp(), find_tissue(store, progress, is_corrected=found.is_corrected)
     coverage = coverage_of(tissue.region, found.source)
     if outlined := outline_areas(regions, _whole(store)):
         areas = [measure_area(region, region.geometry, coverage, mpp) for region in outlined]
     else:
         # Nuclei count up to the mask's edge, but its margin is glass.
-        extent = without_holes(tissue_without_margin(store, progress, found.is_corrected), regions)
+        extent = without_holes(tissue_without_margin(store, is_corrected=found.is_corrected), regions)
         areas = [measure_area(NamedRegion(without_holes(tissue.region, regions), TISSUE), extent, coverage, mpp)]
     return Scoring(
         segmentation=found,

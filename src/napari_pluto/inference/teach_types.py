@@ -7,11 +7,11 @@ import numpy as np
 import shapely
 from threadpoolctl import threadpool_limits
 
-from napari_pluto.progress import SILENT, Progress
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.inference.teach_lesson import Drawing, Lesson, TaughtClass
 from napari_pluto.models.linear_fit import fit_linear
 from napari_pluto.models.weights_file import Weights
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.nucleus_facts import KEY_COLUMNS, Keys, Source, find_keys, keys_of
 from napari_pluto.results.objects import NO_OBJECTS, Objects
 from napari_pluto.results.stored_types import Features, StoredFeatures, Typing
@@ -77,7 +77,9 @@ def hold_nuclei(source: Source, typing: Typing, progress: Progress = SILENT) -> 
 
 def clicked_area(lesson: Lesson, mpp: float) -> shapely.Geometry:
     """An area that holds the centre of every nucleus that the drawings can be on."""
-    shapes = [shapely.union(drawing.line().buffer(_AROUND_CLICKS_UM / mpp), drawing.inside()) for drawing in lesson.drawings]
+    shapes = [
+        shapely.union(drawing.line().buffer(_AROUND_CLICKS_UM / mpp), drawing.inside()) for drawing in lesson.drawings
+    ]
     return shapely.union_all([shapely.Polygon(), *shapes])
 
 

@@ -8,16 +8,16 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from napari_pluto.progress import SILENT, Progress
+from napari_pluto.errors import PlutoError
 from napari_pluto.inference.teach_head import new_head_path
 from napari_pluto.inference.teach_lesson import Lesson
 from napari_pluto.inference.teach_types import TaughtTypes, first_lesson, hold_nuclei, teach_types
 from napari_pluto.inference.types_heads import IHC, MOSTLY_H_AND_E
-from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.types_head import H_AND_E, TypesCard, TypesHead, load_types_head, save_types_head
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.nucleus_facts import Source
-from napari_pluto.results.stored_types import Typing, head_name
+from napari_pluto.results.stored_types import Typing
 from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1

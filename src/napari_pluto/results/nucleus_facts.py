@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 import shapely
 from numpy.typing import NDArray
 
-from napari_pluto.progress import SILENT, Progress
 from napari_pluto.arrays import Labels
 from napari_pluto.atomic import replacing
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.objects import SCHEMA, Objects
 from napari_pluto.results.store import Store

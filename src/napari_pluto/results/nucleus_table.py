@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from napari_pluto.progress import SILENT, Progress
 from napari_pluto.arrays import Floats, Labels, Mask
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.correction_draft import FIRST_OWN_ID
 from napari_pluto.results.correction_notes import PLAIN_CLASSES
 from napari_pluto.results.nucleus_facts import KEY_COLUMNS, Facts, Keys, Source, find_keys, find_sorted, keys_of
 from napari_pluto.results.objects import NO_OBJECTS, Objects
 from napari_pluto.results.shape_measures import SHAPE_COLUMNS
-from napari_pluto.storage.nuclei.measurements import ABSORBANCE, MEASURES
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.summaries import Stamp, Tile
+from napari_pluto.storage.nuclei.measurements import ABSORBANCE, MEASURES
 
 MEASUREMENTS = "measurements"
 """The name of the folder that they are stored in."""

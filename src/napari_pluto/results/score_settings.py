@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from napari_pluto.storage.nuclei.measurements import NUCLEAR_DAB
 from napari_pluto.results.positivity import Thresholds
 from napari_pluto.results.stains import Stains
+from napari_pluto.storage.nuclei.measurements import NUCLEAR_DAB
 from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1

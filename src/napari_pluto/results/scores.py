@@ -89,7 +89,9 @@ class Scorer:
             rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]
             rows += [(UNTYPED, by_type[0])] if names and by_type[0].any() else []
             scores += [
-                RegionScore(area.name, name, int(states.sum()), tuple(states[1:].tolist()), area.area_mm2, name in tumour)
+                RegionScore(
+                    area.name, name, int(states.sum()), tuple(states[1:].tolist()), area.area_mm2, name in tumour
+                )
                 for name, states in rows
             ]
         return scores

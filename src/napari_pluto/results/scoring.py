@@ -1,7 +1,7 @@
 """What `score` returns."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.results.export import GRADE, REGION, TYPE, Details
 from napari_pluto.results.hotspots import Hotspot, find_hotspots
 from napari_pluto.results.nucleus_facts import keys_of
@@ -24,7 +25,6 @@ from napari_pluto.results.scores import ALL, RegionScore, Scorer, leading
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.store import Manifest
-from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
 from napari_pluto.tables import write_table
 

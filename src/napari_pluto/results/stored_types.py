@@ -13,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from napari_pluto.progress import SILENT, Progress
 from napari_pluto.arrays import Labels
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.correction_draft import FIRST_OWN_ID
 from napari_pluto.results.correction_notes import PLAIN_CLASSES, Colour, free_colour
 from napari_pluto.results.nucleus_facts import Facts, Keys, Source, facts_folder, find_sorted, keys_of
@@ -70,7 +70,9 @@ class Typing(BaseModel):
     def types(self, keys: Keys, codes: Labels) -> Types:
         head = f"{self.head}, taught on {self.clicks:,} nuclei of this slide" if self.clicks else self.head
         colours = dict(zip(self.names, self.colours, strict=True))
-        return Types(keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours, self.head_sha256, self.clicks > 0)
+        return Types(
+            keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours, self.head_sha256, self.clicks > 0
+        )
 
 
 class StoredFeatures(Facts):
