@@ -1,12 +1,16 @@
 """DICOM slides: a series of files in one folder, a level in each."""
 
+import os
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.faults import cut_off, not_brightfield
+from napari_pluto.slide.identity import Extents, Part, PixelSource, described
 from napari_pluto.slide.slide import Scan
 from napari_pluto.slide.vendors import open_vendor
 
@@ -16,6 +20,11 @@ _BITS_TAG = 0x00280100
 _END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
 _PADDING = b"\xfc\xff\xfc\xff"
 _TAIL_BYTES = 2**16
+_OTHER_PICTURES = {"LABEL", "OVERVIEW", "THUMBNAIL"}
+_GEOMETRY = (
+    *("TotalPixelMatrixColumns", "TotalPixelMatrixRows", "Columns", "Rows", "NumberOfFrames"),
+    *("PhotometricInterpretation", "PlanarConfiguration", "ConcatenationFrameOffsetNumber"),
+)
 
 
 def is_dicom(path: Path) -> bool:
@@ -58,8 +67,43 @@ def open_dicom(path: Path) -> Scan:
     largest = max(headers.values(), key=lambda header: header.Rows * header.Columns * _frames(header))
     if (largest.SamplesPerPixel, largest.BitsAllocated) != (3, 8):
         raise not_brightfield(path, "fluorescence or 16-bit channels")
-    # In an order that renaming leaves alone.
-    return open_vendor(found[0][0], sorted(headers, key=lambda file: str(headers[file].get("SOPInstanceUID"))))
+    files = sorted(headers, key=lambda file: str(headers[file].get("SOPInstanceUID")))
+    levels = [file for file in files if not _OTHER_PICTURES & set(headers[file].get("ImageType") or ())]
+    return open_vendor(found[0][0], PixelSource(files, partial(_parts, levels)))
+
+
+def _parts(levels: list[Path]) -> Iterator[Part]:
+    """In an order that depends on no name or UID, since de-identifying changes those."""
+    for *_, layout, frames in sorted(map(_stored_frames, levels), key=lambda found: found[:-1]):
+        yield layout
+        yield frames
+
+
+def _stored_frames(path: Path) -> tuple[bytes, int, bytes, Extents]:
+    """A level's geometry, its number among the files that share that, its frames' places, and its frames."""
+    from pydicom import dcmread
+
+    with path.open("rb") as file:
+        header = dcmread(file, stop_before_pixels=True)
+        syntax = header.file_meta.TransferSyntaxUID
+        file.seek(4 if syntax.is_implicit_VR else 8, os.SEEK_CUR)
+        count, start = int.from_bytes(file.read(4), "little"), file.tell()
+        if syntax.is_encapsulated:
+            start += 8 + int.from_bytes(file.read(8)[4:], "little")  # The first item is a table of offsets.
+            tail_start = file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+            count = tail_start + file.read().rindex(_END_OF_FRAMES) - start
+    places = [
+        (int(place.ColumnPositionInTotalImagePixelMatrix), int(place.RowPositionInTotalImagePixelMatrix))
+        for frame in header.get("PerFrameFunctionalGroupsSequence") or ()
+        for place in frame.get("PlanePositionSlideSequence") or ()
+    ]
+    geometry = described([str(header.get(name)) for name in _GEOMETRY], str(syntax) if syntax.is_encapsulated else "")
+    return (
+        geometry,
+        int(header.get("InstanceNumber") or 0),
+        geometry + described(places),
+        Extents(path, [start], [count]),
+    )
 
 
 def _header(path: Path, last_tag: int) -> Any:

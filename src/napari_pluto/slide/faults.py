@@ -1,6 +1,5 @@
 """What is wrong with a slide, in the same words for every format."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,9 +17,9 @@ def not_brightfield(path: Path, cause: str = "fluorescence, 16-bit or stacked ch
     return PlutoError(f"{path.name} has {cause}. Give an 8-bit RGB brightfield image of one plane.")
 
 
-def warn_of_other_scenes(path: Path, pixel_counts: Iterable[float]) -> None:
-    if (scenes := sum(count > _LARGEST_MACRO_PIXELS for count in pixel_counts)) > 1:
-        warnings.warn(f"{path.name} holds {scenes} scans, and only the largest is read. Save each apart.", stacklevel=2)
+def scenes_warning(path: Path, pixel_counts: Iterable[float]) -> str:
+    scenes = sum(count > _LARGEST_MACRO_PIXELS for count in pixel_counts)
+    return f"{path.name} holds {scenes} scans, and only the largest is read. Save each apart." if scenes > 1 else ""
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
 from napari_pluto.slide.dicom import dicom_series
 from napari_pluto.slide.opening import SUFFIXES, is_zarr
+from napari_pluto.wording import option
 
 
 class Finder:
@@ -29,7 +30,7 @@ class Finder:
         found = self._index(folder).get(_file_key(path.name), []) if folder else []
         if len(found) > 1:
             choices = " or ".join(os.path.relpath(each, self.folder) for each in found[:4])
-            cure = ", or narrow --slides" if self._is_deep else ""
+            cure = f", or narrow {option('slides')}" if self._is_deep else ""
             raise PlutoError(f"{place}: {name} could be {choices}. Write the one that is meant{cure}.")
         return found[0] if found else None
 

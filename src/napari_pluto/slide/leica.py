@@ -1,10 +1,13 @@
 """SCN files that OpenSlide will not take, such as those whose regions were scanned unalike."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from napari_pluto.arrays import Pixels
+from napari_pluto.slide.formats.stored_pixels import vendor_tiff_parts
+from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.resolution import believable_mpp
 from napari_pluto.slide.slide import Level, Scan, read_padded, require_readable
 from napari_pluto.slide.tiff_level import tiff_level
@@ -41,4 +44,5 @@ def open_leica(path: Path) -> Scan:
         return Level(round(width / downsample), round(height / downsample), read)
 
     levels = tuple(level(index, downsample) for index, downsample in enumerate(slide.level_downsamples))
-    return Scan(levels, [path], believable_mpp(properties["tiffslide.mpp-x"], None), origin=(int(left), int(top)))
+    source = PixelSource([path], partial(vendor_tiff_parts, path, "leica"))
+    return Scan(levels, source, believable_mpp(properties["tiffslide.mpp-x"], None), origin=(int(left), int(top)))

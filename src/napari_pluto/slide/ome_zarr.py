@@ -1,6 +1,11 @@
 """OME-Zarr folders, up to version 0.5, by themselves or in bioformats2raw's layout."""
 
+import json
 import math
+import os
+import re
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +17,13 @@ from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.channels import colour_order, require_bright
 from napari_pluto.slide.chunks import chunked_level
-from napari_pluto.slide.faults import not_brightfield, warn_of_other_scenes
+from napari_pluto.slide.faults import not_brightfield, scenes_warning
+from napari_pluto.slide.identity import Part, PixelSource, described, whole_file
 from napari_pluto.slide.resolution import believable_mpp, in_microns
 from napari_pluto.slide.slide import Level, Scan
 
-_HASHED_CHUNKS = 64
+_CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*")
+_DECODING = ("shape", "chunks", "chunk_grid", "order", "fill_value", "compressor", "filters", "codecs")
 
 
 def open_zarr(path: Path) -> Scan:
@@ -25,7 +32,6 @@ def open_zarr(path: Path) -> Scan:
         raise PlutoError(f"{path.name} is not an OME-Zarr image. Give the folder that has the multiscales metadata.")
     # Beside the scan there may be a label and a macro picture.
     pixel_counts = [each[_ome(each)["multiscales"][0]["datasets"][0]["path"]].size / 3 for each in images]
-    warn_of_other_scenes(path, pixel_counts)
     image = images[np.argmax(pixel_counts)]
     pyramid = _ome(image)["multiscales"][0]
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in pyramid.get("axes", "tczyx")]
@@ -49,8 +55,36 @@ def open_zarr(path: Path) -> Scan:
         in_microns(math.prod(scale[axis] for scale in scales), axes[axis].get("unit")) if scales else None
         for axis in map(names.index, "xy")
     )
-    files = dict.fromkeys(file for array in (arrays[0], arrays[-1]) for file in _sampled_files(path, array))
-    return Scan(levels, list(files), believable_mpp(across, down))
+    metadata = [path / each.path / ("zarr.json" if each.metadata.zarr_format > 2 else ".zarray") for each in arrays]
+    # The group's attributes give the order of the axes and of the colours.
+    attributes = [file for name in (".zattrs", "zarr.json") if (file := path / image.path / name).is_file()]
+    source = PixelSource(
+        [*metadata, *attributes],
+        partial(_parts, metadata, described(names, order)),
+        lambda: (chunk for file in metadata for chunk in _chunk_files(file.parent)),
+        lambda: list(dict.fromkeys(file for each in (arrays[0], arrays[-1]) for file in _released_files(path, each))),
+    )
+    return Scan(levels, source, believable_mpp(across, down), warning=scenes_warning(path, pixel_counts))
+
+
+def _parts(metadata: list[Path], layout: bytes) -> Iterator[Part]:
+    yield layout
+    for file in metadata:
+        fields = json.loads(file.read_bytes())
+        yield json.dumps({key: fields[key] for key in _DECODING if fields.get(key)}, sort_keys=True).encode()
+        for chunk in _chunk_files(file.parent):
+            yield chunk.relative_to(file.parent).as_posix().encode()
+            yield whole_file(chunk)
+
+
+def _chunk_files(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
+        folders[:] = sorted(filter(_CHUNK_NAME.fullmatch, folders))
+        yield from (Path(parent, name) for name in sorted(filter(_CHUNK_NAME.fullmatch, files)))
+
+
+def _raise(error: OSError) -> None:
+    raise error
 
 
 def _ome(group: Any) -> Any:
@@ -85,9 +119,9 @@ def _level(path: Path, array: Any, names: list[str], order: list[int]) -> Level:
     return chunked_level(path, (array.shape[y], array.shape[x]), (height, width), decode)
 
 
-def _sampled_files(path: Path, array: Any) -> list[Path]:
-    """An array's metadata and evenly spaced chunks. There may be millions, too many even to list."""
+def _released_files(path: Path, array: Any) -> list[Path]:
+    """An array's metadata and evenly spaced chunks, as version 1 chose them."""
     grid = [-(-size // step) for size, step in zip(array.shape, array.shards or array.chunks, strict=True)]
-    picks = np.unique(np.linspace(0, math.prod(grid) - 1, _HASHED_CHUNKS).astype(np.int64))
+    picks = np.unique(np.linspace(0, math.prod(grid) - 1, 64).astype(np.int64))
     keys = [array.metadata.encode_chunk_key(tuple(map(int, np.unravel_index(pick, grid)))) for pick in picks]
     return [file for name in (".zarray", "zarr.json", *keys) if (file := path / array.path / name).is_file()]

@@ -1,7 +1,7 @@
 """From a path to a `Slide`, or to one line on why not."""
 
-import hashlib
 import os
+from functools import partial
 from pathlib import Path
 
 import openslide
@@ -10,10 +10,12 @@ from PIL import UnidentifiedImageError
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import checked_mpp
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.dicom import dicom_series, is_dicom, open_dicom
-from napari_pluto.slide.fingerprint import fingerprint
+from napari_pluto.slide.formats.stored_pixels import czi_parts, vendor_tiff_parts
+from napari_pluto.slide.identity import PixelSource, whole_file
 from napari_pluto.slide.overview import with_cached_overview
-from napari_pluto.slide.picture import array_level, open_picture
+from napari_pluto.slide.picture import array_level, decoded_parts, open_picture
 from napari_pluto.slide.slide import Scan, Slide
 from napari_pluto.slide.tiff import open_tiff, require_whole_tiff
 from napari_pluto.slide.vendors import open_hamamatsu_set, open_mirax, open_vendor
@@ -28,7 +30,7 @@ _ZARR_MARKS = ("zarr.json", ".zgroup", ".zattrs")
 _PLAIN_TIFFS = (None, "aperio", "philips", "generic-tiff")
 
 
-def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
+def open_slide(path: str | os.PathLike[str], mpp: float | None = None, *, progress: Progress = SILENT) -> Slide:
     """Open a slide's file, or its folder. `mpp`, in microns a pixel, overrides what the slide says."""
     path = Path(path).expanduser().absolute()
     try:
@@ -39,7 +41,6 @@ def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
         if path.name == "..":
             path = path.resolve()
         scan = _open_folder(path) if path.is_dir() else _open_file(path)
-        identity = fingerprint(scan.files)
     except PlutoError:
         raise
     except PermissionError as error:
@@ -49,12 +50,15 @@ def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
     except Exception as error:  # A parser that meets a damaged file may raise anything.
         raise PlutoError(f"{path.name} is cut off or damaged ({one_line(error)}). Copy it again.") from error
     profile = scan.icc_profile if scan.icc_profile and scan.icc_profile[16:20] == b"RGB " else None
-    mpp = scan.mpp if mpp is None else checked_mpp(mpp)
-    return with_cached_overview(Slide(path, identity, mpp, scan.levels, profile, scan.origin))
+    if scan.warning:
+        progress.warn(scan.warning)
+    slide = Slide(path, scan.source, scan.mpp, scan.levels, profile, scan.origin)
+    return with_cached_overview(slide if mpp is None else slide.with_mpp(mpp))
 
 
 def array_slide(pixels: Pixels, mpp: float, name: str) -> Slide:
-    return Slide(Path(name), hashlib.sha256(pixels.tobytes()).hexdigest(), checked_mpp(mpp), (array_level(pixels),))
+    level = array_level(pixels)
+    return Slide(Path(name), PixelSource([], partial(decoded_parts, level)), checked_mpp(mpp), (level,))
 
 
 def is_zarr(folder: Path) -> bool:
@@ -87,12 +91,14 @@ def _open_file(path: Path) -> Scan:
     if is_dicom(path):
         return open_dicom(path)
     vendor = openslide.OpenSlide.detect_format(path)
+    if vendor == "zeiss":
+        return open_vendor(path, PixelSource([path], partial(czi_parts, path)))
     if not is_tiff:
-        return open_vendor(path, [path]) if vendor else open_picture(path)
+        return open_vendor(path, PixelSource([path], lambda: [whole_file(path)])) if vendor else open_picture(path)
     if vendor in _PLAIN_TIFFS:
         return open_tiff(path)
     require_whole_tiff(path)
     try:
-        return open_vendor(path, [path])
+        return open_vendor(path, PixelSource([path], partial(vendor_tiff_parts, path, str(vendor))))
     except openslide.OpenSlideError:  # It refuses some sound files, such as NDPI in JPEG XR and some BIF.
         return open_tiff(path)

@@ -1,6 +1,6 @@
-"""Coarse levels for a large slide that lacks them, built once and cached by the slide's fingerprint."""
+"""Coarse levels for a large slide that lacks them, built once and cached by the slide's identity."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count, product
@@ -13,10 +13,12 @@ from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import Box
 from napari_pluto.locations import cache_dir
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.slide import LARGE_PIXELS, Level, Slide, resample
 from napari_pluto.slide.tiff_level import tiff_level
 
-FORMAT_VERSION = 1
+BUILDING_OVERVIEW = "Building an overview"
+FORMAT_VERSION = 2
 _FACTOR = 4
 _TILE = 512
 _COARSEST_SIDE = 2048
@@ -27,12 +29,13 @@ def needs_overview(slide: Slide) -> bool:
     return slide.levels[-1].width * slide.levels[-1].height > LARGE_PIXELS
 
 
-def build_overview(slide: Slide, on_progress: Callable[[int, int], object] = lambda done, total: None) -> Slide:
-    """The slide with coarse levels. `on_progress(done, total)` may raise to cancel, which leaves nothing behind."""
-    slide = with_cached_overview(slide)
+def build_overview(slide: Slide, progress: Progress = SILENT, title: str = BUILDING_OVERVIEW) -> Slide:
+    """The slide with coarse levels. `title` names the stage. Stopping it leaves no part of an overview behind."""
     if not needs_overview(slide):
         return slide
-    files = _files(slide)
+    files = _files(slide, slide.identity(progress))
+    if not needs_overview(cached := _with_levels(slide, files)):
+        return cached
     total, done = sum(-(-height // _TILE) * -(-width // _TILE) for height, width in files.values()), count(1)
 
     def tiles(finer: Level, height: int, width: int) -> Iterator[Pixels]:
@@ -40,10 +43,10 @@ def build_overview(slide: Slide, on_progress: Callable[[int, int], object] = lam
             box = Box(left, top, min(left + _TILE, width), min(top + _TILE, height))
             on_finer = box.scaled(finer.width / width, finer.height / height)
             pixels = resample(finer, on_finer, int(box.width), int(box.height))
-            on_progress(next(done), total)
+            progress.stage(title, next(done), total)
             yield pixels
 
-    on_progress(0, total)
+    progress.stage(title, 0, total)
     try:
         # The files are closed before any is renamed, and none is renamed until all are written.
         with ExitStack() as renames, ExitStack() as opened:
@@ -56,14 +59,18 @@ def build_overview(slide: Slide, on_progress: Callable[[int, int], object] = lam
         raise PlutoError(
             f"The overview could not be saved ({one_line(error)}). Make room, or set PLUTO_HOME to another folder."
         ) from error
-    return with_cached_overview(slide)
+    return _with_levels(slide, files)
 
 
 def with_cached_overview(slide: Slide) -> Slide:
-    if not needs_overview(slide):
-        return slide
+    """The slide with its overview, if that is built and can be found without hashing the slide."""
+    identity = slide.known_identity() if needs_overview(slide) else None
+    return _with_levels(slide, _files(slide, identity)) if identity else slide
+
+
+def _with_levels(slide: Slide, files: dict[Path, tuple[int, int]]) -> Slide:
     levels = []
-    for path, shape in _files(slide).items():
+    for path, shape in files.items():
         try:
             page = TiffFile(path).pages.first
             end = page.dataoffsets[-1] + page.databytecounts[-1]
@@ -75,12 +82,12 @@ def with_cached_overview(slide: Slide) -> Slide:
     return replace(slide, levels=(*slide.levels, *levels))
 
 
-def _files(slide: Slide) -> dict[Path, tuple[int, int]]:
+def _files(slide: Slide, identity: str) -> dict[Path, tuple[int, int]]:
     """Each level's file, and its height and width."""
     files, shape = {}, (slide.levels[-1].height, slide.levels[-1].width)
     while max(shape) > _COARSEST_SIDE:
         shape = (max(1, shape[0] // _FACTOR), max(1, shape[1] // _FACTOR))
-        files[cache_dir() / f"overviews-v{FORMAT_VERSION}" / f"{slide.fingerprint}-{shape[1]}x{shape[0]}.tif"] = shape
+        files[cache_dir() / f"overviews-v{FORMAT_VERSION}" / f"{identity}-{shape[1]}x{shape[0]}.tif"] = shape
     return files
 
 

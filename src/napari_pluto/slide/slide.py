@@ -11,7 +11,10 @@ import numpy as np
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError
 from napari_pluto.geometry import Box, checked_mpp
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.lanczos import LOBES, resize
+from napari_pluto.wording import option
 
 MAX_READ_PIXELS = 2**28
 MAX_WHOLE_PIXELS = 20_000**2
@@ -31,21 +34,27 @@ class Level:
     piecewise: bool = True
     """Whether a small read is cheap. A PNG, for one, must be unpacked whole."""
     cached: bool = False
-    """Whether it is of the overview, and not the slide's own."""
+    """Whether it belongs to the cached overview, and not to the slide's file."""
 
 
 @dataclass(frozen=True)
 class Slide:
     path: Path
-    fingerprint: str
-    """Tells slides apart by content, so that results follow a slide that is moved or renamed."""
-    mpp: float | None
-    """Microns a level-0 pixel, if known."""
+    source: PixelSource = field(repr=False)
+    recorded_mpp: float | None
+    """The microns per level-0 pixel that the file records, if it does."""
     levels: tuple[Level, ...]
     icc_profile: bytes | None = field(default=None, repr=False)
     """The scanner's colour profile. Reads never apply it."""
     origin: tuple[int, int] = (0, 0)
     """Where (0, 0) is in OpenSlide's coordinates, for a scan that is cropped to its bounds."""
+    given_mpp: float | None = None
+    """The microns per pixel that the caller gave, which override the file's."""
+
+    @property
+    def mpp(self) -> float | None:
+        """The microns per level-0 pixel that are in force, if any are known."""
+        return self.given_mpp or self.recorded_mpp
 
     @property
     def width(self) -> int:
@@ -56,12 +65,32 @@ class Slide:
         return self.levels[0].height
 
     def with_mpp(self, mpp: float) -> "Slide":
-        return replace(self, mpp=checked_mpp(mpp))
+        return replace(self, given_mpp=checked_mpp(mpp))
+
+    def identity(self, progress: Progress = SILENT) -> str:
+        """A hash of all the stored pixels, and of no tag or label. The first call reads the whole slide."""
+        return self.source.identity(self.path, (int(self.width), int(self.height)), progress)
+
+    def known_identity(self) -> str | None:
+        """The identity, if it can be had without reading any pixels."""
+        return self.source.known_identity()
+
+    def with_identity(self, identity: str) -> "Slide":
+        """For a caller that has kept the identity together with a `stamp` that still holds."""
+        return replace(self, source=self.source.with_identity(identity))
+
+    def stamp(self) -> str:
+        """Changes whenever one of the slide's files is written to or replaced. It reads none of them."""
+        return self.source.stamp() if self.source.files else self.identity()
+
+    def released_fingerprint(self) -> str:
+        """What version 1 knew the slide by. Different slides can share it, so only the migration uses it."""
+        return self.source.released_fingerprint() if self.source.files else self.identity()
 
     def require_mpp(self) -> float:
         if self.mpp is None:
             raise UnknownResolutionError(
-                f"{self.path.name} does not record its resolution. Give its microns per pixel with --mpp "
+                f"{self.path.name} does not record its resolution. Give its microns per pixel with {option('mpp')} "
                 "(about 0.25 for a 40× scan, 0.5 for 20×)."
             )
         return self.mpp
@@ -86,11 +115,11 @@ class Scan:
     """What a format's reader finds."""
 
     levels: tuple[Level, ...]
-    files: Sequence[Path]
-    """Those whose bytes make the fingerprint."""
+    source: PixelSource
     mpp: float | None = None
     icc_profile: bytes | None = None
     origin: tuple[int, int] = (0, 0)
+    warning: str = ""
 
 
 def require_readable(width: int, height: int) -> None:

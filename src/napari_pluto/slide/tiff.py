@@ -10,11 +10,12 @@ from tifffile import PHOTOMETRIC, TiffFile
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.channels import colour_order, require_bright
-from napari_pluto.slide.faults import cut_off, not_brightfield, warn_of_other_scenes
+from napari_pluto.slide.faults import cut_off, not_brightfield, scenes_warning
+from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.leica import open_leica
 from napari_pluto.slide.resolution import attribute, ome_pixels, tiff_mpp
 from napari_pluto.slide.slide import Scan
-from napari_pluto.slide.tiff_level import tiff_level
+from napari_pluto.slide.tiff_level import page_parts, tiff_level
 
 
 def open_tiff(path: Path) -> Scan:
@@ -27,8 +28,7 @@ def open_tiff(path: Path) -> Scan:
         raise not_brightfield(path, f"{key.bitspersample}-bit or fluorescence channels")
     if file.is_scn and series.axes == "YXS" and len(file.series) > 1:
         return open_leica(path)
-    if file.is_ome:
-        warn_of_other_scenes(path, (each.keyframe.imagewidth * each.keyframe.imagelength for each in file.series))
+    scenes = [each.keyframe.imagewidth * each.keyframe.imagelength for each in file.series] if file.is_ome else []
     order = _channel_order(path, file, series)
     stacks = [[level.pages[index] for index in order] for level in _levels(file, series)]
     if any(page is None for stack in stacks for page in stack):
@@ -39,8 +39,17 @@ def open_tiff(path: Path) -> Scan:
     levels = tuple(tiff_level(path, stack) for stack in stacks)
     if len(order) > 1:
         require_bright(path, levels[-1])
-    files = dict.fromkeys(Path(page.parent.filehandle.path) for page in stacks[0])
-    return Scan(levels, list(files), tiff_mpp(text, key), key.iccprofile)
+    pages = [page for stack in stacks for page in stack]
+    source = PixelSource(
+        _files(pages),
+        lambda: (part for page in pages for part in page_parts(page)),
+        released_files=lambda: _files(stacks[0]),
+    )
+    return Scan(levels, source, tiff_mpp(text, key), key.iccprofile, warning=scenes_warning(path, scenes))
+
+
+def _files(pages: list[Any]) -> list[Path]:
+    return list(dict.fromkeys(Path(page.parent.filehandle.path) for page in pages))
 
 
 def whole_tiff(path: Path) -> TiffFile:

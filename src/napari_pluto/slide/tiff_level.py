@@ -1,7 +1,7 @@
 """One level of a TIFF. Its tiles go straight to the codec, because zarr's machinery costs more than decoding them."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
 from napari_pluto.arrays import Pixels
 from napari_pluto.slide.chunks import chunked_level
 from napari_pluto.slide.faults import damaged_pixels
+from napari_pluto.slide.identity import Extents, Part, described
 from napari_pluto.slide.picture import on_white
 from napari_pluto.slide.slide import Level, require_readable
 
@@ -53,6 +54,30 @@ def tiff_level(path: Path, pages: Sequence[Any]) -> Level:
     return replace(level, read=read)
 
 
+def page_parts(page: Any) -> Iterator[Part]:
+    """A page's tiles or strips, and the tags that decide how they are decoded."""
+    key, offsets, counts = page.keyframe, page.dataoffsets, page.databytecounts
+    chunk = (key.tilelength, key.tilewidth) if key.is_tiled else (min(key.rowsperstrip, key.imagelength),)
+    if key.jpegheader:  # tifffile cuts an NDPI's one strip into millions of tiles, which are slow to hash.
+        offsets, counts, chunk = key.tags["StripOffsets"].value, key.tags["StripByteCounts"].value, (key.imagelength,)
+    first = next((offset for offset, count in zip(offsets, counts, strict=True) if offset and count), 0)
+    coding = key.compression, key.photometric, key.predictor, key.fillorder, key.bitspersample, *key.extrasamples
+    is_raw_ycbcr = key.photometric == PHOTOMETRIC.YCBCR and key.compression not in _JPEGS
+    subsampling = (key.subsampling or ()) if is_raw_ycbcr else ()
+    is_converted = _is_aperio_ycbcr(key) and _has_full_chroma(_read_bytes(page, first, 48))
+    yield described(
+        *([int(value) for value in each] for each in (key.shaped, chunk, coding, subsampling)), is_converted
+    )
+    yield page.jpegtables or b""
+    yield key.colormap.astype("<u2").tobytes() if key.photometric == PHOTOMETRIC.PALETTE else b""
+    stored_counts = [count if offset else 0 for offset, count in zip(offsets, counts, strict=True)]
+    yield Extents(Path(page.parent.filehandle.path), offsets, stored_counts)
+
+
+def _is_aperio_ycbcr(key: Any) -> bool:
+    return bool(key.compression == COMPRESSION.APERIO_JP2000_YCBC and key.is_svs)
+
+
 def _planes(pages: Sequence[Any]) -> list[tuple[Any, int]]:
     """The page of each separately stored plane, and the index of its first tile or strip there."""
     count = pages[0].keyframe.shaped[0]
@@ -75,7 +100,7 @@ def _decode(pages: Sequence[Any], across: int, row: int, column: int) -> Pixels 
         data = _read_bytes(page, page.dataoffsets[index], page.databytecounts[index])
         key = page.keyframe
         samples = key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][0]
-        if key.compression == COMPRESSION.APERIO_JP2000_YCBC and key.is_svs and _has_full_chroma(data):
+        if _is_aperio_ycbcr(key) and _has_full_chroma(data):
             samples = _from_ycbcr(samples)
         planes.append(samples)
     return _to_rgb(pages[0].keyframe, planes)

@@ -4,7 +4,6 @@ Tissue that is missed loses its nuclei unseen, and glass that is kept only costs
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -16,7 +15,8 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Mask
 from napari_pluto.geometry import Box
-from napari_pluto.slide.overview import build_overview, needs_overview
+from napari_pluto.progress import FINDING_TISSUE, SILENT, Progress
+from napari_pluto.slide.overview import build_overview
 from napari_pluto.slide.slide import Slide
 
 DETECTOR_VERSION = 4
@@ -72,12 +72,10 @@ class _Survey:
         return _cells(microns, self.cell_um)
 
 
-def detect_tissue(slide: Slide, on_progress: Callable[[int, int], None], cell_um: float = _CELL_UM) -> Mask:
+def detect_tissue(slide: Slide, progress: Progress = SILENT, cell_um: float = _CELL_UM) -> Mask:
     """A mask whose corners are the slide's. Its cells are `cell_um` wide, or wider on a very large slide."""
     cell_um = _cell_um(slide, cell_um)
-    if needs_overview(slide):
-        slide = build_overview(slide, on_progress)
-    survey = _survey(slide, cell_um, on_progress)
+    survey = _survey(build_overview(slide, progress, FINDING_TISSUE), cell_um, progress)
     signs = _signs_of_tissue(survey)
     margin, reach = survey.cells(_MARGIN_UM), survey.cells(_GAP_UM / 2)
     mask = _shrink(_grow(signs, margin + reach), reach)
@@ -102,7 +100,7 @@ def _cells(microns: float, cell_um: float) -> int:
     return max(2, math.ceil(microns / cell_um))
 
 
-def _survey(slide: Slide, cell_um: float, on_progress: Callable[[int, int], None]) -> _Survey:
+def _survey(slide: Slide, cell_um: float, progress: Progress) -> _Survey:
     rows, columns = (math.ceil(side * slide.require_mpp() / cell_um) for side in (slide.height, slide.width))
     base, detail = np.empty((2, 3, rows, columns), np.uint8)
     blank = np.empty((rows, columns), bool)
@@ -120,7 +118,7 @@ def _survey(slide: Slide, cell_um: float, on_progress: Callable[[int, int], None
         block = np.s_[..., top : top + _BLOCK_CELLS, left : left + _BLOCK_CELLS]
         base[block], detail[block] = _halve(smooth)[kept], _halve(density - smooth)[kept]
         blank[block] = _halve(density)[kept].max(axis=0) == 0
-        on_progress(done, len(corners))
+        progress.stage(FINDING_TISSUE, done, len(corners))
     return _Survey(base, detail, blank, cell_um)
 
 

@@ -1,7 +1,7 @@
 """The formats that only OpenSlide lays out rightly, cropped to the scanned area as QuPath crops them."""
 
 import re
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import openslide
@@ -9,12 +9,14 @@ import openslide
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.faults import damaged_pixels, not_brightfield
+from napari_pluto.slide.formats.stored_pixels import mirax_parts
+from napari_pluto.slide.identity import PixelSource, described, whole_file
 from napari_pluto.slide.picture import on_white, require_end_mark
 from napari_pluto.slide.resolution import believable_mpp, in_microns
 from napari_pluto.slide.slide import Level, Scan, require_readable
 
 
-def open_vendor(path: Path, files: Sequence[Path]) -> Scan:
+def open_vendor(path: Path, source: PixelSource) -> Scan:
     slide = openslide.OpenSlide(path)
     properties = dict(slide.properties)
     whole = {"x": 0, "y": 0, "width": slide.dimensions[0], "height": slide.dimensions[1]}
@@ -34,7 +36,7 @@ def open_vendor(path: Path, files: Sequence[Path]) -> Scan:
 
     levels = tuple(level(index, downsample) for index, downsample in enumerate(slide.level_downsamples))
     mpp = believable_mpp(*(in_microns(properties.get(f"openslide.mpp-{axis}")) for axis in "xy"))
-    return Scan(levels, files, mpp, slide.color_profile.tobytes() if slide.color_profile else None, (left, top))
+    return Scan(levels, source, mpp, slide.color_profile.tobytes() if slide.color_profile else None, (left, top))
 
 
 def open_mirax(path: Path) -> Scan:
@@ -46,14 +48,18 @@ def open_mirax(path: Path) -> Scan:
     if re.search(r"^SLIDE_TYPE\s*=.*FLUOR", text, re.MULTILINE):
         raise not_brightfield(path, "fluorescence channels")
     parts = _named_files(folder, text, r"FILE_\d+|INDEXFILE")
-    return open_vendor(path, [folder / "Slidedat.ini", *_present(path, parts)])
+    return open_vendor(
+        path, PixelSource([folder / "Slidedat.ini", *_present(path, parts)], partial(mirax_parts, folder, text))
+    )
 
 
 def open_hamamatsu_set(path: Path) -> Scan:
     parts = _present(path, hamamatsu_parts(path, r"ImageFile[^=]*?|MapFile"))
     for part in parts if path.suffix.lower() == ".vms" else ():
         require_end_mark(part, "JPEG")
-    return open_vendor(path, [path, *parts])
+    # Each part's key gives its column and row.
+    layout = described(re.findall(r"^(ImageFile[^=]*?|MapFile)[ \t]*=", _text(path), re.MULTILINE))
+    return open_vendor(path, PixelSource([path, *parts], lambda: [layout, *map(whole_file, parts)]))
 
 
 def hamamatsu_parts(path: Path, keys: str = r"ImageFile[^=]*?|MapFile|MacroImage") -> list[Path]:

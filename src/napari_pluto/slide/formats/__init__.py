@@ -1,0 +1,1 @@
+"""One reader for each slide format, and what they share."""
