@@ -12,7 +12,12 @@ import shapely
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.cohort import OnProgress
-from napari_pluto.inference.embed_plan import cell_grid_for, on_slide
+from napari_pluto.inference.embed_plan import cell_grid_for, native_store, on_slide
+from napari_pluto.locks import folder_lock
+from napari_pluto.models.cards import file_digest
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.wording import option
 from napari_pluto.inference.jobs import in_turn
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin, Rows
@@ -30,27 +35,25 @@ from napari_pluto.slide.slide import Slide
 
 @dataclass(frozen=True)
 class ImportHints:
-    """What the user says of another tool's features, in place of what their file says."""
+    """The user's description of another tool's features, which overrides what their file records."""
 
     name: str | None = None
     tile_size: int | None = None
     tile_mpp: float | None = None
 
 
-def read_for_slide(slide: Slide, path: Path, hints: ImportHints) -> Embeddings:
-    """A file's features, once they are seen to fit the slide."""
+def read_for_slide(slide: Slide | SlideStore, path: Path, hints: ImportHints, progress: Progress = SILENT) -> Embeddings:
+    """Read a file's features, and check that they fit the slide's size and resolution."""
     found = read_h5(path)
     origin = found.origin
     if not len(found):
         raise PlutoError(f"{path.name} holds no tiles. Extract its features again, or leave {slide.path.name} out.")
     if origin.slide_size not in (None, (slide.width, slide.height)):
         raise PlutoError(f"{path.name} is of a slide of another size than {slide.path.name}. Give that slide's file.")
-    if origin.slide_fingerprint not in ("", slide.fingerprint):
-        raise PlutoError(f"{path.name} was made from another slide than {slide.path.name}. Give that slide's file.")
     if origin.is_imported:
-        found = _with_hints(found, slide, path, hints)
+        found = _with_hints(found, slide, path, hints, progress)
     elif origin.mpp != slide.mpp:
-        raise PlutoError(f"{path.name} was made at another mpp than {slide.path.name} has. Give --mpp {origin.mpp}.")
+        raise PlutoError(f"{path.name} was made at another mpp than {slide.path.name} has. Give {option('mpp', origin.mpp)}.")
     corners = found.tiles.corners
     if off := np.count_nonzero(((corners >= [slide.width, slide.height]) | (corners <= -found.tiles.side)).any(axis=1)):
         raise PlutoError(
@@ -58,10 +61,10 @@ def read_for_slide(slide: Slide, path: Path, hints: ImportHints) -> Embeddings:
             "Check that the file is this slide's, and that its coords are level-0 x and y."
         )
     require_drawable(found.tiles, path)
-    return replace(found, origin=on_slide(found.origin, slide))
+    return found
 
 
-def _with_hints(found: Embeddings, slide: Slide, path: Path, hints: ImportHints) -> Embeddings:
+def _with_hints(found: Embeddings, slide: Slide | SlideStore, path: Path, hints: ImportHints, progress: Progress) -> Embeddings:
     assert isinstance(found.source, H5Features)
     tiles, step = found.tiles, spacing(found.tiles.corners)
     size = hints.tile_size or found.origin.settings.get("tile_size")
@@ -71,36 +74,34 @@ def _with_hints(found: Embeddings, slide: Slide, path: Path, hints: ImportHints)
         side = step if step and abs(step / side - 1) < 0.1 else max(1.0, side)
         tiles = Tiles(tiles.corners, side, min(side, step or side))
     elif not found.source.records_side:
+        options = f"{option('tile_size')} and {option('tile_mpp')}"
         if step is None:
-            raise PlutoError(f"{path.name} does not record its tiles' size. Give it with --tile-size and --tile-mpp.")
-        warnings.warn(
+            raise PlutoError(f"{path.name} does not record its tiles' size. Give it with {options}.")
+        progress.warn(
             f"{path.name} does not record its tiles' size, so their spacing of {step:g} level-0 px is used. "
-            "If they overlap or have gaps, give --tile-size and --tile-mpp.",
-            stacklevel=2,
+            f"If they overlap or have gaps, give {options}."
         )
     backbone = IMPORTED + hints.name.removeprefix(IMPORTED) if hints.name else found.origin.backbone_identity
     pixels = float(size or min(tiles.side, 2048))
     settings = imported_settings(backbone, pixels, slide.mpp * tiles.side / pixels if slide.mpp else None)
-    stat = path.stat()
-    origin = Origin(settings=settings, backbone_identity=backbone, file_stamp=f"{stat.st_size} {stat.st_mtime_ns}")
-    return replace(found, tiles=tiles, origin=origin)
+    return replace(found, tiles=tiles, origin=Origin(settings=settings, backbone_identity=backbone))
 
 
-def import_embeddings(
-    slide: Slide, found: Embeddings, root: Path, on_progress: OnProgress = lambda done, total: None
-) -> Embeddings:
-    """Store what `read_for_slide` gave. Our own features join any that are stored, and others replace their name's."""
-
-    def wait() -> None:
-        on_progress(0, 0)
-
-    if not found.origin.is_imported:
-        return _join(slide, found, root, on_progress, wait)
-    home = _home(slide, found.origin.backbone_identity, root)
-    manifest = Manifest(origin=found.origin, side=found.tiles.side, stride=found.tiles.stride)
-    with in_turn(home, wait):
+def import_embeddings(store: SlideStore, path: Path, hints: ImportHints, progress: Progress = SILENT) -> Embeddings:
+    """Store a file's features. Our own join any that are stored, and another tool's replace those of the same name."""
+    found = read_for_slide(store, path, hints, progress)
+    made_from = found.origin.slide_fingerprint
+    if made_from not in ("", store.identity) and made_from != store.slide.released_fingerprint():
+        raise PlutoError(f"{path.name} was made from another slide than {store.path.name}. Give that slide's file.")
+    origin = on_slide(found.origin, store)
+    if not origin.is_imported:
+        return _join(store, replace(found, origin=origin), progress)
+    home = _home(store, origin.backbone_identity)
+    origin = origin.model_copy(update={"file_stamp": file_digest(path)})
+    manifest = Manifest(origin=origin, side=found.tiles.side, stride=found.tiles.stride)
+    with folder_lock(home, progress):
         shutil.rmtree(home / "draft", ignore_errors=True)
-        _copy(found, EmbeddingStore(home / "draft", manifest), on_progress)
+        _copy(found, EmbeddingStore(home / "draft", manifest), progress)
         earlier = list(home.glob("import-*"))
         # A new name, so that whoever still reads the old folder gets an error and never the wrong rows.
         folder = (home / "draft").rename(home / f"import-{manifest.created:%Y%m%d-%H%M%S-%f}")
@@ -109,60 +110,46 @@ def import_embeddings(
     return open_embedding_store(folder).embeddings()
 
 
-def _join(slide: Slide, found: Embeddings, root: Path, on_progress: OnProgress, wait: Callable[[], None]) -> Embeddings:
-    grid = cell_grid_for(slide, EmbeddingSettings(**found.origin.settings))
+def _join(slide: SlideStore, found: Embeddings, progress: Progress) -> Embeddings:
+    settings = EmbeddingSettings(**found.origin.settings)
+    grid = cell_grid_for(slide, settings)
     places = grid.places(found.tiles.corners)
     is_on_grid = np.allclose(grid.corners(places), found.tiles.corners, rtol=0, atol=1e-3)
     if not is_on_grid or (places < 0).any() or (places >= grid.shape[::-1]).any():
         raise PlutoError(f"The features of {slide.path.name} were moved since they were exported. Export them again.")
-    store = embedding_store_for(root, found.origin, grid.side, grid.step)
-    with in_turn(store.folder, wait):
+    store = native_store(slide, settings, found.origin.backbone_identity)
+    with folder_lock(store.folder, progress):
         store = store.reopened()
         stored = store.embeddings()
         if len(stored) and stored.width != found.width:
             raise PlutoError(f"The features of {slide.path.name} were changed since their export. Export them again.")
         cells, firsts = np.unique(places @ [1, grid.shape[1]], return_index=True)
         new = firsts[~np.isin(cells, grid.places(stored.tiles.corners) @ [1, grid.shape[1]])]
-        _copy(_some(found, new), store.cut_to(len(stored)), on_progress)
+        _copy(found.subset(new), store.cut_to(len(stored)), progress)
     return found
 
 
-def _copy(found: Embeddings, store: EmbeddingStore, on_progress: OnProgress) -> None:
+def _copy(found: Embeddings, store: EmbeddingStore, progress: Progress) -> None:
     done = 0
     for batch in found.batches():
         store = store.appended([(found.tiles.corners[done : done + len(batch)], batch)])
         done += len(batch)
-        on_progress(done, len(found))
+        progress.stage("Importing", done, len(found))
 
 
-def imported_embeddings(
-    slide: Slide, backbone: str, root: Path, region: shapely.Geometry | None = None
-) -> Embeddings | None:
-    """None unless they are there, and whole. A region keeps the tiles whose centres are in it."""
-    folder = max(_home(slide, backbone, root).glob("import-*"), default=None)
+def imported_embeddings(store: SlideStore, backbone: str, region: shapely.Geometry | None = None) -> Embeddings | None:
+    """The features imported under this name, or None if any is missing. A region keeps the tiles centred in it."""
+    folder = max(_home(store, backbone).glob("import-*"), default=None)
     if folder is None:
         return None
-    store = open_embedding_store(folder)
-    found = store.embeddings()
-    if len(found) < store.manifest.count:
+    imported = open_embedding_store(folder)
+    found = imported.embeddings()
+    if len(found) < imported.manifest.count:
         return None
-    found = replace(found, origin=on_slide(found.origin, slide))
-    return found if region is None else _some(found, shapely.intersects_xy(region, found.tiles.centres).nonzero()[0])
+    found = replace(found, origin=on_slide(found.origin, store))
+    return found if region is None else found.subset(shapely.intersects_xy(region, found.tiles.centres).nonzero()[0])
 
 
-def require_imported(slide: Slide, backbone: str, root: Path, region: shapely.Geometry | None = None) -> Embeddings:
-    if (found := imported_embeddings(slide, backbone, root, region)) is None:
-        raise PlutoError(
-            f"{slide.path.name} has no features of '{backbone.removeprefix(IMPORTED)}' in {root.parent}. "
-            "Import them with 'napari-pluto embed --import-h5', into the same --out."
-        )
-    return found
-
-
-def _some(found: Embeddings, numbers: Rows) -> Embeddings:
-    return replace(found, tiles=replace(found.tiles, corners=found.tiles.corners[numbers]), rows=found.rows[numbers])
-
-
-def _home(slide: Slide, backbone: str, root: Path) -> Path:
+def _home(store: SlideStore, backbone: str) -> Path:
     name = hashlib.sha256(backbone.encode(errors="backslashreplace")).hexdigest()[:12]
-    return embeddings_folder(root, slide.fingerprint) / f"imported-{name}"
+    return embeddings_folder(store.folder) / f"imported-{name}"

@@ -1,6 +1,7 @@
 """Planning a slide's embedding: its grid, its store, and the tiles that it wants. Free of torch."""
 
 import math
+from contextlib import suppress
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,12 +10,15 @@ import numpy as np
 import shapely
 
 from napari_pluto.arrays import Mask
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.wording import option
 from napari_pluto.inference.jobs import require_detail
 from napari_pluto.inference.tissue import find_tissue
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.results.embeddings import Embeddings, Origin
-from napari_pluto.results.embeddings_store import EmbeddingStore, embedding_store_for
+from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin
+from napari_pluto.results.embeddings_store import EmbeddingStore, embedding_store_for, list_embedding_stores
 from napari_pluto.results.tiles import MAX_CELLS, Tiles
 from napari_pluto.slide.cell_grid import CellGrid, Places
 from napari_pluto.slide.slide import Slide, level_for
@@ -30,15 +34,10 @@ _SOURCE_PIXELS = 4096
 
 @dataclass(frozen=True, eq=False)
 class EmbedJob:
-    slide: Slide
     grid: CellGrid
     store: EmbeddingStore
     wanted: Mask
     """(rows, columns) of the grid."""
-
-    def within(self, region: shapely.Geometry) -> "EmbedJob":
-        """For those of its tiles whose cells overlap a level-0 region."""
-        return replace(self, wanted=self.wanted & self.grid.cells_in(region))
 
     def missing(self, stored: Embeddings) -> Mask:
         missing = self.wanted.copy()
@@ -46,20 +45,23 @@ class EmbedJob:
         missing[rows, columns] = False
         return missing
 
-    def result(self) -> Embeddings | None:
-        """The wanted tiles, row by row, whatever order they were stored in. None while any is missing."""
+    def finished(self) -> Embeddings:
+        """Those of the wanted tiles that are stored, row by row, whatever order they were stored in."""
         stored = self.store.reopened().embeddings()
         places = self.grid.places(stored.tiles.corners)
         rows = np.flatnonzero(self.wanted[places[:, 1], places[:, 0]])
-        if len(rows) < np.count_nonzero(self.wanted):
-            return None
         rows = rows[np.lexsort(places[rows].T)]
         tiles = Tiles(stored.tiles.corners[rows], self.grid.side, self.grid.step)
         return replace(stored, tiles=tiles, rows=rows, origin=self.store.manifest.origin)
 
-    def blocks(self, missing: Mask) -> Iterator[tuple[Places, Places]]:
+    def result(self) -> Embeddings | None:
+        """All the wanted tiles, or None while any is missing."""
+        found = self.finished()
+        return found if len(found) >= np.count_nonzero(self.wanted) else None
+
+    def blocks(self, slide: Slide, missing: Mask) -> Iterator[tuple[Places, Places]]:
         """For each square of neighbours with work to do: its wanted tiles, and those of them that are missing."""
-        shrink = self.grid.scale * level_for(self.slide.levels, self.grid.scale).width / self.slide.width
+        shrink = self.grid.scale * level_for(slide.levels, self.grid.scale).width / slide.width
         side = min(_BLOCK_TILES, max(1, int(min(_BLOCK_PIXELS, _SOURCE_PIXELS / shrink) // self.grid.stride)))
         for top in range(0, len(missing), side):
             for left in np.unique(np.flatnonzero(missing[top : top + side].any(axis=0)) // side) * side:
@@ -69,33 +71,32 @@ class EmbedJob:
 
 
 def plan_embedding(
-    slide: Slide,
+    store: SlideStore,
     settings: EmbeddingSettings,
-    root: Path,
     region: shapely.Geometry | None = None,
     tissue_only: bool = True,
-    on_tissue_progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = SILENT,
+    embeddings: EmbeddingStore | None = None,
 ) -> EmbedJob:
-    """For a region's tiles, or else the tissue's, or else all."""
-    grid, store = cell_grid_for(slide, settings), native_store(slide, settings, root)
+    """Plan for a region's tiles, or else the tissue's, or else all. `embeddings` is their store, if that is known."""
+    grid = cell_grid_for(store, settings)
+    embeddings = embeddings or native_store(store, settings, backbone_identity(settings.backbone))
     if region is not None:
-        wanted = region_cells(slide, grid, region)
+        wanted = region_cells(store, grid, region)
     elif tissue_only:
-        wanted = grid.cells_on(find_tissue(slide, root, on_tissue_progress).mask)
+        wanted = grid.cells_on(find_tissue(store, progress).mask)
     else:
         wanted = np.ones(grid.shape, bool)
-    # Embeddings must not depend on whether the viewer has built an overview.
-    own_levels = tuple(level for level in slide.levels if not level.cached)
-    return EmbedJob(replace(slide, levels=own_levels), grid, store, wanted)
+    return EmbedJob(grid, embeddings, wanted)
 
 
-def region_cells(slide: Slide, grid: CellGrid, region: shapely.Geometry) -> Mask:
+def region_cells(slide: Slide | SlideStore, grid: CellGrid, region: shapely.Geometry) -> Mask:
     if not (cells := grid.cells_in(region)).any():
         raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
     return cells
 
 
-def cell_grid_for(slide: Slide, settings: EmbeddingSettings) -> CellGrid:
+def cell_grid_for(slide: Slide | SlideStore, settings: EmbeddingSettings) -> CellGrid:
     require_detail(slide, settings.tile_mpp, f"tiles at {settings.tile_mpp:g} need")
     scale = snapped(settings.tile_mpp / slide.require_mpp())
     grid = CellGrid(slide.width, slide.height, scale, settings.tile_size, settings.stride)
@@ -106,33 +107,65 @@ def cell_grid_for(slide: Slide, settings: EmbeddingSettings) -> CellGrid:
     return grid
 
 
-def native_store(slide: Slide, settings: EmbeddingSettings, root: Path) -> EmbeddingStore:
-    grid = cell_grid_for(slide, settings)
-    origin = Origin(settings=settings.model_dump(), backbone_identity=backbone_identity(settings.backbone))
-    origin = on_slide(origin, slide)
-    spelt = (origin.model_copy(update={"settings": spelling}) for spelling in settings.spellings())
-    stores = [embedding_store_for(root, each, grid.side, grid.step) for each in spelt]
-    store = next((each for each in stores if each.exists), stores[0])
+def native_store(store: SlideStore, settings: EmbeddingSettings, identity: str) -> EmbeddingStore:
+    """Where the embeddings that are made here with these settings and weights are stored, or will be."""
+    grid = cell_grid_for(store, settings)
+    origin = on_slide(Origin(settings=settings.model_dump(), backbone_identity=identity), store)
+    found = embedding_store_for(store.folder, origin, grid.side, grid.step)
+    if not found.exists:
+        same = (each for each in _stores_with(store, settings) if each.manifest.origin.backbone_identity == identity)
+        found = next(same, found)
     # The slide, or the backbone's file, may have been renamed since the store was made.
-    return replace(store, manifest=store.manifest.model_copy(update={"origin": origin}))
+    return replace(found, manifest=found.manifest.model_copy(update={"origin": origin}))
 
 
-def on_slide(origin: Origin, slide: Slide) -> Origin:
-    facts = {
+def existing_store(store: SlideStore, settings: EmbeddingSettings) -> EmbeddingStore | None:
+    """The store that has tiles for these settings. If the backbone is no longer there, it is matched by its name."""
+    if not (origins := [each.manifest.origin for each in _stores_with(store, settings)]):
+        return None
+    identity = next((each.backbone_identity for each in origins if each.settings["backbone"] == settings.backbone), "")
+    with suppress(ModelError):
+        identity = backbone_identity(settings.backbone)
+    found = native_store(store, settings, identity)
+    return found if found.exists else None
+
+
+def _stores_with(store: SlideStore, settings: EmbeddingSettings) -> Iterator[EmbeddingStore]:
+    for each in list_embedding_stores(store.folder)[0]:
+        origin = each.manifest.origin
+        if not origin.is_imported and origin.mpp == store.mpp and has_settings(origin, settings):
+            yield each
+
+
+def has_settings(origin: Origin, settings: EmbeddingSettings) -> bool:
+    """Whether all but the backbone's name is the same. A default may be recorded either by its value or as None."""
+    try:
+        return EmbeddingSettings(**origin.settings | {"backbone": settings.backbone}) == settings
+    except ModelError:  # Such as a depth that this backbone does not have.
+        return False
+
+
+def identity_of(backbone: str) -> str:
+    """As `backbone_identity`, for imported features too."""
+    return backbone if backbone.startswith(IMPORTED) else backbone_identity(backbone)
+
+
+def on_slide(origin: Origin, store: SlideStore) -> Origin:
+    fields = {
         # A name that is not valid Unicode cannot go into JSON as it is.
-        "slide_name": slide.path.name.encode(errors="backslashreplace").decode(),
-        "slide_fingerprint": slide.fingerprint,
-        "slide_size": (slide.width, slide.height),
-        "mpp": slide.mpp,
+        "slide_name": store.path.name.encode(errors="backslashreplace").decode(),
+        "slide_fingerprint": store.identity,
+        "slide_size": (store.width, store.height),
+        "mpp": store.mpp,
     }
-    return origin.model_copy(update=facts)
+    return origin.model_copy(update=fields)
 
 
 def doubts(origin: Origin, has_tiles: bool) -> list[str]:
-    """What to warn of, about a slide's embeddings."""
+    """The warnings that go with a slide's embeddings."""
     name, mpp, tile_mpp = origin.slide_name or "the slide", origin.mpp, origin.settings.get("tile_mpp")
     if not has_tiles:
-        return [f"No tissue was found in {name}. --all-area takes it even so."]
+        return [f"No tissue was found in {name}. {option('all_area')} takes it even so."]
     if mpp and isinstance(tile_mpp, float) and mpp >= _BLURRED_FROM * tile_mpp:
         return [
             f"{name} is much coarser, at {mpp:g} microns per pixel, than the {tile_mpp:g} that its tiles need. "

@@ -1,10 +1,11 @@
-"""Looking at a slide's embeddings with no labels: colours, clusters and likeness. All of it is seeded."""
+"""Looking at a slide's embeddings with no labels: colours, clusters and similarity. All of it is seeded."""
 
 import numpy as np
 from scipy.cluster.vq import kmeans
 
 from napari_pluto.arrays import Floats, Labels, Pixels
-from napari_pluto.inference.explore_features import Features, OnProgress
+from napari_pluto.inference.explore_features import Features
+from napari_pluto.progress import SILENT, Progress
 
 _CLUSTER_AXES = 32
 _POWER_STEPS = 4
@@ -13,29 +14,29 @@ _PERCENTILES = (2, 98)
 _RESTARTS = 10
 
 
-def colour_map(features: Features, on_progress: OnProgress) -> Pixels:
+def colour_map(features: Features, progress: Progress = SILENT) -> Pixels:
     """(N, 3). The first three principal components are red, green and blue."""
     sample = features.sample
     axes = principal_axes(sample, 3)
     low, high = np.percentile(sample @ axes, _PERCENTILES, axis=0)
     # Tiles that differ by rounding alone get one colour.
     span = np.maximum(high - low, 1e-4 * np.abs(sample).max() + 1e-12)
-    shares = features.map(lambda batch: (batch @ axes - (low + high) / 2) / span + 0.5, on_progress)
+    shares = features.map(lambda batch: (batch @ axes - (low + high) / 2) / span + 0.5, progress)
     return np.rint(255 * shares.clip(0, 1)).astype(np.uint8)
 
 
-def clusters(features: Features, count: int, on_progress: OnProgress) -> Labels:
+def clusters(features: Features, count: int, progress: Progress = SILENT) -> Labels:
     """(N,) by k-means on the main principal components. 0 is the largest; few different tiles give fewer."""
     sample = features.sample
     axes = principal_axes(sample, _CLUSTER_AXES)
     count = min(count, len(np.unique(sample @ axes[:, 0])))
     centres = kmeans(sample @ axes, count, _RESTARTS, seed=0)[0]
     directions, offsets = axes @ centres.T, (centres**2).sum(axis=1) / 2
-    nearest = features.map(lambda batch: (batch @ directions - offsets).argmax(axis=1), on_progress)
+    nearest = features.map(lambda batch: (batch @ directions - offsets).argmax(axis=1), progress)
     return np.argsort(np.argsort(-np.bincount(nearest), kind="stable"))[nearest]
 
 
-def similarity(features: Features, tile: int, on_progress: OnProgress) -> Floats:
+def similarity(features: Features, tile: int, progress: Progress = SILENT) -> Floats:
     """(N,) cosines with one tile, from -1 to 1, after taking away the slide's mean, which all its tiles share."""
     mean = features.sample.mean(axis=0)
     wanted = features.take(np.array([tile]))[0] - mean
@@ -45,7 +46,7 @@ def similarity(features: Features, tile: int, on_progress: OnProgress) -> Floats
         centred = batch - mean
         return centred @ wanted / np.sqrt(np.einsum("ij,ij->i", centred, centred)).clip(min=1e-12)
 
-    return features.map(cosines, on_progress).clip(-1, 1)
+    return features.map(cosines, progress).clip(-1, 1)
 
 
 def principal_axes(sample: Floats, count: int) -> Floats:

@@ -1,4 +1,4 @@
-"""A slide's embeddings, for questions that are asked again and again."""
+"""A slide's embeddings, cached in memory for interactive maps."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.embeddings import Embeddings
 from napari_pluto.results.tiles import Raster
 
-OnProgress = Callable[[int, int], None]
 HELD_BYTES = 2**29
 _SAMPLE = 6000
 _BATCH = 4096
 
 
 class Features:
-    """They stay in memory if they fit in `held_bytes`, and are otherwise read for each question. Thread-safe."""
+    """They stay in memory if they fit in `held_bytes`, and are otherwise read from disk for each map. Thread-safe."""
 
     def __init__(self, embeddings: Embeddings, held_bytes: int = HELD_BYTES) -> None:
         self.embeddings, self.tiles = embeddings, embeddings.tiles
@@ -39,11 +39,11 @@ class Features:
     def take(self, rows: Labels) -> Floats:
         return self.embeddings.take(rows) if (held := self.hold()) is None else held[rows]
 
-    def map(self, function: Callable[[Floats], NDArray[Any]], on_progress: OnProgress) -> NDArray[Any]:
-        """Join what `function` makes of each (n, D) batch."""
+    def map(self, function: Callable[[Floats], NDArray[Any]], progress: Progress = SILENT) -> NDArray[Any]:
+        """Apply `function` to each (n, D) batch, and concatenate the results."""
         parts, done = [], 0
         for batch in self._batches():
-            on_progress(done, len(self.tiles))
+            progress.stage("Drawing the map", done, len(self.tiles))
             parts.append(function(batch))
             done += len(batch)
         return np.concatenate(parts)

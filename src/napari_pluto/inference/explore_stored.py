@@ -7,12 +7,14 @@ import numpy as np
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.embed_import import imported_embeddings
-from napari_pluto.inference.embed_plan import EmbedJob, cell_grid_for
-from napari_pluto.inference.explore_features import OnProgress
+from napari_pluto.inference.embed_plan import has_settings, native_store, plan_embedding
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.wording import option
 from napari_pluto.inference.tissue import find_tissue
 from napari_pluto.models.embedding_settings import EmbeddingSettings
-from napari_pluto.results.embeddings import Embeddings, Features, Rows
-from napari_pluto.results.embeddings_store import EmbeddingStore, embeddings_folder, open_embedding_store
+from napari_pluto.results.embeddings import Embeddings, Features, Origin, Rows
+from napari_pluto.results.embeddings_store import list_embedding_stores
 from napari_pluto.slide.slide import Slide
 
 
@@ -25,56 +27,50 @@ class Stored:
 
     def is_made_like(self, other: Embeddings) -> bool:
         """A backbone is known by its weights, whatever it is called."""
-        return self.embeddings.origin.backbone_identity == other.origin.backbone_identity and (
-            self.settings == EmbeddingSettings(**other.origin.settings | {"backbone": self.settings.backbone})
-        )
+        is_same_backbone = self.embeddings.origin.backbone_identity == other.origin.backbone_identity
+        return is_same_backbone and has_settings(other.origin, self.settings)
 
     def has_tiles_of(self, other: Embeddings) -> bool:
         return self.embeddings.source == other.source and np.array_equal(self.embeddings.rows, other.rows)
 
 
-def stored_on(slide: Slide, root: Path, on_progress: OnProgress) -> tuple[list[Stored], list[str]]:
-    """The likeliest to be wanted come first: whole, then not made for one head, then new. Also, what is damaged."""
-    home = embeddings_folder(root, slide.fingerprint)
-    stores, found, faults = [], [], []
-    for manifest in (*home.glob("*/manifest.json"), *home.glob("*/import-*/manifest.json")):
+def stored_on(store: SlideStore, progress: Progress = SILENT) -> tuple[list[Stored], list[str]]:
+    """A slide's embeddings, and a message for each damaged store.
+
+    Complete ones come first, then those without a head's own stride, then the newest.
+    """
+    (stores, faults), found = list_embedding_stores(store.folder), []
+    for each in stores:
         try:
-            stores.append(open_embedding_store(manifest.parent))
-        except PlutoError as error:
-            faults.append(str(error))
-    for store in sorted(stores, key=lambda store: store.manifest.created.timestamp(), reverse=True):
-        try:
-            if (stored := _read(slide, root, store, on_progress)) and len(stored.embeddings):
+            if (stored := _read(store, each.manifest.origin, progress)) and len(stored.embeddings):
                 found.append(stored)
         except PlutoError as error:
             faults.append(str(error))
     return sorted(found, key=lambda each: (not each.is_whole, each.settings.stride != each.settings.tile_size)), faults
 
 
-def _read(slide: Slide, root: Path, store: EmbeddingStore, on_progress: OnProgress) -> Stored | None:
-    origin = store.manifest.origin
+def _read(store: SlideStore, origin: Origin, progress: Progress) -> Stored | None:
     settings = EmbeddingSettings(**origin.settings)
     if origin.is_imported:
-        imported = imported_embeddings(slide, origin.backbone_identity, root)
+        imported = imported_embeddings(store, origin.backbone_identity)
         return Stored(imported, settings, is_whole=True) if imported else None
-    if origin.mpp != slide.mpp:
+    if origin.mpp != store.mpp:
         return None
-    grid = cell_grid_for(slide, settings)
-    job = EmbedJob(slide, grid, store, grid.cells_on(find_tissue(slide, root, on_progress).mask))
-    missing = job.missing(store.embeddings())
-    done = replace(job, wanted=job.wanted & ~missing).result()
-    return Stored(done, settings, is_whole=not missing.any()) if done else None
+    embeddings = native_store(store, settings, origin.backbone_identity)
+    job = plan_embedding(store, settings, progress=progress, embeddings=embeddings)
+    found = job.finished()
+    return Stored(found, settings, is_whole=len(found) >= int(np.count_nonzero(job.wanted)))
 
 
-def with_progress(embeddings: Embeddings, on_progress: OnProgress) -> Embeddings:
-    """The same, but reading through them is reported, and so can be cancelled."""
-    return replace(embeddings, source=_Counted(embeddings, on_progress))
+def with_progress(embeddings: Embeddings, progress: Progress) -> Embeddings:
+    """The same embeddings, but reading them is reported, and so can be cancelled."""
+    return replace(embeddings, source=_Counted(embeddings, progress))
 
 
 @dataclass
 class _Counted:
     embeddings: Embeddings
-    on_progress: OnProgress
+    progress: Progress
     done: int = 0
 
     @property
@@ -82,6 +78,6 @@ class _Counted:
         return self.embeddings.width
 
     def read(self, rows: Rows) -> Features:
-        self.on_progress(self.done, len(self.embeddings))
+        self.progress.stage("Exporting", self.done, len(self.embeddings))
         self.done += len(rows)
         return self.embeddings.source.read(rows)

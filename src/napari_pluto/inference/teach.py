@@ -1,4 +1,4 @@
-"""From a few drawings to a class for every tile."""
+"""Fitting a tile classifier to a few drawings, and applying it to every tile."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,8 @@ import shapely
 from threadpoolctl import threadpool_limits
 
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.inference.explore_features import Features, OnProgress
+from napari_pluto.inference.explore_features import Features
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.inference.teach_lesson import Drawing, Lesson
 from napari_pluto.models.classifier import linear_probabilities
 from napari_pluto.models.linear_fit import fit_linear
@@ -18,7 +19,7 @@ from napari_pluto.results.tiles import Raster
 _MOST_EXAMPLES = 2000
 """Shared among the classes. It bounds the fit's time, however large the regions are."""
 _LEAST_SHARE = 1 / 8
-"""Of its class's largest drawing, which a small one weighs, so that a correcting stroke has an effect."""
+"""A small drawing weighs at least this share of its class's largest, so that a correcting stroke has an effect."""
 _FIT_STEPS = 50
 _STEPS_A_CELL = 16
 
@@ -37,7 +38,7 @@ class Taught:
     """(N,): each tile's class in the lesson."""
 
 
-def teach(features: Features, lesson: Lesson, on_progress: OnProgress = lambda done, total: None) -> Taught:
+def teach(features: Features, lesson: Lesson, progress: Progress = SILENT) -> Taught:
     under = [tiles_under(features.raster, drawing) for drawing in lesson.drawings]
     by_class: list[list[Labels]] = [[] for _ in lesson.classes]
     for drawing, tiles in zip(lesson.drawings, _unshared(under, len(features.tiles)), strict=True):
@@ -47,22 +48,22 @@ def teach(features: Features, lesson: Lesson, on_progress: OnProgress = lambda d
     idle = tuple(at for at, tiles in enumerate(under) if not len(tiles))
     present = np.flatnonzero(marked)
     if len(present) < 2:
-        features.hold()  # While the user draws the next class.
+        features.hold()  # Load them while the user draws the next class.
         return Taught(marked, idle)
     rows = [_examples(by_class[owner], _MOST_EXAMPLES // len(present)) for owner in present]
     distinct, repeats = np.unique(np.concatenate(rows), return_inverse=True)
     labels = np.repeat(np.arange(len(present)), [len(each) for each in rows])
     examples = features.take(distinct)[repeats]
-    on_progress(0, len(features.tiles))
+    progress.check()
     # numpy and scipy each have BLAS threads, which spin against each other over such small steps.
     with threadpool_limits(1, "blas"):
         weights = fit_linear(examples, labels, len(present), steps=_FIT_STEPS)
-    winners = features.map(lambda batch: linear_probabilities(weights, batch).argmax(axis=1), on_progress)
+    winners = features.map(lambda batch: linear_probabilities(weights, batch).argmax(axis=1), progress)
     return Taught(marked, idle, weights, len(distinct), present[winners])
 
 
 def tiles_under(raster: Raster, drawing: Drawing) -> Labels:
-    """Those whose centres a region holds. For a stroke, or a region that holds none, those that its line crosses."""
+    """The tiles whose centres are in a region. A stroke, or a region with no centre, gets those that it crosses."""
     inside, size = drawing.inside(), np.array(raster.index.shape[::-1])
     origin = np.array([raster.left, raster.top])
     if not inside.is_empty:

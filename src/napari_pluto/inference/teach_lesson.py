@@ -1,6 +1,5 @@
 """What the user has taught on one slide: classes and drawings, and the file that keeps them."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -8,11 +7,10 @@ from typing import Annotated, Literal, Self
 import shapely
 from pydantic import Field, model_validator
 
-from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.locations import slide_folder
+from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import Record
 from napari_pluto.results.regions import merge_regions
-from napari_pluto.versioned import write_versioned
+from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 MAX_CLASSES = 32
@@ -108,8 +106,8 @@ class Lesson(Record):
         return Lesson(classes=(*self.classes[:index], changed, *self.classes[index + 1 :]), drawings=self.drawings)
 
 
-def lesson_path(root: Path, slide_fingerprint: str) -> Path:
-    return slide_folder(root, slide_fingerprint) / "teaching" / "lesson.json"
+def lesson_path(slide_folder: Path) -> Path:
+    return slide_folder / "teaching" / "lesson.json"
 
 
 def write_lesson(path: Path, lesson: Lesson) -> None:
@@ -117,17 +115,7 @@ def write_lesson(path: Path, lesson: Lesson) -> None:
 
 
 def read_lesson(path: Path) -> Lesson:
-    """With no file, it is empty."""
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError(f"it is larger than {_MAX_BYTES // 10**6} MB")
-        fields = dict(json.loads(path.read_bytes()))
-        if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"The drawings in {path} are from a newer napari-pluto. Upgrade to use them.")
-        return Lesson.model_validate(fields)
-    except (FileNotFoundError, NotADirectoryError):
+    """A slide with no file has no classes and no drawings."""
+    if not path.exists():
         return Lesson(classes=(), drawings=())
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise PlutoError(
-            f"The drawings in {path} cannot be read ({one_line(error)}). Move that file away, and reopen the slide."
-        ) from error
+    return read_versioned(path, Lesson, FORMAT_VERSION, "Move that file away, and reopen the slide.", _MAX_BYTES)

@@ -4,7 +4,7 @@ from napari_pluto.inference.teach_lesson import MAX_CLASSES, Drawing, Lesson
 
 
 def merged(ours: Lesson, base: Lesson, theirs: Lesson) -> Lesson:
-    """Ours, with what they have added to `base` and without what they have taken from it. Classes go by name."""
+    """A three-way merge: apply their additions and deletions since `base` to ours. Classes are matched by name."""
     mine, old, new = map(_drawings, (ours, base, theirs))
     kept = [each for each in mine if each in new or each not in old]
     kept += [each for each in new if each not in old and each not in mine]
@@ -27,6 +27,6 @@ def _names(lesson: Lesson) -> list[str]:
 
 
 def _drawings(lesson: Lesson) -> dict[tuple[str, Drawing], None]:
-    """An ordered set, of each with its class's name in place of its number."""
+    """The drawings as an ordered set, each with its class's name in place of its number."""
     names = _names(lesson)
     return dict.fromkeys((names[each.owner], each.model_copy(update={"owner": 0})) for each in lesson.drawings)

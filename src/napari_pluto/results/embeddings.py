@@ -1,8 +1,9 @@
 """A slide's tile embeddings, which stay on disk until they are asked for."""
 
+import hashlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -31,11 +32,12 @@ class Origin(BaseModel):
     backbone_identity: str
     slide_name: str = ""
     slide_fingerprint: str = ""
+    """The slide's identity. Older files hold a hash of only a part of the slide, so nothing is looked up by it."""
     slide_size: tuple[int, int] | None = None
     """Width, height."""
     mpp: float | None = Field(None, gt=0)
     file_stamp: str = ""
-    """Of the file that another tool's features were imported from. It changes when the file does."""
+    """A hash of the file that another tool's features were imported from."""
 
     @property
     def is_imported(self) -> bool:
@@ -67,6 +69,15 @@ class Embeddings:
     def width(self) -> int:
         """How many numbers describe a tile. It may be 0 where there are no tiles."""
         return self.source.width
+
+    def subset(self, numbers: Rows) -> "Embeddings":
+        return replace(self, tiles=replace(self.tiles, corners=self.tiles.corners[numbers]), rows=self.rows[numbers])
+
+    def digest(self) -> str:
+        """A hash of what made the embeddings and of which tiles they cover."""
+        origin, tiles = self.origin, self.tiles
+        text = f"{origin.backbone_identity} {origin.file_stamp} {tiles.side} {tiles.stride}"
+        return hashlib.sha256(text.encode() + np.ascontiguousarray(tiles.corners).tobytes()).hexdigest()
 
     def take(self, rows: Rows | Sequence[int]) -> Features:
         """The (n, D) embeddings of these tiles."""

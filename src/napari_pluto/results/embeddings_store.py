@@ -18,7 +18,6 @@ from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.locations import slide_folder
 from napari_pluto.results.embeddings import Embeddings, Features, Origin, Rows
 from napari_pluto.results.tiles import Tiles
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -87,7 +86,7 @@ class _Chunks:
 
 @dataclass(frozen=True)
 class EmbeddingStore:
-    """As it was when it was opened. One run at a time may write to it, while any number read."""
+    """A snapshot of the store at the time it was opened. One run at a time may write to it, while any number read."""
 
     folder: Path
     manifest: Manifest
@@ -133,7 +132,7 @@ class EmbeddingStore:
 
     def _corners(self, count: int) -> Floats:
         with suppress(OSError, ValueError, TypeError, KeyError, RuntimeError):
-            zarr.open_array(self.folder / _FEATURES, mode="r")  # Else it could be read, but never added to.
+            zarr.open_array(self.folder / _FEATURES, mode="r")  # If its metadata is lost, it cannot be added to.
             corners = np.asarray(zarr.open_array(self.folder / _CORNERS, mode="r")[:count])
             if np.isfinite(corners).all():
                 return corners
@@ -160,16 +159,27 @@ def _write(folder: Path, start: int, values: Floats, chunk_rows: int, compressor
     array[start:] = values
 
 
-def embeddings_folder(root: Path, slide_fingerprint: str) -> Path:
-    return slide_folder(root, slide_fingerprint) / "embeddings"
+def embeddings_folder(slide_folder: Path) -> Path:
+    return slide_folder / "embeddings"
 
 
-def embedding_store_for(root: Path, origin: Origin, side: float, stride: float) -> EmbeddingStore:
-    """The store for these settings, which other settings never share. Weights count, and not what they are called."""
+def embedding_store_for(slide_folder: Path, origin: Origin, side: float, stride: float) -> EmbeddingStore:
+    """The store for these settings, which other settings never share. A backbone counts by weights, not by name."""
     settings = {name: value for name, value in origin.settings.items() if name != "backbone"}
     key = json.dumps([origin.mpp, origin.backbone_identity, settings, side, stride], sort_keys=True)
-    folder = embeddings_folder(root, origin.slide_fingerprint) / hashlib.sha256(key.encode()).hexdigest()[:12]
+    folder = embeddings_folder(slide_folder) / hashlib.sha256(key.encode()).hexdigest()[:12]
     return EmbeddingStore(folder, Manifest(origin=origin, side=side, stride=stride)).reopened()
+
+
+def list_embedding_stores(slide_folder: Path) -> tuple[list[EmbeddingStore], list[str]]:
+    """All of a slide's stores, newest first, and a message for each one that is damaged."""
+    home, stores, faults = embeddings_folder(slide_folder), [], []
+    for manifest in (*home.glob(f"*/{_MANIFEST}"), *home.glob(f"*/import-*/{_MANIFEST}")):
+        try:
+            stores.append(open_embedding_store(manifest.parent))
+        except PlutoError as error:
+            faults.append(str(error))
+    return sorted(stores, key=lambda store: store.manifest.created.timestamp(), reverse=True), faults
 
 
 def open_embedding_store(folder: Path) -> EmbeddingStore:

@@ -3,7 +3,6 @@
 import csv
 import math
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -13,7 +12,8 @@ from numpy.typing import NDArray
 
 from napari_pluto.arrays import Floats
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.tables import inert
 
 MAX_CELLS = 100_000_000
@@ -94,7 +94,7 @@ class TileScores:
     values: Floats
     """(N, C)"""
 
-    def export(self, path: str | os.PathLike[str], on_progress: Callable[[int, int], None] = lambda *_: None) -> None:
+    def export(self, path: str | os.PathLike[str], progress: Progress = SILENT) -> None:
         """As CSV, a row a tile: the box of its cell, then its score for each class."""
         path = Path(path)
         if path.suffix.lower() != ".csv":
@@ -106,4 +106,20 @@ class TileScores:
             for start in range(0, len(cells), _CSV_BATCH):
                 rows = np.hstack([each[start : start + _CSV_BATCH] for each in (cells, self.values)])
                 file.writelines(line % tuple(row) for row in rows.tolist())
-                on_progress(start + len(rows), len(cells))
+                progress.stage("Exporting", start + len(rows), len(cells))
+
+
+def read_tile_scores(path: Path) -> TileScores:
+    """Read what `TileScores.export` wrote. The table does not record overlap, so each tile is its central square."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = csv.reader(file)
+            header = next(rows, [])
+            if header[:4] != ["x", "y", "width", "height"] or len(header) < 6:
+                raise ValueError("its columns were changed")
+            table = np.fromiter(([float(cell) for cell in row] for row in rows), np.dtype((float, len(header))))
+    except (OSError, ValueError, csv.Error) as error:
+        raise PlutoError(f"{path} cannot be read ({one_line(error)}). Classify the slide again.") from error
+    side = float(table[0, 2]) if len(table) else 1.0
+    classes = tuple(name[1:] if inert(name[1:]) == name else name for name in header[4:])
+    return TileScores(Tiles(table[:, :2], side, side), classes, table[:, 4:].astype(np.float32))

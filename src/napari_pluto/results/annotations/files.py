@@ -19,11 +19,12 @@ import shapely
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.annotations import asap, imagescope
 from napari_pluto.results.annotations.geojson_reading import read_geojson
 from napari_pluto.results.annotations.geojson_writing import write_geojson
 from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES, read_label_image
-from napari_pluto.results.annotations.model import Annotation, Frame, OnProgress, Report, in_batches
+from napari_pluto.results.annotations.model import Annotation, Frame, Report, in_batches
 from napari_pluto.results.annotations.outlines import mended, moved
 from napari_pluto.results.annotations.unpacking import MAX_DEPTH, TEXT_SUFFIXES, unpacked
 from napari_pluto.results.annotations.xml_stream import xml_tags
@@ -69,13 +70,13 @@ def write_annotations(
 
 
 def read_batches(
-    path: Path, slide: Frame | None, report: Report, on_progress: OnProgress = lambda done, total: None
+    path: Path, slide: Frame | None, report: Report, progress: Progress = SILENT
 ) -> Iterator[list[Annotation]]:
     if not path.is_file():
         raise PlutoError(f"{path} is not a file. Give a GeoJSON or XML file, or a label image.")
     count = 0
     try:
-        for batch in in_batches(_read(path, slide, report, on_progress)):
+        for batch in in_batches(_read(path, slide, report, progress)):
             batch = mended(batch, report)
             count += len(batch)
             if count > MAX_OBJECTS:
@@ -126,12 +127,12 @@ def _text_file(path: Path) -> Iterator[TextIO]:
             yield text
 
 
-def _read(path: Path, slide: Frame | None, report: Report, on_progress: OnProgress) -> Iterator[Annotation]:
+def _read(path: Path, slide: Frame | None, report: Report, progress: Progress) -> Iterator[Annotation]:
     if path.suffix.lower() in IMAGE_SUFFIXES:
-        yield from read_label_image(path, slide, report, on_progress)
+        yield from read_label_image(path, slide, report, progress)
         return
     colours = None
-    for document in unpacked(path, report, on_progress):
+    for document in unpacked(path, report, progress):
         if not _is_xml(document):
             yield from read_geojson(io.TextIOWrapper(document, json.detect_encoding(document.peek(1))), report)
             continue
@@ -141,11 +142,21 @@ def _read(path: Path, slide: Frame | None, report: Report, on_progress: OnProgre
             yield from imagescope.read_imagescope(tags, report)
         elif root == asap.ROOT:
             if colours is None:
-                documents = filter(_is_xml, unpacked(path, Report(), lambda done, total: on_progress(0, 0)))
+                documents = filter(_is_xml, unpacked(path, Report(), _Uncounted(progress)))
                 colours = asap.group_colours((tag for each in documents for tag in xml_tags(each, "group")), report)
             yield from _in_scanned_area(asap.read_asap(tags, colours, report), slide, report)
         else:
             raise ValueError(f"XML that begins with <{root[:40]}> is neither ASAP's nor ImageScope's")
+
+
+@dataclass(frozen=True)
+class _Uncounted(Progress):
+    """For a second pass over a file, which can be cancelled but must not move the bar."""
+
+    outer: Progress
+
+    def check(self) -> None:
+        self.outer.check()
 
 
 def _is_xml(document: io.BufferedReader) -> bool:

@@ -13,13 +13,13 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.annotations.model import (
     DETECTION,
     REGION,
     Annotation,
     Colour,
     Frame,
-    OnProgress,
     Report,
     from_hex,
 )
@@ -35,7 +35,7 @@ _LARGEST_OBJECT_SHARE = 0.05
 """In an image of few values, one that covers more than this is a class of tissue, and not a nucleus."""
 
 
-def read_label_image(path: Path, slide: Frame | None, report: Report, on_progress: OnProgress) -> Iterator[Annotation]:
+def read_label_image(path: Path, slide: Frame | None, report: Report, progress: Progress) -> Iterator[Annotation]:
     height, width, _ = label_image_shape(path)
     if slide is not None and (width, height) != (slide.width, slide.height):
         if not covers(width, height, slide):
@@ -59,7 +59,7 @@ def read_label_image(path: Path, slide: Frame | None, report: Report, on_progres
     is_tissue = len(values) <= MAX_COLOURS and (
         np.unique(labels[labels != 0], return_counts=True)[1].max(initial=0) > _LARGEST_OBJECT_SHARE * labels.size
     )
-    for value, shape in trace_labels(labels, on_progress):
+    for value, shape in trace_labels(labels, progress):
         shape = shapely.transform(shape, lambda points: points * scale)
         kind = REGION if is_tissue else DETECTION
         if is_binary:
@@ -91,7 +91,7 @@ def covers(width: int, height: int, slide: Frame) -> bool:
     )
 
 
-def trace_labels(labels: Labels, on_progress: OnProgress) -> Iterator[tuple[int, shapely.Geometry]]:
+def trace_labels(labels: Labels, progress: Progress) -> Iterator[tuple[int, shapely.Geometry]]:
     """Each value with its shape, whose area is its count of pixels."""
     height, width = labels.shape
     is_edge = np.ones((height, width + 1), bool)
@@ -107,7 +107,7 @@ def trace_labels(labels: Labels, on_progress: OnProgress) -> Iterator[tuple[int,
     order = order[np.argsort(values[order], kind="stable")]
     done = 0
     for runs in np.split(order, np.flatnonzero(np.diff(values[order])) + 1) if len(order) else ():
-        on_progress(done, len(order))
+        progress.stage("Tracing the labels", done, len(order))
         done += len(runs)
         shape = shapely.union_all(shapely.box(lefts[runs], rows[runs], rights[runs], rows[runs] + 1))
         yield int(values[runs[0]]), shapely.simplify(shape, 0)

@@ -10,8 +10,6 @@ from typing import Protocol, TypeVar
 import shapely
 
 Colour = tuple[int, int, int]
-OnProgress = Callable[[int, int], None]
-"""Told the steps done and their total. It may raise to stop."""
 REGION, DETECTION, CELL, TILE = "annotation", "detection", "cell", "tile"
 OBJECT_TYPES = (REGION, DETECTION, CELL, TILE)
 _BATCH = 1000

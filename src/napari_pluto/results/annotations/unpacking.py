@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.results.annotations.model import OnProgress, Report
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.results.annotations.model import Report
 
 TEXT_SUFFIXES = (".geojson", ".json", ".xml")
 MAX_BYTES = 16_000_000_000
@@ -20,7 +21,7 @@ MAX_DEPTH = 64
 CHUNK_BYTES = 2**18
 
 
-def unpacked(path: Path, report: Report, on_progress: OnProgress) -> Iterator[io.BufferedReader]:
+def unpacked(path: Path, report: Report, progress: Progress) -> Iterator[io.BufferedReader]:
     """A stream for each document in the file. Each is good until the next is asked for."""
     size, total = path.stat().st_size, 0
     if size > MAX_BYTES:
@@ -35,7 +36,7 @@ def unpacked(path: Path, report: Report, on_progress: OnProgress) -> Iterator[io
                 raise PlutoError(
                     f"{path.name} unpacks to over {limit // 10**6:,} MB. Unpack it, or export it in parts."
                 )
-            on_progress(file.tell(), size)
+            progress.stage(f"Reading {path.name}", file.tell(), size)
 
         for document in _documents(file, report):
             yield io.BufferedReader(_Counted(document, on_read), CHUNK_BYTES)

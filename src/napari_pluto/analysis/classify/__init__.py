@@ -1,0 +1,1 @@
+"""Classifying tiles and whole slides from their embeddings."""

@@ -1,0 +1,1 @@
+"""Embedding a slide's tiles, and importing other tools' features."""

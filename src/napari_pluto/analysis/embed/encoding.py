@@ -1,0 +1,116 @@
+"""Running the backbone over the tiles that are not stored yet. torch is imported only when there is one."""
+
+import os
+import time
+from dataclasses import replace
+import warnings
+from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+import shapely
+
+from napari_pluto.arrays import Floats, Mask
+from napari_pluto.errors import Check, ModelError, PlutoError
+from napari_pluto.inference.cohort import OnProgress
+from napari_pluto.inference.embed_import import require_imported
+from napari_pluto.inference.embed_plan import EmbedJob, doubts, plan_embedding
+from napari_pluto.inference.embed_stored import identity_of, stored_embeddings
+from napari_pluto.inference.jobs import in_turn, store_root
+from napari_pluto.inference.lanes import in_lanes
+from napari_pluto.models.backbone_file import download_stage
+from napari_pluto.locks import folder_lock
+from napari_pluto.progress import LOADING
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.wording import option
+from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.models.huge_pages import use_huge_pages
+from napari_pluto.results.embeddings import IMPORTED, Embeddings, Features
+from napari_pluto.results.regions import as_region
+from napari_pluto.slide.cell_grid import Block, Places
+from napari_pluto.slide.opening import open_slide
+from napari_pluto.slide.slide import Slide
+
+if TYPE_CHECKING:
+    from napari_pluto.models.encoder import Encoder
+
+EMBEDDING = "Embedding"
+_SAVE_SECONDS = 2
+_loaded: dict[tuple[EmbeddingSettings, str, str], "Encoder"] = {}
+
+
+def embed_missing(
+    slide_store: SlideStore, job: EmbedJob, settings: EmbeddingSettings, device: str, progress: Progress
+) -> Embeddings:
+    """Embed and store the tiles that are missing, and return all that are wanted."""
+    if job.store.exists and (found := job.result()) is not None:
+        return found
+    with folder_lock(job.store.folder, progress, f"Another run is embedding {slide_store.path.name}. Waiting for it."):
+        store = job.store.reopened()
+        stored = store.embeddings()
+        store, missing = store.cut_to(len(stored)), job.missing(stored)
+        unsaved: list[tuple[Floats, Features]] = []
+        done, total, saved_at = 0, int(np.count_nonzero(missing)), time.monotonic()
+        try:
+            if total:
+                encoder = warm_encoder(settings, device, progress)
+                with closing(_batches(slide_store.slide, job, missing, encoder, progress.check)) as batches:
+                    progress.stage(EMBEDDING, 0, total)
+                    for places, features in batches:
+                        unsaved.append((job.grid.corners(places), features))
+                        if time.monotonic() - saved_at > _SAVE_SECONDS:
+                            pieces, unsaved = unsaved, []
+                            store, saved_at = store.appended(pieces), time.monotonic()
+                        done += len(places)
+                        progress.stage(EMBEDDING, done, total)
+        finally:
+            if unsaved:
+                store.appended(unsaved)
+        if (found := job.result()) is None:
+            raise PlutoError(f"The embeddings in {store.folder} cannot be read back. Check the disk, and try again.")
+    return found
+
+
+def _batches(
+    slide: Slide, job: EmbedJob, missing: Mask, encoder: "Encoder", check: Check
+) -> Generator[tuple[Places, Features], None, None]:
+    """Reads, batches and lanes are the same in a resumed run as in an unbroken one, so that it rounds the same."""
+    # Embeddings must not depend on whether the viewer has built an overview.
+    slide = replace(slide, levels=tuple(level for level in slide.levels if not level.cached))
+
+    def read(task: tuple[Places, Places], check: Check) -> tuple[Block, Places]:
+        wanted, to_do = task
+        return job.grid.read(slide, wanted), to_do
+
+    def run(task: tuple[Block, Places], check: Check) -> tuple[Places, Features]:
+        block, places = task
+        features = encoder.embed(block.tiles(places), check)
+        if not np.isfinite(features).all():
+            raise ModelError(f"The backbone gave numbers that are not finite. Try {option('device', 'cpu')}, or another backbone.")
+        return places, features
+
+    size = encoder.batch
+    with (
+        encoder.lanes(-(-int(np.count_nonzero(job.wanted)) // size)) as lanes,
+        ThreadPoolExecutor(lanes.count, "reader") as readers,
+        closing(in_lanes(read, job.blocks(slide, missing), readers, 1, check)) as blocks,
+    ):
+        tasks = ((block, places[at : at + size]) for block, places in blocks for at in range(0, len(places), size))
+        yield from in_lanes(run, tasks, lanes.pool, lanes.count, check)
+
+
+def warm_encoder(settings: EmbeddingSettings, device: str, progress: Progress = SILENT) -> "Encoder":
+    """Load an encoder. The one that was used last stays loaded."""
+    key = settings, backbone_identity(settings.backbone), device
+    if (encoder := _loaded.get(key)) is None:
+        progress.stage(LOADING)
+        use_huge_pages()
+        from napari_pluto.models.encoder import load_encoder
+
+        _loaded.clear()
+        encoder = _loaded[key] = load_encoder(settings, device, download_stage(progress))
+    return encoder
