@@ -20,7 +20,7 @@ def read_versioned(path: Path, record: type[_Record], newest: int, cure: str, mo
         fields = dict(json.loads(path.read_bytes()))
         if isinstance(version := fields.get("format_version"), int) and version > newest:
             raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
-        return record.model_validate(fields)
+        return record.model_validate(fields, context=path)
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise PlutoError(f"{path} is damaged ({one_line(error)}). {cure}".strip()) from error
 

@@ -3,7 +3,7 @@
 import re
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
@@ -26,7 +26,12 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 QualityName = Annotated[
     str, typer.Option(help=" ".join(f"{quality.name}: {quality.description}" for quality in QUALITIES))
 ]
-Slides = Annotated[list[Path], typer.Argument(help="Slides, folders of them, or CSV lists.")]
+Slides = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        help="Slides, folders of them, or CSV lists. With none, those of the project, as they were last set."
+    ),
+]
 Workers = Annotated[
     int | None, typer.Option(min=1, help="Run this many slides at once, in a local cluster. With GPUs, one on each.")
 ]
@@ -66,3 +71,8 @@ def export_formats(export: str, known: tuple[str, ...]) -> tuple[str, ...]:
     if unknown := set(formats) - set(known):
         raise PlutoError(f"--export does not know '{min(unknown)}'. Give {', '.join(known)} or none.")
     return tuple(dict.fromkeys(formats))
+
+
+def given(**options: Any) -> dict[str, Any]:
+    """Those that the user gave. The rest are left to the slide's settings, or to its last run."""
+    return {name: value for name, value in options.items() if value is not None}

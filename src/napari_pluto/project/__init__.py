@@ -1,0 +1,1 @@
+"""The project: its slide list, settings, heads, and what is stored for each slide."""

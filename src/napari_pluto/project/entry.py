@@ -1,0 +1,92 @@
+"""What a project's slide list holds about one slide, and the settings that a slide may override."""
+
+import os
+import uuid
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import quote, unquote
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PlainSerializer, ValidationInfo
+
+from napari_pluto.locations import stem_of
+
+_HASH = "^([0-9a-f]{16,64})?$"
+
+
+def _unquoted(text: object, info: ValidationInfo) -> object:
+    is_stored = isinstance(text, str) and info.context is not None
+    return unquote(str(text), errors="surrogateescape") if is_stored else text
+
+
+FileName = Annotated[
+    str,
+    BeforeValidator(_unquoted),
+    PlainSerializer(lambda text: quote(text, safe="/: ", errors="surrogateescape"), when_used="json"),
+]
+"""Percent-encoded on disk, because a file's name need not be valid Unicode."""
+
+Options = dict[str, JsonValue]
+"""The options that an analysis was given."""
+
+
+class Settings(BaseModel):
+    """What the user has chosen, for a project or for one slide. It applies wherever a run is given no option."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    heads: dict[str, str] = {}
+    """By kind: a shipped head's name, or the path of the project's copy of a head."""
+    quality: str | None = None
+    mpp: float | None = Field(None, gt=0)
+
+    def overridden_by(self, other: "Settings") -> "Settings":
+        heads = self.heads | other.heads
+        return Settings(heads=heads, quality=other.quality or self.quality, mpp=other.mpp or self.mpp)
+
+
+class SlideEntry(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format_version: Literal[1] = 1
+    id: str = Field(default_factory=lambda: uuid.uuid4().hex[:16], pattern="^[0-9a-f]{16}$")
+    """It stays when the slide is renamed."""
+    stem: FileName
+    """What the slide's exports are named after. No other slide of the project has it."""
+    path: FileName
+    relative_path: FileName = ""
+    """From the project's folder. It is tried first, so that a project can move together with its slides."""
+    width: int = Field(ge=0)
+    height: int = Field(ge=0)
+    mpp: float | None = Field(None, gt=0)
+    """The one that was last used."""
+    identity: str = Field("", pattern=_HASH)
+    """A hash of all the pixels. It is empty until the slide is first worked on."""
+    stamp: str = ""
+    """Of the slide's files when they were hashed. While it holds, they are not hashed again."""
+    released_fingerprint: str = Field("", pattern=_HASH)
+    """What version 1 filed the slide's work under, if it has any from then."""
+    label: str = ""
+    patient: str = ""
+    columns: dict[str, str] = {}
+    """The other columns of the user's list."""
+    settings: Settings = Settings()
+    last_options: dict[str, Options] = {}
+    """By the key of each analysis that was run, the latest last."""
+
+    def located(self, project_folder: Path) -> Path:
+        relative = Path(os.path.normpath(project_folder / self.relative_path))
+        return relative if self.relative_path and os.path.exists(relative) else Path(self.path)  # noqa: PTH110
+
+    def table_name(self, project_folder: Path) -> str:
+        """What tables call it: its file's name, or its whole path if another slide has that name."""
+        path = self.located(project_folder)
+        return path.name if self.stem == stem_of(path) else str(path)
+
+
+def paths_of(path: Path, project_folder: Path) -> dict[str, str]:
+    """An entry's two fields for a slide's absolute path."""
+    try:
+        relative = Path(os.path.relpath(path, project_folder)).as_posix()
+    except ValueError:  # It is on another of Windows's drives.
+        relative = ""
+    return {"path": str(path), "relative_path": relative}

@@ -1,0 +1,113 @@
+"""One slide within a project: its settings, and the folder of its edits and results."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
+from napari_pluto.project.entry import Options, Settings, SlideEntry
+from napari_pluto.results.correction_file import SlideRecord
+from napari_pluto.results.corrections import Corrections, corrections_in
+from napari_pluto.slide.opening import open_slide
+from napari_pluto.slide.slide import Slide
+
+if TYPE_CHECKING:
+    from napari_pluto.project.project import Project
+
+
+class SlideStore:
+    """Only `slide` needs the slide's file, so stored results open while that is away."""
+
+    def __init__(self, project: "Project", entry: SlideEntry, slide: Slide | None = None) -> None:
+        self.project, self.entry = project, entry
+        self.folder = project.slide_folder(entry)
+        self.identity = entry.identity or entry.released_fingerprint
+        self.path = slide.path if slide else entry.located(project.folder)
+        self.width, self.height, self.mpp = entry.width, entry.height, entry.mpp
+        if slide:
+            self.__dict__["slide"] = slide.with_mpp(self.mpp) if self.mpp and self.mpp != slide.mpp else slide
+
+    @cached_property
+    def slide(self) -> Slide:
+        slide = open_slide(self.path, self.mpp)
+        if self.entry.identity and slide.stamp() == self.entry.stamp:
+            return slide.with_identity(self.identity)
+        if not (slide.identity() if self.entry.identity else slide.released_fingerprint()).startswith(self.identity):
+            raise PlutoError(f"{self.path} has other pixels than when it was analysed. Analyse it again.")
+        return slide
+
+    @property
+    def name(self) -> str:
+        """The file's, as valid Unicode."""
+        return self.path.name.encode(errors="backslashreplace").decode()
+
+    def require_mpp(self) -> float:
+        return self.mpp or self.slide.require_mpp()
+
+    @property
+    def label(self) -> str:
+        """One that was typed in the viewer comes before that of the user's list."""
+        return self.corrections().notes().label or self.entry.label
+
+    @property
+    def patient(self) -> str:
+        return self.corrections().notes().group or self.entry.patient
+
+    def corrections(self, kind: str = "nuclei") -> Corrections:
+        """No file is made before the first edit."""
+        uri = self.path.absolute().as_uri()
+        slide = SlideRecord(uri=uri, fingerprint=self.identity, width=self.width, height=self.height, mpp=self.mpp)
+        return corrections_in(self.folder, slide, kind)
+
+    def refresh(self) -> None:
+        """Take up the settings and options that another process has changed."""
+        self.entry = self.project.slides.update(self.entry)
+
+    @property
+    def settings(self) -> Settings:
+        return self.project.settings.overridden_by(self.entry.settings)
+
+    def head(self, kind: str) -> Path | None:
+        """The one that was chosen for the slide or the project, or else the shipped one of that name."""
+        if reference := self.settings.heads.get(kind):
+            return self.project.heads.file(reference)
+        return shipped if (shipped := SHIPPED_DIR / f"{kind}{SUFFIX}").exists() else None
+
+    def choose_head(self, kind: str, head: Path) -> None:
+        self._choose(Settings(heads={kind: self.project.heads.keep(head)}))
+
+    def choose(self, *, quality: str | None = None, mpp: float | None = None) -> None:
+        self._choose(Settings(quality=quality, mpp=mpp))
+        if mpp:
+            self.entry, self.mpp = self.project.slides.update(self.entry, mpp=mpp), mpp
+            if "slide" in self.__dict__:
+                self.__dict__["slide"] = self.slide.with_mpp(mpp)
+
+    def last_options(self, name: str) -> list[Options]:
+        """Those of each result that the analysis of that name has for the slide, the latest last."""
+        return [options for key, options in self.entry.last_options.items() if key.split()[0] == name]
+
+    def remember_options(self, key: str, options: Options) -> None:
+        def fields_for(entry: SlideEntry) -> dict[str, object]:
+            others = {each: given for each, given in entry.last_options.items() if each != key}
+            return {"last_options": others | {key: options}}
+
+        self.entry = self.project.slides.change(self.entry, fields_for)
+
+    def forget_options(self, name: str, *fields: str) -> None:
+        """The slide's settings then apply in their place. `name` is an analysis's name, or one of its keys."""
+
+        def without(key: str, options: Options) -> Options:
+            is_meant = name in (key, key.split()[0])
+            return {field: value for field, value in options.items() if not (is_meant and field in fields)}
+
+        self.entry = self.project.slides.change(
+            self.entry, lambda entry: {"last_options": {k: without(k, each) for k, each in entry.last_options.items()}}
+        )
+
+    def _choose(self, chosen: Settings) -> None:
+        self.entry = self.project.slides.change(
+            self.entry, lambda entry: {"settings": entry.settings.overridden_by(chosen)}
+        )
+        self.folder.mkdir(parents=True, exist_ok=True)  # Other projects look for a slide's choices only if it has one.

@@ -1,0 +1,49 @@
+"""What the viewer and its model process say to each other, as one line of JSON each."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, Literal
+
+from pydantic import BaseModel, JsonValue
+
+from napari_pluto.analysis.contract import Analysis
+from napari_pluto.project.store import SlideStore
+
+
+class Request(BaseModel):
+    """A new request cancels the one before it. With no analysis it does nothing more, and with no slide it warms up."""
+
+    job: int
+    analysis: str = ""
+    """Its class, as `module:name`."""
+    options: dict[str, JsonValue] = {}
+    project: str = ""
+    slide: str = ""
+    """These two are file URIs, which are always valid Unicode."""
+    mpp: float | None = None
+
+    @classmethod
+    def of(cls, job: int, analysis: Analysis[Any], store: SlideStore | None = None) -> "Request":
+        kind = type(analysis)
+        options = analysis.model_dump(mode="json", include=analysis.model_fields_set)
+        request = cls(job=job, analysis=f"{kind.__module__}:{kind.__qualname__}", options=options)
+        if store:
+            request.project, request.slide, request.mpp = store.project.folder.as_uri(), store.path.as_uri(), store.mpp
+        return request
+
+    def load_analysis(self) -> Analysis[Any]:
+        return resolve_name(self.analysis).model_validate(self.options)
+
+
+class Report(BaseModel):
+    job: int
+    kind: Literal["stage", "stored", "warning", "finished", "failed"]
+    text: str = ""
+    """A stage's title, a warning, or why the job failed."""
+    done: int = 0
+    total: int = 0
+    folder: Path | None = None
+    """Where results are `stored`, from the slide's folder."""
+    tile: tuple[int, int] | None = None
+    summary: dict[str, int | float] = {}
+    """Of a job that has finished."""

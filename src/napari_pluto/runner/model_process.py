@@ -1,0 +1,113 @@
+"""The viewer's model process: requests on standard input, reports on standard output.
+
+torch cannot live in the viewer: importing timm crashes a process that draws through Mesa, and even in a thread
+the network stalls the interface.
+"""
+
+import os
+import sys
+import threading
+from concurrent.futures import CancelledError
+from dataclasses import dataclass
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, TextIO
+
+from napari_pluto.analysis.contract import run_analysis
+from napari_pluto.locations import path_of_uri
+from napari_pluto.log import explain
+from napari_pluto.progress import DOWNLOADING, Progress
+from napari_pluto.project.project import Project
+from napari_pluto.runner.messages import Report, Request
+from napari_pluto.slide.opening import open_slide
+from napari_pluto.wording import set_interface
+
+
+class _Server:
+    def __init__(self, reports: TextIO) -> None:
+        self._reports, self._printing = reports, threading.Lock()
+        self._requests: SimpleQueue[Request] = SimpleQueue()
+        self.latest_job = 0
+
+    def listen(self) -> None:
+        for line in sys.stdin.buffer:
+            request = Request.model_validate_json(line)
+            self.latest_job = request.job
+            self._requests.put(request)
+        # The viewer is gone. Every write is a rename, so stopping dead loses nothing.
+        os._exit(0)
+
+    def serve(self) -> None:
+        while True:
+            request = self._requests.get()
+            if request.job != self.latest_job:
+                continue
+            try:
+                self.report(kind="finished", job=request.job, summary=self._run(request))
+            except CancelledError:
+                self.report(kind="finished", job=request.job)
+            except Exception as error:  # The next job may well succeed.
+                self.report(kind="failed", job=request.job, text=explain(error))
+
+    def report(self, **fields: Any) -> None:
+        if "text" in fields:  # It may name a file whose name is not valid Unicode.
+            fields["text"] = fields["text"].encode(errors="backslashreplace").decode()
+        with self._printing:
+            print(Report(**fields).model_dump_json(), file=self._reports, flush=True)
+
+    def _run(self, request: Request) -> dict[str, int | float]:
+        if not request.analysis:
+            return {}
+        analysis = request.load_analysis()
+        if not request.slide:
+            analysis.warm_up()
+            return {}
+        slide = open_slide(path_of_uri(request.slide), request.mpp)
+        # The viewer has told the user whatever there was to say about the slide's entering the project.
+        store = Project.open(path_of_uri(request.project)).store(slide, _Reporting(self, request.job, None))
+        return dict(analysis.summary(run_analysis(analysis, store, _Reporting(self, request.job, store.folder))))
+
+
+@dataclass(frozen=True)
+class _Reporting(Progress):
+    server: _Server
+    job: int
+    slide_folder: Path | None
+
+    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
+        if title == DOWNLOADING:  # The next job needs the backbone too, so a download goes on, and reports to that.
+            return self.server.report(kind="stage", job=self.server.latest_job, text=title, done=done, total=total)
+        self.check()
+        self.server.report(kind="stage", job=self.job, text=title, done=done, total=total)
+
+    def check(self) -> None:
+        if self.job != self.server.latest_job:
+            raise CancelledError
+
+    def warn(self, text: str) -> None:
+        if self.slide_folder:
+            self.server.report(kind="warning", job=self.job, text=text)
+
+    def stored(self, folder: Path, tile: tuple[int, int] | None = None) -> None:
+        if self.slide_folder:
+            self.server.report(kind="stored", job=self.job, folder=folder.relative_to(self.slide_folder), tile=tile)
+
+
+def main() -> None:
+    # Whatever a library prints must not reach the channel.
+    reports = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    if sys.platform == "win32":
+        # There, loading torch's libraries hangs while another thread waits on standard input.
+        import napari_pluto.models.encoder
+        import napari_pluto.models.segmenter  # noqa: F401
+    else:
+        os.nice(10)  # The viewer comes first.
+    set_interface("viewer")
+    server = _Server(reports)
+    threading.Thread(target=server.listen, daemon=True).start()
+    server.serve()
+
+
+if __name__ == "__main__":
+    main()
