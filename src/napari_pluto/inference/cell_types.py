@@ -25,6 +25,7 @@ from napari_pluto.models.types_head import TokenSettings, TypesHead, load_types_
 from napari_pluto.progress import LOADING, SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.results.nucleus_facts import Keys, Source, keys_of, tiles_in
+from napari_pluto.results.nucleus_table import Types
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.stored_types import (
     Features,
