@@ -12,7 +12,9 @@ from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.geometry import SAME_SCALE
 from napari_pluto.inference.cohort import OnProgress
 from napari_pluto.inference.embed_plan import doubts
-from napari_pluto.inference.embed_stored import identity_of
+from napari_pluto.inference.embed_plan import has_settings, identity_of
+from napari_pluto.results.classifications import Classification
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.models.additive_mil import predict_bag
 from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier, tile_probabilities
 from napari_pluto.models.embedding_settings import EmbeddingSettings
@@ -22,49 +24,31 @@ from napari_pluto.results.tiles import TileScores
 
 UNFAMILIAR_SHARE = 0.3
 """From this share of unfamiliar tiles, a slide is warned of. Of tiles like the training data, 5% are unfamiliar."""
-
-
-@dataclass(frozen=True, eq=False)
-class Classification:
-    scores: TileScores
-    """Probabilities from a tile head. From a MIL head, contributions that add up to the slide's centred logits."""
-    probabilities: Floats | None
-    """(C,), the slide's. None from a tile head, or where there is no tissue."""
-    warnings: tuple[str, ...]
-    """Reasons to doubt the result, to be shown wherever it is."""
-
-    @property
-    def prediction(self) -> str | None:
-        """The slide's likeliest class."""
-        return None if self.probabilities is None else self.scores.classes[int(self.probabilities.argmax())]
-
-    def export(self, path: str | os.PathLike[str]) -> None:
-        """The tiles' scores, as CSV."""
-        self.scores.export(path)
+ONLY_A_REGION = "Only a region was classified, so the prediction is not the whole slide's."
 
 
 def load_usable_head(path: Path) -> Classifier:
-    """Refused before any slide is embedded, if its backbone's weights have changed."""
+    """Load a head, and refuse it if its backbone's weights have changed since it was trained."""
     classifier = load_classifier(path)
     _require_weights(classifier.card, identity_of(classifier.card.embedding.backbone))
     return classifier
 
 
 def apply_head(
-    embeddings: Embeddings, head: Classifier, on_progress: OnProgress = lambda done, total: None
+    embeddings: Embeddings, head: Classifier, progress: Progress = SILENT
 ) -> Classification:
-    """In flat memory. `on_progress` is told how many tiles are done and of how many, and may raise to stop."""
+    """Score the tiles a batch at a time, so that their features are never all in memory."""
     card, count = head.card, len(embeddings)
     _require_fit(embeddings, head)
-    strange: list[int] = []
+    unfamiliar_counts: list[int] = []
 
     def batches() -> Iterator[Features]:
         done = 0
         for batch in embeddings.batches():
-            strange.append(int(np.count_nonzero(unfamiliar(head.weights, batch))))
+            unfamiliar_counts.append(int(np.count_nonzero(unfamiliar(head.weights, batch))))
             yield batch
             done += len(batch)
-            on_progress(done, count)
+            progress.stage("Classifying", done, count)
 
     values: Floats = np.empty((0, len(card.classes)), np.float32)
     probabilities = None
@@ -73,14 +57,24 @@ def apply_head(
     elif count:
         bag = predict_bag(head, batches())
         values, probabilities = bag.contributions, bag.probabilities
-    cautions = [*doubts(embeddings.origin, count > 0), *_scale_doubts(embeddings, card)]
-    if count and (share := sum(strange) / count) >= UNFAMILIAR_SHARE:
+    warnings = [*doubts(embeddings.origin, count > 0), *_scale_warnings(embeddings, card)]
+    if count and (share := sum(unfamiliar_counts) / count) >= UNFAMILIAR_SHARE:
         purpose = f"It is for {card.tissue.rstrip('.')}, and its" if card.tissue else "Its"
-        cautions.append(
+        warnings.append(
             f"{share:.0%} of this slide's tiles are unlike those that the head was trained on. "
             f"{purpose} answer here may mean nothing."
         )
-    return Classification(TileScores(embeddings.tiles, card.classes, values), probabilities, tuple(cautions))
+    scores, origin = TileScores(embeddings.tiles, card.classes, values), embeddings.origin
+    areas = class_areas_mm2(scores, origin.slide_size, origin.mpp) if card.kind == "tiles" else None
+    return Classification(scores, probabilities, tuple(warnings), card.kind, areas)
+
+
+def class_areas_mm2(scores: TileScores, slide_size: tuple[int, int] | None, mpp: float | None) -> Floats | None:
+    """(C,), the area in which each class is the likeliest, if the slide's size and resolution are known."""
+    if slide_size is None or mpp is None:
+        return None
+    areas = scores.tiles.areas_mm2(*slide_size, mpp)
+    return np.bincount(scores.values.argmax(axis=1), areas, len(scores.classes)).astype(float)
 
 
 def _require_weights(card: ClassifierCard, identity: str) -> None:
@@ -100,7 +94,7 @@ def _require_fit(embeddings: Embeddings, head: Classifier) -> None:
             "Embed with the head's own settings, which are its card.embedding."
         )
     _require_weights(card, origin.backbone_identity)
-    if not origin.is_imported and EmbeddingSettings(**origin.settings | {"backbone": own}) != card.embedding:
+    if not origin.is_imported and not has_settings(origin, card.embedding):
         raise PlutoError("These embeddings were made with other settings than the head's. Embed with its own.")
     width = head.weights["weight" if card.kind == "tiles" else "mean"].shape[-1]
     if len(embeddings) and embeddings.width != width:
@@ -110,7 +104,7 @@ def _require_fit(embeddings: Embeddings, head: Classifier) -> None:
         )
 
 
-def _scale_doubts(embeddings: Embeddings, card: ClassifierCard) -> list[str]:
+def _scale_warnings(embeddings: Embeddings, card: ClassifierCard) -> list[str]:
     """Imported features are known by name alone, and the same backbone may have been run at another magnification."""
     origin = embeddings.origin
     if not origin.is_imported or origin.mpp is None or origin.backbone_identity == UNNAMED:

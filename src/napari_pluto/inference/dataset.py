@@ -13,6 +13,13 @@ from PIL import Image
 from napari_pluto import locations
 from napari_pluto.errors import PlutoError, UnknownResolutionError
 from napari_pluto.geometry import Box
+from napari_pluto.locations import path_of_uri
+from napari_pluto.models.kinds import OBJECT_KINDS
+from napari_pluto.progress import OnProgress, progress_for
+from napari_pluto.project.project import Out, Project
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.wording import option
 from napari_pluto.inference.dataset_pieces import Piece, plan_pieces, slide_key
 from napari_pluto.inference.dataset_tables import SLIDE_TABLE, write_tables
 from napari_pluto.inference.dataset_tiles import Tiling, plan_tiles
@@ -24,7 +31,7 @@ from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 
-AnySlide = Slide | ListedSlide | str | os.PathLike[str]
+AnySlide = Slide | SlideStore | ListedSlide | str | os.PathLike[str]
 _NOTHING = {
     "nuclei": "No region is marked as reviewed for nuclei. Correct one in the viewer, and mark it.",
     "glands": "No region is marked as reviewed for glands. Correct one in the viewer, and mark it.",
@@ -51,57 +58,76 @@ class ExportedDataset:
         if kind == "tiles":
             classes = {Path(image.files[0]).parent for image in images}
             return f"{_some(len(images), 'tile')} in {_some(len(classes), 'class', 'classes')} from {slides}"
-        objects = _some(sum(image.objects for image in images), "nucleus" if kind == "nuclei" else "gland", kind)
+        objects = OBJECT_KINDS[kind].counted(sum(image.objects for image in images))
         return f"{objects} in {_some(len({(image.slide, image.region) for image in images}), 'region')} of {slides}"
 
 
 def export_dataset(
     kind: DatasetKind,
-    out: str | os.PathLike[str],
+    to: str | os.PathLike[str],
     slides: Iterable[AnySlide] | None = None,
     *,
-    root: str | os.PathLike[str] | None = None,
+    out: Out = None,
     tiling: Tiling | None = None,
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
-    on_warning: Callable[[str], None] = warnings.warn,
+    on_progress: OnProgress | None = None,
 ) -> ExportedDataset:
-    """Add to the data set in `out`, or make it. What it had of these slides is replaced, and other slides stay.
+    """Add to the data set in `to`, or make it. What it had of these slides is replaced, and other slides stay.
 
     `kind` is nuclei or glands (reviewed regions), tiles (named regions) or mil (slide labels). Without `slides`, all
-    that have corrections are taken. `root` is where those are kept, if not where the viewer keeps them. If
-    `on_progress` raises, the data set stays as it was.
+    that have corrections are taken. `out` is their project, if not the default one. If `on_progress` raises, the data
+    set stays as it was.
     """
+    progress = progress_for(on_progress)
+    return write_dataset(kind, Path(to), Project.open(out, progress), slides, tiling, progress)
+
+
+def write_dataset(
+    kind: DatasetKind,
+    folder: Path,
+    project: Project,
+    slides: Iterable[AnySlide] | None = None,
+    tiling: Tiling | None = None,
+    progress: Progress = SILENT,
+) -> ExportedDataset:
     if kind not in get_args(DatasetKind):
         raise PlutoError(f"There is no data set for '{kind}'. Give one of: {', '.join(get_args(DatasetKind))}.")
-    results = Path(root) if root else locations.results_dir()
-    sources = [*(correction_files(results) if slides is None else slides)]
-    with changing(Path(out), kind) as state:
-        export, had_slides = _Export(state, results, tiling or Tiling(), [], []), bool(state.manifest.slides)
+    sources = [*(corrected_slides(project) if slides is None else slides)]
+    with changing(folder, kind) as state:
+        export, had_slides = _Export(state, project, tiling or Tiling(), progress, [], []), bool(state.manifest.slides)
         if kind == "tiles":
             export.tiling.record_in(state.manifest)
         for number, source in enumerate(sources):
             for share in export.add(source):
-                on_progress(int((number + share) * _STEPS_A_SLIDE), len(sources) * _STEPS_A_SLIDE)
+                progress.stage("Exporting", int((number + share) * _STEPS_A_SLIDE), len(sources) * _STEPS_A_SLIDE)
         if not state.manifest.slides and not had_slides:
             raise PlutoError([*export.failures, *export.notes, _NOTHING[kind]][0])
         write_tables(state)
-        on_progress(1, 1)
+        progress.stage("Exporting", 1, 1)
     for text in dict.fromkeys([*export.failures, *export.notes]):
-        on_warning(text)
+        progress.warn(text)
     data = state.folder / SLIDE_TABLE if kind == "mil" else state.folder
     return ExportedDataset(data, state.manifest, tuple(export.failures))
 
 
-def correction_files(root: Path) -> list[Path]:
-    """Each stands for its slide in `export_dataset`."""
-    return sorted(root.glob(f"*/{FILE_NAME}"))
+def corrected_slides(project: Project) -> list[SlideStore | Path]:
+    """The slides with corrections or a label. Of several copies of one slide, one whose file is there is taken."""
+    stores = sorted(project.stores(), key=lambda store: store.path.exists())
+    corrected = {store.folder: store for store in stores if _has_work(store)}
+    unopened = [each for each in project.slides.entries() if not (each.identity or each.released_fingerprint)]
+    labelled = [each.located(project.folder) for each in unopened if each.label]
+    return [*(corrected[folder] for folder in sorted(corrected)), *labelled]
+
+
+def _has_work(store: SlideStore) -> bool:
+    return bool(store.entry.label) or store.corrections().path.exists()
 
 
 @dataclass(frozen=True)
 class _Export:
     state: NextState
-    root: Path
+    project: Project
     tiling: Tiling
+    progress: Progress
     failures: list[str]
     notes: list[str]
 
@@ -109,40 +135,36 @@ class _Export:
         """Yields the share that is done. A slide that fails stops no other."""
         yield 0
         try:
-            corrections, slide = self._open(source)
-            revision = 0
+            store, revision = self._open(source), None
+            if not _has_work(store):
+                self.notes.append(f"{store.name} has no corrections. Make some in the viewer.")
+                return
             # An edit that is made meanwhile could leave a region without its objects, so the slide is gone over again.
-            while corrections and revision != (revision := corrections.revision()):
-                yield from self._add(replace(corrections, kind=self.state.manifest.kind), slide)
+            while revision != (revision := store.corrections().revision()):
+                yield from self._add(store)
         except PlutoError as error:
             self.failures.append(str(error))
 
-    def _open(self, source: AnySlide) -> tuple[Corrections | None, Callable[[], Slide]]:
-        """The slide is opened only if its pixels are needed."""
-        if isinstance(source, Path) and source.name == FILE_NAME:
-            stored = stored_corrections(source)
-            return stored, cache(lambda: _reopened(stored))
-        listed = source if isinstance(source, Slide | ListedSlide) else ListedSlide(Path(source))
-        slide = listed if isinstance(listed, Slide) else open_slide(listed.path, listed.mpp)
-        corrections = open_corrections(slide, root=self.root)
-        if not (stored := stored_corrections(corrections.path)):
-            self.notes.append(f"{slide.path.name} has no corrections. Make some in the viewer.")
-            return None, lambda: slide
-        # What the user typed in the viewer counts for more than what the file says.
-        record = corrections.slide.model_copy(update={"mpp": listed.mpp or stored.slide.mpp or slide.mpp})
-        return replace(corrections, slide=record), lambda: slide
+    def _open(self, source: AnySlide) -> SlideStore:
+        if not isinstance(source, SlideStore):
+            listed = source if isinstance(source, Slide | ListedSlide) else ListedSlide(Path(source))
+            slide = listed if isinstance(listed, Slide) else open_slide(listed.path, listed.mpp)
+            return self.project.store(slide, self.progress)
+        if not source.entry.identity and source.path.exists():  # Version 1 stored it, and it is not hashed yet.
+            return self.project.store(source.slide, self.progress, entry=source.entry)
+        return source
 
-    def _add(self, corrections: Corrections, slide: Callable[[], Slide]) -> Iterator[float]:
-        manifest, record, notes = self.state.manifest, corrections.slide, corrections.notes()
+    def _add(self, store: SlideStore) -> Iterator[float]:
+        manifest, label = self.state.manifest, store.label
+        corrections = store.corrections(manifest.kind)
         images: dict[str, ImageOrigin] = {}
         if manifest.kind == "mil":
-            if notes.label and not record.path.exists():
-                raise _moved(record)
+            if label:
+                _require_file(store)
         elif corrections.regions() if manifest.kind == "tiles" else len(corrections.reviewed()):
-            mpp = record.mpp or slide().mpp
-            if mpp is None:
+            if (mpp := store.mpp) is None:
                 raise UnknownResolutionError(
-                    f"The resolution of {record.path.name} is unknown. Type it in the viewer, or give it with --mpp."
+                    f"The resolution of {store.name} is unknown. Type it in the viewer, or give it with {option('mpp')}."
                 )
             if manifest.kind == "tiles":
                 plan = plan_tiles(corrections, mpp, manifest, self.tiling, self.notes.append)
@@ -151,34 +173,42 @@ class _Export:
             for done, make in enumerate(plan):
                 yield done / len(plan)
                 if piece := make():
-                    self._write(piece, slide)
+                    self._write(piece, store)
                     images[piece.name] = piece.origin
-        key = slide_key(record)
-        manifest.images = {name: image for name, image in manifest.images.items() if image.slide != key} | images
-        if images or (manifest.kind == "mil" and notes.label):
-            name = record.path.name.encode(errors="backslashreplace").decode()
-            known = {"label": notes.label, "group": notes.group}
-            manifest.slides[key] = SlideOrigin(name=name, uri=record.uri, mpp=record.mpp, **known)
+        key = slide_key(corrections.slide)
+        old_keys = _released_keys(store, manifest) - {key}
+        kept = {name: image for name, image in manifest.images.items() if image.slide not in {key, *old_keys}}
+        manifest.images = kept | images
+        manifest.slides = {each: slide for each, slide in manifest.slides.items() if each not in old_keys}
+        if images or (manifest.kind == "mil" and label):
+            uri = corrections.slide.uri
+            manifest.slides[key] = SlideOrigin(name=store.name, uri=uri, mpp=store.mpp, label=label, group=store.patient)
         else:
             manifest.slides.pop(key, None)
 
-    def _write(self, piece: Piece, slide: Callable[[], Slide]) -> None:
+    def _write(self, piece: Piece, store: SlideStore) -> None:
         if not self.state.has(piece.origin.files):
-            pixels = slide().read_resized(Box(*piece.origin.box), *piece.size)
+            _require_file(store)
+            pixels = store.slide.read_resized(Box(*piece.origin.box), *piece.size)
             for name, values in zip(piece.origin.files, (pixels, *piece.maps()), strict=True):
                 self.state.write(name, partial(Image.fromarray(values).save, compress_level=1))
 
 
-def _reopened(corrections: Corrections | None) -> Slide:
-    assert corrections is not None
-    record = corrections.slide
-    if not record.path.exists() or (slide := open_slide(record.path)).fingerprint != record.fingerprint:
-        raise _moved(record)
-    return slide
+def _released_keys(store: SlideStore, manifest: DatasetManifest) -> set[str]:
+    """The key that version 1 gave the slide, if any. Two slides could share one, so a key alone proves nothing."""
+    if store.entry.released_fingerprint:
+        return {store.entry.released_fingerprint[:16]}
+    if store.identity[:16] in manifest.slides or not manifest.slides or not store.path.exists():
+        return set()
+    old = manifest.slides.get(key := store.slide.released_fingerprint()[:16])
+    return {key} if old and (old.name == store.name or not path_of_uri(old.uri).exists()) else set()
 
 
-def _moved(slide: SlideRecord) -> PlutoError:
-    return PlutoError(f"The slide that was corrected at {slide.path} is no longer there. Open it, and export it again.")
+def _require_file(store: SlideStore) -> None:
+    if not store.path.exists():
+        raise PlutoError(
+            f"The slide that was corrected at {store.path} is no longer there. Open it, and export it again."
+        )
 
 
 def _some(count: int, one: str, many: str = "") -> str:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.locations import stem_of
+from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.results.correction_file import SlideRecord
 from napari_pluto.results.correction_notes import MAX_CLASSES
 from napari_pluto.results.corrections import Corrections
@@ -24,9 +25,6 @@ from napari_pluto.slide.tiling import snapped
 
 PIECE_SIDE = 1024
 """The most reviewed pixels across one picture."""
-_FINEST_MPP = {"nuclei": 0.25, "glands": 1.0}
-"""Twice as fine as the heads work. A finer slide is reduced by a whole number."""
-_CONTEXT_UM = {"nuclei": 24, "glands": 192}
 _MAPS = ("instances", "classes", "reviewed")
 
 
@@ -60,7 +58,7 @@ def piece_name(slide: SlideRecord, box: Box, *contents: object) -> str:
 
 def plan_pieces(corrections: Corrections, mpp: float, manifest: DatasetManifest) -> Plan:
     """Each reviewed pixel counts in just one piece. Around those, a piece has a margin that does not count."""
-    step = max(1, int(snapped(_FINEST_MPP[corrections.kind] / mpp)))
+    step = max(1, int(snapped(OBJECT_KINDS[corrections.kind].label_mpp / mpp)))
     unsure = shapely.MultiPolygon([*corrections.unsure()])
     return [
         partial(_piece, corrections, manifest, region_key(region), core, sure, step, mpp)
@@ -95,7 +93,7 @@ def _piece(
     if not len(parts := parts[shapely.area(parts) > 0]):
         return None
     counted, slide = shapely.MultiPolygon([*parts]), corrections.slide
-    reach, bounds = math.ceil(_CONTEXT_UM[corrections.kind] / mpp / step), np.divide(counted.bounds, step)
+    reach, bounds = math.ceil(OBJECT_KINDS[corrections.kind].context_um / mpp / step), np.divide(counted.bounds, step)
     first = np.maximum(np.floor(bounds[:2]) - reach, 0)
     last = np.minimum(np.ceil(bounds[2:]) + reach, np.ceil(np.divide([slide.width, slide.height], step)))
     box, (width, height) = Box(*(np.concatenate([first, last]) * step).tolist()), (last - first).astype(int).tolist()

@@ -13,6 +13,7 @@ import shapely
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box, checked_mpp
+from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.inference.dataset_pieces import Piece, Plan, piece_name, region_key, slide_key
 from napari_pluto.inference.dataset_tables import TILE_TABLE
 from napari_pluto.results.annotations.uses import UNSURE
@@ -32,7 +33,7 @@ class Tiling:
     size: int = 224
     mpp: float = 0.5
     most: int = 500
-    """Of one class from one slide, spread evenly."""
+    """The most tiles of one class from one slide. They are spread evenly."""
 
     def __post_init__(self) -> None:
         checked_mpp(self.mpp)
@@ -54,7 +55,7 @@ def plan_tiles(
     """Tiles that lie mostly in their class, and take in nothing that is unsure."""
     slide, plan = corrections.slide, Plan()
     side = tiling.size * snapped(tiling.mpp / mpp)
-    unsure = shapely.union_all([each for kind in PLAIN_CLASSES for each in replace(corrections, kind=kind).unsure()])
+    unsure = shapely.union_all([each for kind in OBJECT_KINDS for each in replace(corrections, kind=kind).unsure()])
     for folder, area in _areas_by_folder(corrections, manifest).items():
         regions = shapely.get_parts(area)
         found = [(region, box) for region in regions for box in _boxes(region, side, slide, unsure).tolist()]
@@ -66,7 +67,7 @@ def plan_tiles(
 
 
 def _areas_by_folder(corrections: Corrections, manifest: DatasetManifest) -> dict[str, shapely.Geometry]:
-    """Where regions overlap, the smaller has the say."""
+    """The area of each class. Where regions overlap, the smaller one decides."""
     regions = sorted((each for each in corrections.regions() if each.label), key=lambda each: each.geometry.area)
     outlines = np.array([each.geometry for each in regions], object)
     tree, areas = shapely.STRtree(outlines), defaultdict(list)

@@ -42,7 +42,7 @@ class ImportHints:
     tile_mpp: float | None = None
 
 
-def read_for_slide(slide: Slide | SlideStore, path: Path, hints: ImportHints, progress: Progress = SILENT) -> Embeddings:
+def read_for_slide(slide: Slide | SlideStore, path: Path, hints: ImportHints) -> Embeddings:
     """Read a file's features, and check that they fit the slide's size and resolution."""
     found = read_h5(path)
     origin = found.origin
@@ -51,7 +51,7 @@ def read_for_slide(slide: Slide | SlideStore, path: Path, hints: ImportHints, pr
     if origin.slide_size not in (None, (slide.width, slide.height)):
         raise PlutoError(f"{path.name} is of a slide of another size than {slide.path.name}. Give that slide's file.")
     if origin.is_imported:
-        found = _with_hints(found, slide, path, hints, progress)
+        found = _with_hints(found, slide, path, hints)
     elif origin.mpp != slide.mpp:
         raise PlutoError(f"{path.name} was made at another mpp than {slide.path.name} has. Give {option('mpp', origin.mpp)}.")
     corners = found.tiles.corners
@@ -64,7 +64,7 @@ def read_for_slide(slide: Slide | SlideStore, path: Path, hints: ImportHints, pr
     return found
 
 
-def _with_hints(found: Embeddings, slide: Slide | SlideStore, path: Path, hints: ImportHints, progress: Progress) -> Embeddings:
+def _with_hints(found: Embeddings, slide: Slide | SlideStore, path: Path, hints: ImportHints) -> Embeddings:
     assert isinstance(found.source, H5Features)
     tiles, step = found.tiles, spacing(found.tiles.corners)
     size = hints.tile_size or found.origin.settings.get("tile_size")
@@ -73,29 +73,32 @@ def _with_hints(found: Embeddings, slide: Slide | SlideStore, path: Path, hints:
         # Tiles of 256 px at 0.5 on a slide of 0.2527 were cut 512 px wide, not 507.
         side = step if step and abs(step / side - 1) < 0.1 else max(1.0, side)
         tiles = Tiles(tiles.corners, side, min(side, step or side))
-    elif not found.source.records_side:
-        options = f"{option('tile_size')} and {option('tile_mpp')}"
-        if step is None:
-            raise PlutoError(f"{path.name} does not record its tiles' size. Give it with {options}.")
-        progress.warn(
-            f"{path.name} does not record its tiles' size, so their spacing of {step:g} level-0 px is used. "
-            f"If they overlap or have gaps, give {options}."
-        )
+    elif not found.source.records_side and step is None:
+        raise PlutoError(f"{path.name} does not record its tiles' size. Give it with {_size_options()}.")
     backbone = IMPORTED + hints.name.removeprefix(IMPORTED) if hints.name else found.origin.backbone_identity
     pixels = float(size or min(tiles.side, 2048))
     settings = imported_settings(backbone, pixels, slide.mpp * tiles.side / pixels if slide.mpp else None)
     return replace(found, tiles=tiles, origin=Origin(settings=settings, backbone_identity=backbone))
 
 
+def _size_options() -> str:
+    return f"{option('tile_size')} and {option('tile_mpp')}"
+
+
 def import_embeddings(store: SlideStore, path: Path, hints: ImportHints, progress: Progress = SILENT) -> Embeddings:
     """Store a file's features. Our own join any that are stored, and another tool's replace those of the same name."""
-    found = read_for_slide(store, path, hints, progress)
+    found = read_for_slide(store, path, hints)
     made_from = found.origin.slide_fingerprint
     if made_from not in ("", store.identity) and made_from != store.slide.released_fingerprint():
-        raise PlutoError(f"{path.name} was made from another slide than {store.path.name}. Give that slide's file.")
+        raise PlutoError(f"{path.name} was made from another slide than {store.name}. Give that slide's file.")
     origin = on_slide(found.origin, store)
     if not origin.is_imported:
         return _join(store, replace(found, origin=origin), progress)
+    if isinstance(found.source, H5Features) and not found.source.records_side and not hints.tile_size:
+        progress.warn(
+            f"{path.name} does not record its tiles' size, so their spacing of {found.tiles.side:g} level-0 px is "
+            f"used. If they overlap or have gaps, give {_size_options()}."
+        )
     home = _home(store, origin.backbone_identity)
     origin = origin.model_copy(update={"file_stamp": file_digest(path)})
     manifest = Manifest(origin=origin, side=found.tiles.side, stride=found.tiles.stride)

@@ -152,8 +152,7 @@ def identity_of(backbone: str) -> str:
 
 def on_slide(origin: Origin, store: SlideStore) -> Origin:
     fields = {
-        # A name that is not valid Unicode cannot go into JSON as it is.
-        "slide_name": store.path.name.encode(errors="backslashreplace").decode(),
+        "slide_name": store.name,
         "slide_fingerprint": store.identity,
         "slide_size": (store.width, store.height),
         "mpp": store.mpp,

@@ -52,7 +52,7 @@ class DatasetManifest(_Record):
     colours: dict[str, tuple[int, int, int]] = {}
     tile_size: int | None = None
     slides: dict[str, SlideOrigin] = {}
-    """By the start of their fingerprints."""
+    """By the first 16 digits of their identities."""
     images: dict[str, ImageOrigin] = {}
     """By the stems of their files."""
 

@@ -49,7 +49,7 @@ def embed_missing(
     """Embed and store the tiles that are missing, and return all that are wanted."""
     if job.store.exists and (found := job.result()) is not None:
         return found
-    with folder_lock(job.store.folder, progress, f"Another run is embedding {slide_store.path.name}. Waiting for it."):
+    with folder_lock(job.store.folder, progress, f"Another run is embedding {slide_store.name}. Waiting for it."):
         store = job.store.reopened()
         stored = store.embeddings()
         store, missing = store.cut_to(len(stored)), job.missing(stored)

@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import shapely
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.results.annotations.files import write_batches
-from napari_pluto.results.annotations.importing import AnnotatedSlide
-from napari_pluto.results.annotations.model import DETECTION, Annotation, OnProgress, Report
+from napari_pluto.progress import OnProgress, progress_for
+from napari_pluto.project.project import Out, Project
+from napari_pluto.slide.slide import Slide
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.results.annotations.model import DETECTION, Annotation, Report
 from napari_pluto.results.annotations.uses import REVIEWED, UNSURE
 from napari_pluto.results.corrected import corrections_beside
 from napari_pluto.results.correction_notes import default_colour
@@ -30,31 +33,50 @@ class Exported:
 
 def export_annotations(
     objects: Segmentation,
-    slide: AnnotatedSlide,
+    slide: Slide,
     path: str | os.PathLike[str],
     *,
     drawn: Sequence[Annotation] = (),
-    on_progress: OnProgress = lambda done, total: None,
+    out: Out = None,
+    on_progress: OnProgress | None = None,
 ) -> Exported:
     """Write corrected objects, with the slide's named, reviewed and unsure regions, for QuPath or for ASAP.
 
     `drawn` are further shapes. One that is stored too, as a named region or an object, is written once.
+    The corrections and regions are those of the project `out`, or else of the project that the objects are from.
     """
-    store, report = objects.store, Report()
-    corrections = objects.corrections or (store and corrections_beside(store))
-    if not corrections or corrections.slide.fingerprint != slide.fingerprint:
+    progress, corrections = progress_for(on_progress), _corrections_of(objects)
+    # The folder is named after the slide, even where the records in it hold an older fingerprint.
+    folder = corrections.path.parent.name
+    if folder != slide.identity(progress)[:16] and folder != slide.released_fingerprint()[:16]:
         raise PlutoError(f"Those objects are not {slide.path.name}'s. Give the slide that they were found on.")
+    if out is not None:
+        store = Project.open(out, progress).store(slide, progress)
+        objects = replace(objects, corrections=store.corrections(corrections.kind))
+    return write_slide_annotations(objects, slide, Path(path), drawn, progress)
+
+
+def _corrections_of(objects: Segmentation) -> Corrections:
+    corrections = objects.corrections or (objects.store and corrections_beside(objects.store))
+    assert corrections, "A segmentation has a store or corrections."
+    return corrections
+
+
+def write_slide_annotations(
+    objects: Segmentation, slide: Slide, path: Path, drawn: Sequence[Annotation] = (), progress: Progress = SILENT
+) -> Exported:
+    corrections, report = _corrections_of(objects), Report()
 
     def batches() -> Iterator[list[Annotation]]:
         shapes = _unstored(drawn, objects)
         yield [*shapes, *_regions(corrections, shapes)]
-        yield from detections(objects, on_progress)
+        yield from detections(objects, progress)
 
-    return Exported(write_batches(batches(), Path(path), slide, report), report.lines())
+    return Exported(write_batches(batches(), path, slide, report), report.lines())
 
 
 def _unstored(drawn: Sequence[Annotation], objects: Segmentation) -> list[Annotation]:
-    """A file may be open as a layer and have been imported too. The stored copy has the user's corrections."""
+    """Leave out the shapes that were imported too, since their stored copies have the user's corrections."""
     if not drawn:
         return []
     places = shapely.point_on_surface([each.geometry for each in drawn])
@@ -82,10 +104,10 @@ def _regions(corrections: Corrections, drawn: Sequence[Annotation]) -> Iterator[
     yield from (Annotation(area, UNSURE, _ORANGE, name="Unsure") for area in corrections.unsure())
 
 
-def detections(objects: Segmentation, on_progress: OnProgress) -> Iterator[list[Annotation]]:
+def detections(objects: Segmentation, progress: Progress = SILENT) -> Iterator[list[Annotation]]:
     colours, total, done = objects.colours(), len(objects), 0
     for batch in objects.batches():
-        on_progress(done, total)
+        progress.stage("Exporting", done, total)
         done += len(batch)
         rows = zip(batch.polygons(), *batch.table.select(["class", "area_um2"]).to_pydict().values(), strict=True)
         yield [

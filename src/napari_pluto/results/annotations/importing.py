@@ -12,16 +12,19 @@ import shapely
 from napari_pluto.errors import PlutoError
 from napari_pluto.results.annotations.files import read_batches
 from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES
-from napari_pluto.results.annotations.model import REGION, Annotation, Frame, OnProgress, Report
+from napari_pluto.results.annotations.model import REGION, Annotation, Frame, Report
 from napari_pluto.results.annotations.uses import REVIEWED, UNSURE, Sorter, Use, is_mark, regions_among
 from napari_pluto.results.correction_notes import PLAIN_CLASSES
-from napari_pluto.results.corrections import Addition, Change, NamedRegion, OpenSlide, open_corrections
+from napari_pluto.results.corrections import Addition, Change, NamedRegion
+from napari_pluto.models.kinds import OBJECT_KINDS
+from napari_pluto.progress import OnProgress, progress_for
+from napari_pluto.project.project import Out, Project
+from napari_pluto.slide.slide import Slide
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.wording import option
 
 _ASAPS_OWN_NAME = re.compile(r"Annotation \d+")
-
-
-class AnnotatedSlide(Frame, OpenSlide, Protocol):
-    def require_mpp(self) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -35,24 +38,37 @@ class Imported:
 
 def import_annotations(
     path: str | os.PathLike[str],
-    slide: AnnotatedSlide,
+    slide: Slide,
     use: Use | str = Use.OBJECTS,
     *,
     kind: str = "nuclei",
     reviewed: shapely.Geometry | None = None,
-    root: Path | None = None,
-    on_progress: OnProgress = lambda done, total: None,
+    out: Out = None,
+    on_progress: OnProgress | None = None,
 ) -> Imported:
     """Add a file to a slide's corrections, as `regions`, as `objects` or as training `labels`.
 
     Labels are objects in reviewed regions: those of the file that hold objects, or else `reviewed`, or else all that a
-    label image covers. `root` is the folder of stored results, by default the viewer's. If `on_progress` raises,
-    nothing is added.
+    label image covers. `out` is the project, if not the default one. If `on_progress` raises, nothing is added.
     """
-    if use not in list(Use) or kind not in PLAIN_CLASSES:
-        raise PlutoError(f"Cannot import {kind} as {use}. Give {' or '.join(PLAIN_CLASSES)}, as {', '.join(Use)}.")
-    file, report, corrections = Path(path), Report(), open_corrections(slide, kind, root)
-    batches, name = read_batches(file, slide, report, on_progress), f"Import {file.name}"
+    progress = progress_for(on_progress)
+    store = Project.open(out, progress).store(slide, progress)
+    return import_into(store, Path(path), use, kind=kind, reviewed=reviewed, progress=progress)
+
+
+def import_into(
+    store: SlideStore,
+    file: Path,
+    use: Use | str,
+    *,
+    kind: str = "nuclei",
+    reviewed: shapely.Geometry | None = None,
+    progress: Progress = SILENT,
+) -> Imported:
+    if use not in list(Use) or kind not in OBJECT_KINDS:
+        raise PlutoError(f"Cannot import {kind} as {use}. Give {' or '.join(OBJECT_KINDS)}, as {', '.join(Use)}.")
+    slide, report, corrections = store.slide, Report(), store.corrections(kind)
+    batches, name = read_batches(file, slide, report, progress), f"Import {file.name}"
     batches = (_on_slide(batch, slide) for batch in batches)
     if use == Use.REGIONS:
         if not (regions := regions_among(batches, report)):
@@ -69,7 +85,7 @@ def import_annotations(
         if not (count := len(sorter.places)):
             report.count(f"Took shapes for regions, as they are too large for {kind}", len(sorter.regions))
             raise _nothing(file, kind, report)
-        outcomes.append(_counted(count, PLAIN_CLASSES[kind], kind))
+        outcomes.append(OBJECT_KINDS[kind].counted(count))
         if named := _named(sorter.regions):
             outcomes.append(_counted(len(named), "named region"))
             yield Addition(regions=named)
@@ -89,7 +105,7 @@ def import_annotations(
 
 
 def _on_slide(batch: list[Annotation], slide: Frame) -> list[Annotation]:
-    """Reading has reported the others."""
+    """Drop the shapes that lie off the slide, which reading has reported already."""
     is_on = shapely.intersects(shapely.box(0, 0, slide.width, slide.height), [each.geometry for each in batch])
     return [each for each, keep in zip(batch, is_on, strict=True) if keep]
 
@@ -119,7 +135,7 @@ def _named(regions: list[Annotation]) -> list[NamedRegion]:
 
 
 def _reviewed(sorter: Sorter, given: shapely.Geometry | None, whole: shapely.Geometry | None) -> shapely.Geometry:
-    """Only a mark vouches for an area without objects. Any other was most likely never labelled."""
+    """The area that counts as reviewed. One with no objects was likely never labelled, so it counts only if marked."""
     if marks := [each.geometry for each in sorter.regions if each.class_name == REVIEWED]:
         return shapely.union_all(marks)
     in_file = [each.geometry for each in sorter.regions if not is_mark(each)]
@@ -139,5 +155,5 @@ def _nothing(file: Path, what: str, report: Report) -> PlutoError:
     )
 
 
-def _counted(count: int, singular: str, plural: str = "") -> str:
-    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
+def _counted(count: int, singular: str) -> str:
+    return f"{count:,} {singular if count == 1 else singular + 's'}"

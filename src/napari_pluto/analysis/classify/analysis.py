@@ -1,0 +1,166 @@
+"""Classifying a slide: embedding it unless that is stored, applying a head, and storing the answer."""
+
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import ClassVar, Self
+
+from napari_pluto.analysis.classify.released import released_classification, released_heads
+from napari_pluto.analysis.contract import Analysis, Export, Table
+from napari_pluto.analysis.embed.analysis import Embed, TileArea
+from napari_pluto.analysis.options import HeadFile
+from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.inference.classify_embedded import ONLY_A_REGION, apply_head, load_usable_head
+from napari_pluto.inference.embed_plan import doubts
+from napari_pluto.inference.tissue import tissue_inputs
+from napari_pluto.models.cards import file_digest
+from napari_pluto.models.classifier import read_classifier_card
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.classifications import Classification, read_classification, write_classification
+from napari_pluto.slide.slide import Slide
+from napari_pluto.wording import option
+
+HEAD_SETTING = "classifier"
+"""The name under which a slide's or a project's choice of tile head or MIL head is kept."""
+
+
+class Classify(TileArea[Classification]):
+    name: ClassVar[str] = "classify"
+
+    head: HeadFile | None = None
+    formats: tuple[str, ...] = ("csv",)
+
+    @classmethod
+    def found_in(cls, store: SlideStore) -> list[Self]:
+        return [cls(head=head) for head in released_heads(store)]
+
+    @property
+    def key(self) -> str:
+        key = f"{self.name} {_name(self.head)}" if self.head else self.name
+        return f"{key} region" if self.is_partial else key
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        if self.head is None or not self.head.is_file():
+            return ("tiles",)
+        card = read_classifier_card(self.head)
+        return "tiles", *_columns(card.kind, card.classes)
+
+    def head_for(self, store: SlideStore) -> Path:
+        if (head := self.head or store.head(HEAD_SETTING)) is None:
+            raise PlutoError(f"No classifier is chosen for {store.name}. Give one with {option('head')}.")
+        return head
+
+    def embed_for(self, head: Path) -> Embed:
+        """The embedding that the head reads."""
+        area = {"region": self.region, "within": self.within, "tissue_only": self.tissue_only}
+        return Embed.from_settings(read_classifier_card(_existing(head)).embedding, device=self.device, **area)
+
+    def check(self, slide: Slide) -> None:
+        if self.head:
+            load_usable_head(_existing(self.head))
+            self.embed_for(self.head).check(slide)
+
+    def prepare(self) -> None:
+        (self.embed_for(self.head) if self.head else Embed()).prepare()
+
+    def warm_up(self) -> None:
+        if self.head:
+            self.embed_for(self.head).warm_up()
+
+    def inputs(self, store: SlideStore) -> Mapping[str, str]:
+        head = self.head_for(store)
+        if head.is_file():
+            tiles = self.embed_for(head).inputs(store)
+            is_stored = self._file(store, head, file_digest(head)).exists()
+            return {f"classifier {_name(head)}": file_digest(head), **tiles} | ({} if is_stored else {"unsaved": ""})
+        found = self.stored(store, SILENT)
+        return {f"classifier {_name(head)}": found.head_digest if found else "", f"area {self.area_digest}": ""}
+
+    def run(self, store: SlideStore, progress: Progress) -> Classification:
+        head = self.head_for(store)
+        classifier, digest, embed = load_usable_head(_existing(head)), file_digest(head), self.embed_for(head)
+        inputs = {"mpp": str(store.mpp)} | embed.tissue_inputs(store)
+        embeddings = embed.run(store, progress)
+        result = replace(apply_head(embeddings, classifier, progress), head_name=_name(head), head_digest=digest)
+        if result.prediction and self.is_partial:
+            result = replace(result, warnings=(*result.warnings, ONLY_A_REGION))
+        already_given = [] if embed.is_imported else doubts(embeddings.origin, len(embeddings) > 0)
+        for text in result.warnings:
+            if text not in already_given:
+                progress.warn(text)
+        path = self._file(store, head, digest)
+        with suppress(PermissionError):  # Stored embeddings can be classified in a project that is read-only.
+            write_classification(path, result, inputs)
+            if self.within is not None:
+                for earlier in set(path.parent.glob("within-*")) - {path}:
+                    earlier.unlink(missing_ok=True)
+        return result
+
+    def stored(self, store: SlideStore, progress: Progress = SILENT) -> Classification | None:
+        """The result of this very head if there is one, or else that of the latest head of its name."""
+        if (head := self.head or store.head(HEAD_SETTING)) is None:
+            return None
+        own = self._file(store, head, file_digest(head) if head.is_file() else "*")
+        files = [own] if own.is_file() else own.parent.glob(self._file(store, head, "*").name)
+        found = [each for each in map(read_classification, files) if each[1].inputs.get("mpp") == str(store.mpp)]
+        if not found:
+            is_default_area = self.tissue_only and not self.is_partial
+            return released_classification(store, _name(head), progress) if is_default_area else None
+        result, record = max(found, key=lambda each: each[1].created)
+        if any(record.inputs.get(name, now) != now for name, now in tissue_inputs(store).items()):
+            warning = "The tissue has changed since this slide was classified. Classify it again."
+            result = replace(result, warnings=(*result.warnings, warning))
+        return result
+
+    def summary(self, result: Classification) -> Mapping[str, int | float]:
+        values = result.probabilities if result.kind == "mil" else result.areas_mm2
+        names = _columns(result.kind, result.scores.classes)
+        by_class = {} if values is None else dict(zip(names, values.tolist(), strict=True))
+        return {"tiles": len(result.scores.tiles), **by_class}
+
+    def exports(self, result: Classification, progress: Progress) -> Mapping[str, Export]:
+        write, name = partial(result.scores.export, progress=progress), result.head_name
+        export = Export(f"{name}.csv", write, self.rank, f"{name}.{'region' if self.is_partial else 'tissue'}.csv")
+        return {"csv": export} if "csv" in self.formats else {}
+
+    def tables(self, result: Classification, label: str) -> Sequence[Table]:
+        if result.kind != "mil":
+            return ()
+        names = [f"p_{name}" for name in result.scores.classes]
+        values = [""] * len(names) if result.probabilities is None else [f"{p:.7g}" for p in result.probabilities]
+        row = {
+            "slide": label,
+            "prediction": result.prediction or "",
+            **dict(zip(names, values, strict=True)),
+            "warning": " ".join(" ".join(result.warnings).split()),
+        }
+        head = {"variant": result.head_name, "version": result.head_digest}
+        return [Table(name="predictions.csv", columns=tuple(row), rows=[{**row}], rank=self.rank, **head)]
+
+    def _file(self, store: SlideStore, head: Path, digest: str) -> Path:
+        """Of the results for the viewer's views and drawn regions, only the latest is kept."""
+        area = self.area_digest if self.within is None else f"within-{self.area_digest}"
+        return store.folder / "classifications" / head.name / f"{area}-{digest[:12]}.parquet"
+
+
+def _name(head: Path) -> str:
+    return head.stem.encode(errors="backslashreplace").decode()
+
+
+def _existing(head: Path) -> Path:
+    if not head.is_file():
+        raise ModelError(f"The head '{head.stem}' was replaced or removed. Give another with {option('head')}.")
+    return head
+
+
+def _columns(kind: str, classes: Sequence[str]) -> list[str]:
+    # A class's name is the user's text, and these go to a terminal and a spreadsheet as they are.
+    names = [re.sub(r"\W+", "_", name) for name in classes]
+    if len(set(names)) < len(names):
+        names = [f"{name}_{number}" for number, name in enumerate(names, start=1)]
+    return [f"p_{name}" if kind == "mil" else f"{name}_mm2" for name in names]

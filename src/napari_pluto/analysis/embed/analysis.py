@@ -1,0 +1,253 @@
+"""Embedding a slide, and importing its features from a file. Nothing here imports torch until a tile needs it."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Generic, Self
+
+import shapely
+
+from napari_pluto.analysis.contract import Analysis, Export, Result
+from napari_pluto.analysis.embed import encoding
+from napari_pluto.analysis.options import TRANSIENT, Shape
+from napari_pluto.errors import PlutoError
+from napari_pluto.inference.embed_import import ImportHints, import_embeddings, imported_embeddings, read_for_slide
+from napari_pluto.inference.embed_plan import (
+    EmbedJob,
+    cell_grid_for,
+    doubts,
+    existing_store,
+    plan_embedding,
+    region_cells,
+)
+from napari_pluto.inference.explore_stored import stored_on
+from napari_pluto.inference.tissue import tissue_inputs
+from napari_pluto.locations import stem_of
+from napari_pluto.models.backbone_file import BUILT_IN, find_backbone_file
+from napari_pluto.models.cards import file_digest
+from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.embeddings import IMPORTED, Embeddings
+from napari_pluto.results.embeddings_store import EmbeddingStore
+from napari_pluto.results.hdf5 import is_another_tools, read_h5
+from napari_pluto.results.regions import as_region
+from napari_pluto.slide.slide import Slide
+from napari_pluto.wording import option
+
+REGION_RANK, TISSUE_RANK, ALL_AREA_RANK = 1, 3, 5
+
+
+class TileArea(Analysis[Result], Generic[Result]):
+    """The options that choose a slide's tiles, for the analyses that read them."""
+
+    region: Shape | Path | None = None
+    """All the tiles of this shape or annotation file, glass included."""
+    within: Shape | None = None
+    """Only those of the tissue's tiles that overlap this shape."""
+    tissue_only: bool = True
+
+    @property
+    def is_partial(self) -> bool:
+        return self.region is not None or self.within is not None
+
+    @property
+    def rank(self) -> int:
+        if self.is_partial:
+            return REGION_RANK
+        return TISSUE_RANK if self.tissue_only else ALL_AREA_RANK
+
+    @property
+    def area_digest(self) -> str:
+        return _digest(self.model_dump_json(include={"region", "within", "tissue_only"}))
+
+    def for_slide(self, slide: Slide) -> Self:
+        return self if self.region is None else self.model_copy(update={"region": as_region(self.region, slide)})
+
+
+class Embed(TileArea[Embeddings]):
+    name: ClassVar[str] = "embed"
+
+    settings: dict[str, str | int | float | None] = {}  # noqa: RUF012 - pydantic copies it.
+    """The fields of `EmbeddingSettings` that were given."""
+    formats: tuple[str, ...] = ("h5",)
+
+    @classmethod
+    def from_settings(cls, settings: EmbeddingSettings, **options: Any) -> Self:
+        # A stride that is left out follows the tile size, if a later run gives another.
+        unset = {"stride"} if settings.stride == settings.tile_size else set()
+        return cls(settings=settings.model_dump(exclude=unset), **options)
+
+    @classmethod
+    def found_in(cls, store: SlideStore) -> list[Self]:
+        """A slide has one export of its embeddings, so this gives only the likeliest."""
+        return [cls.from_settings(each.settings) for each in stored_on(store)[0] if each.is_whole][:1]
+
+    @property
+    def embedding(self) -> EmbeddingSettings:
+        return EmbeddingSettings(**self.settings)
+
+    @property
+    def is_imported(self) -> bool:
+        return self.embedding.backbone.startswith(IMPORTED)
+
+    @property
+    def key(self) -> str:
+        return f"{self.name} region" if self.is_partial else self.name
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("tiles",)
+
+    def check(self, slide: Slide) -> None:
+        if not self.is_imported:
+            grid = cell_grid_for(slide, self.embedding)
+            if (region := as_region(self.region, slide)) is not None:
+                region_cells(slide, grid, region)
+
+    def prepare(self) -> None:
+        if self.embedding.backbone in BUILT_IN:  # Any other was fetched to learn its identity.
+            find_backbone_file()
+
+    def warm_up(self) -> None:
+        if not self.is_imported:
+            encoding.warm_encoder(self.embedding, self.device)
+
+    def inputs(self, store: SlideStore) -> Mapping[str, str]:
+        made_with = self.embedding.backbone if self.is_imported else self.embedding.model_dump_json()
+        found = self.stored(store, SILENT)
+        tiles = {f"tiles {_digest(made_with)} {self.area_digest}": "" if found is None else found.digest()}
+        return tiles | self.tissue_inputs(store)
+
+    def tissue_inputs(self, store: SlideStore) -> dict[str, str]:
+        return tissue_inputs(store) if self.tissue_only and self.region is None and not self.is_imported else {}
+
+    def run(self, store: SlideStore, progress: Progress) -> Embeddings:
+        if self.is_imported:
+            if (found := self.stored(store, progress)) is None:
+                raise PlutoError(
+                    f"{store.name} has no features of '{self.embedding.backbone.removeprefix(IMPORTED)}' in "
+                    f"{store.project.title}. Import them with 'napari-pluto embed --import-h5', into that project."
+                )
+            return found
+        job = self.plan(store, progress)
+        for text in doubts(job.store.manifest.origin, bool(job.wanted.any())):
+            progress.warn(text)
+        return encoding.embed_missing(store, job, self.embedding, self.device, progress)
+
+    def stored(self, store: SlideStore, progress: Progress = SILENT) -> Embeddings | None:
+        """What `run` would give, if that has nothing left to do."""
+        found, wanted = self.stored_so_far(store, progress)
+        return found if found is not None and len(found) >= wanted else None
+
+    def stored_so_far(self, store: SlideStore, progress: Progress = SILENT) -> tuple[Embeddings | None, int]:
+        """Those of the wanted tiles that are stored, and how many are wanted. (None, 0) if there is no store."""
+        if self.is_imported:
+            shapes = [shape for shape in (self._shape(store), self.within) if shape is not None]
+            area = shapely.intersection_all(shapes) if shapes else None
+            found = imported_embeddings(store, self.embedding.backbone, area)
+            return found, 0 if found is None else len(found)
+        # This is asked first, since finding the tissue is quick only where an earlier run did so.
+        if (embeddings := existing_store(store, self.embedding)) is None:
+            return None, 0
+        job = self.plan(store, progress, embeddings)
+        return job.finished(), int(job.wanted.sum())
+
+    def plan(self, store: SlideStore, progress: Progress, embeddings: EmbeddingStore | None = None) -> EmbedJob:
+        job = plan_embedding(store, self.embedding, self._shape(store), self.tissue_only, progress, embeddings)
+        return job if self.within is None else replace(job, wanted=job.wanted & job.grid.cells_in(self.within))
+
+    def summary(self, result: Embeddings) -> Mapping[str, int | float]:
+        return {"tiles": len(result)}
+
+    def exports(self, result: Embeddings, progress: Progress) -> Mapping[str, Export]:
+        return _h5_export(self.formats, result, self.is_partial)
+
+    def _shape(self, store: SlideStore) -> shapely.Geometry | None:
+        return as_region(self.region, store.slide) if isinstance(self.region, Path) else self.region
+
+
+class ImportEmbeddings(Analysis[Embeddings]):
+    name: ClassVar[str] = "import-embeddings"
+
+    source: Path
+    """An HDF5 file, or a folder of them that are named after the slides."""
+    backbone: str | None = None
+    """The name for another tool's features. As the next two, it overrides what their file records."""
+    tile_size: int | None = None
+    tile_mpp: float | None = None
+    shared_stems: Annotated[frozenset[str], TRANSIENT] = frozenset()
+    """Case-folded stems that several slides have. CLAM's files do not say which slide they belong to."""
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return "tiles", "features"
+
+    def for_slide(self, slide: Slide) -> Self:
+        """With the slide's own file, and the name that its features are stored under if they are another tool's."""
+        path = self._file(slide)
+        origin = read_for_slide(slide, path, self._hints).origin
+        backbone = origin.backbone_identity if origin.is_imported else None
+        return self.model_copy(update={"source": path.absolute(), "backbone": backbone})
+
+    def check(self, slide: Slide) -> None:
+        self.for_slide(slide)
+
+    def inputs(self, store: SlideStore) -> Mapping[str, str]:
+        found = self.stored(store, SILENT)
+        version = found.origin.file_stamp if found else ""
+        if self.source.is_file():
+            version = file_digest(self.source)
+        imported = Embed(settings={"backbone": self._backbone}).inputs(store) if self.backbone else {}
+        return {f"imported file {self._hints}": f"{version} {found is not None}", **imported}
+
+    def run(self, store: SlideStore, progress: Progress) -> Embeddings:
+        return import_embeddings(store, self._file(store), self._hints, progress)
+
+    def stored(self, store: SlideStore, progress: Progress = SILENT) -> Embeddings | None:
+        if self.backbone:
+            return imported_embeddings(store, self._backbone)
+        # A file of our own has joined the embeddings that are made here.
+        if self.source.is_file() and not (found := read_h5(self.source)).origin.is_imported:
+            return found if existing_store(store, EmbeddingSettings(**found.origin.settings)) else None
+        return None
+
+    def summary(self, result: Embeddings) -> Mapping[str, int | float]:
+        return {"tiles": len(result), "features": result.width}
+
+    def exports(self, result: Embeddings, progress: Progress) -> Mapping[str, Export]:
+        return _h5_export(self.formats, result, is_partial=False)
+
+    @property
+    def _hints(self) -> ImportHints:
+        return ImportHints(self.backbone, self.tile_size, self.tile_mpp)
+
+    @property
+    def _backbone(self) -> str:
+        return IMPORTED + str(self.backbone).removeprefix(IMPORTED)
+
+    def _file(self, slide: Slide | SlideStore) -> Path:
+        if stem_of(slide.path).casefold() in self.shared_stems:
+            raise PlutoError(
+                f"{slide.path} shares its name with another slide. "
+                f"Import it alone, and give {option('import_h5')} its own file."
+            )
+        path = self.source / f"{stem_of(slide.path)}.h5" if self.source.is_dir() else self.source
+        if not path.is_file():
+            raise PlutoError(f"{slide.path.name} has no features in {path}. Name each file after its slide.")
+        return path
+
+
+def _h5_export(formats: tuple[str, ...], result: Embeddings, is_partial: bool) -> dict[str, Export]:
+    rank, alternative = (REGION_RANK, "region.h5") if is_partial else (TISSUE_RANK, "")
+    return {"h5": Export("h5", result.export, rank, alternative, check=_require_room)} if "h5" in formats else {}
+
+
+def _require_room(path: Path) -> None:
+    if is_another_tools(path):
+        raise PlutoError(f"The export would write over {path}, which another tool made. Give another {option('out')}.")
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
