@@ -11,9 +11,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from napari_pluto.inference.dataset import export_dataset
-from napari_pluto.results.corrections import open_corrections
-from napari_pluto.slide.opening import open_slide
+from napari_pluto import export_dataset, open_corrections, open_slide
 
 OBJECTS_AN_EDIT = 40
 _CHANGES = ("os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir")

@@ -21,10 +21,10 @@ def striped_features(centres, seed=0, width=24):
     return (means[kinds_at(centres)] + noise).astype(np.float32)
 
 
-def store_stripes(slide, root, settings=SETTINGS, seed=0, share=1.0):
+def store_stripes(store, settings=SETTINGS, seed=0, share=1.0):
     """All is tissue but the bottom eighth."""
-    save_correction(slide, root, np.arange(8)[:, None].repeat(8, 1) < 7)
-    job = plan_embedding(slide, settings, root)
+    save_correction(store, np.arange(8)[:, None].repeat(8, 1) < 7)
+    job = plan_embedding(store, settings)
     places = np.argwhere(job.wanted)[:, ::-1]
     corners = job.grid.corners(places[: round(share * len(places))])
     job.store.appended([(corners, striped_features(corners + job.grid.side / 2, seed))])

@@ -1,6 +1,5 @@
 import tempfile
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,13 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from skimage import draw, measure
 
-from made_results import made_store
+from made_results import made_corrections_in, made_store
 from napari_pluto import PlutoError, Segmentation
 from napari_pluto.geometry import Box
 from napari_pluto.results import objects
 from napari_pluto.results.checkout import CRUMB_PIXELS, check_out
 from napari_pluto.results.corrected import CorrectedStore
-from napari_pluto.results.corrections import open_corrections
 from napari_pluto.results.store import Part
 
 SIDE = 120
@@ -26,8 +24,7 @@ def shown_with(root, polygons, side=SIDE):
     store = made_store(root, side, side)
     polygons = shapely.transform(np.array(polygons, object), lambda points: points.round(2))
     store.write((0, 0), Part(objects.measure(polygons, "nucleus", 0.25, 1), None))
-    slide = SimpleNamespace(path=root / "a.svs", fingerprint="0" * 64, width=side, height=side, mpp=0.25)
-    return CorrectedStore(store, open_corrections(slide, "nuclei", root))
+    return CorrectedStore(store, made_corrections_in(root, side, side))
 
 
 def outlines(shown):

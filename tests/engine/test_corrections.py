@@ -4,8 +4,6 @@ import subprocess
 import sys
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -17,27 +15,29 @@ from typer.testing import CliRunner
 import made_corrections
 from made import features, tissue, write_pyramid
 from made_corrections import OBJECTS_AN_EDIT, rounds
-from made_results import made_store
+from made_results import made_corrections_in, made_store
+from napari_pluto import open_corrections
+from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.cli.main import app
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.jobs import plan_job, store_root
-from napari_pluto.inference.segment_task import SegmentTask
+from napari_pluto.inference.jobs import plan_job
 from napari_pluto.models.cards import find_head
+from napari_pluto.project.store import store_for
 from napari_pluto.results import correction_draft
 from napari_pluto.results.corrected import CorrectedStore
-from napari_pluto.results.corrections import Addition, NamedRegion, open_corrections
+from napari_pluto.results.corrections import Addition, NamedRegion
 from napari_pluto.results.objects import measure
 from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.store import Part, store_for
+from napari_pluto.results.store import Part, store_in
 from napari_pluto.slide.opening import open_slide
 
-SLIDE = SimpleNamespace(path=Path("a.svs"), fingerprint="0" * 64, width=4000, height=3000, mpp=0.25)
+SIZE = 4000, 3000
 CENTRES = [(100, 100), (130, 100), (160, 100), (1022, 1024), (2500, 2000)]
 AROUND = shapely.box(80, 80, 145, 120)
 
 
 def run_model(root, polygons, head="0"):
-    store = store_for(root, made_store(root, 4000, 3000).manifest.model_copy(update={"head_sha256": head}))
+    store = store_in(root, made_store(root, 4000, 3000).manifest.model_copy(update={"head_sha256": head}))
     columns = shapely.get_x(shapely.centroid(polygons)) // 2000
     for column in (0, 1):
         store.write((column, 0), Part(measure(polygons[columns == column], "nucleus", 0.25, 1 + 100 * column), None))
@@ -61,7 +61,7 @@ def store(tmp_path):
 
 @pytest.fixture
 def corrections(tmp_path):
-    return open_corrections(SLIDE, root=tmp_path)
+    return made_corrections_in(tmp_path, *SIZE)
 
 
 @pytest.fixture
@@ -148,19 +148,19 @@ def test_the_shell_exports_corrections_and_says_so(tmp_path, monkeypatch):
     def exported(*options):
         arguments = ["segment", str(slide.path), "--out", str(tmp_path / "o"), "--all-area", *options]
         output = CliRunner().invoke(app, arguments, catch_exceptions=False).output
-        return len(features(tmp_path / "o" / "a.nuclei.geojson")), "corrections from the viewer" in output
+        return len(features(tmp_path / "o" / "a.nuclei.geojson")), "corrections are applied" in output
 
     slide = open_slide(write_pyramid(tmp_path / "a.tif", tissue()))
-    job = plan_job(slide, find_head("nuclei"), store_root(tmp_path / "o"), None, tissue_only=False)
+    job = plan_job(store_for(slide, tmp_path / "o"), find_head("nuclei"), tissue_only=False)
     job.store.write((0, 0), Part(measure(rounds((20, 20), (50, 50)), "nucleus", 0.5, 1), None))
-    monkeypatch.setattr(SegmentTask, "prepare", lambda self: None)
+    monkeypatch.setattr(Segment, "prepare", lambda self: None)
     assert exported() == (2, False)
-    open_corrections(slide).delete(job.store.read((0, 0)).objects.within(shapely.box(0, 0, 30, 30)))
+    open_corrections(slide, out=tmp_path / "o").delete(job.store.read((0, 0)).objects.within(shapely.box(0, 0, 30, 30)))
     assert [exported(), exported(), exported("--no-corrections")] == [(1, True), (1, True), (2, False)]
 
 
 def test_an_edit_says_where_it_was_and_another_window_takes_up_those_tiles(tmp_path, store, corrections, shown):
-    other = CorrectedStore(store, open_corrections(SLIDE, root=tmp_path))
+    other = CorrectedStore(store, made_corrections_in(tmp_path, *SIZE))
     before = other.stamps()
     assert corrections.delete(shown.at(2500, 2000)).boxes.tolist() == [[2494, 1994, 2506, 2006]]
     assert (1, 0) in (tiles := other.refresh())
@@ -169,9 +169,9 @@ def test_an_edit_says_where_it_was_and_another_window_takes_up_those_tiles(tmp_p
 
 
 def test_kinds_are_corrected_apart(tmp_path, store):
-    open_corrections(SLIDE, "glands", tmp_path).add([AROUND], reviewed=AROUND)
+    made_corrections_in(tmp_path, *SIZE, kind="glands").add([AROUND], reviewed=AROUND)
     assert seen(store) == plain(*CENTRES)
-    glands = Segmentation(None, corrections=open_corrections(SLIDE, "glands", tmp_path)).table()
+    glands = Segmentation(None, corrections=made_corrections_in(tmp_path, *SIZE, kind="glands")).table()
     assert (glands["class"].to_pylist(), glands["perimeter_um"].to_pylist()) == (["gland"], [52.5])
 
 
@@ -204,7 +204,7 @@ def test_classes_are_renamed_merged_coloured_and_exported(tmp_path, store, corre
 )
 def test_any_edits_undos_and_redos_agree_with_a_list_of_states(tmp_path_factory, steps):
     root = tmp_path_factory.mktemp("results")
-    store, corrections = run_model(root, rounds(*CENTRES[:4])), open_corrections(SLIDE, root=root)
+    store, corrections = run_model(root, rounds(*CENTRES[:4])), made_corrections_in(root, *SIZE)
     shown, states, now = CorrectedStore(store, corrections), [dict.fromkeys(CENTRES[:4], "nucleus")], 0
     for number, (action, row) in enumerate(steps):
         state, at, revision = dict(states[now]), CENTRES[row], corrections.revision()

@@ -15,13 +15,15 @@ from skimage import draw
 
 import napari_pluto as pluto
 from made import features, write_pyramid
+from napari_pluto.analysis.segment import analysis
 from napari_pluto.geometry import Box
 from napari_pluto.inference import jobs
-from napari_pluto.inference import segment as engine
-from napari_pluto.inference.segment import first_glimpse, plan_job, segment_grid
+from napari_pluto.inference.jobs import plan_job
+from napari_pluto.inference.segment import first_glimpse, segment_grid
 from napari_pluto.inference.tissue import find_tissue, save_correction
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.instances import Instances
+from napari_pluto.project.store import store_for
 from napari_pluto.results.gland_measures import NucleusCounter, describe_gland, measure_glands
 from napari_pluto.results.objects import Objects, measure
 from napari_pluto.results.outlines import rasterise
@@ -95,9 +97,10 @@ def cyst(tmp_path, monkeypatch):
         shades[draw.disk((centre - 0.5,) * 2, radius)] = shade
     slide = pluto.open_slide(write_pyramid(tmp_path / "cyst.tif", picture(shades), mpp=3))
     finder = InkFinder()
-    monkeypatch.setattr(engine, "warm_segmenter", lambda *_, **__: finder)
+    monkeypatch.setattr(analysis, "warm_segmenter", lambda *_, **__: finder)
     monkeypatch.setattr(jobs, "grid_for", lambda *_, **__: tile_grid(480, 480, 1, 96, 12))
-    return SimpleNamespace(slide=slide, finder=finder, out=tmp_path / "out", ring=np.pi * 600**2, small=np.pi * 60**2)
+    out = tmp_path / "out"
+    return SimpleNamespace(slide=slide, store=store_for(slide, out), finder=finder, out=out, ring=np.pi * 600**2, small=np.pi * 60**2)
 
 
 def areas(found):
@@ -105,16 +108,16 @@ def areas(found):
 
 
 def test_a_gland_keeps_a_lumen_that_is_no_tissue(cyst):
-    assert not find_tissue(cyst.slide, jobs.store_root(cyst.out)).region.contains(shapely.Point(260, 260))
+    assert not find_tissue(cyst.store).region.contains(shapely.Point(260, 260))
     found = pluto.segment(cyst.slide, "glands", out=cyst.out)
     assert areas(found) == pytest.approx([cyst.small, cyst.ring], rel=0.02)
     assert len(found) == 2
 
 
 def test_a_hole_that_the_user_erased_is_no_lumen(cyst):
-    mask = find_tissue(cyst.slide, root := jobs.store_root(cyst.out)).mask
+    mask = find_tissue(cyst.store).mask
     rows, columns = (np.indices(mask.shape) + 0.5) * 480 / len(mask)
-    save_correction(cyst.slide, root, np.hypot(rows - 260, columns - 260) > 215)
+    save_correction(cyst.store, np.hypot(rows - 260, columns - 260) > 215)
     assert areas(pluto.segment(cyst.slide, "glands", out=cyst.out)) == pytest.approx([cyst.small], rel=0.02)
 
 
@@ -151,7 +154,7 @@ def test_a_small_slide_is_searched_once():
 
 
 def test_the_first_glimpse_shows_no_gland_cut(cyst):
-    job = plan_job(cyst.slide, find_head("glands"), cyst.out, tissue_only=False)
+    job = plan_job(cyst.store, find_head("glands"), tissue_only=False)
     counts = [len(first_glimpse(replace(job, tiles=[tile]), cyst.finder, (0, 0)).objects) for tile in [(0, 0), (2, 0)]]
     assert counts == [1, 0]
     assert cyst.finder.searches == 2
@@ -184,7 +187,7 @@ def test_exports_count_nuclei_only_where_they_were_segmented(cyst, tmp_path):
         return measure(shapely.buffer(shapely.points(np.reshape(centres, (-1, 2))), 1), "nucleus", 3, 1)
 
     assert exported() == ["", ""]
-    job = plan_job(cyst.slide, find_head("nuclei"), jobs.store_root(cyst.out))
+    job = plan_job(cyst.store, find_head("nuclei"))
     job.store.write((0, 0), Part(nuclei_at((90, 90)), None))
     assert exported() == ["0", ""]
     for tile in job.tiles:

@@ -8,10 +8,12 @@ import shapely
 
 import napari_pluto as pluto
 from made import tissue, write_pyramid
-from napari_pluto.inference.jobs import plan_job, sole_writer, store_root
+from napari_pluto.inference.jobs import plan_job, sole_writer
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.segmenter import Segmenter
+from napari_pluto.progress import Progress
+from napari_pluto.project.store import store_for
 
 pytestmark = pytest.mark.usefixtures("two_cores")
 
@@ -72,7 +74,7 @@ def test_a_cancelled_run_resumes_to_the_same_result(strip, undisturbed, tmp_path
 
     with pytest.raises(CancelledError):
         pluto.segment(strip, out=tmp_path, on_progress=stop)
-    job, steps = plan_job(pluto.open_slide(strip), find_head("nuclei"), store_root(tmp_path)), []
+    job, steps = plan_job(store_for(strip, tmp_path), find_head("nuclei")), []
     assert job.tiles == [(3, 0)]
     (half_written := job.store.folder / "tiles" / ".0123.part").write_bytes(b"PAR1")
     assert pluto.segment(strip, out=tmp_path, on_progress=lambda *step: steps.append(step)).table() == undisturbed
@@ -82,11 +84,16 @@ def test_a_cancelled_run_resumes_to_the_same_result(strip, undisturbed, tmp_path
 
 def test_a_second_run_waits_and_takes_nothing_from_the_first(strip, undisturbed, tmp_path):
     """The second has planned a corner of a tile which the first then does whole."""
-    corner = plan_job(pluto.open_slide(strip), find_head("nuclei"), store_root(tmp_path), shapely.box(0, 0, 50, 50))
+    corner = plan_job(store_for(strip, tmp_path), find_head("nuclei"), shapely.box(0, 0, 50, 50))
     is_waiting, second = threading.Event(), []
 
+    class Waiting(Progress):
+        def warn(self, text):
+            assert text == "Another run is segmenting strip.tif. Waiting for it."
+            is_waiting.set()
+
     def left_for_second():
-        with sole_writer(corner, is_waiting.set) as job:
+        with sole_writer(corner, Waiting()) as job:
             return job.tiles
 
     def start_second(done, total):

@@ -10,7 +10,8 @@ from scipy.spatial import KDTree
 
 from made import discs
 from napari_pluto import Box, open_slide
-from napari_pluto.inference.segment import grid_for, segment_tile, warm_segmenter
+from napari_pluto.inference.jobs import grid_for
+from napari_pluto.inference.segment import segment_tile, warm_segmenter
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.instances import Instances
 from napari_pluto.slide.opening import array_slide

@@ -34,7 +34,7 @@ def is_balanced_for(head: Path) -> bool:
 
 
 def balance_for(slide: Slide) -> Balance | None:
-    """From the middle of a picture. None for a whole slide, for H&E, and where the colours will do as they are."""
+    """It is fitted on the middle of a picture. Whole slides, H&E and pictures with good colours get None."""
     if slide.width * slide.height > LARGE_PIXELS:
         return None
     mpp, size = slide.require_mpp(), np.array([slide.width, slide.height])

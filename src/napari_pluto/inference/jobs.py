@@ -13,6 +13,7 @@ from napari_pluto.inference.resolution import require_detail
 from napari_pluto.inference.tissue import erased_tissue, find_tissue
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.cards import HeadCard, file_digest, read_card
+from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.models.quality import BALANCED, Quality
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
@@ -51,7 +52,7 @@ class Job:
         return Store(self.store.folder / "pieces", self.store.manifest)
 
     def to_cover(self, tile: TileIndex) -> shapely.Geometry | None:
-        """What a tile must cover to take its stored part's place, or None for all of it."""
+        """The area that a tile must cover to replace what is stored of it, or None for the whole tile."""
         share, earlier = self._share(tile), self.store.covered(tile)
         return None if share is None or earlier is None else share.union(earlier)
 
@@ -59,7 +60,7 @@ class Job:
         return replace(self, tiles=[tile for tile in self.tiles if not self._is_stored(tile)])
 
     def without_area(self, area: shapely.Geometry) -> Iterator[tuple[TileIndex, Part]]:
-        """The stored parts that reach into an area, less their objects there."""
+        """The stored tiles that reach into an area, each without its objects in that area."""
         for tile in self.grid.plan(area, None):
             covered = self.store.covered(tile)
             covered = self._reach(tile) if covered is None else covered
@@ -134,7 +135,7 @@ def plan_job(
 def tissue_region(store: SlideStore, kind: str, is_corrected: bool, progress: Progress) -> shapely.Geometry:
     """The area in which a kind of object is looked for, when no region is given."""
     region = find_tissue(store, progress, is_corrected=is_corrected).region
-    if kind != "glands":
+    if not OBJECT_KINDS[kind].is_large:
         return region
     return _with_lumens(region, erased_tissue(store, progress) if is_corrected else shapely.Polygon())
 

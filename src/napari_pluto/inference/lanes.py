@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 def in_lanes(
     work: Callable[[Task, Check], Result], tasks: Iterable[Task], pool: Executor, lanes: int, check: Check
 ) -> Generator[Result, None, None]:
-    """The results in order. Only a few tasks are taken ahead, so memory is flat, and closing this stops them."""
+    """Give the results in order. Only a few tasks are started ahead, to bound memory. Closing this stops them."""
     is_closed = threading.Event()
 
     def check_all() -> None:

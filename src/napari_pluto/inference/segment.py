@@ -14,8 +14,10 @@ from napari_pluto.inference.jobs import Job
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.segment_field import find_in_field, tile_objects
 from napari_pluto.inference.segment_glands import GlandFinder
+from napari_pluto.models.backbone_file import download_stage
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.huge_pages import use_huge_pages
+from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.models.quality import BALANCED, Quality
 from napari_pluto.progress import LOADING, SILENT, Progress
 from napari_pluto.results.objects import NO_OBJECTS, Objects, joined
@@ -34,7 +36,7 @@ _loaded: dict[tuple[Path, str, str, Quality], "Segmenter"] = {}
 def run_job(
     job: Job, segmenter: "Segmenter", check: Check = lambda: None
 ) -> Generator[tuple[TileIndex, Part], None, None]:
-    """Each tile's part, in order, to be stored in place of any earlier one, all of whose area it covers too.
+    """Give each tile's objects in order. They cover all that the stored tile did, so they can replace it.
 
     `check` is called several times a second, from other threads, and may raise to stop.
     """
@@ -44,7 +46,7 @@ def run_job(
         tile, covered = task
         return tile, Part(find(tile, covered, check), covered)
 
-    # Lanes follow the slide and not what is left of it, so that a resumed run rounds as the first one did.
+    # The number of lanes depends on the whole slide, so that a resumed run rounds numbers as the first one did.
     with segmenter.lanes(job.grid.rows * job.grid.columns) as lanes:
         yield from in_lanes(work, ((tile, job.to_cover(tile)) for tile in job.tiles), lanes.pool, lanes.count, check)
 
@@ -55,7 +57,7 @@ def first_glimpse(
     """Some of the first tile's objects near a point, at a fraction of the tile's cost, so that they show at once."""
     if not job.tiles or job.store.has(tile := job.tiles[0]):
         return None
-    if segmenter.card.kind == "glands":
+    if OBJECT_KINDS[segmenter.card.kind].is_large:
         objects = GlandFinder(job.slide, job.grid, segmenter, job.gland_pieces).uncut(tile, check)
     else:
         core, reach = job.grid.core(tile), _GLIMPSE_REACH * job.grid.scale
@@ -86,7 +88,7 @@ def segment_grid(slide: Slide, grid: TileGrid, segmenter: "Segmenter") -> Object
 def _finder(
     slide: Slide, grid: TileGrid, segmenter: "Segmenter", gland_pieces: Store | None = None
 ) -> Callable[[TileIndex, shapely.Geometry | None, Check], Objects]:
-    if segmenter.card.kind == "glands":
+    if OBJECT_KINDS[segmenter.card.kind].is_large:
         return GlandFinder(slide, grid, segmenter, gland_pieces).owned
     return partial(_nuclei, slide, grid, segmenter)
 
@@ -94,7 +96,7 @@ def _finder(
 def _nuclei(
     slide: Slide, grid: TileGrid, segmenter: "Segmenter", tile: TileIndex, area: shapely.Geometry | None, check: Check
 ) -> Objects:
-    """From as little of the tile as the area takes."""
+    """Only the part of the tile that the area needs is put through the network."""
     core = shapely.box(*grid.core(tile))
     if area is not None and area.disjoint(core):
         return NO_OBJECTS
@@ -114,5 +116,5 @@ def warm_segmenter(head: Path, device: str, progress: Progress = SILENT, quality
         from napari_pluto.models.segmenter import load_segmenter
 
         _loaded.clear()
-        segmenter = _loaded[key] = load_segmenter(head, device, progress, quality)
+        segmenter = _loaded[key] = load_segmenter(head, device, download_stage(progress), quality)
     return segmenter

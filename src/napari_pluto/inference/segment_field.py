@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from napari_pluto.models.segmenter import Segmenter
 
 _BLANK_RANGE = 10
-_IDS_A_TILE = 100_000
+_IDS_PER_TILE = 100_000
 
 
 class Field(NamedTuple):
@@ -43,5 +43,5 @@ def find_in_field(
 
 
 def tile_objects(slide: Slide, grid: TileGrid, tile: TileIndex, polygons: Polygons, names: list[str]) -> Objects:
-    """Measured, with ids that no other tile has."""
-    return measure(polygons, names, slide.require_mpp(), 1 + (tile[1] * grid.columns + tile[0]) * _IDS_A_TILE)
+    """Measure the polygons, and give them ids that no other tile has."""
+    return measure(polygons, names, slide.require_mpp(), 1 + (tile[1] * grid.columns + tile[0]) * _IDS_PER_TILE)

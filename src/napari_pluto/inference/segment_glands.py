@@ -1,4 +1,4 @@
-"""Glands once and whole, however many tiles they span.
+"""Finding each gland once and whole, however many tiles it spans.
 
 Each tile is searched on its own, and its pieces of glands are kept, with a thin strip past its core. Two tiles have
 pieces of the same gland if they agree about it on their seam. A gland is followed from tile to tile until it ends, and
@@ -48,14 +48,14 @@ class _Gland(NamedTuple):
 
 
 class GlandFinder:
-    """For several threads at once. With a store to keep pieces in, memory is flat and no tile is searched twice."""
+    """Several threads may share one. Given a store for the pieces, it uses bounded memory and searches a tile once."""
 
     def __init__(self, slide: Slide, grid: TileGrid, segmenter: "Segmenter", kept: Store | None = None) -> None:
         self._slide, self._grid, self._segmenter, self._kept = slide, grid, segmenter, kept
         self._locks: dict[TileIndex, threading.Lock] = {}
         self._recent: dict[TileIndex, _Pieces] = {}
-        self._giants: dict[_Piece, tuple[set[_Piece], list[_Gland]]] = {}
-        """Each of a giant's tiles would otherwise follow it all over again."""
+        self._large_glands: dict[_Piece, tuple[set[_Piece], list[_Gland]]] = {}
+        """Glands that span many tiles are kept, so that they are not joined again for each of their tiles."""
 
     def owned(self, tile: TileIndex, area: shapely.Geometry | None, check: Check) -> Objects:
         """The glands that a tile owns. Given an `area`, those whose centres are in it."""
@@ -63,13 +63,13 @@ class GlandFinder:
         glands, seen = [], set[_Piece]()
         for number in range(len(self._pieces(tile, check).polygons)):
             if (tile, number) not in seen:
-                pieces, found = self._giants.get((tile, number)) or self._join((tile, number), check)
+                pieces, found = self._large_glands.get((tile, number)) or self._join((tile, number), check)
                 seen |= pieces
                 glands += found
         return self._chosen(tile, glands, area)
 
     def uncut(self, tile: TileIndex, check: Check) -> Objects:
-        """Those of them that need no other tile."""
+        """The tile's glands that cross none of its seams."""
         polygons = self._pieces(tile, check).polygons
         alone = [(tile, number) for number, piece in enumerate(polygons) if not any(self._crossings(tile, piece))]
         return self._chosen(tile, [gland for piece in alone for gland in self._join(piece, check)[1]], None)
@@ -103,7 +103,7 @@ class GlandFinder:
         filled = (shapely.Polygon(part.exterior) for part in parts if part.area)
         glands = [self._gland(outline, shares) for outline in filled if outline.area >= least]
         if len({tile for tile, _ in pieces}) > _FEW_TILES:
-            self._giants |= dict.fromkeys(pieces, (pieces, glands))
+            self._large_glands |= dict.fromkeys(pieces, (pieces, glands))
         return pieces, glands
 
     def _gland(self, outline: shapely.Polygon, shares: list[_Gland]) -> _Gland:
@@ -162,14 +162,14 @@ class GlandFinder:
         return self._locks.setdefault(tile, threading.Lock())
 
     def _load(self, tile: TileIndex, check: Check) -> _Pieces:
-        """Under the tile's lock. Only what the store can give again is forgotten."""
+        """Call this with the tile's lock. Pieces leave memory only if they can be read from the store again."""
         recent: _Pieces | None = self._recent.pop(tile, None)
-        pieces = self._recent[tile] = recent or self._recall_or_search(tile, check)
+        pieces = self._recent[tile] = recent or self._read_or_search(tile, check)
         for stale in list(self._recent)[:-_TILES_IN_MEMORY] if self._kept else ():
             self._recent.pop(stale, None)
         return pieces
 
-    def _recall_or_search(self, tile: TileIndex, check: Check) -> _Pieces:
+    def _read_or_search(self, tile: TileIndex, check: Check) -> _Pieces:
         objects = None
         if self._kept and self._kept.has(tile):
             with suppress(PlutoError):  # A damaged tile is searched again.

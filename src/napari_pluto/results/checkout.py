@@ -18,7 +18,7 @@ from napari_pluto.results.outlines import rasterise, trace
 
 MAX_CHECKOUT_PIXELS = 4096**2
 CRUMB_PIXELS = 8
-"""A piece or a hole that is smaller is a slip of the hand."""
+"""A smaller piece or hole is taken for a slip of the hand, and ignored."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _traced(piece: Mask, box: Box, keep_holes: bool) -> shapely.Geometry:
 
 
 def pieces_of(mask: Mask, least: int = CRUMB_PIXELS) -> tuple[Labels, list[int]]:
-    """A map of the connected pieces, and the numbers of those that are no crumbs, the largest first."""
+    """A map of the connected pieces, and the numbers of those with at least `least` pixels, largest first."""
     pieces = ndimage.label(mask)[0] if mask.size else mask.astype(int)
     sizes = np.bincount(pieces[mask], minlength=1)
     return pieces, [number for number in np.argsort(-sizes, kind="stable").tolist() if sizes[number] >= least]

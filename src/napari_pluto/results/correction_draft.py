@@ -23,7 +23,7 @@ _AREAS = (shapely.GeometryType.POLYGON, shapely.GeometryType.MULTIPOLYGON)
 
 
 def mended(shapes: Sequence[shapely.Geometry] | Polygons) -> Polygons:
-    """Valid at the precision of exports. Whatever encloses nothing comes back empty."""
+    """Make shapes valid at the precision of exports. A shape that encloses nothing comes back empty."""
     polygons = np.array(shapes, object)
     for row in np.flatnonzero(~np.isin(shapely.get_type_id(polygons), _AREAS)):
         parts = shapely.get_parts(shapely.get_parts(polygons[row]))
@@ -46,7 +46,7 @@ class Draft:
         self._boxes: list[Floats] = [np.empty((0, 4))]
 
     def boxes(self) -> Floats:
-        """(N, 4): where objects have changed. Many are given as fewer that hold them."""
+        """(N, 4): the boxes in which objects have changed. If there are many, nearby ones are merged."""
         if len(boxes := np.concatenate(self._boxes)) <= _MOST_BOXES:
             return np.unique(boxes, axis=0)
         keys = np.unique(boxes[:, :2] // 1024 @ [1, 2**24], return_inverse=True)[1]
@@ -80,17 +80,17 @@ class Draft:
         self.put(role, polygons[is_real], details)
 
     def put_over(self, polygons: Polygons, class_names: Sequence[str]) -> None:
-        """Each takes the place of an earlier object that is much the same, so that none is there twice."""
+        """Add objects. Each replaces any earlier object that is much the same, so that none is there twice."""
         is_new = np.ones(len(polygons), bool)
         if self._had_objects:
             rows, near = self.file.objects_near(self.kind, polygons)
-            is_twin, is_frozen = _are_twins(polygons[rows], near), near.roles == Role.FROZEN
+            is_identical, is_frozen = _are_identical(polygons[rows], near), near.roles == Role.FROZEN
             numbers, names = self.classes.numbers(class_names), self.classes.names_by_number()
             pairs = zip(rows, near.details, strict=True)
             is_alike = np.array([names[numbers[class_names[row]]] == names[int(held)] for row, held in pairs], bool)
-            is_unchanged = is_twin & is_alike & ~is_frozen
+            is_unchanged = is_identical & is_alike & ~is_frozen
             is_new[rows[is_unchanged]] = False
-            is_open, is_outdated = ~np.isin(rows, rows[is_twin]), is_twin.copy()
+            is_open, is_outdated = ~np.isin(rows, rows[is_identical]), is_identical.copy()
             new, old = polygons[rows[is_open]], shapely.from_wkb(near.wkb[is_open])
             shared, areas = shapely.area(shapely.intersection(new, old)), shapely.area(np.array([new, old]))
             # A model's object also gives way to its parts, and to what it is a part of.
@@ -103,7 +103,7 @@ class Draft:
         """Keep a model's objects as they are."""
         objects = objects.rows(objects.table["id"].to_numpy() < FIRST_OWN_ID)
         rows, near = self.file.objects_near(self.kind, polygons := objects.polygons())
-        objects = objects.rows(~np.isin(np.arange(len(objects)), rows[_are_twins(polygons[rows], near)]))
+        objects = objects.rows(~np.isin(np.arange(len(objects)), rows[_are_identical(polygons[rows], near)]))
         self.put_objects(objects.polygons(), objects.table["class"].to_pylist(), Role.FROZEN)
 
     def thaw(self, area: shapely.Geometry, is_free: Callable[[Polygons], Mask]) -> None:
@@ -113,9 +113,9 @@ class Draft:
         self.drop(frozen.ids[picked], frozen.numbers[picked, 3:])
 
     def take_away(self, objects: Objects, hide: bool = True) -> None:
-        """They are found by their outlines, since a review or another window may have given them new ids."""
+        """Objects are matched by outline, since a review or another window may have given them new ids."""
         rows, near = self.file.objects_near(self.kind, polygons := objects.polygons())
-        self.drop(near.ids[_are_twins(polygons[rows], near)], objects.bounds)
+        self.drop(near.ids[_are_identical(polygons[rows], near)], objects.bounds)
         if hide:
             self.put(Role.HIDDEN, polygons)
 
@@ -132,5 +132,5 @@ class Draft:
             self._boxes.append(np.array([area.bounds]))
 
 
-def _are_twins(polygons: Polygons, shapes: Shapes) -> Mask:
+def _are_identical(polygons: Polygons, shapes: Shapes) -> Mask:
     return np.array([new == old for new, old in zip(shapely.to_wkb(polygons), shapes.wkb, strict=True)], bool)

@@ -32,7 +32,7 @@ FILE_NAME = "corrections.sqlite"
 SQUARE = 1024
 """The side of the squares for which the file keeps the time of the last change, in level-0 pixels."""
 EVERYWHERE = Box(-1e30, -1e30, 1e30, 1e30)
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 _BUSY = "An import or another window is still saving corrections. Try again shortly."
 _COLUMNS = "s.id, role, detail, wkb, x, y, area, s.xmin, s.ymin, s.xmax, s.ymax"
 _SCHEMA = [
@@ -99,7 +99,7 @@ class Shapes(NamedTuple):
 
 class Step(NamedTuple):
     head: int
-    """After it."""
+    """The edit that is the head after this step."""
     name: str
     kind: str
     boxes: Floats
@@ -134,7 +134,7 @@ class Transaction:
         return Step(earlier if is_back else row[0], row[1], row[2], np.frombuffer(row[3], "<f8").reshape(-1, 4))
 
     def shapes(self, kind: str, roles: Sequence[Role], box: Box = EVERYWHERE) -> Shapes:
-        """Those whose bounds meet `box`, the oldest first."""
+        """The shapes whose bounds meet `box`, with the oldest first."""
         is_few = min(roles) >= Role.REVIEWED
         source = "shapes s WHERE role >= 3" if is_few else "places p CROSS JOIN shapes s WHERE p.id = s.id"
         at = "s" if is_few else "p"
@@ -148,7 +148,7 @@ class Transaction:
         return _shapes(sorted(rows))
 
     def objects_near(self, kind: str, polygons: Polygons) -> tuple[Labels, Shapes]:
-        """In pairs: rows of `polygons`, and objects from before the edit `head` whose bounds meet theirs."""
+        """Pair rows of `polygons` with the objects whose bounds meet theirs, among those from before the edit `head`."""
         query = f"""SELECT {_COLUMNS} FROM places p CROSS JOIN shapes s WHERE p.id = s.id
             AND p.xmax >= ? AND p.ymax >= ? AND p.xmin <= ? AND p.ymin <= ? AND kind = ?
             AND role < {Role.HIDDEN:d} AND +added < {self.head} AND {self._is_present}"""
@@ -178,12 +178,12 @@ class Transaction:
             self.sql.executemany(f"DELETE FROM {table} WHERE id = ?", ids)
 
     def flush(self) -> None:
-        """Keeps a large edit's memory flat, and readers' waits short. None of it counts until the head moves."""
+        """Commit part of a large edit, to bound memory and let readers in. It counts only once the head moves."""
         self.sql.execute("COMMIT")
         self.sql.execute("BEGIN IMMEDIATE")
 
     def insert(self, kind: str, role: Role, polygons: Polygons, details: Sequence[int | str] | None) -> None:
-        """As part of the edit `head`."""
+        """Add shapes, as part of the edit `head`."""
         centres = shapely.get_coordinates(shapely.centroid(polygons)).round(DECIMALS)
         numbers = np.column_stack([centres, shapely.area(polygons), shapely.bounds(polygons)]).T.tolist()
         (last,) = self.sql.execute("SELECT coalesce(max(id), 0) FROM shapes").fetchone()
@@ -195,7 +195,7 @@ class Transaction:
             self.sql.execute("INSERT INTO places SELECT id, xmin, xmax, ymin, ymax FROM shapes WHERE id > ?", [last])
 
     def remove(self, ids: Labels) -> None:
-        """As part of the edit `head`."""
+        """Remove shapes, as part of the edit `head`."""
         self.sql.executemany(f"UPDATE shapes SET removed = {self.head} WHERE id = ?", zip(ids.tolist(), strict=True))
 
     def record(self, name: str, kind: str, boxes: Floats, notes: Notes | None) -> None:
@@ -237,9 +237,9 @@ def transaction(path: Path, writes: bool = False) -> Iterator[Transaction]:
         if writes:
             path.parent.mkdir(parents=True, exist_ok=True)
         # SQLite's own lock is let go whenever a large edit is flushed.
-        lock = FileLock(path.with_suffix(".lock")).acquire(_PATIENCE_S, 0.005) if writes else nullcontext()
+        lock = FileLock(path.with_suffix(".lock")).acquire(_TIMEOUT_S, 0.005) if writes else nullcontext()
         source = path if writes or path.exists() else ":memory:"
-        with lock, closing(sqlite3.connect(source, _PATIENCE_S, isolation_level=None)) as sql:
+        with lock, closing(sqlite3.connect(source, timeout=_TIMEOUT_S, isolation_level=None)) as sql:
             if writes:
                 sql.execute("PRAGMA synchronous = EXTRA")
                 sql.execute("PRAGMA cache_spill = OFF")  # Or readers would be locked out until the commit.

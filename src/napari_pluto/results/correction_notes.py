@@ -6,12 +6,11 @@ from collections.abc import Collection, Iterable
 from pydantic import BaseModel, ConfigDict
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.kinds import OBJECT_KINDS
 
 Colour = tuple[int, int, int]
 GREEN = (0, 255, 80)
-"""Which neither H&E nor DAB comes near."""
-PLAIN_CLASSES = {"nuclei": "nucleus", "glands": "gland"}
-"""By kind of object: what a head without classes calls them."""
+"""Neither H&E nor DAB comes near this colour."""
 MAX_CLASSES = 255
 MAX_NAME_LENGTH = 200
 _PLAIN_COLOURS = {"nucleus": GREEN, "gland": (0, 230, 255)}
@@ -58,7 +57,7 @@ class Classes:
     """One kind's classes within some notes, which are changed in place."""
 
     def __init__(self, notes: Notes, kind: str) -> None:
-        plain = PLAIN_CLASSES.get(kind, kind)
+        plain = OBJECT_KINDS[kind].singular if kind in OBJECT_KINDS else kind
         self.all = notes.classes.setdefault(kind, [ObjectClass(name=plain, colour=default_colour(plain), numbers=(1,))])
 
     def names_by_number(self) -> dict[int, str]:
@@ -95,9 +94,9 @@ class Classes:
         self.all.remove(gone := self.ensure(name))
         if not self.all or into == name:
             raise PlutoError(f"The objects of '{name}' need another class to go to. Add one first.")
-        heir = self.ensure(into or "")
-        former_names = (*heir.former_names, *gone.former_names, gone.name)
-        self.update(heir, numbers=heir.numbers + gone.numbers, former_names=former_names)
+        target = self.ensure(into or "")
+        former_names = (*target.former_names, *gone.former_names, gone.name)
+        self.update(target, numbers=target.numbers + gone.numbers, former_names=former_names)
 
     def numbers(self, names: Iterable[str]) -> dict[str, int]:
         return {name: self.ensure(name).numbers[0] for name in dict.fromkeys(names)}

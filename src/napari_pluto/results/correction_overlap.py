@@ -16,7 +16,9 @@ _LEAST_THICKNESS = 0.55
 
 
 def uncorrected(objects: Objects, corrected: Shapes, reviewed: Polygons) -> Objects:
-    """Less those that are corrected or reviewed. One that joins a corrected object to another is cut down to that."""
+    """Drop the objects that are corrected or reviewed. Of one that merges a corrected object with a neighbour,
+    only the neighbour is kept.
+    """
     if not len(objects):
         return objects
     bounds, wkb = corrected.numbers[:, 3:], corrected.wkb
@@ -46,8 +48,8 @@ def uncorrected(objects: Objects, corrected: Shapes, reviewed: Polygons) -> Obje
     is_thick = _thickness(parts) >= _LEAST_THICKNESS * _thickness(wholes[owners])
     parts, owners = parts[is_thick], owners[is_thick]
     cut = objects.table.take(pa.array(rows[owners], pa.int64()))
-    um2_a_pixel = cut["area_um2"].to_numpy() / shapely.area(wholes[owners])
-    return joined([objects.rows(is_kept), measured(parts, cut["class"], cut["id"], um2_a_pixel)])
+    um2_per_pixel = cut["area_um2"].to_numpy() / shapely.area(wholes[owners])
+    return joined([objects.rows(is_kept), measured(parts, cut["class"], cut["id"], um2_per_pixel)])
 
 
 def _subtract(wholes: Polygons, which: np.ndarray, outlines: Polygons) -> Polygons:

@@ -21,7 +21,7 @@ from napari_pluto.results.outlines import Polygons
 from napari_pluto.progress import OnProgress
 
 MAX_ADDED_OBJECTS = 2_000_000
-_SWEPT_AN_EDIT = 200
+_SWEPT_PER_EDIT = 200
 _REGION_DETAILS = TypeAdapter(tuple[str, str, Colour | None])
 
 
@@ -63,7 +63,7 @@ class Addition:
 
 @dataclass(frozen=True, eq=False)
 class Remarks:
-    """All of the corrections but the objects, as they stood at a revision."""
+    """The corrections as they stood at one revision, apart from the objects."""
 
     revision: int
     classes: Classes
@@ -104,7 +104,7 @@ class Corrections:
         return {each.name: each.colour for each in self.classes()}
 
     def objects(self, box: Box = EVERYWHERE) -> Objects:
-        """The user's own whose bounds meet `box`, with those that are frozen in reviewed regions."""
+        """The user's objects whose bounds meet `box`, including those that are frozen in reviewed regions."""
         with transaction(self.path) as file:
             shapes, names = file.shapes(self.kind, OWN, box), Classes(file.notes(), self.kind).names_by_number()
         x, y, areas, *bounds = shapes.numbers.T
@@ -291,7 +291,7 @@ class Corrections:
                 file.sql.execute("ROLLBACK")  # What could be redone still can.
                 return Change(name, self.kind, np.empty((0, 4)))
             boxes = draft.boxes()
-            file.sweep(_SWEPT_AN_EDIT)
+            file.sweep(_SWEPT_PER_EDIT)
             draft.file.record(name, self.kind, boxes, None if draft.notes == before else draft.notes)
             file.move_head(draft.file.head, self.slide, self.kind, boxes)
         return Change(name, self.kind, boxes)
@@ -328,7 +328,7 @@ def corrections_in(slide_folder: Path, slide: SlideRecord, kind: str = "nuclei")
 
 
 def stored_corrections(path: Path) -> Corrections | None:
-    """Those in a file, for their slide as it was last edited. None if it has had no edit."""
+    """The corrections in a file, for the slide as it was when last edited. None if there has been no edit."""
     with transaction(path) as file:
         slide = file.slide()
     return Corrections(path, slide) if slide else None

@@ -12,16 +12,16 @@ from scipy.sparse import csr_array
 from napari_pluto.arrays import Floats
 from napari_pluto.geometry import Box
 
-# The index holds counts in these cells, so a change to either needs a new version of it.
-_CELL_UM = 32
-_MOST_CELLS_A_SIDE = 2048
-_BLUR_CELLS = 0.8
+# The index holds counts in these squares, so a change to either needs a new version of it.
+_SQUARE_UM = 32
+_MAX_SQUARES_PER_SIDE = 2048
+_BLUR_SQUARES = 0.8
 _REACH = 3.5
 """In standard deviations of the blur."""
 
 
 class Tally(NamedTuple):
-    """The counts in a block of cells, and the row and column of its first."""
+    """The counts in a block of squares, and the row and column of its first."""
 
     top: int
     left: int
@@ -38,7 +38,7 @@ class Cells:
 
     @cached_property
     def side(self) -> float:
-        return max(_CELL_UM / self.mpp, max(self.width, self.height) / _MOST_CELLS_A_SIDE)
+        return max(_SQUARE_UM / self.mpp, max(self.width, self.height) / _MAX_SQUARES_PER_SIDE)
 
     @cached_property
     def shape(self) -> tuple[int, int]:
@@ -56,9 +56,9 @@ class Cells:
 
 
 class Density:
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
-        self._counts = np.zeros(cells.shape, np.float32)
+    def __init__(self, grid: Cells) -> None:
+        self._grid = grid
+        self._counts = np.zeros(grid.shape, np.float32)
 
     def add(self, tally: Tally, times: int = 1) -> None:
         top, left, counts = tally
@@ -66,33 +66,33 @@ class Density:
 
     def reach(self, step: float) -> float:
         """How far off an object can be and still count towards a pixel that is `step` wide, in level-0 pixels."""
-        return _REACH * self._blur(step) + 2 * self._cells.side
+        return _REACH * self._blur(step) + 2 * self._grid.side
 
     def per_mm2(self, box: Box, shape: tuple[int, int]) -> Floats:
         """A smooth map of `box`. It is 0 past the slide's edges, and does not fade towards them."""
-        rows, down = self._weights(box.top, box.bottom, shape[0], self._cells.height)
-        columns, across = self._weights(box.left, box.right, shape[1], self._cells.width)
+        rows, down = self._weights(box.top, box.bottom, shape[0], self._grid.height)
+        columns, across = self._weights(box.left, box.right, shape[1], self._grid.width)
         counts = self._counts[rows, columns]
         if not counts.any():
             return np.zeros(shape, np.float32)
-        return down @ (across @ counts.T).T / (self._cells.side * self._cells.mpp / 1000) ** 2
+        return down @ (across @ counts.T).T / (self._grid.side * self._grid.mpp / 1000) ** 2
 
     def _blur(self, step: float) -> float:
-        return max(_BLUR_CELLS * self._cells.side, step / 2)
+        return max(_BLUR_SQUARES * self._grid.side, step / 2)
 
     def _weights(self, start: float, stop: float, pixels: int, length: int) -> tuple[slice, csr_array]:
-        """Along one axis: the cells that matter, and a (pixel, cell) matrix that averages them."""
-        side, step = self._cells.side, (stop - start) / pixels
-        # From here on, lengths are in cells.
+        """Along one axis: the squares that matter, and a (pixel, square) matrix that averages them."""
+        side, step = self._grid.side, (stop - start) / pixels
+        # From here on, lengths are in squares.
         blur, end = self._blur(step) / side, length / side
         places = (start + (np.arange(pixels)[:, None] + 0.5) * step) / side
         reach = math.ceil(_REACH * blur)
-        cells = np.floor(places).astype(int) + np.arange(-reach, reach + 1)
-        is_on_slide = (cells >= 0) & (cells < end) & (places >= 0) & (places <= end)
-        weights = np.exp(-(((cells + 0.5 - places) / blur) ** 2) / 2) * is_on_slide
-        # The last cell may reach past the slide.
-        weights /= (weights * np.minimum(1, end - cells)).sum(axis=1, keepdims=True).clip(1e-9)
-        cells = cells.clip(0, math.ceil(end) - 1)
-        first, stop_cell = cells[0, 0], cells[-1, -1] + 1
-        parts = weights.astype(np.float32).ravel(), (cells - first).ravel(), np.arange(pixels + 1) * cells.shape[1]
-        return slice(first, stop_cell), csr_array(parts, shape=(pixels, stop_cell - first))
+        squares = np.floor(places).astype(int) + np.arange(-reach, reach + 1)
+        is_on_slide = (squares >= 0) & (squares < end) & (places >= 0) & (places <= end)
+        weights = np.exp(-(((squares + 0.5 - places) / blur) ** 2) / 2) * is_on_slide
+        # The last square may reach past the slide.
+        weights /= (weights * np.minimum(1, end - squares)).sum(axis=1, keepdims=True).clip(1e-9)
+        squares = squares.clip(0, math.ceil(end) - 1)
+        first, stop_square = squares[0, 0], squares[-1, -1] + 1
+        parts = weights.astype(np.float32).ravel(), (squares - first).ravel(), np.arange(pixels + 1) * squares.shape[1]
+        return slice(first, stop_square), csr_array(parts, shape=(pixels, stop_square - first))

@@ -27,16 +27,16 @@ FORMATS = ("geojson", "csv", "parquet")
 COLOUR = GREEN
 TYPE, GRADE, REGION = "type", "positivity", "region"
 _CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
-_ROWS_A_GROUP = 50_000
+_ROWS_PER_GROUP = 50_000
 
 
 @dataclass(frozen=True)
 class Details:
-    """More to export of each nucleus."""
+    """Further columns to export for each nucleus."""
 
     measures: Sequence[str]
     labels: Sequence[str]
-    """Of `TYPE`, `GRADE` and `REGION`. GeoJSON has no place for the last."""
+    """Any of `TYPE`, `GRADE` and `REGION`. GeoJSON has no place for the last."""
     add: Callable[[Objects], Objects]
     """Gives a batch those columns."""
     colours: Mapping[str, Colour]
@@ -81,7 +81,7 @@ def _write_parquet(batches: Iterable[Objects], path: Path, columns: list[str]) -
     geo = GEO | {"columns": {"geometry": GEO["columns"]["geometry"] | {"geometry_types": []}}}
     with pq.ParquetWriter(path, held[0].schema.with_metadata({"geo": json.dumps(geo)}), compression="zstd") as writer:
         for table in tables:
-            if sum(map(len, held)) >= _ROWS_A_GROUP:
+            if sum(map(len, held)) >= _ROWS_PER_GROUP:
                 writer.write_table(pa.concat_tables(held))
                 held = []
             held.append(table)

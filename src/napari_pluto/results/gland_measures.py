@@ -1,21 +1,24 @@
 """A gland's size, shape and nuclei. They are measured when asked for, so they follow every correction."""
 
+import zlib
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import shapely
 
+from napari_pluto.models.kinds import NUCLEI
 from napari_pluto.results.corrected import CorrectedStore, corrections_beside
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.outlines import Polygons
 from napari_pluto.results.shape_measures import SHAPE_COLUMNS, measure_shapes
-from napari_pluto.results.store import Store
+from napari_pluto.results.store import Store, stores_of
 from napari_pluto.results.summaries import Tile, is_user_tile
 
 COLUMNS = (*SHAPE_COLUMNS, "nuclei")
 _LEAST_SEARCHED = 0.95
-"""Of a gland's outline, along which its nuclei lie. A wide lumen is no tissue, so it is never searched."""
+"""The share of a gland's outline along which nuclei must have been segmented. A wide lumen is never searched."""
 _SLACK_UM = 20
 
 
@@ -25,9 +28,11 @@ class NucleusCounter:
     def __init__(self, store: Store, is_corrected: bool = True) -> None:
         self._store, self._is_corrected = store, is_corrected
 
-    def stamp(self) -> str:
-        """Changes whenever a count may."""
-        return f"{self._store.folder.name} {self._store.last_change()} {corrections_beside(self._store).revision()}"
+    def version(self) -> str:
+        """It changes whenever a count may, and is the same in a copy of the results."""
+        made, tiles = self._store.manifest, self._store.tiles()
+        content = zlib.crc32(repr([(tile, self._store.summary(tile).count) for tile in tiles]).encode())
+        return f"{made.head_sha256} {made.quality} {content}"
 
     def count(self, glands: Polygons) -> list[int | None]:
         """The nuclei whose centres are in each gland, or None where nuclei were not segmented."""
@@ -71,8 +76,14 @@ class NucleusCounter:
         return box if covered is None else covered.intersection(box).buffer(_SLACK_UM / self._store.manifest.mpp / 4)
 
 
+def fullest_nuclei(slide_folder: Path, mpp: float) -> Store | None:
+    """The slide's nuclei that cover the most tiles. Of equals it is the newest, in any copy of the results."""
+    stores = [each for each in stores_of(slide_folder) if (each.manifest.kind, each.manifest.mpp) == (NUCLEI.name, mpp)]
+    return max(stores, key=lambda store: (len(store.tiles()), store.manifest.created), default=None)
+
+
 def measure_glands(glands: Objects, mpp: float | None, nuclei: NucleusCounter | None) -> Objects:
-    """With `COLUMNS` added."""
+    """The glands with `COLUMNS` added."""
     polygons = glands.polygons()
     columns = [
         *(pa.array(values, from_pandas=True) for values in measure_shapes(polygons, mpp or np.nan).values()),

@@ -86,14 +86,14 @@ def measure(polygons: Polygons, class_name: str | Sequence[str], mpp: float, fir
     return measured(polygons, names, first_id + np.arange(len(polygons)), mpp**2)
 
 
-def measured(polygons: Polygons, class_names: ArrayLike, ids: ArrayLike, um2_a_pixel: float | Floats) -> Objects:
+def measured(polygons: Polygons, class_names: ArrayLike, ids: ArrayLike, um2_per_pixel: float | Floats) -> Objects:
     x, y = shapely.get_coordinates(shapely.centroid(polygons)).round(DECIMALS).T
     columns = [
         ids,
         class_names,
         x,
         y,
-        (shapely.area(polygons) * um2_a_pixel).round(3),
+        (shapely.area(polygons) * um2_per_pixel).round(3),
         pa.StructArray.from_arrays(list(shapely.bounds(polygons).T), EDGES),
         shapely.to_wkb(polygons),
     ]

@@ -1,7 +1,7 @@
 """What `segment` returns."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -11,16 +11,18 @@ import pyarrow as pa
 import shapely
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.kinds import OBJECT_KINDS
+from napari_pluto.progress import OnProgress
 from napari_pluto.results.corrected import CorrectedStore, corrections_beside
 from napari_pluto.results.correction_notes import Colour
 from napari_pluto.results.corrections import Corrections
 from napari_pluto.results.export import Details, export, exported_columns
 from napari_pluto.results.gland_measures import COLUMNS as GLAND_COLUMNS
-from napari_pluto.results.gland_measures import NucleusCounter, measure_glands
+from napari_pluto.results.gland_measures import NucleusCounter, fullest_nuclei, measure_glands
 from napari_pluto.results.nucleus_table import Types
 from napari_pluto.results.objects import NO_OBJECTS, SCHEMA, Objects, joined
 from napari_pluto.results.outlines import Polygons
-from napari_pluto.results.store import Store, stores_of
+from napari_pluto.results.store import Store
 from napari_pluto.results.stored_types import Typer
 from napari_pluto.results.summaries import Tile
 
@@ -35,39 +37,34 @@ class Segmentation:
     store: Store | None
     region: shapely.Geometry | None = None
     corrections: Corrections | None = None
-    """If None, those of the store's slide."""
+    """If None, they are those of the store's slide."""
     is_corrected: bool = True
     nuclei: Store | None = None
-    """Those that glands count. If None, the slide's results that cover the most tiles."""
+    """The nuclei that are counted in glands. If None, they are the slide's results that cover the most tiles."""
     types: Types | None = None
     """If given, a nucleus's class is its type, unless the user has given it a class."""
 
     def uncorrected(self) -> "Segmentation":
-        """As the model found them."""
+        """The objects as the model found them."""
         return replace(self, is_corrected=False)
 
     def colours(self) -> dict[str, Colour]:
-        """Of the types, and of the user's classes."""
+        """The colours of the cell types and of the user's classes."""
         own = self.source.corrections.colours() if isinstance(self.source, CorrectedStore) else {}
         return self.types.colours | own if self.types else own
 
     def revision(self) -> int:
-        """Of the corrections: it changes with each edit, and is 0 if there are none."""
+        """The revision of the corrections. It changes with each edit, and is 0 if there are none."""
         return self.source.corrections.revision() if isinstance(self.source, CorrectedStore) else 0
 
     def has_corrections(self) -> bool:
         return isinstance(self.source, CorrectedStore) and self.source.is_changed
 
-    def nuclei_stamp(self) -> str:
-        """Changes with the nuclei that glands count. Empty if there are none."""
-        nuclei = self._nucleus_counter() if self._has_glands else None
-        return nuclei.stamp() if nuclei else ""
-
     def __len__(self) -> int:
         return sum(self._count(tile) for tile in self._tiles())
 
     def batches(self) -> Iterator[Objects]:
-        return self._batches(SCHEMA.names, lambda done, total: None)
+        return self._batches(SCHEMA.names, None)
 
     def table(self) -> pa.Table:
         """One row an object: id, class, x, y, area_um2, bbox, and geometry as WKB. Glands have their measures too."""
@@ -78,14 +75,14 @@ class Segmentation:
         return Objects(self.table()).polygons()
 
     def touching(self, area: shapely.Geometry) -> Objects:
-        """All that are stored and reach into an area, as `Corrections` takes them."""
+        """All stored objects that reach into an area, in the form that `Corrections` takes."""
         tiles = [tile for tile in self.source.tiles() if area.intersects(self._extent(tile))]
         return joined(self.source.read_columns(tile, SCHEMA.names).touching(area) for tile in tiles)
 
     def export(
         self,
         path: str | os.PathLike[str],
-        on_progress: Callable[[int, int], None] = lambda done, total: None,
+        on_progress: OnProgress | None = None,
         details: Details | None = None,
     ) -> None:
         """Write `.geojson` for QuPath, `.csv` or `.parquet`. `on_progress` is told tiles done, and of how many."""
@@ -103,13 +100,14 @@ class Segmentation:
     @property
     def _has_glands(self) -> bool:
         source = self.store.manifest if self.store else self.corrections
-        return source is not None and source.kind == "glands"
+        return source is not None and OBJECT_KINDS[source.kind].is_large
 
-    def _batches(self, columns: Sequence[str], on_progress: Callable[[int, int], None]) -> Iterator[Objects]:
+    def _batches(self, columns: Sequence[str], on_progress: OnProgress | None) -> Iterator[Objects]:
         tiles, nuclei = self._tiles(), self._nucleus_counter() if self._has_glands else None
         mpp = self.store.manifest.mpp if self.store else self.corrections.slide.mpp if self.corrections else None
         for done, tile in enumerate(tiles):
-            on_progress(done, len(tiles))
+            if on_progress:
+                on_progress(done, len(tiles))
             objects = self.source.read_columns(tile, SCHEMA.names if self._has_glands else columns).within(self.region)
             if self.types:
                 objects = self._typer.classed(objects)
@@ -123,10 +121,7 @@ class Segmentation:
     def _nucleus_counter(self) -> NucleusCounter | None:
         if not self.store:
             return None
-        made = self.store.manifest
-        stores = stores_of(self.store.folder.parent)
-        usable = (store for store in stores if (store.manifest.kind, store.manifest.mpp) == ("nuclei", made.mpp))
-        store = self.nuclei or max(usable, key=lambda each: len(each.tiles()), default=None)
+        store = self.nuclei or fullest_nuclei(self.store.folder.parent, self.store.manifest.mpp)
         return NucleusCounter(store, self.is_corrected) if store else None
 
     @cached_property

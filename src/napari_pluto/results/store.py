@@ -62,11 +62,11 @@ class Manifest(BaseModel):
     tile_side: int
     tile_margin: int
     quality: str | None = None
-    """Absent from older results."""
+    """Older results lack it."""
     tile_width: float | None = None
-    """Of a tile's core, in level-0 pixels. Absent from older results."""
+    """The width of a tile's core, in level-0 pixels. Older results lack it."""
     kind: str = "nuclei"
-    """Of object. Results of one kind share the slide's corrections."""
+    """The kind of object. Results of one kind share the slide's corrections."""
     balance: tuple[int, int, int, float] | None = None
     """If the head saw a camera's picture in other colours: the white that was taken, and the gain in density."""
     software: str = Field(default_factory=lambda: f"napari-pluto {version('napari-pluto')}")
@@ -117,7 +117,7 @@ class Store:
         return sum(sizes), sum(times)
 
     def extents(self) -> dict[Tile, Box]:
-        """Of the sound tiles that hold any object."""
+        """The bounds of the objects in each tile. Empty and damaged tiles are left out."""
         extents = {}
         for tile in self.tiles():
             with suppress(PlutoError):
@@ -135,7 +135,7 @@ class Store:
             return Objects(file.read(columns, use_threads=False).select(columns))
 
     def summary(self, tile: Tile) -> Summary:
-        """From the index, or else from reading all of the tile, which shows that it is sound."""
+        """It comes from the index. If that lacks it, the whole tile is read, which also finds any damage."""
         # The stamp is taken first: should the tile be replaced meanwhile, the summary is out of date and not wrong.
         stamp = self.stamp(tile) or (0, 0)
         return self._index.find(tile, stamp) or self._summarise(tile, self.read(tile), stamp)

@@ -52,8 +52,8 @@ def stamp_of(path: Path) -> Stamp:
     return status.st_size, status.st_mtime_ns // 1000
 
 
-def summarise(objects: Objects, is_whole: bool, stamp: Stamp, cells: Cells) -> Summary:
-    return Summary(stamp, is_whole, len(objects), objects.extent, cells.tally(objects.centres))
+def summarise(objects: Objects, is_whole: bool, stamp: Stamp, grid: Cells) -> Summary:
+    return Summary(stamp, is_whole, len(objects), objects.extent, grid.tally(objects.centres))
 
 
 class Index:

@@ -18,8 +18,8 @@ from napari_pluto.errors import PlutoError, one_line
 FORMAT_VERSION = 1
 _VERSION_KEY = "napari_pluto.format_version"
 _MAX_SIDE = 8192
-_TOLERANCE_CELLS = 0.35
-"""Traced outlines are at least 0.707 apart, so none can come to cross another."""
+_TOLERANCE_SQUARES = 0.35
+"""Traced outlines are at least 0.707 squares apart, so simplifying them by this much cannot make two cross."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Tissue:
         contours = find_contours(np.pad(np.pad(self.mask, 1, "edge"), 1), 0.5)
         lines = [shapely.linestrings((contour[:, ::-1] - 1.5).clip(0, size)) for contour in contours]
         points, owners = shapely.get_coordinates(
-            shapely.simplify(lines, _TOLERANCE_CELLS, preserve_topology=False), return_index=True
+            shapely.simplify(lines, _TOLERANCE_SQUARES, preserve_topology=False), return_index=True
         )
         if not len(points):
             return shapely.MultiPolygon()
