@@ -56,7 +56,7 @@ class Backbone(nn.Module):
     ) -> None:
         super().__init__()
         self.vit = vit.eval().requires_grad_(False)
-        self.record, self._mean, self._deviation = record, mean, deviation
+        self.record, self._mean, self._deviation = record, tuple(mean), tuple(deviation)
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
         self._resized_positions: dict[tuple[object, ...], Tensor] = {}
@@ -101,8 +101,7 @@ class Backbone(nn.Module):
         if height % patch_size or width % patch_size:
             raise ValueError(f"{width} × {height} px cannot be cut into patches of {patch_size}")
         grid = [height // patch_size, width // patch_size]
-        mean = pixels.new_tensor(self._mean)[:, None, None]
-        deviation = pixels.new_tensor(self._deviation)[:, None, None]
+        mean, deviation = (_channel_values(values, pixels.device) for values in (self._mean, self._deviation))
         projection = self.vit.patch_embed.proj
         kernel = resize_patch_kernel(projection.weight, patch_size)
         patches = functional.conv2d((pixels - mean) / deviation, kernel, projection.bias, stride=patch_size)
@@ -130,16 +129,23 @@ def fold_layer_scales(block: Any) -> None:
 
 def resize_patch_kernel(kernel: Tensor, patch_size: int) -> Tensor:
     """FlexiViT's resize of a (D, 3, P, P) kernel: the pseudo-inverse of a bilinear resize of the patch."""
-    matrix = _resize_matrix(kernel.shape[-1], patch_size).to(kernel.device)
+    matrix = _resize_matrix(kernel.shape[-1], patch_size, kernel.device)
     return (kernel.flatten(2) @ matrix).unflatten(2, (patch_size, patch_size))
 
 
 @lru_cache
-def _resize_matrix(old: int, new: int) -> Tensor:
+def _channel_values(values: tuple[float, ...], device: torch.device) -> Tensor:
+    # Kept, because each copy to a GPU waits for all the work before it.
+    with torch.inference_mode(False):
+        return torch.tensor(values, device=device)[:, None, None]
+
+
+@lru_cache
+def _resize_matrix(old: int, new: int, device: torch.device) -> Tensor:
     # The resize is linear, so resizing a basis once saves a pseudo-inverse at every call.
     with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
         basis = torch.eye(old * old).reshape(-1, 1, old, old)
-        return resample_patch_embed(basis, [new, new], interpolation="bilinear").flatten(1)
+        return resample_patch_embed(basis, [new, new], interpolation="bilinear").flatten(1).to(device)
 
 
 def load_backbone(path: Path | None = None, on_download: backbone_file.OnDownload | None = None) -> Backbone:

@@ -1,5 +1,6 @@
 """Choosing a device, the fastest precision that it has, and how to keep it busy."""
 
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 
 import torch
+from torch import Tensor
 
 from napari_pluto.errors import ModelError
 
@@ -17,14 +19,28 @@ _CPU_TOKENS, _GPU_TOKENS = 800, 25_600
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """`auto` takes CUDA, then Apple's MPS, then the CPU."""
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count()) if torch.cuda.is_available()]
-    present += ["mps"] if torch.backends.mps.is_available() else []
-    present += ["cpu"]
-    wanted = {"auto": present[0], "cuda": "cuda:0"}.get(name.lower(), name.lower())
-    if wanted not in present:
-        raise ModelError(f"There is no device '{name}' here. Give --device one of: auto, {', '.join(present)}.")
-    return torch.device(wanted)
+    """`auto` takes CUDA, then Apple's MPS, then the CPU. It passes over cards that this torch cannot drive."""
+    if (wanted := name.lower()) == "cpu":
+        return torch.device("cpu")
+    cards = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    usable = [f"cuda:{index}" for index in cards if _has_kernels(index)]
+    present = [*usable, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    wanted = {"auto": present[0], "cuda": usable[0] if usable else "cuda:0"}.get(wanted, wanted)
+    if wanted in present:
+        return torch.device(wanted)
+    cause = ""
+    if wanted in (f"cuda:{index}" for index in cards):
+        cause = " that the installed torch has kernels for"
+    elif wanted.startswith("cuda") and torch.version.cuda is None:
+        cause = ", since the installed torch was built without CUDA"
+    raise ModelError(f"There is no device '{name}' here{cause}. Give --device one of: auto, {', '.join(present)}.")
+
+
+def _has_kernels(index: int) -> bool:
+    """A card that is older than all that torch was built for is listed, and then fails at the first operation."""
+    built_for = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    major, minor = torch.cuda.get_device_capability(index)
+    return 10 * major + minor >= min(built_for, default=0)
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
@@ -48,6 +64,31 @@ def gains_from_int8(device: torch.device) -> bool:
 
 def tiles_at_once(device: torch.device, patches_a_tile: int) -> int:
     return max(1, (_CPU_TOKENS if device.type == "cpu" else _GPU_TOKENS) // patches_a_tile)
+
+
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """On CUDA the copy is from pinned memory, so the caller does not wait for it."""
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def to_host(tensor: Tensor) -> Tensor:
+    """On CUDA the copy is to pinned memory, which is several times faster for a large tensor."""
+    return torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor) if tensor.is_cuda else tensor.cpu()
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """MPS, and CUDA's own libraries, say so in a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search("out of memory|ALLOC_FAILED", str(error)))
+
+
+@contextmanager
+def reporting_out_of_memory(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise out_of_memory(device) from error
+        raise
 
 
 def out_of_memory(device: torch.device) -> ModelError:

@@ -17,9 +17,12 @@ from napari_pluto.models.device import (
     choose_device,
     fastest_dtype,
     gains_from_int8,
+    is_out_of_memory,
     lanes_for,
     out_of_memory,
+    reporting_out_of_memory,
     tiles_at_once,
+    to_device,
 )
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.encoder_bfloat16 import tune_for_bfloat16
@@ -54,7 +57,9 @@ class Encoder:
                 with nullcontext() if batch == self._full_batch else self._one_at_a_time:
                     found[done : done + batch] = self._forward(pixels[done : done + batch], check).cpu().numpy()
                 done += batch
-            except torch.OutOfMemoryError as error:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if batch == 1:
                     raise out_of_memory(self.device) from error
                 # Lanes that fail together halve it once.
@@ -67,9 +72,7 @@ class Encoder:
     def _forward(self, pixels: Pixels, check: Check) -> Tensor:
         check()
         tiles = torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
-        if self.device.type == "cuda":
-            tiles = tiles.pin_memory()
-        return pooled(self.vit, tiles.to(self.device, non_blocking=tiles.is_pinned()), self.settings)
+        return pooled(self.vit, to_device(tiles, self.device), self.settings)
 
 
 def load_encoder(settings: EmbeddingSettings, device: str = "auto", on_download: OnDownload | None = None) -> Encoder:
@@ -84,7 +87,5 @@ def load_encoder(settings: EmbeddingSettings, device: str = "auto", on_download:
     set_precision(vit, dtype)
     if dtype == torch.bfloat16 and settings.backbone in INT8_BACKBONES:
         tune_for_bfloat16(vit)
-    try:
+    with reporting_out_of_memory(chosen):
         return Encoder(vit.to(chosen), settings, str(dtype).removeprefix("torch."))
-    except torch.OutOfMemoryError as error:
-        raise out_of_memory(chosen) from error

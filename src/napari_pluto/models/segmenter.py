@@ -9,14 +9,24 @@ import torch
 from torch import Tensor
 
 from napari_pluto.arrays import Labels, Pixels
-from napari_pluto.errors import Check
+from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.backbone_file import INT8_BACKBONES, OnDownload
 from napari_pluto.models.calibration import to_int8
 from napari_pluto.models.cards import HeadCard, read_card
 from napari_pluto.models.detector import Detector
 from napari_pluto.models.detector_windows import detect_in_windows
-from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
+from napari_pluto.models.device import (
+    Lanes,
+    choose_device,
+    fastest_dtype,
+    gains_from_int8,
+    is_out_of_memory,
+    lanes_for,
+    out_of_memory,
+    reporting_out_of_memory,
+    to_device,
+)
 from napari_pluto.models.head_backbone import backbone_of
 from napari_pluto.models.head_file import InstanceHead, load_head
 from napari_pluto.models.hover import DEPTH, HORIZONTAL, VERTICAL, HoverHead, predict_maps
@@ -30,6 +40,8 @@ Padding = tuple[tuple[int, int], tuple[int, int]]
 _FLIPS = ((), (0, 1), (0,), (1,))
 _BATCH = 64
 """Half a tile's windows. Smaller batches are slower, and larger ones are slow to cancel."""
+_CUDA_BATCH = 128
+"""A whole tile's, since a GPU spends longer on starting the kernels than on running them."""
 
 
 class Segmenter:
@@ -38,7 +50,8 @@ class Segmenter:
     def __init__(self, backbone: Backbone, head: InstanceHead, card: HeadCard, quality: Quality = BALANCED) -> None:
         self.backbone, self.head, self.card, self.quality = backbone, head, card, quality
         self.device = next(head.parameters()).device
-        self.batch = _BATCH
+        self._full_batch = _CUDA_BATCH if self.device.type == "cuda" else _BATCH
+        self.batch = self._full_batch
         """How many attention windows go through the backbone at once."""
         self._one_at_a_time = threading.Lock()
 
@@ -58,14 +71,18 @@ class Segmenter:
         below += -(top + height + below) % window
         right += -(left + width + right) % window
         padded = torch.from_numpy(np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric"))
-        if self.device.type == "cuda":
-            padded = padded.pin_memory().to(self.device, non_blocking=True)
+        padded = to_device(padded, self.device)
         maps = predict_maps(self.backbone, self.head, padded, self.batch, check)
         orientations = max(self.quality.orientations, self.head.settings.orientations)
         for axes in _FLIPS[1:orientations]:
             flipped = predict_maps(self.backbone, self.head, padded.flip(axes), self.batch, check)
-            flipped[[(VERTICAL, HORIZONTAL)[axis] for axis in axes]] *= -1
+            for axis in axes:
+                flipped[(VERTICAL, HORIZONTAL)[axis]].neg_()
             maps += flipped.flip([axis + 1 for axis in axes])
+        # Some cards give NaN in float16, which would pass for a tile with nothing in it.
+        if maps.sum().isnan():
+            precision = str(self.backbone.dtype).removeprefix("torch.")
+            raise ModelError(f"The {self.device} device gives no numbers for this head in {precision}. Use the CPU.")
         return maps[:, top : top + height, left : left + width].div_(orientations)
 
     def instances(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Labels:
@@ -77,9 +94,11 @@ class Segmenter:
         while batch := self.batch:
             try:
                 # Once memory has run out, the lanes also take turns.
-                with nullcontext() if batch == _BATCH else self._one_at_a_time:
+                with nullcontext() if batch == self._full_batch else self._one_at_a_time:
                     return self._find(pixels, padding, check)
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
                 if batch == 1:
                     break
                 # Lanes that fail together halve it once.
@@ -105,15 +124,13 @@ def load_segmenter(
     head, card = load_head(path, backbone)
     backbone.fuse(depth=max(card.network.blocks))
     dtype = fastest_dtype(chosen)
-    try:
+    with reporting_out_of_memory(chosen):
         backbone.to(chosen).set_precision(dtype)
         if isinstance(head, HoverHead):
             head.fuse()
             head.to(chosen, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         else:
             head.to(chosen)  # Boxes need float32, so a detector lowers its precision layer by layer.
-    except torch.OutOfMemoryError as error:
-        raise out_of_memory(chosen) from error
     if isinstance(head, HoverHead) and quality.allows_int8 and gains_from_int8(chosen) and record.id in INT8_BACKBONES:
         to_int8(backbone, head)
     return Segmenter(backbone, head, card, quality)

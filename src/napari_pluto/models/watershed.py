@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from napari_pluto.arrays import Labels
 from napari_pluto.models.cards import WatershedSettings
+from napari_pluto.models.device import to_host
 from napari_pluto.models.hover import DEPTH, FOREGROUND, HORIZONTAL, VERTICAL
 
 UPSAMPLING = 2
@@ -36,7 +37,7 @@ def find_instances(maps: Tensor, settings: WatershedSettings, mpp: float) -> Lab
     # A pixel just outside takes its neighbour's id, since a part of it may be inside on the finer grid.
     ids = torch.from_numpy(nuclei).to(maps.device).index_select(0, hills.index_select(0, uphill))
     fine = functional.interpolate(maps[None, FOREGROUND : FOREGROUND + 1], scale_factor=UPSAMPLING, mode="bilinear")
-    return _doubled(ids.view_as(height)).mul_(fine[0, 0] > settings.foreground).cpu().numpy()
+    return to_host(_doubled(ids.view_as(height)).mul_(fine[0, 0] > settings.foreground)).numpy()
 
 
 def _ridges(maps: Tensor) -> Tensor:
@@ -62,12 +63,10 @@ def _climb(uphill: Tensor, pixels: Tensor) -> tuple[Tensor, Tensor]:
 
 def _passes(hills: Tensor, height: Tensor, pixels: Tensor, stride: int) -> list[tuple[int, int, float]]:
     """Each two hills that touch and the highest way between them, from the highest way down."""
-    here, starts, ends = hills.index_select(0, pixels), [], []
-    for step in (1, stride - 1, stride, stride + 1):
-        there = hills.index_select(0, pixels + step)
-        starts.append(pixels[(there != here) & (there > 0)])
-        ends.append(starts[-1] + step)
-    ways = torch.stack([torch.cat(starts), torch.cat(ends)])
+    neighbours = torch.stack([pixels + step for step in (1, stride - 1, stride, stride + 1)])
+    here, there = hills.index_select(0, pixels), hills.index_select(0, neighbours.flatten()).view_as(neighbours)
+    directions, places = ((there != here) & (there > 0)).nonzero().T
+    ways = torch.stack([pixels[places], neighbours[directions, places]])
     levels = height[ways].amin(dim=0).cpu().numpy()
     order = np.argsort(-levels, kind="stable")
     first, second = np.sort(hills[ways].cpu().numpy()[:, order], axis=0).astype(np.int64)
@@ -87,10 +86,14 @@ def _join(peaks: list[float], passes: list[tuple[int, int, float]], settings: Wa
         return hill
 
     for first, second, level in passes:
-        low, high = sorted((summit(first), summit(second)), key=peaks.__getitem__)
+        low, high = summit(first), summit(second)
+        if peaks[low] > peaks[high]:
+            low, high = high, low
         if peaks[low] <= settings.peak or peaks[low] - max(level, 0) < settings.prominence:
             parents[low] = high
-    summits = np.array([summit(hill) for hill in range(len(peaks))], np.int32)
+    summits = np.array(parents, np.int32)
+    while not np.array_equal(higher := summits[summits], summits):
+        summits = higher
     return summits * (np.array(peaks)[summits] > settings.peak)
 
 
