@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
+from skimage.measure import label
 
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
 from pluto_training import stains
+from pluto_training.artefacts import Artefact, draw_artefact
 from pluto_training.augmentation import Augmentation
 from pluto_training.datasets import Sample, resample
+from pluto_training.ki67_stain import recolour_as_ki67
 
 FINE = 2
 """Labels are drawn this much finer than the crop, which keeps edges between pixels."""
@@ -22,6 +25,9 @@ INNER = (slice(CONTEXT * FINE, -CONTEXT * FINE),) * 2
 """The part of the fine labels that the crop's pixels show."""
 _ON_OBJECT = 0.7
 """The share of crops that are placed near an object, not anywhere."""
+_GIANT_ZOOMS = (1.2, 1.8)
+_PARTLY_HIDDEN = (0.15, 0.85)
+"""An object of which an artefact hides less is still to be found, one that is hidden more is not."""
 _MOVED = {"NucleiBatches": "HoverBatches", "Batch": "Batch"}
 
 
@@ -35,6 +41,8 @@ class Crop:
     classes: Labels
     """As `Sample.classes`, with 0 throughout for a source that has none."""
     reviewed: Mask
+    restained: tuple[Pixels, ...] = ()
+    """The same pixels in other colours."""
 
 
 @dataclass(frozen=True)
@@ -59,25 +67,63 @@ class Crops:
             chances += list(weight * interest / interest.sum())
         self._chances = np.array(chances) / sum(chances)
 
-    def draw(self, sides: Sequence[int], random: Generator) -> list[Crop]:
+    def draw(self, sides: Sequence[int], random: Generator, copies: int = 1) -> list[Crop]:
         """A square crop for each side, from images that are chosen by their sources' weights."""
         chosen = random.choice(len(self._scenes), len(sides), p=self._chances)
-        return [self._crop(self._scenes[index], side, random) for index, side in zip(chosen, sides, strict=True)]
+        return [self._crop(self._scenes[at], side, copies, random) for at, side in zip(chosen, sides, strict=True)]
 
-    def _crop(self, scene: _Scene, side: int, random: Generator) -> Crop:
+    def _crop(self, scene: _Scene, side: int, copies: int, random: Generator) -> Crop:
         augmentation = self._augmentation
-        centre = _choose_centre(scene, side * FINE, random)
-        fine, instances, classes, reviewed = _warp(scene.sample, centre, _matrix(augmentation.zoom, random), side)
+        centre, matrix = _choose_centre(scene, side * FINE, random), _matrix(augmentation.zoom, random)
+        if _happens(augmentation.giants, random):
+            matrix /= random.uniform(*_GIANT_ZOOMS)
+        fine, instances, classes, reviewed = _warp(scene.sample, centre, matrix, side)
         pixels = np.asarray(Image.fromarray(fine).resize((side, side), Image.Resampling.LANCZOS))
-        if random.random() < augmentation.dab and reviewed.mean() > 0.97:
+        artefact = draw_artefact(side, self._mpp, random) if _happens(augmentation.artefacts, random) else None
+        cut = Crop(pixels, instances, classes, reviewed)
+        first, *others = (
+            self._photographed(self._stained(cut, scene, random), artefact, random) for _ in range(copies)
+        )
+        if artefact:
+            instances, reviewed = _without_hidden(instances, reviewed, artefact.hidden)
+        return Crop(first, instances, classes, reviewed, tuple(others))
+
+    def _stained(self, cut: Crop, scene: _Scene, random: Generator) -> Pixels:
+        augmentation, pixels = self._augmentation, cut.pixels
+
+        def nuclei() -> Labels:
             # Each fine pixel in turn stands for its block, or the colour would sit off centre.
             row, column = random.integers(FINE, size=2)
-            pixels = stains.recolour_as_dab(pixels, scene.background, instances[INNER][row::FINE, column::FINE], random)
+            return cut.instances[INNER][row::FINE, column::FINE]
+
+        if _happens(augmentation.ki67, random):
+            pixels = recolour_as_ki67(pixels, scene.background, nuclei(), self._mpp, random)
+        elif random.random() < augmentation.dab and cut.reviewed.mean() > 0.97:
+            pixels = stains.recolour_as_dab(pixels, scene.background, nuclei(), random)
         elif random.random() < augmentation.stain:
             pixels = stains.jitter_stain(pixels, scene.background, random)
-        is_photographed = augmentation.camera and random.random() < augmentation.camera
-        pixels = stains.through_camera(pixels, self._mpp, random) if is_photographed else stains.degrade(pixels, random)
-        return Crop(pixels, instances, classes, reviewed)
+        return pixels[..., random.permutation(3)] if _happens(augmentation.hue, random) else pixels
+
+    def _photographed(self, pixels: Pixels, artefact: Artefact | None, random: Generator) -> Pixels:
+        if artefact:
+            pixels = artefact.paint(pixels, random)
+        if _happens(self._augmentation.camera, random):
+            return stains.through_camera(pixels, self._mpp, random)
+        return stains.degrade(pixels, random)
+
+
+def _happens(share: float, random: Generator) -> bool:
+    """A share of 0 draws no number, so that a recipe which leaves it out keeps its crops."""
+    return share > 0 and random.random() < share
+
+
+def _without_hidden(instances: Labels, reviewed: Mask, hidden: Floats) -> tuple[Labels, Mask]:
+    """Hidden objects are gone, and those that are partly hidden do not count."""
+    cover = np.pad(hidden, CONTEXT, mode="edge").repeat(FINE, axis=0).repeat(FINE, axis=1)
+    pieces = label(instances, connectivity=1)
+    shares = np.bincount(pieces.ravel(), cover.ravel()) / np.bincount(pieces.ravel()).clip(min=1)
+    is_touched, is_gone = ((shares > limit)[pieces] & (pieces > 0) for limit in _PARTLY_HIDDEN)
+    return instances * ~is_gone, (reviewed | (cover > _PARTLY_HIDDEN[1])) & (is_gone | ~is_touched)
 
 
 def at_pixels(labels: Labels) -> Labels:

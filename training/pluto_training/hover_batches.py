@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_pluto.arrays import Floats
 from napari_pluto.models.cards import HoverSettings
+from napari_pluto.models.hover import HORIZONTAL, VERTICAL
 from pluto_training.crops import CONTEXT, FINE, Crop, Crops, at_pixels
 from pluto_training.hover_targets import between_objects, hover_targets
 from pluto_training.objective import Sources
@@ -19,6 +21,9 @@ _TWIN_REACH = 16
 _BETWEEN_WEIGHT = 3
 _LAG = 16
 """Steps between two uses of a crop."""
+_FLIPS = [(down, across, turn) for down, across in ((1, 1), (-1, -1), (1, -1), (-1, 1)) for turn in (False, True)]
+_Labelled = tuple[NDArray[Any], ...]
+"""Pixels, targets, weights and classes."""
 
 
 class Batch(NamedTuple):
@@ -53,11 +58,10 @@ class HoverBatches:
         side = max(1, (self._recipe.crop or window) // window) * window
         count = max(1, schedule.batch_size // augmentation.reuse)
         twins = int(augmentation.twins * count) if augmentation.reuse == 1 else 0
-        sides = [side + _TWIN_REACH] * twins + [side] * (count - 2 * twins)
-        crops = [self._labelled(crop) for crop in self._crops.draw(sides, random)]
+        crops = self._draw({side + _TWIN_REACH: twins, side: count - 2 * twins}, random)
         down, across = random.integers(_TWIN_REACH // stride, size=2).tolist()
 
-        def view(crop: tuple[NDArray[Any], ...], row: int, column: int) -> list[NDArray[Any]]:
+        def view(crop: _Labelled, row: int, column: int) -> list[NDArray[Any]]:
             """`row` and `column` are cells of the maps."""
             return [
                 part[..., row * unit :, column * unit :][..., : side * unit // stride, : side * unit // stride]
@@ -73,8 +77,19 @@ class HoverBatches:
         """The earlier steps whose crops this one learns from too."""
         return list(range(step - _LAG, max(0, step - self.steps_kept - 1), -_LAG))
 
-    def _labelled(self, crop: Crop) -> tuple[NDArray[Any], ...]:
-        """Pixels, targets, weights and classes. Targets are drawn twice as fine as the maps, and then averaged."""
+    def _draw(self, counts: dict[int, int], random: Generator) -> list[_Labelled]:
+        """So many crops of each side."""
+        copies = self._recipe.augmentation.copies
+        sides = [side for side, count in counts.items() for _ in range(0, count, copies)]
+        drawn: dict[int, list[_Labelled]] = {side: [] for side in counts}
+        for side, crop in zip(sides, self._crops.draw(sides, random, copies), strict=True):
+            labels = self._labels(crop)
+            for number, pixels in enumerate((crop.pixels, *crop.restained)):
+                drawn[side].append(_flipped((pixels.transpose(2, 0, 1), *labels), *_FLIPS[number]))
+        return [crop for side, count in counts.items() for crop in drawn[side][:count]]
+
+    def _labels(self, crop: Crop) -> tuple[NDArray[Any], ...]:
+        """Targets, weights and classes. Targets are drawn twice as fine as the maps, and then averaged."""
         stride, rim_um = self._network.stride, self._network.rim_um
         instances, weights = crop.instances[::stride, ::stride], crop.reviewed[::stride, ::stride].astype(np.float32)
         rim = rim_um and rim_um / self._recipe.mpp * FINE / stride
@@ -85,7 +100,19 @@ class HoverBatches:
             is_between = between_objects(instances, max(1, round(rim / 2)))[inner, inner]
             weights *= 1 + (_BETWEEN_WEIGHT - 1) * _shrink(is_between.astype(np.float32))
         classes = at_pixels(crop.classes * (crop.instances > 0))[::stride, ::stride].astype(np.uint8)
-        return crop.pixels.transpose(2, 0, 1), targets, weights, classes
+        return targets, weights, classes
+
+
+def _flipped(crop: _Labelled, down: int, across: int, is_transposed: bool) -> _Labelled:
+    """`down` and `across` are -1 to reverse that axis, whose offsets then change their sign."""
+    pixels, targets, weights, classes = (part[..., ::down, ::across] for part in crop)
+    targets = targets.copy()
+    targets[VERTICAL] *= down
+    targets[HORIZONTAL] *= across
+    if not is_transposed:
+        return pixels, targets, weights, classes
+    targets[[HORIZONTAL, VERTICAL]] = targets[[VERTICAL, HORIZONTAL]]
+    return tuple(part.swapaxes(-1, -2) for part in (pixels, targets, weights, classes))
 
 
 def _shrink(fine: Floats) -> Floats:

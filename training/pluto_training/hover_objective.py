@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.cards import HeadCard
-from napari_pluto.models.device import fastest_dtype
+from napari_pluto.models.device import has_bfloat16
 from napari_pluto.models.hover import HoverHead
 from pluto_training.hover_batches import Batch, HoverBatches
 from pluto_training.hover_targets import class_loss, hover_losses, twin_loss
@@ -26,8 +26,7 @@ def objective(
         # Rolling the crop moves the window's border into it, at no cost in tokens.
         rows, columns = (place // head.patch_size for place in batch.seam)
         rolled = pixels.roll((rows * head.patch_size, columns * head.patch_size), dims=(2, 3))
-        dtype = fastest_dtype(device)
-        with torch.autocast(device.type, dtype, enabled=dtype == torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
             tokens = head.read_tokens(backbone, rolled)
         return pixels, tokens.roll((-rows, -columns), dims=(2, 3)), *labels
 

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from scipy import ndimage
 from skimage.measure import label
-from skimage.segmentation import find_boundaries
 from torch import Tensor
 from torch.nn import functional
 
@@ -31,7 +30,7 @@ def hover_targets(instances: Labels, rim: float | None = None) -> Floats:
         np.maximum.at(largest, ids, np.abs(values))
         return values / largest[ids]
 
-    interior = (instances > 0) & ~find_boundaries(instances, mode="inner")
+    interior = _interior(instances)
     # With no edge in sight, the transform would measure to a corner.
     distances = np.ones(instances.shape) if interior.all() else ndimage.distance_transform_edt(interior) + 0.5
     targets[FOREGROUND, rows, columns] = 1
@@ -46,6 +45,14 @@ def hover_targets(instances: Labels, rim: float | None = None) -> Floats:
     return targets
 
 
+def _interior(instances: Labels) -> Mask:
+    """The pixels of objects whose four neighbours are of the same object. Far quicker than `find_boundaries`."""
+    padded, interior = np.pad(instances, 1, mode="edge"), instances > 0
+    for neighbours in (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]):
+        interior &= neighbours == instances
+    return interior
+
+
 def between_objects(instances: Labels, reach: int) -> Mask:
     """The pixels that have two objects within `reach` pixels, where a small error merges them."""
     instances, side = label(instances, connectivity=1), 2 * reach + 1
@@ -58,7 +65,7 @@ def hover_losses(maps: Tensor, targets: Tensor, reviewed: Tensor) -> dict[str, T
     logits, nuclear = maps[:, FOREGROUND], targets[:, FOREGROUND]
     inside = (nuclear * reviewed)[:, None]
     probability = logits.sigmoid() * reviewed
-    error = (maps[:, :FIRST_CLASS] - targets)[:, [HORIZONTAL, VERTICAL]]
+    error = maps[:, HORIZONTAL : VERTICAL + 1] - targets[:, HORIZONTAL : VERTICAL + 1]
     across = _mean(error[:, :1].diff(dim=3) ** 2, inside[..., 1:] * inside[..., :-1])
     down = _mean(error[:, 1:].diff(dim=2) ** 2, inside[:, :, 1:] * inside[:, :, :-1])
     cross_entropy = functional.binary_cross_entropy_with_logits
@@ -86,7 +93,7 @@ def twin_loss(maps: Tensor, twins: int, shift: Sequence[int]) -> Tensor:
     if not twins:
         return maps.new_zeros(())
     (down, across), (height, width) = shift, maps.shape[-2:]
-    chances = maps[:, [FOREGROUND, DEPTH]].sigmoid()
+    chances = torch.stack([maps[:, FOREGROUND], maps[:, DEPTH]], dim=1).sigmoid()
     difference = chances[:twins, :, down:, across:] - chances[-twins:, :, : height - down, : width - across]
     # At a crop's edge, one twin sees what the other cannot.
     return 8 * (difference[..., 4:-4, 4:-4] ** 2).mean()

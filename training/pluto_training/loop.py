@@ -1,8 +1,6 @@
 """The training loop of the heads that outline: Fabric, checkpoints, exact resume, and the best by validation."""
 
 import copy
-import os
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,14 +10,15 @@ from typing import Any, Generic, Literal, TypeVar
 
 import torch
 from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
 from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
-from torch.utils.data import DataLoader
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.device import has_bfloat16
 from pluto_training.allocator import keep_freed_memory
 from pluto_training.checkpoints import load_checkpoint, save_checkpoint
+from pluto_training.loading import load_ahead
 from pluto_training.muon import Muon
 from pluto_training.recipe import Schedule
 
@@ -74,11 +73,8 @@ def fit(
 
     wrapped, *steppers = fabric.setup(model.train(), *optimizers)
     steps = range(progress["step"] + 1, schedule.steps + 1)
-    # On a CPU the other cores are better spent on the network. Workers that cannot fork copy all the data.
-    workers = min(1 if device.type == "cpu" else 12, (os.cpu_count() or 1) - 1) if sys.platform == "linux" else 0
-    loader = DataLoader(task.batches, batch_size=None, sampler=steps, num_workers=workers)
     saved_at = time.monotonic()
-    for step, batch in zip(steps, loader, strict=True):
+    for step, batch in zip(steps, load_ahead(task.batches, steps, device), strict=True):
         torch.manual_seed(schedule.seed << 32 | step)  # Some losses sample, and must do so alike after a resume.
         loss = torch.stack(list(task.losses(wrapped, fabric.to_device(batch)).values())).sum()
         if not loss.isfinite():
@@ -115,7 +111,8 @@ def _fabric(device: torch.device) -> Fabric:
     # Unlike float16, bfloat16 needs no loss scaling, which two optimizers would have to share.
     precision: Literal["bf16-mixed", "32-true"] = "bf16-mixed" if has_bfloat16(device) else "32-true"
     devices = [device.index] if device.type == "cuda" else 1
-    return Fabric(accelerator=device.type, devices=devices, precision=precision)
+    # The environment is named, or Fabric would take a SLURM job's other tasks for its own.
+    return Fabric(accelerator=device.type, devices=devices, precision=precision, plugins=LightningEnvironment())
 
 
 def _optimizers(model: nn.Module, schedule: Schedule, untrained: frozenset[str]) -> list[Optimizer]:
@@ -142,5 +139,10 @@ def _rate_factor(done: float) -> float:
 
 @torch.no_grad()
 def _blend(averaged: nn.Module, model: nn.Module, weight: float) -> None:
-    for old, new in zip(averaged.state_dict().values(), model.state_dict().values(), strict=True):
-        old.copy_(old.lerp(new, weight) if old.is_floating_point() else new)
+    pairs = list(zip(averaged.state_dict().values(), model.state_dict().values(), strict=True))
+    # One call for all, since a GPU would spend longer on starting a kernel for each than on the step's convolutions.
+    olds, news = zip(*((old, new) for old, new in pairs if old.is_floating_point()), strict=True)
+    torch._foreach_lerp_(olds, news, weight)
+    for old, new in pairs:
+        if not old.is_floating_point():
+            old.copy_(new)

@@ -3,6 +3,8 @@
 torch's own takes no convolution kernels, and works in bfloat16, which many CPUs only emulate.
 """
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
@@ -18,24 +20,35 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         for group in self.param_groups:
+            by_shape = defaultdict(list)
             for parameter in group["params"]:
-                if parameter.grad is None:
-                    continue
-                velocity = self.state[parameter].setdefault("velocity", torch.zeros_like(parameter))
-                velocity.lerp_(parameter.grad, 1 - _MOMENTUM)
-                update = _orthogonalise(parameter.grad.lerp(velocity, _MOMENTUM).flatten(1))
+                if parameter.grad is not None:
+                    by_shape[parameter.shape].append(parameter)
+            # Layers of one shape go together, since a GPU spends longer on starting these kernels than in them.
+            for alike in by_shape.values():
+                updates = _orthogonalise(torch.stack([self._direction(parameter) for parameter in alike]).flatten(2))
                 # At this scale an update is as large as AdamW's, so the two share a learning rate.
-                scale = 0.2 * max(update.shape) ** 0.5
-                parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                parameter.add_(update.reshape(parameter.shape), alpha=-group["lr"] * scale)
+                scale = 0.2 * max(updates.shape[1:]) ** 0.5
+                for parameter, update in zip(alike, updates, strict=True):
+                    parameter.mul_(1 - group["lr"] * group["weight_decay"])
+                    parameter.add_(update.reshape(parameter.shape), alpha=-group["lr"] * scale)
+
+    def _direction(self, parameter: Tensor) -> Tensor:
+        """The gradient with Nesterov's momentum, which this call moves on."""
+        state, gradient = self.state[parameter], parameter.grad
+        assert gradient is not None
+        if "velocity" not in state:
+            state["velocity"] = torch.zeros_like(parameter)
+        return gradient.lerp(state["velocity"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalise(matrix.T).T
+def _orthogonalise(matrices: Tensor) -> Tensor:
+    """Each of (N, rows, columns)."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalise(matrices.mT).mT
     linear, cubic, quintic = _NEWTON_SCHULZ
-    matrix = matrix / (matrix.norm() + 1e-7)
+    matrices = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-7)
     for _ in range(5):
-        gram = matrix @ matrix.T
-        matrix = linear * matrix + (cubic * gram + quintic * gram @ gram) @ matrix
-    return matrix
+        gram = matrices.bmm(matrices.mT)
+        matrices = matrices.baddbmm(gram.baddbmm(gram, gram, beta=cubic, alpha=quintic), matrices, beta=linear)
+    return matrices

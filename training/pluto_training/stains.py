@@ -8,13 +8,13 @@ from numpy.random import Generator
 from PIL import Image
 from scipy import ndimage
 
-from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.arrays import Floats, Labels, Mask, Pixels
 
-_HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
+HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
 _EOSIN = np.array([0.15, 0.93, 0.33])
-_BLUE_COUNTERSTAIN = np.array([0.80, 0.55, 0.22])
-_DAB = np.array([0.27, 0.57, 0.78])
-_MIX = np.stack([_HAEMATOXYLIN, _EOSIN, np.cross(_HAEMATOXYLIN, _EOSIN)])
+BLUE_COUNTERSTAIN = np.array([0.80, 0.55, 0.22])
+DAB = np.array([0.27, 0.57, 0.78])
+_MIX = np.stack([HAEMATOXYLIN, _EOSIN, np.cross(HAEMATOXYLIN, _EOSIN)])
 _UNMIX = np.linalg.inv(_MIX)
 
 
@@ -45,16 +45,21 @@ def jitter_stain(pixels: Pixels, background: Floats, random: Generator) -> Pixel
     # A power above 1 darkens nuclei against their surroundings, as overstained slides do.
     density = 0.6 * (density / 0.6) ** math.exp(random.uniform(-0.2, 0.35))
     density *= math.exp(random.triangular(np.log(0.4), np.log(1.4), np.log(3)))
-    return _photograph(density, random).reshape(pixels.shape)
+    return photograph(density, random).reshape(pixels.shape)
+
+
+def relative_stains(pixels: Pixels, background: Floats, is_nuclear: Mask) -> tuple[Floats, Floats]:
+    """Haematoxylin as a share of its mean in the nuclei, and eosin as a share of its mean."""
+    density = (to_density(pixels) - background).clip(min=0)
+    haematoxylin, eosin = np.moveaxis((density @ _UNMIX)[..., :2].clip(min=0), -1, 0)
+    haematoxylin /= max(0.2, haematoxylin[is_nuclear].mean() if is_nuclear.any() else 1.0)
+    return haematoxylin, eosin / max(0.2, eosin.mean())
 
 
 def recolour_as_dab(pixels: Pixels, background: Floats, instances: Labels, random: Generator) -> Pixels:
     """Turn H&E into a blue counterstain, with DAB in some nuclei, in the cytoplasm, or in both."""
-    density = (to_density(pixels) - background).clip(min=0)
-    haematoxylin, eosin = np.moveaxis((density @ _UNMIX)[..., :2].clip(min=0), -1, 0)
     inside = instances > 0
-    haematoxylin /= max(0.2, haematoxylin[inside].mean() if inside.any() else 1.0)
-    eosin /= max(0.2, eosin.mean())
+    haematoxylin, eosin = relative_stains(pixels, background, inside)
     nuclear = ndimage.gaussian_filter(inside.astype(np.float32), 0.8)
     count = instances.max() + 1
 
@@ -75,12 +80,12 @@ def recolour_as_dab(pixels: Pixels, background: Floats, instances: Labels, rando
         brown += cytoplasm * random.uniform(0, 0.15)
 
     blend = random.uniform(0, 1.3)
-    counterstain = (1 - blend) * _HAEMATOXYLIN + blend * _BLUE_COUNTERSTAIN + random.normal(0, 0.03, 3)
+    counterstain = (1 - blend) * HAEMATOXYLIN + blend * BLUE_COUNTERSTAIN + random.normal(0, 0.03, 3)
     # Dense DAB is nearly black, not a deeper orange.
-    dab = brown[..., None] * (_DAB + random.normal(0, 0.04, 3)) + (brown[..., None] ** 2) * random.uniform(0, 0.08)
+    dab = brown[..., None] * (DAB + random.normal(0, 0.04, 3)) + (brown[..., None] ** 2) * random.uniform(0, 0.08)
     grey = cytoplasm[..., None] * random.uniform(0, 0.15)
     density = blue[..., None] * counterstain + dab + grey
-    return _photograph(density.reshape(-1, 3).T, random).reshape(pixels.shape)
+    return photograph(density.reshape(-1, 3).T, random).reshape(pixels.shape)
 
 
 def degrade(pixels: Pixels, random: Generator) -> Pixels:
@@ -121,12 +126,12 @@ def _column(colour: Floats) -> Floats:
     return colour.astype(np.float32).reshape(-1, 1)
 
 
-def _photograph(density: Floats, random: Generator) -> Pixels:
+def photograph(density: Floats, random: Generator, most_stray_light: float = 0.15) -> Pixels:
     """Add a lamp that is dim or yellowish, and the stray light that lifts the black level. (3, N) to (N, 3)."""
     lamp = random.uniform(0, 0.12) + random.normal(0, 0.015, 3)
     if random.random() < 0.2:
         lamp += random.uniform(0, 0.3) * np.array([0.3, 0.45, 1.0]) + random.uniform(0, 0.15)
-    black = random.uniform(0, 0.15) * _factors(random, [0.25] * 3)
+    black = random.uniform(0, most_stray_light) * _factors(random, [0.25] * 3)
     white = 256 * np.exp(-lamp)
     light = np.exp(-density) * _column(white * (1 - black)) + _column(white * black - 0.5)
     return np.ascontiguousarray(light.clip(0, 255).astype(np.uint8).T)

@@ -122,7 +122,15 @@ class Run:
         batches: Any = self.batches
         workers = count_workers(self.learner.fabric.device)
         began = time.perf_counter()
-        for batch in DataLoader(batches, None, sampler=order, num_workers=workers, worker_init_fn=_outlast_signals):
+        # Forked by name, since Python 3.14 no longer does so unasked, and open slides cannot be pickled.
+        for batch in DataLoader(
+            batches,
+            None,
+            sampler=order,
+            num_workers=workers,
+            worker_init_fn=_outlast_signals,
+            multiprocessing_context="fork" if workers else None,
+        ):
             if isinstance(batch, Exception):
                 raise batch
             self._waited += time.perf_counter() - began
