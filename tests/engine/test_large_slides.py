@@ -10,7 +10,9 @@ from PIL import Image
 from made import tissue, write_pyramid
 from made_slides import TILED
 from napari_pluto import Box, PlutoError, open_slide
+from napari_pluto.progress import progress_for
 from napari_pluto.slide import overview, picture
+from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.overview import build_overview, needs_overview
 from napari_pluto.slide.pyramid import dask_pyramid
 from napari_pluto.slide.slide import Level, Slide
@@ -45,7 +47,7 @@ def counted_slide(*sides):
         reads.append((rows.stop - rows.start) * (columns.stop - columns.start))
         return np.full((rows.stop - rows.start, columns.stop - columns.start, 3), 99, np.uint8)
 
-    return Slide(Path("a"), "a", 0.25, tuple(Level(side, side, read) for side in sides)), reads
+    return Slide(Path("a"), PixelSource([], tuple), 0.25, tuple(Level(side, side, read) for side in sides)), reads
 
 
 @pytest.mark.usefixtures("small_is_large")
@@ -53,9 +55,11 @@ def counted_slide(*sides):
 def test_an_overview_is_built_once_and_found_again(tmp_path, name):
     slide, progress = open_slide(write_large(tmp_path / name)), []
     assert needs_overview(slide)
-    built = build_overview(slide, lambda *step: progress.append(step))
+    built = build_overview(slide, progress_for(lambda *step: progress.append(step)))
     assert progress == [(done, len(progress) - 1) for done in range(len(progress))]
-    reopened = open_slide((tmp_path / name).rename(tmp_path / f"moved {name}"))
+    assert not needs_overview(open_slide(slide.path))
+    moved = open_slide((tmp_path / name).rename(tmp_path / f"moved {name}"))
+    reopened = build_overview(moved, progress_for(pytest.fail))
     assert not needs_overview(reopened)
     assert len(built.levels) == len(reopened.levels) == len(slide.levels) + 2
     for level in reopened.levels[-2:]:
@@ -63,7 +67,15 @@ def test_an_overview_is_built_once_and_found_again(tmp_path, name):
         assert np.abs(level.read(slice(0, level.height), slice(0, level.width)) - expected.astype(int)).mean() < 5
     for_a_head = Box(0, 0, 400, 400), 100, 100
     assert (reopened.read_resized(*for_a_head) == slide.read_resized(*for_a_head)).all()
-    assert len(build_overview(slide, pytest.fail).levels) == len(built.levels)
+    assert len(build_overview(slide, progress_for(pytest.fail)).levels) == len(built.levels)
+
+
+@pytest.mark.usefixtures("small_is_large")
+def test_a_slide_with_other_pixels_gets_its_own_overview(tmp_path):
+    build_overview(open_slide(path := write_large(tmp_path / "tiles.tif")))
+    tifffile.imwrite(path, np.full_like(PIXELS, 200), **TILED)
+    assert needs_overview(open_slide(path))
+    assert (build_overview(open_slide(path)).levels[-1].read(slice(0, 9), slice(0, 9)) == 200).all()
 
 
 @pytest.mark.usefixtures("small_is_large")
@@ -74,8 +86,8 @@ def test_a_cancelled_overview_leaves_nothing(tmp_path, pluto_home, at):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        build_overview(open_slide(write_large(tmp_path / "tiles.tif")), cancel)
-    assert not [path for path in pluto_home.rglob("*") if path.is_file()]
+        build_overview(open_slide(write_large(tmp_path / "tiles.tif")), progress_for(cancel))
+    assert not [path for path in pluto_home.rglob("*") if path.is_file() and path.parent.name != "identities"]
 
 
 @pytest.mark.usefixtures("small_is_large")

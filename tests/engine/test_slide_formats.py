@@ -200,7 +200,7 @@ def test_an_ome_tiff_with_a_file_for_each_colour_needs_them_all(tmp_path):
         tifffile.imwrite(tmp_path / f"{c}.ome.tif", PIXELS[..., c], description=text, metadata=None, tile=(64, 64))
     first, second = open_slide(tmp_path / "0.ome.tif"), open_slide(tmp_path / "1.ome.tif")
     assert (whole(first) == PIXELS).all()
-    assert first.fingerprint == second.fingerprint
+    assert first.identity() == second.identity()
     (tmp_path / "2.ome.tif").unlink()
     with pytest.raises(PlutoError, match="others are missing"):
         open_slide(tmp_path / "0.ome.tif")
@@ -257,13 +257,13 @@ def test_a_dicom_series_is_one_slide_however_it_is_named(tmp_path):
     folder = made.write_dicom(tmp_path / "case", PIXELS)
     files = sorted(folder.iterdir())
     renamed = made.write_dicom(tmp_path / "renamed", PIXELS, prefix="1.2.", suffix="")
-    assert len({open_slide(path).fingerprint for path in (folder, *files, renamed)}) == 1
+    assert len({open_slide(path).identity() for path in (folder, *files, renamed)}) == 1
     assert open_slide(files[1]).width == 256
     assert (listed(folder), listed(tmp_path), listed(*files)) == ([folder], [folder, renamed], files[:1])
     made.write_dicom(folder, PIXELS[::-1], series="1.2.4", prefix="other")
     assert listed(folder) == [files[0], folder / "other1.dcm"]
-    assert open_slide(files[0]).fingerprint == open_slide(renamed).fingerprint
-    assert open_slide(folder / "other2.dcm").fingerprint != open_slide(renamed).fingerprint
+    assert open_slide(files[0]).identity() == open_slide(renamed).identity()
+    assert open_slide(folder / "other2.dcm").identity() != open_slide(renamed).identity()
     with pytest.raises(PlutoError, match="holds 2 DICOM slides"):
         open_slide(folder)
 
@@ -277,18 +277,6 @@ def test_a_dicom_file_whose_copy_never_began_is_not_passed_over(tmp_path, conten
     (folder / "level2.dcm").write_bytes(content)
     other = made.write_svs(tmp_path / "other.svs", PIXELS)
     assert listed(tmp_path) == [folder / "level1.dcm", other]
-
-
-@pytest.mark.parametrize("name", ["a.mrxs", "a.vms", "a.zarr", "a"])
-def test_the_fingerprint_of_many_files_follows_their_content(tmp_path, name):
-    write, changed = VENDORS.get(name, [made.write_ome_zarr])[0], PIXELS.copy()
-    changed[70, 70] //= 2
-    for folder, pixels in (("one", PIXELS), ("two", changed)):
-        (tmp_path / folder).mkdir()
-        write(tmp_path / folder / name, pixels)
-    shutil.copytree(tmp_path / "one", tmp_path / "moved")
-    one, moved, two = (open_slide(tmp_path / folder / name).fingerprint for folder in ("one", "moved", "two"))
-    assert one == moved != two
 
 
 def test_an_mrxs_and_its_folder_need_each_other(tmp_path):

@@ -13,6 +13,7 @@ from PIL import Image
 from made import tissue, write_pyramid
 from napari_pluto import Box, PlutoError, open_slide
 from napari_pluto.slide import samples
+from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.slide.pyramid import dask_pyramid
 from napari_pluto.slide.slide import Level, Slide
@@ -68,7 +69,7 @@ def test_the_level_is_chosen_through_odd_downsamples(tmp_path, downsample, index
         Level(side, side, lambda y, x, n=n: np.full((y.stop - y.start, x.stop - x.start, 3), n, np.uint8))
         for n, side in enumerate(sides)
     ]
-    slide = Slide(tmp_path, "", 0.25, tuple(levels))
+    slide = Slide(tmp_path, PixelSource([], tuple), 0.25, tuple(levels))
     assert (slide.read(Box(0, 0, 640, 640), 0.25 * downsample) == index).all()
 
 
@@ -90,7 +91,7 @@ def test_reading_at_an_mpp_is_white_past_the_edge():
 def test_a_printers_resolution_is_no_mpp(tmp_path, dpi):
     slide = open_slide(write_pyramid(tmp_path / "a.tif", tissue(), mpp=dpi and 25_400 / dpi))
     assert slide.mpp is None
-    with pytest.raises(PlutoError, match="--mpp"):
+    with pytest.raises(PlutoError, match="with mpp="):
         slide.require_mpp()
 
 

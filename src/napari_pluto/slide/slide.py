@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 
@@ -35,6 +36,18 @@ class Level:
     """Whether a small read is cheap. A PNG, for one, must be unpacked whole."""
     cached: bool = False
     """Whether it belongs to the cached overview, and not to the slide's file."""
+
+
+class SlideSize(Protocol):
+    """What a project knows of a slide even while its file is away."""
+
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def height(self) -> int: ...
+
+    def require_mpp(self) -> float: ...
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from napari_pluto.arrays import Mask
 from napari_pluto.geometry import Box
 from napari_pluto.progress import FINDING_TISSUE, SILENT, Progress
 from napari_pluto.slide.overview import build_overview
-from napari_pluto.slide.slide import Slide
+from napari_pluto.slide.slide import Slide, SlideSize
 
 DETECTOR_VERSION = 4
 """Raise it with any change to the masks, so that those which are cached are made again."""
@@ -85,12 +85,12 @@ def detect_tissue(slide: Slide, progress: Progress = SILENT, cell_um: float = _C
     return (mask | _small_holes(mask, survey)) & ~missing
 
 
-def margin_of(mask: Mask, slide: Slide) -> Mask:
+def margin_of(mask: Mask, slide: SlideSize) -> Mask:
     """The rim of glass that `detect_tissue` has added. Where tissue runs off the slide there is none."""
     return mask & ~_shrink(mask, _cells(_MARGIN_UM, _cell_um(slide, _CELL_UM)))
 
 
-def _cell_um(slide: Slide, least: float) -> float:
+def _cell_um(slide: SlideSize, least: float) -> float:
     mpp = slide.require_mpp()
     return max(least, mpp, max(slide.width, slide.height) * mpp / _MAX_CELLS_A_SIDE)
 
