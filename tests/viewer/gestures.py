@@ -6,7 +6,8 @@ from qtpy.QtGui import QKeySequence, QMouseEvent
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
-from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget
+from napari_pluto.plugin.canvas_places import canvas_place
+from napari_pluto.plugin.compat.window import canvas_widget
 
 PATIENCE = 600_000
 _LEFT, _NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton

@@ -5,7 +5,7 @@ import pytest
 from qtpy.QtCore import QPoint, Qt
 
 from made import tissue, write_pyramid
-from napari_pluto.plugin.canvas_places import canvas_widget
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.ruler import length_text
 
 LEFT = Qt.MouseButton.LeftButton

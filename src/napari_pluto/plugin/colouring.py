@@ -10,7 +10,7 @@ from napari_pluto.geometry import Box
 from napari_pluto.plugin import palette
 from napari_pluto.results.nucleus_table import NucleusTable
 
-_STRANGERS = 251
+_SPARE_NUMBERS = 251
 """Nuclei that have no row share so many numbers, which tell neighbours apart."""
 
 
@@ -22,7 +22,7 @@ class Colouring:
     colours: Pixels
     """(K, 3)"""
     is_shown: Mask | None = None
-    """(N,), unless all are."""
+    """(N,), or None if all are shown."""
     has_dots: bool = True
     """Without them, nuclei show only from close by, and leave the far view to a heatmap."""
 
@@ -42,13 +42,13 @@ class Colouring:
     def numbers_of(self, ids: Labels) -> Labels:
         """What to draw for these nuclei: 0 for those that are hidden."""
         rows = self.table.rows_of(ids)
-        numbers = np.where(rows < 0, len(self.table) + ids % _STRANGERS, rows) + 1
+        numbers = np.where(rows < 0, len(self.table) + ids % _SPARE_NUMBERS, rows) + 1
         if self.is_shown is not None and len(self.table):
             numbers[(rows >= 0) & ~self.is_shown[rows]] = 0
         return numbers.astype(np.uint32)
 
     def rows_in(self, box: Box) -> Labels:
-        """Of those that are shown."""
+        """The rows of the nuclei in a box that are not hidden."""
         x, y = self.table.x, self.table.y
         inside = (x >= box.left) & (x <= box.right) & (y >= box.top) & (y <= box.bottom)
         return np.flatnonzero(inside if self.is_shown is None else inside & self.is_shown)
@@ -59,6 +59,6 @@ class Colouring:
 
     @cached_property
     def _codes_by_number(self) -> Labels:
-        codes = np.full(1 + len(self.table) + _STRANGERS, palette.GREY, np.uint8)
+        codes = np.full(1 + len(self.table) + _SPARE_NUMBERS, palette.GREY, np.uint8)
         codes[1 : 1 + len(self.table)] = np.minimum(self.codes.astype(np.uint8), palette.GREY)  # -1 wraps to 255.
         return codes

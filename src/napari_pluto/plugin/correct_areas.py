@@ -9,8 +9,10 @@ from qtpy.QtWidgets import QInputDialog, QMessageBox, QWidget
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.quality import QUALITIES
-from napari_pluto.plugin.canvas_places import canvas_widget, slide_point
-from napari_pluto.plugin.correct_objects import loop_of, objects_in, shown_of
+from napari_pluto.plugin.canvas.tool import loop_of
+from napari_pluto.plugin.canvas_places import slide_point
+from napari_pluto.plugin.compat.window import canvas_widget
+from napari_pluto.plugin.correct_objects import objects_in, shown_of
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.kind_results import Results
 from napari_pluto.plugin.navigation import Navigation
@@ -39,13 +41,13 @@ def mark_reviewed(results: Results, area: shapely.Geometry, parent: QWidget) -> 
     area = area.intersection(shapely.box(0, 0, results.slide.width, results.slide.height))
     if not area.area:
         raise PlutoError("That is outside the slide. Draw on the slide.")
-    objects, name, doubt = objects_in(results, area), results.kind.name, ""
+    objects, name, warning = objects_in(results, area), results.kind.name, ""
     if results.store and (share := unsegmented_share(results.store, area)) > _UNSEGMENTED_SHARE:
-        doubt = f"{share:.0%} of this area has not been segmented. Are all of its {name} outlined, even so?"
+        warning = f"{share:.0%} of this area has not been segmented. Are all of its {name} outlined, even so?"
     elif not results.store and not objects:
-        doubt = f"No {name} are outlined in this area. Has it really none?"
-    question = f"{doubt}\n\nTraining takes whatever is not outlined in a reviewed area as background."
-    if not doubt or QMessageBox.question(parent, "Mark as reviewed", question) == QMessageBox.StandardButton.Yes:
+        warning = f"No {name} are outlined in this area. Has it really none?"
+    question = f"{warning}\n\nTraining takes whatever is not outlined in a reviewed area as background."
+    if not warning or QMessageBox.question(parent, "Mark as reviewed", question) == QMessageBox.StandardButton.Yes:
         shown_of(results).corrections.mark_reviewed(area, objects)
 
 

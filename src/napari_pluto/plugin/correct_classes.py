@@ -3,27 +3,24 @@
 from collections.abc import Callable, Mapping
 
 from qtpy.QtCore import Signal
-from qtpy.QtGui import QColor, QIcon, QPixmap
+from qtpy.QtGui import QColor
 from qtpy.QtWidgets import (
     QColorDialog,
     QGridLayout,
-    QHeaderView,
     QInputDialog,
     QMenu,
     QPushButton,
-    QTreeWidget,
-    QTreeWidgetItem,
     QWidget,
 )
 
-from napari_pluto.plugin.correct_keys import native
+from napari_pluto.plugin.canvas.keys import native
 from napari_pluto.plugin.widgets import set_blocker
+from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.results.correction_notes import Colour
 from napari_pluto.results.corrections import Corrections
 
 CLASS_KEYS = [f"Ctrl+{digit}" for digit in range(1, 10)]
 Edit = Callable[[Corrections], object]
-_ROWS = 4
 
 
 class ClassBox(QWidget):
@@ -35,7 +32,8 @@ class ClassBox(QWidget):
         super().__init__()
         self._edit = edit
         self._colours: dict[str, Colour] = {}
-        self.list, self.add_button, self.edit_button = QTreeWidget(), QPushButton("New class…"), QPushButton("Edit")
+        self.list = ClassList("choose")
+        self.add_button, self.edit_button = QPushButton("New class…"), QPushButton("Edit")
         menu = QMenu(self)
         menu.setToolTipsVisible(True)
         self.rename_action = menu.addAction("Rename…", self._rename)
@@ -44,41 +42,29 @@ class ClassBox(QWidget):
         self.edit_button.setMenu(menu)
         self._lay_out()
         self.add_button.clicked.connect(self._add)
-        self.list.itemClicked.connect(self.picked)
+        self.list.picked.connect(self.picked)
         self.list.itemDoubleClicked.connect(self._rename)
 
     @property
     def chosen(self) -> str:
-        return item.text(0) if (item := self.list.currentItem()) else ""
+        return self.list.entries[self.list.chosen][0] if self.list.entries else ""
 
-    def pick(self, row: int) -> None:
-        if item := self.list.topLevelItem(row):
-            self.list.setCurrentItem(item)
+    def pick(self, index: int) -> None:
+        if index < len(self._colours):
+            self.list.choose(index)
             self.picked.emit()
 
     def show_classes(self, colours: Mapping[str, Colour]) -> None:
         if list(colours.items()) == list(self._colours.items()):
             return
-        chosen, self._colours = self.chosen, dict(colours)
-        self.list.clear()
-        for row, (name, colour) in enumerate(colours.items()):
-            item = QTreeWidgetItem(self.list, [name, *map(native, CLASS_KEYS[row : row + 1])])
-            item.setIcon(0, swatch(colour))
-            if not row or name == chosen:
-                self.list.setCurrentItem(item)
+        chosen, names, self._colours = self.chosen, list(colours), dict(colours)
+        keys = [*map(native, CLASS_KEYS), *[""] * len(names)][: len(names)]
+        self.list.show_classes(names, list(colours.values()), keys)
+        self.list.choose(names.index(chosen) if chosen in names else 0)
         set_blocker(self.remove_action, "" if len(colours) > 1 else "The only class cannot be removed.")
 
     def _lay_out(self) -> None:
-        self.list.setColumnCount(2)
-        self.list.setHeaderHidden(True)
-        self.list.setRootIsDecorated(False)
-        self.list.setFixedHeight(_ROWS * (self.fontMetrics().height() + 4) + 6)
-        self.list.setMinimumWidth(100)
         self.list.setToolTip("The class that you give to objects. Double-click to rename it.")
-        header = self.list.header()
-        header.setStretchLastSection(False)
-        header.setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
-        header.setSectionResizeMode(1, QHeaderView.ResizeMode.ResizeToContents)
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(3)
@@ -112,12 +98,3 @@ class ClassBox(QWidget):
     def _pick_named(self, name: str) -> None:
         if name.strip() in self._colours:
             self.pick(list(self._colours).index(name.strip()))
-
-
-def swatch(colour: Colour) -> QIcon:
-    """Qt would tint that of the chosen row."""
-    square = QPixmap(14, 14)
-    square.fill(QColor(*colour))
-    icon = QIcon(square)
-    icon.addPixmap(square, QIcon.Mode.Selected)
-    return icon

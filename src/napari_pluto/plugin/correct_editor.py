@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import shapely
 from qtpy.QtCore import QObject, Signal
 from qtpy.QtWidgets import QWidget
 
@@ -15,46 +14,45 @@ from napari_pluto.plugin.canvas_places import Point, centre_on
 from napari_pluto.plugin.correct_classes import Edit
 from napari_pluto.plugin.correct_gestures import apply_gesture, require_close
 from napari_pluto.plugin.correct_paint import PaintLayer
-from napari_pluto.plugin.correct_sheet import ToolSheet
+from napari_pluto.plugin.correct_pointer import Pointer
 from napari_pluto.plugin.correct_tools import TOOLS, Tool
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.kind_results import Results
 from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.results.corrections import Corrections
 
-_REMARK_MS = 5000
+_MESSAGE_MS = 5000
 
 
-class Editor(QObject):
+class Editor(Part, QObject):
     """Each stroke on a checked-out region is saved as it ends. Discarding them undoes them, so nothing is ever lost."""
 
     changed = Signal()
-    said = Signal(str)
 
     def __init__(self, slides: SlideSection, page: QWidget, chosen_class: Callable[[], str]) -> None:
         super().__init__(page)
         self._slides, self._page, self._chosen_class = slides, page, chosen_class
         self.tool: Tool | None = None
         self.paint: PaintLayer | None = None
-        self.edits_in_hand = 0
-        """Since the region was checked out."""
+        self.edits_since_checkout = 0
         self.is_importing = False
         self._results: Results | None = None
         self._revision = 0
-        """That of this editor's last edit. With any other, the history is no longer its own to discard."""
-        self.sheet = ToolSheet(slides.viewer, self._outline_at)
-        self.sheet.traced.connect(self._apply)
-        self.sheet.pressed.connect(self._begin_stroke)
-        self.sheet.dropped.connect(self.take)
+        """The corrections' revision after this editor's last edit. If they have another, someone else has edited."""
+        self.pointer = self.own(Pointer(slides.viewer))
+        self.pointer.traced.connect(self._apply)
+        self.pointer.pressed.connect(self._begin_stroke)
+        self.pointer.dropped.connect(self.take)
         # napari announces a stroke before it has drawn all of it, and a layer's removal before that is done.
         self._stroke_timer, self._follow_timer = one_shot(self, 0, self._save_stroke), one_shot(self, 0, self._follow)
-        self._remark_timer = one_shot(self, _REMARK_MS, lambda: self._tell(""))
-        slides.changed.connect(self._follow)
-        slides.closing.connect(self._leave)
-        slides.settling.connect(self._save_stroke_in_hand)
-        slides.viewer.layers.events.removed.connect(self._follow_soon)
-        slides.viewer.layers.selection.events.active.connect(self._follow_mode)
+        self._message_timer = one_shot(self, _MESSAGE_MS, lambda: self._tell(""))
+        self.listen(slides.changed, self._follow)
+        self.listen(slides.closing, self._leave)
+        self.listen(slides.settling, self._save_pending_stroke)
+        self.listen(slides.viewer.layers.events.removed, self._follow_soon)
+        self.listen(slides.viewer.layers.selection.events.active, self._follow_mode)
 
     @property
     def blocker(self) -> str:
@@ -89,21 +87,21 @@ class Editor(QObject):
         """Make an edit and show it, or say why not. `steps` is how far it moves the history, if it changes anything."""
         if self.blocker:
             return False
-        self._save_stroke_in_hand()
+        self._save_pending_stroke()
         document, results, fault = self._document, self._document.chosen, ""
         corrections = correct_objects.shown_of(results).corrections
         try:
             before = corrections.revision()
             edit(corrections)
-            in_hand = self.edits_in_hand if before == self._revision else 0
+            earlier = self.edits_since_checkout if before == self._revision else 0
             self._revision = corrections.revision()
-            self.edits_in_hand = max(0, in_hand + steps * (self._revision != before)) if self.paint else 0
+            self.edits_since_checkout = max(0, earlier + steps * (self._revision != before)) if self.paint else 0
             document.show_corrections()
         except PlutoError as error:
             fault = str(error)
         self._reload_paint()
         self._tell(fault, is_complaint=bool(fault))
-        self.said.emit(fault)
+        self.say(fault)
         self.changed.emit()
         return not fault
 
@@ -125,17 +123,17 @@ class Editor(QObject):
 
     def commit(self) -> None:
         """Keep what was painted, and put the layer away."""
-        self._save_stroke_in_hand()
+        self._save_pending_stroke()
         if paint := self.paint:
-            self.paint, self.edits_in_hand, self.sheet.frame = None, 0, None
+            self.paint, self.edits_since_checkout, self.pointer.frame = None, 0, None
             paint.layer.events.paint.disconnect(self._save_soon)
             paint.layer.events.mode.disconnect(self._follow_mode)
             paint.close()
             self._hold(None if self.tool and self.tool.mode else self.tool)
 
     def discard(self) -> None:
-        self._save_stroke_in_hand()
-        count = self.edits_in_hand
+        self._save_pending_stroke()
+        count = self.edits_since_checkout
         self.commit()
 
         def undo_all(corrections: Corrections) -> None:
@@ -147,14 +145,8 @@ class Editor(QObject):
         if count and self.edit(undo_all):
             self._tell("Discarded. Redo brings those edits back.")
 
-    def shut_down(self) -> None:
+    def release(self) -> None:
         self._leave()
-        self._slides.changed.disconnect(self._follow)
-        self._slides.viewer.layers.events.removed.disconnect(self._follow_soon)
-        self._slides.viewer.layers.selection.events.active.disconnect(self._follow_mode)
-        self._follow_timer.stop()
-        self._remark_timer.stop()
-        self.sheet.shut_down()
 
     @property
     def _document(self) -> Document:
@@ -167,31 +159,25 @@ class Editor(QObject):
 
     def _hold(self, tool: Tool | None) -> None:
         self.tool = tool
-        self.sheet.expect(tool.gesture if tool else "")
+        self.pointer.expect(tool.gesture if tool else "")
         self._tell("")
         self.changed.emit()
 
     def _tell(self, text: str, is_complaint: bool = False) -> None:
-        """With no text, how the tool is used."""
+        """Show a message on the canvas for a while. With no text, show how the tool is used."""
         document = self._slides.current
-        self._remark_timer.stop()
+        self._message_timer.stop()
         if text:
-            self._remark_timer.start()
+            self._message_timer.start()
         if not text and self.tool and document:
             kind = document.chosen.kind
             text = self.tool.hint.format(one=kind.singular, many=kind.name, chosen=self._chosen_class())
-        self.sheet.show_hint(text, is_complaint)
-        self.sheet.lay_over(document if self._page.isVisible() and (text or self.paint) else None)
+        self.pointer.show_hint(text, is_complaint)
+        self.pointer.lay_over(document if self._page.isVisible() and (text or self.paint) else None)
 
     def _apply(self, trail: Floats) -> None:
         if tool := self.tool:
             self.edit(lambda _: apply_gesture(self._document, tool, trail, self._chosen_class(), self._page))
-
-    def _outline_at(self, point: Point) -> shapely.Geometry | None:
-        results = self._document.chosen
-        is_in_sight = results.shows_outlines and not results.shows_density
-        found = results.overlay.object_at(*point) if results.overlay and is_in_sight else None
-        return found.polygons()[0] if found else None
 
     def _check_out(self) -> PaintLayer:
         paint = self.paint = PaintLayer(self._document)
@@ -199,23 +185,23 @@ class Editor(QObject):
         paint.layer.events.mode.connect(self._follow_mode)
         for keys, way in (("Control-Z", -1), ("Control-Shift-Z", 1)):
             paint.layer.bind_key(keys, lambda _, way=way: self.step(way), overwrite=True)
-        self.sheet.frame, self._revision = paint.checkout.box, correct_areas.remarks_of(paint.results).revision
+        self.pointer.frame, self._revision = paint.checkout.box, correct_areas.remarks_of(paint.results).revision
         return paint
 
     def _begin_stroke(self, point: Point) -> None:
-        self._save_stroke_in_hand()
-        if self.paint:
+        self._save_pending_stroke()
+        if self.paint and self.pointer.gesture == "brush":
             try:
                 self.paint.begin_stroke(point)
             except PlutoError as error:
                 self._tell(str(error), is_complaint=True)
-            self.sheet.frame = self.paint.checkout.box
-            self.sheet.update()
+            self.pointer.frame = self.paint.checkout.box
+            self.pointer.update()
 
     def _save_soon(self, event: Any) -> None:
         self._stroke_timer.start()
 
-    def _save_stroke_in_hand(self) -> None:
+    def _save_pending_stroke(self) -> None:
         if self._stroke_timer.isActive():
             self._save_stroke()
 
@@ -230,7 +216,7 @@ class Editor(QObject):
                 self.paint.reload()
         except PlutoError as error:
             self.commit()
-            self.said.emit(str(error))
+            self.say(str(error))
 
     def _follow_mode(self, event: Any) -> None:
         """napari's own buttons and keys choose the brush and the eraser too."""

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QWidget
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin import correct_areas, correct_objects
+from napari_pluto.plugin.canvas.tool import loop_of
 from napari_pluto.plugin.canvas_places import screen_px
 from napari_pluto.plugin.correct_tools import Tool
 from napari_pluto.plugin.document import Document
@@ -24,7 +25,7 @@ def apply_gesture(document: Document, tool: Tool, trail: Floats, class_name: str
         require_close(document)
         if not results.shows_outlines:
             raise PlutoError("The outlines are hidden. Press H to show them.")
-    loop = partial(correct_objects.loop_of, trail, "Drag around the area.")
+    loop = partial(loop_of, trail, "Drag around the area.")
     actions: dict[str, Callable[[], object]] = {
         "delete": lambda: correct_objects.delete(results, trail, reach),
         "class": lambda: correct_objects.reclassify(results, trail, reach, class_name),

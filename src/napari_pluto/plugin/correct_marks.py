@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from qtpy.QtCore import QRect, Qt
-from qtpy.QtGui import QBrush, QColor, QPainter, QPaintEvent
+from qtpy.QtGui import QBrush, QColor, QPainter, QTransform
 
-from napari_pluto.plugin.correct_sheet import caption, path_of, stroke
-from napari_pluto.plugin.explore_sheet import Sheet
+from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, path_of, stroke
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.results.correction_notes import Colour, default_colour
 from napari_pluto.results.corrections import NamedRegion, Remarks
@@ -30,7 +29,7 @@ class _Mark(NamedTuple):
     is_hatched: bool = False
 
 
-class MarkSheet(Sheet):
+class RegionMarks(CanvasOverlay):
     """It follows the current slide's chosen kind of object, and hides with its outlines."""
 
     def __init__(self, slides: SlideSection) -> None:
@@ -39,36 +38,28 @@ class MarkSheet(Sheet):
         self._remarks: Remarks | None = None
         self._marks: list[_Mark] = []
         self._tree = shapely.STRtree([])
-        slides.changed.connect(self._follow)
+        self.listen(slides.changed, self._follow)
 
-    def shut_down(self) -> None:
-        self._slides.changed.disconnect(self._follow)
-        super().shut_down()
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        if self.document is None:
-            return
-        view, to_canvas = shapely.box(*self.document.view()), self.to_canvas()
-        pixel = abs(to_canvas.determinant()) ** -0.5
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        assert self.document is not None
+        view, pixel = shapely.box(*self.document.view()), abs(to_canvas.determinant()) ** -0.5
         near = self._tree.query(view)
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            for row in near[np.argsort(-shapely.area(self._tree.geometries[near]))[:_MOST_DRAWN]]:
-                mark = self._marks[row]
-                area = mark.area.simplify(pixel / 2, preserve_topology=False)
-                if mark.area.length < _LEAST_PX * pixel * 4 or area.is_empty:
-                    area = mark.area.centroid.buffer(_LEAST_PX * pixel / 2, cap_style="square")
-                path, colour = to_canvas.map(path_of(area)), QColor(*mark.colour)
-                if mark.is_hatched:
-                    painter.fillPath(path, QBrush(colour, Qt.BrushStyle.BDiagPattern))
-                stroke(painter, path, colour)
-                if mark.text and path.boundingRect().width() > _LEAST_CAPTIONED_PX and area.intersects(view):
-                    points = shapely.get_coordinates(shapely.clip_by_rect(area, *view.bounds))
-                    x, y = to_canvas.map(*points[points.sum(axis=1).argmin()]) if len(points) else (0, 0)
-                    # Under the navigation bar, it could not be read.
-                    room = QRect(round(x) + 6, max(round(y) + 4, 44 if x < 400 else 4), 200, 20)
-                    text = painter.fontMetrics().elidedText(mark.text, Qt.TextElideMode.ElideRight, room.width())
-                    caption(painter, room, Qt.TextFlag.TextSingleLine.value, text, colour)
+        for row in near[np.argsort(-shapely.area(self._tree.geometries[near]))[:_MOST_DRAWN]]:
+            mark = self._marks[row]
+            area = mark.area.simplify(pixel / 2, preserve_topology=False)
+            if mark.area.length < _LEAST_PX * pixel * 4 or area.is_empty:
+                area = mark.area.centroid.buffer(_LEAST_PX * pixel / 2, cap_style="square")
+            path, colour = to_canvas.map(path_of(area)), QColor(*mark.colour)
+            if mark.is_hatched:
+                painter.fillPath(path, QBrush(colour, Qt.BrushStyle.BDiagPattern))
+            stroke(painter, path, colour)
+            if mark.text and path.boundingRect().width() > _LEAST_CAPTIONED_PX and area.intersects(view):
+                points = shapely.get_coordinates(shapely.clip_by_rect(area, *view.bounds))
+                x, y = to_canvas.map(*points[points.sum(axis=1).argmin()]) if len(points) else (0, 0)
+                # Under the navigation bar, it could not be read.
+                room = QRect(round(x) + 6, max(round(y) + 4, 44 if x < 400 else 4), 200, 20)
+                text = painter.fontMetrics().elidedText(mark.text, Qt.TextElideMode.ElideRight, room.width())
+                caption(painter, room, Qt.TextFlag.TextSingleLine.value, text, colour)
 
     def _follow(self) -> None:
         document = self._slides.current

@@ -9,11 +9,11 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.plugin import correct_raster
+from napari_pluto.plugin.canvas.tool import loop_of
 from napari_pluto.plugin.kind_results import Results
 from napari_pluto.results.checkout import Checkout, check_out
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.objects import Objects
-from napari_pluto.results.regions import merge_regions
 
 MAX_OBJECTS_AT_ONCE = 10_000
 _LONGEST_SIDE = 2048
@@ -62,12 +62,6 @@ def merge(results: Results, trail: Floats) -> None:
     painted = checkout.labels.copy()
     painted[correct_raster.merged(checkout.labels, parts)] = parts[0]
     checkout.commit(painted, name="Merge")
-
-
-def loop_of(trail: Floats, advice: str) -> shapely.Geometry:
-    if len(trail) < 3 or not (loop := merge_regions([shapely.Polygon(trail)])).area:
-        raise PlutoError(advice)
-    return loop
 
 
 def objects_in(results: Results, area: shapely.Geometry) -> Objects:

@@ -3,34 +3,33 @@
 from functools import partial
 
 import shapely
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import Qt
 from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolicy, QVBoxLayout, QWidget
 
+from napari_pluto.plugin.canvas.keys import Keys, native
 from napari_pluto.plugin.correct_classes import CLASS_KEYS, ClassBox
 from napari_pluto.plugin.correct_editor import Editor
-from napari_pluto.plugin.correct_keys import Keys, native
-from napari_pluto.plugin.correct_marks import MarkSheet
+from napari_pluto.plugin.correct_marks import RegionMarks
 from napari_pluto.plugin.correct_tools import TOOLS
 from napari_pluto.plugin.kind_chooser import KindChooser
 from napari_pluto.plugin.kind_results import Results
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets import plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.results.corrections import Remarks
 
 UNDO_KEYS, REDO_KEYS, COMMIT_KEYS, REVIEW_VIEW_KEYS = "Ctrl+Z", "Ctrl+Shift+Z", "Ctrl+Return", "Shift+W"
 _SPACING = 3
 
 
-class CorrectSection(QWidget):
-    said = Signal(str)
-
+class CorrectSection(Tab):
     def __init__(self, slides: SlideSection) -> None:
         super().__init__()
         self._slides = slides
         self._labelled: tuple[Results, str, str] | None = None
         """Whose label and patient the fields were last filled with."""
-        self.marks = MarkSheet(slides)
+        self.marks = self.own(RegionMarks(slides))
         self.editor = editor = Editor(slides, self, lambda: self.classes.chosen)
         self.kinds, self.classes, self.review_label = KindChooser(slides), ClassBox(editor.edit), plain_label()
         self.buttons = {name: _button(tool.title, tool.keys) for name, tool in TOOLS.items()}
@@ -39,7 +38,7 @@ class CorrectSection(QWidget):
         self.review_view_button = _button("Mark view as reviewed", REVIEW_VIEW_KEYS)
         self.label_edit, self.patient_edit = QLineEdit(), QLineEdit()
         self._fixing = QGroupBox()
-        self.keys = Keys(self, editor.sheet.canvas)
+        self.keys = Keys(self, editor.pointer.canvas)
         self._lay_out()
         self._connect()
         self._refresh()
@@ -50,11 +49,8 @@ class CorrectSection(QWidget):
         self.editor.is_importing = is_importing
         self._refresh()
 
-    def shut_down(self) -> None:
+    def release(self) -> None:
         self._save_label()
-        self._slides.changed.disconnect(self._refresh)
-        for part in (self.keys, self.editor, self.marks):
-            part.shut_down()
 
     def showEvent(self, event: QShowEvent) -> None:
         self._refresh()
@@ -108,16 +104,15 @@ class CorrectSection(QWidget):
         self.classes.picked.connect(self._use_class)
         for field in (self.label_edit, self.patient_edit):
             field.editingFinished.connect(self._save_label)
-            field.returnPressed.connect(editor.sheet.canvas.setFocus)
-        editor.said.connect(self.said)
+            field.returnPressed.connect(editor.pointer.canvas.setFocus)
         editor.changed.connect(self._refresh)
-        self._slides.changed.connect(self._refresh)
-        self._slides.settling.connect(self._save_label)
+        self.listen(self._slides.changed, self._refresh)
+        self.listen(self._slides.settling, self._save_label)
 
     def _owns_history(self) -> bool:
         """Not while one of napari's tools is at work on another layer."""
         paint, active = self.editor.paint, self._slides.viewer.layers.selection.active
-        return not self.editor.sheet.layer_has_tool or (paint is not None and active is paint.layer)
+        return not self.editor.pointer.layer_has_tool or (paint is not None and active is paint.layer)
 
     def _toggle(self, name: str, is_taken: bool) -> None:
         self.editor.take(name if is_taken else "")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from napari_pluto.plugin.correct_sheet import Gesture
+from napari_pluto.plugin.canvas.tool import Gesture
 
 
 @dataclass(frozen=True)

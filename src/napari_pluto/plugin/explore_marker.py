@@ -1,24 +1,20 @@
 """Noticing clicks on the slide without taking them from napari, and marking the tile that was clicked."""
 
 import napari
-from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
-from qtpy.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
+from qtpy.QtCore import QRectF
+from qtpy.QtGui import QColor, QPainter, QPainterPath, QTransform
 
-from napari_pluto.plugin.canvas_places import slide_point
-from napari_pluto.plugin.explore_sheet import CLICK_SCREEN_PX, Sheet, outline
+from napari_pluto.plugin.canvas.overlay import stroke
+from napari_pluto.plugin.canvas.tool import CanvasTool
 from napari_pluto.results.tiles import Raster
 
 _LEAST_SCREEN_PX = 12
 
 
-class Marker(Sheet):
-    clicked = Signal(float, float)
-    """Level-0 x and y."""
-
+class Marker(CanvasTool):
     def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__(viewer, "watch")
         self.cell: QRectF | None = None
-        self._press: QPointF | None = None
-        super().__init__(viewer)
 
     def mark(self, raster: Raster, x: float, y: float) -> int | None:
         """Returns the tile at a point. If there is none, the mark stays where it was."""
@@ -29,24 +25,9 @@ class Marker(Sheet):
         self.update()
         return int(raster.index[row, column])
 
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        kind = event.type()
-        if kind == QEvent.Type.MouseButtonPress:
-            is_ours = event.button() == Qt.MouseButton.LeftButton and not self.layer_has_tool
-            self._press = event.position() if is_ours else None
-        elif kind in (QEvent.Type.MouseMove, QEvent.Type.MouseButtonRelease) and self._press is not None:
-            if (event.position() - self._press).manhattanLength() > CLICK_SCREEN_PX:
-                self._press = None
-            elif kind == QEvent.Type.MouseButtonRelease:
-                place, self._press = self._press, None
-                if self.document is not None:
-                    self.clicked.emit(*slide_point(self.document, place))
-        return super().eventFilter(watched, event)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        if self.cell is not None and self.document is not None:
-            box, path = self.to_canvas().mapRect(self.cell), QPainterPath()
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        if self.cell is not None:
+            box, path = to_canvas.mapRect(self.cell), QPainterPath()
             margin = max(0, _LEAST_SCREEN_PX - box.width()) / 2
             path.addRect(box.adjusted(-margin, -margin, margin, margin))
-            with QPainter(self) as painter:
-                outline(painter, path, QColor("white"))
+            stroke(painter, path, QColor("white"), 3)

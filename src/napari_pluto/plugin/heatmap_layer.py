@@ -20,7 +20,7 @@ _NOTHING = (1, 1, 4)
 
 
 class Heatmap(QObject):
-    """One pixel a cell; napari splits a picture that is over the texture limit. Showing it hides the slide's others.
+    """It has a pixel for each square of the tiles' grid. Showing it hides the slide's other heatmaps.
 
     Keep one for as long as the slide is open: a new layer takes far longer than new colours.
     """
@@ -53,13 +53,13 @@ class Heatmap(QObject):
         return self.layer.visible and self.layer in self.document.viewer.layers
 
     def show_classes(self, tiles: Tiles, winners: Labels, colours: ArrayLike) -> None:
-        """`colours` is (C, 3), from 0 to 255. A winner of -1 leaves its cell clear."""
+        """`colours` is (C, 3), from 0 to 255. A winner of -1 leaves its tile clear."""
         self.show_colours(tiles, look_up(opaque(colours), winners))
 
     def show_values(
         self, tiles: Tiles, values: Floats, colormap: str | Colormap, limits: Limits, threshold: float | None = None
     ) -> None:
-        """`colormap` is one of napari's, or `DIVERGING`. Cells under the threshold are clear."""
+        """`colormap` is one of napari's, or `DIVERGING`. Tiles under the threshold are clear."""
         self.show_colours(tiles, value_colours(values, colormap, limits, threshold))
 
     def show_colours(self, tiles: Tiles, colours: Pixels) -> None:
@@ -79,7 +79,7 @@ class Heatmap(QObject):
                 self.layer.visible = False
         elif not self.is_shown:
             self.layer.visible = True
-            self.document.attach(self.layer)  # Which puts it away if another slide is being shown.
+            self.document.attach(self.layer)  # This hides it again if another slide is being shown.
             if self.layer not in self.document.viewer.layers:
                 self._insert()
                 self.changed.emit()
@@ -88,8 +88,8 @@ class Heatmap(QObject):
         self.layer.opacity = opacity
 
     def tile_at(self, x: float, y: float) -> int | None:
-        """The number of the tile whose cell holds a level-0 point."""
-        return int(self.raster.index[cell]) if self.raster and (cell := self.raster.cell_at(x, y)) else None
+        """The number of the tile whose square holds a level-0 point."""
+        return int(self.raster.index[square]) if self.raster and (square := self.raster.cell_at(x, y)) else None
 
     def clear(self) -> None:
         """Drop the colours, so that they cannot be shown again by mistake, but keep the layer."""

@@ -5,9 +5,10 @@ from qtpy.QtWidgets import QComboBox
 
 from napari_pluto.plugin.kind_results import KINDS
 from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.widgets.tab import Part
 
 
-class KindChooser(QComboBox):
+class KindChooser(Part, QComboBox):
     def __init__(self, slides: SlideSection) -> None:
         super().__init__()
         self._slides = slides
@@ -16,7 +17,7 @@ class KindChooser(QComboBox):
         self.setToolTip("The objects that are counted, corrected and exported.")
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.currentIndexChanged.connect(self._choose)
-        slides.changed.connect(self._follow)
+        self.listen(slides.changed, self._follow)
 
     def _choose(self) -> None:
         if (document := self._slides.current) and document.chosen.kind.name != self.currentData():

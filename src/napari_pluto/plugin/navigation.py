@@ -6,18 +6,20 @@ from typing import Any
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QFrame, QHBoxLayout, QLabel, QPushButton
 
-from napari_pluto.plugin.canvas_places import canvas_widget, magnification, set_magnification
+from napari_pluto.plugin.canvas_places import magnification, set_magnification
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.overview_map import OverviewMap
 from napari_pluto.plugin.ruler import Ruler
 from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.widgets import set_blocker
+from napari_pluto.plugin.widgets.tab import Part
 
 MAGNIFICATIONS = (2, 5, 10, 20, 40)
 _MARGIN = 6
 
 
-class Navigation(QFrame):
+class Navigation(Part, QFrame):
     """A bar in the canvas's corner, where it takes no room from the panel."""
 
     def __init__(self, slides: SlideSection) -> None:
@@ -25,7 +27,7 @@ class Navigation(QFrame):
         super().__init__(self._canvas)
         self._slides = slides
         self._document: Document | None = None
-        self.ruler, self.map = Ruler(self._canvas), OverviewMap(self._canvas)
+        self.ruler, self.map = self.own(Ruler(slides.viewer)), self.own(OverviewMap(self._canvas))
         self.fit_button, self.ruler_button, self.map_button = map(QPushButton, ("Fit", "Ruler", "Map"))
         self.buttons = {power: QPushButton(f"{power}×") for power in MAGNIFICATIONS}
         self.power_label = QLabel()
@@ -36,21 +38,16 @@ class Navigation(QFrame):
             button.clicked.connect(partial(self._magnify, power))
         self.ruler_button.toggled.connect(self._toggle_ruler)
         self.map_button.toggled.connect(self._refresh)
-        slides.changed.connect(self._refresh)
-        slides.viewer.scene.camera.events.connect(self._follow_view)
-        slides.viewer.canvas.events.size.connect(self._follow_view)
+        self.listen(slides.changed, self._refresh)
+        self.listen(slides.viewer.scene.camera.events, self._follow_view)
+        self.listen(slides.viewer.canvas.events.size, self._follow_view)
         self._canvas.installEventFilter(self)
         self._refresh()
 
-    def shut_down(self) -> None:
-        self._slides.changed.disconnect(self._refresh)
-        self._slides.viewer.scene.camera.events.disconnect(self._follow_view)
-        self._slides.viewer.canvas.events.size.disconnect(self._follow_view)
-        self.map.set_document(None)
-        self.ruler.measure_on(None)
-        for widget in (self.ruler, self.map, self):
-            widget.hide()
-            widget.deleteLater()
+    def release(self) -> None:
+        self._canvas.removeEventFilter(self)
+        self.hide()
+        self.deleteLater()
 
     def eventFilter(self, canvas: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Resize:
@@ -80,7 +77,6 @@ class Navigation(QFrame):
         self.raise_()
 
     def _place(self) -> None:
-        self.ruler.resize(self._canvas.size())
         left = self._canvas.width() - self.map.width() - _MARGIN
         bar = self.sizeHint()
         self.map.move(left, _MARGIN if left > bar.width() + _MARGIN else bar.height() + 2 * _MARGIN)
@@ -102,7 +98,6 @@ class Navigation(QFrame):
     def _follow_view(self, event: Any) -> None:
         self._show_power()
         self.map.update()
-        self.ruler.update()
 
     def _show_power(self) -> None:
         now = magnification(self._document) if self._document and self._document.slide.mpp else 0

@@ -10,6 +10,7 @@ from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.canvas_places import centre_on
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets import image_of
+from napari_pluto.plugin.widgets.tab import Part
 
 _LONGEST_SIDE = 160
 _SHORTEST_SIDE = 24
@@ -18,12 +19,12 @@ _RECTANGLE_PENS = (("white", 4), ("#d40000", 2))
 """The white edge shows on dark tissue, and the red one on glass."""
 
 
-class OverviewMap(QWidget):
+class OverviewMap(Part, QWidget):
     def __init__(self, canvas: QWidget) -> None:
         super().__init__(canvas)
         self.thumbnail: QImage | None = None
         self._document: Document | None = None
-        self._reading = Background(self)
+        self._reading = Background(self, is_quiet=True)
         self._reading.finished.connect(self._keep)
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
         self.setCursor(Qt.CursorShape.PointingHandCursor)
@@ -31,7 +32,7 @@ class OverviewMap(QWidget):
 
     def set_document(self, document: Document | None) -> None:
         self._document, self.thumbnail = document, None
-        self._reading.shut_down()
+        self._reading.drop()
         if document is None:
             return
         slide = document.slide
@@ -50,6 +51,11 @@ class OverviewMap(QWidget):
         rectangle = QRectF(0, 0, max(view.width, _SMALLEST_RECTANGLE), max(view.height, _SMALLEST_RECTANGLE))
         rectangle.moveCenter(QPointF(*view.centre))
         return rectangle.intersected(QRectF(self.rect()))
+
+    def release(self) -> None:
+        self._document = None
+        self.hide()
+        self.deleteLater()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         if self._document is None:

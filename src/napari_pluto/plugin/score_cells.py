@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QTableView
 from napari_pluto.arrays import Labels
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.score_figures import set_up_rows
+from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.results.nucleus_table import MEASURES
 from napari_pluto.results.positivity import GRADE_NAMES
 from napari_pluto.results.scoring import Scoring
@@ -20,7 +21,7 @@ COLUMNS = {
     "region": "Region",
     "type": "Type",
     "grade": "Positivity",
-    "dab_od": "",  # Its title comes with the rest, and its place is here.
+    "dab_od": "",  # This fixes its place. MEASURES gives its title.
     **MEASURES,
     "x": "x (px)",
     "y": "y (px)",
@@ -55,7 +56,7 @@ def _sorted(scoring: Scoring, name: str, is_falling: bool) -> tuple[Scoring, Lab
     return scoring, regions, np.argsort(-values if is_falling else values, kind="stable")
 
 
-class _Cells(QAbstractTableModel):
+class _CellModel(QAbstractTableModel):
     def __init__(self, parent: QTableView) -> None:
         super().__init__(parent)
         self.scoring: Scoring | None = None
@@ -91,13 +92,13 @@ class _Cells(QAbstractTableModel):
         )
 
 
-class CellTable(QTableView):
+class CellTable(Part, QTableView):
     picked = Signal(object)
     """The id of the nucleus whose row the user has chosen."""
 
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__()
-        self._viewer, self._cells, self.sorting = viewer, _Cells(self), Background(self)
+        self._viewer, self._cells, self.sorting = viewer, _CellModel(self), Background(self)
         self._scoring: Scoring | None = None
         self._chosen_id: int | None = None
         self._is_following = False
@@ -135,6 +136,10 @@ class CellTable(QTableView):
         if self.is_open:
             self._viewer.window.remove_dock_widget(self)
 
+    def release(self) -> None:
+        self.close_dock()
+        self.deleteLater()
+
     def follow(self, scoring: Scoring | None) -> None:
         before, self._scoring = self._scoring, scoring if self.is_open else None
         if before and scoring and self.is_open and (before.scorer, before.stains) == (scoring.scorer, scoring.stains):
@@ -161,7 +166,7 @@ class CellTable(QTableView):
             super().keyPressEvent(event)
 
     def _sort(self) -> None:
-        self.sorting.shut_down()
+        self.sorting.drop()
         if scoring := self._scoring:
             header = self.horizontalHeader()
             name, is_falling = (

@@ -14,6 +14,7 @@ from napari_pluto.plugin.score_state import Focus
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.types_section import TypesSection
 from napari_pluto.plugin.widgets import column_layout, row
+from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.results.scores import ALL, UNTYPED
 
 POSITIVITY, TYPES, MEASURES, HOTSPOTS = "Positivity", "Types", "Measures", "Hotspots"
@@ -25,10 +26,9 @@ _HINTS = {
 }
 
 
-class Display(QWidget):
+class Display(Part, QWidget):
     changed = Signal()
-    """It wants to be told the focus again."""
-    said = Signal(str)
+    """The user has chosen other colours, so `follow` should be called again."""
 
     def __init__(self, slides: SlideSection, regions: RegionTools) -> None:
         super().__init__()
@@ -54,8 +54,6 @@ class Display(QWidget):
         group.buttonClicked.connect(lambda button: self.turn_to(button.text()))
         for signal in (self.measures.changed, self.hotspots.changed, self.types.restyled, self.types.teaching_changed):
             signal.connect(self.changed)
-        for page in (self.positivity, self.types, self.hotspots):
-            page.said.connect(self.said)
 
     def turn_to(self, page: str) -> None:
         self.page, self._is_chosen = page, True
@@ -85,9 +83,8 @@ class Display(QWidget):
         if focus and document:
             document.nuclei.colour(self._colouring(focus))
 
-    def shut_down(self) -> None:
+    def release(self) -> None:
         self.follow(None)
-        self.types.shut_down()
 
     def _colouring(self, focus: Focus) -> Colouring:
         """Nuclei outside the regions, or in their holes, are grey."""

@@ -1,4 +1,4 @@
-"""The figures of each region and type, as a table that is also the list of regions."""
+"""The results of each region and type, as a table that is also the list of regions."""
 
 import re
 from collections import defaultdict
@@ -8,9 +8,9 @@ from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
 from qtpy.QtGui import QFont, QKeyEvent
 from qtpy.QtWidgets import QHeaderView, QTableView
 
-from napari_pluto.plugin.correct_classes import swatch
 from napari_pluto.plugin.score_state import Focus, SlideScores
 from napari_pluto.plugin.widgets import plain_tip
+from napari_pluto.plugin.widgets.class_list import swatch
 from napari_pluto.results.correction_notes import Colour
 from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.score_areas import Area, is_left_out
@@ -46,13 +46,13 @@ class Line(NamedTuple):
         name = "Whole tissue" if not region else self.area.name if self.area else region.name or region.class_name
         if score is None or not score.is_scored:
             return [name, *[_UNKNOWN] * 4]
-        figures = ((score.count, ","), (score.positive_percent, ".1f"), (score.h_score, ".0f"), (score.per_mm2, ",.0f"))
-        texts = (_UNKNOWN if figure is None else format(figure, style) for figure, style in figures)
+        numbers = ((score.count, ","), (score.positive_percent, ".1f"), (score.h_score, ".0f"), (score.per_mm2, ",.0f"))
+        texts = (_UNKNOWN if number is None else format(number, style) for number, style in numbers)
         return [name if score.type == ALL else score.type, *texts]
 
 
 def lines_of(state: SlideScores) -> list[Line]:
-    """A region that was just drawn has its line before it has figures."""
+    """A region that was just drawn has its line before it has results."""
     areas = {area.region_id: area for area in state.scoring.areas} if state.scoring else {}
     scores = defaultdict(list)
     for score in state.scoring.scores if state.scoring else ():
@@ -69,7 +69,7 @@ def lines_of(state: SlideScores) -> list[Line]:
 
 
 def headline(focus: Focus) -> tuple[str, str]:
-    """The chosen row's figure, and what it is of."""
+    """The chosen row's main result, and what it is of."""
     score, area = focus.score, focus.scoring.areas[focus.area_number]
     region = re.sub(r" (?=\d+$)", _NO_BREAK, area.name) if area.region_id else "the tissue"
     place = f"{region}, {area.area_mm2:.3g}{_NO_BREAK}mm²"
@@ -82,10 +82,13 @@ def headline(focus: Focus) -> tuple[str, str]:
         )
     name = score.figure_name if score.is_ki67_index else "Positive"
     caption = f"{score.positive:,} of {score.measured:,} {focus.cells} in {place}"
-    return f"{name} {score.positive_percent:.1f}%", caption + ", if the antibody is Ki-67" * score.is_ki67_index
+    return (
+        f"{name} {score.positive_percent:.1f}%",
+        f"{caption}, if the antibody is Ki-67" if score.is_ki67_index else caption,
+    )
 
 
-class _Figures(QAbstractTableModel):
+class _ResultsModel(QAbstractTableModel):
     def __init__(self, parent: QTableView) -> None:
         super().__init__(parent)
         self.lines: list[Line] = []
@@ -129,8 +132,8 @@ class FigureTable(QTableView):
 
     def __init__(self) -> None:
         super().__init__()
-        self._figures, self._is_following = _Figures(self), False
-        self.setModel(self._figures)
+        self._model, self._is_following = _ResultsModel(self), False
+        self.setModel(self._model)
         set_up_rows(self)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -139,7 +142,7 @@ class FigureTable(QTableView):
 
     @property
     def lines(self) -> list[Line]:
-        return self._figures.lines
+        return self._model.lines
 
     @property
     def chosen(self) -> Line | None:
@@ -147,18 +150,18 @@ class FigureTable(QTableView):
 
     def show_lines(self, lines: list[Line], key: tuple[int, str] | None, colours: dict[str, Colour]) -> None:
         """`key` is that of the line to choose."""
-        figures, keys, self._is_following = self._figures, [line.key for line in lines], True
-        if keys == [line.key for line in figures.lines]:
-            figures.lines, figures.colours = lines, colours
+        model, keys, self._is_following = self._model, [line.key for line in lines], True
+        if keys == [line.key for line in model.lines]:
+            model.lines, model.colours = lines, colours
             self.viewport().update()
         else:
-            figures.beginResetModel()
-            figures.lines, figures.colours = lines, colours
-            figures.endResetModel()
+            model.beginResetModel()
+            model.lines, model.colours = lines, colours
+            model.endResetModel()
         self._fit(has_grades=any(line.score.measured for line in lines if line.score))
         if key in keys and (self.chosen is None or self.chosen.key != key):
             self.selectRow(keys.index(key))
-            self.scrollTo(figures.index(keys.index(key), 0))
+            self.scrollTo(model.index(keys.index(key), 0))
         self._is_following = False
 
     def keyPressEvent(self, event: QKeyEvent) -> None:

@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QLabel, QPushButton, QSpinBox, QWidget
 
 from napari_pluto.arrays import Labels
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.heatmap_layer import Heatmap
 from napari_pluto.plugin.heatmap_legend import ColourBar
@@ -16,7 +16,9 @@ from napari_pluto.plugin.score_maps import CELLS, COLORMAP, PERCENT, POSITIVE_CE
 from napari_pluto.plugin.score_pages import make_narrow, show_value
 from napari_pluto.plugin.score_regions import RegionTools
 from napari_pluto.plugin.score_state import Focus
-from napari_pluto.plugin.widgets import Progress, column_layout, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.hotspots import Hotspot, find_hotspots
 from napari_pluto.results.regions import merge_regions
@@ -26,11 +28,10 @@ from napari_pluto.results.scoring import Scoring
 NO_MAP = "None"
 
 
-class HotspotsPage(QWidget):
-    """Both are of the chosen type of cell, in all regions."""
+class HotspotsPage(Part, QWidget):
+    """The heatmap and the hotspots are of the chosen type of cell, in all regions."""
 
     changed = Signal()
-    said = Signal(str)
 
     def __init__(self, regions: RegionTools) -> None:
         super().__init__()
@@ -40,7 +41,7 @@ class HotspotsPage(QWidget):
         self.hotspots: list[Hotspot] = []
         self._mapped: object = None
         self._searched: object = None
-        """Each is what its result was worked out from."""
+        """What the heatmap and the hotspots were last worked out from."""
         self.kinds, self.bar, self.about, self.found = narrow_combo(), ColourBar(), plain_label(), narrow_combo()
         self.diameter, self.least = QSpinBox(), QSpinBox()
         self._boxes = {"hotspot_diameter_um": self.diameter, "hotspot_min_cells": self.least}
@@ -54,7 +55,7 @@ class HotspotsPage(QWidget):
         self.diameter.setToolTip("The diameter of a hotspot's circle.")
         self.least.setToolTip("A circle with fewer cells is no hotspot.")
         self.find_button, self.region_button = QPushButton("Find hotspots"), QPushButton("Make it a region")
-        self._found_row, self.progress = row(self.found, self.region_button, stretch=self.found), Progress()
+        self._found_row, self.progress = row(self.found, self.region_button, stretch=self.found), ProgressBar()
         sizes = row(QLabel("Circles of"), self.diameter, QLabel("with at least"), self.least, stretch=self.least)
         sizes.layout().setStretch(1, 1)
         maps = row(QLabel("Heatmap"), self.kinds, stretch=self.kinds)
@@ -63,8 +64,6 @@ class HotspotsPage(QWidget):
         self.mapping, self.searching = Background(self), Background(self, self.progress)
         self.mapping.finished.connect(self._show_map)
         self.searching.finished.connect(self._show_found)
-        for work in (self.mapping, self.searching):
-            work.failed.connect(self.said)
         self.kinds.activated.connect(self.changed)
         self.find_button.clicked.connect(self._find)
         self.found.activated.connect(self._go)
@@ -77,7 +76,7 @@ class HotspotsPage(QWidget):
     def follow(self, focus: Focus | None) -> None:
         self._focus = focus
         if self._searched != self._basis():
-            self.searching.shut_down()
+            self.searching.drop()
             self.hotspots = []
         self._found_row.setVisible(bool(self.hotspots))
         if focus:
@@ -87,12 +86,13 @@ class HotspotsPage(QWidget):
                 self.kinds.addItems(kinds)
             for name, box in self._boxes.items():
                 show_value(box, min(round(getattr(focus.state.settings, name)), box.maximum()))
-            self.about.setText(f"Among {'all ' * (focus.score.type == ALL)}{focus.cells}")
+            self.about.setText("Among all cells" if focus.score.type == ALL else f"Among {focus.cells}")
             self.about.setToolTip("Click a row of the table above to choose the type of cell.")
             hint = (
                 f"The three circles with the {'largest share of positive' if focus.scoring.has_dab else 'most'} cells."
             )
-            set_blocker(self.find_button, "Wait for the figures to be updated." * focus.state.is_updating, hint)
+            reason = "Wait for the results to be updated." if focus.state.is_updating else ""
+            set_blocker(self.find_button, reason, hint)
         self._follow_with_map()
 
     def forget(self, document: Document) -> None:
@@ -118,9 +118,9 @@ class HotspotsPage(QWidget):
         if (mapped := focus and (wanted, focus.score.type, kind)) == self._mapped:
             return
         self._mapped = mapped
-        self.mapping.shut_down()
+        self.mapping.drop()
         self.bar.setVisible(focus is not None)
-        self.bar.labels = ("", "", "")
+        self.bar.labels = ()
         for heatmap in self.heatmaps.values():
             heatmap.clear()
         if focus and len(rows := focus.scoring.scorer.rows(None, focus.score.type)):
@@ -148,9 +148,10 @@ class HotspotsPage(QWidget):
         self.hotspots, has_dab = hotspots, self._focus.scoring.has_dab
         self.found.clear()
         for rank, spot in enumerate(hotspots, start=1):
-            self.found.addItem(f"{rank}: {f'{spot.positive_percent:.1f}% of ' * has_dab}{spot.count:,} cells")
-        lacking = f"{self.least.value():,} {self._focus.cells}{', some of them positive' * has_dab}"
-        self.said.emit("" if hotspots else f"No circle holds {lacking}. Widen it, or ask for fewer cells.")
+            share = f"{spot.positive_percent:.1f}% of " if has_dab else ""
+            self.found.addItem(f"{rank}: {share}{spot.count:,} cells")
+        lacking = f"{self.least.value():,} {self._focus.cells}{', some of them positive' if has_dab else ''}"
+        self.say("" if hotspots else f"No circle holds {lacking}. Widen it, or ask for fewer cells.")
         self._go()
 
     def _go(self) -> None:
@@ -159,19 +160,22 @@ class HotspotsPage(QWidget):
         self.changed.emit()
 
     def _make_region(self) -> None:
-        """Of the part that was searched. The other hotspots stay on offer, although the regions have changed."""
+        """The region is the part of the circle that was searched.
+
+        The other hotspots stay on offer, although the regions have changed.
+        """
         assert self._focus is not None
         hotspots, areas = self.hotspots, self._focus.scoring.areas
         circle = hotspots[self.found.currentIndex()].geometry
         parts = [circle.intersection(area.geometry) for area in areas]
-        # Or the hotspot would be the only region, and its figure be taken for the slide's.
+        # Without this, the hotspot would be the only region, and its score be taken for the slide's.
         tissue = [NamedRegion(area.geometry, "Tissue") for area in areas if not area.region_id]
         self._regions.add([*tissue, NamedRegion(merge_regions(part for part in parts if part.area))], "Hotspot")
         self.hotspots, self._searched = hotspots, self._basis()
         self.changed.emit()
 
 
-def _search(scoring: Scoring, rows: Labels, _: OnProgress) -> list[Hotspot]:
+def _search(scoring: Scoring, rows: Labels, progress: Progress) -> list[Hotspot]:
     """Where all count as positive, as on H&E, the best circles are the fullest."""
     is_positive = scoring.grades > 0 if scoring.has_dab else np.ones(len(scoring.table), bool)
     size, least = scoring.settings.hotspot_diameter_um, scoring.settings.hotspot_min_cells

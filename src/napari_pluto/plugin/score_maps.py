@@ -16,7 +16,7 @@ from napari_pluto.results.tiles import Raster, Tiles
 CELLS, POSITIVE_CELLS, PERCENT = "Cells per mm²", "Positive cells per mm²", "Percent positive"
 COLORMAP = "viridis"
 _MOST_PIXELS_A_SIDE, _FINEST_UM = 768, 2
-_BLUR_A_DIAMETER, _LEAST_BLUR_UM = 1 / 10, 15
+_BLUR_PER_DIAMETER, _LEAST_BLUR_UM = 1 / 10, 15
 _FEWEST_PER_MM2 = 100
 """With fewer cells, the map is clear."""
 
@@ -32,8 +32,8 @@ class CellMap:
 
 
 def map_cells(scoring: Scoring, rows: Labels, kind: str) -> CellMap:
-    """Of these rows of the table, of which there are some. It is smoother for a wider hotspot."""
-    table, blur_um = scoring.table, max(_LEAST_BLUR_UM, scoring.settings.hotspot_diameter_um * _BLUR_A_DIAMETER)
+    """Map these rows of the table, which must not be empty. A wider hotspot makes the map smoother."""
+    table, blur_um = scoring.table, max(_LEAST_BLUR_UM, scoring.settings.hotspot_diameter_um * _BLUR_PER_DIAMETER)
     places, reach = np.array([table.x[rows], table.y[rows]]), 3 * blur_um / table.mpp
     first = (places.min(axis=1) - reach).clip(0)
     size = np.minimum(places.max(axis=1) + reach, [table.width, table.height]) - first

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 import napari
 import numpy as np
 from qtpy.QtCore import QPointF, QRect, Qt
-from qtpy.QtGui import QColor, QPainter, QPainterPath, QPaintEvent
+from qtpy.QtGui import QColor, QPainter, QPainterPath, QTransform
 
-from napari_pluto.plugin.correct_sheet import caption, stroke
-from napari_pluto.plugin.explore_marker import Marker
+from napari_pluto.plugin.canvas.overlay import caption, stroke
+from napari_pluto.plugin.canvas.tool import CanvasTool
 from napari_pluto.results.hotspots import Hotspot
 from napari_pluto.results.positivity import GRADE_NAMES
 from napari_pluto.results.scoring import Scoring
 
 _LEAST_RADIUS_PX = 8
-_RING_A_RADIUS = 1.9
+_RING_TO_NUCLEUS = 1.9
 Ring = tuple[float, float, float, str]
 """Its x, y and radius in level-0 pixels, and its caption."""
 
@@ -24,7 +24,7 @@ def ring_around(scoring: Scoring, row: int) -> Ring:
     words = [table.type_names[code]] if code >= 0 else []
     if grade >= 0:
         words.append(f"{GRADE_NAMES[grade]} (DAB {table.values('dab_od', scoring.stains)[row]:.2f})")
-    radius = _RING_A_RADIUS * np.sqrt(table.area_um2[row] / np.pi) / table.mpp
+    radius = _RING_TO_NUCLEUS * np.sqrt(table.area_um2[row] / np.pi) / table.mpp
     return table.x[row], table.y[row], float(radius), ", ".join([*words, f"{table.area_um2[row]:.0f} µm²"])
 
 
@@ -32,22 +32,17 @@ def rings_of(hotspots: Sequence[Hotspot]) -> list[Ring]:
     return [(spot.x, spot.y, spot.radius, f"{rank}") for rank, spot in enumerate(hotspots, start=1)]
 
 
-class Rings(Marker):
+class Rings(CanvasTool):
     def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__(viewer, "watch")
         self.rings: list[Ring] = []
-        super().__init__(viewer)
 
-    def paintEvent(self, event: QPaintEvent) -> None:
-        if self.document is None or not self.rings:
-            return
-        to_canvas, white = self.to_canvas(), QColor("white")
-        with QPainter(self) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            for x, y, radius, text in self.rings:
-                centre, path = to_canvas.map(QPointF(x, y)), QPainterPath()
-                radius = max(_LEAST_RADIUS_PX, radius * abs(to_canvas.determinant()) ** 0.5)
-                path.addEllipse(centre, radius, radius)
-                stroke(painter, path, white)
-                room = QRect(round(centre.x()) - 200, round(centre.y() + radius) + 6, 400, 20)
-                flags = Qt.TextFlag.TextSingleLine.value | Qt.AlignmentFlag.AlignHCenter.value
-                caption(painter, room, flags, text, white)
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        for x, y, radius, text in self.rings:
+            centre, path = to_canvas.map(QPointF(x, y)), QPainterPath()
+            radius = max(_LEAST_RADIUS_PX, radius * abs(to_canvas.determinant()) ** 0.5)
+            path.addEllipse(centre, radius, radius)
+            stroke(painter, path, QColor("white"))
+            room = QRect(round(centre.x()) - 200, round(centre.y() + radius) + 6, 400, 20)
+            flags = Qt.TextFlag.TextSingleLine.value | Qt.AlignmentFlag.AlignHCenter.value
+            caption(painter, room, flags, text, QColor("white"))

@@ -3,16 +3,18 @@
 from functools import partial
 
 import numpy as np
-from qtpy.QtCore import QSignalBlocker, Qt, Signal
+from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QLabel, QSizePolicy, QWidget
+from superqt.utils import signals_blocked
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.plugin.heatmap_colours import scale_colours
-from napari_pluto.plugin.heatmap_legend import Legend
 from napari_pluto.plugin.score_histogram import Histogram
 from napari_pluto.plugin.score_stains import StainFields
 from napari_pluto.plugin.score_state import Focus
 from napari_pluto.plugin.widgets import Fold, column_layout, narrow_combo, one_shot, plain_label, row
+from napari_pluto.plugin.widgets.class_list import ClassList
+from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.results.nucleus_table import MEASURES
 from napari_pluto.results.positivity import GRADE_COLOURS, GRADE_NAMES, grades
 
@@ -38,9 +40,9 @@ def make_narrow(box: QAbstractSpinBox) -> None:
 
 
 def show_value(box: QAbstractSpinBox, value: float) -> None:
-    """Without a signal, and without wiping what is being typed."""
+    """Set a value without a signal, and without wiping what is being typed."""
     if box.value() != value:
-        with QSignalBlocker(box):
+        with signals_blocked(box):
             box.setValue(value)
 
 
@@ -59,14 +61,12 @@ class _Counts:
         return self._counts
 
 
-class PositivityPage(QWidget):
-    said = Signal(str)
-
+class PositivityPage(Part, QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._focus: Focus | None = None
         self._counts = _Counts()
-        self.histogram, self.legend, self.stains = Histogram(), Legend(most_in_one_column=2), StainFields()
+        self.histogram, self.legend, self.stains = Histogram(), ClassList(rows=2), StainFields()
         self.histogram.setToolTip("The cells by the mean DAB optical density of their nuclei. Drag a threshold.")
         self.boxes = [QDoubleSpinBox() for _ in GRADE_NAMES[1:]]
         fields: list[QWidget] = []
@@ -87,10 +87,9 @@ class PositivityPage(QWidget):
         # The mouse moves more often than the slide can be drawn.
         self._apply_timer = one_shot(self, 0, self._apply)
         self.histogram.dragged.connect(self.move_threshold)
-        self.stains.said.connect(self.said)
 
     def move_threshold(self, number: int, value: float) -> None:
-        """It pushes along those that it meets."""
+        """A threshold that passes another pushes it along."""
         if self._focus:
             value, now = max(0.0, round(value, 2)), self._wanted or self._focus.state.settings.thresholds
             lower, higher = (
@@ -116,7 +115,7 @@ class PositivityPage(QWidget):
             edges = np.arange(_LOWEST_DAB, highest + _DAB_STEP / 2, _DAB_STEP)
         colours = _GRADE_COLOURS[grades(edges[:-1] + _DAB_STEP / 2, thresholds)]
         self.histogram.show_bars(self._counts.of(focus, "dab_od", edges), edges, colours, thresholds)
-        self.legend.show_figures(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in focus.score.grades])
+        self.legend.show_classes(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in focus.score.grades])
         for box, threshold in zip(self.boxes, thresholds, strict=True):
             show_value(box, threshold)
 
@@ -160,7 +159,7 @@ class MeasuresPage(QWidget):
         return focus.scoring.table.values(self.chooser.currentData(), focus.scoring.stains)
 
     def _edges(self, focus: Focus) -> Floats:
-        """Of all the slide's nuclei, so that colours hold still from region to region."""
+        """The bins span all the slide's nuclei, so that colours hold still from region to region."""
         values = self._values(focus)
         sample = values[:: len(values) // _SAMPLED + 1]
         low, high = np.percentile(sample, [0.5, 99.5]) if len(sample := sample[~np.isnan(sample)]) else (0, 1)

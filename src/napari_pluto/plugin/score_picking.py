@@ -8,16 +8,17 @@ from napari_pluto.plugin.score_cells import CellTable
 from napari_pluto.plugin.score_marks import Rings, ring_around, rings_of
 from napari_pluto.plugin.score_state import Focus
 from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.results.hotspots import Hotspot
 
 _CLOSE_MAGNIFICATION = 40
 _CLOSE_ENOUGH = 19
 
 
-class Picking(QObject):
+class Picking(Part, QObject):
     def __init__(self, slides: SlideSection, parent: QObject) -> None:
         super().__init__(parent)
-        self.table, self.rings = CellTable(slides.viewer), Rings(slides.viewer)
+        self.table, self.rings = self.own(CellTable(slides.viewer)), self.own(Rings(slides.viewer))
         self.nucleus_id: int | None = None
         self._focus: Focus | None = None
         self._hotspots: list[Hotspot] = []
@@ -38,13 +39,8 @@ class Picking(QObject):
         self.table.follow(focus.scoring if focus else None)
         self._mark()
 
-    def shut_down(self) -> None:
-        self.table.close_dock()
-        self.table.deleteLater()
-        self.rings.shut_down()
-
     def _row(self) -> int:
-        """Of the chosen nucleus, or -1."""
+        """The chosen nucleus's row in the table, or -1."""
         if self._focus is None or self.nucleus_id is None:
             return -1
         return int(self._focus.scoring.table.rows_of(np.array([self.nucleus_id]))[0])

@@ -8,18 +8,19 @@ from itertools import count
 from pathlib import Path
 
 import shapely
-from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QInputDialog, QMenu, QPushButton, QWidget
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.annotation_layers import annotations_in
-from napari_pluto.plugin.background import Background, OnProgress
-from napari_pluto.plugin.correct_objects import loop_of
-from napari_pluto.plugin.correct_sheet import ToolSheet
+from napari_pluto.plugin.background import Background
+from napari_pluto.plugin.canvas.tool import CanvasTool, loop_of
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
-from napari_pluto.plugin.widgets import Progress, column_layout, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 from napari_pluto.results.annotations.files import FILE_SUFFIXES, read_batches
 from napari_pluto.results.annotations.model import Annotation, Report
 from napari_pluto.results.annotations.uses import regions_among
@@ -34,8 +35,7 @@ _DRAW_HINT, _CUT_HINT = (
 )
 
 
-class RegionTools(QWidget):
-    said = Signal(str)
+class RegionTools(Part, QWidget):
     tool_changed = Signal()
     added = Signal()
     """A region has been drawn or renamed, and is now the last."""
@@ -45,7 +45,7 @@ class RegionTools(QWidget):
         self._slides, self._chosen = slides, chosen
         self._importing_into: Document | None = None
         self.draw_button, self.cut_button = QPushButton("Draw a region"), QPushButton("Cut a hole")
-        self.more_button, self.menu, self.progress = QPushButton("More"), QMenu(self), Progress()
+        self.more_button, self.menu, self.progress = QPushButton("More"), QMenu(self), ProgressBar()
         self.view_action = self.menu.addAction("Make the view a region", self._add_view)
         self.shapes_action = self.menu.addAction("Take regions from Shapes layers", self.take_shapes)
         self.file_action = self.menu.addAction("Take regions from a file…", self._ask_for_file)
@@ -56,22 +56,20 @@ class RegionTools(QWidget):
         self.menu.setToolTipsVisible(True)
         self.more_button.setMenu(self.menu)
         column_layout(self, row(self.draw_button, self.cut_button, self.more_button), self.progress)
-        self.sheet, self.importing = ToolSheet(slides.viewer, lambda point: None), Background(self, self.progress)
-        self.sheet.canvas.installEventFilter(self)
+        self.tool, self.importing = self.own(CanvasTool(slides.viewer)), Background(self, self.progress)
 
         for button in (self.draw_button, self.cut_button):
             button.setCheckable(True)
             button.clicked.connect(partial(self._take, button))
         self.menu.aboutToShow.connect(self.refresh)
-        self.sheet.traced.connect(self._apply)
-        self.sheet.dropped.connect(self.put_down)
+        self.tool.traced.connect(self._apply)
+        self.tool.dropped.connect(self.put_down)
         self.importing.finished.connect(self._show_imported)
-        self.importing.failed.connect(self.said)
-        slides.closing.connect(self._leave)
+        self.listen(slides.closing, self._leave)
 
     @property
     def has_tool(self) -> bool:
-        return bool(self.sheet.gesture)
+        return self.draw_button.isChecked() or self.cut_button.isChecked()
 
     @property
     def has_shapes(self) -> bool:
@@ -82,7 +80,7 @@ class RegionTools(QWidget):
         document, reason = self._slides.current, self._slides.blocker
         if not (remarks := document and document.nuclei.remarks):
             reason = reason or ("The slide's regions could not be read." if self._slides.measurable else NO_MPP)
-        if self.has_tool and (reason or document is not self.sheet.document):
+        if self.has_tool and (reason or document is not self.tool.document):
             self.put_down()
         set_blocker(self.draw_button, reason, f"{_DRAW_HINT} Regions are saved with the slide.")
         set_blocker(self.cut_button, reason, _CUT_HINT)
@@ -90,7 +88,7 @@ class RegionTools(QWidget):
         set_blocker(
             self.shapes_action, "" if self.has_shapes else "Draw polygons or rectangles on a Shapes layer first."
         )
-        set_blocker(self.file_action, "Wait for the import." * self.importing.is_running, "GeoJSON or XML.")
+        set_blocker(self.file_action, "Wait for the import." if self.importing.is_running else "", "GeoJSON or XML.")
         region = self._chosen()
         for action in (self.rename_action, self.delete_action):
             set_blocker(action, "" if region else "Click a region in the table first.", region.name if region else "")
@@ -126,38 +124,28 @@ class RegionTools(QWidget):
             old = region.name or region.class_name
             name, is_wanted = QInputDialog.getText(self, "Rename the region", "Its name", text=old)
             if is_wanted and not name.strip():
-                self.said.emit("A region needs a name.")
+                self.say("A region needs a name.")
             elif is_wanted and name != region.name:
                 new = _renamed(region, name)
                 if self._edit(lambda corrections: corrections.change_regions([new], [region.id])):
                     self.added.emit()
                     if is_left_out(new) and not is_left_out(region):
-                        self.said.emit(f"A region that is called '{name}' is a hole. More > Undo takes the name back.")
+                        self.say(f"A region that is called '{name}' is a hole. More > Undo takes the name back.")
 
     def delete(self) -> None:
         if (region := self._chosen()) and self._edit(partial(Corrections.change_regions, remove=[region.id])):
-            self.said.emit("Deleted. More > Undo brings it back.")
+            self.say("Deleted. More > Undo brings it back.")
 
     def put_down(self) -> None:
         self._take(None, False)
 
-    def shut_down(self) -> None:
-        self.importing.shut_down()
-        self.sheet.canvas.removeEventFilter(self)
-        self.sheet.shut_down()
-
-    def eventFilter(self, canvas: QObject, event: QEvent) -> bool:
-        if is_escape := event.type() == QEvent.Type.KeyPress and event.key() == Qt.Key.Key_Escape and self.has_tool:
-            self.put_down()
-        return is_escape
-
     def _take(self, button: QPushButton | None, is_taken: bool) -> None:
-        had_tool = self.has_tool
+        had_tool = self.tool.document is not None
         for each in (self.draw_button, self.cut_button):
             each.setChecked(is_taken and each is button)
-        self.sheet.expect("loop" if is_taken else "")
-        self.sheet.show_hint(f"{_CUT_HINT if button is self.cut_button else _DRAW_HINT} Space pans, and Esc stops.")
-        self.sheet.lay_over(self._slides.current if is_taken else None)
+        self.tool.expect("loop" if is_taken else "")
+        self.tool.show_hint(f"{_CUT_HINT if button is self.cut_button else _DRAW_HINT} Space pans, and Esc stops.")
+        self.tool.lay_over(self._slides.current if is_taken else None)
         if is_taken and self._slides.current:
             self._slides.current.show_outlines(True)  # Regions hide with them.
         if had_tool != is_taken:
@@ -168,10 +156,10 @@ class RegionTools(QWidget):
         try:
             loop = loop_of(trail, "Hold the mouse button down, and drag right around the area.")
         except PlutoError as error:
-            self.sheet.show_hint(str(error), is_complaint=True)
+            self.tool.show_hint(str(error), is_complaint=True)
         else:
             self.put_down()
-            self.add([NamedRegion(loop, class_name=LEFT_OUT * is_hole)])
+            self.add([NamedRegion(loop, class_name=LEFT_OUT if is_hole else "")])
 
     def _add_view(self) -> None:
         if document := self._slides.current:
@@ -186,9 +174,9 @@ class RegionTools(QWidget):
             edit(document.nuclei.corrections)
             document.show_corrections()
         except PlutoError as error:
-            self.said.emit(str(error))
+            self.say(str(error))
             return False
-        self.said.emit("")
+        self.say("")
         return True
 
     def _ask_for_file(self) -> None:
@@ -201,12 +189,12 @@ class RegionTools(QWidget):
     def _show_imported(self, summary: str) -> None:
         if self._importing_into:
             self._importing_into.show_corrections()
-        self.said.emit(summary)
+        self.say(summary)
 
     def _leave(self, document: Document) -> None:
         self.put_down()
         if document is self._importing_into:
-            self.importing.shut_down()
+            self.importing.drop()
 
 
 def _named(areas: Sequence[Annotation]) -> list[NamedRegion]:
@@ -214,7 +202,7 @@ def _named(areas: Sequence[Annotation]) -> list[NamedRegion]:
 
 
 def _add(regions: Sequence[NamedRegion], stem: str, corrections: Corrections) -> int:
-    """Those that are on the slide and not there yet; one without a name gets `stem` and a number. Gives how many."""
+    """Add the regions that are on the slide and new, and return how many. Unnamed ones get `stem` and a number."""
     held, whole = corrections.regions(), shapely.box(0, 0, corrections.slide.width, corrections.slide.height)
     if len(held) + len(regions) > MAX_AREAS:
         raise PlutoError(f"{len(held) + len(regions):,} regions are too many to score. Keep to {MAX_AREAS:,}.")
@@ -227,7 +215,7 @@ def _add(regions: Sequence[NamedRegion], stem: str, corrections: Corrections) ->
 
 
 def _with_own_names(regions: list[NamedRegion], stem: str, taken: set[str]) -> list[NamedRegion]:
-    """They are stored, so that deleting one region does not renumber the others."""
+    """Give each a name of its own. The names are stored, so that deleting one region does not renumber the others."""
     given = [each.name or ("" if each.class_name.endswith("*") else each.class_name) for each in regions]
     free = {name for name, times in Counter(given).items() if name and times == 1} - taken
     taken, numbers = taken | free, defaultdict[str, Iterator[int]](lambda: count(1))
@@ -243,14 +231,14 @@ def _with_own_names(regions: list[NamedRegion], stem: str, taken: set[str]) -> l
 
 def _renamed(region: NamedRegion, name: str) -> NamedRegion:
     """A hole stays one, whatever it is called."""
-    return replace(region, name=name, class_name=region.class_name or LEFT_OUT * is_left_out(region))
+    return replace(region, name=name, class_name=region.class_name or (LEFT_OUT if is_left_out(region) else ""))
 
 
-def _import(path: Path, slide: Slide, corrections: Corrections, on_progress: OnProgress) -> str:
+def _import(path: Path, slide: Slide, corrections: Corrections, progress: Progress) -> str:
     report = Report()
-    if not (areas := regions_among(read_batches(path, slide, report, on_progress), report)):
+    if not (areas := regions_among(read_batches(path, slide, report, progress), report)):
         raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")
-    on_progress(0, 0)
+    progress.check()
     added = _add(_named(areas), "Region", corrections)
-    skipped = ["The others are off the slide, or were there already."] * (added < len(areas))
+    skipped = ["The others are off the slide, or were there already."] if added < len(areas) else []
     return " ".join([f"Took {added:,} of the {len(areas):,} regions in {path.name}.", *skipped, *report.lines()])

@@ -5,14 +5,14 @@ from functools import partial
 from typing import Any
 
 import shapely
-from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFormLayout, QLineEdit, QPushButton, QWidget
 
 from napari_pluto.errors import one_line
 from napari_pluto.inference.stain_estimate import estimate_stains, white_of
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.score_state import Focus, SlideScores
-from napari_pluto.plugin.widgets import Progress, column_layout, narrow_combo, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, narrow_combo, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.results.stains import Stains
 from napari_pluto.slide.slide import Slide
 
@@ -24,9 +24,7 @@ _FIELDS = {
 }
 
 
-class StainFields(QWidget):
-    said = Signal(str)
-
+class StainFields(Part, QWidget):
     def __init__(self) -> None:
         super().__init__()
         self._focus: Focus | None = None
@@ -34,7 +32,7 @@ class StainFields(QWidget):
         self.kind, self.edits = narrow_combo(), {name: QLineEdit() for name in _FIELDS}
         self.kind.addItems(_KINDS)
         self.estimate_button, self.white_button = QPushButton("Estimate stains"), QPushButton("Take white")
-        self.reset_button, self.progress = QPushButton("Reset"), Progress()
+        self.reset_button, self.progress = QPushButton("Reset"), ProgressBar()
         form = QFormLayout(fields := QWidget())
         form.setContentsMargins(0, 0, 0, 0)
         form.setVerticalSpacing(4)
@@ -45,7 +43,6 @@ class StainFields(QWidget):
         column_layout(self, fields, row(self.estimate_button, self.white_button, self.reset_button), self.progress)
         self._work = Background(self, self.progress)
         self._work.finished.connect(self._change)
-        self._work.failed.connect(self.said)
         self.kind.activated.connect(self._choose_kind)
         self.estimate_button.clicked.connect(lambda: self._from_view(lambda *where: dict(estimate_stains(*where))))
         self.white_button.clicked.connect(lambda: self._from_view(lambda *where: {"white": white_of(*where)}))
@@ -53,20 +50,21 @@ class StainFields(QWidget):
 
     def follow(self, focus: Focus | None) -> None:
         if focus is None or self._focus is None or focus.state is not self._focus.state:
-            self._work.shut_down()
+            self._work.drop()
         self._focus = focus
         if focus is None:
             self._shown = None
             return
         settings, stains = focus.state.settings, focus.scoring.stains
-        self.kind.setItemText(0, "Automatic" + (f": {'IHC' if stains.dab else 'H&E'}" * (settings.has_dab is None)))
+        found = "IHC" if stains.dab else "H&E"
+        self.kind.setItemText(0, f"Automatic: {found}" if settings.has_dab is None else "Automatic")
         self.kind.setCurrentIndex(list(_KINDS.values()).index(settings.has_dab))
         if self._shown != (focus.state, stains):
             self._shown = focus.state, stains
             self._fill(stains)
         no_dab = "" if stains.dab else "H&E has no DAB."
         for name, edit in self.edits.items():
-            set_blocker(edit, no_dab * (name == "dab"), _FIELDS[name][1])
+            set_blocker(edit, no_dab if name == "dab" else "", _FIELDS[name][1])
         set_blocker(self.estimate_button, no_dab, "From the view, which should show brown and blue nuclei and glass.")
         set_blocker(self.white_button, "", "Take the lightest part of the view for the background.")
         reason = "" if settings.stains else "These are the slide's automatic values already."
@@ -94,7 +92,7 @@ class StainFields(QWidget):
             try:
                 red, green, blue = map(float, parts)
             except ValueError:
-                self.said.emit(f"{_FIELDS[name][0]} takes three numbers: red, green and blue.")
+                self.say(f"{_FIELDS[name][0]} takes three numbers: red, green and blue.")
             else:
                 self._change({name: (red, green, blue)})
 
@@ -104,14 +102,14 @@ class StainFields(QWidget):
         if (seen := view.intersection(shapely.box(0, 0, slide.width, slide.height))).area:
             self._work.start(lambda _: find(slide, seen), "Reading the view")
         else:
-            self.said.emit("The view is off the slide. Move to some tissue.")
+            self.say("The view is off the slide. Move to some tissue.")
 
     def _change(self, fields: dict[str, Any]) -> None:
         if focus := self._focus:
             try:
                 stains = Stains.model_validate(dict(focus.state.settings.stains or focus.scoring.stains) | fields)
             except ValueError as error:
-                self.said.emit(f"The stains were not changed. {one_line(error).replace('Value error, ', '')}.")
+                self.say(f"The stains were not changed. {one_line(error).replace('Value error, ', '')}.")
             else:
-                self.said.emit("")
+                self.say("")
                 focus.state.change_settings(stains=stains)

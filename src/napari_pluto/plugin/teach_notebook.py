@@ -1,4 +1,4 @@
-"""One slide's lesson with its history, saved after every change. Another window's changes join it at the next."""
+"""One slide's examples, with undo and redo. Each change is saved, and merged with those of other windows."""
 
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
@@ -9,9 +9,10 @@ from qtpy.QtCore import QObject, Signal
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.inference.teach_lesson import Lesson, read_lesson, write_lesson
 from napari_pluto.inference.teach_merge import merged
+from napari_pluto.plugin.widgets.tab import Part
 
 
-class Notebook(QObject):
+class Notebook(Part, QObject):
     changed = Signal()
     failed = Signal(str)
 
@@ -20,6 +21,7 @@ class Notebook(QObject):
         self._stamp = _stamp(path)
         self.lesson = self._saved = read_lesson(path)
         super().__init__(parent)
+        self.failed.connect(self.say)  # A signal, since the writer has a thread of its own.
         self._path = path
         self.past: list[Lesson] = []
         self.future: list[Lesson] = []
@@ -55,7 +57,7 @@ class Notebook(QObject):
     def _turn_to(self, lesson: Lesson, pile: list[Lesson]) -> None:
         pile.append(self.lesson)
         self.lesson = lesson
-        if not self._take_in_others():
+        if not self._merge_saved():
             self.changed.emit()
             return
         if self._writing is not None:
@@ -63,8 +65,11 @@ class Notebook(QObject):
         self._writing = self._writer.submit(self._write, self.lesson)
         self.changed.emit()
 
-    def _take_in_others(self) -> bool:
-        """Into the history too, so that undoing takes back only what was done here. False if it must not be saved."""
+    def _merge_saved(self) -> bool:
+        """Merge what others have saved. Returns False if their file cannot be read, and so must not be written over.
+
+        It goes into the history too, so that undoing takes back only what was done here.
+        """
         if not self.is_saved or (stamp := _stamp(self._path)) == self._stamp:
             return True
         try:

@@ -1,157 +1,100 @@
-"""The lesson's drawings on the canvas, and the tools that draw, move and erase them."""
+"""The user's examples on the canvas, and the tool that draws, moves and erases them."""
 
 import math
 from collections.abc import Sequence
 
 import napari
 import shapely
-from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
-from qtpy.QtGui import QColor, QKeySequence, QPainter, QPainterPath, QPaintEvent, QPixmap, QPolygonF, QTransform
+from qtpy.QtCore import QPointF, QRectF, Qt, Signal
+from qtpy.QtGui import QColor, QPainter, QPainterPath, QPixmap, QPolygonF, QTransform
 
+from napari_pluto.arrays import Floats
 from napari_pluto.inference.teach_lesson import Drawing, Lesson
-from napari_pluto.plugin.canvas_places import Point, screen_px, slide_point
+from napari_pluto.plugin.canvas.overlay import stroke
+from napari_pluto.plugin.canvas.tool import CLICK_SCREEN_PX, CanvasTool, Gesture
+from napari_pluto.plugin.canvas_places import Point, screen_px
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.explore_sheet import CLICK_SCREEN_PX, PRESSES, Sheet, outline
-from napari_pluto.plugin.ruler import Ruler
 from napari_pluto.plugin.teach_notebook import Notebook
 
 _REACH_SCREEN_PX = 8
 _FILL_ALPHA = 50
-_KEY_EVENTS = (QEvent.Type.ShortcutOverride, QEvent.Type.KeyPress, QEvent.Type.KeyRelease)
-_MOUSE_EVENTS = (*PRESSES, QEvent.Type.MouseMove, QEvent.Type.MouseButtonRelease)
+_GESTURES: dict[str, Gesture] = {"": "", "stroke": "line", "region": "loop", "move": "line", "erase": "line"}
 
 
-class TeachSheet(Sheet):
-    """While it has a tool it takes the left button's drags, unless Space is held."""
-
-    tool_changed = Signal()
+class ExampleTool(CanvasTool):
+    mode_changed = Signal()
 
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
         self.notebook: Notebook | None = None
-        self.tool = ""
+        self.mode = ""
         """stroke, region, move, erase or none."""
-        self.owner = 0
+        self.class_index = 0
         """The class that new drawings belong to."""
-        self._trail: list[Point] = []
-        """Where the pointer has been since the press."""
         self._held: int | None = None
-        self._is_space_held = False
+        """The drawing that was last pressed to be moved or erased."""
         self._still: tuple[tuple[object, ...], QPixmap] = ((), QPixmap())
-        for ruler in self.canvas.findChildren(Ruler):
-            ruler.installEventFilter(self)
+        self.traced.connect(self._apply)
+        self.dropped.connect(lambda: self.take(""))
 
     def open(self, document: Document | None, notebook: Notebook | None) -> None:
-        if notebook is not self.notebook or document is not self.document:
-            self.take_tool("")
+        if self.mode and (notebook is not self.notebook or document is not self.document):
+            self.take("")
         self.notebook = notebook
         self.lay_over(document if notebook else None)
 
-    def take_tool(self, tool: str) -> None:
-        if tool:
-            self.drop_layer_tool()
-            self.canvas.installEventFilter(self)  # Again, to come before the ruler.
-            self.canvas.setFocus()
-            self.canvas.setCursor(Qt.CursorShape.SizeAllCursor if tool == "move" else Qt.CursorShape.CrossCursor)
-        elif self.tool and not self.layer_has_tool:
-            self.canvas.unsetCursor()
-        self.tool = tool
-        self._let_go()
-        self.tool_changed.emit()
+    def take(self, mode: str) -> None:
+        self.mode = mode
+        self.expect(_GESTURES[mode], Qt.CursorShape.SizeAllCursor if mode == "move" else Qt.CursorShape.CrossCursor)
+        self.mode_changed.emit()
 
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        kind = event.type()
-        if watched is not self.canvas:
-            if kind == QEvent.Type.Show:  # The ruler was chosen.
-                self.take_tool("")
-        elif kind == QEvent.Type.FocusOut:
-            self._is_space_held = False
-        elif self.document is not None and kind in _KEY_EVENTS:
-            return self._on_key(event)
-        elif self.tool and kind in _MOUSE_EVENTS:
-            return self._on_mouse(event)
-        return super().eventFilter(watched, event)
+    def takes_press(self, point: Point) -> bool:
+        assert self.notebook is not None
+        if self.mode in ("stroke", "region"):
+            self._held = None
+            return True
+        self._held = drawing_at(self.notebook.lesson.drawings, point, _REACH_SCREEN_PX * self._screen_px())
+        self.update()
+        return self._held is not None
 
-    def paintEvent(self, event: QPaintEvent) -> None:
-        if self.notebook is None or self.document is None:
-            return
-        lesson, to_canvas = self.notebook.lesson, self.to_canvas()
-        with QPainter(self) as painter:
-            painter.drawPixmap(0, 0, self._still_picture(lesson, to_canvas))
-            if drawing := self._in_hand():
-                _paint(painter, lesson, [drawing], to_canvas)
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        assert self.notebook is not None
+        painter.drawPixmap(0, 0, self._still_picture(self.notebook.lesson, to_canvas))
+        if self.trail:
+            _paint(painter, self.notebook.lesson, self._drawn(self.trail), to_canvas)
 
     def _still_picture(self, lesson: Lesson, to_canvas: QTransform) -> QPixmap:
-        """Kept, so that a stroke follows the pointer however many others there are."""
-        ratio = self.devicePixelRatioF()
-        key = (lesson, to_canvas, self._held, self.size() * ratio)
+        """The drawings at rest are cached, so that a stroke follows the pointer however many there are."""
+        ratio, held = self.devicePixelRatioF(), self._held if self.trail else None
+        key = (lesson, to_canvas, held, self.size() * ratio)
         if key != self._still[0]:
             picture = QPixmap(self.size() * ratio)
             picture.setDevicePixelRatio(ratio)
             picture.fill(Qt.GlobalColor.transparent)
             with QPainter(picture) as painter:
-                _paint(painter, lesson, _without(lesson.drawings, self._held), to_canvas)
+                _paint(painter, lesson, [each for at, each in enumerate(lesson.drawings) if at != held], to_canvas)
             self._still = key, picture
         return self._still[1]
 
-    def _on_key(self, event: QEvent) -> bool:
+    def _apply(self, trail: Floats) -> None:
         assert self.notebook is not None
-        if event.key() == Qt.Key.Key_Space and not event.isAutoRepeat():
-            self._is_space_held = event.type() != QEvent.Type.KeyRelease
-        if self.layer_has_tool:
-            return False
-        actions = {QKeySequence.StandardKey.Undo: self.notebook.undo, QKeySequence.StandardKey.Redo: self.notebook.redo}
-        if self.tool:
-            actions[QKeySequence.StandardKey.Cancel] = lambda: self.take_tool("")
-        for keys, action in actions.items():
-            if event.matches(keys):
-                event.accept()
-                if event.type() == QEvent.Type.KeyPress:
-                    self._let_go()
-                    action()
-                return True
-        return False
+        lesson = self.notebook.lesson
+        at = len(lesson.drawings) if self._held is None else self._held
+        drawings = [*lesson.drawings[:at], *self._drawn(trail.tolist()), *lesson.drawings[at + 1 :]]
+        self.notebook.change(lesson.with_drawings(*drawings))
 
-    def _on_mouse(self, event: QEvent) -> bool:
-        assert self.document is not None
+    def _drawn(self, trail: Sequence[Point]) -> list[Drawing]:
+        """The one drawing that this trail leaves on the slide, or none if it erases."""
         assert self.notebook is not None
-        point, is_left = slide_point(self.document, event.position()), event.button() == Qt.MouseButton.LeftButton
-        if event.type() in PRESSES and is_left and not self._is_space_held:
-            if self.layer_has_tool:  # It was chosen since.
-                self.take_tool("")
-                return False
-            if self.tool in ("move", "erase"):
-                self._held = drawing_at(self.notebook.lesson.drawings, point, _REACH_SCREEN_PX * self._screen_px())
-                if self._held is None:
-                    return False
-        elif not self._trail:
-            return False
-        self._trail.append(point)
-        if event.type() == QEvent.Type.MouseButtonRelease and is_left:
-            lesson, drawing = self.notebook.lesson, self._in_hand()
-            others, at = _without(lesson.drawings, self._held), self._held
-            self._let_go()
-            at = len(others) if at is None else at
-            self.notebook.change(lesson.with_drawings(*others[:at], *([drawing] if drawing else []), *others[at:]))
-        self.update()
-        return True
-
-    def _in_hand(self) -> Drawing | None:
-        """What a release would leave on the slide."""
-        if not self._trail or self.notebook is None or self.tool == "erase":
-            return None
+        if self.mode == "erase":
+            return []
         if self._held is not None:
-            (x, y), (now_x, now_y) = self._trail[0], self._trail[-1]
-            held = self.notebook.lesson.drawings[self._held]
+            (x, y), (now_x, now_y), held = trail[0], trail[-1], self.notebook.lesson.drawings[self._held]
             is_click = math.dist((x, y), (now_x, now_y)) < CLICK_SCREEN_PX * self._screen_px()
-            return held if is_click else held.moved(now_x - x, now_y - y)
-        line = shapely.LineString([self._trail[0], *self._trail]).simplify(self._screen_px() / 2)
+            return [held if is_click else held.moved(now_x - x, now_y - y)]
+        line = shapely.LineString([trail[0], *trail]).simplify(self._screen_px() / 2)
         points = tuple((round(x, 1), round(y, 1)) for x, y in line.coords)
-        return Drawing(owner=self.owner, kind="region" if self.tool == "region" else "stroke", points=points)
-
-    def _let_go(self) -> None:
-        self._trail, self._held = [], None
-        self.update()
+        return [Drawing(owner=self.class_index, kind="region" if self.mode == "region" else "stroke", points=points)]
 
     def _screen_px(self) -> float:
         assert self.document is not None
@@ -167,10 +110,6 @@ def drawing_at(drawings: Sequence[Drawing], point: Point, reach: float) -> int |
     insides = [each.inside() for each in drawings]
     around = [(inside.area, at) for at, inside in enumerate(insides) if inside.intersects(place)]
     return min(around)[1] if around else None
-
-
-def _without(drawings: Sequence[Drawing], index: int | None) -> list[Drawing]:
-    return [each for at, each in enumerate(drawings) if at != index]
 
 
 def _paint(painter: QPainter, lesson: Lesson, drawings: Sequence[Drawing], to_canvas: QTransform) -> None:
@@ -190,4 +129,4 @@ def _paint(painter: QPainter, lesson: Lesson, drawings: Sequence[Drawing], to_ca
             path.closeSubpath()
             path.setFillRule(Qt.FillRule.WindingFill)
             painter.fillPath(path, QColor(colour.red(), colour.green(), colour.blue(), _FILL_ALPHA))
-        outline(painter, path, colour)
+        stroke(painter, path, colour, 3)

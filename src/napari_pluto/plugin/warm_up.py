@@ -7,16 +7,17 @@ import pint
 from pint.registry import LazyRegistry
 from qtpy.QtCore import QObject
 
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.background import Background
+from napari_pluto.progress import Progress
 
 
 def warm_up(parent: QObject) -> None:
-    background = Background(parent)
+    background = Background(parent, is_quiet=True)
     background.finished.connect(_use_units)
     background.start(_prepare)
 
 
-def _prepare(on_progress: OnProgress) -> Any:
+def _prepare(progress: Progress) -> Any:
     for module in ("distributed", "pandas"):
         import_module(module)
     # A registry apart, since pint's own must not be set up by two threads at once.

@@ -6,11 +6,13 @@ from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtGui import QKeySequence
 from qtpy.QtWidgets import QAbstractSpinBox, QApplication, QLineEdit, QPlainTextEdit, QTextEdit, QWidget
 
+from napari_pluto.plugin.widgets.tab import Part
+
 _TYPED_INTO = (QLineEdit, QAbstractSpinBox, QTextEdit, QPlainTextEdit)
 
 
-class Keys(QObject):
-    """napari's keymaps would give the selected layer the first say, and a Labels layer has an Undo of its own."""
+class Keys(Part, QObject):
+    """These come before napari's keymaps, which ask the selected layer first. A Labels layer has its own Undo."""
 
     def __init__(self, page: QWidget, canvas: QWidget) -> None:
         super().__init__(page)
@@ -19,10 +21,12 @@ class Keys(QObject):
         for widget in (page, canvas):
             widget.installEventFilter(self)
 
-    def bind(self, keys: str, action: Callable[[], object], when: Callable[[], bool] = lambda: True) -> None:
+    def bind(
+        self, keys: str | QKeySequence, action: Callable[[], object], when: Callable[[], bool] = lambda: True
+    ) -> None:
         self.bound[QKeySequence(keys).toString()] = action, when
 
-    def shut_down(self) -> None:
+    def release(self) -> None:
         self._canvas.removeEventFilter(self)
         self.bound = {}
 

@@ -4,12 +4,16 @@ from typing import Literal
 
 import napari
 import numpy as np
+import shapely
 from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPolygonF, QTransform
 
+from napari_pluto.arrays import Floats
+from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, stroke
 from napari_pluto.plugin.canvas_places import Point, slide_point
 from napari_pluto.plugin.widgets import WARNING_COLOUR
+from napari_pluto.results.regions import merge_regions
 
 Gesture = Literal["", "watch", "click", "loop", "line", "brush"]
 """watch: clicks are noticed, and nothing is kept from napari or from other tools.
@@ -28,7 +32,7 @@ class CanvasTool(CanvasOverlay):
     """It works while it lies over a slide and expects a gesture. Only one tool of a canvas is in hand at a time."""
 
     pressed = Signal(object)
-    """The level-0 point at which a drag or a brush is about to start."""
+    """The level-0 point of any press of the left button, before napari hears of it."""
     clicked = Signal(float, float)
     """The level-0 x and y of a click."""
     traced = Signal(object)
@@ -62,11 +66,12 @@ class CanvasTool(CanvasOverlay):
             for other in self.canvas.findChildren(CanvasTool):
                 if other is not self and other.is_in_hand:
                     other.drop()
+            self.canvas.installEventFilter(self)  # Again, to come before the ruler.
             self.canvas.setFocus()
         self.gesture = gesture
+        if gesture in ("click", "loop", "line") and self.layer_has_tool:
+            self.viewer.layers.selection.active.mode = "pan_zoom"
         if self.is_in_hand and gesture != "brush":
-            if self.layer_has_tool:
-                self.viewer.layers.selection.active.mode = "pan_zoom"
             self.canvas.setCursor(cursor)
         elif was_in_hand and not self.layer_has_tool:
             self.canvas.unsetCursor()
@@ -148,9 +153,10 @@ class CanvasTool(CanvasOverlay):
         return is_drawing
 
     def _on_press(self, event: QEvent, point: Point) -> bool:
+        self.pressed.emit(point)
         if self.gesture == "brush":
-            self.pressed.emit(point)
-        elif self.layer_has_tool:  # One of napari's tools was chosen after this one.
+            return False
+        if self.layer_has_tool:  # One of napari's tools was chosen after this one.
             if self.is_in_hand:
                 self.drop()
         elif self.gesture in ("watch", "click") and event.type() == QEvent.Type.MouseButtonDblClick:
@@ -160,5 +166,11 @@ class CanvasTool(CanvasOverlay):
             is_shifted = event.modifiers() & Qt.KeyboardModifier.ShiftModifier
             if self.gesture in ("loop", "line") or (self.gesture == "click" and is_shifted):
                 self.trail = [point]
-                self.pressed.emit(point)
         return bool(self.trail)
+
+
+def loop_of(trail: Floats, advice: str) -> shapely.Geometry:
+    """The area inside a trail. If there is none, `advice` is raised."""
+    if len(trail) < 3 or not (loop := merge_regions([shapely.Polygon(trail)])).area:
+        raise PlutoError(advice)
+    return loop

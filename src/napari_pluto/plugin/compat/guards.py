@@ -5,7 +5,8 @@ napari has no hook for any of them. Other images behave as before, and no prefer
 
 import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, partial, partialmethod
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ import numpy as np
 import tifffile
 from napari.components import ViewerModel
 from napari.layers import Image, Layer, Shapes
-from napari.layers._scalar_field.scalar_field import ScalarFieldBase
 from napari.settings import get_settings
 from napari.utils.notifications import show_info, show_warning
-from napari_builtins.io import _read as builtin_reader
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.plugin.compat.patching import attempt
+from napari_pluto.plugin.compat.window import new_labels_button, open_viewers
 from napari_pluto.slide.dicom import dicom_series
 from napari_pluto.slide.slide import Slide
 
@@ -32,24 +33,32 @@ _DRAWN_PIXELS = 2**24
 
 def guard(viewer: napari.Viewer, read_slides: Reader) -> None:
     _wrap_napari(read_slides)
-    # The button still holds the method as it was when the window was made.
-    button = viewer.window._qt_viewer.layerButtons.newLabelsButton
-    button.clicked.disconnect()
-    button.clicked.connect(lambda: viewer._new_labels())
+    with attempt("keep new labels within memory"):
+        # The button still holds the method as it was when the window was made.
+        button, new_labels = new_labels_button(viewer), viewer._new_labels
+        button.clicked.disconnect()
+        button.clicked.connect(lambda: new_labels())
 
 
 @cache
 def _wrap_napari(read_slides: Reader) -> None:
-    level, new_labels, to_labels = ScalarFieldBase.locked_data_level, ViewerModel._new_labels, Shapes.to_labels
-    wrappers = (
-        (builtin_reader, "_magic_imreader", partial(_open_lazily, builtin_reader._magic_imreader, read_slides)),
-        (builtin_reader, "imread", partial(_read_unless_large, builtin_reader.imread)),
-        (ScalarFieldBase, "locked_data_level", level.setter(partial(_lock_level, level.fset))),
-        (ViewerModel, "_new_labels", lambda viewer: _new_labels(new_labels, viewer)),
-        (Shapes, "to_labels", lambda layer, labels_shape=None: _shapes_to_labels(to_labels, layer, labels_shape)),
-    )
-    for owner, name, wrapper in wrappers:
-        setattr(owner, name, wrapper)
+    with attempt("keep napari's own reader from loading a whole slide"):
+        reader = import_module("napari_builtins.io._read")
+        _wrap(reader, "_magic_imreader", lambda builtin: partial(_open_lazily, builtin, read_slides))
+        _wrap(reader, "imread", lambda builtin: partial(_read_unless_large, builtin))
+    with attempt("keep the choice of resolution within memory"):
+        open_viewers()  # The wrapper will need it.
+        field = import_module("napari.layers._scalar_field.scalar_field").ScalarFieldBase
+        _wrap(field, "locked_data_level", lambda level: level.setter(partial(_lock_level, level.fset)))
+    with attempt("keep new labels within memory"):
+        _wrap(ViewerModel, "_new_labels", lambda builtin: lambda viewer: _new_labels(builtin, viewer))
+    with attempt("keep labels that are made from shapes within memory"):
+        open_viewers()
+        _wrap(Shapes, "to_labels", lambda builtin: partialmethod(_shapes_to_labels, builtin))
+
+
+def _wrap(owner: object, name: str, wrapper_of: Callable[[Any], object]) -> None:
+    setattr(owner, name, wrapper_of(getattr(owner, name)))
 
 
 def _open_lazily(builtin: Reader, read_slides: Reader, path: str) -> Any:
@@ -118,10 +127,10 @@ def _new_labels(builtin: Callable[[ViewerModel], None], viewer: ViewerModel) -> 
     show_info(f"These labels cover the present view, {detail}. All of the slide would not fit in memory.")
 
 
-def _shapes_to_labels(builtin: Callable[[Shapes, Any], Any], layer: Shapes, shape: Any) -> Any:
-    if shape is not None and np.prod(shape, dtype=float) > _HELD_PIXELS and _is_beside_a_slide(layer):
+def _shapes_to_labels(layer: Shapes, builtin: Callable[[Shapes, Any], Any], labels_shape: Any = None) -> Any:
+    if labels_shape is not None and np.prod(labels_shape, dtype=float) > _HELD_PIXELS and _is_beside_a_slide(layer):
         raise PlutoError("Labels for the whole slide would not fit in memory. Keep these as shapes.")
-    return builtin(layer, shape)
+    return builtin(layer, labels_shape)
 
 
 def _is_slide(layer: Layer) -> bool:
@@ -129,4 +138,4 @@ def _is_slide(layer: Layer) -> bool:
 
 
 def _is_beside_a_slide(layer: Layer) -> bool:
-    return any(layer in viewer.layers and any(map(_is_slide, viewer.layers)) for viewer in napari.Viewer._instances)
+    return any(layer in viewer.layers and any(map(_is_slide, viewer.layers)) for viewer in open_viewers())

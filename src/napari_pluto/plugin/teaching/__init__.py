@@ -1,0 +1,1 @@
+"""Teaching by example, which the Score and Explore tabs share."""
