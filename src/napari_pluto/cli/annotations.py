@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import Mpp, progress_bar, say
+from napari_pluto.cli.terminal import Mpp, say, showing_progress
 from napari_pluto.errors import PlutoError
+from napari_pluto.progress import Progress
 
 if TYPE_CHECKING:
     import shapely
 
-    from napari_pluto.results.annotations.model import Frame, OnProgress
+    from napari_pluto.results.annotations.model import Frame
 
 RegionFile = Annotated[
     Path | None, typer.Option(help="Only these areas: QuPath GeoJSON, ASAP or ImageScope XML, or a label image.")
@@ -33,6 +34,9 @@ def annotations(
         str | None, typer.Option(help="regions, objects or labels: add them to the corrections of --slide instead.")
     ] = None,
     kind: Annotated[str, typer.Option(help="What is imported: nuclei or glands.")] = "nuclei",
+    out: Annotated[
+        Path | None, typer.Option("--out", "--project", help="The project to import into. [default: the viewer's own]")
+    ] = None,
     mpp: Mpp = None,
 ) -> None:
     """Convert between annotation formats, or import a file, and list whatever is dropped or changed."""
@@ -40,24 +44,23 @@ def annotations(
         raise PlutoError("Give either --to OUT.geojson or OUT.xml to convert, or --import-as with --slide.")
     if import_as and (slide is None or classes):
         raise PlutoError("--import-as needs --slide, and takes no --class. To choose classes, convert the file first.")
+    if to and out:
+        raise PlutoError("--out names the project for --import-as. Give the converted file's whole path to --to.")
     opened = None
     if slide is not None:
         from napari_pluto.slide.opening import open_slide
 
         opened = open_slide(slide, mpp)
-    with progress_bar() as bar:
-        task = bar.add_task(file.name)
-
-        def on_progress(done: int, total: int) -> None:
-            bar.update(task, completed=done, total=total or None)
-
+    with showing_progress() as progress:
         if to is not None:
-            summary, notes = _convert(file, to, opened, classes or [], on_progress)
+            summary, notes = _convert(file, to, opened, classes or [], progress)
         else:
-            from napari_pluto.results.annotations.importing import import_annotations
+            from napari_pluto.project.project import Project
+            from napari_pluto.results.annotations.importing import import_into
 
             assert opened is not None
-            imported = import_annotations(file, opened, str(import_as), kind=kind, on_progress=on_progress)
+            store = Project.open(out, progress).store(opened, progress)
+            imported = import_into(store, file, str(import_as), kind=kind, progress=progress)
             summary, notes = imported.summary, imported.notes
     for line in notes:
         say(f"Warning: {line}")
@@ -65,7 +68,7 @@ def annotations(
 
 
 def _convert(
-    file: Path, to: Path, slide: "Frame | None", classes: list[str], on_progress: "OnProgress"
+    file: Path, to: Path, slide: "Frame | None", classes: list[str], progress: Progress
 ) -> tuple[str, tuple[str, ...]]:
     from napari_pluto.results.annotations.files import read_batches, write_batches
     from napari_pluto.results.annotations.model import Annotation, Report
@@ -76,7 +79,7 @@ def _convert(
 
     def chosen() -> Iterator[list[Annotation]]:
         found: set[str] = set()
-        for batch in read_batches(file, slide, report, on_progress):
+        for batch in read_batches(file, slide, report, progress):
             found.update(each.class_name for each in batch)
             kept = [each for each in batch if not classes or each.class_name in classes]
             report.count("Left out objects of other classes", len(batch) - len(kept))
@@ -87,7 +90,7 @@ def _convert(
 
     if not (count := write_batches(chosen(), to, slide, report)):
         report.say(f"{file.name} holds no objects")
-    return f"Wrote {count:,} object{'s' * (count != 1)} to {to}", report.lines()
+    return f"Wrote {count:,} {'object' if count == 1 else 'objects'} to {to}", report.lines()
 
 
 def region_of(file: Path | None, slides: Sequence[Path]) -> "shapely.Geometry | None":

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import Mpp, progress_bar, say
+from napari_pluto.cli.terminal import Mpp, say, showing_progress
 from napari_pluto.errors import PlutoError
 
 
@@ -18,6 +18,9 @@ def dataset(
     slides: Annotated[
         list[Path] | None, typer.Argument(help="Slides, folders of them, or CSV lists. By default, all corrected ones.")
     ] = None,
+    project: Annotated[
+        Path | None, typer.Option(help="The project that has the corrections. [default: the viewer's own]")
+    ] = None,
     mpp: Mpp = None,
     tile_size: Annotated[int, typer.Option(help="For tiles: their side in pixels.")] = 224,
     tile_mpp: Annotated[float, typer.Option(help="For tiles: their microns per pixel.")] = 0.5,
@@ -26,24 +29,21 @@ def dataset(
     """Export corrections as data for `train`. Exporting again adds and refreshes, and never duplicates."""
     from typing import cast
 
-    from napari_pluto.inference.dataset import export_dataset
+    from napari_pluto.inference.dataset import write_dataset
     from napari_pluto.inference.dataset_tiles import Tiling
+    from napari_pluto.project.project import Project
     from napari_pluto.results.dataset_manifest import DatasetKind
     from napari_pluto.slide.listing import list_slides
 
     if mpp and not slides:
         raise PlutoError("--mpp is for slides that are named. Name them, or leave it out.")
     listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)] if slides else None
-    with progress_bar() as bar:
-        task = bar.add_task("Exporting", total=100)
-        exported = export_dataset(
-            cast(DatasetKind, kind.lower()),
-            out,
-            listed,
-            tiling=Tiling(tile_size, tile_mpp, max_tiles),
-            on_progress=lambda done, total: bar.update(task, completed=100 * done // total),
-            on_warning=lambda text: say(f"Warning: {text}"),
-        )
+    tiling = Tiling(tile_size, tile_mpp, max_tiles)
+    if project and not Project(project).exists and not slides:
+        raise PlutoError(f"{project} is not a project. Give --project the folder that was given to --out or --results.")
+    with showing_progress() as progress:
+        source = Project.open(project, progress)
+        exported = write_dataset(cast(DatasetKind, kind.lower()), out, source, listed, tiling, progress)
     say(f"{exported.data} holds {exported}.")
     if exported.failures:
         raise typer.Exit(1)

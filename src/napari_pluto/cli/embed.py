@@ -6,24 +6,26 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.annotations import RegionFile, region_of
+from napari_pluto.cli.annotations import RegionFile
 from napari_pluto.cli.embedding_options import (
     AllArea,
     Backbone,
     PatchSize,
     TileMpp,
     TileSize,
-    embedding_settings,
+    given_area,
+    given_embedding,
 )
-from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Slides, Workers, export_formats
+from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Slides, Workers, export_formats, given
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.locations import stem_of
+from napari_pluto.models.embedding_settings import EmbeddingSettings
 
 
 def embed(
-    slides: Slides,
-    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    out: Annotated[Path, typer.Option(help="The project's folder.")],
+    slides: Slides = None,
     backbone: Backbone = None,
     patch_size: PatchSize = None,
     tile_size: TileSize = None,
@@ -41,23 +43,23 @@ def embed(
         ),
     ] = None,
     region: RegionFile = None,
-    all_area: AllArea = False,
+    all_area: AllArea = None,
     mpp: Mpp = None,
     device: Device = "auto",
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Embed the tiles of slides, for any head to reuse. A run that was stopped carries on where it was."""
+    from napari_pluto.analysis.embed.analysis import Embed, ImportEmbeddings
     from napari_pluto.cli.cohort import run_cohort
-    from napari_pluto.inference.embed_import import ImportHints
-    from napari_pluto.inference.embed_task import EmbedTask, ImportTask
 
-    formats = export_formats(export or ("none" if import_h5 else "h5"), ("h5",))
-    task: EmbedTask | ImportTask
+    options = given(formats=None if export is None else export_formats(export, Embed.all_formats), device=device)
+    analysis: Embed | ImportEmbeddings
     if import_h5 is None:
-        settings = embedding_settings(backbone, patch_size, tile_size, tile_mpp)
-        area = region_of(region, slides)
-        task = EmbedTask(settings, out.absolute(), formats, area, not all_area, device)
+        settings = given_embedding(backbone, patch_size, tile_size, tile_mpp)
+        analysis = Embed(**given(settings=settings or None), **given_area(region, all_area), **options)
+        if slides:
+            EmbeddingSettings(**settings)  # Settings that do not fit each other are refused once, not for each slide.
     else:
         if patch_size or region or all_area:
             raise PlutoError(
@@ -65,23 +67,32 @@ def embed(
             )
         if (tile_size is not None or tile_mpp is not None) and not 0 < (tile_size or 0) < 2**16:
             raise PlutoError("Give --tile-size as the side in pixels at which the tiles were cut, such as 256.")
-        _require_importable(import_h5, slides)
-        hints = ImportHints(backbone, tile_size, None if tile_mpp is None else checked_mpp(tile_mpp))
-        task = ImportTask(import_h5.absolute(), out.absolute(), formats, hints, _shared_stems(slides))
-    run_cohort(task, slides, out, mpp=mpp, device=device, workers=workers, scheduler=scheduler)
+        paths = _slide_paths(slides, out)
+        _require_importable(import_h5, len(paths))
+        stems = Counter(stem for _, stem in {(path.resolve(), stem_of(path).casefold()) for path in paths})
+        analysis = ImportEmbeddings(
+            source=import_h5.absolute(),
+            shared_stems=frozenset(stem for stem, count in stems.items() if count > 1),
+            backbone=backbone,
+            tile_size=tile_size,
+            tile_mpp=None if tile_mpp is None else checked_mpp(tile_mpp),
+            **options,
+        )
+    run_cohort(analysis, slides, out, mpp=mpp, workers=workers, scheduler=scheduler)
 
 
-def _shared_stems(slides: list[Path]) -> frozenset[str]:
+def _slide_paths(slides: list[Path] | None, out: Path) -> list[Path]:
+    from napari_pluto.project.project import Project
     from napari_pluto.slide.listing import list_slides
 
-    distinct = {(each.path.resolve(), stem_of(each.path).casefold()) for each in list_slides(slides)}
-    return frozenset(stem for stem, count in Counter(stem for _, stem in distinct).items() if count > 1)
+    if slides:
+        return [each.path for each in list_slides(slides)]
+    project = Project.open(out)
+    return [entry.located(project.folder) for entry in project.slides.entries()]
 
 
-def _require_importable(source: Path, slides: list[Path]) -> None:
-    from napari_pluto.slide.listing import list_slides
-
+def _require_importable(source: Path, slide_count: int) -> None:
     if not source.exists():
         raise PlutoError(f"There is no file or folder {source}. Check --import-h5.")
-    if source.is_file() and len(list_slides(slides)) > 1:
+    if source.is_file() and slide_count > 1:
         raise PlutoError(f"{source.name} holds one slide's features. For several slides, give --import-h5 a folder.")

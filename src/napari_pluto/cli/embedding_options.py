@@ -1,9 +1,11 @@
 """The options of the commands that embed tiles."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from napari_pluto.errors import PlutoError
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 
 Backbone = Annotated[
@@ -20,23 +22,25 @@ PatchSize = Annotated[
 ]
 TileSize = Annotated[int | None, typer.Option(help="A tile's side in pixels. [default: 224]")]
 TileMpp = Annotated[float | None, typer.Option(help="A tile's microns per pixel, such as 0.25, 1 or 2. [default: 0.5]")]
-AllArea = Annotated[bool, typer.Option("--all-area", help="Take glass too, without finding tissue.")]
-
-
-def embedding_settings(
-    backbone: str | None, patch_size: int | None, tile_size: int | None, tile_mpp: float | None
-) -> EmbeddingSettings:
-    """None is the default."""
-    return EmbeddingSettings(backbone=backbone, patch_size=patch_size, tile_size=tile_size, tile_mpp=tile_mpp)
+AllArea = Annotated[bool | None, typer.Option("--all-area", help="Take glass too, without finding tissue.")]
 
 
 def given_embedding(
     backbone: str | None, patch_size: int | None, tile_size: int | None = None, tile_mpp: float | None = None
 ) -> dict[str, Any]:
-    """Those that were given, to take the place of a recipe's or a head's."""
+    """The settings that the user gave, which override those of a recipe, a head or the last run."""
     named = {"backbone": in_full(backbone), "patch_size": patch_size, "tile_size": tile_size, "tile_mpp": tile_mpp}
     return {name: value for name, value in named.items() if value is not None}
 
 
+def given_area(region: Path | None, all_area: bool | None) -> dict[str, Any]:
+    """Either option replaces both of the last run's. A bad file is refused before any slide is touched."""
+    if region is None and all_area is None:
+        return {}
+    if region is not None and not region.is_file():
+        raise PlutoError(f"{region} is not a file. Give --region a GeoJSON or XML file, or a label image.")
+    return {"region": region and region.absolute(), "tissue_only": not all_area}
+
+
 def in_full(backbone: str | None) -> str | None:
-    return embedding_settings(backbone, None, None, None).backbone if backbone else None
+    return EmbeddingSettings(backbone=backbone).backbone if backbone else None

@@ -1,8 +1,6 @@
 """Scoring embeddings with a tile head or a MIL head. The viewer imports this, since nothing here leads to torch."""
 
-import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +8,12 @@ import numpy as np
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.geometry import SAME_SCALE
-from napari_pluto.inference.cohort import OnProgress
-from napari_pluto.inference.embed_plan import doubts
-from napari_pluto.inference.embed_plan import has_settings, identity_of
-from napari_pluto.results.classifications import Classification
-from napari_pluto.progress import SILENT, Progress
+from napari_pluto.inference.embed_plan import doubts, has_settings, identity_of
 from napari_pluto.models.additive_mil import predict_bag
 from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier, tile_probabilities
-from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.novelty import unfamiliar
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.results.classifications import Classification
 from napari_pluto.results.embeddings import UNNAMED, Embeddings, Features
 from napari_pluto.results.tiles import TileScores
 
@@ -34,9 +29,7 @@ def load_usable_head(path: Path) -> Classifier:
     return classifier
 
 
-def apply_head(
-    embeddings: Embeddings, head: Classifier, progress: Progress = SILENT
-) -> Classification:
+def apply_head(embeddings: Embeddings, head: Classifier, progress: Progress = SILENT) -> Classification:
     """Score the tiles a batch at a time, so that their features are never all in memory."""
     card, count = head.card, len(embeddings)
     _require_fit(embeddings, head)

@@ -1,35 +1,30 @@
 """Exporting what users have reviewed, named and labelled as data to train on."""
 
 import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 from PIL import Image
 
-from napari_pluto import locations
 from napari_pluto.errors import PlutoError, UnknownResolutionError
 from napari_pluto.geometry import Box
-from napari_pluto.locations import path_of_uri
-from napari_pluto.models.kinds import OBJECT_KINDS
-from napari_pluto.progress import OnProgress, progress_for
-from napari_pluto.project.project import Out, Project
-from napari_pluto.progress import SILENT, Progress
-from napari_pluto.project.store import SlideStore
-from napari_pluto.wording import option
 from napari_pluto.inference.dataset_pieces import Piece, plan_pieces, slide_key
 from napari_pluto.inference.dataset_tables import SLIDE_TABLE, write_tables
 from napari_pluto.inference.dataset_tiles import Tiling, plan_tiles
-from napari_pluto.results.correction_file import FILE_NAME, SlideRecord
-from napari_pluto.results.corrections import Corrections, open_corrections, stored_corrections
+from napari_pluto.locations import path_of_uri
+from napari_pluto.models.kinds import OBJECT_KINDS
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
+from napari_pluto.project.project import Out, Project
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.dataset_folder import NextState, changing
 from napari_pluto.results.dataset_manifest import DatasetKind, DatasetManifest, ImageOrigin, SlideOrigin
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.wording import option
 
 AnySlide = Slide | SlideStore | ListedSlide | str | os.PathLike[str]
 _NOTHING = {
@@ -181,8 +176,8 @@ class _Export:
         manifest.images = kept | images
         manifest.slides = {each: slide for each, slide in manifest.slides.items() if each not in old_keys}
         if images or (manifest.kind == "mil" and label):
-            uri = corrections.slide.uri
-            manifest.slides[key] = SlideOrigin(name=store.name, uri=uri, mpp=store.mpp, label=label, group=store.patient)
+            uri, group = corrections.slide.uri, store.patient
+            manifest.slides[key] = SlideOrigin(name=store.name, uri=uri, mpp=store.mpp, label=label, group=group)
         else:
             manifest.slides.pop(key, None)
 

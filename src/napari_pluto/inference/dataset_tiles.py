@@ -13,12 +13,11 @@ import shapely
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box, checked_mpp
-from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.inference.dataset_pieces import Piece, Plan, piece_name, region_key, slide_key
 from napari_pluto.inference.dataset_tables import TILE_TABLE
+from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.results.annotations.uses import UNSURE
 from napari_pluto.results.correction_file import SlideRecord
-from napari_pluto.results.correction_notes import PLAIN_CLASSES
 from napari_pluto.results.corrections import Corrections
 from napari_pluto.results.dataset_manifest import MANIFEST, DatasetManifest, ImageOrigin
 from napari_pluto.slide.tiling import snapped

@@ -2,8 +2,6 @@
 
 import hashlib
 import shutil
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,26 +9,23 @@ import numpy as np
 import shapely
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.cohort import OnProgress
 from napari_pluto.inference.embed_plan import cell_grid_for, native_store, on_slide
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.cards import file_digest
+from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.wording import option
-from napari_pluto.inference.jobs import in_turn
-from napari_pluto.models.embedding_settings import EmbeddingSettings
-from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin, Rows
+from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin
 from napari_pluto.results.embeddings_store import (
     EmbeddingStore,
     Manifest,
-    embedding_store_for,
     embeddings_folder,
     open_embedding_store,
 )
 from napari_pluto.results.hdf5 import H5Features, imported_settings, read_h5, require_drawable, spacing
 from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.slide import Slide
+from napari_pluto.wording import option
 
 
 @dataclass(frozen=True)
@@ -53,7 +48,9 @@ def read_for_slide(slide: Slide | SlideStore, path: Path, hints: ImportHints) ->
     if origin.is_imported:
         found = _with_hints(found, slide, path, hints)
     elif origin.mpp != slide.mpp:
-        raise PlutoError(f"{path.name} was made at another mpp than {slide.path.name} has. Give {option('mpp', origin.mpp)}.")
+        raise PlutoError(
+            f"{path.name} was made at another mpp than {slide.path.name} has. Give {option('mpp', origin.mpp)}."
+        )
     corners = found.tiles.corners
     if off := np.count_nonzero(((corners >= [slide.width, slide.height]) | (corners <= -found.tiles.side)).any(axis=1)):
         raise PlutoError(

@@ -1,28 +1,27 @@
 """Planning a slide's embedding: its grid, its store, and the tiles that it wants. Free of torch."""
 
 import math
+from collections.abc import Iterator
 from contextlib import suppress
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import shapely
 
 from napari_pluto.arrays import Mask
 from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.progress import SILENT, Progress
-from napari_pluto.project.store import SlideStore
-from napari_pluto.wording import option
 from napari_pluto.inference.jobs import require_detail
 from napari_pluto.inference.tissue import find_tissue
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin
 from napari_pluto.results.embeddings_store import EmbeddingStore, embedding_store_for, list_embedding_stores
 from napari_pluto.results.tiles import MAX_CELLS, Tiles
 from napari_pluto.slide.cell_grid import CellGrid, Places
 from napari_pluto.slide.slide import Slide, level_for
 from napari_pluto.slide.tiling import snapped
+from napari_pluto.wording import option
 
 _BLURRED_FROM = 1.5
 """The enlargement at which tiles are plainly softer than those of a scan at their own resolution."""

@@ -1,21 +1,17 @@
 """Finding the embeddings that a slide has already, whoever made them. No backbone is looked for, or downloaded."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.embed_import import imported_embeddings
 from napari_pluto.inference.embed_plan import has_settings, native_store, plan_embedding
+from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.wording import option
-from napari_pluto.inference.tissue import find_tissue
-from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.results.embeddings import Embeddings, Features, Origin, Rows
 from napari_pluto.results.embeddings_store import list_embedding_stores
-from napari_pluto.slide.slide import Slide
 
 
 @dataclass(frozen=True, eq=False)

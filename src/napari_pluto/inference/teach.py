@@ -9,11 +9,11 @@ from threadpoolctl import threadpool_limits
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.inference.explore_features import Features
-from napari_pluto.progress import SILENT, Progress
 from napari_pluto.inference.teach_lesson import Drawing, Lesson
 from napari_pluto.models.classifier import linear_probabilities
 from napari_pluto.models.linear_fit import fit_linear
 from napari_pluto.models.weights_file import Weights
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.tiles import Raster
 
 _MOST_EXAMPLES = 2000

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from napari_pluto.analysis.classify.released import released_classification, released_heads
-from napari_pluto.analysis.contract import Analysis, Export, Table
+from napari_pluto.analysis.contract import Export, Table
 from napari_pluto.analysis.embed.analysis import Embed, TileArea
 from napari_pluto.analysis.options import HeadFile
 from napari_pluto.errors import ModelError, PlutoError
@@ -26,10 +26,12 @@ from napari_pluto.wording import option
 
 HEAD_SETTING = "classifier"
 """The name under which a slide's or a project's choice of tile head or MIL head is kept."""
+_PREDICTIONS = "predictions.csv"
 
 
 class Classify(TileArea[Classification]):
     name: ClassVar[str] = "classify"
+    all_formats: ClassVar[tuple[str, ...]] = ("csv",)
 
     head: HeadFile | None = None
     formats: tuple[str, ...] = ("csv",)
@@ -40,8 +42,12 @@ class Classify(TileArea[Classification]):
 
     @property
     def key(self) -> str:
-        key = f"{self.name} {_name(self.head)}" if self.head else self.name
-        return f"{key} region" if self.is_partial else key
+        return f"{self.name} {_name(self.head)}" if self.head else self.name
+
+    @property
+    def table_names(self) -> tuple[str, ...]:
+        is_tile_head = self.head and self.head.is_file() and read_classifier_card(self.head).kind == "tiles"
+        return () if is_tile_head else (_PREDICTIONS,)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -125,7 +131,7 @@ class Classify(TileArea[Classification]):
 
     def exports(self, result: Classification, progress: Progress) -> Mapping[str, Export]:
         write, name = partial(result.scores.export, progress=progress), result.head_name
-        export = Export(f"{name}.csv", write, self.rank, f"{name}.{'region' if self.is_partial else 'tissue'}.csv")
+        export = Export(f"{name}.csv", write, self.rank, f"{name}.{self.area_name}.csv")
         return {"csv": export} if "csv" in self.formats else {}
 
     def tables(self, result: Classification, label: str) -> Sequence[Table]:
@@ -140,7 +146,7 @@ class Classify(TileArea[Classification]):
             "warning": " ".join(" ".join(result.warnings).split()),
         }
         head = {"variant": result.head_name, "version": result.head_digest}
-        return [Table(name="predictions.csv", columns=tuple(row), rows=[{**row}], rank=self.rank, **head)]
+        return [Table(name=_PREDICTIONS, columns=tuple(row), rows=[{**row}], **head)]
 
     def _file(self, store: SlideStore, head: Path, digest: str) -> Path:
         """Of the results for the viewer's views and drawn regions, only the latest is kept."""

@@ -53,10 +53,20 @@ class TileArea(Analysis[Result], Generic[Result]):
         return self.region is not None or self.within is not None
 
     @property
+    def is_remembered(self) -> bool:
+        """A look at one view must not become what the project repeats."""
+        return self.within is None
+
+    @property
     def rank(self) -> int:
         if self.is_partial:
             return REGION_RANK
         return TISSUE_RANK if self.tissue_only else ALL_AREA_RANK
+
+    @property
+    def area_name(self) -> str:
+        """It goes into an export's name, if a fuller result has the plain name."""
+        return "region" if self.is_partial else "tissue"
 
     @property
     def area_digest(self) -> str:
@@ -68,6 +78,7 @@ class TileArea(Analysis[Result], Generic[Result]):
 
 class Embed(TileArea[Embeddings]):
     name: ClassVar[str] = "embed"
+    all_formats: ClassVar[tuple[str, ...]] = ("h5",)
 
     settings: dict[str, str | int | float | None] = {}  # noqa: RUF012 - pydantic copies it.
     """The fields of `EmbeddingSettings` that were given."""
@@ -91,10 +102,6 @@ class Embed(TileArea[Embeddings]):
     @property
     def is_imported(self) -> bool:
         return self.embedding.backbone.startswith(IMPORTED)
-
-    @property
-    def key(self) -> str:
-        return f"{self.name} region" if self.is_partial else self.name
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -162,7 +169,7 @@ class Embed(TileArea[Embeddings]):
         return {"tiles": len(result)}
 
     def exports(self, result: Embeddings, progress: Progress) -> Mapping[str, Export]:
-        return _h5_export(self.formats, result, self.is_partial)
+        return _h5_export(self.formats, result, self.rank, f"{self.area_name}.h5")
 
     def _shape(self, store: SlideStore) -> shapely.Geometry | None:
         return as_region(self.region, store.slide) if isinstance(self.region, Path) else self.region
@@ -170,6 +177,7 @@ class Embed(TileArea[Embeddings]):
 
 class ImportEmbeddings(Analysis[Embeddings]):
     name: ClassVar[str] = "import-embeddings"
+    all_formats: ClassVar[tuple[str, ...]] = ("h5",)
 
     source: Path
     """An HDF5 file, or a folder of them that are named after the slides."""
@@ -217,7 +225,7 @@ class ImportEmbeddings(Analysis[Embeddings]):
         return {"tiles": len(result), "features": result.width}
 
     def exports(self, result: Embeddings, progress: Progress) -> Mapping[str, Export]:
-        return _h5_export(self.formats, result, is_partial=False)
+        return _h5_export(self.formats, result, TISSUE_RANK, "imported.h5")
 
     @property
     def _hints(self) -> ImportHints:
@@ -239,8 +247,7 @@ class ImportEmbeddings(Analysis[Embeddings]):
         return path
 
 
-def _h5_export(formats: tuple[str, ...], result: Embeddings, is_partial: bool) -> dict[str, Export]:
-    rank, alternative = (REGION_RANK, "region.h5") if is_partial else (TISSUE_RANK, "")
+def _h5_export(formats: tuple[str, ...], result: Embeddings, rank: int, alternative: str) -> dict[str, Export]:
     return {"h5": Export("h5", result.export, rank, alternative, check=_require_room)} if "h5" in formats else {}
 
 

@@ -1,39 +1,28 @@
 """Running the backbone over the tiles that are not stored yet. torch is imported only when there is one."""
 
-import os
 import time
-from dataclasses import replace
-import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import shapely
 
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import Check, ModelError, PlutoError
-from napari_pluto.inference.cohort import OnProgress
-from napari_pluto.inference.embed_import import require_imported
-from napari_pluto.inference.embed_plan import EmbedJob, doubts, plan_embedding
-from napari_pluto.inference.embed_stored import identity_of, stored_embeddings
-from napari_pluto.inference.jobs import in_turn, store_root
+from napari_pluto.inference.embed_plan import EmbedJob
 from napari_pluto.inference.lanes import in_lanes
-from napari_pluto.models.backbone_file import download_stage
 from napari_pluto.locks import folder_lock
-from napari_pluto.progress import LOADING
-from napari_pluto.progress import SILENT, Progress
-from napari_pluto.project.store import SlideStore
-from napari_pluto.wording import option
+from napari_pluto.models.backbone_file import download_stage
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.huge_pages import use_huge_pages
-from napari_pluto.results.embeddings import IMPORTED, Embeddings, Features
-from napari_pluto.results.regions import as_region
+from napari_pluto.progress import LOADING, SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.embeddings import Embeddings, Features
 from napari_pluto.slide.cell_grid import Block, Places
-from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.wording import option
 
 if TYPE_CHECKING:
     from napari_pluto.models.encoder import Encoder
@@ -90,7 +79,9 @@ def _batches(
         block, places = task
         features = encoder.embed(block.tiles(places), check)
         if not np.isfinite(features).all():
-            raise ModelError(f"The backbone gave numbers that are not finite. Try {option('device', 'cpu')}, or another backbone.")
+            raise ModelError(
+                f"The backbone gave numbers that are not finite. Try {option('device', 'cpu')}, or another backbone."
+            )
         return places, features
 
     size = encoder.batch

@@ -8,17 +8,16 @@ from pathlib import Path
 import shapely
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.results.annotations.files import write_batches
-from napari_pluto.progress import OnProgress, progress_for
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project
-from napari_pluto.slide.slide import Slide
-from napari_pluto.progress import SILENT, Progress
+from napari_pluto.results.annotations.files import write_batches
 from napari_pluto.results.annotations.model import DETECTION, Annotation, Report
 from napari_pluto.results.annotations.uses import REVIEWED, UNSURE
 from napari_pluto.results.corrected import corrections_beside
 from napari_pluto.results.correction_notes import default_colour
 from napari_pluto.results.corrections import Corrections
 from napari_pluto.results.segmentation import Segmentation
+from napari_pluto.slide.slide import Slide
 
 _GREY, _ORANGE = (180, 180, 180), (255, 150, 0)
 _SAME_PLACE_PX = 0.05

@@ -5,24 +5,20 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
 
 import shapely
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.kinds import OBJECT_KINDS
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
+from napari_pluto.project.project import Out, Project
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.annotations.files import read_batches
 from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES
 from napari_pluto.results.annotations.model import REGION, Annotation, Frame, Report
 from napari_pluto.results.annotations.uses import REVIEWED, UNSURE, Sorter, Use, is_mark, regions_among
-from napari_pluto.results.correction_notes import PLAIN_CLASSES
 from napari_pluto.results.corrections import Addition, Change, NamedRegion
-from napari_pluto.models.kinds import OBJECT_KINDS
-from napari_pluto.progress import OnProgress, progress_for
-from napari_pluto.project.project import Out, Project
 from napari_pluto.slide.slide import Slide
-from napari_pluto.progress import SILENT, Progress
-from napari_pluto.project.store import SlideStore
-from napari_pluto.wording import option
 
 _ASAPS_OWN_NAME = re.compile(r"Annotation \d+")
 

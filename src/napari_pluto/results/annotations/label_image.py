@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
-from napari_pluto.progress import SILENT, Progress
+from napari_pluto.progress import Progress
 from napari_pluto.results.annotations.model import (
     DETECTION,
     REGION,

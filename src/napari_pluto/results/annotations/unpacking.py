@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.progress import SILENT, Progress
+from napari_pluto.progress import Progress
 from napari_pluto.results.annotations.model import Report
 
 TEXT_SUFFIXES = (".geojson", ".json", ".xml")
