@@ -7,12 +7,14 @@ import torch
 
 from napari_pluto.errors import Check, PlutoError
 from napari_pluto.models.backbone import Backbone
+from napari_pluto.models.backbone_file import download_stage
 from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
 from napari_pluto.models.device import choose_device
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE
 from napari_pluto.models.head_backbone import backbone_of, open_backbone
 from napari_pluto.models.head_file import InstanceHead, load_head, new_head, save_head
 from napari_pluto.models.segmenter import Segmenter
+from napari_pluto.progress import SILENT, Progress
 from pluto_training.datasets import Sample, fingerprint, require_mpp
 from pluto_training.hold_out import Split
 from pluto_training.loop import Scores, Step, Task, fit
@@ -33,16 +35,18 @@ _MOST_FINGERPRINTS = 5000
 class InstanceRun:
     """The data and networks of one run. Whatever is wrong with the data is told before a network is loaded."""
 
-    def __init__(self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str) -> None:
+    def __init__(
+        self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str, progress: Progress = SILENT
+    ) -> None:
         start_card = read_card(start_from) if start_from else None
         self.recipe = inherited(recipe, start_card) if start_card else recipe
         self.device = choose_device(device)
-        self.data = read_training_data(data, self.recipe, start_card)
-        old = backbone_of(start_card.backbone).to(self.device) if start_card else None
+        self.data = read_training_data(data, self.recipe, start_card, progress)
+        old = backbone_of(start_card.backbone, download_stage(progress)).to(self.device) if start_card else None
         if old and not recipe.backbone:
             self.backbone = old
         else:
-            self.backbone = open_backbone(recipe.backbone or DEFAULT_BACKBONE).to(self.device)
+            self.backbone = open_backbone(recipe.backbone or DEFAULT_BACKBONE, download_stage(progress)).to(self.device)
         if old and old.width != self.backbone.width:
             raise PlutoError(
                 f"{recipe.backbone} has another width than the head's own backbone. Train a new head on it."
@@ -129,7 +133,7 @@ def _card(
     recipe: InstanceRecipe, backbone: Backbone, parts: list[Part], classes: tuple[str, ...], start: HeadCard | None
 ) -> HeadCard:
     own = [*map(_credit, parts)]
-    # The first heads record no fingerprints, and their data should not be listed twice for that.
+    # Some heads record no fingerprints, and their data should not be listed twice for that.
     bare = {each.model_copy(update={"fingerprints": ()}) for each in own}
     credits = [*(each for each in (start.training_data if start else ()) if each not in bare), *own]
     return HeadCard(

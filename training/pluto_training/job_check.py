@@ -3,18 +3,21 @@
 import json
 import subprocess
 import sys
-import warnings
 from contextlib import redirect_stdout, suppress
 
-from napari_pluto.errors import Check, PlutoError, one_line
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.wording import set_interface
 from pluto_training.job_kind import JobKind, JobSettings
 from pluto_training.job_kinds import find_kind
+from pluto_training.job_report import library_warnings
 
 _POLL_SECONDS = 0.05
 
 
-def doubts_about(kind: JobKind, settings: JobSettings, check: Check = lambda: None) -> list[str]:
-    """The warnings of the kind's check. What would make the job fail is a `PlutoError`. `check` raises to cancel."""
+def check_in_process(kind: JobKind, settings: JobSettings, progress: Progress = SILENT) -> list[str]:
+    """The warnings of the kind's check. What would make the job fail is a `PlutoError`."""
     command = [sys.executable, "-P", "-m", __name__, kind.name, json.dumps(settings.model_dump(mode="json"))]
     flags = 0
     if sys.platform == "win32":
@@ -24,25 +27,35 @@ def doubts_about(kind: JobKind, settings: JobSettings, check: Check = lambda: No
             while process.returncode is None:
                 with suppress(subprocess.TimeoutExpired):
                     printed, _ = process.communicate(timeout=_POLL_SECONDS)
-                check()
+                progress.check()
         finally:
             process.kill()
     if process.returncode:
         raise PlutoError("The check of the data ended unexpectedly, perhaps for lack of memory.")
-    fault, doubts = json.loads(printed)
+    fault, warnings = json.loads(printed)
     if fault:
         raise PlutoError(fault)
-    return doubts
+    return warnings
+
+
+class _Warnings(Progress):
+    def __init__(self) -> None:
+        self.texts: dict[str, None] = {}
+
+    def warn(self, text: str) -> None:
+        self.texts[text] = None
 
 
 def _answer(kind: JobKind, settings: str) -> tuple[str, list[str]]:
-    with warnings.catch_warnings(record=True, action="always") as caught, redirect_stdout(sys.stderr):
+    found = _Warnings()
+    with library_warnings(found.warn, print), redirect_stdout(sys.stderr):
         try:
-            kind.check(kind.settings.model_validate(json.loads(settings)))
+            kind.check(kind.settings.model_validate(json.loads(settings)), found)
         except Exception as error:
-            return one_line(error), []
-    return "", [*dict.fromkeys(str(each.message) for each in caught if each.category is UserWarning)]
+            return explain(error), []
+    return "", [*found.texts]
 
 
 if __name__ == "__main__":
+    set_interface("viewer")
     json.dump(_answer(find_kind(sys.argv[1]), sys.argv[2]), sys.stdout)

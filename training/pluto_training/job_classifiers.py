@@ -1,18 +1,16 @@
-"""The kinds of job that train on embeddings: tile heads and slide (MIL) heads."""
+"""The settings that jobs on tile embeddings share."""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field
 
-from pluto_training.job_kind import Chooser, JobKind, JobSettings
-from pluto_training.mil_recipe import MilRecipe
-from pluto_training.tile_recipe import TileRecipe
+from napari_pluto.models.encoder_files import canonical_name
+from pluto_training.job_kind import JobSettings
 
-_TILING = ("patch_size", "tile_size", "tile_mpp")
+TILING = ("patch_size", "tile_size", "tile_mpp")
 
 
-class _EmbeddingJob(JobSettings):
+class EmbeddingJobSettings(JobSettings):
     mpp: float | None = Field(None, ge=0.05, le=100, title="Microns per pixel")
     """The data's own resolution. Give it only if the data does not record it, or records it wrongly."""
     backbone: str | None = None
@@ -26,52 +24,6 @@ class _EmbeddingJob(JobSettings):
 
     @property
     def embedding(self) -> dict[str, Any]:
-        return self.model_dump(include={"backbone", *_TILING}, exclude_none=True)
-
-
-class TilesSettings(_EmbeddingJob):
-    data: Path = Field(title="Data set")
-    """A folder that holds one folder of pictures for each class."""
-    start_from: Annotated[Path | None, Chooser("head", "tiles")] = None
-    """A head to carry on from, and to compare with."""
-    recipe: TileRecipe = TileRecipe()
-
-
-class MilSettings(_EmbeddingJob):
-    data: Annotated[Path, Chooser("file", "*.csv")] = Field(title="Slide labels")
-    """A CSV table of slide and label, and perhaps group (the patient) and mpp."""
-    start_from: Annotated[Path | None, Chooser("head", "mil")] = None
-    """A head to carry on from, and to compare with. It brings its own tile and patch sizes."""
-    test: Annotated[Path | None, Chooser("file", "*.csv")] = Field(None, title="Test table")
-    """Slides from elsewhere, on which the finished head is scored."""
-    slides: Path | None = Field(None, title="Slide folder")
-    """The folder of the slides or .h5 files, if they are not beside the table."""
-    test_slides: Path | None = Field(None, title="Test slide folder")
-    """The same for the test table."""
-    embeddings: Path | None = None
-    """The --out of 'embed', to reuse and add to. By default, the viewer's results."""
-    recipe: MilRecipe = MilRecipe()
-
-
-TILES = JobKind(
-    "tiles",
-    "Tile classes",
-    TilesSettings,
-    up_front=("data", "mpp", "start_from", "recipe.tissue"),
-    checker="pluto_training.tile_job:check",
-    runner="pluto_training.tile_job:run",
-    head_kind="tiles",
-    left_out=("recipe.embedding", "recipe.train.path", "recipe.train.mpp", "recipe.validation", "recipe.test"),
-    settled_by_start=_TILING,
-)
-MIL = JobKind(
-    "mil",
-    "Slide classes (MIL)",
-    MilSettings,
-    up_front=("data", "start_from", "recipe.tissue"),
-    checker="pluto_training.mil_job:check",
-    runner="pluto_training.mil_job:run",
-    head_kind="mil",
-    left_out=("recipe.embedding", "recipe.made_bags"),
-    settled_by_start=_TILING,
-)
+        """The fields of `EmbeddingSettings` that were given, which override a recipe's."""
+        backbone = {"backbone": canonical_name(self.backbone)} if self.backbone else {}
+        return self.model_dump(include={*TILING}, exclude_none=True) | backbone

@@ -1,9 +1,10 @@
-"""A job as one shell line, and its settings from such a line's words."""
+"""A job as one shell line, and its settings from the words of `job run` or the options of `train`."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from pathlib import Path
+from typing import Any
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SHIPPED_DIR, Record
@@ -40,6 +41,15 @@ def settings_from_words(kind: JobKind, words: Sequence[str], recipe: Path | None
         return make_settings(kind, values)
     except SettingError as error:
         raise PlutoError(f"{error} Give {error.name}=VALUE." if error.name else str(error)) from error
+
+
+def settings_from_options(kind: JobKind, options: Mapping[str, Any]) -> JobSettings:
+    """Each option that is not None sets the setting of its name, or else the recipe's: `folds` sets `recipe.folds`."""
+    listed, given = list_settings(kind), {name: value for name, value in options.items() if value is not None}
+    values = _recipe_values(kind, given.pop("recipe")) if "recipe" in given else {}
+    for name, value in given.items():
+        values[name if name in listed else next(each for each in listed if each.endswith(f".{name}"))] = value
+    return make_settings(kind, values, is_portable=False)
 
 
 def _recipe_values(kind: JobKind, path: Path) -> dict[str, object]:

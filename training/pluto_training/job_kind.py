@@ -1,15 +1,17 @@
 """What a kind of job is: its typed settings, its check, its work and its outcome. Free of torch."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from napari_pluto.models.cards import Record
-
-if TYPE_CHECKING:
-    from pluto_training.job_report import Reporter
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import Record, find_head_of_kind
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.wording import option
+from pluto_training.job_report import Reporter
 
 BACKBONE = "backbone"
 
@@ -60,7 +62,7 @@ class JobKind:
     up_front: tuple[str, ...]
     """The few fields that are not folded away. Nested ones are dotted, as in "recipe.schedule.steps"."""
     checker: str
-    """The `module:function` of `(settings) -> str`, which is quick and says in a line what data it found.
+    """The `module:function` of `(settings, progress) -> str`, which is quick and says in a line what it found.
 
     It raises a `PlutoError` for whatever would make the job fail, and warns of what the user should know first.
     """
@@ -68,13 +70,24 @@ class JobKind:
     """The `module:function` of `(settings, reporter) -> Outcome`. Called again on the same folder, it carries on."""
     head_kind: str = ""
     """The kind of head that it makes, if it makes one; or `BACKBONE`."""
+    evaluator: str = ""
+    """The `module:function` of `(head, data, progress, **options) -> scores`, which `evaluate` calls."""
     left_out: tuple[str, ...] = ()
     """Fields, or groups of them, that only a recipe or a command line sets, and the form does not show."""
     settled_by_start: tuple[str, ...] = ()
     """Fields that the head to start from brings with it. The form offers them only for a new head."""
 
-    def check(self, settings: JobSettings) -> str:
-        return resolve_name(self.checker)(settings)
+    def check(self, settings: JobSettings, progress: Progress = SILENT, out: Path | None = None) -> str:
+        """`out` is the head that the run will write."""
+        if self.head_kind and (start := getattr(settings, "start_from", None)):
+            start = find_head_of_kind(start, self.head_kind)
+            if out and out.exists() and out.samefile(start):
+                raise PlutoError(f"{option('out')} is the head to start from, which would be lost. Give another name.")
+        return resolve_name(self.checker)(settings, progress)
 
-    def run(self, settings: JobSettings, reporter: "Reporter") -> Outcome:
-        return resolve_name(self.runner)(settings, reporter)
+    def run(self, settings: JobSettings, reporter: Reporter, **extras: Any) -> Outcome:
+        """`extras` are what only one kind's runner takes, such as a way to embed slides on a cluster."""
+        outcome: Outcome = resolve_name(self.runner)(settings, reporter, **extras)
+        return (
+            outcome.model_copy(update={"made": reporter.head.name}) if self.head_kind and not outcome.made else outcome
+        )

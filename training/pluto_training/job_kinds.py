@@ -13,8 +13,8 @@ _OWN: tuple[str, ...] = (
     "pluto_training.tuning_job:NUCLEI",
     "pluto_training.tuning_job:GLANDS",
     "pluto_training.types_job:CELL_TYPES",
-    "pluto_training.job_classifiers:TILES",
-    "pluto_training.job_classifiers:MIL",
+    "pluto_training.tile_settings:TILES",
+    "pluto_training.mil_settings:MIL",
     "pluto_training.pretraining.job:PRETRAIN",
 )
 

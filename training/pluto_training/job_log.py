@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from pluto_training.job_report import Line
+from pluto_training.jobs.folder_reporter import Line
 
 _QUIET_SECONDS = 10
 

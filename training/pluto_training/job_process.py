@@ -7,14 +7,15 @@ import subprocess
 import sys
 import threading
 import traceback
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
+from napari_pluto.wording import set_interface
 from pluto_training.job_folder import (
     ENDING_FILE,
     LOCK_FILE,
@@ -27,7 +28,8 @@ from pluto_training.job_folder import (
     read_job,
 )
 from pluto_training.job_log import Log
-from pluto_training.job_report import Reporter, Stopped
+from pluto_training.job_report import Stopped, library_warnings
+from pluto_training.jobs.folder_reporter import FolderReporter
 
 _LOCK_SECONDS = 10
 _GRACE_SECONDS, _GRACE_BEFORE_TRAINING_SECONDS = 15, 2
@@ -49,7 +51,7 @@ def launch(job: Job) -> "subprocess.Popen[bytes]":
     try:
         with (job.folder / LOG_FILE).open("ab") as log:
             process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "pluto_training.job_process", job.folder],
+                [sys.executable, "-P", "-u", "-m", __name__, job.folder],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -104,7 +106,7 @@ def _run(job: Job, echo: Callable[[str], None]) -> Ending:
         for path in (job.folder / ENDING_FILE, job.folder / STARTING_FILE, *job.folder.rglob(".*.part")):
             path.unlink(missing_ok=True)
         log = Log(job.folder / LOG_FILE, echo)
-        reporter = Reporter(job.folder, log.narrate)
+        reporter = FolderReporter(job.folder, log.narrate)
         stack.enter_context(_stoppable(job, reporter))
         ending = _work(job, reporter, log)
         job.end(ending)
@@ -112,14 +114,11 @@ def _run(job: Job, echo: Callable[[str], None]) -> Ending:
         return ending
 
 
-def _work(job: Job, reporter: Reporter, log: Log) -> Ending:
+def _work(job: Job, reporter: FolderReporter, log: Log) -> Ending:
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, category, *_: (
-                reporter.note if category is UserWarning else log.write  # The others are about code.
-            )(str(message))
+        with library_warnings(reporter.warn, log.write):
             reporter.stage("Checking the data")
-            reporter.note(job.kind.check(job.settings))
+            reporter.note(job.kind.check(job.settings, reporter, reporter.head))
             reporter.stage("Getting ready")
             return Ending(state="finished", outcome=job.kind.run(job.settings, reporter))
     except Stopped:
@@ -127,14 +126,13 @@ def _work(job: Job, reporter: Reporter, log: Log) -> Ending:
     except Exception as error:
         if reporter.stopping.is_set():  # A scheduler's signal also ends the processes that load the data.
             return Ending(state="stopped")
-        if isinstance(error, PlutoError | OSError | MemoryError):
-            return Ending(state="failed", cause=one_line(error))
-        log.write(traceback.format_exc())
-        return Ending(state="failed", cause=f"{type(error).__name__}: {one_line(error)[:300]}")
+        if not isinstance(error, PlutoError):  # The run folder may be all that comes back from a cluster.
+            log.write(traceback.format_exc())
+        return Ending(state="failed", cause=explain(error))
 
 
 @contextmanager
-def _stoppable(job: Job, reporter: Reporter) -> Iterator[None]:
+def _stoppable(job: Job, reporter: FolderReporter) -> Iterator[None]:
     """Stop, Ctrl-C and a scheduler's SIGTERM all ask the work to stop, and then end the process if it does not."""
     done = threading.Event()
 
@@ -163,4 +161,5 @@ def _stoppable(job: Job, reporter: Reporter) -> Iterator[None]:
 if __name__ == "__main__":
     if sys.platform != "win32":
         os.nice(10)  # The viewer comes first, and its model's process has the same share.
+    set_interface("viewer")
     _run(read_job(Path(sys.argv[1])), lambda text: None)

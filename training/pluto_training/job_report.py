@@ -1,101 +1,69 @@
-"""A running job's end of its run folder: it appends a line of JSON for each thing that happens."""
+"""How training tells its caller of its steps, scores and pictures, and learns where to write. Free of torch."""
 
-import hashlib
-import json
-import math
 import threading
-import time
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Literal
-
-from PIL import Image
-from pydantic import BaseModel, Field
+from typing import TypeVar
 
 from napari_pluto.arrays import Pixels
-from napari_pluto.atomic import replacing
+from napari_pluto.progress import Progress
 
-METRICS_FILE, PICTURES_DIR = "metrics.jsonl", "pictures"
-_STAGE_SECONDS = 0.2
+HEAD_FILE = "head.safetensors"
+_Item = TypeVar("_Item")
 
 
 class Stopped(BaseException):
     """The user has asked for a stop. A training loop saves a checkpoint as this passes through it."""
 
 
-class Line(BaseModel):
-    event: Literal["start", "stage", "step", "scores", "picture", "note", "alarm"]
-    time: float
-    """Seconds since 1970."""
-    text: str = ""
-    """A stage's or a picture's title, a validation set's name, or a message."""
-    number: int = 0
-    total: int = 0
-    values: dict[str, float] = Field(default_factory=dict)
-    """Losses or scores."""
-    files: dict[str, str] = Field(default_factory=dict)
-    """A picture's views, by their names."""
+class Reporter(Progress):
+    """This one shows nothing but warnings. `stage`, `step` and `check` raise `Stopped` once `stopping` is set."""
 
-
-class Reporter:
-    """`stage`, `step` and `check` raise `Stopped` once `stopping` is set."""
-
-    def __init__(self, folder: Path, on_line: Callable[[Line], None] = lambda line: None) -> None:
-        self._on_line = on_line
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        """For checkpoints, and for whatever the job makes."""
+        """For whatever the job keeps or makes."""
+        self.head, self.checkpoints = folder / HEAD_FILE, folder / "checkpoints"
         self.stopping = threading.Event()
-        self.has_stepped = False
-        self._stage, self._stage_at = "", 0.0
-        folder.mkdir(parents=True, exist_ok=True)
-        # A killed job may have left half a line.
-        self._append(Line(event="start", time=time.time()), lead="\n")
 
     def check(self) -> None:
         if self.stopping.is_set():
             raise Stopped
 
-    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
-        """What is being done, and how far it has come if that is known. It may be called as often as is handy."""
-        if title != self._stage or time.monotonic() - self._stage_at > _STAGE_SECONDS:
-            self._stage, self._stage_at = title, time.monotonic()
-            self._append(Line(event="stage", time=time.time(), text=title, number=done, total=total))
-        self.check()
-
     def step(self, number: int, total: int, losses: Mapping[str, float], title: str = "Training") -> None:
         """Steps count from 1. One that was reported before replaces that one and all that followed it."""
-        self.has_stepped, self._stage = True, ""
-        self._append(
-            Line(event="step", time=time.time(), text=title, number=number, total=total, values=_finite(losses))
-        )
         self.check()
 
     def scores(self, step: int, scores: Mapping[str, float], of: str = "") -> None:
         """Validation after that step, or at 0 before training. `of` tells several validation sets apart."""
-        self._append(Line(event="scores", time=time.time(), text=of, number=step, values=_finite(scores)))
 
     def picture(self, title: str, views: Mapping[str, Pixels]) -> None:
         """RGB views to be seen side by side, such as "Before" and "After". They replace those of the same title."""
-        files = {}
-        for name, pixels in views.items():
-            files[name] = f"{hashlib.sha256(ascii((title, name)).encode()).hexdigest()[:16]}.png"
-            with replacing(self.folder / PICTURES_DIR / files[name]) as scratch:
-                Image.fromarray(pixels).save(scratch, format="png", compress_level=1)
-        self._append(Line(event="picture", time=time.time(), text=title, files=files))
 
     def note(self, text: str) -> None:
-        """Something worth knowing. A job's warnings arrive here too."""
-        self._append(Line(event="note", time=time.time(), text=text))
+        """Say something that is worth knowing, and is no warning."""
 
     def alarm(self, text: str) -> None:
-        """The run is going wrong, though it goes on. An empty text takes the alarm back."""
-        self._append(Line(event="alarm", time=time.time(), text=text))
-
-    def _append(self, line: Line, lead: str = "") -> None:
-        with (self.folder / METRICS_FILE).open("ab") as file:
-            file.write(f"{lead}{json.dumps(line.model_dump(exclude_defaults=True))}\n".encode())
-        self._on_line(line)
+        """Say that the run is going wrong, though it goes on. An empty text takes the alarm back."""
 
 
-def _finite(values: Mapping[str, float]) -> dict[str, float]:
-    return {name: float(value) for name, value in values.items() if math.isfinite(value)}
+UNREPORTED = Reporter(Path())
+"""The default of functions that are told where to write."""
+
+
+def counted(items: Sequence[_Item], title: str, progress: Progress) -> Iterator[_Item]:
+    """The items, each reported as a step of one stage."""
+    for done, item in enumerate(items):
+        progress.stage(title, done, len(items))
+        yield item
+
+
+@contextmanager
+def library_warnings(for_user: Callable[[str], None], about_code: Callable[[str], None]) -> Iterator[None]:
+    """Pass on what other libraries say with `warnings.warn`."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, category, *_: (for_user if category is UserWarning else about_code)(
+            str(text)
+        )
+        yield

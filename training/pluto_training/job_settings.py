@@ -1,8 +1,7 @@
 """A kind's settings as one flat list of dotted names, which is how forms and command lines give them."""
 
 import json
-import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
@@ -17,8 +16,6 @@ from pydantic_core import to_jsonable_python
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.models.cards import find_head
 from pluto_training.job_kind import Chooser, JobKind, JobSettings
-
-_OPTION = re.compile(r"(?<!\S)--[a-z-]+")
 
 
 class SettingError(PlutoError):
@@ -89,8 +86,11 @@ def values_of(kind: JobKind, settings: JobSettings) -> dict[str, Any]:
     return {name: reduce(getitem, name.split("."), nested) for name in list_settings(kind)}
 
 
-def make_settings(kind: JobKind, values: Mapping[str, Any]) -> JobSettings:
-    """What `values` lacks takes its default. Paths become absolute, and heads' names become their files."""
+def make_settings(kind: JobKind, values: Mapping[str, Any], is_portable: bool = True) -> JobSettings:
+    """What `values` lacks takes its default, and heads' names become their files.
+
+    Portable settings have absolute paths, so that another process can run them.
+    """
     listed = list_settings(kind)
     nested: dict[str, Any] = {}
     for name, setting in listed.items():
@@ -99,7 +99,8 @@ def make_settings(kind: JobKind, values: Mapping[str, Any]) -> JobSettings:
             raise SettingError(name, f"{setting.label} is not given.")
         if setting.chooser and value and isinstance(value, str | Path):
             path = Path(value).expanduser()
-            value = (find_head(path) if setting.chooser.picks == "head" else path).absolute()
+            path = find_head(path) if setting.chooser.picks == "head" else path
+            value = path.absolute() if is_portable else path
         *parents, last = name.split(".")
         reduce(lambda group, parent: group.setdefault(parent, {}), parents, nested)[last] = value
     try:
@@ -110,19 +111,3 @@ def make_settings(kind: JobKind, values: Mapping[str, Any]) -> JobSettings:
         name = next((name for name in listed if f"{place}.".startswith(f"{name}.")), "")
         cause = f"{listed[name].label}{place.removeprefix(name)}: {first['msg']}" if name else one_line(error)
         raise SettingError(name, f"{cause.replace('Value error, ', '').rstrip('.')}.") from error
-
-
-def reworded(kind: JobKind, message: str, spell: Callable[[Setting], str]) -> str:
-    """The trainers' messages name the options of `train`, such as --mpp. This names the job's settings instead."""
-    by_option = _by_option(kind)
-    return _OPTION.sub(lambda found: spell(by_option[found[0]]) if found[0] in by_option else found[0], message)
-
-
-def named_in(kind: JobKind, message: str) -> list[Setting]:
-    return [*filter(None, map(_by_option(kind).get, _OPTION.findall(message)))]
-
-
-def _by_option(kind: JobKind) -> dict[str, Setting]:
-    """Of two with one last name, the first."""
-    listed = reversed(list_settings(kind).values())
-    return {f"--{each.name.rpartition('.')[2].replace('_', '-')}": each for each in listed}

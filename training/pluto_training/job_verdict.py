@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
+from pluto_training.common.score_names import named
 from pluto_training.job_kind import Outcome
-from pluto_training.mil_scores import METRIC_NAMES
 
-HEAD_FILE = "head.safetensors"
 _DECIDING = "balanced_accuracy"
 
 
@@ -14,10 +13,6 @@ def compared(before: float, after: float, no_difference: float = 0.005) -> tuple
     gain = after - before
     is_worse = gain <= -no_difference
     return "worse than" if is_worse else "better than" if gain >= no_difference else "no better than", is_worse
-
-
-def named(scores: Mapping[str, float]) -> dict[str, float]:
-    return {METRIC_NAMES[name]: scores[name] for name in reversed(METRIC_NAMES) if name in scores}
 
 
 def judge_classifier(
@@ -36,6 +31,4 @@ def judge_classifier(
             f"The new head is {how} {start}: balanced accuracy went from {before[_DECIDING]:.3f} to "
             f"{after[_DECIDING]:.3f} on {held_out}."
         )
-    return Outcome(
-        verdict=verdict, is_worse=is_worse, before=named(before), after=named(after), made=HEAD_FILE, report=report
-    )
+    return Outcome(verdict=verdict, is_worse=is_worse, before=named(before), after=named(after), report=report)

@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,9 +16,12 @@ from napari_pluto.models.cards import Record
 from napari_pluto.models.device import choose_device
 from napari_pluto.models.novelty import fit_novelty
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
+from napari_pluto.progress import Progress
+from pluto_training.common.score_names import named
+from pluto_training.job_report import UNREPORTED, Reporter, counted
 from pluto_training.mil_bags import Bag, LabelledBags, Spool
 from pluto_training.mil_fit import fit_bags
-from pluto_training.mil_recipe import MilRecipe, MilStep, OnStep
+from pluto_training.mil_recipe import MilRecipe
 from pluto_training.mil_scores import Evaluation, evaluated, slide_scores
 
 _NOVELTY_TILES = 6000
@@ -45,7 +48,7 @@ def train_mil(
     runs: Path,
     start: Weights | None = None,
     device: str = "auto",
-    on_step: OnStep = lambda step: None,
+    reporter: Reporter = UNREPORTED,
 ) -> TrainedMil:
     """`folds` gives each bag's, from 0. Finished fits are kept under `runs`, and are not done again."""
     count = 0 if folds is None else int(folds.max()) + 1
@@ -54,9 +57,8 @@ def train_mil(
     runs.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=runs) as file:
         spool = Spool(file, train.bags[0].width)
-        for number, (name, bag) in enumerate(zip(train.names, train.bags, strict=True), start=1):
+        for name, bag in zip(counted(train.names, "Reading embeddings", reporter), train.bags, strict=True):
             spool.add(name, bag)
-            on_step(MilStep(f"Reading embeddings, {number:,} of {len(train.bags):,}", 0, total))
 
         def fit(stage: str, before: int, rows: Labels) -> Weights:
             path = runs / f"{_fit_key(spool, train.labels, rows, recipe, start)}.safetensors"
@@ -64,7 +66,7 @@ def train_mil(
                 return read_weights(path)
 
             def report(step: int, loss: float) -> None:
-                on_step(MilStep(stage, before + step, total, loss))
+                reporter.step(before + step, total, {"Loss": loss}, stage)
 
             weights = fit_bags(spool, train.labels, rows, recipe, start, chosen, report)
             write_weights(path, weights, _FitCard())
@@ -74,30 +76,21 @@ def train_mil(
         for fold in range(count):
             stage, held_out = f"Fold {fold + 1} of {count}", np.flatnonzero(folds == fold)
             weights = fit(stage, fold * steps, np.flatnonzero(folds != fold))
-            waiting = MilStep(stage, (fold + 1) * steps, total)
-            probabilities[held_out] = _predict(
-                weights, (train.bags[row] for row in held_out.tolist()), on_step, waiting
-            )
-            scores = slide_scores(train.labels[held_out], probabilities[held_out])
-            on_step(MilStep(stage, waiting.number, total, validation={"held out": scores}))
+            probabilities[held_out] = _predict(weights, [train.bags[row] for row in held_out.tolist()], stage, reporter)
+            reporter.scores((fold + 1) * steps, named(slide_scores(train.labels[held_out], probabilities[held_out])))
         weights = fit("Final head", count * steps, np.arange(len(train.bags)))
         novelty = fit_novelty(_sample(spool))
 
-    done = MilStep("Scoring", total, total)
     return TrainedMil(
         weights | novelty,
         None if folds is None else evaluated(train, probabilities, folds),
-        None if test is None else evaluated(test, _predict(weights, test.bags, on_step, done)),
+        None if test is None else evaluated(test, _predict(weights, test.bags, "Scoring", reporter)),
     )
 
 
-def _predict(weights: Weights, bags: Iterable[Bag], on_step: OnStep, step: MilStep) -> Floats:
+def _predict(weights: Weights, bags: Sequence[Bag], title: str, progress: Progress) -> Floats:
     """From every tile, and by the code that `classify` runs."""
-    found = []
-    for bag in bags:
-        on_step(step)
-        found.append(pool_bag(weights, bag.batches()).probabilities)
-    return np.array(found)
+    return np.array([pool_bag(weights, bag.batches()).probabilities for bag in counted(bags, title, progress)])
 
 
 def _sample(spool: Spool) -> Floats:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
@@ -10,31 +10,34 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.inference.embed import identity_of
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.embedding_settings import EmbeddingSettings
-from pluto_training.mil_scores import METRIC_NAMES, Estimate
-from pluto_training.mil_study import MilJob, Study, plan_study
+from napari_pluto.progress import Progress
+from napari_pluto.wording import option
+from pluto_training.common.score_names import METRIC_NAMES
+from pluto_training.mil_scores import Estimate
+from pluto_training.mil_settings import MilSettings
+from pluto_training.mil_study import Study, plan_study
 
 _METRICS = ("f1", "auroc")
 _DOMAINS = {"in_domain": "In-domain", "ood": "OOD"}
 
 
 @dataclass(frozen=True)
-class Contender:
+class ComparedHead:
     settings: EmbeddingSettings
     head: Path
     estimates: tuple[dict[str, Estimate], ...]
     """Out of fold, and then on any test table."""
 
 
-def plan_comparison(job: MilJob, backbones: Sequence[str], patch_sizes: Sequence[int], out: Path) -> dict[Path, Study]:
+def plan_comparison(
+    job: MilSettings, backbones: Sequence[str], patch_sizes: Sequence[int], out: Path, progress: Progress
+) -> dict[Path, Study]:
     """Every backbone at every patch size, by the head that it will write. All are checked before any is run."""
     if job.recipe.folds == 0 or job.recipe.made_bags:
-        raise PlutoError("A comparison needs a table of slides, and folds. Give --folds 2 or more.")
+        raise PlutoError(f"A comparison needs a table of slides, and folds. Give {option('folds', 2)} or more.")
     studies: dict[Path, Study] = {}
     for backbone, patch_size in product([*backbones] or (None,), [*patch_sizes] or (None,)):
-        chosen = {
-            name: value for name, value in (("backbone", backbone), ("patch_size", patch_size)) if value is not None
-        }
-        study = plan_study(replace(job, embedding=job.embedding | chosen))
+        study = plan_study(job.model_copy(update={"backbone": backbone, "patch_size": patch_size}), progress)
         identity_of(study.settings.backbone)
         if all(study.settings != other.settings for other in studies.values()):
             name = re.sub(r"[^\w-]+", "-", Path(study.settings.backbone).name.removesuffix(SUFFIX))
@@ -42,22 +45,22 @@ def plan_comparison(job: MilJob, backbones: Sequence[str], patch_sizes: Sequence
     return studies
 
 
-def table_rows(contenders: Sequence[Contender]) -> list[list[str]]:
+def table_rows(heads: Sequence[ComparedHead]) -> list[list[str]]:
     """Percentages: the mean over the bootstrap resamples, and their standard deviation in brackets."""
-    domains = list(_DOMAINS.values())[: len(contenders[0].estimates)]
+    domains = list(_DOMAINS.values())[: len(heads[0].estimates)]
     rows = [["Model", "Patch size", *(f"{domain} {METRIC_NAMES[name]}" for domain in domains for name in _METRICS)]]
-    for each in contenders:
+    for each in heads:
         cells = (estimates[name].as_in_paper() for estimates in each.estimates for name in _METRICS)
         rows.append([each.settings.backbone, str(each.settings.patch_size or "own"), *cells])
     return rows
 
 
-def csv_rows(contenders: Sequence[Contender]) -> list[list[object]]:
+def csv_rows(heads: Sequence[ComparedHead]) -> list[list[object]]:
     """The same, as fractions with a column each."""
-    domains = list(_DOMAINS)[: len(contenders[0].estimates)]
+    domains = list(_DOMAINS)[: len(heads[0].estimates)]
     names = (f"{domain}_{name}{part}" for domain in domains for name in _METRICS for part in ("", "_sd"))
     rows: list[list[object]] = [["backbone", "patch_size", *names, "head"]]
-    for each in contenders:
+    for each in heads:
         found = [estimates[name] for estimates in each.estimates for name in _METRICS]
         numbers = (round(number, 5) for estimate in found for number in (estimate.mean, estimate.deviation))
         rows.append([each.settings.backbone, each.settings.patch_size, *numbers, each.head.name])

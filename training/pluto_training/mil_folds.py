@@ -1,6 +1,5 @@
 """Cross-validation folds that keep each patient together and hold every class."""
 
-import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,20 +7,28 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.wording import option
 
 DEFAULT_FOLDS = 5
 _ATTEMPTS = 20
 
 
 def assign_folds(
-    labels: Labels, groups: Labels, classes: Sequence[str], folds: int | None, seed: int = 0, unit: str = "patient"
+    labels: Labels,
+    groups: Labels,
+    classes: Sequence[str],
+    folds: int | None,
+    seed: int = 0,
+    unit: str = "patient",
+    progress: Progress = SILENT,
 ) -> Labels:
     """Each slide's fold, from 0. With no number of `folds`, 5, or as many as the rarest class can fill."""
     support = [len(np.unique(groups[labels == number])) for number in range(len(classes))]
     wanted = folds or min(DEFAULT_FOLDS, max(2, min(support)))
     if rare := [(name, count) for name, count in zip(classes, support, strict=True) if count < wanted]:
         counts = ", ".join(f"'{name}' has only {count} {unit}{'s' * (count > 1)}" for name, count in rare)
-        cure = f"Give --folds {min(support)}, or add" if min(support) > 1 else "Correct the labels, or add"
+        cure = f"Give {option('folds', min(support))}, or add" if min(support) > 1 else "Correct the labels, or add"
         raise PlutoError(f"Some of the {wanted} folds would lack a class: {counts}. {cure} {unit}s.")
     for count in [folds] if folds else range(wanted, 1, -1):
         # The splitter is greedy, so one shuffle can leave a fold without a class where another does not.
@@ -31,10 +38,10 @@ def assign_folds(
             held[assigned, labels] = True
             if held.all():
                 if not folds and count < DEFAULT_FOLDS:
-                    warnings.warn(f"There are too few {unit}s for {DEFAULT_FOLDS} folds: using {count}.", stacklevel=2)
+                    progress.warn(f"There are too few {unit}s for {DEFAULT_FOLDS} folds: using {count}.")
                 return assigned
     gaps = ", ".join(f"fold {fold + 1} has no '{classes[number]}'" for fold, number in np.argwhere(~held))
-    raise PlutoError(f"With each {unit} kept in one fold, {gaps}. Give fewer --folds, or add {unit}s.")
+    raise PlutoError(f"With each {unit} kept in one fold, {gaps}. Lower {option('folds')}, or add {unit}s.")
 
 
 def _split(labels: Labels, groups: Labels, count: int, seed: int) -> Labels:

@@ -2,7 +2,6 @@
 
 import re
 import unicodedata
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -11,9 +10,11 @@ from pathlib import Path
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.models.cards import MAX_CLASSES
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.hdf5 import SUFFIXES as FEATURE_SUFFIXES
 from napari_pluto.slide.finder import Finder
 from napari_pluto.tables import Row, read_table
+from napari_pluto.wording import option
 
 _BLANKS = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "?")
 _PATIENT_COLUMNS = ("patient", "patientid", "case", "subject", "subjectid")
@@ -50,16 +51,20 @@ class LabelTable:
 
 
 def read_labels(
-    path: Path, folder: Path | None = None, mpp: float | None = None, classes: Sequence[str] | None = None
+    path: Path,
+    folder: Path | None = None,
+    mpp: float | None = None,
+    classes: Sequence[str] | None = None,
+    progress: Progress = SILENT,
 ) -> LabelTable:
     """Slides are beside the table, or at any depth in `folder`. `classes` are a head's, which the labels must match."""
     if not path.is_file():
         raise PlutoError(f"{path} is not a file. Give a CSV table with the columns slide and label.")
     if folder and not folder.is_dir():
-        raise PlutoError(f"{folder} is not a folder. Give --slides the folder that holds the slides.")
+        raise PlutoError(f"{folder} is not a folder. Give {option('slides')} the folder that holds the slides.")
     rows = read_table(path, required=("label",))
-    slide_column, group_column = _columns(path, rows)
-    rows = _labelled(path, rows, slide_column)
+    slide_column, group_column = _columns(path, rows, progress)
+    rows = _labelled(path, rows, slide_column, progress)
     labels = _one_spelling([row.cells["label"] for row in rows], classes or ())
     groups = _groups(rows, group_column)
     finder = Finder(folder or path.parent, is_deep=folder is not None, other_suffixes=FEATURE_SUFFIXES)
@@ -69,7 +74,7 @@ def read_labels(
         slide = LabelledSlide(name, finder.find(name, row.place), label, group, mpp or _mpp(row))
         _require_agreement(*slides.setdefault(slide.identity, (row, slide)), row, slide)
     if repeats := len(rows) - len(slides):
-        warnings.warn(f"Rows of {path.name} that repeat an earlier one are left out: {repeats:,}.", stacklevel=2)
+        progress.warn(f"Rows of {path.name} that repeat an earlier one are left out: {repeats:,}.")
     return LabelTable(path, finder.folder, _classes(path, labels, classes), tuple(each for _, each in slides.values()))
 
 
@@ -79,7 +84,7 @@ def meaning(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
 
 
-def _columns(path: Path, rows: list[Row]) -> tuple[str, str | None]:
+def _columns(path: Path, rows: list[Row], progress: Progress) -> tuple[str, str | None]:
     if not rows:
         raise PlutoError(f"{path.name} lists no slides. Add a row for each, below the header.")
     filled = {re.sub("[ _-]", "", name): name for row in rows for name, cell in row.cells.items() if cell}
@@ -90,14 +95,13 @@ def _columns(path: Path, rows: list[Row]) -> tuple[str, str | None]:
     choices = ("group", "caseid") if slide == "slide" else ("caseid", "group")
     group = next((filled[name] for name in choices if name in filled), None)
     if group is None and (ignored := [filled[name] for name in _PATIENT_COLUMNS if name in filled]):
-        warnings.warn(
-            f"The column {ignored[0]} of {path.name} is ignored. Name it group to keep each patient in one fold.",
-            stacklevel=3,
+        progress.warn(
+            f"The column {ignored[0]} of {path.name} is ignored. Name it group to keep each patient in one fold."
         )
     return slide, group
 
 
-def _labelled(path: Path, rows: list[Row], slide_column: str) -> list[Row]:
+def _labelled(path: Path, rows: list[Row], slide_column: str, progress: Progress) -> list[Row]:
     labelled, blank = [], []
     for row in rows:
         if not row.cells.get(slide_column):
@@ -109,7 +113,7 @@ def _labelled(path: Path, rows: list[Row], slide_column: str) -> list[Row]:
     if not labelled:
         raise PlutoError(f"No slide in {path.name} has a label. Fill in the column label.")
     if blank:
-        warnings.warn(f"These slides have no label in {path.name}, and are left out: {', '.join(blank)}.", stacklevel=3)
+        progress.warn(f"These slides have no label in {path.name}, and are left out: {', '.join(blank)}.")
     return labelled
 
 

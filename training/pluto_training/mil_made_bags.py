@@ -7,25 +7,26 @@ import numpy as np
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.progress import Progress
 from pluto_training.mil_bags import ArrayBag, LabelledBags
 from pluto_training.mil_recipe import MadeBags
-from pluto_training.tile_features import OnProgress, embed_pictures
+from pluto_training.tile_features import embed_pictures
 from pluto_training.tile_folders import read_tile_folder
 
 
 def make_bags(
-    data: Path, made: MadeBags, settings: EmbeddingSettings, seed: int, device: str, on_progress: OnProgress
+    data: Path, made: MadeBags, settings: EmbeddingSettings, seed: int, device: str, progress: Progress
 ) -> tuple[LabelledBags, LabelledBags, int]:
-    """The training and the validation bags, and how many tiles the former are drawn from."""
-    train = read_tile_folder(data / made.train, {})
+    """The training and the validation bags, and how many tiles the training bags are drawn from."""
+    train = read_tile_folder(data / made.train, {}, progress=progress)
     if made.background not in train.classes:
         raise PlutoError(f"The recipe's background is '{made.background}'. Give one of: {', '.join(train.classes)}.")
-    validation = read_tile_folder(data / made.validation, {}, train.classes)
+    validation = read_tile_folder(data / made.validation, {}, train.classes, progress)
     if len(set(validation.labels)) < len(train.classes):
         raise PlutoError(f"{validation.path} lacks a class. Give it a folder for each of: {', '.join(train.classes)}.")
     sets = []
     for split, tiles in (("training", train), ("validation", validation)):
-        features = embed_pictures(tiles.pictures, made.mpp, settings, device, on_progress)
+        features = embed_pictures(tiles.pictures, made.mpp, settings, device, progress)
         sets.append(draw_bags(f"{made.name} {split} bags", features, tiles.labels, tiles.classes, made, seed))
     return sets[0], sets[1], len(train.pictures)
 

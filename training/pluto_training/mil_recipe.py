@@ -1,7 +1,5 @@
-"""The settings of a MIL head's training, and its reports of progress. Free of torch."""
+"""The settings of a MIL head's training. Free of torch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
@@ -67,19 +65,3 @@ class MilRecipe(Record):
         if folds == 1:
             raise ValueError("one fold leaves nothing to train on; give 2 or more, or 0 for none")
         return folds
-
-
-@dataclass(frozen=True)
-class MilStep:
-    stage: str
-    """Such as "Fold 2 of 5"."""
-    number: int
-    total: int
-    """`number` and `total` count through the whole run."""
-    loss: float | None = None
-    validation: dict[str, dict[str, float]] | None = None
-    """A fold's scores, once it is finished. Nothing is chosen by them."""
-
-
-OnStep = Callable[[MilStep], None]
-"""It raises to stop the run."""

@@ -8,7 +8,6 @@ from napari_pluto.arrays import Floats, Labels, Mask
 from pluto_training.mil_bags import LabelledBags
 
 BOOTSTRAPS = 1000
-METRIC_NAMES = {"f1": "F1", "auroc": "AUROC", "balanced_accuracy": "Balanced accuracy"}
 
 
 @dataclass(frozen=True)

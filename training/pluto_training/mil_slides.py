@@ -1,6 +1,5 @@
 """From a table's slides, or its CLAM and TRIDENT files, to bags of embeddings. Free of torch."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,14 +11,14 @@ from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.geometry import SAME_SCALE
 from napari_pluto.inference.embed import embed, identity_of, stored_embeddings
 from napari_pluto.inference.embed_plan import cell_grid_for
-from napari_pluto.inference.embed_stored import lead_of_former_default
 from napari_pluto.inference.jobs import store_root
-from napari_pluto.models.backbone_file import REPOSITORY
 from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.progress import Progress
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
 from napari_pluto.results.hdf5 import read_h5
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
+from napari_pluto.wording import option
 from pluto_training.mil_bags import LabelledBags
 from pluto_training.mil_labels import LabelledSlide, LabelTable
 
@@ -32,7 +31,7 @@ def missing_slides(table: LabelTable) -> str:
     names = [slide.name for slide in table.slides if slide.path is None]
     return (
         f"{len(names):,} of the {len(table.slides):,} slides in {table.path.name} cannot be found in {table.folder}: "
-        f"{', '.join(names)}. Correct the table, or name their folder with --slides."
+        f"{', '.join(names)}. Correct the table, or name their folder with {option('slides')}."
         if names
         else ""
     )
@@ -57,22 +56,7 @@ def settings_of_imports(table: LabelTable, asked: EmbeddingSettings, out: Path |
     return EmbeddingSettings(**asked.model_dump(include={"tile_size", "tile_mpp"}) | first.origin.settings)
 
 
-def settings_of_stores(tables: Sequence[LabelTable], asked: EmbeddingSettings, out: Path | None) -> EmbeddingSettings:
-    """With no backbone named, slides that are embedded on the former default are not all embedded again."""
-    if asked.names_backbone:
-        return asked
-    slides = (open_slide(_path(each), each.mpp) for table in tables for each in table.slides if not each.is_features)
-    lead = sum(lead_of_former_default(slide, asked, store_root(out)) for slide in slides)
-    if lead > 0:
-        warnings.warn(
-            f"The slides are embedded on {REPOSITORY}, so the head is trained on that. "
-            f"Give the backbone {asked.backbone} to embed them on the default.",
-            stacklevel=2,
-        )
-    return asked.model_copy(update={"backbone": REPOSITORY if lead > 0 else asked.backbone})
-
-
-def check_slides(tables: Sequence[LabelTable], settings: EmbeddingSettings) -> None:
+def check_slides(tables: Sequence[LabelTable], settings: EmbeddingSettings, progress: Progress) -> None:
     """Open every slide without reading its pixels, and name all that are unfit."""
     faults: dict[str, list[str]] = defaultdict(list)
     copies: dict[str, list[str]] = defaultdict(list)
@@ -89,9 +73,7 @@ def check_slides(tables: Sequence[LabelTable], settings: EmbeddingSettings) -> N
     if faults:
         raise PlutoError(" ".join(_fault_of(names, fault) for fault, names in faults.items()))
     if same := [" and ".join(names) for names in copies.values() if len(names) > 1]:
-        warnings.warn(
-            f"These slides are copies of each other, which flatters the scores: {'; '.join(same)}.", stacklevel=2
-        )
+        progress.warn(f"These slides are copies of each other, which flatters the scores: {'; '.join(same)}.")
 
 
 def _fault_of(names: list[str], fault: str) -> str:
@@ -123,7 +105,12 @@ def _check(slide: LabelledSlide, settings: EmbeddingSettings) -> str:
 
 
 def load_bags(
-    tables: Sequence[LabelTable], settings: EmbeddingSettings, out: Path | None, device: str, embed_all: EmbedAll | None
+    tables: Sequence[LabelTable],
+    settings: EmbeddingSettings,
+    out: Path | None,
+    device: str,
+    embed_all: EmbedAll | None,
+    progress: Progress,
 ) -> tuple[list[LabelledBags], str]:
     """Each table's bags, and their backbone's identity. What is not stored under `out` is embedded first."""
     slides = [slide for table in tables for slide in table.slides]

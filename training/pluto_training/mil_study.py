@@ -1,10 +1,9 @@
 """A MIL job from its tables to its head and report. Planning is free of torch, and finds the tables' faults."""
 
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,12 +15,16 @@ from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier, save_classifier
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.weights_file import Weights
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.wording import option
+from pluto_training.job_report import UNREPORTED, Reporter, counted
 from pluto_training.mil_bags import LabelledBags
 from pluto_training.mil_folds import assign_folds
 from pluto_training.mil_labels import LabelTable, meaning, read_labels
 from pluto_training.mil_made_bags import make_bags
-from pluto_training.mil_recipe import MilRecipe, MilStep, OnStep
+from pluto_training.mil_recipe import MilRecipe
 from pluto_training.mil_scores import slide_scores
+from pluto_training.mil_settings import MilSettings
 from pluto_training.mil_slides import (
     EmbedAll,
     check_slides,
@@ -30,7 +33,6 @@ from pluto_training.mil_slides import (
     missing_slides,
     settings_of_files,
     settings_of_imports,
-    settings_of_stores,
 )
 
 if TYPE_CHECKING:
@@ -38,28 +40,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class MilJob:
-    data: Path
-    """A table of labels, or the root of the recipe's `made_bags`."""
-    recipe: MilRecipe = field(default_factory=MilRecipe)
-    embedding: dict[str, Any] = field(default_factory=dict)
-    """Fields of `EmbeddingSettings` that override the recipe's."""
-    test: Path | None = None
-    slides: Path | None = None
-    """The folder of the slides, if they are not beside their table."""
-    test_slides: Path | None = None
-    embeddings: Path | None = None
-    """The `--out` of `embed`. None is where the viewer keeps its own."""
-    start_from: Path | None = None
-    mpp: float | None = None
-    device: str = "auto"
-
-
-@dataclass(frozen=True)
 class Study:
     """A job that has passed its checks."""
 
-    job: MilJob
+    job: MilSettings
     settings: EmbeddingSettings
     tables: tuple[LabelTable, ...]
     """The training table and then any test table. Made bags have none."""
@@ -67,49 +51,52 @@ class Study:
     start: Classifier | None
 
 
-def plan_study(job: MilJob) -> Study:
+def plan_study(job: MilSettings, progress: Progress = SILENT) -> Study:
     start = load_classifier(job.start_from) if job.start_from else None
     if job.recipe.made_bags:
         if job.test or job.recipe.folds:
             raise PlutoError(
-                "Made bags share tiles, so only their validation bags can score them. Drop --folds and --test."
+                "Made bags share tiles, so only their validation bags can score them. "
+                f"Leave out {option('folds')} and {option('test')}."
             )
         return Study(job, _settings(job, start, ()), (), None, start)
-    tables = [read_labels(job.data, job.slides, job.mpp)]
+    tables = [read_labels(job.data, job.slides, job.mpp, progress=progress)]
     if job.test:
-        tables.append(read_labels(job.test, job.test_slides or job.slides, job.mpp, tables[0].classes))
-    faults, folds = [*map(missing_slides, tables), *(_overlap(tables[0], test) for test in tables[1:])], None
+        tables.append(read_labels(job.test, job.test_slides or job.slides, job.mpp, tables[0].classes, progress))
+    faults, folds = [*map(missing_slides, tables), *(_overlap(tables[0], test, progress) for test in tables[1:])], None
     try:
-        folds = _folds(tables[0], job.recipe)
+        folds = _folds(tables[0], job.recipe, progress)
     except PlutoError as error:
         faults.append(str(error))
     if any(faults):
         raise PlutoError(" ".join(filter(None, faults)))
     settings = _settings(job, start, tables)
-    check_slides(tables, settings)
-    settings = settings_of_stores(tables, settings_of_imports(tables[0], settings, job.embeddings), job.embeddings)
+    check_slides(tables, settings, progress)
+    settings = settings_of_imports(tables[0], settings, job.embeddings)
     return Study(job, settings, tuple(tables), folds, start)
 
 
-def _folds(table: LabelTable, recipe: MilRecipe) -> Labels | None:
+def _folds(table: LabelTable, recipe: MilRecipe, progress: Progress) -> Labels | None:
     if recipe.folds == 0:
         return None
     unit = "patient" if table.slides[0].group else "slide"
-    return assign_folds(*label_and_group_numbers(table), table.classes, recipe.folds, recipe.schedule.seed, unit)
+    return assign_folds(
+        *label_and_group_numbers(table), table.classes, recipe.folds, recipe.schedule.seed, unit, progress
+    )
 
 
-def _overlap(train: LabelTable, test: LabelTable) -> str:
+def _overlap(train: LabelTable, test: LabelTable, progress: Progress) -> str:
     known = {slide.identity for slide in train.slides}
     if shared := [slide.name for slide in test.slides if slide.path and slide.identity in known]:
         return f"{test.path.name} lists slides that are trained on: {', '.join(shared)}. Keep each in one table."
     patients = {meaning(slide.group) for slide in train.slides if slide.group}
     # Only a warning, since two hospitals may both number their patients from 1.
     if both := sorted({slide.group for slide in test.slides if slide.group and meaning(slide.group) in patients}):
-        warnings.warn(f"These patients are in both tables, which flatters the test: {', '.join(both)}.", stacklevel=2)
+        progress.warn(f"These patients are in both tables, which flatters the test: {', '.join(both)}.")
     return ""
 
 
-def _settings(job: MilJob, start: Classifier | None, tables: Sequence[LabelTable]) -> EmbeddingSettings:
+def _settings(job: MilSettings, start: Classifier | None, tables: Sequence[LabelTable]) -> EmbeddingSettings:
     found = start.card.embedding if start else settings_of_files(tables)
     base = job.recipe.embedding or found or EmbeddingSettings()
     fields = base.model_dump()
@@ -121,17 +108,17 @@ def _settings(job: MilJob, start: Classifier | None, tables: Sequence[LabelTable
         fields["stride"] = None
     settings = EmbeddingSettings(**fields | job.embedding)
     if start and settings.model_dump(exclude={"backbone"}) != start.card.embedding.model_dump(exclude={"backbone"}):
-        raise PlutoError("The head of --start-from brings its own tile and patch sizes. Give no others.")
+        raise PlutoError("The head to start from brings its own tile and patch sizes. Give no others.")
     return settings
 
 
 def run_study(
-    study: Study, out: Path, embed_all: EmbedAll | None = None, on_step: OnStep = lambda step: None
-) -> tuple[ClassifierCard, "TrainedMil"]:
+    study: Study, out: Path, reporter: Reporter = UNREPORTED, embed_all: EmbedAll | None = None
+) -> "TrainedMil":
     """Write the head `out`, and its report beside it. The same call resumes a run that was stopped."""
     job, recipe, runs = study.job, study.job.recipe, out.with_suffix(".runs")
     runs.mkdir(parents=True, exist_ok=True)  # A folder that cannot be written is found out before the long part.
-    (train, *test), identity, credit = _bags(study, embed_all, on_step)
+    (train, *test), identity, credit = _bags(study, embed_all, reporter)
     schedule, start = recipe.schedule.model_copy(update={"steps": recipe.schedule.steps_for(len(train.bags))}), None
     recipe = recipe.model_copy(update={"schedule": schedule})
     if study.start:
@@ -141,7 +128,7 @@ def run_study(
     from pluto_training.mil import train_mil
     from pluto_training.mil_report import write_outputs
 
-    trained = train_mil(train, study.folds, test[0] if test else None, recipe, runs, start, job.device, on_step)
+    trained = train_mil(train, study.folds, test[0] if test else None, recipe, runs, start, job.device, reporter)
     inherited = study.start.card.training_data if study.start else ()
     card = ClassifierCard(
         kind="mil",
@@ -157,22 +144,18 @@ def run_study(
     )
     save_classifier(out, Classifier(card, trained.weights))
     write_outputs(out, card, recipe, trained.out_of_fold, trained.outside)
-    return card, trained
+    return trained
 
 
-def _bags(study: Study, embed_all: EmbedAll | None, on_step: OnStep) -> tuple[list[LabelledBags], str, DataCredit]:
+def _bags(study: Study, embed_all: EmbedAll | None, progress: Progress) -> tuple[list[LabelledBags], str, DataCredit]:
     job, recipe = study.job, study.job.recipe
     if made := recipe.made_bags:
-
-        def on_progress(done: int, total: int) -> None:
-            on_step(MilStep("Embedding tiles", done, total))
-
         made = made.model_copy(update={"mpp": job.mpp or made.mpp})
-        *sets, images = make_bags(job.data, made, study.settings, recipe.schedule.seed, job.device, on_progress)
+        *sets, images = make_bags(job.data, made, study.settings, recipe.schedule.seed, job.device, progress)
         identity, name = identity_of(study.settings.backbone), made.name
         labels = f"the labels of {made.count:,} bags of {made.size} tiles"
     else:
-        sets, identity = load_bags(study.tables, study.settings, job.embeddings, job.device, embed_all)
+        sets, identity = load_bags(study.tables, study.settings, job.embeddings, job.device, embed_all, progress)
         name, images = sets[0].name, len(sets[0].bags)
         labels = f"the labels of {images:,} slides"
     credit = DataCredit(name=name, credit=recipe.data_credit, licence=recipe.data_licence, images=images, labels=labels)
@@ -195,13 +178,17 @@ def _require_own_backbone(head: Classifier, bags: LabelledBags, identity: str) -
         )
 
 
-def evaluate_head(head: Classifier, job: MilJob, embed_all: EmbedAll | None = None) -> dict[str, float]:
+def score_table(
+    head: Classifier, job: MilSettings, progress: Progress, embed_all: EmbedAll | None = None
+) -> dict[str, float]:
     """The head's scores on the job's table."""
-    table = read_labels(job.data, job.slides, job.mpp, head.card.classes)
+    table = read_labels(job.data, job.slides, job.mpp, head.card.classes, progress)
     if missing := missing_slides(table):
         raise PlutoError(missing)
-    check_slides([table], head.card.embedding)
-    (bags,), identity = load_bags([table], head.card.embedding, job.embeddings, job.device, embed_all)
+    check_slides([table], head.card.embedding, progress)
+    (bags,), identity = load_bags([table], head.card.embedding, job.embeddings, job.device, embed_all, progress)
     _require_own_backbone(head, bags, identity)
-    probabilities = np.array([predict_bag(head, bag.batches()).probabilities for bag in bags.bags])
+    probabilities = np.array(
+        [predict_bag(head, bag.batches()).probabilities for bag in counted(bags.bags, "Scoring", progress)]
+    )
     return slide_scores(bags.labels, probabilities) | {"slides": len(bags.bags)}

@@ -2,7 +2,7 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -12,12 +12,11 @@ from napari_pluto import locations
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import Check, PlutoError, one_line
 from napari_pluto.inference.lanes import in_lanes
+from napari_pluto.models.backbone_file import download_stage
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.progress import SILENT, Progress
 from pluto_training.tile_pictures import check_pictures, cut_tiles, enlargement, restained
-
-OnProgress = Callable[[int, int], None]
-"""Called with the pictures that are done, and their total."""
 
 _CACHE_VERSION = 1
 """Raise it when the cutting or restaining of pictures changes."""
@@ -28,15 +27,22 @@ def embed_pictures(
     mpp: float,
     settings: EmbeddingSettings,
     device: str = "auto",
-    on_progress: OnProgress = lambda done, total: None,
+    progress: Progress = SILENT,
+    title: str = "Embedding tiles",
 ) -> Floats:
     """(N, D), a row for each picture: the mean over its tiles, where it is large enough for several."""
-    check_pictures(paths, mpp, settings)
-    return np.stack([rows.mean(axis=0) for rows in embed_tiles(paths, mpp, settings, device, on_progress)])
+    check_pictures(paths, mpp, settings, progress)
+    return np.stack([rows.mean(axis=0) for rows in embed_tiles(paths, mpp, settings, device, progress, title)])
 
 
 def embed_tiles(
-    paths: Sequence[Path], mpp: float, settings: EmbeddingSettings, device: str, on_progress: OnProgress, copy: int = 0
+    paths: Sequence[Path],
+    mpp: float,
+    settings: EmbeddingSettings,
+    device: str,
+    progress: Progress,
+    title: str,
+    copy: int = 0,
 ) -> list[Floats]:
     """(n, D) for each picture that `check_pictures` has passed. Each `copy` above 0 is restained in its own way."""
     keys = [f"{file_digest(path)} {enlargement(mpp, settings.tile_mpp):.6g} {copy}" for path in paths]
@@ -47,22 +53,22 @@ def embed_tiles(
                 found[key] = np.frombuffer(row[1], "<f4").reshape(row[0], -1)
         missing = {key: path for key, path in zip(keys, paths, strict=True) if key not in found}
         total = len(found) + len(missing)
-        on_progress(len(found), total)
-        for batch in _embed(missing, mpp, settings, device, copy) if missing else ():
+        progress.stage(title, len(found), total)
+        for batch in _embed(missing, mpp, settings, device, copy, progress) if missing else ():
             with cache:
                 rows = [(key, len(features), features.astype("<f4").tobytes()) for key, features in batch.items()]
                 cache.executemany("INSERT OR REPLACE INTO pictures VALUES (?, ?, ?)", rows)
             found |= batch
-            on_progress(len(found), total)
+            progress.stage(title, len(found), total)
     return [found[key] for key in keys]
 
 
 def _embed(
-    pictures: dict[str, Path], mpp: float, settings: EmbeddingSettings, device: str, copy: int
+    pictures: dict[str, Path], mpp: float, settings: EmbeddingSettings, device: str, copy: int, progress: Progress
 ) -> Iterator[dict[str, Floats]]:
     from napari_pluto.models.encoder import load_encoder  # A run that finds all in the cache needs no torch.
 
-    encoder = load_encoder(settings, device)
+    encoder = load_encoder(settings, device, download_stage(progress))
 
     def work(keys: list[str], check: Check) -> dict[str, Floats]:
         tiles = [cut_tiles(pictures[key], mpp, settings) for key in keys]
@@ -80,7 +86,7 @@ def _embed(
     step = max(1, 2 * encoder.batch // len(cut_tiles(pictures[keys[0]], mpp, settings)))
     batches = [keys[start : start + step] for start in range(0, len(keys), step)]
     with encoder.lanes(len(batches)) as lanes:
-        yield from in_lanes(work, batches, lanes.pool, lanes.count, lambda: None)
+        yield from in_lanes(work, batches, lanes.pool, lanes.count, progress.check)
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """Reading labelled tiles: one folder a class, and perhaps a `files.csv` that says which slide each is from."""
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import MAX_CLASSES
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.dataset_manifest import read_manifest
 from napari_pluto.tables import read_table
 from pluto_training.datasets import require_mpp
@@ -29,9 +29,11 @@ class TileFolder:
     """Each picture's place in `classes`."""
 
 
-def read_tile_folder(path: Path, aliases: Mapping[str, str], classes: Sequence[str] | None = None) -> TileFolder:
+def read_tile_folder(
+    path: Path, aliases: Mapping[str, str], classes: Sequence[str] | None = None, progress: Progress = SILENT
+) -> TileFolder:
     """`aliases` give the classes of folders that are not named after theirs. `classes` are a head's, to be matched."""
-    by_folder = _pictures_by_folder(path)
+    by_folder = _pictures_by_folder(path, progress)
     known = {
         name.casefold(): meaning for name, meaning in (*aliases.items(), *((each, each) for each in classes or ()))
     }
@@ -56,7 +58,7 @@ def pictures_mpp(path: Path, given: float | None) -> float:
     return given or require_mpp(path, manifest.mpp if (manifest := read_manifest(path)) else None)
 
 
-def read_groups(tiles: TileFolder) -> Labels | None:
+def read_groups(tiles: TileFolder, progress: Progress = SILENT) -> Labels | None:
     """A number for each picture's patient or slide, from a `files.csv` in the folder or beside it."""
     folder = Path(os.path.abspath(tiles.path))  # noqa: PTH100 - A link's own neighbours are meant, not its target's.
     for table in (folder / "files.csv", folder.parent / "files.csv"):
@@ -67,10 +69,9 @@ def read_groups(tiles: TileFolder) -> Labels | None:
         places = [((folder / name).relative_to(table.parent).as_posix(), name.as_posix(), name.name) for name in names]
         groups = [next((listed[place] for place in each if place in listed), None) for each in places]
         if lacking := groups.count(None):
-            warnings.warn(
+            progress.warn(
                 f"{table} gives no slide for {lacking} of the {len(groups)} pictures, such as "
-                f"{names[groups.index(None)]}, so each of those is taken to be from a slide of its own.",
-                stacklevel=1,
+                f"{names[groups.index(None)]}, so each of those is taken to be from a slide of its own."
             )
         if lacking < len(groups):
             return np.unique([group or f"\n{row}" for row, group in enumerate(groups)], return_inverse=True)[1]
@@ -87,7 +88,7 @@ def _listed_groups(table: Path) -> dict[str, str]:
     return listed
 
 
-def _pictures_by_folder(path: Path) -> dict[str, list[Path]]:
+def _pictures_by_folder(path: Path, progress: Progress) -> dict[str, list[Path]]:
     if not path.is_dir():
         raise PlutoError(f"{path} is not a folder. {_LAYOUT}.")
     by_folder, empty = {}, []
@@ -102,7 +103,7 @@ def _pictures_by_folder(path: Path) -> dict[str, list[Path]]:
     if not by_folder or (empty and len(by_folder) < 2):
         raise PlutoError(f"{lack}. {_LAYOUT}, and two classes or more.")
     if empty:
-        warnings.warn(f"{lack}, so that is no class.", stacklevel=1)
+        progress.warn(f"{lack}, so that is no class.")
     return by_folder
 
 

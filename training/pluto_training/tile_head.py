@@ -1,7 +1,6 @@
 """Training and scoring a tile head, from folders of pictures."""
 
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -13,17 +12,19 @@ import numpy as np
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.cards import DataCredit
-from napari_pluto.models.classifier import Classifier, ClassifierCard, require_same_backbone
+from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier, require_same_backbone
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.novelty import fit_novelty
 from napari_pluto.models.weights_file import Weights
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.wording import option
+from pluto_training.job_report import UNREPORTED, Reporter
 from pluto_training.tile_features import embed_tiles
 from pluto_training.tile_folders import TileFolder, pictures_mpp, read_groups, read_tile_folder
 from pluto_training.tile_pictures import check_pictures, enlargement, picture_sizes
 from pluto_training.tile_probe import (
     Examples,
     Probe,
-    Trial,
     choose_penalty,
     class_scores,
     cut_folds,
@@ -31,9 +32,6 @@ from pluto_training.tile_probe import (
     picture_probabilities,
 )
 from pluto_training.tile_recipe import TileRecipe
-
-OnStage = Callable[[str, int, int], None]
-"""Called with what is being done, how much of it is, and its total."""
 
 _USUAL_PATCH = 16
 
@@ -67,60 +65,41 @@ class HeldOut:
     """(pictures, the classes of the head that training started from)"""
 
 
-def train_tiles(
-    data: Path,
-    recipe: TileRecipe,
-    start: Classifier | None = None,
-    *,
-    embedding: Mapping[str, Any] | None = None,
-    device: str = "auto",
-    on_stage: OnStage = lambda stage, done, total: None,
-) -> Classifier:
-    """`embedding` holds the fields of `EmbeddingSettings` that override the recipe's."""
-    return fit_tiles(plan_tiles(data, recipe, start, embedding), device, on_stage)[0]
-
-
 def plan_tiles(
-    data: Path, recipe: TileRecipe, start: Classifier | None, embedding: Mapping[str, Any] | None
+    data: Path, recipe: TileRecipe, start: Classifier | None, embedding: Mapping[str, Any], progress: Progress = SILENT
 ) -> TilePlan:
     """Every folder is read and checked before the long work."""
     aliases = (start.card.aliases if start else {}) | recipe.aliases
-    train = read_tile_folder(data / recipe.train.path, aliases)
+    train = read_tile_folder(data / recipe.train.path, aliases, progress=progress)
     mpp = pictures_mpp(train.path, recipe.train.mpp)
-    asked = _asked_settings(recipe, embedding or {})
+    asked = _asked_settings(recipe, embedding)
     settings = _inherited_settings(start, asked) if start else _fitting_settings(train, mpp, asked)
 
     sources = [*([recipe.validation] if recipe.validation else []), *recipe.test]
     others = [
-        (read_tile_folder(data / each.path, aliases, train.classes), pictures_mpp(data / each.path, each.mpp))
+        (read_tile_folder(data / each.path, aliases, train.classes, progress), pictures_mpp(data / each.path, each.mpp))
         for each in sources
     ]
     for folder, folder_mpp in [(train, mpp), *others]:
-        check_pictures(folder.pictures, folder_mpp, settings)
+        check_pictures(folder.pictures, folder_mpp, settings, progress)
     if recipe.validation:
         split, folds = "validation", np.repeat([-1, 0], [len(train.labels), len(others[0][0].labels)])
     else:
-        split, folds = _folds(train)
+        split, folds = _folds(train, progress)
     return TilePlan(recipe, start, aliases, settings, train, mpp, tuple(others), split, folds)
 
 
-def fit_tiles(
-    plan: TilePlan,
-    device: str,
-    on_stage: OnStage,
-    on_trial: Callable[[int, Trial], None] = lambda number, trial: None,
-) -> tuple[Classifier, HeldOut | None]:
+def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> tuple[Classifier, HeldOut | None]:
     recipe, start, train, settings, others = plan.recipe, plan.start, plan.train, plan.settings, list(plan.others)
     pictures = train.pictures + (others[0][0].pictures if recipe.validation else ())
-    embed = partial(_embed, settings=settings, device=device, on_stage=on_stage)
+    embed = partial(_embed, settings=settings, device=device, progress=reporter)
     examples = embed(train, plan.mpp, recipe.copies)
     pooled = examples.joined(embed(*others.pop(0), 0)) if recipe.validation else examples
-    probe = Probe(len(train.classes), recipe.steps, _start_weights(start, train.classes) if start else None)
+    probe = Probe(len(train.classes), recipe.steps, _start_weights(start, train.classes, reporter) if start else None)
     name = recipe.train.name or train.path.resolve().name
     penalty, scores, held_out = float(np.median(recipe.penalties)), {}, None
     if (held := plan.folds >= 0).any():
-        on_fit = partial(on_stage, "Choosing the penalty")
-        best = choose_penalty(probe, pooled, plan.folds, recipe.penalties, on_fit, on_trial)
+        best = choose_penalty(probe, pooled, plan.folds, recipe.penalties, reporter)
         penalty, scores[f"{name} {plan.split}"] = best.penalty, best.scores
         before = picture_probabilities(start.weights, pooled)[held] if start else None
         held_out = HeldOut(tuple(compress(pictures, held)), pooled.labels[held], best.probabilities, before)
@@ -146,32 +125,28 @@ def fit_tiles(
     return Classifier(card, weights | fit_novelty(examples.features)), held_out
 
 
-def evaluate_tiles(
-    head: Classifier,
-    data: Path,
-    mpp: float | None,
-    device: str = "auto",
-    on_stage: OnStage = lambda stage, done, total: None,
+def evaluate_head(
+    path: Path, data: Path, progress: Progress = SILENT, mpp: float | None = None, device: str = "auto"
 ) -> dict[str, float]:
     """Balanced accuracy, AUROC and F1, and how many `images` there were."""
-    folder = read_tile_folder(data, head.card.aliases, head.card.classes)
+    head = load_classifier(path)
+    folder = read_tile_folder(data, head.card.aliases, head.card.classes, progress)
     mpp = pictures_mpp(data, mpp)
-    check_pictures(folder.pictures, mpp, head.card.embedding)
+    check_pictures(folder.pictures, mpp, head.card.embedding, progress)
     require_same_backbone(head.card)
-    examples = _embed(folder, mpp, 0, head.card.embedding, device, on_stage)
+    examples = _embed(folder, mpp, 0, head.card.embedding, device, progress)
     return class_scores(folder.labels, picture_probabilities(head.weights, examples)) | {"images": len(folder.labels)}
 
 
 def _embed(
-    folder: TileFolder, mpp: float, copies: int, settings: EmbeddingSettings, device: str, on_stage: OnStage
+    folder: TileFolder, mpp: float, copies: int, settings: EmbeddingSettings, device: str, progress: Progress
 ) -> Examples:
     stages = [
         f"Embedding {folder.path.resolve().name}",
         *(f"Embedding copy {copy + 1} of {copies}" for copy in range(copies)),
     ]
     embedded = [
-        embed_tiles(folder.pictures, mpp, settings, device, partial(on_stage, stage), copy)
-        for copy, stage in enumerate(stages)
+        embed_tiles(folder.pictures, mpp, settings, device, progress, stage, copy) for copy, stage in enumerate(stages)
     ]
     return gather(embedded, folder.labels)
 
@@ -196,7 +171,7 @@ def _fitting_settings(train: TileFolder, mpp: float, asked: dict[str, Any]) -> E
             if fields["tile_size"] < _USUAL_PATCH:
                 raise PlutoError(
                     f"The pictures span only {side:.0f} px at {fields['tile_mpp']:g} mpp, too few for patches of "
-                    f"{patch}. Check --mpp, or give a smaller --tile-mpp or --patch-size."
+                    f"{patch}. Check {option('mpp')}, or give finer tiles or a smaller {option('patch_size')}."
                 )
     return EmbeddingSettings(**fields)
 
@@ -212,31 +187,28 @@ def _inherited_settings(start: Classifier, asked: dict[str, Any]) -> EmbeddingSe
     return settings
 
 
-def _start_weights(start: Classifier, classes: tuple[str, ...]) -> Weights:
+def _start_weights(start: Classifier, classes: tuple[str, ...], progress: Progress) -> Weights:
     """Classes that the head lacks start from nothing."""
     names = [name.casefold() for name in start.card.classes]
     takes = np.array([[name.casefold() == known for known in names] for name in classes], np.float32)
     if not takes.any():
-        warnings.warn(
+        progress.warn(
             f"No folder is named after a class of the head to start from ({', '.join(start.card.classes)}), "
-            "so only its tile settings are kept.",
-            stacklevel=1,
+            "so only its tile settings are kept."
         )
     return {name: takes @ start.weights[name] for name in ("weight", "bias")}
 
 
-def _folds(train: TileFolder) -> tuple[str, Labels]:
+def _folds(train: TileFolder, progress: Progress) -> tuple[str, Labels]:
     """The name of the split, and each picture's fold."""
-    groups = read_groups(train)
+    groups = read_groups(train, progress)
     splits = {} if groups is None else {"validation by slide": groups}
     for split, each in (splits | {"validation by picture": np.arange(len(train.labels))}).items():
         folds = cut_folds(train.labels, each)
         unscored = [name for label, name in enumerate(train.classes) if (folds[train.labels == label] < 0).all()]
         if len(train.classes) - len(unscored) >= 2:
             if unscored:
-                warnings.warn(
-                    f"The {split} leaves out classes with none to spare: {', '.join(unscored)}.", stacklevel=1
-                )
+                progress.warn(f"The {split} leaves out classes with none to spare: {', '.join(unscored)}.")
             return split, folds
-        warnings.warn(f"There can be no {split}, which needs two of them for each of two classes.", stacklevel=1)
+        progress.warn(f"There can be no {split}, which needs two of them for each of two classes.")
     return "", np.full(len(train.labels), -1)

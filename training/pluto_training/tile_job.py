@@ -8,35 +8,30 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.models.classifier import load_classifier, save_classifier
+from napari_pluto.progress import Progress
 from napari_pluto.slide.picture import on_white
-from pluto_training.job_classifiers import TilesSettings
 from pluto_training.job_kind import Outcome
 from pluto_training.job_report import Reporter
-from pluto_training.job_verdict import HEAD_FILE, judge_classifier, named
+from pluto_training.job_verdict import judge_classifier
 from pluto_training.tile_head import HeldOut, TilePlan, fit_tiles, plan_tiles
-from pluto_training.tile_probe import Trial, class_scores
-from pluto_training.tile_recipe import overridden
+from pluto_training.tile_probe import class_scores
+from pluto_training.tile_settings import TilesSettings
 
-_SHEET_SIDE, _CELL_PX, _CAPTION_PX, _BORDER_PX = 4, 128, 20, 3
+_SHEET_SIDE, _SQUARE_PX, _CAPTION_PX, _BORDER_PX = 4, 128, 20, 3
 _RIGHT, _WRONG = "#1b7837", "#c51b1b"
 _MOST_SHEETS = 12
 
 
-def check(settings: TilesSettings) -> str:
-    plan = _plan(settings)
+def check(settings: TilesSettings, progress: Progress) -> str:
+    plan = _plan(settings, progress)
     return f"{len(plan.train.labels):,} pictures of {len(plan.train.classes)} classes."
 
 
 def run(settings: TilesSettings, reporter: Reporter) -> Outcome:
     """Embeddings are cached as they are made, and the fits are quick, so there is no checkpoint."""
-    plan = _plan(settings)
-
-    def on_trial(number: int, trial: Trial) -> None:
-        reporter.step(number, len(plan.recipe.penalties), {"Held-out loss": trial.loss}, "Choosing the penalty")
-        reporter.scores(number, named(trial.scores))
-
-    head, held_out = fit_tiles(plan, settings.device, reporter.stage, on_trial)
-    save_classifier(reporter.folder / HEAD_FILE, head)
+    plan = _plan(settings, reporter)
+    head, held_out = fit_tiles(plan, settings.device, reporter)
+    save_classifier(reporter.head, head)
     start = settings.start_from.stem if settings.start_from else ""
     if held_out is None:
         return judge_classifier({}, {}, "", start)
@@ -55,9 +50,9 @@ def run(settings: TilesSettings, reporter: Reporter) -> Outcome:
     return judge_classifier(before, after, f"{len(held_out.labels):,} held-out pictures", start)
 
 
-def _plan(settings: TilesSettings) -> TilePlan:
+def _plan(settings: TilesSettings, progress: Progress) -> TilePlan:
     start = load_classifier(settings.start_from) if settings.start_from else None
-    return plan_tiles(settings.data, overridden(settings.recipe, None, settings.mpp), start, settings.embedding)
+    return plan_tiles(settings.data, settings.recipe.at_mpp(settings.mpp), start, settings.embedding, progress)
 
 
 def _show_pictures(held_out: HeldOut, classes: Sequence[str], said: dict[str, list[str]], reporter: Reporter) -> None:
@@ -71,12 +66,12 @@ def _show_pictures(held_out: HeldOut, classes: Sequence[str], said: dict[str, li
 
 
 def _sheet(paths: Sequence[Path], answers: Sequence[str], truth: str) -> Pixels:
-    width, height = _CELL_PX + 2 * _BORDER_PX, _CELL_PX + _BORDER_PX + _CAPTION_PX
+    width, height = _SQUARE_PX + 2 * _BORDER_PX, _SQUARE_PX + _BORDER_PX + _CAPTION_PX
     sheet = Image.new("RGB", (_SHEET_SIDE * width, -(-len(paths) // _SHEET_SIDE) * height), "white")
     for number, (path, answer) in enumerate(zip(paths, answers, strict=True)):
-        cell = Image.new("RGB", (width, height), _RIGHT if answer.casefold() == truth.casefold() else _WRONG)
+        square = Image.new("RGB", (width, height), _RIGHT if answer.casefold() == truth.casefold() else _WRONG)
         with Image.open(path) as image:
-            cell.paste(ImageOps.fit(Image.fromarray(on_white(image)), (_CELL_PX,) * 2), (_BORDER_PX,) * 2)
-        ImageDraw.Draw(cell).text((_BORDER_PX + 2, height - _CAPTION_PX + 1), answer, font=ImageFont.load_default(14))
-        sheet.paste(cell, (number % _SHEET_SIDE * width, number // _SHEET_SIDE * height))
+            square.paste(ImageOps.fit(Image.fromarray(on_white(image)), (_SQUARE_PX,) * 2), (_BORDER_PX,) * 2)
+        ImageDraw.Draw(square).text((_BORDER_PX + 2, height - _CAPTION_PX + 1), answer, font=ImageFont.load_default(14))
+        sheet.paste(square, (number % _SHEET_SIDE * width, number // _SHEET_SIDE * height))
     return np.asarray(sheet)

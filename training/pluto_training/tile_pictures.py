@@ -1,6 +1,5 @@
 """Turning labelled pictures, of any size and resolution, into a head's tiles."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,7 +11,9 @@ from scipy.ndimage import gaussian_filter
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.picture import on_white
+from napari_pluto.wording import option
 from pluto_training.stains import background_density, jitter_stain, to_density, to_pixels
 
 MAX_SIDE = 8192
@@ -35,31 +36,31 @@ def picture_sizes(paths: Sequence[Path]) -> list[tuple[int, int]]:
     return sizes
 
 
-def check_pictures(paths: Sequence[Path], mpp: float, settings: EmbeddingSettings) -> None:
+def check_pictures(paths: Sequence[Path], mpp: float, settings: EmbeddingSettings, progress: Progress = SILENT) -> None:
     """Refuse pictures that cannot stand for tiles, and say what will be done to those that only nearly can."""
     scale, side = enlargement(mpp, settings.tile_mpp), settings.tile_size
     tile = f"{side} px at {settings.tile_mpp:g} mpp"
     if scale > MAX_ENLARGEMENT:
-        raise PlutoError(f"Pictures at {mpp:g} mpp are too coarse for tiles of {tile}. Check --mpp.")
+        raise PlutoError(f"Pictures at {mpp:g} mpp are too coarse for tiles of {tile}. Check {option('mpp')}.")
     sides = np.array(picture_sizes(paths)).reshape(-1, 2) * scale
     for path, (width, height) in zip(paths, sides, strict=True):
         if min(width, height) < side / 2:
-            raise PlutoError(f"{path} at {mpp:g} mpp spans under half of a tile of {tile}. Check --mpp, or remove it.")
+            raise PlutoError(
+                f"{path} at {mpp:g} mpp spans under half of a tile of {tile}. Check {option('mpp')}, or remove it."
+            )
         if max(width, height) > MAX_SIDE:
             raise _too_large(path)
     if scale > _BLURRED_FROM:
-        warnings.warn(f"Pictures at {mpp:g} mpp lack detail for tiles of {tile}, and are enlarged.", stacklevel=1)
+        progress.warn(f"Pictures at {mpp:g} mpp lack detail for tiles of {tile}, and are enlarged.")
     if len(small := np.flatnonzero(sides.min(axis=1) < 0.97 * side)):
-        warnings.warn(
+        progress.warn(
             f"{len(small)} of the pictures, such as {paths[small[0]].name}, are smaller than a tile of {tile}, "
-            "and are filled out with their mirror images.",
-            stacklevel=1,
+            "and are filled out with their mirror images."
         )
     used = (np.maximum(sides // side, 1) * side / sides).clip(max=1).prod(axis=1)
     if len(cut := np.flatnonzero(used < 2 / 3)):
-        warnings.warn(
-            f"Tiles of {tile} cover only the middle of {len(cut)} of the pictures, such as {paths[cut[0]].name}.",
-            stacklevel=1,
+        progress.warn(
+            f"Tiles of {tile} cover only the middle of {len(cut)} of the pictures, such as {paths[cut[0]].name}."
         )
 
 
@@ -120,4 +121,6 @@ def _opened(path: Path) -> Iterator[Image.Image]:
 
 
 def _too_large(path: Path) -> PlutoError:
-    return PlutoError(f"{path} spans over {MAX_SIDE} px as tiles. Check --mpp, or give whole slides to 'train mil'.")
+    return PlutoError(
+        f"{path} spans over {MAX_SIDE} px as tiles. Check {option('mpp')}, or give whole slides to 'train mil'."
+    )

@@ -1,7 +1,7 @@
 """The linear probe on embeddings: folds, the choice of its penalty, and its scores. Free of torch."""
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,10 @@ from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.models.classifier import linear_probabilities
 from napari_pluto.models.linear_fit import fit_linear
 from napari_pluto.models.weights_file import Weights
+from pluto_training.common.score_names import named
+from pluto_training.job_report import UNREPORTED, Reporter
 
+_CHOOSING = "Choosing the penalty"
 _FOLDS = 5
 _ONE_FOLD_FROM = 10_000
 
@@ -102,8 +105,7 @@ def choose_penalty(
     examples: Examples,
     folds: Labels,
     penalties: Sequence[float],
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
-    on_trial: Callable[[int, Trial], None] = lambda number, trial: None,
+    reporter: Reporter = UNREPORTED,
 ) -> Trial:
     """The trial with the least loss."""
     held_out, numbers = folds >= 0, np.unique(folds[folds >= 0])
@@ -114,11 +116,12 @@ def choose_penalty(
         for done, fold in enumerate(numbers, start=1):
             weights = probe.fit(examples, folds != fold, penalty)
             probabilities[folds == fold] = picture_probabilities(weights, examples)[folds == fold]
-            on_progress(tried * len(numbers) + done, len(penalties) * len(numbers))
+            reporter.stage(_CHOOSING, tried * len(numbers) + done, len(penalties) * len(numbers))
         losses = -np.log(probabilities[held_out, labels].clip(min=1e-12))
         loss = float(np.average(losses, weights=1 / np.bincount(labels)[labels]))
         trials.append(Trial(penalty, loss, class_scores(labels, probabilities[held_out]), probabilities[held_out]))
-        on_trial(len(trials), trials[-1])
+        reporter.step(len(trials), len(penalties), {"Held-out loss": loss}, _CHOOSING)
+        reporter.scores(len(trials), named(trials[-1].scores))
     return min(trials, key=lambda trial: trial.loss)
 
 

@@ -1,5 +1,7 @@
 """The settings of a tile head's training, as its TOML recipe gives them. Free of torch."""
 
+from typing import Self
+
 from pydantic import Field, PositiveFloat
 
 from napari_pluto.models.cards import Record
@@ -41,17 +43,11 @@ class TileRecipe(Record):
     test: tuple[TileSource, ...] = ()
     """Scored once, after training, for the head's card."""
 
+    def at_mpp(self, mpp: float | None) -> Self:
+        """The recipe with this resolution for every source, if one is given."""
 
-def overridden(recipe: TileRecipe, steps: int | None, mpp: float | None) -> TileRecipe:
-    """The recipe with the command line's `--steps` and `--mpp`."""
+        def changed(source: TileSource) -> TileSource:
+            return source.model_copy(update={"mpp": mpp or source.mpp})
 
-    def at_mpp(source: TileSource) -> TileSource:
-        return source.model_copy(update={"mpp": mpp or source.mpp})
-
-    changes = {
-        "steps": steps or recipe.steps,
-        "train": at_mpp(recipe.train),
-        "validation": recipe.validation and at_mpp(recipe.validation),
-        "test": tuple(map(at_mpp, recipe.test)),
-    }
-    return recipe.model_copy(update=changes)
+        validation, test = self.validation and changed(self.validation), tuple(map(changed, self.test))
+        return self.model_copy(update={"train": changed(self.train), "validation": validation, "test": test})

@@ -16,6 +16,7 @@ from napari_pluto.models.cards import (
     read_card,
     require_architecture,
 )
+from napari_pluto.progress import SILENT, Progress
 from pluto_training.default_recipes import Tables, default_tables, laid_over
 from pluto_training.job_kind import Chooser, JobKind, JobSettings
 from pluto_training.recipe import InstanceRecipe, inherited, overridden, read_tables, recipe_faults
@@ -120,11 +121,11 @@ def _only(tables: Tables, *names: str) -> Tables:
     return {name: tables[name] for name in names if name in tables}
 
 
-def check(job: NucleiJob) -> str:
+def check(job: NucleiJob, progress: Progress = SILENT) -> str:
     from pluto_training.datasets import count_objects
     from pluto_training.training_data import read_training_data
 
-    data = read_training_data(job.data, recipe_of(job, on_cpu=True), start_card(job))
+    data = read_training_data(job.data, recipe_of(job, on_cpu=True), start_card(job), progress)
     objects = sum(count_objects(sample) for part in data.parts for sample in part.split.training)
     classes = f" in {len(data.classes)} classes" if len(data.classes) > 1 else ""
     return f"{objects:,} {job.kind}{classes} to learn from. Held out: {data.about_held_out}."
@@ -138,6 +139,7 @@ NUCLEI = JobKind(
     checker=f"{__name__}:check",
     runner="pluto_training.tuning:run_job",
     head_kind="nuclei",
+    evaluator="pluto_training.tuning_evaluation:evaluate_head",
     settled_by_start=("architecture", "pyramid"),
 )
 GLANDS = replace(NUCLEI, name="glands", title="Glands", settings=GlandsJob, head_kind="glands")

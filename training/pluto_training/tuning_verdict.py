@@ -2,14 +2,13 @@
 
 from collections.abc import Mapping
 
+from napari_pluto.models.kinds import OBJECT_KINDS
 from pluto_training.job_kind import Outcome
 from pluto_training.job_verdict import compared
 from pluto_training.training_data import TrainingData
 
 _NAMES = {"pq": "PQ", "f1": "F1", "dice": "Dice", "aji": "AJI", "mpq": "PQ by class"}
 _ENOUGH_OBJECTS = 100
-_OWN_OUTLINES_IOU = {"nuclei": 0.89, "glands": 0.96}
-"""Matches that agree this well were mostly drawn by the old head. Those drawn afresh reach 0.85, and glands 0.92."""
 
 
 def named(scores: Mapping[str, float]) -> dict[str, float]:
@@ -26,7 +25,7 @@ def judge(
     sentences, is_worse = [f"The new head's PQ is {after['pq']:.3f} {where}."], False
     if before:
         # PQ would reward the old head for agreeing with its own outlines; F1 asks only that each object be found.
-        are_its_own = before.get("sq", 0) > _OWN_OUTLINES_IOU[kind]
+        are_its_own = before.get("sq", 0) > OBJECT_KINDS[kind].own_outlines_iou
         by = "f1" if are_its_own else "pq"
         how, is_worse = compared(before[by], after[by])
         change = f"{_NAMES[by]} went from {before[by]:.3f} to {after[by]:.3f}"

@@ -5,7 +5,6 @@ A point becomes an object of one pixel, so both layouts are `Sample`s and are he
 
 import re
 import unicodedata
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,10 +14,12 @@ import numpy as np
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.kinds import NUCLEI
 from napari_pluto.models.types_head import MAX_NAME, MAX_TYPES, TypesCard
-from napari_pluto.results.correction_notes import PLAIN_CLASSES
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.nucleus_table import is_tumour
 from napari_pluto.tables import Row, read_table
+from napari_pluto.wording import option
 from pluto_training.class_names import classes_present, renumbered
 from pluto_training.datasets import Sample, class_names, read_pixels, read_samples, require_kind, require_mpp
 from pluto_training.point_files import images_with_points, places_of
@@ -66,13 +67,18 @@ def split_names(text: str | None) -> tuple[str, ...]:
 
 
 def read_typed(
-    folder: Path, mpp: float | None, head_mpp: float, names: Sequence[str] = (), head: TypesCard | None = None
+    folder: Path,
+    mpp: float | None,
+    head_mpp: float,
+    names: Sequence[str] = (),
+    head: TypesCard | None = None,
+    progress: Progress = SILENT,
 ) -> TypedImages:
     """`names` are for the values 1, 2, ... in `classes/`. Types that `head` knows are spelled as it does."""
     if (folder / "points").is_dir():
         found = _read_points(folder, require_mpp(folder, mpp))
     elif (folder / "classes").is_dir():
-        found = _read_outlines(folder, mpp, names, head.classes if head else ())
+        found = _read_outlines(folder, mpp, names, head.classes if head else (), progress)
     else:
         raise PlutoError(f"{folder} has no cell types. It needs images/ with points/, or with instances/ and classes/.")
     if not found.names:
@@ -87,17 +93,21 @@ def read_typed(
     return found.spelled_as(head.classes) if head else found
 
 
-def _read_outlines(folder: Path, mpp: float | None, names: Sequence[str], known: Sequence[str]) -> TypedImages:
+def _read_outlines(
+    folder: Path, mpp: float | None, names: Sequence[str], known: Sequence[str], progress: Progress
+) -> TypedImages:
     require_kind(folder, "nuclei")
     samples, names = read_samples(folder, mpp), names or class_names(folder)
     present = classes_present(samples, names)
     if not names and known and present and set(present.values()).isdisjoint(known):
         if max(present) > len(known):
-            raise PlutoError(f"The classes of {folder} have no names. Name the values 1, 2, ... with --classes.")
+            raise PlutoError(
+                f"The classes of {folder} have no names. Name the values 1, 2, ... with {option('classes')}."
+            )
         message = f"The classes of {folder} have no names, so 1, 2, ... are taken for {', '.join(known)}."
-        warnings.warn(f"{message} Give others with --classes.", stacklevel=1)
+        progress.warn(f"{message} Give others with {option('classes')}.")
         present = classes_present(samples, known)
-    untyped = ("", LEFT_OUT, PLAIN_CLASSES["nuclei"])
+    untyped = ("", LEFT_OUT, NUCLEI.singular)
     return TypedImages(samples, {number: name for number, name in present.items() if name not in untyped})
 
 

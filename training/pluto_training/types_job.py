@@ -1,6 +1,5 @@
 """The settings of a cell-types job and of its recipe, and its data, checked before the long work. Free of torch."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,6 +11,8 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone_file import REPOSITORY
 from napari_pluto.models.cards import DataCredit, Record, Share, find_head_of_kind
 from napari_pluto.models.types_head import KIND, MAX_TYPES, TokenSettings, TypesHead, load_types_head
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.wording import option
 from pluto_training.datasets import Sample, fingerprint
 from pluto_training.hold_out import Split, by_origin
 from pluto_training.job_kind import Chooser, JobKind, JobSettings
@@ -120,20 +121,22 @@ class TypesPlan:
         return np.bincount(labels + 1, minlength=len(self.classes) + 1)[1:].tolist()
 
 
-def plan_types(job: TypesJob) -> TypesPlan:
+def plan_types(job: TypesJob, progress: Progress = SILENT) -> TypesPlan:
     """Raises a `PlutoError` for whatever in the data would make the run fail."""
     start = load_types_head(find_head_of_kind(job.start_from, KIND)) if job.start_from else None
     recipe = read_recipe_as(TypesRecipe, job.recipe) if job.recipe else TypesRecipe()
     tokens = start.card.tokens if start else recipe.tokens
     if start and job.backbone:
-        raise PlutoError("A tuned head keeps its backbone. Leave out --backbone, or start from no head.")
+        raise PlutoError(f"A tuned head keeps its backbone. Leave out {option('backbone')}, or start from no head.")
     given = job.model_dump(include={"steps", "backbone"}, exclude_none=True)
     recipe = recipe.model_copy(update=given | {"tokens": tokens})
     classes = list(dict.fromkeys([*recipe.classes, *(start.card.classes if start else ())]))
 
     def read(source: TypesSource) -> TypedImages:
         names, head = split_names(job.classes) or source.classes, start.card if start else None
-        return read_typed(job.data / source.path, job.mpp or source.mpp, tokens.mpp, names, head).spelled_as(classes)
+        return read_typed(job.data / source.path, job.mpp or source.mpp, tokens.mpp, names, head, progress).spelled_as(
+            classes
+        )
 
     def name_of(source: TypesSource) -> str:
         return source.name or (job.data / source.path).resolve().name
@@ -144,7 +147,7 @@ def plan_types(job: TypesJob) -> TypesPlan:
         classes += [name for name in dict.fromkeys(sets[-1].names.values()) if name not in classes]
     present = {name for each in sets for name in each.names.values()}
     if start and (dropped := [name for name in start.card.classes if name not in present]) and len(present) > 1:
-        warnings.warn(f"No nucleus is of the type {', '.join(dropped)}, so the new head will lack it.", stacklevel=1)
+        progress.warn(f"No nucleus is of the type {', '.join(dropped)}, so the new head will lack it.")
     classes = [name for name in classes if name in present]
     if not 2 <= len(classes) <= MAX_TYPES:
         raise PlutoError(f"{job.data} has {len(classes)} type of nucleus. Label from 2 to {MAX_TYPES} types.")
@@ -161,12 +164,12 @@ def plan_types(job: TypesJob) -> TypesPlan:
     plan = TypesPlan(job, recipe, start, tuple(classes), parts, tests)
     counts = plan.counts([sample for part in parts for sample in part.split.training + part.split.held_out])
     if few := [name for name, count in zip(classes, counts, strict=True) if count < _FEW]:
-        warnings.warn(f"Fewer than {_FEW} nuclei are of the type {', '.join(few)}. Label more of them.", stacklevel=1)
+        progress.warn(f"Fewer than {_FEW} nuclei are of the type {', '.join(few)}. Label more of them.")
     return plan
 
 
-def check(job: TypesJob) -> str:
-    plan = plan_types(job)
+def check(job: TypesJob, progress: Progress = SILENT) -> str:
+    plan = plan_types(job, progress)
     count = sum(plan.counts([sample for part in plan.parts for sample in part.split.training]))
     return f"{count:,} nuclei of {len(plan.classes)} types to learn from. Held out: {plan.about_held_out}."
 
@@ -179,5 +182,6 @@ CELL_TYPES = JobKind(
     checker=f"{__name__}:check",
     runner="pluto_training.types_training:run_job",
     head_kind=KIND,
+    evaluator="pluto_training.types_scores:evaluate_head",
     settled_by_start=("backbone",),
 )

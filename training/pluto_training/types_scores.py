@@ -1,7 +1,7 @@
 """Scoring cell types: at the labelled nuclei, and together with finding them."""
 
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import shapely
@@ -16,14 +16,30 @@ from napari_pluto.inference.segment import warm_segmenter
 from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.quality import find_quality
-from napari_pluto.models.types_head import TypesHead
+from napari_pluto.models.types_head import TypesHead, load_types_head
+from napari_pluto.progress import SILENT, Progress
 from pluto_training.datasets import Sample
 from pluto_training.evaluate import found_polygons
-from pluto_training.types_data import Cells, TypedImages, cells_of
+from pluto_training.job_report import counted
+from pluto_training.types_data import Cells, TypedImages, cells_of, read_typed, split_names
 from pluto_training.types_tokens import tokens_at
 
 MATCH_UM = 3.0
 """A found nucleus whose centre is this near a labelled one can be its match, as for BRCA-M2C's own scores."""
+
+
+def evaluate_head(
+    path: Path,
+    data: Path,
+    progress: Progress,
+    mpp: float | None = None,
+    device: str = "auto",
+    quality: str = "balanced",
+    classes: str | None = None,
+) -> dict[str, float]:
+    head = load_types_head(path)
+    images = read_typed(data, mpp, head.card.tokens.mpp, split_names(classes), head.card, progress)
+    return evaluate_types(head, images, device, quality, progress) | {"images": len(images.samples)}
 
 
 def evaluate_types(
@@ -31,20 +47,20 @@ def evaluate_types(
     images: TypedImages,
     device: str = "auto",
     quality: str = "balanced",
-    on_progress: Callable[[int, int], None] = lambda done, total: None,
+    progress: Progress = SILENT,
+    title: str = "Scoring",
 ) -> dict[str, float]:
     """Pooled over the images. A type that the head lacks is always missed."""
     if unknown := [name for name in images.names.values() if name not in head.card.classes]:
         ours, theirs = ", ".join(head.card.classes), ", ".join(unknown)
         if len(unknown) == len(images.names):
             raise PlutoError(f"The head's types are {ours}, and the data's are {theirs}. Give them the same names.")
-        warnings.warn(f"The head has no type {theirs}, so those nuclei count as wrong. It has {ours}.", stacklevel=1)
+        progress.warn(f"The head has no type {theirs}, so those nuclei count as wrong. It has {ours}.")
     classes = tuple(dict.fromkeys([*head.card.classes, *images.names.values()]))
     reader, typing = warm_reader(head, device), typing_of(head, "")
     segmenter = warm_segmenter(find_head("nuclei"), device, quality=find_quality(quality))
     truths, answers, tallies = [], [], np.zeros((1 + len(classes), 2))
-    for done, sample in enumerate(samples := images.numbered_as(classes)):
-        on_progress(done, len(samples))
+    for sample in counted(images.numbered_as(classes), title, progress):
         truth, centres = cells_of(sample), shapely.get_coordinates(shapely.centroid(found_polygons(segmenter, sample)))
         codes = typing.codes(head.features(tokens_at(reader, sample, np.concatenate([truth.points, centres]))))
         truths.append(truth.labels[truth.labels >= 0])

@@ -4,12 +4,12 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.errors import Check
 from napari_pluto.inference.cell_types import warm_reader
 from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.nucleus_tokens import load_token_reader
@@ -21,17 +21,14 @@ from napari_pluto.results.stored_types import type_colours
 from pluto_training.datasets import Sample
 from pluto_training.job_kind import Outcome
 from pluto_training.job_report import Reporter
-from pluto_training.job_verdict import HEAD_FILE, judge_classifier, named
-from pluto_training.tile_probe import Examples, Probe, Trial, choose_penalty
+from pluto_training.job_verdict import judge_classifier
+from pluto_training.tile_probe import Examples, Probe, choose_penalty
 from pluto_training.types_data import cells_of
 from pluto_training.types_features import fit_reduction, head_weights
 from pluto_training.types_job import TypesJob, TypesPlan, plan_types
 from pluto_training.types_pictures import dotted
 from pluto_training.types_scores import evaluate_types, type_scores
 from pluto_training.types_tokens import TokenCache
-
-if TYPE_CHECKING:
-    from pluto_training.tuning import Watcher
 
 _SCENES = 3
 _MOSTLY = 0.8
@@ -50,28 +47,25 @@ class _Item(NamedTuple):
 
 
 def run_job(job: TypesJob, reporter: Reporter) -> Outcome:
+    """The same call carries on from the tokens that are kept in the reporter's folder."""
     reporter.stage("Reading the data")
-    return run_to(plan_types(job), reporter.folder / HEAD_FILE, reporter.folder, reporter)
-
-
-def run_to(plan: TypesPlan, out: Path, runs: Path, watcher: "Watcher") -> Outcome:
-    """Write the head to `out`. The same call carries on from the tokens that are kept under `runs`."""
-    job, recipe, start = plan.job, plan.recipe, plan.start
+    plan, out = plan_types(job, reporter), reporter.head
+    recipe, start = plan.recipe, plan.start
     reader = warm_reader(start, job.device) if start else load_token_reader(recipe.tokens, recipe.backbone, job.device)
-    cache, items = TokenCache(reader, runs / "tokens", recipe.dab, recipe.seed), _items(plan)
+    cache, items = TokenCache(reader, reporter.folder / "tokens", recipe.dab, recipe.seed), _items(plan)
     views = [(item, copy) for item in items for copy in range(1 + item.copies)]
     share, random, sampled = _SAMPLED_NUCLEI / sum(len(item.labels) for item, _ in views), np.random.default_rng(0), []
     for done, (item, copy) in enumerate(views):
-        tell = partial(watcher.stage, "Looking at the nuclei", done, len(views))
-        tell()
-        tokens = cache.tokens(item.sample, item.points, copy, tell)
+        check = partial(reporter.stage, "Looking at the nuclei", done, len(views))
+        check()
+        tokens = cache.tokens(item.sample, item.points, copy, check)
         sampled.append(tokens[random.random(len(tokens)) < share])
 
-    watcher.stage("Choosing features")
+    reporter.stage("Choosing features")
     reduction = None if start else fit_reduction(np.concatenate(sampled, dtype=np.float32), recipe.tokens.groups)
     describe = reduction or (start.features if start else None)
     assert describe is not None
-    examples = _examples(items, cache, describe, partial(watcher.stage, "Choosing features"))
+    examples = _examples(items, cache, describe, partial(reporter.stage, "Choosing features"))
     probe = Probe(len(plan.classes), recipe.steps, _start_layer(start, plan.classes) if start else None)
     is_held = np.repeat([item.is_held for item in items], [len(item.labels) for item in items])
     labels, penalty = examples.labels[is_held], float(np.median(recipe.penalties))
@@ -80,18 +74,18 @@ def run_to(plan: TypesPlan, out: Path, runs: Path, watcher: "Watcher") -> Outcom
         if start and set(plan.classes) <= set(start.card.classes):
             numbers = np.array([(*plan.classes, name).index(name) for name in start.card.classes])
             answers["Before"] = numbers[typing_of(start, "").codes(examples.features[: len(is_held)][is_held])]
-        best = _best_trial(probe, examples, is_held, recipe.penalties, watcher)
+        best = choose_penalty(probe, examples, np.where(is_held, 0, -1), recipe.penalties, reporter)
         penalty, answers["After"] = best.penalty, best.probabilities.argmax(axis=1)
-        _show(plan, [item for item in items if item.is_held], answers | {"Your labels": labels}, watcher)
+        _show(plan, [item for item in items if item.is_held], answers | {"Your labels": labels}, reporter)
     scores = {view: type_scores(labels, said, plan.classes) for view, said in answers.items()}
 
-    watcher.stage("Fitting the head")
+    reporter.stage("Fitting the head")
     layer = probe.fit(examples, ~is_held if recipe.validation else np.ones_like(is_held), penalty)
     weights = head_weights(reduction, layer, examples) if reduction else {**(start.weights if start else {}), **layer}
     card = _card(plan, cache, scores.get("After"))
     save_types_head(out, head := TypesHead(card, weights))
     for name, images in plan.tests.items():
-        found = evaluate_types(head, images, job.device, on_progress=partial(watcher.stage, f"Scoring {name} test"))
+        found = evaluate_types(head, images, job.device, progress=reporter, title=f"Scoring {name} test")
         card = card.model_copy(update={"scores": card.scores | {f"{name} test": found}})
         save_types_head(out, replace(head, card=card))
     shutil.rmtree(cache.folder, ignore_errors=True)
@@ -112,28 +106,18 @@ def _items(plan: TypesPlan) -> list[_Item]:
 
 
 def _examples(
-    items: list[_Item], cache: TokenCache, describe: Callable[[Floats], np.ndarray], tell: Callable[[], None]
+    items: list[_Item], cache: TokenCache, describe: Callable[[Floats], np.ndarray], check: Check
 ) -> Examples:
     """Each nucleus is its own picture. The nuclei as they are come first, in order."""
     firsts, features, owners = np.cumsum([0, *(len(item.labels) for item in items)]), [], []
     for copy in range(1 + max(item.copies for item in items)):
         for first, item in zip(firsts, items, strict=False):
             if copy <= item.copies:
-                tell()
-                features.append(describe(cache.tokens(item.sample, item.points, copy, tell)))
+                check()
+                features.append(describe(cache.tokens(item.sample, item.points, copy, check)))
                 owners.append(first + np.arange(len(item.labels)))
     joined, labels = np.concatenate(owners), np.concatenate([item.labels for item in items])
     return Examples(np.concatenate(features, dtype=np.float32), joined, np.arange(len(joined)) >= firsts[-1], labels)
-
-
-def _best_trial(
-    probe: Probe, examples: Examples, is_held: np.ndarray, penalties: Sequence[float], watcher: "Watcher"
-) -> Trial:
-    def on_trial(number: int, trial: Trial) -> None:
-        watcher.step(number, len(penalties), {"Loss": trial.loss})
-        watcher.scores(number, named(trial.scores))
-
-    return choose_penalty(probe, examples, np.where(is_held, 0, -1), penalties, on_trial=on_trial)
 
 
 def _start_layer(start: TypesHead, classes: Sequence[str]) -> Weights:
@@ -143,12 +127,12 @@ def _start_layer(start: TypesHead, classes: Sequence[str]) -> Weights:
     return {name: np.concatenate([array, array.mean(axis=0, keepdims=True)])[rows] for name, array in layer.items()}
 
 
-def _show(plan: TypesPlan, held: list[_Item], answers: dict[str, Labels], watcher: "Watcher") -> None:
+def _show(plan: TypesPlan, held: list[_Item], answers: dict[str, Labels], reporter: Reporter) -> None:
     colours, first = type_colours(plan.classes, plan.start.card.colours if plan.start else None), 0
     for item in held[:_SCENES]:
         rows = slice(first, first := first + len(item.labels))
         views = {view: dotted(item.sample, item.points, said[rows], colours) for view, said in answers.items()}
-        watcher.picture(item.sample.name, views)
+        reporter.picture(item.sample.name, views)
 
 
 def _is_h_and_e(plan: TypesPlan) -> bool:

@@ -1,6 +1,6 @@
 """What the benchmarks share: a recipe's common part, a run's options, and its result. Free of torch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,12 +10,12 @@ from pydantic import Field, PositiveInt
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import Architecture, Record
 from napari_pluto.models.embedding_settings import EmbeddingSettings
-from pluto_training.mil_recipe import MilStep, OnStep
+from napari_pluto.wording import option
+from pluto_training.job_report import UNREPORTED, Reporter
 from pluto_training.recipe import RECIPES_DIR, read_recipe_as
 
 Scores = dict[str, dict[str, float]]
 """Each metric's value, for each row of a table."""
-_Item = TypeVar("_Item")
 
 
 class BenchmarkRecipe(Record):
@@ -52,7 +52,7 @@ class Run:
     steps: int | None = None
     allows_partial: bool = False
     device: str = "auto"
-    on_step: OnStep = lambda step: None
+    reporter: Reporter = UNREPORTED
     architecture: Architecture | None = None
     """By default, the recipe's."""
     head: Path | None = None
@@ -71,11 +71,6 @@ class Run:
         """Another backbone brings its own patch size and depth."""
         own = set() if recipe.suits(self.embedding.get("backbone", recipe.backbone)) else {"patch_size", "depth"}
         return EmbeddingSettings(**{**recipe.model_dump(exclude=own), **self.embedding})
-
-    def each(self, stage: str, items: Sequence[_Item]) -> Iterator[_Item]:
-        for done, item in enumerate(items):
-            self.on_step(MilStep(stage, done, len(items)))
-            yield item
 
 
 @dataclass(frozen=True)
@@ -102,7 +97,7 @@ def check_counts(run: Run, recipe: BenchmarkRecipe, counts: Mapping[str, int]) -
         if counts.get(part) != count
     ]
     if wrong and not (run.allows_partial and all(counts.values())):
-        cure = ", or give --partial to run on these alone" if all(counts.values()) else ""
+        cure = f", or give {option('partial')} to run on these alone" if all(counts.values()) else ""
         raise PlutoError(
             f"{run.download} has {', '.join(wrong)}. Download and unpack the whole of {recipe.expected}{cure}."
         )

@@ -9,6 +9,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.tables import read_table
 from pluto_training.datasets import IMAGE_SUFFIXES, files_by_stem, read_samples
+from pluto_training.job_report import counted
 from pluto_training.metrics import glas_sums, instance_scores, mean_scores, pool_glas
 from pluto_training.paper.benchmark import Result, Run, check_counts
 from pluto_training.paper.downloads import find_one
@@ -58,7 +59,7 @@ def run_glas(run: Run) -> Result:
 
     by_image, sums = {}, {}
     groups: dict[str, list[str]] = defaultdict(list, {"test A and B": [], "test A": [], "test B": []})
-    for sample in run.each("Scoring", samples):
+    for sample in counted(samples, "Scoring", run.reporter):
         found, _ = found_maps(segmenter, sample)
         by_image[sample.name] = instance_scores(sample.instances, found)
         sums[sample.name] = glas_sums(sample.instances, found)

@@ -14,7 +14,6 @@ from napari_pluto.models.classifier import Classifier, ClassifierCard, linear_pr
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.novelty import fit_novelty
 from napari_pluto.models.weights_file import Weights
-from pluto_training.mil_recipe import MilStep
 from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
 from pluto_training.tile_features import embed_pictures
 from pluto_training.tile_probe import Examples, Probe, choose_penalty, class_scores, cut_folds
@@ -90,18 +89,12 @@ def _fit(
         raise PlutoError(f"{run.download} has too few training tiles to hold any out. Add more.")
     features = np.concatenate([chunk.astype(np.float16) for chunk in _embedded(run, recipe, TRAINING, pictures)])
     examples, probe = Examples(features, rows, np.zeros(len(rows), bool), labels), Probe(n_classes, recipe.steps)
-
-    def on_fit(done: int, total: int) -> None:
-        run.on_step(MilStep("Choosing the penalty", done, total))
-
-    penalty = choose_penalty(probe, examples, folds, recipe.penalties, on_fit).penalty
+    penalty = choose_penalty(probe, examples, folds, recipe.penalties, run.reporter).penalty
     return probe.fit(examples, is_training, penalty) | fit_novelty(features[: len(train.labels)]), penalty
 
 
 def _embedded(run: Run, recipe: LinearRecipe, name: str, pictures: Sequence[Path]) -> Iterator[Floats]:
-    for start in range(0, len(pictures), _CHUNK):
-
-        def on_progress(done: int, _: int, before: int = start) -> None:
-            run.on_step(MilStep(f"Embedding {name}", before + done, len(pictures)))
-
-        yield embed_pictures(pictures[start : start + _CHUNK], recipe.mpp, recipe.embedding, run.device, on_progress)
+    starts = range(0, len(pictures), _CHUNK)
+    for number, start in enumerate(starts, start=1):
+        chunk, title = pictures[start : start + _CHUNK], f"Embedding {name}, part {number} of {len(starts)}"
+        yield embed_pictures(chunk, recipe.mpp, recipe.embedding, run.device, run.reporter, title)

@@ -2,9 +2,8 @@
 
 import hashlib
 import math
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import NonNegativeInt
@@ -14,9 +13,11 @@ from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.tables import write_table
+from napari_pluto.wording import option
 from pluto_training.mil_recipe import MilRecipe
+from pluto_training.mil_settings import MilSettings
 from pluto_training.mil_slides import EmbedAll
-from pluto_training.mil_study import MilJob, plan_study, run_study
+from pluto_training.mil_study import plan_study, run_study
 from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
 from pluto_training.paper.gdc import CLASSES, GdcSlide, read_gdc
 
@@ -29,8 +30,8 @@ class NsclcRecipe(BenchmarkRecipe):
     training: MilRecipe = MilRecipe()
 
 
-def run_nsclc(run: Run, embeddings: Path | None = None, embedder: Callable[[MilJob], EmbedAll] | None = None) -> Result:
-    """`embeddings` is where they are stored, by default in the run's own folder. `embedder` may use a cluster."""
+def run_nsclc(run: Run, embeddings: Path | None = None, embed_all: EmbedAll | None = None) -> Result:
+    """`embeddings` is where they are stored, by default in the run's own folder. `embed_all` may use a cluster."""
     recipe = run.read_recipe(NsclcRecipe)
     usable, left_out = _usable(run, read_gdc(run.download, recipe.expected))
     parts = draw_parts(usable, recipe.counts, recipe.seed)
@@ -50,9 +51,11 @@ def run_nsclc(run: Run, embeddings: Path | None = None, embedder: Callable[[MilJ
         "embedding": run.embedding_settings(recipe.training.embedding or EmbeddingSettings()),
     }
     training = recipe.training.model_copy(update=changes)
-    job = MilJob(development, training, test=test, embeddings=embeddings or run.out / "embeddings", device=run.device)
+    job = MilSettings(
+        data=development, recipe=training, test=test, embeddings=embeddings or run.out / "embeddings", device=run.device
+    )
     head = run.out / f"{run.benchmark}{SUFFIX}"
-    _, trained = run_study(plan_study(job), head, embedder(job) if embedder else None, run.on_step)
+    trained = run_study(plan_study(job, run.reporter), head, run.reporter, embed_all)
     assert trained.outside
     estimates = trained.outside.estimates
     scores = {name: each.mean for name, each in estimates.items()}
@@ -91,10 +94,10 @@ def _usable(run: Run, listed: list[GdcSlide]) -> tuple[list[GdcSlide], list[str]
     if absent and not run.allows_partial:
         raise PlutoError(
             f"{len(absent):,} of the {len(listed):,} listed slides are missing from {run.download} or cut short, such "
-            f"as {absent[0]}. Run gdc-client again, or give --partial to draw from the others."
+            f"as {absent[0]}. Run gdc-client again, or give {option('partial')} to draw from the others."
         )
     unscaled = [slide.name for slide in listed if slide.path and open_slide(slide.path).mpp is None]
     if unscaled:
-        warnings.warn(f"These slides record no resolution, and are left out: {', '.join(unscaled)}.", stacklevel=1)
+        run.reporter.warn(f"These slides record no resolution, and are left out: {', '.join(unscaled)}.")
     left_out = {*absent, *unscaled}
     return [slide for slide in listed if slide.name not in left_out], sorted(left_out)

@@ -16,11 +16,12 @@ from napari_pluto.models.cards import (
     read_card,
     require_architecture,
 )
+from napari_pluto.wording import option
 from pluto_training.datasets import Sample, fingerprint
 from pluto_training.default_recipes import Tables, default_tables, laid_over
-from pluto_training.mil_recipe import MilStep
 from pluto_training.paper.benchmark import BenchmarkRecipe, Run
 from pluto_training.recipe import RECIPES_DIR, InstanceRecipe, overridden, read_tables, recipe_faults
+from pluto_training.tuning_verdict import named
 
 if TYPE_CHECKING:
     from napari_pluto.models.segmenter import Segmenter
@@ -36,7 +37,9 @@ def training_recipe(run: Run, recipe: OutlinesRecipe, kind: InstanceKind, **sour
     """As `train` would read it. Whatever data it names, the head learns from the download alone."""
     architecture, path = run.architecture or next(iter(recipe.training)), run.recipe_file
     if architecture not in recipe.training:
-        raise PlutoError(f"{path.name} has no {architecture}. Give --architecture {' or '.join(recipe.training)}.")
+        raise PlutoError(
+            f"{path.name} has no {architecture}. Give {option('architecture', ' or '.join(recipe.training))}."
+        )
     require_architecture(architecture)
     if isinstance(tables := recipe.training[architecture], str):
         path = beside if (beside := path.parent / tables).is_file() else RECIPES_DIR / tables
@@ -51,7 +54,10 @@ def training_recipe(run: Run, recipe: OutlinesRecipe, kind: InstanceKind, **sour
 
 def given_segmenter(run: Run, head: Path, kind: InstanceKind) -> "Segmenter":
     if run.architecture or run.steps:
-        raise PlutoError("--head is scored as it is, without training. Leave out --architecture and --steps.")
+        raise PlutoError(
+            f"{option('head')} is scored as it is, without training. "
+            f"Leave out {option('architecture')} and {option('steps')}."
+        )
     find_head_of_kind(head, kind, "head")
 
     from napari_pluto.inference.segment import warm_segmenter
@@ -83,7 +89,9 @@ def trained_segmenter(run: Run, stage: str, data: Path, head: Path, recipe: Inst
     from pluto_training.loop import Step
 
     def on_step(step: Step) -> None:
-        run.on_step(MilStep(stage, step.number, step.total, step.loss, step.validation))
+        run.reporter.step(step.number, step.total, {"Loss": step.loss}, stage)
+        for name, scores in (step.validation or {}).items():
+            run.reporter.scores(step.number, named(scores), name)
 
     train_instances(data, head, recipe, device=run.device, on_step=on_step)
     return warm_segmenter(head, run.device)

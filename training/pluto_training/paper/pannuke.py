@@ -11,6 +11,7 @@ from pydantic import PositiveInt, ValidationError
 
 from napari_pluto.models.cards import SUFFIX, Record
 from napari_pluto.versioned import write_versioned
+from pluto_training.job_report import counted
 from pluto_training.metrics import class_layers, mean_scores, pannuke_image_scores, pannuke_scores, tissue_scores
 from pluto_training.paper.benchmark import Result, Run, Scores, check_counts
 from pluto_training.paper.outlines import (
@@ -94,7 +95,9 @@ def _split(run: Run, recipe: PannukeRecipe, training: InstanceRecipe, folds: lis
 def _copy(run: Run, fold: Fold, most: int, folder: Path, prefix: str, mpp: float) -> None:
     """Up to `most` of its images, evenly spaced, in the layout that `train nuclei` reads."""
     count = min(most, len(fold.tissues))
-    for index in run.each(f"Copying the {prefix} fold", [n * len(fold.tissues) // count for n in range(count)]):
+    for index in counted(
+        [n * len(fold.tissues) // count for n in range(count)], f"Copying the {prefix} fold", run.reporter
+    ):
         sample = fold.sample(index, mpp)
         maps = {"images": sample.pixels, "instances": sample.instances.astype(np.uint16), "classes": sample.classes}
         for kind, values in maps.items():
@@ -107,7 +110,7 @@ def _score(run: Run, segmenter: "Segmenter", fold: Fold, mpp: float) -> _FoldSco
     from pluto_training.evaluate import found_maps
 
     images = []
-    for index in run.each("Scoring", range(len(fold.tissues))):
+    for index in counted(range(len(fold.tissues)), "Scoring", run.reporter):
         sample = fold.sample(index, mpp)
         found, classes = found_maps(segmenter, sample)
         if classes is not None and segmenter.card.classes == CLASSES:

@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field, PositiveInt
 
+from napari_pluto.progress import Progress
 from pluto_training.job_kind import BACKBONE, Chooser, JobKind, JobSettings, Outcome
 from pluto_training.job_report import Reporter
+from pluto_training.pretraining.ranks import launched_ranks
 
 if TYPE_CHECKING:
     from pluto_training.pretraining.plan import Plan
@@ -17,6 +19,8 @@ class PretrainJob(JobSettings):
 
     data: Path = Field(title="Tissue")
     """A folder of slides or images, at any depth. They need no labels."""
+    more_data: tuple[Path, ...] = ()
+    """Further slides, lists and folders."""
     probe: Path | None = Field(None, title="Labelled tiles")
     """One folder of pictures for each class. They score the backbone now and then, and the best is kept."""
     steps: PositiveInt | None = None
@@ -37,10 +41,12 @@ def plan_of(job: PretrainJob, on_cpu: bool, folder: Path | None = None) -> "Plan
     from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe
 
     changes = Changes(job.backbone, job.steps, job.probe, job.probe_validation, job.annotated_share)
-    return make_plan([job.data], settled_recipe(find_recipe(job.recipe, on_cpu), changes, folder), job.mpp)
+    return make_plan(
+        [job.data, *job.more_data], settled_recipe(find_recipe(job.recipe, on_cpu), changes, folder), job.mpp
+    )
 
 
-def check(job: PretrainJob) -> str:
+def check(job: PretrainJob, progress: Progress) -> str:
     from pluto_training.pretraining.survey import survey
 
     return survey(plan_of(job, on_cpu=True))
@@ -51,7 +57,9 @@ def run(job: PretrainJob, reporter: Reporter) -> Outcome:
     from pluto_training.pretraining.pretrain import pretrain
 
     plan = plan_of(job, choose_device(job.device).type == "cpu", reporter.folder)
-    return pretrain(plan, reporter.folder, job.device, reporter.stopping, reporter)
+    return pretrain(
+        plan, reporter.folder, job.device, reporter.stopping, reporter if launched_ranks().own == 0 else None
+    )
 
 
 PRETRAIN = JobKind(
@@ -62,4 +70,5 @@ PRETRAIN = JobKind(
     checker=f"{__name__}:check",
     runner=f"{__name__}:run",
     head_kind=BACKBONE,
+    left_out=("more_data",),
 )

@@ -10,9 +10,10 @@ from filelock import FileLock, Timeout
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.device import choose_device
+from pluto_training.common.score_names import named
 from pluto_training.job_kind import Outcome
 from pluto_training.job_report import Reporter
-from pluto_training.job_verdict import compared, named
+from pluto_training.job_verdict import compared
 from pluto_training.pretraining.catalogue import write_catalogue
 from pluto_training.pretraining.learner import Learner
 from pluto_training.pretraining.loop import Progress, Run
@@ -54,7 +55,7 @@ def _lock(folder: Path, stack: ExitStack) -> None:
     try:
         stack.enter_context(FileLock(folder / ".pretraining.lock", timeout=0))
     except Timeout as error:
-        raise PlutoError(f"A run is going on in {folder} already. Give another --out.") from error
+        raise PlutoError(f"A run is going on in {folder} already. Give another folder.") from error
 
 
 def _warn_of_length(recipe: PretrainRecipe, device: torch.device, reporter: Reporter) -> None:
@@ -71,13 +72,13 @@ def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:
         scratch.unlink()
     has_learnt = (folder / CHECKPOINT_FILE).exists()
     if (folder / BACKBONE_FILE).exists() and not has_learnt:
-        raise PlutoError(f"{folder} has a backbone, but no checkpoint to resume. Give another --out.")
+        raise PlutoError(f"{folder} has a backbone, but no checkpoint to resume. Give another folder.")
     claim_folder(folder, plan, has_learnt)
     if not (has_learnt and (folder / CATALOGUE_FILE).exists()):
         sources = [plan.files(source) for source in range(len(plan.paths))]
         write_catalogue(folder / CATALOGUE_FILE, sources, partial(reporter.stage, "Listing the files"))
-    on_progress = partial(reporter.stage, "Reading the probe's tiles")
-    return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_progress) if plan.probe else None
+    on_read = partial(reporter.stage, "Reading the probe's tiles")
+    return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_read) if plan.probe else None
 
 
 def _outcome(progress: Progress, probe: ProbeTiles | None) -> Outcome:

@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.utils.tensorboard import SummaryWriter
 
 from napari_pluto.arrays import Pixels
+from pluto_training.common.score_names import named
 from pluto_training.job_report import Reporter, Stopped
-from pluto_training.job_verdict import named
 from pluto_training.pretraining.batches import Batch
 from pluto_training.pretraining.collapse import Health
 from pluto_training.pretraining.student import LOSS_TITLES, Student

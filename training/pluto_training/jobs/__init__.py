@@ -1,0 +1,1 @@
+"""Training jobs: their kinds, their settings, their run folders and their processes."""

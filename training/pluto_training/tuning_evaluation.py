@@ -1,0 +1,26 @@
+"""Scoring a nuclei or gland head on labelled images, for the `evaluate` command."""
+
+from pathlib import Path
+
+from napari_pluto.inference.segment import warm_segmenter
+from napari_pluto.models.cards import read_card
+from napari_pluto.models.quality import find_quality
+from napari_pluto.progress import Progress
+from pluto_training.class_names import read_for_head
+from pluto_training.job_report import counted
+
+
+def evaluate_head(
+    head: Path,
+    data: Path,
+    progress: Progress,
+    mpp: float | None = None,
+    device: str = "auto",
+    quality: str = "balanced",
+) -> dict[str, float]:
+    samples, classes = read_for_head(data, mpp, read_card(head))
+    segmenter = warm_segmenter(head, device, quality=find_quality(quality))
+
+    from pluto_training.evaluate import evaluate  # It imports torch, so faults in the data are told first.
+
+    return evaluate(segmenter, counted(samples, "Scoring", progress), classes) | {"images": len(samples)}
