@@ -1,0 +1,166 @@
+"""The widgets that the tabs share. The smallest are here, and the others have a module each."""
+
+import html
+import time
+from collections.abc import Callable
+
+from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from qtpy.QtGui import QAction, QImage
+from qtpy.QtWidgets import (
+    QComboBox,
+    QHBoxLayout,
+    QLabel,
+    QProgressBar,
+    QPushButton,
+    QSizePolicy,
+    QToolTip,
+    QVBoxLayout,
+    QWidget,
+)
+
+from napari_pluto.arrays import Pixels
+
+WAIT = "Wait for the running job, or cancel it."
+WARNING_COLOUR = "#ffd24d"
+_BUSY_FRAME_SECONDS = 0.5
+_ANIMATION_FRAME = 213
+"""QEvent::StyleAnimationUpdate, which PyQt does not name."""
+
+
+def plain_label(text: str = "") -> QLabel:
+    """Wraps, and never reads a file's name as markup."""
+    label = QLabel(text)
+    label.setTextFormat(Qt.TextFormat.PlainText)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    # A long path must not widen the dock.
+    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    label.setWordWrap(True)  # After the policy, to which it adds that the height follows the width.
+    return label
+
+
+def narrow_combo(combo: QComboBox | None = None) -> QComboBox:
+    """A new combo box, or the given one, whose long items do not widen the dock."""
+    combo = QComboBox() if combo is None else combo
+    combo.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    combo.setMinimumContentsLength(8)
+    return combo
+
+
+def image_of(pixels: Pixels) -> QImage:
+    height, width = pixels.shape[:2]
+    return QImage(pixels.tobytes(), width, height, 3 * width, QImage.Format.Format_RGB888).copy()
+
+
+def one_shot(parent: QObject, milliseconds: int, action: Callable[[], None]) -> QTimer:
+    """A timer that acts once however often it is started, and dies with its parent."""
+    timer = QTimer(parent)
+    timer.setSingleShot(True)
+    timer.setInterval(milliseconds)
+    timer.timeout.connect(action)
+    return timer
+
+
+def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
+    """`stretch` is the one that takes the spare width."""
+    holder = QWidget()
+    layout = QHBoxLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for widget in widgets:
+        layout.addWidget(widget, widget is stretch)
+    return holder
+
+
+def column_layout(holder: QWidget, *widgets: QWidget) -> None:
+    layout = QVBoxLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for widget in widgets:
+        layout.addWidget(widget)
+
+
+def set_blocker(control: QWidget | QAction, reason: str, hint: str = "") -> None:
+    """Disable a control, with the reason as its tooltip, which also shows on a click. An empty reason enables it."""
+    control.setEnabled(not reason)
+    control.setToolTip(plain_tip(reason or hint))
+    if reason and control.findChild(_Explainer, options=Qt.FindChildOption.FindDirectChildrenOnly) is None:
+        control.installEventFilter(_Explainer(control))
+
+
+class _Explainer(QObject):
+    def eventFilter(self, control: QObject, event: QEvent) -> bool:
+        if is_refused := event.type() == QEvent.Type.MouseButtonRelease and not control.isEnabled():
+            QToolTip.showText(event.globalPosition().toPoint(), control.toolTip(), control)
+        return is_refused
+
+
+class Fold(QWidget):
+    """What few users need, behind a title that opens it."""
+
+    def __init__(self, title: str, *widgets: QWidget) -> None:
+        super().__init__()
+        self._title, self.button, self.body = title, QPushButton(), QWidget()
+        self.button.setCheckable(True)
+        self.button.setFocusPolicy(Qt.FocusPolicy.TabFocus)
+        self.button.setCursor(Qt.CursorShape.PointingHandCursor)
+        self.button.setStyleSheet("QPushButton { background: none; border: none; padding: 2px 0; text-align: left; }")
+        column_layout(self.body, *widgets)
+        column_layout(self, self.button, self.body)
+        self.button.toggled.connect(self._show)
+        self._show(False)
+
+    def _show(self, is_open: bool) -> None:
+        self.button.setText(f"{'▾' if is_open else '▸'} {self._title}")
+        self.body.setVisible(is_open)
+
+
+def plain_tip(text: str) -> str:
+    """It may name a user's file or class, and Qt takes a tooltip with a tag in it for markup."""
+    return f"<p>{html.escape(text)}</p>" if "<" in text else text
+
+
+class Bar(QProgressBar):
+    """Moves slowly while it has no range. Each frame redraws the whole window, which without a GPU takes a core."""
+
+    _drawn_at = 0.0
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == _ANIMATION_FRAME:
+            if time.monotonic() - self._drawn_at < _BUSY_FRAME_SECONDS:
+                event.accept()  # Or the animation would end.
+                return True
+            self._drawn_at = time.monotonic()
+        return super().event(event)
+
+
+class ProgressBar(QWidget):
+    """A bar, the time left, and Cancel. Hidden while there is no work."""
+
+    cancelled = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.bar, self.label, self.cancel_button = Bar(), plain_label(), QPushButton("Cancel")
+        self.cancel_button.clicked.connect(self.cancelled)
+        column_layout(self, row(self.bar, self.cancel_button), self.label)
+        self._text, self._began = "", 0.0
+        self.hide()
+
+    def begin(self, text: str) -> None:
+        if text != self._text or self.isHidden():
+            self._text, self._began = text, time.monotonic()
+            self.label.setText(f"{text}…")
+            self.bar.setRange(0, 0)
+            self.show()
+
+    def advance(self, done: int, total: int) -> None:
+        if done and total:
+            self.bar.setRange(0, 1000)
+            self.bar.setValue(1000 * done // total)
+            seconds = (time.monotonic() - self._began) * (total - done) / done
+            self.label.setText(f"{self._text}: about {duration(seconds)} left")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
