@@ -7,15 +7,17 @@ from itertools import product
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.embed import identity_of
+from napari_pluto.inference.embed_plan import identity_of
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.progress import Progress
 from napari_pluto.wording import option
 from pluto_training.common.score_names import METRIC_NAMES
+from pluto_training.job_report import Reporter
 from pluto_training.mil_scores import Estimate
 from pluto_training.mil_settings import MilSettings
-from pluto_training.mil_study import Study, plan_study
+from pluto_training.mil_slides import EmbedAll
+from pluto_training.mil_study import Study, plan_study, run_study
 
 _METRICS = ("f1", "auroc")
 _DOMAINS = {"in_domain": "In-domain", "ood": "OOD"}
@@ -29,7 +31,24 @@ class ComparedHead:
     """Out of fold, and then on any test table."""
 
 
-def plan_comparison(
+def compare_heads(
+    job: MilSettings,
+    backbones: Sequence[str],
+    patch_sizes: Sequence[int],
+    reporter: Reporter,
+    embed_all: EmbedAll | None = None,
+) -> list[ComparedHead]:
+    """Train a head for each backbone and patch size, in the reporter's folder."""
+    studies, heads = _plan_comparison(job, backbones, patch_sizes, reporter.folder, reporter), []
+    for number, (head, study) in enumerate(studies.items(), start=1):
+        reporter.note(f"Head {number} of {len(studies)}: {head.name}")
+        trained = run_study(study, head, reporter, embed_all)
+        estimates = tuple(each.estimates for each in (trained.out_of_fold, trained.outside) if each)
+        heads.append(ComparedHead(study.settings, head, estimates))
+    return heads
+
+
+def _plan_comparison(
     job: MilSettings, backbones: Sequence[str], patch_sizes: Sequence[int], out: Path, progress: Progress
 ) -> dict[Path, Study]:
     """Every backbone at every patch size, by the head that it will write. All are checked before any is run."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.embed import identity_of
+from napari_pluto.inference.embed_plan import identity_of
 from napari_pluto.models.additive_mil import predict_bag
 from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier, save_classifier
@@ -72,7 +72,7 @@ def plan_study(job: MilSettings, progress: Progress = SILENT) -> Study:
         raise PlutoError(" ".join(filter(None, faults)))
     settings = _settings(job, start, tables)
     check_slides(tables, settings, progress)
-    settings = settings_of_imports(tables[0], settings, job.embeddings)
+    settings = settings_of_imports(tables[0], settings, job.embeddings, progress)
     return Study(job, settings, tuple(tables), folds, start)
 
 

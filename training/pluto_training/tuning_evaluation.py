@@ -19,7 +19,7 @@ def evaluate_head(
     quality: str = "balanced",
 ) -> dict[str, float]:
     samples, classes = read_for_head(data, mpp, read_card(head))
-    segmenter = warm_segmenter(head, device, quality=find_quality(quality))
+    segmenter = warm_segmenter(head, device, progress, quality=find_quality(quality))
 
     from pluto_training.evaluate import evaluate  # It imports torch, so faults in the data are told first.
 

@@ -58,7 +58,7 @@ def evaluate_types(
         progress.warn(f"The head has no type {theirs}, so those nuclei count as wrong. It has {ours}.")
     classes = tuple(dict.fromkeys([*head.card.classes, *images.names.values()]))
     reader, typing = warm_reader(head, device), typing_of(head, "")
-    segmenter = warm_segmenter(find_head("nuclei"), device, quality=find_quality(quality))
+    segmenter = warm_segmenter(find_head("nuclei"), device, progress, quality=find_quality(quality))
     truths, answers, tallies = [], [], np.zeros((1 + len(classes), 2))
     for sample in counted(images.numbered_as(classes), title, progress):
         truth, centres = cells_of(sample), shapely.get_coordinates(shapely.centroid(found_polygons(segmenter, sample)))

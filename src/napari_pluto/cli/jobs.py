@@ -2,19 +2,25 @@
 
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Final
 
 import typer
 
 from napari_pluto.cli.terminal import printable, say
 from napari_pluto.errors import PlutoError
+from napari_pluto.wording import worded_for
 
 if TYPE_CHECKING:
     from pluto_training.job_folder import Job
 
 app = typer.Typer(help="Run, list, stop and resume the training jobs of the Train tab.", rich_markup_mode=None)
 
-Kind = Annotated[str, typer.Argument(help="nuclei, glands, tiles, mil, or a kind that another package adds.")]
+_WORDING: Final = "python"
+"""A job's settings are given as NAME=VALUE, which is how Python's arguments are named."""
+
+Kind = Annotated[
+    str, typer.Argument(help="nuclei, glands, cell-types, tiles, mil, pretrain, or a kind that another package adds.")
+]
 Run = Annotated[str, typer.Argument(help="A job's name, as 'job list' gives it, or its run folder.")]
 
 
@@ -29,16 +35,12 @@ def run(
     from pluto_training.job_command import settings_from_words
     from pluto_training.job_folder import SETTINGS_FILE, job_at
     from pluto_training.job_kinds import find_kind
-    from pluto_training.job_settings import reworded
 
     found = find_kind(kind)
     given = settings_from_words(found, settings or (), recipe)
     if not (out / SETTINGS_FILE).exists():  # A slip must not claim the folder, which the mended command will want.
-        try:
-            with warnings.catch_warnings(action="ignore"):  # The job repeats them.
-                found.check(given)
-        except PlutoError as error:
-            raise PlutoError(reworded(found, str(error), lambda setting: f"{setting.name}=VALUE")) from error
+        with warnings.catch_warnings(action="ignore"), worded_for(_WORDING):  # The job repeats its warnings.
+            found.check(given)
     _carry_on(job_at(out, found, given))
 
 
@@ -95,7 +97,8 @@ def _carry_on(job: "Job") -> None:
     from pluto_training.job_process import run_here
 
     if not (outcome := job.status().outcome):
-        ending = run_here(job, say)
+        with worded_for(_WORDING):
+            ending = run_here(job, say)
         if not (outcome := ending.outcome):
             raise PlutoError(ending.cause or "The job was stopped. The same command resumes it.")
     print(printable(outcome.verdict))

@@ -1,195 +1,154 @@
-"""`train` and `evaluate`."""
+"""`train`, `compare` and `evaluate`. Each fills in the settings of a kind of job, and calls that kind's code."""
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from inspect import signature
 from pathlib import Path
-from typing import Annotated, Literal
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from napari_pluto.atomic import replacing
 from napari_pluto.cli.describe import describe_head, describe_scores
-from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize, in_full
-from napari_pluto.cli.mil import EmbeddingsFolder, SlideFolder, evaluate_mil
-from napari_pluto.cli.terminal import (
-    AsJson,
-    Device,
-    Mpp,
-    QualityName,
-    Scheduler,
-    Workers,
-    printable,
-    progress_bar,
-    require_suffix,
-)
-from napari_pluto.cli.train_instances import train_in_terminal, train_types_in_terminal
+from napari_pluto.cli.terminal import AsJson, given, printable, require_suffix, say
+from napari_pluto.cli.train_options import CLUSTER, TILING, optional, steps_option, with_options
+from napari_pluto.cli.train_terminal import aligned, terminal_reporter
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import (
-    SUFFIX,
-    Architecture,
-    InstanceKind,
-    find_head,
-    find_head_of_kind,
-    head_kind,
-    read_card,
-)
-from napari_pluto.models.kinds import OBJECT_KINDS
-from napari_pluto.models.quality import find_quality
+from napari_pluto.models.cards import SUFFIX, find_head, head_kind
+from napari_pluto.models.kinds import HEAD_KINDS, OBJECT_KINDS
+from napari_pluto.wording import option
+
+if TYPE_CHECKING:
+    from pluto_training.job_kind import Outcome
 
 app = typer.Typer(help="Train a head on the frozen backbone.", rich_markup_mode=None)
 
-Out = Annotated[Path, typer.Option(help="The head to write: NAME.safetensors.")]
-Recipe = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
-StartFrom = Annotated[str | None, typer.Option(help="A head to carry on from, by name or file.")]
-TypeNames = Annotated[
-    str | None,
-    typer.Option(help="Cell types for the values 1, 2, ... in classes/, between commas, with - for one to leave out."),
-]
+_TABLE = "A CSV of slide,label[,group][,mpp], or CLAM's case_id,slide_id,label."
+_MIL_OPTIONS = ("test", "folds", "slides", "test_slides", "embeddings", *CLUSTER)
+_MIL_STEPS = steps_option("Of each fold and of the final head. [default: 300, more for many slides]")
 
 
-def _instance_command(kind: InstanceKind) -> None:
-    @app.command(
-        kind,
-        help=f"Train a head that outlines {kind}, or fine-tune one with --start-from. It ends with scores and "
-        "pictures of a held-out part. The same command resumes a run that was stopped.",
-    )
-    def train(
-        data: Annotated[
-            Path, typer.Argument(help="A folder with images/ and instances/, or the root of a recipe's paths.")
-        ],
-        out: Out,
-        recipe: Recipe = None,
-        start_from: StartFrom = None,
-        steps: Annotated[int | None, typer.Option(min=1, help="The schedule is stretched to this length.")] = None,
-        architecture: Annotated[
-            Architecture | None, typer.Option(case_sensitive=False, help="Of a new head. [default: hover]")
-        ] = None,
-        pyramid: Annotated[
-            Literal["adapter", "plain"] | None,
-            typer.Option(case_sensitive=False, help="What a new Mask R-CNN or Mask2Former reads. [default: adapter]"),
-        ] = None,
-        classes: Annotated[
-            str | None,
-            typer.Option(help="Names for the values 1, 2, ... in classes/, between commas; or none, to ignore them."),
-        ] = None,
-        hold_out: Annotated[
-            float | None, typer.Option(min=0, max=0.5, help="The share of objects that is only scored. [default: 0.2]")
-        ] = None,
-        backbone: Annotated[
-            str | None,
-            typer.Option(metavar="ID|FILE", help="[default: that of the head to start from, or dinov2-small-tissue]"),
-        ] = None,
-        mpp: Mpp = None,
-        device: Device = "auto",
+def _add_command(kind: str, about: str, data_help: str, *shared: str, **own: Any) -> None:
+    @app.command(kind, help=f"{about} The same command resumes a run that was stopped.")
+    @with_options("recipe", "start_from", *shared, "mpp", "device", **own)
+    def command(
+        data: Annotated[Path, typer.Argument(help=data_help)],
+        out: Annotated[Path, typer.Option(help="The head to write: NAME.safetensors.")],
+        **options: Any,
     ) -> None:
-        from pluto_training.recipe import recipe_faults
-        from pluto_training.tuning_job import GlandsJob, NucleiJob
-
-        start = _start_for(out, start_from, kind)
-        with recipe_faults(None):
-            job = (NucleiJob if kind == "nuclei" else GlandsJob)(
-                data=data,
-                start_from=start,
-                recipe=recipe,
-                steps=steps,
-                architecture=architecture,
-                pyramid=pyramid,
-                classes=classes,
-                hold_out=hold_out,
-                backbone=backbone,
-                mpp=mpp,
-                device=device,
-            )
-        train_in_terminal(job, out)
+        _train(kind, out, data=data, **options)
 
 
 for _kind in OBJECT_KINDS:
-    _instance_command(_kind)
+    _add_command(
+        _kind,
+        f"Train a head that outlines {_kind}, or fine-tune one with --start-from.",
+        "A folder with images/ and instances/, or the root of a recipe's paths.",
+        *("architecture", "pyramid", "hold_out"),
+        steps=steps_option("The schedule is stretched to this length."),
+        classes=optional(str, "Names for the values 1, 2, ... in classes/, between commas; or none, to ignore them."),
+        backbone=optional(str, "[default: that of the head to start from, or dinov2-small-tissue]", metavar="ID|FILE"),
+    )
+_add_command(
+    "cell-types",
+    "Train a head that types nuclei, or fine-tune one with --start-from.",
+    "A folder with images/ and points/, or instances/ and classes/; or a recipe's root.",
+    "classes",
+    steps=steps_option("The most iterations in one fit. [default: 100]"),
+    backbone=optional(str, "[default: facebook/dinov2-small]", metavar="ID|FILE"),
+)
+_add_command(
+    "tiles",
+    "Train a linear tile head. Pictures that are smaller or coarser than the default tile set its size and resolution.",
+    "A folder with one folder of pictures a class, or the root of a recipe's paths.",
+    *TILING,
+    steps=steps_option("The most iterations in one fit. [default: 300]"),
+)
+_add_command(
+    "mil",
+    "Cross-validate and train a slide classifier (AdditiveMIL). Its report goes beside the head.",
+    _TABLE,
+    *_MIL_OPTIONS,
+    *TILING,
+    steps=_MIL_STEPS,
+)
 
 
-@app.command()
-def cell_types(
-    data: Annotated[
-        Path,
-        typer.Argument(help="A folder with images/ and points/, or instances/ and classes/; or a recipe's root."),
-    ],
-    out: Out,
-    recipe: Recipe = None,
-    start_from: StartFrom = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="The most iterations in one fit. [default: 100]")] = None,
-    classes: TypeNames = None,
-    backbone: Annotated[str | None, typer.Option(metavar="ID|FILE", help="[default: facebook/dinov2-small]")] = None,
-    mpp: Mpp = None,
-    device: Device = "auto",
+def _train(name: str, out: Path, workers: int | None = None, scheduler: str | None = None, **options: Any) -> None:
+    from pluto_training.job_command import settings_from_options
+    from pluto_training.job_kinds import find_kind
+    from pluto_training.tuning_pictures import sheet
+
+    require_suffix(out.name, SUFFIX, "--out")
+    if out.is_dir():
+        raise PlutoError(f"--out is the folder {out}. Give the name of a file.")
+    kind, runs = find_kind(name), out.with_suffix(".runs")
+    settings = settings_from_options(kind, options)
+    with terminal_reporter(runs, workers, scheduler) as reporter:
+        reporter.head, reporter.checkpoints = out, runs
+        reporter.stage("Checking the data")
+        kind.check(settings, reporter, out)
+        outcome = kind.run(settings, reporter, **_accepted(kind.runner, embed_all=reporter.embed_all))
+    print(describe_head(out), end="\n\n")
+    _print_outcome(outcome)
+    if outcome.report:
+        say(f"The report is {out.parent / outcome.report}, with the scores and predictions beside it.")
+    elif reporter.pictures:
+        with replacing(page := runs / "held-out.png") as scratch:
+            sheet(reporter.pictures).save(scratch, format="png")
+        print(printable(f"Pictures of the held-out part: {page}"))
+
+
+def _print_outcome(outcome: "Outcome") -> None:
+    if outcome.before:
+        print(f"  {'held out':<18}{'before':>8}{'after':>8}")
+        for name, after in outcome.after.items():
+            before = f"{outcome.before[name]:.3f}" if name in outcome.before else ""
+            print(f"  {name:<18}{before:>8}{after:>8.3f}")
+    print(printable(outcome.verdict))
+
+
+def _accepted(function: str, **arguments: Any) -> dict[str, Any]:
+    """Those of the arguments that this `module:function` takes."""
+    return {name: value for name, value in arguments.items() if name in signature(resolve_name(function)).parameters}
+
+
+@with_options("recipe", *_MIL_OPTIONS, "tile_size", "tile_mpp", "mpp", "device", steps=_MIL_STEPS)
+def compare(
+    table: Annotated[Path, typer.Argument(help=_TABLE)],
+    out: Annotated[Path, typer.Option(help="The folder for the table, and for each row's head and report.")],
+    backbone: Annotated[
+        list[str] | None, typer.Option(metavar="ID|FILE", help="Repeat it for each. [default: dinov2-small-tissue]")
+    ] = None,
+    patch_size: Annotated[
+        list[int] | None, typer.Option(help="Repeat it for each. [default: 16, or another backbone's own]")
+    ] = None,
+    **options: Any,
 ) -> None:
-    """Train a head that types nuclei, or fine-tune one with --start-from. The same command resumes a stopped run."""
-    from pluto_training.recipe import recipe_faults
-    from pluto_training.types_job import TypesJob
+    """Compare backbones and patch sizes as slide classifiers: on the same folds, and out of domain with --test."""
+    from napari_pluto.tables import write_table
+    from pluto_training.job_command import settings_from_options
+    from pluto_training.mil_compare import compare_heads, csv_rows, table_rows
+    from pluto_training.mil_settings import MIL, MilSettings
 
-    start = _start_for(out, start_from, "cell-types")
-    with recipe_faults(None):
-        job = TypesJob(
-            data=data,
-            start_from=start,
-            recipe=recipe,
-            steps=steps,
-            classes=classes,
-            backbone=backbone,
-            mpp=mpp,
-            device=device,
-        )
-    train_types_in_terminal(job, out)
-
-
-@app.command()
-def tiles(
-    data: Annotated[
-        Path, typer.Argument(help="A folder with one folder of pictures a class, or the root of a recipe's paths.")
-    ],
-    out: Out,
-    recipe: Recipe = None,
-    start_from: StartFrom = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="The most iterations in one fit. [default: 300]")] = None,
-    mpp: Mpp = None,
-    backbone: Backbone = None,
-    patch_size: PatchSize = None,
-    tile_size: TileSize = None,
-    tile_mpp: TileMpp = None,
-    device: Device = "auto",
-) -> None:
-    """Train a linear tile head. The same command resumes a run that was stopped.
-
-    Pictures that are smaller or coarser than the default tile set the head's tile size and resolution.
-    """
-    from napari_pluto.models.classifier import load_classifier, save_classifier
-    from pluto_training.recipe import read_recipe_as
-    from pluto_training.tile_head import train_tiles
-    from pluto_training.tile_recipe import TileRecipe, overridden
-
-    _require_head_file(out)
-    backbone = in_full(backbone)
-    start = load_classifier(find_head_of_kind(start_from, "tiles")) if start_from else None
-    settings = overridden(read_recipe_as(TileRecipe, recipe) if recipe else TileRecipe(), steps, mpp)
-    embedding = {"backbone": backbone, "patch_size": patch_size, "tile_size": tile_size, "tile_mpp": tile_mpp}
-    with _stage_bar() as on_stage:
-        head = train_tiles(data, settings, start, embedding=embedding, device=device, on_stage=on_stage)
-    save_classifier(out, head)
-    print(describe_head(out))
+    with terminal_reporter(out, *map(options.pop, CLUSTER)) as reporter:
+        settings = settings_from_options(MIL, options | {"data": table})
+        assert isinstance(settings, MilSettings)
+        heads = compare_heads(settings, backbone or (), patch_size or (), reporter, reporter.embed_all)
+    text = aligned(table_rows(heads))
+    write_table(out / "comparison.csv", csv_rows(heads))
+    with replacing(out / "comparison.txt") as scratch:
+        scratch.write_text(f"{text}\n", encoding="utf-8")
+    print(text)
+    say(f"Percentages: the mean (SD) of 1,000 bootstraps. The table and each head's report are in {out}.")
 
 
+@with_options("mpp", "device", "quality", "classes", "slides", "embeddings", *CLUSTER)
 def evaluate(
     head: Annotated[str, typer.Argument(help="A head's name or file.")],
     data: Annotated[Path, typer.Argument(help="Labelled data, laid out as for training that kind of head.")],
     as_json: AsJson = False,
-    mpp: Mpp = None,
-    device: Device = "auto",
-    quality: QualityName = "balanced",
-    classes: TypeNames = None,
-    slides: SlideFolder = None,
-    embeddings: EmbeddingsFolder = None,
-    workers: Workers = None,
-    scheduler: Scheduler = None,
+    **options: Any,
 ) -> None:
     """Score a head on labelled data.
 
@@ -197,87 +156,15 @@ def evaluate(
     scores too. Cell types: macro F1 at the labelled nuclei, and of finding and typing them together. Tiles and slides:
     balanced accuracy, AUROC and F1.
     """
-    head_file = find_head(head)
-    kind = head_kind(head_file)
-    if kind != "mil" and any(each is not None for each in (slides, embeddings, workers, scheduler)):
-        raise PlutoError("--slides, --embeddings, --workers and --scheduler are for a MIL head. Leave them out.")
-    if kind != "cell-types" and classes is not None:
-        raise PlutoError("--classes is for a cell-types head. Leave it out.")
-    match kind:
-        case "cell-types":
-            scores = _evaluate_types(head_file, data, mpp, classes, device, quality)
-        case "tiles":
-            scores = _evaluate_tiles(head_file, data, mpp, device)
-        case "mil":
-            from pluto_training.mil_study import MilJob
+    from pluto_training.job_kinds import find_kind
 
-            job = MilJob(data, slides=slides, embeddings=embeddings, mpp=mpp, device=device)
-            scores = evaluate_mil(head_file, job, workers, scheduler)
-        case _:
-            scores = _evaluate_instances(head_file, data, mpp, device, quality)
+    head_file = find_head(head)
+    kind = find_kind(head_kind(head_file))
+    with terminal_reporter(Path(), options["workers"], options["scheduler"]) as reporter:
+        accepted = _accepted(kind.evaluator, **options, embed_all=reporter.embed_all)
+        usable = {*accepted, "quality", *(CLUSTER if "embed_all" in accepted else ())}
+        if unusable := [option(name) for name in given(**options) if name not in usable]:
+            raise PlutoError(f"{head_file.stem} {HEAD_KINDS[kind.name].does}. Leave out {' and '.join(unusable)}.")
+        scores = resolve_name(kind.evaluator)(head_file, data, reporter, **accepted)
     metrics = {name: value for name, value in scores.items() if name not in ("images", "slides")}
     print(json.dumps(scores) if as_json else printable(describe_scores(metrics)))
-
-
-def _evaluate_tiles(head: Path, data: Path, mpp: float | None, device: str) -> dict[str, float]:
-    from napari_pluto.models.classifier import load_classifier
-    from pluto_training.tile_head import evaluate_tiles
-
-    with _stage_bar() as on_stage:
-        return evaluate_tiles(load_classifier(head), data, mpp, device, on_stage)
-
-
-def _evaluate_types(
-    head: Path, data: Path, mpp: float | None, classes: str | None, device: str, quality: str
-) -> dict[str, float]:
-    from napari_pluto.models.types_head import load_types_head
-    from pluto_training.types_data import read_typed, split_names
-
-    loaded = load_types_head(head)
-    images = read_typed(data, mpp, loaded.card.tokens.mpp, split_names(classes), loaded.card)
-
-    from pluto_training.types_scores import evaluate_types
-
-    with _stage_bar() as on_stage:
-        scores = evaluate_types(loaded, images, device, quality, partial(on_stage, "Scoring"))
-    return scores | {"images": len(images.samples)}
-
-
-def _evaluate_instances(head: Path, data: Path, mpp: float | None, device: str, quality: str) -> dict[str, float]:
-    from napari_pluto.inference.segment import warm_segmenter
-    from pluto_training.class_names import read_for_head
-
-    samples, classes = read_for_head(data, mpp, read_card(head))
-    segmenter = warm_segmenter(head, device, quality=find_quality(quality))
-
-    from pluto_training.evaluate import evaluate as score
-
-    with progress_bar() as bar:
-        return score(segmenter, bar.track(samples, description="Scoring"), classes) | {"images": len(samples)}
-
-
-def _require_head_file(out: Path) -> None:
-    require_suffix(out.name, SUFFIX, "--out")
-    if out.is_dir():
-        raise PlutoError(f"--out is the folder {out}. Give the name of a file.")
-
-
-def _start_for(out: Path, name: str | None, kind: str) -> Path | None:
-    _require_head_file(out)
-    start = find_head_of_kind(name, kind) if name else None
-    if start and out.exists() and out.samefile(start):
-        raise PlutoError("--out is the head to start from, which would be lost. Give another name.")
-    return start
-
-
-@contextmanager
-def _stage_bar() -> Iterator[Callable[[str, int, int], None]]:
-    with progress_bar() as bar:
-        task = bar.add_task("Reading the pictures", total=None)
-
-        def show(stage: str, done: int, total: int) -> None:
-            if stage != bar.tasks[0].description:
-                bar.reset(task, description=stage, completed=done, total=total)
-            bar.update(task, completed=done)
-
-        yield show

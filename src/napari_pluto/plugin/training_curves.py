@@ -10,8 +10,10 @@ from qtpy.QtGui import QImage, QPainter, QPaintEvent, QPalette, QResizeEvent, QS
 from qtpy.QtWidgets import QWidget
 
 from napari_pluto.arrays import Floats
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 from pluto_training.job_history import Curve, History
 
 Points = dict[str, Floats]
@@ -25,7 +27,7 @@ _SETTLE_MS = 50
 _COLOURS = ("#56b4e9", "#e69f00", "#2ec4a0", "#e07bb0", "#c9b800", "#a98fe8", "#e8684a", "#9aa0a6")
 
 
-class Curves(QWidget):
+class Curves(Part, QWidget):
     def __init__(self, height: int) -> None:
         super().__init__()
         self.setMinimumHeight(height)
@@ -40,15 +42,11 @@ class Curves(QWidget):
     def plot(self, history: History) -> None:
         if history is not self._history:
             self._history, self.image = history, QImage()
-            self._drawing.shut_down()
+            self._drawing.drop()
             self._draw_afresh()
             self.update()
         self._is_stale = True
         self._draw()
-
-    def shut_down(self) -> None:
-        self._drawing.shut_down()
-        self._rest.stop()
 
     def showEvent(self, event: QShowEvent) -> None:
         self._draw_afresh()
@@ -88,7 +86,7 @@ def thinned(curves: Mapping[str, Curve]) -> Points:
     return points
 
 
-def _render(panels: dict[str, Points], steps: int, size: QSize, ratio: float, ink: str, _: OnProgress) -> QImage:
+def _render(panels: dict[str, Points], steps: int, size: QSize, ratio: float, ink: str, _: Progress) -> QImage:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 

@@ -13,19 +13,15 @@ from napari_pluto import locations
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.dataset_tables import SLIDE_TABLE
 from napari_pluto.models.cards import head_kind
+from napari_pluto.models.kinds import HEAD_KINDS
 from napari_pluto.plugin.training_fields import HeadField, field_for
 from napari_pluto.plugin.widgets import Fold, plain_label, set_blocker
 from napari_pluto.results.dataset_manifest import MANIFEST
+from napari_pluto.wording import option, worded_for
 from pluto_training.job_kind import JobKind, JobSettings
 from pluto_training.job_settings import SettingError, list_settings, make_settings
 
 _LABEL_PX = 100
-_HOW_TO_EXPORT = {
-    "nuclei": "To make one, review some areas in the Correct tab, and export them.",
-    "glands": "To make one, review some areas in the Correct tab, and export them.",
-    "tiles": "To make one, name some regions in the Correct tab, and export them under More….",
-    "mil": "To make one, give each slide its label in the Correct tab, and export them under More….",
-}
 _SETTLED = "The head to start from settles this. To choose it, start from nothing."
 
 
@@ -70,6 +66,13 @@ class JobForm(QWidget):
         if name in self.fields:
             self.more_box.setChecked(self.more_box.isChecked() or name not in self.kind.up_front)
             self.fields[name].native.setFocus()
+
+    def reveal_named_in(self, message: str) -> None:
+        """Bring into sight the settings that a message from the job's check names."""
+        with worded_for("viewer"):
+            for name in self.fields:
+                if option(name.rpartition(".")[2]) in message:
+                    self.reveal(name)
 
     def fill(self, values: Mapping[str, Any]) -> None:
         for name, value in values.items():
@@ -140,7 +143,7 @@ def _usual_export(kind: JobKind) -> Path | None:
 def _how_to_get_data(kind: JobKind) -> str:
     field = kind.settings.model_fields.get("data")
     about = " ".join((field.description or "").split()) if field else ""
-    export = _HOW_TO_EXPORT.get(kind.name, "")
+    export = f"To make one, {HEAD_KINDS[kind.head_kind].how_to_label}." if kind.head_kind in HEAD_KINDS else ""
     return f"It needs {about[:1].lower()}{about[1:]} {export}".strip() if about else ""
 
 

@@ -1,26 +1,27 @@
 """Setting up a new job: its kind, its form, the check of its data, and its start."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QApplication, QPushButton, QWidget
 
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.training_form import JobForm, form_label, form_layout
 from napari_pluto.plugin.training_outcome import WARNING_STYLE
-from napari_pluto.plugin.widgets import Progress, column_layout, narrow_combo, plain_label, row, set_blocker
-from pluto_training.job_check import doubts_about
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, narrow_combo, plain_label, row, set_blocker
+from pluto_training.job_check import check_in_process
 from pluto_training.job_command import shell_line
 from pluto_training.job_folder import new_job
 from pluto_training.job_kind import JobKind, JobSettings
 from pluto_training.job_kinds import job_kinds
 from pluto_training.job_process import launch
-from pluto_training.job_settings import named_in, reworded
 
-_MOST_DOUBTS = 4
+_MOST_WARNINGS = 4
 _START_HINT = "The job runs by itself, and goes on if you close napari."
 COPY_HINT = "Copy this job as one line for a shell, as on a cluster."
 
@@ -31,12 +32,6 @@ def copy_command(kind: JobKind, settings: JobSettings, run_name: str) -> str:
     return "The command is copied. On another machine, put the data where it says, or change its paths."
 
 
-def in_form_words(kind: JobKind, message: str) -> str:
-    return reworded(
-        kind, message, lambda each: f"'{each.label}'{'' if each.name in kind.up_front else ' in More settings'}"
-    )
-
-
 class NewJob(QWidget):
     started = Signal()
 
@@ -45,12 +40,12 @@ class NewJob(QWidget):
         self._device, self._heads_in_use = device, heads_in_use
         self._forms: dict[str, JobForm] = {}
         self._checked: JobSettings | None = None
-        self.kinds, self.note, self.progress = narrow_combo(), plain_label(), Progress()
+        self.kinds, self.note, self.progress = narrow_combo(), plain_label(), ProgressBar()
         self.start_button, self.copy_button = QPushButton("Start training"), QPushButton("Copy command")
         self.anyway_button = QPushButton("Start anyway")
         self.start_button.setToolTip(_START_HINT)
         self.copy_button.setToolTip(COPY_HINT)
-        self.checking = Background(self, self.progress)
+        self.checking = Background(self, self.progress, is_quiet=True)
         form_layout(top := QWidget()).addRow(form_label("Train"), self.kinds)
         column_layout(self, top, row(self.start_button, self.copy_button), self.progress, self.note, self.anyway_button)
         self._say("")
@@ -106,7 +101,7 @@ class NewJob(QWidget):
             kind, self._checked = self.form.kind, settings
             self._say("")
             self._set_checking(True)
-            self.checking.start(lambda tell: doubts_about(kind, settings, lambda: tell(0, 0)), "Checking the data")
+            self.checking.start(partial(check_in_process, kind, settings), "Checking the data")
 
     def _set_checking(self, is_checking: bool) -> None:
         reason = "Wait while the data is checked, or cancel." if is_checking else ""
@@ -114,10 +109,11 @@ class NewJob(QWidget):
             set_blocker(widget, reason)
         set_blocker(self.start_button, reason, _START_HINT)
 
-    def _on_checked(self, doubts: list[str]) -> None:
-        if doubts:
-            more = [f"The job's log will have {len(doubts) - _MOST_DOUBTS} more."] * (len(doubts) > _MOST_DOUBTS)
-            self._warn("\n".join(doubts[:_MOST_DOUBTS] + more))
+    def _on_checked(self, warnings: list[str]) -> None:
+        if warnings:
+            unshown = len(warnings) - _MOST_WARNINGS
+            more = [f"The job's log will have {unshown} more."] if unshown > 0 else []
+            self._warn("\n".join(warnings[:_MOST_WARNINGS] + more))
             self.anyway_button.show()
         else:
             self._start()
@@ -125,8 +121,7 @@ class NewJob(QWidget):
     def _refuse(self, cause: str) -> None:
         self._set_checking(False)
         self._warn(cause)
-        for setting in named_in(self.form.kind, cause):
-            self.form.reveal(setting.name)
+        self.form.reveal_named_in(cause)
 
     def _start_anyway(self) -> None:
         if self._settings() == self._checked:
@@ -139,8 +134,8 @@ class NewJob(QWidget):
         self._say("")
         try:
             launch(new_job(self.form.kind, self._checked))
-        except (PlutoError, OSError, ValueError) as error:
-            self._warn(f"The job could not be started ({one_line(error)}).")
+        except Exception as error:
+            self._warn(f"The job could not be started ({explain(error)}).")
         else:
             self.started.emit()
 
@@ -155,5 +150,5 @@ class NewJob(QWidget):
         self.anyway_button.hide()
 
     def _warn(self, text: str) -> None:
-        self._say(in_form_words(self.form.kind, text))
+        self._say(text)
         self.note.setStyleSheet(WARNING_STYLE)

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QListWidget, QListWidgetItem, QMessageBox, QPushButton, QSizePolicy, QWidget
+from qtpy.QtWidgets import QListWidget, QListWidgetItem, QMessageBox, QPushButton, QSizePolicy
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.training_new import NewJob
 from napari_pluto.plugin.training_view import JobView
 from napari_pluto.plugin.widgets import column_layout, one_shot, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Tab
 from pluto_training.job_folder import Job, Status, job_folders, read_job
 from pluto_training.job_process import delete_job
 from pluto_training.job_settings import list_settings, values_of
@@ -23,8 +24,9 @@ _LISTED_ROWS = 3
 _FOLDER = Qt.ItemDataRole.UserRole
 
 
-class TrainingSection(QWidget):
-    said = Signal(str)
+class TrainingSection(Tab):
+    """Shutting it down leaves the jobs running."""
+
     head_chosen = Signal(object, str)
     """With the head's file among the user's heads, and its kind."""
 
@@ -33,7 +35,7 @@ class TrainingSection(QWidget):
         self.jobs: dict[Path, Job] = {}
         self.statuses: dict[Path, Status] = {}
         self._polls = 0
-        self._is_new_to_the_user = True
+        self._is_first_shown = True
         self.list, self.new_button, self.faults_label = QListWidget(), QPushButton("New job"), plain_label()
         self.new, self.view = NewJob(device, heads_in_use), JobView()
         self.again_action = self.view.menu.addAction("New job with these settings", self._train_again)
@@ -45,7 +47,6 @@ class TrainingSection(QWidget):
         self.list.itemSelectionChanged.connect(self._show_chosen)
         self.new_button.clicked.connect(self.list.clearSelection)
         self.new.started.connect(self._on_start)
-        self.view.said.connect(self.said)
         self.view.acted.connect(self._scan)
         self.view.head_chosen.connect(self.head_chosen)
 
@@ -56,21 +57,14 @@ class TrainingSection(QWidget):
 
     def use_data(self, path: Path, kind: str = "") -> None:
         """Show the form for that kind of job, with this as its data."""
-        self._is_new_to_the_user = False
+        self._is_first_shown = False
         self.list.clearSelection()
         self.new.fill(kind, {"data": str(path)})
 
-    def shut_down(self) -> None:
-        """The jobs go on."""
-        self._timer.stop()
-        self._catching_up.stop()
-        self.new.checking.shut_down()
-        self.view.shut_down()
-
     def showEvent(self, event: QShowEvent) -> None:
         self._scan()
-        if self._is_new_to_the_user:  # Whoever comes back to napari wants to see how the last job did.
-            self._is_new_to_the_user = False
+        if self._is_first_shown:  # Whoever comes back to napari wants to see how the last job did.
+            self._is_first_shown = False
             self.list.setCurrentRow(0)
         if not self.chosen:
             self.new.refresh()
@@ -131,7 +125,7 @@ class TrainingSection(QWidget):
             before, self.statuses[folder] = self.statuses.get(folder), (status := self.jobs[folder].status())
             is_in_sight = self.isVisible() and self.chosen is self.jobs[folder]
             if before and before.is_active and not status.is_active and not is_in_sight:
-                self.said.emit(f"{folder.name}: {status.state}. See the Train tab.")
+                self.say(f"{folder.name}: {status.state}. See the Train tab.")
         for item in map(self.list.item, range(self.list.count())):
             status = self.statuses[item.data(_FOLDER)]
             is_worse = status.outcome and status.outcome.is_worse
@@ -153,7 +147,7 @@ class TrainingSection(QWidget):
                 self._catching_up.start()
 
     def _on_start(self) -> None:
-        self.said.emit("")
+        self.say("")
         self._scan()
         self.list.setCurrentRow(0)
         self._timer.start()
@@ -171,7 +165,7 @@ class TrainingSection(QWidget):
             try:
                 delete_job(job)
             except (PlutoError, OSError) as error:
-                self.said.emit(one_line(error))
+                self.say(one_line(error))
             self._scan()
 
 

@@ -6,13 +6,14 @@ from qtpy.QtCore import Qt, QUrl, Signal
 from qtpy.QtGui import QDesktopServices
 from qtpy.QtWidgets import QLabel, QLineEdit, QMenu, QPushButton, QWidget
 
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.log import explain
 from napari_pluto.plugin.training_curves import Curves
 from napari_pluto.plugin.training_log import LogWindow
-from napari_pluto.plugin.training_new import COPY_HINT, copy_command, in_form_words
+from napari_pluto.plugin.training_new import COPY_HINT, copy_command
 from napari_pluto.plugin.training_outcome import WARNING_STYLE, OutcomeView
 from napari_pluto.plugin.training_pictures import PictureWindow, Views
 from napari_pluto.plugin.widgets import Bar, column_layout, duration, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
 from pluto_training import job_process
 from pluto_training.job_folder import LOG_FILE, Job, Status
 from pluto_training.job_heads import adopt_head, name_for_head
@@ -24,8 +25,7 @@ _MOST_NOTES = 5
 _CURVES_PX, _PICTURES_PX = 200, 112
 
 
-class JobView(QWidget):
-    said = Signal(str)
+class JobView(Part, QWidget):
     acted = Signal()
     """The job was stopped or resumed."""
     head_chosen = Signal(object, str)
@@ -76,8 +76,7 @@ class JobView(QWidget):
             self.log_window.follow(job.folder / LOG_FILE)
         return not self.history.is_caught_up
 
-    def shut_down(self) -> None:
-        self.curves.shut_down()
+    def release(self) -> None:
         self.picture_window.hide()
         self.log_window.hide()
 
@@ -114,7 +113,7 @@ class JobView(QWidget):
         cause = status.cause if status.state == "failed" else history.alarm
         texts = {self.state_label: _progress(status, history), self.alarm_label: cause, self.notes_label: notes}
         for label, text in texts.items():
-            label.setText(in_form_words(job.kind, text))
+            label.setText(text)
             label.setVisible(bool(text))
         line = history.latest
         self.bar.setVisible(status.is_active)
@@ -142,11 +141,11 @@ class JobView(QWidget):
 
     def _act(self, action: Callable[[Job], object]) -> None:
         assert self.job
-        self.said.emit("")
+        self.say("")
         try:
             action(self.job)
-        except (PlutoError, OSError) as error:
-            self.said.emit(one_line(error))
+        except Exception as error:
+            self.say(explain(error))
         self.acted.emit()
 
     def _use_head(self, job: Job) -> None:
@@ -154,10 +153,10 @@ class JobView(QWidget):
         assert self._status.outcome
         head = adopt_head(job, self._status.outcome, self.name_edit.text())
         self.head_chosen.emit(head, job.kind.head_kind)
-        self.said.emit(f"The new {_noun(job)}, {head.stem}, is selected. Your other heads are still in the list.")
+        self.say(f"The new {_noun(job)}, {head.stem}, is selected. Your other heads are still in the list.")
 
     def _copy(self, job: Job) -> None:
-        self.said.emit(copy_command(job.kind, job.settings, job.name))
+        self.say(copy_command(job.kind, job.settings, job.name))
 
     def _show_pictures(self) -> None:
         if self.job and self.history:
@@ -180,7 +179,7 @@ class JobView(QWidget):
 
     def _open(self, name: str) -> None:
         if self.job and not QDesktopServices.openUrl(QUrl.fromLocalFile(str(self.job.folder / name))):
-            self.said.emit(f"It is at {self.job.folder / name}")
+            self.say(f"It is at {self.job.folder / name}")
 
 
 def _noun(job: Job) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import Field, PositiveInt
 
@@ -13,6 +13,9 @@ from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.wording import option
 from pluto_training.job_report import UNREPORTED, Reporter
 from pluto_training.recipe import RECIPES_DIR, read_recipe_as
+
+if TYPE_CHECKING:
+    from pluto_training.mil_slides import EmbedAll
 
 Scores = dict[str, dict[str, float]]
 """Each metric's value, for each row of a table."""
@@ -59,6 +62,9 @@ class Run:
     """A head to score, in place of training one."""
     embedding: Mapping[str, Any] = field(default_factory=dict)
     """Fields of `EmbeddingSettings` that override the recipe's."""
+    embeddings: Path | None = None
+    """The project in which slides' embeddings are stored. By default, one in `out`."""
+    embed_all: "EmbedAll | None" = None
 
     @property
     def recipe_file(self) -> Path:

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 
 from pydantic import NonNegativeInt
 
@@ -16,7 +15,6 @@ from napari_pluto.tables import write_table
 from napari_pluto.wording import option
 from pluto_training.mil_recipe import MilRecipe
 from pluto_training.mil_settings import MilSettings
-from pluto_training.mil_slides import EmbedAll
 from pluto_training.mil_study import plan_study, run_study
 from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
 from pluto_training.paper.gdc import CLASSES, GdcSlide, read_gdc
@@ -30,8 +28,7 @@ class NsclcRecipe(BenchmarkRecipe):
     training: MilRecipe = MilRecipe()
 
 
-def run_nsclc(run: Run, embeddings: Path | None = None, embed_all: EmbedAll | None = None) -> Result:
-    """`embeddings` is where they are stored, by default in the run's own folder. `embed_all` may use a cluster."""
+def run_nsclc(run: Run) -> Result:
     recipe = run.read_recipe(NsclcRecipe)
     usable, left_out = _usable(run, read_gdc(run.download, recipe.expected))
     parts = draw_parts(usable, recipe.counts, recipe.seed)
@@ -52,10 +49,14 @@ def run_nsclc(run: Run, embeddings: Path | None = None, embed_all: EmbedAll | No
     }
     training = recipe.training.model_copy(update=changes)
     job = MilSettings(
-        data=development, recipe=training, test=test, embeddings=embeddings or run.out / "embeddings", device=run.device
+        data=development,
+        recipe=training,
+        test=test,
+        embeddings=run.embeddings or run.out / "embeddings",
+        device=run.device,
     )
     head = run.out / f"{run.benchmark}{SUFFIX}"
-    trained = run_study(plan_study(job, run.reporter), head, run.reporter, embed_all)
+    trained = run_study(plan_study(job, run.reporter), head, run.reporter, run.embed_all)
     assert trained.outside
     estimates = trained.outside.estimates
     scores = {name: each.mean for name, each in estimates.items()}
