@@ -36,8 +36,8 @@ def write_stores(folder: Path, count: int) -> list[Path]:
 def train(stores: list[Path], runs: Path, steps: int | None) -> tuple[float, float, float]:
     """Seconds, the out-of-fold AUROC, and peak gigabytes."""
     from napari_pluto.results.embeddings_store import open_embedding_store
-    from pluto_training.mil import train_mil
     from pluto_training.mil_bags import LabelledBags
+    from pluto_training.mil_cross_validation import train_mil
     from pluto_training.mil_folds import assign_folds
     from pluto_training.mil_recipe import MilRecipe, MilSchedule
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from napari_pluto.cli.describe import describe_scores
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from pluto_training.recipe import read_recipe_as
-from pluto_training.tile_head import train_tiles
+from pluto_training.tile_head import fit_tiles, plan_tiles
 from pluto_training.tile_recipe import TileRecipe
 
 DATA = Path(os.environ["PLUTO_DATA"])
@@ -26,7 +26,7 @@ def main() -> None:
     kather = plain_recipe("colon-tissue").model_copy(update={"embedding": EmbeddingSettings(tile_size=128)})
     for patch_size in map(int, sys.argv[1:] or (8, 16, 32)):
         for recipe in (plain_recipe("lymph-node"), kather):
-            head = train_tiles(DATA, recipe, embedding={"patch_size": patch_size})
+            head, _ = fit_tiles(plan_tiles(DATA, recipe, None, {"patch_size": patch_size}), "auto")
             for split, scores in head.card.scores.items():
                 print(f"patch {patch_size:2}, {split}: {describe_scores(scores)}", flush=True)
 

@@ -12,7 +12,7 @@ from pretraining_gain import DATA, compare, cross_validated, patch_camelyon
 
 from pluto_training.default_recipes import laid_over
 from pluto_training.job_log import Log
-from pluto_training.job_report import Reporter
+from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe
 from pluto_training.pretraining.pretrain import pretrain
 from pluto_training.pretraining.recipe import PretrainRecipe
@@ -23,7 +23,7 @@ SHORT = {"schedule": {"teacher_momentum": (0.9, 0.95)}, "probe": {"train": "", "
 def train(folder, steps, changes):
     whole = settled_recipe(find_recipe(Path("pretrain-open"), on_cpu=True), Changes(steps=steps))
     recipe = PretrainRecipe.model_validate(laid_over(whole.model_dump(), SHORT, changes))
-    reporter = Reporter(folder, Log(folder / "log.txt", print).narrate)
+    reporter = FolderReporter(folder, Log(folder / "log.txt", print).narrate)
     return str(folder / pretrain(make_plan([DATA], recipe, None), folder, "auto", reporter.stopping, reporter).made)
 
 

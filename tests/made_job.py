@@ -13,6 +13,7 @@ from pydantic import Field
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import Record
+from napari_pluto.wording import option
 from pluto_training.job_folder import STOP_FILE, job_folders
 from pluto_training.job_kind import Chooser, JobKind, JobSettings, Outcome
 from pluto_training.job_kinds import job_kinds
@@ -42,21 +43,21 @@ class CountingSettings(JobSettings):
     recipe: CountingRecipe = CountingRecipe()
 
 
-def check(settings):
+def check(settings, progress):
     if not settings.data.is_dir():
-        raise PlutoError(f"{settings.data.name} is no folder. Give --data another.")
+        raise PlutoError(f"{settings.data.name} is no folder. Give {option('data')} another.")
     if settings.recipe.pace.widths == (0,):
-        raise PlutoError("That is too narrow. Give --widths more.")
+        raise PlutoError(f"That is too narrow. Give {option('widths')} more.")
     print("Looking.")
     if (settings.data / "odd").exists():
-        warnings.warn("Some --data is odd.", stacklevel=1)
+        progress.warn(f"Some {option('data')} is odd.")
     return "All is there."
 
 
 def run(settings, reporter):
     """It saves a checkpoint at every fifth step, and when it is stopped."""
     checkpoint = reporter.folder / "checkpoint"
-    warnings.warn("The data is made up.", stacklevel=1)
+    warnings.warn("The data is made up.", stacklevel=1)  # As another library would.
     if settings.way == "crash":
         raise KeyError("up\nwards")
     while settings.way == "deaf":

@@ -13,16 +13,16 @@ from skimage.data import immunohistochemistry
 from made import write_data_set
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import list_heads
-from napari_pluto.models.classifier import load_classifier
 from pluto_training import job_report
-from pluto_training.job_classifiers import MIL, TILES
 from pluto_training.job_folder import new_job
 from pluto_training.job_heads import adopt_head
 from pluto_training.job_history import History
 from pluto_training.job_process import run_here
 from pluto_training.job_settings import make_settings
 from pluto_training.job_verdict import judge_classifier
-from pluto_training.tile_head import evaluate_tiles
+from pluto_training.mil_settings import MIL
+from pluto_training.tile_head import evaluate_head
+from pluto_training.tile_settings import TILES
 from pluto_training.tuning_job import NUCLEI
 
 pytestmark = pytest.mark.filterwarnings("always")
@@ -101,7 +101,7 @@ def test_a_tile_head_is_compared_with_the_one_that_it_started_from(tiles, tmp_pa
     shutil.copytree(tiles / "blue", swapped / "Brown")
     shutil.copytree(tiles / "brown", swapped / "Blue")
     outcome, history = finish(job := job_of(TILES, **values | {"data": swapped, "start_from": "tiles-1"}))
-    assert outcome.before["Balanced accuracy"] == evaluate_tiles(load_classifier(first), swapped, 1)["auroc"] == 0
+    assert outcome.before["Balanced accuracy"] == evaluate_head(first, swapped, mpp=1)["auroc"] == 0
     assert outcome.verdict.startswith("The new head is better than tiles-1: balanced accuracy went from 0.000 to")
     before, after = (Image.open(path).getpixel((0, 0)) for path in history.pictures["Held-out Blue"].values())
     assert (np.argmax(before), np.argmax(after)) == (0, 1)

@@ -15,7 +15,7 @@ from napari_pluto.models.head_backbone import backbone_of
 from napari_pluto.models.head_file import load_head, save_head
 from napari_pluto.models.segmenter import Segmenter
 from pluto_training.datasets import reviewed_only
-from pluto_training.instances import InstanceRun
+from pluto_training.instance_run import InstanceRun
 from pluto_training.objective import objective_for
 from pluto_training.recipe import read_recipe
 

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 import subprocess
 import sys
 import time
@@ -15,14 +16,16 @@ from hypothesis import strategies as st
 from made_job import installed
 from napari_pluto.cli.jobs import app
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import SHIPPED_DIR
+from napari_pluto.log import log_path
+from napari_pluto.models.cards import SHIPPED_DIR, find_head
+from napari_pluto.models.kinds import HEAD_KINDS
 from pluto_training.job_command import settings_from_words, shell_line
 from pluto_training.job_folder import job_folders, new_job, read_job
 from pluto_training.job_history import History
 from pluto_training.job_kinds import job_kinds
 from pluto_training.job_process import delete_job, launch, run_here, stop
-from pluto_training.job_report import Line, Reporter
 from pluto_training.job_settings import list_settings, make_settings
+from pluto_training.jobs.folder_reporter import FolderReporter, Line
 from pluto_training.recipe import read_recipe_as
 
 RECIPES = Path(__file__).parents[2] / "training" / "recipes"
@@ -101,7 +104,9 @@ def test_a_job_that_does_not_listen_is_ended_and_a_schedulers_signal_saves_a_che
 
 def test_a_failure_is_one_line_and_its_traceback_is_in_the_log(counting, tmp_path, monkeypatch):
     run_here(job := job_of(counting, tmp_path, way="crash"))
-    assert (job.status().state, job.status().cause) == ("failed", "KeyError: 'up\\nwards'")
+    cause = f"Something went wrong (KeyError: 'up\\nwards'). The details are in {log_path()}."
+    assert (job.status().state, job.status().cause) == ("failed", cause)
+    assert "Traceback" in log_path().read_text()
     assert "Traceback" in (job.folder / "log.txt").read_text()
     assert run_here(job_of(counting, tmp_path / "gone")).cause.startswith("gone is no folder.")
     monkeypatch.setenv("PYTHONHOME", str(tmp_path))
@@ -145,7 +150,7 @@ def test_time_left_follows_the_pace_since_the_last_start(tmp_path):
 
 
 def test_a_pictures_title_never_leads_out_of_its_folder(tmp_path):
-    Reporter(tmp_path / "run").picture("../../a", {"/b": np.zeros((2, 2, 3), np.uint8)})
+    FolderReporter(tmp_path / "run").picture("../../a", {"/b": np.zeros((2, 2, 3), np.uint8)})
     (history := History(tmp_path / "run")).read()
     assert (
         [history.pictures["../../a"]["/b"]]
@@ -207,7 +212,7 @@ def test_the_command_runs_a_job_once_and_names_each_mistake(counting, tmp_path, 
         (data, "rate=1"): "Perhaps recipe.pace.rate?",
         (data, "recipe.pace.rate=0"): "Rate: Input should be greater than 0",
         (data, "start_from=lost"): "no head 'lost'",
-        ("data=lost",): "lost is no folder. Give data=VALUE another",
+        ("data=lost",): "lost is no folder. Give data= another",
     }.items():
         with pytest.raises(PlutoError, match=message):
             run(*words)
@@ -219,3 +224,24 @@ def test_the_command_runs_a_job_once_and_names_each_mistake(counting, tmp_path, 
         run(data)
     with pytest.raises(PlutoError, match="holds something else"):
         app(["run", "counting", "--out", str(tmp_path), data], standalone_mode=False)
+
+
+@pytest.mark.parametrize("link", [None, "symlink_to", "hardlink_to"])
+@pytest.mark.parametrize("kind", HEAD_KINDS)
+def test_no_kind_writes_over_the_head_that_it_starts_from(run, kind, link):
+    shipped = find_head({"tiles": "lymph-node", "mil": "lymph-node-mil"}.get(kind, kind))
+    out = start = Path(shutil.copy(shipped, "start.safetensors"))
+    if link:
+        getattr(out := Path("link.safetensors"), link)(start)
+    refusal = "Error: --out is the head to start from, which would be lost. Give another name.\n"
+    for one, other in {(out, start), (start, out)}:
+        assert run("train", kind, ".", "--out", one, "--start-from", other.absolute()) == (1, "", refusal)
+    assert start.read_bytes() == shipped.read_bytes()
+
+
+@pytest.mark.parametrize("kind", HEAD_KINDS)
+def test_both_doors_refuse_a_head_of_another_kind_to_start_from(run, kind):
+    other = "glands" if kind == "nuclei" else "nuclei"
+    refusal = f"Error: {other} outlines {other}. Give %s a head that {HEAD_KINDS[kind].does}.\n"
+    assert run("train", kind, ".", "--out", "a.safetensors", "--start-from", other)[2] == refusal % "--start-from"
+    assert run("job", "run", kind, "--out", "run", "data=.", f"start_from={other}")[2] == refusal % "start_from="

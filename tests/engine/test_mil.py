@@ -12,8 +12,9 @@ from sklearn import metrics
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.additive_mil import pool_bag, weight_shapes
-from pluto_training.mil import train_mil
+from pluto_training.job_report import Reporter
 from pluto_training.mil_bags import ArrayBag, Spool
+from pluto_training.mil_cross_validation import train_mil
 from pluto_training.mil_folds import assign_folds
 from pluto_training.mil_made_bags import draw_bags
 from pluto_training.mil_network import AdditiveMil, bag_logits
@@ -188,14 +189,16 @@ def test_a_stopped_run_keeps_its_finished_folds_and_ends_the_same(tmp_path):
     (bags, _), folds, steps = witness_bags(0, 12), np.arange(12) // 6, []
     recipe = MilRecipe(hidden=8, schedule=MilSchedule(steps=8, bag_size=20))
 
-    def stop(step):
-        if step.number == 12:
-            raise KeyboardInterrupt
+    class StopsOnce(Reporter):
+        def step(self, number, *_):
+            steps.append(number)
+            if len(steps) == 12:
+                raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        train_mil(bags, folds, None, recipe, tmp_path / "stopped", device="cpu", on_step=stop)
-    resumed = train_mil(bags, folds, None, recipe, tmp_path / "stopped", device="cpu", on_step=steps.append)
+        train_mil(bags, folds, None, recipe, tmp_path / "stopped", device="cpu", reporter=StopsOnce(tmp_path))
+    resumed = train_mil(bags, folds, None, recipe, tmp_path / "stopped", device="cpu", reporter=StopsOnce(tmp_path))
     whole = train_mil(bags, folds, None, recipe, tmp_path / "whole", device="cpu")
-    assert [step.number for step in steps if step.loss is not None] == list(range(9, 25))
+    assert steps[12:] == list(range(9, 25))
     assert np.array_equal(resumed.out_of_fold.probabilities, whole.out_of_fold.probabilities)
     assert all(np.array_equal(resumed.weights[name], array) for name, array in whole.weights.items())

@@ -1,3 +1,6 @@
+import hashlib
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -13,9 +16,18 @@ from made import discs, tissue
 from napari_pluto import PlutoError
 from napari_pluto.models.backbone import load_backbone, resize_patch_kernel
 from napari_pluto.models.backbone_file import find_backbone_file
-from napari_pluto.models.cards import CARD_KEY, WatershedSettings, find_head, read_card
+from napari_pluto.models.cards import (
+    CARD_KEY,
+    WatershedSettings,
+    file_digest,
+    find_head,
+    list_heads,
+    read_any_card,
+    read_card,
+)
 from napari_pluto.models.head_backbone import backbone_of
 from napari_pluto.models.head_file import load_head
+from napari_pluto.models.kinds import HEAD_KINDS
 from napari_pluto.models.quality import ACCURATE, BALANCED
 from napari_pluto.models.segmenter import Segmenter, load_segmenter
 from napari_pluto.models.watershed import find_instances
@@ -111,8 +123,7 @@ def test_each_devices_fast_path_agrees_with_plain_float32(own_backbone, device):
 
 
 @pytest.mark.parametrize("precision", ["int8", "bfloat16"])
-@pytest.mark.parametrize("name", ["nuclei", "nuclei-v1"])
-def test_each_cpu_precision_agrees_with_plain_float32(monkeypatch, precision, name):
+def test_each_cpu_precision_agrees_with_plain_float32(monkeypatch, precision):
     if precision == "int8" and not torch.cpu.get_capabilities().get("avx2"):
         pytest.skip("the eight-bit kernels need AVX2")
     dtype = torch.float32 if precision == "int8" else torch.bfloat16
@@ -120,7 +131,7 @@ def test_each_cpu_precision_agrees_with_plain_float32(monkeypatch, precision, na
     monkeypatch.setattr("napari_pluto.models.segmenter.gains_from_int8", lambda device: precision == "int8")
     # Darker than most tissue, and in a hue that the ranges were not measured on.
     pixels = (255 * (tissue(192)[..., [2, 0, 1]] / 255) ** 1.5).astype(np.uint8)
-    backbone = backbone_of(read_card(head := find_head(name)).backbone)
+    backbone = backbone_of(read_card(head := find_head("nuclei")).backbone)
     plain, fast = Segmenter(backbone, *load_head(head, backbone)), load_segmenter(head, "cpu")
     assert 0 < (plain.maps(pixels) - fast.maps(pixels))[0].abs().mean() < 0.01
     # In that hue `nuclei` falls short of this in eight bits: see its weaknesses in docs/heads.md.
@@ -179,3 +190,19 @@ def test_true_maps_decode_to_the_nuclei_that_they_came_from():
     _, instances = discs([(20, 20), (31, 20), (25, 30), (50, 50)], (64, 64), radius=7)
     found = find_instances(torch.from_numpy(hover_targets(instances)), WatershedSettings(), mpp=0.5)
     assert instance_scores(instances, found[::2, ::2])["pq"] > 0.9
+
+
+def test_every_kind_ships_a_head_whose_card_describes_it():
+    cards = [read_any_card(path) for path in list_heads()]
+    assert {card.kind for card in cards} == set(HEAD_KINDS)
+    assert all(card.details()["works at"] and card.licence != "unstated" for card in cards)
+
+
+def test_a_files_digest_is_kept_until_the_file_changes(tmp_path, monkeypatch):
+    reads, digest = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda *arguments: reads.append(1) or digest(*arguments))
+    for content, modified in ((b"one", 1000), (b"two", 2000)):
+        (path := tmp_path / "head").write_bytes(content)
+        os.utime(path, (modified, modified))
+        assert file_digest(path) == file_digest(path) == hashlib.sha256(content).hexdigest()
+    assert len(reads) == 2

@@ -25,7 +25,7 @@ from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.encoder import load_encoder
 from napari_pluto.models.segmenter import load_segmenter
 from pluto_training.job_history import History
-from pluto_training.job_report import Reporter
+from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.pretraining import loop
 from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe
 from pluto_training.pretraining.probe import embed
@@ -59,9 +59,9 @@ def test_a_run_that_is_killed_and_then_stopped_ends_as_an_unbroken_one(run, word
     assert run(*words, "--out", "whole")[0] == 0
     assert start(tmp_path, [*words, "--out", "broken"], kill_at=3).wait(timeout=300) == -9
     with monkeypatch.context() as patch:
-        step = Reporter.step
+        step = FolderReporter.step
         patch.setattr(
-            Reporter, "step", lambda self, at, *rest: (at == 5 and self.stopping.set()) or step(self, at, *rest)
+            FolderReporter, "step", lambda self, at, *rest: (at == 5 and self.stopping.set()) or step(self, at, *rest)
         )
         code, _, said = run(*words, "--out", "broken")
     assert (code, "Pretraining, 3 of 8" in said, said.endswith("The same command carries on.\n")) == (130, True, True)
@@ -108,7 +108,7 @@ def test_workers_load_the_same_tiles_and_end_with_a_run_that_fails(run, words, t
     assert run(*words, "--out", "workers", "--steps", 2)[0] == 0
     torch.testing.assert_close(load_file("backbone.safetensors"), load_file("workers/backbone.safetensors"))
     before = set(multiprocessing.active_children())
-    monkeypatch.setattr(Reporter, "step", lambda *_: 1 / 0)
+    monkeypatch.setattr(FolderReporter, "step", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError) as kept:
         run(*words, "--out", "failing")
     assert kept.tb

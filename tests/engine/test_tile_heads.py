@@ -21,6 +21,7 @@ from napari_pluto.models.cards import find_head
 from napari_pluto.models.classifier import load_classifier, tile_probabilities
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.novelty import unfamiliar
+from napari_pluto.progress import progress_for
 from napari_pluto.slide.opening import open_slide
 from pluto_training.recipe import read_recipe_as
 from pluto_training.tile_features import embed_pictures
@@ -107,9 +108,9 @@ def test_a_stopped_run_resumes_and_a_changed_picture_is_embedded_again(tmp_path,
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        embed_pictures(paths, 1, settings, on_progress=stop)
+        embed_pictures(paths, 1, settings, progress=progress_for(stop))
     seen = []
-    features = embed_pictures(paths, 1, settings, on_progress=lambda done, total: seen.append(done))
+    features = embed_pictures(paths, 1, settings, progress=progress_for(lambda done, total: seen.append(done)))
     assert seen == [2, 4, 6]
     middles = np.stack([np.asarray(Image.open(path))[2:34, 2:34] for path in paths])
     likeness = cosine_similarity(features, load_once(settings, "auto").embed(middles))

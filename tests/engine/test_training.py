@@ -11,16 +11,16 @@ from napari_pluto.models.cards import find_head
 from pluto_training.crops import NucleiBatches
 from pluto_training.datasets import read_samples
 from pluto_training.hover_targets import hover_losses, twin_loss
+from pluto_training.instance_run import train_instances
 from pluto_training.loop import Task, fit
-from pluto_training.nuclei import train_nuclei
 from pluto_training.point_labels import reconcile
-from pluto_training.recipe import RECIPES_DIR, Augmentation, NucleiRecipe, Schedule, Source, read_recipe
+from pluto_training.recipe import RECIPES_DIR, Augmentation, InstanceRecipe, Schedule, Source, read_recipe
 from pluto_training.stains import through_camera
 
 
 def recipe(steps, *sources):
     schedule = Schedule(steps=steps, batch_size=2, validations=2)
-    return NucleiRecipe(schedule=schedule, train=(Source(mpp=0.5), *sources))
+    return InstanceRecipe(schedule=schedule, train=(Source(mpp=0.5), *sources))
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_transparent_pixels_are_learnt_as_the_glass_that_a_slide_shows(folder):
 
 
 def test_a_new_head_learns(folder, tmp_path):
-    card = train_nuclei(folder, tmp_path / "a.safetensors", recipe(60), device="cpu")
+    card = train_instances(folder, tmp_path / "a.safetensors", recipe(60), device="cpu")
     assert card.scores["data validation"]["pq"] > 0.6
 
 
@@ -48,12 +48,12 @@ def test_a_resumed_run_ends_with_the_same_weights(folder, tmp_path):
         if step.number == 4:
             raise KeyboardInterrupt
 
-    train_nuclei(folder, tmp_path / "a.safetensors", recipe(6), device="cpu")
+    train_instances(folder, tmp_path / "a.safetensors", recipe(6), device="cpu")
     with pytest.raises(KeyboardInterrupt):
-        train_nuclei(folder, tmp_path / "b.safetensors", recipe(6), device="cpu", on_step=stop)
+        train_instances(folder, tmp_path / "b.safetensors", recipe(6), device="cpu", on_step=stop)
     assert not (tmp_path / "b.safetensors").exists()
     steps = []
-    train_nuclei(folder, tmp_path / "b.safetensors", recipe(6), device="cpu", on_step=steps.append)
+    train_instances(folder, tmp_path / "b.safetensors", recipe(6), device="cpu", on_step=steps.append)
     assert [step.number for step in steps] == [5, 6]
     torch.testing.assert_close(load_file(tmp_path / "a.safetensors"), load_file(tmp_path / "b.safetensors"))
 
@@ -72,7 +72,7 @@ def test_the_loop_returns_the_best_model_and_not_the_last(tmp_path):
 
 
 def test_crops_line_up_with_their_targets(folder):
-    plain = NucleiRecipe(augmentation=Augmentation(stain=0, dab=0))
+    plain = InstanceRecipe(augmentation=Augmentation(stain=0, dab=0))
     pixels, targets, *_ = NucleiBatches([(1, read_samples(folder, 0.5))], plain)[1]
     darkness = -pixels[:, 0]
 
@@ -94,7 +94,7 @@ def test_a_camera_softens_and_warms_a_picture_and_moves_nothing():
 
 
 def test_twins_show_the_same_tissue(folder):
-    batch = NucleiBatches([(1, read_samples(folder, 0.5))], NucleiRecipe())[1]
+    batch = NucleiBatches([(1, read_samples(folder, 0.5))], InstanceRecipe())[1]
     assert twin_loss(batch.targets, batch.twins, batch.shift) == 0
     assert twin_loss(batch.targets, batch.twins, (0, 0)) > 0
 
@@ -122,8 +122,8 @@ def test_points_need_a_head_and_are_credited_as_model_labelled(folder, tmp_path)
         (folder / "points" / f"{number}.csv").write_text("X;Y\n16;16\n38,5;38\n")
     settings = recipe(1, Source(mpp=0.5, labels="points"))
     with pytest.raises(PlutoError, match="--start-from"):
-        train_nuclei(folder, tmp_path / "a.safetensors", settings)
-    card = train_nuclei(folder, tmp_path / "a.safetensors", settings, find_head("nuclei"))
+        train_instances(folder, tmp_path / "a.safetensors", settings)
+    card = train_instances(folder, tmp_path / "a.safetensors", settings, find_head("nuclei"))
     assert "model-labelled" in card.training_data[-1].labels
 
 

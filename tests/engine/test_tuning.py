@@ -18,11 +18,11 @@ from napari_pluto.models.segmenter import Segmenter, load_segmenter
 from pluto_training.datasets import Sample, count_objects, fingerprint, read_samples
 from pluto_training.evaluate import evaluate
 from pluto_training.hold_out import by_origin
-from pluto_training.instances import _carry_over, train_instances
+from pluto_training.instance_run import _carry_over, train_instances
 from pluto_training.job_folder import new_job
 from pluto_training.job_history import History
 from pluto_training.job_process import run_here
-from pluto_training.job_report import Reporter
+from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.recipe import RECIPES_DIR, InstanceRecipe, Schedule, Source, read_recipe
 from pluto_training.run_key import run_key
 from pluto_training.training_data import TrainingData, read_training_data
@@ -124,7 +124,7 @@ def test_a_single_image_tunes_a_head_with_classes_from_the_shell(run, tmp_path):
 
 def test_a_stopped_job_leaves_no_head_resumes_and_owns_up_to_a_worse_one(folder, monkeypatch):
     settings = {"mpp": 0.5, "start_from": find_head("nuclei"), "steps": 4, "batch_size": 2, "learning_rate": 1.0}
-    job, steps, report = new_job(NUCLEI, NucleiJob(data=folder, **settings)), [], Reporter.step
+    job, steps, report = new_job(NUCLEI, NucleiJob(data=folder, **settings)), [], FolderReporter.step
 
     def step(reporter, number, *more):
         steps.append(number)
@@ -132,7 +132,7 @@ def test_a_stopped_job_leaves_no_head_resumes_and_owns_up_to_a_worse_one(folder,
             reporter.stopping.set()
         report(reporter, number, *more)
 
-    monkeypatch.setattr(Reporter, "step", step)
+    monkeypatch.setattr(FolderReporter, "step", step)
     assert run_here(job).state == "stopped"
     assert not list(job.folder.glob("*.safetensors"))
     outcome = run_here(job).outcome

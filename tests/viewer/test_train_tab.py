@@ -45,6 +45,11 @@ def click(qtbot, widget):
     qtbot.mouseClick(widget, Qt.MouseButton.LeftButton)
 
 
+def pick(combo, text):
+    combo.setCurrentText(text)
+    combo.activated.emit(combo.currentIndex())
+
+
 def test_a_new_kind_is_set_up_watched_stopped_found_again_and_resumed(qtbot, open_tab, tmp_path, monkeypatch):
     tab = open_tab()
     tab.new.kinds.setCurrentText("Counting")
@@ -66,7 +71,7 @@ def test_a_new_kind_is_set_up_watched_stopped_found_again_and_resumed(qtbot, ope
     fields["recipe.pace.widths"].native.setText("[0]")
     click(qtbot, tab.new.start_button)
     qtbot.waitUntil(fields["recipe.pace.widths"].native.isVisible, timeout=PATIENCE)
-    assert (tab.new.note.text(), job_folders()) == ("That is too narrow. Give 'Widths' in More settings more.", [])
+    assert (tab.new.note.text(), job_folders()) == ("That is too narrow. Give 'Widths' more.", [])
     fields["recipe.pace.widths"].native.clear()
 
     (tmp_path / "odd").touch()
@@ -112,7 +117,7 @@ def test_a_new_kind_is_set_up_watched_stopped_found_again_and_resumed(qtbot, ope
     tab.new.form.fields["way"].native.setCurrentText("crash")
     click(qtbot, tab.new.start_button)
     qtbot.waitUntil(lambda: tab.list.item(0).text() == "counting-2: failed", timeout=PATIENCE)
-    assert view.alarm_label.text() == "KeyError: 'up\\nwards'"
+    assert view.alarm_label.text().startswith("Something went wrong (KeyError: 'up\\nwards')")
     monkeypatch.setattr(QMessageBox, "question", lambda *_: QMessageBox.StandardButton.Yes)
     tab.delete_action.trigger()
     assert (job_folders(), tab.list.count(), tab.new.isVisible()) == ([job.folder], 1, True)
@@ -138,7 +143,7 @@ def test_the_first_head_follows_the_one_in_use_until_another_is_chosen(qtbot, op
     assert tab.new.form.settings().start_from == in_use[1]
     write_head(own := tmp_path / "lymph-node.safetensors", "tiles")
     monkeypatch.setattr(QFileDialog, "getOpenFileName", lambda *_: (str(own), ""))
-    tab.new.form.fields["start_from"].native.setCurrentText("From a file…")
+    pick(tab.new.form.fields["start_from"].native, "From a file…")
     tab.use_data(tmp_path, "tiles")
     assert tab.new.form.settings().start_from == own
 
@@ -163,9 +168,9 @@ def test_what_the_head_to_start_from_settles_is_greyed_out(open_tab, tmp_path):
     form = tab.new.form
     way, start = form.fields["way"].native, form.fields["start_from"].native
     way.setCurrentText("deaf")
-    start.setCurrentText("lymph-node")
+    pick(start, "lymph-node")
     assert (way.isEnabled(), form.settings().way) == (False, "up")
-    start.setCurrentIndex(0)
+    pick(start, "Nothing: a new head")
     assert (way.isEnabled(), form.settings().start_from) == (True, None)
 
 

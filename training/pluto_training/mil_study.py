@@ -36,7 +36,7 @@ from pluto_training.mil_slides import (
 )
 
 if TYPE_CHECKING:
-    from pluto_training.mil import TrainedMil
+    from pluto_training.mil_cross_validation import TrainedMil
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def run_study(
         start = _first_weights(study.start, train, identity)
         recipe = recipe.model_copy(update={"hidden": len(start["project.bias"])})
 
-    from pluto_training.mil import train_mil
+    from pluto_training.mil_cross_validation import train_mil
     from pluto_training.mil_report import write_outputs
 
     trained = train_mil(train, study.folds, test[0] if test else None, recipe, runs, start, job.device, reporter)

@@ -8,7 +8,7 @@ from napari_pluto.models.device import choose_device
 from napari_pluto.models.head_file import save_head
 from napari_pluto.models.segmenter import Segmenter
 from pluto_training.datasets import count_objects
-from pluto_training.instances import InstanceRun
+from pluto_training.instance_run import InstanceRun
 from pluto_training.job_kind import Outcome
 from pluto_training.job_report import Reporter
 from pluto_training.loop import Scores, Step

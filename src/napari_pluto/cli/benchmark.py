@@ -8,7 +8,6 @@ import typer
 from filelock import FileLock, Timeout
 
 from napari_pluto.atomic import replacing
-from napari_pluto.cli.mil import aligned
 from napari_pluto.cli.terminal import given, say
 from napari_pluto.cli.train_options import CLUSTER, optional, steps_option, with_options
 from napari_pluto.cli.train_terminal import aligned, terminal_reporter

@@ -10,8 +10,6 @@ from napari_pluto.models.backbone_file import BUILT_IN, FINGERPRINT, REPOSITORY,
 from napari_pluto.models.cards import Record
 from napari_pluto.models.encoder_files import canonical_name, find_files
 
-__all__ = ["DEFAULT_BACKBONE", "EmbeddingSettings", "Pooling", "backbone_identity"]
-
 DEFAULT_BACKBONE = TISSUE
 MAX_GRID = 64
 """Patches along a tile's side. Attention's cost grows with the fourth power of it."""
@@ -58,19 +56,12 @@ class EmbeddingSettings(Record):
 
     @property
     def names_backbone(self) -> bool:
-        """If not, a head to start from or stored embeddings may choose it."""
+        """If not, a head to start from may choose it."""
         return "backbone" in self.model_fields_set
 
     def suits(self, backbone: str) -> bool:
         """Whether the patch size and depth carry over to that backbone."""
         return backbone == self.backbone or {backbone, self.backbone} <= set(BUILT_IN)
-
-    def spellings(self) -> list[dict[str, Any]]:
-        """As a store may record them, the usual way first. Older stores of the shipped backbone have the others."""
-        is_shipped = self.backbone == TISSUE
-        patches = [self.patch_size, *[None] * (is_shipped and self.patch_size == _DEFAULT_PATCH)]
-        depths = [self.depth, *[_DEFAULT_DEPTH] * (is_shipped and self.depth is None)]
-        return [self.model_dump() | {"patch_size": patch, "depth": depth} for patch in patches for depth in depths]
 
     def grid(self, patch_size: int) -> int:
         """How many patches lie along a tile's side."""

@@ -30,6 +30,7 @@ from napari_pluto.models.encoder_files import (
     damaged_backbone,
     find_files,
 )
+from napari_pluto.wording import option
 
 _PLAIN = "vit_base_patch16_224"
 _USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16, 1536: 24}
@@ -73,7 +74,7 @@ def read_checkpoint(backbone: str, on_download: backbone_file.OnDownload | None 
         if pinned.record.fingerprint != backbone_file.FINGERPRINT:
             raise ModelError(
                 f"PLUTO_BACKBONE or the hub's cache holds other weights than {backbone_file.URL}. Replace them, and "
-                "give other backbones with --backbone."
+                f"give other backbones with {option('backbone')}."
             )
         return Checkpoint(backbone, "vit_small_patch14_dinov2", {}, pinned.vit.state_dict(), Normalisation())
     files = find_files(backbone, on_download)

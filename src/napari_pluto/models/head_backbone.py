@@ -33,7 +33,7 @@ def open_backbone(name: str, on_download: OnDownload | None = None) -> Backbone:
         raise ModelError(
             f"{name} has registers or is no plain ViT, so it serves only tile and MIL heads. Give another."
         )
-    # Its start has been checked, and may be a float16 copy, to which the difference adds up a little otherwise.
+    # The shipped backbone keeps one fingerprint, though it differs slightly when built on a float16 copy of its start.
     fingerprint = TISSUE_FINGERPRINT if name == TISSUE else fingerprint_of(weights)
     record = BackboneRecord(id=name, revision=fingerprint[:_REVISION_LENGTH], fingerprint=fingerprint)
     return Backbone(vit, record, checkpoint.normalisation.mean, checkpoint.normalisation.std)
@@ -42,9 +42,9 @@ def open_backbone(name: str, on_download: OnDownload | None = None) -> Backbone:
 def backbone_of(record: BackboneRecord, on_download: OnDownload | None = None) -> Backbone:
     """The very weights that a head was trained on."""
     backbone = open_backbone(record.id, on_download)
-    is_in_doubt = record.id == TISSUE and record.fingerprint != TISSUE_FINGERPRINT
-    if is_in_doubt and record.fingerprint == fingerprint_of(backbone.vit.state_dict()):
-        backbone.record = record  # An older head, of a machine with that float16 copy.
+    may_be_from_float16 = record.id == TISSUE and record.fingerprint != TISSUE_FINGERPRINT
+    if may_be_from_float16 and record.fingerprint == fingerprint_of(backbone.vit.state_dict()):
+        backbone.record = record  # Some users' heads record the fingerprint of such a copy.
     # The starting weights are checked with the head, since PLUTO_BACKBONE has its own cure.
     if record.id != REPOSITORY and backbone.record.fingerprint != record.fingerprint:
         raise ModelError(

@@ -6,11 +6,12 @@ from types import SimpleNamespace
 from typing import Any, Literal, get_args, get_origin
 
 from magicgui.widgets import create_widget
-from qtpy.QtCore import QEvent, QObject, QSignalBlocker, Qt, Signal
-from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy, QWidget
+from qtpy.QtCore import QEvent, QObject, Qt, Signal
+from qtpy.QtWidgets import QComboBox, QFileDialog, QSizePolicy
 
-from napari_pluto.models.cards import SUFFIX, list_heads
+from napari_pluto.models.cards import SUFFIX
 from napari_pluto.plugin.backbone_chooser import BackboneChooser
+from napari_pluto.plugin.widgets.head_picker import HeadPicker
 from pluto_training.job_settings import Setting
 
 _AUTOMATIC, _FROM_A_FILE = "automatic", "From a file…"
@@ -24,16 +25,14 @@ class SettingField(QObject):
     def __init__(self, setting: Setting, parent: QObject) -> None:
         super().__init__(parent)
         self.setting, self.widget = setting, self._create(setting)
-        self.native: QWidget = self.widget.native
+        self.native: Any = self.widget.native
         about = " ".join((setting.field.description or "").split())
         self.tooltip = f"<p>{html.escape(about)}</p><p><i>{setting.name}</i></p>"
         self.native.setToolTip(self.tooltip)
         self.native.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.native.installEventFilter(self)
         self.set_value(setting.default)
-        # magicgui does not announce a choice whose value is None.
-        changes = self.native.currentIndexChanged if isinstance(self.native, QComboBox) else self.widget.changed
-        changes.connect(self._on_change)
+        self._changes().connect(self._on_change)
 
     def value(self) -> Any:
         return self.widget.value
@@ -56,6 +55,10 @@ class SettingField(QObject):
         titles = setting.field.json_schema_extra if isinstance(setting.field.json_schema_extra, dict) else {}
         choices = [(_AUTOMATIC, None)] * setting.is_optional + [(str(titles.get(each, each)), each) for each in values]
         return create_widget(widget_type="ComboBox", options={"choices": choices, "nullable": False})
+
+    def _changes(self) -> Any:
+        # magicgui does not announce a choice whose value is None.
+        return self.native.currentIndexChanged if isinstance(self.native, QComboBox) else self.widget.changed
 
     def _on_change(self) -> None:
         self.changed.emit()
@@ -113,46 +116,54 @@ class BackboneField(SettingField):
         return SimpleNamespace(native=BackboneChooser(_AUTOMATIC))
 
 
-class HeadField(SettingField):
-    """Lists the heads of one kind, and any that was opened from a file."""
+class _StartPicker(HeadPicker):
+    """It also offers to start from no head, and to open a file."""
 
-    _chosen: Path | None = None
-
-    @property
-    def heads(self) -> list[Path]:
-        assert self.setting.chooser
-        return [path.absolute() for path in list_heads(self.setting.chooser.of)]
-
-    def value(self) -> Path | None:
-        return self._chosen
-
-    def set_value(self, value: Any) -> None:
-        heads = self.heads
-        self._chosen = value and next((path for path in heads if path.stem == value), Path(value).absolute())
-        paths = list(dict.fromkeys([*heads, *filter(None, [self._chosen])]))
-        named = [(path.stem if path in heads else f"{path.stem} (in {path.parent.name})", path) for path in paths]
-        with QSignalBlocker(self.native):
-            # magicgui keys a choice by its text, and a user's head may have a shipped one's name.
-            self.widget.native.clear()
-            for text, data in [("Nothing: a new head", None), *named, (_FROM_A_FILE, _FROM_A_FILE)]:
-                self.widget.native.addItem(text, data)
-            self.widget.native.setCurrentIndex(paths.index(self._chosen) + 1 if self._chosen else 0)
+    def choose(self, head: Path | str | None) -> None:
+        if head == _FROM_A_FILE:
+            head = (
+                QFileDialog.getOpenFileName(self, "Open head", str(Path.home()), f"Heads (*{SUFFIX})")[0] or self._shown
+            )
+        if head:
+            super().choose(Path(head))
+        else:
+            self._shown = None
+            self.refresh()
+            self.chosen.emit(None)
 
     def refresh(self) -> None:
-        self.set_value(self._chosen)
+        super().refresh()  # The list differs from the heads alone, so it is built afresh.
+        self.insertItem(0, "Nothing: a new head", None)
+        self.addItem(_FROM_A_FILE, _FROM_A_FILE)
+        if self._shown is None:
+            self.setCurrentIndex(0)
+
+
+class HeadField(SettingField):
+    _head: Path | None = None
+    """It is kept even if its file has gone, so that the check says so and no other head is trained from."""
+
+    def value(self) -> Path | None:
+        return self._head
+
+    def set_value(self, value: Any) -> None:
+        self._head = Path(value).absolute() if value else None
+        self.native.show_head(self._head)
+
+    def refresh(self) -> None:
+        self.native.refresh()
 
     def _create(self, setting: Setting) -> Any:
-        widget = create_widget(widget_type="ComboBox", options={"choices": []})
-        widget.native.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
-        return widget
+        assert setting.chooser
+        picker = _StartPicker(setting.chooser.of)
+        picker.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        return SimpleNamespace(native=picker)
+
+    def _changes(self) -> Any:
+        return self.native.chosen
 
     def _on_change(self) -> None:
-        picked = self.widget.native.currentData()
-        if picked == _FROM_A_FILE:
-            opened = QFileDialog.getOpenFileName(self.native, "Open head", str(Path.home()), f"Heads (*{SUFFIX})")[0]
-            self.set_value(opened or self._chosen)
-        else:
-            self._chosen = picked
+        self._head = self.native.head
         self.changed.emit()
 
 

@@ -85,7 +85,7 @@ def staging(run: Run) -> Iterator[Path]:
 def trained_segmenter(run: Run, stage: str, data: Path, head: Path, recipe: InstanceRecipe) -> "Segmenter":
     """Train the file `head`, and load it as `segment` would."""
     from napari_pluto.inference.segment import warm_segmenter
-    from pluto_training.instances import train_instances
+    from pluto_training.instance_run import train_instances
     from pluto_training.loop import Step
 
     def on_step(step: Step) -> None:
