@@ -40,6 +40,7 @@ class Analysis(BaseModel, Generic[Result]):
 
     name: ClassVar[str]
     """One word, which is also its command."""
+    all_formats: ClassVar[tuple[str, ...]] = ()
 
     device: Annotated[str, TRANSIENT] = "auto"
     formats: tuple[str, ...] = ()
@@ -54,6 +55,16 @@ class Analysis(BaseModel, Generic[Result]):
     def columns(self) -> tuple[str, ...]:
         """The names in `summary`."""
         return ()
+
+    @property
+    def table_names(self) -> tuple[str, ...]:
+        """The names in `tables`."""
+        return ()
+
+    @property
+    def is_remembered(self) -> bool:
+        """False for a step that only completes the slide's result, whose options then stay as they are."""
+        return True
 
     @classmethod
     def found_in(cls, store: SlideStore) -> list[Self]:
@@ -143,7 +154,7 @@ def run_analysis(analysis: Analysis[Result], store: SlideStore, progress: Progre
     analysis = analysis.for_slide(store.slide)
     analysis.check(store.slide)
     result = analysis.run(store, progress)
-    if analysis.key not in read_receipts(store.project.data, store.entry).receipts:
+    if analysis.is_remembered and analysis.key not in read_receipts(store.project.data, store.entry).receipts:
         store.remember_options(analysis.key, analysis.remembered(store.project))
     return result
 

@@ -1,31 +1,26 @@
-"""What the commands that take many slides share: choosing where they run, and telling the user how it goes."""
+"""What the commands that take many slides share: running a cohort, and telling the user how it goes."""
 
 import sys
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import rich.progress
 import typer
 from rich.cells import cell_len
-from rich.progress import Progress, TaskID
 
-from napari_pluto.cli.terminal import printable, progress_bar, say
-from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.inference.cohort import (
-    Advance,
-    Case,
-    Event,
-    Notice,
-    Outcome,
-    SlideTask,
-    Status,
-    check_slides,
-    run_here,
-)
-from napari_pluto.inference.summary import remark, write_summary
+from napari_pluto.analysis.contract import Analysis
+from napari_pluto.cli.terminal import TERMINAL, printable, progress_bar, say
+from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
+from napari_pluto.progress import PREPARATIONS
+from napari_pluto.project.project import Project
+from napari_pluto.runner.cohort import Cohort
+from napari_pluto.runner.events import Advance, Case, Checked, Event, Notice, Outcome, Planned, Status
+from napari_pluto.runner.summary import columns_of, write_summary
 from napari_pluto.slide.listing import ListedSlide, list_slides
 
 _LINE_SECONDS = 15
@@ -34,118 +29,100 @@ _INTERRUPTED = 130
 
 
 def run_cohort(
-    task: SlideTask,
-    slides: Sequence[Path],
+    analysis: Analysis[Any],
+    slides: Sequence[Path] | None,
     out: Path,
     *,
     mpp: float | None,
-    device: str,
     workers: int | None,
     scheduler: str | None,
-    gather: Callable[[list[Outcome]], None] = lambda outcomes: None,
 ) -> None:
-    """Check, run, `gather` what the slides gave and sum up, then exit: with 1 if a slide failed."""
-    listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)]
-    out.mkdir(parents=True, exist_ok=True)
-    gather(outcomes := run_slides(task, listed, device, workers, scheduler))
-    _sum_up(task.columns, outcomes, out)
+    """Check, run and sum up, then exit: with 1 if a slide failed. With no slides, the project's are run."""
+    listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)] if slides else None
+    if mpp and not slides:
+        raise PlutoError("--mpp would change every slide of the project. Name the slides that it is for.")
+    project = Project.open(out, TERMINAL)
+    with progress_bar() as bar:
+        outcomes = Cohort(analysis, project, _Display(bar).show).run(listed, workers, scheduler)
+    _sum_up(outcomes, project, out)
 
 
 def run_slides(
-    task: SlideTask, listed: Sequence[ListedSlide], device: str, workers: int | None, scheduler: str | None
+    analysis: Analysis[Any],
+    project: Project,
+    listed: Sequence[ListedSlide],
+    *,
+    workers: int | None,
+    scheduler: str | None,
 ) -> list[Outcome]:
-    """Check and run, telling the user how it goes."""
-    if workers is not None and scheduler is not None:
-        raise PlutoError("--workers starts a cluster, and --scheduler joins one. Give only one of them.")
+    """Store the slides' results as a step of other work. Their exports and remembered options stay as they are."""
     with progress_bar() as bar:
-        report = _Report(bar)
-        cases = report.check(task, listed)
-        try:
-            if cases:
-                _run(task, cases, report, device, workers, scheduler)
-        except KeyboardInterrupt:
-            say("Stopped. Run the same command again to carry on.")
-        except PlutoError as error:
-            if not report.finished:
-                raise
-            report.fail_the_rest(one_line(error))
-    return [report.outcomes[number] for number in sorted(report.outcomes)]
+        return Cohort(analysis, project, _Display(bar).show, is_exported=False).run(listed, workers, scheduler)
 
 
-def _run(
-    task: SlideTask, cases: list[Case], report: "_Report", device: str, workers: int | None, scheduler: str | None
-) -> None:
-    if workers is None and scheduler is None:
-        run_here(task, cases, report.show)
-        return
-    from napari_pluto.inference import cluster
-
-    if scheduler is not None:
-        cluster.run_on_scheduler(task, cases, report.show, scheduler)
-    elif workers is not None:
-        cluster.run_on_local_cluster(task, cases, report.show, workers, device)
-
-
-class _Report:
+class _Display:
     """Bars on a terminal, and plain lines elsewhere."""
 
-    def __init__(self, bar: Progress) -> None:
-        self.outcomes: dict[int, Outcome] = {}
+    def __init__(self, bar: rich.progress.Progress) -> None:
         self._bar = bar
         self._overall = bar.add_task("Checking slides", total=None)
-        self._rows: dict[Case, TaskID] = {}
+        self._rows: dict[Case, rich.progress.TaskID] = {}
         self._last_line: dict[Case | None, float] = {}
         self._warned: set[Notice] = set()
-        self.finished = self._to_do = 0
-
-    def check(self, task: SlideTask, listed: Sequence[ListedSlide]) -> list[Case]:
-        cases = []
-        for count, checked in enumerate(check_slides(task, listed), start=1):
-            self._bar.update(self._overall, completed=count, total=len(listed))
-            self._now_and_then(None, f"Checked {count:,} of {len(listed):,} slides")
-            if isinstance(checked, Outcome):
-                self._record(checked)
-            else:
-                cases.append(checked)
-        if cases and self.outcomes:
-            counts = Counter(outcome.status for outcome in self.outcomes.values())
-            skipped, failed = counts[Status.SKIPPED], counts[Status.FAILED]
-            say(f"Slides: {len(cases):,} to do, {skipped:,} finished earlier, {failed:,} failed the check.")
-        self.outcomes |= {case.number: Outcome(case, Status.STOPPED) for case in cases}
-        self._to_do = len(cases)
-        self._bar.reset(self._overall, description="Slides", total=len(cases), visible=len(self.outcomes) > 1)
-        return cases
+        self._checked = Counter[Status]()
+        self._finished = self._to_do = 0
 
     def show(self, event: Event) -> None:
-        case = event.case
-        if isinstance(event, Notice):
-            self._notice(event)
-        elif isinstance(event, Advance):
-            self._advance(event)
-        else:
-            self.finished += 1
-            self._bar.advance(self._overall)
-            self._last_line.pop(event.case, None)
-            if case in self._rows:
-                self._bar.remove_task(self._rows.pop(event.case))
-            self._record(event)
-            if self._bar.disable and event.status == Status.DONE:
-                say(f"{event.case.path.name}: done ({self.finished:,} of {self._to_do:,} slides)")
+        match event:
+            case Checked(done, total):
+                self._bar.update(self._overall, completed=done, total=total)
+                self._now_and_then(None, f"Checked {done:,} of {total:,} slides")
+            case Planned(to_do):
+                self._plan(to_do)
+            case Notice():
+                self._notice(event)
+            case Advance():
+                self._advance(event)
+            case Outcome():
+                self._end(event)
 
-    def fail_the_rest(self, cause: str) -> None:
-        """After a fault that ends the run, such as a lost scheduler, the finished slides are still summed up."""
-        say(f"Error: {cause}")
-        for number, outcome in self.outcomes.items():
-            if outcome.status == Status.STOPPED:
-                self.outcomes[number] = replace(outcome, status=Status.FAILED, cause=cause)
+    def _plan(self, to_do: int) -> None:
+        self._to_do, skipped, failed = to_do, self._checked[Status.SKIPPED], self._checked[Status.FAILED]
+        if to_do and skipped + failed:
+            say(f"Slides: {to_do:,} to do, {skipped:,} finished earlier, {failed:,} failed the check.")
+        self._bar.reset(self._overall, description="Slides", total=to_do, visible=to_do + skipped + failed > 1)
 
     def _advance(self, advance: Advance) -> None:
-        case = advance.case
+        case, title = advance.case, advance.title
         if case not in self._rows:
-            self._rows[case] = self._bar.add_task(printable(case.path.name), total=None)
-        self._bar.update(self._rows[case], completed=advance.done, total=advance.total or None)
-        if advance.done:
-            self._now_and_then(case, f"{case.path.name}: {advance.done:,} of {advance.total:,} tiles")
+            self._rows[case] = self._bar.add_task("", total=None)
+        description = f"{printable(case.path.name)}: {title}"
+        self._bar.update(self._rows[case], description=description, completed=advance.done, total=advance.total or None)
+        if advance.done and advance.total:
+            steps = (
+                f"{advance.done / advance.total:.0%}"
+                if title in PREPARATIONS
+                else f"{advance.done:,} of {advance.total:,} tiles"
+            )
+            self._now_and_then(case, f"{case.path.name}: {steps} ({title.lower()})")
+
+    def _end(self, outcome: Outcome) -> None:
+        case = outcome.case
+        if outcome.status == Status.FAILED:
+            say(f"Error: {_naming(case, outcome.cause)}")
+        else:
+            for text in outcome.warnings:
+                self._notice(Notice(text, case))
+        if not self._to_do:
+            self._checked[outcome.status] += 1
+            return
+        self._finished += 1
+        self._bar.advance(self._overall)
+        self._last_line.pop(case, None)
+        if case in self._rows:
+            self._bar.remove_task(self._rows.pop(case))
+        if self._bar.disable and outcome.status == Status.DONE:
+            say(f"{case.path.name}: done ({self._finished:,} of {self._to_do:,} slides)")
 
     def _now_and_then(self, subject: Case | None, line: str) -> None:
         now = time.monotonic()
@@ -160,30 +137,25 @@ class _Report:
             self._warned.add(notice)
             say(f"Warning: {_naming(notice.case, notice.text)}")
 
-    def _record(self, outcome: Outcome) -> None:
-        self.outcomes[outcome.case.number] = outcome
-        if outcome.status == Status.FAILED:
-            say(f"Error: {_naming(outcome.case, outcome.cause)}")
-        else:
-            for text in outcome.warnings:
-                self._notice(Notice(text, outcome.case))
-
 
 def _naming(case: Case, text: str) -> str:
     return text if case.path.name in text else f"{case.path.name}: {text}"
 
 
-def _sum_up(columns: Sequence[str], outcomes: list[Outcome], out: Path) -> None:
+def _sum_up(outcomes: list[Outcome], project: Project, out: Path) -> None:
     failed = [outcome.case.path.name for outcome in outcomes if outcome.status == Status.FAILED]
     if len(outcomes) == len(failed) == 1:  # Its one line has said it all.
-        write_summary(out, columns, outcomes)
+        write_summary(project, outcomes, TERMINAL)
         raise typer.Exit(1)
     # Output that goes to a file may have an encoding that lacks a name's letters.
     encoding = sys.stdout.encoding
-    print(_table(columns, outcomes).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(_table(columns_of(outcomes), outcomes).encode(encoding, "backslashreplace").decode(encoding), flush=True)
     # After the table, since Windows refuses this while a spreadsheet has the last summary open.
-    summary = write_summary(out, columns, outcomes)
-    say(f"The results are in {out}, and this table in {summary}.")
+    summary = write_summary(project, outcomes, TERMINAL)
+    for name in dict.fromkeys(name for outcome in outcomes for name in outcome.case.analysis.table_names[:1]):
+        if (project.folder / name).exists():
+            say(f"The {Path(name).stem} are in {out / name}.")
+    say(f"The results are in {out}, and this table in {out / summary.name}.")
     if failed:
         names = ", ".join(failed[:_NAMED_FAILURES]) + (" and others" if len(failed) > _NAMED_FAILURES else "")
         say(f"{len(failed):,} of {len(outcomes):,} slides failed: {names}")
@@ -197,8 +169,8 @@ def _table(columns: Sequence[str], outcomes: list[Outcome]) -> str:
     for outcome in outcomes:
         case, seconds = outcome.case, "" if outcome.seconds is None else f"{outcome.seconds:.1f}"
         name = case.path.name if case.stem in ("", stem_of(case.path)) else f"{case.path.name} (as {case.stem})"
-        figures = [_figure(outcome.figures.get(column)) for column in columns]
-        rows.append([printable(name), outcome.status, *figures, seconds, printable(remark(outcome))])
+        numbers = [_number(outcome.summary.get(column)) for column in columns]
+        rows.append([printable(name), outcome.status, *numbers, seconds, printable(outcome.remark)])
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
 
     def pad(index: int, cell: str) -> str:
@@ -208,7 +180,7 @@ def _table(columns: Sequence[str], outcomes: list[Outcome]) -> str:
     return "\n".join("  ".join(pad(index, cell) for index, cell in enumerate(row)).rstrip() for row in rows)
 
 
-def _figure(value: float | None) -> str:
+def _number(value: float | None) -> str:
     if value is None:
         return ""
     return f"{value:,}" if isinstance(value, int) else f"{value:,.2f}"

@@ -23,7 +23,8 @@ from napari_pluto.cli import (
     viewer,
 )
 from napari_pluto.cli.terminal import say
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.log import explain
+from napari_pluto.wording import worded_for
 
 app = typer.Typer(
     help="Whole-slide pathology analysis. For research, not diagnosis.",
@@ -59,13 +60,14 @@ def main() -> None:
         logging.getLogger(library).addHandler(logging.NullHandler())
     warnings.showwarning = _show_warning
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
-    except (PlutoError, OSError, MemoryError) as error:
-        say(f"Error: {one_line(error)}")
-        sys.exit(1)
+        with worded_for("shell"):
+            sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
     except typer.TyperException as error:
         say(f"Error: {' '.join(error.format_message().split())} See --help.")
         sys.exit(2)
+    except Exception as error:
+        say(f"Error: {explain(error)}")
+        sys.exit(1)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -2,16 +2,20 @@
 
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
+from rich.progress import Progress as Bars
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.models.quality import QUALITIES
+from napari_pluto.progress import Progress
 
 
 def _checked_mpp(mpp: float | None) -> float | None:
@@ -49,7 +53,7 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def progress_bar() -> Progress:
+def progress_bar() -> Bars:
     console = Console(stderr=True, soft_wrap=True)
     columns = (
         TextColumn("{task.description}", markup=False),
@@ -57,7 +61,30 @@ def progress_bar() -> Progress:
         MofNCompleteColumn(),
         TimeRemainingColumn(),
     )
-    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    return Bars(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+class _Warnings(Progress):
+    def warn(self, text: str) -> None:
+        say(f"Warning: {text}")
+
+
+TERMINAL = _Warnings()
+"""For work that is too quick to need a bar."""
+
+
+class _Bar(_Warnings):
+    def __init__(self, bars: Bars) -> None:
+        self._bars, self._task = bars, bars.add_task("", total=None)
+
+    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
+        self._bars.update(self._task, description=printable(title), completed=done, total=total or None)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    with progress_bar() as bars:
+        yield _Bar(bars)
 
 
 def require_suffix(name: str, suffix: str, option: str) -> None:

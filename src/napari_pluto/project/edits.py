@@ -21,6 +21,8 @@ _KINDS = {
     "scoring/settings.json": "score settings",
     "teaching/**/[!.]*.json": "taught examples",
 }
+_FITTED = ".layer.json"
+"""What was fitted to taught examples travels with them, but is no edit."""
 _FOLLOWED = "followed.json"
 
 
@@ -41,6 +43,7 @@ def edits_digest(folder: Path) -> str:
         (file.relative_to(folder).as_posix(), _version(file))
         for files in edited_files(folder).values()
         for file in files
+        if not file.name.endswith(_FITTED)
     ]
     return hashlib.sha256(repr(versions).encode()).hexdigest() if versions else ""
 

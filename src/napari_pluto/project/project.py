@@ -16,7 +16,7 @@ from napari_pluto.project.entry import Options, Settings, SlideEntry
 from napari_pluto.project.heads import ProjectHeads
 from napari_pluto.project.recent import mark_recent, recent_projects
 from napari_pluto.project.slide_list import Enrolment, SlideList
-from napari_pluto.project.store import SlideStore
+from napari_pluto.project.store import SlideStore, options_named
 from napari_pluto.results.corrections import Corrections
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
@@ -88,7 +88,7 @@ class Project:
         self._change(settings=settings)
 
     def last_options(self, name: str) -> list[Options]:
-        return [options for key, options in self._read().last_options.items() if key.split()[0] == name]
+        return options_named(self._read().last_options, name)
 
     def remember_options(self, key: str, options: Options) -> None:
         self._change(last_options={key: options})
@@ -119,9 +119,7 @@ class Project:
         slide = slide.with_identity(entry.identity)
         if not self.is_default:
             entry = self._follow_in(slide, entry, progress)
-        standing = self.settings.overridden_by(entry.settings).mpp or slide.recorded_mpp
-        mpp = slide.given_mpp or ((standing or entry.mpp) if is_fresh else (entry.mpp or standing))
-        store = SlideStore(self, self.slides.update(entry, mpp=mpp), slide)
+        store = SlideStore(self, self.slides.update(entry, mpp=self.mpp_for(slide, entry, is_fresh)), slide)
         for other in self.projects_with_unseen_edits(store):
             progress.warn(
                 f"{store.name} has other edits in {other.title}, which are not used here. "
@@ -129,6 +127,10 @@ class Project:
             )
         mark_recent(store.identity, self.folder)
         return store
+
+    def mpp_for(self, slide: Slide, entry: SlideEntry, is_fresh: bool) -> float | None:
+        standing = self.settings.overridden_by(entry.settings).mpp or slide.recorded_mpp
+        return slide.given_mpp or ((standing or entry.mpp) if is_fresh else (entry.mpp or standing))
 
     @property
     def title(self) -> str:

@@ -1,4 +1,4 @@
-"""What was exported for a slide, and from what. By it a later run knows what is current, and which files are its own."""
+"""What was exported, and from what, so that a later run knows what is current and which files are its own."""
 
 from pathlib import Path
 from typing import Literal
@@ -11,6 +11,8 @@ from napari_pluto.versioned import read_versioned, write_versioned
 
 Cell = str | int | float | None
 _MAX_BYTES = 200 << 20
+_CURE = "Delete it, and run the command again."
+_FOLDER_RECORD = "exported/folder.json"
 
 
 class Table(BaseModel):
@@ -29,29 +31,25 @@ class Table(BaseModel):
     """Of the variant."""
 
 
-class WrittenFile(BaseModel):
+class ExportedFile(BaseModel):
     """A file as it was written. One that is not known to be so still may be the user's work."""
 
     size: int = -1
     mtime_ns: int = 0
     sha256: str = ""
+    owner: str = ""
+    """The key of the result that it holds."""
+    rank: int = 0
+    alternative: FileName = ""
 
-    @classmethod
-    def of(cls, path: Path) -> "WrittenFile":
+    def as_written(self, path: Path) -> "ExportedFile":
         stat = path.stat()
-        return cls(size=stat.st_size, mtime_ns=stat.st_mtime_ns, sha256=file_digest(path))
+        return self.model_copy(update={"size": stat.st_size, "mtime_ns": stat.st_mtime_ns, "sha256": file_digest(path)})
 
     def is_unchanged(self, path: Path) -> bool:
         if not path.is_file() or (stat := path.stat()).st_size != self.size:
             return False
         return stat.st_mtime_ns == self.mtime_ns or file_digest(path) == self.sha256
-
-
-class ExportedFile(WrittenFile):
-    owner: str = ""
-    """The key of the result that it holds."""
-    rank: int = 0
-    alternative: FileName = ""
 
 
 class Receipt(BaseModel):
@@ -73,6 +71,26 @@ class SlideReceipts(BaseModel):
     """By suffix."""
 
 
+class FolderRecord(BaseModel):
+    """The files of a folder that belong to no one slide's receipts, such as tables."""
+
+    format_version: Literal[1] = 1
+    files: dict[FileName, ExportedFile] = {}
+    latest: dict[str, tuple[str, str]] = {}
+    """By table: the variant that has the plain name, and its version."""
+    columns: dict[str, tuple[str, ...]] = {}
+    """By table, for when it has no rows left."""
+
+
+def read_folder_record(folder: Path) -> FolderRecord:
+    path = folder / _FOLDER_RECORD
+    return read_versioned(path, FolderRecord, 1, _CURE, _MAX_BYTES) if path.exists() else FolderRecord()
+
+
+def write_folder_record(folder: Path, record: FolderRecord) -> None:
+    write_versioned(folder / _FOLDER_RECORD, record)
+
+
 def receipts_path(folder: Path, entry: SlideEntry) -> Path:
     return folder / "exported" / f"{entry.id}.json"
 
@@ -81,7 +99,7 @@ def read_receipts(folder: Path, entry: SlideEntry) -> SlideReceipts:
     """`folder` is a project's `data`."""
     if not (path := receipts_path(folder, entry)).exists():
         return SlideReceipts(stem=entry.stem)
-    return read_versioned(path, SlideReceipts, 1, "Delete it, and run the command again.", _MAX_BYTES)
+    return read_versioned(path, SlideReceipts, 1, _CURE, _MAX_BYTES)
 
 
 def write_receipts(folder: Path, entry: SlideEntry, receipts: SlideReceipts) -> None:

@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -132,15 +132,13 @@ class Enrolment:
         self._slides, self._progress = slides, progress
         self._enrolled: set[str] = set()
 
-    def add(self, slide: Slide) -> SlideEntry:
-        """The slide is hashed only if it may be one that the list has under another path."""
-        paths = paths_of(slide.path, self._slides.project_folder)
-        if entry := self._slides.at_path(slide.path):
-            entry = self._slides.update(entry, **paths)
-        else:
-            entry = self._add(slide, self._earlier(slide, self._enrolled), paths)
+    def add(self, slide: Slide, columns: Mapping[str, str] | None = None) -> SlideEntry:
+        """`columns` are from the user's list. The slide is hashed only if the list may have it under another path."""
+        paths, columns = paths_of(slide.path, self._slides.project_folder), dict(columns or {})
+        entry = self._slides.at_path(slide.path) or self._add(slide, self._earlier(slide, self._enrolled), paths)
         self._enrolled.add(entry.id)
-        return entry
+        label, patient = columns.pop("label", entry.label), columns.pop("patient", entry.patient)
+        return self._slides.update(entry, **paths, label=label, patient=patient, columns=entry.columns | columns)
 
     def _add(self, slide: Slide, earlier: SlideEntry | None, paths: dict[str, str]) -> SlideEntry:
         with self._slides.editing() as save:

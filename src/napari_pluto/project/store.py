@@ -16,6 +16,10 @@ if TYPE_CHECKING:
     from napari_pluto.project.project import Project
 
 
+def options_named(by_key: dict[str, Options], name: str) -> list[Options]:
+    return [options for key, options in by_key.items() if key.split()[0] == name]
+
+
 class SlideStore:
     """Only `slide` needs the slide's file, so stored results open while that is away."""
 
@@ -86,7 +90,7 @@ class SlideStore:
 
     def last_options(self, name: str) -> list[Options]:
         """Those of each result that the analysis of that name has for the slide, the latest last."""
-        return [options for key, options in self.entry.last_options.items() if key.split()[0] == name]
+        return options_named(self.entry.last_options, name)
 
     def remember_options(self, key: str, options: Options) -> None:
         def fields_for(entry: SlideEntry) -> dict[str, object]:

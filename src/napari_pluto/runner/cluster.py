@@ -20,31 +20,23 @@ from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
 from distributed.core import Status as WorkerStatus
 
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.inference.cohort import (
-    Advance,
-    Case,
-    Event,
-    Notice,
-    OnEvent,
-    Outcome,
-    SlideTask,
-    Status,
-    Stopped,
-    attempt,
-)
-from napari_pluto.inference.local_workers import LOOPBACK, LocalWorkers, environments_here
+from napari_pluto.project.project import Project
+from napari_pluto.runner.attempt import attempt
+from napari_pluto.runner.events import Advance, Case, Event, Notice, OnEvent, Outcome, Status, Stopped
+from napari_pluto.runner.local_workers import LOOPBACK, LocalWorkers, environments_here
+from napari_pluto.wording import Interface, interface, option, set_interface
 
 CONNECT_SECONDS = 10
 MAX_DEATHS = 3
 _POLL_SECONDS = 0.5
 
 
-def run_on_local_cluster(task: SlideTask, cases: Sequence[Case], on_event: OnEvent, workers: int, device: str) -> None:
+def run_on_local_cluster(cases: Sequence[Case], on_event: OnEvent, workers: int) -> None:
     wanted = min(workers, len(cases))
-    environments = environments_here(wanted, device)
+    environments = environments_here(wanted, cases[0].analysis.device)
     if len(environments) < wanted:
         on_event(Notice(f"Starting {len(environments)} of {workers} workers, since each needs a GPU of its own."))
-    task.prepare()
+    _prepare(cases)
     with (
         _hushed(),
         dask.config.set({"distributed.scheduler.http.routes": []}),
@@ -54,13 +46,15 @@ def run_on_local_cluster(task: SlideTask, cases: Sequence[Case], on_event: OnEve
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
         ) as cluster,
-        closing(LocalWorkers(cluster.scheduler_address, environments, task.root / "workers.log")) as processes,
+        closing(
+            LocalWorkers(cluster.scheduler_address, environments, Project(cases[0].out).data / "workers.log")
+        ) as processes,
         Client(cluster, set_as_default=False) as client,
     ):
-        _Dispatcher(client, task, cases, on_event).run(processes.revive)
+        _Dispatcher(client, cases, on_event).run(processes.revive)
 
 
-def run_on_scheduler(task: SlideTask, cases: Sequence[Case], on_event: OnEvent, address: str) -> None:
+def run_on_scheduler(cases: Sequence[Case], on_event: OnEvent, address: str) -> None:
     """Leaving, for whatever reason, stops this run's slides and nothing else on the cluster."""
     had_workers = True
 
@@ -79,8 +73,13 @@ def run_on_scheduler(task: SlideTask, cases: Sequence[Case], on_event: OnEvent, 
                 "such as tcp://HOST:8786."
             ) from error
         with client:
-            task.prepare()
-            _Dispatcher(client, task, cases, on_event).run(tell_if_none)
+            _prepare(cases)
+            _Dispatcher(client, cases, on_event).run(tell_if_none)
+
+
+def _prepare(cases: Sequence[Case]) -> None:
+    for analysis in {case.analysis.key: case.analysis for case in cases}.values():
+        analysis.prepare()
 
 
 @contextmanager
@@ -101,8 +100,8 @@ class _Running:
 
 
 class _Dispatcher:
-    def __init__(self, client: Client, task: SlideTask, cases: Sequence[Case], on_event: OnEvent) -> None:
-        self._client, self._task, self._on_event = client, task, on_event
+    def __init__(self, client: Client, cases: Sequence[Case], on_event: OnEvent) -> None:
+        self._client, self._on_event = client, on_event
         self._waiting = deque(cases)
         self._running: dict[str, _Running] = {}
         self._deaths = Counter[Case]()
@@ -136,7 +135,7 @@ class _Dispatcher:
 
     def _submit(self, case: Case, worker: str) -> None:
         key = f"pluto-slide-{uuid.uuid4().hex}"
-        future = self._client.submit(_attempt_on_worker, self._task, case, self._topic, key=key, workers=[worker])
+        future = self._client.submit(_attempt_on_worker, case, self._topic, interface(), key=key, workers=[worker])
         future.add_done_callback(lambda _: self._inbox.put(None))
         self._running[worker] = _Running(case, future)
 
@@ -180,33 +179,37 @@ class _Dispatcher:
                 if "text" in message:
                     self._on_event(Notice(message["text"], running.case))
                 else:
-                    self._on_event(Advance(running.case, message["done"], message["total"]))
+                    self._on_event(Advance(running.case, message["title"], message["done"], message["total"]))
 
 
 def _scheduler_lost() -> PlutoError:
     return PlutoError("The scheduler was lost. Run the command again when it is back: finished tiles are kept.")
 
 
-def _attempt_on_worker(task: SlideTask, case: Case, topic: str) -> Outcome:
-    if not task.root.is_dir():
-        raise PlutoError(f"A worker cannot see {task.root.parent}. Give --out a folder that the whole cluster shares.")
+def _attempt_on_worker(case: Case, topic: str, worded_for: Interface) -> Outcome:
+    set_interface(worded_for)
+    if not Project(case.out).exists:
+        raise PlutoError(
+            f"A worker cannot see {case.out}. Give {option('out')} a folder that the whole cluster shares."
+        )
     worker, last_sent = get_worker(), -math.inf
     key = worker.get_current_task()
     state = worker.state.tasks[key]
+
+    def check() -> None:
+        # dask cannot stop a running task. It marks it, even when the command that asked for it was killed.
+        if state.state == "cancelled" or worker.status in (WorkerStatus.closing, WorkerStatus.closed):
+            raise Stopped
 
     def send(event: Event) -> None:
         nonlocal last_sent
         if isinstance(event, Notice):
             worker.log_event(topic, {"key": key, "text": event.text})
-        elif isinstance(event, Advance):
-            # dask cannot stop a running task. It marks it, even when the command that asked for it was killed.
-            if state.state == "cancelled" or worker.status in (WorkerStatus.closing, WorkerStatus.closed):
-                raise Stopped
-            if time.monotonic() - last_sent >= _POLL_SECONDS or not event.done:
-                last_sent = time.monotonic()
-                worker.log_event(topic, {"key": key, "done": event.done, "total": event.total})
+        elif isinstance(event, Advance) and (time.monotonic() - last_sent >= _POLL_SECONDS or not event.done):
+            last_sent = time.monotonic()
+            worker.log_event(topic, {"key": key, "title": event.title, "done": event.done, "total": event.total})
 
     try:
-        return attempt(task, case, send)
+        return attempt(case, send, check)
     except Stopped:
         return Outcome(case, Status.STOPPED)
