@@ -100,8 +100,6 @@ class _Report:
         if headlines[_MOST_CARDS:]:
             yield tag("p", "The other regions are in the table of results.")
         yield from (tag("p", note, class_="warning") for note in self.scoring.notes)
-        if self.scoring.regions_note:
-            yield tag("p", self.scoring.regions_note)
 
     def overview(self) -> Iterator[Markup]:
         areas, slide = self.scoring.areas, self.slide
@@ -162,7 +160,7 @@ class _Report:
         vectors = {"haematoxylin": stains.haematoxylin, "DAB": stains.dab}
         facts = {
             "Slide": f"{slide.width:,} × {slide.height:,} px at {slide.require_mpp():g} µm a pixel",
-            "Fingerprint": scoring.slide_identity[:16] if self.show_name else "",
+            "Fingerprint": scoring.slide_store.identity[:16] if self.show_name else "",
             "Nuclei head": self._head(made.head_name, made.head_sha256) if made else "none",
             "Quality": (made.quality or "") if made else "",
             "Colours balanced for the head": "yes" if made and made.balance else "",

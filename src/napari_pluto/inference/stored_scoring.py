@@ -60,9 +60,9 @@ def scoring_of(
         scorer=Scorer(table, areas),
         stains=stains_for(store, settings, progress),
         settings=settings,
-        slide_name=store.path.name,
+        slide_store=store,
         left_out=left_out_areas(regions, _whole(store), mpp),
-        slide_identity=store.identity,
+        is_whole_tissue=not regions,
         is_tissue_edited=tissue.is_corrected and not outlined,
         drawn_regions=[region.name for region in outlined if region.id],
     )

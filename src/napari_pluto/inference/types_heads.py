@@ -1,11 +1,12 @@
-"""Finding a cell-types head, and its last layer in the form that results take. Free of torch."""
+"""Choosing a slide's cell-types head, and reading its last layer. Free of torch."""
 
-import os
 from pathlib import Path
 
-from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import find_head, head_kind, read_card
+from napari_pluto.inference.stain_estimate import slide_has_dab
+from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
 from napari_pluto.models.types_head import H_AND_E, KIND, TypesHead, read_types_card
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.stored_types import Typing, head_name, type_colours
 
 SHIPPED = "cell-types"
@@ -14,23 +15,24 @@ MOSTLY_H_AND_E = "H&E, and a few nuclei of IHC"
 """The stain of a head that was taught on IHC, but with too few clicks to be trusted there."""
 
 
-def heads_for(head: str | os.PathLike[str], types: str | os.PathLike[str] | None) -> tuple[Path, Path | None]:
-    """The head that outlines, and the one that types. A cell-types `head` stands for itself on the shipped nuclei."""
-    outlining = find_head(os.fspath(head))
-    if types is None and head_kind(outlining) == KIND:
-        outlining, types = find_head("nuclei"), outlining
-    kind = read_card(outlining).kind
-    if types is None:
-        return outlining, None
-    if kind != "nuclei":
-        raise PlutoError(f"{outlining.stem} finds {kind}, and only nuclei have cell types. Give a nuclei head.")
-    read_types_card(typing := find_head(os.fspath(types)))
-    return outlining, typing
+def choose_types_head(store: SlideStore, has_dab: bool | None = None, progress: Progress = SILENT) -> tuple[Path, str]:
+    """The slide's head, and a note if the project's choice was passed over because it learned another stain.
 
-
-def is_for_ihc(head: Path) -> bool:
-    """Heads that were taught or trained on IHC may name no stain, so any that does not name H&E counts."""
-    return read_types_card(head).stain != H_AND_E
+    If `has_dab` is None, the stain is detected.
+    """
+    shipped = SHIPPED_DIR / f"{SHIPPED}{SUFFIX}"
+    head = store.head(KIND) or shipped
+    if head == shipped or KIND in store.entry.settings.heads or not head.is_file():
+        return head, ""
+    # A head that was trained on IHC, or taught on it by an earlier release, names no stain.
+    learned = H_AND_E if read_types_card(head).stain == H_AND_E else IHC
+    stain = IHC if (slide_has_dab(store, progress) if has_dab is None else has_dab) else H_AND_E
+    if learned == stain:
+        return head, ""
+    return shipped, (
+        f"The project's cell types were taught on {learned} and this slide is {stain}, so the shipped types are used. "
+        "To use the project's anyway, choose that head for this slide."
+    )
 
 
 def typing_of(head: TypesHead, name: str) -> Typing:

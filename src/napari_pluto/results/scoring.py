@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.export import GRADE, REGION, TYPE, Details
 from napari_pluto.results.hotspots import Hotspot, find_hotspots
 from napari_pluto.results.nucleus_facts import keys_of
@@ -32,6 +33,7 @@ SHIPPED_TYPES_NOTE = (
     "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
     "Teach types on this stain in the viewer."
 )
+_EXPORTING = "Exporting"
 _FEW_CELLS = 100
 """With fewer, chance alone moves a percentage by up to ten points."""
 
@@ -44,14 +46,23 @@ class Scoring:
     scorer: Scorer
     stains: Stains
     settings: ScoreSettings
-    slide_name: str
+    slide_store: SlideStore
     left_out: Sequence[Area] = ()
     """The regions that are holes in the others."""
-    slide_identity: str = ""
     is_tissue_edited: bool = False
     """Whether the scored area is tissue that the user has painted."""
     drawn_regions: Sequence[str] = ()
     """The names of the scored regions, if they are the slide's own and were not given by the caller."""
+    is_whole_tissue: bool = False
+    """Whether there are no regions, not even holes."""
+    types_note: str = ""
+    """Says why the project's cell-types head was not used."""
+    advice: Sequence[str] = ()
+    """For a command's user: which of the slide's edits were applied, and any doubt about the stain."""
+
+    @property
+    def slide_name(self) -> str:
+        return self.slide_store.path.name
 
     @property
     def table(self) -> NucleusTable:
@@ -143,7 +154,7 @@ class Scoring:
             notes.append(f"The Ki-67 index of {_some(few)} rests on under {_FEW_CELLS} cells.")
         if self.left_out:
             notes.append(f"Left out: {_some([_sized(area.name, area.area_mm2) for area in self.left_out])}.")
-        return notes
+        return notes + [note for note in (self.types_note, self.regions_note) if note]
 
     def export(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
         """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
@@ -155,7 +166,7 @@ class Scoring:
         colours = self.table.types.colours if self.table.types else {}
         codes, names = self.scorer.region_names()
         add = partial(self._with_details, codes, pa.array(names, pa.string()))
-        self.segmentation.write(path, progress, Details(measures, labels, add, colours))
+        self.segmentation.export(path, partial(progress.stage, _EXPORTING), Details(measures, labels, add, colours))
 
     def write_scores(self, path: str | os.PathLike[str]) -> None:
         write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])

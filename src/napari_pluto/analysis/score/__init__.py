@@ -1,0 +1,1 @@
+"""Scoring: counts, positivity and hotspots for each region and cell type."""

@@ -1,0 +1,359 @@
+"""Scoring a slide: segmenting, measuring and typing what is not stored, and then counting."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
+
+import shapely
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+
+from napari_pluto.analysis.contract import Analysis, Export, as_exported, run_analysis
+from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
+from napari_pluto.analysis.segment.analysis import Segment
+from napari_pluto.errors import PlutoError
+from napari_pluto.inference.cell_types import slide_types
+from napari_pluto.inference.measure import measure_nuclei
+from napari_pluto.inference.stain_estimate import slide_has_dab, stains_for
+from napari_pluto.inference.stored_scoring import area_to_segment, scoring_of
+from napari_pluto.inference.taught_slide import stored_slide_types, types_inputs
+from napari_pluto.inference.tissue import tissue_inputs
+from napari_pluto.inference.types_heads import choose_types_head
+from napari_pluto.locations import stem_of
+from napari_pluto.models.cards import SUFFIX, read_card
+from napari_pluto.models.types_head import read_types_card
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
+from napari_pluto.project.project import store_for
+from napari_pluto.project.receipts import Table
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.corrections import NamedRegion
+from napari_pluto.results.export import FORMATS
+from napari_pluto.results.nucleus_facts import Facts
+from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
+from napari_pluto.results.regions import read_named_regions
+from napari_pluto.results.score_areas import without_holes
+from napari_pluto.results.score_settings import ScoreSettings, read_settings, write_settings
+from napari_pluto.results.score_tables import HOTSPOT_COLUMNS, SCORE_COLUMNS
+from napari_pluto.results.scoring import Scoring
+from napari_pluto.results.segmentation import Segmentation
+from napari_pluto.results.stain_fit import FIT_VERSION
+from napari_pluto.results.stains import Stains
+from napari_pluto.results.store import open_store, stores_of
+from napari_pluto.results.stored_types import last_typing
+from napari_pluto.slide.slide import Slide
+from napari_pluto.wording import option
+
+REPORT = "html"
+_REGION_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".xml")
+_RANK_OF_REGIONS, _RANK_OF_TISSUE = 2, 4
+
+
+class GivenRegion(BaseModel):
+    """A `NamedRegion` as an option."""
+
+    model_config = ConfigDict(frozen=True, from_attributes=True)
+
+    geometry: Shape
+    name: str = ""
+    class_name: str = ""
+
+
+class ExistingNuclei(BaseModel):
+    """Nuclei that the viewer shows, to be measured and typed without segmenting any more."""
+
+    model_config = ConfigDict(frozen=True)
+
+    outlines: str = Field("", pattern=r"^\w*$")
+    """The name of their folder within the slide's. It is empty if the user has drawn or imported them all."""
+    region: Shape | None = None
+
+
+class Score(Analysis[Scoring]):
+    name: ClassVar[str] = "score"
+    all_formats: ClassVar[tuple[str, ...]] = (*FORMATS, REPORT)
+
+    formats: tuple[str, ...] = ("geojson", "csv")
+    head: HeadFile | None = None
+    types: Annotated[Literal["none"] | HeadFile, Field(union_mode="left_to_right")] | None = None
+    regions: tuple[GivenRegion, ...] | Path | None = None
+    """A path is an annotation file, or a folder with one for each slide."""
+    settings: dict[str, JsonValue] = Field(default_factory=dict)
+    """Fields of `ScoreSettings` that override the slide's own."""
+    stains: dict[str, JsonValue] = Field(default_factory=dict)
+    """Fields of `Stains` that override the slide's own."""
+    quality: str | None = None
+    is_corrected: bool = True
+    """If False, the slide's corrections, tissue edit, drawn regions, taught types and score settings are left out."""
+    shows_name: bool = True
+    """Whether the report names the slide."""
+    start: Annotated[tuple[float, float] | None, TRANSIENT] = None
+    """Segmenting goes outwards from this point."""
+    existing: Annotated[ExistingNuclei | None, TRANSIENT] = None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return "regions", "nuclei", "positive_percent"
+
+    @property
+    def table_names(self) -> tuple[str, ...]:
+        return "scores.csv", "hotspots.csv"
+
+    @property
+    def is_remembered(self) -> bool:
+        return self.existing is None
+
+    @classmethod
+    def in_force(cls, store: SlideStore) -> Self:
+        """With the options that the slide was last scored with."""
+        remembered = store.last_options(cls.name)
+        return cls.from_remembered(remembered[-1], store.project) if remembered else cls()
+
+    @classmethod
+    def found_in(cls, store: SlideStore) -> list[Self]:
+        for outlines in stores_of(store.folder):
+            if Facts(outlines, MEASUREMENTS).exists():
+                made, last = outlines.manifest, last_typing(outlines)
+                types = _named_head(store, last.head) if last else "none"
+                return [cls(head=_named_head(store, made.head_name), quality=made.quality, types=types)]
+        return []
+
+    def for_slide(self, slide: Slide) -> Self:
+        if not isinstance(path := self.regions, Path):
+            return self
+        if path.is_dir():
+            stem = stem_of(slide.path)
+            files = [file for suffix in _REGION_SUFFIXES if (file := path / (stem + suffix)).is_file()]
+            if len(files) != 1:
+                raise PlutoError(f"{path} must hold one file of regions for this slide, such as {stem}.geojson.")
+            path = files[0]
+        return self.model_copy(
+            update={"regions": tuple(map(GivenRegion.model_validate, read_named_regions(path, slide)))}
+        )
+
+    def check(self, slide: Slide) -> None:
+        self.check_heads()
+        if self.existing is None:
+            self._segment(area_to_segment(slide, self.for_slide(slide)._given_regions())).check(slide)
+
+    def check_heads(self) -> None:
+        if self.head and self.existing is None and (kind := read_card(self.head).kind) != "nuclei":
+            raise PlutoError(f"{self.head.stem} finds {kind}, and scores are of nuclei. Give a nuclei head.")
+        if isinstance(self.types, Path):
+            read_types_card(self.types)
+
+    def prepare(self) -> None:
+        self._segment().prepare()
+
+    def warm_up(self) -> None:
+        self._segment().warm_up()
+
+    def regions_for(self, store: SlideStore) -> list[NamedRegion]:
+        if self.regions is None:
+            return store.corrections().regions() if self.is_corrected else []
+        return (self.for_slide(store.slide) if isinstance(self.regions, Path) else self)._given_regions()
+
+    def settings_for(self, store: SlideStore, progress: Progress = SILENT) -> ScoreSettings:
+        settings = self._overridden_settings(store)
+        if not self.stains:
+            return settings
+        stains = Stains.model_validate(dict(stains_for(store, settings, progress)) | self.stains)
+        return settings.model_copy(update={"stains": stains})
+
+    def types_head(self, store: SlideStore, progress: Progress = SILENT) -> Path | None:
+        """Its file need not exist, since stored types open without it."""
+        return self._types_choice(store, progress)[0]
+
+    def inputs(self, store: SlideStore) -> Mapping[str, str]:
+        regions, types = self.regions_for(store), self.types_head(store)
+        shapes = [(each.geometry.wkb_hex, each.name, each.class_name, bool(each.id)) for each in regions]
+        options = [shapes, self.settings, self.stains, self.shows_name, self.is_corrected, SCORE_COLUMNS]
+        return {
+            **self._segment(area_to_segment(store, regions)).inputs(store),
+            **tissue_inputs(store, is_corrected=self.is_corrected),
+            **(types_inputs(store, types, self.is_corrected) if types else {}),
+            f"score {hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()}": "",
+            "score settings": self._own_settings(store).model_dump_json(),
+            "stain estimate": str(FIT_VERSION),
+        }
+
+    def run(self, store: SlideStore, progress: Progress) -> Scoring:
+        if self.existing:
+            outlines = open_store(store.folder / self.existing.outlines) if self.existing.outlines else None
+            found = Segmentation(outlines, self.existing.region, store.corrections(), self.is_corrected)
+        else:
+            regions = self.regions_for(store)
+            found = _without_holes(self._segment(area_to_segment(store, regions)).run(store, progress), regions)
+        slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
+        measure_nuclei(store, found.source, found.region, progress)
+        types = None
+        if head := self.types_head(store, progress):
+            types = slide_types(
+                store,
+                found.source,
+                head,
+                found.region,
+                progress,
+                device=self.device,
+                is_taught=self.is_corrected,
+                segment_area=None if self.existing else lambda area: self._segment(area).run(store, progress),
+            )
+        return self._load(store, found, types, progress)
+
+    def stored(self, store: SlideStore, progress: Progress) -> Scoring | None:
+        regions = self.regions_for(store)
+        found = self._segment(area_to_segment(store, regions)).stored(store, progress)
+        if found is None or not Facts(found.source, MEASUREMENTS).exists():
+            return None
+        found = _without_holes(found, regions)
+        with suppress(PlutoError):  # If the slide's file is away, a note counts the nuclei that are not measured.
+            measure_nuclei(store, found.source, found.region, progress)
+        head = self.types_head(store, progress)
+        types = stored_slide_types(store, found.source, head, progress, self.is_corrected) if head else None
+        return self._load(store, found, types, progress)
+
+    def count(
+        self, store: SlideStore, found: Segmentation, table: NucleusTable, progress: Progress = SILENT
+    ) -> Scoring:
+        """The scores of nuclei that are loaded already."""
+        scoring = scoring_of(store, found, self.regions_for(store), self.settings_for(store, progress), table, progress)
+        return replace(scoring, types_note=self._types_choice(store, progress)[1])
+
+    def summary(self, result: Scoring) -> Mapping[str, int | float]:
+        grades = result.grades[result.scorer.rows()]
+        counts = {"regions": len(result.areas), "nuclei": len(grades)}
+        measured = grades[grades >= 0]
+        return {**counts, "positive_percent": float(100 * (measured > 0).mean())} if len(measured) else counts
+
+    def exports(self, result: Scoring, progress: Progress) -> Mapping[str, Export]:
+        """Whoever asks for files does not see `result.notes`, so they are given as warnings here."""
+        for note in (*result.notes, *result.advice):
+            progress.warn(note)
+        head = self.head.stem if self.head else result.manifest.head_name if result.manifest else "nuclei"
+        rank = _RANK_OF_TISSUE if result.is_whole_tissue else _RANK_OF_REGIONS
+        write = partial(result.write_nuclei, progress=progress)
+        return {
+            each: Export("report.html", partial(self._write_report, result, progress))
+            if each == REPORT
+            else Export(f"{head}.{each}", write, rank, f"{head}.regions.{each}")
+            for each in self.formats
+        }
+
+    def tables(self, result: Scoring, label: str) -> Sequence[Table]:
+        return [
+            Table(name=name, columns=columns, rows=[dict(zip(columns, row, strict=True)) for row in rows])
+            for name, columns, rows in (
+                ("scores.csv", SCORE_COLUMNS, result.score_rows(label)),
+                ("hotspots.csv", HOTSPOT_COLUMNS, result.hotspot_rows(label)),
+            )
+        ]
+
+    def _segment(self, area: shapely.Geometry | None = None) -> Segment:
+        options = {name: getattr(self, name) for name in ("head", "quality", "is_corrected", "start", "device")}
+        return Segment(region=area, **options)
+
+    def _given_regions(self) -> list[NamedRegion]:
+        given = self.regions if isinstance(self.regions, tuple) else ()
+        return [NamedRegion(each.geometry, each.name, each.class_name) for each in given]
+
+    def _own_settings(self, store: SlideStore) -> ScoreSettings:
+        return read_settings(store.folder) if self.is_corrected else ScoreSettings()
+
+    def _overridden_settings(self, store: SlideStore) -> ScoreSettings:
+        return ScoreSettings.model_validate(dict(self._own_settings(store)) | self.settings)
+
+    def _types_choice(self, store: SlideStore, progress: Progress) -> tuple[Path | None, str]:
+        if self.types is None:
+            return choose_types_head(store, self._overridden_settings(store).has_dab, progress)
+        return None if self.types == "none" else self.types, ""
+
+    def _load(self, store: SlideStore, found: Segmentation, types: Types | None, progress: Progress) -> Scoring:
+        scoring = self.count(store, found, NucleusLoader(found.source).load(types, progress), progress)
+        return replace(scoring, advice=list(self._advice(store, scoring)))
+
+    def _advice(self, store: SlideStore, scoring: Scoring) -> Iterator[str]:
+        is_used = {
+            "corrections": "nuclei" in scoring.edits,
+            "tissue edits": "tissue" in scoring.edits,
+            "regions": self.regions is None and not scoring.is_whole_tissue,
+            "taught types": "cell types" in scoring.edits,
+            "settings": self._own_settings(store) != ScoreSettings(),
+        }
+        if used := " and ".join(name for name in is_used if is_used[name]):
+            yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
+        as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
+        if scoring.has_dab and not slide_has_dab(store):
+            yield f"It looks like H&E, on which nothing is positive. If it is, give {as_h_and_e}."
+        elif is_detected and not scoring.has_dab:
+            yield f"It looks like H&E, so nuclei are not graded. If it is IHC, give {option('stain', 'h-dab')}."
+        elif is_detected and all((each.positive_percent or 0) < 1 for each in scoring.scores):
+            yield f"It was taken for IHC, but has next to no DAB. If it is pale H&E, give {as_h_and_e}."
+
+    def _write_report(self, scoring: Scoring, progress: Progress, path: Path) -> None:
+        from napari_pluto.inference.report import save_report  # It is slow to import.
+
+        save_report(scoring.slide_store.slide, scoring, path, self.shows_name, progress)
+
+
+def save_settings(store: SlideStore, settings: ScoreSettings) -> None:
+    """Make these the slide's own, in place of any that its last run was given."""
+    write_settings(store.folder, settings)
+    store.forget_options(Score.name, "settings", "stains")
+
+
+def score(
+    slide: Slide | str | os.PathLike[str],
+    regions: Sequence[NamedRegion] | shapely.Geometry | str | os.PathLike[str] | None = None,
+    *,
+    settings: ScoreSettings | None = None,
+    types: str | os.PathLike[str] | None = "auto",
+    head: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    device: str = "auto",
+    quality: str | None = None,
+    is_corrected: bool | None = None,
+    on_progress: OnProgress | None = None,
+) -> Scoring:
+    """Count and grade a slide's nuclei, in each region and for each type. What is stored is not done again.
+
+    An option that is not given is that of the slide's row in the project's scores.csv, or else the slide's setting.
+    `regions` are named regions, a shapely shape in level-0 pixels, or an annotation file. By default they are those
+    that are drawn on the slide, which a warning then names, or else its tissue. `types` is a cell-types head, or None
+    for no types. `is_corrected=False` leaves out the slide's corrections, tissue edit, drawn regions, taught types and
+    score settings. The rest is as for `segment`.
+    """
+    store = store_for(slide, out, progress := progress_for(on_progress))
+    find_head = store.project.find_head
+    if isinstance(regions, shapely.Geometry):
+        regions = [NamedRegion(regions)]
+    options = {
+        "regions": Path(regions) if isinstance(regions, str | os.PathLike) else regions,
+        "settings": settings and settings.model_dump(mode="json"),
+        "types": None if types == "auto" else find_head(types) if types else "none",
+        "head": None if head is None else find_head(head),
+        "quality": quality,
+        "is_corrected": is_corrected,
+        "device": device,
+    }
+    analysis = as_exported(
+        Score.model_validate({name: each for name, each in options.items() if each is not None}), store
+    )
+    scoring = run_analysis(analysis.model_copy(update={"stains": {}}) if settings else analysis, store, progress)
+    for note in filter(None, (scoring.regions_note, scoring.types_note)):
+        progress.warn(note)
+    return scoring
+
+
+def _without_holes(found: Segmentation, regions: Sequence[NamedRegion]) -> Segmentation:
+    return found if found.region is None else replace(found, region=without_holes(found.region, regions))
+
+
+def _named_head(store: SlideStore, name: str) -> Path:
+    """A head that is gone is still known by its name."""
+    with suppress(PlutoError):
+        return store.project.find_head(name)
+    return store.project.heads.folder / "missing" / f"{name}{SUFFIX}"
