@@ -22,8 +22,9 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.layers import resample_abs_pos_embed, resample_patch_embed
 
 import napari_pluto as pluto
+from napari_pluto.analysis.embed.encoding import warm_encoder
 from napari_pluto.geometry import Box
-from napari_pluto.inference.embed import embed, warm_encoder
+from napari_pluto.inference.embed import embed
 from napari_pluto.models.device import choose_device
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 from napari_pluto.models.head_backbone import open_backbone

@@ -41,11 +41,13 @@ def write_store(folder: Path, count: int, real: np.ndarray) -> Path:
     from napari_pluto.inference.embed_plan import plan_embedding
     from napari_pluto.inference.tissue import save_correction
     from napari_pluto.models.embedding_settings import EmbeddingSettings
+    from napari_pluto.project.project import store_for
     from napari_pluto.slide.opening import open_slide
 
     slide = open_slide(build_slide(folder / "large.tif", math.ceil(math.sqrt(count)) * _TILE, _MPP))
-    save_correction(slide, folder, np.ones((8, 8), bool))
-    job, random = plan_embedding(slide, EmbeddingSettings(), folder), np.random.default_rng(0)
+    slide_store = store_for(slide, folder)
+    save_correction(slide_store, np.ones((8, 8), bool))
+    job, random = plan_embedding(slide_store, EmbeddingSettings()), np.random.default_rng(0)
     store, places = job.store, np.argwhere(job.wanted)[:, ::-1]
     for part in np.split(places, range(8192, len(places), 8192)):
         features = real[part[:, 1] % _PERIOD, part[:, 0] % _PERIOD]

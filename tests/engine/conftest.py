@@ -20,7 +20,7 @@ def two_cores():
 @pytest.fixture
 def encoder(monkeypatch):
     encoder = PixelEncoder()
-    monkeypatch.setattr("napari_pluto.inference.embed.warm_encoder", lambda *_: encoder)
+    monkeypatch.setattr("napari_pluto.analysis.embed.encoding.warm_encoder", lambda *_: encoder)
     return encoder
 
 

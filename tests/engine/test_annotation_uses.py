@@ -12,9 +12,8 @@ import made
 import napari_pluto as pluto
 from made_annotations import asap, detection, feature, square, write_geojson
 from made_results import made_store, squares
-from napari_pluto import locations
-from napari_pluto.cli.annotations import region_of
 from napari_pluto.cli.main import main
+from napari_pluto.project.project import store_for
 from napari_pluto.results.annotations import uses
 from napari_pluto.results.regions import read_region
 from napari_pluto.results.store import Part
@@ -118,7 +117,7 @@ def test_a_cancelled_or_broken_import_adds_nothing(slide, tmp_path):
 
 @pytest.mark.parametrize("name", ["out.geojson", "out.xml"])
 def test_an_export_carries_corrected_objects_and_regions_to_another_computer(slide, tmp_path, monkeypatch, name):
-    store = made_store(locations.results_dir(), 400, 400, fingerprint=slide.fingerprint)
+    store = made_store(store_for(slide, None).folder, 400, 400, fingerprint=slide.identity())
     found = squares((10, 10), (50, 50), (300, 300))
     store.write((0, 0), Part(found, None))
     mine = pluto.open_corrections(slide)
@@ -143,9 +142,9 @@ def test_an_export_carries_corrected_objects_and_regions_to_another_computer(sli
 def test_a_region_may_be_in_any_format(slide, qupath, tmp_path, monkeypatch):
     (tmp_path / "a.xml").write_text(asap(("Rectangle", "None", square(0, 0, 200))))
     Image.fromarray(np.array([[1, 0], [0, 0]], np.uint8)).save(tmp_path / "mask.png")
-    assert region_of(tmp_path / "a.xml", [slide.path]).equals(AREA)
+    assert read_region(tmp_path / "a.xml", slide).equals(AREA)
     with pytest.warns(UserWarning, match="Scaled|binary"):
-        assert region_of(tmp_path / "mask.png", [slide.path]).equals(AREA)
+        assert read_region(tmp_path / "mask.png", slide).equals(AREA)
     with pytest.warns(UserWarning, match="Left out"):
         assert read_region(qupath).equals(AREA | FAR)
     monkeypatch.setattr(uses, "MAX_REGIONS", 1)
@@ -165,6 +164,16 @@ def test_the_command_converts_and_lists_what_it_drops(run, qupath, tmp_path):
 def test_the_command_imports(run, qupath, slide):
     code, said = run(qupath, "--slide", slide.path, "--mpp", 0.25, "--import-as", "labels")
     assert (code, said.splitlines()[-1]) == (0, "Imported 3 nuclei, 1 named region, 0.0025 mm² marked as reviewed.")
+
+
+def test_a_named_project_is_imported_into_and_exported_from(run, qupath, slide, tmp_path):
+    assert run(qupath, "--slide", slide.path, "--mpp", 0.25, "--import-as", "objects", "--out", "study")[0] == 0
+    own = pluto.Segmentation(None, corrections=pluto.open_corrections(slide))
+    assert pluto.export_annotations(own, slide, "none.geojson").count == 0
+    assert pluto.export_annotations(own, slide, "all.geojson", out="study").count == 4
+    Image.fromarray(made.tissue(300)).save(tmp_path / "b.png")
+    with pytest.raises(pluto.PlutoError, match=r"not b\.png's"):
+        pluto.export_annotations(own, pluto.open_slide("b.png"), "b.geojson")
 
 
 @pytest.mark.parametrize(

@@ -23,14 +23,16 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.inference import dataset_pieces
 from napari_pluto.inference.dataset import export_dataset
 from napari_pluto.inference.dataset_tiles import Tiling
+from napari_pluto.project.project import open_corrections
 from napari_pluto.results.annotations.files import read_annotations
-from napari_pluto.results.corrections import NamedRegion, open_corrections
+from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.dataset_manifest import read_manifest
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.slide.opening import array_slide, open_slide
 from pluto_training.datasets import class_names, count_objects, read_samples
 from pluto_training.mil_labels import read_labels
 from pluto_training.tile_folders import read_groups, read_tile_folder
+from released.copies import copy_lab
 
 LEFT, RIGHT = shapely.box(10, 10, 60, 60), shapely.box(110, 110, 190, 190)
 
@@ -66,21 +68,21 @@ def test_export_then_import_gives_the_same_objects_and_classes(tmp_path_factory,
     polygons[0] = shapely.Point(centres[0]).buffer(10).difference(shapely.Point(centres[0]).buffer(4))
     region = shapely.MultiPoint(random.uniform(-20, 220, (9, 2))).convex_hull
     unsure = shapely.Point(random.uniform(50, 150, 2)).buffer(20)
-    corrections = open_corrections(slide, root=folder)
+    corrections = open_corrections(slide, out=folder)
     corrections.add(polygons, random.choice(["nucleus", 'Tumör "2"', "a,b"], 30).tolist(), reviewed=region)
     corrections.mark_unsure(unsure)
     polygons, names = (objects := corrections.objects()).polygons(), objects.table["class"].to_pylist()
 
     Segmentation(None, corrections=corrections).export(folder / "a.geojson")
     read = read_annotations(folder / "a.geojson").objects
-    again = open_corrections(slide, root=folder / "again")
+    again = open_corrections(slide, out=folder / "again")
     again.add([each.geometry for each in read], [each.class_name for each in read])
     assert shapely.equals(again.objects().polygons(), polygons).all()
     assert again.objects().table["class"].to_pylist() == names
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dataset_pieces, "PIECE_SIDE", 64)
-        manifest = export_dataset("nuclei", folder / "data", [slide], root=folder).manifest
+        manifest = export_dataset("nuclei", folder / "data", [slide], out=folder).manifest
     # The nudge keeps centres off outlines, which are rounded to hundredths.
     y, x = np.mgrid[step / 2 : 200 : step, step / 2 : 200 : step] + 1e-5
     owners = sum((row + 1) * shapely.contains_xy(polygon, x, y) for row, polygon in enumerate(polygons))
@@ -152,7 +154,7 @@ def test_a_cancel_or_a_lost_slide_keeps_what_was_there(corrected, out):
         if done == total:
             raise CancelledError
 
-    first, second, warned = corrected(), corrected("b.tif"), []
+    first, second = corrected(), corrected("b.tif")
     for corrections in (first, second):
         corrections.add(rounds((30, 30)), reviewed=LEFT)
     export_dataset("nuclei", out)
@@ -164,8 +166,8 @@ def test_a_cancel_or_a_lost_slide_keeps_what_was_there(corrected, out):
     assert contents(out) == before
     assert not list(out.parent.glob(".*.exporting"))
     moved = first.slide.path.rename(out.with_name("moved.tif"))
-    assert str(export_dataset("nuclei", out, on_warning=warned.append)).startswith("3 nuclei")
-    assert "a.tif is no longer there" in warned[0]
+    with pytest.warns(UserWarning, match="a.tif is no longer there"):
+        assert str(export_dataset("nuclei", out)).startswith("3 nuclei")
     assert str(export_dataset("nuclei", out, [moved])).startswith("4 nuclei in 4 regions of 2")
 
 
@@ -196,19 +198,17 @@ def test_glands_are_exported_coarser(corrected, out):
 
 
 def test_named_regions_become_folders_of_tiles(corrected, out):
-    first, second, tiling, warned = corrected(), corrected("b.tif", 0.25), Tiling(32, 0.5, 20), []
+    first, second, tiling = corrected(), corrected("b.tif", 0.25), Tiling(32, 0.5, 20)
     outer, inner = shapely.box(0, 0, 128, 128), shapely.box(0, 0, 64, 64)
     first.change_regions([NamedRegion(outer, "stroma"), NamedRegion(inner, "r1", "../Tumour: 2/3")])
     first.mark_unsure(shapely.box(100, 100, 101, 101))
     second.change_regions([NamedRegion(outer, "Stroma"), NamedRegion(shapely.box(150, 150, 160, 160), "tiny")])
-    exported = export_dataset(
-        "tiles", out, [first.slide.path, second.slide.path], tiling=tiling, on_warning=warned.append
-    )
+    with pytest.warns(UserWarning, match="'tiny' region of b.tif"):
+        exported = export_dataset("tiles", out, [first.slide.path, second.slide.path], tiling=tiling)
     tiles = read_tile_folder(out, {})
     assert Counter(tiles.classes[label] for label in tiles.labels) == {"stroma": 11 + 4, "_Tumour 2_3": 4}
     assert (sorted(Counter(read_groups(tiles)).values()), exported.manifest.mpp) == ([4, 15], 0.5)
     assert np.array_equal(Image.open(next(out.glob("_Tum*/a_x32_y0_*"))), tissue()[:32, 32:64])
-    assert "'tiny' region of b.tif" in warned[0]
 
     first.change_regions([NamedRegion(shapely.box(0, 0, 200, 200), "fat")], [each.id for each in first.regions()])
     export_dataset("tiles", out, [first.slide.path], tiling=tiling)
@@ -228,6 +228,37 @@ def test_slide_labels_become_a_table(corrected, out):
     wanted = [("tumour", True, 0.5), ("normal", True, 0.5), ("normal", False, 0.5)]
     assert found == dict(zip((each.slide.path for each in slides), wanted, strict=False))
     assert not any(Path(each.name).is_absolute() for each in table.slides)
+
+
+def test_a_project_gives_its_own_corrections_and_the_labels_of_its_list(tmp_path, out):
+    path, study = write_pyramid(tmp_path / "a.tif", tissue()), tmp_path / "study"
+    open_corrections(path, out=study).add(rounds((30, 30)), reviewed=LEFT)
+    with pytest.raises(PlutoError, match="No region is marked"):
+        export_dataset("nuclei", out)
+    result = CliRunner().invoke(app, ["dataset", "nuclei", "--out", str(out), "--project", str(study)])
+    assert "holds 1 nucleus in 1 region of 1 slide" in result.output
+    write_pyramid(tmp_path / "b.tif", tissue(128))
+    (tmp_path / "list.csv").write_text("slide,label,patient\na.tif,tumour,p1\nb.tif,normal,p2\n")
+    CliRunner().invoke(app, ["project", "add", str(study), str(tmp_path / "list.csv")])
+    slides = export_dataset("mil", tmp_path / "labels", out=study).manifest.slides.values()
+    assert sorted((each.label, each.group) for each in slides) == [("normal", "p2"), ("tumour", "p1")]
+
+
+@pytest.mark.parametrize("kind", ["nuclei", "glands", "tiles", "mil"])
+@pytest.mark.parametrize("project", [None, "new"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_released_data_set_gets_no_slide_twice(tmp_path, monkeypatch, kind, project):
+    lab = copy_lab(tmp_path / "lab")
+    monkeypatch.setenv("PLUTO_HOME", str(lab / "home"))
+    before = read_manifest(folder := lab / "home" / "datasets" / kind)
+    tiling = Tiling(before.tile_size, before.mpp) if kind == "tiles" else None
+    slides, project = [lab / "slides" / "edited.tif"], project and lab / project
+    after = export_dataset(kind, folder, slides, out=project, tiling=tiling).manifest
+    assert after.slides.keys() != before.slides.keys()
+    assert sorted(map(str, after.slides.values())) == sorted(map(str, before.slides.values()))
+    assert {each.slide for each in after.images.values()} <= after.slides.keys()
+    if kind != "tiles":
+        assert sorted(each.box for each in after.images.values()) == sorted(each.box for each in before.images.values())
 
 
 def test_mistakes_are_named_and_write_nothing(corrected, out, monkeypatch):

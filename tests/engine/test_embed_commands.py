@@ -10,12 +10,13 @@ import shapely
 
 from made import tissue, write_pyramid
 from made_embeddings import SMALL, write_features, write_head
-from napari_pluto import EmbeddingSettings, PlutoError, classify, embed, open_slide
+from napari_pluto import EmbeddingSettings, PlutoError, classify, embed
 from napari_pluto.cli.main import main
-from napari_pluto.inference.classify import apply_head
-from napari_pluto.inference.jobs import store_root
+from napari_pluto.inference.classify_embedded import apply_head
 from napari_pluto.inference.tissue import save_correction
+from napari_pluto.models.backbone_file import FINGERPRINT, REPOSITORY, TISSUE
 from napari_pluto.models.novelty import fit_novelty
+from napari_pluto.project.project import store_for
 from napari_pluto.results.hdf5 import read_h5
 
 OFF_GRID = [[3, 5], [35, 5], [67, 5], [3, 37], [50, 60]]
@@ -63,7 +64,7 @@ def test_embed_exports_tridents_layout_and_skips_what_is_finished(run, encoder):
     Path("out/a.h5").unlink()
     run(line)
     assert statuses() == ["done", "skipped"]
-    save_correction(open_slide("b.tif"), store_root("out"), np.array([[True, False]]))
+    save_correction(store_for("b.tif", "out"), np.array([[True, False]]))
     run(line)
     assert statuses() == ["skipped", "done"]
     assert (len(read_h5(Path("out/b.h5"))), sum(encoder.sizes)) == (8, 9 + 16)
@@ -234,6 +235,53 @@ def test_a_head_is_refused_other_weights_and_other_settings(run, encoder):
     head = write_head(Path("fine.safetensors"), "tiles", EmbeddingSettings(tile_size=16, patch_size=8))
     with pytest.raises(PlutoError, match="other settings"):
         apply_head(embed("a.tif", SMALL), head)
+    other = EmbeddingSettings(backbone=REPOSITORY, tile_size=16)
+    head = write_head(Path("mine.safetensors"), "tiles", other, backbone_identity=FINGERPRINT)
+    with pytest.raises(PlutoError, match=f"trained on {REPOSITORY}, .* {TISSUE}"):
+        apply_head(embed("a.tif", SMALL), head)
+
+
+def test_a_region_never_replaces_the_exports_of_the_whole_slide(run, encoder):
+    write_head(Path("t.safetensors"), "tiles")
+    Path("corner.json").write_text(json.dumps(shapely.geometry.mapping(shapely.box(0, 0, 32, 32))))
+    for region in ("", "--region corner.json"):
+        run(f"embed a.tif --out out --tile-size 16 {region}")
+        run(f"classify a.tif --out out --head t.safetensors {region}")
+    assert [len(read_h5(Path("out", name))) for name in ("a.h5", "a.region.h5")] == [36, 4]
+    assert [len(table(f"out/{name}")) for name in ("a.t.csv", "a.t.region.csv")] == [36, 4]
+
+
+def test_with_no_slides_the_last_options_are_repeated_under_the_given_ones(run, encoder):
+    write_head(Path("t.safetensors"), "tiles")
+    run("embed a.tif b.tif --out out --tile-size 16 --tile-mpp 1")
+    run("classify a.tif b.tif --out out --head t.safetensors")
+    Path("t.safetensors").unlink()
+    for command in ("embed", "classify"):
+        assert run(f"{command} --out out").count("skipped") == 2
+    run("embed --out out --tile-size 32")
+    assert read_h5(Path("out/b.h5")).origin.settings.items() >= {"tile_size": 32, "stride": 32, "tile_mpp": 1}.items()
+
+
+def test_with_no_head_a_slide_gets_the_one_that_was_chosen_for_it(run, encoder):
+    write_head(Path("m.safetensors"), "mil")
+    store_for("a.tif", "out").choose_head("classifier", Path("m.safetensors").absolute())
+    assert "No classifier is chosen for b.tif" in run("classify a.tif b.tif --out out", code=1)
+    (row,) = table("out/predictions.csv")
+    assert (row["slide"], row["prediction"]) == ("a.tif", classify("a.tif", out="out").prediction)
+    run("classify a.tif --out out --head m.safetensors")
+    assert table("out/predictions.csv") == [row]
+
+
+@pytest.mark.parametrize("kind", ["tiles", "mil"])
+def test_a_classification_is_exported_without_its_head_its_embeddings_or_its_slide(run, encoder, kind):
+    write_head(Path("h.safetensors"), kind)
+    run("classify a.tif --out out --head h.safetensors")
+    for path in [*Path().rglob("h.safetensors"), *Path("out").rglob("manifest.json"), Path("a.tif")]:
+        if path.is_file():
+            path.unlink()
+    run("export out --to copy")
+    for name in ["a.h.csv", "predictions.csv"] if kind == "mil" else ["a.h.csv"]:
+        assert Path("copy", name).read_bytes() == Path("out", name).read_bytes()
 
 
 def test_the_skin_slide_gets_no_bare_metastasis_probability(run, cmu):

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import warnings
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import openslide
@@ -16,14 +15,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-import made_embeddings
 from made import tissue, write_pyramid
 from made_embeddings import SMALL
 from napari_pluto import EmbeddingSettings, PlutoError, Slide, embed, open_slide
-from napari_pluto.inference import embed as engine
-from napari_pluto.inference.embed import stored_embeddings
-from napari_pluto.inference.jobs import store_root
+from napari_pluto.analysis.embed import encoding
+from napari_pluto.analysis.embed.analysis import Embed
+from napari_pluto.inference.embed_plan import plan_embedding
 from napari_pluto.inference.tissue import save_correction
+from napari_pluto.models.backbone_file import REPOSITORY
+from napari_pluto.progress import SILENT
+from napari_pluto.project.project import store_for
 from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.cell_grid import CellGrid
 from napari_pluto.slide.opening import array_slide
@@ -35,6 +36,10 @@ pytestmark = pytest.mark.usefixtures("two_cores")
 def slide(tmp_path):
     """Its 950 small tiles take two reads, and fill more than one of the store's chunks."""
     return open_slide(write_pyramid(tmp_path / "case.tif", np.tile(tissue(200), (2, 3, 1))))
+
+
+def stored_embeddings(slide, settings, out, **options):
+    return Embed.from_settings(settings, **options).stored(store_for(slide, out))
 
 
 def pictures(embeddings):
@@ -127,7 +132,7 @@ def test_overlapping_tiles_are_read_about_once(encoder, monkeypatch):
 
 def test_the_store_is_plain_zarr_and_gives_any_rows(encoder, slide, tmp_path):
     found = pickle.loads(pickle.dumps(embed(slide, SMALL, out=tmp_path, tissue_only=False)))
-    (folder,) = store_root(tmp_path).glob("*/embeddings/*")
+    (folder,) = store_for(slide, tmp_path).folder.glob("embeddings/*")
     features, corners = (zarr.open_array(folder / name, mode="r")[:] for name in ("features.zarr", "corners.zarr"))
     expected = features[np.lexsort(corners.T)]
     np.testing.assert_array_equal(np.concatenate(list(found.batches())), expected)
@@ -137,22 +142,41 @@ def test_the_store_is_plain_zarr_and_gives_any_rows(encoder, slide, tmp_path):
 
 
 def test_stored_tiles_are_reused_as_the_tissue_changes_and_never_for_other_settings(encoder, slide, tmp_path):
-    root = store_root(tmp_path)
     assert len(embed(slide, SMALL, out=tmp_path, region=shapely.box(100, 0, 160, 32))) == 8
-    save_correction(slide, root, np.array([[True, False, False]]))
-    assert stored_embeddings(slide, SMALL, root) is None
+    save_correction(store_for(slide, tmp_path), np.array([[True, False, False]]))
+    assert stored_embeddings(slide, SMALL, tmp_path) is None
     grown = embed(slide, SMALL, out=tmp_path)
     assert sum(encoder.sizes) == len(grown) == 13 * 25
     assert_same(grown, embed(slide, SMALL, out=tmp_path / "fresh", region=shapely.box(0, 0, 200, 400)))
-    save_correction(slide, root, np.array([[True, False, False], [False, False, False]]))
-    assert len(stored_embeddings(slide, SMALL, root)) == 13 * 13
-    assert stored_embeddings(slide, EmbeddingSettings(tile_size=16, patch_size=8), root) is None
-    assert stored_embeddings(slide.with_mpp(0.501), SMALL, root) is None
+    save_correction(store_for(slide, tmp_path), np.array([[True, False, False], [False, False, False]]))
+    assert len(stored_embeddings(slide, SMALL, tmp_path)) == 13 * 13
+    assert stored_embeddings(slide, EmbeddingSettings(tile_size=16, patch_size=8), tmp_path) is None
+    assert stored_embeddings(slide.with_mpp(0.501), SMALL, tmp_path) is None
+
+
+def test_a_view_gets_only_the_tissue_in_it(encoder, slide, tmp_path):
+    store = store_for(slide, tmp_path)
+    save_correction(store, np.array([[True, False, False]]))
+    found = Embed.from_settings(SMALL, within=shapely.box(160, 0, 400, 16)).run(store, SILENT)
+    assert found.tiles.corners.tolist() == [[160, 0], [176, 0], [192, 0]]
+    so_far, wanted = Embed.from_settings(SMALL).stored_so_far(store)
+    assert (len(so_far), wanted) == (3, 13 * 25)
+
+
+@pytest.mark.parametrize("spelling", [{"patch_size": None}, {"depth": 12}, {"patch_size": None, "depth": 12}])
+def test_a_store_is_found_however_it_recorded_the_defaults(encoder, slide, tmp_path, spelling):
+    store, area = store_for(slide, tmp_path), shapely.box(0, 0, 32, 32)
+    plan = plan_embedding(store, SMALL.model_copy(update=spelling), area)
+    first = encoding.embed_missing(store, plan, SMALL, "auto", SILENT)
+    assert first.origin.settings.items() >= spelling.items()
+    assert_same(embed(slide, SMALL, out=tmp_path, region=area), first)
+    assert sum(encoder.sizes) == 4
+    assert stored_embeddings(slide, EmbeddingSettings(backbone=REPOSITORY, tile_size=16), tmp_path, region=area) is None
 
 
 def test_a_cancelled_run_of_the_real_network_resumes_to_the_same_numbers(tmp_path, monkeypatch):
     slide, settings = array_slide(tissue(330), 0.45, "a"), EmbeddingSettings(tile_size=32)
-    monkeypatch.setattr(engine.warm_encoder(settings, "auto"), "batch", 32)
+    monkeypatch.setattr(encoding.warm_encoder(settings, "auto"), "batch", 32)
     with pytest.raises(CancelledError):
         embed(slide, settings, out=tmp_path, on_progress=stop_after(1))
     totals = set()
@@ -164,14 +188,15 @@ def test_a_cancelled_run_of_the_real_network_resumes_to_the_same_numbers(tmp_pat
 def test_a_run_that_is_killed_between_its_writes_resumes(encoder, slide, tmp_path):
     script = f"""
 import os, made_embeddings as made
-from napari_pluto.inference import embed as engine
+from napari_pluto import embed
+from napari_pluto.analysis.embed import encoding
 from napari_pluto.results import embeddings_store as store
-engine.warm_encoder, engine._SAVE_SECONDS, write = lambda *_: made.PixelEncoder(), 0, store._write
+encoding.warm_encoder, encoding._SAVE_SECONDS, write = lambda *_: made.PixelEncoder(), 0, store._write
 store._write = lambda folder, start, *rest: os._exit(9) if start > 20 and "corners" in folder.name else write(
     folder, start, *rest)
-engine.embed({str(slide.path)!r}, made.SMALL, out={str(tmp_path)!r}, tissue_only=False)
+embed({str(slide.path)!r}, made.SMALL, out={str(tmp_path)!r}, tissue_only=False)
 """
-    environment = os.environ | {"PYTHONPATH": str(Path(made_embeddings.__file__).parent)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     assert subprocess.run([sys.executable, "-c", script], env=environment).returncode == 9
     resumed = embed(slide, SMALL, out=tmp_path, tissue_only=False)
     assert sum(encoder.sizes) == len(resumed) - 25
@@ -189,15 +214,15 @@ def test_two_runs_at_once_do_each_tile_once(encoder, slide, tmp_path):
 @pytest.mark.parametrize("name", ["features.zarr/c.1.0", "features.zarr/c.0.0", "corners.zarr/c.0.0", "f*/zarr.json"])
 def test_what_is_damaged_is_done_again(encoder, slide, tmp_path, name):
     expected = embed(slide, SMALL, out=tmp_path, tissue_only=False).features()
-    for path in store_root(tmp_path).glob(f"*/embeddings/*/{name}"):
+    for path in store_for(slide, tmp_path).folder.glob(f"embeddings/*/{name}"):
         path.write_bytes(path.read_bytes()[:30])
-    assert stored_embeddings(slide, SMALL, store_root(tmp_path), tissue_only=False) is None
+    assert stored_embeddings(slide, SMALL, tmp_path, tissue_only=False) is None
     np.testing.assert_array_equal(embed(slide, SMALL, out=tmp_path, tissue_only=False).features(), expected)
 
 
 def test_a_newer_store_is_refused(encoder, slide, tmp_path):
     embed(slide, SMALL, out=tmp_path, region=shapely.box(0, 0, 9, 9))
-    (path,) = store_root(tmp_path).glob("*/embeddings/*/manifest.json")
+    (path,) = store_for(slide, tmp_path).folder.glob("embeddings/*/manifest.json")
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
     with pytest.raises(PlutoError, match="newer napari-pluto"):
         embed(slide, SMALL, out=tmp_path)
@@ -213,7 +238,7 @@ def test_coarse_slides_and_glass_are_named(encoder, data):
     glass = array_slide(np.full((300, 300, 3), 245, np.uint8), 0.5, "glass")
     with pytest.warns(UserWarning, match="No tissue"):
         assert len(embed(glass, SMALL)) == 0
-    assert len(stored_embeddings(glass, SMALL, store_root(None))) == 0
+    assert len(stored_embeddings(glass, SMALL, None)) == 0
 
 
 @given(st.lists(st.tuples(st.integers(0, 255), st.integers(0, 255)), min_size=1, max_size=5))

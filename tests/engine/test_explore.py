@@ -21,13 +21,10 @@ from napari_pluto.inference.teach_head import new_head_path, save_taught_head
 from napari_pluto.inference.teach_lesson import Drawing, Lesson, TaughtClass, read_lesson, write_lesson
 from napari_pluto.models.classifier import load_classifier
 from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.project.project import store_for
 from napari_pluto.results.embeddings import Embeddings, Origin
 from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.opening import open_slide
-
-
-def quietly(done, total):
-    pass
 
 
 class Held:
@@ -79,30 +76,30 @@ def test_the_axes_are_those_of_scikit_learn():
 def test_an_odd_tile_does_not_wash_out_the_colours(stripes):
     values = stripes.hold().copy()
     values[0] += 20 * (values[0] - values[15])
-    colours, kinds = colour_map(features_of(stripes.tiles, values), quietly), kinds_at(stripes.tiles.centres)
+    colours, kinds = colour_map(features_of(stripes.tiles, values)), kinds_at(stripes.tiles.centres)
     means = np.array([colours[kinds == kind].mean(axis=0) for kind in range(3)])
     assert np.linalg.norm(means - np.roll(means, 1, axis=0), axis=1).min() > 150
 
 
 def test_clusters_find_the_stripes_largest_first_and_the_same_each_time(stripes):
-    found = clusters(stripes, 3, quietly)
+    found = clusters(stripes, 3)
     assert adjusted_rand_score(found, kinds_at(stripes.tiles.centres)) == 1
     assert np.bincount(found).tolist() == [320, 200, 200]
-    assert np.array_equal(clusters(stripes, 9, quietly), clusters(stripes, 9, quietly))
+    assert np.array_equal(clusters(stripes, 9), clusters(stripes, 9))
 
 
 def test_similarity_is_the_centred_cosine(stripes):
     centred = stripes.hold() - stripes.hold().mean(axis=0)
-    assert similarity(stripes, 7, quietly) == pytest.approx(cosine_similarity(centred, centred[7:8])[:, 0], abs=1e-5)
+    assert similarity(stripes, 7) == pytest.approx(cosine_similarity(centred, centred[7:8])[:, 0], abs=1e-5)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("count", [1, 2, 40])
 def test_tiles_that_are_all_alike_give_plain_maps(count):
     features = features_of(grid(count, 1), np.full((count, 24), 0.3, np.float32))
-    assert np.ptp(colour_map(features, quietly), axis=0).max() <= 1
-    assert not clusters(features, 5, quietly).any()
-    assert np.isfinite(similarity(features, 0, quietly)).all()
+    assert np.ptp(colour_map(features), axis=0).max() <= 1
+    assert not clusters(features, 5).any()
+    assert np.isfinite(similarity(features, 0)).all()
 
 
 def test_embeddings_that_are_not_held_give_the_same_maps():
@@ -110,7 +107,7 @@ def test_embeddings_that_are_not_held_give_the_same_maps():
     values = striped_features(tiles.centres, width=512)
     held, streamed = features_of(tiles, values), features_of(tiles, values, held_bytes=10**6)
     lesson = lesson_of(region(0, 0, 0, 320, 3200), stroke(1, (400, 9)), region(2, 640, 0, 960, 3200))
-    for question in (lambda each: teach(each, lesson).winners, lambda each: colour_map(each, quietly) // 1.0):
+    for question in (lambda each: teach(each, lesson).winners, lambda each: colour_map(each) // 1.0):
         assert question(streamed) == pytest.approx(question(held), abs=1e-6)
     assert streamed.embeddings.source.largest_read < len(tiles)
 
@@ -169,8 +166,8 @@ def test_a_lesson_comes_back_and_a_bad_file_is_named(tmp_path):
     for content, cause in (
         (json.dumps(fields | {"format_version": 2}), "newer"),
         (json.dumps(fields | {"classes": []}), "belongs to no class"),
-        (path.read_text()[:-9], "cannot be read"),
-        ("3", "cannot be read"),
+        (path.read_text()[:-9], "is damaged"),
+        ("3", "is damaged"),
     ):
         path.write_text(content)
         with pytest.raises(PlutoError, match=cause):
@@ -186,10 +183,10 @@ def test_unsafe_and_taken_names_are_refused(name):
         new_head_path(name)
 
 
-def test_a_taught_head_gives_the_shown_map_and_works_on_another_slide(tmp_path, pluto_home):
+def test_a_taught_head_gives_the_shown_map_and_works_on_another_slide(tmp_path):
     first, second = blank_slide(tmp_path / "a.tif"), blank_slide(tmp_path / "b.tif", 241)
-    features = Features(store_stripes(first, pluto_home / "results"))
-    other = store_stripes(second, pluto_home / "results", seed=5)
+    features = Features(store_stripes(store_for(first, None)))
+    other = store_stripes(store_for(second, None), seed=5)
     lesson = lesson_of(stroke(0, (10, 10), (90, 10)), stroke(2, (400, 10)))
     taught = teach(features, lesson)
     path = save_taught_head("Mine 1.2", "", first.path, features, lesson, taught)
@@ -208,13 +205,13 @@ def test_a_taught_head_gives_the_shown_map_and_works_on_another_slide(tmp_path, 
 
 def test_whole_embeddings_are_offered_first_and_damage_spoils_no_others(tmp_path):
     slide, coarse = blank_slide(tmp_path / "a.tif"), EmbeddingSettings(tile_size=32, tile_mpp=1)
-    store_stripes(slide, tmp_path)
-    store_stripes(slide, tmp_path, coarse, share=0.5)
-    store_stripes(slide.with_mpp(0.25), tmp_path)
-    damaged = next(tmp_path.glob("*/embeddings")) / "damaged"
+    store_stripes(store_for(slide, tmp_path))
+    store_stripes(store_for(slide, tmp_path), coarse, share=0.5)
+    store_stripes(store_for(slide.with_mpp(0.25), tmp_path))
+    damaged = store_for(slide, tmp_path).folder / "embeddings" / "damaged"
     damaged.mkdir()
     (damaged / "manifest.json").write_text("{")
-    found, faults = stored_on(slide, tmp_path, quietly)
+    found, faults = stored_on(store_for(slide, tmp_path))
     assert [(each.settings, len(each.embeddings), each.is_whole) for each in found] == [
         (SETTINGS, 420, True),
         (coarse, 52, False),

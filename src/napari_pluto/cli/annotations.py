@@ -55,11 +55,10 @@ def annotations(
         if to is not None:
             summary, notes = _convert(file, to, opened, classes or [], progress)
         else:
-            from napari_pluto.project.project import Project
-            from napari_pluto.results.annotations.importing import import_into
+            from napari_pluto.results.annotations.importing import import_into, store_for_import
 
             assert opened is not None
-            store = Project.open(out, progress).store(opened, progress)
+            store = store_for_import(opened, out, str(import_as), kind, progress)
             imported = import_into(store, file, str(import_as), kind=kind, progress=progress)
             summary, notes = imported.summary, imported.notes
     for line in notes:

@@ -159,7 +159,7 @@ class _Export:
         elif corrections.regions() if manifest.kind == "tiles" else len(corrections.reviewed()):
             if (mpp := store.mpp) is None:
                 raise UnknownResolutionError(
-                    f"The resolution of {store.name} is unknown. Type it in the viewer, or give it with {option('mpp')}."
+                    f"The resolution of {store.name} is unknown. Type it in the viewer, or give {option('mpp')}."
                 )
             if manifest.kind == "tiles":
                 plan = plan_tiles(corrections, mpp, manifest, self.tiling, self.notes.append)

@@ -1,8 +1,8 @@
 """Classifying a slide: embedding it unless that is stored, applying a head, and storing the answer."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -100,7 +100,7 @@ class Classify(TileArea[Classification]):
             if text not in already_given:
                 progress.warn(text)
         path = self._file(store, head, digest)
-        with suppress(PermissionError):  # Stored embeddings can be classified in a project that is read-only.
+        if os.access(store.folder, os.W_OK):  # Stored embeddings can be classified in a project that is read-only.
             write_classification(path, result, inputs)
             if self.within is not None:
                 for earlier in set(path.parent.glob("within-*")) - {path}:

@@ -48,8 +48,18 @@ def import_annotations(
     label image covers. `out` is the project, if not the default one. If `on_progress` raises, nothing is added.
     """
     progress = progress_for(on_progress)
-    store = Project.open(out, progress).store(slide, progress)
+    store = store_for_import(slide, out, use, kind, progress)
     return import_into(store, Path(path), use, kind=kind, reviewed=reviewed, progress=progress)
+
+
+def store_for_import(slide: Slide, out: Out, use: Use | str, kind: str, progress: Progress) -> SlideStore:
+    """Mistakes are refused before the slide is added to the project."""
+    if use not in list(Use) or kind not in OBJECT_KINDS:
+        raise PlutoError(f"Cannot import {kind} as {use}. Give {' or '.join(OBJECT_KINDS)}, as {', '.join(Use)}.")
+    project = Project.open(out, progress)
+    if use != Use.REGIONS and not project.exists and not Project().exists:  # Either may know the slide's mpp.
+        slide.require_mpp()
+    return project.store(slide, progress)
 
 
 def import_into(
@@ -61,8 +71,6 @@ def import_into(
     reviewed: shapely.Geometry | None = None,
     progress: Progress = SILENT,
 ) -> Imported:
-    if use not in list(Use) or kind not in OBJECT_KINDS:
-        raise PlutoError(f"Cannot import {kind} as {use}. Give {' or '.join(OBJECT_KINDS)}, as {', '.join(Use)}.")
     slide, report, corrections = store.slide, Report(), store.corrections(kind)
     batches, name = read_batches(file, slide, report, progress), f"Import {file.name}"
     batches = (_on_slide(batch, slide) for batch in batches)
