@@ -12,6 +12,7 @@ from pluto_training.tile_probe import Examples
 
 _COMPONENTS = 64
 """Of each group of tokens. More fit the training images better, and others no better."""
+_LARGEST_WEIGHT = 1000
 _STEPS_A_DEVIATION = 20
 """So that a byte holds six standard deviations either way."""
 
@@ -48,8 +49,11 @@ def head_weights(reduction: Reduction, layer: Weights, examples: Examples) -> We
     count, reduced = len(layer["bias"]), examples.features
     directions = np.concatenate([layer["weight"], _steadiest(examples)[: FEATURES - count]])
     values = reduced @ directions.T
-    mean, step = values.mean(axis=0), values.std(axis=0).clip(min=1e-6) / _STEPS_A_DEVIATION
-    project = (directions / step[:, None] @ block_diag(*reduction.axes).T).astype(np.float16)
+    unscaled = directions @ block_diag(*reduction.axes).T
+    # With fewer nuclei than features, some directions have no spread, and scaling those up would overflow float16.
+    least_step = np.abs(unscaled).max(axis=1).clip(min=1e-6) / _LARGEST_WEIGHT
+    mean, step = values.mean(axis=0), np.maximum(values.std(axis=0) / _STEPS_A_DEVIATION, least_step)
+    project = (unscaled / step[:, None]).astype(np.float16)
     return {
         "project": project,
         "shift": (-(project.astype(np.float32) @ reduction.mean) - mean / step).astype(np.float32),

@@ -58,7 +58,7 @@ class TerminalReporter(Reporter):
     def embed_all(self, analysis: "Analysis[Any]", project: "Project", slides: "Sequence[ListedSlide]") -> None:
         """Embed as the `embed` command does, with its bars and perhaps on a cluster."""
         from napari_pluto.cli.cohort import run_slides
-        from napari_pluto.runner.cohort import Status
+        from napari_pluto.runner.events import Status
 
         self.bar.stop()
         say(f"Embedding {len(slides):,} slides that are not stored yet.")
