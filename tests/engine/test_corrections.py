@@ -22,7 +22,7 @@ from napari_pluto.cli.main import app
 from napari_pluto.errors import PlutoError
 from napari_pluto.inference.jobs import plan_job
 from napari_pluto.models.cards import find_head
-from napari_pluto.project.store import store_for
+from napari_pluto.project.project import store_for
 from napari_pluto.results import correction_draft
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.corrections import Addition, NamedRegion

@@ -23,7 +23,7 @@ from napari_pluto.inference.segment import first_glimpse, segment_grid
 from napari_pluto.inference.tissue import find_tissue, save_correction
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.instances import Instances
-from napari_pluto.project.store import store_for
+from napari_pluto.project.project import store_for
 from napari_pluto.results.gland_measures import NucleusCounter, describe_gland, measure_glands
 from napari_pluto.results.objects import Objects, measure
 from napari_pluto.results.outlines import rasterise
@@ -100,7 +100,9 @@ def cyst(tmp_path, monkeypatch):
     monkeypatch.setattr(analysis, "warm_segmenter", lambda *_, **__: finder)
     monkeypatch.setattr(jobs, "grid_for", lambda *_, **__: tile_grid(480, 480, 1, 96, 12))
     out = tmp_path / "out"
-    return SimpleNamespace(slide=slide, store=store_for(slide, out), finder=finder, out=out, ring=np.pi * 600**2, small=np.pi * 60**2)
+    return SimpleNamespace(
+        slide=slide, store=store_for(slide, out), finder=finder, out=out, ring=np.pi * 600**2, small=np.pi * 60**2
+    )
 
 
 def areas(found):

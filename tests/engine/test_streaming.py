@@ -13,7 +13,7 @@ from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.segmenter import Segmenter
 from napari_pluto.progress import Progress
-from napari_pluto.project.store import store_for
+from napari_pluto.project.project import store_for
 
 pytestmark = pytest.mark.usefixtures("two_cores")
 

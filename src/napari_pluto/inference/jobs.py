@@ -27,37 +27,18 @@ TILE_SIDE = 960
 
 
 @dataclass(frozen=True)
-class Job:
-    slide: Slide
-    head: Path
+class Coverage:
+    """How much of a region a store covers, tile by tile."""
+
     grid: TileGrid
     store: Store
     region: shapely.Geometry | None
-    """Empty if the job was for the slide's tissue, and there is none."""
-    tiles: list[TileIndex]
-    """Those that are still to do, in order."""
-
-    @property
-    def has_no_tissue(self) -> bool:
-        return self.region is not None and self.region.is_empty
-
-    @property
-    def balanced_slide(self) -> Slide:
-        """The slide in the colours that the head is to see."""
-        return balanced(self.slide, self.store.manifest.balance)
-
-    @property
-    def gland_pieces(self) -> Store:
-        """Where the parts of glands that each tile sees are kept, to be joined."""
-        return Store(self.store.folder / "pieces", self.store.manifest)
+    """It is None for the whole slide, and empty for the tissue of a slide that has none."""
 
     def to_cover(self, tile: TileIndex) -> shapely.Geometry | None:
         """The area that a tile must cover to replace what is stored of it, or None for the whole tile."""
         share, earlier = self._share(tile), self.store.covered(tile)
         return None if share is None or earlier is None else share.union(earlier)
-
-    def without_stored(self) -> "Job":
-        return replace(self, tiles=[tile for tile in self.tiles if not self._is_stored(tile)])
 
     def without_area(self, area: shapely.Geometry) -> Iterator[tuple[TileIndex, Part]]:
         """The stored tiles that reach into an area, each without its objects in that area."""
@@ -77,16 +58,47 @@ class Job:
         if self.region is None:
             return None
         core = self._reach(tile)
-        if self.region.covers(core.intersection(shapely.box(0, 0, self.slide.width, self.slide.height))):
+        if self.region.covers(
+            core.intersection(shapely.box(0, 0, self.store.manifest.width, self.store.manifest.height))
+        ):
             return None
         return merge_regions(part for part in shapely.get_parts(self.region.intersection(core)) if part.area)
 
-    def _is_stored(self, tile: TileIndex) -> bool:
+    def is_stored(self, tile: TileIndex) -> bool:
         covered = self.store.covered(tile)
         if covered is None or covered.is_empty:
             return covered is None
         share = self._share(tile)
         return share is not None and share.difference(covered).area < 1e-6
+
+
+@dataclass(frozen=True)
+class Job(Coverage):
+    slide: Slide
+    head: Path
+    tiles: list[TileIndex]
+    """The tiles that are still to do, in order."""
+
+    @property
+    def balanced_slide(self) -> Slide:
+        """The slide in the colours that the head is to see."""
+        return balanced(self.slide, self.store.manifest.balance)
+
+    @property
+    def gland_pieces(self) -> Store:
+        """Where the parts of glands that each tile sees are kept, to be joined."""
+        return Store(self.store.folder / "pieces", self.store.manifest)
+
+    def without_stored(self) -> "Job":
+        return replace(self, tiles=[tile for tile in self.tiles if not self.is_stored(tile)])
+
+
+def missing_tiles(store: Store, region: shapely.Geometry | None) -> list[TileIndex]:
+    """The tiles that a store lacks for a region. This needs neither the slide nor the head."""
+    made = store.manifest
+    scale = made.tile_width / made.tile_side if made.tile_width else made.head_mpp / made.mpp
+    coverage = Coverage(tile_grid(made.width, made.height, scale, made.tile_side, made.tile_margin), store, region)
+    return [tile for tile in coverage.grid.plan(region, None) if not coverage.is_stored(tile)]
 
 
 def plan_job(
@@ -107,7 +119,7 @@ def plan_job(
     slide, card = store.slide, read_card(head)
     grid = grid_for(slide, card, quality=quality)
     manifest = Manifest(
-        slide_name=slide.path.name.encode(errors="backslashreplace").decode(),  # JSON takes valid Unicode alone.
+        slide_name=store.name,
         slide_fingerprint=store.identity,
         width=slide.width,
         height=slide.height,
@@ -129,7 +141,7 @@ def plan_job(
     tiles = grid.plan(view if region is None else region, start)
     if is_chosen and not tiles:
         raise PlutoError(f"That area lies outside {slide.path.name}. Choose an area on the slide.")
-    return Job(slide, head, grid, store_in(store.folder, manifest), region, tiles).without_stored()
+    return Job(grid, store_in(store.folder, manifest), region, slide, head, tiles).without_stored()
 
 
 def tissue_region(store: SlideStore, kind: str, is_corrected: bool, progress: Progress) -> shapely.Geometry:

@@ -35,9 +35,11 @@ def detected_tissue(store: SlideStore, progress: Progress = SILENT) -> Tissue:
     return Tissue(mask, store.width, store.height, mpp, is_corrected=False)
 
 
-def tissue_without_margin(store: SlideStore, *, is_corrected: bool = True) -> shapely.Geometry:
+def tissue_without_margin(
+    store: SlideStore, progress: Progress = SILENT, *, is_corrected: bool = True
+) -> shapely.Geometry:
     """The area that densities are measured in. It lacks the rim of glass that detection adds to the tissue."""
-    tissue, detected = find_tissue(store, is_corrected=is_corrected), detected_tissue(store)
+    tissue, detected = find_tissue(store, progress, is_corrected=is_corrected), detected_tissue(store, progress)
     margin = margin_of(detected.mask, store)
     if margin.shape == tissue.mask.shape:
         return replace(tissue, mask=tissue.mask & ~margin).region

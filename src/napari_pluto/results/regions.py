@@ -24,7 +24,10 @@ def as_region(given: shapely.Geometry | str | os.PathLike[str] | None, slide: Fr
     """What the Python API takes as a region: a shape, or an annotation file."""
     if given is None:
         return None
-    return merge_regions([given]) if isinstance(given, shapely.Geometry) else read_region(Path(given), slide)
+    if not isinstance(given, shapely.Geometry):
+        return read_region(Path(given), slide)
+    is_sound = isinstance(given, shapely.Polygon | shapely.MultiPolygon) and given.is_valid
+    return given if is_sound else merge_regions([given])
 
 
 def read_named_regions(path: Path, slide: Frame | None = None, progress: Progress = SILENT) -> list[NamedRegion]:

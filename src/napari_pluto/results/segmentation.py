@@ -11,7 +11,7 @@ import pyarrow as pa
 import shapely
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.kinds import OBJECT_KINDS
+from napari_pluto.models.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.progress import OnProgress
 from napari_pluto.results.corrected import CorrectedStore, corrections_beside
 from napari_pluto.results.correction_notes import Colour
@@ -43,6 +43,13 @@ class Segmentation:
     """The nuclei that are counted in glands. If None, they are the slide's results that cover the most tiles."""
     types: Types | None = None
     """If given, a nucleus's class is its type, unless the user has given it a class."""
+    tissue_mm2: float | None = None
+    """The area of the slide's tissue, if that is what was segmented."""
+
+    @property
+    def kind(self) -> str:
+        source = self.store.manifest if self.store else self.corrections
+        return source.kind if source else NUCLEI.name
 
     def uncorrected(self) -> "Segmentation":
         """The objects as the model found them."""
@@ -99,8 +106,7 @@ class Segmentation:
 
     @property
     def _has_glands(self) -> bool:
-        source = self.store.manifest if self.store else self.corrections
-        return source is not None and OBJECT_KINDS[source.kind].is_large
+        return OBJECT_KINDS[self.kind].is_large
 
     def _batches(self, columns: Sequence[str], on_progress: OnProgress | None) -> Iterator[Objects]:
         tiles, nuclei = self._tiles(), self._nucleus_counter() if self._has_glands else None

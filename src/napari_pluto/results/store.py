@@ -154,8 +154,11 @@ class Store:
         with suppress(OSError):  # Results can be looked at where they cannot be written.
             os.utime(self.folder / "tiles")
 
+    def exists(self) -> bool:
+        return (self.folder / _MANIFEST).exists()
+
     def create(self) -> None:
-        if not (self.folder / _MANIFEST).exists():
+        if not self.exists():
             write_versioned(self.folder / _MANIFEST, self.manifest)
 
     def write(self, tile: Tile, part: Part) -> None:

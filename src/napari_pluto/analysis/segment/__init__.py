@@ -1,0 +1,1 @@
+"""Outlining the nuclei or glands of a slide."""

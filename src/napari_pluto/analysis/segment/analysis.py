@@ -1,0 +1,311 @@
+"""The segment analysis, which Python, the shell and the viewer all run."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import shapely
+from pydantic import field_validator
+
+from napari_pluto.analysis.contract import Analysis, Export, run_analysis
+from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
+from napari_pluto.analysis.segment.lookup import find_store, has_earlier_version, usable_stores
+from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.inference.cell_types import slide_types
+from napari_pluto.inference.jobs import Job, grid_for, missing_tiles, plan_job, sole_writer, tissue_region
+from napari_pluto.inference.segment import first_glimpse, run_job, segment_tile, warm_segmenter
+from napari_pluto.inference.taught_slide import stored_slide_types, types_inputs
+from napari_pluto.inference.tissue import erased_tissue, find_tissue, saved_correction, tissue_inputs
+from napari_pluto.models.backbone_file import find_backbone_file
+from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest, find_head, head_kind, read_card
+from napari_pluto.models.kinds import NUCLEI, OBJECT_KINDS
+from napari_pluto.models.quality import BALANCED, Quality, find_quality
+from napari_pluto.models.types_head import KIND as CELL_TYPES
+from napari_pluto.models.types_head import read_types_card
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
+from napari_pluto.project.project import Out, Project, store_for
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.gland_measures import NucleusCounter, fullest_nuclei
+from napari_pluto.results.regions import as_region
+from napari_pluto.results.segmentation import Segmentation
+from napari_pluto.results.store import Store
+from napari_pluto.slide.opening import array_slide
+from napari_pluto.slide.slide import Slide
+from napari_pluto.wording import option
+
+SEGMENTING = "Segmenting"
+Head = str | os.PathLike[str]
+"""A head's name or file."""
+
+
+class Segment(Analysis[Segmentation]):
+    name: ClassVar[str] = "segment"
+
+    formats: tuple[str, ...] = ("geojson", "csv")
+    head: HeadFile | None = None
+    """If None, it is the slide's nuclei head."""
+    types: HeadFile | None = None
+    """A cell-types head, whose answers become the classes of the nuclei."""
+    region: Shape | Path | None = None
+    """Only the objects whose centres are in it are kept."""
+    tissue_only: bool = True
+    quality: str | None = None
+    is_corrected: bool = True
+    """If False, the user's corrections, tissue edit and taught types are left out."""
+    view: Annotated[Shape | None, TRANSIENT] = None
+    """With no region, the whole tiles under this area are segmented in place of the tissue."""
+    start: Annotated[tuple[float, float] | None, TRANSIENT] = None
+    """Tiles are done outwards from this point, and the objects next to it are stored first."""
+
+    @field_validator("quality")
+    @classmethod
+    def _known_quality(cls, quality: str | None) -> str | None:
+        return None if quality is None else find_quality(quality).name
+
+    @classmethod
+    def with_heads(cls, project: Project, head: Head | None, types: Head | None, **options: Any) -> Self:
+        """Find the heads by name or by file. A cell-types `head` types the nuclei of the slide's own head."""
+        heads = {name: project.find_head(each) for name, each in (("head", head), ("types", types)) if each is not None}
+        if "head" in heads and types is None and head_kind(heads["head"]) == CELL_TYPES:
+            heads = {"types": heads["head"]}
+        kind = read_card(heads["head"]).kind if "head" in heads else NUCLEI.name
+        if "types" in heads:
+            if kind != NUCLEI.name:
+                stem = heads["head"].stem
+                raise PlutoError(f"{stem} finds {kind}, and only nuclei have cell types. Give a nuclei head.")
+            read_types_card(heads["types"])
+        return cls(**heads, **options)
+
+    @classmethod
+    def found_in(cls, store: SlideStore) -> list[Self]:
+        """One for each head's name. It gives all that is stored, but keeps to the tissue if the user edited that."""
+        found: dict[str, Self] = {}
+        for made in (each.manifest for each in usable_stores(store)):
+            head = SHIPPED_DIR / f"{made.head_name}{SUFFIX}"
+            if not head.exists():
+                head = store.project.heads.file(f"{made.head_sha256[:12]}/{head.name}")
+            analysis = cls(head=head, quality=made.quality, tissue_only=saved_correction(store) is not None)
+            found.setdefault(made.head_name, analysis)
+        return list(found.values())
+
+    @property
+    def export_name(self) -> str:
+        """It comes between the slide's stem and the format in the names of its files."""
+        return head.stem if (head := self.types or self.head) else NUCLEI.name
+
+    @property
+    def key(self) -> str:
+        return f"{self.name} {self.export_name}"
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return read_card(self.head).kind if self.head and self.head.is_file() else NUCLEI.name, "tissue_mm2"
+
+    def head_for(self, store: SlideStore) -> Path:
+        """Its file may be missing, which matters only when tiles are left to segment."""
+        return self.head or store.head(NUCLEI.name) or find_head(NUCLEI.name)
+
+    def quality_for(self, store: SlideStore) -> Quality:
+        return find_quality(self.quality or store.settings.quality or BALANCED.name)
+
+    def for_slide(self, slide: Slide) -> Self:
+        return self if self.region is None else self.model_copy(update={"region": as_region(self.region, slide)})
+
+    def check(self, slide: Slide) -> None:
+        slide.require_mpp()
+        if self.head:
+            grid_for(slide, read_card(_existing(self.head)))
+        whole = shapely.box(0, 0, slide.width, slide.height)
+        if isinstance(self.region, shapely.Geometry) and (self.region.disjoint(whole) or self.region.touches(whole)):
+            raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
+
+    def prepare(self) -> None:
+        find_backbone_file()
+
+    def warm_up(self) -> None:
+        quality = find_quality(self.quality or BALANCED.name)
+        segmenter = warm_segmenter(self.head or find_head(NUCLEI.name), self.device, quality=quality)
+        # A network's first call is slow, so it is made on noise before the user's click.
+        noise = np.random.default_rng(0).integers(0, 255, (288, 288, 3), np.uint8)
+        slide = array_slide(noise, segmenter.card.mpp, "noise")
+        segment_tile(slide, grid_for(slide, segmenter.card), (0, 0), segmenter)
+
+    def inputs(self, store: SlideStore) -> Mapping[str, str]:
+        head, quality = _existing(self.head_for(store)), self.quality_for(store).name
+        kind, digest = read_card(head).kind, file_digest(head)
+        inputs = {f"head {head.stem}": digest, f"quality {quality}": ""}
+        if (region := self._given_region(store)) is not None:
+            inputs[f"region {hashlib.sha256(shapely.normalize(region).wkb).hexdigest()}"] = ""
+        elif self.tissue_only:
+            inputs |= tissue_inputs(store, is_corrected=self.is_corrected)
+        else:
+            inputs["all the area"] = ""
+        if self.is_corrected:
+            inputs[f"{kind} corrections"] = str(store.corrections(kind).revision())
+        else:
+            inputs["no corrections"] = ""
+        if self.types:
+            inputs |= types_inputs(store, self.types, self.is_corrected)
+        if OBJECT_KINDS[kind].is_large:
+            nuclei = fullest_nuclei(store.folder, store.require_mpp())
+            inputs[f"nuclei in {kind}"] = NucleusCounter(nuclei).version() if nuclei else ""
+        objects = find_store(store, head, quality)
+        if objects and (objects.manifest.head_sha256, objects.manifest.quality) == (digest, quality):
+            return inputs | {"missing tiles": str(len(missing_tiles(objects, self._area(store, kind, SILENT))))}
+        return inputs | {"missing tiles": "all"}
+
+    def run(self, store: SlideStore, progress: Progress) -> Segmentation:
+        head, quality = _existing(self.head_for(store)), self.quality_for(store)
+        job = plan_job(
+            store,
+            head,
+            self._given_region(store),
+            view=self.view,
+            start=self.start,
+            quality=quality,
+            tissue_only=self.tissue_only,
+            is_corrected=self.is_corrected,
+            progress=progress,
+        )
+        if job.region is not None and job.region.is_empty:
+            progress.warn(f"No tissue was found in {store.name}. {option('all_area')} takes it even so.")
+        if job.tiles and head.parent == SHIPPED_DIR and has_earlier_version(store, head):
+            progress.warn(
+                f"{store.name} was segmented by an earlier version of the head '{head.stem}'. "
+                "The new version's results replace those, and your corrections stay."
+            )
+        self._complete(job, self._erased(store, job, progress), quality, progress)
+        found = self._result(store, job.store, job.region)
+        if not self.types:
+            return found
+
+        def segment_area(area: shapely.Geometry) -> None:
+            Segment(head=head, region=area, quality=quality.name, device=self.device).run(store, progress)
+
+        types = slide_types(
+            store,
+            found.source,
+            self.types,
+            job.region,
+            progress,
+            device=self.device,
+            is_taught=self.is_corrected,
+            segment_area=segment_area,
+        )
+        return replace(found, types=types)
+
+    def stored(self, store: SlideStore, progress: Progress) -> Segmentation | None:
+        objects = find_store(store, self.head_for(store), self.quality_for(store).name)
+        if objects is None or self.quality not in (None, objects.manifest.quality or BALANCED.name):
+            return None
+        found = self._result(store, objects, self._area(store, objects.manifest.kind, progress))
+        if not self.types:
+            return found
+        types = stored_slide_types(store, found.source, self.types, progress, self.is_corrected)
+        return None if types is None else replace(found, types=types)
+
+    def summary(self, result: Segmentation) -> Mapping[str, int | float]:
+        return {result.kind: len(result)} | ({} if result.tissue_mm2 is None else {"tissue_mm2": result.tissue_mm2})
+
+    def exports(self, result: Segmentation, progress: Progress) -> Mapping[str, Export]:
+        if result.has_corrections():
+            progress.warn(f"Your corrections are applied. {option('no_corrections')} leaves them out.")
+        if result.store and result.region is not None and missing_tiles(result.store, result.region):
+            progress.warn(f"Only part of {result.store.manifest.slide_name} is segmented, so objects are missing.")
+        if self.region is not None:
+            rank, variant = 1, "regions"
+        else:
+            rank, variant = (3, "tissue") if self.tissue_only else (5, "all-area")
+        write, name = partial(result.export, on_progress=partial(progress.stage, "Exporting")), self.export_name
+        return {form: Export(f"{name}.{form}", write, rank, f"{name}.{variant}.{form}") for form in self.formats}
+
+    @property
+    def _is_for_tissue(self) -> bool:
+        return self.tissue_only and self.region is None and self.view is None
+
+    def _given_region(self, store: SlideStore) -> shapely.Geometry | None:
+        return as_region(self.region, store.slide) if isinstance(self.region, Path) else self.region
+
+    def _area(self, store: SlideStore, kind: str, progress: Progress) -> shapely.Geometry | None:
+        """The area whose objects are the result, or None for the whole slide."""
+        if self._is_for_tissue:
+            return tissue_region(store, kind, self.is_corrected, progress)
+        return self._given_region(store)
+
+    def _erased(self, store: SlideStore, job: Job, progress: Progress) -> shapely.Geometry:
+        """The area whose stored objects are dropped, so that the viewer's count of all of them agrees with this."""
+        if self._is_for_tissue and self.is_corrected and saved_correction(store):
+            return erased_tissue(store, progress).difference(job.region)
+        return shapely.Polygon()
+
+    def _complete(self, job: Job, erased: shapely.Geometry, quality: Quality, progress: Progress) -> None:
+        """With nothing left to do, this loads no model and takes no lock."""
+        if not job.tiles and not any(job.without_area(erased)):
+            if job.store.exists():
+                job.store.mark_as_latest()
+                progress.stored(job.store.folder)
+            return
+        segmenter = warm_segmenter(job.head, self.device, progress, quality) if job.tiles else None
+        with sole_writer(job, progress) as job:
+            folder, total = job.store.folder, len(job.tiles)
+            progress.stored(folder)
+            progress.stage(SEGMENTING, 0, total)
+            for tile, part in job.without_area(erased):
+                job.store.write(tile, part)
+                progress.stored(folder, tile)
+            if segmenter is None:
+                return
+            if self.start and (glimpse := first_glimpse(job, segmenter, self.start, progress.check)):
+                job.store.write(job.tiles[0], glimpse)
+                progress.stored(folder, job.tiles[0])
+            with closing(run_job(job, segmenter, progress.check)) as parts:
+                for done, (tile, part) in enumerate(parts, start=1):
+                    job.store.write(tile, part)
+                    progress.stored(folder, tile)
+                    progress.stage(SEGMENTING, done, total)
+
+    def _result(self, store: SlideStore, objects: Store, area: shapely.Geometry | None) -> Segmentation:
+        tissue = find_tissue(store, is_corrected=self.is_corrected) if self._is_for_tissue else None
+        return Segmentation(objects, area, is_corrected=self.is_corrected, tissue_mm2=tissue and float(tissue.area_mm2))
+
+
+def segment(
+    slide: Slide | str | os.PathLike[str],
+    head: Head | None = None,
+    *,
+    types: Head | None = None,
+    region: shapely.Geometry | str | os.PathLike[str] | None = None,
+    out: Out = None,
+    device: str = "auto",
+    quality: str | None = None,
+    tissue_only: bool = True,
+    is_corrected: bool = True,
+    on_progress: OnProgress | None = None,
+) -> Segmentation:
+    """Find a slide's objects with a head that is given by name or by file. Stored tiles are not done again.
+
+    Without `head` and `quality`, they are those chosen for the slide, or else the shipped nuclei head and balanced.
+    `region` is a shapely shape in level-0 pixels, or an annotation file; without one it is the slide's tissue, or with
+    `tissue_only=False` the whole slide. Results are stored in the project `out`, or else in the default project.
+    `is_corrected=False` leaves out the user's edits. `on_progress` is told how many tiles are done and of how many,
+    and may raise to stop. With a cell-types head, as `head` or as `types`, each nucleus's class is its type.
+    """
+    options = {"region": region, "quality": quality, "tissue_only": tissue_only, "is_corrected": is_corrected}
+    given = {name: value for name, value in options.items() if value != Segment.model_fields[name].default}
+    analysis, progress = (
+        Segment.with_heads(Project(out), head, types, device=device, **given),
+        progress_for(on_progress),
+    )
+    return run_analysis(analysis, store_for(slide, out, progress), progress)
+
+
+def _existing(head: Path) -> Path:
+    if not head.is_file():
+        raise ModelError(f"The head '{head.stem}' is no longer there. Give {option('head')} another.")
+    return head
