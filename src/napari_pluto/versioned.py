@@ -12,14 +12,18 @@ from napari_pluto.errors import PlutoError, one_line
 _Record = TypeVar("_Record", bound=BaseModel)
 
 
+def refuse_newer(path: Path, version: object, newest: int) -> None:
+    if isinstance(version, int) and version > newest:
+        raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
+
+
 def read_versioned(path: Path, record: type[_Record], newest: int, cure: str, most_bytes: int = 4 << 20) -> _Record:
     """A newer or damaged file is named, the latter with its `cure`."""
     try:
         if path.stat().st_size > most_bytes:
             raise ValueError(f"it is larger than {most_bytes // 10**6} MB")
         fields = dict(json.loads(path.read_bytes()))
-        if isinstance(version := fields.get("format_version"), int) and version > newest:
-            raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
+        refuse_newer(path, fields.get("format_version"), newest)
         return record.model_validate(fields, context=path)
     except (OSError, ValueError, TypeError, RecursionError) as error:
         raise PlutoError(f"{path} is damaged ({one_line(error)}). {cure}".strip()) from error

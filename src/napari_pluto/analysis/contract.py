@@ -31,6 +31,8 @@ class Export:
     """When two results of a slide want one name, the fuller one has the higher rank, and keeps it."""
     alternative: str = ""
     """The suffix that the other then takes."""
+    check: Callable[[Path], None] = lambda path: None
+    """Raises if a file that is there already must not even be set aside."""
 
 
 class Analysis(BaseModel, Generic[Result]):

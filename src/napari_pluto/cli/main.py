@@ -17,6 +17,7 @@ from napari_pluto.cli import (
     jobs,
     mil,
     pretrain,
+    project,
     score,
     segment,
     train,
@@ -41,6 +42,7 @@ for command in (
     embed.embed,
     classify.classify,
     score.score,
+    project.export,
     annotations.annotations,
     dataset.dataset,
     pretrain.pretrain,
@@ -50,6 +52,7 @@ for command in (
     app.command()(command)
 train.app.command()(mil.mil)
 app.add_typer(train.app, name="train")
+app.add_typer(project.app, name="project")
 app.add_typer(jobs.app, name="job")
 app.add_typer(benchmark.app, name="benchmark")
 

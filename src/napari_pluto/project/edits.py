@@ -15,11 +15,12 @@ from napari_pluto.models.cards import file_digest
 from napari_pluto.results.correction_file import FILE_NAME, transaction
 from napari_pluto.versioned import read_versioned, write_versioned
 
+_TEACHING = "teaching/**/[!.]*.json"
 _KINDS = {
     FILE_NAME: "corrections and regions",
     "tissue/corrected.png": "tissue edits",
     "scoring/settings.json": "score settings",
-    "teaching/**/[!.]*.json": "taught examples",
+    _TEACHING: "taught examples",
 }
 _FITTED = ".layer.json"
 """What was fitted to taught examples travels with them, but is no edit."""
@@ -29,23 +30,12 @@ _FOLLOWED = "followed.json"
 class _Followed(BaseModel):
     format_version: Literal[1] = 1
     known: list[str] = []
-    """The digests of other projects' edits that have been brought in."""
-
-
-def edited_files(folder: Path) -> dict[str, list[Path]]:
-    """By what the user calls them."""
-    return {kind: files for pattern, kind in _KINDS.items() if (files := sorted(folder.glob(pattern)))}
+    """The name and version of each file that has been brought in from another project."""
 
 
 def edits_digest(folder: Path) -> str:
-    """Equal for two folders with the same edits, and empty if there are none."""
-    versions = [
-        (file.relative_to(folder).as_posix(), _version(file))
-        for files in edited_files(folder).values()
-        for file in files
-        if not file.name.endswith(_FITTED)
-    ]
-    return hashlib.sha256(repr(versions).encode()).hexdigest() if versions else ""
+    """It changes with each edit."""
+    return hashlib.sha256(repr(sorted(_edits(folder))).encode()).hexdigest()
 
 
 def has_followed(folder: Path) -> bool:
@@ -53,31 +43,44 @@ def has_followed(folder: Path) -> bool:
 
 
 def has_unseen_edits(other: Path, folder: Path) -> bool:
-    """Whether the same slide's folder in another project has edits that were never brought into this one."""
-    digest = edits_digest(other)
-    return bool(digest) and digest not in _known(folder) and digest != edits_digest(folder)
+    """Whether the slide's folder in another project has edits, made there, that were never brought into this one."""
+    return bool(_unseen(other, folder))
 
 
 def copy_edits(source: Path | None, folder: Path, replaces: bool = False) -> list[str]:
-    """Copy the kinds of edit that `folder` lacks, and name them. After a kill, doing it again finishes it.
+    """Copy the edits that `folder` lacks, and name their kinds. After a kill, doing it again finishes it.
 
-    With `replaces`, all are copied, and those that were there are kept in `replaced/`.
+    With `replaces`, unseen edits take the place of those that are there, which are kept in `replaced/`.
     """
-    digest, copied = edits_digest(source) if source else "", []
-    if source and digest:
-        kept = folder / "replaced" / f"{datetime.now():%Y-%m-%d-%H%M%S-%f}"
-        for kind, files in edited_files(source).items():
-            for file in files:
-                name = file.relative_to(source)
-                if (exists := (folder / name).exists()) and not replaces:
-                    continue
+    known, copied = _known(folder), []
+    if source and (theirs := _edits(source)):
+        kept, unseen = folder / "replaced" / f"{datetime.now():%Y-%m-%d-%H%M%S-%f}", _unseen(source, folder)
+        for edit, (name, kind) in theirs.items():
+            exists = (folder / name).exists()
+            if (replaces and edit in unseen) or not (exists or edit in known):
                 if exists:
-                    _copy(folder / name, kept / name)
-                _copy(file, folder / name)
+                    copy_stored_file(folder / name, kept / name)
+                copy_stored_file(source / name, folder / name)
+                known.append(edit)
                 copied.append(kind)
+        for fitted in source.glob(f"teaching/*{_FITTED}"):
+            if not (folder / "teaching" / fitted.name).exists() or _KINDS[_TEACHING] in copied:
+                copy_whole(fitted, folder / "teaching" / fitted.name)
         _copy_outlines(source, folder)
-    write_versioned(folder / _FOLLOWED, _Followed(known=[*_known(folder), *filter(None, [digest])]))
+    write_versioned(folder / _FOLLOWED, _Followed(known=known))
     return list(dict.fromkeys(copied))
+
+
+def _edits(folder: Path) -> dict[str, tuple[str, str]]:
+    """Each edited file's name and kind, by its name and version."""
+    files = ((file, kind) for pattern, kind in _KINDS.items() for file in sorted(folder.glob(pattern)))
+    named = ((file.relative_to(folder).as_posix(), kind) for file, kind in files if not file.name.endswith(_FITTED))
+    return {f"{name} {_version(folder / name)}": (name, kind) for name, kind in named}
+
+
+def _unseen(other: Path, folder: Path) -> set[str]:
+    theirs = set(_edits(other)) - set(_known(other))
+    return theirs and theirs - set(_known(folder)) - set(_edits(folder))
 
 
 def _known(folder: Path) -> list[str]:
@@ -91,7 +94,7 @@ def _version(file: Path) -> str:
         return str(corrections.revision)
 
 
-def _copy(source: Path, path: Path) -> None:
+def copy_stored_file(source: Path, path: Path) -> None:
     if source.name != FILE_NAME:
         return copy_whole(source, path)
     # SQLite's own copy is whole even while a viewer is saving an edit.

@@ -9,6 +9,9 @@ from napari_pluto.models.cards import file_digest
 from napari_pluto.project.entry import FileName, SlideEntry
 from napari_pluto.versioned import read_versioned, write_versioned
 
+SET_ASIDE = "set-aside"
+"""The folder for exports that the user has changed."""
+
 Cell = str | int | float | None
 _MAX_BYTES = 200 << 20
 _CURE = "Delete it, and run the command again."
@@ -29,6 +32,8 @@ class Table(BaseModel):
     """Rows of different variants, such as heads, go to different files. The latest variant has the plain name."""
     version: str = ""
     """Of the variant."""
+    rank: int = 0
+    """As an export's. Of a slide's results for one table, only the fullest has rows there."""
 
 
 class ExportedFile(BaseModel):

@@ -45,7 +45,7 @@ class Cohort:
     def run(
         self, listed: Sequence[ListedSlide] | None, workers: int | None = None, scheduler: str | None = None
     ) -> list[Outcome]:
-        """With `listed` None, the project's slides are run as they were last set. After Ctrl-C, the rest are stopped."""
+        """With `listed` None, the project's slides are run as they were last set. Ctrl-C stops the rest."""
         if workers is not None and scheduler is not None:
             raise PlutoError(
                 f"{option('workers')} starts a cluster, and {option('scheduler')} joins one. Give only one of them."
@@ -156,7 +156,7 @@ class Cohort:
         update_tables(project, latest, progress)
 
     def _withdraw(self, case: Case, finished: list[Case], progress: Progress) -> None:
-        """A failed slide has no rows. But if no slide got through, the command was wrong, and sound slides keep theirs."""
+        """A failed slide has no rows. But if none got through, the command was wrong, and sound slides keep theirs."""
         entry = self.project.slides.at_path(case.path)
         if entry is None or any(
             each.stem == entry.stem and each.analysis.key == case.analysis.key for each in finished

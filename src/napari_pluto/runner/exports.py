@@ -71,6 +71,9 @@ class SlideExports:
         places = {form: self._place(key, receipt, export) for form, export in exports.items()}
         to_write = {places[form].suffix: export for form, export in exports.items() if places[form].is_written}
 
+        for suffix, export in to_write.items():
+            export.check(self.path(suffix))
+
         with drafts_folder(receipts_path(self._project.data, self._entry).with_suffix("") / "drafts") as drafts:
             for suffix, export in to_write.items():
                 export.write(drafts / self.path(suffix).name)

@@ -11,9 +11,8 @@ from pathlib import Path
 
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import Progress
-from napari_pluto.project.receipts import ExportedFile, FolderRecord, read_folder_record, write_folder_record
+from napari_pluto.project.receipts import SET_ASIDE, ExportedFile, FolderRecord, read_folder_record, write_folder_record
 
-SET_ASIDE = "set-aside"
 
 
 def set_aside(path: Path) -> str:

@@ -32,10 +32,15 @@ def project_tables(project: Project) -> list[Table]:
     parts = []
     for entry in project.slides.entries():
         label = entry.table_name(project.folder)
-        for receipt in read_receipts(project.data, entry).receipts.values():
-            for table in receipt.tables:
-                parts.append(table.model_copy(update={"rows": [row | {"slide": label} for row in table.rows]}))
+        tables = (table for receipt in read_receipts(project.data, entry).receipts.values() for table in receipt.tables)
+        for table in fullest(tables):
+            parts.append(table.model_copy(update={"rows": [row | {"slide": label} for row in table.rows]}))
     return parts
+
+
+def fullest(tables: Iterable[Table]) -> list[Table]:
+    """Of one slide's parts, the fullest for each table, or else the latest."""
+    return list({(each.name, each.variant): each for each in sorted(tables, key=lambda each: each.rank)}.values())
 
 
 def joined(parts: Sequence[Table]) -> Table:

@@ -1,0 +1,89 @@
+"""Exporting a project's stored results, with their corrections, to another folder. No model is run."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from napari_pluto.analysis.contract import Analysis, Export, Table
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
+from napari_pluto.progress import Progress
+from napari_pluto.project.edits import edits_digest
+from napari_pluto.project.project import Project
+from napari_pluto.project.store import SlideStore
+from napari_pluto.runner.catalogue import ANALYSES
+from napari_pluto.runner.own_files import OutputFolder, output_folder
+from napari_pluto.runner.tables import fullest, write_tables
+
+FORMATS = tuple(dict.fromkeys(form for analysis in ANALYSES for form in analysis.all_formats))
+_RECORDS = ".pluto-export"
+
+
+@dataclass
+class Exported:
+    files: list[Path] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
+    """A line for each slide that could not be exported."""
+
+
+def export_stored(project: Project, folder: Path, formats: Sequence[str], progress: Progress) -> Exported:
+    if folder.resolve() == project.folder.resolve():
+        raise PlutoError(f"{folder} is the project itself, whose exports its commands keep current. Give another folder.")
+    if unknown := set(formats) - set(FORMATS):
+        raise PlutoError(f"There is no format '{min(unknown)}'. Give some of: {', '.join(FORMATS)}.")
+    stores = [store for store in project.stores() if any(stored_analyses(store))]
+    if not stores:
+        raise PlutoError(f"{project.folder} has no stored results. Segment, score or classify a slide in it first.")
+    exported, tables = Exported(), list[Table]()
+    with output_folder(folder, folder / _RECORDS, progress) as output:
+        for done, store in enumerate(stores):
+            progress.stage(f"Exporting {store.name}", done, len(stores))
+            try:
+                tables += _export_slide(store, formats, output, exported)
+            except Exception as error:  # The other slides may well be sound.
+                exported.failures.append(f"{store.name}: {explain(error)}")
+        write_tables(output, tables, tables)
+    exported.files += [folder / name for name in dict.fromkeys(table.name for table in tables)]
+    return exported
+
+
+def stored_analyses(store: SlideStore) -> Iterator[Analysis[Any]]:
+    """One for each of the slide's results, as it was last made."""
+    for kind in ANALYSES:
+        found = {each.key: each for each in kind.found_in(store)}
+        remembered = (kind.from_remembered(options, store.project) for options in store.last_options(kind.name))
+        yield from (found | {each.key: each for each in remembered}).values()
+
+
+def _export_slide(store: SlideStore, formats: Sequence[str], output: OutputFolder, exported: Exported) -> list[Table]:
+    exports: list[tuple[Export, Mapping[str, int | float]]] = []
+    tables, made_from = list[Table](), [edits_digest(store.folder), repr(store.mpp)]
+    for analysis in stored_analyses(store):
+        wanted = tuple(form for form in formats if form in analysis.all_formats)
+        analysis = analysis.model_copy(update={"formats": wanted})
+        if (result := analysis.stored(store, output.progress)) is not None:
+            summary = analysis.summary(result)
+            made_from += [analysis.model_dump_json(exclude={"formats"}), repr(summary)]
+            exports += [(each, summary) for form, each in analysis.exports(result, output.progress).items() if form in wanted]
+            tables += analysis.tables(result, store.entry.table_name(store.project.folder))
+
+    owner = f"{store.entry.id} {hashlib.sha256(ascii(made_from).encode()).hexdigest()}"
+    written: dict[str, Mapping[str, int | float]] = {}
+    for export, summary in sorted(exports, key=lambda each: -each[0].rank):
+        suffix, fuller = export.suffix, written.get(export.suffix)
+        if fuller is not None:
+            # A fuller file with the same counts holds the same objects.
+            if all(fuller.get(name, value) == value for name, value in summary.items()) or not export.alternative:
+                continue
+            suffix = export.alternative
+        export.check(path := output.folder / f"{store.entry.stem}.{suffix}")
+        output.write(path.name, export.write, owner)
+        written[suffix] = summary
+        exported.files.append(path)
+    # An earlier export's files in other formats would contradict these.
+    for name, file in list(output.record.files.items()):
+        if file.owner.startswith(store.entry.id) and file.owner != owner:
+            output.remove(name)
+    return fullest(tables)
