@@ -23,7 +23,8 @@ from napari_pluto.results.score_areas import Area
 from napari_pluto.results.scores import Scorer
 from napari_pluto.results.shape_measures import SHAPE_COLUMNS
 from napari_pluto.results.stains import Stains
-from napari_pluto.results.store import Manifest, Part, Store, store_for
+from napari_pluto.results.store import Manifest, Part, Store, store_in
+from napari_pluto.storage.nuclei.measurements import NUCLEAR_DAB
 
 TILES_A_SIDE, NUCLEI_A_TILE, TILE_WIDTH, MPP = 32, 977, 1920, 0.25
 SIDE = TILES_A_SIDE * TILE_WIDTH
@@ -33,7 +34,7 @@ Result = TypeVar("Result")
 def made_store(root: Path) -> Store:
     slide = {"slide_name": "made", "slide_fingerprint": "0" * 64, "width": SIDE, "height": SIDE, "mpp": MPP}
     head = {"head_name": "nuclei", "head_sha256": "0", "head_mpp": 0.5, "backbone": "none"}
-    store = store_for(root, Manifest(**slide, **head, tile_side=960, tile_margin=48))
+    store = store_in(root, Manifest(**slide, **head, tile_side=960, tile_margin=48))
     random, facts = np.random.default_rng(0), Facts(store, MEASUREMENTS)
     for number, tile in enumerate(product(range(TILES_A_SIDE), repeat=2)):
         x, y = ((random.random((NUCLEI_A_TILE, 2)) + tile) * TILE_WIDTH).T
@@ -62,9 +63,9 @@ def main(root: Path) -> None:
     scorer = timed(
         "Placing in regions", lambda: Scorer(table, [Area(f"{n}", half, 118) for n, half in enumerate(halves)])
     )
-    timed("Scoring with new stains", lambda: scorer.scores(Stains(), (0.2, 0.4, 0.6)))
-    timed("Scoring with a new threshold", lambda: scorer.scores(Stains(), (0.25, 0.4, 0.6)))
-    is_positive = grades(table.values("dab_od", Stains()), (0.2, 0.4, 0.6)) > 0
+    timed("Scoring with new stains", lambda: scorer.scores(Stains(), (0.2, 0.4, 0.6), NUCLEAR_DAB))
+    timed("Scoring with a new threshold", lambda: scorer.scores(Stains(), (0.25, 0.4, 0.6), NUCLEAR_DAB))
+    is_positive = grades(table.values(NUCLEAR_DAB, Stains()), (0.2, 0.4, 0.6)) > 0
     timed("Hotspots", lambda: find_hotspots(table, scorer.rows(), is_positive, 500, 100))
     print(f"{len(table):,} nuclei; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB")
 

@@ -6,8 +6,9 @@ from PIL import Image
 
 from napari_pluto import open_slide
 from napari_pluto.geometry import Box
-from napari_pluto.inference.jobs import plan_job, store_root
+from napari_pluto.inference.jobs import plan_job
 from napari_pluto.models.cards import find_head
+from napari_pluto.project.project import store_for
 from napari_pluto.results.objects import measure
 from napari_pluto.results.outlines import rasterise
 from napari_pluto.results.stains import DAB, HAEMATOXYLIN
@@ -31,8 +32,8 @@ def stained(nuclei, shape, first, second, white=WHITE, haematoxylin=HAEMATOXYLIN
     return (np.array(white) * 10 ** -(first * haematoxylin + second * dab)).round().astype(np.uint8)
 
 
-def store_nuclei(slide, nuclei, out=None):
-    job = plan_job(slide, find_head("nuclei"), store_root(out), tissue_only=False)
+def store_nuclei(slide, nuclei, out=None, head="nuclei"):
+    job = plan_job(store_for(slide, out), find_head(head), tissue_only=False)
     objects = measure(nuclei, "nucleus", slide.mpp, 1)
     for tile in job.tiles:
         job.store.write(tile, Part(objects.within(shapely.box(*job.grid.core(tile))), None))

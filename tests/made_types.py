@@ -24,9 +24,9 @@ def shipped_typing():
     return typing_of(load_types_head(find_head("cell-types")), "cell-types")
 
 
-def featured_store(root, fingerprint="0" * 64):
-    """Of a slide of 400 × 320 px at 0.5 mpp."""
-    store = made_store(root, 400, 320, 0.5, fingerprint)
+def featured_store(folder, fingerprint="0" * 64):
+    """In the folder of a slide of 400 × 320 px at 0.5 mpp."""
+    store = made_store(folder, 400, 320, 0.5, fingerprint)
     objects = measure(shapely.buffer(shapely.points(CENTRES), 6), "nucleus", 0.5, 1)
     store.write((0, 0), Part(objects, None))
     features = np.random.default_rng(0).normal(0, 8, (len(CENTRES), FEATURES))

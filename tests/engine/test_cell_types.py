@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import shapely
 from PIL import Image
+from pluto_training.jobs.folder_reporter import FolderReporter
 
 import napari_pluto as pluto
 from made import features, tissue, write_pyramid
@@ -20,6 +21,8 @@ from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.nucleus_tokens import TokenReader
 from napari_pluto.models.types_head import TypesHead, load_types_head, read_types_card, save_types_head
+from napari_pluto.progress import progress_for
+from napari_pluto.project.project import store_for
 from napari_pluto.results.stored_types import keep_typing, stored_types
 from pluto_training.datasets import Sample
 from pluto_training.job_kinds import find_kind
@@ -77,7 +80,7 @@ def test_segment_gives_typed_nuclei_and_follows_corrections(run, tmp_path, looke
     exported = [each["properties"]["classification"] for each in features(tmp_path / "out/a.cell-types.geojson")]
     assert [each["name"] for each in exported] == [row["class"] for row in rows]
 
-    corrections = pluto.open_corrections(slide, "nuclei", tmp_path / "out/pluto-results")
+    corrections = pluto.open_corrections(slide, "nuclei", out=tmp_path / "out")
     corrections.add(rounds((30, 30), (90, 90)), ["nucleus", "Tumor"])
     looked_at.clear()
     table = pluto.segment(slide, "cell-types", out="out", tissue_only=False).table().to_pylist()
@@ -89,14 +92,15 @@ def test_segment_gives_typed_nuclei_and_follows_corrections(run, tmp_path, looke
 
 def test_typing_that_is_cancelled_or_damaged_is_done_again(tmp_path, looked_at):
     slide = pluto.open_slide(write_pyramid(tmp_path / "a.tif", tissue(400)[:320]))
-    store, region = featured_store(tmp_path), shapely.box(0, 0, 60, 60)
+    slide = store_for(slide, None)
+    store, region = featured_store(slide.folder), shapely.box(0, 0, 60, 60)
     next(store.folder.glob("facts-v1/type-*/*.parquet")).write_bytes(b"PAR1")
 
     def cancel(done, total):
         raise CancelledError
 
     with pytest.raises(CancelledError):
-        type_nuclei(slide, store, find_head("cell-types"), region, on_progress=cancel)
+        type_nuclei(slide, store, find_head("cell-types"), region, progress=progress_for(cancel))
     assert stored_types(store) is None
     keep_typing(store, shipped_typing().model_copy(update={"clicks": 9}))
     type_nuclei(slide, store, find_head("cell-types"), region)
@@ -140,7 +144,7 @@ def test_a_stopped_job_resumes_and_its_tuned_head_shares_the_stored_features(hea
     shutil.rmtree(folder / "points")
     job = TypesJob(data=folder, start_from=find_head("cell-types"), mpp=0.5, classes="lymphocyte,tumour")
     assert kind.check(job) == "32 nuclei of 2 types to learn from. Held out: 1 of 3 images."
-    reporter = Reporter(tmp_path / "run", lambda line: line.event == "step" and reporter.stopping.set())
+    reporter = FolderReporter(tmp_path / "run", lambda line: line.event == "step" and reporter.stopping.set())
     with pytest.raises(Stopped):
         kind.run(job, reporter)
     outcome = kind.run(job, Reporter(tmp_path / "run"))

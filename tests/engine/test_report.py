@@ -105,7 +105,7 @@ def test_without_its_name_nothing_in_the_file_tells_the_slide(slide, tmp_path):
     assert "Cell types head|…|" in page.text
     assert "Ki-67 index|" not in page.text
     everything = b"".join([re.sub(r'base64,[^"]*', "", page.source).encode(), *page.embedded()]).lower()
-    for secret in ("smith", "jones", tmp_path.name, slide.fingerprint[:8]):
+    for secret in ("smith", "jones", tmp_path.name, slide.identity()[:8]):
         assert secret.lower().encode() not in everything
 
 

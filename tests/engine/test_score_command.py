@@ -7,15 +7,15 @@ import pytest
 import shapely
 
 import napari_pluto as pluto
-from made_stains import grid_of_nuclei, ihc_slide, store_nuclei
+from made_stains import ihc_slide
 from made_types import shipped_typing
-from napari_pluto.inference.jobs import store_root
-from napari_pluto.inference.score import nuclei_head
-from napari_pluto.inference.score_task import ScoreTask
+from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.inference.teach_lesson import Drawing, write_lesson
 from napari_pluto.inference.teach_types import first_lesson
 from napari_pluto.inference.teach_types_files import types_lesson_path, typing_after
+from napari_pluto.inference.tissue import save_correction
 from napari_pluto.models.cards import file_digest, find_head
+from napari_pluto.project.project import store_for
 from napari_pluto.results.nucleus_facts import keys_of
 from napari_pluto.results.score_settings import read_settings, settings_path, write_settings
 from napari_pluto.results.stored_types import StoredFeatures, stored_types
@@ -77,8 +77,8 @@ def test_regions_come_from_a_file_a_folder_or_the_viewer(run, slides, tmp_path):
     assert code == 1
     assert "b.geojson" in errors
     assert table(tmp_path, "slide") == [("a.png",)]
-    pluto.import_annotations(tmp_path / "regions/a.geojson", slides[0], "regions")
-    write_settings(store_root(None), slides[0].fingerprint, pluto.ScoreSettings(thresholds=(0.5, 0.6, 0.7)))
+    pluto.import_annotations(tmp_path / "regions/a.geojson", slides[0], "regions", out="out")
+    write_settings(store_for(slides[0], "out").folder, pluto.ScoreSettings(thresholds=(0.5, 0.6, 0.7)))
     assert "regions and settings from the viewer" in run("score", "a.png", *PLAIN)[2]
     assert table(tmp_path, "region", "count", "positive", "threshold_1")[0] == ("'=Left", "46", "0", "0.5")
     run("score", "a.png", *PLAIN, "--no-corrections")
@@ -101,29 +101,57 @@ def test_a_hole_is_named_and_regions_do_not_replace_a_whole_slides_export(run, s
     assert [len(table(tmp_path, "x", name=f"a.nuclei{part}.csv")) for part in ("", ".regions")] == [100, 50]
 
 
-def test_clicks_in_the_viewer_give_the_same_types_here_even_outside_the_region(run, slides, tmp_path):
-    slide, head, top = slides[0], shipped_typing(), shapely.box(0, 0, 440, 220)
+def test_clicks_in_the_viewer_give_the_same_types_here_even_outside_the_region(run, tmp_path):
+    (slide, viewers), head, top = ihc_slide(tmp_path / "a.png"), shipped_typing(), shapely.box(0, 0, 440, 220)
     features = np.random.default_rng(0).normal(0, 20, (100, 128)).astype(np.int8)
-    viewers = store_nuclei(slide, grid_of_nuclei())
-    for store, count in ((viewers, 100), (store_nuclei(slide, grid_of_nuclei(), tmp_path / "out"), 50)):
-        StoredFeatures(store, head).put((0, 0), keys_of(store.read((0, 0)).objects)[:count], features[:count])
+    StoredFeatures(viewers, head).put((0, 0), keys_of(viewers.read((0, 0)).objects), features)
+    clicks = [Drawing(owner=y % 2, kind="stroke", points=((40 * x, 40 * y),)) for x in range(1, 11) for y in (7, 8)]
+    lesson, folder = first_lesson(head).with_drawings(*clicks), store_for(slide, None).folder
+    write_lesson(types_lesson_path(folder, find_head("cell-types")), lesson)
+    taught = stored_types(viewers, typing_after(folder, viewers, head, lesson))
+    counts = [50, *np.bincount(taught.codes[:50], minlength=3)]
+    untaught = [50, *np.bincount(head.codes(features[:50]), minlength=3)]
     write_regions(tmp_path / "r.geojson", (top.bounds, {}))
     command = ("score", "a.png", *PLAIN[:4], "--region", "r.geojson", "--export", "none")
-    run(*command)
-    untaught = table(tmp_path, "count", "ki67_index")
-    clicks = [Drawing(owner=y % 2, kind="stroke", points=((40 * x, 40 * y),)) for x in range(1, 11) for y in (7, 8)]
-    lesson = first_lesson(head).with_drawings(*clicks)
-    write_lesson(types_lesson_path(store_root(None), slide.fingerprint, find_head("cell-types")), lesson)
-    taught = stored_types(viewers, typing_after(viewers, head, lesson))
-    counts = [50, *np.bincount(taught.codes[:50], minlength=3)]
     assert "taught types from the viewer" in run(*command)[2]
-    assert table(tmp_path, "count", "types_head") == [(str(count), taught.head) for count in counts]
+    assert table(tmp_path, "count", "types_head", "edited") == [(str(count), taught.head, "True") for count in counts]
     scoring = pluto.score(slide, top)
-    assert [each.count for each in scoring.scores] == counts != [int(count) for count, _ in untaught]
+    assert [each.count for each in scoring.scores] == counts != untaught
     assert scoring.table.types.sha256 == file_digest(find_head("cell-types"))
     run(*command, "--no-corrections")
-    assert table(tmp_path, "count", "ki67_index") == untaught
-    assert {index for _, index in untaught} == {""}
+    assert table(tmp_path, "count", "ki67_index") == [(str(count), "") for count in untaught]
+
+
+def test_painted_tissue_is_named_in_the_report_and_left_out_without_corrections(run, slides, tmp_path):
+    save_correction(store_for(slides[0], "out"), np.arange(440)[None].repeat(440, axis=0) < 220)
+    assert "tissue edits" in run("score", "a.png", *PLAIN, "--report")[2]
+    assert table(tmp_path, "count", "edited") == [("50", "True")]
+    assert "Corrected by hand</th><td>yes: tissue" in (tmp_path / "out/a.report.html").read_text(encoding="utf-8")
+    run("score", "a.png", *PLAIN, "--report", "--no-corrections")
+    columns = "count", "edited", "mpp", "nuclei_head", "quality"
+    assert table(tmp_path, *columns) == [("100", "False", "0.5", "nuclei", "balanced")]
+    assert "Corrected by hand</th><td>no" in (tmp_path / "out/a.report.html").read_text(encoding="utf-8")
+
+
+def test_every_door_names_the_drawn_regions_that_it_scored(run, slides, tmp_path):
+    pluto.open_corrections(slides[0], out="out").change_regions([pluto.NamedRegion(shapely.box(0, 0, 220, 440), "L")])
+    with pytest.warns(UserWarning, match="drawn on this slide are scored: 'L'"):
+        scoring = pluto.score(slides[0], types=None, out="out")
+    assert (scoring.scores[0].count, scoring.notes) == (50, [scoring.regions_note])
+    assert pluto.score(slides[0], [], types=None, out="out").scores[0].count == 100
+    for said in ("done", "skipped"):
+        _, output, errors = run("score", "a.png", *PLAIN)
+        assert said in output
+        assert scoring.regions_note in errors
+
+
+def test_no_slides_repeat_the_last_options_under_the_given_ones_and_so_does_python(run, slides, tmp_path):
+    run("score", "a.png", *PLAIN, "--thresholds", "0.1,0.15,0.2")
+    assert run("score", "--out", "out", "--hotspot-cells", 50)[0] == 0
+    assert table(tmp_path, "slide", "h_score", "types_head")[0] == ("a.png", "150.0", "")
+    assert table(tmp_path, "min_cells", name="hotspots.csv")[0] == ("50",)
+    assert pluto.score(slides[0], out="out").scores[0].h_score == 150
+    assert pluto.score(slides[0], out="out", settings=pluto.ScoreSettings()).scores[0].h_score == 50
 
 
 @pytest.mark.parametrize(
@@ -147,10 +175,10 @@ def test_a_mistake_gets_one_line(run, options, cause):
 
 
 def test_a_version_in_quotes_is_named(tmp_path):
-    write_settings(tmp_path, "0" * 64, pluto.ScoreSettings())
-    settings_path(tmp_path, "0" * 64).write_text('{"format_version": "1"}')
+    write_settings(tmp_path, pluto.ScoreSettings())
+    settings_path(tmp_path).write_text('{"format_version": "1"}')
     with pytest.raises(pluto.PlutoError, match="format_version"):
-        read_settings(tmp_path, "0" * 64)
+        read_settings(tmp_path)
 
 
 def test_a_table_of_the_users_is_not_written_over(run, tmp_path):
@@ -160,5 +188,5 @@ def test_a_table_of_the_users_is_not_written_over(run, tmp_path):
 
 
 def test_a_task_can_be_sent_to_a_worker(tmp_path):
-    task = ScoreTask(tmp_path, nuclei_head("nuclei"), None, regions=[pluto.NamedRegion(shapely.box(0, 0, 9, 9), "a")])
-    assert pickle.loads(pickle.dumps(task)) == task
+    task = Score(head=find_head("nuclei"), types="none", regions=[pluto.NamedRegion(shapely.box(0, 0, 9, 9), "a")])
+    assert pickle.loads(pickle.dumps(task)) == Score.model_validate_json(task.model_dump_json()) == task

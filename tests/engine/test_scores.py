@@ -13,17 +13,19 @@ import napari_pluto as pluto
 from made import features
 from made_stains import DABS, WHITE, grid_of_nuclei, ihc_slide, stained, store_nuclei
 from napari_pluto import NamedRegion, ScoreSettings, Stains
-from napari_pluto.inference.jobs import store_root
+from napari_pluto.analysis.contract import run_analysis
+from napari_pluto.analysis.score.analysis import ExistingNuclei, Score
 from napari_pluto.inference.measure import measure_nuclei
-from napari_pluto.inference.messages import MeasureRequest
-from napari_pluto.inference.stored_scoring import find_areas, stored_scoring
-from napari_pluto.inference.worker_jobs import Channel, serve_measuring
+from napari_pluto.inference.stored_scoring import scoring_of, stored_scoring
+from napari_pluto.progress import progress_for
+from napari_pluto.project.project import store_for
 from napari_pluto.results.hotspots import find_hotspots
 from napari_pluto.results.nucleus_facts import Facts
 from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, Types, is_tumour
 from napari_pluto.results.scores import Scorer
 from napari_pluto.results.store import Part, open_store
 from napari_pluto.slide.opening import array_slide
+from napari_pluto.storage.nuclei.measurements import MEASURES
 from napari_pluto.tables import read_table
 
 WHOLE = shapely.box(0, 0, 440, 440)
@@ -96,7 +98,7 @@ def test_tissue_is_the_whole_of_a_full_picture_and_has_no_margin_on_glass(slide,
     pixels[300:700, 300:700] = (200, 150, 190)
     island = array_slide(pixels, 1.0, "island")
     found = pluto.Segmentation(None, corrections=pluto.open_corrections(island))
-    (area,) = find_areas(island, tmp_path, found.source, [])
+    (area,) = scoring_of(store_for(island, None), found, [], ScoreSettings(), NucleusLoader(found.source).load()).areas
     assert area.area_mm2 == pytest.approx(0.16, rel=0.07)
     assert area.geometry.area / 1e6 > 0.19
 
@@ -105,9 +107,9 @@ def test_what_is_not_segmented_is_no_part_of_the_area(tmp_path):
     slide, store = ihc_slide(tmp_path / "a.png")
     half = shapely.box(0, 0, 220, 440)
     store.write((0, 0), Part(store.read((0, 0)).objects.within(half), half))
-    assert stored_scoring(slide, store_root(None), pluto.Segmentation(store)) is None
-    measure_nuclei(slide, store, shapely.box(0, 0, 220, 220))
-    scoring = stored_scoring(slide, store_root(None), pluto.Segmentation(store))
+    assert stored_scoring(store_for(slide, None), pluto.Segmentation(store)) is None
+    measure_nuclei(store_for(slide, None), store, shapely.box(0, 0, 220, 220))
+    scoring = stored_scoring(store_for(slide, None), pluto.Segmentation(store))
     (total,) = scoring.scores
     assert (total.count, total.measured, total.per_mm2) == (50, 25, pytest.approx(100 / 0.22**2))
     assert "0.0242 mm²" in scoring.notes[0]
@@ -120,16 +122,17 @@ def test_glass_that_was_not_searched_makes_no_region_scored_and_thins_no_density
     Image.fromarray(stained(pieces, (500, 950), 0.5, DABS)).save(tmp_path / "a.png")
     store = store_nuclei(slide := pluto.open_slide(tmp_path / "a.png", 0.5), left)
     store.write((0, 0), Part(store.read((0, 0)).objects, first := shapely.box(0, 0, 400, 500)))
-    measure_nuclei(slide, store)
+    measure_nuclei(store_for(slide, None), store)
     shapes = {"first": first, "second": shapely.box(500, 0, 950, 500), "both": shapely.box(0, 0, 950, 500)}
     pluto.open_corrections(slide).change_regions([NamedRegion(shape, name) for name, shape in shapes.items()])
-    scoring = stored_scoring(slide, store_root(None), pluto.Segmentation(store))
+    scoring = stored_scoring(store_for(slide, None), pluto.Segmentation(store))
     assert [each.per_mm2 for each in scoring.scores] == [pytest.approx(2880), None, pytest.approx(2880)]
     assert scoring.score_rows("a")[1][3:12] == [None] * 9
     _, second, both = (area.unsegmented_mm2 for area in scoring.areas)
     assert 0.02 < second < 0.05
     assert scoring.notes == [
-        f"Not segmented, and so not counted: 'second' ({second:.3g} mm²), 'both' ({both:.3g} mm²)."
+        f"Not segmented, and so not counted: 'second' ({second:.3g} mm²), 'both' ({both:.3g} mm²).",
+        "Only the regions that are drawn on this slide are scored: 'first', 'second', 'both'.",
     ]
 
 
@@ -167,13 +170,13 @@ def test_the_table_follows_corrections(slide):
     assert len(table) == 99
     assert table.area_um2[~table.is_measured].tolist() == [25]
     assert np.bincount(table.type_codes + 1).tolist() == [11, 49, 39]
-    measure_nuclei(slide, source)
+    measure_nuclei(store_for(slide, None), source)
     table = loader.load()
     assert table.values("dab_od", scoring.stains)[table.area_um2 == 25] == pytest.approx(0.8, abs=0.03)
     assert np.array_equal(table.rows_of(np.append(table.id, 0)), [*range(99), -1])
     for _ in range(4):
         corrections.undo()
-    assert np.array_equal(loader.load().absorbance, scoring.table.absorbance)
+    assert np.array_equal(loader.load().stored["absorbance"], scoring.table.stored["absorbance"])
 
 
 def test_measuring_an_older_store_carries_on_after_a_stop_or_damage(tmp_path):
@@ -188,14 +191,14 @@ def test_measuring_an_older_store_carries_on_after_a_stop_or_damage(tmp_path):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        measure_nuclei(slide, store, None, stop)
+        measure_nuclei(store_for(slide, None), store, None, progress_for(stop))
     assert NucleusLoader(store).load().is_measured.sum() == 46
-    measure_nuclei(slide, store, None, lambda *counts: told.append(counts))
+    measure_nuclei(store_for(slide, None), store, None, progress_for(lambda *counts: told.append(counts)))
     assert told[-1] == (2, 2)
     next(Facts(store, MEASUREMENTS).folder.iterdir()).write_bytes(b"PAR1")
     assert not NucleusLoader(store).load().is_measured.all()
-    measure_nuclei(slide, store)
-    scoring = stored_scoring(slide, store_root(None), pluto.Segmentation(store))
+    measure_nuclei(store_for(slide, None), store)
+    scoring = stored_scoring(store_for(slide, None), pluto.Segmentation(store))
     assert scoring.scores[0].grades == (40, 20, 20, 20)
     assert not scoring.notes
 
@@ -204,7 +207,7 @@ def test_a_hotspot_needs_enough_cells_and_is_counted_exactly(slide):
     random = np.random.default_rng(0)
     x, y = np.hstack([random.uniform(0, 4000, (2, 20_000)), random.uniform(7000, 7050, (2, 20))])
     is_positive = (random.random(len(x)) < np.where(np.hypot(x - 1000, y - 3000) < 300, 0.7, 0.1)) | (x > 5000)
-    table = replace(score(slide).table, x=x, y=y, perimeter_um=x, width=8000, height=8000)
+    table = replace(score(slide).table, x=x, y=y, stored={"perimeter_um": x}, width=8000, height=8000)
     rows = np.arange(len(x))
     best, *others = spots = find_hotspots(table, rows, is_positive, 300, 100)
     assert np.hypot(best.x - 1000, best.y - 3000) < 60
@@ -256,12 +259,22 @@ def test_exports_name_each_nucleus_s_regions(slide, tmp_path):
 
 def test_the_viewers_job_measures_a_region_and_then_the_rest(tmp_path):
     slide, store = ihc_slide(tmp_path / "a.png")
-    request, reports = MeasureRequest(slide=slide.path, mpp=0.5, root=store_root(None), store=store.folder), []
-    channel = Channel(lambda **fields: reports.append(fields), lambda: None, lambda done, total: None)
-    for region, measured in ((shapely.box(0, 0, 220, 220).wkb_hex, 25), (None, 100)):
-        serve_measuring(request.model_copy(update={"region_wkb": region}), "cpu", channel)
+    reports = []
+    for region, measured in ((shapely.box(0, 0, 220, 220), 25), (None, 100)):
+        analysis = Score(types="none", existing=ExistingNuclei(outlines=store.folder.name, region=region))
+        sent = Score.model_validate_json(analysis.model_dump_json())
+        run_analysis(sent, store_for(slide, None), progress_for(lambda *counts: reports.append(counts)))
         assert NucleusLoader(store).load().is_measured.sum() == measured
-    assert reports[-1] == {"kind": "measuring", "done": 1, "total": 1}
+    assert reports[-1] == (1, 1)
+    assert store_for(slide, None).last_options("score") == []
+
+
+def test_positivity_is_of_a_named_column_and_h_and_e_has_no_dab_column(slide):
+    scoring = score(slide)
+    assert scoring.graded.label == "DAB (OD)"
+    assert scoring.scorer.scores(scoring.stains, (0.1, 0.4, 0.6), "haematoxylin_od")[0].grades == (0, 0, 100, 0)
+    assert [each.name for each in scoring.measures] == list(MEASURES)
+    assert set(MEASURES) - {each.name for each in replace(scoring, stains=Stains(dab=None)).measures} == {"dab_od"}
 
 
 def test_a_real_ki67_picture_is_scored_near_its_points_and_its_halves_add_up(data):

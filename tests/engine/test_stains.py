@@ -12,6 +12,7 @@ from napari_pluto.inference.measure import mean_absorbance
 from napari_pluto.inference.stain_estimate import estimate_stains, stains_for, white_of
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.weights_file import write_weights
+from napari_pluto.project.project import store_for
 from napari_pluto.results.objects import measure
 from napari_pluto.results.score_settings import read_settings, settings_path, write_settings
 from napari_pluto.results.shape_measures import measure_shapes
@@ -27,7 +28,7 @@ def densities(slide, stains, nuclei=NUCLEI):
 
 
 def automatic(slide, root):
-    return stains_for(slide, root, ScoreSettings())
+    return stains_for(store_for(slide, root), ScoreSettings())
 
 
 @pytest.mark.parametrize("white", [(255, 255, 255), WHITE, (200, 185, 140)])
@@ -94,7 +95,7 @@ def test_h_and_e_has_no_dab_unless_the_user_says_so(tmp_path):
     first, second = densities(slide, automatic(slide, tmp_path))
     assert np.isnan(second).all()
     assert first == pytest.approx(0.6, abs=0.03)
-    assert stains_for(slide, tmp_path, ScoreSettings(has_dab=True)).dab == DAB
+    assert stains_for(store_for(slide, tmp_path), ScoreSettings(has_dab=True)).dab == DAB
 
 
 def test_the_head_sees_a_dim_yellow_picture_on_white_and_a_scan_as_it_is():
@@ -109,7 +110,9 @@ def test_a_head_of_the_users_sees_the_colours_that_it_learned(tmp_path):
     slide = array_slide(stained(NUCLEI, SHAPE, 0.25, [0, 0, 0.8], (200, 185, 140)), 0.5, "camera")
     shipped, own = find_head("nuclei"), tmp_path / "nuclei.safetensors"
     write_weights(own, {"weight": np.zeros(1)}, read_card(shipped))
-    balances = [plan_job(slide, head, tmp_path, tissue_only=False).store.manifest.balance for head in (shipped, own)]
+    balances = [
+        plan_job(store_for(slide, tmp_path), head, tissue_only=False).store.manifest.balance for head in (shipped, own)
+    ]
     assert balances == [balance_for(slide), None]
 
 
@@ -123,10 +126,10 @@ def test_impossible_stains_are_refused(fields):
 
 def test_settings_come_back_and_a_bad_file_is_named(tmp_path):
     settings = ScoreSettings(stains=Stains(dab=(3, 6, 8), white=WHITE), thresholds=(0.15, 0.3, 0.5))
-    assert read_settings(tmp_path, "0" * 64) == ScoreSettings()
-    write_settings(tmp_path, "0" * 64, settings)
-    assert read_settings(tmp_path, "0" * 64) == settings
+    assert read_settings(tmp_path) == ScoreSettings()
+    write_settings(tmp_path, settings)
+    assert read_settings(tmp_path) == settings
     for text, cause in (("{", "damaged"), ('{"thresholds": [3, 2, 1]}', "rising"), ('{"format_version": 2}', "newer")):
-        settings_path(tmp_path, "0" * 64).write_text(text)
+        settings_path(tmp_path).write_text(text)
         with pytest.raises(PlutoError, match=cause):
-            read_settings(tmp_path, "0" * 64)
+            read_settings(tmp_path)

@@ -1,5 +1,6 @@
 """Teaching cell types by clicks, on made features."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +9,12 @@ import pytest
 from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store, shipped_typing
 from napari_pluto.inference.teach_lesson import Drawing
 from napari_pluto.inference.teach_types import first_lesson, hold_nuclei, teach_types
-from napari_pluto.inference.teach_types_files import save_taught_types, typing_after
+from napari_pluto.inference.teach_types_files import digest_of, save_taught_types, typing_after
 from napari_pluto.inference.types_heads import typing_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.types_head import load_types_head
 from napari_pluto.results.stored_types import stored_types, type_colours
+from napari_pluto.versioned import write_versioned
 
 
 @pytest.fixture(scope="module")
@@ -40,10 +42,21 @@ def test_a_few_clicks_add_a_type_and_leave_the_others(store, head):
     assert (types.tumour, types.is_shipped, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 8)
 
 
-def test_clicks_overrule_the_head(store, head):
+def test_clicks_overrule_the_head(store, head, tmp_path):
     lesson = first_lesson(head).with_drawings(*clicks(3, 0, 8))
-    codes = stored_types(store, typing_after(store, head, lesson)).codes
+    codes = stored_types(store, typing_after(tmp_path, store, head, lesson)).codes
     assert np.mean(codes == GROUPS % 3) > 0.95
+
+
+def test_a_fit_is_kept_beside_the_clicks_and_one_of_the_first_release_is_read(store, head, tmp_path):
+    lesson = first_lesson(head).with_drawings(*clicks(3, 0, 8))
+    taught = typing_after(tmp_path, store, head, lesson)
+    shutil.rmtree(store.folder / "facts-v1")
+    assert typing_after(tmp_path, store, head, lesson) == taught != head
+    shutil.rmtree(tmp_path / "teaching")
+    assert typing_after(tmp_path, store, head, lesson) == head
+    write_versioned(store.folder / f"facts-v1/taught-{digest_of(head)}/{digest_of(lesson)}.json", taught)
+    assert typing_after(tmp_path, store, head, lesson) == taught
 
 
 def test_each_drawing_marks_the_nuclei_that_it_is_on(store, head):
@@ -61,8 +74,9 @@ def test_a_saved_head_gives_the_taught_types_on_another_slide(store, head, tmp_p
     path = save_taught_types("own", "Ki-67", find_head("cell-types"), Path("a.svs"), taught, is_ihc=True)
     on_h_and_e = save_taught_types("other", "", find_head("cell-types"), Path("a.svs"), taught, is_ihc=False)
     assert load_types_head(on_h_and_e).card.stain == "H&E"
+    assert load_types_head(path).card.stain == "IHC"
     saved = typing_of(load_types_head(find_head("own")), path.stem)
-    types = stored_types(featured_store(tmp_path, "1" * 64), saved)
+    types = stored_types(featured_store(tmp_path / "other", "1" * 64), saved)
     assert (types.names, types.tumour, types.is_shipped) == (("other", "DCIS"), "DCIS", False)
     assert np.array_equal(types.codes, stored_types(store, taught.typing).codes)
     assert np.array_equal(types.codes[GROUPS > 1], GROUPS[GROUPS > 1] - 2)
