@@ -10,9 +10,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from napari_pluto.arrays import Floats, Labels, Mask
+from napari_pluto.models.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.correction_draft import FIRST_OWN_ID
-from napari_pluto.results.correction_notes import PLAIN_CLASSES
 from napari_pluto.results.nucleus_facts import KEY_COLUMNS, Facts, Keys, Source, find_keys, find_sorted, keys_of
 from napari_pluto.results.objects import NO_OBJECTS, Objects
 from napari_pluto.results.shape_measures import SHAPE_COLUMNS
@@ -140,7 +140,7 @@ class NucleusLoader:
         order = np.argsort(table["id"].to_numpy(), kind="stable")
         ids, keys, x, y, areas = (table[name].to_numpy()[order] for name in ("id", "key", *KEY_COLUMNS))
         classes = table["class"].combine_chunks()
-        names = tuple(sorted(set(classes.dictionary.to_pylist()) - {PLAIN_CLASSES["nuclei"]}))
+        names = tuple(sorted(set(classes.dictionary.to_pylist()) - {NUCLEI.singular}))
         numbers = [names.index(name) if name in names else -1 for name in classes.dictionary.to_pylist()]
         codes = np.array(numbers, np.int16)[classes.indices.to_numpy()][order]
         measured, cells = self._measured(keys, progress), self.source.cells

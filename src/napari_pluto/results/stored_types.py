@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from napari_pluto.arrays import Labels
+from napari_pluto.models.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.correction_draft import FIRST_OWN_ID
-from napari_pluto.results.correction_notes import PLAIN_CLASSES, Colour, free_colour
+from napari_pluto.results.correction_notes import Colour, free_colour
 from napari_pluto.results.nucleus_facts import Facts, Keys, Source, facts_folder, find_sorted, keys_of
 from napari_pluto.results.nucleus_table import Types, is_tumour
 from napari_pluto.results.objects import Objects
@@ -110,7 +111,7 @@ class Typer:
         """With its type as each nucleus's class, unless the user has given it one, which may name a type."""
         table, rows = objects.table, find_sorted(self._keys, keys_of(objects))
         classes = table["class"].to_numpy()
-        is_given = (table["id"].to_numpy() >= FIRST_OWN_ID) & (classes != PLAIN_CLASSES["nuclei"])
+        is_given = (table["id"].to_numpy() >= FIRST_OWN_ID) & (classes != NUCLEI.singular)
         for name in set(classes[is_given]):
             twin = self._spellings.get(name.casefold()) or (is_tumour(name) and self._tumour) or name
             classes = np.where(classes == name, twin, classes)

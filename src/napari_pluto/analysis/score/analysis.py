@@ -233,7 +233,7 @@ class Score(Analysis[Scoring]):
         """Whoever asks for files does not see `result.notes`, so they are given as warnings here."""
         for note in (*result.notes, *result.advice):
             progress.warn(note)
-        head = self.head.stem if self.head else result.manifest.head_name if result.manifest else "nuclei"
+        head = self._segment().export_name
         rank = _RANK_OF_TISSUE if result.is_whole_tissue else _RANK_OF_REGIONS
         write = partial(result.write_nuclei, progress=progress)
         return {
