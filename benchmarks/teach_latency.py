@@ -100,7 +100,7 @@ def measure(slide: Path, root: Path) -> dict[str, float]:
 
     def draw(name: str, tool: str, owner: int, *shares: tuple[float, float]) -> None:
         page.classes.choose(owner)
-        page.sheet.take_tool(tool)
+        page.tool.take(tool)
         drag(name, *shares)
 
     time("Colour map, with reading (s)", partial(panel.show_tab, "Explore"))

@@ -181,7 +181,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
     assert at(document, 142, 60) in before
     layer.paint_polygon([(30, 180), (30, 200), (50, 200)], layer.selected_label)  # As napari's own tool does.
     panel.slides.settle()
-    assert (document.count, tab.editor.edits_in_hand) == (7, 2)
+    assert (document.count, tab.editor.edits_since_checkout) == (7, 2)
     click(qtbot, tab.discard_button)
     assert (stored(document), document.count, layer in viewer.layers) == (before, 6, False)
     assert viewer.layers.selection.active is document.outlines

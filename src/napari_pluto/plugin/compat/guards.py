@@ -51,7 +51,7 @@ def _wrap_napari(read_slides: Reader) -> None:
         field = import_module("napari.layers._scalar_field.scalar_field").ScalarFieldBase
         _wrap(field, "locked_data_level", lambda level: level.setter(partial(_lock_level, level.fset)))
     with attempt("keep new labels within memory"):
-        _wrap(ViewerModel, "_new_labels", lambda builtin: lambda viewer: _new_labels(builtin, viewer))
+        _wrap(ViewerModel, "_new_labels", lambda builtin: lambda viewer: _add_labels_that_fit(builtin, viewer))
     with attempt("keep labels that are made from shapes within memory"):
         open_viewers()
         _wrap(Shapes, "to_labels", lambda builtin: partialmethod(_shapes_to_labels, builtin))
@@ -102,7 +102,7 @@ def _lock_level(lock: Callable[[Any, int | None], None], layer: Any, level: int 
     lock(layer, level)
 
 
-def _new_labels(builtin: Callable[[ViewerModel], None], viewer: ViewerModel) -> None:
+def _add_labels_that_fit(builtin: Callable[[ViewerModel], None], viewer: ViewerModel) -> None:
     """A layer that would be too large covers the view alone, as finely as fits."""
     slides = [layer for layer in viewer.layers if _is_slide(layer)]
     if not slides or not viewer.layers.selection:

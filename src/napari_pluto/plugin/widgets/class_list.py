@@ -7,10 +7,12 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 from qtpy.QtCore import QModelIndex, QSize, Qt, Signal
-from qtpy.QtGui import QColor, QIcon, QPixmap
+from qtpy.QtGui import QColor, QIcon, QPainter, QPixmap
 from qtpy.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 from superqt.utils import signals_blocked
 
+_DARK = 80
+"""A darker swatch gets a rim, or it would be lost on napari's dark theme."""
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _LEGEND_STYLE = "QTreeView { background: transparent; border: none; } QTreeView::item { background: none; padding: 0; }"
 
@@ -63,7 +65,7 @@ class ClassList(QTreeWidget):
         self.entries, chosen = list(zip(names, swatches, *texts, strict=True)), self.chosen
         sides = 2 if self._purpose == "legend" and len(names) > self._rows else 1
         rows, width = math.ceil(len(names) / sides), 1 + len(texts)
-        # Rows are kept, so that a name which is being typed is not lost.
+        # Only what differs is changed, so that a name which is being typed is not lost.
         with signals_blocked(self):
             self._resize(rows, sides, width)
             for index in range(rows * sides):
@@ -73,7 +75,9 @@ class ClassList(QTreeWidget):
                     item.setText(column, text)
                     if column > first:
                         item.setTextAlignment(column, _RIGHT)
-                item.setIcon(first, swatch(colour) if colour else QIcon())
+                if item.data(first, Qt.ItemDataRole.UserRole) != colour:
+                    item.setData(first, Qt.ItemDataRole.UserRole, colour)
+                    item.setIcon(first, swatch(colour) if colour else QIcon())
                 if self._purpose == "switch":
                     item.setCheckState(0, Qt.CheckState.Unchecked if name in hidden else Qt.CheckState.Checked)
             if self._purpose == "choose" and (wanted := min(max(chosen, 0), rows - 1)) != self.chosen:
@@ -114,6 +118,10 @@ def swatch(colour: Sequence[int]) -> QIcon:
     """A square that keeps its colour in the chosen row, where Qt would tint it."""
     square = QPixmap(14, 14)
     square.fill(QColor(*colour))
+    if max(colour) < _DARK:
+        with QPainter(square) as painter:
+            painter.setPen(QColor("gray"))
+            painter.drawRect(0, 0, 13, 13)
     icon = QIcon(square)
     icon.addPixmap(square, QIcon.Mode.Selected)
     return icon
