@@ -18,12 +18,13 @@ import shapely
 from large_slides import build_slide
 from million_nuclei import MPP, SIDE_PX, apart, peak_mb
 
-from napari_pluto.inference.dataset import export_dataset
+from napari_pluto import export_dataset, open_corrections
+from napari_pluto.project.project import store_for
 from napari_pluto.results.corrected import CorrectedStore
-from napari_pluto.results.corrections import Addition, open_corrections
+from napari_pluto.results.corrections import Addition
 from napari_pluto.results.objects import measure
 from napari_pluto.results.outlines import Polygons
-from napari_pluto.results.store import Manifest, Part, Store, store_for
+from napari_pluto.results.store import Manifest, Part, Store, store_in
 from napari_pluto.slide.opening import open_slide
 
 TILE_PX, ACROSS = 1920, 50
@@ -37,17 +38,20 @@ def nuclei(count: int) -> Iterator[tuple[tuple[int, int], Polygons]]:
         yield tile, shapely.polygons((rings + np.multiply(tile, TILE_PX)).round(2))
 
 
-def segmented(path: Path, root: Path, count: int) -> Store:
-    slide = {"slide_name": path.name, "slide_fingerprint": open_slide(path).fingerprint, "mpp": MPP}
+def segmented(path: Path, out: Path, count: int) -> Store:
+    held = store_for(path, out)
+    slide = {"slide_name": path.name, "slide_fingerprint": held.identity, "mpp": MPP}
     head = {"head_name": "made", "head_sha256": "0", "head_mpp": 0.5, "backbone": "none"}
-    store = store_for(root, Manifest(**slide, **head, width=SIDE_PX, height=SIDE_PX, tile_side=960, tile_margin=48))
+    store = store_in(
+        held.folder, Manifest(**slide, **head, width=SIDE_PX, height=SIDE_PX, tile_side=960, tile_margin=48)
+    )
     for number, (tile, polygons) in enumerate(nuclei(count)):
         store.write(tile, Part(measure(polygons, "nucleus", MPP, 1 + number * 100_000), None))
     return store
 
 
-def edits(path: Path, root: Path, store: Store, count: int) -> str:
-    corrections = open_corrections(open_slide(path, MPP), root=root)
+def edits(path: Path, out: Path, store: Store, count: int) -> str:
+    corrections = open_corrections(open_slide(path, MPP), out=out)
     shown, random = CorrectedStore(store, corrections), np.random.default_rng(0)
     shown.at(0, 0)
     times = []
@@ -67,18 +71,18 @@ def edits(path: Path, root: Path, store: Store, count: int) -> str:
     return f"find {finding:.0f} ms, save {saving:.0f} ms, read again {reading:.0f} ms; slowest in all {slowest:.0f} ms"
 
 
-def import_all(path: Path, root: Path, count: int) -> str:
-    corrections, began = open_corrections(open_slide(path, MPP), root=root), time.perf_counter()
+def import_all(path: Path, out: Path, count: int) -> str:
+    corrections, began = open_corrections(open_slide(path, MPP), out=out), time.perf_counter()
     corrections.add_all(Addition(polygons) for _, polygons in nuclei(count))
     size_mb = corrections.path.stat().st_size / 1e6
     return f"{time.perf_counter() - began:.0f} s, peak {peak_mb():.0f} MB, file {size_mb:.0f} MB"
 
 
-def export(path: Path, root: Path, side: int) -> str:
+def export(path: Path, out: Path, side: int) -> str:
     slide = open_slide(path, MPP)
-    open_corrections(slide, root=root).mark_reviewed(shapely.box(0, 0, side, side))
+    open_corrections(slide, out=out).mark_reviewed(shapely.box(0, 0, side, side))
     began = time.perf_counter()
-    exported = export_dataset("nuclei", root / "data", [slide], root=root)
+    exported = export_dataset("nuclei", out / "data", [slide], out=out)
     return f"{exported}, {time.perf_counter() - began:.1f} s, peak {peak_mb():.0f} MB"
 
 
@@ -87,15 +91,15 @@ def main() -> None:
     parser.add_argument("--nuclei", type=int, default=1_000_000)
     count = parser.parse_args().nuclei
     with tempfile.TemporaryDirectory() as scratch:
-        root, path = Path(scratch), Path(scratch, "slide.tif")
+        out, path = Path(scratch), Path(scratch, "slide.tif")
         os.environ["PLUTO_HOME"] = scratch
         apart(build_slide, path, SIDE_PX)
-        store = apart(segmented, path, root, count)
-        print("An edit to a model's nuclei:", apart(edits, path, root, store, count), flush=True)
-        print("Importing as many:", apart(import_all, path, root, count), flush=True)
-        print("An edit to those:", apart(edits, path, root, store, count), flush=True)
+        store = apart(segmented, path, out, count)
+        print("An edit to a model's nuclei:", apart(edits, path, out, store, count), flush=True)
+        print("Importing as many:", apart(import_all, path, out, count), flush=True)
+        print("An edit to those:", apart(edits, path, out, store, count), flush=True)
         for side in (2048, 10_240, 10_240):
-            print(f"Exporting {side:,} px square:", apart(export, path, root, side), flush=True)
+            print(f"Exporting {side:,} px square:", apart(export, path, out, side), flush=True)
 
 
 if __name__ == "__main__":

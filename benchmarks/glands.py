@@ -17,7 +17,8 @@ from PIL import Image
 from scaling import in_fresh_process
 
 import napari_pluto as pluto
-from napari_pluto.inference.segment import grid_for, segment_grid, warm_segmenter
+from napari_pluto.inference.jobs import grid_for
+from napari_pluto.inference.segment import segment_grid, warm_segmenter
 from napari_pluto.models.cards import find_head
 from napari_pluto.results.outlines import rasterise
 from pluto_training.metrics import instance_scores

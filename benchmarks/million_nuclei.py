@@ -23,8 +23,9 @@ import shapely
 from large_slides import build_slide
 
 import napari_pluto as pluto
+from napari_pluto.project.project import store_for
 from napari_pluto.results.objects import measure
-from napari_pluto.results.store import Part, Store, open_store, store_for
+from napari_pluto.results.store import Part, Store, open_store, store_in
 
 SIDE_PX, MPP = 200_000, 0.25
 PATTERN_TILES = 3
@@ -52,10 +53,10 @@ def segment_sample(slide: Path, folder: Path) -> Path:
     return pluto.segment(slide, region=shapely.box(0, 0, side, side), out=folder).store.folder
 
 
-def repeat(sample_folder: Path, root: Path, count: int, crowding: int) -> tuple[Path, float]:
+def repeat(slide: Path, sample_folder: Path, out: Path, count: int, crowding: int) -> tuple[Path, float]:
     """Fill a square at the slide's corner with `count` nuclei. Returns its store's folder, and its side in pixels."""
     sample = open_store(sample_folder)
-    store, side = store_for(root, sample.manifest), tile_px(sample)
+    store, side = store_in(store_for(slide, out).folder, sample.manifest), tile_px(sample)
     pattern = {}
     for tile in product(range(PATTERN_TILES), repeat=2):
         polygons = shapely.transform(
@@ -84,13 +85,13 @@ def export(store_folder: Path, path: Path) -> str:
     return f"{seconds:.1f} s, {size / 1e6:,.0f} MB written, peak memory {peak_mb():.0f} MB"
 
 
-def view(slide: Path, root: Path, side: float, count: int) -> None:
+def view(slide: Path, out: Path, side: float, count: int) -> None:
     from viewer_latency import pause, wait_until
 
     from napari_pluto.plugin import overlay
     from napari_pluto.plugin.launch import open_viewer
 
-    panel = open_viewer([], root, "cpu")
+    panel = open_viewer([], out, "cpu")
     viewer, camera = panel.slides.viewer, panel.slides.viewer.scene.camera
     viewer.window.resize(*WINDOW)
     # The model would load meanwhile, on the cores that are being timed.
@@ -110,7 +111,7 @@ def view(slide: Path, root: Path, side: float, count: int) -> None:
 
     print("Reopening: ", end="")
     reopen()
-    next(root.glob("*/*/index-*")).unlink()
+    next(out.rglob("index-*")).unlink()
     print("Reopening without the index: ", end="")
     document = reopen()
 
@@ -153,14 +154,14 @@ def view(slide: Path, root: Path, side: float, count: int) -> None:
     viewer.close()
 
 
-def correct(slide: Path, root: Path, side: float, count: int) -> None:
+def correct(slide: Path, out: Path, side: float, count: int) -> None:
     """Each edit is made with the mouse, and timed from the button's release until the canvas has been drawn."""
     from edit_latency import time_edits
     from viewer_latency import pause, wait_until
 
     from napari_pluto.plugin.launch import open_viewer
 
-    panel = open_viewer([], root, "cpu")
+    panel = open_viewer([], out, "cpu")
     panel.slides.viewer.window.resize(*WINDOW)
     panel.segmenting.process.submit = lambda *_, **__: 0
     document = panel.slides.open(slide)
@@ -174,13 +175,13 @@ def correct(slide: Path, root: Path, side: float, count: int) -> None:
 def main(folder: Path, count: int, crowding: int, only_edits: bool) -> None:
     slide = apart(build_slide, folder / "large.tif", SIDE_PX, MPP)
     sample = apart(segment_sample, slide, folder)
-    store, side = apart(repeat, sample, folder / "all", count, crowding)
+    store, side = apart(repeat, slide, sample, folder / "all", count, crowding)
     print(
         f"{count:,} nuclei in {len(open_store(store).tiles()):,} tiles, {count / (side * MPP / 1000) ** 2:,.0f} a mm²"
     )
     if not only_edits:
         apart(view, slide, folder / "all", side, count)
-        tenth, _ = apart(repeat, sample, folder / "tenth", count // 10, crowding)
+        tenth, _ = apart(repeat, slide, sample, folder / "tenth", count // 10, crowding)
         for suffix, (number, each) in product(("geojson", "csv"), ((count // 10, tenth), (count, store))):
             print(f"Export of {number:,} as {suffix}: {apart(export, each, folder / f'out.{suffix}')}")
     apart(correct, slide, folder / "all", side, count)

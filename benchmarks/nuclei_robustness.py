@@ -13,7 +13,8 @@ import shapely
 from scipy.spatial import KDTree
 
 from napari_pluto import Box, open_slide
-from napari_pluto.inference.segment import TILE_SIDE, warm_segmenter
+from napari_pluto.inference.jobs import TILE_SIDE
+from napari_pluto.inference.segment import warm_segmenter
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.segmenter import Segmenter
 from napari_pluto.tables import read_table

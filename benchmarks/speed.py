@@ -19,8 +19,9 @@ from peer_networks import PEERS, Peer, at_precision
 from torch.utils.flop_counter import FlopCounterMode
 
 import napari_pluto as pluto
+from napari_pluto.inference.jobs import grid_for
 from napari_pluto.inference.lanes import in_lanes
-from napari_pluto.inference.segment import grid_for, warm_segmenter
+from napari_pluto.inference.segment import warm_segmenter
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.device import choose_device, fastest_dtype, gains_from_int8
 from napari_pluto.models.head_backbone import backbone_of

@@ -48,7 +48,7 @@ def labelled_points(image: Path) -> np.ndarray:
 
 
 def tissue_of(slide: Slide, **options: float) -> Tissue:
-    mask = detect_tissue(slide, lambda done, total: None, **options)
+    mask = detect_tissue(slide, **options)
     return Tissue(mask, slide.width, slide.height, slide.require_mpp(), is_corrected=False)
 
 

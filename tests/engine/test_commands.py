@@ -49,6 +49,7 @@ def test_info_and_heads(run, tmp_path):
         ("segment a.png --out o --mpp 1 --workers 2 --scheduler x", "only one"),
         ("segment a.png --out a.png --mpp 1", "a.png"),
         ("segment a.png", "--out"),
+        ("segment a.png --out o --mpp 1 --head glands --types cell-types", "only nuclei"),
         ("evaluate nuclei . --mpp 1", "no images"),
         ("train nuclei . --out a.png", ".safetensors"),
         ("demo --screenshot a.svs", ".png"),

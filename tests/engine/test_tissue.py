@@ -13,6 +13,8 @@ import made
 from napari_pluto import Box, PlutoError, open_slide
 from napari_pluto.inference import tissue as finding
 from napari_pluto.inference.tissue import find_tissue, forget_correction, save_correction, saved_correction
+from napari_pluto.progress import Progress
+from napari_pluto.project.project import store_for
 from napari_pluto.results.tissue import Tissue
 from napari_pluto.slide import tissue as detector
 from napari_pluto.slide.opening import array_slide
@@ -25,7 +27,7 @@ PENS = {"green": (40, 150, 110), "blue": (30, 80, 190), "black": (35, 33, 42), "
 
 def detect(pixels, mpp=MPP):
     slide = array_slide(pixels.clip(0, 255).astype(np.uint8), mpp, "made")
-    return Tissue(detector.detect_tissue(slide, lambda done, total: None), slide.width, slide.height, mpp, False)
+    return Tissue(detector.detect_tissue(slide), slide.width, slide.height, mpp, False)
 
 
 def pixels_kept(tissue):
@@ -97,7 +99,7 @@ def test_transparent_pixels_are_not_tissue(tmp_path):
     pixels = np.dstack([np.tile(made.tissue(256), (2, 2, 1)), np.full((512, 512), 255, np.uint8)])
     pixels[150:350, 150:350, 3] = 0
     Image.fromarray(pixels).save(tmp_path / "holed.png")
-    kept = pixels_kept(find_tissue(open_slide(tmp_path / "holed.png", 1.0), tmp_path))
+    kept = pixels_kept(find_tissue(store_for(open_slide(tmp_path / "holed.png", 1.0), tmp_path)))
     assert kept[pixels[..., 3] > 0].all()
     assert not kept[200:300, 200:300].any()
 
@@ -151,57 +153,69 @@ def test_islands_within_holes_are_outlined():
 
 
 @pytest.fixture
-def slide():
-    return array_slide(scan().astype(np.uint8), MPP, "scan")
+def slide(tmp_path):
+    return open_slide(made.write_pyramid(tmp_path / "scan.tif", scan().astype(np.uint8), MPP))
 
 
-def cancel(done, total):
-    raise KeyboardInterrupt
+@pytest.fixture
+def store(slide, tmp_path):
+    return store_for(slide, tmp_path)
 
 
-def test_a_detection_is_cached_for_its_mpp_and_detector(slide, tmp_path, monkeypatch):
+class Cancelled(Progress):
+    def check(self):
+        raise KeyboardInterrupt
+
+
+def test_a_detection_is_cached_for_its_mpp_and_detector(slide, store, tmp_path, monkeypatch):
+    cancel = Cancelled()
     with pytest.raises(KeyboardInterrupt):
-        find_tissue(slide, tmp_path, cancel)
+        find_tissue(store, cancel)
     assert not list(tmp_path.rglob("*.png"))
-    mask = find_tissue(slide, tmp_path).mask
-    assert np.array_equal(find_tissue(slide, tmp_path, cancel).mask, mask)
+    mask = find_tissue(store).mask
+    assert np.array_equal(find_tissue(store, cancel).mask, mask)
     (cache,) = tmp_path.rglob("*.png")
     cache.write_bytes(cache.read_bytes()[:100])
-    assert np.array_equal(find_tissue(slide, tmp_path).mask, mask)
+    assert np.array_equal(find_tissue(store).mask, mask)
     with pytest.raises(KeyboardInterrupt):
-        find_tissue(slide.with_mpp(2.0), tmp_path, cancel)
+        find_tissue(store_for(slide.with_mpp(2.0), tmp_path), cancel)
     monkeypatch.setattr(finding, "DETECTOR_VERSION", 99)
     with pytest.raises(KeyboardInterrupt):
-        find_tissue(slide, tmp_path, cancel)
+        find_tissue(store, cancel)
 
 
-def test_a_correction_holds_at_any_mpp_and_for_any_output(slide, tmp_path, pluto_home):
-    out, left_half = tmp_path / "out", np.tile(np.arange(100) < 50, (100, 1))
-    assert not find_tissue(slide, out).is_corrected
-    save_correction(slide, pluto_home / "results", left_half)
-    tissue = find_tissue(slide.with_mpp(1.0), out)
+def test_a_correction_holds_at_any_mpp_and_is_reset_in_one_project_alone(slide, tmp_path):
+    default, left_half = store_for(slide, None), np.tile(np.arange(100) < 50, (100, 1))
+    earlier = store_for(slide, tmp_path / "earlier")
+    save_correction(default, left_half)
+    assert not find_tissue(earlier).is_corrected
+    with pytest.warns(UserWarning, match="copied into this project"):
+        store = store_for(slide.with_mpp(1.0), tmp_path / "out")
+    tissue = find_tissue(store)
     assert tissue.is_corrected
     assert tissue.region.bounds == pytest.approx((0, 0, SIDE / 2, SIDE), abs=3)
     assert tissue.area_mm2 == pytest.approx(0.18)
-    save_correction(slide, out, np.zeros((10, 10), bool))
-    assert find_tissue(slide, out).region.is_empty
-    forget_correction(slide, out)
-    assert not find_tissue(slide, out).is_corrected
+    assert not find_tissue(store, is_corrected=False).is_corrected
+    save_correction(store, np.zeros((10, 10), bool))
+    assert find_tissue(store).region.is_empty
+    forget_correction(store)
+    assert not find_tissue(store).is_corrected
+    assert np.array_equal(find_tissue(default).mask, left_half)
 
 
-def test_a_correction_that_cannot_be_read_is_never_passed_over(slide, tmp_path):
-    save_correction(slide, tmp_path, find_tissue(slide, tmp_path).mask)
-    path = saved_correction(slide, tmp_path)
+def test_a_correction_that_cannot_be_read_is_never_passed_over(store):
+    save_correction(store, find_tissue(store).mask)
+    path = saved_correction(store)
     whole = path.read_bytes()
     for spoilt in (b"", whole[: len(whole) // 2]):
         path.write_bytes(spoilt)
         with pytest.raises(PlutoError, match="damaged"):
-            find_tissue(slide, tmp_path)
+            find_tissue(store)
     text = PngInfo()
     text.add_text("napari_pluto.format_version", "2")
     Image.new("1", (4, 4)).save(path, pnginfo=text)
     with pytest.raises(PlutoError, match="newer"):
-        find_tissue(slide, tmp_path)
+        find_tissue(store)
 
 
 @pytest.mark.parametrize(("folder", "mpp", "every"), [("tnbc", 0.25, 6), ("nuinsseg", 0.22, 30)])
@@ -217,7 +231,7 @@ def test_labelled_nuclei_are_kept(data, folder, mpp, every):
 def test_a_real_slide_has_the_same_tissue_at_half_the_resolution(cmu, tmp_path):
     slide = open_slide(cmu)
     halved = slide.read(Box(0, 0, slide.width, slide.height), 1.0)
-    fine, coarse = find_tissue(slide, tmp_path), detect(halved, 1.0)
+    fine, coarse = find_tissue(store_for(slide, tmp_path)), detect(halved, 1.0)
     assert coarse.area_mm2 == pytest.approx(fine.area_mm2, rel=0.03)
     assert pixels_kept(coarse)[halved.min(axis=2) < 150].mean() > 0.9995
     assert 0.35 < fine.mask.mean() < 0.6
@@ -225,6 +239,6 @@ def test_a_real_slide_has_the_same_tissue_at_half_the_resolution(cmu, tmp_path):
 
 
 def test_fragments_on_a_nearly_blank_slide_are_kept(data, tmp_path):
-    tissue = find_tissue(open_slide(next((data / "slides").glob("luna-*.svs"))), tmp_path)
+    tissue = find_tissue(store_for(next((data / "slides").glob("luna-*.svs")), tmp_path))
     assert shapely.contains_xy(tissue.region, [(2850, 2000), (5000, 6330), (8200, 7300)]).all()
     assert tissue.mask.mean() < 0.04

@@ -38,10 +38,9 @@ def segment(
     from napari_pluto.analysis.segment.analysis import Segment
     from napari_pluto.cli.cohort import run_cohort
     from napari_pluto.project.project import Project
-    from napari_pluto.results.export import FORMATS
 
     options = given(
-        formats=None if export is None else export_formats(export, FORMATS),
+        formats=None if export is None else export_formats(export, Segment.all_formats),
         region=region and region.absolute(),
         tissue_only=None if all_area is None else not all_area,
         quality=quality,

@@ -31,6 +31,7 @@ from napari_pluto.models.types_head import read_types_card
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project, store_for
 from napari_pluto.project.store import SlideStore
+from napari_pluto.results.export import FORMATS
 from napari_pluto.results.gland_measures import NucleusCounter, fullest_nuclei
 from napari_pluto.results.regions import as_region
 from napari_pluto.results.segmentation import Segmentation
@@ -46,6 +47,7 @@ Head = str | os.PathLike[str]
 
 class Segment(Analysis[Segmentation]):
     name: ClassVar[str] = "segment"
+    all_formats: ClassVar[tuple[str, ...]] = FORMATS
 
     formats: tuple[str, ...] = ("geojson", "csv")
     head: HeadFile | None = None
@@ -106,6 +108,11 @@ class Segment(Analysis[Segmentation]):
     @property
     def columns(self) -> tuple[str, ...]:
         return read_card(self.head).kind if self.head and self.head.is_file() else NUCLEI.name, "tissue_mm2"
+
+    @property
+    def is_remembered(self) -> bool:
+        """A view, or a region that is segmented from a point in the viewer, only adds to the slide's result."""
+        return self.view is None and (self.region is None or self.start is None)
 
     def head_for(self, store: SlideStore) -> Path:
         """Its file may be missing, which matters only when tiles are left to segment."""
