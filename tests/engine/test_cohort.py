@@ -17,17 +17,20 @@ import shapely
 from distributed import Client
 
 import light_task
-from light_task import LightTask, command
+from light_task import LightAnalysis, command
 from made import features, tissue, write_pyramid
 from napari_pluto import PlutoError, open_slide
 from napari_pluto.cli.main import main
 from napari_pluto.errors import ModelError
-from napari_pluto.inference import cluster
-from napari_pluto.inference.cohort import Case, Status, check_slides, run_here
-from napari_pluto.inference.local_workers import worker_environments
+from napari_pluto.log import log_path
 from napari_pluto.models.cards import find_head
-from napari_pluto.results.names import claim_stem
+from napari_pluto.project.project import Project
+from napari_pluto.project.slide_list import Enrolment
 from napari_pluto.results.tissue import correction_path, write_mask
+from napari_pluto.runner import cluster
+from napari_pluto.runner.cohort import Cohort
+from napari_pluto.runner.events import Status
+from napari_pluto.runner.local_workers import worker_environments
 from napari_pluto.slide.listing import list_slides
 
 ON_LOOPBACK = ["--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0"]
@@ -150,7 +153,8 @@ def test_a_slide_is_finished_only_while_nothing_changes(segment, tmp_path):
         assert segment(slide, "--out", "o", "--head", head, *options)[0] == 0
         assert summary() == [first | {"status": "skipped", "seconds": ""}]
         assert geojson.stat().st_mtime_ns == written
-        assert int(first["nuclei"]) == len(features(geojson))
+        own = Path("o/a.nuclei.regions.geojson") if "--region" in options else geojson
+        assert int(first["nuclei"]) == len(features(own))
         return first["status"] == "done"
 
     assert redoes("--export", "geojson")
@@ -158,7 +162,7 @@ def test_a_slide_is_finished_only_while_nothing_changes(segment, tmp_path):
     whole = geojson.read_bytes()
     for options in (["--mpp", 0.4], ["--region", "r.json"], ["--quality", "fast"]):
         assert redoes(*options)
-        assert geojson.read_bytes() != whole
+        assert (geojson.read_bytes() == whole) == ("--region" in options)
         assert redoes()
         assert geojson.read_bytes() == whole
     geojson.unlink()
@@ -166,7 +170,7 @@ def test_a_slide_is_finished_only_while_nothing_changes(segment, tmp_path):
     for tile in Path("o").rglob("*.parquet"):
         tile.unlink()
     assert redoes()
-    write_mask(correction_path(Path("o/pluto-results"), open_slide(slide).fingerprint), np.eye(2, dtype=bool))
+    write_mask(correction_path(Project("o").store(open_slide(slide)).folder), np.eye(2, dtype=bool))
     assert redoes()
     assert float(summary()[0]["tissue_mm2"]) == pytest.approx(0.1 * 0.1 / 2)
     assert redoes("--all-area")
@@ -315,20 +319,16 @@ def test_a_thousand_slides_take_flat_memory_and_hold_no_handles(tmp_path):
         Path(f"slides/{number:03}.tif").write_bytes(
             content[:20] if number == 500 else unfit if number > 900 else content
         )
-    task, me, handles, held, outcomes = LightTask(tmp_path / "o"), psutil.Process(), [], [], []
+    me, handles, held = psutil.Process(), [], []
 
     def note(event):
-        outcomes.append(event)
         handles.append(me.num_fds())
         held.append(me.memory_info().rss)
 
     before = me.num_fds()
-    for checked in check_slides(task, list_slides([Path("slides")])):
-        note(checked)
-    cases = [each for each in outcomes if isinstance(each, Case)]
-    run_here(task, cases, note)
+    outcomes = Cohort(LightAnalysis(out=tmp_path / "o"), Project("o"), note).run(list_slides([Path("slides")]))
     assert outcomes[500].status == Status.FAILED
-    assert [each.figures["red"] for each in outcomes[1000:]] == [7] * 900
+    assert [each.summary["red"] for each in outcomes if each.status == Status.DONE] == [7] * 900
     assert max(handles) <= before + 2
     assert max(held) - held[100] < 20e6
 
@@ -366,13 +366,24 @@ def test_a_slide_listed_with_two_resolutions_is_done_at_the_first(tmp_path):
 
 
 def test_runs_at_once_never_take_one_name(tmp_path):
-    paths = [plain(f"{number}/Case.tif") for number in range(8)]
+    def stem_for(path):
+        return Enrolment(Project("o").slides).add(open_slide(path)).stem
+
+    paths = [plain(f"{number}/Case.tif", red=number) for number in range(8)]
     with ThreadPoolExecutor(8) as pool:
-        stems = list(pool.map(lambda path: claim_stem(tmp_path, path, "same content"), paths))
+        stems = list(pool.map(stem_for, paths))
     assert len(set(stems)) == 8
-    assert [claim_stem(tmp_path, path, "same content") for path in paths] == stems
+    assert [stem_for(path) for path in paths] == stems
     suffixed = max(stems)
-    assert claim_stem(tmp_path, plain(f"{suffixed.lower()}.tif"), "other").casefold() != suffixed.casefold()
+    assert stem_for(plain(f"{suffixed.lower()}.tif", red=9)).casefold() != suffixed.casefold()
+
+
+def test_a_bug_gets_one_line_and_the_log_keeps_its_traceback(tmp_path, capfd):
+    assert command(tmp_path / "o", plain("buggy.tif")) == 1
+    (line,) = capfd.readouterr().err.splitlines()
+    assert "KeyError" in line
+    assert str(log_path()) in line
+    assert 'return {}["name"]' in log_path().read_text()
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,6 @@ from napari_pluto.cli import (
     describe,
     embed,
     jobs,
-    mil,
     pretrain,
     project,
     score,
@@ -47,10 +46,9 @@ for command in (
     dataset.dataset,
     pretrain.pretrain,
     train.evaluate,
-    mil.compare,
+    train.compare,
 ):
     app.command()(command)
-train.app.command()(mil.mil)
 app.add_typer(train.app, name="train")
 app.add_typer(project.app, name="project")
 app.add_typer(jobs.app, name="job")

@@ -29,7 +29,9 @@ def pack(project: Project, path: Path, with_slides: bool, progress: Progress) ->
     top = project.folder.name
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w", strict_timestamps=False) as archive:
         for entry in entries:
-            archive.writestr(f"{top}/{DATA_FOLDER}/slides/{entry.stem.casefold()}.json", entry.model_dump_json(indent=2))
+            archive.writestr(
+                f"{top}/{DATA_FOLDER}/slides/{entry.stem.casefold()}.json", entry.model_dump_json(indent=2)
+            )
         for done, (name, file) in enumerate(files.items()):
             progress.stage("Packing", done, len(files))
             _add(archive, file, f"{top}/{name}")
@@ -39,7 +41,9 @@ def _own_files(project: Project) -> Iterator[tuple[str, Path]]:
     """By their names in the zip. Whatever else lies in the folder, such as slides, is not the project's."""
     for file in sorted(project.data.rglob("*")):
         parts = file.relative_to(project.data).parts
-        is_scratch = any(part.startswith(".") or part == "drafts" for part in parts) or file.name.endswith(("lock", "-journal"))
+        is_scratch = any(part.startswith(".") or part == "drafts" for part in parts) or file.name.endswith(
+            ("lock", "-journal")
+        )
         if file.is_file() and not is_scratch and parts[0] != "slides":
             yield "/".join((DATA_FOLDER, *parts)), file
     names = list(read_folder_record(project.data).files)

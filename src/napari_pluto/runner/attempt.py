@@ -93,8 +93,8 @@ def _run(case: Case, progress: CaseProgress) -> Outcome:
     if case.is_exported:
         inputs = inputs_of(analysis, store)
         tables = list(analysis.tables(result, store.name))
-        receipt = Receipt(inputs=inputs, summary=summary, warnings=progress.warnings[told_before:], tables=tables)
         wanted = {form: each for form, each in analysis.exports(result, progress).items() if form in analysis.formats}
+        receipt = Receipt(inputs=inputs, summary=summary, warnings=progress.warnings[told_before:], tables=tables)
         if edits != edits_digest(store.folder):  # The result may lack that edit, so the next run must not skip it.
             receipt.inputs["edited meanwhile"] = ""
         with editing_exports(project, store.entry, progress) as exports:

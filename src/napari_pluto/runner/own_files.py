@@ -14,7 +14,6 @@ from napari_pluto.progress import Progress
 from napari_pluto.project.receipts import SET_ASIDE, ExportedFile, FolderRecord, read_folder_record, write_folder_record
 
 
-
 def set_aside(path: Path) -> str:
     """Gives its new name, from its folder."""
     stem = f"{path.stem}.{datetime.now():%Y-%m-%d}"

@@ -30,7 +30,9 @@ class Exported:
 
 def export_stored(project: Project, folder: Path, formats: Sequence[str], progress: Progress) -> Exported:
     if folder.resolve() == project.folder.resolve():
-        raise PlutoError(f"{folder} is the project itself, whose exports its commands keep current. Give another folder.")
+        raise PlutoError(
+            f"{folder} is the project itself, whose exports its commands keep current. Give another folder."
+        )
     if unknown := set(formats) - set(FORMATS):
         raise PlutoError(f"There is no format '{min(unknown)}'. Give some of: {', '.join(FORMATS)}.")
     stores = [store for store in project.stores() if any(stored_analyses(store))]
@@ -66,7 +68,9 @@ def _export_slide(store: SlideStore, formats: Sequence[str], output: OutputFolde
         if (result := analysis.stored(store, output.progress)) is not None:
             summary = analysis.summary(result)
             made_from += [analysis.model_dump_json(exclude={"formats"}), repr(summary)]
-            exports += [(each, summary) for form, each in analysis.exports(result, output.progress).items() if form in wanted]
+            exports += [
+                (each, summary) for form, each in analysis.exports(result, output.progress).items() if form in wanted
+            ]
             tables += analysis.tables(result, store.entry.table_name(store.project.folder))
 
     owner = f"{store.entry.id} {hashlib.sha256(ascii(made_from).encode()).hexdigest()}"

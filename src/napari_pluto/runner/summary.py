@@ -18,27 +18,32 @@ def columns_of(outcomes: Sequence[Outcome]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def summary_rows(outcomes: Sequence[Outcome]) -> list[list[object]]:
+    """The header comes first. With no column named `slide`, it is never taken for a slide list."""
+    columns = columns_of(outcomes)
+    header: list[object] = ["slide_name", "status", *columns, "seconds", "cause", "stem", "path"]
+    return [header, *(_row(outcome, columns) for outcome in outcomes)]
+
+
 def write_summary(project: Project, outcomes: Sequence[Outcome], progress: Progress) -> Path:
     """To `summary.csv`, or else to the first numbered name that holds no table with other columns."""
-    # With no column named `slide`, it is never taken for a slide list, nor a slide list for it.
-    columns = columns_of(outcomes)
-    header = ["slide_name", "status", *columns, "seconds", "cause", "stem", "path"]
+    rows = summary_rows(outcomes)
     names = chain(["summary.csv"], (f"summary-{number}.csv" for number in count(2)))
-    name = next(name for name in names if _is_ours(project.folder / name, header))
+    name = next(name for name in names if _is_ours(project.folder / name, rows[0]))
     with output_folder(project.folder, project.data, progress) as output:
-        output.write(name, partial(write_table, rows=[header, *(_row(outcome, columns) for outcome in outcomes)]))
+        output.write(name, partial(write_table, rows=rows))
     return project.folder / name
 
 
 def _row(outcome: Outcome, columns: Sequence[str]) -> list[object]:
     case, seconds = outcome.case, None if outcome.seconds is None else round(outcome.seconds, 1)
     numbers = [round(outcome.summary[name], 6) if name in outcome.summary else None for name in columns]
-    return [case.path.name, outcome.status, *numbers, seconds, outcome.remark, case.stem, str(case.path)]
+    return [case.path.name, str(outcome.status), *numbers, seconds, outcome.remark, case.stem, str(case.path)]
 
 
-def _is_ours(path: Path, header: list[str]) -> bool:
+def _is_ours(path: Path, header: list[object]) -> bool:
     if not path.is_file():
         return not path.exists()
-    expected = ",".join(header).encode()
+    expected = ",".join(map(str, header)).encode()
     with path.open("rb") as file:
         return file.readline(len(expected) + 2).rstrip(b"\r\n") == expected
