@@ -1,25 +1,16 @@
 """Turning a backbone and its head to eight bits, with ranges that are measured on one fixed picture."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from itertools import product
 from typing import Any
 
 import numpy as np
 import torch
-from skimage import data
 from torch import Tensor, nn
 
-from napari_pluto.arrays import Pixels
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.hover import Convolution, HoverHead, Residual, predict_maps
 from napari_pluto.models.int8 import Int8Convolution, Int8Linear, Range, coding_for
-
-_CELL = 96
-_HUES = ([0, 1, 2], [2, 1, 0], [0, 2, 1], [1, 2, 0])
-"""Orders of the channels, which turn brown and blue into the purples and pinks of H&E."""
-_DENSITIES = (0.5, 1, 2, 3.5)
+from napari_pluto.models.sample_tiles import one_thread, sample_picture
 
 
 @torch.no_grad()
@@ -58,45 +49,10 @@ def _measure_ranges(backbone: Backbone, head: HoverHead) -> dict[nn.Module, Rang
         for layer in (*backbone.modules(), *head.modules())
         if isinstance(layer, nn.Linear | nn.Conv2d)
     ]
-    picture = _picture()
+    picture = sample_picture()
     extra = -len(picture) % head.settings.window
     with one_thread():
         predict_maps(backbone, head, torch.from_numpy(np.pad(picture, [(0, extra), (0, extra), (0, 0)], "wrap")))
     for hook in hooks:
         hook.remove()
     return seen
-
-
-@contextmanager
-def one_thread() -> Iterator[None]:
-    """Sums would otherwise round by the number of cores, and the ranges with them."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
-
-
-def sample_tiles(side: int, count: int) -> Pixels:
-    """(count, side, side, 3): real tissue in many hues and densities, the first two beside glass and ink."""
-    tissue = data.immunohistochemistry()
-    tiles = np.empty((count, side, side, 3))
-    for number, tile in enumerate(tiles):
-        piece = tissue.take(np.arange(side) + 97 * number, 0, mode="wrap").take(
-            np.arange(side) + 173 * number, 1, mode="wrap"
-        )
-        tile[:] = (piece[..., _HUES[number % 4]] / 255) ** _DENSITIES[(number + number // 4) % 4]
-    tiles[0, : side // 2], tiles[1, : side // 4], tiles[1, -side // 4 :] = 1, 0.95, 0
-    return (tiles * 255).astype(np.uint8)
-
-
-def _picture() -> Any:
-    """Real tissue in four hues, from very pale to very dark, with some glass and some ink."""
-    tissue = data.immunohistochemistry() / 255
-    picture = np.empty((len(_HUES), _CELL, len(_DENSITIES), _CELL, 3))
-    for number, ((row, hue), (column, density)) in enumerate(product(enumerate(_HUES), enumerate(_DENSITIES))):
-        top, left = np.multiply(divmod(number * 7 % 25, 5), _CELL)
-        picture[row, :, column] = tissue[top : top + _CELL, left : left + _CELL, hue] ** density
-    picture[0, : _CELL // 2, 0], picture[0, : _CELL // 3, -1] = 1, 0
-    return (picture.reshape(len(_HUES) * _CELL, -1, 3) * 255).astype(np.uint8)

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from napari_pluto.models.calibration import one_thread, sample_tiles
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.encoder_network import pooled
 from napari_pluto.models.int8 import to_bytes
+from napari_pluto.models.sample_tiles import one_thread, sample_tiles
 
 _FLOAT_BLOCKS = 1
 """The first block magnifies the faint differences within glass, and any rounding with them."""

@@ -17,11 +17,11 @@ from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone import Backbone
 from napari_pluto.models.backbone_file import INT8_BACKBONES, OnDownload
-from napari_pluto.models.calibration import sample_tiles
 from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.device import Lanes, choose_device, fastest_dtype, gains_from_int8, lanes_for, out_of_memory
 from napari_pluto.models.encoder_int8 import blocks_to_int8
 from napari_pluto.models.head_backbone import backbone_of, open_backbone
+from napari_pluto.models.sample_tiles import sample_tiles
 from napari_pluto.models.types_head import TokenSettings
 
 Read = Callable[[int, int, int, int], Pixels]
