@@ -20,7 +20,6 @@ from pydantic import BaseModel, ConfigDict, Field
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.locations import slide_folder
 from napari_pluto.results.density import Cells
 from napari_pluto.results.objects import EDGES, SCHEMA, Objects
 from napari_pluto.results.summaries import Index, Stamp, Summary, Tile, stamp_of, summarise
@@ -52,6 +51,7 @@ class Manifest(BaseModel):
     format_version: Literal[1] = 1
     slide_name: str
     slide_fingerprint: str
+    """The slide's identity when the store was made. Nothing is found by it."""
     width: int
     height: int
     mpp: float = Field(gt=0)
@@ -62,11 +62,11 @@ class Manifest(BaseModel):
     tile_side: int
     tile_margin: int
     quality: str | None = None
-    """Absent from older results."""
+    """Older results lack it."""
     tile_width: float | None = None
-    """Of a tile's core, in level-0 pixels. Absent from older results."""
+    """The width of a tile's core, in level-0 pixels. Older results lack it."""
     kind: str = "nuclei"
-    """Of object. Results of one kind share the slide's corrections."""
+    """The kind of object. Results of one kind share the slide's corrections."""
     balance: tuple[int, int, int, float] | None = None
     """If the head saw a camera's picture in other colours: the white that was taken, and the gain in density."""
     software: str = Field(default_factory=lambda: f"napari-pluto {version('napari-pluto')}")
@@ -117,7 +117,7 @@ class Store:
         return sum(sizes), sum(times)
 
     def extents(self) -> dict[Tile, Box]:
-        """Of the sound tiles that hold any object."""
+        """The bounds of the objects in each tile. Empty and damaged tiles are left out."""
         extents = {}
         for tile in self.tiles():
             with suppress(PlutoError):
@@ -135,7 +135,7 @@ class Store:
             return Objects(file.read(columns, use_threads=False).select(columns))
 
     def summary(self, tile: Tile) -> Summary:
-        """From the index, or else from reading all of the tile, which shows that it is sound."""
+        """It comes from the index. If that lacks it, the whole tile is read, which also finds any damage."""
         # The stamp is taken first: should the tile be replaced meanwhile, the summary is out of date and not wrong.
         stamp = self.stamp(tile) or (0, 0)
         return self._index.find(tile, stamp) or self._summarise(tile, self.read(tile), stamp)
@@ -154,8 +154,11 @@ class Store:
         with suppress(OSError):  # Results can be looked at where they cannot be written.
             os.utime(self.folder / "tiles")
 
+    def exists(self) -> bool:
+        return (self.folder / _MANIFEST).exists()
+
     def create(self) -> None:
-        if not (self.folder / _MANIFEST).exists():
+        if not self.exists():
             write_versioned(self.folder / _MANIFEST, self.manifest)
 
     def write(self, tile: Tile, part: Part) -> None:
@@ -198,12 +201,12 @@ def _covered(file: pq.ParquetFile) -> shapely.Geometry | None:
     return shapely.from_wkb(text) if text else None
 
 
-def store_for(root: Path, manifest: Manifest) -> Store:
+def store_in(slide_folder: Path, manifest: Manifest) -> Store:
     """The store for these settings, which is made at its first write. Other settings never share it."""
     settings = manifest.model_dump_json(
         include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality", "balance"}, exclude_none=True
     )
-    folder = slide_folder(root, manifest.slide_fingerprint) / hashlib.sha256(settings.encode()).hexdigest()[:12]
+    folder = slide_folder / hashlib.sha256(settings.encode()).hexdigest()[:12]
     return open_store(folder) if (folder / _MANIFEST).exists() else Store(folder, manifest)
 
 
@@ -212,8 +215,8 @@ def open_store(folder: Path) -> Store:
     return Store(folder, read_versioned(folder / _MANIFEST, Manifest, FORMAT_VERSION, cure))
 
 
-def stores_of(root: Path, slide_fingerprint: str) -> list[Store]:
-    """All that is stored for a slide, the latest used first."""
-    folders = [tiles.parent for tiles in slide_folder(root, slide_fingerprint).glob("*/tiles")]
+def stores_of(slide_folder: Path) -> list[Store]:
+    """All of a slide's stores, with the one that was last used first."""
+    folders = [tiles.parent for tiles in slide_folder.glob("*/tiles")]
     folders.sort(key=lambda folder: (folder / "tiles").stat().st_mtime, reverse=True)
     return [open_store(folder) for folder in folders if (folder / _MANIFEST).exists()]

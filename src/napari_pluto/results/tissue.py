@@ -14,13 +14,12 @@ from skimage.measure import find_contours
 from napari_pluto.arrays import Mask
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.locations import slide_folder
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "napari_pluto.format_version"
 _MAX_SIDE = 8192
-_TOLERANCE_CELLS = 0.35
-"""Traced outlines are at least 0.707 apart, so none can come to cross another."""
+_TOLERANCE_SQUARES = 0.35
+"""Traced outlines are at least 0.707 squares apart, so simplifying them by this much cannot make two cross."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +43,7 @@ class Tissue:
         contours = find_contours(np.pad(np.pad(self.mask, 1, "edge"), 1), 0.5)
         lines = [shapely.linestrings((contour[:, ::-1] - 1.5).clip(0, size)) for contour in contours]
         points, owners = shapely.get_coordinates(
-            shapely.simplify(lines, _TOLERANCE_CELLS, preserve_topology=False), return_index=True
+            shapely.simplify(lines, _TOLERANCE_SQUARES, preserve_topology=False), return_index=True
         )
         if not len(points):
             return shapely.MultiPolygon()
@@ -64,12 +63,12 @@ def _nested(rings: NDArray[np.object_]) -> shapely.MultiPolygon:
     return shapely.multipolygons(shapely.polygons(np.concatenate([shells, holes])[order], indices=owners[order]))
 
 
-def correction_path(root: Path, slide_fingerprint: str) -> Path:
-    return slide_folder(root, slide_fingerprint) / "tissue" / "corrected.png"
+def correction_path(slide_folder: Path) -> Path:
+    return slide_folder / "tissue" / "corrected.png"
 
 
-def detection_path(root: Path, slide_fingerprint: str, mpp: float, detector_version: int) -> Path:
-    return correction_path(root, slide_fingerprint).with_name(f"detected-v{detector_version}-{mpp!r}mpp.png")
+def detection_path(slide_folder: Path, mpp: float, detector_version: int) -> Path:
+    return slide_folder / "tissue" / f"detected-v{detector_version}-{mpp!r}mpp.png"
 
 
 def write_mask(path: Path, mask: Mask) -> None:

@@ -1,0 +1,111 @@
+"""What was exported, and from what, so that a later run knows what is current and which files are its own."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from napari_pluto.models.cards import file_digest
+from napari_pluto.project.entry import FileName, SlideEntry
+from napari_pluto.versioned import read_versioned, write_versioned
+
+SET_ASIDE = "set-aside"
+"""The folder for exports that the user has changed."""
+
+Cell = str | int | float | None
+_MAX_BYTES = 200 << 20
+_CURE = "Delete it, and run the command again."
+_FOLDER_RECORD = "exported/folder.json"
+
+
+class Table(BaseModel):
+    """One slide's rows of a table that holds all the project's slides."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    """Such as scores.csv."""
+    columns: tuple[str, ...]
+    """The first is `slide`."""
+    rows: list[dict[str, Cell]]
+    variant: str = ""
+    """Rows of different variants, such as heads, go to different files. The latest variant has the plain name."""
+    version: str = ""
+    """Of the variant."""
+    rank: int = 0
+    """As an export's. Of a slide's results for one table, only the fullest has rows there."""
+
+
+class ExportedFile(BaseModel):
+    """A file as it was written. One that is not known to be so still may be the user's work."""
+
+    size: int = -1
+    mtime_ns: int = 0
+    sha256: str = ""
+    owner: str = ""
+    """The key of the result that it holds."""
+    rank: int = 0
+    alternative: FileName = ""
+
+    def as_written(self, path: Path) -> "ExportedFile":
+        stat = path.stat()
+        return self.model_copy(update={"size": stat.st_size, "mtime_ns": stat.st_mtime_ns, "sha256": file_digest(path)})
+
+    def is_unchanged(self, path: Path) -> bool:
+        if not path.is_file() or (stat := path.stat()).st_size != self.size:
+            return False
+        return stat.st_mtime_ns == self.mtime_ns or file_digest(path) == self.sha256
+
+
+class Receipt(BaseModel):
+    inputs: dict[str, str]
+    suffixes: dict[str, FileName] = {}
+    """By format: the file that holds this result, which may be a fuller result's."""
+    summary: dict[str, int | float] = {}
+    warnings: list[str] = []
+    tables: list[Table] = []
+
+
+class SlideReceipts(BaseModel):
+    format_version: Literal[1] = 1
+    stem: FileName
+    """That the files are named after."""
+    receipts: dict[str, Receipt] = {}
+    """By the key of each analysis."""
+    files: dict[str, ExportedFile] = {}
+    """By suffix."""
+
+
+class FolderRecord(BaseModel):
+    """The files of a folder that belong to no one slide's receipts, such as tables."""
+
+    format_version: Literal[1] = 1
+    files: dict[FileName, ExportedFile] = {}
+    latest: dict[str, tuple[str, str]] = {}
+    """By table: the variant that has the plain name, and its version."""
+    columns: dict[str, tuple[str, ...]] = {}
+    """By table, for when it has no rows left."""
+
+
+def read_folder_record(folder: Path) -> FolderRecord:
+    path = folder / _FOLDER_RECORD
+    return read_versioned(path, FolderRecord, 1, _CURE, _MAX_BYTES) if path.exists() else FolderRecord()
+
+
+def write_folder_record(folder: Path, record: FolderRecord) -> None:
+    write_versioned(folder / _FOLDER_RECORD, record)
+
+
+def receipts_path(folder: Path, entry: SlideEntry) -> Path:
+    return folder / "exported" / f"{entry.id}.json"
+
+
+def read_receipts(folder: Path, entry: SlideEntry) -> SlideReceipts:
+    """`folder` is a project's `data`."""
+    if not (path := receipts_path(folder, entry)).exists():
+        return SlideReceipts(stem=entry.stem)
+    return read_versioned(path, SlideReceipts, 1, _CURE, _MAX_BYTES)
+
+
+def write_receipts(folder: Path, entry: SlideEntry, receipts: SlideReceipts) -> None:
+    write_versioned(receipts_path(folder, entry), receipts, indent=None)
