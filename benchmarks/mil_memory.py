@@ -28,8 +28,9 @@ def write_stores(folder: Path, count: int) -> list[Path]:
     for number in range(count):
         features = noise[random.integers(len(noise), size=TILES)]
         features[: TILES // 20, :32] += number % 2
-        origin = Origin(settings={}, backbone_identity="random", slide_fingerprint=f"{number:016}")
-        stores.append(embedding_store_for(folder, origin, 224, 224).appended([(corners, features)]).folder)
+        origin = Origin(settings={}, backbone_identity="random")
+        store = embedding_store_for(folder / str(number), origin, 224, 224)
+        stores.append(store.appended([(corners, features)]).folder)
     return stores
 
 

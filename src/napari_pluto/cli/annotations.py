@@ -1,6 +1,6 @@
 """`annotations`, and the `--region` of other commands."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,8 +11,6 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
 
 if TYPE_CHECKING:
-    import shapely
-
     from napari_pluto.results.annotations.model import Frame
 
 RegionFile = Annotated[
@@ -90,27 +88,3 @@ def _convert(
     if not (count := write_batches(chosen(), to, slide, report)):
         report.say(f"{file.name} holds no objects")
     return f"Wrote {count:,} {'object' if count == 1 else 'objects'} to {to}", report.lines()
-
-
-def region_of(file: Path | None, slides: Sequence[Path]) -> "shapely.Geometry | None":
-    """One region for all of a command's slides. Label images and ASAP's files are placed by the slide."""
-    from contextlib import suppress
-
-    from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES
-    from napari_pluto.results.regions import read_region
-    from napari_pluto.slide.listing import list_slides
-    from napari_pluto.slide.opening import open_slide
-
-    if file is None:
-        return None
-    is_image, frames = file.suffix.lower() in IMAGE_SUFFIXES, {}
-    for listed in () if file.suffix.lower() in (".geojson", ".json") else list_slides(slides):
-        with suppress(PlutoError):  # The run itself names a slide that does not open.
-            slide = open_slide(listed.path)
-            frames[(slide.width, slide.height) if is_image else slide.origin] = slide
-        if len(frames) > 1:
-            raise PlutoError(
-                f"{file.name} would lie differently on these slides, whose {'sizes' if is_image else 'scanned areas'} "
-                "differ. Run them one at a time, or convert it to GeoJSON with `annotations --slide`."
-            )
-    return read_region(file, next(iter(frames.values()), None))
