@@ -42,19 +42,19 @@ class ExportedDataset:
     """What `train` takes: the folder, or for `mil` the table in it."""
     manifest: DatasetManifest
     failures: tuple[str, ...]
-    """Why slides could not be exported. What the data set had of those stays."""
+    """Why some slides could not be exported. The data set keeps what it already had from them."""
 
     def __str__(self) -> str:
         images, kind = self.manifest.images.values(), self.manifest.kind
-        slides = _some(len(self.manifest.slides), "slide")
+        slides = _counted(len(self.manifest.slides), "slide")
         if kind == "mil":
             labels = {slide.label.casefold() for slide in self.manifest.slides.values()}
-            return f"{slides} with {_some(len(labels), 'label')}"
+            return f"{slides} with {_counted(len(labels), 'label')}"
         if kind == "tiles":
             classes = {Path(image.files[0]).parent for image in images}
-            return f"{_some(len(images), 'tile')} in {_some(len(classes), 'class', 'classes')} from {slides}"
+            return f"{_counted(len(images), 'tile')} in {_counted(len(classes), 'class', 'classes')} from {slides}"
         objects = OBJECT_KINDS[kind].counted(sum(image.objects for image in images))
-        return f"{objects} in {_some(len({(image.slide, image.region) for image in images}), 'region')} of {slides}"
+        return f"{objects} in {_counted(len({(image.slide, image.region) for image in images}), 'region')} of {slides}"
 
 
 def export_dataset(
@@ -127,7 +127,7 @@ class _Export:
     notes: list[str]
 
     def add(self, source: AnySlide) -> Iterator[float]:
-        """Yields the share that is done. A slide that fails stops no other."""
+        """Export one slide, yielding the share that is done. A failure is recorded, and does not stop the others."""
         yield 0
         try:
             store, revision = self._open(source), None
@@ -183,8 +183,11 @@ class _Export:
 
     def _write(self, piece: Piece, store: SlideStore) -> None:
         if not self.state.has(piece.origin.files):
-            _require_file(store)
-            pixels = store.slide.read_resized(Box(*piece.origin.box), *piece.size)
+            try:
+                pixels = store.slide.read_resized(Box(*piece.origin.box), *piece.size)
+            except PlutoError:
+                _require_file(store)
+                raise
             for name, values in zip(piece.origin.files, (pixels, *piece.maps()), strict=True):
                 self.state.write(name, partial(Image.fromarray(values).save, compress_level=1))
 
@@ -206,5 +209,5 @@ def _require_file(store: SlideStore) -> None:
         )
 
 
-def _some(count: int, one: str, many: str = "") -> str:
+def _counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"

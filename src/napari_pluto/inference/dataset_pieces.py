@@ -31,7 +31,7 @@ _MAPS = ("instances", "classes", "reviewed")
 @dataclass(frozen=True)
 class Piece:
     name: str
-    """It changes with what the piece shows, so files of that name need not be written again."""
+    """It includes a hash of the piece's contents, so existing files of that name need not be written again."""
     origin: ImageOrigin
     size: tuple[int, int]
     """Width and height."""
@@ -57,7 +57,7 @@ def piece_name(slide: SlideRecord, box: Box, *contents: object) -> str:
 
 
 def plan_pieces(corrections: Corrections, mpp: float, manifest: DatasetManifest) -> Plan:
-    """Each reviewed pixel counts in just one piece. Around those, a piece has a margin that does not count."""
+    """Cut the reviewed areas so that each pixel counts in one piece. Each piece also gets a margin of context."""
     step = max(1, int(snapped(OBJECT_KINDS[corrections.kind].label_mpp / mpp)))
     unsure = shapely.MultiPolygon([*corrections.unsure()])
     return [

@@ -103,7 +103,7 @@ def import_embeddings(store: SlideStore, path: Path, hints: ImportHints, progres
         shutil.rmtree(home / "draft", ignore_errors=True)
         _copy(found, EmbeddingStore(home / "draft", manifest), progress)
         earlier = list(home.glob("import-*"))
-        # A new name, so that whoever still reads the old folder gets an error and never the wrong rows.
+        # The folder gets a new name, so that a reader of the old one gets an error and never the wrong rows.
         folder = (home / "draft").rename(home / f"import-{manifest.created:%Y%m%d-%H%M%S-%f}")
         for old in earlier:
             shutil.rmtree(old)

@@ -24,7 +24,7 @@ from napari_pluto.slide.tiling import snapped
 from napari_pluto.wording import option
 
 _BLURRED_FROM = 1.5
-"""The enlargement at which tiles are plainly softer than those of a scan at their own resolution."""
+"""From this enlargement on, tiles are visibly blurrier than those of a scan at their own resolution."""
 _BLOCK_PIXELS = 1792
 _BLOCK_TILES = 32
 _SOURCE_PIXELS = 4096
@@ -59,7 +59,7 @@ class EmbedJob:
         return found if len(found) >= np.count_nonzero(self.wanted) else None
 
     def blocks(self, slide: Slide, missing: Mask) -> Iterator[tuple[Places, Places]]:
-        """For each square of neighbours with work to do: its wanted tiles, and those of them that are missing."""
+        """Yield the wanted tiles and the missing tiles of each block of neighbours that has any missing."""
         shrink = self.grid.scale * level_for(slide.levels, self.grid.scale).width / slide.width
         side = min(_BLOCK_TILES, max(1, int(min(_BLOCK_PIXELS, _SOURCE_PIXELS / shrink) // self.grid.stride)))
         for top in range(0, len(missing), side):

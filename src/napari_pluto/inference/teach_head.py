@@ -36,7 +36,7 @@ def new_path(name: str, noun: str, folder: Path, taken: Iterable[Path]) -> Path:
 def save_taught_head(
     name: str, tissue: str, slide_path: Path, features: Features, lesson: Lesson, taught: Taught
 ) -> Path:
-    """The head has the very weights that drew the map. What it finds familiar is all of the slide that was seen."""
+    """Save the weights that drew the map. The head treats all of this slide's embedded tissue as familiar."""
     assert taught.weights is not None
     slide = slide_path.name.encode(errors="replace").decode()
     counts = {each.name: int(count) for each, count in zip(lesson.classes, taught.marked, strict=True) if count}

@@ -73,7 +73,7 @@ class _Chunks:
         return found
 
     def sound_rows(self, count: int) -> int:
-        """How many of the first `count` come before any chunk that is lost, as after a power cut."""
+        """How many of the first `count` rows come before any chunk that was lost, as after a power cut."""
         for start in range(0, count, _CHUNK_ROWS):
             path = self.path(start // _CHUNK_ROWS)
             if not path.is_file() or path.stat().st_size != 4 * self.width * _CHUNK_ROWS:
@@ -99,7 +99,7 @@ class EmbeddingStore:
         return open_embedding_store(self.folder) if self.exists else self
 
     def embeddings(self) -> Embeddings:
-        """In the order in which they were stored. Whatever is damaged is left out, so that it is done again."""
+        """The tiles in the order in which they were stored. Damaged ones are left out, so they get embedded again."""
         manifest, chunks = self.manifest, _Chunks(self.folder / _FEATURES, self.manifest.width)
         corners = self._corners(chunks.sound_rows(manifest.count))
         tiles = Tiles(corners, manifest.side, manifest.stride)

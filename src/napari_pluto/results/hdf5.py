@@ -29,7 +29,7 @@ _MPP_AT_1X = 10
 
 
 class _Note(BaseModel):
-    """What our own files add, so that they come back as they left."""
+    """The attribute that our own files add, so that importing one restores it exactly."""
 
     format_version: Literal[1] = 1
     origin: Origin
@@ -66,7 +66,7 @@ def write_h5(embeddings: Embeddings, path: Path) -> None:
 
 
 def is_another_tools(path: Path) -> bool:
-    """Whether there is a sound HDF5 file here that is not ours."""
+    """Whether there is a readable HDF5 file here that another tool wrote."""
     try:
         with _opened(path) as file:
             return _NOTE not in file.attrs
@@ -90,7 +90,7 @@ class H5Features:
     path: Path
     width: int
     records_side: bool
-    """If not, the tiles' side is taken from their spacing."""
+    """Whether the file records the tiles' side. If not, it is taken from their spacing."""
 
     def read(self, rows: Rows) -> Features:
         distinct, back = np.unique(rows, return_inverse=True)
@@ -187,7 +187,7 @@ def _origin(attributes: Mapping[str, Any], encoder: object) -> Origin:
 def imported_settings(
     backbone: str, tile_size: float | None, tile_mpp: float | None
 ) -> dict[str, str | int | float | None]:
-    """Without what is unknown, or more than a head's card can hold."""
+    """The settings for imported features. The tiles' size is left out if it is unknown or out of range for a card."""
     settings: dict[str, str | int | float | None] = {"backbone": backbone}
     if tile_size and tile_mpp and 16 <= tile_size <= 2048 and 0.05 <= tile_mpp <= 100:
         settings |= {"tile_size": round(tile_size), "tile_mpp": round(tile_mpp, 4)}

@@ -17,7 +17,7 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.tables import inert
 
 MAX_CELLS = 100_000_000
-"""In the rectangle around a slide's tiles. A 25 × 75 mm slide has 2 million cells of 31 µm."""
+"""The most squares in the rectangle around a slide's tiles. A 25 × 75 mm slide has 2 million of 31 µm."""
 _FINE_CELLS = 16_000_000
 _MAX_SPLIT = 32
 _CSV_BATCH = 8192
@@ -26,7 +26,7 @@ _CSV_BATCH = 8192
 @dataclass(frozen=True, eq=False)
 class Raster:
     index: NDArray[np.int32]
-    """(rows, columns), with each cell's tile number, or -1."""
+    """(rows, columns), with each square's tile number, or -1."""
     left: float
     top: float
     step: float
@@ -40,7 +40,7 @@ class Raster:
 
 @dataclass(frozen=True, eq=False)
 class Tiles:
-    """A tile speaks for its cell, the central `stride` square. The cells of our own tiles meet without gaps."""
+    """A tile's score applies to its central square, of side `stride`. Those of our own tiles meet without gaps."""
 
     corners: Floats
     """(N, 2), the x and y of top-left corners."""
@@ -59,13 +59,13 @@ class Tiles:
         return self.corners + (self.side - self.stride) / 2
 
     def areas_mm2(self, width: int, height: int, mpp: float) -> Floats:
-        """(N,), of as much of each cell as lies on a slide of this size."""
+        """(N,), the area of each central square that lies on a slide of this size."""
         corners, size = self.cell_corners, (width, height)
         sides = (corners + self.stride).clip(0, size) - corners.clip(0, size)
         return sides.prod(axis=1) * (mpp / 1000) ** 2
 
     def raster(self) -> Raster:
-        """Imported tiles may lie on no one grid. Then `step` is a part of `stride`, and a tile has several cells."""
+        """Imported tiles may lie on no one grid. Then `step` is a part of `stride`, and a tile has several squares."""
         if not len(self):
             return Raster(np.full((1, 1), -1, np.int32), 0.0, 0.0, self.stride)
         cells = self.cell_corners
@@ -95,7 +95,7 @@ class TileScores:
     """(N, C)"""
 
     def export(self, path: str | os.PathLike[str], progress: Progress = SILENT) -> None:
-        """As CSV, a row a tile: the box of its cell, then its score for each class."""
+        """As CSV, a row a tile: the box of its central square, then its score for each class."""
         path = Path(path)
         if path.suffix.lower() != ".csv":
             raise PlutoError(f"Cannot export to {path.name}. End its name with .csv.")

@@ -30,7 +30,10 @@ def stored_results(store):
 def test_made_and_imported_embeddings_are_reused(lab):
     for each in expected()["results"]["home"]["edited.tif"]["embeddings"]:
         found = pluto.embed(lab / "slides" / "edited.tif", pluto.EmbeddingSettings(**each["settings"]))
-        assert hashlib.sha256(found.features().tobytes()).hexdigest() == each["features_sha256"]
+        assert (
+            hashlib.sha256(found.take(np.lexsort(found.tiles.corners.T)).tobytes()).hexdigest()
+            == each["features_sha256"]
+        )
 
 
 def test_an_exported_file_joins_a_new_project_despite_its_old_fingerprint(lab):

@@ -67,7 +67,7 @@ def embed_missing(
 def _batches(
     slide: Slide, job: EmbedJob, missing: Mask, encoder: "Encoder", check: Check
 ) -> Generator[tuple[Places, Features], None, None]:
-    """Reads, batches and lanes are the same in a resumed run as in an unbroken one, so that it rounds the same."""
+    """A resumed run uses the same reads, batches and threads as an unbroken one, so that it gives the same numbers."""
     # Embeddings must not depend on whether the viewer has built an overview.
     slide = replace(slide, levels=tuple(level for level in slide.levels if not level.cached))
 

@@ -1,4 +1,4 @@
-"""What every format is read into and written from, and the account of what changed on the way."""
+"""What every format is read into and written from, and the report of what was dropped or changed."""
 
 import colorsys
 import zlib
