@@ -10,29 +10,35 @@ from napari.layers import Image, Layer, Shapes
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.kind_results import KINDS, Results
-from napari_pluto.plugin.outline_layer import Labels
-from napari_pluto.plugin.overlay import Overlay, forget_tiles
-from napari_pluto.plugin.reader import OWNER_KEY, SLIDE_KEY, placement
+from napari_pluto.models.kinds import NUCLEI, OBJECT_KINDS
+from napari_pluto.plugin.app.choices import SlideChoices
+from napari_pluto.plugin.kind_results import Results
+from napari_pluto.plugin.overlay import forget_tiles
+from napari_pluto.plugin.reader import OWNER_KEY, SLIDE_KEY, owner_name, placement
 from napari_pluto.plugin.shapes import shapes_region
-from napari_pluto.results.correction_file import transaction
-from napari_pluto.results.corrections import corrections_path
-from napari_pluto.results.store import Store, stores_of
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.project.project import Project
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.store import Store, open_store, stores_of
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
 
 
-class Document(QObject):
-    """Where no kind of object is named, nuclei are meant."""
+def fit_view(viewer: napari.Viewer, image: Image) -> None:
+    corners, camera = image.extent.world[:, -2:], viewer.scene.camera
+    camera.center = (0, *corners.mean(axis=0))
+    camera.zoom = 0.95 * (viewer.canvas.size / (np.ptp(corners, axis=0) + image.scale[-2:])).min()
 
+
+class Document(Part, QObject):
     changed = Signal()
-    failed = Signal(str)
 
-    def __init__(self, viewer: napari.Viewer, image: Image, root: Path, parent: QObject) -> None:
+    def __init__(self, viewer: napari.Viewer, image: Image, store: SlideStore, parent: QObject) -> None:
         super().__init__(parent)
-        self.viewer, self.image, self.root = viewer, image, root
-        self.results = {kind.name: Results(kind, viewer, image, root, self) for kind in KINDS}
-        self.nuclei = self.chosen = self.results["nuclei"]
+        self.viewer, self.image, self.store = viewer, image, store
+        self.choices = SlideChoices(store)
+        self.results = {name: Results(kind, viewer, image, store, self) for name, kind in OBJECT_KINDS.items()}
+        self.nuclei = self.chosen = self.results[NUCLEI.name]
         """The chosen kind is the one that is counted, exported and corrected."""
         self.regions: Shapes | None = None
         self._attached: list[Layer] = []
@@ -40,27 +46,10 @@ class Document(QObject):
         """While another slide is shown: the layers that were visible."""
         for results in self.results.values():
             results.changed.connect(self.changed)
-            results.failed.connect(self.failed)
 
     @property
     def slide(self) -> Slide:
         return self.image.metadata[SLIDE_KEY]
-
-    @property
-    def store(self) -> Store | None:
-        return self.nuclei.store
-
-    @property
-    def overlay(self) -> Overlay | None:
-        return self.nuclei.overlay
-
-    @property
-    def outlines(self) -> Labels | None:
-        return self.nuclei.outlines
-
-    @property
-    def count(self) -> int:
-        return self.nuclei.count
 
     @property
     def is_loading(self) -> bool:
@@ -92,25 +81,36 @@ class Document(QObject):
         for layer in layers:
             layer.visible = shown
 
-    def restore(self, keep_mpp: bool) -> None:
-        """Show the latest results, and take up the resolution that they or the corrections were made at."""
-        stores = stores_of(self.root, self.slide.fingerprint)
-        mpp = self.slide.mpp
-        if not keep_mpp:
-            mpp = stores[0].manifest.mpp if stores else self._corrected_mpp() or mpp
-        if mpp:
-            if mpp != self.slide.mpp:
-                self._rescale(mpp)
-            self._show_latest(stores)
+    def restore(self) -> None:
+        """Show the slide's latest results, at the resolution that it has in its project."""
+        if self.store.mpp and self.store.mpp != self.slide.mpp:
+            self._rescale(self.store.mpp)
+        self.image.metadata[SLIDE_KEY] = self.store.slide
+        if self.store.mpp:
+            self._show_latest()
+
+    def opening_notes(self) -> list[str]:
+        slide = self.slide
+        if slide.recorded_mpp and slide.mpp != slide.recorded_mpp:
+            return [f"This uses {slide.mpp:g} microns per pixel, as you chose. The file says {slide.recorded_mpp:g}."]
+        return []
 
     def set_mpp(self, mpp: float) -> None:
-        """Rescale the layers without moving the view. Results that were made at another mpp are put away."""
-        self._rescale(mpp)
-        self._show_latest(stores_of(self.root, self.slide.fingerprint))
+        """Make it the slide's own. The view does not move, and results that were made at another mpp are put away."""
+        self.store.choose(mpp=mpp)
+        self.restore()
 
-    def _corrected_mpp(self) -> float | None:
-        with transaction(corrections_path(self.root, self.slide.fingerprint)) as file:
-            return record.mpp if (record := file.slide()) else None
+    def import_edits(self, source: Project) -> list[str]:
+        for results in self.results.values():
+            results.put_away()
+        forget_tiles()
+        try:
+            copied = self.store.project.import_edits(self.store, source)
+            if (mpp := self.store.entry.mpp) != self.store.mpp:
+                self.store.choose(mpp=mpp)
+            return copied
+        finally:
+            self.restore()
 
     def _rescale(self, mpp: float) -> None:
         slide = self.image.metadata[SLIDE_KEY] = self.slide.with_mpp(mpp)
@@ -122,26 +122,21 @@ class Document(QObject):
             # Dividing first keeps a scale that was the old mpp exactly at the new one.
             layer.scale, layer.translate = layer.scale / before * mpp, layer.translate * factor
             layer.units = placement(slide)["units"]
-        camera = self.viewer.scene.camera
-        camera.center, camera.zoom = tuple(np.multiply(camera.center, factor)), camera.zoom / factor
+        if self.image.visible:
+            camera = self.viewer.scene.camera
+            camera.center, camera.zoom = tuple(np.multiply(camera.center, factor)), camera.zoom / factor
 
-    def _show_latest(self, stores: list[Store]) -> None:
-        usable = [store for store in stores if store.manifest.mpp == self.slide.mpp]
+    def _show_latest(self) -> None:
+        usable = [store for store in stores_of(self.store.folder) if store.manifest.mpp == self.slide.mpp]
         for name, results in self.results.items():
             results.show_store(next((store for store in usable if store.manifest.kind == name), None))
             if results.exists or results is self.nuclei:
                 results.ensure_outlines()  # The index is read meanwhile.
-        self.choose(next((name for name, results in self.results.items() if results.exists), "nuclei"))
+        self.choose(next((name for name, results in self.results.items() if results.exists), NUCLEI.name))
 
     def choose(self, kind: str) -> None:
         self.chosen = self.results[kind]
         self.changed.emit()
-
-    def ensure_outlines(self) -> None:
-        self.nuclei.ensure_outlines()
-
-    def show_outlines(self, shown: bool) -> None:
-        self.nuclei.show_outlines(shown)
 
     def show_store(self, store: Store) -> None:
         """Show it as the results of its kind, and choose that kind."""
@@ -150,8 +145,14 @@ class Document(QObject):
         results.ensure_outlines()
         self.choose(results.kind.name)
 
-    def show_tiles(self, tiles: list[TileIndex], kind: str = "nuclei") -> None:
-        self.results[kind].show_tiles(tiles)
+    def show_stored(self, folder: Path, tile: TileIndex | None) -> None:
+        """Show objects that a job is writing, in a folder within the slide's. Other kinds of result are left alone."""
+        folder = self.store.folder / folder
+        showing = [each for each in self.results.values() if each.store and each.store.folder == folder]
+        if showing and tile is not None:
+            showing[0].show_tiles([tile])
+        elif folder.parent == self.store.folder and (folder / "manifest.json").exists():
+            self.show_store(open_store(folder))
 
     def show_corrections(self) -> None:
         """Show at once what was just written to the corrections. Any other edit is noticed within seconds."""
@@ -165,7 +166,7 @@ class Document(QObject):
                 name=f"Regions ({self.slide.path.stem})",
                 face_color="transparent",
                 edge_color="yellow",
-                metadata={OWNER_KEY: self.slide.fingerprint},
+                metadata={OWNER_KEY: owner_name(self.slide)},
                 **placement(self.slide),
             )
         assert self.regions is not None
@@ -180,7 +181,7 @@ class Document(QObject):
 
     def drawn_layers(self) -> list[Shapes]:
         shapes = [layer for layer in self.viewer.layers if isinstance(layer, Shapes) and layer.visible]
-        mine = self.slide.fingerprint
+        mine = owner_name(self.slide)
         return [layer for layer in shapes if layer.metadata.get(OWNER_KEY, mine) == mine]
 
     def view(self) -> Box:
@@ -193,10 +194,7 @@ class Document(QObject):
         return Box(*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist())
 
     def fit_view(self) -> None:
-        corners = self.image.extent.world[:, -2:]
-        camera = self.viewer.scene.camera
-        camera.center = (0, *corners.mean(axis=0))
-        camera.zoom = 0.95 * (self.viewer.canvas.size / (np.ptp(corners, axis=0) + self.image.scale[-2:])).min()
+        fit_view(self.viewer, self.image)
 
     def look_at(self, box: Box) -> None:
         """Fill the view with a level-0 box, and a margin around it."""

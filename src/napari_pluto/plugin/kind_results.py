@@ -1,7 +1,5 @@
 """A slide's objects of one kind, nuclei or glands: their store, their corrections, and the layer that shows both."""
 
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import napari
@@ -10,6 +8,8 @@ from napari.layers import Image
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
+from napari_pluto.models.kinds import ObjectKind
 from napari_pluto.plugin import palette
 from napari_pluto.plugin.colouring import Colouring
 from napari_pluto.plugin.outline_layer import Labels, outline_layer
@@ -17,9 +17,11 @@ from napari_pluto.plugin.overlay import Overlay, touching
 from napari_pluto.plugin.reader import SLIDE_KEY
 from napari_pluto.plugin.store_watcher import StoreWatcher
 from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.correction_notes import GREEN, Colour, free_colour
-from napari_pluto.results.corrections import Corrections, Remarks, open_corrections
+from napari_pluto.results.corrections import Corrections, Remarks
 from napari_pluto.results.store import Store
 from napari_pluto.results.summaries import Summary, Tile
 from napari_pluto.slide.slide import Slide
@@ -30,32 +32,15 @@ _BREATH_MS = 40
 _TILES_AT_ONCE = 12
 
 
-@dataclass(frozen=True)
-class Kind:
-    name: str
-    singular: str
-    is_large: bool
-    """Large objects are few, and never a heat map."""
-    painted_mpp: float
-    """About the side of a pixel in which they are corrected."""
-
-    def counted(self, count: int) -> str:
-        return f"{count:,} {self.singular if count == 1 else self.name}"
-
-
-KINDS = (
-    Kind("nuclei", "nucleus", is_large=False, painted_mpp=0.25),
-    Kind("glands", "gland", is_large=True, painted_mpp=1.0),
-)
-
-
-class Results(QObject):
+class Results(Part, QObject):
     changed = Signal()
     failed = Signal(str)
 
-    def __init__(self, kind: Kind, viewer: napari.Viewer, image: Image, root: Path, parent: QObject) -> None:
+    def __init__(
+        self, kind: ObjectKind, viewer: napari.Viewer, image: Image, slide_store: SlideStore, parent: QObject
+    ) -> None:
         super().__init__(parent)
-        self.kind, self._viewer, self._image, self._root = kind, viewer, image, root
+        self.kind, self._viewer, self._image, self._slide_store = kind, viewer, image, slide_store
         self.shown: CorrectedStore | None = None
         """None while the slide's resolution is unknown."""
         self.remarks: Remarks | None = None
@@ -68,7 +53,7 @@ class Results(QObject):
         self._is_stale = self._showed_density = False
         self._watcher = StoreWatcher(self)
         self._watcher.found.connect(self._put)
-        self._watcher.failed.connect(self.failed)
+        self.failed.connect(self.say)
         self._watcher.surveyed.connect(self._notice)
         self._redraw_timer = one_shot(self, _REDRAW_MS, self._redraw)
         # A class is met while napari is drawing, which is no time to give it another colormap.
@@ -113,7 +98,7 @@ class Results(QObject):
         return self.outlines is not None and self.shows_outlines and self.outlines.shows_density
 
     def colours(self) -> dict[str, Colour]:
-        """Of the user's classes, and then of those of the model's that have been seen."""
+        """The colours of the user's classes, and then of the model's classes that have been drawn so far."""
         if self.remarks is None or self.overlay is None:
             return {}
         colours, renamed = {each.name: each.colour for each in self.remarks.classes.all}, self.remarks.classes.renamed()
@@ -156,10 +141,10 @@ class Results(QObject):
             self.outlines.refresh_changes()
 
     def show_store(self, store: Store | None) -> None:
-        """With the corrections; or, with no store, those alone."""
+        """Show a store with the corrections applied. With no store, the corrections are shown alone."""
         if self.shown is None or (self.store and self.store.folder) != (store and store.folder):
             self.colour(None)
-            self.shown = CorrectedStore(store, open_corrections(self.slide, self.kind.name, self._root))
+            self.shown = CorrectedStore(store, self._slide_store.corrections(self.kind.name))
             self.remarks = self.shown.corrections.remarks()
             self._ensure_overlay().show(self.shown)
             self._watcher.watch(self.shown)
@@ -212,7 +197,7 @@ class Results(QObject):
                 self.show_corrections()
                 self.changed.emit()
             except PlutoError as error:
-                self.failed.emit(str(error))
+                self.say(explain(error))
 
     def _take_up_classes(self) -> None:
         self._colour_classes()

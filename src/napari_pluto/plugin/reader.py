@@ -9,7 +9,7 @@ import napari
 from napari.layers import Layer
 from napari.utils import resize_dask_cache
 
-from napari_pluto.plugin.guards import guard
+from napari_pluto.plugin.compat.guards import guard
 from napari_pluto.plugin.waiting import wait_for
 from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES, covers, label_image_shape
 from napari_pluto.slide.dicom import dicom_series
@@ -21,7 +21,7 @@ from napari_pluto.slide.slide import Slide
 
 SLIDE_KEY = "napari_pluto.slide"
 OWNER_KEY = "napari_pluto.drawn_on"
-"""In the metadata of a layer: the fingerprint of the slide that it belongs to."""
+"""In the metadata of a layer: the `owner_name` of the slide that it belongs to."""
 BUILDING_OVERVIEW = "Building an overview"
 _CACHE_BYTES = 500_000_000
 LayerData = tuple[Any, dict[str, Any], str]
@@ -53,6 +53,11 @@ def slide_layer_data(slide: Slide) -> LayerData:
         "metadata": {SLIDE_KEY: slide},
     }
     return levels if len(levels) > 1 else levels[0], options | placement(slide), "image"
+
+
+def owner_name(slide: Slide) -> str:
+    """What marks a layer as this slide's. It is known before the slide's pixels are hashed."""
+    return str(slide.path)
 
 
 def placement(slide: Slide) -> dict[str, Any]:

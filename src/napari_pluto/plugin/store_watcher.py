@@ -7,17 +7,20 @@ from functools import partial
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.log import explain
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.summaries import Stamp, Summary, Tile
 
 _PORTION_TILES = 2000
 _PORTION_SECONDS = 0.5
-"""Without an index tiles are slow to sum up, and should show meanwhile."""
+"""Tiles with no index are slow to summarise, so they are shown in portions."""
 _SHORTEST_REST_MS = 1500
 _REST_PER_SURVEY = 50
-"""So a huge store, or one on a slow share, is looked over less often."""
+"""The pause is this many times a survey's duration, so a huge store or a slow share is surveyed less often."""
 
 
 @dataclass
@@ -30,10 +33,9 @@ class _Findings:
     revision: int | None = None
 
 
-class StoreWatcher(QObject):
+class StoreWatcher(Part, QObject):
     found = Signal(object)
     """The summaries of tiles that are new or changed, by tile. That of a lost or damaged tile is None."""
-    failed = Signal(str)
     surveyed = Signal(object)
     """With the revision of the corrections."""
 
@@ -43,17 +45,17 @@ class StoreWatcher(QObject):
         self._stamps: dict[Tile, Stamp | None] = {}
         self._waiting: list[Tile] = []
         self._overtaken: set[Tile] = set()
-        """Tiles that were looked at here since the thread set out, so that what it brings of them may be older."""
+        """Tiles that were read on this thread while the other was running. The other's summaries may be older."""
         self._wants_survey = False
         self.is_loading = False
         """Whether tiles that were asked for are still to come. A routine survey does not count."""
-        self._background = Background(self)
+        self._background = Background(self, is_quiet=True)
         self._background.finished.connect(self._take)
         self._background.failed.connect(self._fail)
         self._rest_timer = one_shot(self, _SHORTEST_REST_MS, self._survey_by_routine)
 
     def watch(self, store: CorrectedStore | None) -> None:
-        self._background.shut_down()
+        self._background.drop()
         self._rest_timer.stop()
         self._store, self._stamps, self._waiting = store, {}, []
         self._wants_survey = self.is_loading = False
@@ -72,12 +74,12 @@ class StoreWatcher(QObject):
     def look_now(self, tiles: list[Tile]) -> None:
         """On this thread, for the few tiles of an edit, which must show at once."""
         if self._store is not None:
-            findings = _look(self._store, tiles, None, lambda done, total: None)
+            findings = _look(self._store, tiles, None)
             self._stamps.update(findings.stamps)
             self._overtaken.update(findings.stamps)
             self.found.emit(findings.summaries)
             if findings.error:
-                self.failed.emit(findings.error)
+                self.say(findings.error)
             if findings.left:
                 self.look_at(findings.left)
 
@@ -104,7 +106,7 @@ class StoreWatcher(QObject):
         if findings.revision is not None:
             self.surveyed.emit(findings.revision)
         if findings.error:
-            self.failed.emit(findings.error)
+            self.say(findings.error)
         if self.is_loading:
             self._carry_on()
 
@@ -112,8 +114,10 @@ class StoreWatcher(QObject):
         self._take(_Findings([], 0, error=message))
 
 
-def _look(store: CorrectedStore, tiles: list[Tile], known: dict[Tile, Stamp | None] | None, _: OnProgress) -> _Findings:
-    """Sum up a portion of `tiles`, and of all whose stamps are not as `known`."""
+def _look(
+    store: CorrectedStore, tiles: list[Tile], known: dict[Tile, Stamp | None] | None, _: Progress = SILENT
+) -> _Findings:
+    """Summarise a portion of `tiles`, and of the tiles whose stamps differ from those in `known`."""
     began, survey_seconds, revision = time.monotonic(), None, None
     if known is not None:
         revision, stamps = store.corrections.revision(), store.stamps()
@@ -128,6 +132,6 @@ def _look(store: CorrectedStore, tiles: list[Tile], known: dict[Tile, Stamp | No
             if findings.stamps[tile]:
                 findings.summaries[tile] = store.summary(tile)
         except PlutoError as error:
-            findings.error = str(error)
+            findings.error = explain(error)
     findings.left.reverse()
     return findings

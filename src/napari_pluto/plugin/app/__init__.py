@@ -1,0 +1,1 @@
+"""The state of the viewer: its open slides, their projects, and the model process."""

@@ -1,0 +1,84 @@
+"""The head and the quality that a slide is segmented with, as the viewer shows and changes them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from napari_pluto.analysis.score.analysis import Score
+from napari_pluto.analysis.segment.analysis import Segment
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.kinds import NUCLEI
+from napari_pluto.models.quality import BALANCED
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.store import stores_of
+
+
+class SlideChoices:
+    """Those of the slide's last run come before its settings. Choosing one makes it the setting, and ends that."""
+
+    def __init__(self, store: SlideStore) -> None:
+        self._store = store
+
+    def head(self, kind: str) -> Path:
+        """Its file may be gone, since stored results are shown without it."""
+        run = self._last_run(kind)
+        return (run and run.head) or self._store.head(kind) or find_head(kind)
+
+    def quality(self) -> str:
+        run = self._last_run()
+        return (run and run.quality) or self._store.settings.quality or BALANCED.name
+
+    def left_out_edits(self) -> bool:
+        run = self._last_run()
+        return run is not None and not run.is_corrected
+
+    def options(self, kind: str = NUCLEI.name) -> dict[str, Any]:
+        """What an analysis must be given to use these choices. The slide's own settings need not be given."""
+        head, quality, options = self.head(kind), self.quality(), dict[str, Any]()
+        if kind != NUCLEI.name or head != self._store.head(kind):
+            options["head"] = head
+        if quality != (self._store.settings.quality or BALANCED.name):
+            options["quality"] = quality
+        return options
+
+    def choose_head(self, kind: str, head: Path) -> None:
+        store = self._store
+        store.choose_head(kind, head)
+        for key, run in list(self._remembered()):
+            if run.head is None or self._kind_of(run) != kind:
+                continue
+            if kind == NUCLEI.name:
+                store.forget_options(key, "head")
+            else:  # With no head, a run would be one of nuclei.
+                store.remember_options(key, store.entry.last_options[key] | {"head": store.project.heads.keep(head)})
+
+    def choose_quality(self, quality: str) -> None:
+        self._store.choose(quality=quality)
+        for analysis in (Segment, Score):
+            self._store.forget_options(analysis.name, "quality")
+
+    def _remembered(self) -> Iterator[tuple[str, Segment | Score]]:
+        for key, options in self._store.entry.last_options.items():
+            for analysis in (Segment, Score):
+                if key.split()[0] == analysis.name:
+                    yield key, analysis.from_remembered(options, self._store.project)
+
+    def _last_run(self, kind: str | None = None) -> Segment | Score | None:
+        runs = [run for _, run in self._remembered() if kind in (None, self._kind_of(run))]
+        if runs:
+            return runs[-1]
+        # Version 1 remembered no options, so its results say how they were made.
+        settings = self._store.settings
+        if kind in settings.heads if kind else settings.quality:
+            return None
+        return next((run for run in Segment.found_in(self._store) if kind in (None, self._kind_of(run))), None)
+
+    def _kind_of(self, run: Segment | Score) -> str:
+        if run.head is None:
+            return NUCLEI.name
+        with suppress(PlutoError):
+            return read_card(run.head).kind
+        made = (each.manifest for each in stores_of(self._store.folder))
+        return next((each.kind for each in made if each.head_name == run.head.stem), NUCLEI.name)

@@ -1,0 +1,268 @@
+"""What the tabs share: the open slides, the project of each, and the one model process."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import napari
+from napari.layers import Image
+from qtpy.QtCore import QObject, Signal
+
+from napari_pluto.analysis.contract import Analysis
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
+from napari_pluto.plugin.app.job import CARRY_ON, AnalysisJob
+from napari_pluto.plugin.app.model_process import ModelProcess
+from napari_pluto.plugin.app.opening import SlideOpener
+from napari_pluto.plugin.compat.window import canvas_widget
+from napari_pluto.plugin.document import Document, fit_view
+from napari_pluto.plugin.reader import SLIDE_KEY
+from napari_pluto.plugin.widgets import ProgressBar, one_shot
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.project.project import Out, Project
+from napari_pluto.project.store import SlideStore
+from napari_pluto.runner.messages import Report
+
+NO_SLIDE = "Open a slide first."
+NO_MPP = "Type the slide's microns per pixel first."
+BUSY = "The model is busy in another tab. Wait for that job, or cancel it."
+
+
+class Controller(Part, QObject):
+    changed = Signal()
+    """Another slide is current, or its resolution or results changed."""
+    switched = Signal()
+    """Before `changed`: a slide was opened, chosen, identified or closed, or was read again from its project."""
+    closing = Signal(object)
+    """With a document that is about to be closed or read again. Tabs save and forget what they hold of it."""
+    settling = Signal()
+    """Results are about to be read or replaced, so work in hand should be saved."""
+    busy_changed = Signal()
+
+    def __init__(self, viewer: napari.Viewer, out: Out, device: str, parent: QObject) -> None:
+        """With no `out`, each slide opens in the project in which it was last worked on."""
+        super().__init__(parent)
+        self.viewer, self.device, self._out = viewer, device, out
+        self.images: list[Image] = []
+        """The layer of each open slide, including those that have no document yet."""
+        self.current_image: Image | None = None
+        self.documents: list[Document] = []
+        self.typed_mpp: str | None = None
+        """What the user is typing as the current slide's resolution."""
+        self.savers: list[Callable[[], bool]] = []
+        """Each saves edits that the model process must find on disk, and gives False if it could not."""
+        self.opener, self.process = SlideOpener(out, self), ModelProcess(self)
+        self._job: AnalysisJob | None = None
+        self._job_number = 0
+        self.opener.shown.connect(self._adopt)
+        self.opener.identified.connect(self._add_document)
+        self.opener.changed.connect(self._announce)
+        self.process.reported.connect(self._on_report)
+        self.process.died.connect(self._on_death)
+        # Layers cannot be added or removed while napari is still announcing another.
+        self._sync_timer = one_shot(self, 0, self._sync)
+        self.listen(viewer.layers.events.inserted, self._sync_soon)
+        self.listen(viewer.layers.events.removed, self._sync_soon)
+        self._sync_soon()
+
+    @property
+    def current(self) -> Document | None:
+        """None while no slide is open, and while the one that is shown is still being identified."""
+        return self._document_of(self.current_image)
+
+    @property
+    def measurable(self) -> Document | None:
+        """The current slide, once it has a resolution."""
+        return self.current if self.current and self.current.slide.mpp else None
+
+    @property
+    def project(self) -> Project:
+        """The current slide's, or else the one that the window was opened on."""
+        return self.current.store.project if self.current else Project(self._out)
+
+    @property
+    def blocker(self) -> str:
+        """Why nothing can be done to the slide. A resolution that is being typed counts, as a job applies it first."""
+        if self.current_image is None:
+            return NO_SLIDE
+        if self.current is None:
+            return self.opener.why_waiting(self.current_image)
+        return "" if self.measurable or self.typed_mpp is not None else NO_MPP
+
+    @property
+    def job(self) -> AnalysisJob | None:
+        """The one that the model process is running."""
+        return self._job if self._job and self._job.is_running else None
+
+    @property
+    def model_blocker(self) -> str:
+        """Why a tab that has no job of its own cannot start one."""
+        return BUSY if self.job else ""
+
+    def open(self, path: Path, mpp: float | None = None) -> Document | None:
+        """Open a slide, or say why not. One that needs an overview or a long hash gets its document later."""
+        self.say("")
+        self.opener.open(path, mpp, self.images)
+        return self.current if self.current and self.current.slide.path.resolve() == path.resolve() else None
+
+    def choose(self, image: Image | None) -> None:
+        """Slides share one canvas, so only the chosen one is shown."""
+        self._show_only(image)
+        self._announce()
+
+    def apply_typed_mpp(self) -> None:
+        """On macOS a click does not take the focus, so call this before acting on one."""
+        text, self.typed_mpp = self.typed_mpp, None
+        if text is None or (document := self.current) is None:
+            return
+        try:
+            mpp = float(text.replace(",", "."))
+            if mpp != document.slide.mpp:
+                document.slide.with_mpp(mpp)  # It refuses an implausible one.
+                self._close(document)
+                self.say("")
+                document.set_mpp(mpp)
+        except ValueError:
+            self.say(f"'{text}' is not a number. Type the microns per pixel, such as 0.25.")
+        except (PlutoError, OSError) as error:
+            self.say(explain(error))
+        self._announce()
+
+    def import_edits(self, document: Document, source: Project) -> None:
+        """Put the slide's edits from another project in place of its own, which are kept in `replaced/`."""
+        self.settle()
+        self._close(document)
+        try:
+            if copied := document.import_edits(source):
+                self.say(f"Brought in from {source.title}: {', '.join(copied)}.")
+        except (PlutoError, OSError) as error:
+            self.say(explain(error))
+        self._announce()
+
+    def settle(self) -> None:
+        self.settling.emit()
+
+    def save_edits(self) -> bool:
+        """Save unsaved tissue strokes. If that fails, the user has been told why."""
+        return all(save() for save in self.savers)
+
+    def submit(self, analysis: Analysis[Any], document: Document, bar: ProgressBar) -> AnalysisJob:
+        """Run an analysis in the model process. The job never ends before this returns, even if it is refused."""
+        job = AnalysisJob(analysis, document, bar, f" ({document.store.name})" if len(self.images) > 1 else "")
+        if reason := self.model_blocker or ("" if document.slide.mpp else NO_MPP):
+            job.refuse(reason)
+        elif not self.save_edits():
+            job.refuse("Your edits of the tissue cannot be saved, so the job was not started.")
+        else:
+            if self._job is not None:
+                self._job.setParent(None)
+            self._job = job
+            self._job_number = self.process.submit(analysis.model_copy(update={"device": self.device}), document.store)
+            job.stopped.connect(partial(self._on_stop, document.store))
+            self.busy_changed.emit()
+        return job
+
+    def warm_up(self, analysis: Analysis[Any]) -> None:
+        """Load an analysis's model before the user's click."""
+        if self.job is None:
+            self.process.submit(analysis.model_copy(update={"device": self.device}))
+
+    def close(self) -> None:
+        """Call this after the tabs have been shut down."""
+        self.process.stop()
+        self.images, self.current_image, self._job = [], None, None
+        while self.documents:
+            self.documents.pop().close()
+
+    def _document_of(self, image: Image | None) -> Document | None:
+        return next((each for each in self.documents if each.image is image), None)
+
+    def _announce(self) -> None:
+        self.switched.emit()
+        self.changed.emit()
+
+    def _show_only(self, image: Image | None) -> None:
+        self.current_image, self.typed_mpp = image, None
+        for each in self.images:
+            if document := self._document_of(each):
+                document.set_shown(each is image)
+            else:
+                each.visible = each is image
+        if image is not None:
+            fit_view(self.viewer, image)
+
+    def _sync_soon(self, event: Any = None) -> None:
+        self._sync_timer.start()
+
+    def _sync(self) -> None:
+        """Follow slides that are opened or closed through napari itself."""
+        for image in [each for each in self.images if each not in self.viewer.layers]:
+            if document := self._document_of(image):
+                self._close(document)
+                self.documents.remove(document)
+                document.close()
+            self.opener.forget(image)
+            index = self.images.index(image)
+            del self.images[index]
+            neighbour = self.images[min(index, len(self.images) - 1)] if self.images else None
+            self.choose(neighbour if image is self.current_image else self.current_image)
+        for layer in list(self.viewer.layers):
+            if SLIDE_KEY in layer.metadata and layer not in self.images:
+                self._adopt(layer)
+
+    def _adopt(self, image: Image) -> None:
+        if image in self.images:
+            return self.choose(image)
+        if image not in self.viewer.layers:
+            self.viewer.add_layer(image)
+        self.images.append(image)
+        # The slide is drawn before it is hashed, and before the overlay and the scale bar are set up.
+        self._show_only(image)
+        canvas_widget(self.viewer).repaint()
+        self.viewer.canvas.overlays.scale_bar.visible = True
+        self.opener.identify(image)
+
+    def _add_document(self, image: Image, store: SlideStore, notes: list[str]) -> None:
+        document = Document(self.viewer, image, store, self)
+        document.changed.connect(self.changed)
+        self.documents.append(document)
+        try:
+            document.restore()
+            notes = [*notes, *document.opening_notes()]
+        except (PlutoError, OSError) as error:
+            notes = [explain(error)]
+        document.set_shown(image is self.current_image)
+        self._announce()
+        if notes:
+            self.say(" ".join(notes))
+
+    def _close(self, document: Document) -> None:
+        if self._job and self._job.document is document:
+            self._job.cancel()
+            self._job_number = 0  # Tiles that were stored meanwhile have no layer to be shown in.
+        self.closing.emit(document)
+
+    def _on_report(self, report: Report) -> None:
+        if (job := self._job) is None or report.job != self._job_number:
+            return
+        try:
+            if report.folder is not None:  # This goes on after a cancel, for a tile that was stored just before it.
+                job.document.show_stored(report.folder, report.tile)
+        except PlutoError as error:
+            job.fail(explain(error))
+        job.follow(report)
+
+    def _on_stop(self, store: SlideStore) -> None:
+        self.process.cancel()
+        try:
+            store.refresh()
+        except (PlutoError, OSError) as error:
+            self.say(explain(error))
+        self.busy_changed.emit()
+
+    def _on_death(self) -> None:
+        if self.job:
+            self.job.fail(f"The model's process stopped unexpectedly, perhaps for lack of memory. {CARRY_ON}")
+        else:
+            self.say("The model's process stopped unexpectedly. It starts again with the next job.")

@@ -1,0 +1,81 @@
+"""One run of an analysis in the model process, as the viewer follows it."""
+
+from typing import Any
+
+from qtpy.QtCore import QObject, Signal
+
+from napari_pluto.analysis.contract import Analysis
+from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.widgets import ProgressBar, one_shot
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import LOADING
+from napari_pluto.runner.messages import Report
+
+CARRY_ON = "What was finished is kept, and running it again carries on from there."
+
+
+class AnalysisJob(Part, QObject):
+    """Made by `Controller.submit`. It speaks through its bar's tab. Its signals arrive with `is_running` false."""
+
+    finished = Signal(object)
+    """With the analysis's summary. The result itself is read with `analysis.stored`."""
+    failed = Signal(str)
+    cancelled = Signal()
+    ended = Signal()
+    """After any of the three above."""
+    stopped = Signal()
+    """For the controller: before any of the others, and also when the job is dropped."""
+
+    def __init__(self, analysis: Analysis[Any], document: Document, bar: ProgressBar, title_suffix: str = "") -> None:
+        super().__init__(bar)
+        self.analysis, self.document, self.bar = analysis, document, bar
+        self.is_running = True
+        self.warnings: list[str] = []
+        self._title_suffix = title_suffix
+        bar.cancelled.connect(self.cancel)
+        bar.begin(LOADING)
+
+    def cancel(self) -> None:
+        if self.is_running:
+            self.drop()
+            self._end(f"Cancelled. {CARRY_ON}", self.cancelled)
+
+    def drop(self) -> None:
+        """Stop the job without telling anyone."""
+        if self.is_running:
+            self.is_running = False
+            self.bar.cancelled.disconnect(self.cancel)
+            self.bar.hide()
+            self.stopped.emit()
+
+    def release(self) -> None:
+        self.drop()
+
+    def refuse(self, reason: str) -> None:
+        """Fail as soon as the caller has had the chance to connect to the signals."""
+        one_shot(self, 0, lambda: self.fail(reason)).start()
+
+    def fail(self, reason: str) -> None:
+        if self.is_running:
+            self.drop()
+            self._end(reason, self.failed, reason)
+
+    def follow(self, report: Report) -> None:
+        if not self.is_running:
+            return
+        if report.kind == "stage":
+            self.bar.begin(report.text + self._title_suffix)
+            self.bar.advance(report.done, report.total)
+        elif report.kind == "warning" and report.text not in self.warnings:
+            self.warnings.append(report.text)
+        elif report.kind == "failed":
+            self.fail(report.text)
+        elif report.kind == "finished":
+            self.drop()
+            self._end(" ".join(self.warnings), self.finished, report.summary)
+
+    def _end(self, message: str, outcome: Any, *values: object) -> None:
+        if message:
+            self.say(message)
+        outcome.emit(*values)
+        self.ended.emit()
