@@ -82,7 +82,7 @@ def shown_of(results: Results) -> CorrectedStore:
 
 def map_step(results: Results) -> float:
     """The side of a painted pixel in level-0 pixels. As a power of two, it keeps to the slide's own pixels."""
-    return float(2.0 ** max(-1, round(math.log2(results.kind.painted_mpp / results.slide.require_mpp()))))
+    return float(2.0 ** max(-1, round(math.log2(results.kind.label_mpp / results.slide.require_mpp()))))
 
 
 def _picked(results: Results, trail: Floats, reach: float) -> Objects:

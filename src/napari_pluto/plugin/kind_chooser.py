@@ -3,7 +3,7 @@
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox
 
-from napari_pluto.plugin.kind_results import KINDS
+from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets.tab import Part
 
@@ -12,8 +12,8 @@ class KindChooser(Part, QComboBox):
     def __init__(self, slides: SlideSection) -> None:
         super().__init__()
         self._slides = slides
-        for kind in KINDS:
-            self.addItem(kind.name.capitalize(), kind.name)
+        for name in OBJECT_KINDS:
+            self.addItem(name.capitalize(), name)
         self.setToolTip("The objects that are counted, corrected and exported.")
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.currentIndexChanged.connect(self._choose)
@@ -25,4 +25,4 @@ class KindChooser(Part, QComboBox):
 
     def _follow(self) -> None:
         if document := self._slides.current:
-            self.setCurrentIndex(KINDS.index(document.chosen.kind))
+            self.setCurrentIndex(self.findData(document.chosen.kind.name))

@@ -26,7 +26,7 @@ from napari_pluto.results.density import Cells, Density
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.rings import fill, rings_of
 from napari_pluto.results.store import Store
-from napari_pluto.results.summaries import Stamp, Summary, Tile
+from napari_pluto.results.summaries import Stamp, Summary, Tile, is_user_tile
 from napari_pluto.slide.pyramid import halved_shapes, indexed_box
 
 _CHUNK = 64
@@ -229,7 +229,7 @@ class Overlay:
 
     def _class_labels(self, classes: pa.DictionaryArray, tile: Tile) -> Labels:
         names = classes.dictionary.to_pylist()
-        if tile[0] >= 0:
+        if not is_user_tile(tile):
             self.model_classes = self.model_classes.union(names)
         self.class_names += [name for name in names if name not in self.class_names]
         return palette.class_labels([self.class_names.index(name) for name in names])[classes.indices.to_numpy()]

@@ -12,22 +12,21 @@ from napari_pluto.arrays import Labels
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.score_figures import set_up_rows
 from napari_pluto.plugin.widgets.tab import Part
-from napari_pluto.results.nucleus_table import MEASURES
 from napari_pluto.results.positivity import GRADE_NAMES
 from napari_pluto.results.scoring import Scoring
+from napari_pluto.storage.nuclei.measurements import MEASURES
 
 COLUMNS = {
     "id": "Id",
     "region": "Region",
     "type": "Type",
     "grade": "Positivity",
-    "dab_od": "",  # This fixes its place. MEASURES gives its title.
-    **MEASURES,
+    # What is graded comes next to the grade.
+    **{each.name: each.label for each in sorted(MEASURES.values(), key=lambda each: each.stain != "dab")},
     "x": "x (px)",
     "y": "y (px)",
 }
 _NAMES = list(COLUMNS)
-_DECIMALS = {"circularity": 2, "solidity": 2, "haematoxylin_od": 3, "dab_od": 3, "x": 0, "y": 0, "id": 0}
 _WORDS = ("region", "type", "grade")
 _HEIGHT = 170
 
@@ -44,13 +43,13 @@ def _column(scoring: Scoring, regions: Labels, name: str) -> Any:
     """Words are given by their codes."""
     if name in _WORDS:
         return regions if name == "region" else scoring.table.type_codes if name == "type" else scoring.grades
-    return scoring.table.values(name, scoring.stains) if name in MEASURES else getattr(scoring.table, name)
+    return scoring.values(name) if name in MEASURES else getattr(scoring.table, name)
 
 
 def _sorted(scoring: Scoring, name: str, is_falling: bool) -> tuple[Scoring, Labels, Labels]:
     """What is unknown comes last either way. Grades go by DAB, so that no threshold upsets their order."""
     regions = region_numbers(scoring)
-    values = _column(scoring, regions, "dab_od" if name == "grade" else name)
+    values = _column(scoring, regions, scoring.graded.name if name == "grade" else name)
     if name in ("region", "type"):
         values = np.where(values < 0, np.nan, values)
     return scoring, regions, np.argsort(-values if is_falling else values, kind="stable")
@@ -82,14 +81,13 @@ class _CellModel(QAbstractTableModel):
         name = _NAMES[index.column()]
         value = _column(scoring, self.regions, name)[self.order[index.row()]]
         if name not in _WORDS:
-            return str(value) if name == "id" else "" if np.isnan(value) else f"{value:.{_DECIMALS.get(name, 1)}f}"
+            decimals = MEASURES[name].decimals if name in MEASURES else 0
+            return str(value) if name == "id" else "" if np.isnan(value) else f"{value:.{decimals}f}"
         if value < 0:
             return ""
-        return (
-            scoring.areas[value].name
-            if name == "region"
-            else (GRADE_NAMES, scoring.table.type_names)[name == "type"][value]
-        )
+        if name == "region":
+            return scoring.areas[value].name
+        return scoring.table.type_names[value] if name == "type" else GRADE_NAMES[value]
 
 
 class CellTable(Part, QTableView):
@@ -180,8 +178,10 @@ class CellTable(Part, QTableView):
         cells.beginResetModel()
         cells.scoring, cells.regions, cells.order = scoring and self._scoring, regions, order
         cells.endResetModel()
-        for name in ("grade", "dab_od"):
-            self.setColumnHidden(_NAMES.index(name), scoring is not None and not scoring.has_dab)
+        if scoring:
+            self.setColumnHidden(_NAMES.index("grade"), not scoring.has_dab)
+            for name, measure in MEASURES.items():
+                self.setColumnHidden(_NAMES.index(name), measure not in scoring.measures)
         self.choose(self._chosen_id)
         if is_resorted:
             self.scrollToTop()

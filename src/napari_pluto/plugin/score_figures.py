@@ -14,7 +14,7 @@ from napari_pluto.plugin.widgets.class_list import swatch
 from napari_pluto.results.correction_notes import Colour
 from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.score_areas import Area, is_left_out
-from napari_pluto.results.scores import ALL, Score
+from napari_pluto.results.scores import ALL, RegionScore
 
 _COLUMNS = {
     "Region, type": "Click a row to see its cells below. Double-click a region to rename it.",
@@ -33,7 +33,7 @@ class Line(NamedTuple):
     region: NamedRegion | None
     """None for the whole tissue."""
     area: Area | None = None
-    score: Score | None = None
+    score: RegionScore | None = None
 
     @property
     def key(self) -> tuple[int, str]:

@@ -23,7 +23,7 @@ def ring_around(scoring: Scoring, row: int) -> Ring:
     table, grade, code = scoring.table, scoring.grades[row], scoring.table.type_codes[row]
     words = [table.type_names[code]] if code >= 0 else []
     if grade >= 0:
-        words.append(f"{GRADE_NAMES[grade]} (DAB {table.values('dab_od', scoring.stains)[row]:.2f})")
+        words.append(f"{GRADE_NAMES[grade]} ({scoring.graded.title} {scoring.graded_values[row]:.2f})")
     radius = _RING_TO_NUCLEUS * np.sqrt(table.area_um2[row] / np.pi) / table.mpp
     return table.x[row], table.y[row], float(radius), ", ".join([*words, f"{table.area_um2[row]:.0f} µm²"])
 

@@ -15,8 +15,8 @@ from napari_pluto.plugin.score_state import Focus
 from napari_pluto.plugin.widgets import Fold, column_layout, narrow_combo, one_shot, plain_label, row
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.tab import Part
-from napari_pluto.results.nucleus_table import MEASURES
 from napari_pluto.results.positivity import GRADE_COLOURS, GRADE_NAMES, grades
+from napari_pluto.storage.nuclei.measurements import MEASURES
 
 Codes = tuple[Labels, Pixels]
 """For each nucleus a place in the colours, or -1; and those colours."""
@@ -114,7 +114,7 @@ class PositivityPage(Part, QWidget):
             highest = max(_USUAL_HIGHEST_DAB, min(_HIGHEST_DAB, thresholds[-1] + 0.2))
             edges = np.arange(_LOWEST_DAB, highest + _DAB_STEP / 2, _DAB_STEP)
         colours = _GRADE_COLOURS[grades(edges[:-1] + _DAB_STEP / 2, thresholds)]
-        self.histogram.show_bars(self._counts.of(focus, "dab_od", edges), edges, colours, thresholds)
+        self.histogram.show_bars(self._counts.of(focus, focus.scoring.graded.name, edges), edges, colours, thresholds)
         self.legend.show_classes(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in focus.score.grades])
         for box, threshold in zip(self.boxes, thresholds, strict=True):
             show_value(box, threshold)
@@ -134,8 +134,8 @@ class MeasuresPage(QWidget):
         # The ends of the scale are too dark to see on a nucleus.
         self._colours = scale_colours("turbo")[np.linspace(20, 230, _MEASURE_STEPS).astype(int), :3]
         self.chooser, self.histogram, self.summary = narrow_combo(), Histogram(), plain_label()
-        for name, label in MEASURES.items():
-            self.chooser.addItem(label, name)
+        for measure in MEASURES.values():
+            self.chooser.addItem(measure.label, measure.name)
         column_layout(self, self.chooser, self.histogram, self.summary)
         self.chooser.currentIndexChanged.connect(self.changed)
 
@@ -156,7 +156,7 @@ class MeasuresPage(QWidget):
         return np.where(np.isnan(steps), -1, steps).astype(np.int8), self._colours
 
     def _values(self, focus: Focus) -> Floats:
-        return focus.scoring.table.values(self.chooser.currentData(), focus.scoring.stains)
+        return focus.scoring.values(self.chooser.currentData())
 
     def _edges(self, focus: Focus) -> Floats:
         """The bins span all the slide's nuclei, so that colours hold still from region to region."""

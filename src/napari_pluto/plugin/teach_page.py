@@ -60,7 +60,7 @@ class TeachPage(TeachingPanel):
         self.scene, self.taught, self.blocker, notebook = scene, None, _NOT_EMBEDDED, None
         if scene is not None:
             try:
-                notebook = self._notebook_at(lesson_path(scene.document.root, scene.document.slide.fingerprint))
+                notebook = self._notebook_at(lesson_path(scene.document.store.folder))
             except PlutoError as error:
                 self.blocker = str(error)
         self.edit_examples(scene.document if scene else None, notebook)

@@ -63,13 +63,13 @@ class _TeachingState:
         head = self.choice.untaught
         with self.lock:  # A fit that a later click has replaced may still be running.
             if (stamp := self.stamp_of(source)) != self.stamp:
-                self.nuclei, self.stamp = hold_nuclei(source, head), stamp
+                self.nuclei, self.stamp = hold_nuclei(source, head, progress), stamp
             if (nuclei := self.nuclei) is None:
                 return None
             progress.check()
             taught = teach_types(nuclei, head, lesson)
             progress.check()
-            keep_taught(source, head, lesson, taught.typing)
+            keep_taught(self.document.store.folder, head, lesson, taught.typing)
             keep_typing(source, taught.typing)
         return taught, taught.typing.types(nuclei.keys, taught.typing.codes(nuclei.features))
 
