@@ -73,7 +73,7 @@ class Coverage:
 
 
 @dataclass(frozen=True)
-class Job(Coverage):
+class SegmentationPlan(Coverage):
     slide: Slide
     head: Path
     tiles: list[TileIndex]
@@ -89,7 +89,7 @@ class Job(Coverage):
         """Where the parts of glands that each tile sees are kept, to be joined."""
         return Store(self.store.folder / "pieces", self.store.manifest)
 
-    def without_stored(self) -> "Job":
+    def without_stored(self) -> "SegmentationPlan":
         return replace(self, tiles=[tile for tile in self.tiles if not self.is_stored(tile)])
 
 
@@ -112,7 +112,7 @@ def plan_job(
     tissue_only: bool = True,
     is_corrected: bool = True,
     progress: Progress = SILENT,
-) -> Job:
+) -> SegmentationPlan:
     """A `region` keeps only the objects inside it, and a `view` takes whole tiles; with neither, the region is the
     slide's tissue. Tiles go outwards from `start`.
     """
@@ -141,7 +141,7 @@ def plan_job(
     tiles = grid.plan(view if region is None else region, start)
     if is_chosen and not tiles:
         raise PlutoError(f"That area lies outside {slide.path.name}. Choose an area on the slide.")
-    return Job(grid, store_in(store.folder, manifest), region, slide, head, tiles).without_stored()
+    return SegmentationPlan(grid, store_in(store.folder, manifest), region, slide, head, tiles).without_stored()
 
 
 def tissue_region(store: SlideStore, kind: str, is_corrected: bool, progress: Progress) -> shapely.Geometry:
@@ -169,14 +169,14 @@ def grid_for(slide: Slide, card: HeadCard, side: int = TILE_SIDE, quality: Quali
 
 
 @contextmanager
-def sole_writer(job: Job, progress: Progress = SILENT) -> Iterator[Job]:
-    """Keep other runs from the job's store, and give what is left of the job once it is this run's turn.
+def sole_writer(plan: SegmentationPlan, progress: Progress = SILENT) -> Iterator[SegmentationPlan]:
+    """Keep other runs from the plan's store, and give what is left to do once it is this run's turn.
 
     Otherwise one run's part of a tile could replace another's.
     """
-    job.store.create()
-    with folder_lock(job.store.folder, progress, f"Another run is segmenting {job.slide.path.name}. Waiting for it."):
+    plan.store.create()
+    with folder_lock(plan.store.folder, progress, f"Another run is segmenting {plan.slide.path.name}. Waiting for it."):
         # Every write is under this lock, so these are from a run that was killed.
-        for scratch in job.store.folder.glob("**/tiles/.*.part"):
+        for scratch in plan.store.folder.glob("**/tiles/.*.part"):
             scratch.unlink(missing_ok=True)
-        yield job.without_stored()
+        yield plan.without_stored()

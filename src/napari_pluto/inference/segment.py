@@ -10,7 +10,7 @@ import shapely
 
 from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
-from napari_pluto.inference.jobs import Job
+from napari_pluto.inference.jobs import SegmentationPlan
 from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.inference.segment_field import find_in_field, tile_objects
 from napari_pluto.inference.segment_glands import GlandFinder
@@ -33,38 +33,38 @@ _GLIMPSE_REACH = 48
 _loaded: dict[tuple[Path, str, str, Quality], "Segmenter"] = {}
 
 
-def run_job(
-    job: Job, segmenter: "Segmenter", check: Check = lambda: None
+def segment_planned_tiles(
+    plan: SegmentationPlan, segmenter: "Segmenter", check: Check = lambda: None
 ) -> Generator[tuple[TileIndex, Part], None, None]:
     """Give each tile's objects in order. They cover all that the stored tile did, so they can replace it.
 
     `check` is called several times a second, from other threads, and may raise to stop.
     """
-    find = _finder(job.balanced_slide, job.grid, segmenter, job.gland_pieces)
+    find = _finder(plan.balanced_slide, plan.grid, segmenter, plan.gland_pieces)
 
     def work(task: tuple[TileIndex, shapely.Geometry | None], check: Check) -> tuple[TileIndex, Part]:
         tile, covered = task
         return tile, Part(find(tile, covered, check), covered)
 
     # The number of lanes depends on the whole slide, so that a resumed run rounds numbers as the first one did.
-    with segmenter.lanes(job.grid.rows * job.grid.columns) as lanes:
-        yield from in_lanes(work, ((tile, job.to_cover(tile)) for tile in job.tiles), lanes.pool, lanes.count, check)
+    with segmenter.lanes(plan.grid.rows * plan.grid.columns) as lanes:
+        yield from in_lanes(work, ((tile, plan.to_cover(tile)) for tile in plan.tiles), lanes.pool, lanes.count, check)
 
 
 def first_glimpse(
-    job: Job, segmenter: "Segmenter", point: tuple[float, float], check: Check = lambda: None
+    plan: SegmentationPlan, segmenter: "Segmenter", point: tuple[float, float], check: Check = lambda: None
 ) -> Part | None:
     """Some of the first tile's objects near a point, at a fraction of the tile's cost, so that they show at once."""
-    if not job.tiles or job.store.has(tile := job.tiles[0]):
+    if not plan.tiles or plan.store.has(tile := plan.tiles[0]):
         return None
     if OBJECT_KINDS[segmenter.card.kind].is_large:
-        objects = GlandFinder(job.slide, job.grid, segmenter, job.gland_pieces).uncut(tile, check)
+        objects = GlandFinder(plan.slide, plan.grid, segmenter, plan.gland_pieces).uncut(tile, check)
     else:
-        core, reach = job.grid.core(tile), _GLIMPSE_REACH * job.grid.scale
+        core, reach = plan.grid.core(tile), _GLIMPSE_REACH * plan.grid.scale
         near = shapely.Point(np.clip(point, core[:2], core[2:])).buffer(reach, cap_style="square")
-        objects = segment_tile(job.balanced_slide, job.grid, tile, segmenter, near, check)
+        objects = segment_tile(plan.balanced_slide, plan.grid, tile, segmenter, near, check)
     # It claims to cover nothing, so the tile is still done in full.
-    return Part(objects.within(job.region), shapely.Polygon())
+    return Part(objects.within(plan.region), shapely.Polygon())
 
 
 def segment_tile(

@@ -26,6 +26,7 @@ from napari_pluto.geometry import Box
 from napari_pluto.locations import path_of_uri
 from napari_pluto.results.correction_notes import Notes
 from napari_pluto.results.outlines import DECIMALS, Polygons
+from napari_pluto.versioned import refuse_newer
 
 FORMAT_VERSION = 1
 FILE_NAME = "corrections.sqlite"
@@ -245,8 +246,7 @@ def transaction(path: Path, writes: bool = False) -> Iterator[Transaction]:
                 sql.execute("PRAGMA cache_spill = OFF")  # Or readers would be locked out until the commit.
             sql.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
             (version,) = sql.execute("PRAGMA user_version").fetchone()
-            if version > FORMAT_VERSION:
-                raise PlutoError(f"The corrections in {path} are from a newer napari-pluto. Upgrade to use them.")
+            refuse_newer(path, version, FORMAT_VERSION)
             with closing(sqlite3.connect(":memory:")) as blank:
                 used = sql if version or writes else blank
                 for statement in [] if version else _SCHEMA:

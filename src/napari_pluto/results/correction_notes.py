@@ -11,7 +11,6 @@ from napari_pluto.models.kinds import OBJECT_KINDS
 Colour = tuple[int, int, int]
 GREEN = (0, 255, 80)
 """Neither H&E nor DAB comes near this colour."""
-PLAIN_CLASSES = {kind.name: kind.singular for kind in OBJECT_KINDS.values()}
 MAX_CLASSES = 255
 MAX_NAME_LENGTH = 200
 _PLAIN_COLOURS = {"nucleus": GREEN, "gland": (0, 230, 255)}

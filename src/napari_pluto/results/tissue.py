@@ -14,6 +14,7 @@ from skimage.measure import find_contours
 from napari_pluto.arrays import Mask
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.versioned import refuse_newer
 
 FORMAT_VERSION = 1
 _VERSION_KEY = "napari_pluto.format_version"
@@ -81,8 +82,7 @@ def write_mask(path: Path, mask: Mask) -> None:
 def read_mask(path: Path) -> Mask:
     try:
         with Image.open(path, formats=["PNG"]) as image:
-            if int(image.info.get(_VERSION_KEY, FORMAT_VERSION)) > FORMAT_VERSION:
-                raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
+            refuse_newer(path, int(image.info.get(_VERSION_KEY, FORMAT_VERSION)), FORMAT_VERSION)
             if _VERSION_KEY not in image.info or image.mode != "1" or max(image.size) > _MAX_SIDE:
                 raise ValueError("it is not a tissue mask")
             return np.asarray(image.convert("L")) > 0

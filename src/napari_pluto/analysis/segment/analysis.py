@@ -18,8 +18,8 @@ from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.segment.lookup import find_store, has_earlier_version, usable_stores
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.inference.cell_types import slide_types
-from napari_pluto.inference.jobs import Job, grid_for, missing_tiles, plan_job, sole_writer, tissue_region
-from napari_pluto.inference.segment import first_glimpse, run_job, segment_tile, warm_segmenter
+from napari_pluto.inference.jobs import SegmentationPlan, grid_for, missing_tiles, plan_job, sole_writer, tissue_region
+from napari_pluto.inference.segment import first_glimpse, segment_planned_tiles, segment_tile, warm_segmenter
 from napari_pluto.inference.taught_slide import stored_slide_types, types_inputs
 from napari_pluto.inference.tissue import erased_tissue, find_tissue, saved_correction, tissue_inputs
 from napari_pluto.models.backbone_file import find_backbone_file
@@ -169,7 +169,7 @@ class Segment(Analysis[Segmentation]):
 
     def run(self, store: SlideStore, progress: Progress) -> Segmentation:
         head, quality = _existing(self.head_for(store)), self.quality_for(store)
-        job = plan_job(
+        plan = plan_job(
             store,
             head,
             self._given_region(store),
@@ -180,15 +180,15 @@ class Segment(Analysis[Segmentation]):
             is_corrected=self.is_corrected,
             progress=progress,
         )
-        if job.region is not None and job.region.is_empty:
+        if plan.region is not None and plan.region.is_empty:
             progress.warn(f"No tissue was found in {store.name}. {option('all_area')} takes it even so.")
-        if job.tiles and head.parent == SHIPPED_DIR and has_earlier_version(store, head):
+        if plan.tiles and head.parent == SHIPPED_DIR and has_earlier_version(store, head):
             progress.warn(
                 f"{store.name} was segmented by an earlier version of the head '{head.stem}'. "
                 "The new version's results replace those, and your corrections stay."
             )
-        self._complete(job, self._erased(store, job, progress), quality, progress)
-        found = self._result(store, job.store, job.region)
+        self._complete(plan, self._erased(store, plan, progress), quality, progress)
+        found = self._result(store, plan.store, plan.region)
         if not self.types:
             return found
 
@@ -199,7 +199,7 @@ class Segment(Analysis[Segmentation]):
             store,
             found.source,
             self.types,
-            job.region,
+            plan.region,
             progress,
             device=self.device,
             is_taught=self.is_corrected,
@@ -245,35 +245,35 @@ class Segment(Analysis[Segmentation]):
             return tissue_region(store, kind, self.is_corrected, progress)
         return self._given_region(store)
 
-    def _erased(self, store: SlideStore, job: Job, progress: Progress) -> shapely.Geometry:
+    def _erased(self, store: SlideStore, plan: SegmentationPlan, progress: Progress) -> shapely.Geometry:
         """The area whose stored objects are dropped, so that the viewer's count of all of them agrees with this."""
         if self._is_for_tissue and self.is_corrected and saved_correction(store):
-            return erased_tissue(store, progress).difference(job.region)
+            return erased_tissue(store, progress).difference(plan.region)
         return shapely.Polygon()
 
-    def _complete(self, job: Job, erased: shapely.Geometry, quality: Quality, progress: Progress) -> None:
+    def _complete(self, plan: SegmentationPlan, erased: shapely.Geometry, quality: Quality, progress: Progress) -> None:
         """With nothing left to do, this loads no model and takes no lock."""
-        if not job.tiles and not any(job.without_area(erased)):
-            if job.store.exists():
-                job.store.mark_as_latest()
-                progress.stored(job.store.folder)
+        if not plan.tiles and not any(plan.without_area(erased)):
+            if plan.store.exists():
+                plan.store.mark_as_latest()
+                progress.stored(plan.store.folder)
             return
-        segmenter = warm_segmenter(job.head, self.device, progress, quality) if job.tiles else None
-        with sole_writer(job, progress) as job:
-            folder, total = job.store.folder, len(job.tiles)
+        segmenter = warm_segmenter(plan.head, self.device, progress, quality) if plan.tiles else None
+        with sole_writer(plan, progress) as plan:
+            folder, total = plan.store.folder, len(plan.tiles)
             progress.stored(folder)
             progress.stage(SEGMENTING, 0, total)
-            for tile, part in job.without_area(erased):
-                job.store.write(tile, part)
+            for tile, part in plan.without_area(erased):
+                plan.store.write(tile, part)
                 progress.stored(folder, tile)
             if segmenter is None:
                 return
-            if self.start and (glimpse := first_glimpse(job, segmenter, self.start, progress.check)):
-                job.store.write(job.tiles[0], glimpse)
-                progress.stored(folder, job.tiles[0])
-            with closing(run_job(job, segmenter, progress.check)) as parts:
+            if self.start and (glimpse := first_glimpse(plan, segmenter, self.start, progress.check)):
+                plan.store.write(plan.tiles[0], glimpse)
+                progress.stored(folder, plan.tiles[0])
+            with closing(segment_planned_tiles(plan, segmenter, progress.check)) as parts:
                 for done, (tile, part) in enumerate(parts, start=1):
-                    job.store.write(tile, part)
+                    plan.store.write(tile, part)
                     progress.stored(folder, tile)
                     progress.stage(SEGMENTING, done, total)
 
