@@ -10,6 +10,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.plugin import correct_areas, correct_objects
+from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.canvas_places import Point, centre_on
 from napari_pluto.plugin.correct_classes import Edit
 from napari_pluto.plugin.correct_gestures import apply_gesture, require_close
@@ -18,7 +19,6 @@ from napari_pluto.plugin.correct_pointer import Pointer
 from napari_pluto.plugin.correct_tools import TOOLS, Tool
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.kind_results import Results
-from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.results.corrections import Corrections
@@ -31,9 +31,9 @@ class Editor(Part, QObject):
 
     changed = Signal()
 
-    def __init__(self, slides: SlideSection, page: QWidget, chosen_class: Callable[[], str]) -> None:
+    def __init__(self, controller: Controller, page: QWidget, chosen_class: Callable[[], str]) -> None:
         super().__init__(page)
-        self._slides, self._page, self._chosen_class = slides, page, chosen_class
+        self._controller, self._page, self._chosen_class = controller, page, chosen_class
         self.tool: Tool | None = None
         self.paint: PaintLayer | None = None
         self.edits_since_checkout = 0
@@ -41,24 +41,24 @@ class Editor(Part, QObject):
         self._results: Results | None = None
         self._revision = 0
         """The corrections' revision after this editor's last edit. If they have another, someone else has edited."""
-        self.pointer = self.own(Pointer(slides.viewer))
+        self.pointer = self.own(Pointer(controller.viewer))
         self.pointer.traced.connect(self._apply)
         self.pointer.pressed.connect(self._begin_stroke)
         self.pointer.dropped.connect(self.take)
         # napari announces a stroke before it has drawn all of it, and a layer's removal before that is done.
         self._stroke_timer, self._follow_timer = one_shot(self, 0, self._save_stroke), one_shot(self, 0, self._follow)
         self._message_timer = one_shot(self, _MESSAGE_MS, lambda: self._tell(""))
-        self.listen(slides.changed, self._follow)
-        self.listen(slides.closing, self._leave)
-        self.listen(slides.settling, self._save_pending_stroke)
-        self.listen(slides.viewer.layers.events.removed, self._follow_soon)
-        self.listen(slides.viewer.layers.selection.events.active, self._follow_mode)
+        self.listen(controller.changed, self._follow)
+        self.listen(controller.closing, self._leave)
+        self.listen(controller.settling, self._save_pending_stroke)
+        self.listen(controller.viewer.layers.events.removed, self._follow_soon)
+        self.listen(controller.viewer.layers.selection.events.active, self._follow_mode)
 
     @property
     def blocker(self) -> str:
         """Why nothing can be edited."""
-        if (document := self._slides.current) is None:
-            return "Open a slide first."
+        if (document := self._controller.current) is None:
+            return self._controller.blocker
         if document.chosen.remarks is None:
             return "The slide's corrections could not be read." if document.slide.mpp else NO_MPP
         return "Wait for the import, or cancel it." if self.is_importing else ""
@@ -150,8 +150,8 @@ class Editor(Part, QObject):
 
     @property
     def _document(self) -> Document:
-        assert self._slides.current is not None
-        return self._slides.current
+        assert self._controller.current is not None
+        return self._controller.current
 
     def _leave(self, document: Document | None = None) -> None:
         self.commit()
@@ -165,7 +165,7 @@ class Editor(Part, QObject):
 
     def _tell(self, text: str, is_complaint: bool = False) -> None:
         """Show a message on the canvas for a while. With no text, show how the tool is used."""
-        document = self._slides.current
+        document = self._controller.current
         self._message_timer.stop()
         if text:
             self._message_timer.start()
@@ -221,7 +221,7 @@ class Editor(Part, QObject):
     def _follow_mode(self, event: Any) -> None:
         """napari's own buttons and keys choose the brush and the eraser too."""
         paint = self.paint
-        mode = paint.layer.mode if paint and self._slides.viewer.layers.selection.active is paint.layer else ""
+        mode = paint.layer.mode if paint and self._controller.viewer.layers.selection.active is paint.layer else ""
         tool = next((each for each in TOOLS.values() if mode and each.mode == mode), None)
         if tool or (self.tool and self.tool.mode):
             self._hold(tool)
@@ -230,9 +230,9 @@ class Editor(Part, QObject):
         self._follow_timer.start()
 
     def _follow(self) -> None:
-        results = self._slides.current.chosen if self._slides.current else None
+        results = self._controller.current.chosen if self._controller.current else None
         if results is not self._results or (self.blocker and (self.tool or self.paint)):
             self._results = results
             self._leave()
-        elif self.paint and self.paint.layer not in self._slides.viewer.layers:
+        elif self.paint and self.paint.layer not in self._controller.viewer.layers:
             self.commit()

@@ -7,8 +7,8 @@ import shapely
 from qtpy.QtCore import QRect, Qt
 from qtpy.QtGui import QBrush, QColor, QPainter, QTransform
 
+from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, path_of, stroke
-from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.results.correction_notes import Colour, default_colour
 from napari_pluto.results.corrections import NamedRegion, Remarks
 from napari_pluto.results.score_areas import is_left_out
@@ -32,13 +32,13 @@ class _Mark(NamedTuple):
 class RegionMarks(CanvasOverlay):
     """It follows the current slide's chosen kind of object, and hides with its outlines."""
 
-    def __init__(self, slides: SlideSection) -> None:
-        super().__init__(slides.viewer)
-        self._slides = slides
+    def __init__(self, controller: Controller) -> None:
+        super().__init__(controller.viewer)
+        self._controller = controller
         self._remarks: Remarks | None = None
         self._marks: list[_Mark] = []
         self._tree = shapely.STRtree([])
-        self.listen(slides.changed, self._follow)
+        self.listen(controller.changed, self._follow)
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
         assert self.document is not None
@@ -62,7 +62,7 @@ class RegionMarks(CanvasOverlay):
                 caption(painter, room, Qt.TextFlag.TextSingleLine.value, text, colour)
 
     def _follow(self) -> None:
-        document = self._slides.current
+        document = self._controller.current
         results = document.chosen if document else None
         is_hidden = results is None or (results.has_layer and not results.shows_outlines)
         remarks = None if results is None or is_hidden else results.remarks

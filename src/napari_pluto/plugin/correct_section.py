@@ -7,6 +7,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolicy, QVBoxLayout, QWidget
 
+from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.keys import Keys, native
 from napari_pluto.plugin.correct_classes import CLASS_KEYS, ClassBox
 from napari_pluto.plugin.correct_editor import Editor
@@ -14,7 +15,6 @@ from napari_pluto.plugin.correct_marks import RegionMarks
 from napari_pluto.plugin.correct_tools import TOOLS
 from napari_pluto.plugin.kind_chooser import KindChooser
 from napari_pluto.plugin.kind_results import Results
-from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets import plain_label, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.results.corrections import Remarks
@@ -24,14 +24,14 @@ _SPACING = 3
 
 
 class CorrectSection(Tab):
-    def __init__(self, slides: SlideSection) -> None:
+    def __init__(self, controller: Controller) -> None:
         super().__init__()
-        self._slides = slides
+        self._controller = controller
         self._labelled: tuple[Results, str, str] | None = None
         """Whose label and patient the fields were last filled with."""
-        self.marks = self.own(RegionMarks(slides))
-        self.editor = editor = Editor(slides, self, lambda: self.classes.chosen)
-        self.kinds, self.classes, self.review_label = KindChooser(slides), ClassBox(editor.edit), plain_label()
+        self.marks = self.own(RegionMarks(controller))
+        self.editor = editor = Editor(controller, self, lambda: self.classes.chosen)
+        self.kinds, self.classes, self.review_label = KindChooser(controller), ClassBox(editor.edit), plain_label()
         self.buttons = {name: _button(tool.title, tool.keys) for name, tool in TOOLS.items()}
         self.undo_button, self.redo_button = _button("Undo", UNDO_KEYS), _button("Redo")
         self.commit_button, self.discard_button = _button("Commit"), _button("Discard")
@@ -106,12 +106,12 @@ class CorrectSection(Tab):
             field.editingFinished.connect(self._save_label)
             field.returnPressed.connect(editor.pointer.canvas.setFocus)
         editor.changed.connect(self._refresh)
-        self.listen(self._slides.changed, self._refresh)
-        self.listen(self._slides.settling, self._save_label)
+        self.listen(self._controller.changed, self._refresh)
+        self.listen(self._controller.settling, self._save_label)
 
     def _owns_history(self) -> bool:
         """Not while one of napari's tools is at work on another layer."""
-        paint, active = self.editor.paint, self._slides.viewer.layers.selection.active
+        paint, active = self.editor.paint, self._controller.viewer.layers.selection.active
         return not self.editor.pointer.layer_has_tool or (paint is not None and active is paint.layer)
 
     def _toggle(self, name: str, is_taken: bool) -> None:
@@ -129,7 +129,7 @@ class CorrectSection(Tab):
 
     def _save_label(self) -> None:
         fields = self.label_edit, self.patient_edit
-        document = self._slides.current
+        document = self._controller.current
         if any(field.isModified() for field in fields) and self._labelled and document:
             results, (label, group) = self._labelled[0], (field.text() for field in fields)
             for field in fields:
@@ -141,7 +141,7 @@ class CorrectSection(Tab):
     def _refresh(self) -> None:
         if not self.isVisible() and self._labelled:
             return
-        document, editor, reason = self._slides.current, self.editor, self.editor.blocker
+        document, editor, reason = self._controller.current, self.editor, self.editor.blocker
         results = document.chosen if document else None
         remarks = results.remarks if results else None
         self.classes.show_classes(results.colours() if results else {})

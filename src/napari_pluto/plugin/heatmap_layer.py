@@ -114,7 +114,7 @@ class Heatmap(QObject):
         self.layer.translate = (np.array([raster.top, raster.left]) + (raster.step - 1) / 2) * pixel
 
     def _insert(self) -> None:
-        layers, outlines = self.document.viewer.layers, self.document.outlines
+        layers, outlines = self.document.viewer.layers, self.document.nuclei.outlines
         active = layers.selection.active
         above_slide = layers.index(self.document.image) + 1
         layers.insert(max(above_slide, layers.index(outlines) if outlines in layers else 0), self.layer)

@@ -6,12 +6,12 @@ from typing import Any
 from qtpy.QtCore import QEvent, QObject, Qt
 from qtpy.QtWidgets import QFrame, QHBoxLayout, QLabel, QPushButton
 
+from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.canvas_places import magnification, set_magnification
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.overview_map import OverviewMap
 from napari_pluto.plugin.ruler import Ruler
-from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.widgets import set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 
@@ -22,12 +22,12 @@ _MARGIN = 6
 class Navigation(Part, QFrame):
     """A bar in the canvas's corner, where it takes no room from the panel."""
 
-    def __init__(self, slides: SlideSection) -> None:
-        self._canvas = canvas_widget(slides.viewer)
+    def __init__(self, controller: Controller) -> None:
+        self._canvas = canvas_widget(controller.viewer)
         super().__init__(self._canvas)
-        self._slides = slides
+        self._controller = controller
         self._document: Document | None = None
-        self.ruler, self.map = self.own(Ruler(slides.viewer)), self.own(OverviewMap(self._canvas))
+        self.ruler, self.map = self.own(Ruler(controller.viewer)), self.own(OverviewMap(self._canvas))
         self.fit_button, self.ruler_button, self.map_button = map(QPushButton, ("Fit", "Ruler", "Map"))
         self.buttons = {power: QPushButton(f"{power}×") for power in MAGNIFICATIONS}
         self.power_label = QLabel()
@@ -38,9 +38,9 @@ class Navigation(Part, QFrame):
             button.clicked.connect(partial(self._magnify, power))
         self.ruler_button.toggled.connect(self._toggle_ruler)
         self.map_button.toggled.connect(self._refresh)
-        self.listen(slides.changed, self._refresh)
-        self.listen(slides.viewer.scene.camera.events, self._follow_view)
-        self.listen(slides.viewer.canvas.events.size, self._follow_view)
+        self.listen(controller.changed, self._refresh)
+        self.listen(controller.viewer.scene.camera.events, self._follow_view)
+        self.listen(controller.viewer.canvas.events.size, self._follow_view)
         self._canvas.installEventFilter(self)
         self._refresh()
 
@@ -82,7 +82,7 @@ class Navigation(Part, QFrame):
         self.map.move(left, _MARGIN if left > bar.width() + _MARGIN else bar.height() + 2 * _MARGIN)
 
     def _refresh(self) -> None:
-        document = self._slides.current
+        document = self._controller.current
         if document is not self._document:
             self._document = document
             self.ruler_button.setChecked(False)
@@ -90,7 +90,7 @@ class Navigation(Part, QFrame):
             self._place()
         self.setVisible(document is not None)
         self.map.setVisible(document is not None and self.map_button.isChecked())
-        reason = "" if self._slides.measurable else NO_MPP
+        reason = "" if self._controller.measurable else NO_MPP
         for power, button in self.buttons.items():
             set_blocker(button, reason, f"{10 / power:g} µm a screen pixel")
         self._show_power()

@@ -4,6 +4,7 @@ import numpy as np
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QButtonGroup, QPushButton, QWidget
 
+from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.colouring import Colouring
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.palette import GREY_COLOUR
@@ -11,7 +12,6 @@ from napari_pluto.plugin.score_hotspots import HotspotsPage
 from napari_pluto.plugin.score_pages import Codes, MeasuresPage, PositivityPage, grade_codes
 from napari_pluto.plugin.score_regions import RegionTools
 from napari_pluto.plugin.score_state import Focus
-from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.types_section import TypesSection
 from napari_pluto.plugin.widgets import column_layout, row
 from napari_pluto.plugin.widgets.tab import Part
@@ -30,9 +30,9 @@ class Display(Part, QWidget):
     changed = Signal()
     """The user has chosen other colours, so `follow` should be called again."""
 
-    def __init__(self, slides: SlideSection, regions: RegionTools) -> None:
+    def __init__(self, controller: Controller, regions: RegionTools) -> None:
         super().__init__()
-        self.positivity, self.types = PositivityPage(), TypesSection(slides)
+        self.positivity, self.types = PositivityPage(), TypesSection(controller)
         self.measures, self.hotspots = MeasuresPage(), HotspotsPage(regions)
         pages: list[QWidget] = [self.positivity, self.types, self.measures, self.hotspots]
         self._pages = dict(zip(_HINTS, pages, strict=True))

@@ -3,11 +3,11 @@
 import numpy as np
 from qtpy.QtCore import QObject
 
+from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas_places import centre_on, magnification, set_magnification
 from napari_pluto.plugin.score_cells import CellTable
 from napari_pluto.plugin.score_marks import Rings, ring_around, rings_of
 from napari_pluto.plugin.score_state import Focus
-from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.results.hotspots import Hotspot
 
@@ -16,9 +16,9 @@ _CLOSE_ENOUGH = 19
 
 
 class Picking(Part, QObject):
-    def __init__(self, slides: SlideSection, parent: QObject) -> None:
+    def __init__(self, controller: Controller, parent: QObject) -> None:
         super().__init__(parent)
-        self.table, self.rings = self.own(CellTable(slides.viewer)), self.own(Rings(slides.viewer))
+        self.table, self.rings = self.own(CellTable(controller.viewer)), self.own(Rings(controller.viewer))
         self.nucleus_id: int | None = None
         self._focus: Focus | None = None
         self._hotspots: list[Hotspot] = []
@@ -51,7 +51,7 @@ class Picking(Part, QObject):
         self.rings.lay_over(focus.state.document if focus else None)
 
     def _pick_at(self, x: float, y: float) -> None:
-        if self._focus and self._takes_clicks and (overlay := self._focus.state.document.overlay):
+        if self._focus and self._takes_clicks and (overlay := self._focus.state.document.nuclei.overlay):
             found = overlay.object_at(x, y)
             self.nucleus_id = found.table["id"][0].as_py() if found else None
             self.table.choose(self.nucleus_id)

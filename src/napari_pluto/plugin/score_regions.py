@@ -11,13 +11,15 @@ import shapely
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QInputDialog, QMenu, QPushButton, QWidget
 
+from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
 from napari_pluto.plugin.annotation_layers import annotations_in
+from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.canvas.tool import CanvasTool, loop_of
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
@@ -40,9 +42,9 @@ class RegionTools(Part, QWidget):
     added = Signal()
     """A region has been drawn or renamed, and is now the last."""
 
-    def __init__(self, slides: SlideSection, chosen: Callable[[], NamedRegion | None]) -> None:
+    def __init__(self, controller: Controller, chosen: Callable[[], NamedRegion | None]) -> None:
         super().__init__()
-        self._slides, self._chosen = slides, chosen
+        self._controller, self._chosen = controller, chosen
         self._importing_into: Document | None = None
         self.draw_button, self.cut_button = QPushButton("Draw a region"), QPushButton("Cut a hole")
         self.more_button, self.menu, self.progress = QPushButton("More"), QMenu(self), ProgressBar()
@@ -56,7 +58,7 @@ class RegionTools(Part, QWidget):
         self.menu.setToolTipsVisible(True)
         self.more_button.setMenu(self.menu)
         column_layout(self, row(self.draw_button, self.cut_button, self.more_button), self.progress)
-        self.tool, self.importing = self.own(CanvasTool(slides.viewer)), Background(self, self.progress)
+        self.tool, self.importing = self.own(CanvasTool(controller.viewer)), Background(self, self.progress)
 
         for button in (self.draw_button, self.cut_button):
             button.setCheckable(True)
@@ -65,7 +67,7 @@ class RegionTools(Part, QWidget):
         self.tool.traced.connect(self._apply)
         self.tool.dropped.connect(self.put_down)
         self.importing.finished.connect(self._show_imported)
-        self.listen(slides.closing, self._leave)
+        self.listen(controller.closing, self._leave)
 
     @property
     def has_tool(self) -> bool:
@@ -73,13 +75,13 @@ class RegionTools(Part, QWidget):
 
     @property
     def has_shapes(self) -> bool:
-        layers = document.drawn_layers() if (document := self._slides.current) else []
+        layers = document.drawn_layers() if (document := self._controller.current) else []
         return any(kind not in ("line", "path") for layer in layers for kind in layer.shape_type)
 
     def refresh(self) -> None:
-        document, reason = self._slides.current, self._slides.blocker
+        document, reason = self._controller.current, self._controller.blocker
         if not (remarks := document and document.nuclei.remarks):
-            reason = reason or ("The slide's regions could not be read." if self._slides.measurable else NO_MPP)
+            reason = reason or ("The slide's regions could not be read." if self._controller.measurable else NO_MPP)
         if self.has_tool and (reason or document is not self.tool.document):
             self.put_down()
         set_blocker(self.draw_button, reason, f"{_DRAW_HINT} Regions are saved with the slide.")
@@ -101,8 +103,8 @@ class RegionTools(Part, QWidget):
 
     def take_shapes(self) -> bool:
         """The layers are then hidden, as the regions are drawn in their place."""
-        assert self._slides.current is not None
-        layers, image = self._slides.current.drawn_layers(), self._slides.current.image.as_layer_data_tuple()[1]
+        assert self._controller.current is not None
+        layers, image = self._controller.current.drawn_layers(), self._controller.current.image.as_layer_data_tuple()[1]
         drawn = (list(annotations_in(each.as_layer_data_tuple(), image, Report(), lambda *_: None)) for each in layers)
         if is_taken := self._edit(
             lambda corrections: _add(_named(regions_among(drawn, Report())), "Region", corrections)
@@ -112,7 +114,7 @@ class RegionTools(Part, QWidget):
         return is_taken
 
     def take_file(self, path: Path) -> None:
-        document = self._importing_into = self._slides.current
+        document = self._importing_into = self._controller.current
         assert document is not None
         assert document.nuclei.corrections is not None
         self.importing.start(
@@ -145,9 +147,9 @@ class RegionTools(Part, QWidget):
             each.setChecked(is_taken and each is button)
         self.tool.expect("loop" if is_taken else "")
         self.tool.show_hint(f"{_CUT_HINT if button is self.cut_button else _DRAW_HINT} Space pans, and Esc stops.")
-        self.tool.lay_over(self._slides.current if is_taken else None)
-        if is_taken and self._slides.current:
-            self._slides.current.show_outlines(True)  # Regions hide with them.
+        self.tool.lay_over(self._controller.current if is_taken else None)
+        if is_taken and self._controller.current:
+            self._controller.current.nuclei.show_outlines(True)  # Regions hide with them.
         if had_tool != is_taken:
             self.tool_changed.emit()
 
@@ -162,39 +164,50 @@ class RegionTools(Part, QWidget):
             self.add([NamedRegion(loop, class_name=LEFT_OUT if is_hole else "")])
 
     def _add_view(self) -> None:
-        if document := self._slides.current:
+        if document := self._controller.current:
             whole = shapely.box(0, 0, document.slide.width, document.slide.height)
             self.add([NamedRegion(shapely.box(*document.view()).intersection(whole))])
 
     def _edit(self, edit: Callable[[Corrections], object]) -> bool:
-        document = self._slides.current
+        document = self._controller.current
         if document is None or document.nuclei.corrections is None:
             return False
         try:
             edit(document.nuclei.corrections)
-            document.show_corrections()
-        except PlutoError as error:
-            self.say(str(error))
+            _use_own_regions(document)
+        except (PlutoError, OSError) as error:
+            self.say(explain(error))
             return False
         self.say("")
         return True
 
     def _ask_for_file(self) -> None:
-        assert self._slides.current is not None
-        folder, patterns = self._slides.current.slide.path.parent, " ".join(f"*{each}" for each in FILE_SUFFIXES)
+        assert self._controller.current is not None
+        folder, patterns = self._controller.current.slide.path.parent, " ".join(f"*{each}" for each in FILE_SUFFIXES)
         path, _ = QFileDialog.getOpenFileName(self, "Take regions from", str(folder), f"Annotations ({patterns})")
         if path:
             self.take_file(Path(path))
 
     def _show_imported(self, summary: str) -> None:
-        if self._importing_into:
-            self._importing_into.show_corrections()
+        try:
+            if self._importing_into:
+                _use_own_regions(self._importing_into)
+        except (PlutoError, OSError) as error:
+            summary = explain(error)
         self.say(summary)
 
     def _leave(self, document: Document) -> None:
         self.put_down()
         if document is self._importing_into:
             self.importing.drop()
+
+
+def _use_own_regions(document: Document) -> None:
+    """Once the user edits the slide's regions, they replace any that its last run was given."""
+    try:
+        document.store.forget_options(Score.name, "regions")
+    finally:
+        document.show_corrections()
 
 
 def _named(areas: Sequence[Annotation]) -> list[NamedRegion]:
