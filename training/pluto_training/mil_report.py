@@ -9,9 +9,10 @@ from napari_pluto.html_page import Markup, fact_table, joined, plot_figure, tabl
 from napari_pluto.models.classifier import ClassifierCard
 from napari_pluto.plots import as_svg
 from napari_pluto.tables import write_table
+from pluto_training.common.score_names import METRIC_NAMES
 from pluto_training.mil_plots import confusion_plot, roc_plot
 from pluto_training.mil_recipe import MilRecipe
-from pluto_training.mil_scores import BOOTSTRAPS, METRIC_NAMES, Evaluation, confusion, slide_scores
+from pluto_training.mil_scores import BOOTSTRAPS, Evaluation, confusion, slide_scores
 
 Rows = Iterable[Sequence[object]]
 OUTPUTS = ("report.html", "scores.csv", "out-of-fold.csv", "test-predictions.csv")
