@@ -149,7 +149,7 @@ class Transaction:
         return _shapes(sorted(rows))
 
     def objects_near(self, kind: str, polygons: Polygons) -> tuple[Labels, Shapes]:
-        """Pair rows of `polygons` with the objects whose bounds meet theirs, among those from before the edit `head`."""
+        """Pair rows of `polygons` with the objects from before the edit `head` whose bounds meet theirs."""
         query = f"""SELECT {_COLUMNS} FROM places p CROSS JOIN shapes s WHERE p.id = s.id
             AND p.xmax >= ? AND p.ymax >= ? AND p.xmin <= ? AND p.ymin <= ? AND kind = ?
             AND role < {Role.HIDDEN:d} AND +added < {self.head} AND {self._is_present}"""

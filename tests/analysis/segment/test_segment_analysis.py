@@ -54,7 +54,7 @@ def test_the_viewer_is_told_of_the_store_a_first_glimpse_and_each_tile(store):
 
 
 def test_the_slides_own_head_and_quality_apply_where_none_is_given(store, tmp_path):
-    store.choose_head("nuclei", tmp_path / shutil.copy(find_head("nuclei"), tmp_path / "mine.safetensors"))
+    store.choose_head("nuclei", shutil.copy(find_head("nuclei"), tmp_path / "mine.safetensors"))
     store.choose(quality="fast")
     made = segmented(store).store.manifest
     assert (made.head_name, made.quality) == ("mine", "fast")

@@ -278,8 +278,10 @@ class Segment(Analysis[Segmentation]):
                     progress.stage(SEGMENTING, done, total)
 
     def _result(self, store: SlideStore, objects: Store, area: shapely.Geometry | None) -> Segmentation:
-        tissue = find_tissue(store, is_corrected=self.is_corrected) if self._is_for_tissue else None
-        return Segmentation(objects, area, is_corrected=self.is_corrected, tissue_mm2=tissue and float(tissue.area_mm2))
+        found = Segmentation(objects, area, is_corrected=self.is_corrected)
+        if not self._is_for_tissue:
+            return found
+        return replace(found, tissue_mm2=float(find_tissue(store, is_corrected=self.is_corrected).area_mm2))
 
 
 def segment(
