@@ -8,7 +8,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from pluto_training.jobs.folder_reporter import METRICS_FILE, PICTURES_DIR, Line
+from pluto_training.job_report import METRICS_FILE, PICTURES_DIR
+from pluto_training.jobs.folder_reporter import Line
 
 _PACE_LINES = 500
 

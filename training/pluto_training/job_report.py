@@ -10,7 +10,7 @@ from typing import TypeVar
 from napari_pluto.arrays import Pixels
 from napari_pluto.progress import Progress
 
-HEAD_FILE = "head.safetensors"
+HEAD_FILE, METRICS_FILE, PICTURES_DIR = "head.safetensors", "metrics.jsonl", "pictures"
 _Item = TypeVar("_Item")
 
 

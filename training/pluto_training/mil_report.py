@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+from markupsafe import Markup
 
-from napari_pluto.html_page import Markup, fact_table, joined, plot_figure, table, tag, write_page
+from napari_pluto.html_page import fact_table, joined, plot_figure, table, tag, write_page
 from napari_pluto.models.classifier import ClassifierCard
 from napari_pluto.plots import as_svg
 from napari_pluto.tables import write_table

@@ -13,9 +13,8 @@ from pydantic import BaseModel, Field
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.atomic import replacing
-from pluto_training.job_report import Reporter
+from pluto_training.job_report import METRICS_FILE, PICTURES_DIR, Reporter
 
-METRICS_FILE, PICTURES_DIR = "metrics.jsonl", "pictures"
 _STAGE_SECONDS = 0.2
 
 
