@@ -7,7 +7,8 @@ import numpy as np
 
 from napari_pluto.arrays import Labels
 from napari_pluto.geometry import Box
-from napari_pluto.inference.segment import grid_for, segment_grid, warm_segmenter
+from napari_pluto.inference.jobs import grid_for
+from napari_pluto.inference.segment import segment_grid, warm_segmenter
 from napari_pluto.models.cards import HeadCard
 from napari_pluto.models.head_file import replace_card
 from napari_pluto.models.segmenter import Segmenter

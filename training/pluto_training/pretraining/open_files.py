@@ -10,13 +10,12 @@ import numpy as np
 import shapely
 from numpy.random import Generator
 
-from napari_pluto import locations
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.inference.tissue import find_tissue
 from napari_pluto.results.regions import read_region
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from pluto_training.pretraining.finding import Found
+from pluto_training.pretraining.slide_tissue import tissue_mask
 
 _MOST_FILES, _MOST_IMAGE_PIXELS = 32, 150_000_000
 _KEPT_FROM_PIXELS = 300_000
@@ -93,7 +92,7 @@ def _with_places(slide: Slide, entry: Found) -> Opened:
         return Opened(slide, regions=parts)
     if entry.is_image and (slide.mpp is None or max(slide.width, slide.height) <= _MAX_FIELD_PX):
         return Opened(slide)
-    mask = find_tissue(slide, locations.results_dir()).mask
+    mask = tissue_mask(slide)
     if not mask.any():
         raise PlutoError(f"No tissue was found on {slide.path.name}.")
     return Opened(slide, mask.sum(axis=1).cumsum(), np.packbits(mask, axis=1), mask.shape[1])
