@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from pluto_training.recipe import RECIPES_DIR
+from pluto_training.common.recipe_files import RECIPES_DIR
 
 DATA = Path(os.environ["PLUTO_DATA"])
 CONSEP, MPP = DATA / "nuclei" / "consep", 0.25

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from napari_pluto.cli.describe import describe_scores
 from napari_pluto.models.embedding_settings import EmbeddingSettings
-from pluto_training.recipe import read_recipe_as
+from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.tile_head import fit_tiles, plan_tiles
 from pluto_training.tile_recipe import TileRecipe
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pretraining_gain import DATA, compare, cross_validated, patch_camelyon
 
-from pluto_training.default_recipes import laid_over
+from pluto_training.common.recipe_files import laid_over
 from pluto_training.job_log import Log
 from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe

@@ -19,6 +19,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.log import log_path
 from napari_pluto.models.cards import SHIPPED_DIR, find_head
 from napari_pluto.models.kinds import HEAD_KINDS
+from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.job_command import settings_from_words, shell_line
 from pluto_training.job_folder import job_folders, new_job, read_job
 from pluto_training.job_history import History
@@ -26,7 +27,6 @@ from pluto_training.job_kinds import job_kinds
 from pluto_training.job_process import delete_job, launch, run_here, stop
 from pluto_training.job_settings import list_settings, make_settings
 from pluto_training.jobs.folder_reporter import FolderReporter, Line
-from pluto_training.recipe import read_recipe_as
 
 RECIPES = Path(__file__).parents[2] / "training" / "recipes"
 pytestmark = pytest.mark.filterwarnings("always")

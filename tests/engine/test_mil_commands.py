@@ -18,9 +18,9 @@ from napari_pluto.cli.main import app
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.classifier import load_classifier
+from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.mil_labels import read_labels
 from pluto_training.mil_recipe import MilRecipe
-from pluto_training.recipe import read_recipe_as
 
 ODD = "=<b>$x^$ 腫瘍"
 

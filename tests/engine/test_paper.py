@@ -19,13 +19,13 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import read_card
 from napari_pluto.models.classifier import load_classifier
 from pluto_training import evaluate
+from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.datasets import read_samples
 from pluto_training.paper import glas, pannuke
 from pluto_training.paper.camelyon import read_camelyon
 from pluto_training.paper.gdc import GdcSlide, read_gdc
 from pluto_training.paper.nsclc import draw_parts
 from pluto_training.paper.pannuke_folds import CLASSES, read_folds
-from pluto_training.recipe import RECIPES_DIR
 
 LUNGS = {f"TCGA-{site}-000{n}-01Z-00-DX1": name for site, name in (("05", "LUAD"), ("18", "LUSC")) for n in range(4)}
 TINY_SETTINGS = (

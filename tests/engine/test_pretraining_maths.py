@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from made_pretraining import RECIPE
 from napari_pluto.models.backbone import resize_patch_kernel
-from pluto_training.default_recipes import laid_over
+from pluto_training.common.recipe_files import RECIPES_DIR, laid_over, read_recipe_as
 from pluto_training.pretraining.batches import Batches
 from pluto_training.pretraining.collapse import Health, vital_signs
 from pluto_training.pretraining.dino import dino_loss, teacher_targets
@@ -28,7 +28,6 @@ from pluto_training.pretraining.processes import join_processes, parts_of_batch
 from pluto_training.pretraining.recipe import Losses, PretrainRecipe
 from pluto_training.pretraining.schedules import moment_at
 from pluto_training.pretraining.teacher import Targets
-from pluto_training.recipe import RECIPES_DIR, read_recipe_as
 
 TISSUE = data.immunohistochemistry()
 

@@ -24,6 +24,7 @@ from napari_pluto.models.cards import read_card
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.encoder import load_encoder
 from napari_pluto.models.segmenter import load_segmenter
+from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.job_history import History
 from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.pretraining import loop
@@ -32,7 +33,6 @@ from pluto_training.pretraining.probe import embed
 from pluto_training.pretraining.processes import count_workers
 from pluto_training.pretraining.ranks import Ranks, launched_ranks
 from pluto_training.pretraining.starting_point import starting_encoder
-from pluto_training.recipe import RECIPES_DIR
 
 
 @pytest.fixture

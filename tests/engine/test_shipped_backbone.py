@@ -11,8 +11,8 @@ from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.encoder import load_encoder
 from napari_pluto.models.encoder_files import find_files
 from napari_pluto.models.head_backbone import open_backbone
+from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.pretraining.plan import Changes, settled_recipe
-from pluto_training.recipe import RECIPES_DIR
 from pluto_training.tile_pictures import restained
 
 FINGERPRINT = "9f8189334a28b1373b23c34fff9ebd2201424293e09b2215f51e3077d207012d"

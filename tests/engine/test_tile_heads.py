@@ -23,7 +23,7 @@ from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.models.novelty import unfamiliar
 from napari_pluto.progress import progress_for
 from napari_pluto.slide.opening import open_slide
-from pluto_training.recipe import read_recipe_as
+from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.tile_features import embed_pictures
 from pluto_training.tile_folders import read_groups, read_tile_folder
 from pluto_training.tile_pictures import check_pictures, cut_tiles

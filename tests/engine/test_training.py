@@ -8,13 +8,14 @@ from torch import nn
 from made import discs, tissue, write_data_set
 from napari_pluto import PlutoError
 from napari_pluto.models.cards import find_head
+from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.crops import NucleiBatches
 from pluto_training.datasets import read_samples
 from pluto_training.hover_targets import hover_losses, twin_loss
 from pluto_training.instance_run import train_instances
 from pluto_training.loop import Task, fit
 from pluto_training.point_labels import reconcile
-from pluto_training.recipe import RECIPES_DIR, Augmentation, InstanceRecipe, Schedule, Source, read_recipe
+from pluto_training.recipe import Augmentation, InstanceRecipe, Schedule, Source, read_recipe
 from pluto_training.stains import through_camera
 
 

@@ -15,6 +15,7 @@ from napari_pluto import PlutoError
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.hover import HoverHead
 from napari_pluto.models.segmenter import Segmenter, load_segmenter
+from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.datasets import Sample, count_objects, fingerprint, read_samples
 from pluto_training.evaluate import evaluate
 from pluto_training.hold_out import by_origin
@@ -23,7 +24,7 @@ from pluto_training.job_folder import new_job
 from pluto_training.job_history import History
 from pluto_training.job_process import run_here
 from pluto_training.jobs.folder_reporter import FolderReporter
-from pluto_training.recipe import RECIPES_DIR, InstanceRecipe, Schedule, Source, read_recipe
+from pluto_training.recipe import InstanceRecipe, Schedule, Source, read_recipe
 from pluto_training.run_key import run_key
 from pluto_training.training_data import TrainingData, read_training_data
 from pluto_training.tuning_job import NUCLEI, GlandsJob, NucleiJob, check, recipe_of

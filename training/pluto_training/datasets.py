@@ -1,7 +1,6 @@
 """Reading folders of labelled images: `images/` beside `instances/` or `points/`."""
 
 import hashlib
-import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,8 +11,10 @@ from skimage.measure import label
 from napari_pluto.arrays import Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError, one_line
 from napari_pluto.models.cards import MAX_CLASSES
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.dataset_manifest import read_manifest
 from napari_pluto.slide.picture import on_white
+from napari_pluto.wording import option
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
 
@@ -50,11 +51,13 @@ def files_by_stem(folder: Path, suffixes: set[str]) -> dict[str, Path]:
 
 def require_mpp(folder: Path, mpp: float | None) -> float:
     if mpp is None:
-        raise UnknownResolutionError(f"The resolution of {folder} is unknown. Give its microns per pixel with --mpp.")
+        raise UnknownResolutionError(
+            f"The resolution of {folder} is unknown. Give its microns per pixel with {option('mpp')}."
+        )
     return mpp
 
 
-def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
+def read_samples(folder: Path, mpp: float | None, progress: Progress = SILENT) -> list[Sample]:
     """The images that have reviewed pixels. An object with none is left out, so it can sway no loss or score."""
     images, manifest = image_files(folder), read_manifest(folder)
     usual_mpp = manifest.mpp if manifest else None
@@ -87,7 +90,7 @@ def read_samples(folder: Path, mpp: float | None) -> list[Sample]:
     if binary:
         more = f", like {len(binary) - 1} more" if binary[1:] else ""
         message = f"{binary[0]} is a binary mask{more}, so objects that touch count as one. Give each its own id."
-        warnings.warn(message, stacklevel=1)
+        progress.warn(message)
     if not samples:
         raise PlutoError(f"No pixel of {folder} is reviewed. Mark a region as reviewed, or delete reviewed/.")
     return samples

@@ -1,11 +1,7 @@
 """The settings that a run has unless it is told otherwise, as tables that a recipe's own are laid over."""
 
-from functools import reduce
-from typing import Any
-
 from napari_pluto.models.cards import Architecture, InstanceKind
-
-Tables = dict[str, Any]
+from pluto_training.common.recipe_files import Tables, laid_over
 
 _DETECTOR = {"steps": 1200, "learning_rate": 0.003}
 _GLAND_CROPS = {"dab": 0, "stain": 0.7, "crowding": 0}
@@ -48,17 +44,6 @@ def default_tables(kind: InstanceKind, architecture: Architecture, on_cpu: bool,
         longer = {"steps": steps * (2 if is_tuning else 5), "batch_size": batch_size * (2 if is_tuning else 4)}
         tables = laid_over(tables, {"schedule": longer})
     return tables
-
-
-def laid_over(*layers: Tables) -> Tables:
-    """Later layers win, setting by setting."""
-    return reduce(_merged, layers)
-
-
-def _merged(under: Any, over: Any) -> Any:
-    if isinstance(under, dict) and isinstance(over, dict):
-        return under | {name: _merged(under.get(name), value) for name, value in over.items()}
-    return over
 
 
 def _gentler(schedule: Tables) -> Tables:

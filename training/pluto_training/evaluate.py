@@ -11,6 +11,7 @@ from napari_pluto.inference.jobs import grid_for
 from napari_pluto.inference.segment import segment_grid, warm_segmenter
 from napari_pluto.models.cards import HeadCard
 from napari_pluto.models.head_file import replace_card
+from napari_pluto.models.kinds import OBJECT_KINDS
 from napari_pluto.models.segmenter import Segmenter
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.outlines import Polygons, rasterise
@@ -31,7 +32,7 @@ def evaluate(segmenter: Segmenter, samples: Iterable[Sample], classes: Sequence[
     for sample in samples:
         found = Found(*found_maps(segmenter, sample))
         rows.append(score(sample, found, classes))
-        if segmenter.card.kind == "glands":
+        if OBJECT_KINDS[segmenter.card.kind].is_large:
             sums.append(glas_sums(sample.instances * sample.reviewed, found.instances * sample.reviewed))
     return mean_scores(rows) | (pool_glas(sums) if sums else {})
 

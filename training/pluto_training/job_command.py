@@ -8,9 +8,9 @@ from typing import Any
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SHIPPED_DIR, Record
+from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.job_kind import JobKind, JobSettings
 from pluto_training.job_settings import SettingError, list_settings, make_settings, values_of
-from pluto_training.recipe import read_recipe_as
 
 
 def shell_line(kind: JobKind, settings: JobSettings, run_name: str) -> str:

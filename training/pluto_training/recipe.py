@@ -1,15 +1,11 @@
 """The typed settings of a training run, and their TOML form. Free of torch."""
 
 import os
-import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.models.cards import (
     MAX_CLASSES,
     Architecture,
@@ -22,14 +18,8 @@ from napari_pluto.models.cards import (
     network_of_architecture,
 )
 from pluto_training.augmentation import Augmentation
+from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.default_recipes import default_tables
-
-MAX_RECIPE_BYTES = 1_000_000
-_PACKAGE = Path(__file__).parent
-RECIPES_DIR = _PACKAGE / "recipes" if (_PACKAGE / "recipes").is_dir() else _PACKAGE.parent / "recipes"
-"""The shipped recipes, which a wheel has inside the package and a checkout beside it."""
-
-_Recipe = TypeVar("_Recipe", bound=Record)
 
 
 class Schedule(Record):
@@ -105,9 +95,6 @@ class InstanceRecipe(Record):
         return self
 
 
-NucleiRecipe = InstanceRecipe
-
-
 def default_recipe(
     on_cpu: bool, is_tuning: bool, kind: InstanceKind = "nuclei", architecture: Architecture = "hover"
 ) -> InstanceRecipe:
@@ -131,24 +118,3 @@ def overridden(recipe: InstanceRecipe, steps: int | None, mpp: float | None) -> 
 
 def read_recipe(path: str | os.PathLike[str]) -> InstanceRecipe:
     return read_recipe_as(InstanceRecipe, Path(path))
-
-
-def read_recipe_as(recipe_type: type[_Recipe], path: Path) -> _Recipe:
-    with recipe_faults(path):
-        return recipe_type.model_validate(read_tables(path))
-
-
-def read_tables(path: Path) -> dict[str, Any]:
-    with recipe_faults(path):
-        if path.stat().st_size > MAX_RECIPE_BYTES:
-            raise ValueError("it is larger than 1 MB")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-
-
-@contextmanager
-def recipe_faults(path: Path | None) -> Iterator[None]:
-    try:
-        yield
-    except (OSError, ValueError, RecursionError) as error:
-        subject = f"The recipe {path.name}" if path else "These settings"
-        raise PlutoError(f"{subject} cannot be used ({one_line(error)}).") from error

@@ -53,9 +53,9 @@ def read_training_data(
         raise PlutoError("The recipe has only points, on which no head can be scored. Add a source with outlines.")
     for source in (*sources, *recipe.test):
         require_kind(data / source.path, recipe.kind)
-    samples = [read_samples(data / source.path, source.mpp) for source in sources]
+    samples = [read_samples(data / source.path, source.mpp, progress) for source in sources]
     for source in recipe.test:
-        read_samples(data / source.path, source.mpp)
+        read_samples(data / source.path, source.mpp, progress)
 
     inherited = start.classes if start and len(start.classes) > 1 else ()
     present = [

@@ -17,9 +17,10 @@ from napari_pluto.models.cards import (
     require_architecture,
 )
 from napari_pluto.progress import SILENT, Progress
-from pluto_training.default_recipes import Tables, default_tables, laid_over
+from pluto_training.common.recipe_files import Tables, laid_over, read_tables, recipe_faults
+from pluto_training.default_recipes import default_tables
 from pluto_training.job_kind import Chooser, JobKind, JobSettings
-from pluto_training.recipe import InstanceRecipe, inherited, overridden, read_tables, recipe_faults
+from pluto_training.recipe import InstanceRecipe, inherited, overridden
 
 
 class NucleiJob(JobSettings):

@@ -97,7 +97,7 @@ def _read_outlines(
     folder: Path, mpp: float | None, names: Sequence[str], known: Sequence[str], progress: Progress
 ) -> TypedImages:
     require_kind(folder, "nuclei")
-    samples, names = read_samples(folder, mpp), names or class_names(folder)
+    samples, names = read_samples(folder, mpp, progress), names or class_names(folder)
     present = classes_present(samples, names)
     if not names and known and present and set(present.values()).isdisjoint(known):
         if max(present) > len(known):

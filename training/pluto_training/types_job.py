@@ -13,10 +13,10 @@ from napari_pluto.models.cards import DataCredit, Record, Share, find_head_of_ki
 from napari_pluto.models.types_head import KIND, MAX_TYPES, TokenSettings, TypesHead, load_types_head
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
+from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.datasets import Sample, fingerprint
 from pluto_training.hold_out import Split, by_origin
 from pluto_training.job_kind import Chooser, JobKind, JobSettings
-from pluto_training.recipe import read_recipe_as
 from pluto_training.types_data import TypedImages, cells_of, read_typed, split_names
 
 _FEW = 10

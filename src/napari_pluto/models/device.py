@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from napari_pluto.errors import ModelError
+from napari_pluto.wording import option
 
 MAX_LANES = 4
 """Each holds a tile in memory."""
@@ -33,7 +34,9 @@ def choose_device(name: str = "auto") -> torch.device:
         cause = " that the installed torch has kernels for"
     elif wanted.startswith("cuda") and torch.version.cuda is None:
         cause = ", since the installed torch was built without CUDA"
-    raise ModelError(f"There is no device '{name}' here{cause}. Give --device one of: auto, {', '.join(present)}.")
+    raise ModelError(
+        f"There is no device '{name}' here{cause}. Give {option('device')} one of: auto, {', '.join(present)}."
+    )
 
 
 def _has_kernels(index: int) -> bool:

@@ -29,6 +29,7 @@ from napari_pluto.models.encoder_bfloat16 import tune_for_bfloat16
 from napari_pluto.models.encoder_checkpoint import read_checkpoint
 from napari_pluto.models.encoder_int8 import to_int8
 from napari_pluto.models.encoder_network import build_network, fuse, pooled, set_precision
+from napari_pluto.wording import option
 
 
 class Encoder:
@@ -65,7 +66,7 @@ class Encoder:
                 # Lanes that fail together halve it once.
                 self.batch = min(self.batch, batch // 2)
         if not np.isfinite(found).all():
-            raise ModelError(f"{self.settings.backbone} overflows in {self.precision}. Give --device cpu.")
+            raise ModelError(f"{self.settings.backbone} overflows in {self.precision}. Give {option('device', 'cpu')}.")
         return found
 
     @torch.inference_mode()

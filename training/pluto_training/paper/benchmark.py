@@ -11,8 +11,8 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import Architecture, Record
 from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.wording import option
+from pluto_training.common.recipe_files import RECIPES_DIR, read_recipe_as
 from pluto_training.job_report import UNREPORTED, Reporter
-from pluto_training.recipe import RECIPES_DIR, read_recipe_as
 
 if TYPE_CHECKING:
     from pluto_training.mil_slides import EmbedAll

@@ -17,10 +17,11 @@ from napari_pluto.models.cards import (
     require_architecture,
 )
 from napari_pluto.wording import option
+from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
 from pluto_training.datasets import Sample, fingerprint
-from pluto_training.default_recipes import Tables, default_tables, laid_over
+from pluto_training.default_recipes import default_tables
 from pluto_training.paper.benchmark import BenchmarkRecipe, Run
-from pluto_training.recipe import RECIPES_DIR, InstanceRecipe, overridden, read_tables, recipe_faults
+from pluto_training.recipe import InstanceRecipe, overridden
 from pluto_training.tuning_verdict import named
 
 if TYPE_CHECKING:

@@ -49,7 +49,7 @@ def plan_of(job: PretrainJob, on_cpu: bool, folder: Path | None = None) -> "Plan
 def check(job: PretrainJob, progress: Progress) -> str:
     from pluto_training.pretraining.survey import survey
 
-    return survey(plan_of(job, on_cpu=True))
+    return survey(plan_of(job, on_cpu=True), progress)
 
 
 def run(job: PretrainJob, reporter: Reporter) -> Outcome:

@@ -14,12 +14,11 @@ from napari_pluto.models.cards import Record
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, backbone_identity
 from napari_pluto.models.encoder_files import canonical_name
 from napari_pluto.versioned import read_versioned, write_versioned
-from pluto_training.default_recipes import Tables, laid_over
+from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
 from pluto_training.pretraining.finding import Found, find_tissue_files
 from pluto_training.pretraining.probe_tiles import ProbePlan, plan_probe
 from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe
 from pluto_training.pretraining.run_files import CHECKPOINT_FILE, RUN_FILE
-from pluto_training.recipe import RECIPES_DIR, read_tables, recipe_faults
 
 FORMAT_VERSION = 1
 _FREE_TO_CHANGE: dict[str, Any] = {
@@ -71,7 +70,7 @@ def settled_recipe(path: Path, changes: Changes, folder: Path | None = None) -> 
     if changes.probe_validation:
         fields["probe"]["validation"] = str(changes.probe_validation.resolve())
     if fields["probe"]["validation"] and not fields["probe"]["train"]:
-        raise PlutoError("The probe has tiles to score, but none to learn from. Give those with --probe.")
+        raise PlutoError("The probe has tiles to score, but none to learn from. Give it those too.")
     if changes.annotated_share is not None:
         fields["tiles"]["annotated_share"] = changes.annotated_share
     with recipe_faults(None):
@@ -79,7 +78,7 @@ def settled_recipe(path: Path, changes: Changes, folder: Path | None = None) -> 
 
 
 def _usual_start(folder: Path | None) -> str:
-    """A run that began on the former default carries on from there."""
+    """A run that began on the starting weights carries on from there, though they are not the default."""
     if folder and (folder / CHECKPOINT_FILE).exists() and _read_record(folder).recipe.get("start") == REPOSITORY:
         return REPOSITORY
     return DEFAULT_BACKBONE
@@ -130,7 +129,7 @@ class _RunRecord(Record):
 
 
 def _read_record(folder: Path) -> _RunRecord:
-    return read_versioned(folder / RUN_FILE, _RunRecord, FORMAT_VERSION, "Give another --out.")
+    return read_versioned(folder / RUN_FILE, _RunRecord, FORMAT_VERSION, "Give another folder.")
 
 
 def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
@@ -142,6 +141,6 @@ def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
         json.dumps([*facts, start == SCRATCH or backbone_identity(start)], default=str).encode()
     ).hexdigest()
     if has_learnt and _read_record(folder).key != key:
-        raise PlutoError(f"{folder} holds a run with other data or settings. Give those again, or another --out.")
+        raise PlutoError(f"{folder} holds a run with other data or settings. Give those again, or another folder.")
     data = [str(each).encode(errors="replace").decode() for some in plan.paths for each in some]
     write_versioned(folder / RUN_FILE, _RunRecord(key=key, data=data, recipe=plan.recipe.model_dump()))

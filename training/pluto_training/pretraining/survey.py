@@ -1,9 +1,9 @@
 """A quick look at a run's data, so that what would leave it without tiles is said before it starts."""
 
-import warnings
 from itertools import islice
 
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.opening import open_slide
 from pluto_training.pretraining.finding import Found
 from pluto_training.pretraining.plan import Plan
@@ -12,7 +12,7 @@ _COUNTED, _OPENED = 10_000, 20
 """Files of each source."""
 
 
-def survey(plan: Plan) -> str:
+def survey(plan: Plan, progress: Progress = SILENT) -> str:
     found: list[Found] = []
     is_cut_short = False
     for source, mpp in enumerate(plan.mpps):
@@ -28,9 +28,7 @@ def survey(plan: Plan) -> str:
         if 0 < len(files) - len(slides) <= len(slides) and all(_fault(each, mpp) for each in slides):
             raise PlutoError(f"No slide can be used. {_fault(slides[0], mpp)}")
         if faults:
-            warnings.warn(
-                f"{len(faults)} of {len(tried)} files that were tried will be skipped. {faults[0]}", stacklevel=1
-            )
+            progress.warn(f"{len(faults)} of {len(tried)} files that were tried will be skipped. {faults[0]}")
     images, annotated = sum(each.is_image for each in found), sum(bool(each.annotations) for each in found)
     counts = {"slides": len(found) - images, "images": images, "annotation files": annotated}
     listed = ", ".join(f"{name}: {count:,}" for name, count in counts.items() if count)
