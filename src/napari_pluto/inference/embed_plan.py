@@ -10,7 +10,7 @@ import shapely
 
 from napari_pluto.arrays import Mask
 from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.inference.jobs import require_detail
+from napari_pluto.inference.resolution import require_detail
 from napari_pluto.inference.tissue import find_tissue
 from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.progress import SILENT, Progress

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -117,7 +118,8 @@ def read_tile_scores(path: Path) -> TileScores:
             header = next(rows, [])
             if header[:4] != ["x", "y", "width", "height"] or len(header) < 6:
                 raise ValueError("its columns were changed")
-            table = np.fromiter(([float(cell) for cell in row] for row in rows), np.dtype((float, len(header))))
+            row_type: np.dtype[Any] = np.dtype((float, len(header)))
+            table = np.fromiter(([float(cell) for cell in row] for row in rows), row_type)
     except (OSError, ValueError, csv.Error) as error:
         raise PlutoError(f"{path} cannot be read ({one_line(error)}). Classify the slide again.") from error
     side = float(table[0, 2]) if len(table) else 1.0
