@@ -66,6 +66,8 @@ class PixelSource:
     """Further files, which are too many to list on opening."""
     released_files: Callable[[], Sequence[Path]] | None = None
     """Those that version 1 sampled, where they are not `files`."""
+    other_files: Callable[[], Iterable[Path]] = tuple
+    """Whatever else a copy of the slide needs."""
     _known: _CachedIdentity | None = None
     _opened: list[tuple[int, int]] = field(default_factory=list)
 

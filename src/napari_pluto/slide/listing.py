@@ -1,9 +1,9 @@
 """The slides that a command's arguments name: files, folders of them, and tables that list them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError
@@ -18,6 +18,8 @@ from napari_pluto.tables import read_table
 class ListedSlide:
     path: Path
     mpp: float | None = None
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The other cells of its row in a list, by the lower-case name of their column."""
 
 
 def list_slides(arguments: Iterable[Path]) -> list[ListedSlide]:
@@ -79,5 +81,6 @@ def _read_list(path: Path) -> list[ListedSlide]:
         # A list that was made on Windows has backslashes, and Windows takes slashes too.
         written = path.parent / name.replace("\\", "/")
         found = written if os.path.exists(written) else finder.find(name, row.place)  # noqa: PTH110 - Path's may raise.
-        slides.append(ListedSlide(found or written, row.number("mpp")))
+        columns = {name: cell for name, cell in row.cells.items() if name not in ("slide", "mpp", "") and cell}
+        slides.append(ListedSlide(found or written, row.number("mpp"), columns))
     return slides

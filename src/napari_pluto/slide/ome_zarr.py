@@ -63,6 +63,7 @@ def open_zarr(path: Path) -> Scan:
         partial(_parts, metadata, described(names, order)),
         lambda: (chunk for file in metadata for chunk in _chunk_files(file.parent)),
         lambda: list(dict.fromkeys(file for each in (arrays[0], arrays[-1]) for file in _released_files(path, each))),
+        lambda: (file for file in sorted(path.rglob("*")) if file.is_file()),
     )
     return Scan(levels, source, believable_mpp(across, down), warning=scenes_warning(path, pixel_counts))
 

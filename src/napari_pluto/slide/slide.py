@@ -92,6 +92,11 @@ class Slide:
         """For a caller that has kept the identity together with a `stamp` that still holds."""
         return replace(self, source=self.source.with_identity(identity))
 
+    def files(self) -> list[Path]:
+        """All that a copy of the slide needs."""
+        own = [self.path] if self.path.is_file() else []
+        return list(dict.fromkeys([*own, *self.source.files, *self.source.other_files()]))
+
     def stamp(self) -> str:
         """Changes whenever one of the slide's files is written to or replaced. It reads none of them."""
         return self.source.stamp() if self.source.files else self.identity()

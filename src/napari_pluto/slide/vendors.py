@@ -59,7 +59,9 @@ def open_hamamatsu_set(path: Path) -> Scan:
         require_end_mark(part, "JPEG")
     # Each part's key gives its column and row.
     layout = described(re.findall(r"^(ImageFile[^=]*?|MapFile)[ \t]*=", _text(path), re.MULTILINE))
-    return open_vendor(path, PixelSource([path, *parts], lambda: [layout, *map(whole_file, parts)]))
+    others = [part for part in hamamatsu_parts(path, "MacroImage|OptimisationFile") if part.is_file()]
+    source = PixelSource([path, *parts], lambda: [layout, *map(whole_file, parts)], other_files=others.copy)
+    return open_vendor(path, source)
 
 
 def hamamatsu_parts(path: Path, keys: str = r"ImageFile[^=]*?|MapFile|MacroImage") -> list[Path]:
