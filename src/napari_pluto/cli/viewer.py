@@ -26,30 +26,32 @@ def demo(
         if not _has_display() and shutil.which("xvfb-run"):
             again = [sys.executable, "-m", "napari_pluto", *sys.argv[1:]]
             raise typer.Exit(subprocess.call(["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24", *again]))
-    from napari_pluto.inference.segment import store_root
     from napari_pluto.slide.samples import cmu_sample, ihc_sample
 
     sample = cmu_sample() if download else ihc_sample()
-    _launcher().demo(sample, store_root(None), device, screenshot)
+    _launcher().demo(sample, device, screenshot)
 
 
 def view(
     slides: Annotated[list[Path] | None, typer.Argument(help="Slides, folders of them, or CSV lists.")] = None,
     results: Annotated[
-        Path | None, typer.Option(help="Use the results in a folder that 'segment --out' wrote.")
+        Path | None,
+        typer.Option(help="The project, as for --out. By default, each slide's is where it was last worked on."),
     ] = None,
     mpp: Mpp = None,
     device: Device = "auto",
 ) -> None:
     """Start napari with the panel docked."""
-    from napari_pluto.inference.segment import store_root
+    from napari_pluto.project.project import Project
     from napari_pluto.slide.listing import list_slides
     from napari_pluto.slide.opening import open_slide
 
     listed = [replace(slide, mpp=mpp or slide.mpp) for slide in list_slides(slides or [])]
     for slide in listed:
         open_slide(slide.path, slide.mpp)  # A mistake is told here, before a window opens.
-    _launcher().view(listed, store_root(results), device)
+    if results:
+        Project.open(results)
+    _launcher().view(listed, results, device)
 
 
 def _has_display() -> bool:

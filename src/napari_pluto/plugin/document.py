@@ -9,8 +9,10 @@ import shapely
 from napari.layers import Image, Layer, Shapes
 from qtpy.QtCore import QObject, Signal
 
+from napari_pluto.analysis.segment.lookup import find_store
 from napari_pluto.geometry import Box
 from napari_pluto.models.kinds import NUCLEI, OBJECT_KINDS
+from napari_pluto.models.quality import BALANCED
 from napari_pluto.plugin.app.choices import SlideChoices
 from napari_pluto.plugin.kind_results import Results
 from napari_pluto.plugin.overlay import forget_tiles
@@ -22,6 +24,10 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.results.store import Store, open_store, stores_of
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
+
+LEFT_OUT_EDITS = (
+    "The last run left out your corrections and other edits. They are counted here, so its numbers may differ."
+)
 
 
 def fit_view(viewer: napari.Viewer, image: Image) -> None:
@@ -90,10 +96,13 @@ class Document(Part, QObject):
             self._show_latest()
 
     def opening_notes(self) -> list[str]:
-        slide = self.slide
-        if slide.recorded_mpp and slide.mpp != slide.recorded_mpp:
-            return [f"This uses {slide.mpp:g} microns per pixel, as you chose. The file says {slide.recorded_mpp:g}."]
-        return []
+        """How the slide's last run differs from what the user would expect."""
+        mpp, recorded, notes = self.slide.mpp, self.slide.recorded_mpp, []
+        if recorded and mpp != recorded:
+            notes.append(f"This uses the microns per pixel that you last chose. The file says {recorded:g}.")
+        if self.choices.left_out_edits():
+            notes.append(LEFT_OUT_EDITS)
+        return notes
 
     def set_mpp(self, mpp: float) -> None:
         """Make it the slide's own. The view does not move, and results that were made at another mpp are put away."""
@@ -129,10 +138,23 @@ class Document(Part, QObject):
     def _show_latest(self) -> None:
         usable = [store for store in stores_of(self.store.folder) if store.manifest.mpp == self.slide.mpp]
         for name, results in self.results.items():
-            results.show_store(next((store for store in usable if store.manifest.kind == name), None))
+            latest = next((store for store in usable if store.manifest.kind == name), None)
+            results.show_store(latest and (self._made_as_chosen(name) or latest))
             if results.exists or results is self.nuclei:
                 results.ensure_outlines()  # The index is read meanwhile.
         self.choose(next((name for name, results in self.results.items() if results.exists), NUCLEI.name))
+
+    def _made_as_chosen(self, kind: str) -> Store | None:
+        """Files' times change when a project is copied, so they cannot say which results are the slide's."""
+        quality = self.choices.quality()
+        found = find_store(self.store, self.choices.head(kind), quality) if self.store.mpp else None
+        return found if found and (found.manifest.quality or BALANCED.name) == quality else None
+
+    def show_chosen(self, kind: str) -> bool:
+        """Show the stored results of the slide's head and quality. Gives whether there are any."""
+        if found := self._made_as_chosen(kind):
+            self.show_store(found)
+        return found is not None
 
     def choose(self, kind: str) -> None:
         self.chosen = self.results[kind]

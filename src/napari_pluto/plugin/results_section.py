@@ -1,25 +1,27 @@
-"""The panel's third section: the count, what is under the pointer, hiding the overlay, and export."""
+"""The Segment tab's second section: the count, what is under the pointer, hiding the overlay, and export."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import Signal
 from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QApplication, QCheckBox, QGroupBox, QPushButton, QToolTip, QVBoxLayout
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.stored_scoring import stored_scoring
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.log import explain
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.density_legend import DensityLegend
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.kind_chooser import KindChooser
 from napari_pluto.plugin.save_dialog import ask_where_to_save
-from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, plain_label, plain_tip, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, plain_label, plain_tip, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 from napari_pluto.results.gland_measures import NucleusCounter, describe_gland
-from napari_pluto.results.nucleus_table import Types
+from napari_pluto.results.nucleus_facts import Facts
+from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, Types
 from napari_pluto.results.objects import Objects
 from napari_pluto.results.segmentation import Segmentation
 
@@ -33,21 +35,19 @@ _HOVER_HINT = "Point at a {} to see its area."
 _DENSITY_HINT = "Nuclei per mm². Zoom in for outlines."
 
 
-class ResultsSection(QGroupBox):
-    said = Signal(str)
-
-    def __init__(self, slides: SlideSection, types_of: Callable[[Document], Types | None]) -> None:
+class ResultsSection(Part, QGroupBox):
+    def __init__(self, controller: Controller, types_of: Callable[[Document, Progress], Types | None]) -> None:
         super().__init__("Results")
-        self._slides, self._types_of = slides, types_of
+        self._controller, self._types_of = controller, types_of
         self._has_tip = False
         self._counter: tuple[object, NucleusCounter | None] = None, None
         self._measured: tuple[object, str] = None, ""
-        """Counting a gland's nuclei reads tiles, so each of these is kept with what it is of."""
+        """Counting a gland's nuclei reads tiles, so both are cached, each beside its key."""
         self.count_label, self.hover_label = plain_label(), plain_label()
-        self.kinds = KindChooser(slides)
+        self.kinds = KindChooser(controller)
         self.count_label.setStyleSheet("font-size: 15pt; font-weight: bold;")
         self.show_box = QCheckBox(f"Show outlines ({HIDE_KEY})")
-        self.legend, self.export_button, self.progress = DensityLegend(), QPushButton("Export…"), Progress()
+        self.legend, self.export_button, self.progress = DensityLegend(), QPushButton("Export…"), ProgressBar()
         self._exporting = Background(self, self.progress)
         layout, buttons = QVBoxLayout(self), row(self.show_box, self.export_button)
         counted = row(self.count_label, self.kinds)
@@ -57,39 +57,38 @@ class ResultsSection(QGroupBox):
 
         self.show_box.clicked.connect(self._toggle)
         self.export_button.clicked.connect(self._ask_where)
-        self._exporting.finished.connect(lambda path: self.said.emit(f"Exported to {path}"))
-        self._exporting.cancelled.connect(lambda: self.said.emit("The export was cancelled, and nothing was written."))
-        self._exporting.failed.connect(self.said)
+        self._exporting.finished.connect(lambda path: self.say(f"Exported to {path}"))
+        self._exporting.cancelled.connect(lambda: self.say("The export was cancelled, and nothing was written."))
         self._exporting.ended.connect(self._refresh)
-        slides.changed.connect(self._refresh)
-        slides.viewer.bind_key(HIDE_KEY, self._toggle, overwrite=True)
-        slides.viewer.cursor.events.position.connect(self._hover)
+        self.listen(controller.changed, self._refresh)
+        controller.viewer.bind_key(HIDE_KEY, self._toggle, overwrite=True)
+        self.listen(controller.viewer.cursor.events.position, self._hover)
         self._refresh()
 
     def export_to(self, path: Path) -> None:
         """Export the current slide's objects of the chosen kind, as corrected, in the background."""
-        assert self._slides.current is not None
-        self._slides.settle()
-        document, results = self._slides.current, self._slides.current.chosen
-        found = Segmentation(results.store, None, results.corrections, nuclei=document.store)
-        slide, has_nuclei, types_of = document.slide, results is document.nuclei, partial(self._types_of, document)
+        assert self._controller.current is not None
+        self._controller.settle()
+        document, results = self._controller.current, self._controller.current.chosen
+        found = Segmentation(results.store, None, results.corrections, nuclei=document.nuclei.store)
+        score = document.choices.score() if results is document.nuclei else None
 
-        def export(on_progress: OnProgress) -> Path:
-            check = partial(on_progress, 0, 0)
-            scoring = stored_scoring(slide, document.root, found, types_of(), check) if has_nuclei else None
-            (scoring or found).export(path, on_progress)
+        def export(progress: Progress) -> Path:
+            if score and Facts(found.source, MEASUREMENTS).exists():
+                table = NucleusLoader(found.source).load(self._types_of(document, progress), progress)
+                score.count(document.store, found, table, progress).write_nuclei(path, progress)
+            else:
+                found.export(path, partial(progress.stage, "Exporting"))
             return path
 
         self._exporting.start(export, "Exporting")
         self._refresh()
 
-    def shut_down(self) -> None:
-        self._exporting.shut_down()
-        self._slides.viewer.bind_key(HIDE_KEY, None, overwrite=True)
-        self._slides.viewer.cursor.events.position.disconnect(self._hover)
+    def release(self) -> None:
+        self._controller.viewer.bind_key(HIDE_KEY, None, overwrite=True)
 
     def _refresh(self) -> None:
-        document = self._slides.current
+        document = self._controller.current
         results, count = (document.chosen, document.chosen.count) if document else (None, 0)
         self.count_label.setText(results.kind.counted(count) if results and (count or results.store) else "None yet")
         self.kinds.setVisible(
@@ -98,7 +97,7 @@ class ResultsSection(QGroupBox):
         self.hover_label.setVisible(count > 0)
         self.legend.setVisible(count > 0 and results is not None and results.shows_density)
         # A job refreshes this section with every tile, which must not wipe what the pointer is on.
-        self._describe_pointer(self._slides.viewer.cursor.position if self._has_tip else None)
+        self._describe_pointer(self._controller.viewer.cursor.position if self._has_tip else None)
         self.show_box.setChecked(results is None or results.shows_outlines)
         reason = "" if count else "Segment something first."
         set_blocker(self.show_box, reason, f"The {HIDE_KEY} key does the same.")
@@ -110,7 +109,7 @@ class ResultsSection(QGroupBox):
         )
 
     def _toggle(self, _: Any = None) -> None:
-        if (document := self._slides.current) and document.chosen.overlay:
+        if (document := self._controller.current) and document.chosen.overlay:
             shown = not document.chosen.shows_outlines
             document.chosen.ensure_outlines()
             for results in document.results.values():
@@ -118,7 +117,7 @@ class ResultsSection(QGroupBox):
         self._refresh()
 
     def _hover(self, event: Any) -> None:
-        tip = self._describe_pointer(None if QApplication.mouseButtons() else self._slides.viewer.cursor.position)
+        tip = self._describe_pointer(None if QApplication.mouseButtons() else self._controller.viewer.cursor.position)
         if tip:
             QToolTip.showText(QCursor.pos(), plain_tip(tip))
         elif self._has_tip:
@@ -126,8 +125,8 @@ class ResultsSection(QGroupBox):
         self._has_tip = bool(tip)
 
     def _describe_pointer(self, position: Any) -> str:
-        """Say what is at a place in the world. Returns that in brief, or nothing."""
-        if (document := self._slides.current) is None:
+        """Describe what is at a position in napari's world. Gives a shorter text for a tooltip, which may be empty."""
+        if (document := self._controller.current) is None:
             return ""
         results, tip = document.chosen, ""
         text = _DENSITY_HINT if results.shows_density else _HOVER_HINT.format(results.kind.singular)
@@ -154,11 +153,11 @@ class ResultsSection(QGroupBox):
             try:
                 self._measured = key, describe_gland(gland, document.slide.require_mpp(), self._counter[1])
             except PlutoError as error:
-                self._measured = key, str(error)
+                self._measured = key, explain(error)
         return self._measured[1]
 
     def _ask_where(self) -> None:
-        document = self._slides.current
+        document = self._controller.current
         assert document is not None
         kind, store = document.chosen.kind.name, document.chosen.store
         suggestion = Path.home() / f"{document.slide.path.stem}.{store.manifest.head_name if store else kind}.geojson"

@@ -1,34 +1,39 @@
 """One slide's scores in the viewer, which follow its nuclei, regions, types and settings."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import shapely
 from qtpy.QtCore import QObject, Signal
 
+from napari_pluto.analysis.score.analysis import Score, save_settings
 from napari_pluto.arrays import Labels, Mask
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.inference.measure import measure_nuclei
 from napari_pluto.inference.stain_estimate import stains_for
-from napari_pluto.inference.stored_scoring import scoring_of
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.log import explain
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
+from napari_pluto.project.store import SlideStore
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.correction_draft import FIRST_OWN_ID
 from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.nucleus_facts import Facts
 from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
-from napari_pluto.results.score_settings import ScoreSettings, read_settings, write_settings
-from napari_pluto.results.scores import ALL, Score, Scorer, leading
+from napari_pluto.results.score_areas import is_left_out
+from napari_pluto.results.score_settings import ScoreSettings
+from napari_pluto.results.scores import ALL, RegionScore, Scorer, leading
 from napari_pluto.results.scoring import Scoring
 from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.slide.slide import Slide
 
+TypesOf = Callable[[Progress], Types | None]
 _SETTLE_MS, _SAVE_MS = 100, 500
 _MOST_CAUGHT_UP = 2000
 """More of the user's nuclei than this are an import, which waits for the Score button."""
@@ -36,12 +41,12 @@ _MOST_CAUGHT_UP = 2000
 
 @dataclass(frozen=True, eq=False)
 class Focus:
-    """The row of the figures that is chosen. Histograms, maps and hotspots are of its cells."""
+    """The row of the table that is chosen. Histograms, maps and hotspots are of its cells."""
 
     state: "SlideScores"
     scoring: Scoring
     area_number: int
-    score: Score
+    score: RegionScore
 
     @property
     def rows(self) -> Labels:
@@ -52,13 +57,12 @@ class Focus:
         return "cells" if self.score.type == ALL else f"{self.score.type} cells"
 
 
-class SlideScores(QObject):
+class SlideScores(Part, QObject):
     """Reading and counting are done off the interface thread, and only while `is_wanted`."""
 
     changed = Signal()
-    failed = Signal(str)
 
-    def __init__(self, document: Document, types_of: Callable[[], Types | None], parent: QObject) -> None:
+    def __init__(self, document: Document, types_of: TypesOf, parent: QObject) -> None:
         """`types_of` is called from a thread."""
         super().__init__(parent)
         self.document, self._types_of = document, types_of
@@ -69,22 +73,42 @@ class SlideScores(QObject):
         self.settings = ScoreSettings()
         self.chosen: tuple[int, str] | None = None
         """The region's id and the type that the user has chosen."""
+        self.left_out_edits = False
+        """Whether the last run left out the edits that are counted here."""
         self.typings = 0
         """How often the types have changed."""
-        self._is_wanted = self._wants_load = self._wants_recount = self._has_settings = self._is_load = False
-        self._may_save = True
-        """Not over settings that could not be read, which may be a newer version's."""
+        self._is_wanted = self._wants_load = self._wants_recount = self._is_load = False
+        self._is_edited = False
+        """Whether the settings have changes that are not saved."""
+        self._given: tuple[object, list[NamedRegion] | None] = None, None
+        """The regions that the last run was given, beside the options that they were read from."""
+        self._read_after: ScoreSettings | None = None
+        """The settings as the last load began. If the user has changed them since, those that it read are stale."""
         self._seen: tuple[int, int] | None = None
         self._loader: NucleusLoader | None = None
         self._work = Background(self)
         self._work.finished.connect(self._take)
         self._work.failed.connect(self._fail)
         self._start_timer, self._save_timer = one_shot(self, 0, self._carry_on), one_shot(self, _SAVE_MS, self._save)
-        document.changed.connect(self._notice)
+        self.listen(document.changed, self._notice)
 
     @property
     def regions(self) -> list[NamedRegion]:
+        if (given := self.given_regions) is not None:
+            return given
         return remarks.regions if (remarks := self.document.nuclei.remarks) else []
+
+    @property
+    def given_regions(self) -> list[NamedRegion] | None:
+        """Those that the last run had in place of the drawn ones. They are not stored, and so have negative ids."""
+        store = self.document.store
+        if (options := store.last_options(Score.name)) != self._given[0]:
+            self._given = options, None
+            with suppress(PlutoError):  # Counting names the fault.
+                if (score := Score.in_force(store)).regions is not None:
+                    numbered = enumerate(score.regions_for(store), start=1)
+                    self._given = options, [replace(region, id=-number) for number, region in numbered]
+        return self._given[1]
 
     @property
     def is_updating(self) -> bool:
@@ -92,14 +116,14 @@ class SlideScores(QObject):
 
     @property
     def is_loading(self) -> bool:
-        """Whether the figures may be about to change a lot, or to appear."""
+        """Whether the scores may be about to change a lot, or to appear."""
         return self._wants_load or (self._work.is_running and self._is_load)
 
     def focus(self) -> Focus | None:
         """Unless the user has chosen otherwise, the latest region: its tumour cells, if the types can be trusted."""
         if (scoring := self.scoring) is None:
             return None
-        ids, (region_id, type_name) = [area.region_id for area in scoring.areas], self.chosen or (-1, "")
+        ids, (region_id, type_name) = [area.region_id for area in scoring.areas], self.chosen or (None, "")
         number = ids.index(region_id) if region_id in ids else len(ids) - 1
         scores = [score for score in scoring.scores if score.region == scoring.areas[number].name]
         wanted = [each for each in scores if each.type == type_name]
@@ -131,9 +155,10 @@ class SlideScores(QObject):
         try:
             before, self.settings = self.settings, ScoreSettings.model_validate(dict(self.settings) | fields)
         except ValueError as error:
-            self.failed.emit(one_line(error))
+            self.say(one_line(error))
             return
         if self.settings != before:
+            self._is_edited = True
             self.scoring = self.scoring and replace(self.scoring, settings=self.settings)
             if (self.settings.stains, self.settings.has_dab) != (before.stains, before.has_dab):
                 self._recount()
@@ -144,13 +169,9 @@ class SlideScores(QObject):
         if self._save_timer.isActive():
             self._save()
 
-    def shut_down(self) -> None:
+    def release(self) -> None:
         self.flush()
-        self.document.changed.disconnect(self._notice)
-        self._start_timer.stop()
-        self._work.shut_down()
         self.scoring = self._loader = None
-        self.deleteLater()
 
     def _recount(self) -> None:
         self._wants_recount = True
@@ -159,7 +180,7 @@ class SlideScores(QObject):
     def _notice(self) -> None:
         nuclei = self.document.nuclei
         if nuclei.shown is not (self._loader and self._loader.source):
-            self._work.shut_down()
+            self._work.drop()
             self._loader, self.scoring, self._seen = NucleusLoader(nuclei.shown) if nuclei.shown else None, None, None
         if nuclei.remarks and self._seen != (seen := (nuclei.version, nuclei.remarks.revision)):
             self._seen, self._wants_load = seen, True
@@ -168,17 +189,32 @@ class SlideScores(QObject):
     def _carry_on(self) -> None:
         if self._work.is_running or not self._is_wanted:
             return
-        slide, root = self.document.slide, self.document.root
-        if not self._has_settings:
-            self._read_settings()
+        store = self.document.store
         if self._loader and self._wants_load:
-            self._work.start(partial(_load, slide, root, self._loader, self.regions, self.settings, self._types_of))
+            try:
+                self._work.start(partial(_load, store, self._options(), self._loader, self.regions, self._types_of))
+            except (PlutoError, OSError) as error:
+                self.scoring = None
+                self.say(explain(error))
         elif self.scoring and self._wants_recount:
-            self._work.start(partial(_recount, slide, root, self.scoring, self._types_of))
+            self.flush()  # The stain decides whether the project's cell types are used.
+            self._work.start(partial(_recount, store, self.scoring, self._types_of))
         self._is_load, self._wants_load, self._wants_recount = self._wants_load, False, False
         self.changed.emit()
 
+    def _options(self) -> Score:
+        """As they are stored now, since a script may have scored the slide."""
+        self.flush()
+        self.document.store.refresh()
+        score, self.left_out_edits = self.document.choices.score(), self.document.choices.left_out_edits()
+        if self._is_edited:  # They could not be saved.
+            return score.model_copy(update={"settings": self.settings.model_dump(mode="json"), "stains": {}})
+        self._read_after = self.settings
+        return score
+
     def _take(self, scoring: Scoring | None) -> None:
+        if scoring and self._is_load and self.settings is self._read_after:
+            self.settings = scoring.settings
         self.scoring = scoring and replace(scoring, settings=self.settings)
         if scoring:
             self.is_counted = np.zeros(len(scoring.table), bool)
@@ -187,61 +223,52 @@ class SlideScores(QObject):
             self._start_timer.start(0)
         self.changed.emit()
 
-    def _fail(self, message: str) -> None:
-        """Figures that may be out of date are not left standing."""
+    def _fail(self) -> None:
+        """Scores that may be out of date are not left standing."""
         self._take(None)
-        self.failed.emit(message)
-
-    def _read_settings(self) -> None:
-        self._has_settings = True
-        try:
-            self.settings = read_settings(self.document.root, self.document.slide.fingerprint)
-        except PlutoError as error:
-            self._may_save = False
-            self.failed.emit(f"{error} Until then, changes to the settings are not saved.")
 
     def _save(self) -> None:
         self._save_timer.stop()
         try:
-            if self._may_save:
-                write_settings(self.document.root, self.document.slide.fingerprint, self.settings)
+            save_settings(self.document.store, self.settings)
+            self._is_edited = False
         except (OSError, PlutoError) as error:
-            self.failed.emit(f"The settings could not be saved: {one_line(error)}")
+            self.say(f"The settings could not be saved: {explain(error)}")
 
 
 def _load(
-    slide: Slide,
-    root: Path,
+    store: SlideStore,
+    score: Score,
     loader: NucleusLoader,
     regions: list[NamedRegion],
-    settings: ScoreSettings,
-    types_of: Callable[[], Types | None],
-    on_progress: OnProgress,
+    types_of: TypesOf,
+    progress: Progress,
 ) -> Scoring | None:
-    source, check = loader.source, partial(on_progress, 0, 0)
+    source = loader.source
     assert isinstance(source, CorrectedStore)
     if not Facts(source, MEASUREMENTS).exists():
         return None
-    table = loader.load(types := types_of(), check)
+    table = loader.load(types := types_of(progress), progress)
     if drawn := _around_own(table, ~table.is_measured):
-        measure_nuclei(slide, source, drawn, on_progress)
-        table = loader.load(types, check)
-    found = Segmentation(source.store, corrections=source.corrections)
-    return _warmed(scoring_of(slide, root, found, regions, settings, table, check))
+        measure_nuclei(store, source, drawn, progress)
+        table = loader.load(types, progress)
+    scoring = score.count(store, Segmentation(source.store, corrections=source.corrections), table, progress)
+    if score.regions and (kept := [region for region in regions if not is_left_out(region)]):
+        areas = [replace(area, region_id=region.id) for area, region in zip(scoring.areas, kept, strict=True)]
+        scoring = replace(scoring, scorer=Scorer(table, areas))
+    return _warmed(replace(scoring, drawn_regions=[]))  # The table names them, so no note need do so.
 
 
-def _recount(
-    slide: Slide, root: Path, scoring: Scoring, types_of: Callable[[], Types | None], on_progress: OnProgress
-) -> Scoring:
+def _recount(store: SlideStore, scoring: Scoring, types_of: TypesOf, progress: Progress) -> Scoring:
     """With other types or stains."""
-    if (types := types_of()) is not scoring.table.types:
+    if (types := types_of(progress)) is not scoring.table.types:
         scoring = replace(scoring, scorer=Scorer(scoring.table.with_types(types), scoring.areas))
-    return _warmed(replace(scoring, stains=stains_for(slide, root, scoring.settings, partial(on_progress, 0, 0))))
+    return _warmed(replace(scoring, stains=stains_for(store, scoring.settings, progress)))
 
 
 def _warmed(scoring: Scoring) -> Scoring:
     """These are cached, and would otherwise be worked out on the interface thread."""
-    scoring.table.values("dab_od", scoring.stains)
+    scoring.values(scoring.graded.name)
     scoring.scorer.rows()
     return scoring
 

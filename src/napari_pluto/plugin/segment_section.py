@@ -1,90 +1,71 @@
-"""The panel's second section: choosing what to segment, and following the job."""
+"""The Segment tab's first section: choosing what to segment, and with which head."""
 
 import html
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import shapely
 from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QFormLayout, QGroupBox, QPushButton, QVBoxLayout
 
+from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.messages import Report, SegmentRequest
+from napari_pluto.log import explain
 from napari_pluto.models.backbone_file import needs_download
-from napari_pluto.models.cards import former_heads, list_heads, read_card
+from napari_pluto.models.cards import read_card
+from napari_pluto.models.kinds import GLANDS, NUCLEI, OBJECT_KINDS
 from napari_pluto.models.quality import BALANCED, QUALITIES
-from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.model_process import STAGES, ModelProcess
-from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import WAIT, Progress, narrow_combo, plain_label, row, set_blocker
-from napari_pluto.results.store import Store, open_store, stores_of
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.app.job import AnalysisJob
+from napari_pluto.plugin.app.project_head import ProjectHeadButton
+from napari_pluto.plugin.widgets import WAIT, ProgressBar, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.head_picker import HeadPicker
+from napari_pluto.plugin.widgets.tab import Part
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
 
 
-@dataclass
-class _Job:
-    number: int
-    document: Document
-    kind: str
-    is_running: bool = True
-
-
-class SegmentSection(QGroupBox):
-    said = Signal(str)
+class SegmentSection(Part, QGroupBox):
     ended = Signal(bool)
     """With whether the job was finished."""
 
-    def __init__(self, slides: SlideSection, device: str, save_tissue: Callable[[], bool] = lambda: True) -> None:
+    def __init__(self, controller: Controller) -> None:
         super().__init__("Find nuclei or glands")
-        self._slides, self._device, self._save_tissue = slides, device, save_tissue
-        self._job: _Job | None = None
+        self._controller = controller
+        self._job: AnalysisJob | None = None
         self._is_warm = False
-        self._shown_store: Store | None = None
-        self._shown_stores: dict[str, Store | None] = {}
-        self._chosen_kinds: set[str] = set()
-        """Those whose head the user has chosen. The others' follows the results that are shown."""
-        self.process = ModelProcess(self)
         self.scope, self.quality = narrow_combo(), narrow_combo()
-        self.heads, self.gland_heads = narrow_combo(), narrow_combo()
-        self._heads = {"nuclei": self.heads, "glands": self.gland_heads}
         self.scope.addItems([VIEW, REGIONS, WHOLE_SLIDE])
         for index, quality in enumerate(QUALITIES):
             self.quality.addItem(quality.name.capitalize(), quality.name)
             self.quality.setItemData(index, quality.description, Qt.ItemDataRole.ToolTipRole)
-        self.quality.setCurrentIndex(QUALITIES.index(BALANCED))
-        self.draw_button = QPushButton("Draw a region")
-        self.segment_button, self.glands_button = QPushButton("Segment nuclei"), QPushButton("Segment glands")
-        self._buttons = {"nuclei": self.segment_button, "glands": self.glands_button}
-        self.terms, self.progress = plain_label(), Progress()
-        self._form = QFormLayout()
+        self.pickers = {kind: HeadPicker(kind) for kind in OBJECT_KINDS}
+        self.project_buttons = {kind: ProjectHeadButton(controller, kind) for kind in OBJECT_KINDS}
+        self.buttons = {kind: QPushButton(f"Segment {kind}") for kind in OBJECT_KINDS}
+        self.segment_button, self.draw_button = self.buttons[NUCLEI.name], QPushButton("Draw a region")
+        self.terms, self.progress = plain_label(), ProgressBar()
+        layout, self._form = QVBoxLayout(self), QFormLayout()
+        layout.addLayout(self._form)
         self._form.addRow("Where", self.scope)
         self._form.addRow("Quality", self.quality)
-        self._form.addRow("Nuclei head", self.heads)
-        self._form.addRow("Glands head", self.gland_heads)
-        layout = QVBoxLayout(self)
-        layout.addLayout(self._form)
-        for widget in (self.draw_button, row(*self._buttons.values()), self.terms, self.progress):
+        for kind, picker in self.pickers.items():
+            self._form.addRow(f"{kind.capitalize()} head", picker)
+            self._form.addRow(self.project_buttons[kind])
+            picker.chosen.connect(partial(self._choose_head, kind))
+            self.buttons[kind].clicked.connect(lambda _, kind=kind: self._start(kind))
+            self.buttons[kind].setStyleSheet("font-weight: bold; padding: 8px 2px;")
+        for widget in (self.draw_button, row(*self.buttons.values()), self.terms, self.progress):
             layout.addWidget(widget)
-        self._list_heads()
 
-        self.quality.activated.connect(self._show_quality)
-        for kind, combo in self._heads.items():
-            combo.activated.connect(lambda _, kind=kind: self._chosen_kinds.add(kind))
+        self.quality.activated.connect(self._choose_quality)
         self.draw_button.clicked.connect(self._draw)
-        self.segment_button.clicked.connect(self._start_nuclei)
-        self.glands_button.clicked.connect(self._start_glands)
-        self.gland_heads.currentIndexChanged.connect(self._show_terms)
-        for button in self._buttons.values():
-            button.setStyleSheet("font-weight: bold; padding: 8px 2px;")
-        self.progress.cancelled.connect(self._cancel)
-        self.process.reported.connect(self._on_report)
-        self.process.died.connect(self._on_death)
-        self.process.busy_changed.connect(self._refresh)
-        slides.changed.connect(self._refresh)
-        slides.closing.connect(self._forget)
+        self.listen(controller.switched, self._show_choices)
+        self.listen(controller.changed, self._refresh)
+        self.listen(controller.busy_changed, self._show_choices)
+        self.listen(controller.busy_changed, self._refresh)
+        self._show_choices()
         self._refresh()
 
     @property
@@ -92,58 +73,62 @@ class SegmentSection(QGroupBox):
         return self._job is not None and self._job.is_running
 
     def heads_in_use(self) -> list[Path]:
-        """The chosen head of each kind."""
-        return [combo.currentData() for combo in self._heads.values() if combo.count()]
+        return [picker.head for picker in self.pickers.values() if picker.head]
 
-    def use_head(self, path: Path) -> None:
-        """Choose a head for its kind of object. It may be new."""
-        kind = read_card(path).kind
-        self._list_heads()
-        combo = self._heads[kind]
-        if path not in (listed := [combo.itemData(index) for index in range(combo.count())]):
-            combo.addItem(path.stem, path)
-            listed.append(path)
-        combo.setCurrentIndex(listed.index(path))
-        self._chosen_kinds.add(kind)
-        self._show_choices()
-        self._refresh()
+    def use_head(self, head: Path) -> None:
+        """Choose a head for the current slide. It may be new."""
+        self.pickers[read_card(head).kind].choose(head)
 
-    def _list_heads(self) -> None:
-        for kind, combo in self._heads.items():
-            listed = {combo.itemData(index) for index in range(combo.count())}
-            for head in list_heads(kind):
-                if head not in listed:
-                    combo.addItem(head.stem, head)
-        self._show_choices()
-        self._show_terms()
-
-    def _offer_former_heads(self, document: Document) -> None:
-        """Only where they have results, which a click then brings back or finishes."""
-        with suppress(PlutoError):  # A damaged store is named when it is shown.
-            for store in stores_of(document.root, document.slide.fingerprint):
-                combo, head = self._heads[store.manifest.kind], former_heads().get(store.manifest.head_sha256)
-                if head and combo.findText(head.stem) < 0:
-                    combo.addItem(head.stem, head)
+    def showEvent(self, event: QShowEvent) -> None:
+        for picker in self.pickers.values():
+            picker.refresh()
         self._show_choices()
 
-    def _follow_heads(self) -> None:
-        for kind in self._heads.keys() - self._chosen_kinds:
-            combo = self._heads[kind]
-            if combo.currentData() in former_heads().values():  # It is not for slides that it has not begun.
-                combo.setCurrentIndex(0)
-            if store := self._shown_stores[kind]:
-                former = former_heads().get(store.manifest.head_sha256)
-                combo.setCurrentText(former.stem if former else store.manifest.head_name)
+    def _choose_head(self, kind: str, head: Path) -> None:
+        if document := self._controller.current:
+            try:
+                document.choices.choose_head(kind, head)
+                document.show_chosen(kind)
+            except (PlutoError, OSError) as error:
+                self.say(explain(error))
+        else:
+            self.say(f"A head is chosen for a slide. Open one, and choose '{head.stem}' here.")
+        self._show_choices()
+
+    def _choose_quality(self) -> None:
+        if document := self._controller.current:
+            try:
+                document.choices.choose_quality(self.quality.currentData())
+                kind = document.chosen.kind.name
+                if document.chosen.store is None or document.show_chosen(kind):
+                    self.say("")
+                else:
+                    self.say(f"Each quality keeps its own results. Choosing the other again brings its {kind} back.")
+            except (PlutoError, OSError) as error:
+                self.say(explain(error))
+        self._show_choices()
 
     def _show_choices(self) -> None:
-        for combo in self._heads.values():
-            for widget in (combo, self._form.labelForField(combo)):
-                widget.setVisible(combo.count() > 1)
+        """They are the current slide's, so that none carries over to the next."""
+        document, quality, heads = self._controller.current, BALANCED.name, {}
+        if document:
+            with suppress(PlutoError):  # Opening the slide has named the fault.
+                quality, heads = (
+                    document.choices.quality(),
+                    {kind: document.choices.head(kind) for kind in self.pickers},
+                )
+        self.quality.setCurrentIndex(self.quality.findData(quality))
+        for kind, picker in self.pickers.items():
+            picker.show_head(heads.get(kind))
+            self.project_buttons[kind].offer(heads.get(kind))
+            for widget in (picker, self._form.labelForField(picker)):
+                widget.setVisible(picker.count() > 1)
+        self._show_terms()
 
     def _show_terms(self) -> None:
         """A gland head's licence is mostly its data's, and narrower than the software's."""
         text = ""
-        if head := self.gland_heads.currentData():
+        if head := self.pickers[GLANDS.name].head:
             with suppress(PlutoError):  # Segmenting with a damaged head tells what is wrong.
                 card = read_card(head)
                 credits = (f"{data.name}: {data.credit}" for data in card.training_data if data.credit != "unstated")
@@ -153,138 +138,53 @@ class SegmentSection(QGroupBox):
         self.terms.setVisible(bool(text))
 
     def _refresh(self) -> None:
-        document, reason = self._slides.current, self._slides.blocker
-        set_blocker(self.draw_button, reason, "Drag around the tissue to segment.")
-        reason = reason or (WAIT if self.is_running else self.process.blocker)
-        for kind, button in self._buttons.items():
-            lacking = "" if self._heads[kind].count() else f"There is no head for {kind}. Train one."
-            set_blocker(button, reason or lacking, f"Outline the {kind}. You can keep panning meanwhile.")
-        if document and (store := document.chosen.store) and store != self._shown_store:
-            # A click then adds to the results that are shown, and does not put them away.
-            self._shown_store = store
-            self.quality.setCurrentIndex(self.quality.findData(_quality_of(store)))
-        if document and (shown := {kind: each.store for kind, each in document.results.items()}) != self._shown_stores:
-            self._shown_stores = shown
-            self._offer_former_heads(document)
-            self._follow_heads()
-        if document and not self._is_warm:
+        controller, job = self._controller, self._controller.job
+        set_blocker(self.draw_button, controller.blocker, "Drag around the tissue to segment.")
+        reason = controller.blocker or (WAIT if job and job.bar is self.progress else controller.model_blocker)
+        for kind, button in self.buttons.items():
+            set_blocker(button, reason, f"Outline the {kind}. You can keep panning meanwhile.")
+        reason = "" if controller.current else controller.blocker
+        reason = WAIT if job and job.document is controller.current else reason
+        for control in (self.quality, *self.pickers.values()):
+            set_blocker(control, reason, "It is chosen for this slide, and saved with it.")
+        if controller.current and not self._is_warm:
             self._is_warm = True
-            if not needs_download() and not self.process.is_busy:
-                self.process.warm_up(self.heads.currentData(), self._device, self.quality.currentData())
-
-    def _show_quality(self) -> None:
-        if (document := self._slides.current) is None or document.chosen.store is None or self.is_running:
-            return
-        wanted, shown = self.quality.currentData(), document.chosen.store.manifest
-        try:
-            for store in stores_of(document.root, document.slide.fingerprint):
-                made = store.manifest
-                if (_quality_of(store), made.mpp, made.head_sha256) == (wanted, shown.mpp, shown.head_sha256):
-                    document.show_store(store)
-                    self.said.emit("")
-                    return
-            self.said.emit(
-                f"Each quality keeps its own results. Choosing the other again brings its {shown.kind} back."
-            )
-        except PlutoError as error:
-            self.said.emit(str(error))
-
-    def _submit(self, kind: str, request: SegmentRequest) -> int:
-        return self.process.submit(self._heads[kind].currentData(), self._device, request, self.quality.currentData())
+            if not needs_download():
+                controller.warm_up(Segment(head=self.pickers[NUCLEI.name].head, quality=self.quality.currentData()))
 
     def _draw(self) -> None:
-        self._slides.apply_typed_mpp()
-        if document := self._slides.current:
+        self._controller.apply_typed_mpp()
+        if document := self._controller.current:
             self.scope.setCurrentText(REGIONS)
             document.start_drawing()
 
-    def _start_nuclei(self) -> None:
-        self._start("nuclei")
-
-    def _start_glands(self) -> None:
-        self._start("glands")
-
     def _start(self, kind: str) -> None:
-        # On macOS a click does not take the focus, so what is typed may not have been applied yet.
-        self._slides.apply_typed_mpp()
-        document = self._slides.current
-        if document is None or document.slide.mpp is None:
-            return
-        view = document.view()
-        request = SegmentRequest(
-            slide=document.slide.path, mpp=document.slide.mpp, root=document.root, start=view.centre
-        )
-        if self.scope.currentText() == VIEW:
-            request.view_wkb = shapely.box(*view).wkb_hex
-        elif self.scope.currentText() == REGIONS:
-            if (region := document.drawn_region()).is_empty:
-                self.said.emit("No region is drawn. Click 'Draw a region', and drag around the tissue.")
-                return
-            request.region_wkb = region.wkb_hex
-        elif not self._save_tissue():  # The model's process reads corrections from disk.
-            return
-        document.results[kind].ensure_outlines()
-        document.results[kind].show_outlines(True)
-        self.said.emit("")
-        self.progress.begin("Loading the model")
-        self._job = _Job(self._submit(kind, request), document, kind)
-        self._refresh()
-
-    def _on_report(self, report: Report) -> None:
-        job = self._job
-        if job is None or report.job != job.number:
+        self._controller.apply_typed_mpp()
+        if (document := self._controller.measurable) is None:
             return
         try:
-            self._show_results(job, report)
+            options = document.choices.options(kind) | {"start": (view := document.view()).centre}
         except PlutoError as error:
-            self.process.cancel()
-            self._end(str(error))
-        if not job.is_running:
-            return
-        if report.kind in STAGES:
-            name = f" ({job.document.slide.path.name})" if len(self._slides.documents) > 1 else ""
-            self.progress.begin(STAGES[report.kind] + name)
-        elif report.kind == "failed":
-            self._end(report.text)
-        elif report.kind == "finished":
-            done = "Done." if job.document is self._slides.current else f"{job.document.slide.path.name} is segmented."
-            self._end(report.text or done, is_finished=True)
-        self.progress.advance(report.done, report.total)
+            return self.say(explain(error))
+        if self.scope.currentText() == VIEW:
+            options["view"] = shapely.box(*view)
+        elif self.scope.currentText() == REGIONS:
+            options["region"] = document.drawn_region()
+            if options["region"].is_empty:
+                return self.say("No region is drawn. Click 'Draw a region', and drag around the tissue.")
+        document.results[kind].ensure_outlines()
+        document.results[kind].show_outlines(True)
+        self.say("")
+        self._job = job = self._controller.submit(Segment(**options), document, self.progress)
+        job.finished.connect(self._announce)
+        for outcome in (job.failed, job.cancelled):
+            outcome.connect(lambda *_: self.ended.emit(False))
 
-    def _show_results(self, job: _Job, report: Report) -> None:
-        """This goes on after a cancel, for a tile that was stored just before it."""
-        if report.kind == "started":
-            job.document.show_store(open_store(Path(report.text)))
-        elif report.tile:
-            job.document.show_tiles([report.tile], job.kind)
-
-    def _cancel(self) -> None:
-        self.process.cancel()
-        self._end("Cancelled. What was finished is kept, and segmenting again carries on from there.")
-
-    def _forget(self, document: Document) -> None:
-        if self._job and self._job.document is document:
-            if self.is_running:
-                self._cancel()
-            self._job = None
-
-    def _on_death(self) -> None:
-        if self._job and self.is_running:
-            self._end(
-                "The model's process stopped unexpectedly, perhaps for lack of memory. What was finished is "
-                f"kept. Click 'Segment {self._job.kind}' to carry on."
+    def _announce(self) -> None:
+        job = self._job
+        assert job is not None
+        if not job.warnings:
+            self.say(
+                "Done." if job.document is self._controller.current else f"{job.document.store.name} is segmented."
             )
-        else:
-            self.said.emit("The model's process stopped unexpectedly. It starts again with the next job.")
-
-    def _end(self, message: str, is_finished: bool = False) -> None:
-        if self._job:
-            self._job.is_running = False
-        self.progress.hide()
-        self._refresh()
-        self.said.emit(message)
-        self.ended.emit(is_finished)
-
-
-def _quality_of(store: Store) -> str:
-    return store.manifest.quality or BALANCED.name
+        self.ended.emit(True)

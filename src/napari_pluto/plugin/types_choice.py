@@ -1,22 +1,29 @@
 """What one slide's types come from: a head, and the clicks that were made on top of it."""
 
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 
-from napari_pluto.inference.teach_lesson import Lesson, read_lesson
+from napari_pluto.errors import PlutoError
+from napari_pluto.inference.taught_slide import stored_typing
+from napari_pluto.inference.teach_lesson import Lesson
 from napari_pluto.inference.teach_types_files import types_lesson_path, typing_after
 from napari_pluto.inference.types_heads import typing_of
-from napari_pluto.models.types_head import load_types_head
+from napari_pluto.models.types_head import KIND, load_types_head
 from napari_pluto.plugin.document import Document
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.nucleus_facts import Source
 from napari_pluto.results.nucleus_table import Types
 from napari_pluto.results.stored_types import Typing, keep_typing, stored_types
 
 
 class TypesChoice:
-    def __init__(self, document: Document, head: Path) -> None:
-        self.head = head
-        self.lesson_path = types_lesson_path(document.root, document.slide.fingerprint, head)
+    def __init__(self, document: Document) -> None:
+        self._document = document
+        self.head: Path | None = None
+        """None if the slide was last scored without types. `types` settles it, since that may need the stain."""
+        with suppress(PlutoError):  # Reading the types will say so.
+            given = document.choices.score().types
+            self.head = None if given == "none" else given or document.store.head(KIND)
         self.lesson: Lesson | None = None
         """While it is being taught, and so may be newer than its file."""
         self.preview: Types | None = None
@@ -24,16 +31,35 @@ class TypesChoice:
         self.shown: Typing | None = None
         """What last gave the slide its types."""
         self.hidden: set[str] = set()
+        self._untaught: dict[Path, Typing] = {}
 
-    @cached_property
+    @property
+    def lesson_path(self) -> Path:
+        assert self.head is not None
+        return types_lesson_path(self._document.store.folder, self.head)
+
+    @property
     def untaught(self) -> Typing:
-        return typing_of(load_types_head(self.head), self.head.stem)
+        head = self.head
+        assert head is not None
+        if head not in self._untaught:
+            if not head.is_file():
+                raise PlutoError(f"The head '{head.stem}' is no longer there. Choose another to go on.")
+            self._untaught[head] = typing_of(load_types_head(head), head.stem)
+        return self._untaught[head]
 
-    def types(self, source: Source) -> Types | None:
+    def types(self, source: Source, progress: Progress = SILENT) -> Types | None:
         """Slow for a large slide, and safe in any thread. Exports then have these types too."""
         if preview := self.preview:
             return preview
-        typing = self.shown = typing_after(source, self.untaught, self.lesson or read_lesson(self.lesson_path))
-        if types := stored_types(source, typing):
+        store, typing = self._document.store, None
+        if lesson := self.lesson:
+            typing = typing_after(store.folder, source, self.untaught, lesson, progress)
+        else:
+            self.head = head = self._document.choices.score().types_head(store, progress)
+            typing = stored_typing(store, source, head, progress) if head else None
+        self.shown = typing
+        if typing and (types := stored_types(source, typing, progress)):
             keep_typing(source, typing)
-        return types
+            return types
+        return None

@@ -1,4 +1,4 @@
-"""The head and the quality that a slide is segmented with, as the viewer shows and changes them."""
+"""The heads and options that a slide is segmented and scored with, as the viewer shows and changes them."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,12 +11,13 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.kinds import NUCLEI
 from napari_pluto.models.quality import BALANCED
+from napari_pluto.models.types_head import KIND as CELL_TYPES
 from napari_pluto.project.store import SlideStore
 from napari_pluto.results.store import stores_of
 
 
 class SlideChoices:
-    """Those of the slide's last run come before its settings. Choosing one makes it the setting, and ends that."""
+    """Those of the slide's last run come before its settings. Choosing one makes it the setting instead."""
 
     def __init__(self, store: SlideStore) -> None:
         self._store = store
@@ -43,9 +44,23 @@ class SlideChoices:
             options["quality"] = quality
         return options
 
+    def score(self) -> Score:
+        """The slide's last scoring, but always with the user's edits, since the viewer shows those."""
+        store = self._store
+        given = Score.in_force(store).given()
+        if not store.last_options(Score.name) and CELL_TYPES not in store.settings.heads:
+            # Version 1 remembered no options, so its results say which head typed them.
+            found = [each.types for each in Score.found_in(store) if isinstance(each.types, Path)]
+            given |= {"types": each for each in found if each != store.head(CELL_TYPES)}
+        return Score(
+            **{name: value for name, value in given.items() if name not in ("head", "quality", "is_corrected")}
+        )
+
     def choose_head(self, kind: str, head: Path) -> None:
         store = self._store
         store.choose_head(kind, head)
+        if kind == CELL_TYPES:
+            store.forget_options(Score.name, "types")
         for key, run in list(self._remembered()):
             if run.head is None or self._kind_of(run) != kind:
                 continue

@@ -55,6 +55,8 @@ class Controller(Part, QObject):
         self.opener, self.process = SlideOpener(out, self), ModelProcess(self)
         self._job: AnalysisJob | None = None
         self._job_number = 0
+        self._notes: dict[Image | None, list[str]] = {}
+        """What there was to say as each slide was opened. It is said again whenever the slide is chosen."""
         self.opener.shown.connect(self._adopt)
         self.opener.identified.connect(self._add_document)
         self.opener.changed.connect(self._announce)
@@ -110,6 +112,11 @@ class Controller(Part, QObject):
         """Slides share one canvas, so only the chosen one is shown."""
         self._show_only(image)
         self._announce()
+        self._say_notes()
+
+    def type_mpp(self, text: str) -> None:
+        self.typed_mpp = text
+        self.changed.emit()
 
     def apply_typed_mpp(self) -> None:
         """On macOS a click does not take the focus, so call this before acting on one."""
@@ -229,18 +236,23 @@ class Controller(Part, QObject):
         self.documents.append(document)
         try:
             document.restore()
-            notes = [*notes, *document.opening_notes()]
+            self._notes[image] = [*notes, *document.opening_notes()]
         except (PlutoError, OSError) as error:
-            notes = [explain(error)]
+            self._notes[image] = [*notes, explain(error)]
         document.set_shown(image is self.current_image)
         self._announce()
-        if notes:
-            self.say(" ".join(notes))
+        if image is self.current_image:
+            self._say_notes()
+
+    def _say_notes(self) -> None:
+        """What was last said is of another slide, so it goes in any case."""
+        self.say(" ".join(self._notes.get(self.current_image, ())))
 
     def _close(self, document: Document) -> None:
         if self._job and self._job.document is document:
             self._job.cancel()
             self._job_number = 0  # Tiles that were stored meanwhile have no layer to be shown in.
+        self._notes.pop(document.image, None)
         self.closing.emit(document)
 
     def _on_report(self, report: Report) -> None:

@@ -1,9 +1,9 @@
 import numpy as np
 from gestures import PATIENCE
+from napari_pluto.plugin.embedding_job import EmbeddingJob
 
 from made import tissue, write_pyramid
 from napari_pluto import EmbeddingSettings
-from napari_pluto.plugin.embedding_job import EmbeddingJob
 from napari_pluto.plugin.widgets import Progress
 
 
