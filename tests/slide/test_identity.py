@@ -14,6 +14,7 @@ from PIL import Image, PngImagePlugin
 import made_slides as made
 from made import tissue
 from napari_pluto import PlutoError, open_slide
+from napari_pluto.atomic import copy_whole
 from napari_pluto.progress import IDENTIFYING, Progress
 from napari_pluto.slide import identity
 from napari_pluto.slide.formats.stored_pixels import czi_parts
@@ -85,7 +86,8 @@ def test_the_identity_follows_the_pixels_and_not_the_place(tmp_path, name):
     for folder, pixels in (("one", PIXELS), ("two", CHANGED)):
         (tmp_path / folder).mkdir()
         WRITERS[name](tmp_path / folder / name, pixels)
-    shutil.copytree(tmp_path / "one", tmp_path / "moved")
+    for file in open_slide(tmp_path / "one" / name).files():
+        copy_whole(file, tmp_path / "moved" / file.relative_to(tmp_path / "one"))
     one, moved, two = (identity_of(tmp_path / folder / name) for folder in ("one", "moved", "two"))
     assert one == moved != two
 

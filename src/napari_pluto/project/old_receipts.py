@@ -26,7 +26,10 @@ HeadReference = Callable[[str, str], str]
 
 @dataclass
 class Converted:
-    """One slide's receipts, and the options that repeat them."""
+    """One slide's receipts, and the options that repeat them.
+
+    Edits go into a receipt's inputs under the analyses' own names, so that a run after further edits withdraws it.
+    """
 
     slide: OldSlide
     folder: Path
@@ -34,6 +37,8 @@ class Converted:
     head: HeadReference
     revision: int
     """Of the corrections that version 1 would use for the slide now."""
+    tissue_edit: str
+    """The hash of the mask that it would use, if any."""
     record: SlideReceipts = field(init=False)
     options: dict[str, Options] = field(default_factory=dict)
     mpp: float | None = None
@@ -62,7 +67,11 @@ class Converted:
         elif made["area"] != "tissue":
             self.lost_regions.append("segment")
         suffixes = {form: f"{old.name}.{form}" for form in _formats(old)}
-        self._add(f"segment {old.name}", old, options, suffixes, rank, variant, made["slide"], made["mpp"])
+        receipt = self._add(f"segment {old.name}", old, options, suffixes, rank, variant, made["slide"], made["mpp"])
+        if "is_corrected" not in options:
+            kinds = (each.kind for each in self.slide.work.outlines.values() if each.head_sha256 == made["head"])
+            receipt.inputs[f"{next(kinds, 'nuclei')} corrections"] = made.get("corrections", "0")
+            receipt.inputs |= {"tissue edit": self.tissue_edit} if made["area"] == "tissue" else {}
 
     def _score(self, old: OldReceipt) -> None:
         made = old.settings
@@ -86,6 +95,8 @@ class Converted:
         tables = [_table(table, columns[table], rows) for table, rows in json.loads(made["rows"]).items()]
         receipt = self._add("score", old, options, suffixes, 2 if has_regions else 4, "regions", *made["slide"].split())
         receipt.tables, receipt.warnings = tables, notes
+        if options["is_corrected"]:
+            receipt.inputs |= {"nuclei corrections": made["corrections"], "tissue edit": self.tissue_edit}
         self.tables += [(made["method"], table) for table in tables]
 
     def _classify(self, old: OldReceipt) -> None:

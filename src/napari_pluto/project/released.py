@@ -23,6 +23,7 @@ from napari_pluto.project.old_receipts import Converted, folder_record
 from napari_pluto.project.receipts import write_folder_record, write_receipts
 from napari_pluto.project.version1 import OldSlide, Work, read_slides, read_work, slide_folders
 from napari_pluto.results.correction_file import FILE_NAME
+from napari_pluto.results.tissue import correction_path
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 
@@ -54,7 +55,9 @@ class _Upgrade:
             self._progress.check()
             source = self._viewer_folders.get(slide.fingerprint[:16])
             revision = slide.work.revision or (read_work(source).revision if source else 0)
-            converted.append(Converted(slide, project.folder, self._head_reference, revision))
+            masks = [correction_path(folder) for folder in (slide.work.folder, source) if folder]
+            tissue_edit = next((file_digest(mask) for mask in masks if mask.is_file()), "")
+            converted.append(Converted(slide, project.folder, self._head_reference, revision, tissue_edit))
             name = self._add(converted[-1]).table_name(project.folder)
             if not project.is_default:
                 self._copy_edits(name, source, slide.work)
@@ -196,8 +199,13 @@ def released_fingerprint_for(
     sharers = [each for each in project.slides.entries() if each.released_fingerprint[:16] == folder.name]
     identity = slide.identity(progress)
     owner = next((each.identity for each in sharers if each.identity), None)
-    if (owner or _owner_identity(project, slide, read_work(folder), sharers, progress)) != identity:
-        return ""
+    try:
+        if (owner or _owner_identity(project, slide, read_work(folder), sharers, progress)) != identity:
+            return ""
+    except FileNotFoundError:
+        if folder.is_dir():
+            raise
+        return released_fingerprint_for(project, slide, entry, progress)  # Another process has just adopted it.
     joined = project.data / identity[:16]
     if entry and folder.is_dir() and joined.is_dir() and os.access(joined, os.W_OK):
         # Version 1 kept two files apart that differ only in their tags.
