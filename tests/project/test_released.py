@@ -82,10 +82,12 @@ def rows_of(path):
 
 
 def assert_has_rows(rows, released):
-    """Later versions may add columns."""
+    """Later versions may add columns. Probabilities are computed again, in single precision."""
     assert len(rows) == len(released)
     for row, old in zip(rows, released, strict=True):
-        assert {name: row[name] for name in old} == old
+        chances = [name for name in old if name.startswith("p_")]
+        assert [float(row[name]) for name in chances] == pytest.approx([float(old[name]) for name in chances], abs=1e-5)
+        assert {name: row[name] for name in old if name not in chances}.items() <= old.items()
 
 
 def assert_whole(store, released):
@@ -366,7 +368,7 @@ def test_two_processes_upgrade_it_once(make_lab):
         print(file=process.stdin, flush=True)
     errors = "".join(process.communicate(timeout=100)[1] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], errors
-    assert errors.count("is copied into this project") == 1
+    assert errors.count("Your work on edited.tif") == 1
     assert len((project := Project.open(lab / "out")).stores()) == 2
     assert_whole(store_of(project, "edited.tif"), EXPECTED["results"]["out"]["edited.tif"])
 
