@@ -19,7 +19,7 @@ LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
 
 def time_edits(panel: Panel, places: np.ndarray) -> None:
     """At each level-0 place in turn, at 40× and 20× alternately."""
-    document, tab, canvas = panel.slides.current, panel.correcting, canvas_widget(panel.slides.viewer)
+    document, tab, canvas = panel.controller.current, panel.correcting, canvas_widget(panel.controller.viewer)
     results, times = document.nuclei, defaultdict(list)
     panel.show_tab("Correct")
     tab.editor.edit(lambda corrections: corrections.add_class("tumour"))
@@ -29,7 +29,7 @@ def time_edits(panel: Panel, places: np.ndarray) -> None:
         pause(0.4)
         revision, began = results.remarks.revision, time.perf_counter()
         act()
-        panel.slides.settle()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
+        panel.controller.settle()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
         canvas.repaint()
         times[name].append(time.perf_counter() - began)
         if results.remarks.revision == revision or results.is_loading:

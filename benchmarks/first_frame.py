@@ -4,6 +4,7 @@ PLUTO_DATA=... xvfb-run -a -s "-screen 0 1600x1000x24" .venv/bin/python benchmar
 
 Each is the first slide of a fresh viewer with the panel, so it pays for napari's shaders and fonts, and it shares the
 machine with the model's process, which starts then.
+The large slide's pixels are hashed afterwards, in the background.
 """
 
 import os
@@ -29,9 +30,9 @@ CHOOSING_MS = 3000
 
 
 def measure(path: Path) -> tuple[float, float, float]:
-    """Seconds to the first frame, seconds to the first with overlay and scale bar, and the viewer's peak in MB."""
+    """Seconds to the first frame, seconds to the first after opening returns, and the viewer's peak in MB."""
     panel = open_viewer([], path.parent / "results", "auto")
-    viewer, frames = panel.slides.viewer, []
+    viewer, frames = panel.controller.viewer, []
     viewer.window.resize(1366, 768)
     canvas = canvas_widget(viewer)
 
@@ -45,7 +46,7 @@ def measure(path: Path) -> tuple[float, float, float]:
     canvas.frameSwapped.connect(note_frame)
     QTest.qWait(CHOOSING_MS)
     began = time.perf_counter()
-    panel.slides.open(path)
+    panel.controller.open(path)
     opened = time.perf_counter()
     while not frames or frames[-1] < opened:
         QTest.qWait(10)

@@ -3,7 +3,7 @@
 PLUTO_DATA=... xvfb-run -a -s "-screen 0 1366x768x24" .venv/bin/python benchmarks/threshold_latency.py [--help]
 
 The outlines are those of `million_nuclei.py`. Their stains and types are drawn at random, more of them brown to the
-right. Each move is made with the mouse, and timed until the figures are new and the whole window has been drawn.
+right. Each move is made with the mouse, and timed until the scores are new and the whole window has been drawn.
 """
 
 import argparse
@@ -18,7 +18,8 @@ from large_slides import build_slide
 from million_nuclei import MPP, SIDE_PX, apart, peak_mb, repeat, segment_sample
 
 import napari_pluto as pluto
-from napari_pluto.results.corrections import NamedRegion, open_corrections
+from napari_pluto.project.project import Project
+from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.nucleus_facts import KEY_COLUMNS, Facts, keys_of
 from napari_pluto.results.nucleus_table import ABSORBANCE_COLUMNS, MEASUREMENTS, Types
 from napari_pluto.results.score_areas import LEFT_OUT
@@ -44,11 +45,14 @@ def prepare(folder: Path, count: int) -> None:
         columns |= {name: random.random(len(objects)) for name in SHAPE_COLUMNS}
         columns = {name: values.astype(np.float32) for name, values in columns.items()}
         Facts(store, MEASUREMENTS).add(tile, keys_of(objects), columns)
-    opened, halves = pluto.open_slide(slide), [shapely.box(x, 0, x + side / 2, side) for x in (0, side / 2)]
+    opened, halves = (
+        Project.open(folder / "all").store(pluto.open_slide(slide)),
+        [shapely.box(x, 0, x + side / 2, side) for x in (0, side / 2)],
+    )
     hole = NamedRegion(shapely.Point(side / 4, side / 4).buffer(side / 20), "Fold", LEFT_OUT)
     regions = [NamedRegion(halves[0], "Left"), NamedRegion(halves[1], "Right"), hole]
-    open_corrections(opened, root=folder / "all").change_regions(regions)
-    write_settings(folder / "all", opened.fingerprint, ScoreSettings(has_dab=True, stains=Stains()))
+    opened.corrections().change_regions(regions)
+    write_settings(opened.folder, ScoreSettings(has_dab=True, stains=Stains()))
 
 
 def view(folder: Path, screenshot: Path | None) -> None:
@@ -60,14 +64,18 @@ def view(folder: Path, screenshot: Path | None) -> None:
     from napari_pluto.plugin.launch import open_viewer
 
     panel = open_viewer([], folder / "all", "cpu")
-    viewer, tab, camera = panel.slides.viewer, panel.scoring, panel.slides.viewer.scene.camera
+    viewer, tab, camera = panel.controller.viewer, panel.scoring, panel.controller.viewer.scene.camera
     viewer.window.resize(1366, 768)
-    panel.segmenting.process.warm_up = lambda *_: None  # The model would load on the cores that are being timed.
-    document = panel.slides.open(folder / "large.tif")
+    panel.controller.warm_up = lambda *_: None  # The model would load on the cores that are being timed.
+    panel.controller.open(folder / "large.tif")
+    wait_until(lambda: panel.controller.current is not None)
+    document = panel.controller.current
     wait_until(lambda: not document.is_loading)
-    keys = np.concatenate([keys_of(document.store.read_columns(tile, KEY_COLUMNS)) for tile in document.store.tiles()])
+    keys = np.concatenate(
+        [keys_of(document.nuclei.store.read_columns(tile, KEY_COLUMNS)) for tile in document.nuclei.store.tiles()]
+    )
     types = Types(keys, np.random.default_rng(0).choice(3, len(keys), p=[0.6, 0.2, 0.2]), TYPES, tumour=TYPES[0])
-    tab.types.types = lambda document: types
+    tab.types.types = lambda *_: types
     hotspots, cells = tab.display.hotspots, tab.picking.table
 
     def timed(name: str, act: Callable[[], None]) -> None:
@@ -109,7 +117,7 @@ def view(folder: Path, screenshot: Path | None) -> None:
             figures += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
             print(f"  {screen_mpp:6.2f} µm a screen pixel: median {figures}")
 
-    print("From moving a threshold until the view and the figures are drawn:")
+    print("From moving a threshold until the view and the scores are drawn:")
     sweep()
     timed("Listing the cells", tab.cells_button.click)
     timed("Sorting them by DAB", lambda: cells.sortByColumn(4, Qt.SortOrder.DescendingOrder))
@@ -134,6 +142,6 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         (where := options.keep or Path(scratch)).mkdir(exist_ok=True)
-        if not any(where.glob("all/*/scoring/settings.json")):
+        if not any(where.glob("all/*/*/scoring/settings.json")):
             apart(prepare, where, options.count)
         view(where, options.screenshot)

@@ -42,18 +42,18 @@ def pause(seconds: float) -> None:
     wait_until(lambda: time.perf_counter() > end)
 
 
-def warm_panel(slide: Path, root: Path) -> Panel:
-    panel, reports = open_viewer([ListedSlide(slide)], root, "auto"), []
-    panel.slides.viewer.window.resize(1366, 768)
-    panel.segmenting.process.reported.connect(reports.append)
-    wait_until(lambda: bool(reports))
-    panel.slides.current.fit_view()
+def warm_panel(slide: Path, out: Path) -> Panel:
+    panel, reports = open_viewer([ListedSlide(slide)], out, "auto"), []
+    panel.controller.viewer.window.resize(1366, 768)
+    panel.controller.process.reported.connect(reports.append)
+    wait_until(lambda: bool(reports) and panel.controller.current is not None)
+    panel.controller.current.fit_view()
     return panel
 
 
-def measure(slide: Path, root: Path, zoom: float) -> None:
-    panel = warm_panel(slide, root)
-    document, viewer, work = panel.slides.current, panel.slides.viewer, panel.segmenting
+def measure(slide: Path, out: Path, zoom: float) -> None:
+    panel = warm_panel(slide, out)
+    document, viewer, work = panel.controller.current, panel.controller.viewer, panel.segmenting
     viewer.scene.camera.zoom *= zoom
     work.scope.setCurrentText("Whole slide")
     pause(2)
@@ -65,12 +65,12 @@ def measure(slide: Path, root: Path, zoom: float) -> None:
         frames.append(wait_until(lambda end=end: time.perf_counter() > end)[1])
 
     QTimer.singleShot(0, work.segment_button.click)
-    first, stall = wait_until(lambda: document.count > 0 and not document.is_loading)
-    stall = max(stall, wait_until(lambda: len(document.store.tiles()) >= 3 or not work.is_running)[1])
+    first, stall = wait_until(lambda: document.nuclei.count > 0 and not document.is_loading)
+    stall = max(stall, wait_until(lambda: len(document.nuclei.store.tiles()) >= 3 or not work.is_running)[1])
     if not work.is_running:
         sys.exit("The job ended before it could be cancelled. Give a larger slide.")
     reports = []
-    work.process.reported.connect(reports.append)
+    panel.controller.process.reported.connect(reports.append)
     work.progress.cancel_button.click()
     stopped, _ = wait_until(lambda: any(report.kind == "finished" for report in reports))
     print(

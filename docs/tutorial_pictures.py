@@ -16,7 +16,6 @@ from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QInputDialog, QWidget
 
-from napari_pluto import locations
 from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.canvas_places import centre_on, set_magnification
 from napari_pluto.plugin.launch import open_viewer
@@ -54,8 +53,8 @@ def wait_until(condition: Callable[[], object]) -> None:
 
 
 def look_at(panel: Panel, point: tuple[float, float], power: float = 26) -> None:
-    set_magnification(panel.slides.current, power)
-    centre_on(panel.slides.current, point)
+    set_magnification(panel.controller.current, power)
+    centre_on(panel.controller.current, point)
     QTest.qWait(100)
 
 
@@ -80,12 +79,12 @@ def save(name: str, *pictures: Image.Image) -> None:
 
 def segment(panel: Panel) -> None:
     panel.segmenting.segment_button.click()
-    wait_until(lambda: not panel.segmenting.is_running and not panel.slides.current.is_loading)
+    wait_until(lambda: not panel.segmenting.is_running and not panel.controller.current.is_loading)
 
 
 def score(panel: Panel) -> None:
-    tab, viewer = panel.scoring, panel.slides.viewer
-    panel.slides.open(ihc_sample())
+    tab, viewer = panel.scoring, panel.controller.viewer
+    panel.controller.open(ihc_sample())
     panel.show_tab("Score")
     for button, loop in ((tab.regions.draw_button, REGION), (tab.regions.cut_button, HOLE)):
         wait_until(lambda: tab.is_settled)
@@ -106,19 +105,19 @@ def score(panel: Panel) -> None:
 
 def classify(panel: Panel, slide: Path) -> None:
     tab = panel.classifying
-    panel.slides.open(slide)
+    panel.controller.open(slide)
     panel.show_tab("Classify")
     tab.heads.choose(find_head("lymph-node-mil"))
     tab.scope.setCurrentText(VIEW)
     look_at(panel, AT_WORK, 20)
     tab.classify_button.click()
-    wait_until(lambda: not tab.is_running)
+    wait_until(lambda: tab.is_settled)
     look_at(panel, AT_WORK, 16)
     save("classify", grab_work(panel))
 
 
 def open_and_segment(panel: Panel, slide: Path) -> None:
-    panel.slides.open(slide)
+    panel.controller.open(slide)
     panel.show_tab("Segment")
     for point in (UNREVIEWED, (1230, 1780), AT_WORK):
         look_at(panel, point)
@@ -181,8 +180,8 @@ def main() -> None:
     slide = arguments.slide or cmu_sample()
     with tempfile.TemporaryDirectory() as home:
         os.environ["PLUTO_HOME"] = home
-        panel = open_viewer([], locations.results_dir(), "auto")
-        panel.slides.viewer.window.resize(1366, 768)
+        panel = open_viewer([], None, "auto")
+        panel.controller.viewer.window.resize(1366, 768)
         QTest.qWait(300)
         try:
             for job in arguments.only or JOBS:
@@ -195,11 +194,11 @@ def main() -> None:
                     correct_and_review(panel)
                     export_and_train(panel, arguments.steps)
                     compare_and_use(panel)
-                panel.slides.viewer.layers.clear()
-                wait_until(lambda: panel.slides.current is None)
+                panel.controller.viewer.layers.clear()
+                wait_until(lambda: panel.controller.current is None)
         finally:
             panel.close()
-            panel.slides.viewer.close()
+            panel.controller.viewer.close()
 
 
 if __name__ == "__main__":

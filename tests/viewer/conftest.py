@@ -3,14 +3,15 @@ import gc
 import napari
 import pytest
 
-from napari_pluto.plugin.model_process import ModelProcess
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.app.model_process import ModelProcess
 from napari_pluto.plugin.panel import Panel
 
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     """Opening a slide starts no model, and napari's collections of garbage pass over what is older than the test."""
-    monkeypatch.setattr(ModelProcess, "warm_up", lambda *_: None)
+    monkeypatch.setattr(Controller, "warm_up", lambda *_: None)
     gc.collect()
     gc.freeze()
 
@@ -48,7 +49,7 @@ class _LastingProcess(ModelProcess):
         self.cancel()
 
     def forget_listeners(self):
-        for signal in (self.reported, self.died, self.busy_changed):
+        for signal in (self.reported, self.died):
             if self.receivers(signal):
                 signal.disconnect()
 
@@ -63,7 +64,7 @@ def lasting_process(qapp):
 def panel(viewer, qtbot, lasting_process, monkeypatch):
     """All such panels share one model process, which starts at the first job."""
     with monkeypatch.context() as patch:
-        patch.setattr("napari_pluto.plugin.segment_section.ModelProcess", lambda parent: lasting_process)
+        patch.setattr("napari_pluto.plugin.app.controller.ModelProcess", lambda parent: lasting_process)
         _, panel = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
     assert isinstance(panel, Panel)
     qtbot.wait(50)

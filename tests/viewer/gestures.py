@@ -23,13 +23,13 @@ def segment(qtbot, panel, scope="Current view"):
     with qtbot.waitSignal(panel.segmenting.ended, timeout=PATIENCE) as ended:
         click(qtbot, panel.segmenting.segment_button)
     assert ended.args == [True], panel.message.text()
-    qtbot.waitUntil(lambda: not panel.slides.current.is_loading, timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not panel.controller.current.is_loading, timeout=PATIENCE)
 
 
 def drag(qtbot, panel, points, modifiers=Qt.KeyboardModifier.NoModifier, pause_ms=0):
     """napari drops moves that come quickly, so its own tools need a pause after each."""
-    canvas = canvas_widget(panel.slides.viewer)
-    places = [canvas_place(panel.slides.current, tuple(point)) for point in points]
+    canvas = canvas_widget(panel.controller.viewer)
+    places = [canvas_place(panel.controller.current, tuple(point)) for point in points]
     steps = [(QEvent.Type.MouseButtonPress, places[0], _LEFT, _LEFT)]
     steps += [(QEvent.Type.MouseMove, place, _NONE, _LEFT) for place in places[1:]]
     for kind, place, button, held in [*steps, (QEvent.Type.MouseButtonRelease, places[-1], _LEFT, _NONE)]:
@@ -44,7 +44,7 @@ def click_slide(qtbot, panel, point):
 
 def press(panel, keys):
     combination = QKeySequence(keys)[0]
-    QTest.keyClick(canvas_widget(panel.slides.viewer), combination.key(), combination.keyboardModifiers())
+    QTest.keyClick(canvas_widget(panel.controller.viewer), combination.key(), combination.keyboardModifiers())
 
 
 def circle(x, y, radius):

@@ -1,7 +1,6 @@
 """Opening slides in the viewer, and the work that this leaves to a thread."""
 
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -14,8 +13,6 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
 from made import tissue, write_pyramid
 from napari_pluto import PlutoError
 from napari_pluto.plugin import reader
-from napari_pluto.plugin.background import Background
-from napari_pluto.plugin.widgets import Progress
 from napari_pluto.slide.opening import SUFFIXES
 
 
@@ -35,7 +32,7 @@ def test_a_dicom_folder_opens_by_the_button_and_by_either_reader(viewer, panel, 
     panel.slides.folder_button.click()
     for path, plugin in ((folder, "napari-pluto"), (next(folder.iterdir()), "napari")):
         (layer,) = viewer.open(path, plugin=plugin)
-        assert layer.scale[0] == panel.slides.current.slide.mpp == pytest.approx(29, abs=1)
+        assert layer.scale[0] == panel.controller.current.slide.mpp == pytest.approx(29, abs=1)
 
 
 def test_the_colour_profile_is_offered_only_where_there_is_one(qtbot, viewer, panel, tmp_path):
@@ -50,14 +47,14 @@ def test_the_colour_profile_is_offered_only_where_there_is_one(qtbot, viewer, pa
         picture = viewer.screenshot(flash=False)
         return picture[picture.shape[0] // 2, picture.shape[1] // 2, :3].astype(int)
 
-    panel.slides.open(tmp_path / "profiled.tif")
+    panel.controller.open(tmp_path / "profiled.tif")
     viewer.scene.camera.center, viewer.scene.camera.zoom = (0, 2200, 2200), 4
     assert shown() == pytest.approx((200, 90, 40), abs=2)
     panel.slides.colour_box.click()
     assert shown() == pytest.approx((40, 90, 200), abs=2)
-    panel.slides.open(write_pyramid(tmp_path / "plain.tif", tissue(), mpp=None))
+    panel.controller.open(write_pyramid(tmp_path / "plain.tif", tissue(), mpp=None))
     assert not panel.slides.colour_box.isVisible()
-    panel.slides.open(tmp_path / "profiled.tif")
+    panel.controller.open(tmp_path / "profiled.tif")
     assert (panel.slides.colour_box.isVisible(), panel.slides.colour_box.isChecked()) == (True, True)
     panel.slides.colour_box.click()
     assert shown() == pytest.approx((200, 90, 40), abs=2)
@@ -68,17 +65,17 @@ def test_a_missing_overview_is_built_before_the_slide_is_shown(qtbot, viewer, pa
     first, second, third = (
         write_pyramid(tmp_path / f"{side}.tif", np.tile(tissue(side), (1, 10, 1)), None, ()) for side in (300, 301, 302)
     )
-    assert panel.slides.open(first) is None
-    assert panel.slides.progress.isVisible()
-    panel.slides.progress.cancel_button.click()
+    assert panel.controller.open(first) is None
+    assert panel.controller.opener.overview_bar.isVisible()
+    panel.controller.opener.overview_bar.cancel_button.click()
     assert panel.message.text().startswith("Cancelled. 300.tif")
-    assert (len(viewer.layers), panel.slides.progress.isVisible()) == (0, False)
+    assert (len(viewer.layers), panel.controller.opener.overview_bar.isVisible()) == (0, False)
 
-    panel.slides.open(first)
-    panel.slides.open(second)
-    qtbot.waitUntil(lambda: len(panel.slides.documents) == 2, timeout=60_000)
+    panel.controller.open(first)
+    panel.controller.open(second)
+    qtbot.waitUntil(lambda: len(panel.controller.documents) == 2, timeout=60_000)
     (layer,) = viewer.open(third, plugin="napari-pluto")
-    slides = [*(document.slide for document in panel.slides.documents[:2]), layer.metadata[reader.SLIDE_KEY]]
+    slides = [*(document.slide for document in panel.controller.documents[:2]), layer.metadata[reader.SLIDE_KEY]]
     assert [(slide.path, slide.levels[-1].cached) for slide in slides] == [(first, True), (second, True), (third, True)]
 
 
@@ -99,32 +96,3 @@ def test_the_sample_downloads_while_the_interface_runs(viewer, tmp_path, monkeyp
     with pytest.raises(PlutoError, match="was cancelled"):
         viewer.open_sample("napari-pluto", "cmu")
     arrived.set()
-
-
-def test_background_work_reports_and_stops(qtbot):
-    progress, stopped = Progress(), threading.Event()
-    qtbot.addWidget(progress)
-    background = Background(progress, progress)
-
-    def endless(on_progress):
-        try:
-            while True:
-                on_progress(1, 4)
-                time.sleep(0.005)
-        finally:
-            stopped.set()
-
-    background.start(endless, "Working")
-    qtbot.waitUntil(lambda: progress.bar.value() == 250)
-    with qtbot.waitSignals([background.cancelled, background.ended]):
-        progress.cancel_button.click()
-    assert stopped.wait(30)
-    assert progress.isHidden()
-
-    with qtbot.waitSignal(background.failed) as failed:
-        background.start(lambda _: int("two\nlines"))
-    assert failed.args[0].startswith("invalid literal")
-    with qtbot.assertNotEmitted(background.failed), qtbot.waitSignal(background.finished) as finished:
-        background.start(endless)
-        background.start(lambda _: threading.current_thread() is threading.main_thread())
-    assert finished.args == [False]

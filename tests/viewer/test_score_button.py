@@ -5,7 +5,7 @@ from napari_pluto.slide.samples import ihc_sample
 
 
 def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
-    tab, document = panel.scoring, panel.slides.open(ihc_sample())
+    tab, document = panel.scoring, panel.controller.open(ihc_sample())
     panel.show_tab("Score")
     document.start_drawing()
     document.regions.add_rectangles([[20, 20], [300, 300]])
@@ -15,7 +15,7 @@ def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
     assert panel.message.text() == ""
     total, *types = (line.score for line in tab.figures.lines)
     assert (total.region, tab.score_button.text()) == ("Region 1", "Score the region")
-    assert total.count == total.measured == document.count > 20
+    assert total.count == total.measured == document.nuclei.count > 20
     assert [score.type for score in types] == list(SHIPPED_TYPES)
     assert sum(score.count for score in types) == total.count
     assert "learned on H&E" in tab.notes.text()

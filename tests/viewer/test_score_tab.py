@@ -10,19 +10,19 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QInputDialog
 
 from made_stains import WHITE, ihc_slide
-from napari_pluto.inference.jobs import store_root
 from napari_pluto.inference.measure import measure_nuclei
-from napari_pluto.inference.messages import Report
 from napari_pluto.plugin import palette
 from napari_pluto.plugin.colouring import Colouring
 from napari_pluto.plugin.overlay import Overlay
 from napari_pluto.plugin.score_maps import CELLS, PERCENT, map_cells
+from napari_pluto.project.project import Project
 from napari_pluto.results.correction_notes import GREEN
-from napari_pluto.results.corrections import NamedRegion, open_corrections
+from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.nucleus_table import NucleusLoader, Types
 from napari_pluto.results.positivity import GRADE_COLOURS
 from napari_pluto.results.score_settings import ScoreSettings, write_settings
 from napari_pluto.results.stains import Stains
+from napari_pluto.runner.messages import Report
 
 PATIENCE = 60_000
 WHOLE = NamedRegion(shapely.box(20, 20, 420, 420), "Biopsy")
@@ -32,17 +32,22 @@ WHOLE = NamedRegion(shapely.box(20, 20, 420, 420), "Biopsy")
 @pytest.fixture
 def panel(shared_panel, qtbot, tmp_path, monkeypatch):
     """No model runs. What is asked of it is in `requests`, and the types are in `typed`."""
-    panel, process = shared_panel, shared_panel.segmenting.process
-    panel.slides.root, panel.requests, panel.typed = store_root(tmp_path), [], {}
+    panel, process = shared_panel, shared_panel.controller.process
+    panel.folder, panel.requests, panel.typed = tmp_path, [], {}
+    monkeypatch.setattr(panel.controller.opener, "_out", tmp_path)
+
+    def record(request):
+        if request["analysis"]:
+            panel.requests.append(request)
+
     monkeypatch.setattr(process, "_ensure_started", lambda: None)
-    monkeypatch.setattr(process._process, "write", lambda line: panel.requests.append(json.loads(line)))
-    monkeypatch.setattr(panel.scoring.types, "types", lambda document: panel.typed.get(document.slide.path.name))
+    monkeypatch.setattr(process._process, "write", lambda line: record(json.loads(line)))
+    monkeypatch.setattr(panel.scoring.types, "types", lambda document, _: panel.typed.get(document.slide.path.name))
     panel.show_tab("Score")
     panel.scoring.display.turn_to("Positivity")
     yield panel
-    process._send()
-    panel.slides.viewer.layers.clear()
-    qtbot.waitUntil(lambda: panel.slides.current is None, timeout=PATIENCE)
+    panel.controller.viewer.layers.clear()
+    qtbot.waitUntil(lambda: panel.controller.current is None, timeout=PATIENCE)
 
 
 def settle(qtbot, panel):
@@ -54,16 +59,16 @@ def settle(qtbot, panel):
 
 def scored(qtbot, panel, name="a.png", regions=(WHOLE,), is_typed=False, **picture):
     """If it is typed, the three left columns are tumour, and the rest stromal."""
-    root = panel.slides.root
-    slide, store = ihc_slide(root.parent / name, root.parent, **picture)
-    measure_nuclei(slide, store)
-    write_settings(root, slide.fingerprint, ScoreSettings(has_dab=True, stains=Stains(white=WHITE)))
-    open_corrections(slide, root=root).change_regions(regions)
+    slide, objects = ihc_slide(panel.folder / name, panel.folder, **picture)
+    store = Project.open(panel.folder).store(slide)
+    measure_nuclei(store, objects)
+    write_settings(store.folder, ScoreSettings(has_dab=True, stains=Stains(white=WHITE)))
+    store.corrections().change_regions(regions)
     if is_typed:
-        table = NucleusLoader(store).load()
+        table = NucleusLoader(objects).load()
         names = "tumour", "stromal"
         panel.typed[name] = Types(table.key, (table.x > 140).astype(int), names, is_shipped=True, tumour="tumour")
-    document = panel.slides.open(slide.path, 0.5)
+    document = panel.controller.open(slide.path, 0.5)
     settle(qtbot, panel)
     return document
 
@@ -74,15 +79,13 @@ def figures(panel):
 
 def colour_at(document, x, y):
     """As the layer has it now. None where there is no nucleus."""
-    label = document.outlines.get_value(document.image.data_to_world((y, x)), world=True)
+    label = document.nuclei.outlines.get_value(document.image.data_to_world((y, x)), world=True)
     label = label[1] if isinstance(label, tuple) else label
-    return tuple(np.rint(255 * document.outlines.get_color(label)[:3]).astype(int)) if label else None
+    return tuple(np.rint(255 * document.nuclei.outlines.get_color(label)[:3]).astype(int)) if label else None
 
 
 def report(panel, kind, **fields):
-    process = panel.segmenting.process
-    process._set_busy(kind not in ("finished", "failed"))
-    process.reported.emit(Report(job=process.latest_job, kind=kind, **fields))
+    panel.controller.process.reported.emit(Report(job=panel.requests[-1]["job"], kind=kind, **fields))
 
 
 def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(qtbot, panel):
@@ -103,9 +106,9 @@ def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(
     panel.show_tab("Segment")
     qtbot.waitUntil(lambda: colour_at(document, 160, 40) == GREEN, timeout=PATIENCE)
     path = document.slide.path
-    panel.slides.viewer.layers.clear()
-    qtbot.waitUntil(lambda: panel.slides.current is None, timeout=PATIENCE)
-    panel.slides.open(path)
+    panel.controller.viewer.layers.clear()
+    qtbot.waitUntil(lambda: panel.controller.current is None, timeout=PATIENCE)
+    panel.controller.open(path)
     panel.show_tab("Score")
     settle(qtbot, panel)
     assert figures(panel) == [["Biopsy", "100", "20.0", "60", "2,500"]]
@@ -213,7 +216,7 @@ def test_figures_follow_corrections_and_a_new_nucleus_is_sent_to_be_typed(qtbot,
     document.show_corrections()
     qtbot.waitUntil(lambda: bool(panel.requests), timeout=PATIENCE)
     assert figures(panel)[0][1:3] == ["91", "56.0"]
-    assert shapely.from_wkb(panel.requests[0]["measure"]["region_wkb"]).contains(shapely.Point(200, 40))
+    assert shapely.from_wkb(panel.requests[0]["options"]["existing"]["region"]["wkb"]).contains(shapely.Point(200, 40))
     report(panel, "failed", text="No memory.")
     settle(qtbot, panel)
     assert (len(panel.requests), panel.message.text()) == (1, "No memory.")
@@ -225,14 +228,12 @@ def test_two_slides_keep_their_own_figures_settings_and_jobs(qtbot, panel):
     qtbot.waitUntil(lambda: tab.headline.text() == "Positive 80.0%", timeout=PATIENCE)
     click(qtbot, tab.score_button)
     qtbot.waitUntil(lambda: bool(panel.requests), timeout=PATIENCE)
-    second = panel.slides.open(ihc_slide(first.slide.path.with_name("c.png"), first.root.parent, rows=2)[0].path, 0.5)
-    report(panel, "finished")
-    assert panel.requests[-1]["measure"]["store"] == str(first.store.folder) != str(second.store.folder)
+    second = panel.controller.open(ihc_slide(first.slide.path.with_name("c.png"), panel.folder, rows=2)[0].path, 0.5)
+    assert panel.requests[-1]["slide"] == first.store.path.as_uri() != second.store.path.as_uri()
     qtbot.waitUntil(lambda: not figures(panel), timeout=PATIENCE)
     assert "running job" in tab.score_button.toolTip()
-    click(qtbot, tab.job.progress.cancel_button)
+    click(qtbot, tab.progress.cancel_button)
     assert "Cancelled" in panel.message.text()
-    panel.segmenting.process._send()
 
     scored(qtbot, panel, "b.png", dabs=(0.1, 0.3))
     assert (tab.headline.text(), tab.display.positivity.boxes[0].value()) == ("Positive 50.0%", 0.2)
@@ -309,7 +310,7 @@ def test_what_is_saved_has_the_thresholds_on_the_screen(qtbot, panel, tmp_path, 
     tab.display.positivity.boxes[0].setValue(0.35)
     qtbot.waitUntil(lambda: tab.headline.text() == "Positive 40.0%", timeout=PATIENCE)
     panel.results.export_to(tmp_path / "cells.csv")
-    for act in (tab.saving.figures_button.click, tab.saving.nameless_action.trigger):
+    for act in (tab.saving.table_button.click, tab.saving.nameless_action.trigger):
         act()
         settle(qtbot, panel)
     qtbot.waitUntil((tmp_path / "cells.csv").exists, timeout=PATIENCE)

@@ -11,9 +11,11 @@ from qtpy.QtCore import Qt
 from made import tissue, write_pyramid
 from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store
 from napari_pluto.inference.measure import measure_nuclei
+from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.panel import Panel
 from napari_pluto.plugin.types_section import LEARNED_ON_H_AND_E
-from napari_pluto.results.corrections import NamedRegion, open_corrections
+from napari_pluto.project.project import Project
+from napari_pluto.results.corrections import NamedRegion
 from napari_pluto.results.score_settings import ScoreSettings, write_settings
 from napari_pluto.results.stains import Stains
 from napari_pluto.results.stored_types import stored_types
@@ -31,11 +33,11 @@ def panel(viewer):
     panel.close()
 
 
-def made_slide(panel, path, shift=0):
-    slide, root = open_slide(write_pyramid(path, np.roll(tissue(400)[:320], shift))), panel.slides.root
-    measure_nuclei(slide, featured_store(root, slide.fingerprint))
-    write_settings(root, slide.fingerprint, ScoreSettings(has_dab=True, stains=Stains()))
-    open_corrections(slide, root=root).change_regions([NamedRegion(shapely.box(0, 0, 400, 320), "All")])
+def made_slide(path, shift=0):
+    store = Project.open().store(open_slide(write_pyramid(path, np.roll(tissue(400)[:320], shift))))
+    measure_nuclei(store, featured_store(store.folder, store.identity))
+    write_settings(store.folder, ScoreSettings(has_dab=True, stains=Stains()))
+    store.corrections().change_regions([NamedRegion(shapely.box(0, 0, 400, 320), "All")])
     return path
 
 
@@ -52,13 +54,13 @@ def wait_for_counts(qtbot, panel, counts):
 
 def test_types_are_shown_hidden_taught_kept_and_saved_for_other_slides(qtbot, panel, tmp_path):
     section, teaching = panel.scoring.types, panel.scoring.types.teaching
-    first = panel.slides.open(path := made_slide(panel, tmp_path / "a.tif"))
+    first = panel.controller.open(path := made_slide(tmp_path / "a.tif"))
     shipped = dict(zip(SHIPPED_TYPES, (33, 33, 64), strict=True))
     wait_for_counts(qtbot, panel, shipped)
     assert (section.note.text(), section.note.isVisible()) == (LEARNED_ON_H_AND_E, True)
     section.legend.topLevelItem(1).setCheckState(0, Qt.CheckState.Unchecked)
-    qtbot.waitUntil(lambda: first.overlay.colouring.is_shown is not None, timeout=PATIENCE)
-    assert np.array_equal(first.overlay.colouring.is_shown, GROUPS != 1)
+    qtbot.waitUntil(lambda: first.nuclei.overlay.colouring.is_shown is not None, timeout=PATIENCE)
+    assert np.array_equal(first.nuclei.overlay.colouring.is_shown, GROUPS != 1)
 
     click(qtbot, section.teach_button)
     click(qtbot, teaching.add_button)
@@ -74,17 +76,19 @@ def test_types_are_shown_hidden_taught_kept_and_saved_for_other_slides(qtbot, pa
     with qtbot.waitSignal(teaching.head_saved, timeout=PATIENCE):
         teaching.save_head("own")
 
-    second = panel.slides.open(made_slide(panel, tmp_path / "b.tif", 9))
+    second = panel.controller.open(made_slide(tmp_path / "b.tif", 9))
+    wait_for_counts(qtbot, panel, shipped)
+    section.use_head(find_head("own"))
     wait_for_counts(qtbot, panel, taught)
     assert (section.is_teaching, section.heads.currentText(), section.note.isVisible()) == (False, "own", False)
     assert panel.scoring.state.scoring.table.tumour_types == ["<b>DCIS"]
     section.use_head(section.heads.itemData(0))
     wait_for_counts(qtbot, panel, shipped)
-    assert stored_types(second.store).names == SHIPPED_TYPES
+    assert stored_types(second.nuclei.store).names == SHIPPED_TYPES
 
-    panel.slides.viewer.layers.clear()
-    qtbot.waitUntil(lambda: panel.slides.current is None, timeout=PATIENCE)
-    panel.slides.open(path)
+    panel.controller.viewer.layers.clear()
+    qtbot.waitUntil(lambda: panel.controller.current is None, timeout=PATIENCE)
+    panel.controller.open(path)
     wait_for_counts(qtbot, panel, taught)
     assert (section.heads.currentText(), section.note.text()) == ("cell-types", "With what you taught on 13 nuclei.")
     assert "torch" not in sys.modules

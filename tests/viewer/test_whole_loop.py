@@ -18,7 +18,7 @@ REVIEWED = (8, 8, 140, 192)
 
 
 def classes_by_outline(document):
-    nuclei = Segmentation(document.store)
+    nuclei = Segmentation(document.nuclei.store)
     return dict(zip(nuclei.polygons(), nuclei.table()["class"].to_pylist(), strict=True))
 
 
@@ -50,7 +50,7 @@ def test_segment_correct_review_export_train_and_use_the_new_head(
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("stromal", True))
     click(qtbot, panel.slides.open_button)
     segment(qtbot, panel)
-    document = panel.slides.current
+    document = panel.controller.current
     found = classes_by_outline(document)
 
     panel.show_tab("Correct")
@@ -93,14 +93,14 @@ def test_segment_correct_review_export_train_and_use_the_new_head(
 
     view.name_edit.setText("mine")
     click(qtbot, view.use_button)
-    heads, new = panel.segmenting.heads, pluto_home / "heads" / "mine.safetensors"
+    heads, new = panel.segmenting.pickers["nuclei"], pluto_home / "heads" / "mine.safetensors"
     assert [heads.itemData(row) for row in range(heads.count())] == [old, new]
     assert (heads.isVisible(), heads.currentText()) == (True, "mine")
     assert set(read_card(new).classes) == {"nucleus", "stromal"}
     assert read_card(new).training_steps == read_card(old).training_steps + 2
 
     segment(qtbot, panel)
-    assert document.store.manifest.head_sha256 == file_digest(new) != file_digest(old)
+    assert document.nuclei.store.manifest.head_sha256 == file_digest(new) != file_digest(old)
     again = classes_by_outline(document)
     assert inside(again, *REVIEWED) == corrected
     old_rest, new_rest = (inside(each, REVIEWED[2] + 1, 0, 200, 200).keys() for each in (found, again))
@@ -109,7 +109,7 @@ def test_segment_correct_review_export_train_and_use_the_new_head(
 
     viewer.window.remove_dock_widget(panel)
     _, reopened = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
-    qtbot.waitUntil(lambda: reopened.segmenting.heads.currentData() == new, timeout=PATIENCE)
+    qtbot.waitUntil(lambda: reopened.segmenting.pickers["nuclei"].currentData() == new, timeout=PATIENCE)
     reopened.show_tab("Train")
     qtbot.waitUntil(reopened.training.view.use_button.isVisible, timeout=PATIENCE)
     click(qtbot, reopened.training.new_button)

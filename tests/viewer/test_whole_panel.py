@@ -14,6 +14,7 @@ from made_embeddings import write_head
 from made_scene import SETTINGS, store_stripes
 from made_stains import ihc_slide
 from napari_pluto import NamedRegion, ScoreSettings, Segmentation, open_corrections, plugin, score
+from napari_pluto.project.project import Project
 from napari_pluto.results.score_settings import write_settings
 
 TABS = ["Segment", "Score", "Correct", "Train", "Classify", "Explore"]
@@ -26,15 +27,16 @@ SHOWN = {
 }
 
 
-def prepared(root, path, columns, dab, label):
+def prepared(path, columns, dab, label):
     """A slide with stored nuclei, measurements, a named region, a label, settings and embeddings."""
     slide, _ = ihc_slide(path, dabs=dab, columns=columns, rows=5)
     corrections = open_corrections(slide)
     corrections.change_regions([NamedRegion(shapely.box(0, 0, slide.width, slide.height), label)])
     corrections.set_label(label, "")
-    write_settings(root, slide.fingerprint, ScoreSettings(has_dab=True))
+    store = Project.open().store(slide)
+    write_settings(store.folder, ScoreSettings(has_dab=True))
     score(slide, types=None)
-    return path, len(store_stripes(slide, root))
+    return path, len(store_stripes(store))
 
 
 def settle(qtbot, panel, tab):
@@ -42,7 +44,7 @@ def settle(qtbot, panel, tab):
     work = panel.classifying.recalling, panel.exploring.embedding.finding, panel.exploring.mapping
 
     def is_settled():
-        is_loading = any(document.is_loading for document in panel.slides.documents)
+        is_loading = any(document.is_loading for document in panel.controller.documents)
         return not is_loading and panel.scoring.is_settled and not any(each.is_running for each in work)
 
     qtbot.waitUntil(is_settled, timeout=PATIENCE)
@@ -61,8 +63,8 @@ def assert_fits_and_explains(qtbot, panel, tab):
 
 
 def test_controls_are_disabled_in_one_way():
-    sources = {path.name: path.read_text(encoding="utf-8") for path in Path(plugin.__file__).parent.glob("*.py")}
-    assert [name for name, text in sources.items() if re.search(r"set(En|Dis)abled\(", text)] == ["widgets.py"]
+    sources = {path: path.read_text(encoding="utf-8") for path in Path(plugin.__file__).parent.rglob("*.py")}
+    assert [path.parent.name for path, text in sources.items() if re.search(r"set(En|Dis)abled\(", text)] == ["widgets"]
 
 
 def test_every_tab_fits_explains_itself_and_keeps_two_slides_apart(qtbot, viewer, panel, tmp_path):
@@ -74,14 +76,14 @@ def test_every_tab_fits_explains_itself_and_keeps_two_slides_apart(qtbot, viewer
         assert_fits_and_explains(qtbot, panel, tab)
 
     cases = {"first": (4, 0.3, "100.0%"), "second": (8, 0, "0.0%")}
-    made = {name: prepared(panel.slides.root, tmp_path / f"{name}.png", *cases[name][:2], name) for name in cases}
+    made = {name: prepared(tmp_path / f"{name}.png", *cases[name][:2], name) for name in cases}
     assert made["first"][1] != made["second"][1]
     write_head(tmp_path / "mine.safetensors", "tiles", SETTINGS, width=24)
-    panel.classifying.heads.choose(tmp_path / "mine.safetensors")
     for visit, name in enumerate(("first", "second", "first")):
         (path, tiles), (columns, _, percent) = made[name], cases[name]
         expected = dict(zip(SHOWN, (f"{5 * columns} nuclei", f"Positive {percent}", name, tiles, tiles), strict=True))
-        document = panel.slides.open(path, 0.5)
+        document = panel.controller.open(path, 0.5)
+        panel.classifying.heads.choose(tmp_path / "mine.safetensors")
         for tab in TABS[:: -1 if visit == 1 else 1]:  # So that a change of slide is also seen by the open tab.
             settle(qtbot, panel, tab)
             assert_fits_and_explains(qtbot, panel, tab)
@@ -90,12 +92,16 @@ def test_every_tab_fits_explains_itself_and_keeps_two_slides_apart(qtbot, viewer
 
 
 def test_a_job_stays_with_its_slide_while_another_is_shown(qtbot, panel, tmp_path):
-    other = panel.slides.open(write_pyramid(tmp_path / "other.tif", np.flipud(tissue(100))))
-    document = panel.slides.open(write_pyramid(tmp_path / "case.tif", tissue(150)))
+    other = panel.controller.open(write_pyramid(tmp_path / "other.tif", np.flipud(tissue(100))))
+    document = panel.controller.open(write_pyramid(tmp_path / "case.tif", tissue(150)))
     with qtbot.waitSignal(panel.segmenting.ended, timeout=PATIENCE):
         click(qtbot, panel.segmenting.segment_button)
-        panel.slides.open(other.slide.path)
+        panel.controller.open(other.slide.path)
     settle(qtbot, panel, "Segment")
     assert panel.message.text() == "case.tif is segmented."
-    assert (other.count, panel.results.count_label.text(), document.outlines.visible) == (0, "None yet", False)
-    assert document.count == len(Segmentation(document.store)) > 0
+    assert (other.nuclei.count, panel.results.count_label.text(), document.nuclei.outlines.visible) == (
+        0,
+        "None yet",
+        False,
+    )
+    assert document.nuclei.count == len(Segmentation(document.nuclei.store)) > 0

@@ -50,8 +50,9 @@ class SlideChoices:
         given = Score.in_force(store).given()
         if not store.last_options(Score.name) and CELL_TYPES not in store.settings.heads:
             # Version 1 remembered no options, so its results say which head typed them.
-            found = [each.types for each in Score.found_in(store) if isinstance(each.types, Path)]
-            given |= {"types": each for each in found if each != store.head(CELL_TYPES)}
+            found = next((each.types for each in Score.found_in(store)), None)
+            if isinstance(found, Path) and found != store.head(CELL_TYPES):
+                given["types"] = found
         return Score(
             **{name: value for name, value in given.items() if name not in ("head", "quality", "is_corrected")}
         )
