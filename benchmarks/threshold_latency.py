@@ -35,7 +35,7 @@ MOVES = (0.1, 0.22, 0.06, 0.16, 0.2)
 
 def prepare(folder: Path, count: int) -> None:
     slide = build_slide(folder / "large.tif", SIDE_PX, MPP)
-    store_folder, side = repeat(segment_sample(slide, folder), folder / "all", count, 1)
+    store_folder, side = repeat(slide, segment_sample(slide, folder), folder / "all", count, 1)
     store, random = open_store(store_folder), np.random.default_rng(0)
     for tile in store.tiles():
         objects = store.read_columns(tile, KEY_COLUMNS)

@@ -111,7 +111,7 @@ def classify(panel: Panel, slide: Path) -> None:
     tab.scope.setCurrentText(VIEW)
     look_at(panel, AT_WORK, 20)
     tab.classify_button.click()
-    wait_until(lambda: tab.is_settled)
+    wait_until(lambda: not tab.is_running)
     look_at(panel, AT_WORK, 16)
     save("classify", grab_work(panel))
 
