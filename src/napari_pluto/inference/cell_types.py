@@ -74,7 +74,8 @@ def slide_types(
             if clicked.area:
                 if segment_area:
                     segment_area(clicked)
-                type_nuclei(store, source, head, clicked, device, progress)
+                # Segmenting redoes whole tiles, which may change a few outlines in the region too.
+                type_nuclei(store, source, head, None if region is None else region | clicked, device, progress)
             if (nuclei := hold_nuclei(source, untaught, progress)) is None:
                 return None
             taught = teach_types(nuclei, untaught, lesson)

@@ -76,7 +76,7 @@ def test_clicks_outside_the_scored_region_outlive_new_versions_of_both_heads(tmp
     slide, out = pluto.open_slide(write_pyramid(tmp_path / "a.tif", tissue(256))), tmp_path / "out"
     (new := tmp_path / "new").mkdir()
     first = pluto.score(slide, shapely.box(128, 0, 256, 256), out=out).table
-    rows = np.flatnonzero(first.x > 170)[:4]
+    rows = np.argsort(first.area_um2 * (first.x > 170))[-4:]
     clicks = [Drawing(owner=3, kind="stroke", points=((first.x[row], first.y[row]),)) for row in rows]
     lesson = first_lesson(shipped_typing()).with_new_class(["#010203"]).with_drawings(*clicks)
     write_lesson(types_lesson_path(store_for(slide, out).folder, find_head("cell-types")), lesson)
@@ -89,4 +89,5 @@ def test_clicks_outside_the_scored_region_outlive_new_versions_of_both_heads(tmp
     types = types_head(new / "cell-types.safetensors", shift=1)
     table = pluto.score(slide, left, head=nuclei, types=types, out=out).table
     assert (table.types.head, table.types.sha256) == (taught, load_types_head(types).sha256)
-    assert {table.type_names[code] for code in table.type_codes[np.isin(table.key, first.key[rows])]} == {"Class 4"}
+    nearest = [np.hypot(table.x - first.x[row], table.y - first.y[row]).argmin() for row in rows]
+    assert {table.type_names[code] for code in table.type_codes[nearest]} == {"Class 4"}

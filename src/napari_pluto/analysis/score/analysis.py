@@ -190,6 +190,11 @@ class Score(Analysis[Scoring]):
             found = _without_holes(self._segment(area_to_segment(store, regions)).run(store, progress), regions)
         slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
         measure_nuclei(store, found.source, found.region, progress)
+
+        def segment_area(area: shapely.Geometry) -> None:
+            self._segment(area).run(store, progress)
+            measure_nuclei(store, found.source, found.region, progress)  # A tile that is redone may have new outlines.
+
         types = None
         if head := self.types_head(store, progress):
             types = slide_types(
@@ -200,7 +205,7 @@ class Score(Analysis[Scoring]):
                 progress,
                 device=self.device,
                 is_taught=self.is_corrected,
-                segment_area=None if self.existing else lambda area: self._segment(area).run(store, progress),
+                segment_area=None if self.existing else segment_area,
             )
         return self._load(store, found, types, progress)
 
