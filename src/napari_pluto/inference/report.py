@@ -10,10 +10,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
+from markupsafe import Markup
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.html_page import Markup, fact_table, plot_figure, table, tag, write_page
+from napari_pluto.html_page import fact_table, plot_figure, table, tag, write_page
 from napari_pluto.inference.report_pictures import Dots, Outline, box_around, slide_figure
 from napari_pluto.inference.report_plots import GRADE_INKS, bar_plot, histogram_plot
 from napari_pluto.locations import stem_of

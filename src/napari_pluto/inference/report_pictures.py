@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
+from markupsafe import Markup
 from PIL import Image
 
 from napari_pluto.arrays import Floats
 from napari_pluto.geometry import Box
-from napari_pluto.html_page import Markup, data_url, tag
+from napari_pluto.html_page import data_url, tag
 from napari_pluto.slide.slide import Slide
 
 _SIDE = 1000
