@@ -154,7 +154,7 @@ def test_a_moved_folder_exports_the_same_objects_and_scores_without_its_slides(m
             if folder == "home" and "scores" in old:
                 rows = [row for row in rows_of(tmp_path / "to" / "scores.csv") if row["slide"] == name]
                 assert_has_rows(rows, old["scores"])
-    for table in {"scores.csv", "hotspots.csv", "predictions.csv"} & set(os.listdir(lab / folder)):
+    for table in {"scores.csv", "hotspots.csv", "predictions.csv"} & {path.name for path in (lab / folder).iterdir()}:
         assert_has_rows(rows_of(tmp_path / "to" / table), rows_of(lab / folder / table))
     for table in (lab / folder).glob("*.*.csv"):
         assert_has_rows(rows_of(tmp_path / "to" / table.name), rows_of(table))
@@ -369,7 +369,8 @@ def test_two_processes_upgrade_it_once(make_lab):
     errors = "".join(process.communicate(timeout=100)[1] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], errors
     assert errors.count("Your work on edited.tif") == 1
-    assert len((project := Project.open(lab / "out")).stores()) == 2
+    project = Project.open(lab / "out")
+    assert len(project.stores()) == 2
     assert_whole(store_of(project, "edited.tif"), EXPECTED["results"]["out"]["edited.tif"])
 
 
