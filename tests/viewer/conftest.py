@@ -3,9 +3,19 @@ import gc
 import napari
 import pytest
 
+from napari_pluto import locations
+from napari_pluto.atomic import replacing
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.model_process import ModelProcess
 from napari_pluto.plugin.panel import Panel
+
+_FOLLOWING_HOME = """
+import pathlib, sys
+from napari_pluto import locations
+locations.home = lambda: pathlib.Path(pathlib.Path(sys.argv[1]).read_text(encoding="utf-8"))
+from napari_pluto.runner.model_process import main
+main()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +55,16 @@ def shared_panel(shared_viewer, tmp_path_factory):
 class _LastingProcess(ModelProcess):
     """It outlives the panels that close it, since each start takes a quarter of a minute."""
 
+    def __init__(self, parent, home_file):
+        """Each test has a PLUTO_HOME of its own, which the process reads from `home_file`."""
+        super().__init__(parent)
+        self._home_file, self.arguments = home_file, ("-P", "-c", _FOLLOWING_HOME, str(home_file))
+
+    def submit(self, *arguments):
+        with replacing(self._home_file) as scratch:
+            scratch.write_text(str(locations.home()), encoding="utf-8")
+        return super().submit(*arguments)
+
     def stop(self):
         self.cancel()
 
@@ -55,8 +75,8 @@ class _LastingProcess(ModelProcess):
 
 
 @pytest.fixture(scope="session")
-def lasting_process(qapp):
-    yield (process := _LastingProcess(qapp))
+def lasting_process(qapp, tmp_path_factory):
+    yield (process := _LastingProcess(qapp, tmp_path_factory.mktemp("process") / "home.txt"))
     ModelProcess.stop(process)
 
 

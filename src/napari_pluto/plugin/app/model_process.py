@@ -17,6 +17,9 @@ class ModelProcess(QObject):
     reported = Signal(object)
     died = Signal()
 
+    arguments: tuple[str, ...] = ("-P", "-m", "napari_pluto.runner.model_process")
+    """Those that Python is started with."""
+
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._job, self._is_working = 0, False
@@ -46,7 +49,7 @@ class ModelProcess(QObject):
             for name, value in ({"OMP_WAIT_POLICY": "PASSIVE"} | dict(os.environ)).items():
                 environment.insert(name, value)
             self._process.setProcessEnvironment(environment)
-            self._process.start(sys.executable, ["-P", "-m", "napari_pluto.runner.model_process"])
+            self._process.start(sys.executable, list(self.arguments))
 
     def cancel(self) -> None:
         if self._is_working:
