@@ -133,7 +133,7 @@ def test_faults_in_a_data_set_are_named(folder):
     Image.fromarray((np.asarray(Image.open(mask)) > 0).astype(np.uint8) * 255).save(mask)
     with pytest.warns(UserWarning, match="binary mask"):
         assert read_samples(folder, 0.5)[0].instances.max() == 16
-    with pytest.raises(PlutoError, match="--mpp"):
+    with pytest.raises(PlutoError, match="with mpp="):
         read_samples(folder, None)
     Image.new("L", (5, 5)).save(mask)
     with pytest.raises(PlutoError, match="5 × 5 px"):
