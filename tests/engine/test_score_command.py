@@ -61,11 +61,10 @@ def test_a_cohort_is_scored_past_a_bad_slide_and_not_twice(run, slides, tmp_path
     assert code == 0
     assert "skipped" in output
     assert (tmp_path / "out/scores.csv").read_text().splitlines() == lines
-    _, _, errors = run("score", "a.png", *PLAIN, "--thresholds", "0.1,0.15,0.2", "--white", "244,238,226")
-    assert table(tmp_path, "slide", "h_score") == [("a.png", "150.0")]
-    assert "other options" in errors
+    run("score", "a.png", *PLAIN, "--thresholds", "0.1,0.15,0.2", "--white", "244,238,226")
+    assert table(tmp_path, "slide", "h_score", "threshold_1") == [("a.png", "150.0", "0.1"), ("b.png", "0.0", "0.2")]
     run("score", "a.png", *PLAIN, "--stain", "h-e")
-    assert table(tmp_path, "count", "positive", "positive_percent") == [("100", "", "")]
+    assert table(tmp_path, "count", "positive", "positive_percent") == [("100", "", ""), ("100", "0", "0.0")]
 
 
 def test_regions_come_from_a_file_a_folder_or_the_viewer(run, slides, tmp_path):
@@ -86,10 +85,11 @@ def test_regions_come_from_a_file_a_folder_or_the_viewer(run, slides, tmp_path):
 
 
 def test_a_slide_that_fails_loses_its_rows_for_good(run, slides, tmp_path):
-    write_regions(tmp_path / "off.geojson", ((900, 0, 999, 99), {}))
+    write_regions(tmp_path / "regions/a.geojson", ((900, 0, 999, 99), {}))
+    write_regions(tmp_path / "regions/b.geojson", ((0, 0, 99, 99), {}))
     run("score", "a.png", *PLAIN)
-    assert run("score", "a.png", *PLAIN, "--region", "off.geojson")[0] == 1
-    assert table(tmp_path, "slide") == table(tmp_path, "slide", name="hotspots.csv") == []
+    assert run("score", "a.png", "b.png", *PLAIN, "--region", "regions")[0] == 1
+    assert (table(tmp_path, "slide"), table(tmp_path, "slide", name="hotspots.csv")) == ([("b.png",)], [])
     assert "next to no DAB" in run("score", "b.png", *PLAIN)[2]
     assert table(tmp_path, "slide") == [("b.png",)]
 
@@ -114,7 +114,7 @@ def test_clicks_in_the_viewer_give_the_same_types_here_even_outside_the_region(r
     write_regions(tmp_path / "r.geojson", (top.bounds, {}))
     command = ("score", "a.png", *PLAIN[:4], "--region", "r.geojson", "--export", "none")
     assert "taught types from the viewer" in run(*command)[2]
-    assert table(tmp_path, "count", "types_head", "edited") == [(str(count), taught.head, "True") for count in counts]
+    assert table(tmp_path, "count", "types_head", "edited") == [(str(count), taught.head, "1") for count in counts]
     scoring = pluto.score(slide, top)
     assert [each.count for each in scoring.scores] == counts != untaught
     assert scoring.table.types.sha256 == file_digest(find_head("cell-types"))
@@ -125,11 +125,11 @@ def test_clicks_in_the_viewer_give_the_same_types_here_even_outside_the_region(r
 def test_painted_tissue_is_named_in_the_report_and_left_out_without_corrections(run, slides, tmp_path):
     save_correction(store_for(slides[0], "out"), np.arange(440)[None].repeat(440, axis=0) < 220)
     assert "tissue edits" in run("score", "a.png", *PLAIN, "--report")[2]
-    assert table(tmp_path, "count", "edited") == [("50", "True")]
+    assert table(tmp_path, "count", "edited") == [("50", "1")]
     assert "Corrected by hand</th><td>yes: tissue" in (tmp_path / "out/a.report.html").read_text(encoding="utf-8")
     run("score", "a.png", *PLAIN, "--report", "--no-corrections")
     columns = "count", "edited", "mpp", "nuclei_head", "quality"
-    assert table(tmp_path, *columns) == [("100", "False", "0.5", "nuclei", "balanced")]
+    assert table(tmp_path, *columns) == [("100", "0", "0.5", "nuclei", "balanced")]
     assert "Corrected by hand</th><td>no" in (tmp_path / "out/a.report.html").read_text(encoding="utf-8")
 
 

@@ -183,7 +183,7 @@ class Scoring:
         thresholds = (least if self.has_dab else None for least in self.settings.thresholds)
         head, quality = (self.manifest.head_name, self.manifest.quality) if self.manifest else (None, None)
         types_head = self.table.types.head if self.table.types else None
-        return [*thresholds, types_head, self.table.mpp, head, quality, bool(self.edits)]
+        return [*thresholds, types_head, self.table.mpp, head, quality, 1 if self.edits else 0]
 
     def _with_details(self, region_codes: Labels, region_names: pa.Array, objects: Objects) -> Objects:
         rows, table = self.table.rows_of(objects.table["id"].to_numpy()), objects.table

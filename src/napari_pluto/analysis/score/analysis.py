@@ -215,7 +215,8 @@ class Score(Analysis[Scoring]):
         if found is None or not Facts(found.source, MEASUREMENTS).exists():
             return None
         found = _without_holes(found, regions)
-        with suppress(PlutoError):  # If the slide's file is away, a note counts the nuclei that are not measured.
+        # If the slide's file is away, or the project is read-only, a note counts the nuclei that are not measured.
+        with suppress(PlutoError, OSError):
             measure_nuclei(store, found.source, found.region, progress)
         head = self.types_head(store, progress)
         types = stored_slide_types(store, found.source, head, progress, self.is_corrected) if head else None
@@ -291,7 +292,10 @@ class Score(Analysis[Scoring]):
         if used := " and ".join(name for name in is_used if is_used[name]):
             yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
         as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
-        if scoring.has_dab and not slide_has_dab(store):
+        looks_like_ihc = True
+        with suppress(PlutoError, OSError):  # With no cached estimate, this needs the slide's file.
+            looks_like_ihc = slide_has_dab(store)
+        if scoring.has_dab and not looks_like_ihc:
             yield f"It looks like H&E, on which nothing is positive. If it is, give {as_h_and_e}."
         elif is_detected and not scoring.has_dab:
             yield f"It looks like H&E, so nuclei are not graded. If it is IHC, give {option('stain', 'h-dab')}."
