@@ -10,14 +10,14 @@ from napari_pluto import Segmentation
 from napari_pluto.plugin.launch import open_viewer
 
 panel = open_viewer([], Path(sys.argv[2]), "cpu")
-panel.segmenting.process.warm_up = lambda *_: None
-document = panel.slides.open(Path(sys.argv[1]))
+panel.controller.warm_up = lambda *_: None
+document = panel.controller.open(Path(sys.argv[1]))
 panel.show_tab("Correct")
 while document.is_loading:
     QTest.qWait(10)
 press(panel, "Shift+D")
-for outline in Segmentation(document.store).polygons():
-    point, count = outline.centroid.coords[0], document.count
+for outline in Segmentation(document.nuclei.store).polygons():
+    point, count = outline.centroid.coords[0], document.nuclei.count
     click_slide(None, panel, point)
-    assert document.count == count - 1
+    assert document.nuclei.count == count - 1
     print(list(point), flush=True)

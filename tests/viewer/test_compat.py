@@ -66,8 +66,8 @@ def changed_napari(monkeypatch):
 
 
 def test_a_slide_opens_with_its_outlines_although_the_patches_fail(changed_napari, viewer, panel, tmp_path):
-    document = panel.slides.open(write_pyramid(tmp_path / "a.tif", tissue()))
-    assert list(viewer.layers) == [document.image, document.outlines]
+    document = panel.controller.open(write_pyramid(tmp_path / "a.tif", tissue()))
+    assert list(viewer.layers) == [document.image, document.nuclei.outlines]
     assert viewer.screenshot(flash=False)[..., :3].std() > 10
     notices = [each.message for each in notification_manager.records if "PLUTO cannot" in each.message]
     assert len(notices) == len(set(notices)) == 5

@@ -16,11 +16,11 @@ from qtpy.QtWidgets import QColorDialog, QInputDialog, QMessageBox
 
 from made import write_pyramid
 from made_results import made_store
-from napari_pluto import Segmentation, open_slide
-from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget, set_magnification, slide_point
-from napari_pluto.results.corrections import open_corrections
+from napari_pluto import Segmentation, open_corrections, open_project, open_slide
+from napari_pluto.plugin.canvas_places import canvas_place, set_magnification, slide_point
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.results.objects import measure
-from napari_pluto.results.store import Part, store_for
+from napari_pluto.results.store import Part, store_in
 
 CENTRES = [(60, 60), (120, 60), (142, 60), (60, 140), (200, 140), (290, 140)]
 _shades = count(250, -1)
@@ -31,39 +31,39 @@ def panel(shared_panel, qtbot):
     shared_panel.show_tab("Correct")
     qtbot.waitUntil(shared_panel.correcting.isVisible)
     yield shared_panel
-    shared_panel.slides.viewer.layers.clear()
-    qtbot.waitUntil(lambda: shared_panel.slides.current is None)
+    shared_panel.controller.viewer.layers.clear()
+    qtbot.waitUntil(lambda: shared_panel.controller.current is None)
 
 
 def write_slide(folder, mpp=0.25):
     return write_pyramid(folder / "a.tif", np.full((240, 400, 3), next(_shades), np.uint8), mpp, factors=())
 
 
-def store_discs(root, path, centres=CENTRES, covered=None, **settings):
-    slide = open_slide(path)
-    manifest = made_store(root, slide.width, slide.height, slide.mpp, slide.fingerprint).manifest
-    store = store_for(root, manifest.model_copy(update=settings))
+def store_discs(project, path, centres=CENTRES, covered=None, **settings):
+    slide = project.store(open_slide(path))
+    manifest = made_store(slide.folder, slide.width, slide.height, slide.mpp, slide.identity).manifest
+    store = store_in(slide.folder, manifest.model_copy(update=settings))
     discs = shapely.transform(shapely.buffer(shapely.points(centres), 10.3), lambda points: points.round(2))
     store.write((0, 0), Part(measure(discs, settings.get("head_name", "nucleus"), slide.mpp, 1), covered))
     return store
 
 
 def open_it(qtbot, panel, path):
-    document = panel.slides.open(path)
+    document = panel.controller.open(path)
     qtbot.waitUntil(lambda: not document.is_loading)
     return document
 
 
 @pytest.fixture
 def document(qtbot, panel, tmp_path):
-    store_discs(panel.slides.root, path := write_slide(tmp_path))
+    store_discs(panel.controller.project, path := write_slide(tmp_path))
     return open_it(qtbot, panel, path)
 
 
 def stored(document):
     """Read afresh from the disk: the class of each outline."""
     results = document.chosen
-    objects = Segmentation(results.store, None, open_corrections(document.slide, results.kind.name, document.root))
+    objects = Segmentation(results.store, None, document.store.corrections(results.kind.name))
     return dict(zip(objects.polygons(), objects.table()["class"].to_pylist(), strict=True))
 
 
@@ -88,17 +88,17 @@ def test_clicks_delete_and_reclassify_and_show_at_once(qtbot, panel, document, m
     press(panel, "Shift+D")
     assert tab.buttons["delete"].isChecked()
     click_slide(qtbot, panel, (60, 60))
-    assert (at(document, 60, 60), document.count) == (None, 5)
+    assert (at(document, 60, 60), document.nuclei.count) == (None, 5)
     assert (0, 255, 80) not in colours_near(document, 70, 60)
     click_slide(qtbot, panel, (60, 60))
     assert panel.message.text() == "There is no nucleus there."
     drag(qtbot, panel, [(200, 140), (205, 140), (215, 140)], pause_ms=25)  # This pans.
-    assert document.count == 5
+    assert document.nuclei.count == 5
     drag(qtbot, panel, rectangle(100, 40, 160, 80), Qt.KeyboardModifier.ShiftModifier)
-    assert document.count == 3
+    assert document.nuclei.count == 3
     for keys, left in (("Ctrl+Z", 5), ("Ctrl+Z", 6), ("Ctrl+Shift+Z", 5), ("Ctrl+Z", 6)):
         press(panel, keys)
-        assert document.count == left
+        assert document.nuclei.count == left
     assert stored(document) == before
     assert not tab.undo_button.isEnabled()
 
@@ -126,7 +126,7 @@ def test_clicks_delete_and_reclassify_and_show_at_once(qtbot, panel, document, m
 
 @pytest.mark.parametrize(("kind", "mpp"), [("nuclei", 0.5), ("glands", 1.0)])
 def test_shapes_are_added_split_and_merged_and_no_model_overwrites_them(qtbot, panel, tmp_path, kind, mpp):
-    store_discs(panel.slides.root, path := write_slide(tmp_path, mpp), kind=kind)
+    store_discs(panel.controller.project, path := write_slide(tmp_path, mpp), kind=kind)
     document, tools = open_it(qtbot, panel, path), panel.correcting.buttons
     before = stored(document)
     assert panel.correcting.kinds.currentData() == kind
@@ -157,7 +157,7 @@ def test_shapes_are_added_split_and_merged_and_no_model_overwrites_them(qtbot, p
     document.chosen.outlines.refresh()
     assert canvas.grabFramebuffer() == patched
 
-    document.show_store(store_discs(document.root, path, np.add(CENTRES, 1), kind=kind, head_sha256="1"))
+    document.show_store(store_discs(document.store.project, path, np.add(CENTRES, 1), kind=kind, head_sha256="1"))
     qtbot.waitUntil(lambda: not document.is_loading)
     assert stored(document).keys() & corrected.keys() == corrected.keys() - before.keys()
     assert document.chosen.count == 7
@@ -171,7 +171,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
 
     def paint(*points):
         drag(qtbot, panel, points, pause_ms=25)
-        panel.slides.settle()
+        panel.controller.settle()
 
     press(panel, "Shift+B")
     layer = viewer.layers.selection.active
@@ -180,11 +180,11 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
     assert at(document, 120, 60) == at(document, 135, 80)
     assert at(document, 142, 60) in before
     layer.paint_polygon([(30, 180), (30, 200), (50, 200)], layer.selected_label)  # As napari's own tool does.
-    panel.slides.settle()
-    assert (document.count, tab.editor.edits_since_checkout) == (7, 2)
+    panel.controller.settle()
+    assert (document.nuclei.count, tab.editor.edits_since_checkout) == (7, 2)
     click(qtbot, tab.discard_button)
-    assert (stored(document), document.count, layer in viewer.layers) == (before, 6, False)
-    assert viewer.layers.selection.active is document.outlines
+    assert (stored(document), document.nuclei.count, layer in viewer.layers) == (before, 6, False)
+    assert viewer.layers.selection.active is document.nuclei.outlines
 
     click(qtbot, tab.buttons["brush"])
     press(panel, "E")  # napari's own key.
@@ -197,7 +197,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
     assert at(document, 60, 60) == on_edge[0]
     paint((200, 120), (200, 160))
     press(panel, "Ctrl+Z")
-    assert (document.count, len(np.unique(tab.editor.paint.layer.data))) == (6, 7)
+    assert (document.nuclei.count, len(np.unique(tab.editor.paint.layer.data))) == (6, 7)
     press(panel, "Ctrl+Return")
     assert (tab.editor.paint, at(document, 290, 140)) == (None, rubbed)
 
@@ -209,7 +209,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
 
 
 def test_regions_are_marked_shown_and_unmarked(qtbot, panel, tmp_path, monkeypatch):
-    store_discs(panel.slides.root, path := write_slide(tmp_path), covered=shapely.box(0, 0, 320, 240))
+    store_discs(panel.controller.project, path := write_slide(tmp_path), covered=shapely.box(0, 0, 320, 240))
     document, tab, questions = open_it(qtbot, panel, path), panel.correcting, []
     corrections, before = document.nuclei.corrections, stored(document)
     monkeypatch.setattr(QMessageBox, "question", lambda *words: questions.append(words[2]))
@@ -228,7 +228,7 @@ def test_regions_are_marked_shown_and_unmarked(qtbot, panel, tmp_path, monkeypat
         answer(monkeypatch, name)
         drag(qtbot, panel, trail)
         assert [(each.name, round(each.geometry.area)) for each in corrections.regions()] == [(name, 8400)]
-    document.show_store(store_discs(document.root, path, [(100, 170)], head_sha256="1"))
+    document.show_store(store_discs(document.store.project, path, [(100, 170)], head_sha256="1"))
     assert stored(document).keys() == before.keys() - {each for each in before if each.centroid.x > 240}
 
     press(panel, "Shift+X")
@@ -253,7 +253,7 @@ def test_a_reviewed_view_leaves_out_what_the_map_hides(qtbot, panel, document):
 def test_a_slide_without_results_or_a_resolution_is_annotated_from_scratch(qtbot, panel, tmp_path):
     tab, path = panel.correcting, write_slide(tmp_path, mpp=None)
     assert tab.buttons["add"].toolTip() == "Open a slide first."
-    document = panel.slides.open(path)
+    document = panel.controller.open(path)
     press(panel, "Shift+N")
     assert (tab.editor.tool, tab.buttons["add"].toolTip()) == (None, "Type the slide's microns per pixel first.")
     for field, text in ((panel.slides.mpp_edit, "0.4"), (tab.label_edit, "Benign"), (tab.patient_edit, "P 7")):
@@ -265,13 +265,14 @@ def test_a_slide_without_results_or_a_resolution_is_annotated_from_scratch(qtbot
         drag(qtbot, panel, circle(200, 120, radius))
         assert list(stored(document).values()) == [document.chosen.kind.singular]
     document.viewer.layers.clear()
-    qtbot.waitUntil(lambda: panel.slides.current is None)
+    qtbot.waitUntil(lambda: panel.controller.current is None)
 
     document = open_it(qtbot, panel, path)
     assert (document.slide.mpp, [each.count for each in document.results.values()]) == (0.4, [1, 1])
     assert (tab.label_edit.text(), tab.patient_edit.text()) == ("Benign", "P 7")
-    open_corrections(document.slide, "nuclei", document.root).add([shapely.box(5, 5, 20, 20)], ["from a script"])
-    qtbot.waitUntil(lambda: document.count == 2 and tab.classes.list.topLevelItemCount() == 2, timeout=30_000)
+    corrections = open_corrections(document.slide, "nuclei", out=document.store.project.folder)
+    corrections.add([shapely.box(5, 5, 20, 20)], ["from a script"])
+    qtbot.waitUntil(lambda: document.nuclei.count == 2 and tab.classes.list.topLevelItemCount() == 2, timeout=30_000)
 
 
 def test_an_edit_that_cannot_be_saved_or_seen_says_so(qtbot, panel, document):
@@ -283,7 +284,7 @@ def test_an_edit_that_cannot_be_saved_or_seen_says_so(qtbot, panel, document):
     camera.zoom = zoom
     document.nuclei.corrections.path.mkdir()
     click_slide(qtbot, panel, (60, 60))
-    assert ("Check the disk" in panel.message.text(), document.count) == (True, 6)
+    assert ("Check the disk" in panel.message.text(), document.nuclei.count) == (True, 6)
 
 
 def test_the_keys_are_free_in_napari(panel, document):
@@ -301,16 +302,17 @@ def test_the_keys_are_free_in_napari(panel, document):
 
 def test_a_killed_viewer_loses_no_edit_that_it_showed(tmp_path):
     path, root = write_slide(tmp_path), tmp_path / "results"
-    store = store_discs(root, path, np.mgrid[20:400:24, 20:240:24].reshape(2, -1).T)
+    store = store_discs(project := open_project(root), path, np.mgrid[20:400:24, 20:240:24].reshape(2, -1).T)
+    corrections = project.store(open_slide(path)).corrections()
     command = [sys.executable, Path(__file__).with_name("busy_corrector.py"), path, root]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as viewer:
         shown = [viewer.stdout.readline() for _ in range(8)]
-        journal = next(root.glob("*/corrections.sqlite")).with_suffix(".sqlite-journal")
+        journal = corrections.path.with_suffix(".sqlite-journal")
         while not journal.exists() and viewer.poll() is None:  # In the middle of writing one.
             pass
         viewer.kill()
         shown = [json.loads(line) for line in [*shown, *viewer.stdout]]
-    left = Segmentation(store).polygons()
+    left = Segmentation(store, None, corrections).polygons()
     assert not any(shapely.intersects_xy(left, *point).any() for point in shown)
     assert len(Segmentation(store).uncorrected()) - len(left) in (len(shown), len(shown) + 1)
-    assert open_corrections(open_slide(path), "nuclei", root).undo().name == "Delete"
+    assert open_corrections(open_slide(path), "nuclei", out=root).undo().name == "Delete"

@@ -72,7 +72,7 @@ def test_naparis_reader_hands_large_slides_over_and_keeps_the_rest(viewer, panel
 @pytest.mark.parametrize("with_panel", [True, False])
 def test_the_dropdown_and_new_labels_stay_within_memory(request, viewer, huge, with_panel):
     if with_panel:
-        layers = request.getfixturevalue("panel").slides.open(huge).layers
+        layers = request.getfixturevalue("panel").controller.open(huge).layers
     else:
         layers = viewer.open(huge, plugin="napari-pluto")
     assert len(layers) == 1 + with_panel

@@ -40,7 +40,7 @@ def test_a_cell_lies_on_its_tissue_to_a_screen_pixel(viewer, panel, tmp_path):
     cells = np.array([[32, 64], [24_000, 640]])
     for x, y in cells:
         pixels[y : y + 32, x : x + 32] = (255, 0, 0)
-    document = panel.slides.open(write_pyramid(tmp_path / "marks.tif", pixels, mpp=0.2527))
+    document = panel.controller.open(write_pyramid(tmp_path / "marks.tif", pixels, mpp=0.2527))
     heatmap = Heatmap(document, "Test")
     heatmap.set_opacity(1)
     heatmap.show_classes(Tiles(cells.astype(float), 32, 32), np.zeros(2, int), GREEN)
@@ -62,11 +62,11 @@ def test_a_cell_lies_on_its_tissue_to_a_screen_pixel(viewer, panel, tmp_path):
 
 def test_one_heatmap_shows_at_a_time_under_the_outlines_and_goes_with_its_slide(qtbot, viewer, panel, tmp_path):
     paths = [write_pyramid(tmp_path / f"{grey}.tif", np.full((64, 64, 3), grey, np.uint8)) for grey in (100, 200)]
-    document, tiles = panel.slides.open(paths[0]), Tiles(np.zeros((1, 2)), 32, 32)
+    document, tiles = panel.controller.open(paths[0]), Tiles(np.zeros((1, 2)), 32, 32)
     first, second = Heatmap(document, "First"), Heatmap(document, "Second")
     for heatmap in (first, second):
         heatmap.show_colours(tiles, np.array(GREEN, np.uint8))
-    assert list(viewer.layers) == [document.image, first.layer, second.layer, document.outlines]
+    assert list(viewer.layers) == [document.image, first.layer, second.layer, document.nuclei.outlines]
     assert (first.is_shown, second.is_shown) == (False, True)
     first.layer.visible = True
     assert (first.is_shown, second.is_shown) == (True, False)
@@ -74,10 +74,10 @@ def test_one_heatmap_shows_at_a_time_under_the_outlines_and_goes_with_its_slide(
     first.set_shown(True)
     assert first.is_shown
 
-    panel.slides.open(paths[1])
+    panel.controller.open(paths[1])
     second.show_colours(tiles, np.array(GREEN, np.uint8))
     assert (first.is_shown, second.is_shown) == (False, False)
-    panel.slides.open(paths[0])
+    panel.controller.open(paths[0])
     assert (first.is_shown, second.is_shown) == (False, True)
     viewer.layers.remove(document.image)
     qtbot.waitUntil(lambda: len(viewer.layers) == 2)

@@ -35,7 +35,7 @@ def overlay_of(store, tiles):
 def stored(panel, tmp_path):
     """A blank slide of 1 mm², and an empty store for it."""
     path = write_pyramid(tmp_path / "blank.tif", np.full((2000, 2000, 3), 250, np.uint8))
-    return path, made_store(panel.slides.root, 2000, 2000, 0.5, open_slide(path).fingerprint)
+    return path, made_store(panel.controller.project.store(open_slide(path)).folder, 2000, 2000, 0.5)
 
 
 def test_the_reader_gives_a_lazy_multiscale_layer_in_microns(viewer, cmu):
@@ -97,9 +97,9 @@ def test_density_shows_from_far_out_on_the_tissue_and_follows_the_store(qtbot, v
     path, store = stored
     # 15,625 a mm², in the top right quarter.
     store.write((1, 0), Part(squares(*np.mgrid[1008:2000:16, 8:1000:16].reshape(2, -1).T - 8), None))
-    document = panel.slides.open(path)
+    document = panel.controller.open(path)
     qtbot.waitUntil(lambda: not document.is_loading)
-    assert document.count == 62 * 62
+    assert document.nuclei.count == 62 * 62
     assert not panel.results.legend.isVisible()
     viewer.scene.camera.zoom = 1 / 5
 
@@ -115,7 +115,7 @@ def test_density_shows_from_far_out_on_the_tissue_and_follows_the_store(qtbot, v
     assert int(shown[1].replace(",", "")) == pytest.approx(15_625, abs=10)
 
     store.write((0, 1), Part(squares(*np.mgrid[8:1000:16, 1008:2000:16].reshape(2, -1).T - 8), None))
-    document.show_tiles([(0, 1)])
+    document.nuclei.show_tiles([(0, 1)])
     qtbot.waitUntil(lambda: not document.is_loading)
     assert tinted_quarters() == [False, True, True, False]
     qtbot.keyClick(viewer.window._qt_viewer.canvas.native, Qt.Key.Key_H)
@@ -128,27 +128,27 @@ def test_an_open_viewer_notices_a_tile_that_a_script_repairs_or_removes(qtbot, p
     store.write((0, 0), Part(squares((100, 100)), None))
     store.write((1, 0), Part(squares((1500, 100)), None))
     (store.folder / "tiles" / "00000_00000.parquet").write_bytes(b"PAR1")
-    document = panel.slides.open(path)
+    document = panel.controller.open(path)
     qtbot.waitUntil(lambda: not document.is_loading)
-    assert document.count == 1
+    assert document.nuclei.count == 1
     assert "00000_00000.parquet is damaged" in panel.message.text()
     store.write((0, 0), Part(squares((100, 100), (200, 200)), None))
     (store.folder / "tiles" / "00000_00001.parquet").unlink()
-    qtbot.waitUntil(lambda: document.count == 2, timeout=30_000)
-    assert (document.overlay.area_at(208, 208), document.overlay.area_at(1508, 108)) == (16, None)
+    qtbot.waitUntil(lambda: document.nuclei.count == 2, timeout=30_000)
+    assert (document.nuclei.overlay.area_at(208, 208), document.nuclei.overlay.area_at(1508, 108)) == (16, None)
 
 
 def test_an_attached_layer_keeps_to_its_slide(qtbot, viewer, panel, stored):
-    document = panel.slides.open(stored[0])
+    document = panel.controller.open(stored[0])
     mask = viewer.add_image(np.zeros((10, 10)), scale=(8, 8), translate=(3.75, 23.75), units=("um", "um"))
     document.attach(mask)
     place = document.to_slide(mask.data_to_world((3, 7)))
     document.set_mpp(0.3)
     assert document.to_slide(mask.data_to_world((3, 7))) == pytest.approx(place)
-    document.show_outlines(False)
+    document.nuclei.show_outlines(False)
     for shown in (False, False, True):
         document.set_shown(shown)
-        assert (document.image.visible, mask.visible, document.outlines.visible) == (shown, shown, False)
+        assert (document.image.visible, mask.visible, document.nuclei.outlines.visible) == (shown, shown, False)
     viewer.layers.remove(document.image)
     qtbot.waitUntil(lambda: len(viewer.layers) == 0)
 

@@ -37,7 +37,7 @@ def drag(qtbot, widget, start, end):
 def test_the_map_moves_the_view_and_the_buttons_magnify_it(qtbot, viewer, panel, marked):
     tools, canvas = panel.navigation, canvas_widget(viewer)
     assert not tools.isVisible()
-    document = panel.slides.open(marked)
+    document = panel.controller.open(marked)
     qtbot.waitUntil(lambda: tools.map.thumbnail is not None)
     assert tools.map.grab().toImage().pixelColor(120, 20).red() < 60
     assert tools.map.view_rectangle().width() == tools.map.width() == 2 * tools.map.height()
@@ -65,7 +65,7 @@ def test_the_map_moves_the_view_and_the_buttons_magnify_it(qtbot, viewer, panel,
 
 
 def test_the_ruler_measures_what_is_shown_and_is_no_region(qtbot, viewer, panel, marked):
-    tools, canvas, document = panel.navigation, canvas_widget(viewer), panel.slides.open(marked)
+    tools, canvas, document = panel.navigation, canvas_widget(viewer), panel.controller.open(marked)
     qtbot.mouseClick(tools.map, LEFT, pos=QPoint(110, 25))
     tools.buttons[40].click()
     tools.ruler_button.click()
@@ -99,9 +99,9 @@ def test_lengths_are_in_a_fitting_unit(pixels, mpp, text):
 
 def test_the_tools_follow_the_slide_and_leave_with_the_panel(qtbot, viewer, panel, marked, tmp_path):
     tools, canvas = panel.navigation, canvas_widget(viewer)
-    panel.slides.open(marked)
+    panel.controller.open(marked)
     tools.ruler_button.click()
-    document = panel.slides.open(write_pyramid(tmp_path / "unknown.tif", tissue(), mpp=None))
+    document = panel.controller.open(write_pyramid(tmp_path / "unknown.tif", tissue(), mpp=None))
     assert (tools.ruler.isVisible(), tools.map.height(), tools.fit_button.isEnabled()) == (False, 160, True)
     assert not tools.buttons[20].isEnabled()
     assert "microns per pixel" in tools.buttons[20].toolTip()
@@ -124,6 +124,6 @@ def test_the_tools_follow_the_slide_and_leave_with_the_panel(qtbot, viewer, pane
     viewer.scene.camera.zoom *= 2
     assert not canvas.findChildren(type(tools.ruler))
     _, again = viewer.window.add_plugin_dock_widget("napari-pluto", "Slide analysis")
-    qtbot.waitUntil(lambda: len(again.slides.documents) == 2, timeout=60_000)
-    assert again.slides.open(marked).image.visible
+    qtbot.waitUntil(lambda: len(again.controller.documents) == 2, timeout=60_000)
+    assert again.controller.open(marked).image.visible
     again.close()
