@@ -205,7 +205,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
     drag(qtbot, panel, [(240, 40)])
     viewer.layers.remove(document.image)
     qtbot.waitUntil(lambda: not viewer.layers)
-    assert open_it(qtbot, panel, document.slide.path).count == 7
+    assert open_it(qtbot, panel, document.slide.path).nuclei.count == 7
 
 
 def test_regions_are_marked_shown_and_unmarked(qtbot, panel, tmp_path, monkeypatch):

@@ -70,9 +70,11 @@ def test_naparis_reader_hands_large_slides_over_and_keeps_the_rest(viewer, panel
 
 
 @pytest.mark.parametrize("with_panel", [True, False])
-def test_the_dropdown_and_new_labels_stay_within_memory(request, viewer, huge, with_panel):
+def test_the_dropdown_and_new_labels_stay_within_memory(request, qtbot, viewer, huge, with_panel):
     if with_panel:
-        layers = request.getfixturevalue("panel").controller.open(huge).layers
+        (controller := request.getfixturevalue("panel").controller).open(huge)
+        qtbot.waitUntil(lambda: controller.current is not None, timeout=120_000)
+        layers = controller.current.layers
     else:
         layers = viewer.open(huge, plugin="napari-pluto")
     assert len(layers) == 1 + with_panel

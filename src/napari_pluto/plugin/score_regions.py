@@ -22,7 +22,7 @@ from napari_pluto.plugin.canvas.tool import CanvasTool, loop_of
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
-from napari_pluto.progress import Progress
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.results.annotations.files import FILE_SUFFIXES, read_batches
 from napari_pluto.results.annotations.model import Annotation, Report
 from napari_pluto.results.annotations.uses import regions_among
@@ -105,7 +105,7 @@ class RegionTools(Part, QWidget):
         """The layers are then hidden, as the regions are drawn in their place."""
         assert self._controller.current is not None
         layers, image = self._controller.current.drawn_layers(), self._controller.current.image.as_layer_data_tuple()[1]
-        drawn = (list(annotations_in(each.as_layer_data_tuple(), image, Report(), lambda *_: None)) for each in layers)
+        drawn = (list(annotations_in(each.as_layer_data_tuple(), image, Report(), SILENT)) for each in layers)
         if is_taken := self._edit(
             lambda corrections: _add(_named(regions_among(drawn, Report())), "Region", corrections)
         ):
