@@ -31,7 +31,7 @@ MPP_OF = {
 }
 DENSITIES = (1, 0.4, 3)
 GLASS, SCAN_MPP, SHEET_PX, RIM_PX = 243, 6.0, 200, 80
-WIDEST_CELL_UM = 24.5
+WIDEST_SQUARE_UM = 24.5
 """That of a slide 200,000 px wide at 0.5 mpp."""
 
 
@@ -60,7 +60,7 @@ def kept(image: Image.Image, mpp: float, points: np.ndarray, density: float) -> 
     more = [(0, max(0, SHEET_PX - side)) for side in small.shape[:2]]
     sheet = np.pad(np.pad(small, [*more, (0, 0)], "symmetric"), [(RIM_PX,) * 2] * 2 + [(0, 0)], constant_values=255)
     scan = array_slide((sheet * (GLASS / 255)).astype(np.uint8), SCAN_MPP, "scan")
-    amid, moved = tissue_of(scan, cell_um=WIDEST_CELL_UM).region, RIM_PX + points * small.shape[1::-1] / image.size
+    amid, moved = tissue_of(scan, square_um=WIDEST_SQUARE_UM).region, RIM_PX + points * small.shape[1::-1] / image.size
     return shapely.intersects_xy(alone, points).sum(), shapely.intersects_xy(amid, moved).sum()
 
 

@@ -127,7 +127,7 @@ class _Upgrade:
     @cached_property
     def _users_heads(self) -> dict[str, Path]:
         """By their hashes."""
-        heads = {}
+        heads: dict[str, Path] = {}
         for file in (*self._project.folder.glob(f"*{SUFFIX}"), *list_heads()):
             with suppress(OSError, PlutoError):
                 heads |= {} if file.parent == SHIPPED_DIR else {file_digest(file): file}

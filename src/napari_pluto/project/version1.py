@@ -117,7 +117,7 @@ def read_work(folder: Path) -> Work:
     tiles = sorted(folder.glob("*/tiles"), key=lambda path: path.stat().st_mtime, reverse=True)
     outlines = {each.parent: found for each in tiles if (found := _read(each.parent / "manifest.json", Outlines))}
     files = (*folder.glob("embeddings/*/manifest.json"), *folder.glob("embeddings/*/*/manifest.json"))
-    embeddings: list[Manifest] = [found for file in files if (found := _read(file, _Embeddings))]
+    embeddings: list[Manifest] = [each for file in files if (each := _read(file, _Embeddings))]
     embeddings.sort(key=lambda each: each.created, reverse=True)
     with suppress(PlutoError, ValueError), transaction(folder / FILE_NAME) as file:
         return Work(folder, outlines, embeddings, file.slide(), file.revision)

@@ -1,4 +1,4 @@
-"""Cutting a slide into tiles for embedding. Each tile speaks for its cell, the central square of one stride's side.
+"""Cutting a slide into tiles for embedding. Each tile stands for the square at its centre, whose side is one stride.
 
 Tiles' corners are whole strides from the slide's corner, whatever the region, so all runs on a slide share their tiles.
 """
@@ -24,21 +24,21 @@ _SLACK = 1e-6
 class CellGrid:
     width: int
     height: int
-    """Of the slide, in level-0 pixels."""
+    """The slide's size, in level-0 pixels."""
     scale: float
-    """Level-0 pixels to one of a tile's."""
+    """How many level-0 pixels one of a tile's pixels spans."""
     tile_size: int
     stride: int
-    """As `tile_size`, in a tile's pixels."""
+    """Like `tile_size`, it is in a tile's pixels."""
 
     @property
     def side(self) -> float:
-        """Of a tile, in level-0 pixels."""
+        """The side of a tile, in level-0 pixels."""
         return float(self.tile_size * self.scale)
 
     @property
     def step(self) -> float:
-        """The side of a cell, in level-0 pixels."""
+        """The side of a square, in level-0 pixels."""
         return float(self.stride * self.scale)
 
     @property
@@ -49,12 +49,12 @@ class CellGrid:
 
     @property
     def _lead(self) -> int:
-        """How many tiles start before the slide, so that the first cell reaches its edge."""
+        """How many tiles start before the slide, so that the first square reaches its edge."""
         return math.ceil((self.tile_size - self.stride) / 2 / self.stride)
 
     @property
     def _edge(self) -> float:
-        """Where the first cell starts, at or before 0."""
+        """Where the first square starts, at or before 0."""
         return (self.side - self.step) / 2 - self._lead * self.step
 
     def corners(self, places: Places) -> Floats:
@@ -64,31 +64,31 @@ class CellGrid:
         return np.rint(corners / self.step).astype(np.intp) + self._lead
 
     def cells_on(self, mask: Mask) -> Mask:
-        """(rows, columns), true for each cell that has any of a mask which is stretched over the slide."""
+        """(rows, columns), true for each square that has any of a mask which is stretched over the slide."""
         rows, columns = self.shape
         tops, bottoms = self._spans(rows, mask.shape[0], self.height)
         lefts, rights = self._spans(columns, mask.shape[1], self.width)
-        cells = np.zeros(self.shape, bool)
+        squares = np.zeros(self.shape, bool)
         for row, (top, bottom) in enumerate(zip(tops, bottoms, strict=True)):
             counts = np.append(0, np.cumsum(mask[top:bottom].any(axis=0)))
-            cells[row] = counts[rights] > counts[lefts]
-        return cells
+            squares[row] = counts[rights] > counts[lefts]
+        return squares
 
     def cells_in(self, region: shapely.Geometry) -> Mask:
-        """(rows, columns), true for each cell that overlaps a level-0 region on the slide."""
-        cells = np.zeros(self.shape, bool)
-        for row, line in enumerate(cells):
+        """(rows, columns), true for each square that overlaps a level-0 region on the slide."""
+        squares = np.zeros(self.shape, bool)
+        for row, line in enumerate(squares):
             top = self._edge + row * self.step
             strip = shapely.box(0, max(0, top) + _SLACK, self.width, min(self.height, top + self.step) - _SLACK)
             parts = shapely.get_parts(region.intersection(strip))
-            # A part is connected, so it crosses every cell between its ends.
+            # A part is connected, so it crosses every square between its ends.
             for left, right in (shapely.bounds(parts[shapely.area(parts) > 0])[:, ::2] - self._edge) / self.step:
                 line[math.floor(left + _SLACK) : math.ceil(right - _SLACK)] = True
-        return cells
+        return squares
 
-    def _spans(self, cells: int, pixels: int, length: int) -> tuple[Places, Places]:
-        """On one axis, the first pixel of a mask under each cell, and the one after the last."""
-        edges = (self._edge + np.arange(cells + 1) * self.step) * pixels / length
+    def _spans(self, squares: int, pixels: int, length: int) -> tuple[Places, Places]:
+        """On one axis, the first pixel of a mask under each square, and the one after the last."""
+        edges = (self._edge + np.arange(squares + 1) * self.step) * pixels / length
         firsts, ends = np.floor(edges[:-1] + _SLACK), np.ceil(edges[1:] - _SLACK)
         return firsts.clip(0, pixels - 1).astype(np.intp), ends.clip(1, pixels).astype(np.intp)
 

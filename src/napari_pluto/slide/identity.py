@@ -206,4 +206,4 @@ def _hash_extents(extents: Extents, meter: _Meter) -> bytes:
             digests += digest.digest()
     places = np.empty_like(order)
     places[order] = np.cumsum(is_first) - 1
-    return hashlib.sha256(np.frombuffer(digests, np.uint8).reshape(-1, 32)[places]).digest()
+    return hashlib.sha256(np.frombuffer(digests, np.uint8).reshape(-1, 32)[places].tobytes()).digest()

@@ -24,9 +24,9 @@ class TileGrid:
     height: int
     scale: float
     side: int
-    """Of a tile's core. A tile owns the objects whose centres are in its core."""
+    """The side of a tile's core. A tile owns the objects whose centres are in its core."""
     margin: int
-    """Read around the core, so that those objects are whole."""
+    """How much is read around the core, so that those objects are whole."""
 
     @property
     def columns(self) -> int:

@@ -27,13 +27,13 @@ Densities = NDArray[np.uint8]
 # The offset keeps the noise of dark pixels from passing for detail.
 _DENSITY_OF = np.round(-90 * np.log((np.arange(256) + 16) / 271)).astype(np.uint8).tolist()
 
-_CELL_UM = 8.0
-_MAX_CELLS_A_SIDE = 4096
+_SQUARE_UM = 8.0
+_MAX_SQUARES_A_SIDE = 4096
 _BLOCK_CELLS = 512
 _DETAIL_REACH_PX = 4
 _MIN_DETAIL = 3
 _LONE_DETAIL_UM2 = 700
-"""Detail times a cell's area."""
+"""Detail times a square's area."""
 _CROWDED = 0.2
 _MIN_STAIN = 5
 _MIN_PEN = 35
@@ -57,27 +57,27 @@ _MIN_SCAN_UM = 1000
 @dataclass(frozen=True)
 class _Survey:
     base: Densities
-    """What is left of each cell without its detail."""
+    """What is left of each square without its detail."""
     detail: Densities
     """By how much its darkest small thing stands out."""
     blank: Mask
     """Pure white, as are missing tiles and transparent pixels."""
-    cell_um: float
+    square_um: float
 
     @property
     def is_scan(self) -> bool:
-        return max(self.blank.shape) * self.cell_um > _MIN_SCAN_UM
+        return max(self.blank.shape) * self.square_um > _MIN_SCAN_UM
 
-    def cells(self, microns: float) -> int:
-        return _cells(microns, self.cell_um)
+    def squares(self, microns: float) -> int:
+        return _squares(microns, self.square_um)
 
 
-def detect_tissue(slide: Slide, progress: Progress = SILENT, cell_um: float = _CELL_UM) -> Mask:
-    """A mask whose corners are the slide's. Its cells are `cell_um` wide, or wider on a very large slide."""
-    cell_um = _cell_um(slide, cell_um)
-    survey = _survey(build_overview(slide, progress, FINDING_TISSUE), cell_um, progress)
+def detect_tissue(slide: Slide, progress: Progress = SILENT, square_um: float = _SQUARE_UM) -> Mask:
+    """A mask whose corners are the slide's. Its squares are `square_um` wide, or wider on a very large slide."""
+    square_um = _square_um(slide, square_um)
+    survey = _survey(build_overview(slide, progress, FINDING_TISSUE), square_um, progress)
     signs = _signs_of_tissue(survey)
-    margin, reach = survey.cells(_MARGIN_UM), survey.cells(_GAP_UM / 2)
+    margin, reach = survey.squares(_MARGIN_UM), survey.squares(_GAP_UM / 2)
     mask = _shrink(_grow(signs, margin + reach), reach)
     if survey.is_scan:
         mask &= ~_grey_debris(mask, signs, survey)
@@ -87,21 +87,21 @@ def detect_tissue(slide: Slide, progress: Progress = SILENT, cell_um: float = _C
 
 def margin_of(mask: Mask, slide: SlideSize) -> Mask:
     """The rim of glass that `detect_tissue` has added. Where tissue runs off the slide there is none."""
-    return mask & ~_shrink(mask, _cells(_MARGIN_UM, _cell_um(slide, _CELL_UM)))
+    return mask & ~_shrink(mask, _squares(_MARGIN_UM, _square_um(slide, _SQUARE_UM)))
 
 
-def _cell_um(slide: SlideSize, least: float) -> float:
+def _square_um(slide: SlideSize, least: float) -> float:
     mpp = slide.require_mpp()
-    return max(least, mpp, max(slide.width, slide.height) * mpp / _MAX_CELLS_A_SIDE)
+    return max(least, mpp, max(slide.width, slide.height) * mpp / _MAX_SQUARES_A_SIDE)
 
 
-def _cells(microns: float, cell_um: float) -> int:
+def _squares(microns: float, square_um: float) -> int:
     """Never fewer than two, as one step of an octagon leaves out the corners."""
-    return max(2, math.ceil(microns / cell_um))
+    return max(2, math.ceil(microns / square_um))
 
 
-def _survey(slide: Slide, cell_um: float, progress: Progress) -> _Survey:
-    rows, columns = (math.ceil(side * slide.require_mpp() / cell_um) for side in (slide.height, slide.width))
+def _survey(slide: Slide, square_um: float, progress: Progress) -> _Survey:
+    rows, columns = (math.ceil(side * slide.require_mpp() / square_um) for side in (slide.height, slide.width))
     base, detail = np.empty((2, 3, rows, columns), np.uint8)
     blank = np.empty((rows, columns), bool)
     corners = list(product(range(0, rows, _BLOCK_CELLS), range(0, columns, _BLOCK_CELLS)))
@@ -109,9 +109,9 @@ def _survey(slide: Slide, cell_um: float, progress: Progress) -> _Survey:
         # Read with all that the filters reach, so that no seam shows.
         y, x = max(0, top - _DETAIL_REACH_PX), max(0, left - _DETAIL_REACH_PX)
         reach = _BLOCK_CELLS + _DETAIL_REACH_PX
-        cells = Box(x, y, min(columns, left + reach), min(rows, top + reach))
-        box = cells.scaled(slide.width / columns, slide.height / rows)
-        image = Image.fromarray(slide.read_resized(box, 2 * int(cells.width), 2 * int(cells.height)))
+        squares = Box(x, y, min(columns, left + reach), min(rows, top + reach))
+        box = squares.scaled(slide.width / columns, slide.height / rows)
+        image = Image.fromarray(slide.read_resized(box, 2 * int(squares.width), 2 * int(squares.height)))
         density = np.stack([np.asarray(band.point(_DENSITY_OF)) for band in image.split()])
         smooth = _grow(_shrink(density, _DETAIL_REACH_PX), _DETAIL_REACH_PX)
         kept = np.s_[..., top - y : top - y + _BLOCK_CELLS, left - x : left - x + _BLOCK_CELLS]
@@ -119,11 +119,11 @@ def _survey(slide: Slide, cell_um: float, progress: Progress) -> _Survey:
         base[block], detail[block] = _halve(smooth)[kept], _halve(density - smooth)[kept]
         blank[block] = _halve(density)[kept].max(axis=0) == 0
         progress.stage(FINDING_TISSUE, done, len(corners))
-    return _Survey(base, detail, blank, cell_um)
+    return _Survey(base, detail, blank, square_um)
 
 
 def _signs_of_tissue(survey: _Survey) -> Mask:
-    """Cells with the colour of a stain, or with more detail than glass or ink has."""
+    """Squares with the colour of a stain, or with more detail than glass or ink has."""
     glass = _glass_density(survey)
     colour = survey.base if glass is None else np.maximum(survey.base, glass) - glass
     # A field without glass has no pen on it, and is tissue however dark it is.
@@ -136,9 +136,9 @@ def _signs_of_tissue(survey: _Survey) -> Mask:
     noise = (blotches.max(axis=0) // _BLOTCHES_TO_NOISE).clip(_MIN_DETAIL)
     detailed = (survey.detail >= np.maximum(blotches, noise, out=blotches)).any(axis=0)
     if survey.is_scan:
-        # Glass is strewn with faint specks, so one counts only in company. A lone nucleus fades as cells grow.
-        is_strong = survey.detail.max(axis=0) >= _LONE_DETAIL_UM2 / survey.cell_um**2
-        crowd = Image.fromarray(detailed * np.uint8(255)).filter(ImageFilter.BoxBlur(survey.cells(_MARGIN_UM)))
+        # Glass is strewn with faint specks, so one counts only in company. A lone nucleus fades as squares grow.
+        is_strong = survey.detail.max(axis=0) >= _LONE_DETAIL_UM2 / survey.square_um**2
+        crowd = Image.fromarray(detailed * np.uint8(255)).filter(ImageFilter.BoxBlur(survey.squares(_MARGIN_UM)))
         detailed &= is_strong | (np.asarray(crowd) >= 255 * _CROWDED)
     return stained | detailed
 
@@ -146,7 +146,7 @@ def _signs_of_tissue(survey: _Survey) -> Mask:
 def _glass_density(survey: _Survey) -> Densities | None:
     """The usual colour of what is even, light and not pink, if there is any."""
     stride = max(1, max(survey.blank.shape) // 512)
-    even = _shrink(survey.detail.max(axis=0) < _MIN_DETAIL, survey.cells(_MARGIN_UM))[::stride, ::stride]
+    even = _shrink(survey.detail.max(axis=0) < _MIN_DETAIL, survey.squares(_MARGIN_UM))[::stride, ::stride]
     red, green, blue = base = survey.base[:, ::stride, ::stride].astype(np.int16)
     is_glass = even & (base.min(axis=0) < 70) & (np.ptp(base, axis=0) < 25) & (green - np.minimum(red, blue) < 9)
     if is_glass.mean() < 0.01:
@@ -167,32 +167,34 @@ def _has_colour_of_ink(colour: Densities, survey: _Survey) -> Mask:
     is_pen = under(green, 0.66, red) | (under(red, 0.3, green) & ~under(blue, 0.78, green))
     # A stroke's colour wanders, most of all at its rim, so near one a likeness is enough.
     is_like_pen = under(green, 0.8, red) | (under(red, 0.3, green) & ~under(blue, 0.65, green))
-    if (strokes := _shrink(is_pen & (depth > _MIN_PEN), survey.cells(_MARGIN_UM))).any():
-        is_pen |= is_like_pen & _grow(strokes, survey.cells(_THIN_UM))
+    if (strokes := _shrink(is_pen & (depth > _MIN_PEN), survey.squares(_MARGIN_UM))).any():
+        is_pen |= is_like_pen & _grow(strokes, survey.squares(_THIN_UM))
     return is_pen | under(np.ptp(colour, axis=0), _GREY, depth)
 
 
 def _grey_debris(mask: Mask, signs: Mask, survey: _Survey) -> Mask:
     """Lines and specks without colour: a coverslip's edge, bubbles, scratches and dust."""
-    reach = survey.cells(_THIN_UM / 2)
+    reach = survey.squares(_THIN_UM / 2)
     pieces, count = ndimage.label(mask & ~_grow(_shrink(mask, reach), reach))
     evidence = signs & (pieces > 0)
     owners, detail = pieces[evidence], survey.detail[:, evidence]
-    # Cell by cell, for blue and brown nuclei add up to grey.
-    colour, darkness, cells = (
+    # Square by square, for blue and brown nuclei add up to grey.
+    colour, darkness, squares = (
         np.bincount(owners, weights, count + 1) for weights in (np.ptp(detail, axis=0), detail.max(axis=0), None)
     )
     lengths = [0, *(max(side.stop - side.start for side in box) for box in ndimage.find_objects(pieces))]
-    is_line_or_dust = (np.array(lengths) > survey.cells(_MIN_LINE_UM)) | (cells * survey.cell_um**2 < _MAX_DUST_UM2)
+    is_line_or_dust = (np.array(lengths) > survey.squares(_MIN_LINE_UM)) | (
+        squares * survey.square_um**2 < _MAX_DUST_UM2
+    )
     return (is_line_or_dust & (colour < _GREY * darkness))[pieces]
 
 
 def _small_holes(mask: Mask, survey: _Survey) -> Mask:
     """Fat cells, vessels and the lumens of glands."""
     gaps, count = ndimage.label(~mask)
-    # In bands, as counting makes a copy of eight bytes a cell.
+    # In bands, as counting makes a copy of eight bytes a square.
     areas = np.sum([np.bincount(band.ravel(), minlength=count + 1) for band in np.array_split(gaps, 8)], axis=0)
-    is_hole = areas * survey.cell_um**2 < _MAX_HOLE_UM2
+    is_hole = areas * survey.square_um**2 < _MAX_HOLE_UM2
     is_hole[np.concatenate([gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]])] = False
     return is_hole[gaps]
 
