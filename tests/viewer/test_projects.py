@@ -27,6 +27,7 @@ from napari_pluto.project.project import Project
 from napari_pluto.results.nucleus_facts import keys_of
 from napari_pluto.results.stored_types import StoredFeatures
 from napari_pluto.slide.samples import ihc_sample
+from released.copies import copy_lab
 
 IN_PYTHON = "import sys, napari_pluto as pluto; pluto.score(sys.argv[1], out=sys.argv[2]).write_scores(sys.argv[3])"
 
@@ -255,3 +256,19 @@ def test_edits_follow_a_slide_in_once_and_resetting_its_tissue_leaves_the_defaul
         qtbot.waitUntil(lambda: document.nuclei.count == 101, timeout=PATIENCE)
         assert panel.message.text() == "Brought in from the default project: corrections and regions."
         assert not panel.slides.import_button.isVisible()
+
+
+def test_what_the_release_stored_is_shown_as_it_was_made(window, tmp_path, monkeypatch):
+    lab = copy_lab(tmp_path / "lab")
+    monkeypatch.setenv("PLUTO_HOME", str(lab / "home"))
+    with window(lab / "slides" / "former.tif") as panel:
+        assert panel.scoring.figures.lines[0].texts()[:2] == ["Whole tissue", "121"]
+        assert "endothelial" in panel.scoring.state.scoring.table.type_names
+        assert "'nuclei-v1', which found these nuclei, is gone" in panel.message.text()
+        assert panel.controller.current.choices.options() == {}
+    with window(lab / "slides" / "photo.png") as panel:
+        document = panel.controller.current
+        assert (document.slide.mpp, document.nuclei.count) == (0.55, 6)
+        assert (
+            panel.segmenting.pickers["nuclei"].currentText() == document.nuclei.store.manifest.head_name == "my-nuclei"
+        )

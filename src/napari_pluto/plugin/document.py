@@ -100,6 +100,10 @@ class Document(Part, QObject):
         mpp, recorded, notes = self.slide.mpp, self.slide.recorded_mpp, []
         if recorded and mpp != recorded:
             notes.append(f"This uses the microns per pixel that you last chose. The file says {recorded:g}.")
+        for kind, results in self.results.items():
+            if results.store and not self.choices.results_head(kind).is_file():
+                old, new = results.store.manifest.head_name, self.choices.head(kind).stem
+                notes.append(f"The head '{old}', which found these {kind}, is gone. Segmenting again uses '{new}'.")
         if self.choices.left_out_edits():
             notes.append(LEFT_OUT_EDITS)
         return notes
@@ -147,7 +151,7 @@ class Document(Part, QObject):
     def _made_as_chosen(self, kind: str) -> Store | None:
         """Files' times change when a project is copied, so they cannot say which results are the slide's."""
         quality = self.choices.quality()
-        found = find_store(self.store, self.choices.head(kind), quality) if self.store.mpp else None
+        found = find_store(self.store, self.choices.results_head(kind), quality) if self.store.mpp else None
         return found if found and (found.manifest.quality or BALANCED.name) == quality else None
 
     def show_chosen(self, kind: str) -> bool:

@@ -1,5 +1,6 @@
 """The Score tab: regions, the one button, the table of scores, what the nuclei are coloured by, and saving."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -240,6 +241,8 @@ class ScoreSection(Tab):
 
     def _choose_latest(self) -> None:
         if (state := self.state) and state.regions:
+            with suppress(OSError):  # The region's own saving has named the fault.
+                state.document.choices.count_edits()
             latest = state.regions[-1]
             if not is_left_out(latest):
                 state.chosen = latest.id, state.chosen[1] if state.chosen and state.chosen[1] != ALL else ""

@@ -231,6 +231,7 @@ class SlideScores(Part, QObject):
         self._save_timer.stop()
         try:
             save_settings(self.document.store, self.settings)
+            self.document.choices.count_edits()
             self._is_edited = False
         except (OSError, PlutoError) as error:
             self.say(f"The settings could not be saved: {explain(error)}")

@@ -180,6 +180,8 @@ class TypesSection(Part, QWidget):
         self.legend.setVisible(bool(document and self._counts) and not self.is_teaching)
         if document and head is None:
             self.note.setText("This slide was last scored without types. Choose a head to have them.")
+        elif typing and head and not head.is_file():
+            self.note.setText(f"These types are from the head '{head.stem}', which is gone. Choose one to type more.")
         elif typing and self.teaching.is_ihc and typing.is_from_h_and_e:
             self.note.setText(LEARNED_ON_H_AND_E)
         else:

@@ -22,10 +22,15 @@ class SlideChoices:
     def __init__(self, store: SlideStore) -> None:
         self._store = store
 
-    def head(self, kind: str) -> Path:
-        """Its file may be gone, since stored results are shown without it."""
+    def results_head(self, kind: str) -> Path:
+        """The head whose results are shown. Its file may be gone, since stored results need none."""
         run = self._last_run(kind)
         return (run and run.head) or self._store.head(kind) or find_head(kind)
+
+    def head(self, kind: str) -> Path:
+        """The head that the next job uses: that one, unless its file is gone."""
+        heads = self.results_head(kind), self._store.head(kind)
+        return next((head for head in heads if head and head.is_file()), None) or find_head(kind)
 
     def quality(self) -> str:
         run = self._last_run()
@@ -74,6 +79,10 @@ class SlideChoices:
         self._store.choose(quality=quality)
         for analysis in (Segment, Score):
             self._store.forget_options(analysis.name, "quality")
+
+    def count_edits(self) -> None:
+        """An edit in the Score tab is meant to count, even if the last run left edits out."""
+        self._store.forget_options(Score.name, "is_corrected")
 
     def _remembered(self) -> Iterator[tuple[str, Segment | Score]]:
         for key, options in self._store.entry.last_options.items():
