@@ -16,8 +16,8 @@ from napari_pluto import NamedRegion, ScoreSettings, Stains
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.analysis.score.analysis import ExistingNuclei, Score
 from napari_pluto.inference.measure import measure_nuclei
-from napari_pluto.inference.stored_scoring import scoring_of, stored_scoring
-from napari_pluto.progress import progress_for
+from napari_pluto.inference.stored_scoring import scoring_of
+from napari_pluto.progress import SILENT, progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.results.hotspots import find_hotspots
 from napari_pluto.results.nucleus_facts import Facts
@@ -38,6 +38,12 @@ def slide(tmp_path):
 
 def score(slide, regions=WHOLE, **options):
     return pluto.score(slide, regions, types=None, **options)
+
+
+def counted(slide, store):
+    """As the viewer does, with nothing measured first."""
+    found = pluto.Segmentation(store)
+    return Score(types="none").count(store_for(slide, None), found, NucleusLoader(found.source).load())
 
 
 def typed(scoring, names=("tumour", "stroma"), **fields):
@@ -107,9 +113,9 @@ def test_what_is_not_segmented_is_no_part_of_the_area(tmp_path):
     slide, store = ihc_slide(tmp_path / "a.png")
     half = shapely.box(0, 0, 220, 440)
     store.write((0, 0), Part(store.read((0, 0)).objects.within(half), half))
-    assert stored_scoring(store_for(slide, None), pluto.Segmentation(store)) is None
+    assert Score(types="none").stored(store_for(slide, None), SILENT) is None
     measure_nuclei(store_for(slide, None), store, shapely.box(0, 0, 220, 220))
-    scoring = stored_scoring(store_for(slide, None), pluto.Segmentation(store))
+    scoring = counted(slide, store)
     (total,) = scoring.scores
     assert (total.count, total.measured, total.per_mm2) == (50, 25, pytest.approx(100 / 0.22**2))
     assert "0.0242 mm²" in scoring.notes[0]
@@ -125,7 +131,7 @@ def test_glass_that_was_not_searched_makes_no_region_scored_and_thins_no_density
     measure_nuclei(store_for(slide, None), store)
     shapes = {"first": first, "second": shapely.box(500, 0, 950, 500), "both": shapely.box(0, 0, 950, 500)}
     pluto.open_corrections(slide).change_regions([NamedRegion(shape, name) for name, shape in shapes.items()])
-    scoring = stored_scoring(store_for(slide, None), pluto.Segmentation(store))
+    scoring = counted(slide, store)
     assert [each.per_mm2 for each in scoring.scores] == [pytest.approx(2880), None, pytest.approx(2880)]
     assert scoring.score_rows("a")[1][3:12] == [None] * 9
     _, second, both = (area.unsegmented_mm2 for area in scoring.areas)
@@ -198,7 +204,7 @@ def test_measuring_an_older_store_carries_on_after_a_stop_or_damage(tmp_path):
     next(Facts(store, MEASUREMENTS).folder.iterdir()).write_bytes(b"PAR1")
     assert not NucleusLoader(store).load().is_measured.all()
     measure_nuclei(store_for(slide, None), store)
-    scoring = stored_scoring(store_for(slide, None), pluto.Segmentation(store))
+    scoring = counted(slide, store)
     assert scoring.scores[0].grades == (40, 20, 20, 20)
     assert not scoring.notes
 

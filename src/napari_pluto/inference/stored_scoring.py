@@ -10,8 +10,7 @@ from napari_pluto.inference.tissue import find_tissue, tissue_without_margin
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.results.corrections import NamedRegion
-from napari_pluto.results.nucleus_facts import Facts
-from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
+from napari_pluto.results.nucleus_table import NucleusTable
 from napari_pluto.results.score_areas import (
     TISSUE,
     coverage_of,
@@ -21,21 +20,11 @@ from napari_pluto.results.score_areas import (
     outline_areas,
     without_holes,
 )
-from napari_pluto.results.score_settings import ScoreSettings, read_settings
+from napari_pluto.results.score_settings import ScoreSettings
 from napari_pluto.results.scores import Scorer
 from napari_pluto.results.scoring import Scoring
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.slide.slide import Slide
-
-
-def stored_scoring(
-    store: SlideStore, found: Segmentation, types: Types | None = None, progress: Progress = SILENT
-) -> Scoring | None:
-    """From what is stored, with the slide's own regions and settings. None if no nucleus has been measured."""
-    if not Facts(found.source, MEASUREMENTS).exists():
-        return None
-    regions, table = store.corrections().regions(), NucleusLoader(found.source).load(types, progress)
-    return scoring_of(store, found, regions, read_settings(store.folder), table, progress)
 
 
 def scoring_of(
