@@ -92,19 +92,19 @@ def view(slide: Path, out: Path, side: float, count: int) -> None:
     from napari_pluto.plugin.launch import open_viewer
 
     panel = open_viewer([], out, "cpu")
-    viewer, camera = panel.slides.viewer, panel.slides.viewer.scene.camera
+    viewer, camera = panel.controller.viewer, panel.controller.viewer.scene.camera
     viewer.window.resize(*WINDOW)
     # The model would load meanwhile, on the cores that are being timed.
-    panel.segmenting.process.submit = lambda *_, **__: 0
+    panel.controller.warm_up = lambda analysis: None
     pause(1)
 
     def reopen() -> Any:
         viewer.layers.clear()
         pause(0.5)
         began = time.perf_counter()
-        document = panel.slides.open(slide)
+        document = panel.controller.open(slide)
         opened = time.perf_counter() - began
-        wait_until(lambda: document.count == count and not document.is_loading)
+        wait_until(lambda: document.nuclei.count == count and not document.is_loading)
         viewer.window._qt_viewer.canvas.native.repaint()
         print(f"{time.perf_counter() - began:.2f} s, of which {opened:.2f} s to open the slide")
         return document
@@ -125,17 +125,17 @@ def view(slide: Path, out: Path, side: float, count: int) -> None:
         for centre in random.uniform(0.3, 0.7, (3, 2)) * side * MPP:
             camera.center, camera.zoom = (0, *centre), 1 / screen_mpp
             pause(0.2)
-            document.overlay.drop_drawings()
+            document.nuclei.overlay.drop_drawings()
             overlay.forget_tiles()
             began = time.perf_counter()
-            document.outlines.refresh(extent=False, thumbnail=False)
+            document.nuclei.outlines.refresh(extent=False, thumbnail=False)
             times.append(time.perf_counter() - began)
         worst = max(worst, *times)
         print(f"  {screen_mpp:6.2f} µm a screen pixel: {max(times) * 1000:4.0f} ms")
     print(f"Worst viewport: {worst * 1000:.0f} ms")
 
     def pan(screen_mpp: float, is_shown: bool) -> float:
-        document.show_outlines(is_shown)
+        document.nuclei.show_outlines(is_shown)
         camera.center, camera.zoom = (0, side * MPP / 2, side * MPP / 3), 1 / screen_mpp
         pause(0.5)
         stalls = []
@@ -162,14 +162,14 @@ def correct(slide: Path, out: Path, side: float, count: int) -> None:
     from napari_pluto.plugin.launch import open_viewer
 
     panel = open_viewer([], out, "cpu")
-    panel.slides.viewer.window.resize(*WINDOW)
-    panel.segmenting.process.submit = lambda *_, **__: 0
-    document = panel.slides.open(slide)
-    wait_until(lambda: document.count == count and not document.is_loading)
+    panel.controller.viewer.window.resize(*WINDOW)
+    panel.controller.warm_up = lambda analysis: None
+    document = panel.controller.open(slide)
+    wait_until(lambda: document.nuclei.count == count and not document.is_loading)
     pause(1)
     time_edits(panel, np.random.default_rng(0).uniform(0.2, 0.8, (EDITED_PLACES, 2)) * side)
     panel.close()
-    panel.slides.viewer.close()
+    panel.controller.viewer.close()
 
 
 def main(folder: Path, count: int, crowding: int, only_edits: bool) -> None:

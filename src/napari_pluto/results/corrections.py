@@ -13,12 +13,12 @@ from pydantic import TypeAdapter
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
+from napari_pluto.progress import OnProgress
 from napari_pluto.results.correction_draft import BATCH, FIRST_OWN_ID, Draft, mended
 from napari_pluto.results.correction_file import EVERYWHERE, FILE_NAME, OWN, Role, SlideRecord, Transaction, transaction
 from napari_pluto.results.correction_notes import Classes, Colour, Notes, ObjectClass, checked_name
 from napari_pluto.results.objects import EDGES, NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.results.outlines import Polygons
-from napari_pluto.progress import OnProgress
 
 MAX_ADDED_OBJECTS = 2_000_000
 _SWEPT_PER_EDIT = 200
