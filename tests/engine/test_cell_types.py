@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 import shapely
 from PIL import Image
-from pluto_training.jobs.folder_reporter import FolderReporter
 
 import napari_pluto as pluto
 from made import features, tissue, write_pyramid
@@ -27,6 +26,7 @@ from napari_pluto.results.stored_types import keep_typing, stored_types
 from pluto_training.datasets import Sample
 from pluto_training.job_kinds import find_kind
 from pluto_training.job_report import Reporter, Stopped
+from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.types_data import Cells, cells_of, read_typed
 from pluto_training.types_job import TypesJob, plan_types
 from pluto_training.types_scores import match_tallies, type_scores
