@@ -225,7 +225,11 @@ def test_predictions_cover_earlier_runs_and_carry_their_warnings(run, encoder):
     assert "now in predictions-m.csv" in run("classify b.tif --out out --head other.safetensors")
     assert (len(table("out/predictions.csv")), len(table("out/predictions-m.csv"))) == (1, 3)
     Path("out/predictions.csv").write_text("slide,label\n")
-    assert "not a table that 'classify' wrote" in run("classify b.tif --out out --head m.safetensors", code=1)
+    run("classify b.tif --out out --head m.safetensors")
+    assert [path.read_text() for path in Path("out/set-aside").iterdir()] == ["slide,label\n"]
+    Path("predictions.csv").write_text("slide,label\n")
+    assert "not a table that" in run("classify b.tif --out . --head m.safetensors", code=1)
+    assert Path("predictions.csv").read_text() == "slide,label\n"
 
 
 def test_a_head_is_refused_other_weights_and_other_settings(run, encoder):
