@@ -61,5 +61,5 @@ def test_the_exported_tables_stand_in_for_replaced_heads(lab, tmp_path):
         result.export(tmp_path / "again.csv")
         assert (tmp_path / "again.csv").read_bytes() == (lab / "out-v1" / f"former.{name}.csv").read_bytes()
         assert "unlike those that the head was trained on" in result.warnings[0]
-    assert results["lymph-node-mil-v1"].probabilities == pytest.approx([0.92881, 0.07119], abs=1e-5)
+    assert results["lymph-node-mil-v1"].probabilities == pytest.approx([0.928810123, 0.071189877], abs=1e-9)
     assert results["lymph-node-v1"].areas_mm2 == pytest.approx([0.03397356, 0.00289044], rel=1e-3)

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PureWindowsPath
 
+import numpy as np
 from pydantic import BaseModel
-from scipy.special import softmax
 
 from napari_pluto.analysis.embed.analysis import Embed
-from napari_pluto.errors import ModelError
+from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.inference.classify_embedded import ONLY_A_REGION, apply_head, class_areas_mm2
 from napari_pluto.models.cards import file_digest, list_heads
 from napari_pluto.models.classifier import load_classifier
@@ -98,7 +98,10 @@ def _applied_again(store: SlideStore, head: Path, progress: Progress) -> Classif
 def _from_table(store: SlideStore, table: Path, receipt: _Receipt) -> Classification:
     scores, warnings = read_tile_scores(table), tuple(receipt.settings.get("warnings", "").splitlines())
     if receipt.settings["prediction"]:
-        return Classification(scores, softmax(scores.values.sum(axis=0, dtype=float)), warnings, "mil")
+        if len(receipt.figures) != 1 + len(scores.classes):
+            raise PlutoError(f"The columns of {table} were changed. Classify the slide again.")
+        probabilities = np.array([value for name, value in receipt.figures.items() if name != "tiles"])
+        return Classification(scores, probabilities, warnings, "mil")
     if not len(scores.tiles) and len(receipt.figures) == 1:  # A tile head has an area for each class even then.
         return Classification(scores, None, warnings, "mil")
     areas = class_areas_mm2(scores, (store.width, store.height), store.mpp)
