@@ -109,7 +109,7 @@ def installed(folder, monkeypatch):
     (info / "METADATA").write_text("Name: counting\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[napari_pluto.jobs]\ncounting = made_job:COUNTING\n")
     monkeypatch.syspath_prepend(folder)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(folder), str(Path(__file__).parent)]))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(folder), str(Path(__file__).parent)]), prepend=os.pathsep)
     job_kinds.cache_clear()
     try:
         yield COUNTING

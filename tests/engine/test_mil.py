@@ -126,7 +126,7 @@ def test_a_rare_class_lowers_the_default_folds_and_refuses_those_that_were_asked
     labels, groups = np.repeat([0, 1], [9, 3]), np.arange(12)
     with pytest.warns(UserWarning, match="using 3"):
         assert set(assign_folds(labels, groups, ("common", "rare"), None)) == {0, 1, 2}
-    with pytest.raises(PlutoError, match=r"'rare' has only 3 patients\. Give --folds 3"):
+    with pytest.raises(PlutoError, match=r"'rare' has only 3 patients\. Give folds=3"):
         assign_folds(labels, groups, ("common", "rare"), 5)
     # Each pair of these three patients holds every class, but none does alone.
     with pytest.raises(PlutoError, match=r"fold \d has no"):

@@ -11,7 +11,7 @@ from made import tissue, write_data_set, write_pyramid
 from made_embeddings import SMALL, write_head
 from made_pretraining import write_classes, write_recipe
 from napari_pluto import EmbeddingSettings, PlutoError, classify, embed
-from napari_pluto.inference.classify import apply_head
+from napari_pluto.inference.classify_embedded import apply_head
 from napari_pluto.models.backbone import fingerprint_of, load_backbone
 from napari_pluto.models.backbone_file import FINGERPRINT, REPOSITORY, TISSUE, find_backbone_file
 from napari_pluto.models.cards import find_head

@@ -38,7 +38,7 @@ pytestmark = pytest.mark.filterwarnings("always")
 
 @pytest.fixture(autouse=True)
 def warm_encoders(monkeypatch):
-    monkeypatch.setattr(encoder, "load_encoder", load_once)
+    monkeypatch.setattr(encoder, "load_encoder", lambda settings, device, *_: load_once(settings, device))
 
 
 @pytest.fixture
