@@ -18,6 +18,7 @@ from napari_pluto.cli.benchmark import app
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import read_card
 from napari_pluto.models.classifier import load_classifier
+from napari_pluto.wording import worded_for
 from pluto_training import evaluate
 from pluto_training.datasets import read_samples
 from pluto_training.paper import glas, pannuke
@@ -32,6 +33,12 @@ TINY_SETTINGS = (
     "schedule = { steps = 2, batch_size = 2, validations = 1 }",
     "network = { blocks = [1], window = 32, widths = [8, 8, 8, 8] }",
 )
+
+
+@pytest.fixture(autouse=True)
+def shell_wording():
+    with worded_for("shell"):
+        yield
 
 
 def benchmark(name, download, *options):
@@ -225,13 +232,13 @@ def test_no_patient_is_in_two_parts(sizes, seed):
     assert [set(part) for part in draw_parts(slides[::-1], counts, seed).values()] == [*map(set, parts.values())]
 
 
-def test_nsclc_runs_without_the_slides_that_have_no_resolution(download):
+def test_nsclc_runs_without_the_slides_that_have_no_resolution(download, capsys):
     paths = write_gdc(download, LUNGS)
     write_pyramid(paths[0], tissue(64), mpp=None)
     (download / "gdc_manifest_luad.txt").unlink()
     recipe = changed_recipe(download, "nsclc", ("tile_size = 224", "tile_size = 32\ndepth = 1"))
-    with pytest.warns(UserWarning, match="record no resolution"):
-        result = benchmark("nsclc", download, "--partial", "--recipe", recipe, "--steps", 30)
+    result = benchmark("nsclc", download, "--partial", "--recipe", recipe, "--steps", 30)
+    assert "Warning: These slides record no resolution" in capsys.readouterr().err
     assert result["left_out"] == [paths[0].name]
     assert result["scores"]["test, in domain"]["auroc"] == 1
 
@@ -267,7 +274,10 @@ def test_a_glas_head_is_trained_and_then_scored_alike_on_a_copy(download):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [(["--head", "nuclei"], "Give --head one that outlines glands"), (["--head", "nuclei", "--steps", 5], "Leave out")],
+    [
+        (["--head", "nuclei"], "Give --head a head that outlines glands"),
+        (["--head", "nuclei", "--steps", 5], "Leave out"),
+    ],
 )
 def test_a_head_that_cannot_be_scored_is_refused(download, options, message):
     with pytest.raises(PlutoError, match=message):

@@ -19,6 +19,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import made_pretraining
 from made import tissue, write_data_set
 from made_pretraining import write_classes, write_recipe
+from napari_pluto.cli.main import app
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.cards import read_card
 from napari_pluto.models.embedding_settings import EmbeddingSettings
@@ -110,7 +111,7 @@ def test_workers_load_the_same_tiles_and_end_with_a_run_that_fails(run, words, t
     before = set(multiprocessing.active_children())
     monkeypatch.setattr(FolderReporter, "step", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError) as kept:
-        run(*words, "--out", "failing")
+        app([*map(str, words), "--out", "failing"], standalone_mode=False)
     assert kept.tb
     assert set(multiprocessing.active_children()) <= before
 

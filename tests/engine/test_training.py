@@ -121,7 +121,7 @@ def test_points_need_a_head_and_are_credited_as_model_labelled(folder, tmp_path)
     for number in range(3):
         (folder / "points" / f"{number}.csv").write_text("X;Y\n16;16\n38,5;38\n")
     settings = recipe(1, Source(mpp=0.5, labels="points"))
-    with pytest.raises(PlutoError, match="--start-from"):
+    with pytest.raises(PlutoError, match="start_from="):
         train_instances(folder, tmp_path / "a.safetensors", settings)
     card = train_instances(folder, tmp_path / "a.safetensors", settings, find_head("nuclei"))
     assert "model-labelled" in card.training_data[-1].labels

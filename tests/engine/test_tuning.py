@@ -205,7 +205,7 @@ def test_one_object_in_pieces_is_no_binary_mask_beside_images_with_ids(folder):
 
 def test_classes_that_nobody_has_named_are_not_learnt(folder):
     rewrite(folder, "instances", "classes", lambda ids: ((1 + ids % 2) * (ids > 0)).astype(np.uint8))
-    with pytest.warns(UserWarning, match="Name them with --classes"):
+    with pytest.warns(UserWarning, match="Name them with classes="):
         assert "classes" not in check(NucleiJob(data=folder, mpp=0.5))
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_pluto.cli.terminal import say
+from napari_pluto.cli.terminal import TERMINAL, say
 from napari_pluto.cli.train_options import optional, steps_option, with_options
 
 _STOPPED = 130
@@ -41,7 +41,7 @@ def pretrain(
     settings = settings_from_options(PRETRAIN, options | {"data": data[0], "more_data": data[1:]})
     reporter = Reporter(out)
     if is_first := launched_ranks().own == 0:  # Of several processes, only the first checks and writes.
-        say(PRETRAIN.check(settings))
+        say(PRETRAIN.check(settings, TERMINAL))
         reporter = FolderReporter(out, Log(out / LOG_FILE, say).narrate)
 
     def ask_to_stop(number: int, frame: object) -> None:
