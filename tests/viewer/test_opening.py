@@ -1,6 +1,7 @@
 """Opening slides in the viewer, and the work that this leaves to a thread."""
 
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,8 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QPushButton
 from made import tissue, write_pyramid
 from napari_pluto import PlutoError
 from napari_pluto.plugin import reader
+from napari_pluto.plugin.background import Background
+from napari_pluto.plugin.widgets import ProgressBar
 from napari_pluto.slide.opening import SUFFIXES
 
 
@@ -96,3 +99,32 @@ def test_the_sample_downloads_while_the_interface_runs(viewer, tmp_path, monkeyp
     with pytest.raises(PlutoError, match="was cancelled"):
         viewer.open_sample("napari-pluto", "cmu")
     arrived.set()
+
+
+def test_background_work_reports_and_stops(qtbot):
+    progress, stopped = ProgressBar(), threading.Event()
+    qtbot.addWidget(progress)
+    background = Background(progress, progress)
+
+    def endless(work):
+        try:
+            while True:
+                work.stage("Working", 1, 4)
+                time.sleep(0.005)
+        finally:
+            stopped.set()
+
+    background.start(endless, "Working")
+    qtbot.waitUntil(lambda: progress.bar.value() == 250)
+    with qtbot.waitSignals([background.cancelled, background.ended]):
+        progress.cancel_button.click()
+    assert stopped.wait(30)
+    assert progress.isHidden()
+
+    with qtbot.waitSignal(background.failed) as failed:
+        background.start(lambda _: int("two\nlines"))
+    assert "invalid literal" in failed.args[0]
+    with qtbot.assertNotEmitted(background.failed), qtbot.waitSignal(background.finished) as finished:
+        background.start(endless)
+        background.start(lambda _: threading.current_thread() is threading.main_thread())
+    assert finished.args == [False]

@@ -42,10 +42,9 @@ class SlideSection(Part, QWidget):
         self.import_button = QPushButton("Bring them in")
         self.import_button.setToolTip("They take the place of this project's edits, of which a copy is kept.")
         self._mpp_row = row(QLabel("Microns per pixel"), self.mpp_edit, self.size_label, stretch=self.size_label)
-        self._elsewhere_row = row(self.elsewhere_label, self.import_button, stretch=self.elsewhere_label)
         top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
         checking = controller.opener.overview_bar, controller.opener.identity_bar, self.check_button
-        project = self.project_label, self._elsewhere_row
+        project = self.project_label, self.elsewhere_label, self.import_button
         column_layout(self, top, *checking, self._mpp_row, self.details, *project, self.colour_box)
 
         self.open_button.clicked.connect(self._ask_for_slide)
@@ -128,7 +127,8 @@ class SlideSection(Part, QWidget):
         self.project_label.setToolTip(plain_tip(str(project.folder)))
         self.project_label.setVisible(document is not None or not project.is_default)
         self._elsewhere = project.projects_with_unseen_edits(document.store) if document else []
-        self._elsewhere_row.setVisible(bool(self._elsewhere))
+        for widget in (self.elsewhere_label, self.import_button):
+            widget.setVisible(bool(self._elsewhere))
         if self._elsewhere:
             first, more = self._elsewhere[0], len(self._elsewhere) - 1
             others = f", and in {more} more" if more else ""
