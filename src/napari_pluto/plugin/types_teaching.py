@@ -129,7 +129,7 @@ class TypesTeaching(TeachingPanel):
             self.fitting.start(partial(self._state.fit, source, self.lesson))
 
     def head_writer(self, name: str, meant_for: str) -> Callable[[], Path] | None:
-        if self._state is None or self.taught is None:
+        if self._state is None or self._state.choice.head is None or self.taught is None:
             return None
         start, slide = self._state.choice.head, self._state.document.slide.path
         return partial(save_taught_types, name, meant_for, start, slide, self.taught, self.is_ihc)

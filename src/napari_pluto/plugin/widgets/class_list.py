@@ -65,11 +65,12 @@ class ClassList(QTreeWidget):
         self.entries, chosen = list(zip(names, swatches, *texts, strict=True)), self.chosen
         sides = 2 if self._purpose == "legend" and len(names) > self._rows else 1
         rows, width = math.ceil(len(names) / sides), 1 + len(texts)
+        blank: tuple[Any, ...] = ("", None, *[""] * len(texts))
         # Only what differs is changed, so that a name which is being typed is not lost.
         with signals_blocked(self):
             self._resize(rows, sides, width)
             for index in range(rows * sides):
-                name, colour, *values = self.entries[index] if index < len(names) else ("", None, *[""] * len(texts))
+                name, colour, *values = self.entries[index] if index < len(names) else blank
                 item, first = self.topLevelItem(index % rows), index // rows * width
                 for column, text in enumerate([name, *values], first):
                     item.setText(column, text)
