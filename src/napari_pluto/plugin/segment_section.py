@@ -169,8 +169,8 @@ class SegmentSection(Part, QGroupBox):
         if self.scope.currentText() == VIEW:
             options["view"] = shapely.box(*view)
         elif self.scope.currentText() == REGIONS:
-            options["region"] = document.drawn_region()
-            if options["region"].is_empty:
+            region = options["region"] = document.drawn_region()
+            if region.is_empty:
                 return self.say("No region is drawn. Click 'Draw a region', and drag around the tissue.")
         document.results[kind].ensure_outlines()
         document.results[kind].show_outlines(True)
