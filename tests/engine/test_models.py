@@ -1,5 +1,6 @@
 import hashlib
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,11 +78,12 @@ def test_an_enlarged_patch_keeps_its_token(backbone, patch):
 def test_a_head_takes_a_half_size_copy_of_its_backbone_and_no_other(tmp_path):
     weights = {name: tensor.half() for name, tensor in load_file(find_backbone_file()).items()}
     save_file(weights, tmp_path / "half.safetensors")
-    assert load_head(find_head("nuclei"), load_backbone(tmp_path / "half.safetensors"))[1].kind == "nuclei"
+    head = Path(__file__).parents[1] / "released/stored/trained/old-nuclei.safetensors"  # It is on those weights.
+    assert load_head(head, load_backbone(tmp_path / "half.safetensors"))[1].kind == "nuclei"
     weights["layernorm.bias"] += 0.1
     save_file(weights, tmp_path / "other.safetensors")
     with pytest.raises(PlutoError, match="only on the backbone it was trained on"):
-        load_head(find_head("nuclei"), load_backbone(tmp_path / "other.safetensors"))
+        load_head(head, load_backbone(tmp_path / "other.safetensors"))
 
 
 @pytest.mark.parametrize("fault", ["cut", "no card", "newer", "missing", "nan", "changed"])
@@ -139,24 +141,24 @@ def test_each_cpu_precision_agrees_with_plain_float32(monkeypatch, precision):
         assert instance_scores(plain.instances(picture), fast.instances(picture))["pq"] > 0.9
 
 
-def test_flipped_maps_are_turned_back_before_they_are_averaged(backbone):
-    head, card = load_head(find_head("nuclei"), backbone)
-    once, averaged = (Segmenter(backbone, head, card, each).maps(tissue(96)) for each in (BALANCED, ACCURATE))
+def test_flipped_maps_are_turned_back_before_they_are_averaged(own_backbone):
+    head, card = load_head(find_head("nuclei"), own_backbone)
+    once, averaged = (Segmenter(own_backbone, head, card, each).maps(tissue(96)) for each in (BALANCED, ACCURATE))
     nuclear = once[0] > 0.5
     for channel in range(4):
         assert 0.8 < np.corrcoef(once[channel][nuclear], averaged[channel][nuclear])[0, 1] < 1
 
 
-def test_the_batch_shrinks_when_memory_runs_out(backbone, monkeypatch):
-    segmenter = Segmenter(backbone, *load_head(find_head("nuclei"), backbone))
-    expected, forward, room = segmenter.instances(tissue(200)), backbone.forward, 5
+def test_the_batch_shrinks_when_memory_runs_out(own_backbone, monkeypatch):
+    segmenter = Segmenter(own_backbone, *load_head(find_head("nuclei"), own_backbone))
+    expected, forward, room = segmenter.instances(tissue(200)), own_backbone.forward, 5
 
     def cramped(pixels, *arguments):
         if len(pixels) > room:
             raise torch.OutOfMemoryError
         return forward(pixels, *arguments)
 
-    monkeypatch.setattr(backbone, "forward", cramped)
+    monkeypatch.setattr(own_backbone, "forward", cramped)
     assert instance_scores(expected, segmenter.instances(tissue(200)))["pq"] > 0.99
     assert segmenter.batch == 4
     room = 0
