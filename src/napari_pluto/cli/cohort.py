@@ -122,7 +122,7 @@ class _Display:
         if case in self._rows:
             self._bar.remove_task(self._rows.pop(case))
         if self._bar.disable and outcome.status == Status.DONE:
-            say(f"{case.path.name}: done ({self._finished:,} of {self._to_do:,} slides)")
+            say(f"{case.path.name}: done ({self._finished:,} of {self._to_do:,})")
 
     def _now_and_then(self, subject: Case | None, line: str) -> None:
         now = time.monotonic()

@@ -28,7 +28,7 @@ Mpp = Annotated[
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 QualityName = Annotated[
-    str, typer.Option(help=" ".join(f"{quality.name}: {quality.description}" for quality in QUALITIES))
+    str | None, typer.Option(help=" ".join(f"{quality.name}: {quality.description}" for quality in QUALITIES))
 ]
 Slides = Annotated[
     list[Path] | None,

@@ -47,7 +47,7 @@ def has_unseen_edits(other: Path, folder: Path) -> bool:
     return bool(_unseen(other, folder))
 
 
-def copy_edits(source: Path | None, folder: Path, replaces: bool = False) -> list[str]:
+def copy_edits(source: Path | None, folder: Path, replaces: bool = False, with_outlines: bool = True) -> list[str]:
     """Copy the edits that `folder` lacks, and name their kinds. After a kill, doing it again finishes it.
 
     With `replaces`, unseen edits take the place of those that are there, which are kept in `replaced/`.
@@ -61,12 +61,13 @@ def copy_edits(source: Path | None, folder: Path, replaces: bool = False) -> lis
                 if exists:
                     copy_stored_file(folder / name, kept / name)
                 copy_stored_file(source / name, folder / name)
-                known.append(edit)
                 copied.append(kind)
+        known += sorted((theirs.keys() & _edits(folder).keys()) - set(known))
         for fitted in source.glob(f"teaching/*{_FITTED}"):
             if not (folder / "teaching" / fitted.name).exists() or _KINDS[_TEACHING] in copied:
                 copy_whole(fitted, folder / "teaching" / fitted.name)
-        _copy_outlines(source, folder)
+        if with_outlines:
+            _copy_outlines(source, folder)
     write_versioned(folder / _FOLLOWED, _Followed(known=known))
     return list(dict.fromkeys(copied))
 

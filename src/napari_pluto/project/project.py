@@ -21,7 +21,7 @@ from napari_pluto.results.corrections import Corrections
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.versioned import read_versioned, write_versioned
-from napari_pluto.wording import option
+from napari_pluto.wording import interface, option
 
 DATA_FOLDER = "pluto-results"
 
@@ -120,7 +120,8 @@ class Project:
         if not self.is_default:
             entry = self._follow_in(slide, entry, progress)
         store = SlideStore(self, self.slides.update(entry, mpp=self.mpp_for(slide, entry, is_fresh)), slide)
-        for other in self.projects_with_unseen_edits(store):
+        # The viewer names these itself, beside a button.
+        for other in self.projects_with_unseen_edits(store) if interface() != "viewer" else ():
             progress.warn(
                 f"{store.name} has other edits in {other.title}, which are not used here. "
                 f"To use them: napari-pluto project import {self.folder} --from {other.folder}"
@@ -167,7 +168,7 @@ class Project:
             fields: dict[str, object] = {"identity": slide.identity(progress), "stamp": stamp}
             if fields["identity"] != entry.identity:
                 fields |= {"width": slide.width, "height": slide.height}
-                fields["released_fingerprint"] = released.released_fingerprint_for(self, slide, entry)
+                fields["released_fingerprint"] = released.released_fingerprint_for(self, slide, entry, progress)
             entry = self.slides.update(entry, **fields)
         if (folder := self.slide_folder(entry)).name != entry.identity[:16]:
             with suppress(OSError):  # It opens under its old name too.
@@ -190,7 +191,8 @@ class Project:
             )
             copied = edits.copy_edits(theirs.folder if theirs else None, folder)
         copied += [f"head {self.heads.file(head).stem}" for head in chosen.heads.values()]
-        copied += [f"{name} {value}" for name, value in (("quality", chosen.quality), ("mpp", chosen.mpp)) if value]
+        copied += [f"quality {chosen.quality}"] if chosen.quality else []
+        copied += [f"mpp {chosen.mpp:g}"] if chosen.mpp not in (None, slide.recorded_mpp) else []
         if copied:
             progress.warn(
                 f"Your work on {slide.path.name} in the viewer is copied into this project: {', '.join(copied)}."

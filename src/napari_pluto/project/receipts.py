@@ -32,8 +32,6 @@ class Table(BaseModel):
     """Rows of different variants, such as heads, go to different files. The latest variant has the plain name."""
     version: str = ""
     """Of the variant."""
-    rank: int = 0
-    """As an export's. Of a slide's results for one table, only the fullest has rows there."""
 
 
 class ExportedFile(BaseModel):

@@ -81,7 +81,7 @@ def attempt(case: Case, on_event: OnEvent, check: Callable[[], None] = lambda: N
 
 def _run(case: Case, progress: CaseProgress) -> Outcome:
     project, analysis = Project(case.out), case.analysis
-    slide, entry = open_slide(case.path, case.mpp), project.slides.get(case.stem)
+    slide, entry = open_slide(case.path, case.mpp, progress=progress), project.slides.get(case.stem)
     was_checked = entry is not None and entry.stamp == slide.stamp()
     store = _store(case, project, slide, entry, progress)
     if not was_checked and (skipped := _skipped(case, store, progress)):

@@ -114,7 +114,7 @@ class Cohort:
         self, case: Case, columns: dict[str, str], enrolment: Enrolment, progress: Progress
     ) -> Case | Outcome | None:
         """None for a slide that was listed before."""
-        slide = open_slide(case.path, case.mpp)
+        slide = open_slide(case.path, case.mpp, progress=progress)
         entry = enrolment.add(slide, columns)
         if (name := (entry.id, case.analysis.key)) in self._seen:
             if self._seen[name] != slide.mpp:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from napari_pluto.project.project import Project
 from napari_pluto.project.store import SlideStore
 from napari_pluto.runner.catalogue import ANALYSES
 from napari_pluto.runner.own_files import OutputFolder, output_folder
-from napari_pluto.runner.tables import fullest, write_tables
+from napari_pluto.runner.tables import latest_of, write_tables
 
 FORMATS = tuple(dict.fromkeys(form for analysis in ANALYSES for form in analysis.all_formats))
 _RECORDS = ".pluto-export"
@@ -51,26 +51,28 @@ def export_stored(project: Project, folder: Path, formats: Sequence[str], progre
     return exported
 
 
-def stored_analyses(store: SlideStore) -> Iterator[Analysis[Any]]:
-    """One for each of the slide's results, as it was last made."""
+def stored_analyses(store: SlideStore) -> Iterator[tuple[Analysis[Any], bool]]:
+    """One for each of the slide's results, as it was last made, and whether its options were remembered."""
     for kind in ANALYSES:
-        found = {each.key: each for each in kind.found_in(store)}
-        remembered = (kind.from_remembered(options, store.project) for options in store.last_options(kind.name))
-        yield from (found | {each.key: each for each in remembered}).values()
+        given = (kind.from_remembered(options, store.project) for options in store.last_options(kind.name))
+        remembered = {each.key: each for each in given}
+        yield from ((each, False) for each in kind.found_in(store) if each.key not in remembered)
+        yield from ((each, True) for each in remembered.values())
 
 
 def _export_slide(store: SlideStore, formats: Sequence[str], output: OutputFolder, exported: Exported) -> list[Table]:
     exports: list[tuple[Export, Mapping[str, int | float]]] = []
     tables, made_from = list[Table](), [edits_digest(store.folder), repr(store.mpp)]
-    for analysis in stored_analyses(store):
+    for analysis, is_remembered in stored_analyses(store):
         wanted = tuple(form for form in formats if form in analysis.all_formats)
         analysis = analysis.model_copy(update={"formats": wanted})
         if (result := analysis.stored(store, output.progress)) is not None:
             summary = analysis.summary(result)
             made_from += [analysis.model_dump_json(exclude={"formats"}), repr(summary)]
-            exports += [
-                (each, summary) for form, each in analysis.exports(result, output.progress).items() if form in wanted
-            ]
+            for form, export in analysis.exports(result, output.progress).items():
+                # Outlines that were merely found give way to any result that was asked for.
+                rank = export.rank if is_remembered or analysis.table_names else -1
+                exports += [(replace(export, rank=rank), summary)] if form in wanted else []
             tables += analysis.tables(result, store.entry.table_name(store.project.folder))
 
     owner = f"{store.entry.id} {hashlib.sha256(ascii(made_from).encode()).hexdigest()}"
@@ -90,4 +92,4 @@ def _export_slide(store: SlideStore, formats: Sequence[str], output: OutputFolde
     for name, file in list(output.record.files.items()):
         if file.owner.startswith(store.entry.id) and file.owner != owner:
             output.remove(name)
-    return fullest(tables)
+    return latest_of(tables)

@@ -33,14 +33,14 @@ def project_tables(project: Project) -> list[Table]:
     for entry in project.slides.entries():
         label = entry.table_name(project.folder)
         tables = (table for receipt in read_receipts(project.data, entry).receipts.values() for table in receipt.tables)
-        for table in fullest(tables):
+        for table in latest_of(tables):
             parts.append(table.model_copy(update={"rows": [row | {"slide": label} for row in table.rows]}))
     return parts
 
 
-def fullest(tables: Iterable[Table]) -> list[Table]:
-    """Of one slide's parts, the fullest for each table, or else the latest."""
-    return list({(each.name, each.variant): each for each in sorted(tables, key=lambda each: each.rank)}.values())
+def latest_of(tables: Iterable[Table]) -> list[Table]:
+    """Of one slide's parts, the latest for each table, so that the slide is there once."""
+    return list({(each.name, each.variant): each for each in tables}.values())
 
 
 def joined(parts: Sequence[Table]) -> Table:

@@ -125,9 +125,7 @@ class Segment(Analysis[Segmentation]):
         return self if self.region is None else self.model_copy(update={"region": as_region(self.region, slide)})
 
     def check(self, slide: Slide) -> None:
-        slide.require_mpp()
-        if self.head:
-            grid_for(slide, read_card(_existing(self.head)))
+        grid_for(slide, read_card(_existing(self.head or find_head(NUCLEI.name))))
         whole = shapely.box(0, 0, slide.width, slide.height)
         if isinstance(self.region, shapely.Geometry) and (self.region.disjoint(whole) or self.region.touches(whole)):
             raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
