@@ -11,7 +11,7 @@ from pluto_training.datasets import Sample, class_names, read_samples, require_k
 
 
 def classes_present(samples: Sequence[Sample], names: Sequence[str]) -> dict[int, str]:
-    """The numbers that reviewed objects have, each with its name. A number past the names is called by itself."""
+    """The numbers that reviewed objects have, each with its name. A number with no name becomes "Class N"."""
     numbers = {
         int(number)
         for sample in samples

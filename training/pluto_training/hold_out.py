@@ -63,7 +63,7 @@ def _choose(sizes: Counter[str], share: float, learnt: set[str]) -> set[str]:
         set(sparable) - learnt or sparable, key=lambda key: hashlib.sha256(ascii(key).encode()).digest()
     )
     held, room, most = set[str](), share * total, max(1, round(share * len(sizes)))
-    # The share is of the groups too: each shows other tissue, so several sparse ones would be a great loss to training.
+    # The share also limits how many groups are held out, since each has tissue that training would otherwise lack.
     for key in sorted(candidates, key=lambda key: 2 * sizes[key] < total / len(sizes)):
         if sizes[key] < 2 * room and len(held) < most:
             held.add(key)
@@ -72,7 +72,7 @@ def _choose(sizes: Counter[str], share: float, learnt: set[str]) -> set[str]:
 
 
 def _cut(sample: Sample, share: float) -> tuple[Sample, Sample]:
-    """The same pixels twice, each reviewed on its own side of a cut across the objects' longer spread."""
+    """Split one image across its objects' longer axis, as two samples that are each reviewed on one side."""
     ids = np.where(sample.reviewed, sample.instances, 0)
     centres = np.array(ndimage.center_of_mass(ids > 0, ids, np.unique(ids[ids > 0])))
     axis = int(np.ptp(centres, axis=0).argmax())

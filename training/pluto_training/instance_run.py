@@ -69,7 +69,7 @@ class InstanceRun:
         self.key = run_key(self.recipe, self.parts, self.data.classes, start_from, self.backbone.record.fingerprint)
 
     def train(self, runs: Path, on_step: Callable[[Step], None], check: Check = lambda: None) -> Segmenter:
-        """Carries on from this run's checkpoint under `runs`, if there is one. `check` is for after the last step."""
+        """Train, or resume from this run's checkpoint under `runs`. `check` can stop the fit of thresholds."""
         torch.manual_seed(self.recipe.schedule.seed)
         head = new_head(self.card, self.backbone)
         untrained = _carry_over(self.start, head, self.card.classes) if self.start else frozenset[str]()
@@ -90,7 +90,7 @@ class InstanceRun:
         return trained
 
     def validate(self, segmenter: Segmenter, check: Check = lambda: None) -> Scores:
-        """Classes are scored only for a head that has this run's."""
+        """Classes are scored only if the head's classes are those of this run."""
         classes = self.card.classes if segmenter.card.classes == self.card.classes else ()
         return {
             name: mean_scores(score(sample, find(segmenter, sample, check), classes) for sample in samples)
@@ -114,7 +114,7 @@ def _validation_samples(part: Part, mpp: float) -> list[Sample]:
 
 
 def _carry_over(start: Segmenter, head: InstanceHead, classes: tuple[str, ...]) -> frozenset[str]:
-    """Copy the weights, and each class's own by its name. Returns the names of those that have more to learn."""
+    """Copy the weights, matching classes by name. Returns the names of the weights that were not all copied."""
     old, new = start.head.state_dict(), head.state_dict()
     untrained = new.keys() - old.keys()
     for name in new.keys() & old.keys():

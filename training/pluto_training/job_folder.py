@@ -68,7 +68,7 @@ class Job:
         return self.folder.name
 
     def status(self) -> Status:
-        # In the order in which a job passes through them, so that none is missed between two looks.
+        # The states are tested in the order in which a job passes through them, so that none is missed.
         is_active = self._is_starting() or (not (self.folder / ENDING_FILE).exists() and self._is_locked())
         if is_active:
             return Status("stopping" if (self.folder / STOP_FILE).exists() else "running")

@@ -17,40 +17,45 @@ from pluto_training.job_folder import Job
 from pluto_training.job_kind import BACKBONE, Outcome
 
 
-def _kept(job: Job) -> tuple[str, Path, list[Path]]:
-    """What the job makes, where those are kept, and all that there are."""
+def _destination(job: Job) -> tuple[str, Path, list[Path]]:
+    """The noun for what the job makes ("head" or "backbone"), the user's folder for them, and all known files."""
     if job.kind.head_kind == BACKBONE:
         return BACKBONE, locations.backbones_dir(), list_backbones()
     return "head", locations.heads_dir(), list_heads()
 
 
 def name_for_head(job: Job, outcome: Outcome) -> str:
-    """The one that it has among the user's heads, or else the job's, or the next that is free."""
+    """The name of its copy among the user's heads, or else the job's name, or else the next free name."""
     if copies := _copies(job, job.folder / Path(outcome.made).name):
         return copies[0].stem
     name, numbers = job.name, count(1)
     while True:
         with suppress(PlutoError):
-            return new_path(name, *_kept(job)).stem
+            return new_path(name, *_destination(job)).stem
         name = f"{job.kind.head_kind}-{next(numbers)}"
 
 
 def adopt_head(job: Job, outcome: Outcome, name: str = "") -> Path:
-    """Copies it once under each name. No head is replaced."""
+    """Copy it among the user's heads, unless that name holds it already. No head is replaced."""
     made = job.folder / Path(outcome.made).name
-    noun, folder, _ = _kept(job)
+    noun, folder, _ = _destination(job)
     if not made.is_file():
         raise PlutoError(f"{made} is gone. Train the {noun} again.")
-    find_files(str(made)) if noun == BACKBONE else head_kind(made)  # A damaged one is refused here.
+    if noun == BACKBONE:  # Reading the file refuses a damaged one.
+        find_files(str(made))
+    else:
+        head_kind(made)
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / ".lock"):
         name = name.strip() or name_for_head(job, outcome)
         if same := next((head for head in _copies(job, made) if head.stem == name), None):
             return same
-        path = new_path(name, *_kept(job))
+        path = new_path(name, *_destination(job))
         copy_whole(made, path)
     return path
 
 
 def _copies(job: Job, made: Path) -> list[Path]:
-    return [head for head in _kept(job)[2] if made.is_file() and head.is_file() and filecmp.cmp(head, made, False)]
+    return [
+        head for head in _destination(job)[2] if made.is_file() and head.is_file() and filecmp.cmp(head, made, False)
+    ]

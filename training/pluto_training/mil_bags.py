@@ -100,7 +100,7 @@ class Spool:
         return tiles
 
     def mean_and_scale(self, bags: Labels) -> tuple[Floats, Floats]:
-        """Of each feature over these bags alone, where a small slide counts as much as a large one."""
+        """Each feature's mean and scale over these bags. A small slide counts as much as a large one."""
         mean, square = np.mean([self._moments[bag] for bag in bags], axis=0)
         variance = np.maximum(square - mean**2, 0)
         # A feature that hardly varies here must not be blown up on the slide where it does.

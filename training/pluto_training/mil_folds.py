@@ -27,7 +27,7 @@ def assign_folds(
     support = [len(np.unique(groups[labels == number])) for number in range(len(classes))]
     wanted = folds or min(DEFAULT_FOLDS, max(2, min(support)))
     if rare := [(name, count) for name, count in zip(classes, support, strict=True) if count < wanted]:
-        counts = ", ".join(f"'{name}' has only {count} {unit}{'s' * (count > 1)}" for name, count in rare)
+        counts = ", ".join(f"'{name}' has only {count} {unit}{'s' if count > 1 else ''}" for name, count in rare)
         cure = f"Give {option('folds', min(support))}, or add" if min(support) > 1 else "Correct the labels, or add"
         raise PlutoError(f"Some of the {wanted} folds would lack a class: {counts}. {cure} {unit}s.")
     for count in [folds] if folds else range(wanted, 1, -1):

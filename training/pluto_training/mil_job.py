@@ -49,7 +49,7 @@ def evaluate_head(
 
 
 def _scores_before(study: Study, reporter: Reporter) -> dict[str, float]:
-    """Of the head that training started from, on the slides that judge the new one."""
+    """Score the head that training started from, on the slides that score the new one."""
     job, start = study.job, study.start
     if not (start and study.tables and {*map(meaning, study.tables[0].classes)} <= {*map(meaning, start.card.classes)}):
         return {}

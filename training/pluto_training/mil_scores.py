@@ -13,7 +13,7 @@ BOOTSTRAPS = 1000
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    """On the slides as they are."""
+    """The score without resampling."""
     mean: float
     deviation: float
     low: float

@@ -16,7 +16,7 @@ _FIRST_SETTINGS: dict[str, Any] = {
     "schedule": {"steps", "batch_size", "learning_rate", "weight_decay", "validations", "seed"},
     "augmentation": {"stain", "dab", "zoom", "twins", "window_seams"},
 }
-"""Any other counts only where it is not at its default, so that adding a setting orphans no checkpoint."""
+"""These always count. Other settings count only when changed, so a new setting does not orphan checkpoints."""
 _NO_BEARING = ("description", "licence", "watershed", "train", "test", "hold_out", "classes", "backbone")
 
 

@@ -30,7 +30,7 @@ class Part:
 class TrainingData:
     parts: list[Part]
     classes: tuple[str, ...]
-    """Those of the head to be trained, by which the samples' are numbered."""
+    """The classes of the new head. The samples' classes are numbered in this order."""
     already_learnt: int
     """How many held-out images the head that training starts from was trained on."""
 
@@ -75,7 +75,7 @@ def read_training_data(
 def _named_classes(
     folder: Path, samples: list[Sample], recipe: InstanceRecipe, inherited: tuple[str, ...], progress: Progress
 ) -> dict[int, str]:
-    """Public data sets often bring a `classes/` that nobody has asked for."""
+    """Unnamed classes are ignored, since public data sets often have a `classes/` that the user does not want."""
     names = recipe.classes or class_names(folder) or inherited
     present = classes_present(samples, names)
     if not names and len(present) > 1 and recipe.classes is None:

@@ -17,7 +17,7 @@ _FIELD = 320
 _COLOURS = np.array(
     [(0, 230, 0), (255, 225, 0), (0, 210, 255), (255, 40, 0), (255, 255, 255), (0, 60, 255), (255, 150, 0), (0, 0, 0)]
 )
-"""The first is for an object with no class."""
+"""The first colour is for objects with no class."""
 _CAPTION_PX, _GAP_PX = 26, 6
 
 

@@ -11,7 +11,7 @@ from napari_pluto.models.weights_file import Weights
 from pluto_training.tile_probe import Examples
 
 _COMPONENTS = 64
-"""Of each group of tokens. More fit the training images better, and others no better."""
+"""Components kept for each group of tokens. More would fit only the training images better."""
 _LARGEST_WEIGHT = 1000
 _STEPS_A_DEVIATION = 20
 """So that a byte holds six standard deviations either way."""
@@ -63,7 +63,7 @@ def head_weights(reduction: Reduction, layer: Weights, examples: Examples) -> We
 
 
 def _steadiest(examples: Examples) -> Floats:
-    """Directions, as rows."""
+    """The directions that vary most between nuclei and least between their copies, as rows."""
     originals = examples.features[~examples.is_copy]
     changes = examples.features[examples.is_copy]
     changes -= originals[examples.owners[examples.is_copy]]

@@ -88,7 +88,8 @@ class Part:
     split: Split
 
     def credit(self, is_all_learnt: bool) -> DataCredit:
-        samples = {each.name: each for each in self.split.training + self.split.held_out * is_all_learnt}
+        learnt = self.split.training + (self.split.held_out if is_all_learnt else [])
+        samples = {each.name: each for each in learnt}
         return DataCredit(
             name=self.name,
             credit=self.source.credit,

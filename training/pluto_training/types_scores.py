@@ -96,7 +96,7 @@ def match_tallies(sample: Sample, truth: Cells, found: Cells, count: int) -> Flo
 
 
 def _partners(ours: Floats, theirs: Floats, reach: float) -> Labels:
-    """For each of ours one of theirs, or -1, with as many pairs as there can be."""
+    """A maximum matching: for each point in `ours`, the index of its partner in `theirs`, or -1."""
     near = KDTree(ours).sparse_distance_matrix(KDTree(theirs), reach, output_type="ndarray")
     graph = csr_array((np.ones(len(near)), (near["i"], near["j"])), shape=(len(ours), len(theirs)))
     return maximum_bipartite_matching(graph, "column")

@@ -19,7 +19,7 @@ from pluto_training.datasets import Sample, resample
 from pluto_training.stains import background_density, degrade, jitter_stain, recolour_as_dab
 
 _ZOOM = 1.12
-"""Little, since a nucleus's size tells of its type."""
+"""The zoom is small, since a nucleus's size is evidence of its type."""
 _RADIUS_UM = 6.0
 
 
@@ -78,7 +78,7 @@ class TokenCache:
 
 
 def _outlines(sample: Sample) -> Labels:
-    """Its own, or around points the dark pixels near each."""
+    """The sample's outlines. If it has only points, the dark pixels near each point."""
     if np.bincount(sample.instances.ravel())[1:].max(initial=0) > 1:
         return sample.instances
     near, red = expand_labels(sample.instances, _RADIUS_UM / sample.mpp), sample.pixels[..., 0]

@@ -106,7 +106,7 @@ def _render(panels: dict[str, Points], steps: int, size: QSize, ratio: float, in
 
 def _plot(axes: Any, title: str, points: Points, font: float, ink: str) -> None:
     lines = [
-        axes.plot(*curve, color=colour, linewidth=1, marker="." * (curve.shape[1] < 30), clip_on=False)[0]
+        axes.plot(*curve, color=colour, linewidth=1, marker="." if curve.shape[1] < 30 else "", clip_on=False)[0]
         for curve, colour in zip(points.values(), _COLOURS, strict=False)
     ]
     axes.set_facecolor("none")

@@ -189,7 +189,8 @@ def _noun(job: Job) -> str:
 def _progress(status: Status, history: History) -> str:
     match status.state:
         case "running" if line := history.latest:
-            counted = f", {'step ' * (line.event == 'step')}{line.number:,} of {line.total:,}" if line.total else "…"
+            unit = "step " if line.event == "step" else ""
+            counted = f", {unit}{line.number:,} of {line.total:,}" if line.total else "…"
             left = history.seconds_left
             return f"{line.text}{counted}{'' if left is None else f': about {duration(left)} left'}"
         case "running":
