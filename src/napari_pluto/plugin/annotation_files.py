@@ -13,12 +13,13 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.annotation_layers import MAX_SHAPES, OBJECTS_KEY, annotations_in, fits_shapes_layer, layers_of
 from napari_pluto.plugin.annotation_preview import preview_layers, previewed
 from napari_pluto.plugin.overlay import source_of
-from napari_pluto.plugin.reader import OWNER_KEY, SLIDE_KEY, LayerData, is_label_image, shown_image
+from napari_pluto.plugin.reader import OWNER_KEY, SLIDE_KEY, LayerData, is_label_image, owner_name, shown_image
 from napari_pluto.plugin.waiting import wait_for
+from napari_pluto.progress import Progress
 from napari_pluto.results.annotations.exporting import detections
 from napari_pluto.results.annotations.files import FILE_SUFFIXES, read_batches, write_batches
 from napari_pluto.results.annotations.label_image import MAX_PIXELS
-from napari_pluto.results.annotations.model import Annotation, OnProgress, Report, in_batches
+from napari_pluto.results.annotations.model import Annotation, Report, in_batches
 from napari_pluto.results.corrected import CorrectedStore
 from napari_pluto.results.segmentation import Segmentation
 from napari_pluto.slide.slide import Slide
@@ -59,16 +60,16 @@ def write_layers(path: str, layers: list[LayerData]) -> list[str]:
     slide = next((image.metadata.get(SLIDE_KEY) for image in images if image is not None), None)
     frames, report = [image and image.as_layer_data_tuple()[1] for image in images], Report()
 
-    def batches(on_progress: OnProgress) -> Iterator[list[Annotation]]:
+    def batches(progress: Progress) -> Iterator[list[Annotation]]:
         for (data, state, kind), frame in zip(layers, frames, strict=True):
             if kind == "labels" and state["multiscale"] and isinstance(source := source_of(data[0]), CorrectedStore):
-                yield from detections(Segmentation(source.store, corrections=source.corrections), on_progress)
+                yield from detections(Segmentation(source.store, corrections=source.corrections), progress)
             elif kind == "labels" and (state["multiscale"] or data.ndim != 2 or data.size > MAX_PIXELS):
                 raise PlutoError(f"Only labels of one plane and one level can be saved, which {state['name']} are not.")
             else:
-                yield from in_batches(annotations_in((data, state, kind), frame, report, on_progress))
+                yield from in_batches(annotations_in((data, state, kind), frame, report, progress))
 
-    wait_for(lambda on_progress: write_batches(batches(on_progress), Path(path), slide, report), "Saving")
+    wait_for(lambda progress: write_batches(batches(progress), Path(path), slide, report), "Saving")
     _warn(Path(path), report)
     return [path]
 
@@ -77,10 +78,10 @@ def _paths(path: str | list[str]) -> list[Path]:
     return [Path(each) for each in ([path] if isinstance(path, str) else path)]
 
 
-def _read_few(path: Path, slide: Slide | None, report: Report, on_progress: OnProgress) -> list[Annotation] | None:
+def _read_few(path: Path, slide: Slide | None, report: Report, progress: Progress) -> list[Annotation] | None:
     """Nothing, as soon as they are too many for a Shapes layer."""
     objects: list[Annotation] = []
-    for batch in read_batches(path, slide, report, on_progress):
+    for batch in read_batches(path, slide, report, progress):
         objects += batch
         if not fits_shapes_layer(objects):
             return None
@@ -92,7 +93,7 @@ def _image_under(state: dict[str, Any]) -> Layer | None:
     if owner is None:
         return None if OBJECTS_KEY in state["metadata"] else shown_image()
     images = [layer for layer in (viewer.layers if viewer else ()) if SLIDE_KEY in layer.metadata]
-    return next((layer for layer in images if layer.metadata[SLIDE_KEY].fingerprint == owner), None)
+    return next((layer for layer in images if owner_name(layer.metadata[SLIDE_KEY]) == owner), None)
 
 
 def _warn(path: Path, report: Report) -> None:

@@ -10,10 +10,11 @@ import shapely
 from napari.utils.transforms import CompositeAffine
 
 from napari_pluto.arrays import Floats
-from napari_pluto.plugin.reader import OWNER_KEY, LayerData, placement
+from napari_pluto.plugin.reader import OWNER_KEY, LayerData, owner_name, placement
 from napari_pluto.plugin.shapes import drawn_shape
+from napari_pluto.progress import Progress
 from napari_pluto.results.annotations.label_image import trace_labels
-from napari_pluto.results.annotations.model import DETECTION, Annotation, Colour, OnProgress, Report, colour_of_class
+from napari_pluto.results.annotations.model import DETECTION, Annotation, Colour, Report, colour_of_class
 from napari_pluto.results.annotations.outlines import as_one, to_path
 from napari_pluto.slide.slide import Slide
 
@@ -51,7 +52,7 @@ def layers_of(objects: Sequence[Annotation], name: str, slide: Slide | None) -> 
         data = [part.points[:, ::-1] - 0.5 for _, part in chosen]  # napari places a pixel by its centre.
         options: dict[str, Any] = {
             "name": f"{name} (points)" if is_points else name,
-            "metadata": {OBJECTS_KEY: objects} | ({OWNER_KEY: slide.fingerprint} if slide else {}),
+            "metadata": {OBJECTS_KEY: objects} | ({OWNER_KEY: owner_name(slide)} if slide else {}),
             "features": {
                 "class": np.array([each.class_name for each in owners], object),
                 "name": np.array([each.name for each in owners], object),
@@ -71,7 +72,7 @@ def layers_of(objects: Sequence[Annotation], name: str, slide: Slide | None) -> 
 
 
 def annotations_in(
-    layer: LayerData, image: Mapping[str, Any] | None, report: Report, on_progress: OnProgress
+    layer: LayerData, image: Mapping[str, Any] | None, report: Report, progress: Progress
 ) -> Iterator[Annotation]:
     """`image` is the state of the layer that it is drawn on. Without one, the layer's own pixels are the slide's."""
     data, state, kind = layer
@@ -81,7 +82,7 @@ def annotations_in(
         return (np.asarray(places, float)[:, -2:] @ matrix[:2, :2].T + matrix[:2, 2])[:, ::-1] + 0.5
 
     if kind == "labels":
-        for value, shape in trace_labels(np.asarray(data), on_progress):
+        for value, shape in trace_labels(np.asarray(data), progress):
             placed = shapely.transform(shape, lambda points: on_slide(points[:, ::-1] - 0.5))
             yield Annotation(placed, object_type=DETECTION, name=str(value))
         return

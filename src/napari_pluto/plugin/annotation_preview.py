@@ -4,7 +4,6 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,14 +14,15 @@ from napari_pluto.plugin import palette
 from napari_pluto.plugin.annotation_layers import OBJECTS_KEY, fits_shapes_layer, layers_of
 from napari_pluto.plugin.outline_layer import outline_layer
 from napari_pluto.plugin.overlay import Overlay
-from napari_pluto.plugin.reader import OWNER_KEY
+from napari_pluto.plugin.reader import OWNER_KEY, owner_name
+from napari_pluto.progress import Progress
 from napari_pluto.results.annotations.files import read_batches
 from napari_pluto.results.annotations.importing import as_objects
-from napari_pluto.results.annotations.model import REGION, Annotation, Colour, OnProgress, Report
+from napari_pluto.results.annotations.model import REGION, Annotation, Colour, Report
 from napari_pluto.results.annotations.uses import LARGEST_NUCLEUS_UM2, areas_among
 from napari_pluto.results.corrected import CorrectedStore
-from napari_pluto.results.correction_file import FILE_NAME
-from napari_pluto.results.corrections import Addition, open_corrections
+from napari_pluto.results.correction_file import SlideRecord
+from napari_pluto.results.corrections import Addition, corrections_in
 from napari_pluto.slide.slide import Slide
 
 
@@ -34,9 +34,12 @@ class Preview(NamedTuple):
     """The regions among the detections, if those alone fit a Shapes layer."""
 
 
-def previewed(path: Path, slide: Slide, report: Report, on_progress: OnProgress) -> Preview:
+def previewed(path: Path, slide: Slide, report: Report, progress: Progress) -> Preview:
     folder, mpp = Path(tempfile.mkdtemp(prefix="napari-pluto-")), slide.require_mpp()
-    scratch = replace(open_corrections(slide), path=folder / FILE_NAME)
+    record = SlideRecord(
+        uri=slide.path.absolute().as_uri(), fingerprint="", width=slide.width, height=slide.height, mpp=mpp
+    )
+    scratch = corrections_in(folder, record)
     weakref.finalize(scratch, shutil.rmtree, folder, ignore_errors=True)
     drawn: list[Annotation] = []
     area = 0.0
@@ -44,7 +47,7 @@ def previewed(path: Path, slide: Slide, report: Report, on_progress: OnProgress)
     def additions() -> Iterator[Addition]:
         nonlocal drawn, area
         has_room = True
-        for batch in read_batches(path, slide, report, on_progress):
+        for batch in read_batches(path, slide, report, progress):
             if has_room and (regions := [each for each in batch if each.object_type == REGION]):
                 drawn, batch = drawn + regions, [each for each in batch if each.object_type != REGION]
                 if not (has_room := fits_shapes_layer(drawn)):
@@ -57,7 +60,7 @@ def previewed(path: Path, slide: Slide, report: Report, on_progress: OnProgress)
     store = CorrectedStore(None, scratch)
     tiles, summaries = store.tiles(), dict[Any, Any]()
     for tile in tiles:
-        on_progress(len(summaries), len(tiles))
+        progress.stage("Drawing the outlines", len(summaries), len(tiles))
         summaries[tile] = store.summary(tile)
     is_large = area * mpp**2 > LARGEST_NUCLEUS_UM2 * sum(each.count for each in summaries.values())
     overlay, colours = Overlay(slide.width, slide.height, mpp, show_warning, is_large), scratch.colours()
@@ -71,5 +74,5 @@ def previewed(path: Path, slide: Slide, report: Report, on_progress: OnProgress)
 def preview_layers(preview: Preview, name: str) -> list[Any]:
     layer = outline_layer(preview.overlay, name, visible=True)
     layer.colormap = palette.colormap(preview.colours)
-    layer.metadata.update({OWNER_KEY: preview.slide.fingerprint, OBJECTS_KEY: ()})
+    layer.metadata.update({OWNER_KEY: owner_name(preview.slide), OBJECTS_KEY: ()})
     return [layer, *layers_of(preview.drawn, f"{name} (regions)", preview.slide)]

@@ -11,20 +11,21 @@ from qtpy.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
 
 from napari_pluto.arrays import Floats
 from napari_pluto.plugin.annotation_layers import OBJECTS_KEY, annotations_in, fits_shapes_layer, layers_of
-from napari_pluto.plugin.background import Background, OnProgress, Work
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.background import Background, Work
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.reader import OWNER_KEY, placement
+from napari_pluto.plugin.reader import OWNER_KEY, owner_name, placement
 from napari_pluto.plugin.save_dialog import ask_where_to_save
 from napari_pluto.plugin.shapes import shapes_region
-from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, column_layout, one_shot, row, set_blocker
-from napari_pluto.results.annotations.exporting import export_annotations
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
+from napari_pluto.results.annotations.exporting import write_slide_annotations
 from napari_pluto.results.annotations.files import FILE_SUFFIXES
-from napari_pluto.results.annotations.importing import Imported, import_annotations
+from napari_pluto.results.annotations.importing import Imported, import_into
 from napari_pluto.results.annotations.label_image import IMAGE_SUFFIXES
 from napari_pluto.results.annotations.model import Report
 from napari_pluto.results.annotations.uses import Use
-from napari_pluto.results.corrections import open_corrections
 from napari_pluto.results.segmentation import Segmentation
 
 _USES = {
@@ -35,17 +36,16 @@ _USES = {
 _EXPORT_SUFFIXES = {"GeoJSON for QuPath (*.geojson)": ".geojson", "XML for ASAP (*.xml)": ".xml"}
 
 
-class AnnotationsSection(QWidget):
-    said = Signal(str)
+class AnnotationsSection(Part, QWidget):
     busy_changed = Signal(bool)
     """An import keeps other edits waiting."""
 
-    def __init__(self, slides: SlideSection) -> None:
+    def __init__(self, controller: Controller) -> None:
         super().__init__()
-        self._slides = slides
+        self._controller = controller
         self._target: Document | None = None
         self.import_button, self.export_button = QPushButton("Import from file"), QPushButton("Export to file…")
-        self.progress, menu = Progress(), QMenu(self)
+        self.progress, menu = ProgressBar(), QMenu(self)
         self._work = Background(self, self.progress)
         for use, (text, hint) in _USES.items():
             menu.addAction(text, partial(self._ask_what, use)).setToolTip(hint)
@@ -55,14 +55,13 @@ class AnnotationsSection(QWidget):
 
         self.export_button.clicked.connect(self._ask_where)
         self._work.finished.connect(self._show)
-        self._work.cancelled.connect(lambda: self.said.emit("Cancelled. Nothing was changed."))
-        self._work.failed.connect(self.said)
+        self._work.cancelled.connect(lambda: self.say("Cancelled. Nothing was changed."))
         self._work.ended.connect(self._announce)
         # napari is still adding a layer when it announces it.
         self._adopt_timer = one_shot(self, 0, self._adopt_layers)
-        slides.viewer.layers.events.inserted.connect(self._adopt_soon)
-        slides.changed.connect(self._refresh)
-        slides.closing.connect(self._leave)
+        self.listen(controller.viewer.layers.events.inserted, self._adopt_soon)
+        self.listen(controller.changed, self._refresh)
+        self.listen(controller.closing, self._leave)
         self._refresh()
 
     @property
@@ -71,55 +70,48 @@ class AnnotationsSection(QWidget):
 
     def import_from(self, path: Path, use: Use) -> None:
         """Into the current slide's chosen kind of object, in the background."""
-        document = self._slides.current
+        document = self._controller.current
         assert document is not None
-        self._slides.settle()
+        self._controller.settle()
         # If the file is open too, its own nuclei must not pass for the areas that were reviewed.
-        layers = [
-            each
-            for each in self._drawn_on(document)
-            if isinstance(each, Shapes) and not each.name.startswith(path.name)
-        ]
+        layers = [each for each in document.drawn_layers() if not each.name.startswith(path.name)]
         drawn = shapes_region(layers, document.to_slide) if use == Use.LABELS else None
-        slide, kind, root = document.slide, document.chosen.kind.name, document.root
+        store, kind = document.store, document.chosen.kind.name
 
-        def work(on_progress: OnProgress) -> tuple[Imported, str]:
-            done = import_annotations(path, slide, use, kind=kind, reviewed=drawn, root=root, on_progress=on_progress)
+        def work(progress: Progress) -> tuple[Imported, str]:
+            done = import_into(store, path, use, kind=kind, reviewed=drawn, progress=progress)
             return done, path.name if use == Use.REGIONS else ""
 
         self._start(document, work, f"Importing {path.name}")
 
     def export_to(self, path: Path) -> None:
         """The current slide's corrected objects, its regions, and what is drawn on it, in the background."""
-        document = self._slides.current
+        document = self._controller.current
         assert document is not None
-        self._slides.settle()
+        self._controller.settle()
         slide, image, report = document.slide, document.image.as_layer_data_tuple()[1], Report()
-        corrections = open_corrections(slide, document.chosen.kind.name, document.root)
-        objects = Segmentation(document.chosen.store, corrections=corrections, nuclei=document.results["nuclei"].store)
+        corrections = document.store.corrections(document.chosen.kind.name)
+        objects = Segmentation(document.chosen.store, corrections=corrections, nuclei=document.nuclei.store)
         layers = [layer.as_layer_data_tuple() for layer in self._drawn_on(document)]
 
-        def work(on_progress: OnProgress) -> str:
-            drawn = [each for layer in layers for each in annotations_in(layer, image, report, on_progress)]
-            done = export_annotations(objects, slide, path, drawn=drawn, on_progress=on_progress)
+        def work(progress: Progress) -> str:
+            drawn = [each for layer in layers for each in annotations_in(layer, image, report, progress)]
+            done = write_slide_annotations(objects, slide, path, drawn, progress)
             summary = f"Exported {done.count:,} object{'s' * (done.count != 1)} to {path}"
             return "\n".join([summary, *report.lines(), *done.notes])
 
         self._start(document, work, "Exporting")
 
-    def shut_down(self) -> None:
-        self._work.shut_down()
-        self._adopt_timer.stop()
-        self._slides.viewer.layers.events.inserted.disconnect(self._adopt_soon)
-
     def _drawn_on(self, document: Document) -> list[Layer]:
-        mine = document.slide.fingerprint
-        shown = [layer for layer in self._slides.viewer.layers if isinstance(layer, Shapes | Points) and layer.visible]
+        mine = owner_name(document.slide)
+        shown = [
+            layer for layer in self._controller.viewer.layers if isinstance(layer, Shapes | Points) and layer.visible
+        ]
         return [layer for layer in shown if layer.metadata.get(OWNER_KEY, mine) == mine]
 
     def _start(self, document: Document, work: Work, text: str) -> None:
         self._target = document
-        self.said.emit("")
+        self.say("")
         self._work.start(work, text)
         self._announce()
 
@@ -133,7 +125,7 @@ class AnnotationsSection(QWidget):
 
     def _show(self, outcome: str | tuple[Imported, str]) -> None:
         if isinstance(outcome, str):
-            self.said.emit(outcome)
+            self.say(outcome)
             return
         document = self._target
         assert document is not None
@@ -148,39 +140,37 @@ class AnnotationsSection(QWidget):
             for each in layers_of(imported.regions, layer_name, document.slide):
                 if not any(_holds(layer, each[0]) for layer in self._drawn_on(document)):
                     document.attach(layer := Layer.create(*each))
-                    self._slides.viewer.add_layer(layer)
-        self.said.emit("\n".join(lines))
+                    self._controller.viewer.add_layer(layer)
+        self.say("\n".join(lines))
 
     def _adopt_soon(self, event: Any) -> None:
         self._adopt_timer.start()
 
     def _adopt_layers(self) -> None:
         """Files that were opened through napari follow their slide, even one that is opened after them."""
-        for layer in (each for each in self._slides.viewer.layers if OBJECTS_KEY in each.metadata):
-            if OWNER_KEY not in layer.metadata and (current := self._slides.current):
-                layer.metadata[OWNER_KEY] = current.slide.fingerprint
+        for layer in (each for each in self._controller.viewer.layers if OBJECTS_KEY in each.metadata):
+            if OWNER_KEY not in layer.metadata and (current := self._controller.current):
+                layer.metadata[OWNER_KEY] = owner_name(current.slide)
                 layer.scale, layer.units = placement(current.slide).values()
-                self._slides.viewer.layers.move(
-                    self._slides.viewer.layers.index(layer), len(self._slides.viewer.layers)
+                self._controller.viewer.layers.move(
+                    self._controller.viewer.layers.index(layer), len(self._controller.viewer.layers)
                 )
                 self._adopt_timer.start()
                 if any(current.slide.origin):
-                    self.said.emit(
-                        f"If {layer.name} is from ASAP, open it again now, to have this scan's offset applied."
-                    )
+                    self.say(f"If {layer.name} is from ASAP, open it again now, to have this scan's offset applied.")
                 return
-            for document in self._slides.documents:
-                if document.slide.fingerprint == layer.metadata.get(OWNER_KEY):
+            for document in self._controller.documents:
+                if owner_name(document.slide) == layer.metadata.get(OWNER_KEY):
                     document.attach(layer)
 
     def _refresh(self) -> None:
-        reason = "Open a slide first." if self._slides.current is None else ""
+        reason = self._controller.blocker if self._controller.current is None else ""
         reason = reason or ("Wait for the running import or export." if self.is_running else "")
         set_blocker(self.import_button, reason, "From QuPath, ASAP or ImageScope, or a label image.")
         set_blocker(self.export_button, reason, "Save the corrected objects and your regions, for QuPath or ASAP.")
 
     def _ask_what(self, use: Use) -> None:
-        document = self._slides.current
+        document = self._controller.current
         assert document is not None
         patterns = " ".join(f"*{suffix}" for suffix in (*FILE_SUFFIXES, *IMAGE_SUFFIXES))
         title, folder = f"Import {_USES[use][0].lower()}".rstrip("…"), str(document.slide.path.parent)
@@ -189,7 +179,7 @@ class AnnotationsSection(QWidget):
             self.import_from(Path(path), use)
 
     def _ask_where(self) -> None:
-        document = self._slides.current
+        document = self._controller.current
         assert document is not None
         suggestion = Path.home() / f"{document.slide.path.stem}.geojson"
         if path := ask_where_to_save(self, "Export annotations", suggestion, _EXPORT_SUFFIXES):

@@ -10,8 +10,10 @@ from qtpy.QtWidgets import QGridLayout, QLabel, QToolButton, QWidget
 
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.widgets import image_of, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 from napari_pluto.results.tiles import Tiles
 from napari_pluto.slide.slide import Slide
 
@@ -27,10 +29,9 @@ class Find:
     pixels: Pixels
 
 
-class Gallery(QWidget):
+class Gallery(Part, QWidget):
     picked = Signal(int)
     """With the tile's number."""
-    failed = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
@@ -40,7 +41,6 @@ class Gallery(QWidget):
         self._labels = {name: QLabel(name) for name in _EDGES}
         self.reading = Background(self)
         self.reading.finished.connect(self._show)
-        self.reading.failed.connect(self.failed)
         grid = QGridLayout(self)
         grid.setContentsMargins(0, 0, 0, 0)
         grid.setSpacing(2)
@@ -63,7 +63,7 @@ class Gallery(QWidget):
         self.reading.start(partial(_read, slide, tiles, values, round(_SIDE * self.devicePixelRatioF())))
 
     def clear(self) -> None:
-        self.reading.shut_down()
+        self.reading.drop()
         self._show([[], []])
 
     def _show(self, finds: list[list[Find]]) -> None:
@@ -89,9 +89,9 @@ def strongest(tiles: Tiles, values: Floats, count: int) -> list[int]:
     return chosen
 
 
-def _read(slide: Slide, tiles: Tiles, values: Floats, side: int, on_progress: OnProgress) -> list[list[Find]]:
+def _read(slide: Slide, tiles: Tiles, values: Floats, side: int, progress: Progress) -> list[list[Find]]:
     def find(tile: int) -> Find:
-        on_progress(0, 0)
+        progress.check()
         x, y = tiles.corners[tile].tolist()
         return Find(
             tile, float(values[tile]), slide.read_resized(Box(x, y, x + tiles.side, y + tiles.side), side, side)

@@ -1,21 +1,26 @@
-"""What a head makes of a slide, worked out off the interface thread."""
+"""A slide's classification as the tab shows it, read off the interface thread."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.inference.classify_embedded import Classification, apply_head
-from napari_pluto.inference.embed_plan import cell_grid_for, doubts, native_store, on_slide, plan_embedding
-from napari_pluto.inference.embed_stored import stored_embeddings
-from napari_pluto.models.classifier import Classifier, ClassifierCard, load_classifier
-from napari_pluto.plugin.background import OnProgress
-from napari_pluto.plugin.classify_heads import Head
-from napari_pluto.results.embeddings import IMPORTED, Embeddings, Origin
+from napari_pluto.html_page import RESEARCH_ONLY
+from napari_pluto.inference.classify_embedded import ONLY_A_REGION, apply_head
+from napari_pluto.inference.embed_plan import cell_grid_for, doubts, on_slide
+from napari_pluto.inference.tissue import find_tissue
+from napari_pluto.models.cards import SHIPPED_DIR, file_digest
+from napari_pluto.models.classifier import ClassifierCard, load_classifier, read_classifier_card
+from napari_pluto.progress import Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.results.classifications import Classification
+from napari_pluto.results.embeddings import IMPORTED, Origin
 from napari_pluto.results.tiles import Raster
 from napari_pluto.slide.slide import Slide
 
+_NEARLY_ALL = 0.999
 _SCALE_QUANTILE = 0.99
 _FAINTEST_SCALE = 0.01
 """As a share of the strongest tile. Where a few tiles decide, the rest must not look as if they did."""
@@ -24,7 +29,9 @@ _FAINTEST_SCALE = 0.01
 @dataclass(frozen=True, eq=False)
 class Outcome:
     slide: Slide
-    head: Head
+    analysis: Classify
+    card: ClassifierCard | None
+    """None if the head that made it was removed or replaced."""
     classification: Classification
     raster: Raster
     tissue_share: float
@@ -40,43 +47,74 @@ class Outcome:
 
     @property
     def is_mil(self) -> bool:
-        return self.head.card.kind == "mil"
+        return self.classification.kind == "mil"
+
+    @property
+    def about_head(self) -> str:
+        if self.card is None:
+            return (
+                f"This is the stored result of '{self.classification.head_name}', which was since replaced or removed."
+            )
+        return f"{purpose_of(self.card)} {limits_of(self.card)}".strip()
 
 
-def forewarnings(slide: Slide, card: ClassifierCard) -> list[str]:
+def purpose_of(card: ClassifierCard) -> str:
+    return f"For {card.tissue.rstrip('.')}." if card.tissue else "This head does not say what tissue it is for."
+
+
+def limits_of(card: ClassifierCard) -> str:
+    """Without the words that the panel and its pictures say of every head."""
+    return card.limits.removesuffix(RESEARCH_ONLY).strip()
+
+
+def choose_classifier(store: SlideStore, head: Path) -> None:
+    store.choose_head(HEAD_SETTING, head)
+    # Each head's run keeps its own options. This empty entry only records that the choice came after those runs.
+    store.remember_options(HEAD_SETTING, {})
+
+
+def last_analysis(store: SlideStore) -> Classify:
+    """The slide's last run, unless a head was chosen since. Its head is None if there was neither."""
+    options, chosen = store.entry.last_options, store.head(HEAD_SETTING)
+    if keys := [key for key in options if key.split()[0] in (Classify.name, HEAD_SETTING)]:
+        run = Classify.from_remembered(options[keys[-1]], store.project)
+        return run.model_copy(update={"head": run.head or chosen})
+    released = [] if HEAD_SETTING in store.entry.settings.heads else Classify.found_in(store)
+    return released[0] if released else Classify(head=chosen)
+
+
+def forewarnings(store: SlideStore, card: ClassifierCard) -> list[str]:
     """What can be told before any work. Raises a `PlutoError` if the head cannot be used on the slide at all."""
     if card.embedding.backbone.startswith(IMPORTED):
         return []
-    cell_grid_for(slide, card.embedding)
+    cell_grid_for(store, card.embedding)
     origin = Origin(settings=card.embedding.model_dump(), backbone_identity=card.backbone_identity)
-    return doubts(on_slide(origin, slide), has_tiles=True)
+    return doubts(on_slide(origin, store), has_tiles=True)
 
 
-def assess(
-    slide: Slide, root: Path, head: Head, classifier: Classifier, embeddings: Embeddings, on_progress: OnProgress
-) -> Outcome:
-    result, settings = apply_head(embeddings, classifier, on_progress), classifier.card.embedding
-    if settings.backbone.startswith(IMPORTED):
-        tissue_tiles = len(stored_embeddings(slide, settings, root) or embeddings)
+def recall(analysis: Classify, store: SlideStore, progress: Progress) -> Outcome | None:
+    """The stored classification. If there is none, the head is applied to whatever is embedded, and nothing stored."""
+    head, result = analysis.head_for(store), analysis.stored(store, progress)
+    digest = file_digest(head) if head.is_file() else None
+    # A head of the user's with another digest is a retrained one that was chosen. A shipped one changes unasked.
+    if digest and (result is None or (result.head_digest != digest and head.parent != SHIPPED_DIR)):
+        if embeddings := analysis.embed_for(head).stored_so_far(store, progress)[0]:
+            applied = apply_head(embeddings, load_classifier(head), progress)
+            result = replace(applied, head_name=head.stem, head_digest=digest)
+    if result is None or not len(tiles := result.scores.tiles):
+        return None
+    card = read_classifier_card(head) if digest and result.head_digest in (digest, "") else None
+    areas, values = tiles.areas_mm2(store.width, store.height, store.require_mpp()), result.scores.values
+    if card and analysis.region is None:
+        share = len(tiles) / max(len(tiles), Classify().embed_for(head).stored_so_far(store, progress)[1])
+    elif analysis.is_partial:
+        share = min(_NEARLY_ALL, areas.sum() / max(find_tissue(store, progress).area_mm2, areas.sum()))
     else:
-        tissue_tiles = int(np.count_nonzero(plan_embedding(slide, settings, root).wanted))
-    values, share = result.scores.values, len(embeddings) / max(len(embeddings), tissue_tiles)
-    areas = embeddings.tiles.areas_mm2(slide.width, slide.height, slide.require_mpp())
-    raster, winners, highest = result.scores.tiles.raster(), values.argmax(axis=1), values.max(axis=1)
-    return Outcome(slide, head, result, raster, share, areas, winners, highest, robust_limit(values))
-
-
-def recall(slide: Slide, root: Path, head: Head, on_progress: OnProgress) -> Outcome | None:
-    """From as much of the tissue as is embedded already."""
-    settings = head.card.embedding
-    if settings.backbone.startswith(IMPORTED):
-        found = stored_embeddings(slide, settings, root)
-    elif native_store(slide, settings, root).exists:
-        job = plan_embedding(slide, settings, root, on_tissue_progress=on_progress)
-        found = replace(job, wanted=job.wanted & ~job.missing(job.store.embeddings())).result()
-    else:
-        found = None
-    return assess(slide, root, head, load_classifier(head.path), found, on_progress) if found else None
+        share = 1.0
+    # The tab says what share of the tissue was read, which tells more than this warning.
+    result = replace(result, warnings=tuple(text for text in result.warnings if text != ONLY_A_REGION))
+    winners, highest, limit = values.argmax(axis=1), values.max(axis=1), robust_limit(values)
+    return Outcome(store.slide, analysis, card, result, tiles.raster(), share, areas, winners, highest, limit)
 
 
 def robust_limit(contributions: Floats) -> float:

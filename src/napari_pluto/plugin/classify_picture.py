@@ -11,24 +11,24 @@ from PIL import Image, ImageDraw, ImageFont
 from napari_pluto.atomic import replacing
 from napari_pluto.geometry import Box
 from napari_pluto.html_page import RESEARCH_ONLY
-from napari_pluto.plugin.background import OnProgress
 from napari_pluto.plugin.classify_view import Scale, View
 from napari_pluto.plugin.heatmap_colours import look_up, scale_colours
 from napari_pluto.plugin.heatmap_legend import scale_labels
+from napari_pluto.plugin.widgets import WARNING_COLOUR
+from napari_pluto.progress import Progress
 
-WARNING_COLOUR = "#ffd24d"
 _SIDES = (1600, 5000)
 """The least and the most pixels along the slide's longer side. Between them, each cell gets one."""
 _LETTERS_ACROSS = 100
 
 
-def save_picture(view: View, opacity: float, path: Path, on_progress: OnProgress) -> None:
+def save_picture(view: View, opacity: float, path: Path, progress: Progress) -> None:
     """As PNG. The slide is at the top left, and the words are under it."""
-    on_progress(0, 0)
+    progress.check()
     slide = _slide_with_map(view, opacity)
-    on_progress(0, 0)
+    progress.check()
     outcome, page = view.outcome, _Caption(max(slide.width, _SIDES[0] * 3 // 4))
-    page.write(f"{outcome.slide.path.name}: {outcome.head.path.stem}", is_bold=True)
+    page.write(f"{outcome.slide.path.name}: {outcome.classification.head_name}", is_bold=True)
     for warning in outcome.classification.warnings:
         page.write(f"Warning: {warning}", is_bold=True, ground=WARNING_COLOUR)
     page.write(view.coverage())
@@ -36,7 +36,7 @@ def save_picture(view: View, opacity: float, path: Path, on_progress: OnProgress
     page.write(f"{view.title}. {view.threshold_note()}")
     if view.scale:
         page.write_scale(view.scale)
-    page.write(f"{outcome.head.purpose} {outcome.head.limits} {RESEARCH_ONLY}")
+    page.write(f"{outcome.about_head} {RESEARCH_ONLY}")
     picture = Image.new("RGB", (page.width, slide.height + sum(line.height for line in page.lines)), "white")
     top = 0
     for part in (slide, *page.lines):
@@ -44,7 +44,7 @@ def save_picture(view: View, opacity: float, path: Path, on_progress: OnProgress
         top += part.height
     with replacing(path) as scratch:
         picture.save(scratch, "PNG", compress_level=3)
-        on_progress(0, 0)
+        progress.check()
 
 
 def _slide_with_map(view: View, opacity: float) -> Image.Image:

@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import Qt
 from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QCheckBox, QLabel, QPushButton, QSlider, QToolTip, QVBoxLayout, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.canvas_places import centre_on
 from napari_pluto.plugin.classify_gallery import Gallery
 from napari_pluto.plugin.classify_outcome import Outcome
@@ -19,29 +20,29 @@ from napari_pluto.plugin.classify_picture import save_picture
 from napari_pluto.plugin.classify_view import View
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.heatmap_layer import OPACITY, Heatmap
-from napari_pluto.plugin.heatmap_legend import ColourBar, Legend
+from napari_pluto.plugin.heatmap_legend import ColourBar
 from napari_pluto.plugin.save_dialog import ask_where_to_save
-from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, narrow_combo, one_shot, plain_label, row
+from napari_pluto.plugin.widgets import ProgressBar, narrow_combo, one_shot, plain_label, row
+from napari_pluto.plugin.widgets.class_list import ClassList
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 
 _EXPORT_SUFFIXES = {"Picture (*.png)": ".png", "Table of tiles (*.csv)": ".csv"}
 _HOVER_HINT = "Point at the map to see a value."
 _TILES_IN_VIEW = 3
 
 
-class ClassifyResults(QWidget):
-    said = Signal(str)
-
-    def __init__(self, slides: SlideSection, progress: Progress) -> None:
+class ClassifyResults(Part, QWidget):
+    def __init__(self, controller: Controller, progress: ProgressBar) -> None:
         super().__init__()
-        self._viewer = slides.viewer
+        self._viewer = controller.viewer
         self.view: View | None = None
         self.heatmap: Heatmap | None = None
         """The one that shows `view`."""
         self._heatmaps: dict[Document, Heatmap] = {}
         self._is_wanted, self._has_tip, self._hint = True, False, _HOVER_HINT
         self.coverage, self.hover_label = plain_label(), plain_label(_HOVER_HINT)
-        self.legend, self.colour_bar, self.gallery = Legend(most_in_one_column=8), ColourBar(), Gallery()
+        self.legend, self.colour_bar, self.gallery = ClassList(rows=8), ColourBar(), Gallery()
         self.show_box, self.chooser, self.export_button = QCheckBox("Show"), narrow_combo(), QPushButton("Export…")
         self.opacity, self.threshold = QSlider(Qt.Orientation.Horizontal), QSlider(Qt.Orientation.Horizontal)
         self.exporting = Background(self, progress)
@@ -54,17 +55,16 @@ class ClassifyResults(QWidget):
         self.opacity.valueChanged.connect(self._set_opacity)
         self.threshold.valueChanged.connect(lambda: self._slide_timer.start())
         self.gallery.picked.connect(self._go_to)
-        self.gallery.failed.connect(self.said)
         self.export_button.clicked.connect(self._ask_where)
-        self.exporting.finished.connect(lambda path: self.said.emit(f"Exported to {path}"))
-        self.exporting.cancelled.connect(lambda: self.said.emit("The export was cancelled, and nothing was written."))
-        self.exporting.failed.connect(self.said)
-        self._viewer.cursor.events.position.connect(self._hover)
+        self.exporting.finished.connect(lambda path: self.say(f"Exported to {path}"))
+        self.exporting.cancelled.connect(lambda: self.say("The export was cancelled, and nothing was written."))
+        self.listen(self._viewer.cursor.events.position, self._hover)
 
     def show_outcome(self, document: Document, outcome: Outcome) -> None:
         if self.view is not None and self.view.outcome is outcome:
             return
-        keeps_choice = self.view is not None and self.view.outcome.head == outcome.head and not outcome.is_mil
+        classes, digest = outcome.classification.scores.classes, outcome.classification.head_digest
+        keeps_choice = self.view and self.view.outcome.classification.head_digest == digest and not outcome.is_mil
         chosen = self.chooser.currentIndex() if keeps_choice else 0
         if document not in self._heatmaps:
             self._heatmaps[document] = Heatmap(document, "Classes")
@@ -72,13 +72,13 @@ class ClassifyResults(QWidget):
         self.heatmap = self._heatmaps[document]
         self.heatmap.place(outcome.classification.scores.tiles, outcome.raster)
         self.heatmap.set_opacity(self.opacity.value() / 100)
-        numbers = [*([] if outcome.is_mil else [None]), *range(len(outcome.head.card.classes))]
+        numbers = [*([] if outcome.is_mil else [None]), *range(len(classes))]
         if (probabilities := outcome.classification.probabilities) is not None:
             chosen = int(probabilities.argmax())
         self.view = None
         self.chooser.clear()
         for number in numbers:
-            self.chooser.addItem("Class map" if number is None else outcome.head.card.classes[number], number)
+            self.chooser.addItem("Class map" if number is None else classes[number], number)
         self.chooser.setCurrentIndex(chosen)
         if not keeps_choice:
             self.threshold.setValue(0)
@@ -115,10 +115,7 @@ class ClassifyResults(QWidget):
         assert self.view is not None
         self.exporting.start(partial(_export, self.view, self.opacity.value() / 100, path), "Exporting")
 
-    def shut_down(self) -> None:
-        self._viewer.cursor.events.position.disconnect(self._hover)
-        self.exporting.shut_down()
-        self.clear()
+    def release(self) -> None:
         for document in list(self._heatmaps):
             self.forget(document)
 
@@ -153,7 +150,7 @@ class ClassifyResults(QWidget):
         self.heatmap.show_colours(view.outcome.classification.scores.tiles, view.colours())
         self.coverage.setText(view.coverage())
         self.coverage.setStyleSheet("font-weight: bold;" if view.outcome.tissue_share < 1 else "")
-        self.legend.show_figures(view.classes, view.swatches(), view.figures())
+        self.legend.show_classes(view.classes, view.swatches(), view.figures())
         self.colour_bar.setVisible(view.scale is not None)
         if view.scale is not None:
             self.colour_bar.show_scale(view.scale.colormap, view.scale.limits, view.scale.ends)
@@ -183,7 +180,7 @@ class ClassifyResults(QWidget):
             tile = self.heatmap.tile_at(*self.heatmap.document.to_slide(self._viewer.cursor.position))
             tip = "" if tile is None else self.view.describe(tile)
         self.hover_label.setText(f"Here: {tip}" if tip else self._hint)
-        # On the Nuclei tab, the tip is a nucleus's.
+        # On the Segment tab, the tip is a nucleus's.
         if tip and self.isVisible():
             QToolTip.showText(QCursor.pos(), f"<nobr>{html.escape(tip)}</nobr>")
         elif self._has_tip:
@@ -203,20 +200,20 @@ class ClassifyResults(QWidget):
     def _ask_where(self) -> None:
         assert self.view is not None
         outcome = self.view.outcome
-        name = f"{stem_of(outcome.slide.path)}.{outcome.head.path.stem}.png"
+        name = f"{stem_of(outcome.slide.path)}.{outcome.classification.head_name}.png"
         path = ask_where_to_save(self, "Export heatmap", Path.home() / name, _EXPORT_SUFFIXES)
         # Another outcome may arrive while the dialog is open.
         if path and self.view is not None:
             self.export_to(path)
 
 
-def _export(view: View, opacity: float, path: Path, on_progress: OnProgress) -> Path:
+def _export(view: View, opacity: float, path: Path, progress: Progress) -> Path:
     if path.resolve() == view.outcome.slide.path.resolve():
         raise PlutoError(f"{path.name} is the slide itself. Give another name.")
     if path.suffix.lower() == ".png":
-        save_picture(view, opacity, path, on_progress)
+        save_picture(view, opacity, path, progress)
     elif path.suffix.lower() == ".csv":
-        view.outcome.classification.scores.export(path, on_progress)
+        view.outcome.classification.scores.export(path, progress)
     else:
         raise PlutoError(f"Cannot export to {path.name}. End its name with .png or .csv.")
     return path

@@ -8,7 +8,7 @@ from napari.utils.colormaps import Colormap
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.plugin.classify_outcome import Outcome
 from napari_pluto.plugin.heatmap_colours import DIVERGING, Limits, class_colours, look_up, opaque, value_colours
-from napari_pluto.plugin.heatmap_legend import area_text
+from napari_pluto.plugin.widgets.class_list import area_column, area_text
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,14 @@ class View:
         if result.probabilities is not None:
             return [f"{_percent(each)}{', unreliable' if result.warnings else ''}" for each in result.probabilities]
         areas = np.bincount(outcome.winners, outcome.areas_mm2 * (outcome.highest >= self.cut), len(self.classes))
-        return [f"{area_text(area)} mm²" for area in areas]
+        return area_column(areas)
 
     def coverage(self) -> str:
         """What the figures are of."""
         share, area = self.outcome.tissue_share, f"{area_text(self.outcome.areas_mm2.sum())} mm²"
         if share == 1:
-            return f"{'Probabilities for' if self.outcome.is_mil else 'Areas in'} all the tissue, {area}"
+            where = "all the tissue" if self.outcome.analysis.tissue_only else "all the slide with its glass"
+            return f"{'Probabilities for' if self.outcome.is_mil else 'Areas in'} {where}, {area}"
         return f"Only part of the slide: {area}, {_percent(share, 0)} of its tissue"
 
     def threshold_note(self) -> str:

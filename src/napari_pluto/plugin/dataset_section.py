@@ -1,6 +1,8 @@
 """Exporting corrections as a data set: one button, with its choices in a window of their own."""
 
+from functools import partial
 from pathlib import Path
+from typing import cast
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import (
@@ -18,13 +20,15 @@ from qtpy.QtWidgets import (
 
 from napari_pluto import locations
 from napari_pluto.geometry import MPP_RANGE
-from napari_pluto.inference.dataset import AnySlide, ExportedDataset, correction_files, export_dataset
+from napari_pluto.inference.dataset import ExportedDataset, write_dataset
 from napari_pluto.inference.dataset_tiles import TILE_SIZES, Tiling
-from napari_pluto.plugin.background import Background, OnProgress
-from napari_pluto.plugin.slide_section import SlideSection
-from napari_pluto.plugin.widgets import Progress, column_layout, plain_label, row, set_blocker
+from napari_pluto.models.kinds import NUCLEI, OBJECT_KINDS
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.background import Background
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 from napari_pluto.results.dataset_manifest import DatasetKind
-from napari_pluto.slide.slide import Slide
 
 _KINDS = {
     "nuclei": "Nuclei in reviewed regions",
@@ -93,31 +97,43 @@ class DatasetDialog(QDialog):
             self.folder.setText(folder)
 
 
-class DatasetSection(QWidget):
-    said = Signal(str)
+class _NotingWarnings(Progress):
+    """A cohort can give a warning for each slide, and the panel has room for only a few."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.warnings: list[str] = []
+
+    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
+        self._progress.stage(title, done, total)
+
+    def check(self) -> None:
+        self._progress.check()
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
+
+
+class DatasetSection(Part, QWidget):
     exported = Signal(object, str)
     """With what to train on, and the kind of job for it."""
 
-    def __init__(self, slides: SlideSection) -> None:
+    def __init__(self, controller: Controller) -> None:
         super().__init__()
-        self._slides = slides
+        self._controller = controller
         self.export_button, self.more_button = QPushButton("Export annotations for fine-tuning"), QPushButton("More…")
-        self.progress, self.dialog = Progress(), DatasetDialog(self)
+        self.progress, self.dialog = ProgressBar(), DatasetDialog(self)
         self._exporting = Background(self, self.progress)
-        self._warnings: list[str] = []
         column_layout(self, row(self.export_button, self.more_button, stretch=self.export_button), self.progress)
 
         self.export_button.clicked.connect(lambda: self.export(self._corrected_kind))
         self.more_button.clicked.connect(self._ask)
         self.dialog.accepted.connect(lambda: self.export(self.dialog.what.currentData()))
         self._exporting.finished.connect(self._report)
-        self._exporting.failed.connect(self.said)
-        self._exporting.cancelled.connect(
-            lambda: self.said.emit("The export was cancelled. The data set is as it was.")
-        )
+        self._exporting.cancelled.connect(lambda: self.say("The export was cancelled. The data set is as it was."))
         self._exporting.ended.connect(self._refresh)
         self.dialog.scope.currentIndexChanged.connect(self._refresh)
-        slides.changed.connect(self._refresh)
+        self.listen(controller.changed, self._refresh)
         self._refresh()
 
     @property
@@ -126,43 +142,36 @@ class DatasetSection(QWidget):
 
     def export(self, kind: DatasetKind) -> None:
         """In the background, with the dialog's choices."""
-        self._slides.settle()
-        current, self._warnings = self._slides.current, []
-        is_one = current is not None and self.dialog.scope.currentIndex() == 1
-        shown = [each.slide for each in self._slides.documents if each is current or not is_one]
-        out, root, tiling, warn = (
-            self.dialog.place_of(kind),
-            self._slides.root,
-            self.dialog.tiling(),
-            self._warnings.append,
-        )
+        self._controller.settle()
+        current, project = self._controller.current, self._controller.project
+        slides = [current.store] if current and self.dialog.scope.currentIndex() == 1 else None
+        write = partial(write_dataset, kind, self.dialog.place_of(kind), project, slides, self.dialog.tiling())
 
-        def work(on_progress: OnProgress) -> ExportedDataset:
-            slides = shown if is_one else _all_corrected(root, shown)
-            return export_dataset(kind, out, slides, root=root, tiling=tiling, on_progress=on_progress, on_warning=warn)
+        def work(progress: Progress) -> tuple[ExportedDataset, list[str]]:
+            noting = _NotingWarnings(progress)
+            return write(noting), noting.warnings
 
-        self.said.emit("")
+        self.say("")
         self._exporting.start(work, "Exporting")
         self._refresh()
 
-    def shut_down(self) -> None:
-        self._exporting.shut_down()
+    def release(self) -> None:
         self.dialog.close()
 
     @property
     def _corrected_kind(self) -> DatasetKind:
-        current = self._slides.current
-        return "glands" if current and current.chosen.kind.name == "glands" else "nuclei"
+        current = self._controller.current
+        return cast(DatasetKind, (current.chosen.kind if current else NUCLEI).name)
 
     def _ask(self) -> None:
-        if self.dialog.what.currentData() in ("nuclei", "glands"):
+        if self.dialog.what.currentData() in OBJECT_KINDS:
             self.dialog.what.setCurrentIndex(self.dialog.what.findData(self._corrected_kind))
         self.dialog.open()
 
     def _refresh(self) -> None:
         busy = "Wait for the running export." if self.is_running else ""
         is_one = self.dialog.scope.currentIndex() == 1
-        reason = busy or ("Open a slide first." if is_one and not self._slides.current else "")
+        reason = busy or (self._controller.blocker if is_one and not self._controller.current else "")
         source = self.dialog.scope.currentText().lower()
         set_blocker(
             self.export_button, reason, f"Make training data of the reviewed {self._corrected_kind} of {source}."
@@ -170,19 +179,11 @@ class DatasetSection(QWidget):
         set_blocker(self.dialog.export_button, reason, "")
         set_blocker(self.more_button, busy, "Export named regions or slide labels, or choose the slides or the folder.")
 
-    def _report(self, dataset: ExportedDataset) -> None:
-        shown, rest = self._warnings[:_SHOWN_WARNINGS], len(self._warnings[_SHOWN_WARNINGS:])
-        lines = [
-            f"The data set holds {dataset}. It is at {dataset.data}",
-            *shown,
-            *[f"And {rest} more like those."] * bool(rest),
-        ]
+    def _report(self, outcome: tuple[ExportedDataset, list[str]]) -> None:
+        dataset, warnings = outcome
+        lines = [f"The data set holds {dataset}. It is at {dataset.data}", *warnings[:_SHOWN_WARNINGS]]
+        if rest := warnings[_SHOWN_WARNINGS:]:
+            lines.append(f"And {len(rest)} more like those.")
         if dataset.manifest.slides:
             self.exported.emit(dataset.data, dataset.manifest.kind)
-        self.said.emit("\n".join(lines))
-
-
-def _all_corrected(root: Path, shown: list[Slide]) -> list[AnySlide]:
-    """An open slide may have moved, or have been given another resolution, since its last edit."""
-    by_folder = {slide.fingerprint[:16]: slide for slide in shown}
-    return [by_folder.get(file.parent.name, file) for file in correction_files(root)]
+        self.say("\n".join(lines))

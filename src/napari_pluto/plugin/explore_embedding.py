@@ -1,6 +1,5 @@
 """The top of the Explore tab: embedding the slide, choosing among its embeddings, and their HDF5 files."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,46 +8,46 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QFileDialog, QPushButton, QWidget
 
+from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.embed_import import ImportHints, import_embeddings, read_for_slide
+from napari_pluto.inference.embed_import import ImportHints, import_embeddings
 from napari_pluto.inference.embed_plan import doubts
 from napari_pluto.inference.explore_stored import Stored, stored_on, with_progress
 from napari_pluto.locations import stem_of
 from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
-from napari_pluto.plugin.background import Background, OnProgress
+from napari_pluto.plugin.app.controller import NO_MPP, Controller
+from napari_pluto.plugin.app.job import AnalysisJob
+from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.embedding_job import EmbeddingJob
 from napari_pluto.plugin.explore_settings import SettingsForm
-from napari_pluto.plugin.model_process import ModelProcess
 from napari_pluto.plugin.save_dialog import ask_where_to_save
-from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
-from napari_pluto.plugin.widgets import WAIT, Progress, column_layout, narrow_combo, row, set_blocker
+from napari_pluto.plugin.widgets import WAIT, ProgressBar, column_layout, narrow_combo, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
 from napari_pluto.results.embeddings import IMPORTED, Embeddings
-from napari_pluto.slide.slide import Slide
 
 _H5_FILES = "CLAM or TRIDENT features (*.h5 *.hdf5)"
 
 
-class EmbedBox(QWidget):
+class EmbedBox(Part, QWidget):
     changed = Signal()
     """`document` or `embeddings` is another."""
-    said = Signal(str)
 
-    def __init__(self, slides: SlideSection, process: ModelProcess, device: str, save_tissue: Callable[[], bool]):
+    def __init__(self, controller: Controller) -> None:
         super().__init__()
-        self._slides, self._process, self._save_tissue = slides, process, save_tissue
+        self._controller = controller
         self.document: Document | None = None
         """The current slide, once it has a resolution."""
         self.embeddings: Embeddings | None = None
         self._stored: list[Stored] = []
-        self._wanted: dict[Document, Embeddings] = {}
-        """What was last chosen or made for each slide."""
-        self._working_on: Document | None = None
+        self._wanted: dict[Document, EmbeddingSettings] = {}
+        """The settings of the embeddings that were last chosen or made for each slide."""
+        self._importing_into: Document | None = None
         self._faults: list[str] = []
-        self.form, self.chooser, self.progress = SettingsForm(), narrow_combo(), Progress()
+        self.form, self.chooser, self.progress = SettingsForm(), narrow_combo(), ProgressBar()
         self.embed_button, self.more_button = QPushButton("Embed slide"), QPushButton("More")
         self.import_button, self.export_button = QPushButton("Import HDF5…"), QPushButton("Export HDF5…")
-        self.job = EmbeddingJob(process, device, self.progress, self)
+        self._job: AnalysisJob | None = None
         self.finding, self.copying = Background(self), Background(self, self.progress)
         self._lay_out()
 
@@ -58,23 +57,19 @@ class EmbedBox(QWidget):
         self.more_button.toggled.connect(self._describe)
         self.chooser.activated.connect(lambda index: self._use(self._stored[index]))
         self.form.edited.connect(self._use_matching)
-        self.job.finished.connect(self._made)
-        self.job.failed.connect(self._end)
-        self.job.cancelled.connect(lambda: self._end("Cancelled. Embedding again carries on from where it stopped."))
         self.copying.finished.connect(self._copied)
-        self.copying.failed.connect(self._end)
-        self.copying.cancelled.connect(lambda: self._end("Cancelled."))
+        self.copying.cancelled.connect(lambda: self.say("Cancelled."))
+        self.copying.ended.connect(self._look)
         self.finding.finished.connect(self._found)
-        self.finding.failed.connect(self.said)
         self.finding.ended.connect(self._describe)
-        process.busy_changed.connect(self._on_busy)
-        slides.changed.connect(self._follow)
-        slides.closing.connect(self._forget)
+        self.listen(controller.busy_changed, self._on_busy)
+        self.listen(controller.changed, self._follow)
+        self.listen(controller.closing, self._forget)
         self._follow()
 
     @property
     def is_running(self) -> bool:
-        return self.job.is_running or self.copying.is_running
+        return (self._job is not None and self._job.is_running) or self.copying.is_running
 
     def use_backbone(self, path: Path) -> None:
         self.form.backbone.setText(path.stem)
@@ -82,24 +77,18 @@ class EmbedBox(QWidget):
 
     def import_from(self, path: Path) -> None:
         assert self.document is not None
-        self._working_on = self.document
-        self.copying.start(partial(_import, self.document.slide, self.document.root, path), "Importing")
+        self._importing_into = self.document
+        self.copying.start(partial(import_embeddings, self.document.store, path, ImportHints()), "Importing")
         self._describe()
 
     def export_to(self, path: Path) -> None:
         assert self.embeddings is not None
-        self._working_on = None
+        self._importing_into = None
         self.copying.start(partial(_export, self.embeddings, path), "Exporting")
         self._describe()
 
-    def shut_down(self) -> None:
-        self._process.busy_changed.disconnect(self._on_busy)
-        self._slides.changed.disconnect(self._follow)
-        self._slides.closing.disconnect(self._forget)
+    def release(self) -> None:
         self.document = None
-        self.job.shut_down()
-        self.finding.shut_down()
-        self.copying.shut_down()
 
     def showEvent(self, event: QShowEvent) -> None:
         self._look()
@@ -114,46 +103,44 @@ class EmbedBox(QWidget):
         column_layout(self, first, second, self.progress, self.form, self._files)
 
     def _follow(self) -> None:
-        if (document := self._slides.measurable) is not self.document:
+        if (document := self._controller.measurable) is not self.document:
             self._turn_to(document)
         self._describe()
 
     def _turn_to(self, document: Document | None) -> None:
-        self.finding.shut_down()
+        self.finding.drop()
         self.document, self.embeddings, self._stored, self._faults = document, None, [], []
         self.chooser.clear()
         self.changed.emit()
         self._look()
 
     def _forget(self, document: Document) -> None:
-        """The slide is closed, or is about to get another resolution."""
         self._wanted.pop(document, None)
         if document is self.document:
             self._turn_to(None)
-        if document is self._working_on:
-            self.job.cancel()
+        if document is self._importing_into:
             self.copying.cancel()
 
     def _on_busy(self) -> None:
-        if not self._process.is_busy:
+        if self._controller.job is None:
             self._look()  # The Classify tab embeds too.
         self._describe()
 
     def _look(self) -> None:
         if self.document is not None:
-            self.finding.start(partial(stored_on, self.document.slide, self.document.root))
+            self.finding.start(partial(stored_on, self.document.store))
         self._describe()
 
     def _found(self, found: tuple[list[Stored], list[str]]) -> None:
         assert self.document is not None
         self._stored, faults = found
         if faults and faults != self._faults:
-            self.said.emit(faults[0])
+            self.say(faults[0])
         self._faults = faults
         self.chooser.clear()
         self.chooser.addItems(map(_summary, self._stored))
         wanted = self._wanted.get(self.document)
-        again = (each for each in self._stored if wanted is not None and each.is_made_like(wanted))
+        again = (each for each in self._stored if each.settings == wanted)
         if stored := next(again, None) or next(iter(self._stored), None):
             self._use(stored)
         elif self.embeddings is not None:
@@ -164,7 +151,7 @@ class EmbedBox(QWidget):
         assert self.document is not None
         self.chooser.setCurrentIndex(self._stored.index(stored))
         if self.embeddings is None or not stored.has_tiles_of(self.embeddings):
-            self.embeddings = self._wanted[self.document] = stored.embeddings
+            self.embeddings, self._wanted[self.document] = stored.embeddings, stored.settings
             if not stored.embeddings.origin.is_imported:
                 self.form.show_settings(stored.settings)
             self.changed.emit()
@@ -178,34 +165,34 @@ class EmbedBox(QWidget):
 
     def _start(self) -> None:
         # On macOS a click does not take the focus, so what is typed may not have been applied yet.
-        self._slides.apply_typed_mpp()
+        self._controller.apply_typed_mpp()
         try:
             settings = self.form.settings()
         except PlutoError as error:
-            self.said.emit(str(error))
+            self.say(str(error))
             return
-        if self.document is not None and self._save_tissue():  # The model's process reads corrections from disk.
-            self.said.emit("")
-            self._working_on = self.document
-            self.job.start(self.document, settings)
+        if self.document is not None:
+            self.say("")
+            self._job = self._controller.submit(Embed.from_settings(settings), self.document, self.progress)
+            self._job.finished.connect(partial(self._embedded, self.document, settings))
+            self._job.ended.connect(self._describe)
             self._describe()
 
-    def _made(self, embeddings: Embeddings) -> None:
-        assert self._working_on is not None
-        self._wanted[self._working_on], slide = embeddings, self._working_on.slide
-        doubt = " ".join(doubts(embeddings.origin, has_tiles=True))
-        self.more_button.setChecked(False)
-        self._end(doubt or f"{slide.path.name} has embeddings for {len(embeddings):,} tiles.")
+    def _embedded(self, document: Document, settings: EmbeddingSettings, summary: dict[str, int]) -> None:
+        assert self._job is not None
+        self._announce(document, settings, summary["tiles"], self._job.warnings)
 
     def _copied(self, result: Embeddings | Path) -> None:
         if isinstance(result, Path):
-            self._end(f"Exported to {result}")
-        else:
-            self._made(result)
+            return self.say(f"Exported to {result}")
+        assert self._importing_into is not None
+        settings = EmbeddingSettings(**result.origin.settings)
+        self._announce(self._importing_into, settings, len(result), doubts(result.origin, has_tiles=True))
 
-    def _end(self, message: str) -> None:
-        self.said.emit(message)
-        self._look()
+    def _announce(self, document: Document, settings: EmbeddingSettings, tiles: int, warnings: list[str]) -> None:
+        self._wanted[document] = settings
+        self.more_button.setChecked(False)
+        self.say(" ".join(warnings) or f"{document.store.name} has embeddings for {tiles:,} tiles.")
 
     def _ask_what(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Import embeddings", str(Path.home()), _H5_FILES)[0]:
@@ -222,12 +209,12 @@ class EmbedBox(QWidget):
             widget.setVisible(self.more_button.isChecked())
         self.chooser.setPlaceholderText("Looking…" if self.finding.is_running else "Not embedded yet")
         set_blocker(self.chooser, "" if self._stored else "Embed the slide first.", "The embeddings to explore.")
-        reason = self._slides.blocker or (WAIT if self.is_running else "")
+        reason = self._controller.blocker or (WAIT if self.is_running else "")
         no_mpp = "" if self.document else NO_MPP
         set_blocker(self.import_button, reason or no_mpp, "Take this slide's features from CLAM or TRIDENT.")
         unembedded = "Embed the slide first." if self.embeddings is None else ""
         set_blocker(self.export_button, reason or unembedded, "Save the embeddings in TRIDENT's layout.")
-        reason = reason or self._process.blocker
+        reason = reason or self._controller.model_blocker
         set_blocker(self.embed_button, reason, "Describe each tile of tissue, once. Every map starts here.")
 
 
@@ -248,10 +235,6 @@ def _summary(stored: Stored) -> str:
     return ", ".join(parts + [text for text, differs in unusual.items() if differs])
 
 
-def _import(slide: Slide, root: Path, path: Path, on_progress: OnProgress) -> Embeddings:
-    return import_embeddings(slide, read_for_slide(slide, path, ImportHints()), root, on_progress)
-
-
-def _export(embeddings: Embeddings, path: Path, on_progress: OnProgress) -> Path:
-    with_progress(embeddings, on_progress).export(path)
+def _export(embeddings: Embeddings, path: Path, progress: Progress) -> Path:
+    with_progress(embeddings, progress).export(path)
     return path

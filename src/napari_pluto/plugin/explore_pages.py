@@ -18,8 +18,10 @@ from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.explore_marker import Marker
 from napari_pluto.plugin.heatmap_colours import class_colours
 from napari_pluto.plugin.heatmap_layer import Heatmap
-from napari_pluto.plugin.heatmap_legend import ColourBar, Legend
+from napari_pluto.plugin.heatmap_legend import ColourBar
 from napari_pluto.plugin.widgets import column_layout, plain_label, row
+from napari_pluto.plugin.widgets.class_list import ClassList, area_column
+from napari_pluto.plugin.widgets.tab import Part
 
 _MOST_CLUSTERS = 16
 _SIMILARITY_COLOURS, _SIMILARITY_LIMITS = "viridis", (0.0, 1.0)
@@ -42,11 +44,10 @@ class Scene:
         return self.features.tiles.areas_mm2(slide.width, slide.height, slide.require_mpp())
 
 
-class Page(QWidget):
+class Page(Part, QWidget):
     """The section runs a page's `work` in a thread, and hands the result to its `show_result`."""
 
     outdated = Signal()
-    said = Signal(str)
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,8 +63,8 @@ class Page(QWidget):
     def show_result(self, scene: Scene, result: Any) -> None:
         raise NotImplementedError
 
-    def shut_down(self) -> None:
-        self.open(None)
+    def release(self) -> None:
+        self.scene = None
 
 
 class ColoursPage(Page):
@@ -81,7 +82,7 @@ class ColoursPage(Page):
 class ClustersPage(Page):
     def __init__(self) -> None:
         super().__init__()
-        self.count, self.legend = QSpinBox(), Legend()
+        self.count, self.legend = QSpinBox(), ClassList()
         self.count.setRange(2, _MOST_CLUSTERS)
         self.count.setValue(6)
         self.count.setKeyboardTracking(False)
@@ -90,7 +91,7 @@ class ClustersPage(Page):
 
     def open(self, scene: Scene | None) -> None:
         super().open(scene)
-        self.legend.show_classes([], class_colours(0), [])
+        self.legend.show_classes([], None)
 
     def work(self, features: Features) -> Work:
         return partial(clusters, features, self.count.value())
@@ -99,7 +100,7 @@ class ClustersPage(Page):
         count = int(result.max()) + 1
         colours, names = class_colours(count), [f"No. {number + 1}" for number in range(count)]
         scene.heatmap.show_classes(scene.features.tiles, result, colours)
-        self.legend.show_classes(names, colours, scene.areas_mm2(result, count))
+        self.legend.show_classes(names, colours, area_column(scene.areas_mm2(result, count)))
 
 
 class SimilarPage(Page):
@@ -107,7 +108,7 @@ class SimilarPage(Page):
         super().__init__()
         self.tile: int | None = None
         self.values: Floats | None = None
-        self.marker, self.bar = Marker(viewer), ColourBar()
+        self.marker, self.bar = self.own(Marker(viewer)), ColourBar()
         self.bar.show_scale(_SIMILARITY_COLOURS, _SIMILARITY_LIMITS, ("unlike", "alike"))
         self.threshold, self.threshold_label = QSlider(Qt.Orientation.Horizontal), QLabel()
         self.threshold.setRange(0, 99)
@@ -130,10 +131,6 @@ class SimilarPage(Page):
         self.values = result
         self._colour()
 
-    def shut_down(self) -> None:
-        super().shut_down()
-        self.marker.shut_down()
-
     def showEvent(self, event: QShowEvent) -> None:
         self._lay_marker()
 
@@ -148,10 +145,10 @@ class SimilarPage(Page):
     def _choose(self, x: float, y: float) -> None:
         assert self.scene is not None
         if (tile := self.marker.mark(self.scene.features.raster, x, y)) is None:
-            self.said.emit("No tile is embedded there. Click on the tissue.")
+            self.say("No tile is embedded there. Click on the tissue.")
         else:
             self.tile = tile
-            self.said.emit("")
+            self.say("")
             self.outdated.emit()
 
     def _colour(self) -> None:

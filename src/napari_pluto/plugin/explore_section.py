@@ -1,55 +1,51 @@
 """The Explore tab: embedding a slide, and the maps that need no trained head."""
 
-from collections.abc import Callable
 from typing import Any
 
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSlider, QWidget
+from qtpy.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSlider
 
 from napari_pluto.inference.explore_features import Features
 from napari_pluto.inference.teach_lesson import lesson_path
+from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.explore_embedding import EmbedBox
 from napari_pluto.plugin.explore_pages import ClustersPage, ColoursPage, Page, Scene, SimilarPage
 from napari_pluto.plugin.heatmap_layer import OPACITY, Heatmap
-from napari_pluto.plugin.model_process import ModelProcess
-from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.teach_page import TeachPage
-from napari_pluto.plugin.widgets import Progress, column_layout, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Tab
 
 _SLOW_MS = 700
 """Quicker maps show no progress bar, which would only flicker."""
 
 
-class ExploreSection(QWidget):
-    said = Signal(str)
+class ExploreSection(Tab):
     head_saved = Signal(object)
     """With the head's file."""
 
-    def __init__(
-        self, slides: SlideSection, process: ModelProcess, device: str, save_tissue: Callable[[], bool] = lambda: True
-    ) -> None:
+    def __init__(self, controller: Controller) -> None:
         super().__init__()
-        self.slides = slides
+        self._controller = controller
         self.scene: Scene | None = None
         self._heatmaps: dict[Document, Heatmap] = {}
         self._is_stale = self._has_map = False
-        self.embedding = EmbedBox(slides, process, device, save_tissue)
+        self.embedding = EmbedBox(controller)
         self.colours, self.clusters = ColoursPage(), ClustersPage()
-        self.similar, self.teaching = SimilarPage(slides.viewer), TeachPage(slides.viewer)
-        self._views: dict[Page, tuple[QPushButton, str]] = {
+        self.similar, self.teaching = SimilarPage(controller.viewer), TeachPage(controller.viewer)
+        self._views: dict[Page | TeachPage, tuple[QPushButton, str]] = {
             self.colours: (QPushButton("Colours"), "Colour the tiles by their looks."),
             self.clusters: (QPushButton("Clusters"), "Sort the tiles into groups that look alike."),
             self.similar: (QPushButton("Similar"), "Find tissue like the place that you click."),
             self.teaching: (QPushButton("Teach"), "Draw examples of your own classes, and see them on all the slide."),
         }
-        self.page: Page = self.colours
+        self.page: Page | TeachPage = self.colours
         self.show_box, self.opacity, self.progress = (
             QCheckBox("Show map"),
             QSlider(Qt.Orientation.Horizontal),
-            Progress(),
+            ProgressBar(),
         )
         self.mapping = Background(self)
         self._slow_timer = one_shot(self, _SLOW_MS, lambda: self.progress.begin("Drawing the map"))
@@ -58,8 +54,6 @@ class ExploreSection(QWidget):
         for page, (button, _) in self._views.items():
             button.clicked.connect(lambda _=False, page=page: self.choose(page))
             page.outdated.connect(self._draw)
-            page.said.connect(self.said)
-        self.embedding.said.connect(self.said)
         self.embedding.changed.connect(self._follow)
         self.embedding.more_button.toggled.connect(self._describe)
         self.teaching.head_saved.connect(self.head_saved)
@@ -67,22 +61,15 @@ class ExploreSection(QWidget):
         self.opacity.valueChanged.connect(self._set_opacity)
         self.progress.cancelled.connect(self.mapping.cancel)
         self.mapping.finished.connect(self._show_result)
-        self.mapping.failed.connect(self.said)
         self.mapping.ended.connect(self._describe)
-        slides.closing.connect(self._forget)
+        self.listen(controller.closing, self._forget)
         self._follow()
 
-    def choose(self, page: Page) -> None:
+    def choose(self, page: Page | TeachPage) -> None:
         self._turn_to(page)
         self._draw()
 
-    def shut_down(self) -> None:
-        self.slides.closing.disconnect(self._forget)
-        self.embedding.shut_down()
-        self.mapping.shut_down()
-        self._slow_timer.stop()
-        for page in self._views:
-            page.shut_down()
+    def release(self) -> None:
         self.scene = None
         while self._heatmaps:
             self._heatmaps.popitem()[1].remove()
@@ -103,7 +90,7 @@ class ExploreSection(QWidget):
 
     def _follow(self) -> None:
         """Another slide or other embeddings are current."""
-        self.mapping.shut_down()
+        self.mapping.drop()
         document, embeddings = self.embedding.document, self.embedding.embeddings
         self.scene = None
         if document in self._heatmaps:
@@ -122,13 +109,12 @@ class ExploreSection(QWidget):
             self._draw()
 
     def _forget(self, document: Document) -> None:
-        """The slide is closed, or is about to get another resolution."""
         if heatmap := self._heatmaps.pop(document, None):
             heatmap.remove()
-        others = [each for each in self.slides.documents if each is not document]
-        self.teaching.close_notebooks({lesson_path(each.root, each.slide.fingerprint) for each in others})
+        others = [each for each in self._controller.documents if each is not document]
+        self.teaching.close_notebooks({lesson_path(each.store.folder) for each in others})
 
-    def _turn_to(self, page: Page) -> None:
+    def _turn_to(self, page: Page | TeachPage) -> None:
         if page is not self.page and self.scene is not None:
             self.scene.heatmap.set_shown(False)
         self.page, self._has_map = page, False
@@ -137,7 +123,7 @@ class ExploreSection(QWidget):
 
     def _draw(self) -> None:
         self._is_stale = False
-        self.mapping.shut_down()
+        self.mapping.drop()
         if self.scene is not None and (work := self.page.work(self.scene.features)):
             self.mapping.start(work)
             self._slow_timer.start()

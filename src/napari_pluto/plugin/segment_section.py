@@ -18,13 +18,11 @@ from napari_pluto.models.cards import read_card
 from napari_pluto.models.kinds import GLANDS, NUCLEI, OBJECT_KINDS
 from napari_pluto.models.quality import BALANCED, QUALITIES
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.app.job import AnalysisJob
+from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE, AnalysisJob
 from napari_pluto.plugin.app.project_head import ProjectHeadButton
 from napari_pluto.plugin.widgets import WAIT, ProgressBar, narrow_combo, plain_label, row, set_blocker
 from napari_pluto.plugin.widgets.head_picker import HeadPicker
 from napari_pluto.plugin.widgets.tab import Part
-
-VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
 
 
 class SegmentSection(Part, QGroupBox):

@@ -26,7 +26,7 @@ class TissueLayer(QObject):
     def __init__(self, document: Document, tissue: Tissue, parent: QObject) -> None:
         super().__init__(parent)
         self.document, self.tissue = document, tissue
-        self._slide, self._detected = document.slide, None if tissue.is_corrected else tissue.mask
+        self._detected = None if tissue.is_corrected else tissue.mask
         # One thread, so that corrections reach the disk in their order.
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[bool] | None = None
@@ -34,7 +34,7 @@ class TissueLayer(QObject):
         self._fitted_brush = 0
         self.layer = Labels(
             tissue.mask.astype(np.uint8),
-            name=f"Tissue ({self._slide.path.stem})",
+            name=f"Tissue ({document.slide.path.stem})",
             colormap=DirectLabelColormap(color_dict={0: "transparent", None: _COLOUR}),
             opacity=_OPACITY,
             units=("um", "um"),
@@ -120,9 +120,9 @@ class TissueLayer(QObject):
     def _write(self, tissue: Tissue) -> bool:
         try:
             if tissue.is_corrected:
-                save_correction(self._slide, self.document.root, tissue.mask)
+                save_correction(self.document.store, tissue.mask)
             else:
-                forget_correction(self._slide, self.document.root)
+                forget_correction(self.document.store)
         except OSError as error:
             self.failed.emit(f"The tissue could not be saved ({one_line(error)}). Make that folder writable.")
             return False

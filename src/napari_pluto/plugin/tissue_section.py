@@ -4,29 +4,27 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QCheckBox, QPushButton, QWidget
 
 from napari_pluto.inference.tissue import Tissue, detected_tissue, find_tissue, saved_correction
+from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.slide_section import NO_MPP, SlideSection
 from napari_pluto.plugin.tissue_layer import TissueLayer
-from napari_pluto.plugin.widgets import Progress, column_layout, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import FINDING_TISSUE, Progress
+from napari_pluto.project.store import SlideStore
 
-_FINDING = "Finding tissue"
 
-
-class TissueSection(QWidget):
-    said = Signal(str)
-
-    def __init__(self, slides: SlideSection) -> None:
+class TissueSection(Part, QWidget):
+    def __init__(self, controller: Controller) -> None:
         super().__init__()
-        self.slides = slides
+        self._controller = controller
         self._layers: dict[Document, TissueLayer] = {}
         self._document: Document | None = None
         """The current slide, once it has a resolution."""
-        self.show_box, self.progress = QCheckBox(), Progress()
+        self.show_box, self.progress = QCheckBox(), ProgressBar()
         self.add_button, self.erase_button, self.reset_button = map(QPushButton, ("Add", "Erase", "Reset"))
         self._tools = {"paint": self.add_button, "erase": self.erase_button}
         self.finding = Background(self, self.progress)
@@ -40,14 +38,13 @@ class TissueSection(QWidget):
             button.clicked.connect(partial(self._take_tool, mode))
         self.reset_button.clicked.connect(self._reset)
         self.finding.finished.connect(self._found)
-        self.finding.failed.connect(self.said)
         self.finding.ended.connect(self._describe)
-        slides.changed.connect(self._follow)
-        slides.closing.connect(self._close)
+        self.listen(controller.changed, self._follow)
+        self.listen(controller.closing, self._close)
         # Layers cannot be added or removed while napari is still announcing another.
         self._follow_timer = one_shot(self, 0, self._follow)
-        slides.viewer.layers.events.removed.connect(self._follow_soon)
-        slides.viewer.layers.selection.events.active.connect(self._follow_soon)
+        self.listen(controller.viewer.layers.events.removed, self._follow_soon)
+        self.listen(controller.viewer.layers.selection.events.active, self._follow_soon)
         self._follow()
 
     @property
@@ -59,37 +56,30 @@ class TissueSection(QWidget):
         written = [shown.flush() for shown in self._layers.values()]
         return all(written)
 
-    def shut_down(self) -> None:
-        self.slides.changed.disconnect(self._follow)
-        self.slides.closing.disconnect(self._close)
-        self.finding.shut_down()
+    def release(self) -> None:
         for document in list(self._layers):
             self._close(document)
-        self.slides.viewer.layers.events.removed.disconnect(self._follow_soon)
-        self.slides.viewer.layers.selection.events.active.disconnect(self._follow_soon)
-        self._follow_timer.stop()
 
     def _follow_soon(self, event: Any) -> None:
         self._follow_timer.start()
 
     def _follow(self) -> None:
-        for each in [each for each, shown in self._layers.items() if shown.layer not in self.slides.viewer.layers]:
+        for each in [each for each, shown in self._layers.items() if shown.layer not in self._controller.viewer.layers]:
             if each is self._document:
-                self.finding.shut_down()
+                self.finding.drop()
             self._layers.pop(each).close()
-        document = self.slides.measurable
+        document = self._controller.measurable
         if document is not self._document:
-            self.finding.shut_down()
+            self.finding.drop()
             self._document = document
             # A correction decides what jobs visit, so it is never out of sight when a slide is reopened.
-            if document and self.current is None and saved_correction(document.slide, document.root):
+            if document and self.current is None and saved_correction(document.store):
                 self._find(find_tissue, self._add_layer)
         self._describe()
 
     def _close(self, document: Document) -> None:
-        """The slide is closed, or is about to get another resolution."""
         if document is self._document:
-            self.finding.shut_down()
+            self.finding.drop()
             self._document = None
         if shown := self._layers.pop(document, None):
             shown.close()
@@ -114,22 +104,22 @@ class TissueSection(QWidget):
         shown = self.current
         self._find(detected_tissue, lambda tissue: shown.revert(tissue.mask))
 
-    def _find(self, finder: Callable[..., Tissue], then: Callable[[Tissue], None]) -> None:
+    def _find(self, finder: Callable[[SlideStore, Progress], Tissue], then: Callable[[Tissue], None]) -> None:
         assert self._document is not None
         self._then = then
-        self.finding.start(partial(finder, self._document.slide, self._document.root), _FINDING)
+        self.finding.start(partial(finder, self._document.store), FINDING_TISSUE)
         self._describe()
 
     def _found(self, tissue: Tissue) -> None:
         self._then(tissue)
         if not tissue.mask.any():
-            self.said.emit("No tissue was found. If there is some, click Add and paint over it.")
+            self.say("No tissue was found. If there is some, click Add and paint over it.")
 
     def _add_layer(self, tissue: Tissue, mode: str = "") -> None:
         assert self._document is not None
         shown = self._layers[self._document] = TissueLayer(self._document, tissue, self)
         shown.changed.connect(self._describe)
-        shown.failed.connect(self.said)
+        shown.failed.connect(self.say)
         if mode:
             shown.take_tool(mode)
 
@@ -140,12 +130,12 @@ class TissueSection(QWidget):
         self.show_box.setText(f"Show tissue{area}{', corrected' if is_corrected else ''}")
         self.show_box.setChecked(shown.layer.visible if shown else is_busy)
         self._buttons.setVisible(self.show_box.isChecked())
-        is_active = shown is not None and self.slides.viewer.layers.selection.active is shown.layer
+        is_active = shown is not None and self._controller.viewer.layers.selection.active is shown.layer
         for mode, button in self._tools.items():
             button.setChecked(shown is not None and is_active and shown.layer.mode == mode)
-        reason = "" if self._document else self.slides.blocker or NO_MPP
+        reason = "" if self._document else self._controller.blocker or NO_MPP
         set_blocker(self.show_box, reason, "Whole-slide jobs visit this area alone. Show it to correct it.")
-        reason = reason or (f"{_FINDING}…" if is_busy else "")
+        reason = reason or (f"{FINDING_TISSUE}…" if is_busy else "")
         set_blocker(self.add_button, reason, "Paint over tissue that was missed. Hold Space to move the slide.")
         set_blocker(self.erase_button, reason, "Rub out what jobs should skip. Hold Space to move the slide.")
         reason = reason or ("" if is_corrected else "The tissue has no corrections.")

@@ -8,24 +8,25 @@ from qtpy.QtWidgets import QApplication, QDialog, QVBoxLayout
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.background import Background, Work
-from napari_pluto.plugin.widgets import Progress
+from napari_pluto.plugin.widgets import ProgressBar
+from napari_pluto.progress import SILENT
 
 
 def wait_for(work: Work, text: str) -> Any:
     """Do the work in a thread, behind a dialog with progress and Cancel, while the window goes on drawing."""
     if QApplication.instance() is None:
-        return work(lambda done, total: None)
-    dialog, progress = QDialog(QApplication.activeWindow()), Progress()
+        return work(SILENT)
+    dialog, progress = QDialog(QApplication.activeWindow()), ProgressBar()
     dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
     dialog.setWindowTitle("PLUTO")
     dialog.setMinimumWidth(360)
     QVBoxLayout(dialog).addWidget(progress)
     outcome: Future[Any] = Future()
-    background = Background(dialog, progress)
+    background = Background(dialog, progress, is_quiet=True)
     background.finished.connect(outcome.set_result)
     background.failed.connect(lambda message: outcome.set_exception(PlutoError(message)))
     background.ended.connect(dialog.accept)
-    dialog.rejected.connect(background.shut_down)
+    dialog.rejected.connect(background.drop)
     background.start(work, text)
     dialog.exec()
     if not outcome.done():

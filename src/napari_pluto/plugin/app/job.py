@@ -11,6 +11,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import LOADING
 from napari_pluto.runner.messages import Report
 
+VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
 CARRY_ON = "What was finished is kept, and running it again carries on from there."
 
 
