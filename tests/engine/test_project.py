@@ -161,7 +161,7 @@ def test_a_study_from_python_is_the_one_from_the_shell(run, slides):
     assert run("project", "remove", "out", "a")[0] == 0
     assert ([row[0] for row in scores()], list(Path("out").glob("a.*"))) == (["b.png"], [])
     assert Path("slides/a.png").exists()
-    with pytest.raises(pluto.PlutoError, match="gone.png does not exist"):
+    with pytest.raises(pluto.PlutoError, match=r"gone\.png does not exist"):
         project.add(["gone.png", "slides/a.png"])
     assert len(project) == 2
 

@@ -140,8 +140,7 @@ class _Notes(Progress):
         self._progress.check()
 
     def warn(self, text: str) -> None:
-        if "project import" not in text:  # The panel names edits elsewhere itself, beside a button.
-            self.notes.append(text)
+        self.notes.append(text)
 
 
 def _enter(slide: Slide, out: Out, progress: Progress) -> tuple[SlideStore, list[str]]:
