@@ -4,7 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Collection
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -22,8 +22,6 @@ FORMAT_VERSION = 1
 CARD_KEY = "napari_pluto.card"
 SUFFIX = ".safetensors"
 SHIPPED_DIR = Path(__file__).parent.parent / "weights"
-FORMER_DIR = SHIPPED_DIR / "former"
-"""Shipped heads that were replaced, as NAME-v1. Results that they began can be shown and finished only with them."""
 
 InstanceKind = Literal["nuclei", "glands"]
 Architecture = Literal["hover", "mask-rcnn", "mask2former"]
@@ -225,18 +223,6 @@ def list_heads(kind: str | None = None) -> list[Path]:
     """The shipped heads, then the user's. Asking for one kind leaves out the files whose kind cannot be read."""
     paths = [*sorted(SHIPPED_DIR.glob(f"*{SUFFIX}")), *sorted(locations.heads_dir().glob(f"*{SUFFIX}"))]
     return [path for path in paths if kind is None or _is_kind(path, kind)]
-
-
-@cache
-def former_heads() -> dict[str, Path]:
-    """By their digests."""
-    return {file_digest(path): path for path in sorted(FORMER_DIR.glob(f"*{SUFFIX}"))}
-
-
-def first_version(head: Path) -> Path:
-    """Of a shipped head that has been replaced; any other is its own."""
-    first = FORMER_DIR / f"{head.stem}-v1{SUFFIX}"
-    return first if head.parent == SHIPPED_DIR and first.is_file() else head
 
 
 def _is_kind(path: Path, kind: str) -> bool:
