@@ -147,7 +147,7 @@ class _Upgrade:
             return
         try:
             if self._is_writable:
-                copied = edits.copy_edits(source, work.folder)
+                copied = edits.copy_edits(source, work.folder, with_outlines=False)
             elif source and edits.has_unseen_edits(source, work.folder):
                 raise PlutoError("this folder is read-only")
             else:
