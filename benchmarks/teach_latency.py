@@ -56,20 +56,22 @@ def write_store(folder: Path, count: int, real: np.ndarray) -> Path:
     return slide.path
 
 
-def measure(slide: Path, root: Path) -> dict[str, float]:
+def measure(slide: Path, out: Path) -> dict[str, float]:
     from qtpy.QtCore import QEvent, Qt, QTimer
     from qtpy.QtGui import QMouseEvent
     from qtpy.QtWidgets import QApplication
     from viewer_latency import pause, wait_until
 
-    from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget
+    from napari_pluto.plugin.canvas_places import canvas_place
+    from napari_pluto.plugin.compat.window import canvas_widget
     from napari_pluto.plugin.launch import open_viewer
     from napari_pluto.slide.listing import ListedSlide
 
-    panel = open_viewer([ListedSlide(slide)], root, "auto")
-    panel.segmenting.process.stop()  # It would be loading the nuclei head meanwhile.
-    panel.slides.viewer.window.resize(1366, 768)
-    tab, document = panel.exploring, panel.slides.current
+    panel = open_viewer([ListedSlide(slide)], out, "auto")
+    panel.controller.process.stop()  # It would be loading the nuclei head meanwhile.
+    panel.controller.viewer.window.resize(1366, 768)
+    wait_until(lambda: panel.controller.current is not None)
+    tab, document = panel.exploring, panel.controller.current
     canvas, page, found, stalls, cpu_times = canvas_widget(document.viewer), tab.teaching, {}, [], []
     left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
     wait_until(lambda: tab.scene is not None)

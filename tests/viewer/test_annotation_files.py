@@ -78,7 +78,7 @@ def test_the_panel_imports_regions_and_labels_and_exports_them(
     section = panel.annotations
     assert (section.import_button.isEnabled(), section.import_button.toolTip()) == (False, "Open a slide first.")
     early, _ = viewer.open(qupath, plugin="napari-pluto")
-    document = panel.slides.open(slide.path)
+    document = panel.controller.open(slide.path)
     qtbot.waitUntil(lambda: early in document.layers)
     assert document.drawn_region().equals(RING | PAIR)
     for layer in [each for each in viewer.layers if each.name.startswith(qupath.name)]:
@@ -105,7 +105,7 @@ def test_the_panel_imports_regions_and_labels_and_exports_them(
     assert document.drawn_region().equals(RING | PAIR)
     as_labels.trigger()
     assert finish().startswith("Imported 2 nuclei")
-    qtbot.waitUntil(lambda: document.count == 2, timeout=30_000)
+    qtbot.waitUntil(lambda: document.nuclei.count == 2, timeout=30_000)
     section.export_to(tmp_path / "b.geojson")
     assert finish().startswith("Exported 5 objects")
     written = pluto.read_annotations(tmp_path / "b.geojson")

@@ -3,14 +3,14 @@ import shapely
 from made import tissue, write_pyramid
 from made_corrections import rounds
 from napari_pluto.plugin.dataset_section import DatasetSection
-from napari_pluto.results.corrections import open_corrections
+from napari_pluto.project.project import open_corrections
 from napari_pluto.results.dataset_manifest import read_manifest
 from napari_pluto.slide.opening import open_slide
 
 
 def test_exporting_all_slides_or_this_one(panel, qtbot, tmp_path, pluto_home):
     section = panel.findChild(DatasetSection)
-    with qtbot.waitSignal(section.said, timeout=30_000, check_params_cb=bool) as said:
+    with qtbot.waitSignal(panel.said, timeout=30_000, check_params_cb=bool) as said:
         section.export_button.click()
     assert "No region is marked as reviewed" in said.args[0]
 
@@ -18,7 +18,7 @@ def test_exporting_all_slides_or_this_one(panel, qtbot, tmp_path, pluto_home):
         corrections = open_corrections(open_slide(write_pyramid(tmp_path / name, pixels)))
         corrections.add(rounds((30, 30)), reviewed=shapely.box(0, 0, 60, 60))
         corrections.set_label(name)
-    panel.slides.open((tmp_path / "b.tif").rename(tmp_path / "moved.tif"))
+    panel.controller.open((tmp_path / "b.tif").rename(tmp_path / "moved.tif"))
     with qtbot.waitSignal(section.exported, timeout=30_000) as exported:
         section.export_button.click()
         assert not section.export_button.isEnabled()

@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from gestures import PATIENCE
@@ -8,16 +10,19 @@ from qtpy.QtWidgets import QApplication, QLineEdit
 
 import made
 from made_scene import SETTINGS, kinds_at, store_stripes
+from napari_pluto import classify
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.classify import classify
 from napari_pluto.inference.teach_lesson import Drawing, lesson_path, read_lesson
 from napari_pluto.models.embedding_settings import EmbeddingSettings
-from napari_pluto.plugin.canvas_places import canvas_place, canvas_widget
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.canvas_places import canvas_place
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.explore_section import ExploreSection
-from napari_pluto.plugin.model_process import ModelProcess
-from napari_pluto.plugin.slide_section import SlideSection
 from napari_pluto.plugin.teach_dialog import HeadDialog
 from napari_pluto.plugin.teach_notebook import Notebook
+from napari_pluto.plugin.widgets import column_layout
+from napari_pluto.plugin.widgets.tab import Tab
+from napari_pluto.project.project import Project
 from napari_pluto.slide.opening import open_slide
 
 STRIPES = (150, 200), (470, 200), (790, 200)
@@ -25,18 +30,17 @@ GLASS = (470, 490)
 
 
 @pytest.fixture
-def tab(shared_viewer, qtbot, pluto_home):
-    slides = SlideSection(shared_viewer, pluto_home / "results")
-    process = ModelProcess(slides)
-    tab = ExploreSection(slides, process, "cpu")
-    dock = shared_viewer.window.add_dock_widget(tab)
-    tab.messages = []
-    tab.said.connect(tab.messages.append)
+def tab(shared_viewer, qtbot):
+    host = Tab()
+    controller = Controller(shared_viewer, None, "cpu", host)
+    column_layout(host, tab := ExploreSection(controller))
+    tab.controller, tab.messages = controller, []
+    host.said.connect(tab.messages.append)
+    dock = shared_viewer.window.add_dock_widget(host)
     qtbot.waitUntil(tab.isVisible)
     yield tab
-    assert not process.pid
-    tab.shut_down()
-    slides.shut_down()
+    host.shut_down()
+    controller.close()
     shared_viewer.window.remove_dock_widget(dock)
     shared_viewer.layers.clear()
 
@@ -51,15 +55,18 @@ def settle(qtbot, tab):
 
 
 def open_embedded(qtbot, tab, path, shade=240):
-    store_stripes(open_slide(write_slide(path, shade)), tab.slides.root, seed=shade)
-    document = tab.slides.open(path)
+    store_stripes(Project.open().store(open_slide(write_slide(path, shade))), seed=shade)
+    document = tab.controller.open(path)
     settle(qtbot, tab)
     return document
 
 
 def drag(qtbot, tab, *points):
     """Real mouse events on the canvas, at level-0 points."""
-    canvas, places = canvas_widget(tab.slides.viewer), [canvas_place(tab.slides.current, each) for each in points]
+    canvas, places = (
+        canvas_widget(tab.controller.viewer),
+        [canvas_place(tab.controller.current, each) for each in points],
+    )
     left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
     steps = [(QEvent.Type.MouseButtonPress, places[0], left, left)]
     steps += [(QEvent.Type.MouseMove, place, none, left) for place in places[1:]]
@@ -81,7 +88,7 @@ def teach_stripes(qtbot, tab, *points):
 
 def colour_at(tab, point):
     layer = tab.scene.heatmap.layer
-    row, column = np.rint(layer.world_to_data(tab.slides.current.image.data_to_world(point[::-1]))).astype(int)
+    row, column = np.rint(layer.world_to_data(tab.controller.current.image.data_to_world(point[::-1]))).astype(int)
     return f"#{layer.data[row, column, :3].tobytes().hex()}"
 
 
@@ -91,10 +98,10 @@ def classes_shown(tab):
 
 
 def pans(qtbot, tab):
-    before = tab.slides.viewer.scene.camera.center
+    before = tab.controller.viewer.scene.camera.center
     drag(qtbot, tab, (300, 100), (320, 120), (340, 140), (360, 160))
-    has_moved = not np.allclose(tab.slides.viewer.scene.camera.center, before)
-    tab.slides.current.fit_view()
+    has_moved = not np.allclose(tab.controller.viewer.scene.camera.center, before)
+    tab.controller.current.fit_view()
     return has_moved
 
 
@@ -102,6 +109,7 @@ def test_stored_embeddings_give_colours_clusters_and_similar_tiles(tab, qtbot, t
     open_embedded(qtbot, tab, tmp_path / "a.tif")
     assert tab.embedding.chooser.currentText() == "420 tiles at 0.5 mpp, 32 px"
     assert tab.scene.heatmap.is_shown
+    assert not tab.controller.process.pid
     tab.choose(tab.clusters)
     tab.clusters.count.setValue(3)
     settle(qtbot, tab)
@@ -184,7 +192,7 @@ def test_lessons_stay_with_their_slides_come_back_and_become_heads(tab, qtbot, t
     qtbot.waitUntil(lambda: not first.viewer.layers)
 
     tab.choose(tab.colours)
-    first = tab.slides.open(tmp_path / "a.tif")
+    first = tab.controller.open(tmp_path / "a.tif")
     settle(qtbot, tab)
     assert classes_shown(tab)[:2] == [0, 1]
     with qtbot.waitSignal(tab.head_saved):
@@ -200,7 +208,7 @@ def test_lessons_stay_with_their_slides_come_back_and_become_heads(tab, qtbot, t
 
 
 def test_a_damaged_lesson_is_left_alone_and_a_failed_save_is_tried_again(tab, qtbot, tmp_path):
-    path = lesson_path(tab.slides.root, open_slide(write_slide(tmp_path / "a.tif")).fingerprint)
+    path = lesson_path(Project.open().store(open_slide(write_slide(tmp_path / "a.tif"))).folder)
     path.parent.mkdir(parents=True)
     path.write_text("{")
     open_embedded(qtbot, tab, tmp_path / "a.tif")
@@ -209,7 +217,7 @@ def test_a_damaged_lesson_is_left_alone_and_a_failed_save_is_tried_again(tab, qt
     assert path.read_text() == "{"
 
     document = open_embedded(qtbot, tab, tmp_path / "b.tif", 241)
-    (path := lesson_path(document.root, document.slide.fingerprint)).mkdir(parents=True)
+    (path := lesson_path(document.store.folder)).mkdir(parents=True)
     teach_stripes(qtbot, tab, STRIPES[0])
     qtbot.waitUntil(lambda: any("could not be saved" in message for message in tab.messages))
     path.rmdir()
@@ -260,7 +268,7 @@ def test_settings_export_and_import(tab, qtbot, tmp_path):
 
     document = open_embedded(qtbot, tab, tmp_path / "a.tif")
     assert form.settings() == SETTINGS
-    coarse = store_stripes(document.slide, document.root, EmbeddingSettings(tile_size=32, tile_mpp=1))
+    coarse = store_stripes(document.store, EmbeddingSettings(tile_size=32, tile_mpp=1))
     form.resolution.setEditText("1")
     box.embed_button.click()
     settle(qtbot, tab)
@@ -270,8 +278,8 @@ def test_settings_export_and_import(tab, qtbot, tmp_path):
 
     document.viewer.layers.remove(document.image)
     qtbot.waitUntil(lambda: tab.scene is None)
-    tab.slides.root = tmp_path / "elsewhere"
-    tab.slides.open(tmp_path / "a.tif")
+    shutil.rmtree(document.store.folder / "embeddings")
+    tab.controller.open(tmp_path / "a.tif")
     settle(qtbot, tab)
     assert box.export_button.toolTip() == "Embed the slide first."
     box.import_from(tmp_path / "a.tif")

@@ -1,13 +1,8 @@
 import numpy as np
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import ndimage
 
 from made import write_pyramid
 from napari_pluto.plugin.canvas_places import centre_on
-from napari_pluto.plugin.classify_gallery import strongest
-from napari_pluto.plugin.classify_outcome import robust_limit
 from napari_pluto.plugin.heatmap_colours import DIVERGING, class_colours, value_colours
 from napari_pluto.plugin.heatmap_layer import Heatmap
 from napari_pluto.results.tiles import Tiles
@@ -92,22 +87,3 @@ def test_the_diverging_scale_is_clear_at_zero_and_alike_on_both_sides():
     assert np.flatnonzero(value_colours(values, DIVERGING, (-2, 2), 1)[:, 3]).tolist() == [0, 1, 7, 8]
     assert np.flatnonzero(value_colours(values, "viridis", (-2, 2), 1)[:, 3]).tolist() == [7, 8]
     assert len(np.unique(class_colours(255), axis=0)) == 255
-
-
-def test_one_loud_tile_does_not_wash_out_the_scale():
-    values = np.linspace(-1, 1, 500)[:, None] * [1, -1]
-    values[0] = (50, -50)
-    assert robust_limit(values) == pytest.approx(1, abs=0.02)
-    assert robust_limit(np.zeros((3, 2))) > 0
-
-
-@given(st.integers(0, 999), st.sampled_from([32, 48, 96]))
-def test_the_gallery_takes_the_strongest_tiles_that_do_not_overlap(seed, stride):
-    tiles = Tiles(np.mgrid[:7, :7].reshape(2, -1).T * stride * 1.94, 96 * 1.94, stride * 1.94)
-    values = np.random.default_rng(seed).normal(-0.8, 1, len(tiles))
-    expected = []
-    for tile in np.argsort(-values):
-        apart = (np.abs(np.subtract(divmod(tile, 7), divmod(other, 7))).max() * stride >= 96 for other in expected)
-        if values[tile] > 0 and all(apart):
-            expected.append(tile)
-    assert strongest(tiles, values, 5) == expected[:5]

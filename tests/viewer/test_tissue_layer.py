@@ -7,22 +7,31 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QApplication
 
 import made
-from napari_pluto.inference.tissue import find_tissue, saved_correction
-from napari_pluto.plugin.slide_section import SlideSection
+from napari_pluto.inference.tissue import find_tissue, save_correction, saved_correction
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.tissue_section import TissueSection
+from napari_pluto.plugin.widgets import column_layout
+from napari_pluto.plugin.widgets.tab import Tab
+from napari_pluto.project.project import Project
+from napari_pluto.slide.opening import open_slide
 
 TISSUE, GLASS = (300, 300), (900, 500)
 
 
 @pytest.fixture
-def section(shared_viewer, qtbot, pluto_home):
-    slides = SlideSection(shared_viewer, pluto_home / "results")
-    section = TissueSection(slides)
-    section.messages = []
-    section.said.connect(section.messages.append)
+def section(shared_viewer, qtbot):
+    host = Tab()
+    controller = Controller(shared_viewer, None, "cpu", host)
+    column_layout(host, section := TissueSection(controller))
+    section.controller, section.messages = controller, []
+    host.said.connect(section.messages.append)
+    dock = shared_viewer.window.add_dock_widget(host)
+    qtbot.waitUntil(section.isVisible)
     yield section
-    section.shut_down()
-    slides.shut_down()
+    host.shut_down()
+    controller.close()
+    shared_viewer.window.remove_dock_widget(dock)
     shared_viewer.layers.clear()
 
 
@@ -40,8 +49,8 @@ def click(qtbot, section, button):
 
 def drag(section, *points):
     """Real mouse events on the canvas, at level-0 points."""
-    viewer, image = section.slides.viewer, section.slides.current.image
-    canvas, camera = viewer.window._qt_viewer.canvas.native, viewer.scene.camera
+    viewer, image = section.controller.viewer, section.controller.current.image
+    canvas, camera = canvas_widget(viewer), viewer.scene.camera
     left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
     steps = [(QEvent.Type.MouseButtonPress, points[0], left, left)]
     steps += [(QEvent.Type.MouseMove, point, none, left) for point in points[1:]]
@@ -53,7 +62,7 @@ def drag(section, *points):
 
 
 def on_disk(document):
-    return find_tissue(document.slide, document.root)
+    return find_tissue(document.store)
 
 
 def jobs_visit(document, point):
@@ -61,7 +70,7 @@ def jobs_visit(document, point):
 
 
 def test_the_layer_lines_up_with_the_slide(section, qtbot, tmp_path):
-    document = section.slides.open(write_slide(tmp_path / "a.tif"))
+    document = section.controller.open(write_slide(tmp_path / "a.tif"))
     click(qtbot, section, section.show_box)
     layer = section.current.layer
     rows, columns = layer.data.shape
@@ -71,11 +80,11 @@ def test_the_layer_lines_up_with_the_slide(section, qtbot, tmp_path):
     click(qtbot, section, section.show_box)
     assert not layer.visible
     assert section.flush()
-    assert not saved_correction(document.slide, document.root)
+    assert not saved_correction(document.store)
 
 
 def test_every_kind_of_correction_is_saved(section, qtbot, tmp_path):
-    document = section.slides.open(write_slide(tmp_path / "a.tif"))
+    document = section.controller.open(write_slide(tmp_path / "a.tif"))
     click(qtbot, section, section.add_button)
     layer = section.current.layer
     drag(section, GLASS, (1000, 500), (1150, 500))
@@ -108,28 +117,28 @@ def test_every_kind_of_correction_is_saved(section, qtbot, tmp_path):
 
 
 def test_corrections_stay_with_their_slide_and_come_back(section, qtbot, tmp_path):
-    slides = section.slides
-    first = slides.open(write_slide(tmp_path / "a.tif"))
+    controller = section.controller
+    first = controller.open(write_slide(tmp_path / "a.tif"))
     click(qtbot, section, section.add_button)
     drag(section, GLASS)
     painted = section.current.layer
-    second = slides.open(write_slide(tmp_path / "b.tif", glass=240))
+    second = controller.open(write_slide(tmp_path / "b.tif", glass=240))
     assert section.current is None
     assert not painted.visible
     click(qtbot, section, section.erase_button)
     drag(section, TISSUE)
-    slides.viewer.layers.remove(first.image)
-    slides.viewer.layers.remove(second.image)
-    qtbot.waitUntil(lambda: not slides.viewer.layers)
+    controller.viewer.layers.remove(first.image)
+    controller.viewer.layers.remove(second.image)
+    qtbot.waitUntil(lambda: not controller.viewer.layers)
     assert [jobs_visit(each, point) for each in (first, second) for point in (TISSUE, GLASS)] == [1, 1, 0, 0]
 
-    first = slides.open(tmp_path / "a.tif")
+    first = controller.open(tmp_path / "a.tif")
     qtbot.waitUntil(lambda: section.current is not None)
     assert np.array_equal(section.current.layer.data, painted.data)
 
     area = section.current.tissue.area_mm2
-    slides.closing.emit(first)
-    first.set_mpp(1.0)
+    controller.type_mpp("1")
+    controller.apply_typed_mpp()
     qtbot.waitUntil(lambda: section.current is not None)
     assert section.current.tissue.area_mm2 == pytest.approx(4 * area)
     click(qtbot, section, section.reset_button)
@@ -140,9 +149,12 @@ def test_corrections_stay_with_their_slide_and_come_back(section, qtbot, tmp_pat
 
 
 def test_it_says_what_stands_in_the_way(section, qtbot, tmp_path):
-    document = section.slides.open(made.write_pyramid(tmp_path / "a.tif", np.full((600, 600, 3), 243, np.uint8), None))
+    document = section.controller.open(
+        made.write_pyramid(tmp_path / "a.tif", np.full((600, 600, 3), 243, np.uint8), None)
+    )
     assert not section.add_button.isEnabled()
-    document.set_mpp(0.5)
+    section.controller.type_mpp("0.5")
+    section.controller.apply_typed_mpp()
     section.show_box.click()
     section.progress.cancel_button.click()
     assert not section.show_box.isChecked()
@@ -150,7 +162,7 @@ def test_it_says_what_stands_in_the_way(section, qtbot, tmp_path):
 
     click(qtbot, section, section.add_button)
     assert "No tissue" in section.messages[-1]
-    blocker = document.root / document.slide.fingerprint[:16] / "tissue" / "corrected.png"
+    blocker = document.store.folder / "tissue" / "corrected.png"
     blocker.mkdir()
     drag(section, TISSUE)
     assert not section.flush()
@@ -158,3 +170,15 @@ def test_it_says_what_stands_in_the_way(section, qtbot, tmp_path):
     blocker.rmdir()
     assert section.flush()
     assert jobs_visit(document, TISSUE)
+
+
+def test_resetting_the_tissue_leaves_other_projects_alone(section, qtbot, tmp_path):
+    slide = open_slide(write_slide(tmp_path / "a.tif"))
+    save_correction(default := Project.open().store(slide), np.ones((8, 8), bool))
+    own = Project.open(tmp_path / "project").store(slide)
+    assert section.controller.open(slide.path).store.folder == own.folder
+    qtbot.waitUntil(lambda: section.current is not None)
+    click(qtbot, section, section.reset_button)
+    assert section.flush()
+    assert not find_tissue(Project.open(tmp_path / "project").store(slide)).is_corrected
+    assert find_tissue(default).mask.all()

@@ -41,7 +41,7 @@ def prepared(path, columns, dab, label):
 
 def settle(qtbot, panel, tab):
     panel.show_tab(tab)
-    work = panel.classifying.recalling, panel.exploring.embedding.finding, panel.exploring.mapping
+    work = panel.classifying.loading, panel.exploring.embedding.finding, panel.exploring.mapping
 
     def is_settled():
         is_loading = any(document.is_loading for document in panel.controller.documents)

@@ -23,7 +23,7 @@ _EDGES = {"For": "#f05000", "Against": "#2080f0"}
 
 
 @dataclass(frozen=True, eq=False)
-class Find:
+class Thumbnail:
     tile: int
     value: float
     pixels: Pixels
@@ -35,7 +35,7 @@ class Gallery(Part, QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.finds: list[list[Find]] = [[], []]
+        self.thumbnails: list[list[Thumbnail]] = [[], []]
         """For, then against."""
         self.buttons = [[QToolButton() for _ in range(COUNT)] for _ in _EDGES]
         self._labels = {name: QLabel(name) for name in _EDGES}
@@ -55,7 +55,9 @@ class Gallery(Part, QWidget):
                 button.setFixedSize(_SIDE + 2, _SIDE + 2)
                 button.setIconSize(QSize(_SIDE, _SIDE))
                 button.setCursor(Qt.CursorShape.PointingHandCursor)
-                button.clicked.connect(lambda _=False, row=line, at=place: self.picked.emit(self.finds[row][at].tile))
+                button.clicked.connect(
+                    lambda _=False, row=line, at=place: self.picked.emit(self.thumbnails[row][at].tile)
+                )
                 grid.addWidget(button, line, 1 + place)
 
     def show_strongest(self, slide: Slide, tiles: Tiles, values: Floats) -> None:
@@ -66,16 +68,16 @@ class Gallery(Part, QWidget):
         self.reading.drop()
         self._show([[], []])
 
-    def _show(self, finds: list[list[Find]]) -> None:
-        self.finds = finds
-        for (name, label), found in zip(self._labels.items(), finds, strict=True):
-            label.setText(f"{name}: none" if any(finds) and not found else name)
-        for buttons, found in zip(self.buttons, finds, strict=True):
+    def _show(self, thumbnails: list[list[Thumbnail]]) -> None:
+        self.thumbnails = thumbnails
+        for (name, label), found in zip(self._labels.items(), thumbnails, strict=True):
+            label.setText(f"{name}: none" if any(thumbnails) and not found else name)
+        for buttons, found in zip(self.buttons, thumbnails, strict=True):
             for place, button in enumerate(buttons):
-                find = found[place] if place < len(found) else None
-                button.setIcon(QIcon(QPixmap.fromImage(image_of(find.pixels))) if find else QIcon())
-                hint = f"{find.value:+.3g}. Click to go there." if find else ""
-                set_blocker(button, "" if find else "No more tiles speak this way.", hint)
+                thumbnail = found[place] if place < len(found) else None
+                button.setIcon(QIcon(QPixmap.fromImage(image_of(thumbnail.pixels))) if thumbnail else QIcon())
+                hint = f"{thumbnail.value:+.3g}. Click to go there." if thumbnail else ""
+                set_blocker(button, "" if thumbnail else "No more tiles speak this way.", hint)
 
 
 def strongest(tiles: Tiles, values: Floats, count: int) -> list[int]:
@@ -89,12 +91,12 @@ def strongest(tiles: Tiles, values: Floats, count: int) -> list[int]:
     return chosen
 
 
-def _read(slide: Slide, tiles: Tiles, values: Floats, side: int, progress: Progress) -> list[list[Find]]:
-    def find(tile: int) -> Find:
+def _read(slide: Slide, tiles: Tiles, values: Floats, side: int, progress: Progress) -> list[list[Thumbnail]]:
+    def thumbnail(tile: int) -> Thumbnail:
         progress.check()
         x, y = tiles.corners[tile].tolist()
-        return Find(
+        return Thumbnail(
             tile, float(values[tile]), slide.read_resized(Box(x, y, x + tiles.side, y + tiles.side), side, side)
         )
 
-    return [[find(tile) for tile in strongest(tiles, sign * values, COUNT)] for sign in (1, -1)]
+    return [[thumbnail(tile) for tile in strongest(tiles, sign * values, COUNT)] for sign in (1, -1)]

@@ -20,6 +20,11 @@ from napari_pluto.results.embeddings import IMPORTED, Origin
 from napari_pluto.results.tiles import Raster
 from napari_pluto.slide.slide import Slide
 
+_CHOICE_KEY = f"{HEAD_SETTING}#chosen"
+"""An empty entry among a slide's last options, whose place says which runs came before the choice of head.
+
+Forgetting the last run's head would do as well, but the project would then stop repeating that head's exports.
+"""
 _NEARLY_ALL = 0.999
 _SCALE_QUANTILE = 0.99
 _FAINTEST_SCALE = 0.01
@@ -37,7 +42,7 @@ class Outcome:
     tissue_share: float
     """How much of the slide's tissue was read."""
     areas_mm2: Floats
-    """(N,), of each cell, without what lies past the slide's edge."""
+    """(N,), of each tile's square, without what lies past the slide's edge."""
     winners: Labels
     """(N,), each tile's highest class."""
     highest: Floats
@@ -69,21 +74,20 @@ def limits_of(card: ClassifierCard) -> str:
 
 def choose_classifier(store: SlideStore, head: Path) -> None:
     store.choose_head(HEAD_SETTING, head)
-    # Each head's run keeps its own options. This empty entry only records that the choice came after those runs.
-    store.remember_options(HEAD_SETTING, {})
+    store.remember_options(_CHOICE_KEY, {})
 
 
 def last_analysis(store: SlideStore) -> Classify:
     """The slide's last run, unless a head was chosen since. Its head is None if there was neither."""
     options, chosen = store.entry.last_options, store.head(HEAD_SETTING)
-    if keys := [key for key in options if key.split()[0] in (Classify.name, HEAD_SETTING)]:
+    if keys := [key for key in options if key.split()[0] in (Classify.name, _CHOICE_KEY)]:
         run = Classify.from_remembered(options[keys[-1]], store.project)
         return run.model_copy(update={"head": run.head or chosen})
     released = [] if HEAD_SETTING in store.entry.settings.heads else Classify.found_in(store)
     return released[0] if released else Classify(head=chosen)
 
 
-def forewarnings(store: SlideStore, card: ClassifierCard) -> list[str]:
+def early_warnings(store: SlideStore, card: ClassifierCard) -> list[str]:
     """What can be told before any work. Raises a `PlutoError` if the head cannot be used on the slide at all."""
     if card.embedding.backbone.startswith(IMPORTED):
         return []
@@ -92,15 +96,15 @@ def forewarnings(store: SlideStore, card: ClassifierCard) -> list[str]:
     return doubts(on_slide(origin, store), has_tiles=True)
 
 
-def recall(analysis: Classify, store: SlideStore, progress: Progress) -> Outcome | None:
+def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> Outcome | None:
     """The stored classification. If there is none, the head is applied to whatever is embedded, and nothing stored."""
     head, result = analysis.head_for(store), analysis.stored(store, progress)
     digest = file_digest(head) if head.is_file() else None
     # A head of the user's with another digest is a retrained one that was chosen. A shipped one changes unasked.
-    if digest and (result is None or (result.head_digest != digest and head.parent != SHIPPED_DIR)):
-        if embeddings := analysis.embed_for(head).stored_so_far(store, progress)[0]:
-            applied = apply_head(embeddings, load_classifier(head), progress)
-            result = replace(applied, head_name=head.stem, head_digest=digest)
+    is_wanted = result is None or (result.head_digest != digest and head.parent != SHIPPED_DIR)
+    if digest and is_wanted and (embeddings := analysis.embed_for(head).stored_so_far(store, progress)[0]):
+        applied = apply_head(embeddings, load_classifier(head), progress)
+        result = replace(applied, head_name=head.stem, head_digest=digest)
     if result is None or not len(tiles := result.scores.tiles):
         return None
     card = read_classifier_card(head) if digest and result.head_digest in (digest, "") else None

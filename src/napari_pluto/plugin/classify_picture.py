@@ -18,7 +18,7 @@ from napari_pluto.plugin.widgets import WARNING_COLOUR
 from napari_pluto.progress import Progress
 
 _SIDES = (1600, 5000)
-"""The least and the most pixels along the slide's longer side. Between them, each cell gets one."""
+"""The least and the most pixels along the slide's longer side. Between them, each tile gets one."""
 _LETTERS_ACROSS = 100
 
 

@@ -21,11 +21,11 @@ from napari_pluto.plugin.background import Background
 from napari_pluto.plugin.classify_outcome import (
     Outcome,
     choose_classifier,
-    forewarnings,
+    early_warnings,
     last_analysis,
     limits_of,
+    load_outcome,
     purpose_of,
-    recall,
 )
 from napari_pluto.plugin.classify_results import ClassifyResults
 from napari_pluto.plugin.document import Document
@@ -60,14 +60,14 @@ class ClassifySection(Tab):
         """A head that was chosen while no slide was open. It goes to the next slide alone."""
         self._job: AnalysisJob | None = None
         self._card: ClassifierCard | None = None
-        self._refusal, self._forewarnings = "", list[str]()
+        self._refusal, self._early_warnings = "", list[str]()
         self.heads, self.project_button = HeadPicker("tiles", "mil"), ProjectHeadButton(controller, HEAD_SETTING)
         self.open_button, self.limits_button = QPushButton("Open head…"), QPushButton("Limits")
         self.about, self.warning = plain_label(), plain_label()
         self.scope, self.classify_button = narrow_combo(), QPushButton("Classify")
         self.progress, self.export_progress = ProgressBar(), ProgressBar()
         self.results = ClassifyResults(controller, self.export_progress)
-        self.recalling = Background(self)
+        self.loading = Background(self)
         self._lay_out()
 
         self.heads.chosen.connect(self._choose)
@@ -75,8 +75,8 @@ class ClassifySection(Tab):
         self.scope.textActivated.connect(self._offer_drawing)
         self.classify_button.clicked.connect(self._start)
         self.limits_button.toggled.connect(self._describe)
-        self.recalling.finished.connect(self._recalled)
-        self.recalling.ended.connect(self._describe)
+        self.loading.finished.connect(self._take_outcome)
+        self.loading.ended.connect(self._describe)
         self.listen(controller.busy_changed, self._describe)
         self.listen(controller.changed, self._describe)
         self.listen(controller.switched, self._follow)
@@ -127,7 +127,7 @@ class ClassifySection(Tab):
         self.results.forget(document)
         if document is self._document:
             self._document = None
-            self.recalling.drop()
+            self.loading.drop()
 
     def _ask_for_head(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Open head", str(Path.home()), f"Heads (*{SUFFIX})")[0]:
@@ -152,7 +152,7 @@ class ClassifySection(Tab):
 
     def _show(self) -> None:
         """Nothing is looked up or drawn over the slide until the user comes to this tab."""
-        self.recalling.drop()
+        self.loading.drop()
         document, analysis = self._document, self._show_head()
         if document and self.outcome and self.outcome.analysis != analysis:
             del self._outcomes[document]
@@ -162,13 +162,13 @@ class ClassifySection(Tab):
         else:
             self.results.clear(document)
             if document and document.store.mpp and analysis.head and (self.isVisible() or document in self._latest):
-                self.recalling.start(partial(recall, analysis, document.store))
+                self.loading.start(partial(load_outcome, analysis, document.store))
         self._describe()
 
     def _show_head(self) -> Classify:
         """Show the slide's head and what is known of it. Gives the analysis whose result belongs under it."""
         document, before, analysis = self._document, self._card, Classify(head=self._early_choice)
-        self._card, self._refusal, self._forewarnings = None, "", []
+        self._card, self._refusal, self._early_warnings = None, "", []
         try:
             if document:
                 analysis = self._latest.get(document) or last_analysis(document.store)
@@ -181,15 +181,15 @@ class ClassifySection(Tab):
                 raise PlutoError(_NO_HEAD)
             self._card = read_classifier_card(self.heads.head)
             if document and document.store.mpp:
-                self._forewarnings = forewarnings(document.store, self._card)
+                self._early_warnings = early_warnings(document.store, self._card)
         except PlutoError as error:
-            self._refusal, self._forewarnings = str(error), [str(error)]
+            self._refusal, self._early_warnings = str(error), [str(error)]
         # A MIL head judges a slide, and a part of one only if that is asked for.
         if self._card and self._card != before and self._card.kind == "mil":
             self.scope.setCurrentText(WHOLE_SLIDE)
         return analysis if analysis.head else analysis.model_copy(update={"head": self.heads.head})
 
-    def _recalled(self, outcome: Outcome | None) -> None:
+    def _take_outcome(self, outcome: Outcome | None) -> None:
         if outcome is not None and self._document is not None:
             self._outcomes[self._document] = outcome
             self.results.show_outcome(self._document, outcome)
@@ -214,7 +214,7 @@ class ClassifySection(Tab):
         with suppress(PlutoError, OSError):  # Stored embeddings can be classified in a project that is read-only.
             choose_classifier(document.store, head)
             head = document.store.head(HEAD_SETTING)
-        analysis = Classify(head=head, within=within) if within else Classify(head=head)
+        analysis = Classify(head=head) if within is None else Classify(head=head, within=within)
         self._job = job = self._controller.submit(analysis, document, self.progress)
         job.finished.connect(partial(self._finish, document, analysis))
         for signal in (job.failed, job.cancelled):
@@ -234,7 +234,7 @@ class ClassifySection(Tab):
 
     def _describe(self) -> None:
         card, outcome = self._card, self.outcome
-        warnings = outcome.classification.warnings if outcome else self._forewarnings
+        warnings = outcome.classification.warnings if outcome else self._early_warnings
         # A result and its warnings need the room, so the limits, which were in sight until then, fold away.
         is_crowded = outcome is not None and bool(warnings)
         limits = limits_of(card) if card else ""
