@@ -35,8 +35,8 @@ def test_a_backbone_is_pretrained_stopped_resumed_and_embedded_with(qtbot, panel
 
     view.name_edit.setText("our-lab")
     assert view.use_button.text() == "Use this backbone"
-    panel.slides.open(slide)
-    qtbot.waitUntil(lambda: panel.slides.current is not None, timeout=PATIENCE)
+    panel.controller.open(slide)
+    qtbot.waitUntil(lambda: panel.controller.current is not None, timeout=PATIENCE)
     click(view.use_button)
     box = panel.exploring.embedding
     click(box.embed_button)

@@ -177,7 +177,7 @@ def test_what_the_head_to_start_from_settles_is_greyed_out(open_tab, tmp_path):
 def test_a_classifier_that_is_used_is_chosen_in_the_classify_tab(qtbot, panel, tmp_path):
     heads = panel.classifying.heads
     for kind in (job_kinds()["tiles"], job_kinds()["mil"]):
-        job, before = new_job(kind, make_settings(kind, {"data": tmp_path})), heads.combo.count()
+        job, before = new_job(kind, make_settings(kind, {"data": tmp_path})), heads.count()
         write_head(job.folder / "head.safetensors", kind.head_kind)
         job.end(Ending(state="finished", outcome=Outcome(verdict="It is <b>fine</b>.", made="head.safetensors")))
         panel.show_tab("Train")
@@ -185,7 +185,7 @@ def test_a_classifier_that_is_used_is_chosen_in_the_classify_tab(qtbot, panel, t
         panel.training.list.setCurrentRow(0)
         assert panel.training.view.outcome.verdict.text() == "It is &lt;b&gt;fine&lt;/b&gt;."
         click(qtbot, panel.training.view.use_button)
-        assert (heads.isVisible(), heads.head.path.stem, heads.combo.count()) == (True, job.name, before + 1)
+        assert (heads.isVisible(), heads.head.stem, heads.count()) == (True, job.name, before + 1)
 
 
 def test_a_long_curve_keeps_its_shape():
