@@ -39,7 +39,7 @@ ON_LOOPBACK = ["--no-dashboard", "--host", "127.0.0.1", "--dashboard-address", "
 @pytest.fixture(autouse=True)
 def _working_folder(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(Path(light_task.__file__).parent))
+    monkeypatch.setenv("PYTHONPATH", str(Path(light_task.__file__).parent), prepend=os.pathsep)
 
 
 @pytest.fixture

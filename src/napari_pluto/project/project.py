@@ -115,10 +115,8 @@ class Project:
         """
         with suppress(OSError):
             self.create()
-        entry = self._identify(slide, entry or Enrolment(self.slides, progress).add(slide), progress)
+        entry = self.enter(slide, entry or Enrolment(self.slides, progress).add(slide), progress)
         slide = slide.with_identity(entry.identity)
-        if not self.is_default:
-            entry = self._follow_in(slide, entry, progress)
         store = SlideStore(self, self.slides.update(entry, mpp=self.mpp_for(slide, entry, is_fresh)), slide)
         # The viewer names these itself, beside a button.
         for other in self.projects_with_unseen_edits(store) if interface() != "viewer" else ():
@@ -128,6 +126,11 @@ class Project:
             )
         mark_recent(store.identity, self.folder)
         return store
+
+    def enter(self, slide: Slide, entry: SlideEntry, progress: Progress) -> SlideEntry:
+        """Hash the slide unless its files are unchanged, and the first time bring its work from the default project."""
+        entry = self._identify(slide, entry, progress)
+        return entry if self.is_default else self._follow_in(slide.with_identity(entry.identity), entry, progress)
 
     def mpp_for(self, slide: Slide, entry: SlideEntry, is_fresh: bool) -> float | None:
         standing = self.settings.overridden_by(entry.settings).mpp or slide.recorded_mpp

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from napari_pluto.analysis.contract import Analysis
-from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.errors import ModelError
 from napari_pluto.log import explain
 from napari_pluto.progress import Progress
 from napari_pluto.project.edits import edits_digest
@@ -55,21 +55,20 @@ def outcome_of(case: Case, progress: CaseProgress, work: Callable[[], Outcome | 
     return replace(ended, warnings=tuple(progress.warnings)) if isinstance(ended, Outcome) else ended
 
 
-def check_case(case: Case, project: Project, slide: Slide, entry: SlideEntry, progress: Progress) -> Case | Outcome:
-    """The case, ready to run, or its outcome if it is finished. No slide is hashed that a worker could hash."""
-    analysis = case.analysis.for_slide(slide)
-    case = replace(case, path=slide.path, analysis=analysis, stem=entry.stem)
-    try:
-        mpp = project.mpp_for(slide, entry, is_fresh=not case.is_repeat)
-        analysis.check(slide.with_mpp(mpp) if mpp else slide)
-    except PlutoError:
-        if entry.identity or slide.given_mpp or not Project().exists:
-            raise
-        # Its mpp may have been typed in the viewer, and follows it in only once it is identified.
-        analysis.check(_store(case, project, slide, entry, progress).slide)
-    if entry.identity and entry.stamp == slide.stamp():
-        return _skipped(case, _store(case, project, slide, entry, progress), progress) or case
-    return case
+def check_case(
+    case: Case, project: Project, slide: Slide, entry: SlideEntry, may_have_work: bool, progress: Progress
+) -> Case | Outcome:
+    """The case, ready to run, or its outcome if it is finished.
+
+    Hashing is left to the workers, unless the slide may have work in the default project, which they may not see.
+    """
+    case = replace(case, path=slide.path, analysis=case.analysis.for_slide(slide), stem=entry.stem)
+    is_known = bool(entry.identity) and entry.stamp == slide.stamp()
+    if may_have_work and not is_known:
+        entry, is_known = project.enter(slide, entry, progress), True
+    mpp = project.mpp_for(slide, entry, is_fresh=not case.is_repeat)
+    case.analysis.check(slide.with_mpp(mpp) if mpp else slide)
+    return (is_known and _skipped(case, _store(case, project, slide, entry, progress), progress)) or case
 
 
 def attempt(case: Case, on_event: OnEvent, check: Callable[[], None] = lambda: None) -> Outcome:

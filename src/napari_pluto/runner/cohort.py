@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from napari_pluto.analysis.contract import Analysis
@@ -121,7 +121,12 @@ class Cohort:
                 raise PlutoError(f"{case.path.name} is listed again with another mpp. List it once.")
             return None
         self._seen[name] = slide.mpp
-        return check_case(case, self.project, slide, entry, progress)
+        return check_case(case, self.project, slide, entry, (slide.width, slide.height) in self._viewed_sizes, progress)
+
+    @cached_property
+    def _viewed_sizes(self) -> set[tuple[int, int]]:
+        """Those of the default project's slides."""
+        return {(each.width, each.height) for each in Project.open(None, RunProgress(self.on_event)).stores()}
 
     def _run(self, cases: list[Case], workers: int | None, scheduler: str | None) -> None:
         if workers is None and scheduler is None:
