@@ -212,7 +212,7 @@ def test_a_damaged_lesson_is_left_alone_and_a_failed_save_is_tried_again(tab, qt
     path.parent.mkdir(parents=True)
     path.write_text("{")
     open_embedded(qtbot, tab, tmp_path / "a.tif")
-    assert "cannot be read" in tab.teaching.hint.text()
+    assert "is damaged" in tab.teaching.hint.text()
     assert not tab.teaching.tools["stroke"].isEnabled()
     assert path.read_text() == "{"
 

@@ -175,7 +175,8 @@ def test_it_says_what_stands_in_the_way(section, qtbot, tmp_path):
 def test_resetting_the_tissue_leaves_other_projects_alone(section, qtbot, tmp_path):
     slide = open_slide(write_slide(tmp_path / "a.tif"))
     save_correction(default := Project.open().store(slide), np.ones((8, 8), bool))
-    own = Project.open(tmp_path / "project").store(slide)
+    with pytest.warns(UserWarning, match="tissue edits"):
+        own = Project.open(tmp_path / "project").store(slide)
     assert section.controller.open(slide.path).store.folder == own.folder
     qtbot.waitUntil(lambda: section.current is not None)
     click(qtbot, section, section.reset_button)

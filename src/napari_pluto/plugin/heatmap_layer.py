@@ -77,7 +77,7 @@ class Heatmap(QObject):
         if not shown or self.raster is None:
             if self.layer.visible:
                 self.layer.visible = False
-        elif not self.is_shown:
+        elif not self.is_shown and self.document.image in self.document.viewer.layers:  # It may be closing.
             self.layer.visible = True
             self.document.attach(self.layer)  # This hides it again if another slide is being shown.
             if self.layer not in self.document.viewer.layers:
