@@ -139,7 +139,7 @@ def test_a_tile_head_maps_measures_and_exports_each_slide_apart(qtbot, viewer, p
     panel.controller.open(first)
     assert figures(qtbot, section)["tumour"] == f"{8 * CELL_MM2:.4f} mm²"
     panel.exploring.head_saved.emit(write_head(head, "tiles", TILE_WEIGHTS, ("<b>a", "b")))
-    assert list(figures(qtbot, section)) == ["<b>a", "b"], (panel.message.text(), section.outcome.analysis, section._document.store.entry, section.outcome.card)
+    assert list(figures(qtbot, section)) == ["<b>a", "b"]
     qtbot.keyClicks(panel.slides.mpp_edit, "1")
     qtbot.keyClick(panel.slides.mpp_edit, Qt.Key.Key_Return)
     qtbot.waitUntil(lambda: not section.loading.is_running, timeout=PATIENCE)
@@ -210,7 +210,8 @@ def test_the_last_classification_shows_whoever_made_it_and_without_its_head(qtbo
     assert (tumour_on_reopening(), section.heads.currentText()) == (area, "tiles")
     assert pluto.open_project(out).slide_table()["results"].tolist() == ["classify mil"]
 
-    pluto.classify(path, mil, region=shapely.box(10, 200, 100, 240), out=out)
+    with pytest.warns(UserWarning, match="Only a region"):
+        pluto.classify(path, mil, region=shapely.box(10, 200, 100, 240), out=out)
     for head in (mil, *Project.open(out).heads.files()):
         head.unlink()
     assert tumour_on_reopening() == f"{1 / (1 + np.exp(-4)):.1%}"
