@@ -208,9 +208,10 @@ def test_the_last_classification_shows_whoever_made_it_and_without_its_head(qtbo
     assert (tumour_on_reopening(), section.heads.currentText()) == (probability, "mil")
     section.heads.choose(tiles)
     assert (tumour_on_reopening(), section.heads.currentText()) == (area, "tiles")
-    assert [row["results"] for row in Project.open(out).slide_rows()] == ["classify mil"]
+    assert pluto.open_project(out).slide_table()["results"].tolist() == ["classify mil"]
 
-    pluto.classify(path, mil, region=shapely.box(10, 200, 100, 240), out=out)
+    with pytest.warns(UserWarning, match="Only a region"):
+        pluto.classify(path, mil, region=shapely.box(10, 200, 100, 240), out=out)
     for head in (mil, *Project.open(out).heads.files()):
         head.unlink()
     assert tumour_on_reopening() == f"{1 / (1 + np.exp(-4)):.1%}"
