@@ -28,5 +28,8 @@ def objective_for(
     head: nn.Module, backbone: Backbone, card: HeadCard, sources: Sources, recipe: InstanceRecipe
 ) -> Objective:
     """Imported when needed, since the detectors' libraries are slow to import, and one is an extra."""
-    module = import_module(f"pluto_training.{'hover' if card.architecture == 'hover' else 'detector'}_objective")
+    if card.architecture == "hover":
+        module = import_module("pluto_training.hover_objective")
+    else:
+        module = import_module("pluto_training.detector_objective")
     return module.objective(head, backbone, card, sources, recipe)
