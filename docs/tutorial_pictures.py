@@ -17,13 +17,13 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QInputDialog, QWidget
 
 from napari_pluto.models.cards import find_head
-from napari_pluto.plugin.canvas_places import centre_on, set_magnification
-from napari_pluto.plugin.launch import open_viewer
-from napari_pluto.plugin.panel import Panel
-from napari_pluto.plugin.segment_section import VIEW
+from napari_pluto.plugin.canvas.places import centre_on, set_magnification
+from napari_pluto.plugin.dock.launch import open_viewer
+from napari_pluto.plugin.dock.panel import Panel
+from napari_pluto.plugin.tabs.segment.section import VIEW
 from napari_pluto.slide.samples import cmu_sample, ihc_sample
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "viewer"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from gestures import circle, drag, rectangle
 
 JOBS = ("score", "classify", "tune")

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,8 @@ settings.load_profile("quick")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # A shell's background jobs ignore Ctrl-C, and so would the processes that the tests send it to.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# The viewer's tests run only when they are named, since they need a process that never imports timm.
+collect_ignore = ["plugin"]
 
 
 @pytest.fixture(autouse=True)
@@ -28,3 +31,38 @@ def data():
 @pytest.fixture(scope="session")
 def cmu(data):
     return data / "slides" / "CMU-1-Small-Region.svs"
+
+
+@pytest.fixture(scope="module")
+def two_cores():
+    """So that tiles run in two lanes, however many threads the tests were given."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
+
+
+@pytest.fixture
+def encoder(monkeypatch):
+    from made_embeddings import PixelEncoder
+
+    encoder = PixelEncoder()
+    monkeypatch.setattr("napari_pluto.analysis.embed.encoding.warm_encoder", lambda *_: encoder)
+    return encoder
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """Runs a command in this process and in the test's folder. Gives its exit code, output and errors."""
+    from napari_pluto.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["napari-pluto", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return (stop.value.code or 0, *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    return run

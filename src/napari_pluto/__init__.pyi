@@ -1,27 +1,27 @@
+from .analysis.annotations.exporting import export_annotations
+from .analysis.annotations.importing import import_annotations
+from .analysis.classify.api import classify
+from .analysis.dataset.export import export_dataset
+from .analysis.embed.api import embed
 from .analysis.score.analysis import score
+from .analysis.score.report.page import write_report
+from .analysis.score.scoring import Scoring
 from .analysis.segment.analysis import segment
 from .errors import PlutoError
 from .geometry import Box
-from .inference.classify import classify
-from .inference.dataset import export_dataset
-from .inference.embed import embed
-from .inference.report import write_report
-from .models.embedding_settings import EmbeddingSettings
+from .models.backbone.embedding_settings import EmbeddingSettings
 from .project.project import open_corrections
-from .results.annotations.exporting import export_annotations
-from .results.annotations.files import Annotations, read_annotations, write_annotations
-from .results.annotations.importing import import_annotations
-from .results.annotations.model import Annotation
-from .results.classifications import Classification
-from .results.corrections import Corrections, NamedRegion
-from .results.embeddings import Embeddings
-from .results.score_settings import ScoreSettings
-from .results.scoring import Scoring
-from .results.segmentation import Segmentation
-from .results.stains import Stains
 from .runner.study import Study, open_project
 from .slide.opening import open_slide
 from .slide.slide import Slide
+from .storage.annotations.files import Annotations, read_annotations, write_annotations
+from .storage.annotations.model import Annotation
+from .storage.corrections.corrections import Corrections, NamedRegion
+from .storage.embeddings.classifications import Classification
+from .storage.embeddings.embeddings import Embeddings
+from .storage.nuclei.score_settings import ScoreSettings
+from .storage.nuclei.stains import Stains
+from .storage.segmentation.segmentation import Segmentation
 
 __all__ = [
     "Annotation",

@@ -5,25 +5,25 @@ contributions:
   commands:
     - id: napari-pluto.get_reader
       title: Open a slide
-      python_name: napari_pluto.plugin.reader:get_reader
+      python_name: napari_pluto.plugin.io.reader:get_reader
     - id: napari-pluto.get_annotation_reader
       title: Open annotations
-      python_name: napari_pluto.plugin.annotation_files:get_reader
+      python_name: napari_pluto.plugin.io.annotation_files:get_reader
     - id: napari-pluto.write_geojson
       title: Save annotations for QuPath
-      python_name: napari_pluto.plugin.annotation_files:write_layers
+      python_name: napari_pluto.plugin.io.annotation_files:write_layers
     - id: napari-pluto.write_asap
       title: Save annotations for ASAP
-      python_name: napari_pluto.plugin.annotation_files:write_layers
+      python_name: napari_pluto.plugin.io.annotation_files:write_layers
     - id: napari-pluto.panel
       title: Show the PLUTO panel
-      python_name: napari_pluto.plugin.panel:Panel
+      python_name: napari_pluto.plugin.dock.panel:Panel
     - id: napari-pluto.ihc_sample
       title: Open the immunohistochemistry sample
-      python_name: napari_pluto.plugin.reader:open_ihc_sample
+      python_name: napari_pluto.plugin.io.reader:open_ihc_sample
     - id: napari-pluto.cmu_sample
       title: Open the skin sample
-      python_name: napari_pluto.plugin.reader:open_cmu_sample
+      python_name: napari_pluto.plugin.io.reader:open_cmu_sample
   readers:
     - command: napari-pluto.get_reader
       filename_patterns: [

@@ -22,22 +22,22 @@ import shapely
 import napari_pluto as pluto
 from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.embed.analysis import Embed
+from napari_pluto.analysis.embed.listing import stored_on
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.inference.explore_stored import stored_on
-from napari_pluto.inference.teach_lesson import read_lesson
-from napari_pluto.inference.tissue import find_tissue
+from napari_pluto.analysis.teach.examples import read_lesson
+from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.progress import Progress
 from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import read_folder_record, read_receipts
-from napari_pluto.results.score_settings import read_settings
-from napari_pluto.results.store import stores_of
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Status
 from napari_pluto.runner.stored_exports import export_stored
 from napari_pluto.runner.tables import update_tables
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.listing import ListedSlide
+from napari_pluto.storage.nuclei.score_settings import read_settings
+from napari_pluto.storage.objects.store import stores_of
 from released.copies import copy_lab, expected, summarise, write_big_slide
 
 EXPECTED = expected()

@@ -11,7 +11,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
 
 if TYPE_CHECKING:
-    from napari_pluto.results.annotations.model import Frame
+    from napari_pluto.storage.annotations.model import Frame
 
 RegionFile = Annotated[
     Path | None, typer.Option(help="Only these areas: QuPath GeoJSON, ASAP or ImageScope XML, or a label image.")
@@ -53,7 +53,7 @@ def annotations(
         if to is not None:
             summary, notes = _convert(file, to, opened, classes or [], progress)
         else:
-            from napari_pluto.results.annotations.importing import import_into, store_for_import
+            from napari_pluto.analysis.annotations.importing import import_into, store_for_import
 
             assert opened is not None
             store = store_for_import(opened, out, str(import_as), kind, progress)
@@ -67,8 +67,8 @@ def annotations(
 def _convert(
     file: Path, to: Path, slide: "Frame | None", classes: list[str], progress: Progress
 ) -> tuple[str, tuple[str, ...]]:
-    from napari_pluto.results.annotations.files import read_batches, write_batches
-    from napari_pluto.results.annotations.model import Annotation, Report
+    from napari_pluto.storage.annotations.files import read_batches, write_batches
+    from napari_pluto.storage.annotations.model import Annotation, Report
 
     if to.exists() and file.exists() and to.samefile(file):
         raise PlutoError(f"--to is {file.name} itself. Give another name, so that the original is kept.")

@@ -29,11 +29,11 @@ def dataset(
     """Export corrections as data for `train`. Exporting again adds and refreshes, and never duplicates."""
     from typing import cast
 
-    from napari_pluto.inference.dataset import write_dataset
-    from napari_pluto.inference.dataset_tiles import Tiling
+    from napari_pluto.analysis.dataset.export import write_dataset
+    from napari_pluto.analysis.dataset.tiles import Tiling
     from napari_pluto.project.project import Project
-    from napari_pluto.results.dataset_manifest import DatasetKind
     from napari_pluto.slide.listing import list_slides
+    from napari_pluto.storage.datasets.manifest import DatasetKind
 
     if mpp and not slides:
         raise PlutoError("--mpp is for slides that are named. Name them, or leave it out.")

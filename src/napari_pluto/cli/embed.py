@@ -20,7 +20,7 @@ from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Slides, Workers, e
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.locations import stem_of
-from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 
 
 def embed(

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
+from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 
 Backbone = Annotated[
     str | None,

@@ -7,22 +7,9 @@ from typing import Any
 
 import typer
 
-from napari_pluto.cli import (
-    annotations,
-    benchmark,
-    classify,
-    dataset,
-    describe,
-    embed,
-    jobs,
-    pretrain,
-    project,
-    score,
-    segment,
-    train,
-    viewer,
-)
+from napari_pluto.cli import annotations, classify, dataset, describe, embed, project, score, segment, viewer
 from napari_pluto.cli.terminal import say
+from napari_pluto.cli.training import benchmark, jobs, pretrain, train
 from napari_pluto.log import explain
 from napari_pluto.wording import worded_for
 

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ValidationError
 
 from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.quality import find_quality
+from napari_pluto.models.runtime.quality import find_quality
 
 if TYPE_CHECKING:
-    from napari_pluto.results.corrections import NamedRegion
+    from napari_pluto.storage.corrections.corrections import NamedRegion
 
 _HAS_DAB = {"h-dab": True, "h-e": False, "h&e": False, "auto": None}
 _FLAGS = {"hotspot_diameter_um": "hotspot-diameter", "hotspot_min_cells": "hotspot-cells"}
@@ -57,9 +57,9 @@ def score(
     from napari_pluto.analysis.score.analysis import REPORT, Score
     from napari_pluto.cli.cohort import run_cohort
     from napari_pluto.project.project import Project
-    from napari_pluto.results.export import FORMATS
-    from napari_pluto.results.score_settings import ScoreSettings
-    from napari_pluto.results.stains import Stains
+    from napari_pluto.storage.nuclei.score_settings import ScoreSettings
+    from napari_pluto.storage.nuclei.stains import Stains
+    from napari_pluto.storage.segmentation.export import FORMATS
 
     if stain is not None and (stain := stain.lower()) not in _HAS_DAB:
         raise PlutoError(f"--stain does not know '{stain}'. Give h-dab, h-e or auto.")
@@ -121,7 +121,7 @@ def _checked(model: type[BaseModel], **fields: object) -> dict[str, object]:
 
 def _regions(path: Path | None) -> "list[NamedRegion] | Path | None":
     """Only GeoJSON lies the same on every slide, and can be read once."""
-    from napari_pluto.results.regions import read_named_regions
+    from napari_pluto.storage.annotations.regions import read_named_regions
 
     if path and not path.exists():
         raise PlutoError(f"{path} does not exist. Give --region an annotation file, or a folder of them.")

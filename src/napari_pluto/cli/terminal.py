@@ -14,7 +14,7 @@ from rich.progress import Progress as Bars
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
-from napari_pluto.models.quality import QUALITIES
+from napari_pluto.models.runtime.quality import QUALITIES
 from napari_pluto.progress import Progress
 
 

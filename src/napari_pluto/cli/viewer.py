@@ -62,7 +62,7 @@ def _launcher() -> ModuleType:
     if not _has_display():
         raise PlutoError("There is no display. Use a desktop, or install xvfb and run 'demo --screenshot FILE.png'.")
     try:
-        from napari_pluto.plugin import launch
+        from napari_pluto.plugin.dock import launch
     except ImportError as error:
         raise PlutoError(f"The viewer cannot start ({error}). Install Qt with: pip install 'napari[pyqt6]'") from error
     return launch

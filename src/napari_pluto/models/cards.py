@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 
 from napari_pluto import locations
 from napari_pluto.errors import ModelError, PlutoError, one_line
-from napari_pluto.models.kinds import HEAD_KINDS, OBJECT_KINDS
+from napari_pluto.kinds import HEAD_KINDS, OBJECT_KINDS
 from napari_pluto.wording import option
 
 FORMAT_VERSION = 1

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from napari_pluto.atomic import copy_whole, replacing
 from napari_pluto.models.cards import file_digest
-from napari_pluto.results.correction_file import FILE_NAME, transaction
+from napari_pluto.storage.corrections.database import FILE_NAME, transaction
 from napari_pluto.versioned import read_versioned, write_versioned
 
 _TEACHING = "teaching/**/[!.]*.json"

@@ -17,9 +17,9 @@ from napari_pluto.project.heads import ProjectHeads
 from napari_pluto.project.recent import mark_recent, recent_projects
 from napari_pluto.project.slide_list import Enrolment, SlideList
 from napari_pluto.project.store import SlideStore, options_named
-from napari_pluto.results.corrections import Corrections
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.corrections.corrections import Corrections
 from napari_pluto.versioned import read_versioned, write_versioned
 from napari_pluto.wording import interface, option
 

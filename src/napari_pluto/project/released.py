@@ -22,10 +22,10 @@ from napari_pluto.project.entry import Options, Settings, SlideEntry, paths_of
 from napari_pluto.project.old_receipts import Converted, folder_record
 from napari_pluto.project.receipts import write_folder_record, write_receipts
 from napari_pluto.project.version1 import OldSlide, Work, read_slides, read_work, slide_folders
-from napari_pluto.results.correction_file import FILE_NAME
-from napari_pluto.results.tissue import correction_path
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.corrections.database import FILE_NAME
+from napari_pluto.storage.tissue import correction_path
 
 if TYPE_CHECKING:
     from napari_pluto.project.project import Project

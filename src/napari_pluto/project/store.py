@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
 from napari_pluto.project.entry import Options, Settings, SlideEntry
-from napari_pluto.results.correction_file import SlideRecord
-from napari_pluto.results.corrections import Corrections, corrections_in
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.corrections.corrections import Corrections, corrections_in
+from napari_pluto.storage.corrections.database import SlideRecord
 
 if TYPE_CHECKING:
     from napari_pluto.project.project import Project

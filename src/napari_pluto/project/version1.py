@@ -16,7 +16,7 @@ from pydantic import AliasPath, BaseModel, Field
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
-from napari_pluto.results.correction_file import FILE_NAME, SlideRecord, transaction
+from napari_pluto.storage.corrections.database import FILE_NAME, SlideRecord, transaction
 
 _FINGERPRINT = "^[0-9a-f]{64}$"
 _WORK = (FILE_NAME, "tissue/corrected.png", "scoring/settings.json", "teaching", "embeddings")

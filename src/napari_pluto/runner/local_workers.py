@@ -26,7 +26,7 @@ def environments_here(wanted: int, device: str) -> list[dict[str, str]]:
     """Together the workers get the cores that one process would use."""
     import torch
 
-    from napari_pluto.models.device import choose_device
+    from napari_pluto.models.runtime.device import choose_device
 
     chosen = choose_device(device)
     name = chosen.type if device.lower() == "auto" else device.lower()

@@ -99,8 +99,8 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     if sys.platform == "win32":
         # There, loading torch's libraries hangs while another thread waits on standard input.
-        import napari_pluto.models.encoder
-        import napari_pluto.models.segmenter  # noqa: F401
+        import napari_pluto.models.backbone.encoder
+        import napari_pluto.models.instances.segmenter  # noqa: F401
     else:
         os.nice(10)  # The viewer comes first.
     set_interface("viewer")

@@ -14,7 +14,7 @@ from napari_pluto.analysis.segment.analysis import Head, Segment
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.locations import stem_of
-from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.entry import Settings, SlideEntry
 from napari_pluto.project.packing import pack
@@ -22,7 +22,6 @@ from napari_pluto.project.project import Out, Project
 from napari_pluto.project.receipts import Cell, read_receipts
 from napari_pluto.project.slide_list import Enrolment
 from napari_pluto.project.store import SlideStore
-from napari_pluto.results.score_settings import ScoreSettings
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Event, Notice, Outcome, Status
 from napari_pluto.runner.exports import editing_exports
@@ -32,6 +31,7 @@ from napari_pluto.runner.tables import joined, project_tables, update_tables
 from napari_pluto.slide.listing import list_slides
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 
 if TYPE_CHECKING:
     from pandas import DataFrame

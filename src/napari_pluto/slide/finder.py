@@ -9,7 +9,7 @@ from pathlib import Path
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
-from napari_pluto.slide.dicom import dicom_series
+from napari_pluto.slide.formats.dicom import dicom_series
 from napari_pluto.slide.opening import SUFFIXES, is_zarr
 from napari_pluto.wording import option
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.dicom import dicom_series, is_dicom
 from napari_pluto.slide.finder import Finder
+from napari_pluto.slide.formats.dicom import dicom_series, is_dicom
+from napari_pluto.slide.formats.vendors import hamamatsu_parts
 from napari_pluto.slide.opening import SUFFIXES, is_zarr
-from napari_pluto.slide.vendors import hamamatsu_parts
 from napari_pluto.tables import read_table
 
 

@@ -11,14 +11,14 @@ from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.slide.dicom import dicom_series, is_dicom, open_dicom
+from napari_pluto.slide.formats.dicom import dicom_series, is_dicom, open_dicom
+from napari_pluto.slide.formats.picture import array_level, decoded_parts, open_picture
 from napari_pluto.slide.formats.stored_pixels import czi_parts, vendor_tiff_parts
+from napari_pluto.slide.formats.tiff import open_tiff, require_whole_tiff
+from napari_pluto.slide.formats.vendors import open_hamamatsu_set, open_mirax, open_vendor
 from napari_pluto.slide.identity import PixelSource, whole_file
 from napari_pluto.slide.overview import with_cached_overview
-from napari_pluto.slide.picture import array_level, decoded_parts, open_picture
 from napari_pluto.slide.slide import Scan, Slide
-from napari_pluto.slide.tiff import open_tiff, require_whole_tiff
-from napari_pluto.slide.vendors import open_hamamatsu_set, open_mirax, open_vendor
 
 SUFFIXES = (
     *(".svs", ".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".scn", ".bif", ".ndpi", ".avs"),
@@ -67,7 +67,7 @@ def is_zarr(folder: Path) -> bool:
 
 def _open_folder(path: Path) -> Scan:
     if is_zarr(path):
-        from napari_pluto.slide.ome_zarr import open_zarr  # zarr is slow to import.
+        from napari_pluto.slide.formats.ome_zarr import open_zarr  # zarr is slow to import.
 
         return open_zarr(path)
     if dicom_series(path):

@@ -14,8 +14,8 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import Box
 from napari_pluto.locations import cache_dir
 from napari_pluto.progress import SILENT, Progress
+from napari_pluto.slide.formats.tiff_level import tiff_level
 from napari_pluto.slide.slide import LARGE_PIXELS, Level, Slide, resample
-from napari_pluto.slide.tiff_level import tiff_level
 
 BUILDING_OVERVIEW = "Building an overview"
 FORMAT_VERSION = 2

@@ -10,19 +10,19 @@ import napari_pluto as pluto
 from made import tissue, write_pyramid
 from made_stains import ihc_slide
 from made_types import shipped_typing
+from napari_pluto.analysis.cell_types.taught_files import types_lesson_path
+from napari_pluto.analysis.cell_types.teach import first_lesson
 from napari_pluto.analysis.score.analysis import Score
-from napari_pluto.inference.teach_lesson import Drawing, write_lesson
-from napari_pluto.inference.teach_types import first_lesson
-from napari_pluto.inference.teach_types_files import types_lesson_path
+from napari_pluto.analysis.teach.examples import Drawing, write_lesson
 from napari_pluto.models.cards import find_head, read_card
-from napari_pluto.models.types_head import TypesHead, load_types_head, save_types_head
+from napari_pluto.models.heads.cell_types import TypesHead, load_types_head, save_types_head
 from napari_pluto.models.weights_file import read_weights, write_weights
 from napari_pluto.progress import SILENT
 from napari_pluto.project.entry import Settings
 from napari_pluto.project.project import Project, store_for
-from napari_pluto.results.nucleus_facts import keys_of
-from napari_pluto.results.score_settings import write_settings
-from napari_pluto.results.stored_types import StoredFeatures
+from napari_pluto.storage.nuclei.cell_types import StoredFeatures
+from napari_pluto.storage.nuclei.columns import keys_of
+from napari_pluto.storage.nuclei.score_settings import write_settings
 
 
 def types_head(path, stain="H&E", shift=0):

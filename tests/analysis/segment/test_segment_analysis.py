@@ -8,11 +8,11 @@ import napari_pluto as pluto
 from made import tissue, write_pyramid
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.inference.tissue import save_correction
+from napari_pluto.analysis.tissue.finding import save_correction
 from napari_pluto.models.cards import find_head
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.project import Project, store_for
-from napari_pluto.results.store import store_in
+from napari_pluto.storage.objects.store import store_in
 
 LEFT_HALF = np.tile(np.arange(100) < 50, (100, 1))
 

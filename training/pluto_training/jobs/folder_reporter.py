@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.atomic import replacing
-from pluto_training.job_report import METRICS_FILE, PICTURES_DIR, Reporter
+from pluto_training.common.reporter import METRICS_FILE, PICTURES_DIR, Reporter
 
 _STAGE_SECONDS = 0.2
 

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import Field, PositiveInt
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import Architecture, Record
-from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.wording import option
 from pluto_training.common.recipe_files import RECIPES_DIR, read_recipe_as
-from pluto_training.job_report import UNREPORTED, Reporter
+from pluto_training.common.reporter import UNREPORTED, Reporter
 
 if TYPE_CHECKING:
-    from pluto_training.mil_slides import EmbedAll
+    from pluto_training.mil.slides import EmbedAll
 
 Scores = dict[str, dict[str, float]]
 """Each metric's value, for each row of a table."""

@@ -3,7 +3,7 @@
 from pluto_training.paper.benchmark import Result, Run
 from pluto_training.paper.downloads import find_one
 from pluto_training.paper.linear import TRAINING, LinearRecipe, Tiles, run_linear
-from pluto_training.tile_folders import read_tile_folder
+from pluto_training.tiles.folders import read_tile_folder
 
 CLASSES = {
     "ADI": "adipose",

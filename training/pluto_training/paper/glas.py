@@ -8,9 +8,9 @@ from pathlib import Path
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.tables import read_table
-from pluto_training.datasets import IMAGE_SUFFIXES, files_by_stem, read_samples
-from pluto_training.job_report import counted
-from pluto_training.metrics import glas_sums, instance_scores, mean_scores, pool_glas
+from pluto_training.common.datasets import IMAGE_SUFFIXES, files_by_stem, read_samples
+from pluto_training.common.reporter import counted
+from pluto_training.instances.scoring.metrics import glas_sums, instance_scores, mean_scores, pool_glas
 from pluto_training.paper.benchmark import Result, Run, check_counts
 from pluto_training.paper.downloads import find_one
 from pluto_training.paper.outlines import (
@@ -55,7 +55,7 @@ def run_glas(run: Run) -> Result:
             name, settings = f"{run.benchmark}-{training.architecture}", training.model_dump(mode="json")
             segmenter = trained_segmenter(run, "Training", folder / "training", run.out / f"{name}{SUFFIX}", training)
 
-    from pluto_training.evaluate import found_maps
+    from pluto_training.instances.scoring.evaluate import found_maps
 
     by_image, sums = {}, {}
     groups: dict[str, list[str]] = defaultdict(list, {"test A and B": [], "test A": [], "test B": []})

@@ -9,14 +9,14 @@ from pydantic import Field, PositiveFloat
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.cards import SUFFIX, DataCredit
-from napari_pluto.models.classifier import Classifier, ClassifierCard, linear_probabilities, save_classifier
-from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.models.novelty import fit_novelty
+from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, linear_probabilities, save_classifier
+from napari_pluto.models.heads.novelty import fit_novelty
 from napari_pluto.models.weights_file import Weights
+from pluto_training.common.probe import Examples, Probe, choose_penalty, class_scores, cut_folds
 from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
-from pluto_training.tile_features import embed_pictures
-from pluto_training.tile_probe import Examples, Probe, choose_penalty, class_scores, cut_folds
+from pluto_training.tiles.features import embed_pictures
 
 TRAINING = "training"
 _CHUNK = 16_384

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from pydantic import NonNegativeInt
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import SUFFIX
-from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.tables import write_table
 from napari_pluto.wording import option
-from pluto_training.mil_recipe import MilRecipe
-from pluto_training.mil_settings import MilSettings
-from pluto_training.mil_study import plan_study, run_study
+from pluto_training.mil.recipe import MilRecipe
+from pluto_training.mil.settings import MilSettings
+from pluto_training.mil.study import plan_study, run_study
 from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
 from pluto_training.paper.gdc import CLASSES, GdcSlide, read_gdc
 

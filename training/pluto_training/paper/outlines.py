@@ -17,15 +17,15 @@ from napari_pluto.models.cards import (
     require_architecture,
 )
 from napari_pluto.wording import option
+from pluto_training.common.datasets import Sample, fingerprint
 from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
-from pluto_training.datasets import Sample, fingerprint
-from pluto_training.default_recipes import default_tables
+from pluto_training.instances.default_recipes import default_tables
+from pluto_training.instances.recipe import InstanceRecipe, overridden
+from pluto_training.instances.verdict import named
 from pluto_training.paper.benchmark import BenchmarkRecipe, Run
-from pluto_training.recipe import InstanceRecipe, overridden
-from pluto_training.tuning_verdict import named
 
 if TYPE_CHECKING:
-    from napari_pluto.models.segmenter import Segmenter
+    from napari_pluto.models.instances.segmenter import Segmenter
 
 
 class OutlinesRecipe(BenchmarkRecipe):
@@ -61,7 +61,7 @@ def given_segmenter(run: Run, head: Path, kind: InstanceKind) -> "Segmenter":
         )
     find_head_of_kind(head, kind, "head")
 
-    from napari_pluto.inference.segment import warm_segmenter
+    from napari_pluto.analysis.segment.tiles import warm_segmenter
 
     return warm_segmenter(head, run.device)
 
@@ -85,9 +85,9 @@ def staging(run: Run) -> Iterator[Path]:
 
 def trained_segmenter(run: Run, stage: str, data: Path, head: Path, recipe: InstanceRecipe) -> "Segmenter":
     """Train the file `head`, and load it as `segment` would."""
-    from napari_pluto.inference.segment import warm_segmenter
-    from pluto_training.instance_run import train_instances
-    from pluto_training.loop import Step
+    from napari_pluto.analysis.segment.tiles import warm_segmenter
+    from pluto_training.instances.loop import Step
+    from pluto_training.instances.run import train_instances
 
     def on_step(step: Step) -> None:
         run.reporter.step(step.number, step.total, {"Loss": step.loss}, stage)

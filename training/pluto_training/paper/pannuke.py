@@ -11,8 +11,15 @@ from pydantic import PositiveInt, ValidationError
 
 from napari_pluto.models.cards import SUFFIX, Record
 from napari_pluto.versioned import write_versioned
-from pluto_training.job_report import counted
-from pluto_training.metrics import class_layers, mean_scores, pannuke_image_scores, pannuke_scores, tissue_scores
+from pluto_training.common.reporter import counted
+from pluto_training.instances.recipe import InstanceRecipe
+from pluto_training.instances.scoring.metrics import (
+    class_layers,
+    mean_scores,
+    pannuke_image_scores,
+    pannuke_scores,
+    tissue_scores,
+)
 from pluto_training.paper.benchmark import Result, Run, Scores, check_counts
 from pluto_training.paper.outlines import (
     OutlinesRecipe,
@@ -23,10 +30,9 @@ from pluto_training.paper.outlines import (
     training_recipe,
 )
 from pluto_training.paper.pannuke_folds import CLASSES, Fold, read_folds
-from pluto_training.recipe import InstanceRecipe
 
 if TYPE_CHECKING:
-    from napari_pluto.models.segmenter import Segmenter
+    from napari_pluto.models.instances.segmenter import Segmenter
 
 SPLITS = ((1, 2, 3), (2, 1, 3), (3, 2, 1))
 """The folds for training, validation and test."""
@@ -107,7 +113,7 @@ def _copy(run: Run, fold: Fold, most: int, folder: Path, prefix: str, mpp: float
 
 def _score(run: Run, segmenter: "Segmenter", fold: Fold, mpp: float) -> _FoldScores:
     """A head that lacks PanNuke's classes gets bPQ alone."""
-    from pluto_training.evaluate import found_maps
+    from pluto_training.instances.scoring.evaluate import found_maps
 
     images = []
     for index in counted(range(len(fold.tissues)), "Scoring", run.reporter):

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from napari_pluto.arrays import Labels, Pixels
 from napari_pluto.errors import PlutoError, one_line
-from pluto_training.datasets import Sample
-from pluto_training.metrics import merge_layers
+from pluto_training.common.datasets import Sample
+from pluto_training.instances.scoring.metrics import merge_layers
 from pluto_training.paper.downloads import find_all, lacking
 
 CLASSES = ("neoplastic", "inflammatory", "connective", "dead", "epithelial")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 from pydantic import Field, PositiveInt
 
 from napari_pluto.progress import Progress
-from pluto_training.job_kind import BACKBONE, Chooser, JobKind, JobSettings, Outcome
-from pluto_training.job_report import Reporter
+from pluto_training.common.reporter import Reporter
+from pluto_training.jobs.kind import BACKBONE, Chooser, JobKind, JobSettings, Outcome
 from pluto_training.pretraining.ranks import launched_ranks
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def check(job: PretrainJob, progress: Progress) -> str:
 
 
 def run(job: PretrainJob, reporter: Reporter) -> Outcome:
-    from napari_pluto.models.device import choose_device
+    from napari_pluto.models.runtime.device import choose_device
     from pluto_training.pretraining.pretrain import pretrain
 
     plan = plan_of(job, choose_device(job.device).type == "cpu", reporter.folder)

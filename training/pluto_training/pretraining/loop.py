@@ -16,18 +16,18 @@ from torch.utils.data import DataLoader
 
 from napari_pluto.atomic import copy_whole
 from napari_pluto.models.cards import Record
-from pluto_training.allocator import keep_freed_memory
-from pluto_training.job_report import Reporter, Stopped
-from pluto_training.pretraining.batches import Batch, Batches, TileSource
-from pluto_training.pretraining.collapse import Health
-from pluto_training.pretraining.learner import Learner
+from pluto_training.common.allocator import keep_freed_memory
+from pluto_training.common.reporter import Reporter, Stopped
+from pluto_training.pretraining.dashboard import PICTURED_TILES, Watcher
+from pluto_training.pretraining.data.batches import Batch, Batches, TileSource
+from pluto_training.pretraining.networks.collapse import Health
+from pluto_training.pretraining.networks.learner import Learner
+from pluto_training.pretraining.networks.starting_point import save_encoder
 from pluto_training.pretraining.probe import run_probe
 from pluto_training.pretraining.probe_tiles import ProbeTiles
 from pluto_training.pretraining.processes import count_workers, parts_of_batch
 from pluto_training.pretraining.recipe import SCRATCH
 from pluto_training.pretraining.run_files import BACKBONE_FILE, CHECKPOINT_FILE
-from pluto_training.pretraining.starting_point import save_encoder
-from pluto_training.pretraining.watching import PICTURED_TILES, Watcher
 
 
 class Progress(Record):

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.backbone_file import REPOSITORY
+from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, backbone_identity
+from napari_pluto.models.backbone.files import canonical_name
+from napari_pluto.models.backbone.starting_weights import REPOSITORY
 from napari_pluto.models.cards import Record
-from napari_pluto.models.embedding_settings import DEFAULT_BACKBONE, backbone_identity
-from napari_pluto.models.encoder_files import canonical_name
 from napari_pluto.versioned import read_versioned, write_versioned
 from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
-from pluto_training.pretraining.finding import Found, find_tissue_files
+from pluto_training.pretraining.data.finding import Found, find_tissue_files
 from pluto_training.pretraining.probe_tiles import ProbePlan, plan_probe
 from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe
 from pluto_training.pretraining.run_files import CHECKPOINT_FILE, RUN_FILE

@@ -9,20 +9,20 @@ import torch
 from filelock import FileLock, Timeout
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.device import choose_device
+from napari_pluto.models.runtime.device import choose_device
+from pluto_training.common.reporter import Reporter
 from pluto_training.common.score_names import named
-from pluto_training.job_kind import Outcome
-from pluto_training.job_report import Reporter
-from pluto_training.job_verdict import compared
-from pluto_training.pretraining.catalogue import write_catalogue
-from pluto_training.pretraining.learner import Learner
+from pluto_training.jobs.kind import Outcome
+from pluto_training.jobs.verdict import compared
+from pluto_training.pretraining.data.catalogue import write_catalogue
+from pluto_training.pretraining.data.sampler import Sampler
 from pluto_training.pretraining.loop import Progress, Run
+from pluto_training.pretraining.networks.learner import Learner
 from pluto_training.pretraining.plan import Plan, claim_folder
 from pluto_training.pretraining.probe_tiles import ProbeTiles, read_probe_tiles
 from pluto_training.pretraining.processes import join_processes
 from pluto_training.pretraining.recipe import PretrainRecipe
 from pluto_training.pretraining.run_files import BACKBONE_FILE, CATALOGUE_FILE, CHECKPOINT_FILE
-from pluto_training.pretraining.sampler import Sampler
 
 _NO_DIFFERENCE = 0.002
 _MANY_TILES = 500_000

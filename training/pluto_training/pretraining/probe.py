@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from napari_pluto.arrays import Floats, Pixels
-from napari_pluto.models.classifier import linear_probabilities
-from napari_pluto.models.device import tiles_at_once
-from napari_pluto.models.linear_fit import fit_linear
-from pluto_training.pretraining.flexible_vit import FlexibleVit
+from napari_pluto.models.heads.classifier import linear_probabilities
+from napari_pluto.models.heads.linear_fit import fit_linear
+from napari_pluto.models.runtime.device import tiles_at_once
+from pluto_training.common.probe import class_scores
+from pluto_training.pretraining.networks.flexible_vit import FlexibleVit
 from pluto_training.pretraining.probe_tiles import ProbeTiles
-from pluto_training.tile_probe import class_scores
 
 
 def run_probe(

@@ -8,11 +8,11 @@ import numpy as np
 
 from napari_pluto.arrays import Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.embedding_settings import EmbeddingSettings
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from pluto_training.common.probe import cut_folds
 from pluto_training.pretraining.recipe import Probe
-from pluto_training.tile_folders import read_groups, read_tile_folder
-from pluto_training.tile_pictures import cut_tiles, picture_sizes
-from pluto_training.tile_probe import cut_folds
+from pluto_training.tiles.folders import read_groups, read_tile_folder
+from pluto_training.tiles.pictures import cut_tiles, picture_sizes
 
 _LARGEST_SIDE = 224
 _HELD_OUT_FOLDS = (0, 1)

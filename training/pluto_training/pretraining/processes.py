@@ -11,7 +11,7 @@ from lightning.fabric.plugins.environments.slurm import SLURMEnvironment
 from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvironment
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.device import has_bfloat16
+from napari_pluto.models.runtime.device import has_bfloat16
 from pluto_training.pretraining.ranks import launched_ranks
 
 _MOST_WORKERS = 16

@@ -7,10 +7,10 @@ import sys
 from pathlib import Path
 
 from napari_pluto.errors import ModelError
-from napari_pluto.models.backbone_difference import difference
-from napari_pluto.models.backbone_file import REPOSITORY
-from napari_pluto.models.encoder_checkpoint import read_checkpoint
-from napari_pluto.models.encoder_files import DIFFERENCE_KEY, find_files, write_backbone
+from napari_pluto.models.backbone.checkpoint import read_checkpoint
+from napari_pluto.models.backbone.difference import difference
+from napari_pluto.models.backbone.files import DIFFERENCE_KEY, find_files, write_backbone
+from napari_pluto.models.backbone.starting_weights import REPOSITORY
 
 
 def write_difference(backbone: Path, out: Path) -> None:

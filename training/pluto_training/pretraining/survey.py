@@ -5,7 +5,7 @@ from itertools import islice
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.opening import open_slide
-from pluto_training.pretraining.finding import Found
+from pluto_training.pretraining.data.finding import Found
 from pluto_training.pretraining.plan import Plan
 
 _COUNTED, _OPENED = 10_000, 20

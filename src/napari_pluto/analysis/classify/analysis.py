@@ -8,20 +8,20 @@ from functools import partial
 from pathlib import Path
 from typing import ClassVar, Self
 
+from napari_pluto.analysis.classify.apply import ONLY_A_REGION, apply_head, load_usable_head
 from napari_pluto.analysis.classify.released import released_classification, released_heads
 from napari_pluto.analysis.contract import Export, Table
 from napari_pluto.analysis.embed.analysis import Embed, TileArea
+from napari_pluto.analysis.embed.plan import doubts
 from napari_pluto.analysis.options import HeadFile
+from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.inference.classify_embedded import ONLY_A_REGION, apply_head, load_usable_head
-from napari_pluto.inference.embed_plan import doubts
-from napari_pluto.inference.tissue import tissue_inputs
 from napari_pluto.models.cards import file_digest
-from napari_pluto.models.classifier import read_classifier_card
+from napari_pluto.models.heads.classifier import read_classifier_card
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.results.classifications import Classification, read_classification, write_classification
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.embeddings.classifications import Classification, read_classification, write_classification
 from napari_pluto.wording import option
 
 HEAD_SETTING = "classifier"

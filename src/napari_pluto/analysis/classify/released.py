@@ -8,15 +8,15 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 from pydantic import BaseModel
 
+from napari_pluto.analysis.classify.apply import ONLY_A_REGION, apply_head, class_areas_mm2
 from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.inference.classify_embedded import ONLY_A_REGION, apply_head, class_areas_mm2
 from napari_pluto.models.cards import file_digest, list_heads
-from napari_pluto.models.classifier import load_classifier
+from napari_pluto.models.heads.classifier import load_classifier
 from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.results.classifications import Classification
-from napari_pluto.results.tiles import read_tile_scores
+from napari_pluto.storage.embeddings.classifications import Classification
+from napari_pluto.storage.embeddings.tiles import read_tile_scores
 
 
 class _ViewerChoice(BaseModel):

@@ -10,10 +10,9 @@ import shapely
 
 from napari_pluto.analysis.contract import Analysis, Export, Result
 from napari_pluto.analysis.embed import encoding
-from napari_pluto.analysis.options import TRANSIENT, Shape
-from napari_pluto.errors import PlutoError
-from napari_pluto.inference.embed_import import ImportHints, import_embeddings, imported_embeddings, read_for_slide
-from napari_pluto.inference.embed_plan import (
+from napari_pluto.analysis.embed.importing import ImportHints, import_embeddings, imported_embeddings, read_for_slide
+from napari_pluto.analysis.embed.listing import stored_on
+from napari_pluto.analysis.embed.plan import (
     EmbedJob,
     cell_grid_for,
     doubts,
@@ -21,19 +20,20 @@ from napari_pluto.inference.embed_plan import (
     plan_embedding,
     region_cells,
 )
-from napari_pluto.inference.explore_stored import stored_on
-from napari_pluto.inference.tissue import tissue_inputs
+from napari_pluto.analysis.options import TRANSIENT, Shape
+from napari_pluto.analysis.tissue.finding import tissue_inputs
+from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
-from napari_pluto.models.backbone_file import BUILT_IN, find_backbone_file
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from napari_pluto.models.backbone.starting_weights import BUILT_IN, find_backbone_file
 from napari_pluto.models.cards import file_digest
-from napari_pluto.models.embedding_settings import EmbeddingSettings
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.results.embeddings import IMPORTED, Embeddings
-from napari_pluto.results.embeddings_store import EmbeddingStore
-from napari_pluto.results.hdf5 import is_another_tools, read_h5
-from napari_pluto.results.regions import as_region
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.annotations.regions import as_region
+from napari_pluto.storage.embeddings.embeddings import IMPORTED, Embeddings
+from napari_pluto.storage.embeddings.hdf5 import is_another_tools, read_h5
+from napari_pluto.storage.embeddings.store import EmbeddingStore
 from napari_pluto.wording import option
 
 REGION_RANK, TISSUE_RANK, ALL_AREA_RANK = 1, 3, 5

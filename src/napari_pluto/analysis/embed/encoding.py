@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_pluto.analysis.embed.plan import EmbedJob
+from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import Check, ModelError, PlutoError
-from napari_pluto.inference.embed_plan import EmbedJob
-from napari_pluto.inference.lanes import in_lanes
 from napari_pluto.locks import folder_lock
-from napari_pluto.models.backbone_file import download_stage
-from napari_pluto.models.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.models.huge_pages import use_huge_pages
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.models.backbone.starting_weights import download_stage
+from napari_pluto.models.runtime.huge_pages import use_huge_pages
 from napari_pluto.progress import LOADING, SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.results.embeddings import Embeddings, Features
-from napari_pluto.slide.cell_grid import Block, Places
+from napari_pluto.slide.embedding_grid import Block, Places
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.embeddings.embeddings import Embeddings, Features
 from napari_pluto.wording import option
 
 if TYPE_CHECKING:
-    from napari_pluto.models.encoder import Encoder
+    from napari_pluto.models.backbone.encoder import Encoder
 
 EMBEDDING = "Embedding"
 _SAVE_SECONDS = 2
@@ -100,7 +100,7 @@ def warm_encoder(settings: EmbeddingSettings, device: str, progress: Progress = 
     if (encoder := _loaded.get(key)) is None:
         progress.stage(LOADING)
         use_huge_pages()
-        from napari_pluto.models.encoder import load_encoder
+        from napari_pluto.models.backbone.encoder import load_encoder
 
         _loaded.clear()
         encoder = _loaded[key] = load_encoder(settings, device, download_stage(progress))

@@ -13,39 +13,39 @@ from typing import Annotated, ClassVar, Literal, Self
 import shapely
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from napari_pluto.analysis.cell_types.heads import choose_types_head
+from napari_pluto.analysis.cell_types.predict import slide_types
+from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
 from napari_pluto.analysis.contract import Analysis, Export, as_exported, run_analysis
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
+from napari_pluto.analysis.score.areas import without_holes
+from napari_pluto.analysis.score.measure import measure_nuclei
+from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
+from napari_pluto.analysis.score.tables import HOTSPOT_COLUMNS, SCORE_COLUMNS
 from napari_pluto.analysis.segment.analysis import Segment
+from napari_pluto.analysis.stains.estimate import slide_has_dab, stains_for
+from napari_pluto.analysis.stains.fit import FIT_VERSION
+from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.cell_types import slide_types
-from napari_pluto.inference.measure import measure_nuclei
-from napari_pluto.inference.stain_estimate import slide_has_dab, stains_for
-from napari_pluto.inference.stored_scoring import area_to_segment, scoring_of
-from napari_pluto.inference.taught_slide import stored_slide_types, types_inputs
-from napari_pluto.inference.tissue import tissue_inputs
-from napari_pluto.inference.types_heads import choose_types_head
 from napari_pluto.locations import stem_of
 from napari_pluto.models.cards import SUFFIX, read_card
-from napari_pluto.models.types_head import read_types_card
+from napari_pluto.models.heads.cell_types import read_types_card
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.project.receipts import Table
 from napari_pluto.project.store import SlideStore
-from napari_pluto.results.corrections import NamedRegion
-from napari_pluto.results.export import FORMATS
-from napari_pluto.results.nucleus_facts import Facts
-from napari_pluto.results.nucleus_table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
-from napari_pluto.results.regions import read_named_regions
-from napari_pluto.results.score_areas import without_holes
-from napari_pluto.results.score_settings import ScoreSettings, read_settings, write_settings
-from napari_pluto.results.score_tables import HOTSPOT_COLUMNS, SCORE_COLUMNS
-from napari_pluto.results.scoring import Scoring
-from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.stain_fit import FIT_VERSION
-from napari_pluto.results.stains import Stains
-from napari_pluto.results.store import open_store, stores_of
-from napari_pluto.results.stored_types import last_typing
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.annotations.regions import read_named_regions
+from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.nuclei.cell_types import last_typing
+from napari_pluto.storage.nuclei.columns import Facts
+from napari_pluto.storage.nuclei.score_settings import ScoreSettings, read_settings, write_settings
+from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
+from napari_pluto.storage.objects.store import open_store, stores_of
+from napari_pluto.storage.segmentation.export import FORMATS
+from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.wording import option
 
 REPORT = "html"
@@ -303,7 +303,7 @@ class Score(Analysis[Scoring]):
             yield f"It was taken for IHC, but has next to no DAB. If it is pale H&E, give {as_h_and_e}."
 
     def _write_report(self, scoring: Scoring, progress: Progress, path: Path) -> None:
-        from napari_pluto.inference.report import save_report  # It is slow to import.
+        from napari_pluto.analysis.score.report.page import save_report  # It is slow to import.
 
         save_report(scoring.slide_store.slide, scoring, path, self.shows_name, progress)
 

@@ -13,31 +13,38 @@ import numpy as np
 import shapely
 from pydantic import field_validator
 
+from napari_pluto.analysis.cell_types.predict import slide_types
+from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
 from napari_pluto.analysis.contract import Analysis, Export, run_analysis
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.segment.lookup import find_store, has_earlier_version, usable_stores
+from napari_pluto.analysis.segment.plan import (
+    SegmentationPlan,
+    grid_for,
+    missing_tiles,
+    plan_job,
+    sole_writer,
+    tissue_region,
+)
+from napari_pluto.analysis.segment.tiles import first_glimpse, segment_planned_tiles, segment_tile, warm_segmenter
+from napari_pluto.analysis.tissue.finding import erased_tissue, find_tissue, saved_correction, tissue_inputs
 from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.inference.cell_types import slide_types
-from napari_pluto.inference.jobs import SegmentationPlan, grid_for, missing_tiles, plan_job, sole_writer, tissue_region
-from napari_pluto.inference.segment import first_glimpse, segment_planned_tiles, segment_tile, warm_segmenter
-from napari_pluto.inference.taught_slide import stored_slide_types, types_inputs
-from napari_pluto.inference.tissue import erased_tissue, find_tissue, saved_correction, tissue_inputs
-from napari_pluto.models.backbone_file import find_backbone_file
+from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
+from napari_pluto.models.backbone.starting_weights import find_backbone_file
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest, find_head, head_kind, read_card
-from napari_pluto.models.kinds import NUCLEI, OBJECT_KINDS
-from napari_pluto.models.quality import BALANCED, Quality, find_quality
-from napari_pluto.models.types_head import KIND as CELL_TYPES
-from napari_pluto.models.types_head import read_types_card
+from napari_pluto.models.heads.cell_types import KIND as CELL_TYPES
+from napari_pluto.models.heads.cell_types import read_types_card
+from napari_pluto.models.runtime.quality import BALANCED, Quality, find_quality
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project, store_for
 from napari_pluto.project.store import SlideStore
-from napari_pluto.results.export import FORMATS
-from napari_pluto.results.gland_measures import NucleusCounter, fullest_nuclei
-from napari_pluto.results.regions import as_region
-from napari_pluto.results.segmentation import Segmentation
-from napari_pluto.results.store import Store
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.annotations.regions import as_region
+from napari_pluto.storage.objects.store import Store
+from napari_pluto.storage.segmentation.export import FORMATS
+from napari_pluto.storage.segmentation.gland_measures import NucleusCounter, fullest_nuclei
+from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.wording import option
 
 SEGMENTING = "Segmenting"

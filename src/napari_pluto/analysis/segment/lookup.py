@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from napari_pluto.models.cards import file_digest
-from napari_pluto.models.quality import BALANCED
+from napari_pluto.models.runtime.quality import BALANCED
 from napari_pluto.project.store import SlideStore
-from napari_pluto.results.store import Store, stores_of
+from napari_pluto.storage.objects.store import Store, stores_of
 
 
 def usable_stores(store: SlideStore) -> list[Store]:

@@ -12,12 +12,12 @@ from qtpy.QtCore import QObject, Signal
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
+from napari_pluto.plugin.app.document import Document, fit_view
 from napari_pluto.plugin.app.job import CARRY_ON, AnalysisJob
 from napari_pluto.plugin.app.model_process import ModelProcess
 from napari_pluto.plugin.app.opening import SlideOpener
 from napari_pluto.plugin.compat.window import canvas_widget
-from napari_pluto.plugin.document import Document, fit_view
-from napari_pluto.plugin.reader import SLIDE_KEY
+from napari_pluto.plugin.io.reader import SLIDE_KEY
 from napari_pluto.plugin.widgets import ProgressBar, one_shot
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.project.project import Out, Project

@@ -5,7 +5,7 @@ from typing import Any
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.analysis.contract import Analysis
-from napari_pluto.plugin.document import Document
+from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.widgets import ProgressBar, one_shot
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import LOADING

@@ -10,9 +10,9 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
-from napari_pluto.plugin.background import Background
-from napari_pluto.plugin.reader import BUILDING_OVERVIEW, SLIDE_KEY, slide_layer_data
+from napari_pluto.plugin.io.reader import BUILDING_OVERVIEW, SLIDE_KEY, slide_layer_data
 from napari_pluto.plugin.widgets import ProgressBar
+from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import IDENTIFYING, Progress
 from napari_pluto.project.project import Out, Project

@@ -8,9 +8,9 @@ from qtpy.QtCore import QEvent, QObject, QPointF, QRect, Qt
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPaintEvent, QPen, QPolygonF, QTransform
 from qtpy.QtWidgets import QWidget
 
-from napari_pluto.plugin.canvas_places import canvas_place
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.canvas.places import canvas_place
 from napari_pluto.plugin.compat.window import canvas_widget
-from napari_pluto.plugin.document import Document
 from napari_pluto.plugin.widgets.tab import Part
 
 

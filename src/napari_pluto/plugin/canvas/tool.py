@@ -11,9 +11,9 @@ from qtpy.QtGui import QColor, QPainter, QPainterPath, QPolygonF, QTransform
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, stroke
-from napari_pluto.plugin.canvas_places import Point, slide_point
+from napari_pluto.plugin.canvas.places import Point, slide_point
 from napari_pluto.plugin.widgets import WARNING_COLOUR
-from napari_pluto.results.regions import merge_regions
+from napari_pluto.storage.annotations.regions import merge_regions
 
 Gesture = Literal["", "watch", "click", "loop", "line", "brush"]
 """watch: clicks are noticed, and nothing is kept from napari or from other tools.

@@ -21,7 +21,7 @@ from napari.utils.notifications import show_info, show_warning
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.compat.patching import attempt
 from napari_pluto.plugin.compat.window import new_labels_button, open_viewers
-from napari_pluto.slide.dicom import dicom_series
+from napari_pluto.slide.formats.dicom import dicom_series
 from napari_pluto.slide.slide import Slide
 
 Reader = Callable[[str], Any]

@@ -10,15 +10,15 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QColor, QHideEvent, QKeySequence, QShowEvent
 from qtpy.QtWidgets import QAbstractButton, QColorDialog, QPushButton, QWidget
 
+from napari_pluto.analysis.teach.examples import Lesson
 from napari_pluto.errors import PlutoError
-from napari_pluto.inference.teach_lesson import Lesson
-from napari_pluto.plugin.background import Background
+from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.keys import Keys
-from napari_pluto.plugin.document import Document
-from napari_pluto.plugin.teach_dialog import HeadDialog
-from napari_pluto.plugin.teach_notebook import Notebook
-from napari_pluto.plugin.teach_sheet import ExampleTool
+from napari_pluto.plugin.teaching.head_dialog import HeadDialog
+from napari_pluto.plugin.teaching.history import Notebook
+from napari_pluto.plugin.teaching.tool import ExampleTool
 from napari_pluto.plugin.widgets import column_layout, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.tab import Part
 

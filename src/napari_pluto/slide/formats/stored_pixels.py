@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 from tifffile import TiffFile
 
+from napari_pluto.slide.formats.tiff_level import page_parts
 from napari_pluto.slide.identity import Extents, Part, described, whole_file
-from napari_pluto.slide.tiff_level import page_parts
 
 _NDPI_MAGNIFICATION = 65421
 _XMP = 700

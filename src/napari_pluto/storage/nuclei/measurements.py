@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from napari_pluto.arrays import Floats
-from napari_pluto.results.stains import Stains
+from napari_pluto.storage.nuclei.stains import Stains
 
 ABSORBANCE = "absorbance"
 """The stored (N, 3) means of -log10(value / 255). Densities are linear in them, so new stains need no pixels."""

@@ -1,0 +1,1 @@
+"""Taking annotation files into a slide's corrections, and exporting them again."""

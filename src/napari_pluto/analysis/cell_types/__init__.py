@@ -1,0 +1,1 @@
+"""Predicting the types of stored nuclei, and teaching new types by example."""

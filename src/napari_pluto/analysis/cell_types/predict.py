@@ -1,0 +1,155 @@
+"""Typing a slide's stored nuclei, several tiles at a time. torch is imported only when a nucleus lacks its features."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import shapely
+
+from napari_pluto.analysis.cell_types.heads import typing_of
+from napari_pluto.analysis.cell_types.taught_files import is_blank, keep_taught, kept_taught, types_lesson_path
+from napari_pluto.analysis.cell_types.teach import clicked_area, hold_nuclei, teach_types
+from napari_pluto.analysis.lanes import in_lanes
+from napari_pluto.analysis.resolution import require_detail
+from napari_pluto.analysis.teach.examples import read_lesson
+from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.errors import Check, ModelError
+from napari_pluto.geometry import Box
+from napari_pluto.locks import folder_lock
+from napari_pluto.models.backbone.starting_weights import download_stage
+from napari_pluto.models.cards import BackboneRecord
+from napari_pluto.models.heads.cell_types import TokenSettings, TypesHead, load_types_head
+from napari_pluto.models.runtime.huge_pages import use_huge_pages
+from napari_pluto.progress import LOADING, SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.slide.slide import Slide
+from napari_pluto.slide.tiling import snapped
+from napari_pluto.storage.nuclei.cell_types import (
+    Features,
+    StoredFeatures,
+    Typing,
+    keep_head,
+    keep_typing,
+    last_typing,
+    stored_types,
+)
+from napari_pluto.storage.nuclei.columns import Keys, Source, keys_of, tiles_in
+from napari_pluto.storage.nuclei.table import Types
+from napari_pluto.storage.objects.objects import Objects
+from napari_pluto.storage.objects.summaries import Tile
+
+if TYPE_CHECKING:
+    from napari_pluto.models.heads.nucleus_tokens import TokenReader
+
+TYPING = "Typing nuclei"
+_loaded: dict[tuple[TokenSettings, BackboneRecord, str], "TokenReader"] = {}
+
+
+def slide_types(
+    store: SlideStore,
+    source: Source,
+    head: Path,
+    region: shapely.Geometry | None = None,
+    progress: Progress = SILENT,
+    *,
+    device: str = "auto",
+    is_taught: bool = True,
+    segment_area: Callable[[shapely.Geometry], object] | None = None,
+) -> Types | None:
+    """Type the nuclei that have no features yet, and give all the types, with what was taught on the slide.
+
+    Where no fit of the clicks is kept, as after a new version of the head, they are fitted again. The clicked nuclei
+    may lie outside the region, so `segment_area` is first asked to find them in `source`.
+    """
+    typing = untaught = type_nuclei(store, source, head, region, device, progress)
+    if not is_taught:
+        return stored_types(source, untaught, progress)
+    if not is_blank(lesson := read_lesson(types_lesson_path(store.folder, head)), untaught):
+        if kept := kept_taught(store.folder, untaught, lesson):
+            typing = kept
+        else:
+            clicked = clicked_area(lesson, store.require_mpp()) & shapely.box(0, 0, store.width, store.height)
+            if clicked.area:
+                if segment_area:
+                    segment_area(clicked)
+                # Segmenting redoes whole tiles, which may change a few outlines in the region too.
+                type_nuclei(store, source, head, None if region is None else region | clicked, device, progress)
+            if (nuclei := hold_nuclei(source, untaught, progress)) is None:
+                return None
+            taught = teach_types(nuclei, untaught, lesson)
+            typing = taught.typing
+            if taught.idle and not segment_area:  # The clicked nuclei may be still to come, so this fit is not kept.
+                return stored_types(source, typing, progress)
+        keep_taught(store.folder, untaught, lesson, typing)
+    keep_typing(source, typing)
+    return stored_types(source, typing, progress)
+
+
+def type_nuclei(
+    store: SlideStore,
+    source: Source,
+    head: Path,
+    region: shapely.Geometry | None = None,
+    device: str = "auto",
+    progress: Progress = SILENT,
+) -> Typing:
+    """Store the features of the nuclei that have none, and give the head's own layer, which turns them into types."""
+    loaded = load_types_head(head)
+    require_detail(store.slide, loaded.card.tokens.mpp, "cell types need")
+    typing = typing_of(loaded, head.stem)
+    stored = StoredFeatures(source, typing)
+    last = last_typing(source)
+    if last is None or (last.head, last.head_sha256) != (
+        typing.head,
+        typing.head_sha256,
+    ):  # Otherwise it may be taught.
+        keep_typing(source, typing)
+    keep_head(source, typing)
+    with folder_lock(stored.folder, progress):
+        tiles = stored.lacking(region, progress) if stored.exists() else tiles_in(source, region)
+        if not tiles:
+            return typing
+        slide, reader = store.slide, warm_reader(loaded, device, progress)
+        progress.stage(TYPING, 0, len(tiles))
+
+        def work(task: tuple[Tile, Objects], check: Check) -> tuple[Tile, Keys, Features]:
+            tile, objects = task
+            return tile, keys_of(objects), loaded.features(_tokens(slide, reader, objects.centres, check))
+
+        tasks = ((tile, stored.missing(tile, region)) for tile in tiles)
+        with (
+            reader.lanes(len(tiles)) as lanes,
+            closing(in_lanes(work, tasks, lanes.pool, lanes.count, progress.check)) as found,
+        ):
+            for done, (tile, keys, features) in enumerate(found, start=1):
+                if len(keys):
+                    stored.put(tile, keys, features)
+                progress.stage(TYPING, done, len(tiles))
+    return typing
+
+
+def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "TokenReader":
+    """The last backbone that was used stays loaded."""
+    key = head.card.tokens, head.card.backbone, device
+    if (reader := _loaded.get(key)) is None:
+        progress.stage(LOADING)
+        use_huge_pages()
+        from napari_pluto.models.heads.nucleus_tokens import load_token_reader
+
+        _loaded.clear()
+        reader = _loaded[key] = load_token_reader(*key, download_stage(progress))
+    if head.weights["project"].shape[1] != reader.width:
+        raise ModelError("The cell-types head is damaged: its weights do not match its backbone. Train it again.")
+    return reader
+
+
+def _tokens(slide: Slide, reader: "TokenReader", centres: Floats, check: Check) -> Floats:
+    scale = snapped(reader.settings.mpp / slide.require_mpp())
+    width, height = (max(1, int(side / scale)) for side in (slide.width, slide.height))
+
+    def read(left: int, top: int, right: int, bottom: int) -> Pixels:
+        return slide.read_resized(Box(left, top, right, bottom).scaled(scale, scale), right - left, bottom - top)
+
+    return reader.read(read, (width, height), np.divide(centres, scale), check)

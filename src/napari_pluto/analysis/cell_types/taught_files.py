@@ -1,0 +1,111 @@
+"""Keeping taught types: beside the clicks for their own slide, and as a head for any other."""
+
+import hashlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from napari_pluto.analysis.cell_types.heads import IHC, MOSTLY_H_AND_E
+from napari_pluto.analysis.cell_types.teach import TaughtTypes, first_lesson, hold_nuclei, teach_types
+from napari_pluto.analysis.teach.examples import Lesson
+from napari_pluto.analysis.teach.head import new_head_path
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import DataCredit
+from napari_pluto.models.heads.cell_types import H_AND_E, TypesCard, TypesHead, load_types_head, save_types_head
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.storage.nuclei.cell_types import Typing
+from napari_pluto.storage.nuclei.columns import Source
+from napari_pluto.versioned import read_versioned, write_versioned
+
+FORMAT_VERSION = 1
+
+
+class _FittedLayer(BaseModel):
+    """A fit depends on which nuclei were typed at the time, so it is kept, and not repeated on each machine."""
+
+    format_version: Literal[1] = 1
+    head_digest: str
+    clicks_digest: str
+    layer: Typing
+
+
+def types_lesson_path(folder: Path, head: Path) -> Path:
+    """Each head has its own clicks. They go by its name, so a new version of the head takes them over."""
+    return _named(folder, head.stem, ".json")
+
+
+def is_blank(lesson: Lesson, head: Typing) -> bool:
+    return not lesson.classes or lesson == first_lesson(head)
+
+
+def keep_taught(folder: Path, head: Typing, lesson: Lesson, taught: Typing) -> None:
+    fitted = _FittedLayer(head_digest=digest_of(head), clicks_digest=digest_of(lesson), layer=taught)
+    write_versioned(_named(folder, head.head, ".layer.json"), fitted, indent=None)
+
+
+def kept_taught(folder: Path, head: Typing, lesson: Lesson) -> Typing | None:
+    """The layer that was fitted to exactly these clicks on this version of the head, if any."""
+    head_digest, clicks_digest = digest_of(head), digest_of(lesson)
+    with suppress(PlutoError):  # If it is missing or damaged, the clicks are fitted again.
+        fitted = read_versioned(_named(folder, head.head, ".layer.json"), _FittedLayer, FORMAT_VERSION, "")
+        if (fitted.head_digest, fitted.clicks_digest) == (head_digest, clicks_digest):
+            return fitted.layer
+    # Earlier releases kept it with the outlines.
+    name = f"facts-v1/taught-{head_digest}/{clicks_digest}.json"
+    for path in [*sorted(folder.glob(f"*/{name}")), folder / name]:
+        with suppress(OSError, ValueError):
+            return Typing.model_validate_json(path.read_bytes())
+    return None
+
+
+def typing_after(folder: Path, source: Source, head: Typing, lesson: Lesson, progress: Progress = SILENT) -> Typing:
+    """The head with what the clicks have taught it. If no fit is kept, it is fitted to the stored features."""
+    if is_blank(lesson, head):
+        return head
+    if kept := kept_taught(folder, head, lesson):
+        return kept
+    if (nuclei := hold_nuclei(source, head, progress)) is None:
+        return head
+    taught = teach_types(nuclei, head, lesson)
+    if not taught.idle:  # Otherwise some of the clicked nuclei may be still to come.
+        with suppress(OSError):  # Results can be looked at where they cannot be written.
+            keep_taught(folder, head, lesson, taught.typing)
+    return taught.typing
+
+
+def digest_of(record: Typing | Lesson) -> str:
+    return hashlib.sha256(record.model_dump_json().encode()).hexdigest()[:12]
+
+
+def _named(folder: Path, head: str, suffix: str) -> Path:
+    return folder / "teaching" / f"types-{hashlib.sha256(ascii(head).encode()).hexdigest()[:12]}{suffix}"
+
+
+def save_taught_types(
+    name: str, meant_for: str, start: Path, slide_path: Path, taught: TaughtTypes, is_ihc: bool
+) -> Path:
+    """The new head has exactly the layer that typed the slide, and shares its features with the one it started from."""
+    head, typing = load_types_head(start), taught.typing
+    slide = slide_path.name.encode(errors="replace").decode()
+    marked = ", ".join(f"{each} {count:,}" for each, count in taught.marked.items())
+    credit = DataCredit(name=slide, credit="the user", licence="unstated", images=1, labels=f"Clicked nuclei: {marked}")
+    purpose = f" For {' '.join(meant_for.split())}." if meant_for.strip() else ""
+    ihc_stain = MOSTLY_H_AND_E if typing.is_from_h_and_e else IHC
+    card = TypesCard(
+        description=f"Taught by example on {typing.clicks:,} nuclei of {slide}, starting from {typing.head}.{purpose}",
+        classes=typing.names,
+        tumour=typing.tumour,
+        colours=dict(zip(typing.names, typing.colours, strict=True)),
+        stain=ihc_stain if is_ihc else H_AND_E,
+        tokens=head.card.tokens,
+        backbone=head.card.backbone,
+        training_data=(*head.card.training_data, credit),
+        licence=head.card.licence,
+        limits="Taught on few nuclei, and not validated. Check its types on every other slide.",
+    )
+    layer = {"weight": np.array(typing.weight, np.float32), "bias": np.array(typing.bias, np.float32)}
+    save_types_head(path := new_head_path(name), TypesHead(card, head.weights | layer))
+    return path

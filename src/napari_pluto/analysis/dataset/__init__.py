@@ -1,0 +1,1 @@
+"""Exporting the user's corrections and regions as a data set to train on."""

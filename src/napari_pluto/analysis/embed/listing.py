@@ -1,0 +1,79 @@
+"""Finding the embeddings that a slide has already, whoever made them. No backbone is looked for, or downloaded."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from napari_pluto.analysis.embed.importing import imported_embeddings
+from napari_pluto.analysis.embed.plan import has_settings, native_store, plan_embedding
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.storage.embeddings.embeddings import Embeddings, Features, Origin, Rows
+from napari_pluto.storage.embeddings.store import list_embedding_stores
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    embeddings: Embeddings
+    settings: EmbeddingSettings
+    is_whole: bool
+    """Whether no tissue is left to embed."""
+
+    def is_made_like(self, other: Embeddings) -> bool:
+        """A backbone is known by its weights, whatever it is called."""
+        is_same_backbone = self.embeddings.origin.backbone_identity == other.origin.backbone_identity
+        return is_same_backbone and has_settings(other.origin, self.settings)
+
+    def has_tiles_of(self, other: Embeddings) -> bool:
+        return self.embeddings.source == other.source and np.array_equal(self.embeddings.rows, other.rows)
+
+
+def stored_on(store: SlideStore, progress: Progress = SILENT) -> tuple[list[Stored], list[str]]:
+    """A slide's embeddings, and a message for each damaged store.
+
+    Complete ones come first, then those without a head's own stride, then the newest.
+    """
+    (stores, faults), found = list_embedding_stores(store.folder), []
+    for each in stores:
+        try:
+            if (stored := _read(store, each.manifest.origin, progress)) and len(stored.embeddings):
+                found.append(stored)
+        except PlutoError as error:
+            faults.append(str(error))
+    return sorted(found, key=lambda each: (not each.is_whole, each.settings.stride != each.settings.tile_size)), faults
+
+
+def _read(store: SlideStore, origin: Origin, progress: Progress) -> Stored | None:
+    settings = EmbeddingSettings(**origin.settings)
+    if origin.is_imported:
+        imported = imported_embeddings(store, origin.backbone_identity)
+        return Stored(imported, settings, is_whole=True) if imported else None
+    if origin.mpp != store.mpp:
+        return None
+    embeddings = native_store(store, settings, origin.backbone_identity)
+    job = plan_embedding(store, settings, progress=progress, embeddings=embeddings)
+    found = job.finished()
+    return Stored(found, settings, is_whole=len(found) >= int(np.count_nonzero(job.wanted)))
+
+
+def with_progress(embeddings: Embeddings, progress: Progress) -> Embeddings:
+    """The same embeddings, but reading them is reported, and so can be cancelled."""
+    return replace(embeddings, source=_Counted(embeddings, progress))
+
+
+@dataclass
+class _Counted:
+    embeddings: Embeddings
+    progress: Progress
+    done: int = 0
+
+    @property
+    def width(self) -> int:
+        return self.embeddings.width
+
+    def read(self, rows: Rows) -> Features:
+        self.progress.stage("Exporting", self.done, len(self.embeddings))
+        self.done += len(rows)
+        return self.embeddings.source.read(rows)

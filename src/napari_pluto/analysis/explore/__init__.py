@@ -1,0 +1,1 @@
+"""Maps of a slide's embeddings that need no labels."""

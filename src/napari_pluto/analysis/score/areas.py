@@ -1,0 +1,135 @@
+"""The areas that get a score: named regions less their holes, or else the slide's tissue."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.storage.annotations.regions import merge_regions
+from napari_pluto.storage.annotations.uses import REVIEWED, UNSURE
+from napari_pluto.storage.corrections.corrected import CorrectedStore
+from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.nuclei.columns import Source, store_of
+
+LEFT_OUT = UNSURE
+TISSUE = "tissue"
+MAX_AREAS = 5000
+_LEFT_OUT_NAMES = {
+    *("ignore", "exclude", "excluded", "exclusion", "necrosis", "necrotic"),
+    *("fold", "folds", "artefact", "artefacts", "artifact", "artifacts"),
+}
+_SLIVER = 1e-4
+"""A share of an area. Rounding leaves gaps this small between tiles."""
+
+
+@dataclass(frozen=True)
+class Area:
+    name: str
+    geometry: shapely.Geometry
+    """On the slide, less its holes. It may be empty."""
+    area_mm2: float
+    """If some of it is not segmented, this is the area of the segmented part."""
+    unsegmented_mm2: float = 0
+    """The area of its tissue that is not segmented. If none of it is segmented and it has no tissue, its whole area."""
+    region_id: int = 0
+    """Of the stored named region, if it is one."""
+
+
+class Coverage(NamedTuple):
+    searched: shapely.Geometry
+    """What a model has segmented, or the user has marked as reviewed."""
+    missed: shapely.Geometry
+    """The rest of the tissue."""
+
+
+def is_left_out(region: NamedRegion) -> bool:
+    """As in QuPath, a class that ends in a star is ignored; but its `Region*` marks an area to work in."""
+    label = region.label.strip()
+    return label.casefold() in _LEFT_OUT_NAMES or (label.endswith("*") and label != REVIEWED)
+
+
+def outline_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry) -> list[NamedRegion]:
+    """Those that are to be scored, each with a name of its own, within `whole` and less what is left out."""
+    kept = [region for region in regions if not is_left_out(region)]
+    if len(kept) > MAX_AREAS:
+        raise PlutoError(f"{len(kept):,} regions are too many to score one by one. Give at most {MAX_AREAS:,}.")
+    holes = shapely.STRtree([merge_regions([region.geometry]) for region in regions if is_left_out(region)])
+
+    def outline(region: NamedRegion) -> shapely.Geometry:
+        area = merge_regions([region.geometry])
+        area = area if whole.covers(area) else area.intersection(whole)
+        near = holes.geometries[holes.query(area)]
+        return _polygons_of(area.difference(shapely.union_all(near)) if len(near) else area)
+
+    names = _distinct_names(kept)
+    return [NamedRegion(outline(region), name, id=region.id) for region, name in zip(kept, names, strict=True)]
+
+
+def without_holes(area: shapely.Geometry, regions: Sequence[NamedRegion]) -> shapely.Geometry:
+    holes = [region.geometry for region in regions if is_left_out(region)]
+    return _polygons_of(area.difference(merge_regions(holes))) if holes else area
+
+
+def left_out_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry, mpp: float) -> list[Area]:
+    holes = [region for region in regions if is_left_out(region)]
+    shapes = (_polygons_of(merge_regions([hole.geometry]).intersection(whole)) for hole in holes)
+    return [
+        Area(name, shape, shape.area * (mpp / 1000) ** 2, region_id=hole.id)
+        for hole, name, shape in zip(holes, _distinct_names(holes), shapes, strict=True)
+    ]
+
+
+def measure_area(region: NamedRegion, extent: shapely.Geometry, coverage: Coverage | None, mpp: float) -> Area:
+    """`extent` is the part of the region that counts towards its size.
+
+    Glass that was not searched counts only once all the region's tissue was, or it would thin out the densities.
+    """
+    area, missed, sliver = extent.area, 0.0, _SLIVER * extent.area
+    if coverage and not coverage.searched.covers(extent):
+        searched, tissue = (extent.intersection(each).area if each.intersects(extent) else 0 for each in coverage)
+        if searched <= sliver:
+            area, missed = 0, tissue if tissue > sliver else area
+        elif tissue > sliver:
+            area, missed = searched, tissue
+    mm2_a_pixel = (mpp / 1000) ** 2
+    return Area(region.name, region.geometry, area * mm2_a_pixel, missed * mm2_a_pixel, region.id)
+
+
+def coverage_of(tissue: shapely.Geometry, source: Source) -> Coverage | None:
+    """None where all the nuclei are the user's own."""
+    if not (store := store_of(source)):
+        return None
+    made = store.manifest
+    side = made.tile_width or made.tile_side * made.head_mpp / made.mpp
+    searched = [*source.corrections.reviewed()] if isinstance(source, CorrectedStore) else []
+    for tile in store.tiles():
+        core = shapely.box(*np.array([*tile, tile[0] + 1, tile[1] + 1]) * side)
+        covered = store.covered(tile)
+        searched.append(core if covered is None else _polygons_of(covered.intersection(core)))
+    everywhere = shapely.union_all([shapely.Polygon(), *searched])
+    shapely.prepare(coverage := Coverage(everywhere, tissue.difference(everywhere) if searched else tissue))
+    return coverage
+
+
+def _polygons_of(area: shapely.Geometry) -> shapely.Geometry:
+    """Cutting also leaves lines and points, where shapes only touch."""
+    if area.geom_type in ("Polygon", "MultiPolygon"):
+        return area
+    return shapely.MultiPolygon([part for part in shapely.get_parts(shapely.get_parts(area)) if part.area])
+
+
+def _distinct_names(regions: Sequence[NamedRegion]) -> list[str]:
+    names = [each.name.strip() or each.class_name.strip().removesuffix("*") for each in regions]
+    times = Counter(names)
+    taken = {name for name in names if name and times[name] == 1}
+    numbers = {name or "Region": count(1) for name in names}
+
+    def numbered(name: str) -> str:
+        return next(new for number in numbers[name] if (new := f"{name} {number}") not in taken)
+
+    return [name if name in taken else numbered(name or "Region") for name in names]

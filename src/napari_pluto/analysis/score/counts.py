@@ -1,0 +1,140 @@
+"""Counts, percent positive, H-score and density, for each area and type."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from napari_pluto.analysis.score.areas import Area
+from napari_pluto.arrays import Floats, Labels
+from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.table import NucleusTable
+from napari_pluto.storage.objects.objects import are_within
+from napari_pluto.storage.positivity import GRADE_NAMES, Thresholds, grades
+
+ALL, UNTYPED = "all", "untyped"
+_STATES = 1 + len(GRADE_NAMES)
+
+
+@dataclass(frozen=True)
+class RegionScore:
+    """The counts of one type, or of all nuclei, in one region."""
+
+    region: str
+    type: str
+    count: int
+    grades: tuple[int, ...]
+    """How many are negative, 1+, 2+ and 3+."""
+    area_mm2: float
+    is_ki67_index: bool = False
+    """Whether these are tumour cells on IHC, by types that were not learned on H&E alone."""
+
+    @property
+    def is_scored(self) -> bool:
+        """Where nothing has been segmented, the count is not 0 but unknown."""
+        return bool(self.count or self.area_mm2)
+
+    @property
+    def measured(self) -> int:
+        return sum(self.grades)
+
+    @property
+    def positive(self) -> int:
+        return sum(self.grades[1:])
+
+    @property
+    def positive_percent(self) -> float | None:
+        return 100 * self.positive / self.measured if self.measured else None
+
+    @property
+    def h_score(self) -> float | None:
+        weighted = sum(grade * count for grade, count in enumerate(self.grades))
+        return 100 * weighted / self.measured if self.measured else None
+
+    @property
+    def per_mm2(self) -> float | None:
+        return self.count / self.area_mm2 if self.area_mm2 else None
+
+    @property
+    def figure_name(self) -> str:
+        return "Ki-67 index" if self.is_ki67_index else "Percent positive"
+
+
+def leading(scores: Sequence[RegionScore]) -> RegionScore:
+    """The first Ki-67 index that has cells, or else the first total."""
+    return next((score for score in scores if score.is_ki67_index and score.measured), scores[0])
+
+
+class Scorer:
+    """Finds once which nuclei are in which area, so that scoring them again is one count."""
+
+    def __init__(self, table: NucleusTable, areas: Sequence[Area]) -> None:
+        self.table, self.areas = table, list(areas)
+        self._members = _members(table, self.areas)
+        self._rows = np.concatenate([np.empty(0, np.int64), *self._members])
+        numbers = np.repeat(np.arange(len(areas)), [len(rows) for rows in self._members])
+        self._shape = len(areas), 1 + len(table.type_names), _STATES
+        self._bins = (numbers * self._shape[1] + 1 + table.type_codes[self._rows]) * _STATES + 1
+
+    def scores(self, stains: Stains, thresholds: Thresholds, column: str) -> list[RegionScore]:
+        """For each area the total, and then each type. Nuclei are graded by the measurement named `column`."""
+        graded = grades(self.table.values(column, stains), thresholds)[self._rows]
+        counts = np.bincount(self._bins + graded, minlength=np.prod(self._shape)).reshape(self._shape)
+        # A user's type must not pass for the total.
+        names = [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
+        is_untaught = self.table.types is not None and self.table.types.is_shipped
+        scores, tumour = [], self.table.tumour_types if stains.dab and not is_untaught else []
+        for area, by_type in zip(self.areas, counts, strict=True):
+            rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]
+            rows += [(UNTYPED, by_type[0])] if names and by_type[0].any() else []
+            scores += [
+                RegionScore(
+                    area.name, name, int(states.sum()), tuple(states[1:].tolist()), area.area_mm2, name in tumour
+                )
+                for name, states in rows
+            ]
+        return scores
+
+    def rows(self, area_number: int | None = None, type_name: str | None = None) -> Labels:
+        """The table's rows that are in one area or in any, and of one type or of all, in ascending order."""
+        rows = self._in_any if area_number is None else self._members[area_number]
+        if type_name is None or (type_name == ALL and ALL not in self.table.type_names):
+            return rows
+        names = self.table.type_names
+        return rows[self.table.type_codes[rows] == (names.index(type_name) if type_name in names else -1)]
+
+    def histogram(
+        self, values: Floats, edges: Floats, area_number: int | None = None, type_name: str | None = None
+    ) -> Labels:
+        """Values past the first or last edge count in the bin there."""
+        chosen = values[self.rows(area_number, type_name)]
+        return np.histogram(chosen[~np.isnan(chosen)].astype(float).clip(edges[0], edges[-1]), edges)[0]
+
+    def region_names(self) -> tuple[Labels, list[str]]:
+        """For each row a place in the list, or -1. A nucleus in overlapping areas has all their names."""
+        codes, names = np.full(len(self.table), -1), list[str]()
+        for area, rows in zip(self.areas, self._members, strict=True):
+            earlier, places = np.unique(codes[rows], return_inverse=True)
+            codes[rows] = len(names) + places
+            names += [area.name if code < 0 else f"{names[code]}; {area.name}" for code in earlier]
+        return codes, names
+
+    @cached_property
+    def _in_any(self) -> Labels:
+        return np.flatnonzero(np.bincount(self._rows, minlength=len(self.table)))
+
+
+def _members(table: NucleusTable, areas: Sequence[Area]) -> list[Labels]:
+    order = np.argsort(table.x)
+    x, y = table.x[order], table.y[order]
+
+    def inside(area: Area) -> Labels:
+        if area.geometry.is_empty:
+            return np.empty(0, np.int64)
+        left, top, right, bottom = area.geometry.bounds
+        start, stop = np.searchsorted(x, [left - 1, right + 1])
+        near = start + np.flatnonzero((y[start:stop] >= top - 1) & (y[start:stop] <= bottom + 1))
+        return np.sort(order[near[are_within(area.geometry, x[near], y[near])]])
+
+    return [inside(area) for area in areas]

@@ -1,0 +1,1 @@
+"""A scored slide as one HTML file."""

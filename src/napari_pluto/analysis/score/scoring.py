@@ -1,0 +1,214 @@
+"""What `score` returns."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import groupby
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from napari_pluto.analysis.score.areas import Area
+from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer, leading
+from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
+from napari_pluto.analysis.score.tables import SCORE_COLUMNS, Row, hotspot_row, score_row
+from napari_pluto.arrays import Floats, Labels
+from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
+from napari_pluto.project.store import SlideStore
+from napari_pluto.storage.nuclei.columns import keys_of
+from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
+from napari_pluto.storage.nuclei.score_settings import ScoreSettings
+from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.table import NucleusTable
+from napari_pluto.storage.objects.objects import SCHEMA, Objects
+from napari_pluto.storage.objects.store import Manifest
+from napari_pluto.storage.positivity import GRADE_NAMES, Grades, grades
+from napari_pluto.storage.segmentation.export import GRADE, REGION, TYPE, Details
+from napari_pluto.storage.segmentation.segmentation import Segmentation
+from napari_pluto.tables import write_table
+
+SHIPPED_TYPES_NOTE = (
+    "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
+    "Teach types on this stain in the viewer."
+)
+_EXPORTING = "Exporting"
+_FEW_CELLS = 100
+"""With fewer, chance alone moves a percentage by up to ten points."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A slide's nuclei and their scores. `dataclasses.replace` with other stains or settings runs no model."""
+
+    segmentation: Segmentation
+    scorer: Scorer
+    stains: Stains
+    settings: ScoreSettings
+    slide_store: SlideStore
+    left_out: Sequence[Area] = ()
+    """The regions that are holes in the others."""
+    is_tissue_edited: bool = False
+    """Whether the scored area is tissue that the user has painted."""
+    drawn_regions: Sequence[str] = ()
+    """The names of the scored regions, if they are the slide's own and were not given by the caller."""
+    is_whole_tissue: bool = False
+    """Whether there are no regions, not even holes."""
+    types_note: str = ""
+    """Says why the project's cell-types head was not used."""
+    advice: Sequence[str] = ()
+    """For a command's user: which of the slide's edits were applied, and any doubt about the stain."""
+
+    @property
+    def slide_name(self) -> str:
+        return self.slide_store.path.name
+
+    @property
+    def table(self) -> NucleusTable:
+        return self.scorer.table
+
+    @property
+    def areas(self) -> list[Area]:
+        return self.scorer.areas
+
+    @property
+    def has_dab(self) -> bool:
+        """Without it, as on H&E, nothing is positive or negative."""
+        return self.stains.dab is not None
+
+    @property
+    def manifest(self) -> Manifest | None:
+        return self.segmentation.store.manifest if self.segmentation.store else None
+
+    @property
+    def measures(self) -> list[Measure]:
+        return measures_for(self.stains)
+
+    def values(self, name: str) -> Floats:
+        """A measurement, by the name of its column, for each row of `table`."""
+        return self.table.values(name, self.stains)
+
+    @property
+    def graded(self) -> Measure:
+        """The measurement that makes a nucleus positive or negative."""
+        return MEASURES[self.settings.graded_column]
+
+    @property
+    def graded_values(self) -> Floats:
+        return self.values(self.graded.name)
+
+    @cached_property
+    def scores(self) -> list[RegionScore]:
+        return self.scorer.scores(self.stains, self.settings.thresholds, self.graded.name)
+
+    @cached_property
+    def grades(self) -> Grades:
+        """For each row of `table`."""
+        return grades(self.graded_values, self.settings.thresholds)
+
+    @cached_property
+    def edits(self) -> list[str]:
+        """What the user has changed by hand, of all that these scores rest on."""
+        is_edited = {
+            "nuclei": self.segmentation.has_corrections(),
+            "tissue": self.is_tissue_edited,
+            "cell types": self.table.types is not None and self.table.types.is_taught,
+        }
+        return [name for name in is_edited if is_edited[name]]
+
+    @property
+    def regions_note(self) -> str:
+        """Says that only the slide's drawn regions were scored. It is empty if that is not so."""
+        names = _some([f"'{name}'" for name in self.drawn_regions])
+        return f"Only the regions that are drawn on this slide are scored: {names}." if names else ""
+
+    @cached_property
+    def headlines(self) -> list[RegionScore]:
+        """For each area, its Ki-67 index, or else its total."""
+        return [leading(list(scores)) for _, scores in groupby(self.scores, lambda score: score.region)]
+
+    @property
+    def hotspot_type(self) -> str:
+        return leading(self.scores).type
+
+    @cached_property
+    def hotspots(self) -> list[Hotspot]:
+        rows = self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
+        size, least = self.settings.hotspot_diameter_um, self.settings.hotspot_min_cells
+        return find_hotspots(self.table, rows, self.grades > 0, size, least)
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What a reader of the scores should know."""
+        notes = [SHIPPED_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_shipped else []
+        if empty := [f"'{area.name}'" for area in self.areas if area.geometry.is_empty]:
+            notes.append(f"Nothing is left to score of {_some(empty)}: off the slide, or all left out.")
+        if missed := [_sized(area.name, area.unsegmented_mm2) for area in self.areas if area.unsegmented_mm2]:
+            notes.append(f"Not segmented, and so not counted: {_some(missed)}.")
+        if unmeasured := np.count_nonzero(~self.table.is_measured[self.scorer.rows()]):
+            notes.append(f"Nuclei that are counted but not measured yet: {unmeasured:,}.")
+        if self.table.types and (untyped := np.count_nonzero(self.table.type_codes[self.scorer.rows()] < 0)):
+            notes.append(f"Nuclei that have no type yet, and count only in the total: {untyped:,}.")
+        if few := [f"'{each.region}'" for each in self.headlines if each.is_ki67_index and each.measured < _FEW_CELLS]:
+            notes.append(f"The Ki-67 index of {_some(few)} rests on under {_FEW_CELLS} cells.")
+        if self.left_out:
+            notes.append(f"Left out: {_some([_sized(area.name, area.area_mm2) for area in self.left_out])}.")
+        return notes + [note for note in (self.types_note, self.regions_note) if note]
+
+    def export(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
+        """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
+        self.write_nuclei(Path(path), progress_for(on_progress))
+
+    def write_nuclei(self, path: Path, progress: Progress = SILENT) -> None:
+        measures = [each.name for each in self.measures if each.name not in SCHEMA.names]
+        labels = [TYPE, GRADE, REGION] if self.has_dab else [TYPE, REGION]
+        colours = self.table.types.colours if self.table.types else {}
+        codes, names = self.scorer.region_names()
+        add = partial(self._with_details, codes, pa.array(names, pa.string()))
+        self.segmentation.export(path, partial(progress.stage, _EXPORTING), Details(measures, labels, add, colours))
+
+    def write_scores(self, path: str | os.PathLike[str]) -> None:
+        write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])
+
+    def score_rows(self, slide: str) -> list[Row]:
+        return [score_row(slide, score) + self._made_with for score in self.scores]
+
+    def hotspot_rows(self, slide: str) -> list[Row]:
+        kind, spots = self.hotspot_type, enumerate(self.hotspots, start=1)
+        return [hotspot_row(slide, rank, kind, spot, self.settings) + self._made_with for rank, spot in spots]
+
+    @cached_property
+    def _made_with(self) -> Row:
+        thresholds = (least if self.has_dab else None for least in self.settings.thresholds)
+        head, quality = (self.manifest.head_name, self.manifest.quality) if self.manifest else (None, None)
+        types_head = self.table.types.head if self.table.types else None
+        return [*thresholds, types_head, self.table.mpp, head, quality, 1 if self.edits else 0]
+
+    def _with_details(self, region_codes: Labels, region_names: pa.Array, objects: Objects) -> Objects:
+        rows, table = self.table.rows_of(objects.table["id"].to_numpy()), objects.table
+        known = np.flatnonzero(rows >= 0)
+        # An id may have gone to another nucleus since the table was loaded.
+        known = known[self.table.key[rows[known]] == keys_of(objects)[known]]
+
+        def column(values: np.ndarray, unknown: float) -> np.ndarray:
+            found = np.full(len(rows), unknown, type(unknown))
+            found[known] = values[rows[known]]
+            return found
+
+        for name in (name for name in MEASURES if name not in SCHEMA.names):
+            values = column(self.values(name), np.nan).round(4)
+            table = table.append_column(name, pa.array(values, from_pandas=True))
+        labels = ((TYPE, self.table.type_codes, self.table.type_names), (GRADE, self.grades, GRADE_NAMES))
+        for name, codes, names in (*labels, (REGION, region_codes, region_names)):
+            chosen = column(codes, -1)
+            table = table.append_column(name, pa.array(names, pa.string()).take(pa.array(chosen, mask=chosen < 0)))
+        return Objects(table)
+
+
+def _sized(name: str, mm2: float) -> str:
+    return f"'{name}' ({mm2:.3g} mm²)"
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:3]) + (f" and {len(items) - 3:,} more" if items[3:] else "")

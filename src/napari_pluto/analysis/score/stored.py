@@ -1,0 +1,73 @@
+"""Counting what is stored for a slide, in its regions. It needs no model."""
+
+from collections.abc import Sequence
+
+import shapely
+
+from napari_pluto.analysis.score.areas import (
+    TISSUE,
+    coverage_of,
+    is_left_out,
+    left_out_areas,
+    measure_area,
+    outline_areas,
+    without_holes,
+)
+from napari_pluto.analysis.score.counts import Scorer
+from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.analysis.stains.estimate import stains_for
+from napari_pluto.analysis.tissue.finding import find_tissue, tissue_without_margin
+from napari_pluto.errors import PlutoError
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.nuclei.score_settings import ScoreSettings
+from napari_pluto.storage.nuclei.table import NucleusTable
+from napari_pluto.storage.segmentation.segmentation import Segmentation
+
+
+def scoring_of(
+    store: SlideStore,
+    found: Segmentation,
+    regions: Sequence[NamedRegion],
+    settings: ScoreSettings,
+    table: NucleusTable,
+    progress: Progress = SILENT,
+) -> Scoring:
+    """There is one area for each region that is not left out, or else one for the tissue."""
+    mpp, tissue = store.require_mpp(), find_tissue(store, progress, is_corrected=found.is_corrected)
+    coverage = coverage_of(tissue.region, found.source)
+    if outlined := outline_areas(regions, _whole(store)):
+        areas = [measure_area(region, region.geometry, coverage, mpp) for region in outlined]
+    else:
+        # Nuclei count up to the mask's edge, but its margin is glass.
+        extent = without_holes(tissue_without_margin(store, is_corrected=found.is_corrected), regions)
+        areas = [measure_area(NamedRegion(without_holes(tissue.region, regions), TISSUE), extent, coverage, mpp)]
+    return Scoring(
+        segmentation=found,
+        scorer=Scorer(table, areas),
+        stains=stains_for(store, settings, progress),
+        settings=settings,
+        slide_store=store,
+        left_out=left_out_areas(regions, _whole(store), mpp),
+        is_whole_tissue=not regions,
+        is_tissue_edited=tissue.is_corrected and not outlined,
+        drawn_regions=[region.name for region in outlined if region.id],
+    )
+
+
+def area_to_segment(slide: Slide | SlideStore, regions: Sequence[NamedRegion]) -> shapely.Geometry | None:
+    """None for the slide's tissue."""
+    if all(map(is_left_out, regions)):
+        return None
+    area = shapely.union_all([region.geometry for region in outline_areas(regions, _whole(slide))])
+    if not area.area:
+        raise PlutoError(
+            f"The regions lie outside {slide.path.name}, or are all left out. Give them in the slide's level-0 pixels."
+        )
+    return area
+
+
+def _whole(slide: Slide | SlideStore) -> shapely.Polygon:
+    return shapely.box(0, 0, slide.width, slide.height)

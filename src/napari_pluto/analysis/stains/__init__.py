@@ -1,0 +1,1 @@
+"""Estimating the colours of a slide's stains and background."""

@@ -1,0 +1,117 @@
+"""Estimating the background and the stains' colours from pixels. docs/scoring.md describes the method."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from napari_pluto.arrays import Floats, Mask, Pixels
+from napari_pluto.errors import PlutoError
+from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, DAB, HAEMATOXYLIN, Stains, Triple, unit
+
+FIT_VERSION = 1
+"""Raise it with any change to the estimates, so that those which are cached are made again."""
+_LIGHTEST_PERCENTILE, _NEARLY = 98, 0.94
+"""The very lightest pixels are noise, or halos from sharpening, so the white is that of all those nearly as light."""
+_STAINED = 0.15
+"""An optical density."""
+_BLACK = 20
+"""A pixel this dark in any channel has lost its colour."""
+_BLUE = 0.87
+"""The most that a blue pixel absorbs of blue, for what it does of red. Dense DAB, which is black, is nearer 1."""
+_BROWN = 1.5
+_LEAST_SHARE = 0.003
+"""Of the pixels. Fewer of one colour are taken for noise."""
+_DAB_IN_BLUE = 0.1
+"""What dark blue nuclei may read as: half of the first threshold."""
+_SPREAD_OF_BLUE = 0.15
+_PINK_SHARE = 0.1
+
+
+def fit_white(fields: Sequence[Pixels]) -> Triple:
+    pixels = _flat(fields)
+    lightness = pixels.sum(axis=1, dtype=int)
+    return _level(np.median(pixels[lightness >= _NEARLY * np.percentile(lightness, _LIGHTEST_PERCENTILE)], axis=0))
+
+
+def fit_stains(fields: Sequence[Pixels]) -> Stains:
+    """The standard stains, changed only so far that neither the background nor dark blue reads as DAB."""
+    white, pixels = fit_white(fields), _flat(fields)
+    densities = _densities(pixels, white)
+    haze = max(0.0, float(np.median(Stains().densities(densities[densities.mean(axis=1) < _STAINED])[1])))
+    white = _level(white * 10 ** (-haze * np.array(DAB)))
+    densities = _densities(pixels, white)
+    first, second = Stains().densities(densities)
+    if (is_blue := _are_blue(densities, pixels)).mean() < _LEAST_SHARE:
+        return Stains(white=white)
+    strengths, leaks = first[is_blue], second[is_blue] / first[is_blue]
+    # Weakly positive nuclei are blue too, and may be the most. They stand apart from the bluest.
+    leak = min(np.median(leaks), np.percentile(leaks, 10, method="nearest") + _SPREAD_OF_BLUE)
+    turn = max(0, leak - _DAB_IN_BLUE / np.percentile(strengths[leaks <= leak], 90))
+    return Stains(haematoxylin=unit(HAEMATOXYLIN + turn * np.array(DAB)), white=white)
+
+
+def fit_stain_vectors(fields: Sequence[Pixels]) -> Stains:
+    """The bluest and the brownest colours, much as in Macenko's method. A stain that is absent stays standard."""
+    white, pixels = fit_white(fields), _flat(fields)
+    densities = _densities(pixels, white)
+    red, _, blue = densities.T
+    kinds = ((_are_blue(densities, pixels), red, blue), (_are_brown(densities, pixels), blue, red))
+    found: list[Triple | None] = []
+    for is_stain, strong, weak in kinds:
+        if is_stain.mean() < _LEAST_SHARE:
+            found.append(None)
+            continue
+        impurity = weak[is_stain] / strong[is_stain]
+        found.append(unit(densities[is_stain][impurity <= np.percentile(impurity, 25)].mean(axis=0).clip(0)))
+    if not any(found):
+        raise PlutoError("Nothing here is blue or brown. Go to an area with both stains and some background.")
+    return Stains(haematoxylin=found[0] or HAEMATOXYLIN, dab=found[1] or DAB, white=white)
+
+
+def blue_strength(fields: Sequence[Pixels]) -> float:
+    """The haematoxylin of the darker blue pixels, or 0 if hardly any are blue."""
+    pixels = _flat(fields)
+    densities = _densities(pixels, fit_white(fields))
+    if (is_blue := _are_blue(densities, pixels)).mean() < _LEAST_SHARE:
+        return 0
+    return float(np.percentile(Stains().densities(densities[is_blue])[0], 75))
+
+
+def has_brown(fields: Sequence[Pixels]) -> bool:
+    pixels = _flat(fields)
+    return bool(_are_brown(_densities(pixels, fit_white(fields)), pixels).mean() >= _LEAST_SHARE)
+
+
+def looks_like_h_and_e(fields: Sequence[Pixels]) -> bool:
+    """Eosin absorbs far more green than red or blue, as neither haematoxylin nor DAB does."""
+    # A field without glass has a pink white.
+    red, green, blue = fit_white(fields)
+    pixels = _flat(fields)
+    densities = _densities(pixels, (red, max(green, (red + blue) / 2), blue))
+    red, green, blue = densities.T
+    is_stained = green > _STAINED / 2
+    pink = np.count_nonzero(is_stained & (green > 1.5 * red) & (green > 1.2 * blue))
+    return bool(pink > max(_PINK_SHARE * is_stained.sum(), 3 * _are_brown(densities, pixels).sum()))
+
+
+def _are_brown(densities: Floats, pixels: Pixels) -> Mask:
+    red, green, blue = densities.T
+    return (blue > 2 * _STAINED) & (blue > _BROWN * red) & (blue > green) & (pixels.min(axis=1) > _BLACK)
+
+
+def _are_blue(densities: Floats, pixels: Pixels) -> Mask:
+    red, _, blue = densities.T
+    return (Stains().densities(densities)[0] > _STAINED) & (blue < _BLUE * red) & (pixels.min(axis=1) > _BLACK)
+
+
+def _flat(fields: Sequence[Pixels]) -> Pixels:
+    return np.concatenate([field.reshape(-1, 3) for field in fields])
+
+
+def _densities(pixels: Pixels, white: Triple) -> Floats:
+    return ABSORBANCE_OF[pixels] + np.log10(np.divide(white, 255)).astype(np.float32)
+
+
+def _level(colour: Floats) -> Triple:
+    red, green, blue = colour.round(1).clip(1, 255).tolist()
+    return red, green, blue

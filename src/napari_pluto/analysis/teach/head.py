@@ -1,0 +1,63 @@
+"""Keeping what was taught as a tile head, among the user's own."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+
+from napari_pluto import locations
+from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.teach.examples import Lesson
+from napari_pluto.analysis.teach.fit import Taught
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from napari_pluto.models.cards import SUFFIX, DataCredit, list_heads
+from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, save_classifier
+from napari_pluto.models.heads.novelty import fit_novelty
+
+_SAFE_NAME = re.compile(r"\w([\w .+-]{0,58}[\w+])?")
+
+
+def new_head_path(name: str) -> Path:
+    return new_path(name, "head", locations.heads_dir(), list_heads())
+
+
+def new_path(name: str, noun: str, folder: Path, taken: Iterable[Path]) -> Path:
+    """Refuses a name that is no safe file name everywhere, or that is taken."""
+    name = unicodedata.normalize("NFC", name.strip()).removesuffix(SUFFIX)
+    if not _SAFE_NAME.fullmatch(name) or PureWindowsPath(name).is_reserved():
+        raise PlutoError(f"Name the {noun} with up to 60 letters, digits, spaces and dashes, such as tumour-stroma.")
+    # Folded, because Windows and macOS take names that differ in case for one file.
+    if any(unicodedata.normalize("NFC", path.stem).casefold() == name.casefold() for path in taken):
+        raise PlutoError(f"There is a {noun} '{name}' already. Choose another name.")
+    return folder / f"{name}{SUFFIX}"
+
+
+def save_taught_head(
+    name: str, tissue: str, slide_path: Path, features: Features, lesson: Lesson, taught: Taught
+) -> Path:
+    """Save the weights that drew the map. The head treats all of this slide's embedded tissue as familiar."""
+    assert taught.weights is not None
+    slide = slide_path.name.encode(errors="replace").decode()
+    counts = {each.name: int(count) for each, count in zip(lesson.classes, taught.marked, strict=True) if count}
+    marked = ", ".join(f"{each} {count:,}" for each, count in counts.items())
+    credit = DataCredit(
+        name=slide,
+        credit="the user",
+        licence="unstated",
+        images=taught.examples,
+        labels=f"Tiles under the user's drawings: {marked}",
+    )
+    card = ClassifierCard(
+        kind="tiles",
+        description=f"Taught by example on {taught.examples:,} tiles of {slide}.",
+        tissue=" ".join(tissue.split()) or f"tissue like that of {slide}",
+        classes=tuple(counts),
+        embedding=EmbeddingSettings(**features.embeddings.origin.settings),
+        backbone_identity=features.embeddings.origin.backbone_identity,
+        training_data=(credit,),
+        limits="Taught on one slide, and not validated. Check its map on every other slide.",
+    )
+    head = Classifier(card, taught.weights | fit_novelty(features.sample))
+    save_classifier(path := new_head_path(name), head)
+    return path

@@ -1,0 +1,1 @@
+"""Finding the tissue that the other analyses visit."""

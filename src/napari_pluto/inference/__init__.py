@@ -1,1 +1,0 @@
-"""The engine that the viewer, the command line and Python all run."""

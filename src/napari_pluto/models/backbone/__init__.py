@@ -1,0 +1,1 @@
+"""The frozen vision transformer: its files, its settings and its encoders."""

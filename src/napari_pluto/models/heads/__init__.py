@@ -1,0 +1,1 @@
+"""The small heads that classify tiles, slides and nuclei."""

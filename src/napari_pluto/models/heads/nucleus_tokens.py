@@ -1,0 +1,135 @@
+"""The backbone's tokens at nuclei.
+
+A token of the usual grid is about as wide as a nucleus and seldom lies on one. So each nucleus gets a token of its
+own, cut around its centre, which passes through the blocks beside the grid. It attends to the grid and nothing attends
+to it, so a nucleus's tokens do not depend on which others are asked for.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.errors import Check, ModelError
+from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
+from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
+from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES, OnDownload
+from napari_pluto.models.backbone.vit import Backbone
+from napari_pluto.models.cards import BackboneRecord
+from napari_pluto.models.heads.cell_types import TokenSettings
+from napari_pluto.models.runtime.device import (
+    Lanes,
+    choose_device,
+    fastest_dtype,
+    gains_from_int8,
+    lanes_for,
+    out_of_memory,
+)
+from napari_pluto.models.runtime.sample_tiles import sample_tiles
+
+Read = Callable[[int, int, int, int], Pixels]
+"""Gives the pixels from a left and top to a right and bottom, which are all within the image."""
+_PATCHES_A_WINDOW = 15
+"""A window is one patch wider, so that the patch around any nucleus in it is whole."""
+_MOST_AT_ONCE = 512
+_SAMPLE_PATCHES = 7
+
+
+@dataclass(frozen=True)
+class TokenReader:
+    backbone: Backbone
+    settings: TokenSettings
+    device: torch.device
+
+    @property
+    def width(self) -> int:
+        return self.settings.groups * self.backbone.width
+
+    def lanes(self, most: int) -> AbstractContextManager[Lanes]:
+        return lanes_for(self.device, most)
+
+    def read(self, read: Read, size: tuple[int, int], points: Floats, check: Check = lambda: None) -> Floats:
+        """(N, width), at (N, 2) x and y in an image of that width and height, all at the settings' mpp."""
+        patch = self.settings.patch_size
+        side, extent = _PATCHES_A_WINDOW * patch, np.array(size)
+        points = points.clip(0, extent - 1e-3)
+        # The last window takes in a narrow remainder, which would have no context by itself.
+        last = np.maximum((extent + side // 2) // side - 1, 0)
+        places = np.minimum(points // side, last).astype(int)
+        tokens = np.empty((len(points), self.width), np.float32)
+        for place in np.unique(places, axis=0):
+            start = place * side - patch // 2
+            stop = start + patch * (1 - (-np.where(place == last, extent - place * side, side) // patch))
+            pixels = read(*np.maximum(start, 0).tolist(), *np.minimum(stop, extent).tolist())
+            (left, top), (right, below) = np.maximum(-start, 0), np.maximum(stop - extent, 0)
+            pixels = np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric")
+            inside = np.flatnonzero((places == place).all(axis=1))
+            for rows in np.split(inside, range(_MOST_AT_ONCE, len(inside), _MOST_AT_ONCE)):
+                check()
+                try:
+                    tokens[rows] = self._in_window(pixels, points[rows] - start)
+                except torch.OutOfMemoryError as error:
+                    raise out_of_memory(self.device) from error
+        return tokens
+
+    @torch.inference_mode()
+    def _in_window(self, pixels: Pixels, points: Floats) -> Floats:
+        patch, backbone = self.settings.patch_size, self.backbone
+        corners = np.rint(points).astype(int) - patch // 2
+        patches = np.stack([pixels[y : y + patch, x : x + patch] for x, y in corners])
+        height, width = pixels.shape[:2]
+        centres = np.mgrid[:height:patch, :width:patch][::-1].reshape(2, -1).T + patch / 2
+        offsets = torch.tensor(points[:, None] - centres, dtype=torch.float32, device=self.device)
+
+        # A token is its pixels' projection plus its place's, so black pictures let one place be swapped for another.
+        grid, places = self._embed_with_black(pixels[None])
+        own, no_place = self._embed_with_black(patches)
+        nearness = (1 - offsets.abs() / patch).clamp(min=0).prod(dim=2)
+        own = own[:, -1] - no_place[-1] + nearness / nearness.sum(dim=1, keepdim=True) @ places[-len(centres) :]
+        tokens, first_own = torch.cat([grid[0], own])[None].to(backbone.dtype), grid.shape[1]
+        mask = tokens.new_zeros(1, 1, 1, tokens.shape[1])
+        mask[..., first_own:] = -torch.inf
+
+        squares = offsets.square().sum(dim=2) * self.settings.mpp**2
+        shares = [(squares / (-2 * spread**2)).softmax(dim=1) for spread in self.settings.context_um]
+        groups = []
+        for number, block in enumerate(backbone.vit.blocks[: max(self.settings.blocks)], start=1):
+            tokens = block(tokens, attn_mask=mask)
+            if number in self.settings.blocks:
+                normed = backbone.vit.norm(tokens[0]).float()
+                around = normed[first_own - len(centres) : first_own]
+                groups += [normed[first_own:], *(each @ around for each in shares)]
+        return torch.cat(groups, dim=1).cpu().numpy()
+
+    def _embed_with_black(self, pictures: Pixels) -> tuple[Tensor, Tensor]:
+        batch = torch.from_numpy(np.concatenate([pictures, np.zeros_like(pictures[:1])])).to(self.device)
+        tokens = self.backbone.embed(batch.permute(0, 3, 1, 2) / 255, self.settings.patch_size).float()
+        return tokens[:-1], tokens[-1]
+
+
+def load_token_reader(
+    settings: TokenSettings, which: BackboneRecord | str, device: str = "auto", on_download: OnDownload | None = None
+) -> TokenReader:
+    """On the backbone that a head's card records, or for a new head on one that is named."""
+    chosen = choose_device(device)
+    backbone = open_backbone(which, on_download) if isinstance(which, str) else backbone_of(which, on_download)
+    if not isinstance(which, str) and which.fingerprint != backbone.record.fingerprint:
+        raise ModelError(
+            f"These cell types work only on the backbone they were trained on, {which.id} at revision "
+            f"{which.revision[:8]}, and the loaded weights differ. Set PLUTO_BACKBONE to that file."
+        )
+    if max(settings.blocks) > backbone.depth:
+        raise ModelError(f"The backbone has no block {max(settings.blocks)}. Give blocks up to {backbone.depth}.")
+    backbone.fuse(max(settings.blocks))
+    try:
+        backbone.to(chosen).set_precision(fastest_dtype(chosen))
+    except torch.OutOfMemoryError as error:
+        raise out_of_memory(chosen) from error
+    if gains_from_int8(chosen) and backbone.record.id in INT8_BACKBONES:
+        samples = torch.from_numpy(sample_tiles(_SAMPLE_PATCHES * settings.patch_size, 8)).permute(0, 3, 1, 2) / 255
+        blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, settings.patch_size))
+    return TokenReader(backbone, settings, chosen)

@@ -1,0 +1,1 @@
+"""The heads that outline nuclei and glands."""

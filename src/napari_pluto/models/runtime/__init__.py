@@ -1,0 +1,1 @@
+"""Devices, precisions and the kernels that make models fast."""

@@ -1,0 +1,243 @@
+"""One open slide: its layers, and its results for each kind of object."""
+
+from pathlib import Path
+from typing import Any
+
+import napari
+import numpy as np
+import shapely
+from napari.layers import Image, Layer, Shapes
+from qtpy.QtCore import QObject, Signal
+
+from napari_pluto.analysis.segment.lookup import find_store
+from napari_pluto.geometry import Box
+from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
+from napari_pluto.models.runtime.quality import BALANCED
+from napari_pluto.plugin.app.choices import SlideChoices
+from napari_pluto.plugin.app.object_results import Results
+from napari_pluto.plugin.io.reader import OWNER_KEY, SLIDE_KEY, owner_name, placement
+from napari_pluto.plugin.layers.overlay import forget_tiles
+from napari_pluto.plugin.layers.shapes import shapes_region
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.project.project import Project
+from napari_pluto.project.store import SlideStore
+from napari_pluto.slide.slide import Slide
+from napari_pluto.slide.tiling import TileIndex
+from napari_pluto.storage.objects.store import Store, open_store, stores_of
+
+LEFT_OUT_EDITS = (
+    "The last run left out your corrections and other edits. They are counted here, so its numbers may differ."
+)
+
+
+def fit_view(viewer: napari.Viewer, image: Image) -> None:
+    corners, camera = image.extent.world[:, -2:], viewer.scene.camera
+    camera.center = (0, *corners.mean(axis=0))
+    camera.zoom = 0.95 * (viewer.canvas.size / (np.ptp(corners, axis=0) + image.scale[-2:])).min()
+
+
+class Document(Part, QObject):
+    changed = Signal()
+
+    def __init__(self, viewer: napari.Viewer, image: Image, store: SlideStore, parent: QObject) -> None:
+        super().__init__(parent)
+        self.viewer, self.image, self.store = viewer, image, store
+        self.choices = SlideChoices(store)
+        self.results = {name: Results(kind, viewer, image, store, self) for name, kind in OBJECT_KINDS.items()}
+        self.nuclei = self.chosen = self.results[NUCLEI.name]
+        """The chosen kind is the one that is counted, exported and corrected."""
+        self.regions: Shapes | None = None
+        self._attached: list[Layer] = []
+        self._put_away: list[Layer] | None = None
+        """While another slide is shown: the layers that were visible."""
+        for results in self.results.values():
+            results.changed.connect(self.changed)
+
+    @property
+    def slide(self) -> Slide:
+        return self.image.metadata[SLIDE_KEY]
+
+    @property
+    def is_loading(self) -> bool:
+        return any(results.is_loading for results in self.results.values())
+
+    @property
+    def layers(self) -> list[Layer]:
+        mine = (self.image, *(results.outlines for results in self.results.values()), self.regions, *self._attached)
+        return [layer for layer in mine if layer is not None and layer in self.viewer.layers]
+
+    def attach(self, layer: Layer) -> None:
+        """Have a layer hidden, rescaled and closed with this slide. The caller adds it to the viewer."""
+        if layer not in self._attached:
+            self._attached.append(layer)
+        if self._put_away is not None and layer.visible:
+            self._put_away.append(layer)
+            layer.visible = False
+
+    def set_shown(self, shown: bool) -> None:
+        """Hide all of this slide's layers, or bring back those that were visible then."""
+        if shown:
+            layers, self._put_away = self._put_away or [], None
+        else:
+            layers = [layer for layer in self.layers if layer.visible]
+            self._put_away = [*(self._put_away or []), *layers]
+            for results in self.results.values():
+                if results.overlay:
+                    results.overlay.drop_drawings()
+        for layer in layers:
+            layer.visible = shown
+
+    def restore(self) -> None:
+        """Show the slide's latest results, at the resolution that it has in its project."""
+        if self.store.mpp and self.store.mpp != self.slide.mpp:
+            self._rescale(self.store.mpp)
+        self.image.metadata[SLIDE_KEY] = self.store.slide
+        if self.store.mpp:
+            self._show_latest()
+
+    def opening_notes(self) -> list[str]:
+        """How the slide's last run differs from what the user would expect."""
+        mpp, recorded, notes = self.slide.mpp, self.slide.recorded_mpp, []
+        if recorded and mpp != recorded:
+            notes.append(f"This uses the microns per pixel that you last chose. The file says {recorded:g}.")
+        for kind, results in self.results.items():
+            if results.store and not self.choices.results_head(kind).is_file():
+                old, new = results.store.manifest.head_name, self.choices.head(kind).stem
+                notes.append(f"The head '{old}', which found these {kind}, is gone. Segmenting again uses '{new}'.")
+        if self.choices.left_out_edits():
+            notes.append(LEFT_OUT_EDITS)
+        return notes
+
+    def set_mpp(self, mpp: float) -> None:
+        """Make it the slide's own. The view does not move, and results that were made at another mpp are put away."""
+        self.store.choose(mpp=mpp)
+        self.restore()
+
+    def import_edits(self, source: Project) -> list[str]:
+        for results in self.results.values():
+            results.put_away()
+        forget_tiles()
+        try:
+            copied = self.store.project.import_edits(self.store, source)
+            if (mpp := self.store.entry.mpp) != self.store.mpp:
+                self.store.choose(mpp=mpp)
+            return copied
+        finally:
+            self.restore()
+
+    def _rescale(self, mpp: float) -> None:
+        slide = self.image.metadata[SLIDE_KEY] = self.slide.with_mpp(mpp)
+        before = self.image.scale[-1]
+        factor = mpp / before
+        for results in self.results.values():
+            results.put_away()
+        for layer in dict.fromkeys([*self.layers, *self._attached]):
+            # Dividing first keeps a scale that was the old mpp exactly at the new one.
+            layer.scale, layer.translate = layer.scale / before * mpp, layer.translate * factor
+            layer.units = placement(slide)["units"]
+        if self.image.visible:
+            camera = self.viewer.scene.camera
+            camera.center, camera.zoom = tuple(np.multiply(camera.center, factor)), camera.zoom / factor
+
+    def _show_latest(self) -> None:
+        usable = [store for store in stores_of(self.store.folder) if store.manifest.mpp == self.slide.mpp]
+        for name, results in self.results.items():
+            latest = next((store for store in usable if store.manifest.kind == name), None)
+            results.show_store(latest and (self._made_as_chosen(name) or latest))
+            if results.exists or results is self.nuclei:
+                results.ensure_outlines()  # The index is read meanwhile.
+        self.choose(next((name for name, results in self.results.items() if results.exists), NUCLEI.name))
+
+    def _made_as_chosen(self, kind: str) -> Store | None:
+        """Files' times change when a project is copied, so they cannot say which results are the slide's."""
+        quality = self.choices.quality()
+        found = find_store(self.store, self.choices.results_head(kind), quality) if self.store.mpp else None
+        return found if found and (found.manifest.quality or BALANCED.name) == quality else None
+
+    def show_chosen(self, kind: str) -> bool:
+        """Show the stored results of the slide's head and quality. Gives whether there are any."""
+        if found := self._made_as_chosen(kind):
+            self.show_store(found)
+        return found is not None
+
+    def choose(self, kind: str) -> None:
+        self.chosen = self.results[kind]
+        self.changed.emit()
+
+    def show_store(self, store: Store) -> None:
+        """Show it as the results of its kind, and choose that kind."""
+        results = self.results[store.manifest.kind]
+        results.show_store(store)
+        results.ensure_outlines()
+        self.choose(results.kind.name)
+
+    def show_stored(self, folder: Path, tile: TileIndex | None) -> None:
+        """Show objects that a job is writing, in a folder within the slide's. Other kinds of result are left alone."""
+        folder = self.store.folder / folder
+        showing = [each for each in self.results.values() if each.store and each.store.folder == folder]
+        if showing and tile is not None:
+            showing[0].show_tiles([tile])
+        elif folder.parent == self.store.folder and (folder / "manifest.json").exists():
+            self.show_store(open_store(folder))
+
+    def show_corrections(self) -> None:
+        """Show at once what was just written to the corrections. Any other edit is noticed within seconds."""
+        for results in self.results.values():
+            results.show_corrections()
+        self.changed.emit()
+
+    def start_drawing(self) -> None:
+        if self.regions not in self.layers:
+            self.regions = self.viewer.add_shapes(
+                name=f"Regions ({self.slide.path.stem})",
+                face_color="transparent",
+                edge_color="yellow",
+                metadata={OWNER_KEY: owner_name(self.slide)},
+                **placement(self.slide),
+            )
+        assert self.regions is not None
+        self.regions.current_edge_width = 3 / self.viewer.scene.camera.zoom / self.regions.scale[-1]
+        self.regions.visible = True
+        self.viewer.layers.selection.active = self.regions
+        self.regions.mode = "add_polygon_lasso"
+
+    def drawn_region(self) -> shapely.Geometry:
+        """What is drawn on every visible Shapes layer but another slide's, in level-0 pixels."""
+        return shapes_region(self.drawn_layers(), self.to_slide)
+
+    def drawn_layers(self) -> list[Shapes]:
+        shapes = [layer for layer in self.viewer.layers if isinstance(layer, Shapes) and layer.visible]
+        mine = owner_name(self.slide)
+        return [layer for layer in shapes if layer.metadata.get(OWNER_KEY, mine) == mine]
+
+    def view(self) -> Box:
+        """What the canvas shows, in level-0 pixels. It may reach past the slide."""
+        camera = self.viewer.scene.camera
+        half = np.divide(self.viewer.canvas.size, 2 * camera.zoom)
+        corners = np.array(
+            [self.to_slide(camera.center[-2:] + half * signs) for signs in ((1, 1), (1, -1), (-1, 1), (-1, -1))]
+        )
+        return Box(*corners.min(axis=0).tolist(), *corners.max(axis=0).tolist())
+
+    def fit_view(self) -> None:
+        fit_view(self.viewer, self.image)
+
+    def look_at(self, box: Box) -> None:
+        """Fill the view with a level-0 box, and a margin around it."""
+        camera, (x, y) = self.viewer.scene.camera, box.centre
+        camera.center = (0, *self.image.data_to_world((y - 0.5, x - 0.5)))
+        camera.zoom = 0.8 * (self.viewer.canvas.size / (self.image.scale[-2:] * [box.height, box.width])).min()
+
+    def to_slide(self, world: Any) -> tuple[float, float]:
+        row, column = self.image.world_to_data(world)[-2:]
+        return float(column) + 0.5, float(row) + 0.5
+
+    def close(self) -> None:
+        for results in self.results.values():
+            results.put_away()
+        forget_tiles()
+        # The user's drawings stay: they are the user's to delete.
+        for layer in self.layers:
+            if layer is not self.image and layer is not self.regions:
+                self.viewer.layers.remove(layer)
+        self.deleteLater()

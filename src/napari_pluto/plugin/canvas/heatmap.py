@@ -1,0 +1,130 @@
+"""One colour a tile, as a layer over its slide."""
+
+from typing import Any
+
+import numpy as np
+from napari.layers import Image
+from napari.utils.colormaps import Colormap
+from numpy.typing import ArrayLike
+from qtpy.QtCore import QObject, Signal
+
+from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.io.reader import placement
+from napari_pluto.plugin.widgets.heatmap_colours import Limits, look_up, opaque, value_colours
+from napari_pluto.storage.embeddings.tiles import Raster, Tiles
+
+OPACITY = 0.6
+_HEATMAP_KEY = "napari_pluto.heatmap"
+_NOTHING = (1, 1, 4)
+
+
+class Heatmap(QObject):
+    """It has a pixel for each square of the tiles' grid. Showing it hides the slide's other heatmaps.
+
+    Keep one for as long as the slide is open: a new layer takes far longer than new colours.
+    """
+
+    changed = Signal()
+    """It was hidden or shown, or its opacity changed, perhaps through napari's own controls."""
+
+    def __init__(self, document: Document, name: str) -> None:
+        super().__init__()
+        self.document = document
+        self.raster: Raster | None = None
+        self._tiles: Tiles | None = None
+        self.layer = Image(
+            np.zeros(_NOTHING, np.uint8),
+            name=f"{name} ({document.slide.path.stem})",
+            rgb=True,
+            multiscale=False,
+            contrast_limits=(0, 255),
+            interpolation2d="nearest",
+            opacity=OPACITY,
+            metadata={_HEATMAP_KEY: True},
+            **placement(document.slide),
+        )
+        self.layer.events.visible.connect(self._hide_others)
+        self.layer.events.visible.connect(self._announce)
+        self.layer.events.opacity.connect(self._announce)
+
+    @property
+    def is_shown(self) -> bool:
+        return self.layer.visible and self.layer in self.document.viewer.layers
+
+    def show_classes(self, tiles: Tiles, winners: Labels, colours: ArrayLike) -> None:
+        """`colours` is (C, 3), from 0 to 255. A winner of -1 leaves its tile clear."""
+        self.show_colours(tiles, look_up(opaque(colours), winners))
+
+    def show_values(
+        self, tiles: Tiles, values: Floats, colormap: str | Colormap, limits: Limits, threshold: float | None = None
+    ) -> None:
+        """`colormap` is one of napari's, or `DIVERGING`. Tiles under the threshold are clear."""
+        self.show_colours(tiles, value_colours(values, colormap, limits, threshold))
+
+    def show_colours(self, tiles: Tiles, colours: Pixels) -> None:
+        """`colours` is (N, 3), or (N, 4) with opacities."""
+        if not len(tiles):
+            return self.remove()
+        if tiles is not self._tiles:
+            self.place(tiles, tiles.raster())
+        assert self.raster is not None
+        self.layer.data = look_up(colours if colours.shape[1] == 4 else opaque(colours), self.raster.index)
+        self.set_shown(True)
+
+    def set_shown(self, shown: bool) -> None:
+        """Hide it, or bring back its last colours, even if the user has deleted the layer."""
+        if not shown or self.raster is None:
+            if self.layer.visible:
+                self.layer.visible = False
+        elif not self.is_shown and self.document.image in self.document.viewer.layers:  # It may be closing.
+            self.layer.visible = True
+            self.document.attach(self.layer)  # This hides it again if another slide is being shown.
+            if self.layer not in self.document.viewer.layers:
+                self._insert()
+                self.changed.emit()
+
+    def set_opacity(self, opacity: float) -> None:
+        self.layer.opacity = opacity
+
+    def tile_at(self, x: float, y: float) -> int | None:
+        """The number of the tile whose square holds a level-0 point."""
+        return int(self.raster.index[square]) if self.raster and (square := self.raster.cell_at(x, y)) else None
+
+    def clear(self) -> None:
+        """Drop the colours, so that they cannot be shown again by mistake, but keep the layer."""
+        if self.raster is not None:
+            self._tiles = self.raster = None
+            self.layer.data = np.zeros(_NOTHING, np.uint8)
+            self.set_shown(False)
+
+    def remove(self) -> None:
+        """Take the layer out of the viewer. Showing something puts it back."""
+        if self.layer in self.document.viewer.layers:
+            self.document.viewer.layers.remove(self.layer)
+        self.clear()
+
+    def place(self, tiles: Tiles, raster: Raster) -> None:
+        """Showing does this itself, but a million tiles' raster is better made off the interface thread."""
+        self._tiles, self.raster = tiles, raster
+        where = placement(self.document.slide)
+        pixel = np.array(where["scale"])
+        self.layer.units, self.layer.scale = where["units"], raster.step * pixel
+        # napari puts the centre of a layer's first pixel at its origin, the slide's as well as ours.
+        self.layer.translate = (np.array([raster.top, raster.left]) + (raster.step - 1) / 2) * pixel
+
+    def _insert(self) -> None:
+        layers, outlines = self.document.viewer.layers, self.document.nuclei.outlines
+        active = layers.selection.active
+        above_slide = layers.index(self.document.image) + 1
+        layers.insert(max(above_slide, layers.index(outlines) if outlines in layers else 0), self.layer)
+        layers.selection.active = active
+
+    def _hide_others(self, event: Any) -> None:
+        if self.layer.visible:
+            for layer in self.document.layers:
+                if layer is not self.layer and layer.visible and _HEATMAP_KEY in layer.metadata:
+                    layer.visible = False
+
+    def _announce(self, event: Any) -> None:
+        self.changed.emit()

@@ -1,0 +1,165 @@
+"""The docked panel, whose sections read in the order of the work."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import napari
+from qtpy.QtCore import QEvent, Qt
+from qtpy.QtWidgets import QFrame, QScrollArea, QTabBar, QVBoxLayout, QWidget
+
+from napari_pluto import wording
+from napari_pluto.html_page import RESEARCH_ONLY
+from napari_pluto.kinds import HEAD_KINDS
+from napari_pluto.models.cards import SHIPPED_DIR
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.app.warm_up import warm_up
+from napari_pluto.plugin.canvas.navigation import Navigation
+from napari_pluto.plugin.compat.guards import guard
+from napari_pluto.plugin.dock.slide_section import SlideSection
+from napari_pluto.plugin.io.reader import read_slides
+from napari_pluto.plugin.tabs.classify.section import ClassifySection
+from napari_pluto.plugin.tabs.correct.annotations import AnnotationsSection
+from napari_pluto.plugin.tabs.correct.dataset import DatasetSection
+from napari_pluto.plugin.tabs.correct.section import CorrectSection
+from napari_pluto.plugin.tabs.explore.section import ExploreSection
+from napari_pluto.plugin.tabs.score.section import ScoreSection
+from napari_pluto.plugin.tabs.segment.results import ResultsSection
+from napari_pluto.plugin.tabs.segment.section import SegmentSection
+from napari_pluto.plugin.tabs.tissue.section import TissueSection
+from napari_pluto.plugin.tabs.train.section import TrainingSection
+from napari_pluto.plugin.widgets import one_shot, plain_label
+from napari_pluto.plugin.widgets.tab import Tab
+from napari_pluto.project.project import Out
+from pluto_training.jobs.kind import BACKBONE
+
+_SPACING = 4
+_WITH_TISSUE = ("Segment", "Classify", "Explore")
+"""These tabs start jobs on the whole slide's tissue."""
+
+
+class Panel(Tab):
+    def __init__(self, napari_viewer: napari.Viewer, out: Out = None, device: str = "auto") -> None:
+        """`out` is the project. With none, each slide opens in the one in which it was last worked on."""
+        super().__init__()
+        wording.set_interface("viewer")
+        self._is_shut = False
+        # The Plugins menu passes a proxy, whose layers are never identical to the layers themselves.
+        viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
+        guard(viewer, read_slides)
+        self.controller = controller = Controller(viewer, out, device, self)
+        self.slides, self.tissue = SlideSection(controller), TissueSection(controller)
+        self.navigation = self.own(Navigation(controller))
+        self.segmenting, self.scoring = SegmentSection(controller), ScoreSection(controller)
+        self.results = ResultsSection(controller, self.scoring.types.types)
+        self.correcting = CorrectSection(controller)
+        self.dataset, self.annotations = DatasetSection(controller), AnnotationsSection(controller)
+        self.training = TrainingSection(device, self._heads_in_use)
+        self.classifying, self.exploring = ClassifySection(controller), ExploreSection(controller)
+        controller.savers.append(self.tissue.flush)
+        # A QTabWidget would be as tall as its tallest page, whichever is shown.
+        self.tabs = QTabBar()
+        self._pages: dict[str, tuple[QWidget, ...]] = {
+            "Segment": (self.segmenting, self.results),
+            "Score": (self.scoring,),
+            "Correct": (self.correcting, self.dataset, self.annotations),
+            "Train": (self.training,),
+            "Classify": (self.classifying,),
+            "Explore": (self.exploring,),
+        }
+        self.busy_label, self.message, self.scroller = plain_label(), plain_label(), QScrollArea()
+        self._lay_out()
+        # The message has its size only once the layout has caught up.
+        self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
+        self.said.connect(self._show_message)
+        self.annotations.busy_changed.connect(self.correcting.set_importing)
+        self.dataset.exported.connect(self._train_on)
+        self.training.head_chosen.connect(self._use_head)
+        self.exploring.head_saved.connect(self.classifying.heads.choose)
+        self.tabs.currentChanged.connect(lambda: self.say(""))
+        self.tabs.currentChanged.connect(self._turn_page)
+        self.listen(controller.busy_changed, self._say_why_waiting)
+        self.listen(controller.switched, self._say_why_waiting)
+        self._turn_page()
+        warm_up(self)
+
+    def show_tab(self, name: str) -> None:
+        self.tabs.setCurrentIndex(list(self._pages).index(name))
+
+    def event(self, event: QEvent) -> bool:
+        # When its dock is closed, napari does not close a widget: it takes away its parent.
+        is_undocked = event.type() == QEvent.Type.ParentChange and self.parent() is None
+        if (is_undocked or event.type() == QEvent.Type.Close) and not self._is_shut:
+            self._is_shut = True
+            self.shut_down()
+            self.controller.close()
+        return super().event(event)
+
+    def _lay_out(self) -> None:
+        content = QWidget()
+        column = QVBoxLayout(content)
+        column.setContentsMargins(0, 0, 0, 0)
+        column.setSpacing(_SPACING)
+        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 2px; }")
+        self.tabs.setUsesScrollButtons(False)
+        for section in (self.segmenting, self.results):
+            section.layout().setSpacing(_SPACING)
+        for widget in (self.slides, self.tabs, self.busy_label, self.tissue):
+            column.addWidget(widget)
+        for name, sections in self._pages.items():
+            self.tabs.addTab(name)
+            for section in sections:
+                column.addWidget(section)
+        column.addWidget(self.message)
+        column.addStretch()
+        self.scroller.setWidget(content)
+        self.scroller.setWidgetResizable(True)
+        self.scroller.setFrameShape(QFrame.Shape.NoFrame)
+        self.scroller.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(_SPACING, _SPACING, _SPACING, 0)
+        layout.addWidget(self.scroller, stretch=1)
+        layout.addWidget(plain_label(RESEARCH_ONLY))
+        self.setMinimumWidth(325)
+
+    def _turn_page(self) -> None:
+        for index, sections in enumerate(self._pages.values()):
+            for section in sections:
+                section.setVisible(index == self.tabs.currentIndex())
+        self.tissue.setVisible(self.tabs.tabText(self.tabs.currentIndex()) in _WITH_TISSUE)
+        self._say_why_waiting()
+
+    def _train_on(self, data: Path, kind: str) -> None:
+        self.training.use_data(data, kind)
+        self.show_tab("Train")
+
+    def _heads_in_use(self) -> list[Path]:
+        """A shipped classifier may merely be first in its list, and is for one tissue alone."""
+        classifier = self.classifying.heads.head
+        own = classifier if classifier and SHIPPED_DIR not in classifier.parents else None
+        return list(filter(None, [*self.segmenting.heads_in_use(), self.scoring.types.heads.head, own]))
+
+    def _use_head(self, head: Path, kind: str) -> None:
+        choosers: dict[str, Callable[[Path], None]] = {
+            "Segment": self.segmenting.use_head,
+            "Score": self.scoring.types.use_head,
+            "Classify": self.classifying.heads.choose,
+            "Explore": self.exploring.embedding.use_backbone,
+        }
+        self.show_tab(tab := "Explore" if kind == BACKBONE else HEAD_KINDS[kind].tab)
+        choosers[tab](head)
+
+    def _say_why_waiting(self) -> None:
+        controller, shown, text = self.controller, self.tabs.tabText(self.tabs.currentIndex()), ""
+        if controller.current_image is not None and controller.current is None and shown != "Train":
+            text = controller.blocker
+        elif job := controller.job:
+            owners = [name for name, (first, *_) in self._pages.items() if first.isAncestorOf(job.bar)]
+            text = f"The model is busy in the {owners[0]} tab." if owners and owners[0] != shown else ""
+        self.busy_label.setText(text)
+        self.busy_label.setVisible(bool(text))
+
+    def _show_message(self, text: str) -> None:
+        self.message.setText(text)
+        self.message.setVisible(bool(text))
+        if text:
+            self._reveal_timer.start()

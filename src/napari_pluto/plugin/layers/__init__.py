@@ -1,0 +1,1 @@
+"""Stored objects and drawn shapes as napari layers."""

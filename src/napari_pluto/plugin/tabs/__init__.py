@@ -1,0 +1,1 @@
+"""The panel's tabs. None imports another."""

@@ -1,0 +1,126 @@
+"""A slide's classification as the tab shows it, read off the interface thread."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
+from napari_pluto.analysis.classify.apply import ONLY_A_REGION, apply_head
+from napari_pluto.analysis.embed.plan import cell_grid_for, doubts, on_slide
+from napari_pluto.analysis.tissue.finding import find_tissue
+from napari_pluto.arrays import Floats, Labels
+from napari_pluto.html_page import RESEARCH_ONLY
+from napari_pluto.models.cards import SHIPPED_DIR, file_digest
+from napari_pluto.models.heads.classifier import ClassifierCard, load_classifier, read_classifier_card
+from napari_pluto.progress import Progress
+from napari_pluto.project.store import SlideStore
+from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.embeddings.classifications import Classification
+from napari_pluto.storage.embeddings.embeddings import IMPORTED, Origin
+from napari_pluto.storage.embeddings.tiles import Raster
+
+_CHOICE_KEY = f"{HEAD_SETTING}#chosen"
+"""An empty entry among a slide's last options, whose place says which runs came before the choice of head.
+
+Forgetting the last run's head would do as well, but the project would then stop repeating that head's exports.
+"""
+_NEARLY_ALL = 0.999
+_SCALE_QUANTILE = 0.99
+_FAINTEST_SCALE = 0.01
+"""As a share of the strongest tile. Where a few tiles decide, the rest must not look as if they did."""
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    slide: Slide
+    analysis: Classify
+    card: ClassifierCard | None
+    """None if the head that made it was removed or replaced."""
+    classification: Classification
+    raster: Raster
+    tissue_share: float
+    """How much of the slide's tissue was read."""
+    areas_mm2: Floats
+    """(N,), of each tile's square, without what lies past the slide's edge."""
+    winners: Labels
+    """(N,), each tile's highest class."""
+    highest: Floats
+    """(N,), its score for that class."""
+    limit: float
+    """Where a scale of contributions ends, on either side of zero."""
+
+    @property
+    def is_mil(self) -> bool:
+        return self.classification.kind == "mil"
+
+    @property
+    def about_head(self) -> str:
+        if self.card is None:
+            return (
+                f"This is the stored result of '{self.classification.head_name}', which was since replaced or removed."
+            )
+        return f"{purpose_of(self.card)} {limits_of(self.card)}".strip()
+
+
+def purpose_of(card: ClassifierCard) -> str:
+    return f"For {card.tissue.rstrip('.')}." if card.tissue else "This head does not say what tissue it is for."
+
+
+def limits_of(card: ClassifierCard) -> str:
+    """Without the words that the panel and its pictures say of every head."""
+    return card.limits.removesuffix(RESEARCH_ONLY).strip()
+
+
+def choose_classifier(store: SlideStore, head: Path) -> None:
+    store.choose_head(HEAD_SETTING, head)
+    store.remember_options(_CHOICE_KEY, {})
+
+
+def last_analysis(store: SlideStore) -> Classify:
+    """The slide's last run, unless a head was chosen since. Its head is None if there was neither."""
+    options, chosen = store.entry.last_options, store.head(HEAD_SETTING)
+    if keys := [key for key in options if key.split()[0] in (Classify.name, _CHOICE_KEY)]:
+        run = Classify.from_remembered(options[keys[-1]], store.project)
+        return run.model_copy(update={"head": run.head or chosen})
+    released = [] if HEAD_SETTING in store.entry.settings.heads else Classify.found_in(store)
+    return released[0] if released else Classify(head=chosen)
+
+
+def early_warnings(store: SlideStore, card: ClassifierCard) -> list[str]:
+    """What can be told before any work. Raises a `PlutoError` if the head cannot be used on the slide at all."""
+    if card.embedding.backbone.startswith(IMPORTED):
+        return []
+    cell_grid_for(store, card.embedding)
+    origin = Origin(settings=card.embedding.model_dump(), backbone_identity=card.backbone_identity)
+    return doubts(on_slide(origin, store), has_tiles=True)
+
+
+def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> Outcome | None:
+    """The stored classification. If there is none, the head is applied to whatever is embedded, and nothing stored."""
+    head, result = analysis.head_for(store), analysis.stored(store, progress)
+    digest = file_digest(head) if head.is_file() else None
+    # A head of the user's with another digest is a retrained one that was chosen. A shipped one changes unasked.
+    is_wanted = result is None or (result.head_digest != digest and head.parent != SHIPPED_DIR)
+    if digest and is_wanted and (embeddings := analysis.embed_for(head).stored_so_far(store, progress)[0]):
+        applied = apply_head(embeddings, load_classifier(head), progress)
+        result = replace(applied, head_name=head.stem, head_digest=digest)
+    if result is None or not len(tiles := result.scores.tiles):
+        return None
+    card = read_classifier_card(head) if digest and result.head_digest in (digest, "") else None
+    areas, values = tiles.areas_mm2(store.width, store.height, store.require_mpp()), result.scores.values
+    if card and analysis.region is None:
+        share = len(tiles) / max(len(tiles), Classify().embed_for(head).stored_so_far(store, progress)[1])
+    elif analysis.is_partial:
+        share = min(_NEARLY_ALL, areas.sum() / max(find_tissue(store, progress).area_mm2, areas.sum()))
+    else:
+        share = 1.0
+    # The tab says what share of the tissue was read, which tells more than this warning.
+    result = replace(result, warnings=tuple(text for text in result.warnings if text != ONLY_A_REGION))
+    winners, highest, limit = values.argmax(axis=1), values.max(axis=1), robust_limit(values)
+    return Outcome(store.slide, analysis, card, result, tiles.raster(), share, areas, winners, highest, limit)
+
+
+def robust_limit(contributions: Floats) -> float:
+    sizes = np.abs(contributions).max(axis=1)
+    return float(max(np.quantile(sizes, _SCALE_QUANTILE, method="lower"), _FAINTEST_SCALE * sizes.max())) or 1.0

@@ -1,0 +1,106 @@
+"""One way of looking at a head's outcome. The panel and the exported picture both draw this, so they agree."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from napari.utils.colormaps import Colormap
+
+from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.plugin.tabs.classify.outcome import Outcome
+from napari_pluto.plugin.widgets.class_list import area_column, area_text
+from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, Limits, class_colours, look_up, opaque, value_colours
+
+
+@dataclass(frozen=True)
+class Scale:
+    colormap: str | Colormap
+    limits: Limits
+    ends: tuple[str, str]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    outcome: Outcome
+    chosen: int | None
+    """The class whose values are shown, or None for a tile head's class map."""
+    threshold: float
+    """As a share of the scale's upper end."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.outcome.classification.scores.classes
+
+    @property
+    def values(self) -> Floats:
+        return (
+            self.outcome.highest if self.chosen is None else self.outcome.classification.scores.values[:, self.chosen]
+        )
+
+    @property
+    def title(self) -> str:
+        if self.chosen is None:
+            return "Class map"
+        return f"{'For and against' if self.outcome.is_mil else 'Probability of'} {self.classes[self.chosen]}"
+
+    @property
+    def scale(self) -> Scale | None:
+        if self.outcome.is_mil:
+            return Scale(DIVERGING, (-self.outcome.limit, self.outcome.limit), ("against", "for"))
+        return None if self.chosen is None else Scale("viridis", (0, 1), ("", ""))
+
+    @property
+    def cut(self) -> float:
+        """The threshold, in the values' own units."""
+        return self.threshold * (self.outcome.limit if self.outcome.is_mil else 1)
+
+    def colours(self) -> Pixels:
+        """(N, 4)"""
+        if scale := self.scale:
+            return value_colours(self.values, scale.colormap, scale.limits, self.cut)
+        winners = np.where(self.outcome.highest >= self.cut, self.outcome.winners, -1)
+        return look_up(opaque(class_colours(len(self.classes))), winners)
+
+    def swatches(self) -> Pixels | None:
+        """The classes' colours, where the map is drawn in them."""
+        return class_colours(len(self.classes)) if self.chosen is None else None
+
+    def figures(self) -> list[str]:
+        """For each class, the slide's probability or else the area where it is the likeliest."""
+        outcome, result = self.outcome, self.outcome.classification
+        if result.probabilities is not None:
+            return [f"{_percent(each)}{', unreliable' if result.warnings else ''}" for each in result.probabilities]
+        areas = np.bincount(outcome.winners, outcome.areas_mm2 * (outcome.highest >= self.cut), len(self.classes))
+        return area_column(areas)
+
+    def coverage(self) -> str:
+        """What the figures are of."""
+        share, area = self.outcome.tissue_share, f"{area_text(self.outcome.areas_mm2.sum())} mm²"
+        if share == 1:
+            where = "all the tissue" if self.outcome.analysis.tissue_only else "all the slide with its glass"
+            return f"{'Probabilities for' if self.outcome.is_mil else 'Areas in'} {where}, {area}"
+        return f"Only part of the slide: {area}, {_percent(share, 0)} of its tissue"
+
+    def threshold_note(self) -> str:
+        if not self.threshold:
+            return ""
+        if self.outcome.is_mil:
+            return f"Tiles within ±{self.cut:.2g} are left clear."
+        area = float(self.outcome.areas_mm2 @ (self.values >= self.cut))
+        return f"{area_text(area)} mm² has a probability of {self.cut:.2f} or more."
+
+    def describe(self, tile: int) -> str:
+        name, value = (
+            self.classes[self.outcome.winners[tile] if self.chosen is None else self.chosen],
+            self.values[tile],
+        )
+        if self.outcome.is_mil:
+            return f"{value:+.3g}, {'against' if value < 0 else 'for'} {name}"
+        return f"{name}, probability {value:.2f}"
+
+
+def _percent(share: float, decimals: int = 1) -> str:
+    """Never rounded to none or all."""
+    least = 0.01 / 10**decimals
+    if share < least or share > 1 - least:
+        return f"under {least:.{decimals}%}" if share < least else f"over {1 - least:.{decimals}%}"
+    return f"{share:.{decimals}%}"

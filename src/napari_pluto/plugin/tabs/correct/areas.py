@@ -1,0 +1,101 @@
+"""Marking areas of a slide as reviewed or unsure, naming them, and taking those marks away."""
+
+from functools import partial
+
+import shapely
+from qtpy.QtCore import QPointF
+from qtpy.QtWidgets import QInputDialog, QMessageBox, QWidget
+
+from napari_pluto.arrays import Floats
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.runtime.quality import QUALITIES
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.app.object_results import Results
+from napari_pluto.plugin.canvas.navigation import Navigation
+from napari_pluto.plugin.canvas.overview_map import OverviewMap
+from napari_pluto.plugin.canvas.places import slide_point
+from napari_pluto.plugin.canvas.tool import loop_of
+from napari_pluto.plugin.compat.window import canvas_widget
+from napari_pluto.plugin.tabs.correct.objects import objects_in, shown_of
+from napari_pluto.slide.tiling import tile_grid
+from napari_pluto.storage.corrections.corrections import NamedRegion, Remarks
+from napari_pluto.storage.objects.store import Store
+
+_UNSEGMENTED_SHARE = 0.03
+"""A sliver that a loop takes in by the way is not worth a question."""
+
+
+def mark_view_reviewed(document: Document, parent: QWidget) -> None:
+    """Nobody has seen what lies under the navigation bar and the overview map, so that is left out."""
+    canvas, seen = canvas_widget(document.viewer), shapely.box(*document.view())
+    for cover in filter(QWidget.isVisible, canvas.findChildren((Navigation, OverviewMap))):
+        # Out to the canvas's edges, or slivers would be left around it.
+        left, bottom = -1 if isinstance(cover, Navigation) else cover.x(), cover.y() + cover.height()
+        corners = [slide_point(document, at) for at in (QPointF(left, -1), QPointF(canvas.width() + 1, bottom))]
+        seen = seen.difference(shapely.MultiPoint(corners).envelope)
+    mark_reviewed(document.chosen, seen, parent)
+
+
+def mark_reviewed(results: Results, area: shapely.Geometry, parent: QWidget) -> None:
+    """What the model has yet to find there would count as background in training, so that is asked about."""
+    area = area.intersection(shapely.box(0, 0, results.slide.width, results.slide.height))
+    if not area.area:
+        raise PlutoError("That is outside the slide. Draw on the slide.")
+    objects, name, warning = objects_in(results, area), results.kind.name, ""
+    if results.store and (share := unsegmented_share(results.store, area)) > _UNSEGMENTED_SHARE:
+        warning = f"{share:.0%} of this area has not been segmented. Are all of its {name} outlined, even so?"
+    elif not results.store and not objects:
+        warning = f"No {name} are outlined in this area. Has it really none?"
+    question = f"{warning}\n\nTraining takes whatever is not outlined in a reviewed area as background."
+    if not warning or QMessageBox.question(parent, "Mark as reviewed", question) == QMessageBox.StandardButton.Yes:
+        shown_of(results).corrections.mark_reviewed(area, objects)
+
+
+def unsegmented_share(store: Store, area: shapely.Geometry) -> float:
+    made = store.manifest
+    coarsening = next((each.coarsening for each in QUALITIES if each.name == made.quality), 1)
+    grid = tile_grid(made.width, made.height, made.head_mpp * coarsening / made.mpp, made.tile_side, made.tile_margin)
+    done = 0.0
+    for tile in set(grid.plan(area, None)).intersection(store.tiles()):
+        part, covered = area.intersection(shapely.box(*grid.core(tile))), store.covered(tile)
+        done += (part if covered is None else part.intersection(covered)).area
+    return float(1 - done / area.area)
+
+
+def name_region(results: Results, trail: Floats, parent: QWidget) -> None:
+    """A loop is a new region. A click renames the one that it is in."""
+    regions, advice = remarks_of(results).regions, "Drag around a region to name it."
+    old = None
+    if len(trail) == 1:
+        around = [each for each in regions if each.geometry.intersects(shapely.Point(trail[0]))]
+        old = min(around, key=lambda each: each.geometry.area, default=None)
+    area = old.geometry if old else loop_of(trail, advice)
+    names = list(dict.fromkeys(each.label for each in reversed([*regions, *([old] if old else [])]) if each.label))
+    name, is_wanted = QInputDialog.getItem(parent, "Name this region", "Its name, such as tumour or stroma", names)
+    if is_wanted and not name.strip():
+        raise PlutoError("A region needs a name.")
+    if is_wanted and not (old and old.label == name):
+        shown_of(results).corrections.change_regions([NamedRegion(area, name)], [old.id] if old else [])
+
+
+def unmark(results: Results, trail: Floats) -> None:
+    """A click takes away the smallest mark that it is in. A loop clears what is unsure in it, or else reviewed."""
+    remarks, corrections = remarks_of(results), shown_of(results).corrections
+    marks = [(area, corrections.unmark_unsure) for area in remarks.unsure]
+    marks += [(area, corrections.unmark_reviewed) for area in remarks.reviewed]
+    if len(trail) > 1:
+        loop = loop_of(trail, "Click a mark, or drag around a part of it.")
+        removals = [partial(remove, loop) for area, remove in marks if area.intersects(loop)]
+    else:
+        whole = [(area, partial(remove, area)) for area, remove in marks]
+        whole += [(each.geometry, partial(corrections.change_regions, remove=[each.id])) for each in remarks.regions]
+        around = [mark for mark in whole if mark[0].intersects(shapely.Point(trail[0]))]
+        removals = [remove for _, remove in sorted(around, key=lambda mark: mark[0].area)]
+    if not removals:
+        raise PlutoError("There is no mark there.")
+    removals[0]()
+
+
+def remarks_of(results: Results) -> Remarks:
+    assert results.remarks is not None
+    return results.remarks

@@ -1,0 +1,100 @@
+"""The classes of the objects being corrected: the overlay's legend, and where they are named and coloured."""
+
+from collections.abc import Callable, Mapping
+
+from qtpy.QtCore import Signal
+from qtpy.QtGui import QColor
+from qtpy.QtWidgets import (
+    QColorDialog,
+    QGridLayout,
+    QInputDialog,
+    QMenu,
+    QPushButton,
+    QWidget,
+)
+
+from napari_pluto.plugin.canvas.keys import native
+from napari_pluto.plugin.widgets import set_blocker
+from napari_pluto.plugin.widgets.class_list import ClassList
+from napari_pluto.storage.corrections.corrections import Corrections
+from napari_pluto.storage.corrections.notes import Colour
+
+CLASS_KEYS = [f"Ctrl+{digit}" for digit in range(1, 10)]
+Edit = Callable[[Corrections], object]
+
+
+class ClassBox(QWidget):
+    picked = Signal()
+    """The user has chosen a class."""
+
+    def __init__(self, edit: Callable[[Edit], bool]) -> None:
+        """`edit` makes an edit, and tells whether it went well."""
+        super().__init__()
+        self._edit = edit
+        self._colours: dict[str, Colour] = {}
+        self.list = ClassList("choose")
+        self.add_button, self.edit_button = QPushButton("New class…"), QPushButton("Edit")
+        menu = QMenu(self)
+        menu.setToolTipsVisible(True)
+        self.rename_action = menu.addAction("Rename…", self._rename)
+        self.colour_action = menu.addAction("Colour…", self._recolour)
+        self.remove_action = menu.addAction("Remove…", self._remove)
+        self.edit_button.setMenu(menu)
+        self._lay_out()
+        self.add_button.clicked.connect(self._add)
+        self.list.picked.connect(self.picked)
+        self.list.itemDoubleClicked.connect(self._rename)
+
+    @property
+    def chosen(self) -> str:
+        return self.list.entries[self.list.chosen][0] if self.list.entries else ""
+
+    def pick(self, index: int) -> None:
+        if index < len(self._colours):
+            self.list.choose(index)
+            self.picked.emit()
+
+    def show_classes(self, colours: Mapping[str, Colour]) -> None:
+        if list(colours.items()) == list(self._colours.items()):
+            return
+        chosen, names, self._colours = self.chosen, list(colours), dict(colours)
+        keys = [*map(native, CLASS_KEYS), *[""] * len(names)][: len(names)]
+        self.list.show_classes(names, list(colours.values()), keys)
+        self.list.choose(names.index(chosen) if chosen in names else 0)
+        set_blocker(self.remove_action, "" if len(colours) > 1 else "The only class cannot be removed.")
+
+    def _lay_out(self) -> None:
+        self.list.setToolTip("The class that you give to objects. Double-click to rename it.")
+        grid = QGridLayout(self)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setSpacing(3)
+        grid.addWidget(self.list, 0, 0, 3, 1)
+        grid.addWidget(self.add_button, 0, 1)
+        grid.addWidget(self.edit_button, 1, 1)
+        grid.setColumnStretch(0, 1)
+
+    def _add(self) -> None:
+        name, is_wanted = QInputDialog.getText(self, "New class", "Its name, such as tumour or lymphocyte")
+        if is_wanted and self._edit(lambda corrections: corrections.add_class(name)):
+            self._pick_named(name)
+
+    def _rename(self) -> None:
+        old = self.chosen
+        name, is_wanted = QInputDialog.getText(self, "Rename class", "Its new name", text=old)
+        if is_wanted and self._edit(lambda corrections: corrections.rename_class(old, name)):
+            self._pick_named(name)
+
+    def _recolour(self) -> None:
+        name = self.chosen
+        if (colour := QColorDialog.getColor(QColor(*self._colours[name]), self, "Colour of the class")).isValid():
+            self._edit(lambda corrections: corrections.set_colour(name, colour.getRgb()[:3]))
+
+    def _remove(self) -> None:
+        name, others = self.chosen, [each for each in self._colours if each != self.chosen]
+        heir, is_wanted = QInputDialog.getItem(self, "Remove class", "Its objects become", others, editable=False)
+        if is_wanted:
+            self._edit(lambda corrections: corrections.remove_class(name, heir))
+
+    def _pick_named(self, name: str) -> None:
+        if name.strip() in self._colours:
+            self.pick(list(self._colours).index(name.strip()))

@@ -1,0 +1,88 @@
+"""The reviewed, unsure and named regions, drawn over the slide."""
+
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QRect, Qt
+from qtpy.QtGui import QBrush, QColor, QPainter, QTransform
+
+from napari_pluto.analysis.score.areas import is_left_out
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, path_of, stroke
+from napari_pluto.storage.corrections.corrections import NamedRegion, Remarks
+from napari_pluto.storage.corrections.notes import Colour, default_colour
+
+REVIEWED_COLOUR, UNSURE_COLOUR = (255, 255, 255), (255, 160, 0)
+_REGION_COLOUR, _LEFT_OUT_COLOUR = (255, 255, 0), (150, 150, 150)
+_MOST_DRAWN = 300
+"""Of an import's thousands of regions, the largest in view."""
+_LEAST_CAPTIONED_PX = 60
+_LEAST_PX = 6
+"""So that a small region can be found from far out."""
+
+
+class _Mark(NamedTuple):
+    area: shapely.Geometry
+    text: str
+    colour: Colour
+    is_hatched: bool = False
+
+
+class RegionMarks(CanvasOverlay):
+    """It follows the current slide's chosen kind of object, and hides with its outlines."""
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__(controller.viewer)
+        self._controller = controller
+        self._remarks: Remarks | None = None
+        self._marks: list[_Mark] = []
+        self._tree = shapely.STRtree([])
+        self.listen(controller.changed, self._follow)
+
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        assert self.document is not None
+        view, pixel = shapely.box(*self.document.view()), abs(to_canvas.determinant()) ** -0.5
+        near = self._tree.query(view)
+        for row in near[np.argsort(-shapely.area(self._tree.geometries[near]))[:_MOST_DRAWN]]:
+            mark = self._marks[row]
+            area = mark.area.simplify(pixel / 2, preserve_topology=False)
+            if mark.area.length < _LEAST_PX * pixel * 4 or area.is_empty:
+                area = mark.area.centroid.buffer(_LEAST_PX * pixel / 2, cap_style="square")
+            path, colour = to_canvas.map(path_of(area)), QColor(*mark.colour)
+            if mark.is_hatched:
+                painter.fillPath(path, QBrush(colour, Qt.BrushStyle.BDiagPattern))
+            stroke(painter, path, colour)
+            if mark.text and path.boundingRect().width() > _LEAST_CAPTIONED_PX and area.intersects(view):
+                points = shapely.get_coordinates(shapely.clip_by_rect(area, *view.bounds))
+                x, y = to_canvas.map(*points[points.sum(axis=1).argmin()]) if len(points) else (0, 0)
+                # Under the navigation bar, it could not be read.
+                room = QRect(round(x) + 6, max(round(y) + 4, 44 if x < 400 else 4), 200, 20)
+                text = painter.fontMetrics().elidedText(mark.text, Qt.TextElideMode.ElideRight, room.width())
+                caption(painter, room, Qt.TextFlag.TextSingleLine.value, text, colour)
+
+    def _follow(self) -> None:
+        document = self._controller.current
+        results = document.chosen if document else None
+        is_hidden = results is None or (results.has_layer and not results.shows_outlines)
+        remarks = None if results is None or is_hidden else results.remarks
+        if remarks is not self._remarks:
+            self._remarks, self._marks = remarks, _marks_of(remarks) if remarks else []
+            self._tree = shapely.STRtree([mark.area for mark in self._marks])
+            self.lay_over(document if self._marks else None)
+
+
+def _marks_of(remarks: Remarks) -> list[_Mark]:
+    return [
+        *(_Mark(area, "Reviewed", REVIEWED_COLOUR) for area in remarks.reviewed),
+        *(_Mark(area, "Unsure", UNSURE_COLOUR, is_hatched=True) for area in remarks.unsure),
+        *map(_mark_of, remarks.regions),
+    ]
+
+
+def _mark_of(region: NamedRegion) -> _Mark:
+    if is_left_out(region):
+        name = region.name or ("Left out" if region.class_name.endswith("*") else region.class_name)
+        return _Mark(region.geometry, name, _LEFT_OUT_COLOUR, is_hatched=True)
+    colour = region.colour or (default_colour(region.class_name) if region.class_name else _REGION_COLOUR)
+    return _Mark(region.geometry, region.name or region.class_name, colour)

@@ -1,0 +1,199 @@
+"""The Correct tab, in the order of the work: fix objects, mark what is reviewed, and label the slide."""
+
+from functools import partial
+
+import shapely
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QHideEvent, QShowEvent
+from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.app.kind_chooser import KindChooser
+from napari_pluto.plugin.app.object_results import Results
+from napari_pluto.plugin.canvas.keys import Keys, native
+from napari_pluto.plugin.tabs.correct.classes import CLASS_KEYS, ClassBox
+from napari_pluto.plugin.tabs.correct.editor import Editor
+from napari_pluto.plugin.tabs.correct.marks import RegionMarks
+from napari_pluto.plugin.tabs.correct.tools import TOOLS
+from napari_pluto.plugin.widgets import plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.tab import Tab
+from napari_pluto.storage.corrections.corrections import Remarks
+
+UNDO_KEYS, REDO_KEYS, COMMIT_KEYS, REVIEW_VIEW_KEYS = "Ctrl+Z", "Ctrl+Shift+Z", "Ctrl+Return", "Shift+W"
+_SPACING = 3
+
+
+class CorrectSection(Tab):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self._controller = controller
+        self._labelled: tuple[Results, str, str] | None = None
+        """Whose label and patient the fields were last filled with."""
+        self.marks = self.own(RegionMarks(controller))
+        self.editor = editor = Editor(controller, self, lambda: self.classes.chosen)
+        self.kinds, self.classes, self.review_label = KindChooser(controller), ClassBox(editor.edit), plain_label()
+        self.buttons = {name: _button(tool.title, tool.keys) for name, tool in TOOLS.items()}
+        self.undo_button, self.redo_button = _button("Undo", UNDO_KEYS), _button("Redo")
+        self.commit_button, self.discard_button = _button("Commit"), _button("Discard")
+        self.review_view_button = _button("Mark view as reviewed", REVIEW_VIEW_KEYS)
+        self.label_edit, self.patient_edit = QLineEdit(), QLineEdit()
+        self._fixing = QGroupBox()
+        self.keys = Keys(self, editor.pointer.canvas)
+        self._lay_out()
+        self._connect()
+        self._refresh()
+
+    def set_importing(self, is_importing: bool) -> None:
+        """An import holds the corrections' file, so edits wait."""
+        self._put_down()
+        self.editor.is_importing = is_importing
+        self._refresh()
+
+    def release(self) -> None:
+        self._save_label()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._refresh()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        if not event.spontaneous() and self.keys.bound:
+            self._put_down()
+
+    def _lay_out(self) -> None:
+        tools = self.buttons
+        fixing = [
+            row(tools["delete"], tools["class"]),
+            row(tools["add"], tools["split"], tools["merge"]),
+            row(tools["brush"], tools["erase"], self.commit_button, self.discard_button),
+            self.classes,
+        ]
+        reviewing = [
+            self.review_view_button,
+            row(tools["reviewed"], tools["unsure"]),
+            row(tools["name"], tools["unmark"]),
+            self.review_label,
+            row(QLabel("Slide label"), self.label_edit, QLabel("Patient"), self.patient_edit),
+        ]
+        for place, stretch in enumerate((5, 5, 4, 4)):
+            fixing[2].layout().setStretch(place, stretch)
+        history = row(self.kinds, self.undo_button, self.redo_button)
+        for place, stretch in enumerate((2, 3, 2)):
+            history.layout().setStretch(place, stretch)
+        _stack(self, [history, _stack(self._fixing, fixing), _stack(QGroupBox("2. Review"), reviewing)])
+        self.label_edit.setPlaceholderText("optional")
+        self.patient_edit.setPlaceholderText("optional")
+
+    def _connect(self) -> None:
+        editor, keys = self.editor, self.keys
+        for name, button in self.buttons.items():
+            button.setCheckable(True)
+            button.clicked.connect(partial(self._toggle, name))
+            keys.bind(TOOLS[name].keys, partial(editor.take, name))
+        self.undo_button.clicked.connect(lambda: editor.step(-1))
+        self.redo_button.clicked.connect(lambda: editor.step(1))
+        self.commit_button.clicked.connect(editor.commit)
+        self.discard_button.clicked.connect(editor.discard)
+        self.review_view_button.clicked.connect(editor.review_view)
+        keys.bind(UNDO_KEYS, self.undo_button.click, self._owns_history)
+        keys.bind(REDO_KEYS, self.redo_button.click, self._owns_history)
+        keys.bind(COMMIT_KEYS, self.commit_button.click)
+        keys.bind(REVIEW_VIEW_KEYS, self.review_view_button.click)
+        keys.bind("Esc", editor.take, lambda: editor.tool is not None)
+        for place, class_keys in enumerate(CLASS_KEYS):
+            keys.bind(class_keys, partial(self.classes.pick, place))
+        self.classes.picked.connect(self._use_class)
+        for field in (self.label_edit, self.patient_edit):
+            field.editingFinished.connect(self._save_label)
+            field.returnPressed.connect(editor.pointer.canvas.setFocus)
+        editor.changed.connect(self._refresh)
+        self.listen(self._controller.changed, self._refresh)
+        self.listen(self._controller.settling, self._save_label)
+
+    def _owns_history(self) -> bool:
+        """Not while one of napari's tools is at work on another layer."""
+        paint, active = self.editor.paint, self._controller.viewer.layers.selection.active
+        return not self.editor.pointer.layer_has_tool or (paint is not None and active is paint.layer)
+
+    def _toggle(self, name: str, is_taken: bool) -> None:
+        self.editor.take(name if is_taken else "")
+
+    def _put_down(self) -> None:
+        self._save_label()
+        self.editor.commit()
+        self.editor.take()
+
+    def _use_class(self) -> None:
+        """The tools that draw give it to new objects. With any other, the next click is meant to give it."""
+        tool = self.editor.tool
+        self.editor.take(tool.name if tool and tool.name in ("add", "brush") else "class")
+
+    def _save_label(self) -> None:
+        fields = self.label_edit, self.patient_edit
+        document = self._controller.current
+        if any(field.isModified() for field in fields) and self._labelled and document:
+            results, (label, group) = self._labelled[0], (field.text() for field in fields)
+            for field in fields:
+                field.setModified(False)
+            if results in document.results.values():
+                self.editor.commit()
+                self.editor.edit(lambda corrections: corrections.set_label(label, group))
+
+    def _refresh(self) -> None:
+        if not self.isVisible() and self._labelled:
+            return
+        document, editor, reason = self._controller.current, self.editor, self.editor.blocker
+        results = document.chosen if document else None
+        remarks = results.remarks if results else None
+        self.classes.show_classes(results.colours() if results else {})
+        words = {"one": "nucleus", "many": "nuclei", "chosen": self.classes.chosen}
+        if results:
+            words |= {"one": results.kind.singular, "many": results.kind.name}
+        for name, button in self.buttons.items():
+            button.setChecked(editor.tool is TOOLS[name])
+            set_blocker(button, reason, f"{TOOLS[name].hint.format(**words)} ({native(TOOLS[name].keys)})")
+        steps = zip((self.undo_button, self.redo_button), ("undo", "redo"), (UNDO_KEYS, REDO_KEYS), strict=True)
+        for (button, verb, keys), step in zip(steps, remarks.history if remarks else (None, None), strict=True):
+            lack = "" if step else f"There is nothing to {verb}."
+            set_blocker(button, reason or lack, f"{verb.capitalize()} '{step}' ({native(keys)})")
+        lack = reason or ("" if editor.paint else "Brush and Erase check the view out into a layer to paint on.")
+        set_blocker(self.commit_button, lack, f"Keep these edits, and close the layer ({native(COMMIT_KEYS)}).")
+        set_blocker(self.discard_button, lack, "Undo every edit since the view was checked out, and close the layer.")
+        seen = f"All the {words['many']} in view are right: train on them. What the bar and the map hide is left out."
+        set_blocker(self.review_view_button, reason, seen)
+        set_blocker(self.kinds, reason, "The objects to correct.")
+        set_blocker(self.classes, reason, "")
+        set_blocker(self.label_edit, reason, "The slide's label, such as its diagnosis, for training on whole slides.")
+        set_blocker(self.patient_edit, reason, "A patient's slides are never split between training and validation.")
+        self._fixing.setTitle(f"1. Fix ({results.kind.counted(results.count)})" if results else "1. Fix")
+        self.review_label.setText(_summary(results, remarks) if results and remarks else reason)
+        labelled = (results, remarks.label, remarks.group) if results and remarks else None
+        if labelled != self._labelled:
+            self._labelled = labelled
+            self.label_edit.setText(remarks.label if remarks else "")
+            self.patient_edit.setText(remarks.group if remarks else "")
+
+
+def _button(title: str, keys: str = "") -> QPushButton:
+    button = QPushButton(f"{title} {native(keys).replace('Shift+', '⇧')}".strip())
+    button.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # The keys stay with the canvas.
+    button.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    button.setStyleSheet("QPushButton { padding: 4px 0; }")
+    return button
+
+
+def _stack(holder: QWidget, widgets: list[QWidget]) -> QWidget:
+    column = QVBoxLayout(holder)
+    column.setContentsMargins(*((4, 8, 4, 4) if isinstance(holder, QGroupBox) else (0, 0, 0, 0)))
+    column.setSpacing(_SPACING)
+    for widget in widgets:
+        column.addWidget(widget)
+        if widget.layout():
+            widget.layout().setSpacing(_SPACING)
+    return holder
+
+
+def _summary(results: Results, remarks: Remarks) -> str:
+    if not (count := len(remarks.reviewed)):
+        return "Only reviewed areas are trained on."
+    area = shapely.area(remarks.reviewed).sum() * results.slide.require_mpp() ** 2 / 1e6
+    return f"Reviewed: {area:.3g} mm² in {count:,} {'area' if count == 1 else 'areas'}."

@@ -1,0 +1,159 @@
+"""The Explore tab's views that need no labels."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import napari
+import numpy as np
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QHideEvent, QShowEvent
+from qtpy.QtWidgets import QLabel, QSlider, QSpinBox, QWidget
+
+from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.maps import clusters, colour_map, similarity
+from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.canvas.heatmap import Heatmap
+from napari_pluto.plugin.tabs.explore.marker import Marker
+from napari_pluto.plugin.widgets import column_layout, plain_label, row
+from napari_pluto.plugin.widgets.background import Work
+from napari_pluto.plugin.widgets.class_list import ClassList, area_column
+from napari_pluto.plugin.widgets.colour_bar import ColourBar
+from napari_pluto.plugin.widgets.heatmap_colours import class_colours
+from napari_pluto.plugin.widgets.tab import Part
+
+_MOST_CLUSTERS = 16
+_SIMILARITY_COLOURS, _SIMILARITY_LIMITS = "viridis", (0.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    """An embedded slide, and the layer that its maps go to."""
+
+    document: Document
+    features: Features
+    heatmap: Heatmap
+
+    def areas_mm2(self, winners: Labels, count: int) -> Floats:
+        return np.bincount(winners, self._cell_areas, count).astype(float)
+
+    @cached_property
+    def _cell_areas(self) -> Floats:
+        slide = self.document.slide
+        return self.features.tiles.areas_mm2(slide.width, slide.height, slide.require_mpp())
+
+
+class Page(Part, QWidget):
+    """The section runs a page's `work` in a thread, and hands the result to its `show_result`."""
+
+    outdated = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scene: Scene | None = None
+
+    def open(self, scene: Scene | None) -> None:
+        self.scene = scene
+
+    def work(self, features: Features) -> Work | None:
+        """None while there is nothing to show."""
+        raise NotImplementedError
+
+    def show_result(self, scene: Scene, result: Any) -> None:
+        raise NotImplementedError
+
+    def release(self) -> None:
+        self.scene = None
+
+
+class ColoursPage(Page):
+    def __init__(self) -> None:
+        super().__init__()
+        column_layout(self, plain_label("Tiles that look alike get like colours. They do not compare between slides."))
+
+    def work(self, features: Features) -> Work:
+        return partial(colour_map, features)
+
+    def show_result(self, scene: Scene, result: Pixels) -> None:
+        scene.heatmap.show_colours(scene.features.tiles, result)
+
+
+class ClustersPage(Page):
+    def __init__(self) -> None:
+        super().__init__()
+        self.count, self.legend = QSpinBox(), ClassList()
+        self.count.setRange(2, _MOST_CLUSTERS)
+        self.count.setValue(6)
+        self.count.setKeyboardTracking(False)
+        column_layout(self, row(QLabel("Number of clusters"), self.count), self.legend)
+        self.count.valueChanged.connect(self.outdated)
+
+    def open(self, scene: Scene | None) -> None:
+        super().open(scene)
+        self.legend.show_classes([], None)
+
+    def work(self, features: Features) -> Work:
+        return partial(clusters, features, self.count.value())
+
+    def show_result(self, scene: Scene, result: Labels) -> None:
+        count = int(result.max()) + 1
+        colours, names = class_colours(count), [f"No. {number + 1}" for number in range(count)]
+        scene.heatmap.show_classes(scene.features.tiles, result, colours)
+        self.legend.show_classes(names, colours, area_column(scene.areas_mm2(result, count)))
+
+
+class SimilarPage(Page):
+    def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__()
+        self.tile: int | None = None
+        self.values: Floats | None = None
+        self.marker, self.bar = self.own(Marker(viewer)), ColourBar()
+        self.bar.show_scale(_SIMILARITY_COLOURS, _SIMILARITY_LIMITS, ("unlike", "alike"))
+        self.threshold, self.threshold_label = QSlider(Qt.Orientation.Horizontal), QLabel()
+        self.threshold.setRange(0, 99)
+        self.threshold.setToolTip("Leave the tiles that are less alike than this uncoloured.")
+        hint = plain_label("Click the tissue to find more like it. Dragging still moves the slide.")
+        column_layout(self, hint, self.bar, row(self.threshold_label, self.threshold))
+        self.marker.clicked.connect(self._choose)
+        self.threshold.valueChanged.connect(self._colour)
+        self._colour()
+
+    def open(self, scene: Scene | None) -> None:
+        super().open(scene)
+        self.tile = self.values = self.marker.cell = None
+        self._lay_marker()
+
+    def work(self, features: Features) -> Work | None:
+        return None if self.tile is None else partial(similarity, features, self.tile)
+
+    def show_result(self, scene: Scene, result: Floats) -> None:
+        self.values = result
+        self._colour()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._lay_marker()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._lay_marker()
+
+    def _lay_marker(self) -> None:
+        document = self.scene.document if self.scene and self.isVisible() else None
+        if document is not None or self.marker.document is not None:
+            self.marker.lay_over(document)
+
+    def _choose(self, x: float, y: float) -> None:
+        assert self.scene is not None
+        if (tile := self.marker.mark(self.scene.features.raster, x, y)) is None:
+            self.say("No tile is embedded there. Click on the tissue.")
+        else:
+            self.tile = tile
+            self.say("")
+            self.outdated.emit()
+
+    def _colour(self) -> None:
+        least = self.threshold.value() / 100
+        self.threshold_label.setText(f"Show from {least:.2f}")
+        if self.scene is not None and self.values is not None:
+            tiles, values = self.scene.features.tiles, self.values.clip(min=0)
+            self.scene.heatmap.show_values(tiles, values, _SIMILARITY_COLOURS, _SIMILARITY_LIMITS, least)

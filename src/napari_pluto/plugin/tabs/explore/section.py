@@ -1,0 +1,160 @@
+"""The Explore tab: embedding a slide, and the maps that need no trained head."""
+
+from typing import Any
+
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtGui import QShowEvent
+from qtpy.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSlider
+
+from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.teach.examples import lesson_path
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.canvas.heatmap import OPACITY, Heatmap
+from napari_pluto.plugin.tabs.explore.embedding import EmbedBox
+from napari_pluto.plugin.tabs.explore.pages import ClustersPage, ColoursPage, Page, Scene, SimilarPage
+from napari_pluto.plugin.tabs.explore.teaching import TeachPage
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets.tab import Tab
+
+_SLOW_MS = 700
+"""Quicker maps show no progress bar, which would only flicker."""
+
+
+class ExploreSection(Tab):
+    head_saved = Signal(object)
+    """With the head's file."""
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self._controller = controller
+        self.scene: Scene | None = None
+        self._heatmaps: dict[Document, Heatmap] = {}
+        self._is_stale = self._has_map = False
+        self.embedding = EmbedBox(controller)
+        self.colours, self.clusters = ColoursPage(), ClustersPage()
+        self.similar, self.teaching = SimilarPage(controller.viewer), TeachPage(controller.viewer)
+        self._views: dict[Page | TeachPage, tuple[QPushButton, str]] = {
+            self.colours: (QPushButton("Colours"), "Colour the tiles by their looks."),
+            self.clusters: (QPushButton("Clusters"), "Sort the tiles into groups that look alike."),
+            self.similar: (QPushButton("Similar"), "Find tissue like the place that you click."),
+            self.teaching: (QPushButton("Teach"), "Draw examples of your own classes, and see them on all the slide."),
+        }
+        self.page: Page | TeachPage = self.colours
+        self.show_box, self.opacity, self.progress = (
+            QCheckBox("Show map"),
+            QSlider(Qt.Orientation.Horizontal),
+            ProgressBar(),
+        )
+        self.mapping = Background(self)
+        self._slow_timer = one_shot(self, _SLOW_MS, lambda: self.progress.begin("Drawing the map"))
+        self._lay_out()
+
+        for page, (button, _) in self._views.items():
+            button.clicked.connect(lambda _=False, page=page: self.choose(page))
+            page.outdated.connect(self._draw)
+        self.embedding.changed.connect(self._follow)
+        self.embedding.more_button.toggled.connect(self._describe)
+        self.teaching.head_saved.connect(self.head_saved)
+        self.show_box.clicked.connect(self._show_map)
+        self.opacity.valueChanged.connect(self._set_opacity)
+        self.progress.cancelled.connect(self.mapping.cancel)
+        self.mapping.finished.connect(self._show_result)
+        self.mapping.ended.connect(self._describe)
+        self.listen(controller.closing, self._forget)
+        self._follow()
+
+    def choose(self, page: Page | TeachPage) -> None:
+        self._turn_to(page)
+        self._draw()
+
+    def release(self) -> None:
+        self.scene = None
+        while self._heatmaps:
+            self._heatmaps.popitem()[1].remove()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        if self._is_stale:
+            self._draw()
+
+    def _lay_out(self) -> None:
+        group = QButtonGroup(self)
+        for button, _ in self._views.values():
+            button.setCheckable(True)
+            group.addButton(button)
+        self.opacity.setRange(0, 100)
+        self.opacity.setValue(round(100 * OPACITY))
+        self._chooser, self._display = row(*group.buttons()), row(self.show_box, self.opacity)
+        column_layout(self, self.embedding, self._chooser, *self._views, self._display, self.progress)
+
+    def _follow(self) -> None:
+        """Another slide or other embeddings are current."""
+        self.mapping.drop()
+        document, embeddings = self.embedding.document, self.embedding.embeddings
+        self.scene = None
+        if document in self._heatmaps:
+            self._heatmaps[document].set_shown(False)
+        if document is not None and embeddings is not None:
+            if document not in self._heatmaps:
+                self._heatmaps[document] = Heatmap(document, "Explore")
+                self._heatmaps[document].changed.connect(self._describe)
+            self.scene = Scene(document, Features(embeddings), self._heatmaps[document])
+        for page in self._views:
+            page.open(self.scene)
+        self._turn_to(self.teaching if self.teaching.has_work else self.page)
+        # Nothing is drawn over the slide until the user comes to this tab.
+        self._is_stale = True
+        if self.isVisible():
+            self._draw()
+
+    def _forget(self, document: Document) -> None:
+        if heatmap := self._heatmaps.pop(document, None):
+            heatmap.remove()
+        others = [each for each in self._controller.documents if each is not document]
+        self.teaching.close_notebooks({lesson_path(each.store.folder) for each in others})
+
+    def _turn_to(self, page: Page | TeachPage) -> None:
+        if page is not self.page and self.scene is not None:
+            self.scene.heatmap.set_shown(False)
+        self.page, self._has_map = page, False
+        self._views[page][0].setChecked(True)
+        self._describe()
+
+    def _draw(self) -> None:
+        self._is_stale = False
+        self.mapping.drop()
+        if self.scene is not None and (work := self.page.work(self.scene.features)):
+            self.mapping.start(work)
+            self._slow_timer.start()
+        self._describe()
+
+    def _show_result(self, result: Any) -> None:
+        assert self.scene is not None
+        self.page.show_result(self.scene, result)
+        self._has_map = self.scene.heatmap.is_shown
+
+    def _show_map(self, is_shown: bool) -> None:
+        assert self.scene is not None
+        self.scene.heatmap.set_shown(is_shown)
+
+    def _set_opacity(self, percent: int) -> None:
+        if self.scene is not None:
+            self.scene.heatmap.set_opacity(percent / 100)
+
+    def _describe(self) -> None:
+        scene, has_room = self.scene, not self.embedding.more_button.isChecked()
+        for page, (button, hint) in self._views.items():
+            set_blocker(button, "" if scene else "Embed the slide first.", hint)
+            page.setVisible(has_room and scene is not None and page is self.page)
+        self._display.setVisible(has_room and scene is not None)
+        self._chooser.setVisible(has_room)
+        reason = "" if self._has_map else "There is no map yet."
+        set_blocker(self.show_box, reason, "Show or hide the map.")
+        set_blocker(self.opacity, reason, "The map's opacity.")
+        self.show_box.setChecked(scene is not None and scene.heatmap.is_shown)
+        if scene is not None:
+            self.opacity.setValue(round(100 * scene.heatmap.layer.opacity))
+        if not self.mapping.is_running:
+            self._slow_timer.stop()
+            self.progress.hide()

@@ -1,0 +1,123 @@
+"""Teaching classes of tissue by drawing on an embedded slide."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import napari
+from qtpy.QtCore import Signal
+from qtpy.QtGui import QColor
+
+from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.teach.examples import MAX_CLASSES, lesson_path
+from napari_pluto.analysis.teach.fit import Taught, teach
+from napari_pluto.analysis.teach.head import save_taught_head
+from napari_pluto.errors import PlutoError
+from napari_pluto.plugin.tabs.explore.pages import Scene
+from napari_pluto.plugin.teaching.history import Notebook
+from napari_pluto.plugin.teaching.panel import Subject, TeachingPanel
+from napari_pluto.plugin.widgets.background import Work
+from napari_pluto.plugin.widgets.class_list import area_column
+from napari_pluto.plugin.widgets.heatmap_colours import class_colours
+
+_SUBJECT = Subject(
+    one="class",
+    many="classes",
+    drawings="drawings",
+    tools={
+        "stroke": ("Stroke", "Click or drag over tissue of the chosen class."),
+        "region": ("Region", "Drag around tissue of the chosen class."),
+        "move": ("Move", "Drag a drawing to another place."),
+        "erase": ("Erase", "Click a drawing to delete it."),
+    },
+    palette=[f"#{colour.tobytes().hex()}" for colour in class_colours(MAX_CLASSES)],
+    most_classes=MAX_CLASSES,
+    fewest_classes=0,
+    tab="Classify",
+)
+_NOT_EMBEDDED = "Embed the slide first."
+
+
+class TeachPage(TeachingPanel):
+    """Like the tab's other pages, it gives `work` to be run in a thread, and is handed the result."""
+
+    outdated = Signal()
+
+    def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__(viewer, _SUBJECT)
+        self.taught: Taught | None = None
+        """What the map shows, while that is up to date."""
+        self._notebooks: dict[Path, Notebook] = {}
+        self.head_saved.connect(self._announce_head)
+        self.open(None)
+
+    @property
+    def has_work(self) -> bool:
+        """Whether the user has drawn on this slide before."""
+        return bool(self.lesson.drawings) if self.notebook else self.blocker != _NOT_EMBEDDED
+
+    def open(self, scene: Scene | None) -> None:
+        self.scene, self.taught, self.blocker, notebook = scene, None, _NOT_EMBEDDED, None
+        if scene is not None:
+            try:
+                notebook = self._notebook_at(lesson_path(scene.document.store.folder))
+            except PlutoError as error:
+                self.blocker = str(error)
+        self.edit_examples(scene.document if scene else None, notebook)
+
+    def work(self, features: Features) -> Work | None:
+        return partial(teach, features, self.notebook.lesson) if self.notebook else None
+
+    def show_result(self, scene: Scene, result: Taught) -> None:
+        self.taught, classes = result, self.lesson.classes
+        if result.winners is None:
+            scene.heatmap.set_shown(False)
+            notes = [f"{count:,} {'tile' if count == 1 else 'tiles'} marked" for count in result.marked.tolist()]
+        else:
+            colours = [QColor(each.colour).getRgb()[:3] for each in classes]
+            scene.heatmap.show_classes(scene.features.tiles, result.winners, colours)
+            notes = area_column(scene.areas_mm2(result.winners, len(classes)))
+        named = zip(classes, notes, result.marked, strict=True)
+        self.class_notes = {each.name: note if count else "no examples" for each, note, count in named}
+        self.refresh()
+
+    def refit(self) -> None:
+        self.taught = None
+        self.outdated.emit()
+
+    def head_writer(self, name: str, meant_for: str) -> Callable[[], Path] | None:
+        if self.scene is None or self.taught is None:
+            return None
+        slide, features = self.scene.document.slide, self.scene.features
+        return partial(save_taught_head, name, meant_for, slide.path, features, self.lesson, self.taught)
+
+    def why_not_save(self) -> str:
+        if self.taught is None:
+            return "Wait a moment for the map."
+        return "Draw on the tissue for at least two classes." if self.taught.weights is None else ""
+
+    def advice(self) -> str:
+        if self.taught and len(self.lesson.drawings) - 1 in self.taught.idle:
+            return "The last drawing is on no embedded tile, so it teaches nothing."
+        if not self.tool.mode:
+            return "Click a class, then draw on its tissue. The map needs two classes."
+        return super().advice()
+
+    def close_notebooks(self, keep: set[Path]) -> None:
+        for path in self._notebooks.keys() - keep:
+            if (notebook := self._notebooks.pop(path)) is self.notebook:
+                self.open(None)
+            notebook.close()
+
+    def release(self) -> None:
+        self.close_notebooks(set())
+
+    def _notebook_at(self, path: Path) -> Notebook:
+        if path not in self._notebooks:
+            notebook = self._notebooks[path] = Notebook(path, self)
+            if not notebook.lesson.classes:
+                notebook.lesson = notebook.lesson.with_new_class(_SUBJECT.palette).with_new_class(_SUBJECT.palette)
+        return self._notebooks[path]
+
+    def _announce_head(self, path: Path) -> None:
+        self.say(f"Saved the head '{path.stem}'. Use it on any slide, in the Classify tab.")

@@ -1,0 +1,106 @@
+"""What the nuclei are coloured by: a row of choices, each with its page."""
+
+import numpy as np
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QButtonGroup, QPushButton, QWidget
+
+from napari_pluto.analysis.score.counts import ALL, UNTYPED
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.layers.colouring import Colouring
+from napari_pluto.plugin.layers.palette import GREY_COLOUR
+from napari_pluto.plugin.tabs.score.hotspots import HotspotsPage
+from napari_pluto.plugin.tabs.score.pages import Codes, MeasuresPage, PositivityPage, grade_codes
+from napari_pluto.plugin.tabs.score.regions import RegionTools
+from napari_pluto.plugin.tabs.score.state import Focus
+from napari_pluto.plugin.tabs.score.types.section import TypesSection
+from napari_pluto.plugin.widgets import column_layout, row
+from napari_pluto.plugin.widgets.tab import Part
+
+POSITIVITY, TYPES, MEASURES, HOTSPOTS = "Positivity", "Types", "Measures", "Hotspots"
+_HINTS = {
+    POSITIVITY: "Colour the nuclei by their DAB, and set the thresholds.",
+    TYPES: "Colour the nuclei by their types, hide some, or teach your own.",
+    MEASURES: "Colour the nuclei by size, shape or stain.",
+    HOTSPOTS: "Show a heatmap, and find where the positive cells crowd.",
+}
+
+
+class Display(Part, QWidget):
+    changed = Signal()
+    """The user has chosen other colours, so `follow` should be called again."""
+
+    def __init__(self, controller: Controller, regions: RegionTools) -> None:
+        super().__init__()
+        self.positivity, self.types = PositivityPage(), TypesSection(controller)
+        self.measures, self.hotspots = MeasuresPage(), HotspotsPage(regions)
+        pages: list[QWidget] = [self.positivity, self.types, self.measures, self.hotspots]
+        self._pages = dict(zip(_HINTS, pages, strict=True))
+        self.buttons, group = {name: QPushButton(name) for name in _HINTS}, QButtonGroup(self)
+        self.page = POSITIVITY
+        self._is_chosen = False
+        """Until the user chooses a page, it suits the stain."""
+        self._coloured: Document | None = None
+        for name, button in self.buttons.items():
+            button.setCheckable(True)
+            button.setToolTip(_HINTS[name])
+            group.addButton(button)
+        column_layout(self, choices := row(*self.buttons.values()), *self._pages.values())
+        choices.layout().setSpacing(1)
+        choices.setStyleSheet(
+            "QPushButton { padding: 4px 1px; border-radius: 0; border-bottom: 2px solid transparent; }"
+            "QPushButton:checked { font-weight: bold; border-bottom-color: #3a9bff; }"
+        )
+        group.buttonClicked.connect(lambda button: self.turn_to(button.text()))
+        for signal in (self.measures.changed, self.hotspots.changed, self.types.restyled, self.types.teaching_changed):
+            signal.connect(self.changed)
+
+    def turn_to(self, page: str) -> None:
+        self.page, self._is_chosen = page, True
+        if page != TYPES:
+            self.types.set_teaching(False)
+        self.changed.emit()
+
+    def follow(self, focus: Focus | None) -> None:
+        """With no focus, the outlines have their classes' colours again."""
+        self.setVisible(focus is not None)
+        if focus:
+            if not self._is_chosen and not self.types.is_teaching:
+                self.page = POSITIVITY if focus.scoring.has_dab else TYPES
+            name = focus.score.region
+            counts = {each.type: each.count for each in focus.scoring.scores if each.region == name}
+            self.types.set_ihc(focus.scoring.has_dab)
+            self.types.show_counts({name: count for name, count in counts.items() if name not in (ALL, UNTYPED)})
+        self.buttons[self.page].setChecked(True)
+        for name, page in self._pages.items():
+            page.setVisible(name == self.page)
+            if page is not self.types:
+                page.follow(focus if name == self.page else None)
+        document = focus.state.document if focus else None
+        if self._coloured and self._coloured is not document:
+            self._coloured.nuclei.colour(None)
+        self._coloured = document
+        if focus and document:
+            document.nuclei.colour(self._colouring(focus))
+
+    def release(self) -> None:
+        self.follow(None)
+
+    def _colouring(self, focus: Focus) -> Colouring:
+        """Nuclei outside the regions, or in their holes, are grey."""
+        table, hidden = focus.scoring.table, self.types.hidden(focus.state.document)
+        codes, colours = self._codes(focus)
+        if not self.types.is_teaching:
+            codes = codes | (focus.state.is_counted.view(np.int8) - 1)  # As np.where would give -1, but quicker.
+        is_shown = np.array([*(name not in hidden for name in table.type_names), True])
+        has_dots = self.page != HOTSPOTS or not self.hotspots.has_map
+        return Colouring(table, codes, colours, None if is_shown.all() else is_shown[table.type_codes], has_dots)
+
+    def _codes(self, focus: Focus) -> Codes:
+        if self.page == MEASURES:
+            return self.measures.codes(focus)
+        if self.page != TYPES and focus.scoring.has_dab:
+            return grade_codes(focus)
+        table, known = focus.scoring.table, self.types.colours(focus.state.document)
+        colours = [known.get(name, GREY_COLOUR) for name in table.type_names]
+        return table.type_codes, np.array(colours, np.uint8).reshape(-1, 3)

@@ -1,0 +1,166 @@
+"""The Score tab's pages for positivity and for measurements. Each page colours the nuclei in its own way."""
+
+from functools import partial
+
+import numpy as np
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QLabel, QSizePolicy, QWidget
+from superqt.utils import signals_blocked
+
+from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.plugin.tabs.score.histogram import Histogram
+from napari_pluto.plugin.tabs.score.stains import StainFields
+from napari_pluto.plugin.tabs.score.state import Focus
+from napari_pluto.plugin.widgets import Fold, column_layout, narrow_combo, one_shot, plain_label, row
+from napari_pluto.plugin.widgets.class_list import ClassList
+from napari_pluto.plugin.widgets.heatmap_colours import scale_colours
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.storage.nuclei.measurements import MEASURES
+from napari_pluto.storage.positivity import GRADE_COLOURS, GRADE_NAMES, grades
+
+Codes = tuple[Labels, Pixels]
+"""For each nucleus a place in the colours, or -1; and those colours."""
+_GRADE_COLOURS = np.array(GRADE_COLOURS, np.uint8)
+_DAB_STEP, _LOWEST_DAB, _USUAL_HIGHEST_DAB, _HIGHEST_DAB = 0.02, -0.1, 1.2, 5.0
+_MEASURE_STEPS, _SAMPLED = 50, 50_000
+_NO_DAB = "This is taken for H&E, so no cell is positive or negative. If it is IHC, choose that under Stains."
+
+
+def grade_codes(focus: Focus) -> Codes:
+    return focus.scoring.grades, _GRADE_COLOURS
+
+
+def make_narrow(box: QAbstractSpinBox) -> None:
+    """napari's buttons would leave no room for the number. The arrow keys still step it."""
+    box.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
+    box.setStyleSheet("QAbstractSpinBox { min-width: 34px; padding: 1px 0; }")
+    box.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+    box.setAlignment(Qt.AlignmentFlag.AlignCenter)
+    box.setKeyboardTracking(False)
+
+
+def show_value(box: QAbstractSpinBox, value: float) -> None:
+    """Set a value without a signal, and without wiping what is being typed."""
+    if box.value() != value:
+        with signals_blocked(box):
+            box.setValue(value)
+
+
+class _Counts:
+    """Keeps the last histogram, which a threshold does not change."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._counts: Labels = np.zeros(0, int)
+
+    def of(self, focus: Focus, name: str, edges: Floats) -> Labels:
+        scorer, stains = focus.scoring.scorer, focus.scoring.stains
+        if (key := (scorer, stains, focus.area_number, focus.score.type, name, edges.tobytes())) != self._key:
+            values = scorer.table.values(name, stains)
+            self._key, self._counts = key, scorer.histogram(values, edges, focus.area_number, focus.score.type)
+        return self._counts
+
+
+class PositivityPage(Part, QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._focus: Focus | None = None
+        self._counts = _Counts()
+        self.histogram, self.legend, self.stains = Histogram(), ClassList(rows=2), StainFields()
+        self.histogram.setToolTip("The cells by the mean DAB optical density of their nuclei. Drag a threshold.")
+        self.boxes = [QDoubleSpinBox() for _ in GRADE_NAMES[1:]]
+        fields: list[QWidget] = []
+        for number, (name, box) in enumerate(zip(GRADE_NAMES[1:], self.boxes, strict=True)):
+            box.setRange(0, _HIGHEST_DAB)
+            box.setSingleStep(0.01)
+            make_narrow(box)
+            box.setToolTip(f"A nucleus is {name} from this mean DAB optical density.")
+            box.valueChanged.connect(partial(self.move_threshold, number))
+            fields += [QLabel(f"{name} ≥"), box]
+        self._graded, self._no_dab, self.fold = QWidget(), plain_label(_NO_DAB), Fold("Stains", self.stains)
+        column_layout(self._graded, self.histogram, boxes := row(*fields), self.legend)
+        for place in range(1, len(fields), 2):
+            boxes.layout().setStretch(place, 1)
+        boxes.layout().setSpacing(4)
+        column_layout(self, self._graded, self._no_dab, self.fold)
+        self._wanted: tuple[float, ...] | None = None
+        # The mouse moves more often than the slide can be drawn.
+        self._apply_timer = one_shot(self, 0, self._apply)
+        self.histogram.dragged.connect(self.move_threshold)
+
+    def move_threshold(self, number: int, value: float) -> None:
+        """A threshold that passes another pushes it along."""
+        if self._focus:
+            value, now = max(0.0, round(value, 2)), self._wanted or self._focus.state.settings.thresholds
+            lower, higher = (
+                (min(each, value) for each in now[:number]),
+                (max(each, value) for each in now[number + 1 :]),
+            )
+            self._wanted = (*lower, value, *higher)
+            self._apply_timer.start()
+
+    def follow(self, focus: Focus | None) -> None:
+        if focus is None or self._focus is None or focus.state is not self._focus.state:
+            self._wanted = None
+        self._focus = focus
+        self.stains.follow(focus)
+        if focus is None:
+            self._counts = _Counts()
+            return
+        self._graded.setVisible(focus.scoring.has_dab)
+        self._no_dab.setVisible(not focus.scoring.has_dab)
+        thresholds, edges = focus.scoring.settings.thresholds, self.histogram.edges
+        if not self.histogram.is_held:
+            highest = max(_USUAL_HIGHEST_DAB, min(_HIGHEST_DAB, thresholds[-1] + 0.2))
+            edges = np.arange(_LOWEST_DAB, highest + _DAB_STEP / 2, _DAB_STEP)
+        colours = _GRADE_COLOURS[grades(edges[:-1] + _DAB_STEP / 2, thresholds)]
+        self.histogram.show_bars(self._counts.of(focus, focus.scoring.graded.name, edges), edges, colours, thresholds)
+        self.legend.show_classes(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in focus.score.grades])
+        for box, threshold in zip(self.boxes, thresholds, strict=True):
+            show_value(box, threshold)
+
+    def _apply(self) -> None:
+        thresholds, self._wanted = self._wanted, None
+        if self._focus and thresholds:
+            self._focus.state.change_settings(thresholds=thresholds)
+
+
+class MeasuresPage(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._counts = _Counts()
+        # The ends of the scale are too dark to see on a nucleus.
+        self._colours = scale_colours("turbo")[np.linspace(20, 230, _MEASURE_STEPS).astype(int), :3]
+        self.chooser, self.histogram, self.summary = narrow_combo(), Histogram(), plain_label()
+        for measure in MEASURES.values():
+            self.chooser.addItem(measure.label, measure.name)
+        column_layout(self, self.chooser, self.histogram, self.summary)
+        self.chooser.currentIndexChanged.connect(self.changed)
+
+    def follow(self, focus: Focus | None) -> None:
+        if focus is None:
+            self._counts = _Counts()
+            return
+        edges, values = self._edges(focus), self._values(focus)[focus.rows]
+        self.histogram.show_bars(self._counts.of(focus, self.chooser.currentData(), edges), edges, self._colours)
+        if len(values := values[~np.isnan(values)]):
+            self.summary.setText(f"Mean {values.mean(dtype=float):.3g}, standard deviation {values.std():.2g}")
+        else:
+            self.summary.setText("No cell here has this measurement.")
+
+    def codes(self, focus: Focus) -> Codes:
+        low, high = self._edges(focus)[[0, -1]].astype(np.float32)
+        steps = ((self._values(focus) - low) * (_MEASURE_STEPS / (high - low))).clip(0, _MEASURE_STEPS - 1)
+        return np.where(np.isnan(steps), -1, steps).astype(np.int8), self._colours
+
+    def _values(self, focus: Focus) -> Floats:
+        return focus.scoring.values(self.chooser.currentData())
+
+    def _edges(self, focus: Focus) -> Floats:
+        """The bins span all the slide's nuclei, so that colours hold still from region to region."""
+        values = self._values(focus)
+        sample = values[:: len(values) // _SAMPLED + 1]
+        low, high = np.percentile(sample, [0.5, 99.5]) if len(sample := sample[~np.isnan(sample)]) else (0, 1)
+        return np.linspace(low, max(high, low + 0.01), _MEASURE_STEPS + 1)

@@ -1,0 +1,272 @@
+"""The Score tab: regions, the one button, the table of scores, what the nuclei are coloured by, and saving."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import shapely
+from qtpy.QtCore import QPoint, Qt
+from qtpy.QtGui import QHideEvent, QShowEvent
+from qtpy.QtWidgets import QPushButton
+
+from napari_pluto.analysis.score.analysis import ExistingNuclei
+from napari_pluto.analysis.score.areas import is_left_out
+from napari_pluto.analysis.score.counts import ALL
+from napari_pluto.analysis.score.scoring import SHIPPED_TYPES_NOTE
+from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import Box
+from napari_pluto.kinds import NUCLEI
+from napari_pluto.log import explain
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.app.document import LEFT_OUT_EDITS, Document
+from napari_pluto.plugin.app.job import AnalysisJob
+from napari_pluto.plugin.tabs.score.display import Display
+from napari_pluto.plugin.tabs.score.picking import Picking
+from napari_pluto.plugin.tabs.score.regions import RegionTools
+from napari_pluto.plugin.tabs.score.results_table import FigureTable, Line, headline, lines_of
+from napari_pluto.plugin.tabs.score.saving import Saving
+from napari_pluto.plugin.tabs.score.state import Focus, SlideScores
+from napari_pluto.plugin.widgets import WAIT, ProgressBar, column_layout, one_shot, plain_label, set_blocker
+from napari_pluto.plugin.widgets.tab import Tab
+from napari_pluto.storage.corrections.corrections import NamedRegion
+
+_INTRODUCTION = (
+    "Scoring finds each nucleus, measures it and tells its type. You get counts, percent positive, the H-score and "
+    "the Ki-67 index. Draw regions first to score those alone, which is quicker."
+)
+_UNTAUGHT = "The types were learned on H&E. For a Ki-67 index, teach them under Types."
+_GIVEN_REGIONS = "These regions were given to the last run. If you draw here, the drawn regions take their place."
+_SHAPES_EVENTS = ("data", "visible", "inserted", "removed")
+
+
+class ScoreSection(Tab):
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self._controller = controller
+        self._job: AnalysisJob | None = None
+        self._finds_nuclei = False
+        """Whether the job segments too, so that the scores that are shown are soon out of date."""
+        self._states: dict[Document, SlideScores] = {}
+        self._is_shown = False
+        self._caught_up: object = None
+        """The last corrections that were sent to be typed, so that a job that fails is not started again."""
+        self.regions, self.progress = RegionTools(controller, self._chosen_region), ProgressBar()
+        self.score_button, self.cells_button, self.figures = QPushButton(), QPushButton("List cells"), FigureTable()
+        self.headline, self.caption, self.notes = plain_label(), plain_label(), plain_label()
+        self.display, self.saving = Display(controller, self.regions), Saving(self.cells_button)
+        self.types, self.picking = self.display.types, Picking(controller, self)
+        for label in (self.headline, self.caption, self.notes):  # Text that can be selected costs two more frames.
+            label.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
+        self.score_button.setStyleSheet("QPushButton { font-weight: bold; padding: 8px 2px; }")
+        self.headline.setStyleSheet("QLabel { font-size: 15pt; font-weight: bold; }")
+        self.notes.setStyleSheet("QLabel { border-left: 3px solid #e69f00; padding-left: 3px; }")
+        figures = self.figures, self.headline, self.caption, self.display, self.notes
+        column_layout(self, self.regions, self.score_button, self.progress, *figures, self.saving)
+        self._refresh_timer = one_shot(self, 0, self._refresh)
+        self._connect()
+        self._refresh()
+
+    @property
+    def is_running(self) -> bool:
+        return self._scored is not None
+
+    @property
+    def _scored(self) -> Document | None:
+        """The slide that this tab's job is running on."""
+        return self._job.document if self._job and self._job.is_running else None
+
+    @property
+    def state(self) -> SlideScores | None:
+        """Of the current slide."""
+        if (document := self._controller.measurable) and document not in self._states:
+            state = self._states[document] = SlideScores(document, partial(self.types.types, document), self)
+            state.changed.connect(self._refresh_timer.start)
+        return self._states[document] if document else None
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether all that is shown is up to date."""
+        state = self.state
+        is_loading = state is not None and (state.is_updating or state.document.is_loading)
+        return not (is_loading or self.is_running or self._refresh_timer.isActive())
+
+    def release(self) -> None:
+        self._is_shown = False
+        self._refresh_timer.timeout.disconnect()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._is_shown = True
+        self._refresh_timer.start()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        if self._is_shown and not event.spontaneous():
+            self._is_shown = False
+            self.regions.put_down()
+            self.types.set_teaching(False)
+            self.picking.table.close_dock()
+            self._refresh_timer.start()
+
+    def _connect(self) -> None:
+        controller, types = self._controller, self.types
+        for signal in (controller.changed, controller.busy_changed, self.regions.tool_changed, self.display.changed):
+            self.listen(signal, self._refresh_timer.start)
+        self.listen(controller.closing, self._forget)
+        self.listen(controller.settling, self._flush)
+        self.listen(controller.viewer.layers.events, self._follow_layers)
+        self.score_button.clicked.connect(self._score)
+        self.cells_button.clicked.connect(self.picking.open_table)
+        self.figures.picked.connect(self._choose)
+        self.figures.doubleClicked.connect(lambda _: self.regions.ask_for_name())
+        self.figures.wants_deletion.connect(self.regions.delete)
+        self.figures.customContextMenuRequested.connect(self._show_menu)
+        self.regions.added.connect(self._choose_latest)
+        self.regions.tool_changed.connect(self._stop_teaching_for_tool)
+        types.retyped.connect(self._retype)
+        types.wants_typing.connect(self._tell_types)
+
+    def _refresh(self) -> None:
+        state = self.state if self._is_shown else None
+        for each in self._states.values():
+            each.set_wanted(each is state and each.document is not self._scored)
+        is_busy = state is not None and state.document is self._scored and self._finds_nuclei
+        focus = state.focus() if state and not is_busy else None
+        self.display.follow(focus)
+        self.picking.follow(
+            focus, self.display.hotspots.hotspots, not self.regions.has_tool and not self.types.is_teaching
+        )
+        self._show_figures(state, focus)
+        self.regions.refresh()
+        self._offer_scoring(state)
+        reason = self._controller.blocker or ("" if focus else "Score the slide first.")
+        set_blocker(self.cells_button, reason, "A table of every cell. Click a row to go to it, or a cell to find it.")
+        is_stale = state is not None and (state.is_updating or state.document is self._scored)
+        self.saving.follow(focus, reason or ("Wait for the scores to be updated." if is_stale else ""))
+        if state and focus and not is_stale:
+            self._type_corrections(state)
+
+    def _show_figures(self, state: SlideScores | None, focus: Focus | None) -> None:
+        lines, key = lines_of(state) if state else [], state.chosen if state else None
+        # A hole, or a region without scores, stays chosen although the focus is elsewhere.
+        if key and (key[0], ALL) in [line.key for line in lines if line.score is None]:
+            key = key[0], ALL
+        elif focus:
+            key = focus.scoring.areas[focus.area_number].region_id, focus.score.type
+        # On IHC the types' colours would be taken for those of the grades.
+        colours = self.types.colours(focus.state.document) if focus and not focus.scoring.has_dab else {}
+        self.figures.show_lines(lines, key, colours)
+        title, caption = headline(focus) if focus else ("", "" if self.is_running else _INTRODUCTION)
+        if state and state.is_loading and state.document.nuclei.count and not self.is_running:
+            caption = "Counting…"
+        notes = [_UNTAUGHT if note == SHIPPED_TYPES_NOTE else note for note in focus.scoring.notes] if focus else []
+        if self.types.isVisible():  # It says so itself.
+            notes = [note for note in notes if note != _UNTAUGHT]
+        elif focus and (hidden := self.types.hidden(focus.state.document) & set(focus.scoring.table.type_names)):
+            notes.append(f"Hidden under Types, but counted: {', '.join(sorted(hidden))}.")
+        if focus and focus.state.given_regions is not None:
+            notes.append(_GIVEN_REGIONS)
+        if focus and focus.state.left_out_edits:
+            notes.append(LEFT_OUT_EDITS)
+        for label, text in ((self.headline, title), (self.caption, caption), (self.notes, " ".join(notes))):
+            label.setText(text)
+            label.setVisible(bool(text))
+
+    def _offer_scoring(self, state: SlideScores | None) -> None:
+        count = sum(not is_left_out(region) for region in state.regions) if state else 0
+        what = "the drawn shapes" if self.regions.has_shapes else "all the tissue"
+        self.score_button.setText(f"Score {f'{count:,} regions' if count > 1 else 'the region' if count else what}")
+        reason = self._controller.blocker or (WAIT if self.is_running else self._controller.model_blocker)
+        hint = "Find, measure and type the nuclei, with this slide's head and quality. Nothing is done twice."
+        set_blocker(self.score_button, reason, hint)
+
+    def _score(self) -> None:
+        self._controller.apply_typed_mpp()
+        self._controller.settle()
+        if (state := self.state) is None:
+            return
+        self.regions.put_down()
+        if all(map(is_left_out, state.regions)) and self.regions.has_shapes and not self.regions.take_shapes():
+            return
+        self.say("")
+        document = state.document
+        document.choose(NUCLEI.name)
+        document.nuclei.ensure_outlines()
+        document.nuclei.show_outlines(True)
+        self._submit(document, start=document.view().centre)
+        self._refresh()
+
+    def _tell_types(self, document: Document, region: shapely.Geometry | None = None) -> None:
+        """Of the nuclei that are there already."""
+        if reason := WAIT if self.is_running else self._controller.model_blocker:
+            return self.say(f"The nuclei are yet to be typed. {reason} Then score again.")
+        outlines = document.nuclei.store.folder.name if document.nuclei.store else ""
+        self._submit(document, existing=ExistingNuclei(outlines=outlines, region=region))
+
+    def _submit(self, document: Document, **options: Any) -> None:
+        self._flush()
+        self._finds_nuclei = "existing" not in options
+        try:
+            score = document.choices.score().model_copy(update=document.choices.options() | options)
+        except PlutoError as error:
+            return self.say(explain(error))
+        self._job = self._controller.submit(score, document, self.progress)
+        self._job.ended.connect(partial(self._on_end, document))
+
+    def _type_corrections(self, state: SlideScores) -> None:
+        is_free = self._controller.job is None
+        if is_free and self._caught_up != (edits := (state, state.document.nuclei.version)):
+            self._caught_up = edits
+            if region := state.untyped_corrections():
+                self._tell_types(state.document, region)
+
+    def _on_end(self, document: Document) -> None:
+        self._retype(document)
+        if state := self._states.get(document):
+            state.reload()
+        self._refresh_timer.start()
+
+    def _retype(self, document: Document) -> None:
+        if state := self._states.get(document):
+            state.retype()
+
+    def _chosen_region(self) -> NamedRegion | None:
+        """One that the last run was given cannot be renamed or deleted here."""
+        return line.region if (line := self.figures.chosen) and line.region and line.region.id > 0 else None
+
+    def _choose(self, line: Line) -> None:
+        if state := self.state:
+            state.chosen = line.key
+            if line.region and not line.region.geometry.intersects(shapely.box(*state.document.view())):
+                state.document.look_at(Box(*line.region.geometry.bounds))
+            self._refresh_timer.start()
+
+    def _choose_latest(self) -> None:
+        if (state := self.state) and state.regions:
+            with suppress(OSError):  # The region's own saving has named the fault.
+                state.document.choices.count_edits()
+            latest = state.regions[-1]
+            if not is_left_out(latest):
+                state.chosen = latest.id, state.chosen[1] if state.chosen and state.chosen[1] != ALL else ""
+
+    def _show_menu(self, place: QPoint) -> None:
+        self.regions.menu.popup(self.figures.viewport().mapToGlobal(place))
+
+    def _stop_teaching_for_tool(self) -> None:
+        if self.regions.has_tool:
+            self.types.set_teaching(False)
+
+    def _follow_layers(self, event: Any) -> None:
+        if self._is_shown and event.type in _SHAPES_EVENTS:
+            self._refresh_timer.start()
+
+    def _flush(self) -> None:
+        for state in self._states.values():
+            state.flush()
+
+    def _forget(self, document: Document) -> None:
+        if state := self._states.pop(document, None):
+            self.display.follow(None)
+            self.picking.follow(None, [], False)
+            self.saving.follow(None, "")
+            self.display.hotspots.forget(document)
+            state.shut_down()
+            state.deleteLater()

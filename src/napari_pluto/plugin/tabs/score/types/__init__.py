@@ -1,0 +1,1 @@
+"""The Score tab's page for cell types."""

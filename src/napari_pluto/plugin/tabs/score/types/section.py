@@ -1,0 +1,189 @@
+"""Cell types in the Score tab: the head that gives them, their legend, and the way in to teaching."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from qtpy.QtCore import Signal
+from qtpy.QtWidgets import QLabel, QPushButton, QWidget
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
+from napari_pluto.models.cards import find_head
+from napari_pluto.models.heads.cell_types import KIND
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.app.project_head import ProjectHeadButton
+from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
+from napari_pluto.plugin.tabs.score.types.teaching import TypesTeaching
+from napari_pluto.plugin.widgets import column_layout, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets.class_list import ClassList
+from napari_pluto.plugin.widgets.head_picker import HeadPicker
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.storage.corrections.notes import Colour
+from napari_pluto.storage.nuclei.cell_types import StoredFeatures, type_colours
+from napari_pluto.storage.nuclei.table import Types
+
+LEARNED_ON_H_AND_E = (
+    "These types were learned on H&E, so on IHC they are unreliable. Press Teach and click a few cells."
+)
+
+
+class TypesSection(Part, QWidget):
+    restyled = Signal()
+    """A type was hidden or shown."""
+    teaching_changed = Signal(bool)
+    retyped = Signal(object)
+    """With a document whose types have changed."""
+    wants_typing = Signal(object)
+    """This document's nuclei lack the features that its head reads."""
+
+    def __init__(self, controller: Controller) -> None:
+        super().__init__()
+        self._controller = controller
+        self._choices: dict[Document, TypesChoice] = {}
+        self._counts: Mapping[str, int] = {}
+        self._listed: Document | None = None
+        self._offered: Path | None = None
+        self.heads, self.teach_button = HeadPicker(KIND), QPushButton()
+        self.project_button = ProjectHeadButton(controller, KIND)
+        self.teach_button.setCheckable(True)
+        self.legend, self.note, self.teaching = ClassList("switch", 5), plain_label(), TypesTeaching(controller.viewer)
+        self.legend.setToolTip("Untick a type to hide its nuclei. They still count.")
+        choosing = row(QLabel("Cell types"), self.heads, self.teach_button, stretch=self.heads)
+        column_layout(self, choosing, self.project_button, self.legend, self.note, self.teaching)
+        self.heads.chosen.connect(self._choose_head)
+        self.teach_button.clicked.connect(self.set_teaching)
+        self.legend.switched.connect(self._switch)
+        self.teaching.retyped.connect(self.retyped)
+        self.teaching.head_saved.connect(self._offer_saved)
+        self.listen(controller.changed, self._follow_slide)
+        self.listen(controller.closing, self._forget)
+        self._describe()
+
+    @property
+    def is_teaching(self) -> bool:
+        return self.teaching.document is not None
+
+    def types(self, document: Document, progress: Progress = SILENT) -> Types | None:
+        """With what was taught. It is slow for a large slide, and safe in any thread."""
+        source = document.nuclei.shown
+        return self._choice(document).types(source, progress) if source else None
+
+    def hidden(self, document: Document) -> set[str]:
+        """No type is hidden while teaching, since any nucleus may be wanted."""
+        return set() if document is self.teaching.document else set(self._choice(document).hidden)
+
+    def colours(self, document: Document) -> dict[str, Colour]:
+        """Of the types, and of the classes that were given in the Correct tab."""
+        typing = self._choice(document).shown
+        own = document.nuclei.colours() | (dict(zip(typing.names, typing.colours, strict=True)) if typing else {})
+        return type_colours([*own | dict.fromkeys(self._counts)], own)
+
+    def show_counts(self, counts: Mapping[str, int]) -> None:
+        """Of the current slide."""
+        self._counts = counts
+        self.teaching.catch_up()
+        self._describe()
+
+    def set_ihc(self, is_ihc: bool) -> None:
+        self.teaching.is_ihc = is_ihc
+        self._describe()
+
+    def use_head(self, head: Path) -> None:
+        """Choose a head for the current slide. It may be new."""
+        self.heads.choose(head)
+
+    def set_teaching(self, is_wanted: bool) -> None:
+        taught, document = self.teaching.document, self._controller.current
+        if taught and not is_wanted:
+            self.teaching.end()
+            self.teaching_changed.emit(False)
+            self.retyped.emit(taught)
+        elif is_wanted and document and not taught:
+            try:
+                if self._choice(document).head is None:
+                    self.use_head(find_head(KIND))
+                self.teaching.begin(document, choice := self._choice(document))
+                self.teaching_changed.emit(True)
+                if not self._has_features(document, choice):
+                    self.wants_typing.emit(document)
+            except PlutoError as error:
+                self.say(explain(error))
+        self._describe()
+
+    def _choice(self, document: Document) -> TypesChoice:
+        if document not in self._choices:
+            self._choices.setdefault(document, TypesChoice(document))
+        return self._choices[document]
+
+    def _choose_head(self, head: Path) -> None:
+        self.set_teaching(False)
+        if (document := self._controller.current) is None:
+            return self.say(f"A head is chosen for a slide. Open one, and choose '{head.stem}' here.")
+        try:
+            document.choices.choose_head(KIND, head)
+            choice = self._choices[document] = TypesChoice(document)
+            self.retyped.emit(document)
+            if document.nuclei.count and not self._has_features(document, choice):
+                self.wants_typing.emit(document)
+        except (PlutoError, OSError) as error:
+            self.say(explain(error))
+        self._describe()
+
+    @staticmethod
+    def _has_features(document: Document, choice: TypesChoice) -> bool:
+        return bool(document.nuclei.shown and StoredFeatures(document.nuclei.shown, choice.untaught).exists())
+
+    def _follow_slide(self) -> None:
+        if self._controller.measurable is not self._listed:
+            self._listed, self._counts, self._offered = self._controller.measurable, {}, None
+            self.set_teaching(False)
+        self._describe()
+
+    def _forget(self, document: Document) -> None:
+        if document is self.teaching.document:
+            self.teaching.end()
+            self.teaching_changed.emit(False)
+        self._choices.pop(document, None)
+
+    def _switch(self, name: str, is_shown: bool) -> None:
+        if document := self._controller.current:
+            hidden = self._choice(document).hidden
+            (hidden.discard if is_shown else hidden.add)(name)
+            self.restyled.emit()
+
+    def _offer_saved(self, head: Path) -> None:
+        """This slide keeps its clicks, which give the same types, so that teaching can go on."""
+        self.heads.refresh()
+        self.say(f"Saved the head '{head.stem}'. Choose it under Cell types, for another slide or for the project.")
+
+    def _describe(self) -> None:
+        document = self._controller.measurable
+        typing = self._choice(document).shown if document and self._counts else None
+        self.heads.show_head(head := self._choice(document).head if document else None)
+        if head != self._offered:
+            self._offered = head
+            self.project_button.offer(head)
+        self.teach_button.setChecked(self.is_teaching)
+        self.teach_button.setText("Done" if self.is_teaching else "Teach")
+        reason = self._controller.blocker or ("" if document and document.nuclei.count else "Score some nuclei first.")
+        hint = "Your clicks are kept." if self.is_teaching else "Correct the types or add your own, by clicking cells."
+        set_blocker(self.teach_button, "" if self.is_teaching else reason, hint)
+        reason = "Press Done first." if self.is_teaching else ""
+        set_blocker(self.heads, reason, "The head that gives each nucleus of this slide its type.")
+        if document:
+            colours, counts, total = self.colours(document), self._counts.values(), sum(self._counts.values()) or 1
+            columns = [f"{count:,}" for count in counts], [f"{count / total:.0%}" for count in counts]
+            swatches = [colours[name] for name in self._counts]
+            self.legend.show_classes(list(self._counts), swatches, *columns, hidden=self.hidden(document))
+        self.legend.setVisible(bool(document and self._counts) and not self.is_teaching)
+        if document and head is None:
+            self.note.setText("This slide was last scored without types. Choose a head to have them.")
+        elif typing and head and not head.is_file():
+            self.note.setText(f"These types are from the head '{head.stem}', which is gone. Choose one to type more.")
+        elif typing and self.teaching.is_ihc and typing.is_from_h_and_e:
+            self.note.setText(LEARNED_ON_H_AND_E)
+        else:
+            self.note.setText(f"With what you taught on {typing.clicks:,} nuclei." if typing and typing.clicks else "")
+        self.note.setVisible(bool(self.note.text()) and not self.is_teaching)

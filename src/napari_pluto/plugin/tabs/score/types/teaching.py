@@ -1,0 +1,178 @@
+"""Teaching cell types by clicking nuclei."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import napari
+from qtpy.QtCore import Signal
+from qtpy.QtGui import QShowEvent
+from qtpy.QtWidgets import QCheckBox
+
+from napari_pluto.analysis.cell_types.taught_files import keep_taught, save_taught_types
+from napari_pluto.analysis.cell_types.teach import (
+    ENOUGH_CLICKS,
+    HeldNuclei,
+    TaughtTypes,
+    first_lesson,
+    hold_nuclei,
+    teach_types,
+)
+from napari_pluto.analysis.teach.examples import Lesson
+from napari_pluto.models.heads.cell_types import MAX_TYPES
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
+from napari_pluto.plugin.teaching.history import Notebook
+from napari_pluto.plugin.teaching.panel import Subject, TeachingPanel
+from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.progress import Progress
+from napari_pluto.storage.corrections.corrected import CorrectedStore
+from napari_pluto.storage.nuclei.cell_types import StoredFeatures, keep_typing
+from napari_pluto.storage.nuclei.table import Types, is_tumour
+
+_SUBJECT = Subject(
+    one="type",
+    many="types",
+    drawings="marks",
+    tools={
+        "stroke": ("Click", "Click nuclei of the chosen type."),
+        "region": ("Lasso", "Drag around nuclei of the chosen type."),
+        "erase": ("Erase", "Click a mark to delete it."),
+    },
+    palette=["#00ff50", "#4678ff", "#ff7800", "#ffffff", "#ff3cff", "#00823c", "#000000", "#ff1414", "#00e6ff"],
+    most_classes=MAX_TYPES,
+    fewest_classes=1,
+    tab="Score",
+)
+_TUMOUR_TIP = "Whether the chosen type is tumour. Only the tumour type's percent positive is called the Ki-67 index."
+
+
+@dataclass
+class _TeachingState:
+    """One slide being taught. Its features are in memory for as long as this lasts."""
+
+    document: Document
+    choice: TypesChoice
+    nuclei: HeldNuclei | None = None
+    stamp: object = None
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def fit(self, source: CorrectedStore, lesson: Lesson, progress: Progress) -> tuple[TaughtTypes, Types] | None:
+        head = self.choice.untaught
+        with self.lock:  # A fit that a later click has replaced may still be running.
+            if (stamp := self.stamp_of(source)) != self.stamp:
+                self.nuclei, self.stamp = hold_nuclei(source, head, progress), stamp
+            if (nuclei := self.nuclei) is None:
+                return None
+            progress.check()
+            taught = teach_types(nuclei, head, lesson)
+            progress.check()
+            keep_taught(self.document.store.folder, head, lesson, taught.typing)
+            keep_typing(source, taught.typing)
+        return taught, taught.typing.types(nuclei.keys, taught.typing.codes(nuclei.features))
+
+    def stamp_of(self, source: CorrectedStore) -> object:
+        features = StoredFeatures(source, self.choice.untaught)
+        return features.folder, features.last_change(), source.corrections.revision()
+
+
+class TypesTeaching(TeachingPanel):
+    retyped = Signal(object)
+    """With the document whose nuclei have new types."""
+
+    def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__(viewer, _SUBJECT, tumour_box := QCheckBox("Tumour"))
+        self.taught: TaughtTypes | None = None
+        """What the view shows, while that is up to date."""
+        self._state: _TeachingState | None = None
+        self.is_ihc = False
+        self.tumour_box, self.fitting = tumour_box, Background(self)
+        self.tumour_box.setToolTip(_TUMOUR_TIP)
+        self.tumour_box.clicked.connect(self._mark_as_tumour)
+        self.fitting.finished.connect(self._show_fit)
+        self.fitting.ended.connect(self.refresh)
+        self.hide()
+
+    def begin(self, document: Document, choice: TypesChoice) -> None:
+        """A head or clicks that cannot be read are a `PlutoError`."""
+        first, notebook = first_lesson(choice.untaught), Notebook(choice.lesson_path, self)
+        if not notebook.lesson.classes:
+            notebook.lesson = first
+        self._state = _TeachingState(document, choice)
+        self.edit_examples(document, notebook)
+        self.show()
+        self.refit()
+
+    def end(self) -> None:
+        self.fitting.drop()
+        if (state := self._state) and (notebook := self.notebook):
+            self._state = self.taught = None
+            self.edit_examples(None, None)
+            notebook.close()
+            state.choice.lesson = state.choice.preview = None
+        self.hide()
+
+    def catch_up(self) -> None:
+        """Fit again if nuclei were typed or corrected meanwhile."""
+        if (state := self._state) and (source := state.document.nuclei.shown):
+            is_stale = state.stamp not in (None, state.stamp_of(source))
+            if is_stale and not self.fitting.is_running:
+                self.refit()
+                self.refresh()
+
+    def refit(self) -> None:
+        assert self._state is not None
+        self.taught, self._state.choice.lesson = None, self.lesson
+        if source := self._state.document.nuclei.shown:
+            self.fitting.start(partial(self._state.fit, source, self.lesson))
+
+    def head_writer(self, name: str, meant_for: str) -> Callable[[], Path] | None:
+        if self._state is None or self._state.choice.head is None or self.taught is None:
+            return None
+        start, slide = self._state.choice.head, self._state.document.slide.path
+        return partial(save_taught_types, name, meant_for, start, slide, self.taught, self.is_ihc)
+
+    def why_not_save(self) -> str:
+        if self.taught is None:
+            return "Wait a moment for the types."
+        if not self.taught.typing.clicks or len(self.taught.typing.names) < 2:
+            return "Click some nuclei first. A head needs two types."
+        return ""
+
+    def advice(self) -> str:
+        if self.taught and len(self.lesson.drawings) - 1 in self.taught.idle:
+            return "The last mark is on no typed nucleus, so it teaches nothing."
+        if self.lesson.drawings and self.tool.mode:
+            return super().advice()
+        return f"Choose a type, then click {ENOUGH_CLICKS} or more of its nuclei. Those in a wrong colour teach most."
+
+    def renamed(self, index: int, name: str) -> Lesson:
+        lesson = super().renamed(index, name)
+        is_first_tumour = is_tumour(name) and not any(each.is_tumour for each in lesson.classes)
+        return lesson.with_tumour(index) if is_first_tumour else lesson
+
+    def refresh(self) -> None:
+        classes = self.lesson.classes if self.notebook else ()
+        self.class_notes = {each.name: self.class_notes.get(each.name, "0 marked") for each in classes}
+        super().refresh()
+        self.tumour_box.setChecked(bool(classes) and classes[self.classes.chosen].is_tumour)
+
+    def release(self) -> None:
+        self.end()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        if self.notebook:
+            self.draw_next()
+
+    def _show_fit(self, result: tuple[TaughtTypes, Types] | None) -> None:
+        if result and self._state:
+            self.taught, self._state.choice.preview = result
+            self._state.choice.shown = self.taught.typing
+            self.class_notes = {name: f"{count:,} marked" for name, count in self.taught.marked.items()}
+            self.retyped.emit(self._state.document)
+
+    def _mark_as_tumour(self, is_marked: bool) -> None:
+        self.change(self.lesson.with_tumour(self.classes.chosen if is_marked else None))

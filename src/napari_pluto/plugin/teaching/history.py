@@ -1,0 +1,101 @@
+"""One slide's examples, with undo and redo. Each change is saved, and merged with those of other windows."""
+
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from qtpy.QtCore import QObject, Signal
+
+from napari_pluto.analysis.teach.examples import Lesson, read_lesson, write_lesson
+from napari_pluto.analysis.teach.merge import merged
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.plugin.widgets.tab import Part
+
+
+class Notebook(Part, QObject):
+    changed = Signal()
+    failed = Signal(str)
+
+    def __init__(self, path: Path, parent: QObject) -> None:
+        """A file that cannot be read is a PlutoError, so it is never written over."""
+        self._stamp = _stamp(path)
+        self.lesson = self._saved = read_lesson(path)
+        super().__init__(parent)
+        self.failed.connect(self.say)  # A signal, since the writer has a thread of its own.
+        self._path = path
+        self.past: list[Lesson] = []
+        self.future: list[Lesson] = []
+        # One thread, so that changes reach the disk in their order.
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[bool] | None = None
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether no write is waiting."""
+        return self._writing is None or self._writing.done()
+
+    def change(self, lesson: Lesson) -> None:
+        if lesson != self.lesson:
+            self.future.clear()
+            self._turn_to(lesson, self.past)
+
+    def undo(self) -> None:
+        if self.past:
+            self._turn_to(self.past.pop(), self.future)
+
+    def redo(self) -> None:
+        if self.future:
+            self._turn_to(self.future.pop(), self.past)
+
+    def close(self) -> None:
+        """Wait until the disk has the lesson. A write that failed is tried once more."""
+        self._writer.shutdown()
+        if self._writing is not None and not self._writing.result():
+            self._write(self.lesson)
+        self.deleteLater()
+
+    def _turn_to(self, lesson: Lesson, pile: list[Lesson]) -> None:
+        pile.append(self.lesson)
+        self.lesson = lesson
+        if not self._merge_saved():
+            self.changed.emit()
+            return
+        if self._writing is not None:
+            self._writing.cancel()
+        self._writing = self._writer.submit(self._write, self.lesson)
+        self.changed.emit()
+
+    def _merge_saved(self) -> bool:
+        """Merge what others have saved. Returns False if their file cannot be read, and so must not be written over.
+
+        It goes into the history too, so that undoing takes back only what was done here.
+        """
+        if not self.is_saved or (stamp := _stamp(self._path)) == self._stamp:
+            return True
+        try:
+            theirs = read_lesson(self._path)
+        except PlutoError as error:
+            self.failed.emit(str(error))
+            return False
+        self.lesson = merged(self.lesson, self._saved, theirs)
+        for pile in (self.past, self.future):
+            pile[:] = [merged(each, self._saved, theirs) for each in pile]
+        self._saved, self._stamp = theirs, stamp
+        return True
+
+    def _write(self, lesson: Lesson) -> bool:
+        try:
+            write_lesson(self._path, lesson)
+        except OSError as error:
+            self.failed.emit(f"The drawings could not be saved ({one_line(error)}). Make that folder writable.")
+            return False
+        self._saved, self._stamp = lesson, _stamp(self._path)
+        return True
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        if path.is_file():
+            status = path.stat()
+            return status.st_mtime_ns, status.st_size
+    return None

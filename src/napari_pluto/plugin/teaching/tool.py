@@ -1,0 +1,132 @@
+"""The user's examples on the canvas, and the tool that draws, moves and erases them."""
+
+import math
+from collections.abc import Sequence
+
+import napari
+import shapely
+from qtpy.QtCore import QPointF, QRectF, Qt, Signal
+from qtpy.QtGui import QColor, QPainter, QPainterPath, QPixmap, QPolygonF, QTransform
+
+from napari_pluto.analysis.teach.examples import Drawing, Lesson
+from napari_pluto.arrays import Floats
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.canvas.overlay import stroke
+from napari_pluto.plugin.canvas.places import Point, screen_px
+from napari_pluto.plugin.canvas.tool import CLICK_SCREEN_PX, CanvasTool, Gesture
+from napari_pluto.plugin.teaching.history import Notebook
+
+_REACH_SCREEN_PX = 8
+_FILL_ALPHA = 50
+_GESTURES: dict[str, Gesture] = {"": "", "stroke": "line", "region": "loop", "move": "line", "erase": "line"}
+
+
+class ExampleTool(CanvasTool):
+    mode_changed = Signal()
+
+    def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__(viewer)
+        self.notebook: Notebook | None = None
+        self.mode = ""
+        """stroke, region, move, erase or none."""
+        self.class_index = 0
+        """The class that new drawings belong to."""
+        self._held: int | None = None
+        """The drawing that was last pressed to be moved or erased."""
+        self._still: tuple[tuple[object, ...], QPixmap] = ((), QPixmap())
+        self.traced.connect(self._apply)
+        self.dropped.connect(lambda: self.take(""))
+
+    def open(self, document: Document | None, notebook: Notebook | None) -> None:
+        if self.mode and (notebook is not self.notebook or document is not self.document):
+            self.take("")
+        self.notebook = notebook
+        self.lay_over(document if notebook else None)
+
+    def take(self, mode: str) -> None:
+        self.mode = mode
+        self.expect(_GESTURES[mode], Qt.CursorShape.SizeAllCursor if mode == "move" else Qt.CursorShape.CrossCursor)
+        self.mode_changed.emit()
+
+    def takes_press(self, point: Point) -> bool:
+        assert self.notebook is not None
+        if self.mode in ("stroke", "region"):
+            self._held = None
+            return True
+        self._held = drawing_at(self.notebook.lesson.drawings, point, _REACH_SCREEN_PX * self._screen_px())
+        self.update()
+        return self._held is not None
+
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        assert self.notebook is not None
+        painter.drawPixmap(0, 0, self._still_picture(self.notebook.lesson, to_canvas))
+        if self.trail:
+            _paint(painter, self.notebook.lesson, self._drawn(self.trail), to_canvas)
+
+    def _still_picture(self, lesson: Lesson, to_canvas: QTransform) -> QPixmap:
+        """The drawings at rest are cached, so that a stroke follows the pointer however many there are."""
+        ratio, held = self.devicePixelRatioF(), self._held if self.trail else None
+        key = (lesson, to_canvas, held, self.size() * ratio)
+        if key != self._still[0]:
+            picture = QPixmap(self.size() * ratio)
+            picture.setDevicePixelRatio(ratio)
+            picture.fill(Qt.GlobalColor.transparent)
+            with QPainter(picture) as painter:
+                _paint(painter, lesson, [each for at, each in enumerate(lesson.drawings) if at != held], to_canvas)
+            self._still = key, picture
+        return self._still[1]
+
+    def _apply(self, trail: Floats) -> None:
+        assert self.notebook is not None
+        lesson = self.notebook.lesson
+        at = len(lesson.drawings) if self._held is None else self._held
+        drawings = [*lesson.drawings[:at], *self._drawn(trail.tolist()), *lesson.drawings[at + 1 :]]
+        self.notebook.change(lesson.with_drawings(*drawings))
+
+    def _drawn(self, trail: Sequence[Point]) -> list[Drawing]:
+        """The one drawing that this trail leaves on the slide, or none if it erases."""
+        assert self.notebook is not None
+        if self.mode == "erase":
+            return []
+        if self._held is not None:
+            (x, y), (now_x, now_y), held = trail[0], trail[-1], self.notebook.lesson.drawings[self._held]
+            is_click = math.dist((x, y), (now_x, now_y)) < CLICK_SCREEN_PX * self._screen_px()
+            return [held if is_click else held.moved(now_x - x, now_y - y)]
+        line = shapely.LineString([trail[0], *trail]).simplify(self._screen_px() / 2)
+        points = tuple((round(x, 1), round(y, 1)) for x, y in line.coords)
+        return [Drawing(owner=self.class_index, kind="region" if self.mode == "region" else "stroke", points=points)]
+
+    def _screen_px(self) -> float:
+        assert self.document is not None
+        return screen_px(self.document)
+
+
+def drawing_at(drawings: Sequence[Drawing], point: Point, reach: float) -> int | None:
+    """The one whose line is nearest, within reach; or else the smallest region around the point."""
+    place = shapely.Point(point)
+    distances = [(each.line().distance(place), at) for at, each in enumerate(drawings)]
+    if distances and min(distances)[0] <= reach:
+        return min(distances)[1]
+    insides = [each.inside() for each in drawings]
+    around = [(inside.area, at) for at, inside in enumerate(insides) if inside.intersects(place)]
+    return min(around)[1] if around else None
+
+
+def _paint(painter: QPainter, lesson: Lesson, drawings: Sequence[Drawing], to_canvas: QTransform) -> None:
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    view = QRectF(painter.viewport())
+    for drawing in drawings:
+        line = to_canvas.map(QPolygonF([QPointF(*point) for point in drawing.points]))
+        box, path = line.boundingRect(), QPainterPath()
+        if not box.adjusted(-5, -5, 5, 5).intersects(view):
+            continue
+        colour = QColor(lesson.classes[drawing.owner].colour)
+        if max(box.width(), box.height()) < CLICK_SCREEN_PX:
+            path.addEllipse(box.center(), 2, 2)
+        else:
+            path.addPolygon(line)
+        if drawing.kind == "region":
+            path.closeSubpath()
+            path.setFillRule(Qt.FillRule.WindingFill)
+            painter.fillPath(path, QColor(colour.red(), colour.green(), colour.blue(), _FILL_ALPHA))
+        stroke(painter, path, colour, 3)

@@ -1,1 +1,0 @@
-"""Found objects, their store and their file formats. No torch, no Qt."""

@@ -1,0 +1,1 @@
+"""Results and edits on disk, and their file formats. Nothing here knows of a project."""

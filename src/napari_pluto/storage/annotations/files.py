@@ -1,0 +1,178 @@
+"""Reading and writing annotation files of any format, a batch at a time."""
+
+import gzip
+import io
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TextIO
+from xml.parsers.expat import ExpatError
+
+import numpy as np
+import shapely
+
+from napari_pluto.atomic import replacing
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.storage.annotations import asap, imagescope
+from napari_pluto.storage.annotations.geojson_reading import read_geojson
+from napari_pluto.storage.annotations.geojson_writing import write_geojson
+from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES, read_label_image
+from napari_pluto.storage.annotations.model import Annotation, Frame, Report, in_batches
+from napari_pluto.storage.annotations.outlines import mended, moved
+from napari_pluto.storage.annotations.unpacking import MAX_DEPTH, TEXT_SUFFIXES, unpacked
+from napari_pluto.storage.annotations.xml_stream import xml_tags
+
+FILE_SUFFIXES = (*TEXT_SUFFIXES, ".gz", ".zip")
+MAX_OBJECTS = 20_000_000
+_DAMAGE = (
+    *(ValueError, LookupError, EOFError, OSError, SyntaxError, RuntimeError),
+    *(ExpatError, zipfile.BadZipFile, zlib.error, shapely.errors.ShapelyError),
+)
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """A file's objects, in its order, with a line for each kind of thing that reading dropped or changed."""
+
+    objects: Sequence[Annotation]
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.objects)
+
+    def __iter__(self) -> Iterator[Annotation]:
+        return iter(self.objects)
+
+
+def read_annotations(path: str | os.PathLike[str], slide: Frame | None = None) -> Annotations:
+    """Read QuPath GeoJSON, ASAP XML, ImageScope XML or a label image. Every shape comes out valid.
+
+    Given the open `slide`, label images are scaled to it and ASAP's coordinates are moved to its scanned area.
+    """
+    report = Report()
+    return Annotations(list(chain.from_iterable(read_batches(Path(path), slide, report))), report.lines())
+
+
+def write_annotations(
+    annotations: Iterable[Annotation], path: str | os.PathLike[str], slide: Frame | None = None
+) -> tuple[str, ...]:
+    """Write `.geojson` or `.geojson.gz` for QuPath, or `.xml` for ASAP. Returns what was dropped or changed."""
+    report = Report()
+    write_batches(in_batches(annotations), Path(path), slide, report)
+    return report.lines()
+
+
+def read_batches(
+    path: Path, slide: Frame | None, report: Report, progress: Progress = SILENT
+) -> Iterator[list[Annotation]]:
+    if not path.is_file():
+        raise PlutoError(f"{path} is not a file. Give a GeoJSON or XML file, or a label image.")
+    count = 0
+    try:
+        for batch in in_batches(_read(path, slide, report, progress)):
+            batch = mended(batch, report)
+            count += len(batch)
+            if count > MAX_OBJECTS:
+                raise PlutoError(f"{path.name} holds over {MAX_OBJECTS:,} objects. Export it in parts.")
+            if batch and slide is not None:
+                _count_strays(batch, slide, report)
+            if batch:
+                yield batch
+    except RecursionError as error:
+        raise PlutoError(f"{path.name} is nested over {MAX_DEPTH} deep. Export it again, as a flat list.") from error
+    except UnicodeDecodeError as error:
+        raise PlutoError(f"{path.name} is not UTF-8 text. Save it as UTF-8, or give GeoJSON or XML.") from error
+    except _DAMAGE as error:
+        raise PlutoError(f"{path.name} cannot be read as annotations ({one_line(error)}). Export it again.") from error
+
+
+def write_batches(batches: Iterable[list[Annotation]], path: Path, slide: Frame | None, report: Report) -> int:
+    """Returns how many objects were written. If anything goes wrong, the file stays as it was."""
+    is_asap, count = is_asap_name(path), 0
+
+    def ready() -> Iterator[list[Annotation]]:
+        nonlocal count
+        for batch in filter(None, batches):
+            if is_asap and slide is not None and any(slide.origin):
+                report.say(f"Added the scanned area's offset {slide.origin}, as ASAP counts from the whole glass")
+                batch = moved(batch, *slide.origin)
+            if batch := mended(batch, report, rounded=True):
+                count += len(batch)
+                yield batch
+
+    with _text_file(path) as file:
+        (asap.write_asap if is_asap else write_geojson)(ready(), file, report)
+    return count
+
+
+def is_asap_name(path: Path) -> bool:
+    """Refuses a name that cannot be written. That also keeps a slip of the hand from writing over a slide."""
+    if not path.name.lower().endswith((".geojson", ".json", ".geojson.gz", ".json.gz", ".xml")):
+        raise PlutoError(f"Cannot write {path.name}. End its name with .geojson for QuPath, or .xml for ASAP.")
+    return path.suffix.lower() == ".xml"
+
+
+@contextmanager
+def _text_file(path: Path) -> Iterator[TextIO]:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        packed = gzip.GzipFile(path.name, "wb", 6, file) if path.suffix.lower() == ".gz" else file
+        with io.TextIOWrapper(packed, "utf-8", "replace", newline="") as text:
+            yield text
+
+
+def _read(path: Path, slide: Frame | None, report: Report, progress: Progress) -> Iterator[Annotation]:
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        yield from read_label_image(path, slide, report, progress)
+        return
+    colours = None
+    for document in unpacked(path, report, progress):
+        if not _is_xml(document):
+            yield from read_geojson(io.TextIOWrapper(document, json.detect_encoding(document.peek(1))), report)
+            continue
+        tags = xml_tags(document)
+        root = next(tags).name
+        if root == imagescope.ROOT:
+            yield from imagescope.read_imagescope(tags, report)
+        elif root == asap.ROOT:
+            if colours is None:
+                documents = filter(_is_xml, unpacked(path, Report(), _Uncounted(progress)))
+                colours = asap.group_colours((tag for each in documents for tag in xml_tags(each, "group")), report)
+            yield from _in_scanned_area(asap.read_asap(tags, colours, report), slide, report)
+        else:
+            raise ValueError(f"XML that begins with <{root[:40]}> is neither ASAP's nor ImageScope's")
+
+
+@dataclass(frozen=True)
+class _Uncounted(Progress):
+    """For a second pass over a file, which can be cancelled but must not move the bar."""
+
+    outer: Progress
+
+    def check(self) -> None:
+        self.outer.check()
+
+
+def _is_xml(document: io.BufferedReader) -> bool:
+    start = document.peek(1)
+    return start.decode(json.detect_encoding(start), "replace").lstrip().startswith("<")
+
+
+def _in_scanned_area(objects: Iterator[Annotation], slide: Frame | None, report: Report) -> Iterator[Annotation]:
+    if slide is None or not any(slide.origin):
+        return objects
+    report.say(f"Subtracted the scanned area's offset {slide.origin}, as ASAP counts from the whole glass")
+    return chain.from_iterable(moved(batch, -slide.origin[0], -slide.origin[1]) for batch in in_batches(objects))
+
+
+def _count_strays(batch: list[Annotation], slide: Frame, report: Report) -> None:
+    left, top, right, bottom = shapely.bounds([each.geometry for each in batch]).T
+    strays = np.sum((right < 0) | (bottom < 0) | (left > slide.width) | (top > slide.height))
+    cause = "count from another origin" if any(slide.origin) else "be at another scale"
+    report.count(f"Some objects lie off the slide: the file may be another slide's, or {cause}", strays)

@@ -1,0 +1,115 @@
+"""What a file's shapes can be to a slide: regions to analyse, objects to correct, or training labels."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+import numpy as np
+import shapely
+
+from napari_pluto.arrays import Floats, Mask
+from napari_pluto.errors import PlutoError
+from napari_pluto.storage.annotations.model import CELL, REGION, TILE, Annotation, Report, in_batches
+
+MAX_REGIONS = 200_000
+LARGEST_NUCLEUS_UM2 = 1000
+REVIEWED, UNSURE = "Region*", "Ignore*"
+"""QuPath's own classes for an area that is worked in, and for one that is left out."""
+
+
+class Use(StrEnum):
+    REGIONS = "regions"
+    OBJECTS = "objects"
+    LABELS = "labels"
+
+
+def regions_among(batches: Iterable[list[Annotation]], report: Report) -> list[Annotation]:
+    """The areas that were drawn. Detections and tiles count only in a file that has none."""
+    drawn: list[Annotation] = []
+    others: list[Annotation] = []
+    count = 0
+    for batch in batches:
+        for each in areas_among(batch, report):
+            if each.object_type == REGION:
+                drawn.append(each)
+            elif (count := count + 1) <= MAX_REGIONS and not drawn:
+                others.append(Annotation(each.geometry, each.class_name, each.class_colour, each.object_type))
+        _require_few(len(drawn))
+    if not drawn:
+        _require_few(count)
+        return others
+    report.count("Left out detections and tiles, because the file has drawn regions", count)
+    return drawn
+
+
+@dataclass
+class Sorter:
+    """Tells nuclei or glands from the regions around them. Hand-drawn ones are annotations, just as regions are."""
+
+    kind: str
+    mpp: float
+    report: Report
+    regions: list[Annotation] = field(default_factory=list)
+    """Complete once `objects` has run out."""
+    _places: list[Floats] = field(default_factory=lambda: [np.empty((0, 2))])
+
+    def objects(self, batches: Iterable[list[Annotation]]) -> Iterator[list[Annotation]]:
+        for batch in batches:
+            found: list[Annotation] = []
+            for each in areas_among(batch, self.report):
+                if each.object_type == TILE or (each.object_type == CELL and self.kind != "nuclei"):
+                    self.report.count(f"Left out {each.object_type}s, which are no {self.kind}")
+                else:
+                    (self.regions if self._may_be_region(each) else found).append(each)
+            _require_few(len(self.regions))
+            yield self._noted(found)
+        if self.kind != "nuclei":
+            yield from map(self._noted, in_batches(self._take_glands()))
+
+    @property
+    def places(self) -> Floats:
+        """(N, 2): a point in each object so far."""
+        return np.concatenate(self._places)
+
+    def holds_objects(self, areas: list[shapely.Geometry]) -> Mask:
+        tree, holds = shapely.STRtree(areas), np.zeros(len(areas), bool)
+        shapely.prepare(tree.geometries)
+        for places in self._places:
+            rows, near = tree.query(shapely.points(places))
+            holds[near[shapely.contains_xy(tree.geometries[near], *places[rows].T)]] = True
+        return holds
+
+    def _may_be_region(self, each: Annotation) -> bool:
+        return each.object_type == REGION and (
+            self.kind != "nuclei" or is_mark(each) or each.geometry.area * self.mpp**2 > LARGEST_NUCLEUS_UM2
+        )
+
+    def _take_glands(self) -> list[Annotation]:
+        """A gland may be of any size, so a region is known by what it holds."""
+        shapes = np.array([each.geometry for each in self.regions], object)
+        is_region = self.holds_objects(shapes.tolist()) | np.array(list(map(is_mark, self.regions)), bool)
+        outer, inner = shapely.STRtree(shapely.point_on_surface(shapes)).query(shapes, "contains")
+        is_held = (shapely.area(shapes[outer]) > 2 * shapely.area(shapes[inner])) & ~is_region[inner]
+        is_region[outer[is_held]] = True
+        glands = [self.regions[row] for row in np.flatnonzero(~is_region)]
+        self.regions = [self.regions[row] for row in np.flatnonzero(is_region)]
+        return glands
+
+    def _noted(self, found: list[Annotation]) -> list[Annotation]:
+        self._places.append(shapely.get_coordinates(shapely.point_on_surface([each.geometry for each in found])))
+        return found
+
+
+def is_mark(each: Annotation) -> bool:
+    return each.class_name in (REVIEWED, UNSURE)
+
+
+def areas_among(batch: list[Annotation], report: Report) -> list[Annotation]:
+    areas = [each for each, area in zip(batch, shapely.area([each.geometry for each in batch]), strict=True) if area]
+    report.count("Left out points and lines, which enclose nothing", len(batch) - len(areas))
+    return areas
+
+
+def _require_few(count: int) -> None:
+    if count > MAX_REGIONS:
+        raise PlutoError(f"That file holds over {MAX_REGIONS:,} regions. Export only the annotations, or merge them.")

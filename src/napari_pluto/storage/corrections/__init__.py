@@ -1,0 +1,1 @@
+"""The user's corrections, and a model's objects with those applied."""

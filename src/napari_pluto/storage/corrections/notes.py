@@ -1,0 +1,102 @@
+"""What a user has said of a slide, apart from shapes: the classes of its objects, its label and its patient."""
+
+import zlib
+from collections.abc import Collection, Iterable
+
+from pydantic import BaseModel, ConfigDict
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.kinds import OBJECT_KINDS
+
+Colour = tuple[int, int, int]
+GREEN = (0, 255, 80)
+"""Neither H&E nor DAB comes near this colour."""
+MAX_CLASSES = 255
+MAX_NAME_LENGTH = 200
+_PLAIN_COLOURS = {"nucleus": GREEN, "gland": (0, 230, 255)}
+_COLOURS = [(255, 225, 0), (0, 230, 255), (255, 120, 0), (70, 120, 255), (255, 20, 20)]
+_SPARE_COLOURS = [(255, 255, 255), (0, 255, 220), (0, 130, 60), (0, 0, 0), (255, 60, 255)]
+"""These are more easily taken for a plain object, a reviewed area's border or H&E."""
+
+
+class ObjectClass(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    colour: Colour
+    numbers: tuple[int, ...]
+    """What the user's objects are stored with: its own number, then those of classes that were merged into it."""
+    former_names: tuple[str, ...] = ()
+    """A model's objects follow a class that is renamed or merged."""
+
+
+class Notes(BaseModel):
+    label: str = ""
+    group: str = ""
+    classes: dict[str, list[ObjectClass]] = {}
+    """By kind of object."""
+
+
+def default_colour(name: str) -> Colour:
+    return _PLAIN_COLOURS.get(name) or _COLOURS[zlib.crc32(name.encode()) % len(_COLOURS)]
+
+
+def free_colour(name: str, used: Collection[Colour]) -> Colour:
+    """Its default if that is free, so that a class looks the same from slide to slide."""
+    choices = [default_colour(name), *_COLOURS, *_SPARE_COLOURS]
+    return next((colour for colour in choices if colour not in used), choices[0])
+
+
+def checked_name(name: str) -> str:
+    if len(name := name.strip().encode(errors="backslashreplace").decode()) > MAX_NAME_LENGTH:
+        raise PlutoError(f"'{name[:30]}…' is longer than {MAX_NAME_LENGTH} characters. Use a shorter name.")
+    return name
+
+
+class Classes:
+    """One kind's classes within some notes, which are changed in place."""
+
+    def __init__(self, notes: Notes, kind: str) -> None:
+        plain = OBJECT_KINDS[kind].singular if kind in OBJECT_KINDS else kind
+        self.all = notes.classes.setdefault(kind, [ObjectClass(name=plain, colour=default_colour(plain), numbers=(1,))])
+
+    def names_by_number(self) -> dict[int, str]:
+        return {number: each.name for each in self.all for number in each.numbers}
+
+    def renamed(self) -> dict[str, str]:
+        names = {each.name for each in self.all}
+        return {former: each.name for each in self.all for former in each.former_names if former not in names}
+
+    def find(self, name: str) -> ObjectClass | None:
+        return next((each for each in self.all if each.name == name), None)
+
+    def ensure(self, name: str, colour: Colour | None = None) -> ObjectClass:
+        """The class of that name, which is made if there is none. No name stands for the first class."""
+        if found := self.find(name) if (name := checked_name(name)) else self.all[0]:
+            return found
+        if len(self.all) >= MAX_CLASSES:
+            raise PlutoError(f"A slide can have {MAX_CLASSES} classes at most. Merge or remove some.")
+        colour = colour or free_colour(name, [each.colour for each in self.all])
+        self.all.append(ObjectClass(name=name, colour=colour, numbers=(max(self.names_by_number()) + 1,)))
+        return self.all[-1]
+
+    def require_new(self, name: str) -> str:
+        if not (name := checked_name(name)):
+            raise PlutoError("A class needs a name. Type one.")
+        if self.find(name):
+            raise PlutoError(f"There is a class named '{name}' already. Choose another name.")
+        return name
+
+    def update(self, old: ObjectClass, **fields: object) -> None:
+        self.all[self.all.index(old)] = ObjectClass.model_validate({**old.model_dump(), **fields})
+
+    def merge(self, name: str, into: str | None) -> None:
+        self.all.remove(gone := self.ensure(name))
+        if not self.all or into == name:
+            raise PlutoError(f"The objects of '{name}' need another class to go to. Add one first.")
+        target = self.ensure(into or "")
+        former_names = (*target.former_names, *gone.former_names, gone.name)
+        self.update(target, numbers=target.numbers + gone.numbers, former_names=former_names)
+
+    def numbers(self, names: Iterable[str]) -> dict[str, int]:
+        return {name: self.ensure(name).numbers[0] for name in dict.fromkeys(names)}

@@ -1,0 +1,1 @@
+"""Tile embeddings, and the scores that heads give to tiles."""

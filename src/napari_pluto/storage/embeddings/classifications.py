@@ -1,0 +1,107 @@
+"""What a tile head or a MIL head found on a slide, and the Parquet file that keeps it."""
+
+import json
+import os
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import BaseModel, Field
+
+from napari_pluto.arrays import Floats
+from napari_pluto.atomic import replacing
+from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.storage.embeddings.tiles import Tiles, TileScores
+
+FORMAT_VERSION = 1
+_RECORD_KEY = b"napari_pluto"
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    scores: TileScores
+    """Probabilities from a tile head. From a MIL head, contributions that add up to the slide's centred logits."""
+    probabilities: Floats | None
+    """(C,), the slide's. None from a tile head, or where there is no tissue."""
+    warnings: tuple[str, ...]
+    """Reasons to doubt the result, to be shown wherever it is."""
+    kind: Literal["tiles", "mil"]
+    areas_mm2: Floats | None = None
+    """(C,), the area in which each class is the likeliest. None from a MIL head, or where the mpp is unknown."""
+    head_name: str = ""
+    head_digest: str = ""
+
+    @property
+    def prediction(self) -> str | None:
+        """The slide's likeliest class."""
+        return None if self.probabilities is None else self.scores.classes[int(self.probabilities.argmax())]
+
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """The tiles' scores, as CSV."""
+        self.scores.export(path)
+
+
+class ClassificationRecord(BaseModel):
+    """The file's metadata. Its columns are the tiles' `x` and `y`, then the scores as `0`, `1` and so on."""
+
+    format_version: Literal[1] = 1
+    kind: Literal["tiles", "mil"]
+    head_name: str
+    head_digest: str
+    classes: tuple[str, ...]
+    side: float = Field(gt=0)
+    stride: float = Field(gt=0)
+    probabilities: list[float] | None
+    areas_mm2: list[float] | None
+    warnings: tuple[str, ...]
+    inputs: dict[str, str]
+    """What the tiles were made from."""
+    created: datetime = Field(default_factory=lambda: datetime.now(UTC))
+
+
+def write_classification(path: Path, result: Classification, inputs: dict[str, str]) -> None:
+    scores, tiles = result.scores, result.scores.tiles
+    record = ClassificationRecord(
+        kind=result.kind,
+        head_name=result.head_name,
+        head_digest=result.head_digest,
+        classes=scores.classes,
+        side=tiles.side,
+        stride=tiles.stride,
+        probabilities=None if result.probabilities is None else result.probabilities.tolist(),
+        areas_mm2=None if result.areas_mm2 is None else result.areas_mm2.tolist(),
+        warnings=result.warnings,
+        inputs=inputs,
+    )
+    names = ["x", "y", *map(str, range(len(scores.classes)))]
+    table = pa.table([*tiles.corners.T, *scores.values.T], names, metadata={_RECORD_KEY: record.model_dump_json()})
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        pq.write_table(table, file, compression="zstd")
+
+
+def read_classification(path: Path) -> tuple[Classification, ClassificationRecord]:
+    try:
+        with path.open("rb") as file:
+            table = pq.ParquetFile(file).read()
+        fields = dict(json.loads(table.schema.metadata[_RECORD_KEY]))
+        if fields.get("format_version", 0) > FORMAT_VERSION:
+            raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
+        record = ClassificationRecord.model_validate(fields)
+        corners = np.column_stack([table["x"], table["y"]])
+        values = np.column_stack([table[str(number)] for number in range(len(record.classes))])
+    except (OSError, ValueError, TypeError, KeyError, pa.ArrowException) as error:
+        raise PlutoError(f"{path} is damaged ({one_line(error)}). Classify the slide again.") from error
+    result = Classification(
+        TileScores(Tiles(corners, record.side, record.stride), record.classes, values),
+        None if record.probabilities is None else np.array(record.probabilities),
+        record.warnings,
+        record.kind,
+        None if record.areas_mm2 is None else np.array(record.areas_mm2),
+        record.head_name,
+        record.head_digest,
+    )
+    return result, record

@@ -1,0 +1,177 @@
+"""Cell types on disk: features for each nucleus, and the small linear layers that turn them into types.
+
+Another layer on the same features, such as a taught one, needs no model and rewrites no tile.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from napari_pluto.arrays import Labels
+from napari_pluto.kinds import NUCLEI
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.storage.corrections.draft import FIRST_OWN_ID
+from napari_pluto.storage.corrections.notes import Colour, free_colour
+from napari_pluto.storage.nuclei.columns import Facts, Keys, Source, facts_folder, find_sorted, keys_of
+from napari_pluto.storage.nuclei.table import Types, is_tumour
+from napari_pluto.storage.objects.objects import Objects
+from napari_pluto.storage.objects.summaries import Tile
+from napari_pluto.versioned import read_versioned, write_versioned
+
+FORMAT_VERSION = 1
+_FILE = "types.json"
+_BATCH = 4096
+_TUMOUR_COLOUR = (255, 20, 20)
+_COLOURS = {"lymphocyte": (0, 230, 255), "stromal": (255, 225, 0)}
+
+Features = NDArray[np.int8]
+"""(N, F)"""
+
+
+class Typing(BaseModel):
+    """The linear layer that turns a nucleus's features into its type."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    format_version: Literal[1] = 1
+    head: str
+    head_sha256: str = ""
+    clicks: int = 0
+    """How many nuclei of this slide were taught on top of the head."""
+    features: str = Field(pattern="^[0-9a-f]{12}$")
+    """Tells apart the features of heads that cannot share them."""
+    names: tuple[str, ...] = Field(min_length=1)
+    colours: tuple[Colour, ...]
+    tumour: str
+    is_from_h_and_e: bool
+    weight: tuple[tuple[float, ...], ...]
+    bias: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _sizes_agree(self) -> Self:
+        if {len(self.colours), len(self.weight), len(self.bias)} != {len(self.names)}:
+            raise ValueError("its lists differ in length")
+        return self
+
+    def codes(self, features: Features) -> Labels:
+        """Each nucleus's type, by its position in `names`. Batches stay in the processor's cache."""
+        weight, bias = np.array(self.weight, np.float32).T, np.array(self.bias, np.float32)
+        codes = np.empty(len(features), np.int16)
+        for first in range(0, len(features), _BATCH):
+            rows = slice(first, first + _BATCH)
+            codes[rows] = (features[rows].astype(np.float32) @ weight + bias).argmax(axis=1)
+        return codes
+
+    def types(self, keys: Keys, codes: Labels) -> Types:
+        head = f"{self.head}, taught on {self.clicks:,} nuclei of this slide" if self.clicks else self.head
+        colours = dict(zip(self.names, self.colours, strict=True))
+        return Types(
+            keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours, self.head_sha256, self.clicks > 0
+        )
+
+
+class StoredFeatures(Facts):
+    def __init__(self, source: Source, typing: Typing) -> None:
+        super().__init__(source, f"type-features-{typing.features}")
+
+    def put(self, tile: Tile, keys: Keys, features: Features) -> None:
+        values = pa.py_buffer(np.ascontiguousarray(features))
+        self.add(
+            tile, keys, {"features": pa.Array.from_buffers(pa.binary(features.shape[1]), len(keys), [None, values])}
+        )
+
+    def last_change(self) -> int:
+        """Changes when a tile is written."""
+        return self.folder.stat().st_mtime_ns if self.folder.is_dir() else 0
+
+    def batches(self, progress: Progress = SILENT) -> Iterator[tuple[Tile, Keys, Features]]:
+        for tile in self.source.tiles():
+            progress.check()
+            if table := self.read(tile):
+                column = table["features"].combine_chunks()
+                values = np.frombuffer(column.buffers()[1], np.int8, len(column) * column.type.byte_width)
+                yield tile, table["key"].to_numpy(), values.reshape(len(column), -1)
+
+
+class Typer:
+    """Looks up the types of one batch after another."""
+
+    def __init__(self, types: Types) -> None:
+        order = np.argsort(types.keys)
+        self._keys, self._codes, self._names = types.keys[order], types.codes[order], np.array(types.names, object)
+        self._spellings, self._tumour = {name.casefold(): name for name in types.names}, types.tumour
+
+    def classed(self, objects: Objects) -> Objects:
+        """With its type as each nucleus's class, unless the user has given it one, which may name a type."""
+        table, rows = objects.table, find_sorted(self._keys, keys_of(objects))
+        classes = table["class"].to_numpy()
+        is_given = (table["id"].to_numpy() >= FIRST_OWN_ID) & (classes != NUCLEI.singular)
+        for name in set(classes[is_given]):
+            twin = self._spellings.get(name.casefold()) or (is_tumour(name) and self._tumour) or name
+            classes = np.where(classes == name, twin, classes)
+        classes = np.where((rows < 0) | is_given, classes, self._names[self._codes[rows]])
+        return Objects(table.set_column(table.column_names.index("class"), "class", pa.array(classes, pa.string())))
+
+
+def stored_types(source: Source, typing: Typing | None = None, progress: Progress = SILENT) -> Types | None:
+    """By default, with the typing that was last used. None if no nucleus has its features."""
+    if (typing := typing or last_typing(source)) is None:
+        return None
+    found = [(keys, typing.codes(features)) for _, keys, features in StoredFeatures(source, typing).batches(progress)]
+    return typing.types(*map(np.concatenate, zip(*found, strict=True))) if found else None
+
+
+def last_typing(source: Source) -> Typing | None:
+    return _read(_path(source))
+
+
+def keep_typing(source: Source, typing: Typing) -> None:
+    _keep(_path(source), typing)
+
+
+def kept_head(source: Source, name: str) -> Typing | None:
+    """The untaught layer of the head of this name, as it was when it last typed these nuclei."""
+    return _read(_head_path(source, name))
+
+
+def keep_head(source: Source, typing: Typing) -> None:
+    """Lets the types open without the head's file, or after a new version has replaced it."""
+    _keep(_head_path(source, typing.head), typing)
+
+
+def head_name(stem: str) -> str:
+    """A head's name as records hold it. JSON takes valid Unicode alone."""
+    return stem.encode(errors="backslashreplace").decode()
+
+
+def type_colours(names: Sequence[str], own: Mapping[str, Colour] | None = None) -> dict[str, Colour]:
+    """Each type gets a colour of its own, and the usual types always get the same ones."""
+    colours = {name: colour for name, colour in (own or {}).items() if name in names}
+    usual = {name: _TUMOUR_COLOUR if is_tumour(name) else _COLOURS.get(name.casefold()) for name in names}
+    for name in sorted(names, key=lambda name: usual[name] is None):
+        wanted, used = usual[name], colours.values()
+        colours.setdefault(name, wanted if wanted and wanted not in used else free_colour(name, used))
+    return {name: colours[name] for name in names}
+
+
+def _read(path: Path) -> Typing | None:
+    return read_versioned(path, Typing, FORMAT_VERSION, "Delete it, and score again.") if path.exists() else None
+
+
+def _keep(path: Path, typing: Typing) -> None:
+    if _read(path) != typing:
+        write_versioned(path, typing, indent=None)
+
+
+def _head_path(source: Source, name: str) -> Path:
+    return facts_folder(source) / f"head-{hashlib.sha256(name.encode()).hexdigest()[:12]}.json"
+
+
+def _path(source: Source) -> Path:
+    return facts_folder(source) / _FILE

@@ -1,0 +1,1 @@
+"""Outlined objects, stored one tile to a file."""

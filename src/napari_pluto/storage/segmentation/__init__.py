@@ -1,0 +1,1 @@
+"""A slide's segmentation as users get it, and its exports."""

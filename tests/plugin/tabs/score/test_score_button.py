@@ -1,0 +1,20 @@
+from gestures import PATIENCE, click
+from made_types import SHIPPED_TYPES
+from napari_pluto.slide.samples import ihc_sample
+
+
+def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
+    tab, document = panel.scoring, panel.controller.open(ihc_sample())
+    panel.show_tab("Score")
+    document.start_drawing()
+    document.regions.add_rectangles([[20, 20], [300, 300]])
+    qtbot.waitUntil(lambda: tab.score_button.text() == "Score the drawn shapes")
+    click(qtbot, tab.score_button)
+    qtbot.waitUntil(lambda: tab.is_settled, timeout=PATIENCE)
+    assert panel.message.text() == ""
+    total, *types = (line.score for line in tab.figures.lines)
+    assert (total.region, tab.score_button.text()) == ("Region 1", "Score the region")
+    assert total.count == total.measured == document.nuclei.count > 20
+    assert [score.type for score in types] == list(SHIPPED_TYPES)
+    assert sum(score.count for score in types) == total.count
+    assert "learned on H&E" in tab.notes.text()

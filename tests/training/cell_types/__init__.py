@@ -1,0 +1,1 @@
+"""Tests of `pluto_training.cell_types`."""

@@ -1,0 +1,85 @@
+"""Choosing the part of a data set that is only scored. Free of torch."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+import numpy as np
+from scipy import ndimage
+
+from pluto_training.common.datasets import Sample, count_objects, fingerprint, reviewed_only
+
+_LEAST_OF_SHARE = 0.25
+"""A slide with a handful of objects would give a score that means nothing."""
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[Sample]
+    held_out: list[Sample]
+    about: str
+    """What is held out, such as "1 of 3 slides"."""
+
+
+def by_patterns(samples: Sequence[Sample], patterns: Collection[str]) -> Split:
+    is_held = [any(fnmatchcase(sample.name, pattern) for pattern in patterns) for sample in samples]
+    return _split(samples, is_held, f"{sum(is_held)} of {len(samples)} images")
+
+
+def by_origin(samples: Sequence[Sample], share: float, learnt: Collection[str] = ()) -> Split:
+    """Whole slides if some can be spared; or else regions, images, or one end of an image.
+
+    Images with fingerprints in `learnt` would flatter the head that has learnt them, so others come first.
+    """
+    if not share:
+        return Split(list(samples), [], "nothing")
+    counts = [count_objects(sample) for sample in samples]
+    is_learnt = [bool(learnt) and fingerprint(sample) in learnt for sample in samples]
+    levels = {
+        "slides": [sample.slide for sample in samples],
+        "regions": [f"{sample.slide}/{sample.region}" for sample in samples],
+        "images": [sample.name for sample in samples],
+    }
+    for level, keys in levels.items():
+        sizes: Counter[str] = Counter()
+        for key, count in zip(keys, counts, strict=True):
+            sizes[key] += count
+        if len(+sizes) > 1:
+            held = _choose(+sizes, share, {key for key, known in zip(keys, is_learnt, strict=True) if known})
+            if sum(sizes[key] for key in held) >= _LEAST_OF_SHARE * share * sizes.total():
+                return _split(samples, [key in held for key in keys], f"{len(held)} of {len(sizes)} {level}")
+    only = samples[int(np.argmax(counts))]
+    rest, end = _cut(only, share)
+    return Split([rest if sample is only else sample for sample in samples], [end], "one end of the fullest image")
+
+
+def _choose(sizes: Counter[str], share: float, learnt: set[str]) -> set[str]:
+    """Groups whose objects come near to the share. The order is random, but stays the same as a data set grows."""
+    total = sizes.total()
+    sparable = [key for key, size in sizes.items() if 2 * size <= total]
+    candidates = sorted(
+        set(sparable) - learnt or sparable, key=lambda key: hashlib.sha256(ascii(key).encode()).digest()
+    )
+    held, room, most = set[str](), share * total, max(1, round(share * len(sizes)))
+    # The share also limits how many groups are held out, since each has tissue that training would otherwise lack.
+    for key in sorted(candidates, key=lambda key: 2 * sizes[key] < total / len(sizes)):
+        if sizes[key] < 2 * room and len(held) < most:
+            held.add(key)
+            room -= sizes[key]
+    return held or {min(candidates, key=sizes.__getitem__)}
+
+
+def _cut(sample: Sample, share: float) -> tuple[Sample, Sample]:
+    """Split one image across its objects' longer axis, as two samples that are each reviewed on one side."""
+    ids = np.where(sample.reviewed, sample.instances, 0)
+    centres = np.array(ndimage.center_of_mass(ids > 0, ids, np.unique(ids[ids > 0])))
+    axis = int(np.ptp(centres, axis=0).argmax())
+    is_end = np.indices(ids.shape, sparse=True)[axis] > np.quantile(centres[:, axis], 1 - share)
+    return reviewed_only(sample, sample.reviewed & ~is_end), reviewed_only(sample, sample.reviewed & is_end)
+
+
+def _split(samples: Sequence[Sample], is_held: Sequence[bool], about: str) -> Split:
+    pairs = list(zip(samples, is_held, strict=True))
+    return Split([sample for sample, held in pairs if not held], [sample for sample, held in pairs if held], about)

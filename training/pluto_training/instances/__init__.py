@@ -1,0 +1,1 @@
+"""Training heads that outline nuclei and glands."""

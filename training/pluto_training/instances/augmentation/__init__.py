@@ -1,0 +1,1 @@
+"""Random crops, stains and artefacts for training images."""

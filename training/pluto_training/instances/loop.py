@@ -1,0 +1,148 @@
+"""The training loop of the heads that outline: Fabric, checkpoints, exact resume, and the best by validation."""
+
+import copy
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Literal, TypeVar
+
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments.lightning import LightningEnvironment
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.runtime.device import has_bfloat16
+from pluto_training.common.allocator import keep_freed_memory
+from pluto_training.common.checkpoints import load_checkpoint, save_checkpoint
+from pluto_training.instances.loading import load_ahead
+from pluto_training.instances.muon import Muon
+from pluto_training.instances.recipe import Schedule
+
+CHECKPOINT_SECONDS = 60
+_UNTRAINED_RATE = 0.004
+Model = TypeVar("Model", bound=nn.Module)
+Scores = dict[str, dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Task(Generic[Model]):
+    """What is particular to one kind of head."""
+
+    model: Model
+    batches: Any
+    """`batches[step]` is a tuple of tensors, and always the same one."""
+    losses: Callable[[nn.Module, Any], dict[str, Tensor]]
+    validate: Callable[[Model], Scores]
+    """Metrics for each validation set."""
+    metric: str
+    """The metric whose mean over those sets picks the best model."""
+    untrained: frozenset[str] = frozenset()
+    """The names of parameters that are new in a trained model. They learn faster than the rest."""
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    total: int
+    loss: float
+    validation: Scores | None
+
+
+def fit(
+    task: Task[Model],
+    schedule: Schedule,
+    run_dir: Path,
+    device: torch.device,
+    on_step: Callable[[Step], None],
+) -> tuple[Model, Scores]:
+    """Train, or carry on from the checkpoint in `run_dir`. Returns the best model and its scores."""
+    keep_freed_memory()
+    fabric = _fabric(device)
+    model = task.model.to(device)
+    averaged, best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
+    models = {"model": model, "averaged": averaged, "best": best}
+    optimizers = _optimizers(model, schedule, task.untrained)
+    checkpoint = run_dir / "checkpoint.safetensors"
+    progress: dict[str, Any] = {"step": 0, "best": None, "scores": {}, "history": []}
+    if checkpoint.exists():
+        progress = load_checkpoint(checkpoint, models, optimizers)
+
+    wrapped, *steppers = fabric.setup(model.train(), *optimizers)
+    steps = range(progress["step"] + 1, schedule.steps + 1)
+    saved_at = time.monotonic()
+    for step, batch in zip(steps, load_ahead(task.batches, steps, device), strict=True):
+        torch.manual_seed(schedule.seed << 32 | step)  # Some losses sample, and must do so alike after a resume.
+        loss = torch.stack(list(task.losses(wrapped, fabric.to_device(batch)).values())).sum()
+        if not loss.isfinite():
+            raise PlutoError(f"Training diverged at step {step}. Lower the recipe's learning_rate.")
+        fabric.backward(loss)
+        nn.utils.clip_grad_norm_(model.parameters(), schedule.max_gradient_norm)
+        for stepper in steppers:
+            for group in stepper.param_groups:
+                group["lr"] = group["peak_lr"] * _rate_factor(step / schedule.steps)
+            stepper.step()
+            stepper.zero_grad()
+        _blend(averaged, model, weight=min(1.0, max(10 / step, 30 / schedule.steps)))
+
+        scores = None
+        if step * schedule.validations % schedule.steps < schedule.validations:
+            scores = task.validate(averaged)
+            mean = sum(metrics[task.metric] for metrics in scores.values()) / max(1, len(scores))
+            progress["history"].append({"step": step, "scores": scores})
+            if schedule.keep == "last" or progress["best"] is None or mean >= progress["best"]:
+                progress |= {"best": mean, "scores": scores}
+                best.load_state_dict(averaged.state_dict())
+        is_due = True  # Also if `on_step` stops the run.
+        try:
+            on_step(Step(step, schedule.steps, loss.item(), scores))
+            is_due = scores is not None or time.monotonic() - saved_at > CHECKPOINT_SECONDS
+        finally:
+            if is_due:
+                save_checkpoint(checkpoint, models, optimizers, progress | {"step": step})
+                saved_at = time.monotonic()
+    return best, progress["scores"]
+
+
+def _fabric(device: torch.device) -> Fabric:
+    # Unlike float16, bfloat16 needs no loss scaling, which two optimizers would have to share.
+    precision: Literal["bf16-mixed", "32-true"] = "bf16-mixed" if has_bfloat16(device) else "32-true"
+    devices = [device.index] if device.type == "cuda" else 1
+    # The environment is named, or Fabric would take a SLURM job's other tasks for its own.
+    return Fabric(accelerator=device.type, devices=devices, precision=precision, plugins=LightningEnvironment())
+
+
+def _optimizers(model: nn.Module, schedule: Schedule, untrained: frozenset[str]) -> list[Optimizer]:
+    """The chosen one for the hidden layers' matrices; AdamW for the thin first and last layers, and for vectors."""
+    # Muon's steps are as large as AdamW's, but it bears larger ones.
+    quick = max(schedule.learning_rate, _UNTRAINED_RATE / (1 if schedule.optimizer == "muon" else 4))
+
+    def groups(hidden: bool) -> list[dict[str, Any]]:
+        by_rate = defaultdict(list)
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad and hidden == (parameter.ndim > 1 and min(parameter.shape[:2]) >= 8):
+                by_rate[quick if name in untrained else schedule.learning_rate].append(parameter)
+        return [{"params": parameters, "peak_lr": rate} for rate, parameters in by_rate.items()]
+
+    for_matrices = Muon if schedule.optimizer == "muon" else AdamW
+    parts = [(AdamW, groups(hidden=False), 0.0), (for_matrices, groups(hidden=True), schedule.weight_decay)]
+    return [make(some, lr=schedule.learning_rate, weight_decay=decay) for make, some, decay in parts if some]
+
+
+def _rate_factor(done: float) -> float:
+    """A short warm-up, a plateau, and a straight fall over the last two thirds."""
+    return min(done / 0.02, 1.0, 0.02 + 1.5 * (1 - done))
+
+
+@torch.no_grad()
+def _blend(averaged: nn.Module, model: nn.Module, weight: float) -> None:
+    pairs = list(zip(averaged.state_dict().values(), model.state_dict().values(), strict=True))
+    # One call for all, since a GPU would spend longer on starting a kernel for each than on the step's convolutions.
+    olds, news = zip(*((old, new) for old, new in pairs if old.is_floating_point()), strict=True)
+    torch._foreach_lerp_(olds, news, weight)
+    for old, new in pairs:
+        if not old.is_floating_point():
+            old.copy_(new)

@@ -1,0 +1,1 @@
+"""The batches and losses of each architecture."""

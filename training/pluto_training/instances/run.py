@@ -1,0 +1,181 @@
+"""Training a head that outlines nuclei or glands, of any architecture, from nothing or from another head."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from napari_pluto.errors import Check, PlutoError
+from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE
+from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
+from napari_pluto.models.backbone.starting_weights import download_stage
+from napari_pluto.models.backbone.vit import Backbone
+from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
+from napari_pluto.models.instances.head_file import InstanceHead, load_head, new_head, save_head
+from napari_pluto.models.instances.segmenter import Segmenter
+from napari_pluto.models.runtime.device import choose_device
+from napari_pluto.progress import SILENT, Progress
+from pluto_training.common.datasets import Sample, fingerprint, require_mpp
+from pluto_training.common.hold_out import Split
+from pluto_training.instances.loop import Scores, Step, Task, fit
+from pluto_training.instances.objectives.objective import objective_for
+from pluto_training.instances.point_labels import outline_points
+from pluto_training.instances.recipe import InstanceRecipe, inherited
+from pluto_training.instances.run_key import run_key
+from pluto_training.instances.scoring.metrics import mean_scores
+from pluto_training.instances.scoring.validation import at_most, find, score
+from pluto_training.instances.thresholds import fit_thresholds
+from pluto_training.instances.training_data import Part, read_training_data
+
+_VALIDATION_PIXELS = 1e6
+"""At the head's mpp, for each source that does not name its own validation images."""
+_MOST_FINGERPRINTS = 5000
+
+
+class InstanceRun:
+    """The data and networks of one run. Whatever is wrong with the data is told before a network is loaded."""
+
+    def __init__(
+        self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str, progress: Progress = SILENT
+    ) -> None:
+        start_card = read_card(start_from) if start_from else None
+        self.recipe = inherited(recipe, start_card) if start_card else recipe
+        self.device = choose_device(device)
+        self.data = read_training_data(data, self.recipe, start_card, progress)
+        old = backbone_of(start_card.backbone, download_stage(progress)).to(self.device) if start_card else None
+        if old and not recipe.backbone:
+            self.backbone = old
+        else:
+            self.backbone = open_backbone(recipe.backbone or DEFAULT_BACKBONE, download_stage(progress)).to(self.device)
+        if old and old.width != self.backbone.width:
+            raise PlutoError(
+                f"{recipe.backbone} has another width than the head's own backbone. Train a new head on it."
+            )
+        if max(self.recipe.network.blocks) > self.backbone.depth:
+            raise PlutoError(
+                f"{recipe.backbone} has only {self.backbone.depth} blocks. Name fewer in the recipe's network."
+            )
+        self.start: Segmenter | None = None
+        self.parts = list(self.data.parts)
+        if start_from and start_card and old:
+            self.start = Segmenter(old, load_head(start_from, old)[0].to(self.device), start_card)
+            self.parts += _outlined_points(data, self.recipe, self.start)
+        self.card = _card(self.recipe, self.backbone, self.parts, self.data.classes, start_card)
+        self.validation = {
+            f"{part.name} validation": _validation_samples(part, self.card.mpp)
+            for part in self.parts
+            if part.split.held_out
+        }
+        self.key = run_key(self.recipe, self.parts, self.data.classes, start_from, self.backbone.record.fingerprint)
+
+    def train(self, runs: Path, on_step: Callable[[Step], None], check: Check = lambda: None) -> Segmenter:
+        """Train, or resume from this run's checkpoint under `runs`. `check` can stop the fit of thresholds."""
+        torch.manual_seed(self.recipe.schedule.seed)
+        head = new_head(self.card, self.backbone)
+        untrained = _carry_over(self.start, head, self.card.classes) if self.start else frozenset[str]()
+        head.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        sources = [(part.source.weight, part.split.training) for part in self.parts]
+        objective = objective_for(head, self.backbone, self.card, sources, self.recipe)
+
+        def validate(model: InstanceHead) -> Scores:
+            return self.validate(Segmenter(self.backbone, model, self.card))
+
+        task = Task(head, objective.batches, objective.losses, validate, "pq", untrained)
+        head, _ = fit(task, self.recipe.schedule, runs / self.key, self.device, on_step)
+        trained = Segmenter(self.backbone, head, self.card)
+        if self.start and self.recipe.watershed is None and self.card.architecture == "hover":
+            # On the training images, so that the held-out ones have had no say in the head that they score.
+            samples = [sample for part in self.data.parts for sample in part.split.training]
+            trained.card = self.card.model_copy(update={"watershed": fit_thresholds(trained, samples, check)})
+        return trained
+
+    def validate(self, segmenter: Segmenter, check: Check = lambda: None) -> Scores:
+        """Classes are scored only if the head's classes are those of this run."""
+        classes = self.card.classes if segmenter.card.classes == self.card.classes else ()
+        return {
+            name: mean_scores(score(sample, find(segmenter, sample, check), classes) for sample in samples)
+            for name, samples in self.validation.items()
+        }
+
+
+def _outlined_points(data: Path, recipe: InstanceRecipe, start: Segmenter) -> list[Part]:
+    parts = []
+    for source in recipe.train:
+        if source.labels == "points":
+            folder = data / source.path
+            samples = outline_points(folder, require_mpp(folder, source.mpp), start)
+            parts.append(Part(source, source.name or folder.resolve().name, Split(samples, [], "nothing")))
+    return parts
+
+
+def _validation_samples(part: Part, mpp: float) -> list[Sample]:
+    held_out = part.split.held_out
+    return held_out if part.source.validation else at_most(held_out, _VALIDATION_PIXELS, mpp)
+
+
+def _carry_over(start: Segmenter, head: InstanceHead, classes: tuple[str, ...]) -> frozenset[str]:
+    """Copy the weights, matching classes by name. Returns the names of the weights that were not all copied."""
+    old, new = start.head.state_dict(), head.state_dict()
+    untrained = new.keys() - old.keys()
+    for name in new.keys() & old.keys():
+        if not name.startswith(head.CLASS_LAYER):
+            new[name].copy_(old[name])
+            continue
+        for row, label in enumerate(classes):
+            if label in start.card.classes:
+                new[name][row] = old[name][start.card.classes.index(label)]
+            else:
+                untrained.add(name)
+    return frozenset(untrained)
+
+
+def _card(
+    recipe: InstanceRecipe, backbone: Backbone, parts: list[Part], classes: tuple[str, ...], start: HeadCard | None
+) -> HeadCard:
+    own = [*map(_credit, parts)]
+    # Some heads record no fingerprints, and their data should not be listed twice for that.
+    bare = {each.model_copy(update={"fingerprints": ()}) for each in own}
+    credits = [*(each for each in (start.training_data if start else ()) if each not in bare), *own]
+    return HeadCard(
+        kind=recipe.kind,
+        architecture=recipe.architecture,
+        description=recipe.description,
+        classes=classes,
+        mpp=recipe.mpp,
+        patch_size=recipe.patch_size,
+        backbone=backbone.record,
+        network=recipe.network,
+        watershed=recipe.watershed or (start.watershed if start else WatershedSettings()),
+        training_data=tuple(dict.fromkeys(credits)),
+        training_steps=recipe.schedule.steps + (start.training_steps if start else 0),
+        licence=recipe.licence,
+        scores={},
+    )
+
+
+def _credit(part: Part) -> DataCredit:
+    return DataCredit(
+        name=part.name,
+        credit=part.source.credit,
+        licence=part.source.licence,
+        images=len(part.split.training),
+        labels="outlines" if part.source.labels == "outlines" else "points, with model-labelled outlines",
+        fingerprints=tuple(map(fingerprint, part.split.training[:_MOST_FINGERPRINTS])),
+    )
+
+
+def train_instances(
+    data: Path,
+    out: Path,
+    recipe: InstanceRecipe,
+    start_from: Path | None = None,
+    device: str = "auto",
+    on_step: Callable[[Step], None] = lambda step: None,
+) -> HeadCard:
+    """Train a head and write it to `out`. The same call carries on from where a stopped one was."""
+    runs = out.with_suffix(".runs")
+    run = InstanceRun(data, recipe, start_from, device)
+    trained = run.train(runs, on_step)
+    card = trained.card.model_copy(update={"scores": run.validate(trained)})
+    save_head(out, trained.head, card)
+    return card

@@ -1,0 +1,1 @@
+"""Measuring how well a head outlines objects."""

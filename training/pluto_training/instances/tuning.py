@@ -1,0 +1,72 @@
+"""A run from end to end: train, write the head, and set it beside the one it started from on the held-out part."""
+
+from functools import partial
+
+from napari_pluto.arrays import Pixels
+from napari_pluto.models.cards import find_head
+from napari_pluto.models.instances.head_file import save_head
+from napari_pluto.models.instances.segmenter import Segmenter
+from napari_pluto.models.runtime.device import choose_device
+from pluto_training.common.datasets import count_objects
+from pluto_training.common.reporter import Reporter
+from pluto_training.instances.job import NucleiJob, recipe_of
+from pluto_training.instances.loop import Scores, Step
+from pluto_training.instances.pictures import outlined, palette
+from pluto_training.instances.run import InstanceRun
+from pluto_training.instances.scoring.metrics import mean_scores
+from pluto_training.instances.scoring.validation import find
+from pluto_training.instances.verdict import judge, named
+from pluto_training.jobs.kind import Outcome
+
+_SCENES = 3
+
+
+def run_job(job: NucleiJob, reporter: Reporter) -> Outcome:
+    out, runs = reporter.head, reporter.checkpoints
+
+    def report(step: int, scores: Scores) -> None:
+        for name, values in scores.items():
+            reporter.scores(step, named(values), name if len(scores) > 1 else "")
+
+    def on_step(step: Step) -> None:
+        try:
+            reporter.step(step.number, step.total, {"Loss": step.loss})
+        finally:  # A stop must not lose the scores of its own step.
+            report(step.number, step.validation or {})
+
+    reporter.stage("Reading the data")
+    recipe = recipe_of(job, on_cpu=choose_device(job.device).type == "cpu")
+    start_from = job.start_from and find_head(job.start_from)
+    run = InstanceRun(job.data, recipe, start_from, job.device, reporter)
+    before: Scores = {}
+    if run.start:
+        before = run.validate(run.start, partial(reporter.stage, "Scoring the old head"))
+        report(0, before)
+    reporter.stage("Training")
+    trained = run.train(runs, on_step, partial(reporter.stage, "Fitting the outlines' thresholds"))
+    after = run.validate(trained, partial(reporter.stage, "Scoring the new head"))
+    _show(run, trained, palette(job.data, run.card.classes), reporter)
+    save_head(out, trained.head, trained.card.model_copy(update={"scores": after}))
+    if recipe.test:
+        from pluto_training.instances.scoring.evaluate import add_test_scores  # Needs the slide libraries.
+
+        reporter.stage("Scoring the test sets")
+        add_test_scores(out, job.data, recipe.test, job.device)
+    objects = sum(count_objects(sample) for samples in run.validation.values() for sample in samples)
+    start = f"'{start_from.stem}'" if start_from else ""
+    return judge(mean_scores(before.values()), mean_scores(after.values()), run.data, objects, run.card.kind, start)
+
+
+def _show(run: InstanceRun, trained: Segmenter, colours: Pixels, reporter: Reporter) -> None:
+    """The first held-out images that have objects, whichever head does better on them."""
+    samples = {each.name: each for some in run.validation.values() for each in some if count_objects(each)}
+    for sample in list(samples.values())[:_SCENES]:
+        reporter.stage("Drawing the held-out images")
+        views = {}
+        for name, segmenter in (("Before", run.start), ("After", trained)):
+            if segmenter:
+                found = find(segmenter, sample)
+                classes = found.classes if segmenter.card.classes == run.card.classes else None
+                views[name] = outlined(sample, found.instances, classes, run.card.mpp, colours)
+        views["Your labels"] = outlined(sample, sample.instances, sample.classes, run.card.mpp, colours)
+        reporter.picture(sample.name, views)

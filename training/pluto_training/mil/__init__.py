@@ -1,0 +1,1 @@
+"""Training slide classifiers by multiple-instance learning."""

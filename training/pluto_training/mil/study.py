@@ -1,0 +1,194 @@
+"""A MIL job from its tables to its head and report. Planning is free of torch, and finds the tables' faults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_pluto.analysis.embed.plan import identity_of
+from napari_pluto.arrays import Labels
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from napari_pluto.models.cards import DataCredit
+from napari_pluto.models.heads.additive_mil import predict_bag
+from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, load_classifier, save_classifier
+from napari_pluto.models.weights_file import Weights
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.wording import option
+from pluto_training.common.reporter import UNREPORTED, Reporter, counted
+from pluto_training.mil.bags import LabelledBags
+from pluto_training.mil.folds import assign_folds
+from pluto_training.mil.labels import LabelTable, meaning, read_labels
+from pluto_training.mil.made_bags import make_bags
+from pluto_training.mil.recipe import MilRecipe
+from pluto_training.mil.scores import slide_scores
+from pluto_training.mil.settings import MilSettings
+from pluto_training.mil.slides import (
+    EmbedAll,
+    check_slides,
+    label_and_group_numbers,
+    load_bags,
+    missing_slides,
+    settings_of_files,
+    settings_of_imports,
+)
+
+if TYPE_CHECKING:
+    from pluto_training.mil.cross_validation import TrainedMil
+
+
+@dataclass(frozen=True)
+class Study:
+    """A job that has passed its checks."""
+
+    job: MilSettings
+    settings: EmbeddingSettings
+    tables: tuple[LabelTable, ...]
+    """The training table and then any test table. Made bags have none."""
+    folds: Labels | None
+    start: Classifier | None
+
+
+def plan_study(job: MilSettings, progress: Progress = SILENT) -> Study:
+    start = load_classifier(job.start_from) if job.start_from else None
+    if job.recipe.made_bags:
+        if job.test or job.recipe.folds:
+            raise PlutoError(
+                "Made bags share tiles, so only their validation bags can score them. "
+                f"Leave out {option('folds')} and {option('test')}."
+            )
+        return Study(job, _settings(job, start, ()), (), None, start)
+    tables = [read_labels(job.data, job.slides, job.mpp, progress=progress)]
+    if job.test:
+        tables.append(read_labels(job.test, job.test_slides or job.slides, job.mpp, tables[0].classes, progress))
+    faults, folds = [*map(missing_slides, tables), *(_overlap(tables[0], test, progress) for test in tables[1:])], None
+    try:
+        folds = _folds(tables[0], job.recipe, progress)
+    except PlutoError as error:
+        faults.append(str(error))
+    if any(faults):
+        raise PlutoError(" ".join(filter(None, faults)))
+    settings = _settings(job, start, tables)
+    check_slides(tables, settings, progress)
+    settings = settings_of_imports(tables[0], settings, job.embeddings, progress)
+    return Study(job, settings, tuple(tables), folds, start)
+
+
+def _folds(table: LabelTable, recipe: MilRecipe, progress: Progress) -> Labels | None:
+    if recipe.folds == 0:
+        return None
+    unit = "patient" if table.slides[0].group else "slide"
+    return assign_folds(
+        *label_and_group_numbers(table), table.classes, recipe.folds, recipe.schedule.seed, unit, progress
+    )
+
+
+def _overlap(train: LabelTable, test: LabelTable, progress: Progress) -> str:
+    known = {slide.identity for slide in train.slides}
+    if shared := [slide.name for slide in test.slides if slide.path and slide.identity in known]:
+        return f"{test.path.name} lists slides that are trained on: {', '.join(shared)}. Keep each in one table."
+    patients = {meaning(slide.group) for slide in train.slides if slide.group}
+    # Only a warning, since two hospitals may both number their patients from 1.
+    if both := sorted({slide.group for slide in test.slides if slide.group and meaning(slide.group) in patients}):
+        progress.warn(f"These patients are in both tables, which flatters the test: {', '.join(both)}.")
+    return ""
+
+
+def _settings(job: MilSettings, start: Classifier | None, tables: Sequence[LabelTable]) -> EmbeddingSettings:
+    found = start.card.embedding if start else settings_of_files(tables)
+    base = job.recipe.embedding or found or EmbeddingSettings()
+    fields = base.model_dump()
+    if not base.names_backbone:
+        fields["backbone"] = found.backbone if found and base.suits(found.backbone) else None
+    if not base.suits(job.embedding.get("backbone", base.backbone)):
+        fields["patch_size"] = None
+    if base.stride == base.tile_size:
+        fields["stride"] = None
+    settings = EmbeddingSettings(**fields | job.embedding)
+    if start and settings.model_dump(exclude={"backbone"}) != start.card.embedding.model_dump(exclude={"backbone"}):
+        raise PlutoError("The head to start from brings its own tile and patch sizes. Give no others.")
+    return settings
+
+
+def run_study(
+    study: Study, out: Path, reporter: Reporter = UNREPORTED, embed_all: EmbedAll | None = None
+) -> "TrainedMil":
+    """Write the head `out`, and its report beside it. The same call resumes a run that was stopped."""
+    job, recipe, runs = study.job, study.job.recipe, out.with_suffix(".runs")
+    runs.mkdir(parents=True, exist_ok=True)  # A folder that cannot be written is found out before the long part.
+    (train, *test), identity, credit = _bags(study, embed_all, reporter)
+    schedule, start = recipe.schedule.model_copy(update={"steps": recipe.schedule.steps_for(len(train.bags))}), None
+    recipe = recipe.model_copy(update={"schedule": schedule})
+    if study.start:
+        start = _first_weights(study.start, train, identity)
+        recipe = recipe.model_copy(update={"hidden": len(start["project.bias"])})
+
+    from pluto_training.mil.cross_validation import train_mil
+    from pluto_training.mil.report import write_outputs
+
+    trained = train_mil(train, study.folds, test[0] if test else None, recipe, runs, start, job.device, reporter)
+    inherited = study.start.card.training_data if study.start else ()
+    card = ClassifierCard(
+        kind="mil",
+        description=recipe.description or f"Slide classes from {train.name}",
+        tissue=recipe.tissue or (study.start.card.tissue if study.start else ""),
+        classes=train.classes,
+        embedding=study.settings,
+        backbone_identity=identity,
+        training_data=tuple(dict.fromkeys((*inherited, credit))),
+        licence=recipe.licence,
+        limits=recipe.limits or ("" if test else "It has not been tested on slides from anywhere else."),
+        scores={each.title: each.scores for each in (trained.out_of_fold, trained.outside) if each},
+    )
+    save_classifier(out, Classifier(card, trained.weights))
+    write_outputs(out, card, recipe, trained.out_of_fold, trained.outside)
+    return trained
+
+
+def _bags(study: Study, embed_all: EmbedAll | None, progress: Progress) -> tuple[list[LabelledBags], str, DataCredit]:
+    job, recipe = study.job, study.job.recipe
+    if made := recipe.made_bags:
+        made = made.model_copy(update={"mpp": job.mpp or made.mpp})
+        *sets, images = make_bags(job.data, made, study.settings, recipe.schedule.seed, job.device, progress)
+        identity, name = identity_of(study.settings.backbone), made.name
+        labels = f"the labels of {made.count:,} bags of {made.size} tiles"
+    else:
+        sets, identity = load_bags(study.tables, study.settings, job.embeddings, job.device, embed_all, progress)
+        name, images = sets[0].name, len(sets[0].bags)
+        labels = f"the labels of {images:,} slides"
+    credit = DataCredit(name=name, credit=recipe.data_credit, licence=recipe.data_licence, images=images, labels=labels)
+    return sets, identity, credit
+
+
+def _first_weights(start: Classifier, train: LabelledBags, identity: str) -> Weights:
+    """All but the last layer, and that too where the classes are the same."""
+    _require_own_backbone(start, train, identity)
+    weights, known = dict(start.weights), [meaning(name) for name in start.card.classes]
+    last, wanted = weights.pop("score.weight"), [meaning(name) for name in train.classes]
+    return weights | {"score.weight": last[[*map(known.index, wanted)]]} if set(wanted) <= set(known) else weights
+
+
+def _require_own_backbone(head: Classifier, bags: LabelledBags, identity: str) -> None:
+    if (head.card.backbone_identity, len(head.weights["mean"])) != (identity, bags.bags[0].width):
+        raise PlutoError(
+            f"The embeddings of {bags.name} are not from the weights of {head.card.embedding.backbone} that the head "
+            "was trained on. Use those, or train a new head."
+        )
+
+
+def score_table(
+    head: Classifier, job: MilSettings, progress: Progress, embed_all: EmbedAll | None = None
+) -> dict[str, float]:
+    """The head's scores on the job's table."""
+    table = read_labels(job.data, job.slides, job.mpp, head.card.classes, progress)
+    if missing := missing_slides(table):
+        raise PlutoError(missing)
+    check_slides([table], head.card.embedding, progress)
+    (bags,), identity = load_bags([table], head.card.embedding, job.embeddings, job.device, embed_all, progress)
+    _require_own_backbone(head, bags, identity)
+    probabilities = np.array(
+        [predict_bag(head, bag.batches()).probabilities for bag in counted(bags.bags, "Scoring", progress)]
+    )
+    return slide_scores(bags.labels, probabilities) | {"slides": len(bags.bags)}

@@ -1,0 +1,1 @@
+"""Finding, sampling and cropping the tiles to pretrain on."""

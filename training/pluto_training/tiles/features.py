@@ -1,0 +1,104 @@
+"""The embeddings of picture files, cached by their content, so that a stopped or repeated run resumes."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from napari_pluto import locations
+from napari_pluto.analysis.lanes import in_lanes
+from napari_pluto.arrays import Floats
+from napari_pluto.errors import Check, PlutoError, one_line
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.models.backbone.starting_weights import download_stage
+from napari_pluto.models.cards import file_digest
+from napari_pluto.progress import SILENT, Progress
+from pluto_training.tiles.pictures import check_pictures, cut_tiles, enlargement, restained
+
+_CACHE_VERSION = 1
+"""Raise it when the cutting or restaining of pictures changes."""
+
+
+def embed_pictures(
+    paths: Sequence[Path],
+    mpp: float,
+    settings: EmbeddingSettings,
+    device: str = "auto",
+    progress: Progress = SILENT,
+    title: str = "Embedding tiles",
+) -> Floats:
+    """(N, D), a row for each picture: the mean over its tiles, where it is large enough for several."""
+    check_pictures(paths, mpp, settings, progress)
+    return np.stack([rows.mean(axis=0) for rows in embed_tiles(paths, mpp, settings, device, progress, title)])
+
+
+def embed_tiles(
+    paths: Sequence[Path],
+    mpp: float,
+    settings: EmbeddingSettings,
+    device: str,
+    progress: Progress,
+    title: str,
+    copy: int = 0,
+) -> list[Floats]:
+    """(n, D) for each picture that `check_pictures` has passed. Each `copy` above 0 is restained in its own way."""
+    keys = [f"{file_digest(path)} {enlargement(mpp, settings.tile_mpp):.6g} {copy}" for path in paths]
+    with _cache(settings) as cache:
+        found = {}
+        for key in keys:
+            if row := cache.execute("SELECT tiles, features FROM pictures WHERE key = ?", (key,)).fetchone():
+                found[key] = np.frombuffer(row[1], "<f4").reshape(row[0], -1)
+        missing = {key: path for key, path in zip(keys, paths, strict=True) if key not in found}
+        total = len(found) + len(missing)
+        progress.stage(title, len(found), total)
+        for batch in _embed(missing, mpp, settings, device, copy, progress) if missing else ():
+            with cache:
+                rows = [(key, len(features), features.astype("<f4").tobytes()) for key, features in batch.items()]
+                cache.executemany("INSERT OR REPLACE INTO pictures VALUES (?, ?, ?)", rows)
+            found |= batch
+            progress.stage(title, len(found), total)
+    return [found[key] for key in keys]
+
+
+def _embed(
+    pictures: dict[str, Path], mpp: float, settings: EmbeddingSettings, device: str, copy: int, progress: Progress
+) -> Iterator[dict[str, Floats]]:
+    from napari_pluto.models.backbone.encoder import load_encoder  # A run that finds all in the cache needs no torch.
+
+    encoder = load_encoder(settings, device, download_stage(progress))
+
+    def work(keys: list[str], check: Check) -> dict[str, Floats]:
+        tiles = [cut_tiles(pictures[key], mpp, settings) for key in keys]
+        if copy:
+            tiles = [
+                restained(each, np.random.default_rng([int(key[:16], 16), copy]))
+                for key, each in zip(keys, tiles, strict=True)
+            ]
+        features = encoder.embed(np.concatenate(tiles), check)
+        return dict(
+            zip(keys, np.split(features, np.cumsum([len(each) for each in tiles[:-1]], dtype=int)), strict=True)
+        )
+
+    keys = list(pictures)
+    step = max(1, 2 * encoder.batch // len(cut_tiles(pictures[keys[0]], mpp, settings)))
+    batches = [keys[start : start + step] for start in range(0, len(keys), step)]
+    with encoder.lanes(len(batches)) as lanes:
+        yield from in_lanes(work, batches, lanes.pool, lanes.count, progress.check)
+
+
+@contextmanager
+def _cache(settings: EmbeddingSettings) -> Iterator[sqlite3.Connection]:
+    # The stride changes an embedding only through the centre's mean.
+    unread = {"backbone", "tile_mpp"} | (set() if "centre" in settings.pooling else {"stride"})
+    meaning = f"{_CACHE_VERSION} {backbone_identity(settings.backbone)} {settings.model_dump_json(exclude=unread)}"
+    path = locations.cache_dir() / "pictures" / f"{hashlib.sha256(meaning.encode()).hexdigest()[:24]}.sqlite"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as cache:
+            cache.execute("CREATE TABLE IF NOT EXISTS pictures (key TEXT PRIMARY KEY, tiles INTEGER, features BLOB)")
+            yield cache
+    except sqlite3.Error as error:
+        raise PlutoError(f"The cache {path} cannot be used ({one_line(error)}). Delete it, and run again.") from error

@@ -1,0 +1,214 @@
+"""Training and scoring a tile head, from folders of pictures."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from napari_pluto.arrays import Floats, Labels
+from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.models.cards import DataCredit
+from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, load_classifier, require_same_backbone
+from napari_pluto.models.heads.novelty import fit_novelty
+from napari_pluto.models.weights_file import Weights
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.wording import option
+from pluto_training.common.probe import (
+    Examples,
+    Probe,
+    choose_penalty,
+    class_scores,
+    cut_folds,
+    gather,
+    picture_probabilities,
+)
+from pluto_training.common.reporter import UNREPORTED, Reporter
+from pluto_training.tiles.features import embed_tiles
+from pluto_training.tiles.folders import TileFolder, pictures_mpp, read_groups, read_tile_folder
+from pluto_training.tiles.pictures import check_pictures, enlargement, picture_sizes
+from pluto_training.tiles.recipe import TileRecipe
+
+_USUAL_PATCH = 16
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    """A training whose folders have passed their checks."""
+
+    recipe: TileRecipe
+    start: Classifier | None
+    aliases: dict[str, str]
+    settings: EmbeddingSettings
+    train: TileFolder
+    mpp: float
+    others: tuple[tuple[TileFolder, float], ...]
+    """Any validation folder and then the test folders, each with its mpp."""
+    split: str
+    folds: Labels
+    """Of each training picture and then each validation picture. At -1 it is never held out."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """The pictures that chose the penalty, and what was said of each without having trained on it."""
+
+    pictures: tuple[Path, ...]
+    labels: Labels
+    after: Floats
+    """(pictures, C)"""
+    before: Floats | None
+    """(pictures, the classes of the head that training started from)"""
+
+
+def plan_tiles(
+    data: Path, recipe: TileRecipe, start: Classifier | None, embedding: Mapping[str, Any], progress: Progress = SILENT
+) -> TilePlan:
+    """Every folder is read and checked before the long work."""
+    aliases = (start.card.aliases if start else {}) | recipe.aliases
+    train = read_tile_folder(data / recipe.train.path, aliases, progress=progress)
+    mpp = pictures_mpp(train.path, recipe.train.mpp)
+    asked = _asked_settings(recipe, embedding)
+    settings = _inherited_settings(start, asked) if start else _fitting_settings(train, mpp, asked)
+
+    sources = [*([recipe.validation] if recipe.validation else []), *recipe.test]
+    others = [
+        (read_tile_folder(data / each.path, aliases, train.classes, progress), pictures_mpp(data / each.path, each.mpp))
+        for each in sources
+    ]
+    for folder, folder_mpp in [(train, mpp), *others]:
+        check_pictures(folder.pictures, folder_mpp, settings, progress)
+    if recipe.validation:
+        split, folds = "validation", np.repeat([-1, 0], [len(train.labels), len(others[0][0].labels)])
+    else:
+        split, folds = _folds(train, progress)
+    return TilePlan(recipe, start, aliases, settings, train, mpp, tuple(others), split, folds)
+
+
+def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> tuple[Classifier, HeldOut | None]:
+    recipe, start, train, settings, others = plan.recipe, plan.start, plan.train, plan.settings, list(plan.others)
+    pictures = train.pictures + (others[0][0].pictures if recipe.validation else ())
+    embed = partial(_embed, settings=settings, device=device, progress=reporter)
+    examples = embed(train, plan.mpp, recipe.copies)
+    pooled = examples.joined(embed(*others.pop(0), 0)) if recipe.validation else examples
+    probe = Probe(len(train.classes), recipe.steps, _start_weights(start, train.classes, reporter) if start else None)
+    name = recipe.train.name or train.path.resolve().name
+    penalty, scores, held_out = float(np.median(recipe.penalties)), {}, None
+    if (held := plan.folds >= 0).any():
+        best = choose_penalty(probe, pooled, plan.folds, recipe.penalties, reporter)
+        penalty, scores[f"{name} {plan.split}"] = best.penalty, best.scores
+        before = picture_probabilities(start.weights, pooled)[held] if start else None
+        held_out = HeldOut(tuple(compress(pictures, held)), pooled.labels[held], best.probabilities, before)
+    weights = probe.fit(examples, np.ones(len(train.labels), bool), penalty)
+    for source, (folder, folder_mpp) in zip(recipe.test, others, strict=True):
+        probabilities = picture_probabilities(weights, embed(folder, folder_mpp, 0))
+        scores[f"{source.name or source.path} test"] = class_scores(folder.labels, probabilities)
+
+    credit = DataCredit(
+        name=name, credit=recipe.train.credit, licence=recipe.train.licence, images=len(train.labels), labels="tiles"
+    )
+    card = ClassifierCard(
+        kind="tiles",
+        **recipe.model_dump(include={"description", "licence", "limits"}),
+        tissue=recipe.tissue or (start.card.tissue if start else ""),
+        classes=train.classes,
+        aliases={folder: meaning for folder, meaning in plan.aliases.items() if meaning in train.classes},
+        embedding=settings,
+        backbone_identity=backbone_identity(settings.backbone),
+        training_data=tuple(dict.fromkeys([*(start.card.training_data if start else ()), credit])),
+        scores=scores,
+    )
+    return Classifier(card, weights | fit_novelty(examples.features)), held_out
+
+
+def evaluate_head(
+    path: Path, data: Path, progress: Progress = SILENT, mpp: float | None = None, device: str = "auto"
+) -> dict[str, float]:
+    """Balanced accuracy, AUROC and F1, and how many `images` there were."""
+    head = load_classifier(path)
+    folder = read_tile_folder(data, head.card.aliases, head.card.classes, progress)
+    mpp = pictures_mpp(data, mpp)
+    check_pictures(folder.pictures, mpp, head.card.embedding, progress)
+    require_same_backbone(head.card)
+    examples = _embed(folder, mpp, 0, head.card.embedding, device, progress)
+    return class_scores(folder.labels, picture_probabilities(head.weights, examples)) | {"images": len(folder.labels)}
+
+
+def _embed(
+    folder: TileFolder, mpp: float, copies: int, settings: EmbeddingSettings, device: str, progress: Progress
+) -> Examples:
+    stages = [
+        f"Embedding {folder.path.resolve().name}",
+        *(f"Embedding copy {copy + 1} of {copies}" for copy in range(copies)),
+    ]
+    embedded = [
+        embed_tiles(folder.pictures, mpp, settings, device, progress, stage, copy) for copy, stage in enumerate(stages)
+    ]
+    return gather(embedded, folder.labels)
+
+
+def _asked_settings(recipe: TileRecipe, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    asked = recipe.embedding.model_dump(exclude_unset=True) if recipe.embedding else {}
+    if recipe.embedding and recipe.embedding.stride == recipe.embedding.tile_size:
+        del asked["stride"]  # It follows the tile's size, whatever that becomes.
+    return asked | {name: value for name, value in overrides.items() if value is not None}
+
+
+def _fitting_settings(train: TileFolder, mpp: float, asked: dict[str, Any]) -> EmbeddingSettings:
+    """The default tile, but no sharper and no larger than most of the pictures are."""
+    usual = EmbeddingSettings()
+    fields = {"tile_mpp": mpp if enlargement(mpp, usual.tile_mpp) > 1 else usual.tile_mpp} | asked
+    if "tile_size" not in fields:
+        side = np.quantile([min(size) for size in picture_sizes(train.pictures)], 0.5, method="lower")
+        side *= enlargement(mpp, fields["tile_mpp"])
+        if side < 0.97 * usual.tile_size:
+            patch = fields.setdefault("patch_size", _USUAL_PATCH)
+            fields["tile_size"] = int(side / 0.97 // max(patch, 1)) * patch
+            if fields["tile_size"] < _USUAL_PATCH:
+                raise PlutoError(
+                    f"The pictures span only {side:.0f} px at {fields['tile_mpp']:g} mpp, too few for patches of "
+                    f"{patch}. Check {option('mpp')}, or give finer tiles or a smaller {option('patch_size')}."
+                )
+    return EmbeddingSettings(**fields)
+
+
+def _inherited_settings(start: Classifier, asked: dict[str, Any]) -> EmbeddingSettings:
+    settings = start.card.embedding
+    for name, value in asked.items():
+        if value != getattr(settings, name):
+            raise ModelError(
+                f"The head to start from has {name} {getattr(settings, name)}, not {value}. Leave out one of the two."
+            )
+    require_same_backbone(start.card)
+    return settings
+
+
+def _start_weights(start: Classifier, classes: tuple[str, ...], progress: Progress) -> Weights:
+    """Classes that the head lacks start from nothing."""
+    names = [name.casefold() for name in start.card.classes]
+    takes = np.array([[name.casefold() == known for known in names] for name in classes], np.float32)
+    if not takes.any():
+        progress.warn(
+            f"No folder is named after a class of the head to start from ({', '.join(start.card.classes)}), "
+            "so only its tile settings are kept."
+        )
+    return {name: takes @ start.weights[name] for name in ("weight", "bias")}
+
+
+def _folds(train: TileFolder, progress: Progress) -> tuple[str, Labels]:
+    """The name of the split, and each picture's fold."""
+    groups = read_groups(train, progress)
+    splits = {} if groups is None else {"validation by slide": groups}
+    for split, each in (splits | {"validation by picture": np.arange(len(train.labels))}).items():
+        folds = cut_folds(train.labels, each)
+        unscored = [name for label, name in enumerate(train.classes) if (folds[train.labels == label] < 0).all()]
+        if len(train.classes) - len(unscored) >= 2:
+            if unscored:
+                progress.warn(f"The {split} leaves out classes with none to spare: {', '.join(unscored)}.")
+            return split, folds
+        progress.warn(f"There can be no {split}, which needs two of them for each of two classes.")
+    return "", np.full(len(train.labels), -1)

@@ -1,0 +1,53 @@
+"""The settings of a tile head's training, as its TOML recipe gives them. Free of torch."""
+
+from typing import Self
+
+from pydantic import Field, PositiveFloat
+
+from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from napari_pluto.models.cards import Record
+
+
+class TileSource(Record):
+    """A folder that holds one folder a class."""
+
+    path: str = "."
+    """Relative to the DATA folder."""
+    name: str = ""
+    mpp: float | None = Field(None, ge=0.05, le=100)
+    credit: str = "unstated"
+    licence: str = "unstated"
+
+
+class TileRecipe(Record):
+    description: str = ""
+    tissue: str = Field("", title="Meant for")
+    """The tissue that the head is for, such as "H&E breast sections". It is shown wherever the head is used."""
+    licence: str = "unstated"
+    limits: str = ""
+    steps: int = Field(300, ge=1)
+    """The most iterations of L-BFGS in one fit."""
+    penalties: tuple[PositiveFloat, ...] = Field(
+        (3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001), min_length=1, max_length=50
+    )
+    """The strengths of regularisation to choose from."""
+    copies: int = Field(0, ge=0, le=32)
+    """How many turned and restained copies of each picture are trained on beside it."""
+    embedding: EmbeddingSettings | None = None
+    """By default, tiles that suit the pictures."""
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """The class of each folder that is not named after its own."""
+    train: TileSource = TileSource()
+    validation: TileSource | None = None
+    """By default, folds of the training pictures."""
+    test: tuple[TileSource, ...] = ()
+    """Scored once, after training, for the head's card."""
+
+    def at_mpp(self, mpp: float | None) -> Self:
+        """The recipe with this resolution for every source, if one is given."""
+
+        def changed(source: TileSource) -> TileSource:
+            return source.model_copy(update={"mpp": mpp or source.mpp})
+
+        validation, test = self.validation and changed(self.validation), tuple(map(changed, self.test))
+        return self.model_copy(update={"train": changed(self.train), "validation": validation, "test": test})
