@@ -13,37 +13,39 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_pluto.analysis.cell_types.heads import SHIPPED, typing_of
+from napari_pluto.analysis.cell_types.heads import SHIPPED, classifier_of
 from napari_pluto.analysis.cell_types.predict import warm_reader
-from napari_pluto.analysis.cell_types.teach import HeldNuclei, first_lesson, teach_types
-from napari_pluto.analysis.teach.examples import Drawing, Lesson
+from napari_pluto.analysis.cell_types.teach import NucleiInMemory, starting_examples, teach_types
+from napari_pluto.analysis.teach.examples import Drawing, TrainingExamples
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import load_types_head
-from pluto_training.cell_types.data import cells_of, read_typed
+from pluto_training.cell_types.data import labelled_nuclei_of, read_typed
 from pluto_training.cell_types.scores import type_scores
 from pluto_training.cell_types.tokens import TokenCache, tokens_at
 from pluto_training.common.stains import to_density, to_pixels
 
 DATA, HEAD = Path(os.environ["PLUTO_DATA"]), load_types_head(find_head(SHIPPED))
-TYPING, READER, RANDOM = typing_of(HEAD, SHIPPED), warm_reader(HEAD, "cpu"), np.random.default_rng(0)
+CLASSIFIER, READER, RANDOM = classifier_of(HEAD, SHIPPED), warm_reader(HEAD, "cpu"), np.random.default_rng(0)
 _CLICKS, _TRIALS = 5, 5
 
 
 def f1(labels: list[np.ndarray], answers: list[np.ndarray]) -> str:
-    return f"{type_scores(np.concatenate(labels), np.concatenate(answers), TYPING.names)['f1']:.3f}"
+    return f"{type_scores(np.concatenate(labels), np.concatenate(answers), CLASSIFIER.names)['f1']:.3f}"
 
 
-def taught(features: np.ndarray, labels: np.ndarray, rows: np.ndarray, lesson: Lesson) -> tuple[np.ndarray, float]:
+def taught(
+    features: np.ndarray, labels: np.ndarray, rows: np.ndarray, examples: TrainingExamples
+) -> tuple[np.ndarray, float]:
     """The types after those rows are clicked, and the seconds that the last click took."""
     count = len(labels)
     keys, places = RANDOM.integers(-(2**63), 2**63 - 1, count), np.arange(count, dtype=np.float32)
-    nuclei = HeldNuclei(keys, features, places, np.zeros(count, np.float32), np.full(count, 0.4, np.float32))
+    nuclei = NucleiInMemory(keys, features, places, np.zeros(count, np.float32), np.full(count, 0.4, np.float32))
     clicks = [Drawing(owner=labels[row], kind="stroke", points=((row, 0),)) for row in rows.tolist()]
     for click in clicks[:-1]:
         nuclei.under(click)
     began = time.process_time()
-    typing = teach_types(nuclei, TYPING, lesson.with_drawings(*clicks)).typing
-    codes = np.array([TYPING.names.index(name) for name in typing.names])[typing.codes(features)]
+    classifier = teach_types(nuclei, CLASSIFIER, examples.with_drawings(*clicks)).classifier
+    codes = np.array([CLASSIFIER.names.index(name) for name in classifier.names])[classifier.codes(features)]
     return codes, time.process_time() - began
 
 
@@ -52,47 +54,50 @@ def some_of_each(labels: np.ndarray) -> np.ndarray:
 
 
 def teach(features: list[np.ndarray], labels: list[np.ndarray]) -> None:
-    known = first_lesson(TYPING)
-    unknown = Lesson(classes=tuple(each.model_copy(update={"stands_for": ""}) for each in known.classes), drawings=())
-    for title, lesson in (("on top of the head", known), ("as new types", unknown)):
+    known = starting_examples(CLASSIFIER)
+    unknown = TrainingExamples(
+        classes=tuple(each.model_copy(update={"stands_for": ""}) for each in known.classes), drawings=()
+    )
+    for title, examples in (("on top of the head", known), ("as new types", unknown)):
         truths, before, after = [], [], []
         for some, truth in list(zip(features, labels, strict=True)) * _TRIALS:
             rows = some_of_each(truth)
-            for kept, values in ((truths, truth), (before, TYPING.codes(some))):
+            for kept, values in ((truths, truth), (before, CLASSIFIER.codes(some))):
                 kept.append(np.delete(values, rows))
-            after.append(np.delete(taught(some, truth, rows, lesson)[0], rows))
+            after.append(np.delete(taught(some, truth, rows, examples)[0], rows))
         print(
             f"  {_CLICKS} clicks a type and image, {title}: F1 {f1(truths, before)} to {f1(truths, after)} on the rest"
         )
 
 
 def on_h_and_e() -> None:
-    samples = read_typed(DATA / "cell-types/brca-m2c/val", 0.5, 0.5).numbered_as(TYPING.names)
-    points, labels = map(list, zip(*map(cells_of, samples), strict=True))
+    samples = read_typed(DATA / "cell-types/brca-m2c/val", 0.5, 0.5).numbered_as(CLASSIFIER.names)
+    points, labels = map(list, zip(*map(labelled_nuclei_of, samples), strict=True))
     for factor in (0.4, 2.5, 1):
         stained = [replace(each, pixels=to_pixels(to_density(each.pixels) * factor)) for each in samples]
         began = time.process_time()
         features = [HEAD.features(tokens_at(READER, *pair)) for pair in zip(stained, points, strict=True)]
         seconds = (time.process_time() - began) / sum(each.instances.size * each.mpp**2 / 1e6 for each in samples)
-        print(f"{factor} times the density: F1 {f1(labels, [*map(TYPING.codes, features)])}, {seconds:.1f} CPU-s a mm²")
+        print(
+            f"{factor} times the density: F1 {f1(labels, [*map(CLASSIFIER.codes, features)])}, {seconds:.1f} CPU-s a mm²"
+        )
     teach(features, labels)
     many, truth = (np.resize(np.concatenate(each), (10**6, *each[0].shape[1:])) for each in (features, labels))
-    print(
-        f"  A click among a million nuclei: {taught(many, truth, some_of_each(truth), first_lesson(TYPING))[1]:.2f} s"
-    )
+    seconds = taught(many, truth, some_of_each(truth), starting_examples(CLASSIFIER))[1]
+    print(f"  A click among a million nuclei: {seconds:.2f} s")
     with tempfile.TemporaryDirectory() as folder:
         cache = TokenCache(READER, Path(folder), dab=1, seed=1)
         features = [HEAD.features(cache.tokens(*pair, 1, lambda: None)) for pair in zip(samples, points, strict=True)]
-    print(f"Recoloured as haematoxylin and DAB: F1 {f1(labels, [*map(TYPING.codes, features)])}")
+    print(f"Recoloured as haematoxylin and DAB: F1 {f1(labels, [*map(CLASSIFIER.codes, features)])}")
     teach(features, labels)
 
 
 def on_ki67() -> None:
     """Only tumour cells are marked in these."""
     images = read_typed(DATA / "ihc/bcdata/valid", 0.25, 0.5)
-    cells = [cells_of(sample) for sample in images.samples]
+    cells = [labelled_nuclei_of(sample) for sample in images.samples]
     tokens = [tokens_at(READER, sample, each.points) for sample, each in zip(images.samples, cells, strict=True)]
-    is_tumour = TYPING.codes(HEAD.features(np.concatenate(tokens))) == TYPING.names.index(TYPING.tumour)
+    is_tumour = CLASSIFIER.codes(HEAD.features(np.concatenate(tokens))) == CLASSIFIER.names.index(CLASSIFIER.tumour)
     labels = np.concatenate([each.labels for each in cells])
     for number, name in images.names.items():
         print(f"Ki-67 {name} tumour cells that are typed as tumour: {is_tumour[labels == number - 1].mean():.2f}")

@@ -15,7 +15,7 @@ from PIL import Image
 
 from napari_pluto.analysis.embed.api import embed
 from napari_pluto.analysis.explore.features import Features
-from napari_pluto.analysis.teach.examples import Drawing, Lesson, TaughtClass
+from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples
 from napari_pluto.analysis.teach.fit import teach, tiles_under
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.backbone.starting_weights import REPOSITORY
@@ -42,7 +42,7 @@ def score(features: Features, mask: np.ndarray, shares: np.ndarray, strokes: int
     """Balanced accuracy on all the tiles, each of the class that fills most of it, and on the pure ones alone."""
     random = np.random.default_rng(seed)
     drawings = tuple(random_stroke(mask, owner, random) for _ in range(strokes) for owner in (0, 1))
-    winners = teach(features, Lesson(classes=_CLASSES, drawings=drawings)).winners
+    winners = teach(features, TrainingExamples(classes=_CLASSES, drawings=drawings)).winners
     if winners is None:  # Both classes' strokes fell on the same tiles.
         return [0.5, 0.5]
     is_right, is_left = winners == (shares > 0.5), np.ones(len(shares), bool)

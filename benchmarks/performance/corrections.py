@@ -25,7 +25,7 @@ from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import Addition
 from napari_pluto.storage.objects.objects import measure
 from napari_pluto.storage.objects.outlines import Polygons
-from napari_pluto.storage.objects.store import Manifest, Part, Store, store_in
+from napari_pluto.storage.objects.store import Manifest, ObjectStore, StoredTile, store_in
 
 TILE_PX, ACROSS = 1920, 50
 
@@ -38,7 +38,7 @@ def nuclei(count: int) -> Iterator[tuple[tuple[int, int], Polygons]]:
         yield tile, shapely.polygons((rings + np.multiply(tile, TILE_PX)).round(2))
 
 
-def segmented(path: Path, out: Path, count: int) -> Store:
+def segmented(path: Path, out: Path, count: int) -> ObjectStore:
     held = store_for(path, out)
     slide = {"slide_name": path.name, "slide_fingerprint": held.identity, "mpp": MPP}
     head = {"head_name": "made", "head_sha256": "0", "head_mpp": 0.5, "backbone": "none"}
@@ -46,11 +46,11 @@ def segmented(path: Path, out: Path, count: int) -> Store:
         held.folder, Manifest(**slide, **head, width=SIDE_PX, height=SIDE_PX, tile_side=960, tile_margin=48)
     )
     for number, (tile, polygons) in enumerate(nuclei(count)):
-        store.write(tile, Part(measure(polygons, "nucleus", MPP, 1 + number * 100_000), None))
+        store.write(tile, StoredTile(measure(polygons, "nucleus", MPP, 1 + number * 100_000), None))
     return store
 
 
-def edits(path: Path, out: Path, store: Store, count: int) -> str:
+def edits(path: Path, out: Path, store: ObjectStore, count: int) -> str:
     corrections = open_corrections(open_slide(path, MPP), out=out)
     shown, random = CorrectedStore(store, corrections), np.random.default_rng(0)
     shown.at(0, 0)

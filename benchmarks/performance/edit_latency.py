@@ -27,12 +27,12 @@ def time_edits(panel: Panel, places: np.ndarray) -> None:
 
     def timed(name: str, act: Callable[[], None]) -> None:
         pause(0.4)
-        revision, began = results.remarks.revision, time.perf_counter()
+        revision, began = results.snapshot.revision, time.perf_counter()
         act()
         panel.controller.settle()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
         canvas.repaint()
         times[name].append(time.perf_counter() - began)
-        if results.remarks.revision == revision or results.is_loading:
+        if results.snapshot.revision == revision or results.is_loading:
             raise RuntimeError(f"{name} has not shown. {panel.message.text()}")
 
     def send(kind: QEvent.Type, point: np.ndarray, button: Qt.MouseButton, held: Qt.MouseButton) -> None:

@@ -72,8 +72,10 @@ def run(slide: Path, head: str) -> tuple[float, float, int, float]:
 def report(folder: Path, side_px: int, head: str) -> None:
     # A child inherits its parent's peak memory, so the parent builds nothing.
     slide = in_fresh_process(build_slide, Path(tempfile.mkdtemp(dir=folder)) / "slide.tif", side_px)
-    figures = "{:.2f} s/mm² ({:.2f} of CPU time), {:,} objects, {:.2f} GB".format(*in_fresh_process(run, slide, head))
-    print(f"{head} on {(side_px * MPP / 1000) ** 2:.0f} mm²: {figures}", flush=True)
+    results_table = "{:.2f} s/mm² ({:.2f} of CPU time), {:,} objects, {:.2f} GB".format(
+        *in_fresh_process(run, slide, head)
+    )
+    print(f"{head} on {(side_px * MPP / 1000) ** 2:.0f} mm²: {results_table}", flush=True)
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ from large_slides import build_slide
 import napari_pluto as pluto
 from napari_pluto.project.project import store_for
 from napari_pluto.storage.objects.objects import measure
-from napari_pluto.storage.objects.store import Part, Store, open_store, store_in
+from napari_pluto.storage.objects.store import ObjectStore, StoredTile, open_store, store_in
 
 SIDE_PX, MPP = 200_000, 0.25
 PATTERN_TILES = 3
@@ -43,7 +43,7 @@ def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def tile_px(store: Store) -> int:
+def tile_px(store: ObjectStore) -> int:
     return round(store.manifest.tile_side * store.manifest.head_mpp / MPP)
 
 
@@ -70,7 +70,7 @@ def repeat(slide: Path, sample_folder: Path, out: Path, count: int, crowding: in
         polygons = pattern[column % PATTERN_TILES, row % PATTERN_TILES][:count]
         corner = np.array([column, row]) * side
         polygons = shapely.transform(polygons, lambda xy, corner=corner: (xy + corner).round(2))
-        store.write((column, row), Part(measure(polygons, "nucleus", MPP, 1 + number * 100_000), None))
+        store.write((column, row), StoredTile(measure(polygons, "nucleus", MPP, 1 + number * 100_000), None))
         count -= len(polygons)
         if not count:
             break

@@ -17,13 +17,18 @@ import shapely
 from napari_pluto.analysis.score.areas import Area
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.hotspots import find_hotspots
-from napari_pluto.storage.nuclei.columns import Facts, keys_of
+from napari_pluto.storage.nuclei.columns import ObjectFeatures, keys_of
 from napari_pluto.storage.nuclei.measurements import NUCLEAR_DAB
 from napari_pluto.storage.nuclei.stains import Stains
-from napari_pluto.storage.nuclei.table import ABSORBANCE_COLUMNS, MEASUREMENTS, NucleusLoader, Types
+from napari_pluto.storage.nuclei.table import (
+    ABSORBANCE_COLUMNS,
+    MEASUREMENTS_FOLDER,
+    CellTypePredictions,
+    NucleusLoader,
+)
 from napari_pluto.storage.objects.objects import measure
 from napari_pluto.storage.objects.shape_measures import SHAPE_COLUMNS
-from napari_pluto.storage.objects.store import Manifest, Part, Store, store_in
+from napari_pluto.storage.objects.store import Manifest, ObjectStore, StoredTile, store_in
 from napari_pluto.storage.positivity import grades
 
 TILES_A_SIDE, NUCLEI_A_TILE, TILE_WIDTH, MPP = 32, 977, 1920, 0.25
@@ -31,15 +36,15 @@ SIDE = TILES_A_SIDE * TILE_WIDTH
 Result = TypeVar("Result")
 
 
-def made_store(root: Path) -> Store:
+def made_store(root: Path) -> ObjectStore:
     slide = {"slide_name": "made", "slide_fingerprint": "0" * 64, "width": SIDE, "height": SIDE, "mpp": MPP}
     head = {"head_name": "nuclei", "head_sha256": "0", "head_mpp": 0.5, "backbone": "none"}
     store = store_in(root, Manifest(**slide, **head, tile_side=960, tile_margin=48))
-    random, facts = np.random.default_rng(0), Facts(store, MEASUREMENTS)
+    random, facts = np.random.default_rng(0), ObjectFeatures(store, MEASUREMENTS_FOLDER)
     for number, tile in enumerate(product(range(TILES_A_SIDE), repeat=2)):
         x, y = ((random.random((NUCLEI_A_TILE, 2)) + tile) * TILE_WIDTH).T
         objects = measure(shapely.box(x - 12, y - 12, x + 12, y + 12), "nucleus", MPP, 1 + number * NUCLEI_A_TILE)
-        store.write(tile, Part(objects, None))
+        store.write(tile, StoredTile(objects, None))
         columns = {name: random.random(NUCLEI_A_TILE, np.float32) for name in (*SHAPE_COLUMNS, *ABSORBANCE_COLUMNS)}
         facts.add(tile, keys_of(objects), columns)
     return store
@@ -57,7 +62,7 @@ def main(root: Path) -> None:
     loader = NucleusLoader(made_store(root))
     table = timed("Loading", loader.load)
     timed("Loading again", loader.load)
-    types = Types(table.key, table.id % 3, ("tumour", "lymphocyte", "stromal"))
+    types = CellTypePredictions(table.key, table.id % 3, ("tumour", "lymphocyte", "stromal"))
     table = timed("Joining types", lambda: table.with_types(types))
     halves = [shapely.box(left, 0, left + SIDE / 2, SIDE).segmentize(100) for left in (0, SIDE / 2)]
     scorer = timed(

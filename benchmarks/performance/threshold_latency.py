@@ -21,10 +21,10 @@ import napari_pluto as pluto
 from napari_pluto.analysis.score.areas import LEFT_OUT
 from napari_pluto.project.project import Project
 from napari_pluto.storage.corrections.corrections import NamedRegion
-from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, Facts, keys_of
+from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, ObjectFeatures, keys_of
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, write_settings
 from napari_pluto.storage.nuclei.stains import DAB, HAEMATOXYLIN, Stains
-from napari_pluto.storage.nuclei.table import ABSORBANCE_COLUMNS, MEASUREMENTS, Types
+from napari_pluto.storage.nuclei.table import ABSORBANCE_COLUMNS, MEASUREMENTS_FOLDER, CellTypePredictions
 from napari_pluto.storage.objects.shape_measures import SHAPE_COLUMNS
 from napari_pluto.storage.objects.store import open_store
 
@@ -44,7 +44,7 @@ def prepare(folder: Path, count: int) -> None:
         columns = dict(zip(ABSORBANCE_COLUMNS, (np.outer(dab, DAB) + 0.4 * np.array(HAEMATOXYLIN)).T, strict=True))
         columns |= {name: random.random(len(objects)) for name in SHAPE_COLUMNS}
         columns = {name: values.astype(np.float32) for name, values in columns.items()}
-        Facts(store, MEASUREMENTS).add(tile, keys_of(objects), columns)
+        ObjectFeatures(store, MEASUREMENTS_FOLDER).add(tile, keys_of(objects), columns)
     opened, halves = (
         Project.open(folder / "all").store(pluto.open_slide(slide)),
         [shapely.box(x, 0, x + side / 2, side) for x in (0, side / 2)],
@@ -74,7 +74,9 @@ def view(folder: Path, screenshot: Path | None) -> None:
     keys = np.concatenate(
         [keys_of(document.nuclei.store.read_columns(tile, KEY_COLUMNS)) for tile in document.nuclei.store.tiles()]
     )
-    types = Types(keys, np.random.default_rng(0).choice(3, len(keys), p=[0.6, 0.2, 0.2]), TYPES, tumour=TYPES[0])
+    types = CellTypePredictions(
+        keys, np.random.default_rng(0).choice(3, len(keys), p=[0.6, 0.2, 0.2]), TYPES, tumour=TYPES[0]
+    )
     tab.types.types = lambda *_: types
     hotspots, cells = tab.display.hotspots, tab.picking.table
 
@@ -113,9 +115,9 @@ def view(folder: Path, screenshot: Path | None) -> None:
             clock, processor = 1000 * np.array([move(threshold) for threshold in MOVES]).T
             if len(frames) < len(MOVES):
                 raise RuntimeError("A move was not drawn.")
-            figures = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms"
-            figures += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
-            print(f"  {screen_mpp:6.2f} µm a screen pixel: median {figures}")
+            results_table = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms"
+            results_table += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
+            print(f"  {screen_mpp:6.2f} µm a screen pixel: median {results_table}")
 
     print("From moving a threshold until the view and the scores are drawn:")
     sweep()

@@ -9,10 +9,10 @@ import shapely
 import napari_pluto as pluto
 from made_stains import ihc_slide
 from made_types import shipped_typing
-from napari_pluto.analysis.cell_types.taught_files import types_lesson_path, typing_after
-from napari_pluto.analysis.cell_types.teach import first_lesson
+from napari_pluto.analysis.cell_types.taught_files import taught_classifier, types_examples_path
+from napari_pluto.analysis.cell_types.teach import starting_examples
 from napari_pluto.analysis.score.analysis import Score
-from napari_pluto.analysis.teach.examples import Drawing, write_lesson
+from napari_pluto.analysis.teach.examples import Drawing, write_examples
 from napari_pluto.analysis.tissue.finding import save_correction
 from napari_pluto.models.cards import file_digest, find_head
 from napari_pluto.project.project import store_for
@@ -106,9 +106,9 @@ def test_clicks_in_the_viewer_give_the_same_types_here_even_outside_the_region(r
     features = np.random.default_rng(0).normal(0, 20, (100, 128)).astype(np.int8)
     StoredFeatures(viewers, head).put((0, 0), keys_of(viewers.read((0, 0)).objects), features)
     clicks = [Drawing(owner=y % 2, kind="stroke", points=((40 * x, 40 * y),)) for x in range(1, 11) for y in (7, 8)]
-    lesson, folder = first_lesson(head).with_drawings(*clicks), store_for(slide, None).folder
-    write_lesson(types_lesson_path(folder, find_head("cell-types")), lesson)
-    taught = stored_types(viewers, typing_after(folder, viewers, head, lesson))
+    examples, folder = starting_examples(head).with_drawings(*clicks), store_for(slide, None).folder
+    write_examples(types_examples_path(folder, find_head("cell-types")), examples)
+    taught = stored_types(viewers, taught_classifier(folder, viewers, head, examples))
     counts = [50, *np.bincount(taught.codes[:50], minlength=3)]
     untaught = [50, *np.bincount(head.codes(features[:50]), minlength=3)]
     write_regions(tmp_path / "r.geojson", (top.bounds, {}))

@@ -18,7 +18,7 @@ from napari_pluto.analysis.tissue.finding import find_tissue, save_correction
 from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.project.project import Project
-from napari_pluto.storage.objects.store import Part
+from napari_pluto.storage.objects.store import StoredTile
 
 WARM_UP = Controller.warm_up
 
@@ -94,7 +94,7 @@ def test_results_come_back_when_a_slide_is_reopened_under_another_name(qtbot, vi
 
 def test_results_of_an_earlier_version_of_the_shipped_head_open_without_it(qtbot, panel, case):
     store = Project.open().store(open_slide(case))
-    made_store(store.folder, 300, 300, 0.5, store.identity).write((0, 0), Part(squares((20, 20)), None))
+    made_store(store.folder, 300, 300, 0.5, store.identity).write((0, 0), StoredTile(squares((20, 20)), None))
     document = panel.controller.open(case)
     qtbot.waitUntil(lambda: not document.is_loading)
     assert document.nuclei.count == 1

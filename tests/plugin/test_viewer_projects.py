@@ -216,7 +216,7 @@ def test_the_viewer_shows_a_run_of_the_shell_with_its_options_until_they_are_cha
     with window(store.path, out) as panel:
         tab = panel.scoring
         assert in_viewer(panel, tmp_path) == scores
-        assert [line.texts()[:2] for line in tab.figures.lines if line.score.type == "all"] == [
+        assert [line.texts()[:2] for line in tab.results_table.lines if line.score.type == "all"] == [
             ["Left", "50"],
             ["Top", "20"],
         ]
@@ -224,7 +224,7 @@ def test_the_viewer_shows_a_run_of_the_shell_with_its_options_until_they_are_cha
         tab.display.positivity.boxes[0].setValue(0.2)
         tab.regions.add([NamedRegion(shapely.box(20, 20, 420, 420))])
         settle(qtbot, panel)
-        assert tab.figures.lines[0].texts()[:3] == ["Region 1", "100", "60.0"]
+        assert tab.results_table.lines[0].texts()[:3] == ["Region 1", "100", "60.0"]
     store.refresh()
     assert Score.in_force(store).settings_for(store).thresholds == (0.2, 0.6, 0.7)
 
@@ -262,7 +262,7 @@ def test_what_the_release_stored_is_shown_as_it_was_made(window, tmp_path, monke
     lab = copy_lab(tmp_path / "lab")
     monkeypatch.setenv("PLUTO_HOME", str(lab / "home"))
     with window(lab / "slides" / "former.tif") as panel:
-        assert panel.scoring.figures.lines[0].texts()[:2] == ["Whole tissue", "121"]
+        assert panel.scoring.results_table.lines[0].texts()[:2] == ["Whole tissue", "121"]
         assert "endothelial" in panel.scoring.state.scoring.table.type_names
         assert "'nuclei-v1', which found these nuclei, is gone" in panel.message.text()
         assert panel.controller.current.choices.options() == {}

@@ -22,10 +22,10 @@ import shapely
 import napari_pluto as pluto
 from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.embed.analysis import Embed
-from napari_pluto.analysis.embed.listing import stored_on
+from napari_pluto.analysis.embed.listing import list_embeddings
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.analysis.teach.examples import read_lesson
+from napari_pluto.analysis.teach.examples import read_examples
 from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.progress import Progress
 from napari_pluto.project.project import Project
@@ -100,13 +100,13 @@ def assert_whole(store, released):
     for head, found in outlines.items():
         assert summarise(found.uncorrected().table()) == released["outlines"][head]["model"]
         assert summarise(found.table()) == released["outlines"][head]["corrected"]
-    embeddings, faults = stored_on(store)
+    embeddings, faults = list_embeddings(store)
     features = (each.embeddings.features()[np.lexsort(each.embeddings.tiles.corners.T)] for each in embeddings)
     digests = {hashlib.sha256(each.astype("<f4").tobytes()).hexdigest() for each in features}
     assert (digests, faults) == ({each["features_sha256"] for each in released["embeddings"]}, [])
     for name, counts in released["drawings"].items():
-        lesson = read_lesson(store.folder / "teaching" / name)
-        assert Counter(lesson.classes[each.owner].name for each in lesson.drawings) == counts
+        examples = read_examples(store.folder / "teaching" / name)
+        assert Counter(examples.classes[each.owner].name for each in examples.drawings) == counts
     for kind, old in released.get("corrections", {}).items():
         corrections = store.corrections(kind)
         assert (store.label, store.patient) == (old["label"], old["patient"])

@@ -5,14 +5,14 @@ import shapely
 from PIL import Image
 
 from napari_pluto import open_slide
-from napari_pluto.analysis.segment.plan import plan_job
+from napari_pluto.analysis.segment.plan import plan_segmentation
 from napari_pluto.geometry import Box
 from napari_pluto.models.cards import find_head
 from napari_pluto.project.project import store_for
 from napari_pluto.storage.nuclei.stains import DAB, HAEMATOXYLIN
 from napari_pluto.storage.objects.objects import measure
 from napari_pluto.storage.objects.outlines import rasterise
-from napari_pluto.storage.objects.store import Part
+from napari_pluto.storage.objects.store import StoredTile
 
 WHITE = (244, 238, 226)
 DABS = (0, 0.1, 0.3, 0.5, 0.8)
@@ -33,10 +33,10 @@ def stained(nuclei, shape, first, second, white=WHITE, haematoxylin=HAEMATOXYLIN
 
 
 def store_nuclei(slide, nuclei, out=None, head="nuclei"):
-    job = plan_job(store_for(slide, out), find_head(head), tissue_only=False)
+    job = plan_segmentation(store_for(slide, out), find_head(head), tissue_only=False)
     objects = measure(nuclei, "nucleus", slide.mpp, 1)
     for tile in job.tiles:
-        job.store.write(tile, Part(objects.within(shapely.box(*job.grid.core(tile))), None))
+        job.store.write(tile, StoredTile(objects.within(shapely.box(*job.grid.core(tile))), None))
     return job.store
 
 

@@ -6,13 +6,13 @@ from PIL import Image
 from skimage import draw
 
 from made_results import made_store
-from napari_pluto.analysis.cell_types.heads import typing_of
+from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import FEATURES, load_types_head
 from napari_pluto.storage.nuclei.cell_types import StoredFeatures
 from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.objects.objects import measure
-from napari_pluto.storage.objects.store import Part
+from napari_pluto.storage.objects.store import StoredTile
 
 SHIPPED_TYPES = ("tumour-or-epithelial", "lymphocyte", "stromal")
 CENTRES = np.mgrid[20:400:30, 20:310:30].reshape(2, -1).T
@@ -21,14 +21,14 @@ GROUPS = np.arange(len(CENTRES)) % 4
 
 
 def shipped_typing():
-    return typing_of(load_types_head(find_head("cell-types")), "cell-types")
+    return classifier_of(load_types_head(find_head("cell-types")), "cell-types")
 
 
 def featured_store(folder, fingerprint="0" * 64):
     """In the folder of a slide of 400 × 320 px at 0.5 mpp."""
     store = made_store(folder, 400, 320, 0.5, fingerprint)
     objects = measure(shapely.buffer(shapely.points(CENTRES), 6), "nucleus", 0.5, 1)
-    store.write((0, 0), Part(objects, None))
+    store.write((0, 0), StoredTile(objects, None))
     features = np.random.default_rng(0).normal(0, 8, (len(CENTRES), FEATURES))
     features[:, :3] = 100 * np.eye(3)[GROUPS.clip(max=2)] - 30
     features[GROUPS == 3, 10:30] += 50

@@ -68,11 +68,11 @@ def _convert(
     file: Path, to: Path, slide: "Frame | None", classes: list[str], progress: Progress
 ) -> tuple[str, tuple[str, ...]]:
     from napari_pluto.storage.annotations.files import read_batches, write_batches
-    from napari_pluto.storage.annotations.model import Annotation, Report
+    from napari_pluto.storage.annotations.model import Annotation, ConversionNotes
 
     if to.exists() and file.exists() and to.samefile(file):
         raise PlutoError(f"--to is {file.name} itself. Give another name, so that the original is kept.")
-    report = Report()
+    report = ConversionNotes()
 
     def chosen() -> Iterator[list[Annotation]]:
         found: set[str] = set()

@@ -35,7 +35,7 @@ class Request(BaseModel):
         return resolve_name(self.analysis).model_validate(self.options)
 
 
-class Report(BaseModel):
+class Reply(BaseModel):
     job: int
     kind: Literal["stage", "stored", "warning", "finished", "failed"]
     text: str = ""

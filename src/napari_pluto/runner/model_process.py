@@ -18,7 +18,7 @@ from napari_pluto.locations import path_of_uri
 from napari_pluto.log import explain
 from napari_pluto.progress import DOWNLOADING, Progress
 from napari_pluto.project.project import Project
-from napari_pluto.runner.messages import Report, Request
+from napari_pluto.runner.messages import Reply, Request
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.wording import set_interface
 
@@ -53,7 +53,7 @@ class _Server:
         if "text" in fields:  # It may name a file whose name is not valid Unicode.
             fields["text"] = fields["text"].encode(errors="backslashreplace").decode()
         with self._printing:
-            print(Report(**fields).model_dump_json(), file=self._reports, flush=True)
+            print(Reply(**fields).model_dump_json(), file=self._reports, flush=True)
 
     def _run(self, request: Request) -> dict[str, int | float]:
         if not request.analysis:

@@ -22,13 +22,13 @@ _RECORDS = ".pluto-export"
 
 
 @dataclass
-class Exported:
+class ProjectExport:
     files: list[Path] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
     """A line for each slide that could not be exported."""
 
 
-def export_stored(project: Project, folder: Path, formats: Sequence[str], progress: Progress) -> Exported:
+def export_stored(project: Project, folder: Path, formats: Sequence[str], progress: Progress) -> ProjectExport:
     if folder.resolve() == project.folder.resolve():
         raise PlutoError(
             f"{folder} is the project itself, whose exports its commands keep current. Give another folder."
@@ -38,7 +38,7 @@ def export_stored(project: Project, folder: Path, formats: Sequence[str], progre
     stores = [store for store in project.stores() if any(stored_analyses(store))]
     if not stores:
         raise PlutoError(f"{project.folder} has no stored results. Segment, score or classify a slide in it first.")
-    exported, tables = Exported(), list[Table]()
+    exported, tables = ProjectExport(), list[Table]()
     with output_folder(folder, folder / _RECORDS, progress) as output:
         for done, store in enumerate(stores):
             progress.stage(f"Exporting {store.name}", done, len(stores))
@@ -60,7 +60,9 @@ def stored_analyses(store: SlideStore) -> Iterator[tuple[Analysis[Any], bool]]:
         yield from ((each, True) for each in remembered.values())
 
 
-def _export_slide(store: SlideStore, formats: Sequence[str], output: OutputFolder, exported: Exported) -> list[Table]:
+def _export_slide(
+    store: SlideStore, formats: Sequence[str], output: OutputFolder, exported: ProjectExport
+) -> list[Table]:
     exports: list[tuple[Export, Mapping[str, int | float]]] = []
     tables, made_from = list[Table](), [edits_digest(store.folder), repr(store.mpp)]
     for analysis, is_remembered in stored_analyses(store):

@@ -21,7 +21,7 @@ _SLACK = 1e-6
 
 
 @dataclass(frozen=True)
-class CellGrid:
+class EmbeddingGrid:
     width: int
     height: int
     """The slide's size, in level-0 pixels."""
@@ -63,7 +63,7 @@ class CellGrid:
     def places(self, corners: Floats) -> Places:
         return np.rint(corners / self.step).astype(np.intp) + self._lead
 
-    def cells_on(self, mask: Mask) -> Mask:
+    def squares_on(self, mask: Mask) -> Mask:
         """(rows, columns), true for each square that has any of a mask which is stretched over the slide."""
         rows, columns = self.shape
         tops, bottoms = self._spans(rows, mask.shape[0], self.height)
@@ -74,7 +74,7 @@ class CellGrid:
             squares[row] = counts[rights] > counts[lefts]
         return squares
 
-    def cells_in(self, region: shapely.Geometry) -> Mask:
+    def squares_in(self, region: shapely.Geometry) -> Mask:
         """(rows, columns), true for each square that overlaps a level-0 region on the slide."""
         squares = np.zeros(self.shape, bool)
         for row, line in enumerate(squares):

@@ -29,7 +29,7 @@ _DENSITY_OF = np.round(-90 * np.log((np.arange(256) + 16) / 271)).astype(np.uint
 
 _SQUARE_UM = 8.0
 _MAX_SQUARES_A_SIDE = 4096
-_BLOCK_CELLS = 512
+_BLOCK_SQUARES = 512
 _DETAIL_REACH_PX = 4
 _MIN_DETAIL = 3
 _LONE_DETAIL_UM2 = 700
@@ -104,18 +104,18 @@ def _survey(slide: Slide, square_um: float, progress: Progress) -> _Survey:
     rows, columns = (math.ceil(side * slide.require_mpp() / square_um) for side in (slide.height, slide.width))
     base, detail = np.empty((2, 3, rows, columns), np.uint8)
     blank = np.empty((rows, columns), bool)
-    corners = list(product(range(0, rows, _BLOCK_CELLS), range(0, columns, _BLOCK_CELLS)))
+    corners = list(product(range(0, rows, _BLOCK_SQUARES), range(0, columns, _BLOCK_SQUARES)))
     for done, (top, left) in enumerate(corners, start=1):
         # Read with all that the filters reach, so that no seam shows.
         y, x = max(0, top - _DETAIL_REACH_PX), max(0, left - _DETAIL_REACH_PX)
-        reach = _BLOCK_CELLS + _DETAIL_REACH_PX
+        reach = _BLOCK_SQUARES + _DETAIL_REACH_PX
         squares = Box(x, y, min(columns, left + reach), min(rows, top + reach))
         box = squares.scaled(slide.width / columns, slide.height / rows)
         image = Image.fromarray(slide.read_resized(box, 2 * int(squares.width), 2 * int(squares.height)))
         density = np.stack([np.asarray(band.point(_DENSITY_OF)) for band in image.split()])
         smooth = _grow(_shrink(density, _DETAIL_REACH_PX), _DETAIL_REACH_PX)
-        kept = np.s_[..., top - y : top - y + _BLOCK_CELLS, left - x : left - x + _BLOCK_CELLS]
-        block = np.s_[..., top : top + _BLOCK_CELLS, left : left + _BLOCK_CELLS]
+        kept = np.s_[..., top - y : top - y + _BLOCK_SQUARES, left - x : left - x + _BLOCK_SQUARES]
+        block = np.s_[..., top : top + _BLOCK_SQUARES, left : left + _BLOCK_SQUARES]
         base[block], detail[block] = _halve(smooth)[kept], _halve(density - smooth)[kept]
         blank[block] = _halve(density)[kept].max(axis=0) == 0
         progress.stage(FINDING_TISSUE, done, len(corners))

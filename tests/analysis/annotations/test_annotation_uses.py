@@ -16,7 +16,7 @@ from napari_pluto.cli.main import main
 from napari_pluto.project.project import store_for
 from napari_pluto.storage.annotations import uses
 from napari_pluto.storage.annotations.regions import read_region
-from napari_pluto.storage.objects.store import Part
+from napari_pluto.storage.objects.store import StoredTile
 
 AREA = shapely.box(0, 0, 200, 200)
 FAR = shapely.box(250, 250, 390, 390)
@@ -119,7 +119,7 @@ def test_a_cancelled_or_broken_import_adds_nothing(slide, tmp_path):
 def test_an_export_carries_corrected_objects_and_regions_to_another_computer(slide, tmp_path, monkeypatch, name):
     store = made_store(store_for(slide, None).folder, 400, 400, fingerprint=slide.identity())
     found = squares((10, 10), (50, 50), (300, 300))
-    store.write((0, 0), Part(found, None))
+    store.write((0, 0), StoredTile(found, None))
     mine = pluto.open_corrections(slide)
     mine.delete(found.rows([True, False, False]))
     mine.reclassify(found.rows([False, True, False]), "Tumor")

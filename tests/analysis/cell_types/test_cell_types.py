@@ -14,7 +14,7 @@ import napari_pluto as pluto
 from made import features, tissue, write_pyramid
 from made_corrections import rounds
 from made_types import SHIPPED_TYPES, featured_store, shipped_typing, write_typed_set
-from napari_pluto.analysis.cell_types.heads import typing_of
+from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import type_nuclei, warm_reader
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import find_head
@@ -22,9 +22,9 @@ from napari_pluto.models.heads.cell_types import TypesHead, load_types_head, rea
 from napari_pluto.models.heads.nucleus_tokens import TokenReader
 from napari_pluto.progress import progress_for
 from napari_pluto.project.project import store_for
-from napari_pluto.storage.nuclei.cell_types import keep_typing, stored_types
-from pluto_training.cell_types.data import Cells, cells_of, read_typed
-from pluto_training.cell_types.job import TypesJob, plan_types
+from napari_pluto.storage.nuclei.cell_types import keep_classifier, stored_types
+from pluto_training.cell_types.data import LabelledNuclei, labelled_nuclei_of, read_typed
+from pluto_training.cell_types.job import CellTypesSettings, plan_types
 from pluto_training.cell_types.scores import match_tallies, type_scores
 from pluto_training.cell_types.tokens import tokens_at
 from pluto_training.common.datasets import Sample
@@ -54,8 +54,8 @@ def looked_at(monkeypatch):
 def test_the_shipped_head_types_real_nuclei(head, data):
     images = read_typed(data / "cell-types/brca-m2c/val", 0.5, 0.5, head=head.card)
     sample = max(images.numbered_as(SHIPPED_TYPES), key=lambda each: np.bincount(each.classes.ravel(), None, 4).min())
-    points, labels = cells_of(sample)
-    answers = typing_of(head, "").codes(head.features(tokens_at(warm_reader(head, "cpu"), sample, points)))
+    points, labels = labelled_nuclei_of(sample)
+    answers = classifier_of(head, "").codes(head.features(tokens_at(warm_reader(head, "cpu"), sample, points)))
     assert type_scores(labels, answers, SHIPPED_TYPES)["f1"] > 0.7
     assert (head.card.classes, head.card.tumour, head.card.stain) == (SHIPPED_TYPES, SHIPPED_TYPES[0], "H&E")
     assert {"f1", "detection_and_type_f1"} <= head.card.scores["BRCA-M2C test"].keys()
@@ -102,7 +102,7 @@ def test_typing_that_is_cancelled_or_damaged_is_done_again(tmp_path, looked_at):
     with pytest.raises(CancelledError):
         type_nuclei(slide, store, find_head("cell-types"), region, progress=progress_for(cancel))
     assert stored_types(store) is None
-    keep_typing(store, shipped_typing().model_copy(update={"clicks": 9}))
+    keep_classifier(store, shipped_typing().model_copy(update={"clicks": 9}))
     type_nuclei(slide, store, find_head("cell-types"), region)
     assert (len(stored_types(store).keys), looked_at) == (4, [4])
     assert "taught on 9" in stored_types(store).head
@@ -110,7 +110,7 @@ def test_typing_that_is_cancelled_or_damaged_is_done_again(tmp_path, looked_at):
 
 @pytest.mark.parametrize(("text", "cause"), [('{"format_version": 2}', "newer"), ('{"head": 1', "damaged")])
 def test_stored_types_that_cannot_be_read_say_why(tmp_path, text, cause):
-    keep_typing(store := featured_store(tmp_path), shipped_typing())
+    keep_classifier(store := featured_store(tmp_path), shipped_typing())
     (store.folder / "facts-v1/types.json").write_text(text)
     with pytest.raises(PlutoError, match=cause):
         stored_types(store)
@@ -142,7 +142,7 @@ def test_train_and_evaluate_from_the_shell(run, tmp_path, pluto_home):
 def test_a_stopped_job_resumes_and_its_tuned_head_shares_the_stored_features(head, tmp_path, looked_at):
     folder, kind = write_typed_set(tmp_path / "data", 3), find_kind("cell-types")
     shutil.rmtree(folder / "points")
-    job = TypesJob(data=folder, start_from=find_head("cell-types"), mpp=0.5, classes="lymphocyte,tumour")
+    job = CellTypesSettings(data=folder, start_from=find_head("cell-types"), mpp=0.5, classes="lymphocyte,tumour")
     assert kind.check(job) == "32 nuclei of 2 types to learn from. Held out: 1 of 3 images."
     reporter = FolderReporter(tmp_path / "run", lambda line: line.event == "step" and reporter.stopping.set())
     with pytest.raises(Stopped):
@@ -162,7 +162,7 @@ def read_points(tmp_path):
     def read(content):
         (tmp_path / "points/a.csv").write_bytes(content)
         images = read_typed(tmp_path, 0.5, 0.5)
-        points, labels = cells_of(images.samples[0])
+        points, labels = labelled_nuclei_of(images.samples[0])
         return [(*point, images.names[label + 1]) for point, label in zip(points.tolist(), labels, strict=True)]
 
     return read
@@ -207,14 +207,14 @@ def test_data_that_cannot_train_is_refused_before_the_work(tmp_path):
         ({"start_from": "nuclei"}, "a head that types nuclei"),
     ):
         with pytest.raises(PlutoError, match=cause):
-            plan_types(TypesJob(data=folder, **{"mpp": 0.5} | fields))
+            plan_types(CellTypesSettings(data=folder, **{"mpp": 0.5} | fields))
 
 
 def test_scores_by_hand():
     scores = type_scores(np.array([0, 0, 0, 1]), np.array([0, 0, 2, 0]), "abc")
     assert scores == pytest.approx({"f1": 1 / 3, "balanced_accuracy": 1 / 3, "f1_a": 2 / 3, "f1_b": 0})
     blank = np.zeros((50, 50), np.uint8)
-    truth = Cells(np.array([[10, 10], [15, 10], [30, 30], [40, 10]]), np.array([0, 0, 1, -1]))
-    found = Cells(np.array([[14, 10], [20, 10], [30, 37], [40, 11]]), np.array([0, 1, 1, 0]))
+    truth = LabelledNuclei(np.array([[10, 10], [15, 10], [30, 30], [40, 10]]), np.array([0, 0, 1, -1]))
+    found = LabelledNuclei(np.array([[14, 10], [20, 10], [30, 37], [40, 11]]), np.array([0, 1, 1, 0]))
     tallies = match_tallies(Sample("", 0.5, blank, blank, blank == 0), truth, found, 2)
     assert tallies.tolist() == [[3, 8], [1, 3], [0, 3]]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store, shipped_typing
-from napari_pluto.analysis.cell_types.heads import typing_of
-from napari_pluto.analysis.cell_types.taught_files import digest_of, save_taught_types, typing_after
-from napari_pluto.analysis.cell_types.teach import first_lesson, hold_nuclei, teach_types
+from napari_pluto.analysis.cell_types.heads import classifier_of
+from napari_pluto.analysis.cell_types.taught_files import digest_of, save_taught_types, taught_classifier
+from napari_pluto.analysis.cell_types.teach import load_typed_nuclei, starting_examples, teach_types
 from napari_pluto.analysis.teach.examples import Drawing
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import load_types_head
@@ -32,53 +32,55 @@ def clicks(group, owner, count):
 
 
 def test_a_few_clicks_add_a_type_and_leave_the_others(store, head):
-    lesson = first_lesson(head).with_new_class(["#010203"]).renamed(3, "endothelial")
-    nuclei = hold_nuclei(store, head)
-    assert teach_types(nuclei, head, lesson).typing == head
-    taught = teach_types(nuclei, head, lesson.with_drawings(*clicks(3, 3, 8)))
-    types = stored_types(store, taught.typing)
+    examples = starting_examples(head).with_new_class(["#010203"]).renamed(3, "endothelial")
+    nuclei = load_typed_nuclei(store, head)
+    assert teach_types(nuclei, head, examples).classifier == head
+    taught = teach_types(nuclei, head, examples.with_drawings(*clicks(3, 3, 8)))
+    types = stored_types(store, taught.classifier)
     assert (types.names, types.colours["endothelial"]) == ((*SHIPPED_TYPES, "endothelial"), (1, 2, 3))
     assert np.mean(types.codes == GROUPS) > 0.95
     assert (types.tumour, types.is_shipped, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 8)
 
 
 def test_clicks_overrule_the_head(store, head, tmp_path):
-    lesson = first_lesson(head).with_drawings(*clicks(3, 0, 8))
-    codes = stored_types(store, typing_after(tmp_path, store, head, lesson)).codes
+    examples = starting_examples(head).with_drawings(*clicks(3, 0, 8))
+    codes = stored_types(store, taught_classifier(tmp_path, store, head, examples)).codes
     assert np.mean(codes == GROUPS % 3) > 0.95
 
 
 def test_a_fit_is_kept_beside_the_clicks_and_one_of_the_first_release_is_read(store, head, tmp_path):
-    lesson = first_lesson(head).with_drawings(*clicks(3, 0, 8))
-    taught = typing_after(tmp_path, store, head, lesson)
+    examples = starting_examples(head).with_drawings(*clicks(3, 0, 8))
+    taught = taught_classifier(tmp_path, store, head, examples)
     shutil.rmtree(store.folder / "facts-v1")
-    assert typing_after(tmp_path, store, head, lesson) == taught != head
+    assert taught_classifier(tmp_path, store, head, examples) == taught != head
     shutil.rmtree(tmp_path / "teaching")
-    assert typing_after(tmp_path, store, head, lesson) == head
-    write_versioned(store.folder / f"facts-v1/taught-{digest_of(head)}/{digest_of(lesson)}.json", taught)
-    assert typing_after(tmp_path, store, head, lesson) == taught
+    assert taught_classifier(tmp_path, store, head, examples) == head
+    write_versioned(store.folder / f"facts-v1/taught-{digest_of(head)}/{digest_of(examples)}.json", taught)
+    assert taught_classifier(tmp_path, store, head, examples) == taught
 
 
 def test_each_drawing_marks_the_nuclei_that_it_is_on(store, head):
     lasso = Drawing(owner=0, kind="region", points=((0, 0), (65, 0), (65, 65), (0, 65)))
     line = Drawing(owner=1, kind="stroke", points=((110, 22), (170, 22)))
     within, between = (Drawing(owner=2, kind="stroke", points=(point,)) for point in ((50, 50), (95, 95)))
-    taught = teach_types(hold_nuclei(store, head), head, first_lesson(head).with_drawings(within, lasso, line, between))
+    taught = teach_types(
+        load_typed_nuclei(store, head), head, starting_examples(head).with_drawings(within, lasso, line, between)
+    )
     assert (list(taught.marked.values()), taught.idle) == ([3, 3, 1], (3,))
 
 
 def test_a_saved_head_gives_the_taught_types_on_another_slide(store, head, tmp_path):
-    lesson = first_lesson(head).without_class(0).without_class(0).renamed(0, "other").with_new_class(["#ff0000"])
-    lesson = lesson.renamed(1, "DCIS").with_tumour(1).with_drawings(*clicks(3, 1, 8), *clicks(2, 0, 5))
-    taught = teach_types(hold_nuclei(store, head), head, lesson)
+    examples = starting_examples(head).without_class(0).without_class(0).renamed(0, "other").with_new_class(["#ff0000"])
+    examples = examples.renamed(1, "DCIS").with_tumour(1).with_drawings(*clicks(3, 1, 8), *clicks(2, 0, 5))
+    taught = teach_types(load_typed_nuclei(store, head), head, examples)
     path = save_taught_types("own", "Ki-67", find_head("cell-types"), Path("a.svs"), taught, is_ihc=True)
     on_h_and_e = save_taught_types("other", "", find_head("cell-types"), Path("a.svs"), taught, is_ihc=False)
     assert load_types_head(on_h_and_e).card.stain == "H&E"
     assert load_types_head(path).card.stain == "IHC"
-    saved = typing_of(load_types_head(find_head("own")), path.stem)
+    saved = classifier_of(load_types_head(find_head("own")), path.stem)
     types = stored_types(featured_store(tmp_path / "other", "1" * 64), saved)
     assert (types.names, types.tumour, types.is_shipped) == (("other", "DCIS"), "DCIS", False)
-    assert np.array_equal(types.codes, stored_types(store, taught.typing).codes)
+    assert np.array_equal(types.codes, stored_types(store, taught.classifier).codes)
     assert np.array_equal(types.codes[GROUPS > 1], GROUPS[GROUPS > 1] - 2)
 
 

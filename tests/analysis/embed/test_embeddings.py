@@ -25,7 +25,7 @@ from napari_pluto.analysis.tissue.finding import save_correction
 from napari_pluto.models.backbone.starting_weights import REPOSITORY
 from napari_pluto.progress import SILENT
 from napari_pluto.project.project import store_for
-from napari_pluto.slide.embedding_grid import CellGrid
+from napari_pluto.slide.embedding_grid import EmbeddingGrid
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.embeddings.tiles import Tiles
 
@@ -61,7 +61,7 @@ def stop_after(count):
 
 
 grids = st.builds(
-    lambda width, height, scale, stride, overlap: CellGrid(width, height, scale, stride + overlap, stride),
+    lambda width, height, scale, stride, overlap: EmbeddingGrid(width, height, scale, stride + overlap, stride),
     st.integers(20, 300),
     st.integers(20, 300),
     st.sampled_from([0.5, 1, 1.944, 2]),
@@ -70,9 +70,9 @@ grids = st.builds(
 )
 
 
-def cells_of(grid, chosen):
+def labelled_nuclei_of(grid, chosen):
     tiles = Tiles(grid.corners(np.argwhere(chosen)[:, ::-1]), grid.side, grid.step)
-    return shapely.box(*tiles.cell_corners.T, *(tiles.cell_corners + tiles.stride).T)
+    return shapely.box(*tiles.square_corners.T, *(tiles.square_corners + tiles.stride).T)
 
 
 @given(grids, st.integers(0, 1000))
@@ -85,8 +85,8 @@ def test_cells_are_those_that_touch_the_tissue_or_the_region_and_they_cover_it(g
     specks = shapely.union_all(shapely.box(*(places * size).T, *((places + 1) * size).T))
     ring = shapely.Point(random.uniform(0, 20, 2)).buffer(90).difference(shapely.Point(0, 0).buffer(15))
     on_slide = ring.intersection(shapely.box(0, 0, grid.width, grid.height))
-    for chosen, area in ((grid.cells_on(mask), specks), (grid.cells_in(ring), on_slide)):
-        overlaps = shapely.area(shapely.intersection(cells_of(grid, chosen), area))
+    for chosen, area in ((grid.squares_on(mask), specks), (grid.squares_in(ring), on_slide)):
+        overlaps = shapely.area(shapely.intersection(labelled_nuclei_of(grid, chosen), area))
         assert overlaps.min() > 0
         assert overlaps.sum() == pytest.approx(area.area, rel=1e-5)
 

@@ -12,10 +12,10 @@ from sklearn.metrics.pairwise import cosine_similarity
 import made
 from made_scene import SETTINGS, kinds_at, store_stripes, striped_features
 from napari_pluto.analysis.classify.api import classify
-from napari_pluto.analysis.embed.listing import stored_on
+from napari_pluto.analysis.embed.listing import list_embeddings
 from napari_pluto.analysis.explore.features import Features
 from napari_pluto.analysis.explore.maps import clusters, colour_map, principal_axes, similarity
-from napari_pluto.analysis.teach.examples import Drawing, Lesson, TaughtClass, read_lesson, write_lesson
+from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples, read_examples, write_examples
 from napari_pluto.analysis.teach.fit import teach, tiles_under
 from napari_pluto.analysis.teach.head import new_head_path, save_taught_head
 from napari_pluto.errors import PlutoError
@@ -47,7 +47,7 @@ def features_of(tiles, values, **options):
 
 def lesson_of(*drawings, names="abc"):
     classes = tuple(TaughtClass(name=name, colour="#102030") for name in names)
-    return Lesson(classes=classes, drawings=drawings)
+    return TrainingExamples(classes=classes, drawings=drawings)
 
 
 def stroke(owner, *points):
@@ -106,8 +106,8 @@ def test_embeddings_that_are_not_held_give_the_same_maps():
     tiles = grid(90, 100)
     values = striped_features(tiles.centres, width=512)
     held, streamed = features_of(tiles, values), features_of(tiles, values, held_bytes=10**6)
-    lesson = lesson_of(region(0, 0, 0, 320, 3200), stroke(1, (400, 9)), region(2, 640, 0, 960, 3200))
-    for question in (lambda each: teach(each, lesson).winners, lambda each: colour_map(each) // 1.0):
+    examples = lesson_of(region(0, 0, 0, 320, 3200), stroke(1, (400, 9)), region(2, 640, 0, 960, 3200))
+    for question in (lambda each: teach(each, examples).winners, lambda each: colour_map(each) // 1.0):
         assert question(streamed) == pytest.approx(question(held), abs=1e-6)
     assert streamed.embeddings.source.largest_read < len(tiles)
 
@@ -158,11 +158,11 @@ def test_a_dot_counts_beside_and_inside_regions_of_thousands_of_tiles():
 
 
 def test_a_lesson_comes_back_and_a_bad_file_is_named(tmp_path):
-    path, lesson = tmp_path / "lesson.json", lesson_of(stroke(0, (1, 2)), stroke(1, (3, 4)), region(2, 0, 0, 9.5, 9))
-    write_lesson(path, lesson := lesson.renamed(2, " Tumör  <b> ").without_class(1))
-    assert read_lesson(path) == lesson
-    assert [lesson.classes[each.owner].name for each in lesson.drawings] == ["a", "Tumör <b>"]
-    fields = lesson.model_dump()
+    path, examples = tmp_path / "lesson.json", lesson_of(stroke(0, (1, 2)), stroke(1, (3, 4)), region(2, 0, 0, 9.5, 9))
+    write_examples(path, examples := examples.renamed(2, " Tumör  <b> ").without_class(1))
+    assert read_examples(path) == examples
+    assert [examples.classes[each.owner].name for each in examples.drawings] == ["a", "Tumör <b>"]
+    fields = examples.model_dump()
     for content, cause in (
         (json.dumps(fields | {"format_version": 2}), "newer"),
         (json.dumps(fields | {"classes": []}), "belongs to no class"),
@@ -171,10 +171,10 @@ def test_a_lesson_comes_back_and_a_bad_file_is_named(tmp_path):
     ):
         path.write_text(content)
         with pytest.raises(PlutoError, match=cause):
-            read_lesson(path)
+            read_examples(path)
     for name in ("", "A", "x", "a\0b", "long" * 20):
         with pytest.raises(PlutoError, match="name"):
-            lesson.renamed(1, name)
+            examples.renamed(1, name)
 
 
 @pytest.mark.parametrize("name", ["", "../up", "a/b", "a\\b", ".hidden", "-flag", "end.", "NUL", "com1.x", "Nuclei"])
@@ -187,9 +187,9 @@ def test_a_taught_head_gives_the_shown_map_and_works_on_another_slide(tmp_path):
     first, second = blank_slide(tmp_path / "a.tif"), blank_slide(tmp_path / "b.tif", 241)
     features = Features(store_stripes(store_for(first, None)))
     other = store_stripes(store_for(second, None), seed=5)
-    lesson = lesson_of(stroke(0, (10, 10), (90, 10)), stroke(2, (400, 10)))
-    taught = teach(features, lesson)
-    path = save_taught_head("Mine 1.2", "", first.path, features, lesson, taught)
+    examples = lesson_of(stroke(0, (10, 10), (90, 10)), stroke(2, (400, 10)))
+    taught = teach(features, examples)
+    path = save_taught_head("Mine 1.2", "", first.path, features, examples, taught)
     card = load_classifier(path).card
     assert card.classes == ("a", "c")
     assert "4 tiles of a.tif" in card.description
@@ -200,7 +200,7 @@ def test_a_taught_head_gives_the_shown_map_and_works_on_another_slide(tmp_path):
     assert np.array_equal(elsewhere.scores.values.argmax(axis=1)[kinds < 2], kinds[kinds < 2])
     assert not again.warnings
     with pytest.raises(PlutoError, match="already"):
-        save_taught_head("mine 1.2", "", first.path, features, lesson, taught)
+        save_taught_head("mine 1.2", "", first.path, features, examples, taught)
 
 
 def test_whole_embeddings_are_offered_first_and_damage_spoils_no_others(tmp_path):
@@ -211,7 +211,7 @@ def test_whole_embeddings_are_offered_first_and_damage_spoils_no_others(tmp_path
     damaged = store_for(slide, tmp_path).folder / "embeddings" / "damaged"
     damaged.mkdir()
     (damaged / "manifest.json").write_text("{")
-    found, faults = stored_on(store_for(slide, tmp_path))
+    found, faults = list_embeddings(store_for(slide, tmp_path))
     assert [(each.settings, len(each.embeddings), each.is_whole) for each in found] == [
         (SETTINGS, 420, True),
         (coarse, 52, False),

@@ -17,7 +17,7 @@ from made_stains import DABS, grid_of_nuclei, stained, store_nuclei
 from napari_pluto import NamedRegion, ScoreSettings
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.report.page import write_report
-from napari_pluto.storage.nuclei.table import Types
+from napari_pluto.storage.nuclei.table import CellTypePredictions
 
 ODD = "<script>$x^$ & 腫瘍"
 REGIONS = [
@@ -64,7 +64,9 @@ def scored(slide, regions=REGIONS, **settings):
 
 
 def typed(scoring, names=("tumour", "stroma"), head="mine", **fields):
-    types = Types(scoring.table.key, (scoring.table.x > 220).astype(int), names, head, tumour="tumour", **fields)
+    types = CellTypePredictions(
+        scoring.table.key, (scoring.table.x > 220).astype(int), names, head, tumour="tumour", **fields
+    )
     return replace(scoring, scorer=Scorer(scoring.table.with_types(types), scoring.areas))
 
 

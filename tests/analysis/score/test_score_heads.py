@@ -10,10 +10,10 @@ import napari_pluto as pluto
 from made import tissue, write_pyramid
 from made_stains import ihc_slide
 from made_types import shipped_typing
-from napari_pluto.analysis.cell_types.taught_files import types_lesson_path
-from napari_pluto.analysis.cell_types.teach import first_lesson
+from napari_pluto.analysis.cell_types.taught_files import types_examples_path
+from napari_pluto.analysis.cell_types.teach import starting_examples
 from napari_pluto.analysis.score.analysis import Score
-from napari_pluto.analysis.teach.examples import Drawing, write_lesson
+from napari_pluto.analysis.teach.examples import Drawing, write_examples
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head, save_types_head
 from napari_pluto.models.weights_file import read_weights, write_weights
@@ -60,7 +60,7 @@ def test_stored_scores_need_neither_the_head_nor_the_slide(tmp_path):
     slide = typed_slide(tmp_path / "a.png", out)
     clicks = [Drawing(owner=x % 2, kind="stroke", points=((40 * x, 40),)) for x in range(1, 11)]
     own, folder = types_head(tmp_path / "own.safetensors"), store_for(slide, out).folder
-    write_lesson(types_lesson_path(folder, own), first_lesson(shipped_typing()).with_drawings(*clicks))
+    write_examples(types_examples_path(folder, own), starting_examples(shipped_typing()).with_drawings(*clicks))
     scoring = pluto.score(slide, types=own, out=out, settings=pluto.ScoreSettings(thresholds=(0.4, 0.5, 0.6)))
     assert scoring.table.types.head == "own, taught on 10 nuclei of this slide"
     own.unlink()
@@ -78,8 +78,8 @@ def test_clicks_outside_the_scored_region_outlive_new_versions_of_both_heads(tmp
     first = pluto.score(slide, shapely.box(128, 0, 256, 256), out=out).table
     rows = np.argsort(first.area_um2 * (first.x > 170))[-4:]
     clicks = [Drawing(owner=3, kind="stroke", points=((first.x[row], first.y[row]),)) for row in rows]
-    lesson = first_lesson(shipped_typing()).with_new_class(["#010203"]).with_drawings(*clicks)
-    write_lesson(types_lesson_path(store_for(slide, out).folder, find_head("cell-types")), lesson)
+    examples = starting_examples(shipped_typing()).with_new_class(["#010203"]).with_drawings(*clicks)
+    write_examples(types_examples_path(store_for(slide, out).folder, find_head("cell-types")), examples)
     left, taught = shapely.box(0, 0, 64, 256), "cell-types, taught on 4 nuclei of this slide"
     assert pluto.score(slide, left, out=out).table.types.head == taught
 

@@ -22,10 +22,10 @@ from napari_pluto.analysis.score.stored import scoring_of
 from napari_pluto.progress import SILENT, progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide
-from napari_pluto.storage.nuclei.columns import Facts
+from napari_pluto.storage.nuclei.columns import ObjectFeatures
 from napari_pluto.storage.nuclei.measurements import MEASURES
-from napari_pluto.storage.nuclei.table import MEASUREMENTS, NucleusLoader, Types, is_tumour
-from napari_pluto.storage.objects.store import Part, open_store
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, is_tumour
+from napari_pluto.storage.objects.store import StoredTile, open_store
 from napari_pluto.tables import read_table
 
 WHOLE = shapely.box(0, 0, 440, 440)
@@ -49,7 +49,7 @@ def counted(slide, store):
 def typed(scoring, names=("tumour", "stroma"), **fields):
     """The first five rows of nuclei have the first type, the next four the second, and the last none."""
     table = scoring.table
-    types = Types(table.key[:90], (table.y[:90] > 220).astype(int), names, **fields)
+    types = CellTypePredictions(table.key[:90], (table.y[:90] > 220).astype(int), names, **fields)
     return replace(scoring, scorer=Scorer(table.with_types(types), scoring.areas))
 
 
@@ -57,7 +57,7 @@ def test_the_figures_and_other_thresholds_and_stains(slide):
     (total,) = (scoring := score(slide)).scores
     assert (total.count, total.grades, total.positive_percent, total.h_score) == (100, (40, 20, 20, 20), 60, 120)
     assert total.per_mm2 == pytest.approx(100 / 0.22**2)
-    assert total.figure_name == "Percent positive"
+    assert total.positivity_name == "Percent positive"
     assert replace(scoring, settings=ScoreSettings(thresholds=(0.05, 0.6, 0.9))).scores[0].grades == (20, 60, 20, 0)
     assert replace(scoring, stains=Stains(white=np.multiply(WHITE, 0.3).tolist())).scores[0].positive == 20
     assert scoring.scorer.histogram(scoring.table.values("dab_od", scoring.stains), [0, 0.2, 0.4]).tolist() == [40, 60]
@@ -112,7 +112,7 @@ def test_tissue_is_the_whole_of_a_full_picture_and_has_no_margin_on_glass(slide,
 def test_what_is_not_segmented_is_no_part_of_the_area(tmp_path):
     slide, store = ihc_slide(tmp_path / "a.png")
     half = shapely.box(0, 0, 220, 440)
-    store.write((0, 0), Part(store.read((0, 0)).objects.within(half), half))
+    store.write((0, 0), StoredTile(store.read((0, 0)).objects.within(half), half))
     assert Score(types="none").stored(store_for(slide, None), SILENT) is None
     measure_nuclei(store_for(slide, None), store, shapely.box(0, 0, 220, 220))
     scoring = counted(slide, store)
@@ -127,7 +127,7 @@ def test_glass_that_was_not_searched_makes_no_region_scored_and_thins_no_density
     pieces = np.concatenate([left, shapely.transform(left, lambda points: points + np.array([600, 0]))])
     Image.fromarray(stained(pieces, (500, 950), 0.5, DABS)).save(tmp_path / "a.png")
     store = store_nuclei(slide := pluto.open_slide(tmp_path / "a.png", 0.5), left)
-    store.write((0, 0), Part(store.read((0, 0)).objects, first := shapely.box(0, 0, 400, 500)))
+    store.write((0, 0), StoredTile(store.read((0, 0)).objects, first := shapely.box(0, 0, 400, 500)))
     measure_nuclei(store_for(slide, None), store)
     shapes = {"first": first, "second": shapely.box(500, 0, 950, 500), "both": shapely.box(0, 0, 950, 500)}
     pluto.open_corrections(slide).change_regions([NamedRegion(shape, name) for name, shape in shapes.items()])
@@ -201,7 +201,7 @@ def test_measuring_an_older_store_carries_on_after_a_stop_or_damage(tmp_path):
     assert NucleusLoader(store).load().is_measured.sum() == 46
     measure_nuclei(store_for(slide, None), store, None, progress_for(lambda *counts: told.append(counts)))
     assert told[-1] == (2, 2)
-    next(Facts(store, MEASUREMENTS).folder.iterdir()).write_bytes(b"PAR1")
+    next(ObjectFeatures(store, MEASUREMENTS_FOLDER).folder.iterdir()).write_bytes(b"PAR1")
     assert not NucleusLoader(store).load().is_measured.all()
     measure_nuclei(store_for(slide, None), store)
     scoring = counted(slide, store)

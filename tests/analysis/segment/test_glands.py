@@ -16,7 +16,7 @@ from skimage import draw
 import napari_pluto as pluto
 from made import features, write_pyramid
 from napari_pluto.analysis.segment import analysis, plan
-from napari_pluto.analysis.segment.plan import plan_job
+from napari_pluto.analysis.segment.plan import plan_segmentation
 from napari_pluto.analysis.segment.tiles import first_glimpse, segment_grid
 from napari_pluto.analysis.tissue.finding import find_tissue, save_correction
 from napari_pluto.geometry import Box
@@ -27,7 +27,7 @@ from napari_pluto.slide.opening import array_slide
 from napari_pluto.slide.tiling import tile_grid
 from napari_pluto.storage.objects.objects import Objects, measure
 from napari_pluto.storage.objects.outlines import rasterise
-from napari_pluto.storage.objects.store import Part
+from napari_pluto.storage.objects.store import StoredTile
 from napari_pluto.storage.segmentation.gland_measures import NucleusCounter, describe_gland, measure_glands
 from pluto_training.instances.scoring.metrics import instance_scores
 
@@ -155,7 +155,7 @@ def test_a_small_slide_is_searched_once():
 
 
 def test_the_first_glimpse_shows_no_gland_cut(cyst):
-    job = plan_job(cyst.store, find_head("glands"), tissue_only=False)
+    job = plan_segmentation(cyst.store, find_head("glands"), tissue_only=False)
     counts = [len(first_glimpse(replace(job, tiles=[tile]), cyst.finder, (0, 0)).objects) for tile in [(0, 0), (2, 0)]]
     assert counts == [1, 0]
     assert cyst.finder.searches == 2
@@ -188,12 +188,12 @@ def test_exports_count_nuclei_only_where_they_were_segmented(cyst, tmp_path):
         return measure(shapely.buffer(shapely.points(np.reshape(centres, (-1, 2))), 1), "nucleus", 3, 1)
 
     assert exported() == ["", ""]
-    job = plan_job(cyst.store, find_head("nuclei"))
-    job.store.write((0, 0), Part(nuclei_at((90, 90)), None))
+    job = plan_segmentation(cyst.store, find_head("nuclei"))
+    job.store.write((0, 0), StoredTile(nuclei_at((90, 90)), None))
     assert exported() == ["0", ""]
     for tile in job.tiles:
-        job.store.write(tile, Part(nuclei_at(), job.to_cover(tile)))
-    job.store.write((2, 0), Part(nuclei_at((260, 70), (270, 75), (260, 50)), None))
+        job.store.write(tile, StoredTile(nuclei_at(), job.to_cover(tile)))
+    job.store.write((2, 0), StoredTile(nuclei_at((260, 70), (270, 75), (260, 50)), None))
     assert exported() == ["0", "2"]
     square = measure(np.array([shapely.box(255, 65, 265, 75)]), "gland", 3, 1)
     assert describe_gland(square, 3, NucleusCounter(job.store)) == (

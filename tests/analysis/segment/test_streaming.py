@@ -9,7 +9,7 @@ import shapely
 import napari_pluto as pluto
 from made import tissue, write_pyramid
 from napari_pluto.analysis.lanes import in_lanes
-from napari_pluto.analysis.segment.plan import plan_job, sole_writer
+from napari_pluto.analysis.segment.plan import plan_segmentation, sole_writer
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.progress import Progress
@@ -74,7 +74,7 @@ def test_a_cancelled_run_resumes_to_the_same_result(strip, undisturbed, tmp_path
 
     with pytest.raises(CancelledError):
         pluto.segment(strip, out=tmp_path, on_progress=stop)
-    job, steps = plan_job(store_for(strip, tmp_path), find_head("nuclei")), []
+    job, steps = plan_segmentation(store_for(strip, tmp_path), find_head("nuclei")), []
     assert job.tiles == [(3, 0)]
     (half_written := job.store.folder / "tiles" / ".0123.part").write_bytes(b"PAR1")
     assert pluto.segment(strip, out=tmp_path, on_progress=lambda *step: steps.append(step)).table() == undisturbed
@@ -84,7 +84,7 @@ def test_a_cancelled_run_resumes_to_the_same_result(strip, undisturbed, tmp_path
 
 def test_a_second_run_waits_and_takes_nothing_from_the_first(strip, undisturbed, tmp_path):
     """The second has planned a corner of a tile which the first then does whole."""
-    corner = plan_job(store_for(strip, tmp_path), find_head("nuclei"), shapely.box(0, 0, 50, 50))
+    corner = plan_segmentation(store_for(strip, tmp_path), find_head("nuclei"), shapely.box(0, 0, 50, 50))
     is_waiting, second = threading.Event(), []
 
     class Waiting(Progress):

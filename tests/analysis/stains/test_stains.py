@@ -8,7 +8,7 @@ from made_stains import DABS, WHITE, grid_of_nuclei, stained
 from napari_pluto import PlutoError, ScoreSettings, Stains
 from napari_pluto.analysis.score.measure import mean_absorbance
 from napari_pluto.analysis.segment.camera_balance import balance_for, balanced
-from napari_pluto.analysis.segment.plan import plan_job
+from napari_pluto.analysis.segment.plan import plan_segmentation
 from napari_pluto.analysis.stains.estimate import estimate_stains, stains_for, white_of
 from napari_pluto.models.cards import find_head, read_card
 from napari_pluto.models.weights_file import write_weights
@@ -111,7 +111,8 @@ def test_a_head_of_the_users_sees_the_colours_that_it_learned(tmp_path):
     shipped, own = find_head("nuclei"), tmp_path / "nuclei.safetensors"
     write_weights(own, {"weight": np.zeros(1)}, read_card(shipped))
     balances = [
-        plan_job(store_for(slide, tmp_path), head, tissue_only=False).store.manifest.balance for head in (shipped, own)
+        plan_segmentation(store_for(slide, tmp_path), head, tissue_only=False).store.manifest.balance
+        for head in (shipped, own)
     ]
     assert balances == [balance_for(slide), None]
 

@@ -131,7 +131,7 @@ def test_sparse_cells_on_glass_are_kept(colour):
 def test_blocks_leave_no_seams(monkeypatch):
     pixels = with_stroke(scan(), PENS["blue"], [(20, 20), (580, 500)])
     whole = detect(pixels).mask
-    monkeypatch.setattr(detector, "_BLOCK_CELLS", 70)
+    monkeypatch.setattr(detector, "_BLOCK_SQUARES", 70)
     assert np.mean(detect(pixels).mask != whole) < 1e-4
 
 

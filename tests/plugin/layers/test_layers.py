@@ -15,12 +15,12 @@ from made import write_pyramid
 from made_results import made_store, squares
 from napari_pluto import PlutoError, open_slide
 from napari_pluto.plugin.layers.overlay import Overlay
-from napari_pluto.storage.objects.store import Part
+from napari_pluto.storage.objects.store import StoredTile
 
 
 def put(overlay, store, tiles):
     for tile, objects in tiles.items():
-        store.write(tile, Part(objects, None))
+        store.write(tile, StoredTile(objects, None))
     overlay.put({tile: store.summary(tile) for tile in tiles})
 
 
@@ -59,7 +59,7 @@ def test_a_nucleus_in_the_far_corner_is_in_its_place_on_every_level(tmp_path):
         top, left = np.array([149_008, 199_008]) // step - 100
         window = level[int(top) : int(top) + 200, int(left) : int(left) + 200]
         centre = (np.argwhere(window).mean(axis=0) + 0.5 + [top, left]) * step
-        slack = store.cells.side / 2 if overlay.shows_density(level.shape) else 0
+        slack = store.density_grid.side / 2 if overlay.shows_density(level.shape) else 0
         assert centre == pytest.approx([149_008, 199_008], abs=step[0] / 2 + slack)
     with pytest.raises(PlutoError, match="too much"):
         np.asarray(overlay.levels[0])
@@ -96,7 +96,7 @@ def test_what_is_drawn_piecemeal_while_tiles_change_is_what_is_drawn_afresh(tmp_
 def test_density_shows_from_far_out_on_the_tissue_and_follows_the_store(qtbot, viewer, panel, stored):
     path, store = stored
     # 15,625 a mm², in the top right quarter.
-    store.write((1, 0), Part(squares(*np.mgrid[1008:2000:16, 8:1000:16].reshape(2, -1).T - 8), None))
+    store.write((1, 0), StoredTile(squares(*np.mgrid[1008:2000:16, 8:1000:16].reshape(2, -1).T - 8), None))
     document = panel.controller.open(path)
     qtbot.waitUntil(lambda: not document.is_loading)
     assert document.nuclei.count == 62 * 62
@@ -114,7 +114,7 @@ def test_density_shows_from_far_out_on_the_tissue_and_follows_the_store(qtbot, v
     shown = re.fullmatch(r"Nuclei here: ([\d,]+) per mm²", panel.results.hover_label.text())
     assert int(shown[1].replace(",", "")) == pytest.approx(15_625, abs=10)
 
-    store.write((0, 1), Part(squares(*np.mgrid[8:1000:16, 1008:2000:16].reshape(2, -1).T - 8), None))
+    store.write((0, 1), StoredTile(squares(*np.mgrid[8:1000:16, 1008:2000:16].reshape(2, -1).T - 8), None))
     document.nuclei.show_tiles([(0, 1)])
     qtbot.waitUntil(lambda: not document.is_loading)
     assert tinted_quarters() == [False, True, True, False]
@@ -125,14 +125,14 @@ def test_density_shows_from_far_out_on_the_tissue_and_follows_the_store(qtbot, v
 
 def test_an_open_viewer_notices_a_tile_that_a_script_repairs_or_removes(qtbot, panel, stored):
     path, store = stored
-    store.write((0, 0), Part(squares((100, 100)), None))
-    store.write((1, 0), Part(squares((1500, 100)), None))
+    store.write((0, 0), StoredTile(squares((100, 100)), None))
+    store.write((1, 0), StoredTile(squares((1500, 100)), None))
     (store.folder / "tiles" / "00000_00000.parquet").write_bytes(b"PAR1")
     document = panel.controller.open(path)
     qtbot.waitUntil(lambda: not document.is_loading)
     assert document.nuclei.count == 1
     assert "00000_00000.parquet is damaged" in panel.message.text()
-    store.write((0, 0), Part(squares((100, 100), (200, 200)), None))
+    store.write((0, 0), StoredTile(squares((100, 100), (200, 200)), None))
     (store.folder / "tiles" / "00000_00001.parquet").unlink()
     qtbot.waitUntil(lambda: document.nuclei.count == 2, timeout=30_000)
     assert (document.nuclei.overlay.area_at(208, 208), document.nuclei.overlay.area_at(1508, 108)) == (16, None)

@@ -22,7 +22,7 @@ import napari_pluto as pluto
 from made_annotations import asap, detection, feature, imagescope_layer, square, write_geojson
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.annotations import files, json_stream, label_image, unpacking
-from napari_pluto.storage.annotations.model import Report
+from napari_pluto.storage.annotations.model import ConversionNotes
 
 RING = shapely.box(0, 0, 100, 100) - shapely.box(40, 40, 60, 60)
 TUMOUR = feature(RING, objectType="detection", classification={"name": "Tumor", "color": [200, 0, 0]})
@@ -351,7 +351,7 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, name):
     for count in (150, 900):
         pluto.write_annotations(one * count, tmp_path / name)
         tracemalloc.start()
-        assert sum(map(len, files.read_batches(tmp_path / name, None, Report()))) == count
+        assert sum(map(len, files.read_batches(tmp_path / name, None, ConversionNotes()))) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]

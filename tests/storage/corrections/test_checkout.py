@@ -11,10 +11,10 @@ from skimage import draw, measure
 from made_results import made_corrections_in, made_store
 from napari_pluto import PlutoError, Segmentation
 from napari_pluto.geometry import Box
-from napari_pluto.storage.corrections.checkout import CRUMB_PIXELS, check_out
+from napari_pluto.storage.corrections.checkout import MIN_PIECE_PIXELS, check_out
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.objects import objects
-from napari_pluto.storage.objects.store import Part
+from napari_pluto.storage.objects.store import StoredTile
 
 SIDE = 120
 DISCS = [shapely.Point(x + 0.37, y + 0.21).buffer(11, 5) for x in (20, 50, 80) for y in (20, 50, 80)]
@@ -23,7 +23,7 @@ DISCS = [shapely.Point(x + 0.37, y + 0.21).buffer(11, 5) for x in (20, 50, 80) f
 def shown_with(root, polygons, side=SIDE):
     store = made_store(root, side, side)
     polygons = shapely.transform(np.array(polygons, object), lambda points: points.round(2))
-    store.write((0, 0), Part(objects.measure(polygons, "nucleus", 0.25, 1), None))
+    store.write((0, 0), StoredTile(objects.measure(polygons, "nucleus", 0.25, 1), None))
     return CorrectedStore(store, made_corrections_in(root, side, side))
 
 
@@ -61,10 +61,10 @@ def test_what_is_stored_is_what_was_painted_even_across_the_edge(strokes, step, 
     pieces = measure.label(whole, connectivity=1)
     stored = [pixels_of(polygon, step) for polygon in after]
     expected = [frozenset(np.flatnonzero(pieces == each).tolist()) for each in range(1, pieces.max() + 1)]
-    expected = [each for each in expected if len(each) >= CRUMB_PIXELS]
+    expected = [each for each in expected if len(each) >= MIN_PIECE_PIXELS]
     assert len(stored) == len(expected)
     for pixels in expected:  # A pinhole is filled.
-        assert any(pixels <= each and len(each - pixels) < 2 * CRUMB_PIXELS for each in stored)
+        assert any(pixels <= each and len(each - pixels) < 2 * MIN_PIECE_PIXELS for each in stored)
     touched = {*painted[painted != checkout.labels], *checkout.labels[painted != checkout.labels]}
     assert all(polygon in after for polygon in before if numbers.get(polygon) not in touched)
 

@@ -18,7 +18,7 @@ from made_corrections import OBJECTS_AN_EDIT, rounds
 from made_results import made_corrections_in, made_store
 from napari_pluto import open_corrections
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.analysis.segment.plan import plan_job
+from napari_pluto.analysis.segment.plan import plan_segmentation
 from napari_pluto.cli.main import app
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import find_head
@@ -28,7 +28,7 @@ from napari_pluto.storage.corrections import draft
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import Addition, NamedRegion
 from napari_pluto.storage.objects.objects import measure
-from napari_pluto.storage.objects.store import Part, store_in
+from napari_pluto.storage.objects.store import StoredTile, store_in
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
 SIZE = 4000, 3000
@@ -40,7 +40,9 @@ def run_model(root, polygons, head="0"):
     store = store_in(root, made_store(root, 4000, 3000).manifest.model_copy(update={"head_sha256": head}))
     columns = shapely.get_x(shapely.centroid(polygons)) // 2000
     for column in (0, 1):
-        store.write((column, 0), Part(measure(polygons[columns == column], "nucleus", 0.25, 1 + 100 * column), None))
+        store.write(
+            (column, 0), StoredTile(measure(polygons[columns == column], "nucleus", 0.25, 1 + 100 * column), None)
+        )
     return store
 
 
@@ -151,8 +153,8 @@ def test_the_shell_exports_corrections_and_says_so(tmp_path, monkeypatch):
         return len(features(tmp_path / "o" / "a.nuclei.geojson")), "corrections are applied" in output
 
     slide = open_slide(write_pyramid(tmp_path / "a.tif", tissue()))
-    job = plan_job(store_for(slide, tmp_path / "o"), find_head("nuclei"), tissue_only=False)
-    job.store.write((0, 0), Part(measure(rounds((20, 20), (50, 50)), "nucleus", 0.5, 1), None))
+    job = plan_segmentation(store_for(slide, tmp_path / "o"), find_head("nuclei"), tissue_only=False)
+    job.store.write((0, 0), StoredTile(measure(rounds((20, 20), (50, 50)), "nucleus", 0.5, 1), None))
     monkeypatch.setattr(Segment, "prepare", lambda self: None)
     assert exported() == (2, False)
     open_corrections(slide, out=tmp_path / "o").delete(job.store.read((0, 0)).objects.within(shapely.box(0, 0, 30, 30)))

@@ -15,10 +15,10 @@ from made import features
 from made_results import made_store, squares
 from napari_pluto import PlutoError, Segmentation
 from napari_pluto.geometry import Box
-from napari_pluto.storage.objects.density import Cells, Density
+from napari_pluto.storage.objects.density import Density, DensityGrid
 from napari_pluto.storage.objects.objects import measure
 from napari_pluto.storage.objects.rings import fill, rings_of
-from napari_pluto.storage.objects.store import Part, Store, open_store
+from napari_pluto.storage.objects.store import ObjectStore, StoredTile, open_store
 from napari_pluto.storage.segmentation.export import export
 
 HALF = shapely.box(1000, 0, 1500, 1000)
@@ -27,9 +27,9 @@ HALF = shapely.box(1000, 0, 1500, 1000)
 @pytest.fixture
 def store(tmp_path):
     store, random = made_store(tmp_path, 3000, 1000), np.random.default_rng(0)
-    store.write((0, 0), Part(squares(*random.uniform(0, 980, (300, 2))), None))
-    store.write((1, 0), Part(squares(*random.uniform((1000, 0), (1480, 980), (200, 2))), HALF))
-    store.write((2, 0), Part(squares(), None))
+    store.write((0, 0), StoredTile(squares(*random.uniform(0, 980, (300, 2))), None))
+    store.write((1, 0), StoredTile(squares(*random.uniform((1000, 0), (1480, 980), (200, 2))), HALF))
+    store.write((2, 0), StoredTile(squares(), None))
     return store
 
 
@@ -39,7 +39,7 @@ def count(store):
 
 
 def forbid_reading(monkeypatch):
-    monkeypatch.setattr(Store, "read", lambda *_: pytest.fail("A whole tile was read."))
+    monkeypatch.setattr(ObjectStore, "read", lambda *_: pytest.fail("A whole tile was read."))
 
 
 def test_counting_and_planning_read_no_geometry(store, monkeypatch):
@@ -115,7 +115,7 @@ def test_geojson_keeps_every_digit_and_any_hole(tmp_path, hole):
 
 @pytest.mark.parametrize(("width", "mpp"), [(4112, 0.25), (3000, 0.5), (150_000, 0.5)])
 def test_an_even_spread_has_its_density_up_to_the_slides_edges(width, mpp):
-    cells, gap = Cells(width, 2000, mpp), 4 / mpp
+    cells, gap = DensityGrid(width, 2000, mpp), 4 / mpp
     density = Density(cells)
     density.add(cells.tally(np.mgrid[gap / 2 : width : gap, gap / 2 : 2000 : gap].reshape(2, -1).T))
     assert density.per_mm2(Box(0, 0, width, 2000), (50, 70)) == pytest.approx(62_500, rel=0.06)
@@ -125,7 +125,7 @@ def test_an_even_spread_has_its_density_up_to_the_slides_edges(width, mpp):
 @pytest.mark.parametrize("pixels", [20, 300])
 def test_a_density_map_adds_up_to_the_count_and_centres_on_the_objects(pixels):
     centres = np.random.default_rng(0).normal((5000, 3000), 500, (4000, 2))
-    cells = Cells(10_000, 10_000, 0.25)
+    cells = DensityGrid(10_000, 10_000, 0.25)
     density = Density(cells)
     density.add(cells.tally(centres))
     counts = density.per_mm2(Box(0, 0, 10_000, 10_000), (pixels, pixels)) * (2.5 / pixels) ** 2

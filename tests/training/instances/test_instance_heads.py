@@ -116,7 +116,7 @@ def test_only_reviewed_pixels_count(trained):
     head, card = load_head(path, training.backbone)
     sample = training.parts[0].split.training[0]
 
-    def lesson(sample):
+    def examples(sample):
         objective = objective_for(head, training.backbone, card, [(1, [sample])], training.recipe)
         torch.manual_seed(0)
         head.train().zero_grad()
@@ -125,9 +125,9 @@ def test_only_reviewed_pixels_count(trained):
 
     left = np.indices(sample.reviewed.shape)[1] < 49
     partial = replace(sample, reviewed=left)
-    assert not torch.equal(lesson(sample), lesson(partial))
-    assert torch.equal(lesson(partial), lesson(reviewed_only(sample, left)))
-    assert not lesson(replace(sample, reviewed=np.zeros_like(left))).any()
+    assert not torch.equal(examples(sample), examples(partial))
+    assert torch.equal(examples(partial), examples(reviewed_only(sample, left)))
+    assert not examples(replace(sample, reviewed=np.zeros_like(left))).any()
 
 
 def test_mask2former_without_its_extra_says_what_to_install(trained, monkeypatch):

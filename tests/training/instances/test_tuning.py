@@ -18,7 +18,7 @@ from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from pluto_training.common.datasets import Sample, count_objects, fingerprint, read_samples
 from pluto_training.common.hold_out import by_origin
 from pluto_training.common.recipe_files import RECIPES_DIR
-from pluto_training.instances.job import NUCLEI, GlandsJob, NucleiJob, check, recipe_of
+from pluto_training.instances.job import NUCLEI, GlandsSettings, NucleiSettings, check, recipe_of
 from pluto_training.instances.recipe import InstanceRecipe, Schedule, Source, read_recipe
 from pluto_training.instances.run import _carry_over, train_instances
 from pluto_training.instances.run_key import run_key
@@ -125,7 +125,7 @@ def test_a_single_image_tunes_a_head_with_classes_from_the_shell(run, tmp_path):
 
 def test_a_stopped_job_leaves_no_head_resumes_and_owns_up_to_a_worse_one(folder, monkeypatch):
     settings = {"mpp": 0.5, "start_from": find_head("nuclei"), "steps": 4, "batch_size": 2, "learning_rate": 1.0}
-    job, steps, report = new_job(NUCLEI, NucleiJob(data=folder, **settings)), [], FolderReporter.step
+    job, steps, report = new_job(NUCLEI, NucleiSettings(data=folder, **settings)), [], FolderReporter.step
 
     def step(reporter, number, *more):
         steps.append(number)
@@ -175,26 +175,29 @@ def test_the_old_head_does_not_win_by_having_drawn_the_labels():
 def test_faulty_labels_are_refused_before_training(folder, source, target, change, message):
     rewrite(folder, source, target, change)
     with pytest.raises(PlutoError, match=message):
-        check(NucleiJob(data=folder, mpp=0.5))
+        check(NucleiSettings(data=folder, mpp=0.5))
 
 
 def test_doubtful_data_and_settings_are_named_before_training(folder, tmp_path):
-    assert check(NucleiJob(data=folder, mpp=0.5)) == "32 nuclei to learn from. Held out: 1 of 3 images."
+    assert check(NucleiSettings(data=folder, mpp=0.5)) == "32 nuclei to learn from. Held out: 1 of 3 images."
     for job, message in [
-        (NucleiJob(data=tmp_path, mpp=0.5), "has no images"),
-        (NucleiJob(data=folder, mpp=40), "too coarse at 40"),
-        (NucleiJob(data=folder), "resolution of .* is unknown"),
-        (NucleiJob(data=folder, mpp=0.5, classes="a, b"), "the data has no classes"),
-        (NucleiJob(data=folder, mpp=0.5, start_from="nuclei", architecture="mask-rcnn"), "tuning keeps its network"),
-        (GlandsJob(data=folder, mpp=0.5, start_from="nuclei"), "a head that outlines glands"),
+        (NucleiSettings(data=tmp_path, mpp=0.5), "has no images"),
+        (NucleiSettings(data=folder, mpp=40), "too coarse at 40"),
+        (NucleiSettings(data=folder), "resolution of .* is unknown"),
+        (NucleiSettings(data=folder, mpp=0.5, classes="a, b"), "the data has no classes"),
+        (
+            NucleiSettings(data=folder, mpp=0.5, start_from="nuclei", architecture="mask-rcnn"),
+            "tuning keeps its network",
+        ),
+        (GlandsSettings(data=folder, mpp=0.5, start_from="nuclei"), "a head that outlines glands"),
     ]:
         with pytest.raises(PlutoError, match=message):
             check(job)
     with pytest.warns(UserWarning, match="about 24 µm across"):
-        check(NucleiJob(data=folder, mpp=2))
+        check(NucleiSettings(data=folder, mpp=2))
     rewrite(folder, "instances", "instances", lambda ids: ids > 0)
     with pytest.warns(UserWarning, match="is a binary mask, like 2 more"):
-        check(NucleiJob(data=folder, mpp=0.5))
+        check(NucleiSettings(data=folder, mpp=0.5))
 
 
 @pytest.mark.filterwarnings("error")
@@ -207,7 +210,7 @@ def test_one_object_in_pieces_is_no_binary_mask_beside_images_with_ids(folder):
 def test_classes_that_nobody_has_named_are_not_learnt(folder):
     rewrite(folder, "instances", "classes", lambda ids: ((1 + ids % 2) * (ids > 0)).astype(np.uint8))
     with pytest.warns(UserWarning, match="Name them with classes="):
-        assert "classes" not in check(NucleiJob(data=folder, mpp=0.5))
+        assert "classes" not in check(NucleiSettings(data=folder, mpp=0.5))
 
 
 def test_a_head_keeps_its_classes_by_name_beside_a_new_one(folder, monkeypatch):
@@ -228,12 +231,12 @@ def test_a_head_keeps_its_classes_by_name_beside_a_new_one(folder, monkeypatch):
 def test_a_patch_size_that_does_not_fit_is_refused(folder, patch_size):
     (folder / "r.toml").write_text(f"patch_size = {patch_size}")
     with pytest.raises(PlutoError, match="multiple of 16 that divides"):
-        recipe_of(GlandsJob(data=folder, recipe=folder / "r.toml"), on_cpu=True)
+        recipe_of(GlandsSettings(data=folder, recipe=folder / "r.toml"), on_cpu=True)
 
 
 def test_a_recipe_with_a_schedule_takes_no_defaults_of_fine_tuning(folder):
     path = RECIPES_DIR / "nuclei.toml"
-    assert recipe_of(NucleiJob(data=folder, recipe=path, start_from="nuclei"), on_cpu=False) == read_recipe(path)
+    assert recipe_of(NucleiSettings(data=folder, recipe=path, start_from="nuclei"), on_cpu=False) == read_recipe(path)
 
 
 def test_a_checkpoint_keeps_its_name_until_something_that_shapes_the_weights_changes(folder):

@@ -160,7 +160,7 @@ def test_a_log_that_cannot_be_written_costs_no_step(run, words, tmp_path, monkey
 
     write_recipe(tmp_path / "tiny.toml", ("checkpoint_seconds = 0", ""))
     with monkeypatch.context() as patch:
-        patch.setattr(loop.Watcher, "step", full)
+        patch.setattr(loop.Dashboard, "step", full)
         assert run(*words, "--out", "run")[0] == 1
     assert "Pretraining, 4 of 8" in run(*words, "--out", "run")[2]
 

@@ -14,8 +14,8 @@ from made import write_pyramid
 from made_slides import write_dicom, write_mrxs, write_ome_zarr, write_vms
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.slide import Slide
-from pluto_training.pretraining.data.catalogue import Shelf, read_entry, read_shelves, shelf_shares, write_catalogue
-from pluto_training.pretraining.data.finding import Found, find_tissue_files
+from pluto_training.pretraining.data.catalogue import FileGroup, read_entry, read_shelves, shelf_shares, write_catalogue
+from pluto_training.pretraining.data.finding import TissueFile, find_tissue_files
 from pluto_training.pretraining.data.sampler import Sampler
 from pluto_training.pretraining.data.views import cut_view, restain
 from pluto_training.pretraining.recipe import Tiles, Views
@@ -85,7 +85,7 @@ def test_the_shares_of_annotations_and_of_images_are_kept(tmp_path, draw):
 
 
 def test_a_stray_thumbnail_among_slides_is_seldom_drawn():
-    assert shelf_shares([Shelf(0, "image", 1, 1), Shelf(0, "slide", 2, 50)], [1], Tiles())[0] < 0.001
+    assert shelf_shares([FileGroup(0, "image", 1, 1), FileGroup(0, "slide", 2, 50)], [1], Tiles())[0] < 0.001
 
 
 def test_with_nothing_to_read_the_cause_is_named(tmp_path, draw):
@@ -121,7 +121,7 @@ def test_each_slide_is_found_once_and_no_mask_or_part_of_a_slide_is_taken_for_an
 
 
 def test_a_catalogue_holds_no_names_in_memory_and_keeps_odd_ones(tmp_path):
-    files = (Found(Path(f"/tiles/\udcff {number:06}.png"), is_image=True) for number in reversed(range(10_000)))
+    files = (TissueFile(Path(f"/tiles/\udcff {number:06}.png"), is_image=True) for number in reversed(range(10_000)))
     tracemalloc.start()
     write_catalogue(tmp_path / "a?b#.sqlite", [files], lambda count: None)
     (shelf,), peak = read_shelves(tmp_path / "a?b#.sqlite"), tracemalloc.get_traced_memory()[1]

@@ -47,19 +47,19 @@ class TypedImages:
         return TypedImages(self.samples, {n: spellings.get(_folded(name), name) for n, name in self.names.items()})
 
 
-class Cells(NamedTuple):
+class LabelledNuclei(NamedTuple):
     points: Floats
     """(N, 2): x and y in the sample's pixels."""
     labels: Labels
     """From 0, or -1 for a nucleus without a type."""
 
 
-def cells_of(sample: Sample) -> Cells:
+def labelled_nuclei_of(sample: Sample) -> LabelledNuclei:
     rows, columns = np.nonzero(sample.instances * sample.reviewed)
     _, first, owners = np.unique(sample.instances[rows, columns], return_index=True, return_inverse=True)
     points = np.column_stack([np.bincount(owners, axis) / np.bincount(owners) for axis in (columns, rows)]) + 0.5
     numbers = np.zeros(len(first), int) if sample.classes is None else sample.classes[rows[first], columns[first]]
-    return Cells(points, numbers.astype(int) - 1)
+    return LabelledNuclei(points, numbers.astype(int) - 1)
 
 
 def split_names(text: str | None) -> tuple[str, ...]:

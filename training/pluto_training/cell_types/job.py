@@ -13,7 +13,7 @@ from napari_pluto.models.cards import DataCredit, Record, Share, find_head_of_ki
 from napari_pluto.models.heads.cell_types import KIND, MAX_TYPES, TokenSettings, TypesHead, load_types_head
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
-from pluto_training.cell_types.data import TypedImages, cells_of, read_typed, split_names
+from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read_typed, split_names
 from pluto_training.common.datasets import Sample, fingerprint
 from pluto_training.common.hold_out import Split, by_origin
 from pluto_training.common.recipe_files import read_recipe_as
@@ -62,7 +62,7 @@ class TypesRecipe(Record):
     """Scored once, after training, for the head's card."""
 
 
-class TypesJob(JobSettings):
+class CellTypesSettings(JobSettings):
     data: Path = Field(title="Data set")
     """Nuclei that were exported with classes, or any folder with images/ and points/."""
     start_from: Annotated[Path | None, Chooser("head", KIND)] = Field(None, title="Start from")
@@ -102,7 +102,7 @@ class Part:
 
 @dataclass(frozen=True)
 class TypesPlan:
-    job: TypesJob
+    job: CellTypesSettings
     recipe: TypesRecipe
     start: TypesHead | None
     classes: tuple[str, ...]
@@ -118,11 +118,11 @@ class TypesPlan:
         return " and ".join(part.split.about for part in self.parts if part.split.held_out) or "nothing"
 
     def counts(self, samples: list[Sample]) -> list[int]:
-        labels = np.concatenate([[-1], *(cells_of(sample).labels for sample in samples)])
+        labels = np.concatenate([[-1], *(labelled_nuclei_of(sample).labels for sample in samples)])
         return np.bincount(labels + 1, minlength=len(self.classes) + 1)[1:].tolist()
 
 
-def plan_types(job: TypesJob, progress: Progress = SILENT) -> TypesPlan:
+def plan_types(job: CellTypesSettings, progress: Progress = SILENT) -> TypesPlan:
     """Raises a `PlutoError` for whatever in the data would make the run fail."""
     start = load_types_head(find_head_of_kind(job.start_from, KIND)) if job.start_from else None
     recipe = read_recipe_as(TypesRecipe, job.recipe) if job.recipe else TypesRecipe()
@@ -169,7 +169,7 @@ def plan_types(job: TypesJob, progress: Progress = SILENT) -> TypesPlan:
     return plan
 
 
-def check(job: TypesJob, progress: Progress = SILENT) -> str:
+def check(job: CellTypesSettings, progress: Progress = SILENT) -> str:
     plan = plan_types(job, progress)
     count = sum(plan.counts([sample for part in plan.parts for sample in part.split.training]))
     return f"{count:,} nuclei of {len(plan.classes)} types to learn from. Held out: {plan.about_held_out}."
@@ -178,7 +178,7 @@ def check(job: TypesJob, progress: Progress = SILENT) -> str:
 CELL_TYPES = JobKind(
     KIND,
     "Cell types",
-    TypesJob,
+    CellTypesSettings,
     up_front=("data", "start_from"),
     checker=f"{__name__}:check",
     runner="pluto_training.cell_types.training:run_job",

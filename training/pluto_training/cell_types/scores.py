@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 from scipy.spatial import KDTree
 
-from napari_pluto.analysis.cell_types.heads import typing_of
+from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import warm_reader
 from napari_pluto.analysis.segment.tiles import warm_segmenter
 from napari_pluto.arrays import Floats, Labels
@@ -18,7 +18,7 @@ from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
 from napari_pluto.models.runtime.quality import find_quality
 from napari_pluto.progress import SILENT, Progress
-from pluto_training.cell_types.data import Cells, TypedImages, cells_of, read_typed, split_names
+from pluto_training.cell_types.data import LabelledNuclei, TypedImages, labelled_nuclei_of, read_typed, split_names
 from pluto_training.cell_types.tokens import tokens_at
 from pluto_training.common.datasets import Sample
 from pluto_training.common.reporter import counted
@@ -57,15 +57,18 @@ def evaluate_types(
             raise PlutoError(f"The head's types are {ours}, and the data's are {theirs}. Give them the same names.")
         progress.warn(f"The head has no type {theirs}, so those nuclei count as wrong. It has {ours}.")
     classes = tuple(dict.fromkeys([*head.card.classes, *images.names.values()]))
-    reader, typing = warm_reader(head, device), typing_of(head, "")
+    reader, classifier = warm_reader(head, device), classifier_of(head, "")
     segmenter = warm_segmenter(find_head("nuclei"), device, progress, quality=find_quality(quality))
     truths, answers, tallies = [], [], np.zeros((1 + len(classes), 2))
     for sample in counted(images.numbered_as(classes), title, progress):
-        truth, centres = cells_of(sample), shapely.get_coordinates(shapely.centroid(found_polygons(segmenter, sample)))
-        codes = typing.codes(head.features(tokens_at(reader, sample, np.concatenate([truth.points, centres]))))
+        truth, centres = (
+            labelled_nuclei_of(sample),
+            shapely.get_coordinates(shapely.centroid(found_polygons(segmenter, sample))),
+        )
+        codes = classifier.codes(head.features(tokens_at(reader, sample, np.concatenate([truth.points, centres]))))
         truths.append(truth.labels[truth.labels >= 0])
         answers.append(codes[: len(truth.labels)][truth.labels >= 0])
-        tallies += match_tallies(sample, truth, Cells(centres, codes[len(truth.labels) :]), len(classes))
+        tallies += match_tallies(sample, truth, LabelledNuclei(centres, codes[len(truth.labels) :]), len(classes))
     labels = np.concatenate(truths)
     together = 2 * tallies[:, 0] / tallies[:, 1].clip(min=1)
     found = {"detection_f1": float(together[0]), "detection_and_type_f1": float(together[1 + np.unique(labels)].mean())}
@@ -83,7 +86,7 @@ def type_scores(labels: Labels, answers: Labels, classes: Sequence[str]) -> dict
     return {"f1": float(f1.mean()), "balanced_accuracy": float((right / labelled).mean())} | by_type
 
 
-def match_tallies(sample: Sample, truth: Cells, found: Cells, count: int) -> Floats:
+def match_tallies(sample: Sample, truth: LabelledNuclei, found: LabelledNuclei, count: int) -> Floats:
     """(1 + count, 2): matches, and labelled plus found nuclei. First whatever their types, then for each type."""
     columns, rows = found.points.astype(int).clip(0, np.subtract(sample.reviewed.shape[::-1], 1)).T
     counts, reach = sample.reviewed[rows, columns], MATCH_UM / sample.mpp

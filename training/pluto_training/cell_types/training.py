@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_pluto.analysis.cell_types.heads import typing_of
+from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import warm_reader
 from napari_pluto.analysis.stains.fit import looks_like_h_and_e
 from napari_pluto.arrays import Floats, Labels
@@ -18,9 +18,9 @@ from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.storage.nuclei.cell_types import type_colours
 from napari_pluto.storage.nuclei.table import is_tumour
-from pluto_training.cell_types.data import cells_of
+from pluto_training.cell_types.data import labelled_nuclei_of
 from pluto_training.cell_types.features import fit_reduction, head_weights
-from pluto_training.cell_types.job import TypesJob, TypesPlan, plan_types
+from pluto_training.cell_types.job import CellTypesSettings, TypesPlan, plan_types
 from pluto_training.cell_types.pictures import dotted
 from pluto_training.cell_types.scores import evaluate_types, type_scores
 from pluto_training.cell_types.tokens import TokenCache
@@ -46,7 +46,7 @@ class _Item(NamedTuple):
     is_held: bool
 
 
-def run_job(job: TypesJob, reporter: Reporter) -> Outcome:
+def run_job(job: CellTypesSettings, reporter: Reporter) -> Outcome:
     """The same call carries on from the tokens that are kept in the reporter's folder."""
     reporter.stage("Reading the data")
     plan, out = plan_types(job, reporter), reporter.head
@@ -73,7 +73,7 @@ def run_job(job: TypesJob, reporter: Reporter) -> Outcome:
     if all(len(np.unique(examples.labels[rows])) > 1 for rows in (is_held, ~is_held)):
         if start and set(plan.classes) <= set(start.card.classes):
             numbers = np.array([(*plan.classes, name).index(name) for name in start.card.classes])
-            answers["Before"] = numbers[typing_of(start, "").codes(examples.features[: len(is_held)][is_held])]
+            answers["Before"] = numbers[classifier_of(start, "").codes(examples.features[: len(is_held)][is_held])]
         best = choose_penalty(probe, examples, np.where(is_held, 0, -1), recipe.penalties, reporter)
         penalty, answers["After"] = best.penalty, best.probabilities.argmax(axis=1)
         _show(plan, [item for item in items if item.is_held], answers | {"Your labels": labels}, reporter)
@@ -99,7 +99,7 @@ def _items(plan: TypesPlan) -> list[_Item]:
         for is_held, samples in ((False, part.split.training), (True, part.split.held_out)):
             copies = 0 if is_held and plan.recipe.validation else part.source.copies
             for sample in samples:
-                points, labels = cells_of(sample)
+                points, labels = labelled_nuclei_of(sample)
                 if (labels >= 0).any():
                     items.append(_Item(sample, points[labels >= 0], labels[labels >= 0], copies, is_held))
     return items

@@ -23,7 +23,7 @@ from pluto_training.instances.recipe import InstanceRecipe, inherited, overridde
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings
 
 
-class NucleiJob(JobSettings):
+class NucleiSettings(JobSettings):
     """What is left at None comes from the recipe, or else suits the device and the head."""
 
     kind: ClassVar[InstanceKind] = "nuclei"
@@ -57,14 +57,14 @@ class NucleiJob(JobSettings):
     """A TOML file with any other settings."""
 
 
-class GlandsJob(NucleiJob):
+class GlandsSettings(NucleiSettings):
     kind: ClassVar[InstanceKind] = "glands"
 
     start_from: Annotated[Path | None, Chooser("head", "glands")] = Field(None, title="Start from")
     """The head to fine-tune. With none, a new one is trained, which takes far more data and time."""
 
 
-def recipe_of(job: NucleiJob, on_cpu: bool) -> InstanceRecipe:
+def recipe_of(job: NucleiSettings, on_cpu: bool) -> InstanceRecipe:
     """The job's own settings, over its recipe's, over the defaults.
 
     A recipe means the same on every device, and one with a schedule of its own takes none of fine-tuning's defaults.
@@ -96,7 +96,7 @@ def recipe_of(job: NucleiJob, on_cpu: bool) -> InstanceRecipe:
     return inherited(recipe, start) if start else recipe
 
 
-def start_card(job: NucleiJob) -> HeadCard | None:
+def start_card(job: NucleiSettings) -> HeadCard | None:
     return read_card(find_head_of_kind(job.start_from, job.kind)) if job.start_from else None
 
 
@@ -108,7 +108,7 @@ def _refuse_changes(start: HeadCard, architecture: str | None, pyramid: str | No
         )
 
 
-def _own_tables(job: NucleiJob) -> Tables:
+def _own_tables(job: NucleiSettings) -> Tables:
     given = job.model_dump(exclude_none=True)
     tables = _only(given, "architecture", "backbone", "hold_out")
     tables["schedule"] = _only(given, "learning_rate", "batch_size", "seed")
@@ -122,7 +122,7 @@ def _only(tables: Tables, *names: str) -> Tables:
     return {name: tables[name] for name in names if name in tables}
 
 
-def check(job: NucleiJob, progress: Progress = SILENT) -> str:
+def check(job: NucleiSettings, progress: Progress = SILENT) -> str:
     from pluto_training.common.datasets import count_objects
     from pluto_training.instances.training_data import read_training_data
 
@@ -135,7 +135,7 @@ def check(job: NucleiJob, progress: Progress = SILENT) -> str:
 NUCLEI = JobKind(
     "nuclei",
     "Nuclei",
-    NucleiJob,
+    NucleiSettings,
     up_front=("data", "start_from", "steps"),
     checker=f"{__name__}:check",
     runner="pluto_training.instances.tuning:run_job",
@@ -143,4 +143,4 @@ NUCLEI = JobKind(
     evaluator="pluto_training.instances.scoring.command:evaluate_head",
     settled_by_start=("architecture", "pyramid"),
 )
-GLANDS = replace(NUCLEI, name="glands", title="Glands", settings=GlandsJob, head_kind="glands")
+GLANDS = replace(NUCLEI, name="glands", title="Glands", settings=GlandsSettings, head_kind="glands")

@@ -9,7 +9,7 @@ from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.models.runtime.device import choose_device
 from pluto_training.common.datasets import count_objects
 from pluto_training.common.reporter import Reporter
-from pluto_training.instances.job import NucleiJob, recipe_of
+from pluto_training.instances.job import NucleiSettings, recipe_of
 from pluto_training.instances.loop import Scores, Step
 from pluto_training.instances.pictures import outlined, palette
 from pluto_training.instances.run import InstanceRun
@@ -21,7 +21,7 @@ from pluto_training.jobs.kind import Outcome
 _SCENES = 3
 
 
-def run_job(job: NucleiJob, reporter: Reporter) -> Outcome:
+def run_job(job: NucleiSettings, reporter: Reporter) -> Outcome:
     out, runs = reporter.head, reporter.checkpoints
 
     def report(step: int, scores: Scores) -> None:

@@ -56,7 +56,7 @@ class Status:
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     folder: Path
     kind: JobKind
     settings: JobSettings
@@ -106,7 +106,7 @@ def jobs_dir() -> Path:
     return locations.home().absolute() / "jobs"
 
 
-def new_job(kind: JobKind, settings: JobSettings) -> Job:
+def new_job(kind: JobKind, settings: JobSettings) -> TrainingJob:
     """Among the user's jobs, numbered after the last of its kind."""
     jobs_dir().mkdir(parents=True, exist_ok=True)
     taken = (re.fullmatch(rf"{re.escape(kind.name)}-([0-9]+)", path.name) for path in jobs_dir().iterdir())
@@ -118,7 +118,7 @@ def new_job(kind: JobKind, settings: JobSettings) -> Job:
     return job_at(folder, kind, settings)
 
 
-def job_at(folder: Path, kind: JobKind, settings: JobSettings) -> Job:
+def job_at(folder: Path, kind: JobKind, settings: JobSettings) -> TrainingJob:
     """The job in that folder, which is made unless it holds this very job already."""
     if not (folder / SETTINGS_FILE).exists():
         if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
@@ -131,16 +131,18 @@ def job_at(folder: Path, kind: JobKind, settings: JobSettings) -> Job:
         settings.model_dump(exclude={"device"}),
     ):
         raise PlutoError(f"{folder} holds a job with other settings. Give a new folder.")
-    return Job(job.folder, kind, settings, job.created)
+    return TrainingJob(job.folder, kind, settings, job.created)
 
 
-def read_job(folder: Path) -> Job:
+def read_job(folder: Path) -> TrainingJob:
     if not (folder / SETTINGS_FILE).is_file():
         raise PlutoError(f"{folder} is no run folder, since it has no {SETTINGS_FILE}.")
     description = _read(_Description, folder / SETTINGS_FILE)
     kind = find_kind(description.kind)
     try:
-        return Job(folder.resolve(), kind, kind.settings.model_validate(description.settings), description.created)
+        return TrainingJob(
+            folder.resolve(), kind, kind.settings.model_validate(description.settings), description.created
+        )
     except ValueError as error:
         raise PlutoError(f"The settings of {folder.name} cannot be used ({one_line(error)}).") from error
 

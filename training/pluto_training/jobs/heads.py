@@ -13,18 +13,18 @@ from napari_pluto.atomic import copy_whole
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.files import find_files, list_backbones
 from napari_pluto.models.cards import head_kind, list_heads
-from pluto_training.jobs.folder import Job
+from pluto_training.jobs.folder import TrainingJob
 from pluto_training.jobs.kind import BACKBONE, Outcome
 
 
-def _destination(job: Job) -> tuple[str, Path, list[Path]]:
+def _destination(job: TrainingJob) -> tuple[str, Path, list[Path]]:
     """The noun for what the job makes ("head" or "backbone"), the user's folder for them, and all known files."""
     if job.kind.head_kind == BACKBONE:
         return BACKBONE, locations.backbones_dir(), list_backbones()
     return "head", locations.heads_dir(), list_heads()
 
 
-def name_for_head(job: Job, outcome: Outcome) -> str:
+def name_for_head(job: TrainingJob, outcome: Outcome) -> str:
     """The name of its copy among the user's heads, or else the job's name, or else the next free name."""
     if copies := _copies(job, job.folder / Path(outcome.made).name):
         return copies[0].stem
@@ -35,7 +35,7 @@ def name_for_head(job: Job, outcome: Outcome) -> str:
         name = f"{job.kind.head_kind}-{next(numbers)}"
 
 
-def adopt_head(job: Job, outcome: Outcome, name: str = "") -> Path:
+def adopt_head(job: TrainingJob, outcome: Outcome, name: str = "") -> Path:
     """Copy it among the user's heads, unless that name holds it already. No head is replaced."""
     made = job.folder / Path(outcome.made).name
     noun, folder, _ = _destination(job)
@@ -55,7 +55,7 @@ def adopt_head(job: Job, outcome: Outcome, name: str = "") -> Path:
     return path
 
 
-def _copies(job: Job, made: Path) -> list[Path]:
+def _copies(job: TrainingJob, made: Path) -> list[Path]:
     return [
         head for head in _destination(job)[2] if made.is_file() and head.is_file() and filecmp.cmp(head, made, False)
     ]

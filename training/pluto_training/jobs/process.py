@@ -25,7 +25,7 @@ from pluto_training.jobs.folder import (
     STARTING_FILE,
     STOP_FILE,
     Ending,
-    Job,
+    TrainingJob,
     read_job,
 )
 from pluto_training.jobs.folder_reporter import FolderReporter
@@ -36,7 +36,7 @@ _GRACE_SECONDS, _GRACE_BEFORE_TRAINING_SECONDS = 15, 2
 _POLL_SECONDS = 0.05
 
 
-def launch(job: Job) -> "subprocess.Popen[bytes]":
+def launch(job: TrainingJob) -> "subprocess.Popen[bytes]":
     """Start or resume the job, and return at once."""
     _require_idle(job)
     (job.folder / STARTING_FILE).touch()
@@ -67,37 +67,37 @@ def launch(job: Job) -> "subprocess.Popen[bytes]":
     return process
 
 
-def stop(job: Job) -> None:
+def stop(job: TrainingJob) -> None:
     """A file reaches the job on any system, and on another machine that shares the folder."""
     (job.folder / STOP_FILE).touch()
 
 
-def run_here(job: Job, echo: Callable[[str], None] = lambda text: None) -> Ending:
+def run_here(job: TrainingJob, echo: Callable[[str], None] = lambda text: None) -> Ending:
     """Run or resume the job in this process."""
     _require_idle(job)
     (job.folder / STOP_FILE).unlink(missing_ok=True)
     return _run(job, echo)
 
 
-def delete_job(job: Job) -> None:
+def delete_job(job: TrainingJob) -> None:
     _require_idle(job)
     (job.folder / SETTINGS_FILE).unlink()  # Whatever a crash leaves of the rest is then no job.
     shutil.rmtree(job.folder)
 
 
-def _require_idle(job: Job) -> None:
+def _require_idle(job: TrainingJob) -> None:
     if job.status().is_active:
         raise PlutoError(f"{job.name} is running already.")
 
 
-def _reap(job: Job, process: "subprocess.Popen[bytes]") -> None:
+def _reap(job: TrainingJob, process: "subprocess.Popen[bytes]") -> None:
     if process.wait() and (job.folder / STARTING_FILE).exists():
         with suppress(OSError):
             job.end(Ending(state="failed", cause="Its process could not start. The log may say why."))
             (job.folder / STARTING_FILE).unlink()
 
 
-def _run(job: Job, echo: Callable[[str], None]) -> Ending:
+def _run(job: TrainingJob, echo: Callable[[str], None]) -> Ending:
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(job.folder / LOCK_FILE, timeout=_LOCK_SECONDS))
@@ -114,7 +114,7 @@ def _run(job: Job, echo: Callable[[str], None]) -> Ending:
         return ending
 
 
-def _work(job: Job, reporter: FolderReporter, log: Log) -> Ending:
+def _work(job: TrainingJob, reporter: FolderReporter, log: Log) -> Ending:
     try:
         with library_warnings(reporter.warn, log.write):
             reporter.stage("Checking the data")
@@ -132,7 +132,7 @@ def _work(job: Job, reporter: FolderReporter, log: Log) -> Ending:
 
 
 @contextmanager
-def _stoppable(job: Job, reporter: FolderReporter) -> Iterator[None]:
+def _stoppable(job: TrainingJob, reporter: FolderReporter) -> Iterator[None]:
     """Stop, Ctrl-C and a scheduler's SIGTERM all ask the work to stop, and then end the process if it does not."""
     done = threading.Event()
 

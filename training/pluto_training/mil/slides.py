@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.analysis.embed.analysis import Embed
-from napari_pluto.analysis.embed.plan import cell_grid_for, identity_of
+from napari_pluto.analysis.embed.plan import identity_of, tile_grid_for
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.geometry import SAME_SCALE
@@ -110,7 +110,7 @@ def _check(slide: LabelledSlide, settings: EmbeddingSettings) -> None:
     if not slide.is_features:
         opened = _open(slide)
         if not settings.backbone.startswith(IMPORTED):
-            cell_grid_for(opened, settings)
+            tile_grid_for(opened, settings)
         return
     origin = read_h5(path).origin
     own = EmbeddingSettings(**origin.settings)

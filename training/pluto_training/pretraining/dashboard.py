@@ -21,7 +21,7 @@ _MOST_FAULTS = 200
 _GREY = 128
 
 
-class Watcher:
+class Dashboard:
     """Nothing here raises `Stopped`: the processes must agree on when to stop."""
 
     def __init__(self, reporter: Reporter, first_step: int) -> None:

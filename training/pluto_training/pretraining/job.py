@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pluto_training.pretraining.plan import Plan
 
 
-class PretrainJob(JobSettings):
+class PretrainSettings(JobSettings):
     """What is left at None comes from the recipe."""
 
     data: Path = Field(title="Tissue")
@@ -37,7 +37,7 @@ class PretrainJob(JobSettings):
     """A TOML file of settings. A first line of base = "pretrain-cpu" takes the rest from that recipe."""
 
 
-def plan_of(job: PretrainJob, on_cpu: bool, folder: Path | None = None) -> "Plan":
+def plan_of(job: PretrainSettings, on_cpu: bool, folder: Path | None = None) -> "Plan":
     from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe
 
     changes = Changes(job.backbone, job.steps, job.probe, job.probe_validation, job.annotated_share)
@@ -46,13 +46,13 @@ def plan_of(job: PretrainJob, on_cpu: bool, folder: Path | None = None) -> "Plan
     )
 
 
-def check(job: PretrainJob, progress: Progress) -> str:
+def check(job: PretrainSettings, progress: Progress) -> str:
     from pluto_training.pretraining.survey import survey
 
     return survey(plan_of(job, on_cpu=True), progress)
 
 
-def run(job: PretrainJob, reporter: Reporter) -> Outcome:
+def run(job: PretrainSettings, reporter: Reporter) -> Outcome:
     from napari_pluto.models.runtime.device import choose_device
     from pluto_training.pretraining.pretrain import pretrain
 
@@ -65,7 +65,7 @@ def run(job: PretrainJob, reporter: Reporter) -> Outcome:
 PRETRAIN = JobKind(
     "pretrain",
     "Backbone (pretraining)",
-    PretrainJob,
+    PretrainSettings,
     up_front=("data", "probe", "steps"),
     checker=f"{__name__}:check",
     runner=f"{__name__}:run",

@@ -18,7 +18,7 @@ from napari_pluto.atomic import copy_whole
 from napari_pluto.models.cards import Record
 from pluto_training.common.allocator import keep_freed_memory
 from pluto_training.common.reporter import Reporter, Stopped
-from pluto_training.pretraining.dashboard import PICTURED_TILES, Watcher
+from pluto_training.pretraining.dashboard import PICTURED_TILES, Dashboard
 from pluto_training.pretraining.data.batches import Batch, Batches, TileSource
 from pluto_training.pretraining.networks.collapse import Health
 from pluto_training.pretraining.networks.learner import Learner
@@ -30,7 +30,7 @@ from pluto_training.pretraining.recipe import SCRATCH
 from pluto_training.pretraining.run_files import BACKBONE_FILE, CHECKPOINT_FILE
 
 
-class Progress(Record):
+class RunState(Record):
     step: int = 0
     looked_at: int = -1
     """The last step whose probe and pictures are done."""
@@ -56,14 +56,14 @@ class Run:
     ) -> None:
         self.learner, self.folder, self.stopping, self.reporter, self.probe = learner, folder, stopping, reporter, probe
         self.recipe, self.batches = learner.recipe, Batches(source, learner.recipe)
-        self.progress = Progress()
+        self.progress = RunState()
         self._waited = 0.0
 
-    def fit(self) -> Progress:
+    def fit(self) -> RunState:
         """Train, or carry on from the folder's checkpoint. After a stop there is one, and `Stopped` is raised."""
         keep_freed_memory()
         if (checkpoint := self.folder / CHECKPOINT_FILE).exists():
-            self.progress = Progress.model_validate(self.learner.load(checkpoint))
+            self.progress = RunState.model_validate(self.learner.load(checkpoint))
             self._keep_backbone()
         elif self.recipe.start != SCRATCH and self.learner.student.heads:
             self.learner.fit_heads(self.batches, self._on_fitting)
@@ -72,12 +72,12 @@ class Run:
         parts = parts_of_batch(schedule.batch_size, schedule.at_once, fabric.global_rank, fabric.world_size)
         steps = range(self.progress.step + 1, schedule.steps + 1)
         with (
-            closing(Watcher(self.reporter, first)) if self.reporter else nullcontext() as watcher,
+            closing(Dashboard(self.reporter, first)) if self.reporter else nullcontext() as dashboard,
             # Closed even after an error, or its workers, which outlast signals, would keep the process from ending.
-            closing(self._load(steps, parts, watcher)) as loaded,
+            closing(self._load(steps, parts, dashboard)) as loaded,
         ):
             try:
-                self._steps(steps, len(parts), loaded, watcher)
+                self._steps(steps, len(parts), loaded, dashboard)
             except Stopped:
                 self._save()
                 fabric.barrier()  # A scheduler may kill all processes once one has left.
@@ -97,27 +97,27 @@ class Run:
                     copy_whole(backbone, copy)
                 self.reporter.note(f"The backbone so far is kept as {copy.name}.")
 
-    def _steps(self, steps: range, turns: int, loaded: Iterator[Batch], watcher: Watcher | None) -> None:
+    def _steps(self, steps: range, turns: int, loaded: Iterator[Batch], dashboard: Dashboard | None) -> None:
         schedule, saved_at = self.recipe.schedule, time.monotonic()
-        self._look_if_due(watcher)
+        self._look_if_due(dashboard)
         self._save()  # From here on, a backbone in the folder has a checkpoint beside it.
         for step in steps:
             began, self._waited = time.perf_counter(), 0
             losses, signs = self.learner.learn(step, islice(loaded, turns), turns, self._check)
             self._update(step=step, health=self.progress.health.after(signs))
-            if watcher:
+            if dashboard:
                 took = time.perf_counter() - began
                 speed = {"Tiles a second": schedule.batch_size / took, "Share spent loading": self._waited / took}
                 try:
-                    watcher.step(step, schedule.steps, losses, self.progress.health, speed)
+                    dashboard.step(step, schedule.steps, losses, self.progress.health, speed)
                 except OSError:  # A log that cannot be written need not cost the steps.
                     self._save()
                     raise
-            if self._look_if_due(watcher) or time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+            if self._look_if_due(dashboard) or time.monotonic() - saved_at >= schedule.checkpoint_seconds:
                 self._save()
                 saved_at = time.monotonic()
 
-    def _load(self, steps: range, parts: list[range], watcher: Watcher | None) -> Generator[Batch, None, None]:
+    def _load(self, steps: range, parts: list[range], dashboard: Dashboard | None) -> Generator[Batch, None, None]:
         order: Any = ((step, places) for step in steps for places in parts)
         batches: Any = self.batches
         workers = count_workers(self.learner.fabric.device)
@@ -134,35 +134,35 @@ class Run:
             if isinstance(batch, Exception):
                 raise batch
             self._waited += time.perf_counter() - began
-            if watcher:
-                watcher.faults(batch.faults)
+            if dashboard:
+                dashboard.faults(batch.faults)
             else:  # Python shows each once.
                 for fault in batch.faults:
                     warnings.warn(f"Skipped: {fault}", stacklevel=1)
             yield batch
             began = time.perf_counter()
 
-    def _look_if_due(self, watcher: Watcher | None) -> bool:
+    def _look_if_due(self, dashboard: Dashboard | None) -> bool:
         step, total, times = self.progress.step, self.recipe.schedule.steps, self.recipe.probe.times
         is_due = self.progress.looked_at < step and (step * times % total < times or step >= total)
         if is_due:
             with suppress(Stopped):
-                if watcher:
-                    self._look(step, watcher)
+                if dashboard:
+                    self._look(step, dashboard)
                 self._update(looked_at=step)
             self._check()
         return is_due
 
-    def _look(self, step: int, watcher: Watcher) -> None:
+    def _look(self, step: int, dashboard: Dashboard) -> None:
         learner, scores = self.learner, {}
         with learner.fabric.autocast():
             for size in self.recipe.views.patch_sizes if step and learner.student.decoder else ():
                 batch = learner.fabric.to_device(self.batches.make(0, range(PICTURED_TILES), size))
-                watcher.reconstructions(step, learner.student, batch)
+                dashboard.reconstructions(step, learner.student, batch)
             if self.probe:
-                on_progress = partial(watcher.reporter.stage, "Running the probe")
+                on_progress = partial(dashboard.reporter.stage, "Running the probe")
                 scores = run_probe(learner.teacher.encoder, self.probe, self.recipe.probe.patch_size, on_progress)
-                watcher.scores(step, scores)
+                dashboard.scores(step, scores)
         if not step:
             self._update(before=scores)
         # AUROC is the steadiest of the scores. Without a probe, the newest teacher is kept.

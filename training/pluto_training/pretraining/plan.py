@@ -15,7 +15,7 @@ from napari_pluto.models.backbone.starting_weights import REPOSITORY
 from napari_pluto.models.cards import Record
 from napari_pluto.versioned import read_versioned, write_versioned
 from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
-from pluto_training.pretraining.data.finding import Found, find_tissue_files
+from pluto_training.pretraining.data.finding import TissueFile, find_tissue_files
 from pluto_training.pretraining.probe_tiles import ProbePlan, plan_probe
 from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe
 from pluto_training.pretraining.run_files import CHECKPOINT_FILE, RUN_FILE
@@ -93,7 +93,7 @@ class Plan:
     mpps: list[float | None]
     probe: ProbePlan | None
 
-    def files(self, source: int) -> Iterator[Found]:
+    def files(self, source: int) -> Iterator[TissueFile]:
         """Without what the probe scores."""
         folder, scored = None, set[Path]()
         if probe := self.probe:  # Its pictures may be links to the data's.

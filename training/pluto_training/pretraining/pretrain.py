@@ -16,7 +16,7 @@ from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import compared
 from pluto_training.pretraining.data.catalogue import write_catalogue
 from pluto_training.pretraining.data.sampler import Sampler
-from pluto_training.pretraining.loop import Progress, Run
+from pluto_training.pretraining.loop import Run, RunState
 from pluto_training.pretraining.networks.learner import Learner
 from pluto_training.pretraining.plan import Plan, claim_folder
 from pluto_training.pretraining.probe_tiles import ProbeTiles, read_probe_tiles
@@ -81,7 +81,7 @@ def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:
     return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_read) if plan.probe else None
 
 
-def _outcome(progress: Progress, probe: ProbeTiles | None) -> Outcome:
+def _outcome(progress: RunState, probe: ProbeTiles | None) -> Outcome:
     alarm = progress.health.alarm
     if not (probe and progress.best):
         verdict = f"The backbone is that of the last step, {progress.kept_step:,}. With no probe, it has no score."

@@ -5,7 +5,7 @@ from itertools import islice
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.opening import open_slide
-from pluto_training.pretraining.data.finding import Found
+from pluto_training.pretraining.data.finding import TissueFile
 from pluto_training.pretraining.plan import Plan
 
 _COUNTED, _OPENED = 10_000, 20
@@ -13,7 +13,7 @@ _COUNTED, _OPENED = 10_000, 20
 
 
 def survey(plan: Plan, progress: Progress = SILENT) -> str:
-    found: list[Found] = []
+    found: list[TissueFile] = []
     is_cut_short = False
     for source, mpp in enumerate(plan.mpps):
         files = list(islice(plan.files(source), _COUNTED))
@@ -36,7 +36,7 @@ def survey(plan: Plan, progress: Progress = SILENT) -> str:
     return f"{listed.capitalize()}{' or more' * is_cut_short}. {probe}"
 
 
-def _fault(found: Found, mpp: float | None) -> str:
+def _fault(found: TissueFile, mpp: float | None) -> str:
     try:
         slide = open_slide(found.path, mpp or found.mpp)
         if not found.is_image:

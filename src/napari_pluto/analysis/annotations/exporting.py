@@ -12,7 +12,7 @@ from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.files import write_batches
-from napari_pluto.storage.annotations.model import DETECTION, Annotation, Report
+from napari_pluto.storage.annotations.model import DETECTION, Annotation, ConversionNotes
 from napari_pluto.storage.annotations.uses import REVIEWED, UNSURE
 from napari_pluto.storage.corrections.corrected import corrections_beside
 from napari_pluto.storage.corrections.corrections import Corrections
@@ -24,7 +24,7 @@ _SAME_PLACE_PX = 0.05
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportedAnnotations:
     count: int
     notes: tuple[str, ...]
     """A line for each kind of thing that the format has no place for."""
@@ -38,7 +38,7 @@ def export_annotations(
     drawn: Sequence[Annotation] = (),
     out: Out = None,
     on_progress: OnProgress | None = None,
-) -> Exported:
+) -> ExportedAnnotations:
     """Write corrected objects, with the slide's named, reviewed and unsure regions, for QuPath or for ASAP.
 
     `drawn` are further shapes. One that is stored too, as a named region or an object, is written once.
@@ -63,15 +63,15 @@ def _corrections_of(objects: Segmentation) -> Corrections:
 
 def write_slide_annotations(
     objects: Segmentation, slide: Slide, path: Path, drawn: Sequence[Annotation] = (), progress: Progress = SILENT
-) -> Exported:
-    corrections, report = _corrections_of(objects), Report()
+) -> ExportedAnnotations:
+    corrections, report = _corrections_of(objects), ConversionNotes()
 
     def batches() -> Iterator[list[Annotation]]:
         shapes = _unstored(drawn, objects)
         yield [*shapes, *_regions(corrections, shapes)]
         yield from detections(objects, progress)
 
-    return Exported(write_batches(batches(), path, slide, report), report.lines())
+    return ExportedAnnotations(write_batches(batches(), path, slide, report), report.lines())
 
 
 def _unstored(drawn: Sequence[Annotation], objects: Segmentation) -> list[Annotation]:

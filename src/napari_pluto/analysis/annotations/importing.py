@@ -16,7 +16,7 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.files import read_batches
 from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES
-from napari_pluto.storage.annotations.model import REGION, Annotation, Frame, Report
+from napari_pluto.storage.annotations.model import REGION, Annotation, ConversionNotes, Frame
 from napari_pluto.storage.annotations.uses import REVIEWED, UNSURE, Sorter, Use, is_mark, regions_among
 from napari_pluto.storage.corrections.corrections import Addition, Change, NamedRegion
 
@@ -24,7 +24,7 @@ _ASAPS_OWN_NAME = re.compile(r"Annotation \d+")
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedAnnotations:
     change: Change
     summary: str
     notes: tuple[str, ...]
@@ -41,7 +41,7 @@ def import_annotations(
     reviewed: shapely.Geometry | None = None,
     out: Out = None,
     on_progress: OnProgress | None = None,
-) -> Imported:
+) -> ImportedAnnotations:
     """Add a file to a slide's corrections, as `regions`, as `objects` or as training `labels`.
 
     Labels are objects in reviewed regions: those of the file that hold objects, or else `reviewed`, or else all that a
@@ -70,8 +70,8 @@ def import_into(
     kind: str = "nuclei",
     reviewed: shapely.Geometry | None = None,
     progress: Progress = SILENT,
-) -> Imported:
-    slide, report, corrections = store.slide, Report(), store.corrections(kind)
+) -> ImportedAnnotations:
+    slide, report, corrections = store.slide, ConversionNotes(), store.corrections(kind)
     batches, name = read_batches(file, slide, report, progress), f"Import {file.name}"
     batches = (_on_slide(batch, slide) for batch in batches)
     if use == Use.REGIONS:
@@ -81,7 +81,7 @@ def import_into(
         named = _named(regions) + holes
         change = corrections.add_all([Addition(regions=named)], name)
         summary = f"Imported {_counted(len(regions), 'region')}, {len(named):,} with a class or a name."
-        return Imported(change, summary, report.lines(), regions)
+        return ImportedAnnotations(change, summary, report.lines(), regions)
     sorter, outcomes = Sorter(kind, slide.require_mpp(), report), []
 
     def additions() -> Iterator[Addition]:
@@ -105,7 +105,7 @@ def import_into(
         yield Addition(reviewed=area, unsure=shapely.union_all(unsure) if unsure else None)
 
     change = corrections.add_all(additions(), name)
-    return Imported(change, f"Imported {', '.join(outcomes)}.", report.lines(), sorter.regions)
+    return ImportedAnnotations(change, f"Imported {', '.join(outcomes)}.", report.lines(), sorter.regions)
 
 
 def _on_slide(batch: list[Annotation], slide: Frame) -> list[Annotation]:
@@ -114,7 +114,7 @@ def _on_slide(batch: list[Annotation], slide: Frame) -> list[Annotation]:
     return [each for each, keep in zip(batch, is_on, strict=True) if keep]
 
 
-def as_objects(batch: list[Annotation], report: Report) -> Addition:
+def as_objects(batch: list[Annotation], report: ConversionNotes) -> Addition:
     report.count(
         "Took the nuclei of cells, and left out the cells' outlines", sum(bool(each.nucleus) for each in batch)
     )
@@ -153,7 +153,7 @@ def _reviewed(sorter: Sorter, given: shapely.Geometry | None, whole: shapely.Geo
     )
 
 
-def _nothing(file: Path, what: str, report: Report) -> PlutoError:
+def _nothing(file: Path, what: str, report: ConversionNotes) -> PlutoError:
     return PlutoError(
         " ".join([f"{file.name} holds no {what} on this slide, so nothing was imported.", *report.lines()])
     )

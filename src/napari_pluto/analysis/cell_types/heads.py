@@ -7,7 +7,7 @@ from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
 from napari_pluto.models.heads.cell_types import H_AND_E, KIND, TypesHead, read_types_card
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.storage.nuclei.cell_types import Typing, head_name, type_colours
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, head_name, type_colours
 
 SHIPPED = "cell-types"
 IHC = "IHC"
@@ -35,9 +35,9 @@ def choose_types_head(store: SlideStore, has_dab: bool | None = None, progress: 
     )
 
 
-def typing_of(head: TypesHead, name: str) -> Typing:
+def classifier_of(head: TypesHead, name: str) -> CellTypeClassifier:
     card = head.card
-    return Typing(
+    return CellTypeClassifier(
         head=head_name(name),
         head_sha256=head.sha256,
         features=head.features_digest[:12],

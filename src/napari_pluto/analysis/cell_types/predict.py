@@ -8,12 +8,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
-from napari_pluto.analysis.cell_types.heads import typing_of
-from napari_pluto.analysis.cell_types.taught_files import is_blank, keep_taught, kept_taught, types_lesson_path
-from napari_pluto.analysis.cell_types.teach import clicked_area, hold_nuclei, teach_types
+from napari_pluto.analysis.cell_types.heads import classifier_of
+from napari_pluto.analysis.cell_types.taught_files import (
+    is_blank,
+    save_taught_layer,
+    saved_taught_layer,
+    types_examples_path,
+)
+from napari_pluto.analysis.cell_types.teach import clicked_area, load_typed_nuclei, teach_types
 from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.analysis.resolution import require_detail
-from napari_pluto.analysis.teach.examples import read_lesson
+from napari_pluto.analysis.teach.examples import read_examples
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box
@@ -27,16 +32,16 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import snapped
 from napari_pluto.storage.nuclei.cell_types import (
+    CellTypeClassifier,
     Features,
     StoredFeatures,
-    Typing,
+    keep_classifier,
     keep_head,
-    keep_typing,
-    last_typing,
+    last_classifier,
     stored_types,
 )
 from napari_pluto.storage.nuclei.columns import Keys, Source, keys_of, tiles_in
-from napari_pluto.storage.nuclei.table import Types
+from napari_pluto.storage.nuclei.table import CellTypePredictions
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
 
@@ -57,34 +62,34 @@ def slide_types(
     device: str = "auto",
     is_taught: bool = True,
     segment_area: Callable[[shapely.Geometry], object] | None = None,
-) -> Types | None:
+) -> CellTypePredictions | None:
     """Type the nuclei that have no features yet, and give all the types, with what was taught on the slide.
 
     Where no fit of the clicks is kept, as after a new version of the head, they are fitted again. The clicked nuclei
     may lie outside the region, so `segment_area` is first asked to find them in `source`.
     """
-    typing = untaught = type_nuclei(store, source, head, region, device, progress)
+    classifier = untaught = type_nuclei(store, source, head, region, device, progress)
     if not is_taught:
         return stored_types(source, untaught, progress)
-    if not is_blank(lesson := read_lesson(types_lesson_path(store.folder, head)), untaught):
-        if kept := kept_taught(store.folder, untaught, lesson):
-            typing = kept
+    if not is_blank(examples := read_examples(types_examples_path(store.folder, head)), untaught):
+        if kept := saved_taught_layer(store.folder, untaught, examples):
+            classifier = kept
         else:
-            clicked = clicked_area(lesson, store.require_mpp()) & shapely.box(0, 0, store.width, store.height)
+            clicked = clicked_area(examples, store.require_mpp()) & shapely.box(0, 0, store.width, store.height)
             if clicked.area:
                 if segment_area:
                     segment_area(clicked)
                 # Segmenting redoes whole tiles, which may change a few outlines in the region too.
                 type_nuclei(store, source, head, None if region is None else region | clicked, device, progress)
-            if (nuclei := hold_nuclei(source, untaught, progress)) is None:
+            if (nuclei := load_typed_nuclei(source, untaught, progress)) is None:
                 return None
-            taught = teach_types(nuclei, untaught, lesson)
-            typing = taught.typing
+            taught = teach_types(nuclei, untaught, examples)
+            classifier = taught.classifier
             if taught.idle and not segment_area:  # The clicked nuclei may be still to come, so this fit is not kept.
-                return stored_types(source, typing, progress)
-        keep_taught(store.folder, untaught, lesson, typing)
-    keep_typing(source, typing)
-    return stored_types(source, typing, progress)
+                return stored_types(source, classifier, progress)
+        save_taught_layer(store.folder, untaught, examples, classifier)
+    keep_classifier(source, classifier)
+    return stored_types(source, classifier, progress)
 
 
 def type_nuclei(
@@ -94,23 +99,23 @@ def type_nuclei(
     region: shapely.Geometry | None = None,
     device: str = "auto",
     progress: Progress = SILENT,
-) -> Typing:
+) -> CellTypeClassifier:
     """Store the features of the nuclei that have none, and give the head's own layer, which turns them into types."""
     loaded = load_types_head(head)
     require_detail(store.slide, loaded.card.tokens.mpp, "cell types need")
-    typing = typing_of(loaded, head.stem)
-    stored = StoredFeatures(source, typing)
-    last = last_typing(source)
+    classifier = classifier_of(loaded, head.stem)
+    stored = StoredFeatures(source, classifier)
+    last = last_classifier(source)
     if last is None or (last.head, last.head_sha256) != (
-        typing.head,
-        typing.head_sha256,
+        classifier.head,
+        classifier.head_sha256,
     ):  # Otherwise it may be taught.
-        keep_typing(source, typing)
-    keep_head(source, typing)
+        keep_classifier(source, classifier)
+    keep_head(source, classifier)
     with folder_lock(stored.folder, progress):
         tiles = stored.lacking(region, progress) if stored.exists() else tiles_in(source, region)
         if not tiles:
-            return typing
+            return classifier
         slide, reader = store.slide, warm_reader(loaded, device, progress)
         progress.stage(TYPING, 0, len(tiles))
 
@@ -127,7 +132,7 @@ def type_nuclei(
                 if len(keys):
                     stored.put(tile, keys, features)
                 progress.stage(TYPING, done, len(tiles))
-    return typing
+    return classifier
 
 
 def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "TokenReader":

@@ -9,14 +9,14 @@ import numpy as np
 from pydantic import BaseModel
 
 from napari_pluto.analysis.cell_types.heads import IHC, MOSTLY_H_AND_E
-from napari_pluto.analysis.cell_types.teach import TaughtTypes, first_lesson, hold_nuclei, teach_types
-from napari_pluto.analysis.teach.examples import Lesson
+from napari_pluto.analysis.cell_types.teach import TaughtTypes, load_typed_nuclei, starting_examples, teach_types
+from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.analysis.teach.head import new_head_path
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.heads.cell_types import H_AND_E, TypesCard, TypesHead, load_types_head, save_types_head
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.nuclei.cell_types import Typing
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier
 from napari_pluto.storage.nuclei.columns import Source
 from napari_pluto.versioned import read_versioned, write_versioned
 
@@ -29,26 +29,28 @@ class _FittedLayer(BaseModel):
     format_version: Literal[1] = 1
     head_digest: str
     clicks_digest: str
-    layer: Typing
+    layer: CellTypeClassifier
 
 
-def types_lesson_path(folder: Path, head: Path) -> Path:
+def types_examples_path(folder: Path, head: Path) -> Path:
     """Each head has its own clicks. They go by its name, so a new version of the head takes them over."""
     return _named(folder, head.stem, ".json")
 
 
-def is_blank(lesson: Lesson, head: Typing) -> bool:
-    return not lesson.classes or lesson == first_lesson(head)
+def is_blank(examples: TrainingExamples, head: CellTypeClassifier) -> bool:
+    return not examples.classes or examples == starting_examples(head)
 
 
-def keep_taught(folder: Path, head: Typing, lesson: Lesson, taught: Typing) -> None:
-    fitted = _FittedLayer(head_digest=digest_of(head), clicks_digest=digest_of(lesson), layer=taught)
+def save_taught_layer(
+    folder: Path, head: CellTypeClassifier, examples: TrainingExamples, taught: CellTypeClassifier
+) -> None:
+    fitted = _FittedLayer(head_digest=digest_of(head), clicks_digest=digest_of(examples), layer=taught)
     write_versioned(_named(folder, head.head, ".layer.json"), fitted, indent=None)
 
 
-def kept_taught(folder: Path, head: Typing, lesson: Lesson) -> Typing | None:
+def saved_taught_layer(folder: Path, head: CellTypeClassifier, examples: TrainingExamples) -> CellTypeClassifier | None:
     """The layer that was fitted to exactly these clicks on this version of the head, if any."""
-    head_digest, clicks_digest = digest_of(head), digest_of(lesson)
+    head_digest, clicks_digest = digest_of(head), digest_of(examples)
     with suppress(PlutoError):  # If it is missing or damaged, the clicks are fitted again.
         fitted = read_versioned(_named(folder, head.head, ".layer.json"), _FittedLayer, FORMAT_VERSION, "")
         if (fitted.head_digest, fitted.clicks_digest) == (head_digest, clicks_digest):
@@ -57,26 +59,28 @@ def kept_taught(folder: Path, head: Typing, lesson: Lesson) -> Typing | None:
     name = f"facts-v1/taught-{head_digest}/{clicks_digest}.json"
     for path in [*sorted(folder.glob(f"*/{name}")), folder / name]:
         with suppress(OSError, ValueError):
-            return Typing.model_validate_json(path.read_bytes())
+            return CellTypeClassifier.model_validate_json(path.read_bytes())
     return None
 
 
-def typing_after(folder: Path, source: Source, head: Typing, lesson: Lesson, progress: Progress = SILENT) -> Typing:
+def taught_classifier(
+    folder: Path, source: Source, head: CellTypeClassifier, examples: TrainingExamples, progress: Progress = SILENT
+) -> CellTypeClassifier:
     """The head with what the clicks have taught it. If no fit is kept, it is fitted to the stored features."""
-    if is_blank(lesson, head):
+    if is_blank(examples, head):
         return head
-    if kept := kept_taught(folder, head, lesson):
+    if kept := saved_taught_layer(folder, head, examples):
         return kept
-    if (nuclei := hold_nuclei(source, head, progress)) is None:
+    if (nuclei := load_typed_nuclei(source, head, progress)) is None:
         return head
-    taught = teach_types(nuclei, head, lesson)
+    taught = teach_types(nuclei, head, examples)
     if not taught.idle:  # Otherwise some of the clicked nuclei may be still to come.
         with suppress(OSError):  # Results can be looked at where they cannot be written.
-            keep_taught(folder, head, lesson, taught.typing)
-    return taught.typing
+            save_taught_layer(folder, head, examples, taught.classifier)
+    return taught.classifier
 
 
-def digest_of(record: Typing | Lesson) -> str:
+def digest_of(record: CellTypeClassifier | TrainingExamples) -> str:
     return hashlib.sha256(record.model_dump_json().encode()).hexdigest()[:12]
 
 
@@ -88,17 +92,17 @@ def save_taught_types(
     name: str, meant_for: str, start: Path, slide_path: Path, taught: TaughtTypes, is_ihc: bool
 ) -> Path:
     """The new head has exactly the layer that typed the slide, and shares its features with the one it started from."""
-    head, typing = load_types_head(start), taught.typing
+    head, classifier = load_types_head(start), taught.classifier
     slide = slide_path.name.encode(errors="replace").decode()
     marked = ", ".join(f"{each} {count:,}" for each, count in taught.marked.items())
     credit = DataCredit(name=slide, credit="the user", licence="unstated", images=1, labels=f"Clicked nuclei: {marked}")
     purpose = f" For {' '.join(meant_for.split())}." if meant_for.strip() else ""
-    ihc_stain = MOSTLY_H_AND_E if typing.is_from_h_and_e else IHC
+    ihc_stain = MOSTLY_H_AND_E if classifier.is_from_h_and_e else IHC
     card = TypesCard(
-        description=f"Taught by example on {typing.clicks:,} nuclei of {slide}, starting from {typing.head}.{purpose}",
-        classes=typing.names,
-        tumour=typing.tumour,
-        colours=dict(zip(typing.names, typing.colours, strict=True)),
+        description=f"Taught by example on {classifier.clicks:,} nuclei of {slide}, starting from {classifier.head}.{purpose}",
+        classes=classifier.names,
+        tumour=classifier.tumour,
+        colours=dict(zip(classifier.names, classifier.colours, strict=True)),
         stain=ihc_stain if is_ihc else H_AND_E,
         tokens=head.card.tokens,
         backbone=head.card.backbone,
@@ -106,6 +110,6 @@ def save_taught_types(
         licence=head.card.licence,
         limits="Taught on few nuclei, and not validated. Check its types on every other slide.",
     )
-    layer = {"weight": np.array(typing.weight, np.float32), "bias": np.array(typing.bias, np.float32)}
+    layer = {"weight": np.array(classifier.weight, np.float32), "bias": np.array(classifier.bias, np.float32)}
     save_types_head(path := new_head_path(name), TypesHead(card, head.weights | layer))
     return path

@@ -7,12 +7,12 @@ import numpy as np
 import shapely
 from threadpoolctl import threadpool_limits
 
-from napari_pluto.analysis.teach.examples import Drawing, Lesson, TaughtClass
+from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.models.heads.linear_fit import fit_linear
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.nuclei.cell_types import Features, StoredFeatures, Typing
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, Features, StoredFeatures
 from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, Keys, Source, find_keys, keys_of
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 
@@ -31,7 +31,7 @@ _PENALTY, _FIT_STEPS = 0.5, 50
 
 
 @dataclass(frozen=True, eq=False)
-class HeldNuclei:
+class NucleiInMemory:
     """All of a slide's nuclei that have features, in memory."""
 
     keys: Keys
@@ -60,25 +60,28 @@ class HeldNuclei:
         return self._under[drawing]
 
 
-def hold_nuclei(source: Source, typing: Typing, progress: Progress = SILENT) -> HeldNuclei | None:
-    if not (batches := list(StoredFeatures(source, typing).batches(progress))):
+def load_typed_nuclei(
+    source: Source, classifier: CellTypeClassifier, progress: Progress = SILENT
+) -> NucleiInMemory | None:
+    if not (batches := list(StoredFeatures(source, classifier).batches(progress))):
         return None
     _, keys, features = zip(*batches, strict=True)
     places = []
     for tile in [*source.tiles(), None]:
         progress.check()
         objects = NO_OBJECTS if tile is None else source.read_columns(tile, KEY_COLUMNS)
-        places.append((keys_of(objects), _places(objects, source.cells.mpp)))
+        places.append((keys_of(objects), _places(objects, source.density_grid.mpp)))
     known, found = map(np.concatenate, zip(*places, strict=True))
     joined = np.concatenate(keys)
     x, y, reach = np.vstack([found, np.full((1, 3), np.nan, np.float32)])[find_keys(known, joined)].T.copy()
-    return HeldNuclei(joined, np.concatenate(features), x, y, reach)
+    return NucleiInMemory(joined, np.concatenate(features), x, y, reach)
 
 
-def clicked_area(lesson: Lesson, mpp: float) -> shapely.Geometry:
+def clicked_area(training_examples: TrainingExamples, mpp: float) -> shapely.Geometry:
     """An area that holds the centre of every nucleus that the drawings can be on."""
     shapes = [
-        shapely.union(drawing.line().buffer(_AROUND_CLICKS_UM / mpp), drawing.inside()) for drawing in lesson.drawings
+        shapely.union(drawing.line().buffer(_AROUND_CLICKS_UM / mpp), drawing.inside())
+        for drawing in training_examples.drawings
     ]
     return shapely.union_all([shapely.Polygon(), *shapes])
 
@@ -88,18 +91,18 @@ def _places(objects: Objects, mpp: float) -> Floats:
     return np.column_stack([objects.centres, (radii_um + _REACH_UM) / mpp]).astype(np.float32)
 
 
-def first_lesson(head: Typing) -> Lesson:
+def starting_examples(head: CellTypeClassifier) -> TrainingExamples:
     """The head's own types, and no clicks."""
     classes = (
         TaughtClass(name=name, colour=f"#{bytes(colour).hex()}", stands_for=name, is_tumour=name == head.tumour)
         for name, colour in zip(head.names, head.colours, strict=True)
     )
-    return Lesson(classes=tuple(classes), drawings=())
+    return TrainingExamples(classes=tuple(classes), drawings=())
 
 
 @dataclass(frozen=True)
 class TaughtTypes:
-    typing: Typing
+    classifier: CellTypeClassifier
     """Of the types that the head knows, or that have clicks. If there are none, the head's."""
     marked: Counter[str]
     """How many nuclei each type was given."""
@@ -107,14 +110,17 @@ class TaughtTypes:
     """The drawings that are on no nucleus."""
 
 
-def teach_types(nuclei: HeldNuclei, head: Typing, lesson: Lesson) -> TaughtTypes:
-    under, owners = [nuclei.under(drawing) for drawing in lesson.drawings], np.full(len(nuclei.keys), -1, np.int8)
+def teach_types(nuclei: NucleiInMemory, head: CellTypeClassifier, training_examples: TrainingExamples) -> TaughtTypes:
+    under, owners = (
+        [nuclei.under(drawing) for drawing in training_examples.drawings],
+        np.full(len(nuclei.keys), -1, np.int8),
+    )
     # A nucleus under several drawings goes to the one with the fewest, or else the latest.
     for at in sorted(range(len(under)), key=lambda at: -len(under[at])):
-        owners[under[at]] = lesson.drawings[at].owner
+        owners[under[at]] = training_examples.drawings[at].owner
     rows = np.flatnonzero(owners >= 0)
     rows = rows[np.unique(nuclei.keys[rows], return_index=True)[1]]
-    clicked = {each: rows[owners[rows] == at] for at, each in enumerate(lesson.classes)}
+    clicked = {each: rows[owners[rows] == at] for at, each in enumerate(training_examples.classes)}
     clicked = {each: some for each, some in clicked.items() if len(some) or each.stands_for in head.names}
     marked = Counter({each.name: len(some) for each, some in clicked.items()})
     idle = tuple(at for at, some in enumerate(under) if not len(some))
@@ -134,18 +140,22 @@ def teach_types(nuclei: HeldNuclei, head: Typing, lesson: Lesson) -> TaughtTypes
         "tumour": tumour,
         "is_from_h_and_e": head.is_from_h_and_e and (len(learnt) < 2 or tumour not in ("", *learnt)),
     }
-    typing = Typing.model_validate(head.model_dump() | changes | {name: each.tolist() for name, each in layer.items()})
-    return TaughtTypes(typing, marked, idle)
+    classifier = CellTypeClassifier.model_validate(
+        head.model_dump() | changes | {name: each.tolist() for name, each in layer.items()}
+    )
+    return TaughtTypes(classifier, marked, idle)
 
 
-def _inherited_layer(head: Typing, classes: list[TaughtClass]) -> Weights:
+def _inherited_layer(head: CellTypeClassifier, classes: list[TaughtClass]) -> Weights:
     """A new type starts as the mean of the head's."""
     rows = [(*head.names, each.stands_for).index(each.stands_for) for each in classes]
     layer = {"weight": np.array(head.weight), "bias": np.array(head.bias)}
     return {name: np.concatenate([array, array.mean(axis=0, keepdims=True)])[rows] for name, array in layer.items()}
 
 
-def _fitted_layer(nuclei: HeldNuclei, head: Typing, clicked: dict[TaughtClass, Labels], start: Weights) -> Weights:
+def _fitted_layer(
+    nuclei: NucleiInMemory, head: CellTypeClassifier, clicked: dict[TaughtClass, Labels], start: Weights
+) -> Weights:
     """A type that the head knows but that has few clicks would vanish, so nuclei of that type stand in for them."""
     # A head's features come in order of use, its own answers first.
     importance = np.arange(1, nuclei.features.shape[1] + 1, dtype=np.float32).clip(min=3) ** -_DECAY
@@ -169,7 +179,7 @@ def _fitted_layer(nuclei: HeldNuclei, head: Typing, clicked: dict[TaughtClass, L
     return fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
 
 
-def _predicted_as(head: Typing, name: str, features: Features) -> Features:
+def _predicted_as(head: CellTypeClassifier, name: str, features: Features) -> Features:
     return features[np.array(head.names)[head.codes(features)] == name]
 
 

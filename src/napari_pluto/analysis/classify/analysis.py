@@ -12,7 +12,7 @@ from napari_pluto.analysis.classify.apply import ONLY_A_REGION, apply_head, load
 from napari_pluto.analysis.classify.released import released_classification, released_heads
 from napari_pluto.analysis.contract import Export, Table
 from napari_pluto.analysis.embed.analysis import Embed, TileArea
-from napari_pluto.analysis.embed.plan import doubts
+from napari_pluto.analysis.embed.plan import embedding_warnings
 from napari_pluto.analysis.options import HeadFile
 from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import ModelError, PlutoError
@@ -95,7 +95,7 @@ class Classify(TileArea[Classification]):
         result = replace(apply_head(embeddings, classifier, progress), head_name=_name(head), head_digest=digest)
         if result.prediction and self.is_partial:
             result = replace(result, warnings=(*result.warnings, ONLY_A_REGION))
-        already_given = [] if embed.is_imported else doubts(embeddings.origin, len(embeddings) > 0)
+        already_given = [] if embed.is_imported else embedding_warnings(embeddings.origin, len(embeddings) > 0)
         for text in result.warnings:
             if text not in already_given:
                 progress.warn(text)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_pluto.analysis.embed.plan import doubts, has_settings, identity_of
+from napari_pluto.analysis.embed.plan import embedding_warnings, has_settings, identity_of
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.geometry import SAME_SCALE
@@ -50,7 +50,7 @@ def apply_head(embeddings: Embeddings, head: Classifier, progress: Progress = SI
     elif count:
         bag = predict_bag(head, batches())
         values, probabilities = bag.contributions, bag.probabilities
-    warnings = [*doubts(embeddings.origin, count > 0), *_scale_warnings(embeddings, card)]
+    warnings = [*embedding_warnings(embeddings.origin, count > 0), *_scale_warnings(embeddings, card)]
     if count and (share := sum(unfamiliar_counts) / count) >= UNFAMILIAR_SHARE:
         purpose = f"It is for {card.tissue.rstrip('.')}, and its" if card.tissue else "Its"
         warnings.append(

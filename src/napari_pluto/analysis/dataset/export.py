@@ -22,7 +22,7 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.datasets.folder import NextState, changing
+from napari_pluto.storage.datasets.folder import PendingDataset, changing
 from napari_pluto.storage.datasets.manifest import DatasetKind, DatasetManifest, ImageOrigin, SlideOrigin
 from napari_pluto.wording import option
 
@@ -119,7 +119,7 @@ def _has_work(store: SlideStore) -> bool:
 
 @dataclass(frozen=True)
 class _Export:
-    state: NextState
+    state: PendingDataset
     project: Project
     tiling: Tiling
     progress: Progress

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from napari_pluto.locations import path_of_uri
-from napari_pluto.storage.datasets.folder import NextState
+from napari_pluto.storage.datasets.folder import PendingDataset
 from napari_pluto.storage.datasets.manifest import DatasetManifest
 from napari_pluto.tables import inert
 
@@ -16,7 +16,7 @@ TILE_TABLE = "files.csv"
 _Rows = list[Sequence[object]]
 
 
-def write_tables(state: NextState) -> None:
+def write_tables(state: PendingDataset) -> None:
     if state.manifest.kind == "tiles":
         state.write(TILE_TABLE, partial(_write, _tile_rows(state.manifest)))
     elif state.manifest.kind == "mil":

@@ -11,14 +11,14 @@ import shapely
 from napari_pluto.analysis.contract import Analysis, Export, Result
 from napari_pluto.analysis.embed import encoding
 from napari_pluto.analysis.embed.importing import ImportHints, import_embeddings, imported_embeddings, read_for_slide
-from napari_pluto.analysis.embed.listing import stored_on
+from napari_pluto.analysis.embed.listing import list_embeddings
 from napari_pluto.analysis.embed.plan import (
-    EmbedJob,
-    cell_grid_for,
-    doubts,
+    EmbeddingPlan,
+    embedding_warnings,
     existing_store,
     plan_embedding,
-    region_cells,
+    region_tiles,
+    tile_grid_for,
 )
 from napari_pluto.analysis.options import TRANSIENT, Shape
 from napari_pluto.analysis.tissue.finding import tissue_inputs
@@ -93,7 +93,7 @@ class Embed(TileArea[Embeddings]):
     @classmethod
     def found_in(cls, store: SlideStore) -> list[Self]:
         """A slide has one export of its embeddings, so this gives only the likeliest."""
-        return [cls.from_settings(each.settings) for each in stored_on(store)[0] if each.is_whole][:1]
+        return [cls.from_settings(each.settings) for each in list_embeddings(store)[0] if each.is_whole][:1]
 
     @property
     def embedding(self) -> EmbeddingSettings:
@@ -109,9 +109,9 @@ class Embed(TileArea[Embeddings]):
 
     def check(self, slide: Slide) -> None:
         if not self.is_imported:
-            grid = cell_grid_for(slide, self.embedding)
+            grid = tile_grid_for(slide, self.embedding)
             if (region := as_region(self.region, slide)) is not None:
-                region_cells(slide, grid, region)
+                region_tiles(slide, grid, region)
 
     def prepare(self) -> None:
         if self.embedding.backbone in BUILT_IN:  # Any other was fetched to learn its identity.
@@ -139,7 +139,7 @@ class Embed(TileArea[Embeddings]):
                 )
             return found
         job = self.plan(store, progress)
-        for text in doubts(job.store.manifest.origin, bool(job.wanted.any())):
+        for text in embedding_warnings(job.store.manifest.origin, bool(job.wanted.any())):
             progress.warn(text)
         return encoding.embed_missing(store, job, self.embedding, self.device, progress)
 
@@ -161,9 +161,9 @@ class Embed(TileArea[Embeddings]):
         job = self.plan(store, progress, embeddings)
         return job.finished(), int(job.wanted.sum())
 
-    def plan(self, store: SlideStore, progress: Progress, embeddings: EmbeddingStore | None = None) -> EmbedJob:
+    def plan(self, store: SlideStore, progress: Progress, embeddings: EmbeddingStore | None = None) -> EmbeddingPlan:
         job = plan_embedding(store, self.embedding, self._shape(store), self.tissue_only, progress, embeddings)
-        return job if self.within is None else replace(job, wanted=job.wanted & job.grid.cells_in(self.within))
+        return job if self.within is None else replace(job, wanted=job.wanted & job.grid.squares_in(self.within))
 
     def summary(self, result: Embeddings) -> Mapping[str, int | float]:
         return {"tiles": len(result)}

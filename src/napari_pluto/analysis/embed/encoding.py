@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_pluto.analysis.embed.plan import EmbedJob
+from napari_pluto.analysis.embed.plan import EmbeddingPlan
 from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import Check, ModelError, PlutoError
@@ -33,7 +33,7 @@ _loaded: dict[tuple[EmbeddingSettings, str, str], "Encoder"] = {}
 
 
 def embed_missing(
-    slide_store: SlideStore, job: EmbedJob, settings: EmbeddingSettings, device: str, progress: Progress
+    slide_store: SlideStore, job: EmbeddingPlan, settings: EmbeddingSettings, device: str, progress: Progress
 ) -> Embeddings:
     """Embed and store the tiles that are missing, and return all that are wanted."""
     if job.store.exists and (found := job.result()) is not None:
@@ -65,7 +65,7 @@ def embed_missing(
 
 
 def _batches(
-    slide: Slide, job: EmbedJob, missing: Mask, encoder: "Encoder", check: Check
+    slide: Slide, job: EmbeddingPlan, missing: Mask, encoder: "Encoder", check: Check
 ) -> Generator[tuple[Places, Features], None, None]:
     """A resumed run uses the same reads, batches and threads as an unbroken one, so that it gives the same numbers."""
     # Embeddings must not depend on whether the viewer has built an overview.

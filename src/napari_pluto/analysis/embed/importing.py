@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from napari_pluto.analysis.embed.plan import cell_grid_for, native_store, on_slide
+from napari_pluto.analysis.embed.plan import native_store, on_slide, tile_grid_for
 from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
@@ -112,7 +112,7 @@ def import_embeddings(store: SlideStore, path: Path, hints: ImportHints, progres
 
 def _join(slide: SlideStore, found: Embeddings, progress: Progress) -> Embeddings:
     settings = EmbeddingSettings(**found.origin.settings)
-    grid = cell_grid_for(slide, settings)
+    grid = tile_grid_for(slide, settings)
     places = grid.places(found.tiles.corners)
     is_on_grid = np.allclose(grid.corners(places), found.tiles.corners, rtol=0, atol=1e-3)
     if not is_on_grid or (places < 0).any() or (places >= grid.shape[::-1]).any():
@@ -123,8 +123,8 @@ def _join(slide: SlideStore, found: Embeddings, progress: Progress) -> Embedding
         stored = store.embeddings()
         if len(stored) and stored.width != found.width:
             raise PlutoError(f"The features of {slide.path.name} were changed since their export. Export them again.")
-        cells, firsts = np.unique(places @ [1, grid.shape[1]], return_index=True)
-        new = firsts[~np.isin(cells, grid.places(stored.tiles.corners) @ [1, grid.shape[1]])]
+        squares, firsts = np.unique(places @ [1, grid.shape[1]], return_index=True)
+        new = firsts[~np.isin(squares, grid.places(stored.tiles.corners) @ [1, grid.shape[1]])]
         _copy(found.subset(new), store.cut_to(len(stored)), progress)
     return found
 

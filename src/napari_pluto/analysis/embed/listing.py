@@ -15,7 +15,7 @@ from napari_pluto.storage.embeddings.store import list_embedding_stores
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
+class StoredEmbeddings:
     embeddings: Embeddings
     settings: EmbeddingSettings
     is_whole: bool
@@ -30,7 +30,7 @@ class Stored:
         return self.embeddings.source == other.source and np.array_equal(self.embeddings.rows, other.rows)
 
 
-def stored_on(store: SlideStore, progress: Progress = SILENT) -> tuple[list[Stored], list[str]]:
+def list_embeddings(store: SlideStore, progress: Progress = SILENT) -> tuple[list[StoredEmbeddings], list[str]]:
     """A slide's embeddings, and a message for each damaged store.
 
     Complete ones come first, then those without a head's own stride, then the newest.
@@ -45,17 +45,17 @@ def stored_on(store: SlideStore, progress: Progress = SILENT) -> tuple[list[Stor
     return sorted(found, key=lambda each: (not each.is_whole, each.settings.stride != each.settings.tile_size)), faults
 
 
-def _read(store: SlideStore, origin: Origin, progress: Progress) -> Stored | None:
+def _read(store: SlideStore, origin: Origin, progress: Progress) -> StoredEmbeddings | None:
     settings = EmbeddingSettings(**origin.settings)
     if origin.is_imported:
         imported = imported_embeddings(store, origin.backbone_identity)
-        return Stored(imported, settings, is_whole=True) if imported else None
+        return StoredEmbeddings(imported, settings, is_whole=True) if imported else None
     if origin.mpp != store.mpp:
         return None
     embeddings = native_store(store, settings, origin.backbone_identity)
     job = plan_embedding(store, settings, progress=progress, embeddings=embeddings)
     found = job.finished()
-    return Stored(found, settings, is_whole=len(found) >= int(np.count_nonzero(job.wanted)))
+    return StoredEmbeddings(found, settings, is_whole=len(found) >= int(np.count_nonzero(job.wanted)))
 
 
 def with_progress(embeddings: Embeddings, progress: Progress) -> Embeddings:

@@ -15,12 +15,12 @@ from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.slide.embedding_grid import CellGrid, Places
+from napari_pluto.slide.embedding_grid import EmbeddingGrid, Places
 from napari_pluto.slide.slide import Slide, level_for
 from napari_pluto.slide.tiling import snapped
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Embeddings, Origin
 from napari_pluto.storage.embeddings.store import EmbeddingStore, embedding_store_for, list_embedding_stores
-from napari_pluto.storage.embeddings.tiles import MAX_CELLS, Tiles
+from napari_pluto.storage.embeddings.tiles import MAX_SQUARES, Tiles
 from napari_pluto.wording import option
 
 _BLURRED_FROM = 1.5
@@ -32,8 +32,8 @@ _SOURCE_PIXELS = 4096
 
 
 @dataclass(frozen=True, eq=False)
-class EmbedJob:
-    grid: CellGrid
+class EmbeddingPlan:
+    grid: EmbeddingGrid
     store: EmbeddingStore
     wanted: Mask
     """(rows, columns) of the grid."""
@@ -65,7 +65,7 @@ class EmbedJob:
         for top in range(0, len(missing), side):
             for left in np.unique(np.flatnonzero(missing[top : top + side].any(axis=0)) // side) * side:
                 square = np.s_[top : top + side, left : left + side]
-                wanted, to_do = (np.argwhere(cells[square])[:, ::-1] for cells in (self.wanted, missing))
+                wanted, to_do = (np.argwhere(squares[square])[:, ::-1] for squares in (self.wanted, missing))
                 yield wanted + np.array([left, top]), to_do + np.array([left, top])
 
 
@@ -76,39 +76,39 @@ def plan_embedding(
     tissue_only: bool = True,
     progress: Progress = SILENT,
     embeddings: EmbeddingStore | None = None,
-) -> EmbedJob:
+) -> EmbeddingPlan:
     """Plan for a region's tiles, or else the tissue's, or else all. `embeddings` is their store, if that is known."""
-    grid = cell_grid_for(store, settings)
+    grid = tile_grid_for(store, settings)
     embeddings = embeddings or native_store(store, settings, backbone_identity(settings.backbone))
     if region is not None:
-        wanted = region_cells(store, grid, region)
+        wanted = region_tiles(store, grid, region)
     elif tissue_only:
-        wanted = grid.cells_on(find_tissue(store, progress).mask)
+        wanted = grid.squares_on(find_tissue(store, progress).mask)
     else:
         wanted = np.ones(grid.shape, bool)
-    return EmbedJob(grid, embeddings, wanted)
+    return EmbeddingPlan(grid, embeddings, wanted)
 
 
-def region_cells(slide: Slide | SlideStore, grid: CellGrid, region: shapely.Geometry) -> Mask:
-    if not (cells := grid.cells_in(region)).any():
+def region_tiles(slide: Slide | SlideStore, grid: EmbeddingGrid, region: shapely.Geometry) -> Mask:
+    if not (squares := grid.squares_in(region)).any():
         raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
-    return cells
+    return squares
 
 
-def cell_grid_for(slide: Slide | SlideStore, settings: EmbeddingSettings) -> CellGrid:
+def tile_grid_for(slide: Slide | SlideStore, settings: EmbeddingSettings) -> EmbeddingGrid:
     require_detail(slide, settings.tile_mpp, f"tiles at {settings.tile_mpp:g} need")
     scale = snapped(settings.tile_mpp / slide.require_mpp())
-    grid = CellGrid(slide.width, slide.height, scale, settings.tile_size, settings.stride)
-    if math.prod(grid.shape) > MAX_CELLS:
+    grid = EmbeddingGrid(slide.width, slide.height, scale, settings.tile_size, settings.stride)
+    if math.prod(grid.shape) > MAX_SQUARES:
         raise PlutoError(
-            f"{slide.path.name} would have over {MAX_CELLS:,} tiles. Check its mpp, or give larger or coarser tiles."
+            f"{slide.path.name} would have over {MAX_SQUARES:,} tiles. Check its mpp, or give larger or coarser tiles."
         )
     return grid
 
 
 def native_store(store: SlideStore, settings: EmbeddingSettings, identity: str) -> EmbeddingStore:
     """Where the embeddings that are made here with these settings and weights are stored, or will be."""
-    grid = cell_grid_for(store, settings)
+    grid = tile_grid_for(store, settings)
     origin = on_slide(Origin(settings=settings.model_dump(), backbone_identity=identity), store)
     found = embedding_store_for(store.folder, origin, grid.side, grid.step)
     if not found.exists:
@@ -159,7 +159,7 @@ def on_slide(origin: Origin, store: SlideStore) -> Origin:
     return origin.model_copy(update=fields)
 
 
-def doubts(origin: Origin, has_tiles: bool) -> list[str]:
+def embedding_warnings(origin: Origin, has_tiles: bool) -> list[str]:
     """The warnings that go with a slide's embeddings."""
     name, mpp, tile_mpp = origin.slide_name or "the slide", origin.mpp, origin.settings.get("tile_mpp")
     if not has_tiles:

@@ -38,11 +38,11 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.regions import read_named_regions
 from napari_pluto.storage.corrections.corrections import NamedRegion
-from napari_pluto.storage.nuclei.cell_types import last_typing
-from napari_pluto.storage.nuclei.columns import Facts
+from napari_pluto.storage.nuclei.cell_types import last_classifier
+from napari_pluto.storage.nuclei.columns import ObjectFeatures
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, read_settings, write_settings
 from napari_pluto.storage.nuclei.stains import Stains
-from napari_pluto.storage.nuclei.table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, NucleusTable
 from napari_pluto.storage.objects.store import open_store, stores_of
 from napari_pluto.storage.segmentation.export import FORMATS
 from napari_pluto.storage.segmentation.segmentation import Segmentation
@@ -116,8 +116,8 @@ class Score(Analysis[Scoring]):
     @classmethod
     def found_in(cls, store: SlideStore) -> list[Self]:
         for outlines in stores_of(store.folder):
-            if Facts(outlines, MEASUREMENTS).exists():
-                made, last = outlines.manifest, last_typing(outlines)
+            if ObjectFeatures(outlines, MEASUREMENTS_FOLDER).exists():
+                made, last = outlines.manifest, last_classifier(outlines)
                 types = _named_head(store, last.head) if last else "none"
                 return [cls(head=_named_head(store, made.head_name), quality=made.quality, types=types)]
         return []
@@ -212,7 +212,7 @@ class Score(Analysis[Scoring]):
     def stored(self, store: SlideStore, progress: Progress) -> Scoring | None:
         regions = self.regions_for(store)
         found = self._segment(area_to_segment(store, regions)).stored(store, progress)
-        if found is None or not Facts(found.source, MEASUREMENTS).exists():
+        if found is None or not ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
             return None
         found = _without_holes(found, regions)
         # If the slide's file is away, or the project is read-only, a note counts the nuclei that are not measured.
@@ -277,7 +277,9 @@ class Score(Analysis[Scoring]):
             return choose_types_head(store, self._overridden_settings(store).has_dab, progress)
         return None if self.types == "none" else self.types, ""
 
-    def _load(self, store: SlideStore, found: Segmentation, types: Types | None, progress: Progress) -> Scoring:
+    def _load(
+        self, store: SlideStore, found: Segmentation, types: CellTypePredictions | None, progress: Progress
+    ) -> Scoring:
         scoring = self.count(store, found, NucleusLoader(found.source).load(types, progress), progress)
         return replace(scoring, advice=list(self._advice(store, scoring)))
 

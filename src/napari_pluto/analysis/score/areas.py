@@ -40,7 +40,7 @@ class Area:
     """Of the stored named region, if it is one."""
 
 
-class Coverage(NamedTuple):
+class SearchedArea(NamedTuple):
     searched: shapely.Geometry
     """What a model has segmented, or the user has marked as reviewed."""
     missed: shapely.Geometry
@@ -84,7 +84,7 @@ def left_out_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry, mpp:
     ]
 
 
-def measure_area(region: NamedRegion, extent: shapely.Geometry, coverage: Coverage | None, mpp: float) -> Area:
+def measure_area(region: NamedRegion, extent: shapely.Geometry, coverage: SearchedArea | None, mpp: float) -> Area:
     """`extent` is the part of the region that counts towards its size.
 
     Glass that was not searched counts only once all the region's tissue was, or it would thin out the densities.
@@ -100,7 +100,7 @@ def measure_area(region: NamedRegion, extent: shapely.Geometry, coverage: Covera
     return Area(region.name, region.geometry, area * mm2_a_pixel, missed * mm2_a_pixel, region.id)
 
 
-def coverage_of(tissue: shapely.Geometry, source: Source) -> Coverage | None:
+def coverage_of(tissue: shapely.Geometry, source: Source) -> SearchedArea | None:
     """None where all the nuclei are the user's own."""
     if not (store := store_of(source)):
         return None
@@ -112,7 +112,7 @@ def coverage_of(tissue: shapely.Geometry, source: Source) -> Coverage | None:
         covered = store.covered(tile)
         searched.append(core if covered is None else _polygons_of(covered.intersection(core)))
     everywhere = shapely.union_all([shapely.Polygon(), *searched])
-    shapely.prepare(coverage := Coverage(everywhere, tissue.difference(everywhere) if searched else tissue))
+    shapely.prepare(coverage := SearchedArea(everywhere, tissue.difference(everywhere) if searched else tissue))
     return coverage
 
 

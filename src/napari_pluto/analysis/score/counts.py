@@ -57,7 +57,7 @@ class RegionScore:
         return self.count / self.area_mm2 if self.area_mm2 else None
 
     @property
-    def figure_name(self) -> str:
+    def positivity_name(self) -> str:
         return "Ki-67 index" if self.is_ki67_index else "Percent positive"
 
 

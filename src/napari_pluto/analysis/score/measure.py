@@ -10,9 +10,9 @@ from napari_pluto.geometry import Box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.nuclei.columns import Facts, Source, keys_of, tiles_in
+from napari_pluto.storage.nuclei.columns import ObjectFeatures, Source, keys_of, tiles_in
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF
-from napari_pluto.storage.nuclei.table import ABSORBANCE_COLUMNS, MEASUREMENTS
+from napari_pluto.storage.nuclei.table import ABSORBANCE_COLUMNS, MEASUREMENTS_FOLDER
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.rings import fill, rings_of
 from napari_pluto.storage.objects.shape_measures import measure_shapes
@@ -27,14 +27,16 @@ def measure_nuclei(
     store: SlideStore, source: Source, region: shapely.Geometry | None = None, progress: Progress = SILENT
 ) -> None:
     """Store the measurements of the nuclei that have none. If all have them, the slide is not opened."""
-    facts, mpp = Facts(source, MEASUREMENTS), store.require_mpp()
-    tiles = facts.lacking(region, progress) if facts.exists() else tiles_in(source, region)
+    measurements, mpp = ObjectFeatures(source, MEASUREMENTS_FOLDER), store.require_mpp()
+    tiles = measurements.lacking(region, progress) if measurements.exists() else tiles_in(source, region)
     for done, tile in enumerate(tiles):
         progress.stage(MEASURING, done, len(tiles))
-        if len(objects := facts.missing(tile, region)):
+        if len(objects := measurements.missing(tile, region)):
             columns = measure_shapes(objects.polygons(), mpp)
             columns.update(zip(ABSORBANCE_COLUMNS, mean_absorbance(store.slide, objects), strict=True))
-            facts.add(tile, keys_of(objects), {name: values.astype(np.float32) for name, values in columns.items()})
+            measurements.add(
+                tile, keys_of(objects), {name: values.astype(np.float32) for name, values in columns.items()}
+            )
     progress.stage(MEASURING, len(tiles), len(tiles))
 
 

@@ -22,7 +22,7 @@ from napari_pluto.analysis.segment.plan import (
     SegmentationPlan,
     grid_for,
     missing_tiles,
-    plan_job,
+    plan_segmentation,
     sole_writer,
     tissue_region,
 )
@@ -41,7 +41,7 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.regions import as_region
-from napari_pluto.storage.objects.store import Store
+from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.segmentation.export import FORMATS
 from napari_pluto.storage.segmentation.gland_measures import NucleusCounter, fullest_nuclei
 from napari_pluto.storage.segmentation.segmentation import Segmentation
@@ -174,7 +174,7 @@ class Segment(Analysis[Segmentation]):
 
     def run(self, store: SlideStore, progress: Progress) -> Segmentation:
         head, quality = _existing(self.head_for(store)), self.quality_for(store)
-        plan = plan_job(
+        plan = plan_segmentation(
             store,
             head,
             self._given_region(store),
@@ -282,7 +282,7 @@ class Segment(Analysis[Segmentation]):
                     progress.stored(folder, tile)
                     progress.stage(SEGMENTING, done, total)
 
-    def _result(self, store: SlideStore, objects: Store, area: shapely.Geometry | None) -> Segmentation:
+    def _result(self, store: SlideStore, objects: ObjectStore, area: shapely.Geometry | None) -> Segmentation:
         found = Segmentation(objects, area, is_corrected=self.is_corrected)
         if not self._is_for_tissue:
             return found

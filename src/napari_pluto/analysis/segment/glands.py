@@ -23,7 +23,7 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, TileIndex
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.outlines import DECIMALS, Polygons, trace_with_ids
-from napari_pluto.storage.objects.store import Part, Store
+from napari_pluto.storage.objects.store import ObjectStore, StoredTile
 
 if TYPE_CHECKING:
     from napari_pluto.models.instances.segmenter import Segmenter
@@ -50,7 +50,7 @@ class _Gland(NamedTuple):
 class GlandFinder:
     """Several threads may share one. Given a store for the pieces, it uses bounded memory and searches a tile once."""
 
-    def __init__(self, slide: Slide, grid: TileGrid, segmenter: "Segmenter", kept: Store | None = None) -> None:
+    def __init__(self, slide: Slide, grid: TileGrid, segmenter: "Segmenter", kept: ObjectStore | None = None) -> None:
         self._slide, self._grid, self._segmenter, self._kept = slide, grid, segmenter, kept
         self._locks: dict[TileIndex, threading.Lock] = {}
         self._recent: dict[TileIndex, _Pieces] = {}
@@ -177,7 +177,7 @@ class GlandFinder:
         if objects is None:
             objects = self._search(tile, check)
             if self._kept:
-                self._kept.write(tile, Part(objects, None))
+                self._kept.write(tile, StoredTile(objects, None))
         return _Pieces(objects.polygons(), objects.table["class"].to_pylist())
 
     def _search(self, tile: TileIndex, check: Check) -> Objects:

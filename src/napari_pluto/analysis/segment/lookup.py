@@ -5,23 +5,23 @@ from pathlib import Path
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.runtime.quality import BALANCED
 from napari_pluto.project.store import SlideStore
-from napari_pluto.storage.objects.store import Store, stores_of
+from napari_pluto.storage.objects.store import ObjectStore, stores_of
 
 
-def usable_stores(store: SlideStore) -> list[Store]:
+def usable_stores(store: SlideStore) -> list[ObjectStore]:
     """The slide's stores that were made at its present mpp, with the one that was last used first."""
     return [each for each in stores_of(store.folder) if store.mpp in (None, each.manifest.mpp)]
 
 
-def find_store(store: SlideStore, head: Path, quality: str) -> Store | None:
+def find_store(store: SlideStore, head: Path, quality: str) -> ObjectStore | None:
     """The head's own results, or else the latest of another version of it. Those of `quality` are preferred."""
     # A project keeps a head in a folder that is named after the start of its hash.
     digest = file_digest(head) if head.is_file() else head.parent.name
 
-    def is_own(objects: Store) -> bool:
+    def is_own(objects: ObjectStore) -> bool:
         return objects.manifest.head_sha256.startswith(digest)
 
-    def preference(objects: Store) -> tuple[bool, bool]:
+    def preference(objects: ObjectStore) -> tuple[bool, bool]:
         return (objects.manifest.quality or BALANCED.name) == quality, is_own(objects)
 
     found = [each for each in usable_stores(store) if is_own(each) or _is_named_after(each, head)]
@@ -34,6 +34,6 @@ def has_earlier_version(store: SlideStore, head: Path) -> bool:
     return bool(digests) and file_digest(head) not in digests
 
 
-def _is_named_after(objects: Store, head: Path) -> bool:
+def _is_named_after(objects: ObjectStore, head: Path) -> bool:
     """Version 1 also stored the results of a replaced head under its name with "-v1"."""
     return objects.manifest.head_name in (head.stem, f"{head.stem}-v1")

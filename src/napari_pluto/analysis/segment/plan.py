@@ -20,7 +20,7 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, TileIndex, tile_grid
 from napari_pluto.storage.annotations.regions import merge_regions
-from napari_pluto.storage.objects.store import Manifest, Part, Store, store_in
+from napari_pluto.storage.objects.store import Manifest, ObjectStore, StoredTile, store_in
 
 TILE_SIDE = 960
 """At this size, margins add a fifth to the work, and a tile takes a few hundred megabytes while it is worked on."""
@@ -31,7 +31,7 @@ class Coverage:
     """How much of a region a store covers, tile by tile."""
 
     grid: TileGrid
-    store: Store
+    store: ObjectStore
     region: shapely.Geometry | None
     """It is None for the whole slide, and empty for the tissue of a slide that has none."""
 
@@ -40,14 +40,14 @@ class Coverage:
         share, earlier = self._share(tile), self.store.covered(tile)
         return None if share is None or earlier is None else share.union(earlier)
 
-    def without_area(self, area: shapely.Geometry) -> Iterator[tuple[TileIndex, Part]]:
+    def without_area(self, area: shapely.Geometry) -> Iterator[tuple[TileIndex, StoredTile]]:
         """The stored tiles that reach into an area, each without its objects in that area."""
         for tile in self.grid.plan(area, None):
             covered = self.store.covered(tile)
             covered = self._reach(tile) if covered is None else covered
             if covered.intersection(area).area > 1e-6:
                 covered = covered.difference(area)
-                yield tile, Part(self.store.read(tile).objects.within(covered), covered)
+                yield tile, StoredTile(self.store.read(tile).objects.within(covered), covered)
 
     def _reach(self, tile: TileIndex) -> shapely.Geometry:
         """The core with some slack, since a polygon's centre may lie just outside the core that owns it."""
@@ -85,15 +85,15 @@ class SegmentationPlan(Coverage):
         return balanced(self.slide, self.store.manifest.balance)
 
     @property
-    def gland_pieces(self) -> Store:
+    def gland_pieces(self) -> ObjectStore:
         """Where the parts of glands that each tile sees are kept, to be joined."""
-        return Store(self.store.folder / "pieces", self.store.manifest)
+        return ObjectStore(self.store.folder / "pieces", self.store.manifest)
 
     def without_stored(self) -> "SegmentationPlan":
         return replace(self, tiles=[tile for tile in self.tiles if not self.is_stored(tile)])
 
 
-def missing_tiles(store: Store, region: shapely.Geometry | None) -> list[TileIndex]:
+def missing_tiles(store: ObjectStore, region: shapely.Geometry | None) -> list[TileIndex]:
     """The tiles that a store lacks for a region. This needs neither the slide nor the head."""
     made = store.manifest
     scale = made.tile_width / made.tile_side if made.tile_width else made.head_mpp / made.mpp
@@ -101,7 +101,7 @@ def missing_tiles(store: Store, region: shapely.Geometry | None) -> list[TileInd
     return [tile for tile in coverage.grid.plan(region, None) if not coverage.is_stored(tile)]
 
 
-def plan_job(
+def plan_segmentation(
     store: SlideStore,
     head: Path,
     region: shapely.Geometry | None = None,

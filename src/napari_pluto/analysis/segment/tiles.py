@@ -24,7 +24,7 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, TileIndex
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects, joined
 from napari_pluto.storage.objects.outlines import trace_with_ids
-from napari_pluto.storage.objects.store import Part, Store
+from napari_pluto.storage.objects.store import ObjectStore, StoredTile
 
 if TYPE_CHECKING:
     from napari_pluto.models.instances.segmenter import Segmenter
@@ -35,16 +35,16 @@ _loaded: dict[tuple[Path, str, str, Quality], "Segmenter"] = {}
 
 def segment_planned_tiles(
     plan: SegmentationPlan, segmenter: "Segmenter", check: Check = lambda: None
-) -> Generator[tuple[TileIndex, Part], None, None]:
+) -> Generator[tuple[TileIndex, StoredTile], None, None]:
     """Give each tile's objects in order. They cover all that the stored tile did, so they can replace it.
 
     `check` is called several times a second, from other threads, and may raise to stop.
     """
     find = _finder(plan.balanced_slide, plan.grid, segmenter, plan.gland_pieces)
 
-    def work(task: tuple[TileIndex, shapely.Geometry | None], check: Check) -> tuple[TileIndex, Part]:
+    def work(task: tuple[TileIndex, shapely.Geometry | None], check: Check) -> tuple[TileIndex, StoredTile]:
         tile, covered = task
-        return tile, Part(find(tile, covered, check), covered)
+        return tile, StoredTile(find(tile, covered, check), covered)
 
     # The number of lanes depends on the whole slide, so that a resumed run rounds numbers as the first one did.
     with segmenter.lanes(plan.grid.rows * plan.grid.columns) as lanes:
@@ -53,7 +53,7 @@ def segment_planned_tiles(
 
 def first_glimpse(
     plan: SegmentationPlan, segmenter: "Segmenter", point: tuple[float, float], check: Check = lambda: None
-) -> Part | None:
+) -> StoredTile | None:
     """Some of the first tile's objects near a point, at a fraction of the tile's cost, so that they show at once."""
     if not plan.tiles or plan.store.has(tile := plan.tiles[0]):
         return None
@@ -64,7 +64,7 @@ def first_glimpse(
         near = shapely.Point(np.clip(point, core[:2], core[2:])).buffer(reach, cap_style="square")
         objects = segment_tile(plan.balanced_slide, plan.grid, tile, segmenter, near, check)
     # It claims to cover nothing, so the tile is still done in full.
-    return Part(objects.within(plan.region), shapely.Polygon())
+    return StoredTile(objects.within(plan.region), shapely.Polygon())
 
 
 def segment_tile(
@@ -86,7 +86,7 @@ def segment_grid(slide: Slide, grid: TileGrid, segmenter: "Segmenter") -> Object
 
 
 def _finder(
-    slide: Slide, grid: TileGrid, segmenter: "Segmenter", gland_pieces: Store | None = None
+    slide: Slide, grid: TileGrid, segmenter: "Segmenter", gland_pieces: ObjectStore | None = None
 ) -> Callable[[TileIndex, shapely.Geometry | None, Check], Objects]:
     if OBJECT_KINDS[segmenter.card.kind].is_large:
         return GlandFinder(slide, grid, segmenter, gland_pieces).owned

@@ -51,7 +51,7 @@ class Drawing(Record):
         return self.model_copy(update={"points": tuple((x + right, y + down) for x, y in self.points)})
 
 
-class Lesson(Record):
+class TrainingExamples(Record):
     """Every edit gives a new lesson, so undoing is keeping the old one."""
 
     format_version: Literal[1] = 1
@@ -66,24 +66,24 @@ class Lesson(Record):
             raise ValueError("two classes have one name")
         return self
 
-    def with_drawings(self, *drawings: Drawing) -> "Lesson":
-        return Lesson(classes=self.classes, drawings=drawings)
+    def with_drawings(self, *drawings: Drawing) -> "TrainingExamples":
+        return TrainingExamples(classes=self.classes, drawings=drawings)
 
-    def with_new_class(self, palette: Sequence[str]) -> "Lesson":
+    def with_new_class(self, palette: Sequence[str]) -> "TrainingExamples":
         names = {each.name.casefold() for each in self.classes}
         number = next(n for n in range(len(names) + 1, 2 * len(names) + 2) if f"class {n}" not in names)
         colour = min(palette, key=[each.colour for each in self.classes].count)
         classes = (*self.classes, TaughtClass(name=f"Class {number}", colour=colour))
-        return Lesson(classes=classes, drawings=self.drawings)
+        return TrainingExamples(classes=classes, drawings=self.drawings)
 
-    def without_class(self, index: int) -> "Lesson":
+    def without_class(self, index: int) -> "TrainingExamples":
         kept = [each for each in self.drawings if each.owner != index]
-        return Lesson(
+        return TrainingExamples(
             classes=self.classes[:index] + self.classes[index + 1 :],
             drawings=tuple(each.model_copy(update={"owner": each.owner - (each.owner > index)}) for each in kept),
         )
 
-    def renamed(self, index: int, name: str) -> "Lesson":
+    def renamed(self, index: int, name: str) -> "TrainingExamples":
         name = " ".join(name.split())
         if not 0 < len(name) <= MAX_NAME or not name.isprintable():
             raise PlutoError(f"Give the class a name of 1 to {MAX_NAME} printable characters.")
@@ -93,29 +93,33 @@ class Lesson(Record):
             raise PlutoError(f"There is a class '{name}' already. Give this one another name.")
         return self._with_class(index, name=name)
 
-    def recoloured(self, index: int, colour: str) -> "Lesson":
+    def recoloured(self, index: int, colour: str) -> "TrainingExamples":
         return self._with_class(index, colour=colour)
 
-    def with_tumour(self, index: int | None) -> "Lesson":
+    def with_tumour(self, index: int | None) -> "TrainingExamples":
         """At most one class is tumour."""
         classes = (each.model_copy(update={"is_tumour": at == index}) for at, each in enumerate(self.classes))
-        return Lesson(classes=tuple(classes), drawings=self.drawings)
+        return TrainingExamples(classes=tuple(classes), drawings=self.drawings)
 
-    def _with_class(self, index: int, **fields: str) -> "Lesson":
+    def _with_class(self, index: int, **fields: str) -> "TrainingExamples":
         changed = TaughtClass.model_validate(self.classes[index].model_dump() | fields)
-        return Lesson(classes=(*self.classes[:index], changed, *self.classes[index + 1 :]), drawings=self.drawings)
+        return TrainingExamples(
+            classes=(*self.classes[:index], changed, *self.classes[index + 1 :]), drawings=self.drawings
+        )
 
 
-def lesson_path(slide_folder: Path) -> Path:
+def examples_path(slide_folder: Path) -> Path:
     return slide_folder / "teaching" / "lesson.json"
 
 
-def write_lesson(path: Path, lesson: Lesson) -> None:
-    write_versioned(path, lesson, indent=None)
+def write_examples(path: Path, examples: TrainingExamples) -> None:
+    write_versioned(path, examples, indent=None)
 
 
-def read_lesson(path: Path) -> Lesson:
+def read_examples(path: Path) -> TrainingExamples:
     """A slide with no file has no classes and no drawings."""
     if not path.exists():
-        return Lesson(classes=(), drawings=())
-    return read_versioned(path, Lesson, FORMAT_VERSION, "Move that file away, and reopen the slide.", _MAX_BYTES)
+        return TrainingExamples(classes=(), drawings=())
+    return read_versioned(
+        path, TrainingExamples, FORMAT_VERSION, "Move that file away, and reopen the slide.", _MAX_BYTES
+    )

@@ -8,7 +8,7 @@ import shapely
 from threadpoolctl import threadpool_limits
 
 from napari_pluto.analysis.explore.features import Features
-from napari_pluto.analysis.teach.examples import Drawing, Lesson
+from napari_pluto.analysis.teach.examples import Drawing, TrainingExamples
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.models.heads.classifier import linear_probabilities
 from napari_pluto.models.heads.linear_fit import fit_linear
@@ -21,11 +21,11 @@ _MOST_EXAMPLES = 2000
 _LEAST_SHARE = 1 / 8
 """A small drawing weighs at least this share of its class's largest, so that a correcting stroke has an effect."""
 _FIT_STEPS = 50
-_STEPS_A_CELL = 16
+_STEPS_PER_SQUARE = 16
 
 
 @dataclass(frozen=True, eq=False)
-class Taught:
+class TaughtClassifier:
     marked: Labels
     """(classes,): how many tiles each of the lesson's classes has drawn on."""
     idle: tuple[int, ...]
@@ -38,10 +38,10 @@ class Taught:
     """(N,): each tile's class in the lesson."""
 
 
-def teach(features: Features, lesson: Lesson, progress: Progress = SILENT) -> Taught:
-    under = [tiles_under(features.raster, drawing) for drawing in lesson.drawings]
-    by_class: list[list[Labels]] = [[] for _ in lesson.classes]
-    for drawing, tiles in zip(lesson.drawings, _unshared(under, len(features.tiles)), strict=True):
+def teach(features: Features, training_examples: TrainingExamples, progress: Progress = SILENT) -> TaughtClassifier:
+    under = [tiles_under(features.raster, drawing) for drawing in training_examples.drawings]
+    by_class: list[list[Labels]] = [[] for _ in training_examples.classes]
+    for drawing, tiles in zip(training_examples.drawings, _unshared(under, len(features.tiles)), strict=True):
         if len(tiles):
             by_class[drawing.owner].append(tiles)
     marked = np.array([sum(map(len, groups)) for groups in by_class], int)
@@ -49,7 +49,7 @@ def teach(features: Features, lesson: Lesson, progress: Progress = SILENT) -> Ta
     present = np.flatnonzero(marked)
     if len(present) < 2:
         features.hold()  # Load them while the user draws the next class.
-        return Taught(marked, idle)
+        return TaughtClassifier(marked, idle)
     rows = [_examples(by_class[owner], _MOST_EXAMPLES // len(present)) for owner in present]
     distinct, repeats = np.unique(np.concatenate(rows), return_inverse=True)
     labels = np.repeat(np.arange(len(present)), [len(each) for each in rows])
@@ -59,7 +59,7 @@ def teach(features: Features, lesson: Lesson, progress: Progress = SILENT) -> Ta
     with threadpool_limits(1, "blas"):
         weights = fit_linear(examples, labels, len(present), steps=_FIT_STEPS)
     winners = features.map(lambda batch: linear_probabilities(weights, batch).argmax(axis=1), progress)
-    return Taught(marked, idle, weights, len(distinct), present[winners])
+    return TaughtClassifier(marked, idle, weights, len(distinct), present[winners])
 
 
 def tiles_under(raster: Raster, drawing: Drawing) -> Labels:
@@ -77,7 +77,7 @@ def tiles_under(raster: Raster, drawing: Drawing) -> Labels:
             return np.unique(raster.index[rows[is_in], columns[is_in]])
     # Cut first, since a line that is drawn from far out may be many slides long.
     line = shapely.clip_by_rect(drawing.line(), *origin, *(origin + size * raster.step))
-    points: Floats = shapely.get_coordinates(shapely.segmentize(line, raster.step / _STEPS_A_CELL))
+    points: Floats = shapely.get_coordinates(shapely.segmentize(line, raster.step / _STEPS_PER_SQUARE))
     columns, rows = ((points - origin) // raster.step).astype(int).clip(0, size - 1).T
     crossed = np.unique(raster.index[rows, columns])
     return crossed[crossed >= 0]

@@ -7,8 +7,8 @@ from pathlib import Path, PureWindowsPath
 
 from napari_pluto import locations
 from napari_pluto.analysis.explore.features import Features
-from napari_pluto.analysis.teach.examples import Lesson
-from napari_pluto.analysis.teach.fit import Taught
+from napari_pluto.analysis.teach.examples import TrainingExamples
+from napari_pluto.analysis.teach.fit import TaughtClassifier
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import SUFFIX, DataCredit, list_heads
@@ -34,12 +34,12 @@ def new_path(name: str, noun: str, folder: Path, taken: Iterable[Path]) -> Path:
 
 
 def save_taught_head(
-    name: str, tissue: str, slide_path: Path, features: Features, lesson: Lesson, taught: Taught
+    name: str, tissue: str, slide_path: Path, features: Features, examples: TrainingExamples, taught: TaughtClassifier
 ) -> Path:
     """Save the weights that drew the map. The head treats all of this slide's embedded tissue as familiar."""
     assert taught.weights is not None
     slide = slide_path.name.encode(errors="replace").decode()
-    counts = {each.name: int(count) for each, count in zip(lesson.classes, taught.marked, strict=True) if count}
+    counts = {each.name: int(count) for each, count in zip(examples.classes, taught.marked, strict=True) if count}
     marked = ", ".join(f"{each} {count:,}" for each, count in counts.items())
     credit = DataCredit(
         name=slide,

@@ -1,9 +1,9 @@
 """Joining what two windows have taught on one slide."""
 
-from napari_pluto.analysis.teach.examples import MAX_CLASSES, Drawing, Lesson
+from napari_pluto.analysis.teach.examples import MAX_CLASSES, Drawing, TrainingExamples
 
 
-def merged(ours: Lesson, base: Lesson, theirs: Lesson) -> Lesson:
+def merged(ours: TrainingExamples, base: TrainingExamples, theirs: TrainingExamples) -> TrainingExamples:
     """A three-way merge: apply their additions and deletions since `base` to ours. Classes are matched by name."""
     mine, old, new = map(_drawings, (ours, base, theirs))
     kept = [each for each in mine if each in new or each not in old]
@@ -19,14 +19,14 @@ def merged(ours: Lesson, base: Lesson, theirs: Lesson) -> Lesson:
             classes.setdefault(name, each)
     owners = {name: number for number, name in enumerate([*classes][:MAX_CLASSES])}
     drawings = (drawing.model_copy(update={"owner": owners[name]}) for name, drawing in kept if name in owners)
-    return Lesson(classes=tuple(classes[name] for name in owners), drawings=tuple(drawings))
+    return TrainingExamples(classes=tuple(classes[name] for name in owners), drawings=tuple(drawings))
 
 
-def _names(lesson: Lesson) -> list[str]:
-    return [each.name.casefold() for each in lesson.classes]
+def _names(examples: TrainingExamples) -> list[str]:
+    return [each.name.casefold() for each in examples.classes]
 
 
-def _drawings(lesson: Lesson) -> dict[tuple[str, Drawing], None]:
+def _drawings(examples: TrainingExamples) -> dict[tuple[str, Drawing], None]:
     """The drawings as an ordered set, each with its class's name in place of its number."""
-    names = _names(lesson)
-    return dict.fromkeys((names[each.owner], each.model_copy(update={"owner": 0})) for each in lesson.drawings)
+    names = _names(examples)
+    return dict.fromkeys((names[each.owner], each.model_copy(update={"owner": 0})) for each in examples.drawings)

@@ -11,7 +11,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.wording import worded_for
 
 if TYPE_CHECKING:
-    from pluto_training.jobs.folder import Job
+    from pluto_training.jobs.folder import TrainingJob
 
 app = typer.Typer(help="Run, list, stop and resume the training jobs of the Train tab.", rich_markup_mode=None)
 
@@ -87,13 +87,13 @@ def show_settings(kind: Kind) -> None:
             print(f"    {' '.join(setting.field.description.split())}")
 
 
-def _find(job: str) -> "Job":
+def _find(job: str) -> "TrainingJob":
     from pluto_training.jobs.folder import job_folders, read_job
 
     return read_job(next((folder for folder in job_folders() if folder.name == job), Path(job)))
 
 
-def _carry_on(job: "Job") -> None:
+def _carry_on(job: "TrainingJob") -> None:
     from pluto_training.jobs.process import run_here
 
     if not (outcome := job.status().outcome):

@@ -22,7 +22,7 @@ from napari_pluto.plugin.widgets import ProgressBar, one_shot
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.project.project import Out, Project
 from napari_pluto.project.store import SlideStore
-from napari_pluto.runner.messages import Report
+from napari_pluto.runner.messages import Reply
 
 NO_SLIDE = "Open a slide first."
 NO_MPP = "Type the slide's microns per pixel first."
@@ -255,7 +255,7 @@ class Controller(Part, QObject):
         self._notes.pop(document.image, None)
         self.closing.emit(document)
 
-    def _on_report(self, report: Report) -> None:
+    def _on_report(self, report: Reply) -> None:
         if (job := self._job) is None or report.job != self._job_number:
             return
         try:

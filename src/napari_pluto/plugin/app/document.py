@@ -14,7 +14,7 @@ from napari_pluto.geometry import Box
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.models.runtime.quality import BALANCED
 from napari_pluto.plugin.app.choices import SlideChoices
-from napari_pluto.plugin.app.object_results import Results
+from napari_pluto.plugin.app.object_results import ObjectResults
 from napari_pluto.plugin.io.reader import OWNER_KEY, SLIDE_KEY, owner_name, placement
 from napari_pluto.plugin.layers.overlay import forget_tiles
 from napari_pluto.plugin.layers.shapes import shapes_region
@@ -23,7 +23,7 @@ from napari_pluto.project.project import Project
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
-from napari_pluto.storage.objects.store import Store, open_store, stores_of
+from napari_pluto.storage.objects.store import ObjectStore, open_store, stores_of
 
 LEFT_OUT_EDITS = (
     "The last run left out your corrections and other edits. They are counted here, so its numbers may differ."
@@ -43,7 +43,7 @@ class Document(Part, QObject):
         super().__init__(parent)
         self.viewer, self.image, self.store = viewer, image, store
         self.choices = SlideChoices(store)
-        self.results = {name: Results(kind, viewer, image, store, self) for name, kind in OBJECT_KINDS.items()}
+        self.results = {name: ObjectResults(kind, viewer, image, store, self) for name, kind in OBJECT_KINDS.items()}
         self.nuclei = self.chosen = self.results[NUCLEI.name]
         """The chosen kind is the one that is counted, exported and corrected."""
         self.regions: Shapes | None = None
@@ -148,7 +148,7 @@ class Document(Part, QObject):
                 results.ensure_outlines()  # The index is read meanwhile.
         self.choose(next((name for name, results in self.results.items() if results.exists), NUCLEI.name))
 
-    def _made_as_chosen(self, kind: str) -> Store | None:
+    def _made_as_chosen(self, kind: str) -> ObjectStore | None:
         """Files' times change when a project is copied, so they cannot say which results are the slide's."""
         quality = self.choices.quality()
         found = find_store(self.store, self.choices.results_head(kind), quality) if self.store.mpp else None
@@ -164,7 +164,7 @@ class Document(Part, QObject):
         self.chosen = self.results[kind]
         self.changed.emit()
 
-    def show_store(self, store: Store) -> None:
+    def show_store(self, store: ObjectStore) -> None:
         """Show it as the results of its kind, and choose that kind."""
         results = self.results[store.manifest.kind]
         results.show_store(store)

@@ -9,7 +9,7 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.widgets import ProgressBar, one_shot
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import LOADING
-from napari_pluto.runner.messages import Report
+from napari_pluto.runner.messages import Reply
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
 CARRY_ON = "What was finished is kept, and running it again carries on from there."
@@ -61,7 +61,7 @@ class AnalysisJob(Part, QObject):
             self.drop()
             self._end(reason, self.failed, reason)
 
-    def follow(self, report: Report) -> None:
+    def follow(self, report: Reply) -> None:
         if not self.is_running:
             return
         if report.kind == "stage":

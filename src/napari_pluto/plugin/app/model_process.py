@@ -8,7 +8,7 @@ from qtpy.QtCore import QCoreApplication, QObject, QProcess, QProcessEnvironment
 
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.project.store import SlideStore
-from napari_pluto.runner.messages import Report, Request
+from napari_pluto.runner.messages import Reply, Request
 
 
 class ModelProcess(QObject):
@@ -70,7 +70,7 @@ class ModelProcess(QObject):
         while self._process.canReadLine():
             line = bytes(self._process.readLine().data())
             if line.startswith(b"{"):  # Python's start-up hooks may print before the model process owns the channel.
-                report = Report.model_validate_json(line)
+                report = Reply.model_validate_json(line)
                 if report.job == self._job and report.kind in ("finished", "failed"):
                     self._is_working = False
                 self.reported.emit(report)

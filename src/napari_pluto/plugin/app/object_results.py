@@ -21,9 +21,9 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrected import CorrectedStore
-from napari_pluto.storage.corrections.corrections import Corrections, Remarks
+from napari_pluto.storage.corrections.corrections import Corrections, CorrectionsSnapshot
 from napari_pluto.storage.corrections.notes import GREEN, Colour, free_colour
-from napari_pluto.storage.objects.store import Store
+from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Summary, Tile
 
 _REDRAW_MS = 250
@@ -32,7 +32,7 @@ _BREATH_MS = 40
 _TILES_AT_ONCE = 12
 
 
-class Results(Part, QObject):
+class ObjectResults(Part, QObject):
     changed = Signal()
     failed = Signal(str)
 
@@ -43,7 +43,7 @@ class Results(Part, QObject):
         self.kind, self._viewer, self._image, self._slide_store = kind, viewer, image, slide_store
         self.shown: CorrectedStore | None = None
         """None while the slide's resolution is unknown."""
-        self.remarks: Remarks | None = None
+        self.snapshot: CorrectionsSnapshot | None = None
         self._colours: list[Colour] = []
         """Those in the layer's colormap."""
         self.overlay: Overlay | None = None
@@ -65,7 +65,7 @@ class Results(Part, QObject):
         return self._image.metadata[SLIDE_KEY]
 
     @property
-    def store(self) -> Store | None:
+    def store(self) -> ObjectStore | None:
         return self.shown.store if self.shown else None
 
     @property
@@ -99,9 +99,12 @@ class Results(Part, QObject):
 
     def colours(self) -> dict[str, Colour]:
         """The colours of the user's classes, and then of the model's classes that have been drawn so far."""
-        if self.remarks is None or self.overlay is None:
+        if self.snapshot is None or self.overlay is None:
             return {}
-        colours, renamed = {each.name: each.colour for each in self.remarks.classes.all}, self.remarks.classes.renamed()
+        colours, renamed = (
+            {each.name: each.colour for each in self.snapshot.classes.all},
+            self.snapshot.classes.renamed(),
+        )
         for name in sorted(self.overlay.model_classes - colours.keys() - renamed.keys()):
             colours[name] = free_colour(name, colours.values())
         return colours
@@ -140,12 +143,12 @@ class Results(Part, QObject):
         else:
             self.outlines.refresh_changes()
 
-    def show_store(self, store: Store | None) -> None:
+    def show_store(self, store: ObjectStore | None) -> None:
         """Show a store with the corrections applied. With no store, the corrections are shown alone."""
         if self.shown is None or (self.store and self.store.folder) != (store and store.folder):
             self.colour(None)
             self.shown = CorrectedStore(store, self._slide_store.corrections(self.kind.name))
-            self.remarks = self.shown.corrections.remarks()
+            self.snapshot = self.shown.corrections.snapshot()
             self._ensure_overlay().show(self.shown)
             self._watcher.watch(self.shown)
             self._is_stale = self.outlines is not None
@@ -158,7 +161,7 @@ class Results(Part, QObject):
         if self.shown is None:
             return
         tiles = self.shown.refresh()
-        self.remarks = self.shown.corrections.remarks()
+        self.snapshot = self.shown.corrections.snapshot()
         if len(tiles) > _TILES_AT_ONCE:
             self._watcher.look_at(tiles)
         elif tiles:
@@ -179,7 +182,7 @@ class Results(Part, QObject):
         self._class_timer.stop()
         if self.has_layer:
             self._viewer.layers.remove(self.outlines)
-        self.shown = self.remarks = self.overlay = self.outlines = None
+        self.shown = self.snapshot = self.overlay = self.outlines = None
         self._is_stale = False
 
     def _ensure_overlay(self) -> Overlay:
@@ -192,7 +195,7 @@ class Results(Part, QObject):
 
     def _notice(self, revision: int) -> None:
         """An edit from another window, or from a script."""
-        if self.remarks and revision != self.remarks.revision:
+        if self.snapshot and revision != self.snapshot.revision:
             try:
                 self.show_corrections()
                 self.changed.emit()

@@ -89,7 +89,7 @@ class Heatmap(QObject):
 
     def tile_at(self, x: float, y: float) -> int | None:
         """The number of the tile whose square holds a level-0 point."""
-        return int(self.raster.index[square]) if self.raster and (square := self.raster.cell_at(x, y)) else None
+        return int(self.raster.index[square]) if self.raster and (square := self.raster.square_at(x, y)) else None
 
     def clear(self) -> None:
         """Drop the colours, so that they cannot be shown again by mistake, but keep the layer."""

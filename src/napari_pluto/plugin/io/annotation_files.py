@@ -26,7 +26,7 @@ from napari_pluto.progress import Progress
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.files import FILE_SUFFIXES, read_batches, write_batches
 from napari_pluto.storage.annotations.label_image import MAX_PIXELS
-from napari_pluto.storage.annotations.model import Annotation, Report, in_batches
+from napari_pluto.storage.annotations.model import Annotation, ConversionNotes, in_batches
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
@@ -41,14 +41,14 @@ def read_layers(path: str | list[str]) -> list[Any]:
     image, layers = shown_image(), list[Any]()
     slide: Slide | None = image and image.metadata[SLIDE_KEY]
     for file in _paths(path):
-        report = Report()
+        report = ConversionNotes()
         if (objects := wait_for(partial(_read_few, file, slide, report), f"Reading {file.name}")) is None:
             if slide is None or slide.mpp is None:
                 raise PlutoError(
                     f"{file.name} is too large for a Shapes layer, which takes {MAX_SHAPES:,} shapes. "
                     "Open its slide first, with its microns per pixel, and it is drawn over that."
                 )
-            preview = wait_for(partial(previewed, file, slide, report := Report()), f"Reading {file.name}")
+            preview = wait_for(partial(previewed, file, slide, report := ConversionNotes()), f"Reading {file.name}")
             layers += preview_layers(preview, file.name)
         elif not objects:
             raise PlutoError(" ".join([f"{file.name} holds no objects.", *report.lines()]))
@@ -64,7 +64,7 @@ def write_layers(path: str, layers: list[LayerData]) -> list[str]:
     if len({id(image) for image in images if image is not None}) > 1:
         raise PlutoError("Those layers belong to different slides. Save one slide's layers at a time.")
     slide = next((image.metadata.get(SLIDE_KEY) for image in images if image is not None), None)
-    frames, report = [image and image.as_layer_data_tuple()[1] for image in images], Report()
+    frames, report = [image and image.as_layer_data_tuple()[1] for image in images], ConversionNotes()
 
     def batches(progress: Progress) -> Iterator[list[Annotation]]:
         for (data, state, kind), frame in zip(layers, frames, strict=True):
@@ -84,7 +84,7 @@ def _paths(path: str | list[str]) -> list[Path]:
     return [Path(each) for each in ([path] if isinstance(path, str) else path)]
 
 
-def _read_few(path: Path, slide: Slide | None, report: Report, progress: Progress) -> list[Annotation] | None:
+def _read_few(path: Path, slide: Slide | None, report: ConversionNotes, progress: Progress) -> list[Annotation] | None:
     """Nothing, as soon as they are too many for a Shapes layer."""
     objects: list[Annotation] = []
     for batch in read_batches(path, slide, report, progress):
@@ -102,6 +102,6 @@ def _image_under(state: dict[str, Any]) -> Layer | None:
     return next((layer for layer in images if owner_name(layer.metadata[SLIDE_KEY]) == owner), None)
 
 
-def _warn(path: Path, report: Report) -> None:
+def _warn(path: Path, report: ConversionNotes) -> None:
     if lines := report.lines():
         show_warning(f"{path.name}: {' '.join(lines)}")

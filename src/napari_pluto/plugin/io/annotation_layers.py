@@ -15,7 +15,7 @@ from napari_pluto.plugin.layers.shapes import drawn_shape
 from napari_pluto.progress import Progress
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.label_image import trace_labels
-from napari_pluto.storage.annotations.model import DETECTION, Annotation, Colour, Report, colour_of_class
+from napari_pluto.storage.annotations.model import DETECTION, Annotation, Colour, ConversionNotes, colour_of_class
 from napari_pluto.storage.annotations.outlines import as_one, to_path
 
 OBJECTS_KEY = "napari_pluto.annotations"
@@ -72,7 +72,7 @@ def layers_of(objects: Sequence[Annotation], name: str, slide: Slide | None) -> 
 
 
 def annotations_in(
-    layer: LayerData, image: Mapping[str, Any] | None, report: Report, progress: Progress
+    layer: LayerData, image: Mapping[str, Any] | None, report: ConversionNotes, progress: Progress
 ) -> Iterator[Annotation]:
     """`image` is the state of the layer that it is drawn on. Without one, the layer's own pixels are the slide's."""
     data, state, kind = layer
@@ -97,7 +97,7 @@ def annotations_in(
 
 
 def _objects(
-    parts: list[_Part], features: Any, colours: Floats, originals: Sequence[Annotation], report: Report
+    parts: list[_Part], features: Any, colours: Floats, originals: Sequence[Annotation], report: ConversionNotes
 ) -> Iterator[Annotation]:
     classes, names = (
         features[key].astype(object).fillna("").astype(str).tolist() if key in features else [""] * len(parts)

@@ -19,7 +19,7 @@ from napari_pluto.plugin.layers.overlay import Overlay
 from napari_pluto.progress import Progress
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.files import read_batches
-from napari_pluto.storage.annotations.model import REGION, Annotation, Colour, Report
+from napari_pluto.storage.annotations.model import REGION, Annotation, Colour, ConversionNotes
 from napari_pluto.storage.annotations.uses import LARGEST_NUCLEUS_UM2, areas_among
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import Addition, corrections_in
@@ -34,7 +34,7 @@ class Preview(NamedTuple):
     """The regions among the detections, if those alone fit a Shapes layer."""
 
 
-def previewed(path: Path, slide: Slide, report: Report, progress: Progress) -> Preview:
+def previewed(path: Path, slide: Slide, report: ConversionNotes, progress: Progress) -> Preview:
     folder, mpp = Path(tempfile.mkdtemp(prefix="napari-pluto-")), slide.require_mpp()
     record = SlideRecord(
         uri=slide.path.absolute().as_uri(), fingerprint="", width=slide.width, height=slide.height, mpp=mpp

@@ -23,10 +23,10 @@ from napari_pluto.plugin.layers.colouring import Colouring
 from napari_pluto.plugin.layers.dots import LONGEST_RADIUS, draw_dots, draw_points
 from napari_pluto.slide.pyramid import halved_shapes, indexed_box
 from napari_pluto.storage.corrections.corrected import CorrectedStore
-from napari_pluto.storage.objects.density import Cells, Density
+from napari_pluto.storage.objects.density import Density, DensityGrid
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.rings import fill, rings_of
-from napari_pluto.storage.objects.store import Store
+from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Stamp, Summary, Tile, is_user_tile
 
 _CHUNK = 64
@@ -41,7 +41,7 @@ DENSITY_FROM_MPP = 4.4
 _LARGE_DOTS_FROM_MPP = 16
 """Here a gland is about six pixels wide."""
 _Read = TypeVar("_Read")
-Source = Store | CorrectedStore
+Source = ObjectStore | CorrectedStore
 
 
 class _Dots(NamedTuple):
@@ -94,7 +94,7 @@ class Overlay:
         """Start afresh with a store, whose tiles show once they are `put`."""
         with self._lock:
             self.source, self.count, self.colouring = store, 0, None
-            self._density = Density(Cells(self.width, self.height, self.mpp))
+            self._density = Density(DensityGrid(self.width, self.height, self.mpp))
             self._summaries: dict[Tile, Summary] = {}
             self._damaged: set[Tile] = set()
             self.model_classes: set[str] = set()

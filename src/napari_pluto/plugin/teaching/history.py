@@ -6,25 +6,25 @@ from pathlib import Path
 
 from qtpy.QtCore import QObject, Signal
 
-from napari_pluto.analysis.teach.examples import Lesson, read_lesson, write_lesson
+from napari_pluto.analysis.teach.examples import TrainingExamples, read_examples, write_examples
 from napari_pluto.analysis.teach.merge import merged
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.widgets.tab import Part
 
 
-class Notebook(Part, QObject):
+class ExampleHistory(Part, QObject):
     changed = Signal()
     failed = Signal(str)
 
     def __init__(self, path: Path, parent: QObject) -> None:
         """A file that cannot be read is a PlutoError, so it is never written over."""
         self._stamp = _stamp(path)
-        self.lesson = self._saved = read_lesson(path)
+        self.examples = self._saved = read_examples(path)
         super().__init__(parent)
         self.failed.connect(self.say)  # A signal, since the writer has a thread of its own.
         self._path = path
-        self.past: list[Lesson] = []
-        self.future: list[Lesson] = []
+        self.past: list[TrainingExamples] = []
+        self.future: list[TrainingExamples] = []
         # One thread, so that changes reach the disk in their order.
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[bool] | None = None
@@ -34,10 +34,10 @@ class Notebook(Part, QObject):
         """Whether no write is waiting."""
         return self._writing is None or self._writing.done()
 
-    def change(self, lesson: Lesson) -> None:
-        if lesson != self.lesson:
+    def change(self, examples: TrainingExamples) -> None:
+        if examples != self.examples:
             self.future.clear()
-            self._turn_to(lesson, self.past)
+            self._turn_to(examples, self.past)
 
     def undo(self) -> None:
         if self.past:
@@ -51,18 +51,18 @@ class Notebook(Part, QObject):
         """Wait until the disk has the lesson. A write that failed is tried once more."""
         self._writer.shutdown()
         if self._writing is not None and not self._writing.result():
-            self._write(self.lesson)
+            self._write(self.examples)
         self.deleteLater()
 
-    def _turn_to(self, lesson: Lesson, pile: list[Lesson]) -> None:
-        pile.append(self.lesson)
-        self.lesson = lesson
+    def _turn_to(self, examples: TrainingExamples, pile: list[TrainingExamples]) -> None:
+        pile.append(self.examples)
+        self.examples = examples
         if not self._merge_saved():
             self.changed.emit()
             return
         if self._writing is not None:
             self._writing.cancel()
-        self._writing = self._writer.submit(self._write, self.lesson)
+        self._writing = self._writer.submit(self._write, self.examples)
         self.changed.emit()
 
     def _merge_saved(self) -> bool:
@@ -73,23 +73,23 @@ class Notebook(Part, QObject):
         if not self.is_saved or (stamp := _stamp(self._path)) == self._stamp:
             return True
         try:
-            theirs = read_lesson(self._path)
+            theirs = read_examples(self._path)
         except PlutoError as error:
             self.failed.emit(str(error))
             return False
-        self.lesson = merged(self.lesson, self._saved, theirs)
+        self.examples = merged(self.examples, self._saved, theirs)
         for pile in (self.past, self.future):
             pile[:] = [merged(each, self._saved, theirs) for each in pile]
         self._saved, self._stamp = theirs, stamp
         return True
 
-    def _write(self, lesson: Lesson) -> bool:
+    def _write(self, examples: TrainingExamples) -> bool:
         try:
-            write_lesson(self._path, lesson)
+            write_examples(self._path, examples)
         except OSError as error:
             self.failed.emit(f"The drawings could not be saved ({one_line(error)}). Make that folder writable.")
             return False
-        self._saved, self._stamp = lesson, _stamp(self._path)
+        self._saved, self._stamp = examples, _stamp(self._path)
         return True
 
 

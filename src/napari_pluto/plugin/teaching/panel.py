@@ -10,12 +10,12 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QColor, QHideEvent, QKeySequence, QShowEvent
 from qtpy.QtWidgets import QAbstractButton, QColorDialog, QPushButton, QWidget
 
-from napari_pluto.analysis.teach.examples import Lesson
+from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.keys import Keys
 from napari_pluto.plugin.teaching.head_dialog import HeadDialog
-from napari_pluto.plugin.teaching.history import Notebook
+from napari_pluto.plugin.teaching.history import ExampleHistory
 from napari_pluto.plugin.teaching.tool import ExampleTool
 from napari_pluto.plugin.widgets import column_layout, plain_label, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
@@ -49,7 +49,7 @@ class TeachingPanel(Part, QWidget):
         super().__init__()
         self._subject = subject
         self.document: Document | None = None
-        self.notebook: Notebook | None = None
+        self.history: ExampleHistory | None = None
         self.blocker = ""
         """Why nothing can be taught while there are no examples to edit."""
         self.class_notes: Mapping[str, str] = {}
@@ -74,8 +74,8 @@ class TeachingPanel(Part, QWidget):
         self._connect()
 
     @property
-    def lesson(self) -> Lesson:
-        return self._history.lesson
+    def examples(self) -> TrainingExamples:
+        return self._history.examples
 
     def refit(self) -> None:
         """The examples have changed."""
@@ -92,21 +92,21 @@ class TeachingPanel(Part, QWidget):
         """How the tool in hand is used. A subclass may have more pressing advice."""
         return f"{self._subject.tools[self.tool.mode][1]} Hold Space to move the slide."
 
-    def renamed(self, index: int, name: str) -> Lesson:
-        return self.lesson.renamed(index, name)
+    def renamed(self, index: int, name: str) -> TrainingExamples:
+        return self.examples.renamed(index, name)
 
-    def edit_examples(self, document: Document | None, notebook: Notebook | None) -> None:
-        if self.notebook is not None:
-            self.notebook.changed.disconnect(self._on_change)
-        if notebook is not None:
-            notebook.changed.connect(self._on_change)
-        self.document, self.notebook, self.class_notes = document, notebook, {}
+    def edit_examples(self, document: Document | None, history: ExampleHistory | None) -> None:
+        if self.history is not None:
+            self.history.changed.disconnect(self._on_change)
+        if history is not None:
+            history.changed.connect(self._on_change)
+        self.document, self.history, self.class_notes = document, history, {}
         self.classes.show_classes([], None, [])
         self._lay_tool()
         self.refresh()
 
-    def change(self, lesson: Lesson) -> None:
-        self._history.change(lesson)
+    def change(self, examples: TrainingExamples) -> None:
+        self._history.change(examples)
 
     def draw_next(self) -> None:
         """Whoever chooses a class means to give examples of it."""
@@ -119,8 +119,8 @@ class TeachingPanel(Part, QWidget):
             self.refresh()
 
     def refresh(self) -> None:
-        history, one, many = self.notebook, self._subject.one, self._subject.many
-        classes = self.lesson.classes if history else ()
+        history, one, many = self.history, self._subject.one, self._subject.many
+        classes = self.examples.classes if history else ()
         names, colours = [each.name for each in classes], [QColor(each.colour).getRgb()[:3] for each in classes]
         self.classes.show_classes(names, colours, [self.class_notes.get(name, "") for name in names])
         if self.tool.mode and not classes:
@@ -151,9 +151,9 @@ class TeachingPanel(Part, QWidget):
         self._lay_tool()
 
     @property
-    def _history(self) -> Notebook:
-        assert self.notebook is not None
-        return self.notebook
+    def _history(self) -> ExampleHistory:
+        assert self.history is not None
+        return self.history
 
     def _connect(self) -> None:
         for mode, button in self.tools.items():
@@ -161,7 +161,7 @@ class TeachingPanel(Part, QWidget):
             button.clicked.connect(partial(self._toggle_tool, mode))
         self.add_button.clicked.connect(self._add_class)
         self.colour_button.clicked.connect(self._ask_for_colour)
-        self.remove_button.clicked.connect(lambda: self.change(self.lesson.without_class(self.classes.chosen)))
+        self.remove_button.clicked.connect(lambda: self.change(self.examples.without_class(self.classes.chosen)))
         self.undo_button.clicked.connect(lambda: self._history.undo())
         self.redo_button.clicked.connect(lambda: self._history.redo())
         steps = {QKeySequence.StandardKey.Undo: self.undo_button, QKeySequence.StandardKey.Redo: self.redo_button}
@@ -177,7 +177,7 @@ class TeachingPanel(Part, QWidget):
         self.saving.finished.connect(self.head_saved)
 
     def _lay_tool(self) -> None:
-        self.tool.open(self.document if self.isVisible() else None, self.notebook)
+        self.tool.open(self.document if self.isVisible() else None, self.history)
 
     def _on_change(self) -> None:
         self.tool.let_go()
@@ -188,24 +188,24 @@ class TeachingPanel(Part, QWidget):
         self.tool.take(mode if is_taken else "")
 
     def _add_class(self) -> None:
-        self.change(self.lesson.with_new_class(self._subject.palette))
-        self.classes.choose(len(self.lesson.classes) - 1)
+        self.change(self.examples.with_new_class(self._subject.palette))
+        self.classes.choose(len(self.examples.classes) - 1)
         self.draw_next()
         self.classes.start_renaming()
 
     def _rename(self, index: int, name: str) -> None:
         try:
-            if self.notebook:  # Teaching may have ended while the name was being typed.
+            if self.history:  # Teaching may have ended while the name was being typed.
                 self.change(self.renamed(index, name))
         except PlutoError as error:
             self.say(str(error))
         self.refresh()
 
     def _ask_for_colour(self) -> None:
-        history, index = self.notebook, self.classes.chosen
-        colour = QColorDialog.getColor(QColor(self.lesson.classes[index].colour), self)
-        if colour.isValid() and history is self.notebook:
-            self.change(self.lesson.recoloured(index, colour.name()))
+        history, index = self.history, self.classes.chosen
+        colour = QColorDialog.getColor(QColor(self.examples.classes[index].colour), self)
+        if colour.isValid() and history is self.history:
+            self.change(self.examples.recoloured(index, colour.name()))
 
     def _ask_for_name(self) -> None:
         dialog = HeadDialog(self, self._subject.tab)

@@ -8,13 +8,13 @@ import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt, Signal
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPixmap, QPolygonF, QTransform
 
-from napari_pluto.analysis.teach.examples import Drawing, Lesson
+from napari_pluto.analysis.teach.examples import Drawing, TrainingExamples
 from napari_pluto.arrays import Floats
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.overlay import stroke
 from napari_pluto.plugin.canvas.places import Point, screen_px
 from napari_pluto.plugin.canvas.tool import CLICK_SCREEN_PX, CanvasTool, Gesture
-from napari_pluto.plugin.teaching.history import Notebook
+from napari_pluto.plugin.teaching.history import ExampleHistory
 
 _REACH_SCREEN_PX = 8
 _FILL_ALPHA = 50
@@ -26,7 +26,7 @@ class ExampleTool(CanvasTool):
 
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
-        self.notebook: Notebook | None = None
+        self.history: ExampleHistory | None = None
         self.mode = ""
         """stroke, region, move, erase or none."""
         self.class_index = 0
@@ -37,11 +37,11 @@ class ExampleTool(CanvasTool):
         self.traced.connect(self._apply)
         self.dropped.connect(lambda: self.take(""))
 
-    def open(self, document: Document | None, notebook: Notebook | None) -> None:
-        if self.mode and (notebook is not self.notebook or document is not self.document):
+    def open(self, document: Document | None, history: ExampleHistory | None) -> None:
+        if self.mode and (history is not self.history or document is not self.document):
             self.take("")
-        self.notebook = notebook
-        self.lay_over(document if notebook else None)
+        self.history = history
+        self.lay_over(document if history else None)
 
     def take(self, mode: str) -> None:
         self.mode = mode
@@ -49,47 +49,47 @@ class ExampleTool(CanvasTool):
         self.mode_changed.emit()
 
     def takes_press(self, point: Point) -> bool:
-        assert self.notebook is not None
+        assert self.history is not None
         if self.mode in ("stroke", "region"):
             self._held = None
             return True
-        self._held = drawing_at(self.notebook.lesson.drawings, point, _REACH_SCREEN_PX * self._screen_px())
+        self._held = drawing_at(self.history.examples.drawings, point, _REACH_SCREEN_PX * self._screen_px())
         self.update()
         return self._held is not None
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
-        assert self.notebook is not None
-        painter.drawPixmap(0, 0, self._still_picture(self.notebook.lesson, to_canvas))
+        assert self.history is not None
+        painter.drawPixmap(0, 0, self._still_picture(self.history.examples, to_canvas))
         if self.trail:
-            _paint(painter, self.notebook.lesson, self._drawn(self.trail), to_canvas)
+            _paint(painter, self.history.examples, self._drawn(self.trail), to_canvas)
 
-    def _still_picture(self, lesson: Lesson, to_canvas: QTransform) -> QPixmap:
+    def _still_picture(self, examples: TrainingExamples, to_canvas: QTransform) -> QPixmap:
         """The drawings at rest are cached, so that a stroke follows the pointer however many there are."""
         ratio, held = self.devicePixelRatioF(), self._held if self.trail else None
-        key = (lesson, to_canvas, held, self.size() * ratio)
+        key = (examples, to_canvas, held, self.size() * ratio)
         if key != self._still[0]:
             picture = QPixmap(self.size() * ratio)
             picture.setDevicePixelRatio(ratio)
             picture.fill(Qt.GlobalColor.transparent)
             with QPainter(picture) as painter:
-                _paint(painter, lesson, [each for at, each in enumerate(lesson.drawings) if at != held], to_canvas)
+                _paint(painter, examples, [each for at, each in enumerate(examples.drawings) if at != held], to_canvas)
             self._still = key, picture
         return self._still[1]
 
     def _apply(self, trail: Floats) -> None:
-        assert self.notebook is not None
-        lesson = self.notebook.lesson
-        at = len(lesson.drawings) if self._held is None else self._held
-        drawings = [*lesson.drawings[:at], *self._drawn(trail.tolist()), *lesson.drawings[at + 1 :]]
-        self.notebook.change(lesson.with_drawings(*drawings))
+        assert self.history is not None
+        examples = self.history.examples
+        at = len(examples.drawings) if self._held is None else self._held
+        drawings = [*examples.drawings[:at], *self._drawn(trail.tolist()), *examples.drawings[at + 1 :]]
+        self.history.change(examples.with_drawings(*drawings))
 
     def _drawn(self, trail: Sequence[Point]) -> list[Drawing]:
         """The one drawing that this trail leaves on the slide, or none if it erases."""
-        assert self.notebook is not None
+        assert self.history is not None
         if self.mode == "erase":
             return []
         if self._held is not None:
-            (x, y), (now_x, now_y), held = trail[0], trail[-1], self.notebook.lesson.drawings[self._held]
+            (x, y), (now_x, now_y), held = trail[0], trail[-1], self.history.examples.drawings[self._held]
             is_click = math.dist((x, y), (now_x, now_y)) < CLICK_SCREEN_PX * self._screen_px()
             return [held if is_click else held.moved(now_x - x, now_y - y)]
         line = shapely.LineString([trail[0], *trail]).simplify(self._screen_px() / 2)
@@ -112,7 +112,7 @@ def drawing_at(drawings: Sequence[Drawing], point: Point, reach: float) -> int |
     return min(around)[1] if around else None
 
 
-def _paint(painter: QPainter, lesson: Lesson, drawings: Sequence[Drawing], to_canvas: QTransform) -> None:
+def _paint(painter: QPainter, examples: TrainingExamples, drawings: Sequence[Drawing], to_canvas: QTransform) -> None:
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     view = QRectF(painter.viewport())
     for drawing in drawings:
@@ -120,7 +120,7 @@ def _paint(painter: QPainter, lesson: Lesson, drawings: Sequence[Drawing], to_ca
         box, path = line.boundingRect(), QPainterPath()
         if not box.adjusted(-5, -5, 5, 5).intersects(view):
             continue
-        colour = QColor(lesson.classes[drawing.owner].colour)
+        colour = QColor(examples.classes[drawing.owner].colour)
         if max(box.width(), box.height()) < CLICK_SCREEN_PX:
             path.addEllipse(box.center(), 2, 2)
         else:

@@ -18,7 +18,7 @@ from napari_pluto.storage.annotations.model import (
     REGION,
     Annotation,
     Colour,
-    Report,
+    ConversionNotes,
     colour_of_class,
     from_hex,
     to_hex,
@@ -32,12 +32,14 @@ _DEFAULT_COLOUR = (0xF4, 0xFA, 0x58)
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def group_colours(groups: Iterable[Tag], report: Report) -> dict[str, Colour | None]:
+def group_colours(groups: Iterable[Tag], report: ConversionNotes) -> dict[str, Colour | None]:
     """The groups come last in a file, so they take a pass of their own."""
     return {tag.text("name"): _colour(tag, report) for tag in groups if tag.name == "group"}
 
 
-def read_asap(tags: Iterator[Tag], colours: Mapping[str, Colour | None], report: Report) -> Iterator[Annotation]:
+def read_asap(
+    tags: Iterator[Tag], colours: Mapping[str, Colour | None], report: ConversionNotes
+) -> Iterator[Annotation]:
     first, parts = None, list[shapely.Geometry]()
     for tag, body in sections(tags, "annotation", "group"):
         if tag.name == "group":
@@ -54,7 +56,7 @@ def read_asap(tags: Iterator[Tag], colours: Mapping[str, Colour | None], report:
 
 
 def _annotation(
-    tag: Tag, parts: list[shapely.Geometry], colours: Mapping[str, Colour | None], report: Report
+    tag: Tag, parts: list[shapely.Geometry], colours: Mapping[str, Colour | None], report: ConversionNotes
 ) -> Annotation:
     class_colour, colour = colours.get(_group(tag)) if _group(tag) else None, _colour(tag, report)
     # ASAP gives every shape its yellow, which in QuPath would hide the colour of the class.
@@ -69,7 +71,7 @@ def _group(tag: Tag) -> str:
     return "" if tag.text("partofgroup") == _NO_GROUP else tag.text("partofgroup")
 
 
-def _colour(tag: Tag, report: Report) -> Colour | None:
+def _colour(tag: Tag, report: ConversionNotes) -> Colour | None:
     try:
         return from_hex(tag.text("color")) if tag.text("color") else None
     except ValueError:
@@ -77,7 +79,7 @@ def _colour(tag: Tag, report: Report) -> Colour | None:
         return None
 
 
-def _shape(tag: Tag, corners: list[Tag], report: Report) -> shapely.Geometry:
+def _shape(tag: Tag, corners: list[Tag], report: ConversionNotes) -> shapely.Geometry:
     if not corners:
         return shapely.Polygon()
     if any(corner.text("order") for corner in corners):
@@ -100,7 +102,7 @@ def _shape(tag: Tag, corners: list[Tag], report: Report) -> shapely.Geometry:
     return shape
 
 
-def write_asap(batches: Iterable[list[Annotation]], file: TextIO, report: Report) -> None:
+def write_asap(batches: Iterable[list[Annotation]], file: TextIO, report: ConversionNotes) -> None:
     groups: dict[str, Colour] = {}
     file.write('<?xml version="1.0" encoding="UTF-8"?>\n<ASAP_Annotations>\n\t<Annotations>\n')
     for batch in batches:
@@ -129,7 +131,7 @@ def write_asap(batches: Iterable[list[Annotation]], file: TextIO, report: Report
     file.write("\t</AnnotationGroups>\n</ASAP_Annotations>\n")
 
 
-def _count_losses(each: Annotation, report: Report) -> None:
+def _count_losses(each: Annotation, report: ConversionNotes) -> None:
     report.count("Dropped measurements, which ASAP has no place for", len(each.measurements))
     report.count("Dropped the nuclei of cells, which ASAP has no place for", each.nucleus is not None)
     has_more = bool(each.metadata or each.id or each.is_locked)
@@ -140,7 +142,7 @@ def _count_losses(each: Annotation, report: Report) -> None:
         report.say("Renamed the class None to None_, because to ASAP it means no class")
 
 
-def _parts(shape: shapely.Geometry, report: Report) -> Iterator[tuple[str, Floats]]:
+def _parts(shape: shapely.Geometry, report: ConversionNotes) -> Iterator[tuple[str, Floats]]:
     if isinstance(shape, shapely.Point | shapely.MultiPoint):
         yield "Dot" if isinstance(shape, shapely.Point) else "PointSet", shapely.get_coordinates(shape)
         return

@@ -24,7 +24,7 @@ from napari_pluto.storage.annotations import asap, imagescope
 from napari_pluto.storage.annotations.geojson_reading import read_geojson
 from napari_pluto.storage.annotations.geojson_writing import write_geojson
 from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES, read_label_image
-from napari_pluto.storage.annotations.model import Annotation, Frame, Report, in_batches
+from napari_pluto.storage.annotations.model import Annotation, ConversionNotes, Frame, in_batches
 from napari_pluto.storage.annotations.outlines import mended, moved
 from napari_pluto.storage.annotations.unpacking import MAX_DEPTH, TEXT_SUFFIXES, unpacked
 from napari_pluto.storage.annotations.xml_stream import xml_tags
@@ -56,7 +56,7 @@ def read_annotations(path: str | os.PathLike[str], slide: Frame | None = None) -
 
     Given the open `slide`, label images are scaled to it and ASAP's coordinates are moved to its scanned area.
     """
-    report = Report()
+    report = ConversionNotes()
     return Annotations(list(chain.from_iterable(read_batches(Path(path), slide, report))), report.lines())
 
 
@@ -64,13 +64,13 @@ def write_annotations(
     annotations: Iterable[Annotation], path: str | os.PathLike[str], slide: Frame | None = None
 ) -> tuple[str, ...]:
     """Write `.geojson` or `.geojson.gz` for QuPath, or `.xml` for ASAP. Returns what was dropped or changed."""
-    report = Report()
+    report = ConversionNotes()
     write_batches(in_batches(annotations), Path(path), slide, report)
     return report.lines()
 
 
 def read_batches(
-    path: Path, slide: Frame | None, report: Report, progress: Progress = SILENT
+    path: Path, slide: Frame | None, report: ConversionNotes, progress: Progress = SILENT
 ) -> Iterator[list[Annotation]]:
     if not path.is_file():
         raise PlutoError(f"{path} is not a file. Give a GeoJSON or XML file, or a label image.")
@@ -93,7 +93,7 @@ def read_batches(
         raise PlutoError(f"{path.name} cannot be read as annotations ({one_line(error)}). Export it again.") from error
 
 
-def write_batches(batches: Iterable[list[Annotation]], path: Path, slide: Frame | None, report: Report) -> int:
+def write_batches(batches: Iterable[list[Annotation]], path: Path, slide: Frame | None, report: ConversionNotes) -> int:
     """Returns how many objects were written. If anything goes wrong, the file stays as it was."""
     is_asap, count = is_asap_name(path), 0
 
@@ -127,7 +127,7 @@ def _text_file(path: Path) -> Iterator[TextIO]:
             yield text
 
 
-def _read(path: Path, slide: Frame | None, report: Report, progress: Progress) -> Iterator[Annotation]:
+def _read(path: Path, slide: Frame | None, report: ConversionNotes, progress: Progress) -> Iterator[Annotation]:
     if path.suffix.lower() in IMAGE_SUFFIXES:
         yield from read_label_image(path, slide, report, progress)
         return
@@ -142,7 +142,7 @@ def _read(path: Path, slide: Frame | None, report: Report, progress: Progress) -
             yield from imagescope.read_imagescope(tags, report)
         elif root == asap.ROOT:
             if colours is None:
-                documents = filter(_is_xml, unpacked(path, Report(), _Uncounted(progress)))
+                documents = filter(_is_xml, unpacked(path, ConversionNotes(), _Uncounted(progress)))
                 colours = asap.group_colours((tag for each in documents for tag in xml_tags(each, "group")), report)
             yield from _in_scanned_area(asap.read_asap(tags, colours, report), slide, report)
         else:
@@ -164,14 +164,16 @@ def _is_xml(document: io.BufferedReader) -> bool:
     return start.decode(json.detect_encoding(start), "replace").lstrip().startswith("<")
 
 
-def _in_scanned_area(objects: Iterator[Annotation], slide: Frame | None, report: Report) -> Iterator[Annotation]:
+def _in_scanned_area(
+    objects: Iterator[Annotation], slide: Frame | None, report: ConversionNotes
+) -> Iterator[Annotation]:
     if slide is None or not any(slide.origin):
         return objects
     report.say(f"Subtracted the scanned area's offset {slide.origin}, as ASAP counts from the whole glass")
     return chain.from_iterable(moved(batch, -slide.origin[0], -slide.origin[1]) for batch in in_batches(objects))
 
 
-def _count_strays(batch: list[Annotation], slide: Frame, report: Report) -> None:
+def _count_strays(batch: list[Annotation], slide: Frame, report: ConversionNotes) -> None:
     left, top, right, bottom = shapely.bounds([each.geometry for each in batch]).T
     strays = np.sum((right < 0) | (bottom < 0) | (left > slide.width) | (top > slide.height))
     cause = "count from another origin" if any(slide.origin) else "be at another scale"

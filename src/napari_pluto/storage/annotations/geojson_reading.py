@@ -15,7 +15,7 @@ from napari_pluto.storage.annotations.model import (
     REGION,
     Annotation,
     Colour,
-    Report,
+    ConversionNotes,
     from_hex,
     in_batches,
 )
@@ -30,7 +30,7 @@ _KNOWN_KEYS = {
 Node = dict[str, Any]
 
 
-def read_geojson(file: TextIO, report: Report) -> Iterator[Annotation]:
+def read_geojson(file: TextIO, report: ConversionNotes) -> Iterator[Annotation]:
     number = 0
     for features in in_batches(_features(json_objects(file), 0), lambda each: count_corners(each.get("geometry"))):
         shapes = plain_polygons([feature.get("geometry") for feature in features])
@@ -75,7 +75,9 @@ def _features_in(node: Node, depth: int) -> Iterator[Node]:
         raise ValueError("it holds an object with no 'features', 'geometry' or 'coordinates'")
 
 
-def _annotation(feature: Node, shape: shapely.Geometry, nucleus: shapely.Geometry | None, report: Report) -> Annotation:
+def _annotation(
+    feature: Node, shape: shapely.Geometry, nucleus: shapely.Geometry | None, report: ConversionNotes
+) -> Annotation:
     properties, extras = folded(feature["properties"]), feature.get("geometry") or {}
     identity = _text(feature.get("id"))
     is_uuid, legacy_type = _UUID.fullmatch(identity), identity.startswith("Path") and identity.endswith("Object")
@@ -115,7 +117,7 @@ def _text(value: Any) -> str:
     return "" if value is None else str(value).encode(errors="replace").decode()
 
 
-def _classification(node: Any, report: Report) -> tuple[str, Colour | None]:
+def _classification(node: Any, report: ConversionNotes) -> tuple[str, Colour | None]:
     keys = folded(node) if isinstance(node, dict) else {"name": node}
     names = keys.get("names") or keys.get("name")
     if node and names is None and keys.keys() - {"name", "names", "color", "colorrgb"}:
@@ -124,7 +126,7 @@ def _classification(node: Any, report: Report) -> tuple[str, Colour | None]:
     return name, _colour(keys, report) if name else None
 
 
-def _colour(keys: Node, report: Report) -> Colour | None:
+def _colour(keys: Node, report: ConversionNotes) -> Colour | None:
     value = keys.get("color", keys.get("colorrgb"))
     try:
         if value is None:
@@ -143,7 +145,7 @@ def _colour(keys: Node, report: Report) -> Colour | None:
     return red, green, blue
 
 
-def _measurements(node: Any, report: Report) -> dict[str, float]:
+def _measurements(node: Any, report: ConversionNotes) -> dict[str, float]:
     if isinstance(node, list):
         entries = [folded(entry) if isinstance(entry, dict) else {} for entry in node]
         pairs = [(entry.get("name"), entry.get("value")) for entry in entries]
@@ -160,7 +162,7 @@ def _measurements(node: Any, report: Report) -> dict[str, float]:
     return measurements
 
 
-def _metadata(properties: Node, class_key: str, report: Report) -> dict[str, str]:
+def _metadata(properties: Node, class_key: str, report: ConversionNotes) -> dict[str, str]:
     """QuPath's own, and other tools' properties, which it would otherwise ignore."""
     metadata = {}
     for key, value in properties.items():

@@ -10,7 +10,7 @@ import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats
-from napari_pluto.storage.annotations.model import Report
+from napari_pluto.storage.annotations.model import ConversionNotes
 from napari_pluto.storage.annotations.outlines import as_one, checked, from_path
 from napari_pluto.storage.annotations.unpacking import MAX_DEPTH
 
@@ -48,7 +48,7 @@ def plain_polygons(nodes: Sequence[Any]) -> list[shapely.Polygon | None]:
     return shapes.tolist()
 
 
-def geometry(node: Any, report: Report, depth: int = 0) -> shapely.Geometry:
+def geometry(node: Any, report: ConversionNotes, depth: int = 0) -> shapely.Geometry:
     if not node:
         return shapely.Polygon()
     if not isinstance(node, dict):
@@ -76,7 +76,7 @@ def _is_one_ring(node: Any) -> bool:
     )
 
 
-def _points(corners: Any, report: Report) -> Floats:
+def _points(corners: Any, report: ConversionNotes) -> Floats:
     try:
         points = np.array([corner[:2] for corner in corners if isinstance(corner, list)], float)
     except (ValueError, TypeError, OverflowError):
@@ -88,12 +88,12 @@ def _points(corners: Any, report: Report) -> Floats:
     return checked(points)
 
 
-def _line(corners: Any, report: Report) -> shapely.Geometry:
+def _line(corners: Any, report: ConversionNotes) -> shapely.Geometry:
     points = _points(corners, report)
     return shapely.LineString(points if len(points) > 1 else points[[0, 0]])
 
 
-def _polygon(rings: Any, report: Report) -> shapely.Geometry:
+def _polygon(rings: Any, report: ConversionNotes) -> shapely.Geometry:
     if not isinstance(rings, list) or rings[0] == []:
         return shapely.Polygon() if isinstance(rings, list) else _line(rings, report)
     outline, *holes = (_points(ring, report) for ring in rings if ring != [])

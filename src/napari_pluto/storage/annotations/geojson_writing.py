@@ -7,12 +7,12 @@ from typing import Any, TextIO
 
 import shapely
 
-from napari_pluto.storage.annotations.model import CELL, Annotation, Report, colour_of_class
+from napari_pluto.storage.annotations.model import CELL, Annotation, ConversionNotes, colour_of_class
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
-def write_geojson(batches: Iterable[list[Annotation]], file: TextIO, report: Report) -> None:
+def write_geojson(batches: Iterable[list[Annotation]], file: TextIO, report: ConversionNotes) -> None:
     """The shapes must be rounded and valid."""
     file.write('{"type":"FeatureCollection","features":[')
     separator = "\n"
@@ -28,7 +28,7 @@ def write_geojson(batches: Iterable[list[Annotation]], file: TextIO, report: Rep
     file.write("\n]}\n")
 
 
-def _properties(each: Annotation, report: Report) -> dict[str, Any]:
+def _properties(each: Annotation, report: ConversionNotes) -> dict[str, Any]:
     finite = {name: float(value) for name, value in each.measurements.items() if math.isfinite(value)}
     report.count("Dropped measurements that are NaN or infinite", len(each.measurements) - len(finite))
     properties = {
@@ -43,7 +43,7 @@ def _properties(each: Annotation, report: Report) -> dict[str, Any]:
     return {key: value for key, value in properties.items() if value}
 
 
-def _classification(each: Annotation, report: Report) -> dict[str, Any]:
+def _classification(each: Annotation, report: ConversionNotes) -> dict[str, Any]:
     if each.class_colour is None:
         report.say("Gave a colour to classes that had none, because QuPath needs one")
     colour, parts = each.class_colour or colour_of_class(each.class_name), each.class_name.split(": ")

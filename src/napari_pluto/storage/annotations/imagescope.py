@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
-from napari_pluto.storage.annotations.model import Annotation, Colour, Report
+from napari_pluto.storage.annotations.model import Annotation, Colour, ConversionNotes
 from napari_pluto.storage.annotations.outlines import checked, ellipse, from_path, mended
 from napari_pluto.storage.annotations.xml_stream import Tag, sections
 
@@ -16,7 +16,7 @@ _RECTANGLE, _ELLIPSE, _ARROW, _RULER = 1, 2, 3, 4
 _MEASUREMENTS = {"lengthmicrons": "Length µm", "areamicrons": "Area µm^2"}
 
 
-def read_imagescope(tags: Iterator[Tag], report: Report) -> Iterator[Annotation]:
+def read_imagescope(tags: Iterator[Tag], report: ConversionNotes) -> Iterator[Annotation]:
     name, colour = "", None
     drawn: list[Annotation] = []
     negative: list[Annotation] = []
@@ -39,7 +39,7 @@ def _layer_name(tag: Tag, body: list[Tag]) -> str:
     return tag.text("name") or described or f"Layer {tag.text('id')}".strip()
 
 
-def _colour(tag: Tag, report: Report) -> Colour | None:
+def _colour(tag: Tag, report: ConversionNotes) -> Colour | None:
     if not tag.text("linecolor"):
         return None
     try:
@@ -50,7 +50,7 @@ def _colour(tag: Tag, report: Report) -> Colour | None:
     return red, green, blue
 
 
-def _region(tag: Tag, body: list[Tag], report: Report) -> Annotation:
+def _region(tag: Tag, body: list[Tag], report: ConversionNotes) -> Annotation:
     corners = [(each.number("x"), each.number("y")) for each in body if each.name in ("vertex", "v")]
     points, kind = checked(np.array(corners)), tag.number("type") if tag.text("type") else 0
     is_ellipse = kind == _ELLIPSE and len(points) in (2, 4)
@@ -75,7 +75,7 @@ def _region(tag: Tag, body: list[Tag], report: Report) -> Annotation:
     return Annotation(shape, name=tag.text("text"), measurements=measurements, metadata=metadata, is_ellipse=is_ellipse)
 
 
-def _with_holes(drawn: list[Annotation], negative: list[Annotation], report: Report) -> Iterator[Annotation]:
+def _with_holes(drawn: list[Annotation], negative: list[Annotation], report: ConversionNotes) -> Iterator[Annotation]:
     if not negative:
         yield from drawn
         return

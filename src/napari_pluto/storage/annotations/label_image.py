@@ -19,8 +19,8 @@ from napari_pluto.storage.annotations.model import (
     REGION,
     Annotation,
     Colour,
+    ConversionNotes,
     Frame,
-    Report,
     from_hex,
 )
 
@@ -35,7 +35,9 @@ _LARGEST_OBJECT_SHARE = 0.05
 """In an image of few values, one that covers more than this is a class of tissue, and not a nucleus."""
 
 
-def read_label_image(path: Path, slide: Frame | None, report: Report, progress: Progress) -> Iterator[Annotation]:
+def read_label_image(
+    path: Path, slide: Frame | None, report: ConversionNotes, progress: Progress
+) -> Iterator[Annotation]:
     height, width, _ = label_image_shape(path)
     if slide is not None and (width, height) != (slide.width, slide.height):
         if not covers(width, height, slide):
@@ -133,7 +135,7 @@ def _pixels(path: Path) -> tuple[NDArray[Any], dict[int, Colour]]:
     return pixels, {value: (red, green, blue) for value, (red, green, blue) in enumerate(palette.tolist())}
 
 
-def _labels(pixels: NDArray[Any], report: Report) -> tuple[Labels, bool]:
+def _labels(pixels: NDArray[Any], report: ConversionNotes) -> tuple[Labels, bool]:
     """Whole numbers, and whether they are packed colours."""
     if pixels.ndim == 3:
         if pixels.shape[2] in (2, 4):

@@ -51,7 +51,7 @@ class Frame(Protocol):
     def origin(self) -> tuple[int, int]: ...
 
 
-class Report:
+class ConversionNotes:
     """Counts what is dropped or changed, so that a million objects give a few lines."""
 
     def __init__(self) -> None:

@@ -9,7 +9,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from napari_pluto.arrays import Floats
-from napari_pluto.storage.annotations.model import Annotation, Report
+from napari_pluto.storage.annotations.model import Annotation, ConversionNotes
 from napari_pluto.storage.objects.outlines import DECIMALS, Polygons
 
 MAX_COORDINATE = 1e8
@@ -63,7 +63,7 @@ def from_path(points: Floats) -> shapely.Geometry:
     return shapely.polygons(points)
 
 
-def as_one(parts: list[shapely.Geometry], report: Report) -> shapely.Geometry:
+def as_one(parts: list[shapely.Geometry], report: ConversionNotes) -> shapely.Geometry:
     """QuPath has no objects that mix areas, lines and points: the highest of these is kept."""
     flat = shapely.get_parts(parts)
     flat = flat[~shapely.is_empty(flat)]
@@ -75,7 +75,7 @@ def as_one(parts: list[shapely.Geometry], report: Report) -> shapely.Geometry:
     return kept[0] if len(kept) == 1 else _MULTIPLES[dimensions.max()](kept)
 
 
-def mended(batch: list[Annotation], report: Report, *, rounded: bool = False) -> list[Annotation]:
+def mended(batch: list[Annotation], report: ConversionNotes, *, rounded: bool = False) -> list[Annotation]:
     """With valid shapes, and without those that are empty. `rounded` first puts them on QuPath's grid."""
     before = np.array([[each.geometry for each in batch], [each.nucleus for each in batch]], object)
     after = _mend(before.ravel(), report, rounded).reshape(before.shape)
@@ -99,7 +99,7 @@ def moved(batch: list[Annotation], x: float, y: float) -> list[Annotation]:
     ]
 
 
-def _mend(shapes: Polygons, report: Report, rounded: bool) -> Polygons:
+def _mend(shapes: Polygons, report: ConversionNotes, rounded: bool) -> Polygons:
     shapes = shapes.copy()
     points, owners = shapely.get_coordinates(shapes, return_index=True)
     checked(points)
@@ -115,7 +115,7 @@ def _mend(shapes: Polygons, report: Report, rounded: bool) -> Polygons:
     return shapes
 
 
-def _repair(shape: shapely.Geometry, report: Report, rounded: bool) -> shapely.Geometry:
+def _repair(shape: shapely.Geometry, report: ConversionNotes, rounded: bool) -> shapely.Geometry:
     repaired = as_one([shapely.make_valid(shape, method="structure", keep_collapsed=True)], report)
     if rounded and shapely.get_dimensions(repaired) == 2:
         # Where edges crossed there are new corners, which plain rounding could make cross again.

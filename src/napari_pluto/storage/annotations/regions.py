@@ -9,7 +9,7 @@ import shapely
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.annotations.files import read_batches
-from napari_pluto.storage.annotations.model import Frame, Report
+from napari_pluto.storage.annotations.model import ConversionNotes, Frame
 from napari_pluto.storage.annotations.uses import regions_among
 from napari_pluto.storage.corrections.corrections import NamedRegion
 
@@ -32,7 +32,7 @@ def as_region(given: shapely.Geometry | str | os.PathLike[str] | None, slide: Fr
 
 def read_named_regions(path: Path, slide: Frame | None = None, progress: Progress = SILENT) -> list[NamedRegion]:
     """As `read_region`, with each area apart."""
-    report = Report()
+    report = ConversionNotes()
     areas = regions_among(read_batches(path, slide, report), report)
     if not areas:
         raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")

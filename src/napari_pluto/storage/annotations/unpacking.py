@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
-from napari_pluto.storage.annotations.model import Report
+from napari_pluto.storage.annotations.model import ConversionNotes
 
 TEXT_SUFFIXES = (".geojson", ".json", ".xml")
 MAX_BYTES = 16_000_000_000
@@ -21,7 +21,7 @@ MAX_DEPTH = 64
 CHUNK_BYTES = 2**18
 
 
-def unpacked(path: Path, report: Report, progress: Progress) -> Iterator[io.BufferedReader]:
+def unpacked(path: Path, report: ConversionNotes, progress: Progress) -> Iterator[io.BufferedReader]:
     """A stream for each document in the file. Each is good until the next is asked for."""
     size, total = path.stat().st_size, 0
     if size > MAX_BYTES:
@@ -42,7 +42,7 @@ def unpacked(path: Path, report: Report, progress: Progress) -> Iterator[io.Buff
             yield io.BufferedReader(_Counted(document, on_read), CHUNK_BYTES)
 
 
-def _documents(file: io.BufferedReader, report: Report) -> Iterator[IO[bytes] | gzip.GzipFile]:
+def _documents(file: io.BufferedReader, report: ConversionNotes) -> Iterator[IO[bytes] | gzip.GzipFile]:
     mark = file.peek(2)[:2]
     if mark == b"\x1f\x8b":
         yield gzip.GzipFile(fileobj=file)

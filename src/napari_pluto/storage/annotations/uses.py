@@ -9,7 +9,7 @@ import shapely
 
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import PlutoError
-from napari_pluto.storage.annotations.model import CELL, REGION, TILE, Annotation, Report, in_batches
+from napari_pluto.storage.annotations.model import CELL, REGION, TILE, Annotation, ConversionNotes, in_batches
 
 MAX_REGIONS = 200_000
 LARGEST_NUCLEUS_UM2 = 1000
@@ -23,7 +23,7 @@ class Use(StrEnum):
     LABELS = "labels"
 
 
-def regions_among(batches: Iterable[list[Annotation]], report: Report) -> list[Annotation]:
+def regions_among(batches: Iterable[list[Annotation]], report: ConversionNotes) -> list[Annotation]:
     """The areas that were drawn. Detections and tiles count only in a file that has none."""
     drawn: list[Annotation] = []
     others: list[Annotation] = []
@@ -48,7 +48,7 @@ class Sorter:
 
     kind: str
     mpp: float
-    report: Report
+    report: ConversionNotes
     regions: list[Annotation] = field(default_factory=list)
     """Complete once `objects` has run out."""
     _places: list[Floats] = field(default_factory=lambda: [np.empty((0, 2))])
@@ -104,7 +104,7 @@ def is_mark(each: Annotation) -> bool:
     return each.class_name in (REVIEWED, UNSURE)
 
 
-def areas_among(batch: list[Annotation], report: Report) -> list[Annotation]:
+def areas_among(batch: list[Annotation], report: ConversionNotes) -> list[Annotation]:
     areas = [each for each, area in zip(batch, shapely.area([each.geometry for each in batch]), strict=True) if area]
     report.count("Left out points and lines, which enclose nothing", len(batch) - len(areas))
     return areas

@@ -17,7 +17,7 @@ from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.outlines import rasterise, trace
 
 MAX_CHECKOUT_PIXELS = 4096**2
-CRUMB_PIXELS = 8
+MIN_PIECE_PIXELS = 8
 """A smaller piece or hole is taken for a slip of the hand, and ignored."""
 
 
@@ -82,7 +82,7 @@ def _traced(piece: Mask, box: Box, keep_holes: bool) -> shapely.Geometry:
     return outline
 
 
-def pieces_of(mask: Mask, least: int = CRUMB_PIXELS) -> tuple[Labels, list[int]]:
+def pieces_of(mask: Mask, least: int = MIN_PIECE_PIXELS) -> tuple[Labels, list[int]]:
     """A map of the connected pieces, and the numbers of those with at least `least` pixels, largest first."""
     pieces = ndimage.label(mask)[0] if mask.size else mask.astype(int)
     sizes = np.bincount(pieces[mask], minlength=1)

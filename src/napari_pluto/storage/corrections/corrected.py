@@ -15,9 +15,9 @@ from napari_pluto.storage.corrections.corrections import Corrections, correction
 from napari_pluto.storage.corrections.database import OWN, SQUARE, Role, SlideRecord, squares_of, transaction
 from napari_pluto.storage.corrections.notes import Classes
 from napari_pluto.storage.corrections.overlap import uncorrected
-from napari_pluto.storage.objects.density import Cells
+from napari_pluto.storage.objects.density import DensityGrid
 from napari_pluto.storage.objects.objects import SCHEMA, Objects, joined
-from napari_pluto.storage.objects.store import Store
+from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import (
     Index,
     Stamp,
@@ -40,10 +40,10 @@ class CorrectedStore:
     `refresh` takes up the edits that were made since; `tiles`, `stamps`, `touching` and `at` do so themselves.
     """
 
-    def __init__(self, store: Store | None, corrections: Corrections) -> None:
+    def __init__(self, store: ObjectStore | None, corrections: Corrections) -> None:
         self.store, self.corrections = store, corrections
         slide = corrections.slide
-        self.cells = store.cells if store else Cells(slide.width, slide.height, slide.mpp or 1)
+        self.density_grid = store.density_grid if store else DensityGrid(slide.width, slide.height, slide.mpp or 1)
         self._own_index = Index(corrections.path.with_name(f"{corrections.kind}-{_INDEX}"))
         self._model_index = Index(store.folder / _INDEX) if store else self._own_index
         self._revisions = np.zeros((-(-slide.height // SQUARE), -(-slide.width // SQUARE)), np.int64)
@@ -103,7 +103,9 @@ class CorrectedStore:
         else:
             index = self._own_index if is_user_tile(tile) else self._model_index
             if not (found := index.find(tile, stamp)):
-                index.add(tile, found := summarise(self._recent(tile, self.stamp(tile)), True, stamp, self.cells))
+                index.add(
+                    tile, found := summarise(self._recent(tile, self.stamp(tile)), True, stamp, self.density_grid)
+                )
             summary = found
         return replace(summary, stamp=(summary.stamp[0] + self._naming, summary.stamp[1]))
 
@@ -150,7 +152,7 @@ class CorrectedStore:
 
     def _shape_stamp(self, tile: Tile) -> Stamp | None:
         if is_user_tile(tile):
-            return zlib.crc32(repr(self.cells).encode()), self._last_change(tile)
+            return zlib.crc32(repr(self.density_grid).encode()), self._last_change(tile)
         stamp = self.store.stamp(tile) if self.store else None
         revision = stamp and self._last_change(tile)
         return (zlib.crc32(repr(stamp).encode()), revision) if revision else stamp
@@ -170,7 +172,7 @@ class CorrectedStore:
         return uncorrected(objects, claims, regions.polygons())
 
 
-def corrections_beside(store: Store) -> Corrections:
+def corrections_beside(store: ObjectStore) -> Corrections:
     """The corrections of a store's slide. They are for reading only, since a store does not know the slide's file."""
     made = store.manifest
     slide = SlideRecord(uri="", fingerprint=made.slide_fingerprint, width=made.width, height=made.height, mpp=made.mpp)

@@ -70,7 +70,7 @@ class Addition:
 
 
 @dataclass(frozen=True, eq=False)
-class Remarks:
+class CorrectionsSnapshot:
     """The corrections as they stood at one revision, apart from the objects."""
 
     revision: int
@@ -132,16 +132,18 @@ class Corrections:
         with transaction(self.path) as file:
             return _regions(file)
 
-    def remarks(self) -> Remarks:
+    def snapshot(self) -> CorrectionsSnapshot:
         with transaction(self.path) as file:
             notes, (back, forth) = file.notes(), (step.name if step else None for step in map(file.step, (True, False)))
             reviewed, unsure = (file.shapes(self.kind, [role]).polygons() for role in (Role.REVIEWED, Role.UNSURE))
             classes, regions = Classes(notes, self.kind), _regions(file)
-        return Remarks(file.revision, classes, notes.label, notes.group, reviewed, unsure, regions, (back, forth))
+        return CorrectionsSnapshot(
+            file.revision, classes, notes.label, notes.group, reviewed, unsure, regions, (back, forth)
+        )
 
     def history(self) -> tuple[str | None, str | None]:
         """The names of the edits that `undo` and `redo` would take."""
-        return self.remarks().history
+        return self.snapshot().history
 
     def undo(self) -> Change | None:
         return self._step(is_back=True)

@@ -16,7 +16,7 @@ _LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
-class NextState:
+class PendingDataset:
     folder: Path
     manifest: DatasetManifest
     """To be changed in place."""
@@ -57,7 +57,7 @@ class NextState:
 
 
 @contextmanager
-def changing(folder: Path, kind: DatasetKind) -> Iterator[NextState]:
+def changing(folder: Path, kind: DatasetKind) -> Iterator[PendingDataset]:
     """The data set changes only if the block ends well."""
     folder = folder.expanduser().resolve()
     if Path.cwd().is_relative_to(folder):
@@ -71,7 +71,7 @@ def changing(folder: Path, kind: DatasetKind) -> Iterator[NextState]:
             _clear(work, folder)
             try:
                 manifest = _manifest_of(folder, kind)
-                yield (state := NextState(folder, manifest, new, _files_of(manifest)))
+                yield (state := PendingDataset(folder, manifest, new, _files_of(manifest)))
                 state._complete()
                 if folder.exists():
                     folder.rename(old)

@@ -15,7 +15,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, UNNAMED, Embeddings, Features, Origin, Rows
-from napari_pluto.storage.embeddings.tiles import MAX_CELLS, Tiles
+from napari_pluto.storage.embeddings.tiles import MAX_SQUARES, Tiles
 
 SUFFIXES = (".h5", ".hdf5")
 MAX_TILES = 10_000_000
@@ -134,7 +134,7 @@ def read_h5(path: Path) -> Embeddings:
 
 
 def require_drawable(tiles: Tiles, path: Path) -> None:
-    if len(tiles) and np.prod(np.ptp(tiles.corners, axis=0) / tiles.stride + 1) > MAX_CELLS:
+    if len(tiles) and np.prod(np.ptp(tiles.corners, axis=0) / tiles.stride + 1) > MAX_SQUARES:
         raise PlutoError(f"The tiles of {path.name} lie too far apart for their size. Check its coords and tile size.")
 
 

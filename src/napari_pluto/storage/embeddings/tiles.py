@@ -17,9 +17,9 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.tables import inert
 
-MAX_CELLS = 100_000_000
+MAX_SQUARES = 100_000_000
 """The most squares in the rectangle around a slide's tiles. A 25 × 75 mm slide has 2 million of 31 µm."""
-_FINE_CELLS = 16_000_000
+_FINE_SQUARES = 16_000_000
 _MAX_SPLIT = 32
 _CSV_BATCH = 8192
 
@@ -32,7 +32,7 @@ class Raster:
     top: float
     step: float
 
-    def cell_at(self, x: float, y: float) -> tuple[int, int] | None:
+    def square_at(self, x: float, y: float) -> tuple[int, int] | None:
         """The row and column at a level-0 point, if a tile is there."""
         row, column = math.floor((y - self.top) / self.step), math.floor((x - self.left) / self.step)
         rows, columns = self.index.shape
@@ -56,12 +56,12 @@ class Tiles:
         return self.corners + self.side / 2
 
     @property
-    def cell_corners(self) -> Floats:
+    def square_corners(self) -> Floats:
         return self.corners + (self.side - self.stride) / 2
 
     def areas_mm2(self, width: int, height: int, mpp: float) -> Floats:
         """(N,), the area of each central square that lies on a slide of this size."""
-        corners, size = self.cell_corners, (width, height)
+        corners, size = self.square_corners, (width, height)
         sides = (corners + self.stride).clip(0, size) - corners.clip(0, size)
         return sides.prod(axis=1) * (mpp / 1000) ** 2
 
@@ -69,9 +69,9 @@ class Tiles:
         """Imported tiles may lie on no one grid. Then `step` is a part of `stride`, and a tile has several squares."""
         if not len(self):
             return Raster(np.full((1, 1), -1, np.int32), 0.0, 0.0, self.stride)
-        cells = self.cell_corners
-        first = cells.min(axis=0)
-        places = (cells - first) / self.stride
+        squares = self.square_corners
+        first = squares.min(axis=0)
+        places = (squares - first) / self.stride
         split = _split(places)
         columns, rows = np.rint(places * split).astype(np.intp).T
         index = np.full((rows.max() + split, columns.max() + split), -1, np.int32)
@@ -83,7 +83,7 @@ class Tiles:
 
 def _split(places: Floats) -> int:
     """The fewest parts of a stride that put all the (N, 2) places on a grid, or else the most that memory allows."""
-    most = int(np.clip(math.sqrt(_FINE_CELLS / np.prod(places.max(axis=0) + 1)), 1, _MAX_SPLIT))
+    most = int(np.clip(math.sqrt(_FINE_SQUARES / np.prod(places.max(axis=0) + 1)), 1, _MAX_SPLIT))
     fractions = np.unique(places % 1)
     return next((n for n in range(1, most) if np.abs(fractions * n - np.rint(fractions * n)).max() < 0.01), most)
 
@@ -100,14 +100,14 @@ class TileScores:
         path = Path(path)
         if path.suffix.lower() != ".csv":
             raise PlutoError(f"Cannot export to {path.name}. End its name with .csv.")
-        cells, side = self.tiles.cell_corners.round(2) + 0.0, f"{round(self.tiles.stride, 2):.10g}"
+        squares, side = self.tiles.square_corners.round(2) + 0.0, f"{round(self.tiles.stride, 2):.10g}"
         line = f"%.10g,%.10g,{side},{side}{',%.7g' * len(self.classes)}\r\n"
         with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerow(["x", "y", "width", "height", *map(inert, self.classes)])
-            for start in range(0, len(cells), _CSV_BATCH):
-                rows = np.hstack([each[start : start + _CSV_BATCH] for each in (cells, self.values)])
+            for start in range(0, len(squares), _CSV_BATCH):
+                rows = np.hstack([each[start : start + _CSV_BATCH] for each in (squares, self.values)])
                 file.writelines(line % tuple(row) for row in rows.tolist())
-                progress.stage("Exporting", start + len(rows), len(cells))
+                progress.stage("Exporting", start + len(rows), len(squares))
 
 
 def read_tile_scores(path: Path) -> TileScores:

@@ -18,8 +18,8 @@ from napari_pluto.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.corrections.draft import FIRST_OWN_ID
 from napari_pluto.storage.corrections.notes import Colour, free_colour
-from napari_pluto.storage.nuclei.columns import Facts, Keys, Source, facts_folder, find_sorted, keys_of
-from napari_pluto.storage.nuclei.table import Types, is_tumour
+from napari_pluto.storage.nuclei.columns import Keys, ObjectFeatures, Source, features_folder, find_sorted, keys_of
+from napari_pluto.storage.nuclei.table import CellTypePredictions, is_tumour
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -34,7 +34,7 @@ Features = NDArray[np.int8]
 """(N, F)"""
 
 
-class Typing(BaseModel):
+class CellTypeClassifier(BaseModel):
     """The linear layer that turns a nucleus's features into its type."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
@@ -68,17 +68,17 @@ class Typing(BaseModel):
             codes[rows] = (features[rows].astype(np.float32) @ weight + bias).argmax(axis=1)
         return codes
 
-    def types(self, keys: Keys, codes: Labels) -> Types:
+    def types(self, keys: Keys, codes: Labels) -> CellTypePredictions:
         head = f"{self.head}, taught on {self.clicks:,} nuclei of this slide" if self.clicks else self.head
         colours = dict(zip(self.names, self.colours, strict=True))
-        return Types(
+        return CellTypePredictions(
             keys, codes, self.names, head, self.is_from_h_and_e, self.tumour, colours, self.head_sha256, self.clicks > 0
         )
 
 
-class StoredFeatures(Facts):
-    def __init__(self, source: Source, typing: Typing) -> None:
-        super().__init__(source, f"type-features-{typing.features}")
+class StoredFeatures(ObjectFeatures):
+    def __init__(self, source: Source, classifier: CellTypeClassifier) -> None:
+        super().__init__(source, f"type-features-{classifier.features}")
 
     def put(self, tile: Tile, keys: Keys, features: Features) -> None:
         values = pa.py_buffer(np.ascontiguousarray(features))
@@ -99,10 +99,10 @@ class StoredFeatures(Facts):
                 yield tile, table["key"].to_numpy(), values.reshape(len(column), -1)
 
 
-class Typer:
+class CellTypeLookup:
     """Looks up the types of one batch after another."""
 
-    def __init__(self, types: Types) -> None:
+    def __init__(self, types: CellTypePredictions) -> None:
         order = np.argsort(types.keys)
         self._keys, self._codes, self._names = types.keys[order], types.codes[order], np.array(types.names, object)
         self._spellings, self._tumour = {name.casefold(): name for name in types.names}, types.tumour
@@ -119,30 +119,34 @@ class Typer:
         return Objects(table.set_column(table.column_names.index("class"), "class", pa.array(classes, pa.string())))
 
 
-def stored_types(source: Source, typing: Typing | None = None, progress: Progress = SILENT) -> Types | None:
+def stored_types(
+    source: Source, classifier: CellTypeClassifier | None = None, progress: Progress = SILENT
+) -> CellTypePredictions | None:
     """By default, with the typing that was last used. None if no nucleus has its features."""
-    if (typing := typing or last_typing(source)) is None:
+    if (classifier := classifier or last_classifier(source)) is None:
         return None
-    found = [(keys, typing.codes(features)) for _, keys, features in StoredFeatures(source, typing).batches(progress)]
-    return typing.types(*map(np.concatenate, zip(*found, strict=True))) if found else None
+    found = [
+        (keys, classifier.codes(features)) for _, keys, features in StoredFeatures(source, classifier).batches(progress)
+    ]
+    return classifier.types(*map(np.concatenate, zip(*found, strict=True))) if found else None
 
 
-def last_typing(source: Source) -> Typing | None:
+def last_classifier(source: Source) -> CellTypeClassifier | None:
     return _read(_path(source))
 
 
-def keep_typing(source: Source, typing: Typing) -> None:
-    _keep(_path(source), typing)
+def keep_classifier(source: Source, classifier: CellTypeClassifier) -> None:
+    _keep(_path(source), classifier)
 
 
-def kept_head(source: Source, name: str) -> Typing | None:
+def kept_head(source: Source, name: str) -> CellTypeClassifier | None:
     """The untaught layer of the head of this name, as it was when it last typed these nuclei."""
     return _read(_head_path(source, name))
 
 
-def keep_head(source: Source, typing: Typing) -> None:
+def keep_head(source: Source, classifier: CellTypeClassifier) -> None:
     """Lets the types open without the head's file, or after a new version has replaced it."""
-    _keep(_head_path(source, typing.head), typing)
+    _keep(_head_path(source, classifier.head), classifier)
 
 
 def head_name(stem: str) -> str:
@@ -160,18 +164,22 @@ def type_colours(names: Sequence[str], own: Mapping[str, Colour] | None = None) 
     return {name: colours[name] for name in names}
 
 
-def _read(path: Path) -> Typing | None:
-    return read_versioned(path, Typing, FORMAT_VERSION, "Delete it, and score again.") if path.exists() else None
+def _read(path: Path) -> CellTypeClassifier | None:
+    return (
+        read_versioned(path, CellTypeClassifier, FORMAT_VERSION, "Delete it, and score again.")
+        if path.exists()
+        else None
+    )
 
 
-def _keep(path: Path, typing: Typing) -> None:
-    if _read(path) != typing:
-        write_versioned(path, typing, indent=None)
+def _keep(path: Path, classifier: CellTypeClassifier) -> None:
+    if _read(path) != classifier:
+        write_versioned(path, classifier, indent=None)
 
 
 def _head_path(source: Source, name: str) -> Path:
-    return facts_folder(source) / f"head-{hashlib.sha256(name.encode()).hexdigest()[:12]}.json"
+    return features_folder(source) / f"head-{hashlib.sha256(name.encode()).hexdigest()[:12]}.json"
 
 
 def _path(source: Source) -> Path:
-    return facts_folder(source) / _FILE
+    return features_folder(source) / _FILE

@@ -15,10 +15,10 @@ from napari_pluto.atomic import replacing
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.objects.objects import SCHEMA, Objects
-from napari_pluto.storage.objects.store import Store
+from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Stamp, Tile, stamp_of
 
-Source = Store | CorrectedStore
+Source = ObjectStore | CorrectedStore
 Keys = NDArray[np.int64]
 KEY_COLUMNS = ("x", "y", "area_um2")
 _FOLDER = "facts-v1"
@@ -55,14 +55,14 @@ def find_keys(known: Keys, wanted: Keys) -> Labels:
     return rows
 
 
-def store_of(source: Source) -> Store | None:
+def store_of(source: Source) -> ObjectStore | None:
     return source.store if isinstance(source, CorrectedStore) else source
 
 
-def facts_folder(source: Source) -> Path:
-    if isinstance(source, Store):
+def features_folder(source: Source) -> Path:
+    if isinstance(source, ObjectStore):
         return source.folder / _FOLDER
-    return facts_folder(source.store) if source.store else source.corrections.path.with_name(_FOLDER)
+    return features_folder(source.store) if source.store else source.corrections.path.with_name(_FOLDER)
 
 
 def tiles_in(source: Source, region: shapely.Geometry | None) -> list[Tile]:
@@ -75,11 +75,11 @@ def tiles_in(source: Source, region: shapely.Geometry | None) -> list[Tile]:
     return [tile for tile, near in zip(summaries, is_near, strict=True) if near]
 
 
-class Facts:
+class ObjectFeatures:
     """Columns indexed by nucleus key. They can all be computed again, so a damaged file counts as missing."""
 
     def __init__(self, source: Source, name: str) -> None:
-        self.source, self.folder = source, facts_folder(source) / name
+        self.source, self.folder = source, features_folder(source) / name
         self._files: dict[Path, tuple[Stamp, pa.Table | None]] = {}
 
     def exists(self) -> bool:

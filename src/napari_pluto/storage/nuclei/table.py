@@ -13,14 +13,22 @@ from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.corrections.draft import FIRST_OWN_ID
-from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, Facts, Keys, Source, find_keys, find_sorted, keys_of
+from napari_pluto.storage.nuclei.columns import (
+    KEY_COLUMNS,
+    Keys,
+    ObjectFeatures,
+    Source,
+    find_keys,
+    find_sorted,
+    keys_of,
+)
 from napari_pluto.storage.nuclei.measurements import ABSORBANCE, MEASURES
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.shape_measures import SHAPE_COLUMNS
 from napari_pluto.storage.objects.summaries import Stamp, Tile
 
-MEASUREMENTS = "measurements"
+MEASUREMENTS_FOLDER = "measurements"
 """The name of the folder that they are stored in."""
 ABSORBANCE_COLUMNS = ("absorbance_red", "absorbance_green", "absorbance_blue")
 _TUMOUR = re.compile(
@@ -35,7 +43,7 @@ def is_tumour(type_name: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Types:
+class CellTypePredictions:
     """The types that a head has given to some nuclei."""
 
     keys: Keys
@@ -72,7 +80,7 @@ class NucleusTable:
     type_codes: NDArray[np.int16]
     """-1 for a nucleus without a type."""
     type_names: tuple[str, ...]
-    types: Types | None = None
+    types: CellTypePredictions | None = None
     _computed: dict[str, tuple[Stains, Floats]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -89,7 +97,7 @@ class NucleusTable:
     @property
     def tumour_types(self) -> list[str]:
         """The head says which of its types is tumour. A class of the user's is known by its name."""
-        head = self.types or Types(self.key[:0], self.type_codes[:0], ())
+        head = self.types or CellTypePredictions(self.key[:0], self.type_codes[:0], ())
         return [name for name in self.type_names if (name == head.tumour if name in head.names else is_tumour(name))]
 
     def rows_of(self, ids: Labels) -> Labels:
@@ -105,7 +113,7 @@ class NucleusTable:
             cached = self._computed[name] = stains, compute(self.stored, stains)
         return cached[1]
 
-    def with_types(self, types: Types | None) -> "NucleusTable":
+    def with_types(self, types: CellTypePredictions | None) -> "NucleusTable":
         """A class that the user gave a nucleus comes first, then `types`, then a class from the nuclei head."""
         if types is None:
             return replace(self, type_codes=self.class_codes, type_names=self.class_names, types=None)
@@ -132,10 +140,10 @@ class NucleusLoader:
     """Each `load` reads only the tiles that have changed since the last. Use it from one thread at a time."""
 
     def __init__(self, source: Source) -> None:
-        self.source, self._measurements = source, Facts(source, MEASUREMENTS)
+        self.source, self._measurements = source, ObjectFeatures(source, MEASUREMENTS_FOLDER)
         self._tiles: dict[Tile, _Loaded] = {}
 
-    def load(self, types: Types | None = None, progress: Progress = SILENT) -> NucleusTable:
+    def load(self, types: CellTypePredictions | None = None, progress: Progress = SILENT) -> NucleusTable:
         table = self._outlines(progress)
         order = np.argsort(table["id"].to_numpy(), kind="stable")
         ids, keys, x, y, areas = (table[name].to_numpy()[order] for name in ("id", "key", *KEY_COLUMNS))
@@ -143,12 +151,12 @@ class NucleusLoader:
         names = tuple(sorted(set(classes.dictionary.to_pylist()) - {NUCLEI.singular}))
         numbers = [names.index(name) if name in names else -1 for name in classes.dictionary.to_pylist()]
         codes = np.array(numbers, np.int16)[classes.indices.to_numpy()][order]
-        measured, cells = self._measured(keys, progress), self.source.cells
+        measured, density_grid = self._measured(keys, progress), self.source.density_grid
         absorbance = np.column_stack([measured.pop(name) for name in ABSORBANCE_COLUMNS])
         return NucleusTable(
-            width=cells.width,
-            height=cells.height,
-            mpp=cells.mpp,
+            width=density_grid.width,
+            height=density_grid.height,
+            mpp=density_grid.mpp,
             id=ids,
             key=keys,
             x=x,
@@ -172,10 +180,10 @@ class NucleusLoader:
 
     def _measured(self, keys: Keys, progress: Progress) -> dict[str, Floats]:
         names = [*SHAPE_COLUMNS, *ABSORBANCE_COLUMNS]
-        if (facts := self._measurements.table(progress)) is None:
+        if (measurements := self._measurements.table(progress)) is None:
             return {name: np.full(len(keys), np.nan, np.float32) for name in names}
-        rows = find_keys(facts["key"].to_numpy(), keys)
-        return {name: np.append(facts[name].to_numpy(), np.float32("nan"))[rows] for name in names}
+        rows = find_keys(measurements["key"].to_numpy(), keys)
+        return {name: np.append(measurements[name].to_numpy(), np.float32("nan"))[rows] for name in names}
 
 
 def _keyed(objects: Objects) -> pa.Table:

@@ -29,7 +29,7 @@ class Tally(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cells:
+class DensityGrid:
     """The squares of a slide that is `width` × `height` level-0 pixels."""
 
     width: int
@@ -56,7 +56,7 @@ class Cells:
 
 
 class Density:
-    def __init__(self, grid: Cells) -> None:
+    def __init__(self, grid: DensityGrid) -> None:
         self._grid = grid
         self._counts = np.zeros(grid.shape, np.float32)
 

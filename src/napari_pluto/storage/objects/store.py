@@ -20,7 +20,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.storage.objects.density import Cells
+from napari_pluto.storage.objects.density import DensityGrid
 from napari_pluto.storage.objects.objects import EDGES, SCHEMA, Objects
 from napari_pluto.storage.objects.summaries import Index, Stamp, Summary, Tile, stamp_of, summarise
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -74,20 +74,20 @@ class Manifest(BaseModel):
 
 
 @dataclass(frozen=True)
-class Part:
+class StoredTile:
     objects: Objects
     covered: shapely.Geometry | None
     """The share of the tile that was asked for, or None for all of it."""
 
 
 @dataclass(frozen=True)
-class Store:
+class ObjectStore:
     folder: Path
     manifest: Manifest
 
     @cached_property
-    def cells(self) -> Cells:
-        return Cells(self.manifest.width, self.manifest.height, self.manifest.mpp)
+    def density_grid(self) -> DensityGrid:
+        return DensityGrid(self.manifest.width, self.manifest.height, self.manifest.mpp)
 
     @cached_property
     def _index(self) -> Index:
@@ -125,9 +125,9 @@ class Store:
                     extents[tile] = summary.extent
         return extents
 
-    def read(self, tile: Tile) -> Part:
+    def read(self, tile: Tile) -> StoredTile:
         with self._opened(tile) as file:
-            return Part(Objects(file.read(use_threads=False).cast(SCHEMA)), _covered(file))
+            return StoredTile(Objects(file.read(use_threads=False).cast(SCHEMA)), _covered(file))
 
     def read_columns(self, tile: Tile, columns: Sequence[str]) -> Objects:
         """Without `geometry`, this is many times quicker than `read`."""
@@ -141,7 +141,7 @@ class Store:
         return self._index.find(tile, stamp) or self._summarise(tile, self.read(tile), stamp)
 
     def covered(self, tile: Tile) -> shapely.Geometry | None:
-        """As `Part.covered`. A tile that is missing or damaged covers nothing, so it is done again."""
+        """As `StoredTile.covered`. A tile that is missing or damaged covers nothing, so it is done again."""
         with suppress(PlutoError):
             if self.has(tile):
                 if self.summary(tile).is_whole:
@@ -161,7 +161,7 @@ class Store:
         if not self.exists():
             write_versioned(self.folder / _MANIFEST, self.manifest)
 
-    def write(self, tile: Tile, part: Part) -> None:
+    def write(self, tile: Tile, part: StoredTile) -> None:
         self.create()
         metadata = {b"geo": json.dumps(GEO), _COVERED: "" if part.covered is None else part.covered.wkb_hex}
         table = part.objects.table.replace_schema_metadata(metadata)
@@ -169,8 +169,8 @@ class Store:
             pq.write_table(table, scratch, compression="zstd", use_dictionary=["class"], write_page_checksum=True)
         self._summarise(tile, part, stamp_of(self._path(tile)))
 
-    def _summarise(self, tile: Tile, part: Part, stamp: Stamp) -> Summary:
-        summary = summarise(part.objects, part.covered is None, stamp, self.cells)
+    def _summarise(self, tile: Tile, part: StoredTile, stamp: Stamp) -> Summary:
+        summary = summarise(part.objects, part.covered is None, stamp, self.density_grid)
         self._index.add(tile, summary)
         return summary
 
@@ -201,21 +201,21 @@ def _covered(file: pq.ParquetFile) -> shapely.Geometry | None:
     return shapely.from_wkb(text) if text else None
 
 
-def store_in(slide_folder: Path, manifest: Manifest) -> Store:
+def store_in(slide_folder: Path, manifest: Manifest) -> ObjectStore:
     """The store for these settings, which is made at its first write. Other settings never share it."""
     settings = manifest.model_dump_json(
         include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality", "balance"}, exclude_none=True
     )
     folder = slide_folder / hashlib.sha256(settings.encode()).hexdigest()[:12]
-    return open_store(folder) if (folder / _MANIFEST).exists() else Store(folder, manifest)
+    return open_store(folder) if (folder / _MANIFEST).exists() else ObjectStore(folder, manifest)
 
 
-def open_store(folder: Path) -> Store:
+def open_store(folder: Path) -> ObjectStore:
     cure = "Delete that file and segment the slide again."
-    return Store(folder, read_versioned(folder / _MANIFEST, Manifest, FORMAT_VERSION, cure))
+    return ObjectStore(folder, read_versioned(folder / _MANIFEST, Manifest, FORMAT_VERSION, cure))
 
 
-def stores_of(slide_folder: Path) -> list[Store]:
+def stores_of(slide_folder: Path) -> list[ObjectStore]:
     """All of a slide's stores, with the one that was last used first."""
     folders = [tiles.parent for tiles in slide_folder.glob("*/tiles")]
     folders.sort(key=lambda folder: (folder / "tiles").stat().st_mtime, reverse=True)

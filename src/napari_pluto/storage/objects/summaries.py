@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.geometry import Box
-from napari_pluto.storage.objects.density import Cells, Tally
+from napari_pluto.storage.objects.density import DensityGrid, Tally
 from napari_pluto.storage.objects.objects import Objects
 
 Tile = tuple[int, int]
@@ -52,7 +52,7 @@ def stamp_of(path: Path) -> Stamp:
     return status.st_size, status.st_mtime_ns // 1000
 
 
-def summarise(objects: Objects, is_whole: bool, stamp: Stamp, grid: Cells) -> Summary:
+def summarise(objects: Objects, is_whole: bool, stamp: Stamp, grid: DensityGrid) -> Summary:
     return Summary(stamp, is_whole, len(objects), objects.extent, grid.tally(objects.centres))
 
 

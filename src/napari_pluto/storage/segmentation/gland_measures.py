@@ -13,7 +13,7 @@ from napari_pluto.storage.corrections.corrected import CorrectedStore, correctio
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.outlines import Polygons
 from napari_pluto.storage.objects.shape_measures import SHAPE_COLUMNS, measure_shapes
-from napari_pluto.storage.objects.store import Store, stores_of
+from napari_pluto.storage.objects.store import ObjectStore, stores_of
 from napari_pluto.storage.objects.summaries import Tile, is_user_tile
 
 COLUMNS = (*SHAPE_COLUMNS, "nuclei")
@@ -25,7 +25,7 @@ _SLACK_UM = 20
 class NucleusCounter:
     """Counts a store's nuclei, by default as corrected, in the tiles that it has at the first count."""
 
-    def __init__(self, store: Store, is_corrected: bool = True) -> None:
+    def __init__(self, store: ObjectStore, is_corrected: bool = True) -> None:
         self._store, self._is_corrected = store, is_corrected
 
     def version(self) -> str:
@@ -53,7 +53,7 @@ class NucleusCounter:
         return [int(count) if known else None for count, known in zip(counts, is_known, strict=True)]
 
     @cached_property
-    def _nuclei(self) -> Store | CorrectedStore:
+    def _nuclei(self) -> ObjectStore | CorrectedStore:
         return CorrectedStore(self._store, corrections_beside(self._store)) if self._is_corrected else self._store
 
     @cached_property
@@ -76,7 +76,7 @@ class NucleusCounter:
         return box if covered is None else covered.intersection(box).buffer(_SLACK_UM / self._store.manifest.mpp / 4)
 
 
-def fullest_nuclei(slide_folder: Path, mpp: float) -> Store | None:
+def fullest_nuclei(slide_folder: Path, mpp: float) -> ObjectStore | None:
     """The slide's nuclei that cover the most tiles. Of equals it is the newest, in any copy of the results."""
     stores = [each for each in stores_of(slide_folder) if (each.manifest.kind, each.manifest.mpp) == (NUCLEI.name, mpp)]
     return max(stores, key=lambda store: (len(store.tiles()), store.manifest.created), default=None)

@@ -16,11 +16,11 @@ from napari_pluto.progress import OnProgress
 from napari_pluto.storage.corrections.corrected import CorrectedStore, corrections_beside
 from napari_pluto.storage.corrections.corrections import Corrections
 from napari_pluto.storage.corrections.notes import Colour
-from napari_pluto.storage.nuclei.cell_types import Typer
-from napari_pluto.storage.nuclei.table import Types
+from napari_pluto.storage.nuclei.cell_types import CellTypeLookup
+from napari_pluto.storage.nuclei.table import CellTypePredictions
 from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects, joined
 from napari_pluto.storage.objects.outlines import Polygons
-from napari_pluto.storage.objects.store import Store
+from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Tile
 from napari_pluto.storage.segmentation.export import Details, export, exported_columns
 from napari_pluto.storage.segmentation.gland_measures import COLUMNS as GLAND_COLUMNS
@@ -34,14 +34,14 @@ class Segmentation:
     They are as the user has corrected them. With `corrections` and no `store`, they are the user's alone.
     """
 
-    store: Store | None
+    store: ObjectStore | None
     region: shapely.Geometry | None = None
     corrections: Corrections | None = None
     """If None, they are those of the store's slide."""
     is_corrected: bool = True
-    nuclei: Store | None = None
+    nuclei: ObjectStore | None = None
     """The nuclei that are counted in glands. If None, they are the slide's results that cover the most tiles."""
-    types: Types | None = None
+    types: CellTypePredictions | None = None
     """If given, a nucleus's class is its type, unless the user has given it a class."""
     tissue_mm2: float | None = None
     """The area of the slide's tissue, if that is what was segmented."""
@@ -116,13 +116,13 @@ class Segmentation:
                 on_progress(done, len(tiles))
             objects = self.source.read_columns(tile, SCHEMA.names if self._has_glands else columns).within(self.region)
             if self.types:
-                objects = self._typer.classed(objects)
+                objects = self._type_lookup.classed(objects)
             yield measure_glands(objects, mpp, nuclei) if self._has_glands else objects
 
     @cached_property
-    def _typer(self) -> Typer:
+    def _type_lookup(self) -> CellTypeLookup:
         assert self.types is not None
-        return Typer(self.types)
+        return CellTypeLookup(self.types)
 
     def _nucleus_counter(self) -> NucleusCounter | None:
         if not self.store:
@@ -131,7 +131,7 @@ class Segmentation:
         return NucleusCounter(store, self.is_corrected) if store else None
 
     @cached_property
-    def source(self) -> Store | CorrectedStore:
+    def source(self) -> ObjectStore | CorrectedStore:
         if self.store and not self.is_corrected:
             return self.store
         if corrections := self.corrections or (self.store and corrections_beside(self.store)):

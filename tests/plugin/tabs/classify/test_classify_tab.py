@@ -65,7 +65,7 @@ def embedded_slide(path, tumour_columns, rows=4, out=None):
     return path
 
 
-def figures(qtbot, section):
+def class_results(qtbot, section):
     qtbot.waitUntil(lambda: not section.loading.is_running, timeout=PATIENCE)
     assert section.results.isVisible()
     return {name: figure for name, _, figure in section.results.legend.entries}
@@ -97,13 +97,13 @@ def test_a_tile_head_maps_measures_and_exports_each_slide_apart(qtbot, viewer, p
     click(qtbot, section.open_button)
     assert section.about.text() == "For lymph nodes. Its data are small."
     document = panel.controller.open(first)
-    assert figures(qtbot, section) == {"normal": f"{16 * CELL_MM2:.3f} mm²", "tumour": f"{8 * CELL_MM2:.4f} mm²"}
+    assert class_results(qtbot, section) == {"normal": f"{16 * CELL_MM2:.3f} mm²", "tumour": f"{8 * CELL_MM2:.4f} mm²"}
     assert results.heatmap.layer.data[0, :, :3].tolist() == class_colours(2)[[1, 1, 0, 0, 0, 0]].tolist()
     point_at(viewer, 70, 130)
     assert results.hover_label.text() == f"Here: tumour, probability {1 / (1 + np.exp(-3)):.2f}"
 
     results.threshold.setValue(90)
-    qtbot.waitUntil(lambda: figures(qtbot, section) == {"normal": "0 mm²", "tumour": f"{4 * CELL_MM2:.4f} mm²"})
+    qtbot.waitUntil(lambda: class_results(qtbot, section) == {"normal": "0 mm²", "tumour": f"{4 * CELL_MM2:.4f} mm²"})
     results.opacity.setValue(100)
     assert export(qtbot, panel, tmp_path / "map.png").startswith("Exported")
     picture = np.asarray(Image.open(tmp_path / "map.png"))[: 1600 * 256 // 384]
@@ -125,10 +125,10 @@ def test_a_tile_head_maps_measures_and_exports_each_slide_apart(qtbot, viewer, p
     assert not results.isVisible()
     assert section.heads.currentText() != "mine"
     section.heads.choose(head)
-    assert figures(qtbot, section)["tumour"] == f"{20 * CELL_MM2:.2g} mm²"
+    assert class_results(qtbot, section)["tumour"] == f"{20 * CELL_MM2:.2g} mm²"
     assert (heatmap.is_shown, results.heatmap.is_shown) == (False, True)
     panel.controller.open(first)
-    assert figures(qtbot, section)["tumour"] == f"{8 * CELL_MM2:.4f} mm²"
+    assert class_results(qtbot, section)["tumour"] == f"{8 * CELL_MM2:.4f} mm²"
 
     # The slide's head is remembered, and one that is saved again under its name is applied again.
     classify(qtbot, panel, "Whole slide")
@@ -137,9 +137,9 @@ def test_a_tile_head_maps_measures_and_exports_each_slide_apart(qtbot, viewer, p
     panel.exploring.head_saved.emit(write_head(locations.heads_dir() / "other.safetensors", "mil", MIL_WEIGHTS))
     assert section.heads.currentText() == "other"
     panel.controller.open(first)
-    assert figures(qtbot, section)["tumour"] == f"{8 * CELL_MM2:.4f} mm²"
+    assert class_results(qtbot, section)["tumour"] == f"{8 * CELL_MM2:.4f} mm²"
     panel.exploring.head_saved.emit(write_head(head, "tiles", TILE_WEIGHTS, ("<b>a", "b")))
-    assert list(figures(qtbot, section)) == ["<b>a", "b"]
+    assert list(class_results(qtbot, section)) == ["<b>a", "b"]
     qtbot.keyClicks(panel.slides.mpp_edit, "1")
     qtbot.keyClick(panel.slides.mpp_edit, Qt.Key.Key_Return)
     qtbot.waitUntil(lambda: not section.loading.is_running, timeout=PATIENCE)
@@ -152,7 +152,7 @@ def test_a_mil_head_shows_its_evidence_and_never_a_bare_doubtful_figure(qtbot, v
     section.heads.choose(write_head(tmp_path / "mil.safetensors", "mil", MIL_WEIGHTS))
     document = panel.controller.open(embedded_slide(tmp_path / "a.tif", 2))
     panel.show_tab("Classify")
-    assert figures(qtbot, section)["tumour"] == f"{1 / (1 + np.exp(-(20 - 16) / 24)):.1%}"
+    assert class_results(qtbot, section)["tumour"] == f"{1 / (1 + np.exp(-(20 - 16) / 24)):.1%}"
     assert "all the tissue" in results.coverage.text()
     assert not section.warning.isVisible()
     assert results.chooser.currentText() == "tumour"
@@ -171,12 +171,12 @@ def test_a_mil_head_shows_its_evidence_and_never_a_bare_doubtful_figure(qtbot, v
     assert "No region is drawn" in panel.message.text()
     document.regions.add_rectangles(np.array([[200, 10], [240, 100]]))
     classify(qtbot, panel, "Drawn regions")
-    assert figures(qtbot, section)["tumour"] == f"{1 / (1 + np.exp(-4)):.1%}"
+    assert class_results(qtbot, section)["tumour"] == f"{1 / (1 + np.exp(-4)):.1%}"
     assert results.coverage.text().startswith("Only part of the slide")
 
     novelty = fit_novelty(np.random.default_rng(0).normal(50, 1, (100, 4)))
     section.heads.choose(write_head(tmp_path / "far.safetensors", "mil", MIL_WEIGHTS | novelty))
-    assert all(figure.endswith("unreliable") for figure in figures(qtbot, section).values())
+    assert all(figure.endswith("unreliable") for figure in class_results(qtbot, section).values())
     assert section.warning.isVisible()
     assert "unlike those that the head was trained on" in section.warning.text()
     qtbot.wait(50)
@@ -186,7 +186,7 @@ def test_a_mil_head_shows_its_evidence_and_never_a_bare_doubtful_figure(qtbot, v
 
     panel.controller.open(embedded_slide(tmp_path / "half.tif", 3, rows=2))
     section.heads.choose(tmp_path / "mil.safetensors")
-    figures(qtbot, section)
+    class_results(qtbot, section)
     assert results.coverage.text().endswith("50% of its tissue")
 
 
@@ -202,7 +202,7 @@ def test_the_last_classification_shows_whoever_made_it_and_without_its_head(qtbo
         viewer.layers.clear()
         qtbot.waitUntil(lambda: not panel.controller.documents)
         assert panel.controller.open(path).store.project.folder == out
-        return figures(qtbot, section)["tumour"]
+        return class_results(qtbot, section)["tumour"]
 
     pluto.classify(path, mil, out=out)
     assert (tumour_on_reopening(), section.heads.currentText()) == (probability, "mil")
@@ -227,7 +227,7 @@ def test_a_slide_that_version_1_classified_in_the_viewer_shows_that_result(qtbot
     (Project.open().store(open_slide(path)).folder / "classified.json").write_text(json.dumps(choice))
     panel.controller.open(path)
     panel.show_tab("Classify")
-    assert figures(qtbot, panel.classifying)["tumour"] == f"{8 * CELL_MM2:.4f} mm²"
+    assert class_results(qtbot, panel.classifying)["tumour"] == f"{8 * CELL_MM2:.4f} mm²"
     assert panel.classifying.heads.head == head
 
 
@@ -267,11 +267,11 @@ def test_one_click_embeds_the_tissue_in_view_in_the_models_process(qtbot, viewer
     assert panel.segmenting.segment_button.isEnabled()
 
     classify(qtbot, panel, "Current view")
-    figures(qtbot, section)
+    class_results(qtbot, section)
     corners = section.outcome.classification.scores.tiles.corners
     assert 30 <= len(corners) <= 49
     assert corners.max() <= 384
-    assert figures(qtbot, section)["tumour"] == f"{len(corners) * CELL_MM2:.2g} mm²"
+    assert class_results(qtbot, section)["tumour"] == f"{len(corners) * CELL_MM2:.2g} mm²"
     assert section.results.coverage.text().startswith("Only part")
     assert "torch" not in sys.modules
 

@@ -20,7 +20,7 @@ from napari_pluto import Segmentation, open_corrections, open_project, open_slid
 from napari_pluto.plugin.canvas.places import canvas_place, set_magnification, slide_point
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.storage.objects.objects import measure
-from napari_pluto.storage.objects.store import Part, store_in
+from napari_pluto.storage.objects.store import StoredTile, store_in
 
 CENTRES = [(60, 60), (120, 60), (142, 60), (60, 140), (200, 140), (290, 140)]
 _shades = count(250, -1)
@@ -44,7 +44,7 @@ def store_discs(project, path, centres=CENTRES, covered=None, **settings):
     manifest = made_store(slide.folder, slide.width, slide.height, slide.mpp, slide.identity).manifest
     store = store_in(slide.folder, manifest.model_copy(update=settings))
     discs = shapely.transform(shapely.buffer(shapely.points(centres), 10.3), lambda points: points.round(2))
-    store.write((0, 0), Part(measure(discs, settings.get("head_name", "nucleus"), slide.mpp, 1), covered))
+    store.write((0, 0), StoredTile(measure(discs, settings.get("head_name", "nucleus"), slide.mpp, 1), covered))
     return store
 
 

@@ -11,7 +11,7 @@ import made
 from gestures import PATIENCE
 from made_scene import SETTINGS, kinds_at, store_stripes
 from napari_pluto import classify
-from napari_pluto.analysis.teach.examples import Drawing, lesson_path, read_lesson
+from napari_pluto.analysis.teach.examples import Drawing, examples_path, read_examples
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.plugin.app.controller import Controller
@@ -19,7 +19,7 @@ from napari_pluto.plugin.canvas.places import canvas_place
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.tabs.explore.section import ExploreSection
 from napari_pluto.plugin.teaching.head_dialog import HeadDialog
-from napari_pluto.plugin.teaching.history import Notebook
+from napari_pluto.plugin.teaching.history import ExampleHistory
 from napari_pluto.plugin.widgets import column_layout
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.project import Project
@@ -93,7 +93,7 @@ def colour_at(tab, point):
 
 
 def classes_shown(tab):
-    colours = [each.colour for each in tab.teaching.notebook.lesson.classes]
+    colours = [each.colour for each in tab.teaching.history.examples.classes]
     return [colours.index(colour_at(tab, point)) for point in STRIPES]
 
 
@@ -123,7 +123,7 @@ def test_stored_embeddings_give_colours_clusters_and_similar_tiles(tab, qtbot, t
     assert pans(qtbot, tab)
     drag(qtbot, tab, GLASS)
     assert "No tile" in tab.messages[-1]
-    assert tab.similar.marker.cell.getRect() == (448, 192, 32, 32)
+    assert tab.similar.marker.square.getRect() == (448, 192, 32, 32)
     assert tab.scene.heatmap.is_shown
     for page in (tab.colours, tab.clusters, tab.similar, tab.teaching):
         tab.choose(page)
@@ -151,14 +151,14 @@ def test_the_map_follows_drawing_moving_erasing_and_undoing(tab, qtbot, tmp_path
     drag(qtbot, tab, STRIPES[1], (500, 250))
     page.tools["move"].click()
     drag(qtbot, tab, STRIPES[0], (500, 100), STRIPES[2])
-    assert page.notebook.lesson.drawings[0].points[0] == pytest.approx(STRIPES[2], abs=1)
+    assert page.history.examples.drawings[0].points[0] == pytest.approx(STRIPES[2], abs=1)
     assert classes_shown(tab)[1:] == [1, 0]
     for _ in range(3):
         QTest.keyClick(canvas, Qt.Key.Key_Z, Qt.KeyboardModifier.ControlModifier)
     settle(qtbot, tab)
     assert classes_shown(tab) == [0, 1, 1]
     page.redo_button.click()
-    assert len(page.notebook.lesson.drawings) == 1
+    assert len(page.history.examples.drawings) == 1
 
     page.tools["stroke"].click()
     QTest.keyPress(canvas, Qt.Key.Key_Space)
@@ -168,7 +168,7 @@ def test_the_map_follows_drawing_moving_erasing_and_undoing(tab, qtbot, tmp_path
     assert "teaches nothing" in page.hint.text()
     tab.choose(tab.colours)
     assert pans(qtbot, tab)
-    assert len(page.notebook.lesson.drawings) == 2
+    assert len(page.history.examples.drawings) == 2
 
 
 def test_lessons_stay_with_their_slides_come_back_and_become_heads(tab, qtbot, tmp_path):
@@ -184,7 +184,7 @@ def test_lessons_stay_with_their_slides_come_back_and_become_heads(tab, qtbot, t
     settle(qtbot, tab)
     assert editor.text() == "Fat"
     second = open_embedded(qtbot, tab, tmp_path / "b.tif", 241)
-    assert not page.notebook.lesson.drawings
+    assert not page.history.examples.drawings
     teach_stripes(qtbot, tab, *STRIPES[1::-1])
     assert classes_shown(tab)[:2] == [1, 0]
     for document in (first, second):
@@ -208,7 +208,7 @@ def test_lessons_stay_with_their_slides_come_back_and_become_heads(tab, qtbot, t
 
 
 def test_a_damaged_lesson_is_left_alone_and_a_failed_save_is_tried_again(tab, qtbot, tmp_path):
-    path = lesson_path(Project.open().store(open_slide(write_slide(tmp_path / "a.tif"))).folder)
+    path = examples_path(Project.open().store(open_slide(write_slide(tmp_path / "a.tif"))).folder)
     path.parent.mkdir(parents=True)
     path.write_text("{")
     open_embedded(qtbot, tab, tmp_path / "a.tif")
@@ -217,28 +217,30 @@ def test_a_damaged_lesson_is_left_alone_and_a_failed_save_is_tried_again(tab, qt
     assert path.read_text() == "{"
 
     document = open_embedded(qtbot, tab, tmp_path / "b.tif", 241)
-    (path := lesson_path(document.store.folder)).mkdir(parents=True)
+    (path := examples_path(document.store.folder)).mkdir(parents=True)
     teach_stripes(qtbot, tab, STRIPES[0])
     qtbot.waitUntil(lambda: any("could not be saved" in message for message in tab.messages))
     path.rmdir()
     document.viewer.layers.remove(document.image)
     qtbot.waitUntil(path.is_file)
-    assert len(read_lesson(path).drawings) == 1
+    assert len(read_examples(path).drawings) == 1
 
 
 def test_two_windows_keep_each_others_drawings(qtbot, tmp_path):
     path, parent = tmp_path / "lesson.json", QObject()
-    first, second = Notebook(path, parent), Notebook(path, parent)
+    first, second = ExampleHistory(path, parent), ExampleHistory(path, parent)
 
-    def draw(notebook, name, x):
-        lesson = notebook.lesson.with_new_class(["#000000"])
-        lesson = lesson.renamed(owner := len(lesson.classes) - 1, name)
-        notebook.change(lesson.with_drawings(*lesson.drawings, Drawing(owner=owner, kind="stroke", points=((x, 0),))))
+    def draw(history, name, x):
+        examples = history.examples.with_new_class(["#000000"])
+        examples = examples.renamed(owner := len(examples.classes) - 1, name)
+        history.change(
+            examples.with_drawings(*examples.drawings, Drawing(owner=owner, kind="stroke", points=((x, 0),)))
+        )
 
     def wait_for(*expected):
         def stored():
-            lesson = read_lesson(path)
-            return sorted((lesson.classes[each.owner].name, each.points[0][0]) for each in lesson.drawings)
+            examples = read_examples(path)
+            return sorted((examples.classes[each.owner].name, each.points[0][0]) for each in examples.drawings)
 
         qtbot.waitUntil(lambda: first.is_saved and second.is_saved, timeout=PATIENCE)
         assert stored() == [*expected]
@@ -251,7 +253,7 @@ def test_two_windows_keep_each_others_drawings(qtbot, tmp_path):
     wait_for(("b", 2))
     draw(second, "c", 3)
     wait_for(("b", 2), ("c", 3))
-    assert [each.name for each in second.lesson.classes] == ["b", "c"]
+    assert [each.name for each in second.examples.classes] == ["b", "c"]
 
 
 def test_settings_export_and_import(tab, qtbot, tmp_path):

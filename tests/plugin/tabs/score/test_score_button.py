@@ -12,7 +12,7 @@ def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
     click(qtbot, tab.score_button)
     qtbot.waitUntil(lambda: tab.is_settled, timeout=PATIENCE)
     assert panel.message.text() == ""
-    total, *types = (line.score for line in tab.figures.lines)
+    total, *types = (line.score for line in tab.results_table.lines)
     assert (total.region, tab.score_button.text()) == ("Region 1", "Score the region")
     assert total.count == total.measured == document.nuclei.count > 20
     assert [score.type for score in types] == list(SHIPPED_TYPES)

@@ -16,12 +16,12 @@ from napari_pluto.plugin.layers.colouring import Colouring
 from napari_pluto.plugin.layers.overlay import Overlay
 from napari_pluto.plugin.tabs.score.maps import CELLS, PERCENT, map_cells
 from napari_pluto.project.project import Project
-from napari_pluto.runner.messages import Report
+from napari_pluto.runner.messages import Reply
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.corrections.notes import GREEN
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, write_settings
 from napari_pluto.storage.nuclei.stains import Stains
-from napari_pluto.storage.nuclei.table import NucleusLoader, Types
+from napari_pluto.storage.nuclei.table import CellTypePredictions, NucleusLoader
 from napari_pluto.storage.positivity import GRADE_COLOURS
 
 PATIENCE = 60_000
@@ -67,14 +67,16 @@ def scored(qtbot, panel, name="a.png", regions=(WHOLE,), is_typed=False, **pictu
     if is_typed:
         table = NucleusLoader(objects).load()
         names = "tumour", "stromal"
-        panel.typed[name] = Types(table.key, (table.x > 140).astype(int), names, is_shipped=True, tumour="tumour")
+        panel.typed[name] = CellTypePredictions(
+            table.key, (table.x > 140).astype(int), names, is_shipped=True, tumour="tumour"
+        )
     document = panel.controller.open(slide.path, 0.5)
     settle(qtbot, panel)
     return document
 
 
-def figures(panel):
-    return [line.texts() for line in panel.scoring.figures.lines]
+def results_table(panel):
+    return [line.texts() for line in panel.scoring.results_table.lines]
 
 
 def colour_at(document, x, y):
@@ -85,12 +87,12 @@ def colour_at(document, x, y):
 
 
 def report(panel, kind, **fields):
-    panel.controller.process.reported.emit(Report(job=panel.requests[-1]["job"], kind=kind, **fields))
+    panel.controller.process.reported.emit(Reply(job=panel.requests[-1]["job"], kind=kind, **fields))
 
 
 def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(qtbot, panel):
     tab, document = panel.scoring, scored(qtbot, panel)
-    assert figures(panel) == [["Biopsy", "100", "60.0", "120", "2,500"]]
+    assert results_table(panel) == [["Biopsy", "100", "60.0", "120", "2,500"]]
     assert tab.headline.text() == "Positive 60.0%"
     assert [colour_at(document, x, 40) for x in (80, 120, 160, 200)] == list(GRADE_COLOURS)
 
@@ -111,12 +113,12 @@ def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(
     panel.controller.open(path)
     panel.show_tab("Score")
     settle(qtbot, panel)
-    assert figures(panel) == [["Biopsy", "100", "20.0", "60", "2,500"]]
+    assert results_table(panel) == [["Biopsy", "100", "20.0", "60", "2,500"]]
 
 
 def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, panel):
     tab, document = panel.scoring, scored(qtbot, panel, is_typed=True)
-    assert [line[:3] for line in figures(panel)[1:]] == [["tumour", "30", "33.3"], ["stromal", "70", "71.4"]]
+    assert [line[:3] for line in results_table(panel)[1:]] == [["tumour", "30", "33.3"], ["stromal", "70", "71.4"]]
     assert tab.headline.text() == "Positive 60.0%"
     assert "learned on H&E" in tab.notes.text()
     assert not panel.scroller.verticalScrollBar().maximum()
@@ -126,7 +128,7 @@ def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, pan
     settle(qtbot, panel)
     assert tab.headline.text() == "Ki-67 index 33.3%"
     assert tab.notes.text().endswith("rests on under 100 cells.")
-    tab.figures.selectRow(2)
+    tab.results_table.selectRow(2)
     click(qtbot, tab.display.buttons["Types"])
     settle(qtbot, panel)
     assert tab.headline.text() == "Positive 71.4%"
@@ -134,7 +136,7 @@ def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, pan
     assert [colour_at(document, x, 40) for x in (40, 400)] == [colours["tumour"], colours["stromal"]]
     tab.types.legend.switched.emit("stromal", False)
     qtbot.waitUntil(lambda: colour_at(document, 400, 40) is None, timeout=PATIENCE)
-    assert figures(panel)[0][1] == "100"
+    assert results_table(panel)[0][1] == "100"
 
 
 def test_stains_are_typed_or_refused_and_h_and_e_has_no_positivity(qtbot, panel):
@@ -146,7 +148,7 @@ def test_stains_are_typed_or_refused_and_h_and_e_has_no_positivity(qtbot, panel)
         stains.edits[field].setModified(True)
         stains.edits[field].editingFinished.emit()
         settle(qtbot, panel)
-        return int(figures(panel)[0][3])
+        return int(results_table(panel)[0][3])
 
     for text, complaint in (("brown", "three numbers"), ("0,65 0,7 0,29", "too alike")):
         assert h_score_with("dab", text) == 120
@@ -155,13 +157,13 @@ def test_stains_are_typed_or_refused_and_h_and_e_has_no_positivity(qtbot, panel)
     stains.kind.activated.emit(2)
     settle(qtbot, panel)
     assert tab.headline.text() == "100 cells"
-    assert tab.figures.isColumnHidden(2)
+    assert tab.results_table.isColumnHidden(2)
     assert not tab.display.positivity.histogram.isVisible()
 
 
 def test_regions_are_drawn_holed_renamed_and_deleted(qtbot, panel, monkeypatch):
     tab, document = panel.scoring, scored(qtbot, panel, regions=())
-    assert figures(panel)[0][0] == "Whole tissue"
+    assert results_table(panel)[0][0] == "Whole tissue"
     click(qtbot, tab.regions.draw_button)
     press(panel, "Esc")
     assert not tab.regions.draw_button.isChecked()
@@ -170,7 +172,7 @@ def test_regions_are_drawn_holed_renamed_and_deleted(qtbot, panel, monkeypatch):
         click(qtbot, button)
         drag(qtbot, panel, trail)
         settle(qtbot, panel)
-    assert [line[:2] for line in figures(panel)] == [["Region 1", "49"], ["Hole 1", ""]]
+    assert [line[:2] for line in results_table(panel)] == [["Region 1", "49"], ["Hole 1", ""]]
     assert {colour_at(document, 200, 200), colour_at(document, 400, 40)} == {palette.GREY_COLOUR}
 
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("<b>Front</b>", True))
@@ -178,14 +180,14 @@ def test_regions_are_drawn_holed_renamed_and_deleted(qtbot, panel, monkeypatch):
     settle(qtbot, panel)
     assert "in <b>Front</b>" in tab.caption.text()
     assert tab.caption.textFormat() == Qt.TextFormat.PlainText
-    tab.figures.selectRow(1)
+    tab.results_table.selectRow(1)
     settle(qtbot, panel)
-    qtbot.keyClick(tab.figures, Qt.Key.Key_Delete)
+    qtbot.keyClick(tab.results_table, Qt.Key.Key_Delete)
     settle(qtbot, panel)
-    assert [line[:2] for line in figures(panel)] == [["<b>Front</b>", "50"]]
+    assert [line[:2] for line in results_table(panel)] == [["<b>Front</b>", "50"]]
     tab.regions.undo_action.trigger()
     settle(qtbot, panel)
-    assert figures(panel)[0][1] == "49"
+    assert results_table(panel)[0][1] == "49"
 
 
 def test_regions_come_from_a_file_once_and_a_bad_file_is_named(qtbot, panel, tmp_path):
@@ -201,7 +203,7 @@ def test_regions_come_from_a_file_once_and_a_bad_file_is_named(qtbot, panel, tmp
         panel.scoring.regions.take_file(tmp_path / f"{name}.geojson")
         settle(qtbot, panel)
         assert said in panel.message.text()
-        assert [line[:2] for line in figures(panel)] == [["Tumour", "90"], ["Necrosis", ""]]
+        assert [line[:2] for line in results_table(panel)] == [["Tumour", "90"], ["Necrosis", ""]]
 
 
 def test_figures_follow_corrections_and_a_new_nucleus_is_sent_to_be_typed(qtbot, panel):
@@ -210,12 +212,12 @@ def test_figures_follow_corrections_and_a_new_nucleus_is_sent_to_be_typed(qtbot,
     corrections.delete(shown.touching(shapely.box(190, 0, 210, 440)))
     document.show_corrections()
     settle(qtbot, panel)
-    assert figures(panel)[0][1:3] == ["90", "55.6"]
+    assert results_table(panel)[0][1:3] == ["90", "55.6"]
     assert not panel.requests
     corrections.add([shapely.Point(200, 40).buffer(7)])
     document.show_corrections()
     qtbot.waitUntil(lambda: bool(panel.requests), timeout=PATIENCE)
-    assert figures(panel)[0][1:3] == ["91", "56.0"]
+    assert results_table(panel)[0][1:3] == ["91", "56.0"]
     assert shapely.from_wkb(panel.requests[0]["options"]["existing"]["region"]["wkb"]).contains(shapely.Point(200, 40))
     report(panel, "failed", text="No memory.")
     settle(qtbot, panel)
@@ -230,7 +232,7 @@ def test_two_slides_keep_their_own_figures_settings_and_jobs(qtbot, panel):
     qtbot.waitUntil(lambda: bool(panel.requests), timeout=PATIENCE)
     second = panel.controller.open(ihc_slide(first.slide.path.with_name("c.png"), panel.folder, rows=2)[0].path, 0.5)
     assert panel.requests[-1]["slide"] == first.store.path.as_uri() != second.store.path.as_uri()
-    qtbot.waitUntil(lambda: not figures(panel), timeout=PATIENCE)
+    qtbot.waitUntil(lambda: not results_table(panel), timeout=PATIENCE)
     assert "running job" in tab.score_button.toolTip()
     click(qtbot, tab.progress.cancel_button)
     assert "Cancelled" in panel.message.text()
@@ -287,15 +289,15 @@ def test_a_hotspot_is_found_shown_and_made_a_region(qtbot, panel):
     count = page.hotspots[0].count
     click(qtbot, page.region_button)
     settle(qtbot, panel)
-    assert figures(panel)[1][:3] == ["Hotspot 1", str(count), "100.0"]
+    assert results_table(panel)[1][:3] == ["Hotspot 1", str(count), "100.0"]
     document.nuclei.corrections.change_regions(remove=[region.id for region in tab.state.regions])
     document.show_corrections()
     settle(qtbot, panel)
-    whole = figures(panel)[0][1:3]
+    whole = results_table(panel)[0][1:3]
     for button in (page.find_button, page.region_button):
         click(qtbot, button)
         settle(qtbot, panel)
-    assert [line[:3] for line in figures(panel)] == [["Tissue", *whole], ["Hotspot 1", str(count), "100.0"]]
+    assert [line[:3] for line in results_table(panel)] == [["Tissue", *whole], ["Hotspot 1", str(count), "100.0"]]
     click(qtbot, tab.display.buttons["Measures"])
     settle(qtbot, panel)
     assert not heatmap.is_shown

@@ -11,7 +11,7 @@ from typing import Literal
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
-from pluto_training.pretraining.data.finding import Found
+from pluto_training.pretraining.data.finding import TissueFile
 from pluto_training.pretraining.recipe import Tiles
 
 FORMAT_VERSION = 1
@@ -20,7 +20,7 @@ Kind = Literal["slide", "annotated", "image"]
 
 
 @dataclass(frozen=True)
-class Shelf:
+class FileGroup:
     """The files of one kind from one source. A slide with annotations is on two."""
 
     source: int
@@ -29,7 +29,7 @@ class Shelf:
     count: int
 
 
-def write_catalogue(path: Path, sources: Sequence[Iterable[Found]], on_count: Callable[[int], None]) -> None:
+def write_catalogue(path: Path, sources: Sequence[Iterable[TissueFile]], on_count: Callable[[int], None]) -> None:
     def rows() -> Iterator[tuple[int, Kind, bytes, float | None, bytes | None]]:
         files = ((number, found) for number, source in enumerate(sources) for found in source)
         for count, (number, found) in enumerate(files):
@@ -50,21 +50,21 @@ def write_catalogue(path: Path, sources: Sequence[Iterable[Found]], on_count: Ca
         database.commit()
 
 
-def read_shelves(path: Path) -> list[Shelf]:
+def read_shelves(path: Path) -> list[FileGroup]:
     with _opened(path) as database:
         if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
             raise PlutoError(f"{path} was written by a newer napari-pluto. Upgrade to resume the run.")
-        return [Shelf(*row) for row in database.execute("SELECT * FROM shelves")]
+        return [FileGroup(*row) for row in database.execute("SELECT * FROM shelves")]
 
 
-def read_entry(path: Path, number: int) -> Found:
+def read_entry(path: Path, number: int) -> TissueFile:
     with _opened(path) as database:
         query = "SELECT kind, path, mpp, annotations FROM files WHERE rowid = ?"
         kind, name, mpp, annotations = database.execute(query, (number,)).fetchone()
-    return Found(Path(os.fsdecode(name)), kind == "image", mpp, annotations and Path(os.fsdecode(annotations)))
+    return TissueFile(Path(os.fsdecode(name)), kind == "image", mpp, annotations and Path(os.fsdecode(annotations)))
 
 
-def shelf_shares(shelves: Sequence[Shelf], weights: Sequence[float], tiles: Tiles) -> list[float]:
+def shelf_shares(shelves: Sequence[FileGroup], weights: Sequence[float], tiles: Tiles) -> list[float]:
     """The share of all tiles that each shelf gives. `weights` are the sources'."""
     shares = []
     for shelf in shelves:

@@ -26,7 +26,7 @@ _LABEL_FOLDERS = ("instances", "classes", "reviewed", "masks", "labels")
 
 
 @dataclass(frozen=True)
-class Found:
+class TissueFile:
     path: Path
     is_image: bool
     mpp: float | None = None
@@ -37,7 +37,7 @@ class Found:
         return Path(os.path.realpath(self.path))  # Unlike `resolve`, it bears a link that leads to itself.
 
 
-def find_tissue_files(path: Path, left_out: Path | None = None) -> Iterator[Found]:
+def find_tissue_files(path: Path, left_out: Path | None = None) -> Iterator[TissueFile]:
     """`path` is a slide, an image, a CSV list or a folder. The folder `left_out` is a resolved path."""
     if not path.exists():
         raise PlutoError(f"{path} does not exist. Give slides, or folders of slides or images.")
@@ -47,7 +47,7 @@ def find_tissue_files(path: Path, left_out: Path | None = None) -> Iterator[Foun
         yield from (_found(each) for each in list_slides([path]) if not _is_within(each.path.resolve(), left_out))
 
 
-def _walk(folder: Path, left_out: Path | None, above: tuple[Path, ...]) -> Iterator[Found]:
+def _walk(folder: Path, left_out: Path | None, above: tuple[Path, ...]) -> Iterator[TissueFile]:
     real = folder.resolve()
     if real in above or _is_within(real, left_out):  # A link may lead back up.
         return
@@ -68,7 +68,7 @@ def _walk(folder: Path, left_out: Path | None, above: tuple[Path, ...]) -> Itera
             inner.append(path)
         elif _is_image(path):
             if path not in parts:
-                yield Found(path, is_image=True)
+                yield TissueFile(path, is_image=True)
         elif suffix == ".dcm" or is_dicom(path):
             has_dicom = True
         elif suffix in SUFFIXES:
@@ -111,8 +111,8 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in PICTURE_SUFFIXES
 
 
-def _found(slide: ListedSlide) -> Found:
-    return Found(slide.path, _is_image(slide.path), slide.mpp, _annotations_of(slide.path))
+def _found(slide: ListedSlide) -> TissueFile:
+    return TissueFile(slide.path, _is_image(slide.path), slide.mpp, _annotations_of(slide.path))
 
 
 def _annotations_of(slide: Path) -> Path | None:

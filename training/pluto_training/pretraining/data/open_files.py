@@ -14,7 +14,7 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.regions import read_region
-from pluto_training.pretraining.data.finding import Found
+from pluto_training.pretraining.data.finding import TissueFile
 from pluto_training.pretraining.data.slide_tissue import tissue_mask
 
 _MOST_FILES, _MOST_IMAGE_PIXELS = 32, 150_000_000
@@ -51,10 +51,10 @@ class Opened:
 class OpenFiles:
     def __init__(self) -> None:
         self._process = os.getpid()
-        self._recent: OrderedDict[tuple[Found, float | None], tuple[Opened | str, int]] = OrderedDict()
+        self._recent: OrderedDict[tuple[TissueFile, float | None], tuple[Opened | str, int]] = OrderedDict()
         """Each, or why it cannot be used, and the pixels that it holds in memory."""
 
-    def open(self, entry: Found, mpp: float | None) -> Opened:
+    def open(self, entry: TissueFile, mpp: float | None) -> Opened:
         if self._process != os.getpid():  # A forked process must not share its parent's handles.
             self._process, self._recent = os.getpid(), OrderedDict()
         opened, pixels = self._recent.pop((entry, mpp)) if (entry, mpp) in self._recent else _attempt(entry, mpp)
@@ -71,7 +71,7 @@ class OpenFiles:
         return len(self._recent) >= _MOST_FILES or held + coming > _MOST_IMAGE_PIXELS
 
 
-def _attempt(entry: Found, mpp: float | None) -> tuple[Opened | str, int]:
+def _attempt(entry: TissueFile, mpp: float | None) -> tuple[Opened | str, int]:
     try:
         slide = open_slide(entry.path, mpp)
         return _with_places(slide, entry), entry.is_image * slide.width * slide.height
@@ -79,7 +79,7 @@ def _attempt(entry: Found, mpp: float | None) -> tuple[Opened | str, int]:
         return one_line(error), 0
 
 
-def _with_places(slide: Slide, entry: Found) -> Opened:
+def _with_places(slide: Slide, entry: TissueFile) -> Opened:
     if min(slide.width, slide.height) < _LEAST_SIDE:
         raise PlutoError(f"{slide.path.name} is under {_LEAST_SIDE} px wide.")
     if entry.annotations:

@@ -19,7 +19,7 @@ _TEMPERATURE_RAMP = 0.3
 
 
 @dataclass(frozen=True)
-class Moment:
+class ScheduledValues:
     encoder_rate: float
     new_rate: float
     weight_decay: float
@@ -27,13 +27,13 @@ class Moment:
     temperature: float
 
 
-def moment_at(step: int, recipe: PretrainRecipe) -> Moment:
+def moment_at(step: int, recipe: PretrainRecipe) -> ScheduledValues:
     schedule, is_continuing = recipe.schedule, recipe.start != SCRATCH
     done = (step - 0.5) / schedule.steps
     peak = schedule.base_rate * math.sqrt(schedule.batch_size / _BASE_BATCH)
     warm_up, wait = schedule.warmup_epochs / schedule.epochs, is_continuing * schedule.head_epochs / schedule.epochs
     cold, warm = recipe.losses.teacher_temperature
-    return Moment(
+    return ScheduledValues(
         encoder_rate=peak * _rate(done, wait, warm_up),
         new_rate=peak * _rate(done, 0, wait or warm_up),
         weight_decay=_cosine(*schedule.weight_decay, done),
@@ -69,7 +69,7 @@ def new_optimizer(student: Student) -> AdamW:
     return AdamW([dict(zip(keys, key, strict=True), params=some) for key, some in groups.items()], fused=True)
 
 
-def tune(optimizer: AdamW, moment: Moment) -> None:
+def tune(optimizer: AdamW, moment: ScheduledValues) -> None:
     for group in optimizer.param_groups:
         group["lr"] = group["factor"] * (moment.encoder_rate if group["is_encoder"] else moment.new_rate)
         group["weight_decay"] = moment.weight_decay * group["decays"]

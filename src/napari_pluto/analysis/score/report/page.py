@@ -61,7 +61,7 @@ def save_report(slide: Slide, scoring: Scoring, path: Path, show_name: bool, pro
     if path.suffix.lower() not in (".html", ".htm"):
         raise PlutoError(f"Cannot write a report to {path.name}. End its name with .html.")
     scoring = scoring if show_name else _with_numbered_regions(scoring)
-    report, parts = _Report(build_overview(slide, progress), scoring, show_name), list[Markup]()
+    report, parts = _ReportPage(build_overview(slide, progress), scoring, show_name), list[Markup]()
     sections = (report.summary, report.overview, report.results, report.hotspots, report.method)
     for done, section in enumerate(sections):
         progress.stage(_WRITING, done, len(sections))
@@ -82,7 +82,7 @@ def _with_numbered_regions(scoring: Scoring) -> Scoring:
 
 
 @dataclass(frozen=True)
-class _Report:
+class _ReportPage:
     slide: Slide
     scoring: Scoring
     show_name: bool
@@ -93,7 +93,7 @@ class _Report:
             if not score.is_scored:
                 name, value, of = "Not scored", "–", ""
             elif self.scoring.has_dab:
-                name, value = score.figure_name, _number(score.positive_percent, "{:.1f}%")
+                name, value = score.positivity_name, _number(score.positive_percent, "{:.1f}%")
                 of = f"{score.positive:,} of {score.measured:,} {self._nuclei(score.type)}"
             else:
                 name, value, of = "Nuclei", f"{score.count:,}", _number(score.per_mm2, "{:,.0f} per mm²")

@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
 from napari_pluto.analysis.classify.apply import ONLY_A_REGION, apply_head
-from napari_pluto.analysis.embed.plan import cell_grid_for, doubts, on_slide
+from napari_pluto.analysis.embed.plan import embedding_warnings, on_slide, tile_grid_for
 from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.html_page import RESEARCH_ONLY
@@ -91,9 +91,9 @@ def early_warnings(store: SlideStore, card: ClassifierCard) -> list[str]:
     """What can be told before any work. Raises a `PlutoError` if the head cannot be used on the slide at all."""
     if card.embedding.backbone.startswith(IMPORTED):
         return []
-    cell_grid_for(store, card.embedding)
+    tile_grid_for(store, card.embedding)
     origin = Origin(settings=card.embedding.model_dump(), backbone_identity=card.backbone_identity)
-    return doubts(on_slide(origin, store), has_tiles=True)
+    return embedding_warnings(on_slide(origin, store), has_tiles=True)
 
 
 def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> Outcome | None:

@@ -83,7 +83,7 @@ class _Caption:
 
     def write_legend(self, view: View) -> None:
         swatches, em, left = view.swatches(), self._em, math.inf
-        for number, (name, figure) in enumerate(zip(view.classes, view.figures(), strict=True)):
+        for number, (name, figure) in enumerate(zip(view.classes, view.class_results(), strict=True)):
             text, indent = f"{' '.join(name.split())}: {figure}", 0 if swatches is None else 1.4 * em
             length = indent + self._bold.getlength(text) + 2 * em
             if left + length > self.width:

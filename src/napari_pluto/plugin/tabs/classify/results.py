@@ -150,7 +150,7 @@ class ClassifyResults(Part, QWidget):
         self.heatmap.show_colours(view.outcome.classification.scores.tiles, view.colours())
         self.coverage.setText(view.coverage())
         self.coverage.setStyleSheet("font-weight: bold;" if view.outcome.tissue_share < 1 else "")
-        self.legend.show_classes(view.classes, view.swatches(), view.figures())
+        self.legend.show_classes(view.classes, view.swatches(), view.class_results())
         self.colour_bar.setVisible(view.scale is not None)
         if view.scale is not None:
             self.colour_bar.show_scale(view.scale.colormap, view.scale.limits, view.scale.ends)

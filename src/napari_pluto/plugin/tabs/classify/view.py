@@ -64,7 +64,7 @@ class View:
         """The classes' colours, where the map is drawn in them."""
         return class_colours(len(self.classes)) if self.chosen is None else None
 
-    def figures(self) -> list[str]:
+    def class_results(self) -> list[str]:
         """For each class, the slide's probability or else the area where it is the likeliest."""
         outcome, result = self.outcome, self.outcome.classification
         if result.probabilities is not None:

@@ -10,7 +10,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
 
 from napari_pluto.analysis.annotations.exporting import write_slide_annotations
-from napari_pluto.analysis.annotations.importing import Imported, import_into
+from napari_pluto.analysis.annotations.importing import ImportedAnnotations, import_into
 from napari_pluto.arrays import Floats
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
@@ -24,7 +24,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
 from napari_pluto.storage.annotations.files import FILE_SUFFIXES
 from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES
-from napari_pluto.storage.annotations.model import Report
+from napari_pluto.storage.annotations.model import ConversionNotes
 from napari_pluto.storage.annotations.uses import Use
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
@@ -78,7 +78,7 @@ class AnnotationsSection(Part, QWidget):
         drawn = shapes_region(layers, document.to_slide) if use == Use.LABELS else None
         store, kind = document.store, document.chosen.kind.name
 
-        def work(progress: Progress) -> tuple[Imported, str]:
+        def work(progress: Progress) -> tuple[ImportedAnnotations, str]:
             done = import_into(store, path, use, kind=kind, reviewed=drawn, progress=progress)
             return done, path.name if use == Use.REGIONS else ""
 
@@ -89,7 +89,7 @@ class AnnotationsSection(Part, QWidget):
         document = self._controller.current
         assert document is not None
         self._controller.settle()
-        slide, image, report = document.slide, document.image.as_layer_data_tuple()[1], Report()
+        slide, image, report = document.slide, document.image.as_layer_data_tuple()[1], ConversionNotes()
         corrections = document.store.corrections(document.chosen.kind.name)
         objects = Segmentation(document.chosen.store, corrections=corrections, nuclei=document.nuclei.store)
         layers = [layer.as_layer_data_tuple() for layer in self._drawn_on(document)]
@@ -123,7 +123,7 @@ class AnnotationsSection(Part, QWidget):
         if document is self._target:
             self._work.cancel()
 
-    def _show(self, outcome: str | tuple[Imported, str]) -> None:
+    def _show(self, outcome: str | tuple[ImportedAnnotations, str]) -> None:
         if isinstance(outcome, str):
             self.say(outcome)
             return

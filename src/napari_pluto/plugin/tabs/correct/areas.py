@@ -10,7 +10,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.quality import QUALITIES
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.app.object_results import Results
+from napari_pluto.plugin.app.object_results import ObjectResults
 from napari_pluto.plugin.canvas.navigation import Navigation
 from napari_pluto.plugin.canvas.overview_map import OverviewMap
 from napari_pluto.plugin.canvas.places import slide_point
@@ -18,8 +18,8 @@ from napari_pluto.plugin.canvas.tool import loop_of
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.tabs.correct.objects import objects_in, shown_of
 from napari_pluto.slide.tiling import tile_grid
-from napari_pluto.storage.corrections.corrections import NamedRegion, Remarks
-from napari_pluto.storage.objects.store import Store
+from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot, NamedRegion
+from napari_pluto.storage.objects.store import ObjectStore
 
 _UNSEGMENTED_SHARE = 0.03
 """A sliver that a loop takes in by the way is not worth a question."""
@@ -36,7 +36,7 @@ def mark_view_reviewed(document: Document, parent: QWidget) -> None:
     mark_reviewed(document.chosen, seen, parent)
 
 
-def mark_reviewed(results: Results, area: shapely.Geometry, parent: QWidget) -> None:
+def mark_reviewed(results: ObjectResults, area: shapely.Geometry, parent: QWidget) -> None:
     """What the model has yet to find there would count as background in training, so that is asked about."""
     area = area.intersection(shapely.box(0, 0, results.slide.width, results.slide.height))
     if not area.area:
@@ -51,7 +51,7 @@ def mark_reviewed(results: Results, area: shapely.Geometry, parent: QWidget) -> 
         shown_of(results).corrections.mark_reviewed(area, objects)
 
 
-def unsegmented_share(store: Store, area: shapely.Geometry) -> float:
+def unsegmented_share(store: ObjectStore, area: shapely.Geometry) -> float:
     made = store.manifest
     coarsening = next((each.coarsening for each in QUALITIES if each.name == made.quality), 1)
     grid = tile_grid(made.width, made.height, made.head_mpp * coarsening / made.mpp, made.tile_side, made.tile_margin)
@@ -62,9 +62,9 @@ def unsegmented_share(store: Store, area: shapely.Geometry) -> float:
     return float(1 - done / area.area)
 
 
-def name_region(results: Results, trail: Floats, parent: QWidget) -> None:
+def name_region(results: ObjectResults, trail: Floats, parent: QWidget) -> None:
     """A loop is a new region. A click renames the one that it is in."""
-    regions, advice = remarks_of(results).regions, "Drag around a region to name it."
+    regions, advice = snapshot_of(results).regions, "Drag around a region to name it."
     old = None
     if len(trail) == 1:
         around = [each for each in regions if each.geometry.intersects(shapely.Point(trail[0]))]
@@ -78,17 +78,17 @@ def name_region(results: Results, trail: Floats, parent: QWidget) -> None:
         shown_of(results).corrections.change_regions([NamedRegion(area, name)], [old.id] if old else [])
 
 
-def unmark(results: Results, trail: Floats) -> None:
+def unmark(results: ObjectResults, trail: Floats) -> None:
     """A click takes away the smallest mark that it is in. A loop clears what is unsure in it, or else reviewed."""
-    remarks, corrections = remarks_of(results), shown_of(results).corrections
-    marks = [(area, corrections.unmark_unsure) for area in remarks.unsure]
-    marks += [(area, corrections.unmark_reviewed) for area in remarks.reviewed]
+    snapshot, corrections = snapshot_of(results), shown_of(results).corrections
+    marks = [(area, corrections.unmark_unsure) for area in snapshot.unsure]
+    marks += [(area, corrections.unmark_reviewed) for area in snapshot.reviewed]
     if len(trail) > 1:
         loop = loop_of(trail, "Click a mark, or drag around a part of it.")
         removals = [partial(remove, loop) for area, remove in marks if area.intersects(loop)]
     else:
         whole = [(area, partial(remove, area)) for area, remove in marks]
-        whole += [(each.geometry, partial(corrections.change_regions, remove=[each.id])) for each in remarks.regions]
+        whole += [(each.geometry, partial(corrections.change_regions, remove=[each.id])) for each in snapshot.regions]
         around = [mark for mark in whole if mark[0].intersects(shapely.Point(trail[0]))]
         removals = [remove for _, remove in sorted(around, key=lambda mark: mark[0].area)]
     if not removals:
@@ -96,6 +96,6 @@ def unmark(results: Results, trail: Floats) -> None:
     removals[0]()
 
 
-def remarks_of(results: Results) -> Remarks:
-    assert results.remarks is not None
-    return results.remarks
+def snapshot_of(results: ObjectResults) -> CorrectionsSnapshot:
+    assert results.snapshot is not None
+    return results.snapshot

@@ -11,7 +11,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.app.object_results import Results
+from napari_pluto.plugin.app.object_results import ObjectResults
 from napari_pluto.plugin.canvas.places import Point, centre_on
 from napari_pluto.plugin.tabs.correct import areas, objects
 from napari_pluto.plugin.tabs.correct.classes import Edit
@@ -38,7 +38,7 @@ class Editor(Part, QObject):
         self.paint: PaintLayer | None = None
         self.edits_since_checkout = 0
         self.is_importing = False
-        self._results: Results | None = None
+        self._results: ObjectResults | None = None
         self._revision = 0
         """The corrections' revision after this editor's last edit. If they have another, someone else has edited."""
         self.pointer = self.own(Pointer(controller.viewer))
@@ -59,7 +59,7 @@ class Editor(Part, QObject):
         """Why nothing can be edited."""
         if (document := self._controller.current) is None:
             return self._controller.blocker
-        if document.chosen.remarks is None:
+        if document.chosen.snapshot is None:
             return "The slide's corrections could not be read." if document.slide.mpp else NO_MPP
         return "Wait for the import, or cancel it." if self.is_importing else ""
 
@@ -185,7 +185,7 @@ class Editor(Part, QObject):
         paint.layer.events.mode.connect(self._follow_mode)
         for keys, way in (("Control-Z", -1), ("Control-Shift-Z", 1)):
             paint.layer.bind_key(keys, lambda _, way=way: self.step(way), overwrite=True)
-        self.pointer.frame, self._revision = paint.checkout.box, areas.remarks_of(paint.results).revision
+        self.pointer.frame, self._revision = paint.checkout.box, areas.snapshot_of(paint.results).revision
         return paint
 
     def _begin_stroke(self, point: Point) -> None:

@@ -10,7 +10,7 @@ from qtpy.QtGui import QBrush, QColor, QPainter, QTransform
 from napari_pluto.analysis.score.areas import is_left_out
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, path_of, stroke
-from napari_pluto.storage.corrections.corrections import NamedRegion, Remarks
+from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot, NamedRegion
 from napari_pluto.storage.corrections.notes import Colour, default_colour
 
 REVIEWED_COLOUR, UNSURE_COLOUR = (255, 255, 255), (255, 160, 0)
@@ -35,7 +35,7 @@ class RegionMarks(CanvasOverlay):
     def __init__(self, controller: Controller) -> None:
         super().__init__(controller.viewer)
         self._controller = controller
-        self._remarks: Remarks | None = None
+        self._snapshot: CorrectionsSnapshot | None = None
         self._marks: list[_Mark] = []
         self._tree = shapely.STRtree([])
         self.listen(controller.changed, self._follow)
@@ -65,18 +65,18 @@ class RegionMarks(CanvasOverlay):
         document = self._controller.current
         results = document.chosen if document else None
         is_hidden = results is None or (results.has_layer and not results.shows_outlines)
-        remarks = None if results is None or is_hidden else results.remarks
-        if remarks is not self._remarks:
-            self._remarks, self._marks = remarks, _marks_of(remarks) if remarks else []
+        snapshot = None if results is None or is_hidden else results.snapshot
+        if snapshot is not self._snapshot:
+            self._snapshot, self._marks = snapshot, _marks_of(snapshot) if snapshot else []
             self._tree = shapely.STRtree([mark.area for mark in self._marks])
             self.lay_over(document if self._marks else None)
 
 
-def _marks_of(remarks: Remarks) -> list[_Mark]:
+def _marks_of(snapshot: CorrectionsSnapshot) -> list[_Mark]:
     return [
-        *(_Mark(area, "Reviewed", REVIEWED_COLOUR) for area in remarks.reviewed),
-        *(_Mark(area, "Unsure", UNSURE_COLOUR, is_hatched=True) for area in remarks.unsure),
-        *map(_mark_of, remarks.regions),
+        *(_Mark(area, "Reviewed", REVIEWED_COLOUR) for area in snapshot.reviewed),
+        *(_Mark(area, "Unsure", UNSURE_COLOUR, is_hatched=True) for area in snapshot.unsure),
+        *map(_mark_of, snapshot.regions),
     ]
 
 

@@ -8,7 +8,7 @@ import shapely
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.app.object_results import Results
+from napari_pluto.plugin.app.object_results import ObjectResults
 from napari_pluto.plugin.canvas.tool import loop_of
 from napari_pluto.plugin.tabs.correct import raster
 from napari_pluto.storage.corrections.checkout import Checkout, check_out
@@ -20,11 +20,11 @@ _LONGEST_SIDE = 2048
 """Of the map on which one gesture is worked out. A longer gesture gets coarser pixels."""
 
 
-def delete(results: Results, trail: Floats, reach: float) -> None:
+def delete(results: ObjectResults, trail: Floats, reach: float) -> None:
     shown_of(results).corrections.delete(_picked(results, trail, reach))
 
 
-def reclassify(results: Results, trail: Floats, reach: float, class_name: str) -> None:
+def reclassify(results: ObjectResults, trail: Floats, reach: float, class_name: str) -> None:
     picked = _picked(results, trail, reach)
     others = picked.rows(picked.table["class"].to_numpy() != class_name)
     if not others:
@@ -32,7 +32,7 @@ def reclassify(results: Results, trail: Floats, reach: float, class_name: str) -
     shown_of(results).corrections.reclassify(others, class_name)
 
 
-def add(results: Results, trail: Floats, class_name: str) -> None:
+def add(results: ObjectResults, trail: Floats, class_name: str) -> None:
     loop = loop_of(trail, f"Drag around the {results.kind.singular}.")
     checkout = _around(results, loop)
     in_map = shapely.transform(loop, lambda points: _in_map(checkout, points))
@@ -42,7 +42,7 @@ def add(results: Results, trail: Floats, class_name: str) -> None:
     checkout.commit(painted, class_name, name="Add")
 
 
-def split(results: Results, trail: Floats) -> None:
+def split(results: ObjectResults, trail: Floats) -> None:
     checkout = _around(results, shapely.LineString([trail[0], *trail]))
     painted, names = checkout.labels.copy(), checkout.class_names()
     for label, pixels in raster.split(checkout.labels, _in_map(checkout, trail)):
@@ -53,7 +53,7 @@ def split(results: Results, trail: Floats) -> None:
     checkout.commit(painted, class_names=names, name="Split")
 
 
-def merge(results: Results, trail: Floats) -> None:
+def merge(results: ObjectResults, trail: Floats) -> None:
     """They take the class of the first."""
     checkout = _around(results, shapely.LineString([trail[0], *trail]))
     parts = raster.crossed(checkout.labels, _in_map(checkout, trail))
@@ -64,7 +64,7 @@ def merge(results: Results, trail: Floats) -> None:
     checkout.commit(painted, name="Merge")
 
 
-def objects_in(results: Results, area: shapely.Geometry) -> Objects:
+def objects_in(results: ObjectResults, area: shapely.Geometry) -> Objects:
     """All that reach into it."""
     assert results.overlay is not None
     if (count := results.overlay.count_near(area)) > MAX_OBJECTS_AT_ONCE:
@@ -75,17 +75,17 @@ def objects_in(results: Results, area: shapely.Geometry) -> Objects:
     return shown_of(results).touching(area)
 
 
-def shown_of(results: Results) -> CorrectedStore:
+def shown_of(results: ObjectResults) -> CorrectedStore:
     assert results.shown is not None
     return results.shown
 
 
-def map_step(results: Results) -> float:
+def map_step(results: ObjectResults) -> float:
     """The side of a painted pixel in level-0 pixels. As a power of two, it keeps to the slide's own pixels."""
     return float(2.0 ** max(-1, round(math.log2(results.kind.label_mpp / results.slide.require_mpp()))))
 
 
-def _picked(results: Results, trail: Floats, reach: float) -> Objects:
+def _picked(results: ObjectResults, trail: Floats, reach: float) -> Objects:
     if len(trail) == 1:
         picked = shown_of(results).at(trail[0, 0], trail[0, 1], reach)
     else:
@@ -96,7 +96,7 @@ def _picked(results: Results, trail: Floats, reach: float) -> Objects:
     return picked
 
 
-def _around(results: Results, shape: shapely.Geometry) -> Checkout:
+def _around(results: ObjectResults, shape: shapely.Geometry) -> Checkout:
     """With the whole of each object that the shape touches."""
     bounds = np.vstack([shape.bounds, objects_in(results, shape).bounds])
     first, last, step = bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0), map_step(results)

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolic
 
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.kind_chooser import KindChooser
-from napari_pluto.plugin.app.object_results import Results
+from napari_pluto.plugin.app.object_results import ObjectResults
 from napari_pluto.plugin.canvas.keys import Keys, native
 from napari_pluto.plugin.tabs.correct.classes import CLASS_KEYS, ClassBox
 from napari_pluto.plugin.tabs.correct.editor import Editor
@@ -17,7 +17,7 @@ from napari_pluto.plugin.tabs.correct.marks import RegionMarks
 from napari_pluto.plugin.tabs.correct.tools import TOOLS
 from napari_pluto.plugin.widgets import plain_label, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
-from napari_pluto.storage.corrections.corrections import Remarks
+from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot
 
 UNDO_KEYS, REDO_KEYS, COMMIT_KEYS, REVIEW_VIEW_KEYS = "Ctrl+Z", "Ctrl+Shift+Z", "Ctrl+Return", "Shift+W"
 _SPACING = 3
@@ -27,7 +27,7 @@ class CorrectSection(Tab):
     def __init__(self, controller: Controller) -> None:
         super().__init__()
         self._controller = controller
-        self._labelled: tuple[Results, str, str] | None = None
+        self._labelled: tuple[ObjectResults, str, str] | None = None
         """Whose label and patient the fields were last filled with."""
         self.marks = self.own(RegionMarks(controller))
         self.editor = editor = Editor(controller, self, lambda: self.classes.chosen)
@@ -143,7 +143,7 @@ class CorrectSection(Tab):
             return
         document, editor, reason = self._controller.current, self.editor, self.editor.blocker
         results = document.chosen if document else None
-        remarks = results.remarks if results else None
+        snapshot = results.snapshot if results else None
         self.classes.show_classes(results.colours() if results else {})
         words = {"one": "nucleus", "many": "nuclei", "chosen": self.classes.chosen}
         if results:
@@ -152,7 +152,7 @@ class CorrectSection(Tab):
             button.setChecked(editor.tool is TOOLS[name])
             set_blocker(button, reason, f"{TOOLS[name].hint.format(**words)} ({native(TOOLS[name].keys)})")
         steps = zip((self.undo_button, self.redo_button), ("undo", "redo"), (UNDO_KEYS, REDO_KEYS), strict=True)
-        for (button, verb, keys), step in zip(steps, remarks.history if remarks else (None, None), strict=True):
+        for (button, verb, keys), step in zip(steps, snapshot.history if snapshot else (None, None), strict=True):
             lack = "" if step else f"There is nothing to {verb}."
             set_blocker(button, reason or lack, f"{verb.capitalize()} '{step}' ({native(keys)})")
         lack = reason or ("" if editor.paint else "Brush and Erase check the view out into a layer to paint on.")
@@ -165,12 +165,12 @@ class CorrectSection(Tab):
         set_blocker(self.label_edit, reason, "The slide's label, such as its diagnosis, for training on whole slides.")
         set_blocker(self.patient_edit, reason, "A patient's slides are never split between training and validation.")
         self._fixing.setTitle(f"1. Fix ({results.kind.counted(results.count)})" if results else "1. Fix")
-        self.review_label.setText(_summary(results, remarks) if results and remarks else reason)
-        labelled = (results, remarks.label, remarks.group) if results and remarks else None
+        self.review_label.setText(_summary(results, snapshot) if results and snapshot else reason)
+        labelled = (results, snapshot.label, snapshot.group) if results and snapshot else None
         if labelled != self._labelled:
             self._labelled = labelled
-            self.label_edit.setText(remarks.label if remarks else "")
-            self.patient_edit.setText(remarks.group if remarks else "")
+            self.label_edit.setText(snapshot.label if snapshot else "")
+            self.patient_edit.setText(snapshot.group if snapshot else "")
 
 
 def _button(title: str, keys: str = "") -> QPushButton:
@@ -192,8 +192,8 @@ def _stack(holder: QWidget, widgets: list[QWidget]) -> QWidget:
     return holder
 
 
-def _summary(results: Results, remarks: Remarks) -> str:
-    if not (count := len(remarks.reviewed)):
+def _summary(results: ObjectResults, snapshot: CorrectionsSnapshot) -> str:
+    if not (count := len(snapshot.reviewed)):
         return "Only reviewed areas are trained on."
-    area = shapely.area(remarks.reviewed).sum() * results.slide.require_mpp() ** 2 / 1e6
+    area = shapely.area(snapshot.reviewed).sum() * results.slide.require_mpp() ** 2 / 1e6
     return f"Reviewed: {area:.3g} mm² in {count:,} {'area' if count == 1 else 'areas'}."

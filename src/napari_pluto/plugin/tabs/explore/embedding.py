@@ -10,8 +10,8 @@ from qtpy.QtWidgets import QFileDialog, QPushButton, QWidget
 
 from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.analysis.embed.importing import ImportHints, import_embeddings
-from napari_pluto.analysis.embed.listing import Stored, stored_on, with_progress
-from napari_pluto.analysis.embed.plan import doubts
+from napari_pluto.analysis.embed.listing import StoredEmbeddings, list_embeddings, with_progress
+from napari_pluto.analysis.embed.plan import embedding_warnings
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
@@ -39,7 +39,7 @@ class EmbedBox(Part, QWidget):
         self.document: Document | None = None
         """The current slide, once it has a resolution."""
         self.embeddings: Embeddings | None = None
-        self._stored: list[Stored] = []
+        self._stored: list[StoredEmbeddings] = []
         self._wanted: dict[Document, EmbeddingSettings] = {}
         """The settings of the embeddings that were last chosen or made for each slide."""
         self._importing_into: Document | None = None
@@ -128,10 +128,10 @@ class EmbedBox(Part, QWidget):
 
     def _look(self) -> None:
         if self.document is not None:
-            self.finding.start(partial(stored_on, self.document.store))
+            self.finding.start(partial(list_embeddings, self.document.store))
         self._describe()
 
-    def _found(self, found: tuple[list[Stored], list[str]]) -> None:
+    def _found(self, found: tuple[list[StoredEmbeddings], list[str]]) -> None:
         assert self.document is not None
         self._stored, faults = found
         if faults and faults != self._faults:
@@ -147,7 +147,7 @@ class EmbedBox(Part, QWidget):
             self.embeddings = None
             self.changed.emit()
 
-    def _use(self, stored: Stored) -> None:
+    def _use(self, stored: StoredEmbeddings) -> None:
         assert self.document is not None
         self.chooser.setCurrentIndex(self._stored.index(stored))
         if self.embeddings is None or not stored.has_tiles_of(self.embeddings):
@@ -187,7 +187,7 @@ class EmbedBox(Part, QWidget):
             return self.say(f"Exported to {result}")
         assert self._importing_into is not None
         settings = EmbeddingSettings(**result.origin.settings)
-        self._announce(self._importing_into, settings, len(result), doubts(result.origin, has_tiles=True))
+        self._announce(self._importing_into, settings, len(result), embedding_warnings(result.origin, has_tiles=True))
 
     def _announce(self, document: Document, settings: EmbeddingSettings, tiles: int, warnings: list[str]) -> None:
         self._wanted[document] = settings
@@ -218,7 +218,7 @@ class EmbedBox(Part, QWidget):
         set_blocker(self.embed_button, reason, "Describe each tile of tissue, once. Every map starts here.")
 
 
-def _summary(stored: Stored) -> str:
+def _summary(stored: StoredEmbeddings) -> str:
     settings, usual = stored.settings, EmbeddingSettings()
     parts = [f"{len(stored.embeddings):,} tiles{'' if stored.is_whole else ' so far'}"]
     if stored.embeddings.origin.is_imported:

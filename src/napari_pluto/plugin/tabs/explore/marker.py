@@ -14,20 +14,22 @@ _LEAST_SCREEN_PX = 12
 class Marker(CanvasTool):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer, "watch")
-        self.cell: QRectF | None = None
+        self.square: QRectF | None = None
 
     def mark(self, raster: Raster, x: float, y: float) -> int | None:
         """Returns the tile at a point. If there is none, the mark stays where it was."""
-        if (cell := raster.cell_at(x, y)) is None:
+        if (square := raster.square_at(x, y)) is None:
             return None
-        row, column = cell
-        self.cell = QRectF(raster.left + column * raster.step, raster.top + row * raster.step, raster.step, raster.step)
+        row, column = square
+        self.square = QRectF(
+            raster.left + column * raster.step, raster.top + row * raster.step, raster.step, raster.step
+        )
         self.update()
         return int(raster.index[row, column])
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
-        if self.cell is not None:
-            box, path = to_canvas.mapRect(self.cell), QPainterPath()
+        if self.square is not None:
+            box, path = to_canvas.mapRect(self.square), QPainterPath()
             margin = max(0, _LEAST_SCREEN_PX - box.width()) / 2
             path.addRect(box.adjusted(-margin, -margin, margin, margin))
             stroke(painter, path, QColor("white"), 3)

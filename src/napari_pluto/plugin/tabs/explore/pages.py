@@ -36,10 +36,10 @@ class Scene:
     heatmap: Heatmap
 
     def areas_mm2(self, winners: Labels, count: int) -> Floats:
-        return np.bincount(winners, self._cell_areas, count).astype(float)
+        return np.bincount(winners, self._square_areas, count).astype(float)
 
     @cached_property
-    def _cell_areas(self) -> Floats:
+    def _square_areas(self) -> Floats:
         slide = self.document.slide
         return self.features.tiles.areas_mm2(slide.width, slide.height, slide.require_mpp())
 
@@ -121,7 +121,7 @@ class SimilarPage(Page):
 
     def open(self, scene: Scene | None) -> None:
         super().open(scene)
-        self.tile = self.values = self.marker.cell = None
+        self.tile = self.values = self.marker.square = None
         self._lay_marker()
 
     def work(self, features: Features) -> Work | None:

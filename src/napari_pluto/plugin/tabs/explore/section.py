@@ -7,7 +7,7 @@ from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSlider
 
 from napari_pluto.analysis.explore.features import Features
-from napari_pluto.analysis.teach.examples import lesson_path
+from napari_pluto.analysis.teach.examples import examples_path
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import OPACITY, Heatmap
@@ -112,7 +112,7 @@ class ExploreSection(Tab):
         if heatmap := self._heatmaps.pop(document, None):
             heatmap.remove()
         others = [each for each in self._controller.documents if each is not document]
-        self.teaching.close_notebooks({lesson_path(each.store.folder) for each in others})
+        self.teaching.close_histories({examples_path(each.store.folder) for each in others})
 
     def _turn_to(self, page: Page | TeachPage) -> None:
         if page is not self.page and self.scene is not None:

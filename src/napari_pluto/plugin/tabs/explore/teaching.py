@@ -9,12 +9,12 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QColor
 
 from napari_pluto.analysis.explore.features import Features
-from napari_pluto.analysis.teach.examples import MAX_CLASSES, lesson_path
-from napari_pluto.analysis.teach.fit import Taught, teach
+from napari_pluto.analysis.teach.examples import MAX_CLASSES, examples_path
+from napari_pluto.analysis.teach.fit import TaughtClassifier, teach
 from napari_pluto.analysis.teach.head import save_taught_head
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.tabs.explore.pages import Scene
-from napari_pluto.plugin.teaching.history import Notebook
+from napari_pluto.plugin.teaching.history import ExampleHistory
 from napari_pluto.plugin.teaching.panel import Subject, TeachingPanel
 from napari_pluto.plugin.widgets.background import Work
 from napari_pluto.plugin.widgets.class_list import area_column
@@ -45,31 +45,31 @@ class TeachPage(TeachingPanel):
 
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer, _SUBJECT)
-        self.taught: Taught | None = None
+        self.taught: TaughtClassifier | None = None
         """What the map shows, while that is up to date."""
-        self._notebooks: dict[Path, Notebook] = {}
+        self._histories: dict[Path, ExampleHistory] = {}
         self.head_saved.connect(self._announce_head)
         self.open(None)
 
     @property
     def has_work(self) -> bool:
         """Whether the user has drawn on this slide before."""
-        return bool(self.lesson.drawings) if self.notebook else self.blocker != _NOT_EMBEDDED
+        return bool(self.examples.drawings) if self.history else self.blocker != _NOT_EMBEDDED
 
     def open(self, scene: Scene | None) -> None:
-        self.scene, self.taught, self.blocker, notebook = scene, None, _NOT_EMBEDDED, None
+        self.scene, self.taught, self.blocker, history = scene, None, _NOT_EMBEDDED, None
         if scene is not None:
             try:
-                notebook = self._notebook_at(lesson_path(scene.document.store.folder))
+                history = self._history_at(examples_path(scene.document.store.folder))
             except PlutoError as error:
                 self.blocker = str(error)
-        self.edit_examples(scene.document if scene else None, notebook)
+        self.edit_examples(scene.document if scene else None, history)
 
     def work(self, features: Features) -> Work | None:
-        return partial(teach, features, self.notebook.lesson) if self.notebook else None
+        return partial(teach, features, self.history.examples) if self.history else None
 
-    def show_result(self, scene: Scene, result: Taught) -> None:
-        self.taught, classes = result, self.lesson.classes
+    def show_result(self, scene: Scene, result: TaughtClassifier) -> None:
+        self.taught, classes = result, self.examples.classes
         if result.winners is None:
             scene.heatmap.set_shown(False)
             notes = [f"{count:,} {'tile' if count == 1 else 'tiles'} marked" for count in result.marked.tolist()]
@@ -89,7 +89,7 @@ class TeachPage(TeachingPanel):
         if self.scene is None or self.taught is None:
             return None
         slide, features = self.scene.document.slide, self.scene.features
-        return partial(save_taught_head, name, meant_for, slide.path, features, self.lesson, self.taught)
+        return partial(save_taught_head, name, meant_for, slide.path, features, self.examples, self.taught)
 
     def why_not_save(self) -> str:
         if self.taught is None:
@@ -97,27 +97,27 @@ class TeachPage(TeachingPanel):
         return "Draw on the tissue for at least two classes." if self.taught.weights is None else ""
 
     def advice(self) -> str:
-        if self.taught and len(self.lesson.drawings) - 1 in self.taught.idle:
+        if self.taught and len(self.examples.drawings) - 1 in self.taught.idle:
             return "The last drawing is on no embedded tile, so it teaches nothing."
         if not self.tool.mode:
             return "Click a class, then draw on its tissue. The map needs two classes."
         return super().advice()
 
-    def close_notebooks(self, keep: set[Path]) -> None:
-        for path in self._notebooks.keys() - keep:
-            if (notebook := self._notebooks.pop(path)) is self.notebook:
+    def close_histories(self, keep: set[Path]) -> None:
+        for path in self._histories.keys() - keep:
+            if (history := self._histories.pop(path)) is self.history:
                 self.open(None)
-            notebook.close()
+            history.close()
 
     def release(self) -> None:
-        self.close_notebooks(set())
+        self.close_histories(set())
 
-    def _notebook_at(self, path: Path) -> Notebook:
-        if path not in self._notebooks:
-            notebook = self._notebooks[path] = Notebook(path, self)
-            if not notebook.lesson.classes:
-                notebook.lesson = notebook.lesson.with_new_class(_SUBJECT.palette).with_new_class(_SUBJECT.palette)
-        return self._notebooks[path]
+    def _history_at(self, path: Path) -> ExampleHistory:
+        if path not in self._histories:
+            history = self._histories[path] = ExampleHistory(path, self)
+            if not history.examples.classes:
+                history.examples = history.examples.with_new_class(_SUBJECT.palette).with_new_class(_SUBJECT.palette)
+        return self._histories[path]
 
     def _announce_head(self, path: Path) -> None:
         self.say(f"Saved the head '{path.stem}'. Use it on any slide, in the Classify tab.")

@@ -103,7 +103,7 @@ class HotspotsPage(Part, QWidget):
         if (focus := self._focus) is None:
             return None
         nuclei, scoring = focus.state.document.nuclei, focus.scoring
-        edits = nuclei.version, nuclei.remarks and nuclei.remarks.revision, focus.state.typings
+        edits = nuclei.version, nuclei.snapshot and nuclei.snapshot.revision, focus.state.types_version
         return focus.state, edits, scoring.stains, scoring.settings, focus.score.type
 
     def _set(self, name: str, value: int) -> None:

@@ -26,7 +26,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.files import FILE_SUFFIXES, read_batches
-from napari_pluto.storage.annotations.model import Annotation, Report
+from napari_pluto.storage.annotations.model import Annotation, ConversionNotes
 from napari_pluto.storage.annotations.uses import regions_among
 from napari_pluto.storage.corrections.corrections import Corrections, NamedRegion
 
@@ -80,7 +80,7 @@ class RegionTools(Part, QWidget):
 
     def refresh(self) -> None:
         document, reason = self._controller.current, self._controller.blocker
-        if not (remarks := document and document.nuclei.remarks):
+        if not (snapshot := document and document.nuclei.snapshot):
             reason = reason or ("The slide's regions could not be read." if self._controller.measurable else NO_MPP)
         if self.has_tool and (reason or document is not self.tool.document):
             self.put_down()
@@ -94,7 +94,7 @@ class RegionTools(Part, QWidget):
         region = self._chosen()
         for action in (self.rename_action, self.delete_action):
             set_blocker(action, "" if region else "Click a region in the table first.", region.name if region else "")
-        is_last = remarks and remarks.history[0] == _EDIT_NAME
+        is_last = snapshot and snapshot.history[0] == _EDIT_NAME
         set_blocker(self.undo_action, "" if is_last else "The last edit was not of regions.", "The last region edit.")
 
     def add(self, regions: Sequence[NamedRegion], stem: str = "Region") -> None:
@@ -105,9 +105,9 @@ class RegionTools(Part, QWidget):
         """The layers are then hidden, as the regions are drawn in their place."""
         assert self._controller.current is not None
         layers, image = self._controller.current.drawn_layers(), self._controller.current.image.as_layer_data_tuple()[1]
-        drawn = (list(annotations_in(each.as_layer_data_tuple(), image, Report(), SILENT)) for each in layers)
+        drawn = (list(annotations_in(each.as_layer_data_tuple(), image, ConversionNotes(), SILENT)) for each in layers)
         if is_taken := self._edit(
-            lambda corrections: _add(_named(regions_among(drawn, Report())), "Region", corrections)
+            lambda corrections: _add(_named(regions_among(drawn, ConversionNotes())), "Region", corrections)
         ):
             for layer in layers:
                 layer.mode, layer.visible = "pan_zoom", False
@@ -248,7 +248,7 @@ def _renamed(region: NamedRegion, name: str) -> NamedRegion:
 
 
 def _import(path: Path, slide: Slide, corrections: Corrections, progress: Progress) -> str:
-    report = Report()
+    report = ConversionNotes()
     if not (areas := regions_among(read_batches(path, slide, report, progress), report)):
         raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")
     progress.check()

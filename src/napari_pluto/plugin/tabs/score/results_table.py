@@ -80,7 +80,7 @@ def headline(focus: Focus) -> tuple[str, str]:
             f"{score.count:,} {'cell' if score.count == 1 else 'cells'}",
             f"In {place}" if score.type == ALL else f"{score.type}, in {place}",
         )
-    name = score.figure_name if score.is_ki67_index else "Positive"
+    name = score.positivity_name if score.is_ki67_index else "Positive"
     caption = f"{score.positive:,} of {score.measured:,} {focus.cells} in {place}"
     return (
         f"{name} {score.positive_percent:.1f}%",
@@ -125,7 +125,7 @@ class _ResultsModel(QAbstractTableModel):
         return None
 
 
-class FigureTable(QTableView):
+class ResultsTable(QTableView):
     picked = Signal(object)
     """The user has chosen this line."""
     wants_deletion = Signal()

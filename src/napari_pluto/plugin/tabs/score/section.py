@@ -23,7 +23,7 @@ from napari_pluto.plugin.app.job import AnalysisJob
 from napari_pluto.plugin.tabs.score.display import Display
 from napari_pluto.plugin.tabs.score.picking import Picking
 from napari_pluto.plugin.tabs.score.regions import RegionTools
-from napari_pluto.plugin.tabs.score.results_table import FigureTable, Line, headline, lines_of
+from napari_pluto.plugin.tabs.score.results_table import Line, ResultsTable, headline, lines_of
 from napari_pluto.plugin.tabs.score.saving import Saving
 from napari_pluto.plugin.tabs.score.state import Focus, SlideScores
 from napari_pluto.plugin.widgets import WAIT, ProgressBar, column_layout, one_shot, plain_label, set_blocker
@@ -51,7 +51,11 @@ class ScoreSection(Tab):
         self._caught_up: object = None
         """The last corrections that were sent to be typed, so that a job that fails is not started again."""
         self.regions, self.progress = RegionTools(controller, self._chosen_region), ProgressBar()
-        self.score_button, self.cells_button, self.figures = QPushButton(), QPushButton("List cells"), FigureTable()
+        self.score_button, self.cells_button, self.results_table = (
+            QPushButton(),
+            QPushButton("List cells"),
+            ResultsTable(),
+        )
         self.headline, self.caption, self.notes = plain_label(), plain_label(), plain_label()
         self.display, self.saving = Display(controller, self.regions), Saving(self.cells_button)
         self.types, self.picking = self.display.types, Picking(controller, self)
@@ -60,8 +64,8 @@ class ScoreSection(Tab):
         self.score_button.setStyleSheet("QPushButton { font-weight: bold; padding: 8px 2px; }")
         self.headline.setStyleSheet("QLabel { font-size: 15pt; font-weight: bold; }")
         self.notes.setStyleSheet("QLabel { border-left: 3px solid #e69f00; padding-left: 3px; }")
-        figures = self.figures, self.headline, self.caption, self.display, self.notes
-        column_layout(self, self.regions, self.score_button, self.progress, *figures, self.saving)
+        results_table = self.results_table, self.headline, self.caption, self.display, self.notes
+        column_layout(self, self.regions, self.score_button, self.progress, *results_table, self.saving)
         self._refresh_timer = one_shot(self, 0, self._refresh)
         self._connect()
         self._refresh()
@@ -115,14 +119,14 @@ class ScoreSection(Tab):
         self.listen(controller.viewer.layers.events, self._follow_layers)
         self.score_button.clicked.connect(self._score)
         self.cells_button.clicked.connect(self.picking.open_table)
-        self.figures.picked.connect(self._choose)
-        self.figures.doubleClicked.connect(lambda _: self.regions.ask_for_name())
-        self.figures.wants_deletion.connect(self.regions.delete)
-        self.figures.customContextMenuRequested.connect(self._show_menu)
+        self.results_table.picked.connect(self._choose)
+        self.results_table.doubleClicked.connect(lambda _: self.regions.ask_for_name())
+        self.results_table.wants_deletion.connect(self.regions.delete)
+        self.results_table.customContextMenuRequested.connect(self._show_menu)
         self.regions.added.connect(self._choose_latest)
         self.regions.tool_changed.connect(self._stop_teaching_for_tool)
         types.retyped.connect(self._retype)
-        types.wants_typing.connect(self._tell_types)
+        types.wants_types.connect(self._tell_types)
 
     def _refresh(self) -> None:
         state = self.state if self._is_shown else None
@@ -134,7 +138,7 @@ class ScoreSection(Tab):
         self.picking.follow(
             focus, self.display.hotspots.hotspots, not self.regions.has_tool and not self.types.is_teaching
         )
-        self._show_figures(state, focus)
+        self._show_results(state, focus)
         self.regions.refresh()
         self._offer_scoring(state)
         reason = self._controller.blocker or ("" if focus else "Score the slide first.")
@@ -144,7 +148,7 @@ class ScoreSection(Tab):
         if state and focus and not is_stale:
             self._type_corrections(state)
 
-    def _show_figures(self, state: SlideScores | None, focus: Focus | None) -> None:
+    def _show_results(self, state: SlideScores | None, focus: Focus | None) -> None:
         lines, key = lines_of(state) if state else [], state.chosen if state else None
         # A hole, or a region without scores, stays chosen although the focus is elsewhere.
         if key and (key[0], ALL) in [line.key for line in lines if line.score is None]:
@@ -153,7 +157,7 @@ class ScoreSection(Tab):
             key = focus.scoring.areas[focus.area_number].region_id, focus.score.type
         # On IHC the types' colours would be taken for those of the grades.
         colours = self.types.colours(focus.state.document) if focus and not focus.scoring.has_dab else {}
-        self.figures.show_lines(lines, key, colours)
+        self.results_table.show_lines(lines, key, colours)
         title, caption = headline(focus) if focus else ("", "" if self.is_running else _INTRODUCTION)
         if state and state.is_loading and state.document.nuclei.count and not self.is_running:
             caption = "Counting…"
@@ -230,7 +234,7 @@ class ScoreSection(Tab):
 
     def _chosen_region(self) -> NamedRegion | None:
         """One that the last run was given cannot be renamed or deleted here."""
-        return line.region if (line := self.figures.chosen) and line.region and line.region.id > 0 else None
+        return line.region if (line := self.results_table.chosen) and line.region and line.region.id > 0 else None
 
     def _choose(self, line: Line) -> None:
         if state := self.state:
@@ -248,7 +252,7 @@ class ScoreSection(Tab):
                 state.chosen = latest.id, state.chosen[1] if state.chosen and state.chosen[1] != ALL else ""
 
     def _show_menu(self, place: QPoint) -> None:
-        self.regions.menu.popup(self.figures.viewport().mapToGlobal(place))
+        self.regions.menu.popup(self.results_table.viewport().mapToGlobal(place))
 
     def _stop_teaching_for_tool(self) -> None:
         if self.regions.has_tool:

@@ -28,12 +28,12 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.corrections.draft import FIRST_OWN_ID
-from napari_pluto.storage.nuclei.columns import Facts
+from napari_pluto.storage.nuclei.columns import ObjectFeatures
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
-from napari_pluto.storage.nuclei.table import MEASUREMENTS, NucleusLoader, NucleusTable, Types
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, NucleusTable
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
-TypesOf = Callable[[Progress], Types | None]
+TypesOf = Callable[[Progress], CellTypePredictions | None]
 _SETTLE_MS, _SAVE_MS = 100, 500
 _MOST_CAUGHT_UP = 2000
 """More of the user's nuclei than this are an import, which waits for the Score button."""
@@ -75,7 +75,7 @@ class SlideScores(Part, QObject):
         """The region's id and the type that the user has chosen."""
         self.left_out_edits = False
         """Whether the last run left out the edits that are counted here."""
-        self.typings = 0
+        self.types_version = 0
         """How often the types have changed."""
         self._is_wanted = self._wants_load = self._wants_recount = self._is_load = False
         self._is_edited = False
@@ -96,7 +96,7 @@ class SlideScores(Part, QObject):
     def regions(self) -> list[NamedRegion]:
         if (given := self.given_regions) is not None:
             return given
-        return remarks.regions if (remarks := self.document.nuclei.remarks) else []
+        return snapshot.regions if (snapshot := self.document.nuclei.snapshot) else []
 
     @property
     def given_regions(self) -> list[NamedRegion] | None:
@@ -147,7 +147,7 @@ class SlideScores(Part, QObject):
         self._start_timer.start(0)
 
     def retype(self) -> None:
-        self.typings += 1
+        self.types_version += 1
         self._recount()
 
     def change_settings(self, **fields: Any) -> None:
@@ -182,7 +182,7 @@ class SlideScores(Part, QObject):
         if nuclei.shown is not (self._loader and self._loader.source):
             self._work.drop()
             self._loader, self.scoring, self._seen = NucleusLoader(nuclei.shown) if nuclei.shown else None, None, None
-        if nuclei.remarks and self._seen != (seen := (nuclei.version, nuclei.remarks.revision)):
+        if nuclei.snapshot and self._seen != (seen := (nuclei.version, nuclei.snapshot.revision)):
             self._seen, self._wants_load = seen, True
             self._start_timer.start(_SETTLE_MS)
 
@@ -247,7 +247,7 @@ def _load(
 ) -> Scoring | None:
     source = loader.source
     assert isinstance(source, CorrectedStore)
-    if not Facts(source, MEASUREMENTS).exists():
+    if not ObjectFeatures(source, MEASUREMENTS_FOLDER).exists():
         return None
     table = loader.load(types := types_of(progress), progress)
     if drawn := _around_own(table, ~table.is_measured):

@@ -19,8 +19,8 @@ from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
-from napari_pluto.storage.nuclei.columns import Facts
-from napari_pluto.storage.nuclei.table import MEASUREMENTS, NucleusLoader, Types
+from napari_pluto.storage.nuclei.columns import ObjectFeatures
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.segmentation.gland_measures import NucleusCounter, describe_gland
 from napari_pluto.storage.segmentation.segmentation import Segmentation
@@ -36,7 +36,9 @@ _DENSITY_HINT = "Nuclei per mm². Zoom in for outlines."
 
 
 class ResultsSection(Part, QGroupBox):
-    def __init__(self, controller: Controller, types_of: Callable[[Document, Progress], Types | None]) -> None:
+    def __init__(
+        self, controller: Controller, types_of: Callable[[Document, Progress], CellTypePredictions | None]
+    ) -> None:
         super().__init__("Results")
         self._controller, self._types_of = controller, types_of
         self._has_tip = False
@@ -74,7 +76,7 @@ class ResultsSection(Part, QGroupBox):
         score = document.choices.score() if results is document.nuclei else None
 
         def export(progress: Progress) -> Path:
-            if score and Facts(found.source, MEASUREMENTS).exists():
+            if score and ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
                 table = NucleusLoader(found.source).load(self._types_of(document, progress), progress)
                 score.count(document.store, found, table, progress).write_nuclei(path, progress)
             else:
@@ -146,7 +148,7 @@ class ResultsSection(Part, QGroupBox):
 
     def _measures(self, document: Document, gland: Objects) -> str:
         nuclei = document.nuclei
-        state = nuclei.shown, nuclei.count, nuclei.remarks
+        state = nuclei.shown, nuclei.count, nuclei.snapshot
         if state != self._counter[0]:
             self._counter = state, NucleusCounter(nuclei.store) if nuclei.store else None
         if (key := (state, gland.table["geometry"][0].as_py())) != self._measured[0]:

@@ -63,8 +63,8 @@ class TissueLayer(QObject):
             for name, value in self._placement(detected).items():
                 setattr(self.layer, name, value)
         elif (differing := np.flatnonzero(detected != (self.layer.data > 0))).size:
-            cells = np.unravel_index(differing, detected.shape)
-            self.layer.data_setitem(cells, detected[cells].astype(np.uint8))  # Which can be undone.
+            squares = np.unravel_index(differing, detected.shape)
+            self.layer.data_setitem(squares, detected[squares].astype(np.uint8))  # Which can be undone.
         self._save(always=True)
 
     def flush(self) -> bool:
@@ -92,15 +92,15 @@ class TissueLayer(QObject):
         ]
 
     def _placement(self, mask: Mask) -> dict[str, Any]:
-        cell_um = np.divide((self.tissue.height, self.tissue.width), mask.shape) * self.tissue.mpp
+        square_um = np.divide((self.tissue.height, self.tissue.width), mask.shape) * self.tissue.mpp
         # napari puts the centre of a layer's first pixel at its origin.
-        return {"scale": cell_um, "translate": (cell_um - self.tissue.mpp) / 2}
+        return {"scale": square_um, "translate": (square_um - self.tissue.mpp) / 2}
 
     def _fit_brush(self, event: Any = None) -> None:
         """The brush keeps its size on the screen, until the user chooses one."""
         if self.layer.brush_size == self._fitted_brush:
-            cells = _BRUSH_SCREEN_PX / self.document.viewer.scene.camera.zoom / self.layer.scale[-1]
-            self.layer.brush_size = self._fitted_brush = max(1, round(cells))
+            squares = _BRUSH_SCREEN_PX / self.document.viewer.scene.camera.zoom / self.layer.scale[-1]
+            self.layer.brush_size = self._fitted_brush = max(1, round(squares))
 
     def _announce(self, event: Any) -> None:
         self.changed.emit()

@@ -14,7 +14,7 @@ from napari_pluto.plugin.tabs.train.new_job import NewJob
 from napari_pluto.plugin.tabs.train.view import JobView
 from napari_pluto.plugin.widgets import column_layout, one_shot, plain_label, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
-from pluto_training.jobs.folder import Job, Status, job_folders, read_job
+from pluto_training.jobs.folder import Status, TrainingJob, job_folders, read_job
 from pluto_training.jobs.process import delete_job
 from pluto_training.jobs.settings import list_settings, values_of
 
@@ -32,7 +32,7 @@ class TrainingSection(Tab):
 
     def __init__(self, device: str = "auto", heads_in_use: Callable[[], Sequence[Path]] = tuple) -> None:
         super().__init__()
-        self.jobs: dict[Path, Job] = {}
+        self.jobs: dict[Path, TrainingJob] = {}
         self.statuses: dict[Path, Status] = {}
         self._polls = 0
         self._is_first_shown = True
@@ -51,7 +51,7 @@ class TrainingSection(Tab):
         self.view.head_chosen.connect(self.head_chosen)
 
     @property
-    def chosen(self) -> Job | None:
+    def chosen(self) -> TrainingJob | None:
         """None while the form is shown."""
         return next((self.jobs[item.data(_FOLDER)] for item in self.list.selectedItems()), None)
 
@@ -169,7 +169,7 @@ class TrainingSection(Tab):
             self._scan()
 
 
-def _about(job: Job) -> str:
+def _about(job: TrainingJob) -> str:
     listed, values = list_settings(job.kind), values_of(job.kind, job.settings)
     lines = [f"Started on {time.strftime('%d %B %Y at %H:%M', time.localtime(job.created))}"]
     lines += [f"{listed[name].label}: {values[name]}" for name in job.kind.up_front if values[name] not in (None, "")]

@@ -15,7 +15,7 @@ from napari_pluto.plugin.tabs.train.pictures import PictureWindow, Views
 from napari_pluto.plugin.widgets import Bar, column_layout, duration, plain_label, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from pluto_training.jobs import process
-from pluto_training.jobs.folder import LOG_FILE, Job, Status
+from pluto_training.jobs.folder import LOG_FILE, Status, TrainingJob
 from pluto_training.jobs.heads import adopt_head, name_for_head
 from pluto_training.jobs.history import History
 from pluto_training.jobs.kind import BACKBONE
@@ -32,7 +32,7 @@ class JobView(Part, QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.job: Job | None = None
+        self.job: TrainingJob | None = None
         self.history: History | None = None
         self._status: Status | None = None
         self._pictures_time = 0.0
@@ -59,7 +59,7 @@ class JobView(Part, QWidget):
         self.views.clicked.connect(self._show_pictures)
         self.curves_action.toggled.connect(self._place_curves)
 
-    def show_job(self, job: Job, status: Status) -> bool:
+    def show_job(self, job: TrainingJob, status: Status) -> bool:
         """Called again and again. Returns whether there may be more to read at once."""
         if is_other := (self.job != job or self.history is None):
             self.job, self.history, self._pictures_time = job, History(job.folder), -1.0
@@ -108,7 +108,7 @@ class JobView(Part, QWidget):
             if self.picture_window.isVisible():
                 self.picture_window.show_pictures(history.pictures)
 
-    def _show_status(self, job: Job, status: Status, history: History) -> None:
+    def _show_status(self, job: TrainingJob, status: Status, history: History) -> None:
         notes = "\n".join(filter(None, history.notes[-_MOST_NOTES:]))
         cause = status.cause if status.state == "failed" else history.alarm
         texts = {self.state_label: _progress(status, history), self.alarm_label: cause, self.notes_label: notes}
@@ -139,7 +139,7 @@ class JobView(Part, QWidget):
         self.curves_action.setVisible(has_curves and has_outcome)
         self.curves.setVisible(has_curves and (self.curves_action.isChecked() or not has_outcome))
 
-    def _act(self, action: Callable[[Job], object]) -> None:
+    def _act(self, action: Callable[[TrainingJob], object]) -> None:
         assert self.job
         self.say("")
         try:
@@ -148,14 +148,14 @@ class JobView(Part, QWidget):
             self.say(explain(error))
         self.acted.emit()
 
-    def _use_head(self, job: Job) -> None:
+    def _use_head(self, job: TrainingJob) -> None:
         assert self._status
         assert self._status.outcome
         head = adopt_head(job, self._status.outcome, self.name_edit.text())
         self.head_chosen.emit(head, job.kind.head_kind)
         self.say(f"The new {_noun(job)}, {head.stem}, is selected. Your other heads are still in the list.")
 
-    def _copy(self, job: Job) -> None:
+    def _copy(self, job: TrainingJob) -> None:
         self.say(copy_command(job.kind, job.settings, job.name))
 
     def _show_pictures(self) -> None:
@@ -182,7 +182,7 @@ class JobView(Part, QWidget):
             self.say(f"It is at {self.job.folder / name}")
 
 
-def _noun(job: Job) -> str:
+def _noun(job: TrainingJob) -> str:
     return BACKBONE if job.kind.head_kind == BACKBONE else "head"
 
 

@@ -3,17 +3,17 @@
 from contextlib import suppress
 from pathlib import Path
 
-from napari_pluto.analysis.cell_types.heads import typing_of
-from napari_pluto.analysis.cell_types.stored import stored_typing
-from napari_pluto.analysis.cell_types.taught_files import types_lesson_path, typing_after
-from napari_pluto.analysis.teach.examples import Lesson
+from napari_pluto.analysis.cell_types.heads import classifier_of
+from napari_pluto.analysis.cell_types.stored import stored_classifier
+from napari_pluto.analysis.cell_types.taught_files import taught_classifier, types_examples_path
+from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.heads.cell_types import KIND, load_types_head
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.nuclei.cell_types import Typing, keep_typing, stored_types
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, keep_classifier, stored_types
 from napari_pluto.storage.nuclei.columns import Source
-from napari_pluto.storage.nuclei.table import Types
+from napari_pluto.storage.nuclei.table import CellTypePredictions
 
 
 class TypesChoice:
@@ -24,42 +24,42 @@ class TypesChoice:
         with suppress(PlutoError):  # Reading the types will say so.
             given = document.choices.score().types
             self.head = None if given == "none" else given or document.store.head(KIND)
-        self.lesson: Lesson | None = None
+        self.examples: TrainingExamples | None = None
         """While it is being taught, and so may be newer than its file."""
-        self.preview: Types | None = None
+        self.preview: CellTypePredictions | None = None
         """While it is being taught: the latest fit's types."""
-        self.shown: Typing | None = None
+        self.shown: CellTypeClassifier | None = None
         """What last gave the slide its types."""
         self.hidden: set[str] = set()
-        self._untaught: dict[Path, Typing] = {}
+        self._untaught: dict[Path, CellTypeClassifier] = {}
 
     @property
-    def lesson_path(self) -> Path:
+    def examples_path(self) -> Path:
         assert self.head is not None
-        return types_lesson_path(self._document.store.folder, self.head)
+        return types_examples_path(self._document.store.folder, self.head)
 
     @property
-    def untaught(self) -> Typing:
+    def untaught(self) -> CellTypeClassifier:
         head = self.head
         assert head is not None
         if head not in self._untaught:
             if not head.is_file():
                 raise PlutoError(f"The head '{head.stem}' is no longer there. Choose another to go on.")
-            self._untaught[head] = typing_of(load_types_head(head), head.stem)
+            self._untaught[head] = classifier_of(load_types_head(head), head.stem)
         return self._untaught[head]
 
-    def types(self, source: Source, progress: Progress = SILENT) -> Types | None:
+    def types(self, source: Source, progress: Progress = SILENT) -> CellTypePredictions | None:
         """Slow for a large slide, and safe in any thread. Exports then have these types too."""
         if preview := self.preview:
             return preview
-        store, typing = self._document.store, None
-        if lesson := self.lesson:
-            typing = typing_after(store.folder, source, self.untaught, lesson, progress)
+        store, classifier = self._document.store, None
+        if examples := self.examples:
+            classifier = taught_classifier(store.folder, source, self.untaught, examples, progress)
         else:
             self.head = head = self._document.choices.score().types_head(store, progress)
-            typing = stored_typing(store, source, head, progress) if head else None
-        self.shown = typing
-        if typing and (types := stored_types(source, typing, progress)):
-            keep_typing(source, typing)
+            classifier = stored_classifier(store, source, head, progress) if head else None
+        self.shown = classifier
+        if classifier and (types := stored_types(source, classifier, progress)):
+            keep_classifier(source, classifier)
             return types
         return None

@@ -22,7 +22,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.corrections.notes import Colour
 from napari_pluto.storage.nuclei.cell_types import StoredFeatures, type_colours
-from napari_pluto.storage.nuclei.table import Types
+from napari_pluto.storage.nuclei.table import CellTypePredictions
 
 LEARNED_ON_H_AND_E = (
     "These types were learned on H&E, so on IHC they are unreliable. Press Teach and click a few cells."
@@ -35,7 +35,7 @@ class TypesSection(Part, QWidget):
     teaching_changed = Signal(bool)
     retyped = Signal(object)
     """With a document whose types have changed."""
-    wants_typing = Signal(object)
+    wants_types = Signal(object)
     """This document's nuclei lack the features that its head reads."""
 
     def __init__(self, controller: Controller) -> None:
@@ -65,7 +65,7 @@ class TypesSection(Part, QWidget):
     def is_teaching(self) -> bool:
         return self.teaching.document is not None
 
-    def types(self, document: Document, progress: Progress = SILENT) -> Types | None:
+    def types(self, document: Document, progress: Progress = SILENT) -> CellTypePredictions | None:
         """With what was taught. It is slow for a large slide, and safe in any thread."""
         source = document.nuclei.shown
         return self._choice(document).types(source, progress) if source else None
@@ -76,8 +76,10 @@ class TypesSection(Part, QWidget):
 
     def colours(self, document: Document) -> dict[str, Colour]:
         """Of the types, and of the classes that were given in the Correct tab."""
-        typing = self._choice(document).shown
-        own = document.nuclei.colours() | (dict(zip(typing.names, typing.colours, strict=True)) if typing else {})
+        classifier = self._choice(document).shown
+        own = document.nuclei.colours() | (
+            dict(zip(classifier.names, classifier.colours, strict=True)) if classifier else {}
+        )
         return type_colours([*own | dict.fromkeys(self._counts)], own)
 
     def show_counts(self, counts: Mapping[str, int]) -> None:
@@ -107,7 +109,7 @@ class TypesSection(Part, QWidget):
                 self.teaching.begin(document, choice := self._choice(document))
                 self.teaching_changed.emit(True)
                 if not self._has_features(document, choice):
-                    self.wants_typing.emit(document)
+                    self.wants_types.emit(document)
             except PlutoError as error:
                 self.say(explain(error))
         self._describe()
@@ -126,7 +128,7 @@ class TypesSection(Part, QWidget):
             choice = self._choices[document] = TypesChoice(document)
             self.retyped.emit(document)
             if document.nuclei.count and not self._has_features(document, choice):
-                self.wants_typing.emit(document)
+                self.wants_types.emit(document)
         except (PlutoError, OSError) as error:
             self.say(explain(error))
         self._describe()
@@ -160,7 +162,7 @@ class TypesSection(Part, QWidget):
 
     def _describe(self) -> None:
         document = self._controller.measurable
-        typing = self._choice(document).shown if document and self._counts else None
+        classifier = self._choice(document).shown if document and self._counts else None
         self.heads.show_head(head := self._choice(document).head if document else None)
         if head != self._offered:
             self._offered = head
@@ -180,10 +182,12 @@ class TypesSection(Part, QWidget):
         self.legend.setVisible(bool(document and self._counts) and not self.is_teaching)
         if document and head is None:
             self.note.setText("This slide was last scored without types. Choose a head to have them.")
-        elif typing and head and not head.is_file():
+        elif classifier and head and not head.is_file():
             self.note.setText(f"These types are from the head '{head.stem}', which is gone. Choose one to type more.")
-        elif typing and self.teaching.is_ihc and typing.is_from_h_and_e:
+        elif classifier and self.teaching.is_ihc and classifier.is_from_h_and_e:
             self.note.setText(LEARNED_ON_H_AND_E)
         else:
-            self.note.setText(f"With what you taught on {typing.clicks:,} nuclei." if typing and typing.clicks else "")
+            self.note.setText(
+                f"With what you taught on {classifier.clicks:,} nuclei." if classifier and classifier.clicks else ""
+            )
         self.note.setVisible(bool(self.note.text()) and not self.is_teaching)

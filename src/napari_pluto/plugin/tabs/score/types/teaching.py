@@ -11,26 +11,26 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QCheckBox
 
-from napari_pluto.analysis.cell_types.taught_files import keep_taught, save_taught_types
+from napari_pluto.analysis.cell_types.taught_files import save_taught_layer, save_taught_types
 from napari_pluto.analysis.cell_types.teach import (
     ENOUGH_CLICKS,
-    HeldNuclei,
+    NucleiInMemory,
     TaughtTypes,
-    first_lesson,
-    hold_nuclei,
+    load_typed_nuclei,
+    starting_examples,
     teach_types,
 )
-from napari_pluto.analysis.teach.examples import Lesson
+from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.models.heads.cell_types import MAX_TYPES
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
-from napari_pluto.plugin.teaching.history import Notebook
+from napari_pluto.plugin.teaching.history import ExampleHistory
 from napari_pluto.plugin.teaching.panel import Subject, TeachingPanel
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.progress import Progress
 from napari_pluto.storage.corrections.corrected import CorrectedStore
-from napari_pluto.storage.nuclei.cell_types import StoredFeatures, keep_typing
-from napari_pluto.storage.nuclei.table import Types, is_tumour
+from napari_pluto.storage.nuclei.cell_types import StoredFeatures, keep_classifier
+from napari_pluto.storage.nuclei.table import CellTypePredictions, is_tumour
 
 _SUBJECT = Subject(
     one="type",
@@ -55,23 +55,25 @@ class _TeachingState:
 
     document: Document
     choice: TypesChoice
-    nuclei: HeldNuclei | None = None
+    nuclei: NucleiInMemory | None = None
     stamp: object = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
-    def fit(self, source: CorrectedStore, lesson: Lesson, progress: Progress) -> tuple[TaughtTypes, Types] | None:
+    def fit(
+        self, source: CorrectedStore, examples: TrainingExamples, progress: Progress
+    ) -> tuple[TaughtTypes, CellTypePredictions] | None:
         head = self.choice.untaught
         with self.lock:  # A fit that a later click has replaced may still be running.
             if (stamp := self.stamp_of(source)) != self.stamp:
-                self.nuclei, self.stamp = hold_nuclei(source, head, progress), stamp
+                self.nuclei, self.stamp = load_typed_nuclei(source, head, progress), stamp
             if (nuclei := self.nuclei) is None:
                 return None
             progress.check()
-            taught = teach_types(nuclei, head, lesson)
+            taught = teach_types(nuclei, head, examples)
             progress.check()
-            keep_taught(self.document.store.folder, head, lesson, taught.typing)
-            keep_typing(source, taught.typing)
-        return taught, taught.typing.types(nuclei.keys, taught.typing.codes(nuclei.features))
+            save_taught_layer(self.document.store.folder, head, examples, taught.classifier)
+            keep_classifier(source, taught.classifier)
+        return taught, taught.classifier.types(nuclei.keys, taught.classifier.codes(nuclei.features))
 
     def stamp_of(self, source: CorrectedStore) -> object:
         features = StoredFeatures(source, self.choice.untaught)
@@ -97,21 +99,21 @@ class TypesTeaching(TeachingPanel):
 
     def begin(self, document: Document, choice: TypesChoice) -> None:
         """A head or clicks that cannot be read are a `PlutoError`."""
-        first, notebook = first_lesson(choice.untaught), Notebook(choice.lesson_path, self)
-        if not notebook.lesson.classes:
-            notebook.lesson = first
+        first, history = starting_examples(choice.untaught), ExampleHistory(choice.examples_path, self)
+        if not history.examples.classes:
+            history.examples = first
         self._state = _TeachingState(document, choice)
-        self.edit_examples(document, notebook)
+        self.edit_examples(document, history)
         self.show()
         self.refit()
 
     def end(self) -> None:
         self.fitting.drop()
-        if (state := self._state) and (notebook := self.notebook):
+        if (state := self._state) and (history := self.history):
             self._state = self.taught = None
             self.edit_examples(None, None)
-            notebook.close()
-            state.choice.lesson = state.choice.preview = None
+            history.close()
+            state.choice.examples = state.choice.preview = None
         self.hide()
 
     def catch_up(self) -> None:
@@ -124,9 +126,9 @@ class TypesTeaching(TeachingPanel):
 
     def refit(self) -> None:
         assert self._state is not None
-        self.taught, self._state.choice.lesson = None, self.lesson
+        self.taught, self._state.choice.examples = None, self.examples
         if source := self._state.document.nuclei.shown:
-            self.fitting.start(partial(self._state.fit, source, self.lesson))
+            self.fitting.start(partial(self._state.fit, source, self.examples))
 
     def head_writer(self, name: str, meant_for: str) -> Callable[[], Path] | None:
         if self._state is None or self._state.choice.head is None or self.taught is None:
@@ -137,24 +139,24 @@ class TypesTeaching(TeachingPanel):
     def why_not_save(self) -> str:
         if self.taught is None:
             return "Wait a moment for the types."
-        if not self.taught.typing.clicks or len(self.taught.typing.names) < 2:
+        if not self.taught.classifier.clicks or len(self.taught.classifier.names) < 2:
             return "Click some nuclei first. A head needs two types."
         return ""
 
     def advice(self) -> str:
-        if self.taught and len(self.lesson.drawings) - 1 in self.taught.idle:
+        if self.taught and len(self.examples.drawings) - 1 in self.taught.idle:
             return "The last mark is on no typed nucleus, so it teaches nothing."
-        if self.lesson.drawings and self.tool.mode:
+        if self.examples.drawings and self.tool.mode:
             return super().advice()
         return f"Choose a type, then click {ENOUGH_CLICKS} or more of its nuclei. Those in a wrong colour teach most."
 
-    def renamed(self, index: int, name: str) -> Lesson:
-        lesson = super().renamed(index, name)
-        is_first_tumour = is_tumour(name) and not any(each.is_tumour for each in lesson.classes)
-        return lesson.with_tumour(index) if is_first_tumour else lesson
+    def renamed(self, index: int, name: str) -> TrainingExamples:
+        examples = super().renamed(index, name)
+        is_first_tumour = is_tumour(name) and not any(each.is_tumour for each in examples.classes)
+        return examples.with_tumour(index) if is_first_tumour else examples
 
     def refresh(self) -> None:
-        classes = self.lesson.classes if self.notebook else ()
+        classes = self.examples.classes if self.history else ()
         self.class_notes = {each.name: self.class_notes.get(each.name, "0 marked") for each in classes}
         super().refresh()
         self.tumour_box.setChecked(bool(classes) and classes[self.classes.chosen].is_tumour)
@@ -164,15 +166,15 @@ class TypesTeaching(TeachingPanel):
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
-        if self.notebook:
+        if self.history:
             self.draw_next()
 
-    def _show_fit(self, result: tuple[TaughtTypes, Types] | None) -> None:
+    def _show_fit(self, result: tuple[TaughtTypes, CellTypePredictions] | None) -> None:
         if result and self._state:
             self.taught, self._state.choice.preview = result
-            self._state.choice.shown = self.taught.typing
+            self._state.choice.shown = self.taught.classifier
             self.class_notes = {name: f"{count:,} marked" for name, count in self.taught.marked.items()}
             self.retyped.emit(self._state.document)
 
     def _mark_as_tumour(self, is_marked: bool) -> None:
-        self.change(self.lesson.with_tumour(self.classes.chosen if is_marked else None))
+        self.change(self.examples.with_tumour(self.classes.chosen if is_marked else None))
