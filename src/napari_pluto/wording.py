@@ -10,6 +10,9 @@ _IRREGULAR: dict[str, dict[Interface, str]] = {
     "all_area": {"python": "tissue_only=False", "viewer": "'Current view'"},
     "no_corrections": {"python": "is_corrected=False"},
     "mpp": {"viewer": "the box for microns per pixel"},
+    "replace": {"python": "replace=True"},
+    "stain h-dab": {"python": "settings=ScoreSettings(has_dab=True)"},
+    "stain h-e": {"python": "settings=ScoreSettings(has_dab=False)"},
     "out": {"viewer": "project"},
 }
 _interface: Interface = "python"
@@ -17,7 +20,7 @@ _interface: Interface = "python"
 
 def option(name: str, value: object = None) -> str:
     """`option("start_from")` is --start-from in a shell, start_from= in Python and 'Start from' in the viewer."""
-    if irregular := _IRREGULAR.get(name, {}).get(_interface):
+    if irregular := _IRREGULAR.get(name if value is None else f"{name} {value}", {}).get(_interface):
         return irregular
     if _interface == "shell":
         return f"--{name.replace('_', '-')}" + ("" if value is None else f" {value}")

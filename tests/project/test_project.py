@@ -102,7 +102,9 @@ def test_importing_brings_only_what_changed_elsewhere_and_keeps_what_it_replaces
     delete_nuclei(corrected_in_the_viewer, SECOND_ROW, out="out")
     assert "no other edits" in run("project", "import", "out")[2]
     pluto.open_corrections(corrected_in_the_viewer).undo()
-    run("project", "import", "out", "a.png")
+    assert "--replace" in run("project", "import", "out")[2]
+    assert len(pluto.segment(corrected_in_the_viewer, out="out")) == 80
+    run("project", "import", "out", "a.png", "--replace")
     assert len(pluto.segment(corrected_in_the_viewer, out="out")) == 100
     assert len(list(Path("out").rglob("replaced/*/corrections.sqlite"))) == 1
 
@@ -247,3 +249,48 @@ def test_an_analysis_from_outside_the_package_runs_from_python_and_in_a_cohort(r
     assert rows("out/dark.csv", "slide", "dark_percent")[0] == ("a.png", str(alone.percent))
     assert len(rows("out/b.dark.csv")) == 256
     assert [each.status for each in project.run(DarkArea())] == ["skipped", "skipped"]
+
+
+def test_slides_that_swap_names_keep_their_patients(run, slides):
+    Path("list.csv").write_text("slide,patient\nslides/a.png,P1\nslides/b.png,P2\n")
+    run("score", "list.csv", *PLAIN)
+    for old, new in (("a", "c"), ("b", "a"), ("c", "b")):
+        Path(f"slides/{old}.png").rename(f"slides/{new}.png")
+    code, _, errors = run("score", "--out", "out")
+    assert (code, errors.count("has other pixels")) == (1, 2)
+    run("score", "slides", *PLAIN)
+    assert scores() == [("a.png", "100", "0.0"), ("b.png", "100", "50.0")]
+    assert list(pluto.open_project("out").slide_table()["patient"]) == ["P2", "P1"]
+
+
+def test_a_removed_slide_returns_with_its_mpp_and_label(run, slides):
+    Path("list.csv").write_text("slide,label\nslides/a.png,high\n")
+    run("score", "list.csv", *PLAIN)
+    run("project", "remove", "out", "a.png")
+    assert len(pluto.segment("slides/a.png", out="out")) == 100
+    assert pluto.open_project("out").slide_table()["label"][0] == "high"
+
+
+def test_a_new_slide_is_not_scored_in_another_slides_region(run, slides):
+    run("score", "slides/a.png", *PLAIN, "--region", write_region("row.geojson"))
+    run("score", "--out", "out")
+    assert scores() == [("a.png", "10", "50.0"), ("b.png", "100", "0.0")]
+
+
+def test_a_region_and_the_whole_slide_are_both_repeated_and_exported(run, slides):
+    run("segment", "slides/a.png", "--out", "out")
+    run("segment", "slides/a.png", "--out", "out", "--region", write_region("row.geojson"))
+    delete_nuclei(slides[0], SECOND_ROW, out="out")
+    pluto.open_corrections(pluto.open_slide("slides/a.png", 0.25), out="out")
+    assert run("segment", "--out", "out")[0] == run("export", "out", "--to", "files")[0] == 0
+    for folder in ("out", "files"):
+        assert [len(rows(f"{folder}/a.nuclei{end}.csv")) for end in ("", ".regions")] == [90, 10]
+
+
+def test_rows_that_are_older_than_their_slides_edits_are_named(run, slides):
+    run("score", "slides", *PLAIN)
+    delete_nuclei(slides[0], out="out")
+    assert "such as a.png" in run("score", "slides/b.png", *PLAIN)[2]
+    Path("slides/b.png").unlink()
+    assert "such as" not in run("score", "--out", "out")[2]
+    assert scores() == [("a.png", "90", "50.0"), ("b.png", "100", "0.0")]

@@ -49,9 +49,19 @@ class Analysis(BaseModel, Generic[Result]):
     """Which of its exports are wanted."""
 
     @property
-    def key(self) -> str:
-        """A slide has one result for each key. It begins with `name`, as in "segment glands"."""
+    def subject(self) -> str:
+        """What its result is of. It begins with `name`, as in "segment glands"."""
         return self.name
+
+    @property
+    def area(self) -> str:
+        """A word for the area, if that is not the tissue and its result is kept beside the tissue's."""
+        return ""
+
+    @property
+    def key(self) -> str:
+        """A slide has one result for each key."""
+        return f"{self.subject} #{self.area}" if self.area else self.subject
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -123,6 +133,14 @@ class Analysis(BaseModel, Generic[Result]):
         fields = self.model_fields_set - self._transient_fields()
         return self.model_dump(mode="json", include=fields, context=project.heads)
 
+    def for_other_slides(self) -> Self:
+        """Without its regions, which were drawn on these slides alone. A folder has a file of regions for each."""
+        given = self.given()
+        for name in given.keys() & {"region", "regions"}:
+            if not (isinstance(regions := given[name], Path) and regions.is_dir()):
+                del given[name]
+        return type(self)(**given)
+
     @classmethod
     def from_remembered(cls, options: Options, project: Project) -> Self:
         try:
@@ -151,12 +169,13 @@ _Analysis = TypeVar("_Analysis", bound=Analysis)  # type: ignore[type-arg]
 def run_analysis(analysis: Analysis[Result], store: SlideStore, progress: Progress = SILENT) -> Result:
     """Run it on one slide and write no exports, as Python and the viewer do.
 
-    Its options are remembered, unless the slide has exports: those and their options then stay as they are.
+    Its options and mpp are remembered, unless that would part them from the slide's exports.
     """
     analysis = analysis.for_slide(store.slide)
     analysis.check(store.slide)
     result = analysis.run(store, progress)
-    if analysis.is_remembered and analysis.key not in read_receipts(store.project.data, store.entry).receipts:
+    exported = read_receipts(store.project.data, store.entry).receipts
+    if analysis.is_remembered and analysis.key not in exported and (not exported or store.mpp == store.entry.mpp):
         store.remember_options(analysis.key, analysis.remembered(store.project))
     return result
 

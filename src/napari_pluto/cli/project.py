@@ -64,10 +64,11 @@ def import_edits(
     source: Annotated[
         Path | None, typer.Option("--from", help="The other project. By default, the viewer's default project.")
     ] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Even where the project has edits of its own.")] = False,
 ) -> None:
-    """Bring in the edits that were made to the project's slides elsewhere. Any that they replace are kept."""
+    """Bring in the edits that were made to the project's slides elsewhere."""
     project = _existing(folder)
-    brought = project.bring_in_edits(*slides or [], source=source and _existing(source))
+    brought = project.bring_in_edits(*slides or [], source=source and _existing(source), replace=replace)
     for name, kinds in brought.items():
         say(f"{name}: brought in its {', '.join(kinds)}.")
     say("Run the analysis again to update its exports." if brought else "There are no other edits to bring in.")

@@ -47,6 +47,12 @@ def has_unseen_edits(other: Path, folder: Path) -> bool:
     return bool(_unseen(other, folder))
 
 
+def conflicts(other: Path, folder: Path) -> list[str]:
+    """The kinds of unseen edit that would replace edits which were made in `folder`."""
+    incoming, known = {_edits(other)[edit] for edit in _unseen(other, folder)}, _known(folder)
+    return sorted({file[1] for edit, file in _edits(folder).items() if file in incoming and edit not in known})
+
+
 def copy_edits(source: Path | None, folder: Path, replaces: bool = False, with_outlines: bool = True) -> list[str]:
     """Copy the edits that `folder` lacks, and name their kinds. After a kill, doing it again finishes it.
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, P
 
 from napari_pluto.locations import stem_of
 
+_OWN_FIELDS = ("mpp", "label", "patient", "columns", "settings", "last_options")
 _HASH = "^([0-9a-f]{16,64})?$"
 
 
@@ -55,6 +56,8 @@ class SlideEntry(BaseModel):
     path: FileName
     relative_path: FileName = ""
     """From the project's folder. It is tried first, so that a project can move together with its slides."""
+    first_path: FileName = ""
+    """Its name in tables, if another slide has its file's name. It is the same in every copy of the project."""
     width: int = Field(ge=0)
     height: int = Field(ge=0)
     mpp: float | None = Field(None, gt=0)
@@ -74,13 +77,27 @@ class SlideEntry(BaseModel):
     """By the key of each analysis that was run, the latest last."""
 
     def located(self, project_folder: Path) -> Path:
-        relative = Path(os.path.normpath(project_folder / self.relative_path))
-        return relative if self.relative_path and os.path.exists(relative) else Path(self.path)  # noqa: PTH110
+        relative, absolute = Path(os.path.normpath(project_folder / self.relative_path)), Path(self.path)
+        if not self.relative_path or (size := _size(relative)) is None:
+            return absolute
+        # A project that has moved may lie beside another slide of this name.
+        return relative if relative == absolute or _size(absolute) in (None, size) else absolute
+
+    def own_fields(self) -> dict[str, object]:
+        """What belongs to its pixels, whatever their file is called."""
+        return {name: getattr(self, name) for name in _OWN_FIELDS}
 
     def table_name(self, project_folder: Path) -> str:
         """What tables call it: its file's name, or its whole path if another slide has that name."""
         path = self.located(project_folder)
-        return path.name if self.stem == stem_of(path) else str(path)
+        return path.name if self.stem == stem_of(path) else self.first_path or str(path)
+
+
+def _size(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except (OSError, ValueError):
+        return None
 
 
 def paths_of(path: Path, project_folder: Path) -> dict[str, str]:

@@ -67,7 +67,8 @@ class Converted:
         elif made["area"] != "tissue":
             self.lost_regions.append("segment")
         suffixes = {form: f"{old.name}.{form}" for form in _formats(old)}
-        receipt = self._add(f"segment {old.name}", old, options, suffixes, rank, variant, made["slide"], made["mpp"])
+        key = f"segment {old.name}" + (" #all-area" if made["area"] == "all" else "")
+        receipt = self._add(key, old, options, suffixes, rank, variant, made["slide"], made["mpp"])
         if "is_corrected" not in options:
             kinds = (each.kind for each in self.slide.work.outlines.values() if each.head_sha256 == made["head"])
             receipt.inputs[f"{next(kinds, 'nuclei')} corrections"] = made.get("corrections", "0")

@@ -1,6 +1,7 @@
 """A project as one zip file, for a colleague or a backup."""
 
 import os
+import re
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -27,6 +28,8 @@ def pack(project: Project, path: Path, with_slides: bool, progress: Progress) ->
     if with_slides:
         entries = [_with_slide(project, entry, files) for entry in entries]
     top = project.folder.name
+    if odd := [name for name in (top, *files, *(each.stem for each in entries)) if re.search("[\ud800-\udfff]", name)]:
+        raise PlutoError(f"A zip cannot hold {odd[0]!a}, whose name is not Unicode. Rename it, and add it again.")
     with replacing(path) as scratch, zipfile.ZipFile(scratch, "w", strict_timestamps=False) as archive:
         for entry in entries:
             archive.writestr(

@@ -1,7 +1,10 @@
 """A project is a folder that decides every figure. With none named, it is the default project in `PLUTO_HOME`."""
 
 import os
+import shlex
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
 
@@ -24,6 +27,7 @@ from napari_pluto.versioned import read_versioned, write_versioned
 from napari_pluto.wording import interface, option
 
 DATA_FOLDER = "pluto-results"
+_SHELVED = "entry.json"
 
 Out = str | os.PathLike[str] | None
 """A project's folder, or None for the default project."""
@@ -47,6 +51,7 @@ class Project:
         self.slides = SlideList(self.data / "slides", self.folder)
         self.heads = ProjectHeads(self.data / "heads")
         self._file = self.data / "project.json"
+        self._stems_by_folder: dict[str, list[str]] = {}
 
     @classmethod
     def open(cls, out: Out = None, progress: Progress = SILENT) -> Self:
@@ -117,12 +122,13 @@ class Project:
             self.create()
         entry = self.enter(slide, entry or Enrolment(self.slides, progress).add(slide), progress)
         slide = slide.with_identity(entry.identity)
-        store = SlideStore(self, self.slides.update(entry, mpp=self.mpp_for(slide, entry, is_fresh)), slide)
+        mpp = self.mpp_for(slide, entry, is_fresh)
+        store = SlideStore(self, entry if entry.mpp else self.slides.update(entry, mpp=mpp), slide, mpp)
         # The viewer names these itself, beside a button.
         for other in self.projects_with_unseen_edits(store) if interface() != "viewer" else ():
             progress.warn(
-                f"{store.name} has other edits in {other.title}, which are not used here. "
-                f"To use them: napari-pluto project import {self.folder} --from {other.folder}"
+                f"{store.name} has other edits in {other.title}, which are not used here. To use them: napari-pluto "
+                + shlex.join(["project", "import", str(self.folder), str(store.path), "--from", str(other.folder)])
             )
         mark_recent(store.identity, self.folder)
         return store
@@ -149,6 +155,10 @@ class Project:
                     unseen.append(other)
         return unseen
 
+    def conflicts(self, store: SlideStore, source: "Project") -> list[str]:
+        """The kinds of edit that were made to the slide both here and there, so that importing would replace ours."""
+        return edits.conflicts(theirs.folder, store.folder) if (theirs := source._store_of(store)) else []
+
     def import_edits(self, store: SlideStore, source: "Project") -> list[str]:
         """Put a slide's edits and choices from another project in place of this one's. Names what was brought in."""
         theirs = source._store_of(store)
@@ -165,11 +175,56 @@ class Project:
             )
         return copied
 
+    def describe(self, slide: Slide, entry: SlideEntry, columns: Mapping[str, str], progress: Progress) -> SlideEntry:
+        """Take a slide's label, patient and other columns from the user's list."""
+        if not columns:
+            return entry
+        entry, others = self.recognise(slide, entry, progress), dict(columns)
+        label, patient = others.pop("label", entry.label), others.pop("patient", entry.patient)
+        return self.slides.update(entry, label=label, patient=patient, columns=entry.columns | others)
+
+    def recognise(self, slide: Slide, entry: SlideEntry, progress: Progress) -> SlideEntry:
+        """Call it before changing an entry, whose file may now hold another slide. A new slide is not hashed."""
+        return self._identify(slide, entry, progress) if entry.identity else entry
+
+    def remove_entry(self, entry: SlideEntry) -> None:
+        self._shelve(entry)
+        self.slides.remove(entry)
+
+    def _shelve(self, entry: SlideEntry) -> None:
+        """Keep what was said of a slide beside its edits, for when its pixels return under any name."""
+        if entry.identity or entry.released_fingerprint:
+            write_versioned(self.slide_folder(entry) / _SHELVED, entry)
+
+    def _fields_for_pixels(
+        self, slide: Slide, entry: SlideEntry, identity: str, progress: Progress
+    ) -> dict[str, object]:
+        """Labels, settings and regions follow the pixels, so that files which swap names do not swap patients."""
+        former = None
+        if entry.identity:
+            self._shelve(entry)
+            former = next((each for each in self.slides.entries() if each.identity == identity), None)
+        if former is None and (shelved := self.data / identity[:16] / _SHELVED).exists():
+            former = read_versioned(shelved, SlideEntry, 1, "Delete it.", 200 << 20)
+        if not entry.identity:
+            given = {
+                name: value for name, value in entry.own_fields().items() if value not in ("", None, {}, Settings())
+            }
+            return former.own_fields() | given if former else {}
+        if entry.label or entry.patient or entry.columns or entry.settings != Settings():
+            progress.warn(
+                f"{slide.path.name} now has other pixels. The label, patient and settings that it had stay with the "
+                "earlier ones."
+            )
+        return (former or SlideEntry(stem="", path="", width=0, height=0)).own_fields()
+
     def _identify(self, slide: Slide, entry: SlideEntry, progress: Progress) -> SlideEntry:
         stamp = slide.stamp()
         if not entry.identity or entry.stamp != stamp:
-            fields: dict[str, object] = {"identity": slide.identity(progress), "stamp": stamp}
-            if fields["identity"] != entry.identity:
+            identity = slide.identity(progress)
+            fields: dict[str, object] = {"identity": identity, "stamp": stamp}
+            if identity != entry.identity:
+                fields |= self._fields_for_pixels(slide, entry, identity, progress)
                 fields |= {"width": slide.width, "height": slide.height}
                 fields["released_fingerprint"] = released.released_fingerprint_for(self, slide, entry, progress)
             entry = self.slides.update(entry, **fields)
@@ -183,7 +238,7 @@ class Project:
         folder = self.slide_folder(entry)
         if edits.has_followed(folder) or not os.access(self.data, os.W_OK):
             return entry
-        theirs = Project.open(None, progress)._store_of(SlideStore(self, entry, slide))
+        theirs = self._default._store_of(SlideStore(self, entry, slide))
         with folder_lock(folder, progress):
             if edits.has_followed(folder):
                 return self.slides.update(entry)
@@ -211,8 +266,19 @@ class Project:
             name = other.entry.released_fingerprint
             if "slide" in vars(other):
                 name = released.released_fingerprint_for(self, other.slide, None)
-        found = [each for each in self.stores() if each.folder.name == name[:16]] if name else []
+        if not name or not (self.data / name[:16]).is_dir():
+            return None
+        if name[:16] not in self._stems_by_folder:
+            self._stems_by_folder = {}
+            for store in self.stores():
+                self._stems_by_folder.setdefault(store.folder.name, []).append(store.entry.stem)
+        entries = filter(None, map(self.slides.get, self._stems_by_folder.get(name[:16], [])))
+        found = [store for each in entries if (store := SlideStore(self, each)).folder.name == name[:16]]
         return min(found, key=lambda each: each.path != other.path, default=None)
+
+    @cached_property
+    def _default(self) -> "Project":
+        return Project.open(None)
 
     def _adopted(self, theirs: SlideStore) -> Settings:
         """A slide's choices in another project, with their heads copied into this one."""

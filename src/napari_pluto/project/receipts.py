@@ -59,6 +59,8 @@ class Receipt(BaseModel):
     inputs: dict[str, str]
     suffixes: dict[str, FileName] = {}
     """By format: the file that holds this result, which may be a fuller result's."""
+    edits: str = ""
+    """The digest of the slide's edits at the time."""
     summary: dict[str, int | float] = {}
     warnings: list[str] = []
     tables: list[Table] = []

@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -97,10 +97,11 @@ class SlideList:
     def _located(self, entry: SlideEntry) -> Path:
         return entry.located(self.project_folder)
 
-    def namesakes(self, path: Path) -> list[SlideEntry]:
+    def namesakes(self, path: Path) -> Iterator[SlideEntry]:
+        """The one with the plain stem comes first, since finding it needs no listing."""
         stem = stem_of(path)
-        entries = filter(None, [self.get(stem), *self.entries(f"{stem}-")])
-        return [each for each in entries if stem_of(self._located(each)) == stem]
+        for lookup in (lambda: [self.get(stem)], lambda: self.entries(f"{stem}-")):
+            yield from (each for each in lookup() if each and stem_of(self._located(each)) == stem)
 
     def _present(self, entry: SlideEntry) -> SlideEntry:
         found = self.get(entry.stem)
@@ -132,13 +133,12 @@ class Enrolment:
         self._slides, self._progress = slides, progress
         self._enrolled: set[str] = set()
 
-    def add(self, slide: Slide, columns: Mapping[str, str] | None = None) -> SlideEntry:
-        """`columns` are from the user's list. The slide is hashed only if the list may have it under another path."""
-        paths, columns = paths_of(slide.path, self._slides.project_folder), dict(columns or {})
+    def add(self, slide: Slide) -> SlideEntry:
+        """The slide is hashed only if the list may have it under another path."""
+        paths = paths_of(slide.path, self._slides.project_folder)
         entry = self._slides.at_path(slide.path) or self._add(slide, self._earlier(slide, self._enrolled), paths)
         self._enrolled.add(entry.id)
-        label, patient = columns.pop("label", entry.label), columns.pop("patient", entry.patient)
-        return self._slides.update(entry, **paths, label=label, patient=patient, columns=entry.columns | columns)
+        return self._slides.update(entry, **paths)
 
     def _add(self, slide: Slide, earlier: SlideEntry | None, paths: dict[str, str]) -> SlideEntry:
         with self._slides.editing() as save:
@@ -147,13 +147,14 @@ class Enrolment:
             entry = earlier or SlideEntry(stem="", width=slide.width, height=slide.height, path="")
             keeps_name = earlier is not None and stem_of(Path(earlier.path)) == stem_of(slide.path)
             stem = entry.stem if keeps_name else self._slides.free_stem(slide.path, entry.id)
-            moved = save(entry.model_copy(update={"stem": stem, **paths}))
+            first_path = entry.first_path if keeps_name else "" if stem == stem_of(slide.path) else str(slide.path)
+            moved = save(entry.model_copy(update={"stem": stem, "first_path": first_path, **paths}))
             if earlier and earlier.stem.casefold() != stem.casefold():
                 self._slides.drop(earlier.stem)
             return moved
 
     def _earlier(self, slide: Slide, taken: Collection[str]) -> SlideEntry | None:
-        namesakes = self._slides.namesakes(slide.path)
+        namesakes = list(self._slides.namesakes(slide.path))
         for entry in (*namesakes, *self._missing):
             if entry.id in taken or (entry.width, entry.height) not in ((slide.width, slide.height), (0, 0)):
                 continue

@@ -23,12 +23,14 @@ def options_named(by_key: dict[str, Options], name: str) -> list[Options]:
 class SlideStore:
     """Only `slide` needs the slide's file, so stored results open while that is away."""
 
-    def __init__(self, project: "Project", entry: SlideEntry, slide: Slide | None = None) -> None:
+    def __init__(
+        self, project: "Project", entry: SlideEntry, slide: Slide | None = None, mpp: float | None = None
+    ) -> None:
         self.project, self.entry = project, entry
         self.folder = project.slide_folder(entry)
         self.identity = entry.identity or entry.released_fingerprint
         self.path = slide.path if slide else entry.located(project.folder)
-        self.width, self.height, self.mpp = entry.width, entry.height, entry.mpp
+        self.width, self.height, self.mpp = entry.width, entry.height, mpp or entry.mpp
         if slide:
             self.__dict__["slide"] = slide.with_mpp(self.mpp) if self.mpp and self.mpp != slide.mpp else slide
 
@@ -93,9 +95,11 @@ class SlideStore:
         return options_named(self.entry.last_options, name)
 
     def remember_options(self, key: str, options: Options) -> None:
+        """The mpp is remembered with them, so that merely opening the slide at another changes nothing."""
+
         def fields_for(entry: SlideEntry) -> dict[str, object]:
             others = {each: given for each, given in entry.last_options.items() if each != key}
-            return {"last_options": others | {key: options}}
+            return {"last_options": others | {key: options}, "mpp": self.mpp}
 
         self.entry = self.project.slides.change(self.entry, fields_for)
 

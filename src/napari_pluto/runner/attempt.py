@@ -4,12 +4,12 @@ import gc
 import time
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
 from napari_pluto.analysis.contract import Analysis
-from napari_pluto.errors import ModelError
+from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.log import explain
 from napari_pluto.progress import Progress
 from napari_pluto.project.edits import edits_digest
@@ -65,6 +65,7 @@ def check_case(
     case = replace(case, path=slide.path, analysis=case.analysis.for_slide(slide), stem=entry.stem)
     is_known = bool(entry.identity) and entry.stamp == slide.stamp()
     if may_have_work and not is_known:
+        _require_same_pixels(case, slide, entry, progress)
         entry, is_known = project.enter(slide, entry, progress), True
     mpp = project.mpp_for(slide, entry, is_fresh=not case.is_repeat)
     case.analysis.check(slide.with_mpp(mpp) if mpp else slide)
@@ -93,7 +94,9 @@ def _run(case: Case, progress: CaseProgress) -> Outcome:
         inputs = inputs_of(analysis, store)
         tables = list(analysis.tables(result, store.name))
         wanted = {form: each for form, each in analysis.exports(result, progress).items() if form in analysis.formats}
-        receipt = Receipt(inputs=inputs, summary=summary, warnings=progress.warnings[told_before:], tables=tables)
+        receipt = Receipt(
+            inputs=inputs, edits=edits, summary=summary, warnings=progress.warnings[told_before:], tables=tables
+        )
         if edits != edits_digest(store.folder):  # The result may lack that edit, so the next run must not skip it.
             receipt.inputs["edited meanwhile"] = ""
         with editing_exports(project, store.entry, progress) as exports:
@@ -103,7 +106,15 @@ def _run(case: Case, progress: CaseProgress) -> Outcome:
 
 
 def _store(case: Case, project: Project, slide: Slide, entry: SlideEntry | None, progress: Progress) -> SlideStore:
+    _require_same_pixels(case, slide, entry, progress)
     return project.store(slide, progress, entry=entry, is_fresh=not case.is_repeat)
+
+
+def _require_same_pixels(case: Case, slide: Slide, entry: SlideEntry | None, progress: Progress) -> None:
+    """The options that are repeated were those of other pixels, and may hold their regions."""
+    is_in_doubt = case.is_repeat and entry and entry.identity and entry.stamp != slide.stamp()
+    if is_in_doubt and entry and slide.identity(progress) != entry.identity:
+        raise PlutoError(f"{slide.path} has other pixels than when it was last analysed. Name it to analyse it as new.")
 
 
 def _skipped(case: Case, store: SlideStore, progress: Progress) -> Outcome | None:
@@ -116,6 +127,9 @@ def _skipped(case: Case, store: SlideStore, progress: Progress) -> Outcome | Non
     for text in receipt.warnings:
         progress.warn(text)
     _remember(analysis, store)
+    if receipt.tables and receipt.edits != (edits := edits_digest(store.folder)):  # They did not bear on it.
+        with suppress(PermissionError), editing_exports(store.project, store.entry, progress) as exports:
+            exports.note_edits(analysis.key, edits)
     return Outcome(case, Status.SKIPPED, receipt.summary)
 
 

@@ -1,6 +1,9 @@
 """One analysis over many slides: check them all, run those that are left, and bring the project's tables up to date."""
 
+import os
+import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,7 +19,7 @@ from napari_pluto.project.store import options_named
 from napari_pluto.runner.attempt import CaseProgress, attempt, check_case, outcome_of
 from napari_pluto.runner.events import Case, Checked, Event, Notice, OnEvent, Outcome, Planned, Status
 from napari_pluto.runner.exports import editing_exports
-from napari_pluto.runner.tables import require_room, update_tables
+from napari_pluto.runner.tables import require_room, slides_edited_since, update_tables
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.wording import option
@@ -39,6 +42,7 @@ class Cohort:
     on_event: OnEvent
     is_exported: bool = True
     """As for a `Case`."""
+    _next_tables: float = 0
     _outcomes: dict[int, Outcome] = field(default_factory=dict)
     _seen: dict[tuple[str, str], float | None] = field(default_factory=dict)
 
@@ -70,7 +74,7 @@ class Cohort:
             self.on_event(Notice(f"Error: {one_line(error)}"))
             self._outcomes |= {case.number: Outcome(case, Status.FAILED, cause=one_line(error)) for case in left}
         outcomes = [self._outcomes[number] for number in sorted(self._outcomes)]
-        if self.is_exported:
+        if self.is_exported and os.access(self.project.data, os.W_OK):
             self._finish(outcomes, is_repeat=listed is None)
         return outcomes
 
@@ -115,7 +119,7 @@ class Cohort:
     ) -> Case | Outcome | None:
         """None for a slide that was listed before."""
         slide = open_slide(case.path, case.mpp, progress=progress)
-        entry = enrolment.add(slide, columns)
+        entry = self.project.describe(slide, enrolment.add(slide), columns, progress)
         if (name := (entry.id, case.analysis.key)) in self._seen:
             if self._seen[name] != slide.mpp:
                 raise PlutoError(f"{case.path.name} is listed again with another mpp. List it once.")
@@ -141,24 +145,40 @@ class Cohort:
             cluster.run_on_local_cluster(cases, self._tell, workers)
 
     def _tell(self, event: Event) -> None:
+        self.on_event(event)
         if isinstance(event, Outcome):
             self._outcomes[event.case.number] = event
-        self.on_event(event)
+            # So that a killed run leaves no old rows beside new exports. It takes at most a tenth of the time.
+            if self.is_exported and event.status == Status.DONE and (start := time.monotonic()) >= self._next_tables:
+                with suppress(OSError):  # A spreadsheet may hold a table open. The end of the run will say so.
+                    self._update_tables([event.case])
+                self._next_tables = start + 10 * (time.monotonic() - start)
+
+    def _update_tables(self, finished: list[Case]) -> None:
+        latest: list[Table] = []
+        for case in finished:
+            if entry := self.project.slides.get(case.stem):
+                receipt = read_receipts(self.project.data, entry).receipts.get(case.analysis.key)
+                latest += receipt.tables if receipt else []
+        # Repeating each slide's heads does not change which head's table has the plain name.
+        is_chosen = any(not case.is_repeat for case in finished) or "head" in self.analysis.model_fields_set
+        update_tables(self.project, latest, RunProgress(self.on_event), is_chosen)
 
     def _finish(self, outcomes: list[Outcome], is_repeat: bool) -> None:
         project, progress = self.project, RunProgress(self.on_event)
         finished = [each.case for each in outcomes if each.status in (Status.DONE, Status.SKIPPED)]
-        latest: list[Table] = []
-        for case in finished:
-            if entry := project.slides.get(case.stem):
-                receipt = read_receipts(project.data, entry).receipts.get(case.analysis.key)
-                latest += receipt.tables if receipt else []
         for outcome in outcomes:
             if outcome.status == Status.FAILED:
                 self._withdraw(outcome.case, finished, progress)
         if finished and not is_repeat:
-            project.remember_options(self.analysis.key, self.analysis.remembered(project))
-        update_tables(project, latest, progress)
+            shared = self.analysis.for_other_slides()
+            project.remember_options(shared.key, shared.remembered(project))
+        self._update_tables(finished)
+        if behind := slides_edited_since(project, {name for case in finished for name in case.analysis.table_names}):
+            progress.warn(
+                f"Slides that were edited since their rows were made: {len(behind):,}, such as {behind[0]}. "
+                "Run the command with no slides to bring them up to date."
+            )
 
     def _withdraw(self, case: Case, finished: list[Case], progress: Progress) -> None:
         """A failed slide has no rows. But if none got through, the command was wrong, and sound slides keep theirs."""
@@ -170,7 +190,10 @@ class Cohort:
         with editing_exports(self.project, entry, progress) as exports:
             if exports.is_of_other_pixels():
                 exports.withdraw_all(progress)
-            elif finished or (not self.project.slides.is_missing(entry) and not _opens(case)):
+            elif self.project.slides.is_missing(entry):
+                if finished and not case.is_repeat:  # A repeat also meets the slides that were put away when done.
+                    exports.withdraw_rows(case.analysis.key)
+            elif finished or not _opens(case):
                 exports.withdraw_rows(case.analysis.key)
 
 

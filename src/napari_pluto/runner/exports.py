@@ -15,9 +15,6 @@ from napari_pluto.project.receipts import ExportedFile, Receipt, read_receipts, 
 from napari_pluto.project.store import SlideStore
 from napari_pluto.runner.own_files import discard, drafts_folder, put_in_place, set_aside
 
-_FULLER = " #"
-"""Follows the key of a result that is kept because a later one of its kind covers less."""
-
 
 def inputs_of(analysis: Analysis[Any], store: SlideStore) -> dict[str, str]:
     return {"slide": store.identity, "mpp": repr(store.mpp), **analysis.inputs(store)}
@@ -98,6 +95,11 @@ class SlideExports:
         for name in sorted(told):
             progress.warn(f"Its results of '{name}' were out of date, and are removed. Run '{name}' again.")
 
+    def note_edits(self, key: str, digest: str) -> None:
+        if receipt := self.record.receipts.get(key):
+            receipt.edits = digest
+            self._save()
+
     def withdraw_rows(self, key: str) -> None:
         """Take a result out of the tables. The next run does not skip it."""
         if receipt := self.record.receipts.get(key):
@@ -119,25 +121,13 @@ class SlideExports:
         return bool(differing)
 
     def _make_way(self, key: str, receipt: Receipt, rank: int, outdated: set[str]) -> list[str]:
-        """Take out the earlier receipts of this key, but for a fuller one. Gives the files to set aside."""
-        receipts, displaced = self.record.receipts, []
-        for each in [each for each in receipts if each.partition(_FULLER)[0] == key and each not in outdated]:
-            earlier = receipts.pop(each)
-            owned = {suffix: file for suffix, file in self.record.files.items() if file.owner == each}
-            earlier_rank = max((file.rank for file in owned.values()), default=0)
-            if earlier.inputs == receipt.inputs:  # Its files in other formats are still right.
-                receipt.suffixes |= {form: each for form, each in earlier.suffixes.items() if self.is_intact(each)}
-                heir = key
-            elif earlier_rank <= rank or not rank:
-                continue
-            elif earlier.tables:  # A slide has one result in a table, and no export may contradict that.
-                displaced += owned
-                continue
-            else:
-                receipts[heir := f"{key}{_FULLER}{earlier_rank}"] = earlier
-            for file in owned.values():
-                file.owner = heir
-        return displaced
+        """Take out the earlier receipt of this key. Gives those of its files that are fuller, to be set aside."""
+        if key in outdated or (earlier := self.record.receipts.pop(key, None)) is None:
+            return []
+        if earlier.inputs == receipt.inputs:  # Its files in other formats are still right.
+            receipt.suffixes |= {form: each for form, each in earlier.suffixes.items() if self.is_intact(each)}
+            return []
+        return [suffix for suffix, file in self.record.files.items() if file.owner == key and file.rank > rank > 0]
 
     def _holder(self, suffix: str, key: str) -> Receipt | None:
         """The receipt of another result whose file has this name."""

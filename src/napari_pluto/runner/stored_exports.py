@@ -12,10 +12,12 @@ from napari_pluto.log import explain
 from napari_pluto.progress import Progress
 from napari_pluto.project.edits import edits_digest
 from napari_pluto.project.project import Project
+from napari_pluto.project.receipts import read_folder_record
 from napari_pluto.project.store import SlideStore
 from napari_pluto.runner.catalogue import ANALYSES
 from napari_pluto.runner.own_files import OutputFolder, output_folder
 from napari_pluto.runner.tables import latest_of, write_tables
+from napari_pluto.wording import option
 
 FORMATS = tuple(dict.fromkeys(form for analysis in ANALYSES for form in analysis.all_formats))
 _RECORDS = ".pluto-export"
@@ -28,11 +30,23 @@ class ProjectExport:
     """A line for each slide that could not be exported."""
 
 
+@dataclass(frozen=True)
+class _SlideWarnings(Progress):
+    outer: Progress
+    name: str
+
+    def check(self) -> None:
+        self.outer.check()
+
+    def warn(self, text: str) -> None:
+        if option("no_corrections") not in text:  # Exports always have the corrections.
+            self.outer.warn(text if self.name in text else f"{self.name}: {text}")
+
+
 def export_stored(project: Project, folder: Path, formats: Sequence[str], progress: Progress) -> ProjectExport:
-    if folder.resolve() == project.folder.resolve():
-        raise PlutoError(
-            f"{folder} is the project itself, whose exports its commands keep current. Give another folder."
-        )
+    if Project(folder).exists:
+        whose = "the project itself" if folder.resolve() == project.folder.resolve() else "another project"
+        raise PlutoError(f"{folder} is {whose}, whose exports its commands keep current. Give another folder.")
     if unknown := set(formats) - set(FORMATS):
         raise PlutoError(f"There is no format '{min(unknown)}'. Give some of: {', '.join(FORMATS)}.")
     stores = [store for store in project.stores() if any(stored_analyses(store))]
@@ -46,7 +60,8 @@ def export_stored(project: Project, folder: Path, formats: Sequence[str], progre
                 tables += _export_slide(store, formats, output, exported)
             except Exception as error:  # The other slides may well be sound.
                 exported.failures.append(f"{store.name}: {explain(error)}")
-        write_tables(output, tables, tables)
+        output.record.latest = read_folder_record(project.data).latest
+        write_tables(output, tables, {table.name for table in tables})
     exported.files += [folder / name for name in dict.fromkeys(table.name for table in tables)]
     return exported
 
@@ -55,23 +70,29 @@ def stored_analyses(store: SlideStore) -> Iterator[tuple[Analysis[Any], bool]]:
     """One for each of the slide's results, as it was last made, and whether its options were remembered."""
     for kind in ANALYSES:
         given = (kind.from_remembered(options, store.project) for options in store.last_options(kind.name))
-        remembered = {each.key: each for each in given}
-        yield from ((each, False) for each in kind.found_in(store) if each.key not in remembered)
-        yield from ((each, True) for each in remembered.values())
+        remembered = list(given)
+        subjects = {each.subject for each in remembered}
+        yield from ((each, False) for each in kind.found_in(store) if each.subject not in subjects)
+        yield from ((each, True) for each in remembered)
 
 
 def _export_slide(
     store: SlideStore, formats: Sequence[str], output: OutputFolder, exported: ProjectExport
 ) -> list[Table]:
     exports: list[tuple[Export, Mapping[str, int | float]]] = []
-    tables, made_from = list[Table](), [edits_digest(store.folder), repr(store.mpp)]
+    tables, made_from = list[Table](), [store.entry.stem, edits_digest(store.folder), repr(store.mpp)]
+    progress = _SlideWarnings(output.progress, store.name)
     for analysis, is_remembered in stored_analyses(store):
         wanted = tuple(form for form in formats if form in analysis.all_formats)
         analysis = analysis.model_copy(update={"formats": wanted})
-        if (result := analysis.stored(store, output.progress)) is not None:
+        if (result := analysis.stored(store, progress)) is None and is_remembered:
+            exported.failures.append(
+                f"{store.name} has no stored result of '{analysis.subject}' as it is set now. Run that again."
+            )
+        elif result is not None:
             summary = analysis.summary(result)
             made_from += [analysis.model_dump_json(exclude={"formats"}), repr(summary)]
-            for form, export in analysis.exports(result, output.progress).items():
+            for form, export in analysis.exports(result, progress).items():
                 # Outlines that were merely found give way to any result that was asked for.
                 rank = export.rank if is_remembered or analysis.table_names else -1
                 exports += [(replace(export, rank=rank), summary)] if form in wanted else []

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import shapely
+
 from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.analysis.embed.analysis import Embed
@@ -22,6 +24,7 @@ from napari_pluto.project.project import Out, Project
 from napari_pluto.project.receipts import Cell, read_receipts
 from napari_pluto.project.slide_list import Enrolment
 from napari_pluto.project.store import SlideStore
+from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Event, Notice, Outcome, Status
 from napari_pluto.runner.exports import editing_exports
@@ -32,6 +35,7 @@ from napari_pluto.slide.listing import list_slides
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
+from napari_pluto.wording import option
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -74,7 +78,8 @@ class Study(Project):
             progress.stage("Adding slides", done, len(listed))
             try:
                 slide = open_slide(each.path, checked_mpp(mpp) if mpp else each.mpp)
-                entry = enrolment.add(slide, each.columns)
+                entry = self.recognise(slide, enrolment.add(slide), progress)
+                entry = self.describe(slide, entry, each.columns, progress)
                 settings = entry.settings.overridden_by(Settings(mpp=slide.given_mpp))
                 self.slides.update(entry, settings=settings, mpp=self.mpp_for(slide, entry, is_fresh=False))
             except PlutoError as error:
@@ -86,7 +91,7 @@ class Study(Project):
         for entry in self._entries(slides):
             with editing_exports(self, entry, SILENT) as exports:
                 exports.withdraw_all(SILENT)
-            self.slides.remove(entry)
+            self.remove_entry(entry)
         update_tables(self, [], SILENT)
 
     def slide_table(self) -> "DataFrame":
@@ -104,24 +109,26 @@ class Study(Project):
                 "label": store.label,
                 "patient": store.patient,
                 "file_status": "missing" if self.slides.is_missing(entry) else "found",
-                "results": "; ".join(key for key in results if "#" not in key),
+                "results": "; ".join(dict.fromkeys(key.partition(" #")[0] for key in results)),
             }
             rows.append(row | {name: cell for name, cell in entry.columns.items() if name not in row})
         return rows
 
-    def bring_in_edits(self, *slides: Named, source: Out = None) -> dict[str, list[str]]:
+    def bring_in_edits(self, *slides: Named, source: Out = None, replace: bool = False) -> dict[str, list[str]]:
         """From another project, by default the viewer's own. Gives the kinds of edit that each slide got."""
-        other, brought = Project.open(source), {}
+        other, stores = Project.open(source), []
         for entry in self._entries(slides) if slides else self.slides.entries():
             if entry.identity or entry.released_fingerprint:
-                store = SlideStore(self, entry)
-            elif self.slides.is_missing(entry):
-                continue
-            else:
-                store = self.store(open_slide(entry.located(self.folder)), entry=entry)
-            if kinds := self.import_edits(store, other):
-                brought[store.name] = kinds
-        return brought
+                stores.append(SlideStore(self, entry))
+            elif not self.slides.is_missing(entry):
+                stores.append(self.store(open_slide(entry.located(self.folder)), entry=entry))
+        for store in () if replace else stores:
+            if kinds := self.conflicts(store, other):
+                raise PlutoError(
+                    f"{store.name} has its own {' and '.join(kinds)} here, so nothing was brought in. To give them up "
+                    f"for those in {other.title}, add {option('replace')}; they are then kept in {store.folder / 'replaced'}."
+                )
+        return {store.name: kinds for store in stores if (kinds := self.import_edits(store, other))}
 
     def segment(self, head: Head | None = None, *, types: Head | None = None, **options: Any) -> "DataFrame":
         """Gives the summary. Its other options are `region`, `quality`, `tissue_only` and `is_corrected`."""
@@ -142,6 +149,8 @@ class Study(Project):
             options["types"] = self.find_head(types) if types else "none"
         if settings:
             options["settings"] = settings.model_dump(mode="json")
+        if isinstance(options.get("regions"), shapely.Geometry):
+            options["regions"] = [NamedRegion(options["regions"])]
         self.run(Score(), **options)
         return self.table("scores.csv")
 
@@ -165,6 +174,10 @@ class Study(Project):
         """Any analysis, such as one of your own."""
         if export is not None:
             options["formats"] = _formats(export)
+            if unknown := set(options["formats"]) - set(analysis.all_formats):
+                raise PlutoError(
+                    f"There is no format '{min(unknown)}'. Give some of: {', '.join(analysis.all_formats)}."
+                )
         try:
             analysis = type(analysis)(**analysis.given() | options)
         except ValueError as error:
@@ -233,7 +246,8 @@ def open_project(folder: Out = None) -> Study:
 
 
 def _formats(formats: Sequence[str]) -> tuple[str, ...]:
-    return tuple(formats.replace(",", " ").split() if isinstance(formats, str) else formats)
+    names = formats.replace(",", " ").split() if isinstance(formats, str) else formats
+    return tuple(name.lower() for name in names if name.lower() != "none")
 
 
 def _data_frame(rows: Sequence[dict[str, Any]]) -> "DataFrame":

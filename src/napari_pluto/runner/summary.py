@@ -1,5 +1,6 @@
 """The table of a cohort's outcomes, as a file."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from itertools import chain, count
@@ -30,8 +31,9 @@ def write_summary(project: Project, outcomes: Sequence[Outcome], progress: Progr
     rows = summary_rows(outcomes)
     names = chain(["summary.csv"], (f"summary-{number}.csv" for number in count(2)))
     name = next(name for name in names if _is_ours(project.folder / name, rows[0]))
-    with output_folder(project.folder, project.data, progress) as output:
-        output.write(name, partial(write_table, rows=rows))
+    if os.access(project.data, os.W_OK):
+        with output_folder(project.folder, project.data, progress) as output:
+            output.write(name, partial(write_table, rows=rows))
     return project.folder / name
 
 

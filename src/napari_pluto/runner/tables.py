@@ -1,12 +1,13 @@
 """The tables that hold all of a project's slides, once each: scores.csv, hotspots.csv and predictions.csv."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
+from napari_pluto.project.edits import edits_digest
 from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import Table, read_folder_record, read_receipts
 from napari_pluto.runner.own_files import OutputFolder, output_folder
@@ -50,19 +51,33 @@ def joined(parts: Sequence[Table]) -> Table:
     return parts[0].model_copy(update={"columns": columns, "rows": [row for part in parts for row in part.rows]})
 
 
-def update_tables(project: Project, latest: Sequence[Table], progress: Progress) -> None:
-    """`latest` are parts from the run that has just ended."""
+def slides_edited_since(project: Project, names: Collection[str]) -> list[str]:
+    """Those whose rows in these tables are older than their edits."""
+    behind = []
+    for store in project.stores() if names else ():
+        receipts = read_receipts(project.data, store.entry).receipts.values()
+        digests = {each.edits for each in receipts if each.edits and any(part.name in names for part in each.tables)}
+        if digests and digests != {edits_digest(store.folder)}:
+            behind.append(store.name)
+    return behind
+
+
+def update_tables(project: Project, latest: Sequence[Table], progress: Progress, is_chosen: bool = False) -> None:
+    """`latest` are parts from this run. If they were chosen, their variants get the plain names."""
     with output_folder(project.folder, project.data, progress) as output:
-        write_tables(output, project_tables(project), latest)
+        if is_chosen:
+            output.record.latest |= {table.name: (table.variant, table.version) for table in latest}
+        write_tables(output, project_tables(project), {table.name for table in latest})
 
 
-def write_tables(output: OutputFolder, parts: Sequence[Table], latest: Sequence[Table]) -> None:
-    record, asked_for = output.record, {table.name for table in latest}
-    record.latest |= {table.name: (table.variant, table.version) for table in latest}
+def write_tables(output: OutputFolder, parts: Sequence[Table], asked_for: Collection[str]) -> None:
+    record = output.record
     groups: dict[tuple[str, str, str], list[Table]] = defaultdict(list)
     for part in parts:
         groups[part.name, part.variant, part.version].append(part)
 
+    # A new version of a head may have replaced all the rows of the one that had the plain name.
+    record.latest = {name: latest for name, latest in record.latest.items() if (name, *latest) in groups}
     files: dict[str, Table] = {}
     for (name, variant, version), group in groups.items():
         if record.latest.setdefault(name, (variant, version)) != (variant, version):

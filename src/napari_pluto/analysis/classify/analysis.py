@@ -41,7 +41,7 @@ class Classify(TileArea[Classification]):
         return [cls(head=head) for head in released_heads(store)]
 
     @property
-    def key(self) -> str:
+    def subject(self) -> str:
         return f"{self.name} {_name(self.head)}" if self.head else self.name
 
     @property

@@ -64,6 +64,10 @@ class TileArea(Analysis[Result], Generic[Result]):
         return TISSUE_RANK if self.tissue_only else ALL_AREA_RANK
 
     @property
+    def area(self) -> str:
+        return "region" if self.is_partial else "" if self.tissue_only else "all-area"
+
+    @property
     def area_name(self) -> str:
         """It goes into an export's name, if a fuller result has the plain name."""
         return "region" if self.is_partial else "tissue"

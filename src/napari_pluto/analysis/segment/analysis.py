@@ -109,8 +109,12 @@ class Segment(Analysis[Segmentation]):
         return head.stem if (head := self.types or self.head) else NUCLEI.name
 
     @property
-    def key(self) -> str:
+    def subject(self) -> str:
         return f"{self.name} {self.export_name}"
+
+    @property
+    def area(self) -> str:
+        return "regions" if self.region is not None else "" if self.tissue_only else "all-area"
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -166,6 +170,7 @@ class Segment(Analysis[Segmentation]):
             inputs |= types_inputs(store, self.types, self.is_corrected)
         if OBJECT_KINDS[kind].is_large:
             nuclei = fullest_nuclei(store.folder, store.require_mpp())
+            inputs["nuclei corrections"] = str(store.corrections().revision())
             inputs[f"nuclei in {kind}"] = NucleusCounter(nuclei).version() if nuclei else ""
         objects = find_store(store, head, quality)
         if objects and (objects.manifest.head_sha256, objects.manifest.quality) == (digest, quality):
@@ -230,10 +235,7 @@ class Segment(Analysis[Segmentation]):
             progress.warn(f"Your corrections are applied. {option('no_corrections')} leaves them out.")
         if result.store and result.region is not None and missing_tiles(result.store, result.region):
             progress.warn(f"Only part of {result.store.manifest.slide_name} is segmented, so objects are missing.")
-        if self.region is not None:
-            rank, variant = 1, "regions"
-        else:
-            rank, variant = (3, "tissue") if self.tissue_only else (5, "all-area")
+        rank, variant = {"regions": 1, "": 3, "all-area": 5}[self.area], self.area or "tissue"
         write, name = partial(result.export, on_progress=partial(progress.stage, "Exporting")), self.export_name
         return {form: Export(f"{name}.{form}", write, rank, f"{name}.{variant}.{form}") for form in self.formats}
 
