@@ -305,7 +305,7 @@ def test_losing_the_scheduler_ends_the_run(scheduler, scheduler_process, start_w
 
 def test_workers_that_cannot_start_end_the_run(tmp_path, monkeypatch):
     Path("distributed.py").write_text("raise SystemExit('a broken installation')")
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     with pytest.raises(PlutoError, match=r"workers\.log"):
         command(tmp_path / "o", plain("a.tif"), workers=1)
     assert "a broken installation" in Path("o/pluto-results/workers.log").read_text()

@@ -14,7 +14,8 @@ from napari_pluto import locations
 from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.project import edits, released
+from napari_pluto.project import edits
+from napari_pluto.project.migration import upgrade
 from napari_pluto.project.entry import Options, Settings, SlideEntry
 from napari_pluto.project.heads import ProjectHeads
 from napari_pluto.project.recent import mark_recent, recent_projects
@@ -61,7 +62,7 @@ class Project:
         if project._file.exists():
             project._read()  # A newer one is refused at once.
         elif project.folder.is_dir():
-            released.upgrade(project, progress)
+            upgrade.upgrade(project, progress)
             if project.data.is_dir():
                 with suppress(OSError):  # Where nothing can be written, it is upgraded in memory at each opening.
                     project.create()
@@ -226,7 +227,7 @@ class Project:
             if identity != entry.identity:
                 fields |= self._fields_for_pixels(slide, entry, identity, progress)
                 fields |= {"width": slide.width, "height": slide.height}
-                fields["released_fingerprint"] = released.released_fingerprint_for(self, slide, entry, progress)
+                fields["released_fingerprint"] = upgrade.released_fingerprint_for(self, slide, entry, progress)
             entry = self.slides.update(entry, **fields)
         if (folder := self.slide_folder(entry)).name != entry.identity[:16]:
             with suppress(OSError):  # It opens under its old name too.
@@ -265,7 +266,7 @@ class Project:
         if not (self.data / name[:16]).is_dir():
             name = other.entry.released_fingerprint
             if "slide" in vars(other):
-                name = released.released_fingerprint_for(self, other.slide, None)
+                name = upgrade.released_fingerprint_for(self, other.slide, None)
         if not name or not (self.data / name[:16]).is_dir():
             return None
         if name[:16] not in self._stems_by_folder:

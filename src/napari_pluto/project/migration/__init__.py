@@ -1,0 +1,1 @@
+"""Upgrading the folders that earlier releases stored."""
