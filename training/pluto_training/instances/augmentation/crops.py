@@ -25,6 +25,8 @@ INNER = (slice(CONTEXT * FINE, -CONTEXT * FINE),) * 2
 """The part of the fine labels that the crop's pixels show."""
 _ON_OBJECT = 0.7
 """The share of crops that are placed near an object, not anywhere."""
+_UNDER_ONE_LAMP = 0.8
+"""The share of a camera's crops that are first brightened, since it dims them again."""
 _GIANT_ZOOMS = (1.2, 1.8)
 _PARTLY_HIDDEN = (0.15, 0.85)
 """An object of which an artefact hides less is still to be found, one that is hidden more is not."""
@@ -108,6 +110,8 @@ class Crops:
         if artefact:
             pixels = artefact.paint(pixels, random)
         if _happens(self._augmentation.camera, random):
+            if random.random() < _UNDER_ONE_LAMP:
+                pixels = stains.to_pixels(stains.to_density(pixels) - stains.background_density(pixels).min())
             return stains.through_camera(pixels, self._mpp, random)
         return stains.degrade(pixels, random)
 

@@ -23,8 +23,8 @@ def recolour_as_ki67(pixels: Pixels, background: Floats, instances: Labels, mpp:
     # Each nucleus has a strength of its own, and what lies between them keeps some of the counterstain.
     own = np.exp(random.normal(0, random.uniform(0.05, 0.4), instances.max() + 1)).astype(np.float32)
     own[0] = 1
-    between = (1 - nuclear) * haematoxylin * random.uniform(0.2, 0.9) + cytoplasm * random.uniform(0, 0.25)
-    strength = log_uniform(0.14, 1.1, random)
+    between = (1 - nuclear) * haematoxylin * random.uniform(0.25, 1) + cytoplasm * random.uniform(0, 0.25)
+    strength = log_uniform(0.12, 0.8 if random.random() < 0.8 else 2.2, random)
     blue = strength * (nuclear * chromatin * own[instances] + between)
     brown = _nuclear_dab(instances, chromatin, mpp, random)
     blue *= 1 - brown.clip(0, 1) * random.uniform(0, 1)
@@ -32,19 +32,19 @@ def recolour_as_ki67(pixels: Pixels, background: Floats, instances: Labels, mpp:
     # Unstained fibres still bend the light, and dense DAB is black, not a deeper orange.
     grey = cytoplasm * random.uniform(0, min(0.15, 0.6 * strength)) + brown**2 * random.uniform(0, 0.12)
 
-    counterstain = HAEMATOXYLIN + random.uniform(-0.6, 1.4) * (BLUE_COUNTERSTAIN - HAEMATOXYLIN)
+    counterstain = HAEMATOXYLIN + random.uniform(-0.6, 1.7) * (BLUE_COUNTERSTAIN - HAEMATOXYLIN)
     counterstain += log_uniform(0.02, 0.7, random) * (counterstain.mean() - counterstain)
-    dab = DAB + random.uniform(-0.1, 0.15) * np.array([1, 0.3, -0.6])
+    dab = DAB + random.uniform(-0.1, 0.15) * np.array([1, 0.3, -0.6]) + random.uniform(0, 0.4) * np.array([0, 0.3, 1])
     colours = np.stack([counterstain + random.normal(0, 0.03, 3), dab + random.normal(0, 0.04, 3), np.ones(3)], axis=1)
     density = colours.astype(np.float32) @ np.stack([blue, brown, grey]).reshape(3, -1)
-    return photograph(density, random, most_stray_light=random.choice([0.01, 0.15])).reshape(pixels.shape)
+    return photograph(density, random, most_stray_light=random.choice([0, 0, 0.15])).reshape(pixels.shape)
 
 
 def _nuclear_dab(instances: Labels, chromatin: Floats, mpp: float, random: Generator) -> Floats:
     count = instances.max() + 1
     is_positive = random.random(count) < random.uniform(-0.15, 0.9)
     is_positive[0] = False
-    amounts = log_uniform(0.6, 5, random) * np.exp(random.normal(0, random.uniform(0.3, 0.9), count))
+    amounts = log_uniform(0.6, 6, random) * np.exp(random.normal(0, random.uniform(0.3, 0.9), count))
     amounts = (is_positive * amounts.clip(0.2, 8)).astype(np.float32)
     speckling = (random.random(count) < random.uniform(0, 0.7)) * random.uniform(0.6, 0.97, count)
     in_speckles = speckling.astype(np.float32)[instances]

@@ -33,5 +33,7 @@ class Augmentation(Record):
     reuse: int = Field(1, ge=1, le=16)
     """How many steps learn from each crop. Its tokens are computed once, which pays if deep blocks are read.
 
-    Crops that are reused have no twins.
+    Crops that are reused have no twins, unless they are varied.
     """
+    vary_reused: bool = False
+    """Flip and tint a crop anew at each use, and compute its tokens again. A few cores can then feed a GPU."""
