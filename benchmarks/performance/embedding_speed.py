@@ -84,9 +84,9 @@ def compare(folder: Path, patch: int) -> float:
     expected, seconds = min(runs, key=lambda run: run[1])
     plain, cosines = len(tiles) / seconds, torch.cosine_similarity(expected, torch.from_numpy(stored.take(rows)))
     print(
-        f"Patch {patch}, {encoder.precision}, {len(stored)} tiles from the file: {ours:.1f} tiles/s; plain float32 "
-        f"{plain:.1f}; {ours / plain:.2f}×; cosine {cosines.mean():.4f}, at worst {cosines.min():.4f}; "
-        f"loaded in {loading:.1f} s"
+        f"Patch {patch}, {encoder.placement.precision}, {len(stored)} tiles from the file: {ours:.1f} tiles/s; "
+        f"plain float32 {plain:.1f}; {ours / plain:.2f}×; cosine {cosines.mean():.4f}, "
+        f"at worst {cosines.min():.4f}; loaded in {loading:.1f} s"
     )
     return ours
 

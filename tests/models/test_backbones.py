@@ -16,12 +16,12 @@ from timm.layers import SwiGLUPacked
 
 from made import tissue
 from napari_pluto.errors import ModelError
-from napari_pluto.models.backbone import encoder as encoder_module
 from napari_pluto.models.backbone import files
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.backbone.encoder import load_encoder
 from napari_pluto.models.backbone.starting_weights import REPOSITORY, find_backbone_file
 from napari_pluto.models.cards import find_head
+from napari_pluto.models.runtime import fallback
 
 PLAIN = "vit_small_patch16_224"
 TINY = {"img_size": 32, "patch_size": 8, "embed_dim": 48, "depth": 2, "num_heads": 3}
@@ -32,8 +32,8 @@ SWIGLU = {"mlp_layer": SwiGLUPacked, "act_layer": torch.nn.SiLU, "mlp_ratio": 5.
 
 @pytest.fixture(autouse=True)
 def float32(monkeypatch):
-    monkeypatch.setattr(encoder_module, "fastest_dtype", lambda device: torch.float32)
-    monkeypatch.setattr(encoder_module, "gains_from_int8", lambda device: False)
+    monkeypatch.setattr(fallback, "fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(fallback, "gains_from_int8", lambda device: False)
 
 
 def random_vit(architecture=PLAIN, **arguments):

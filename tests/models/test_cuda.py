@@ -5,6 +5,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from faulty_device import Heard, spoiling
 from made import tissue, write_data_set
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.checkpoint import read_checkpoint
@@ -18,7 +19,8 @@ from napari_pluto.models.heads.nucleus_tokens import TokenReader, load_token_rea
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from napari_pluto.models.instances.watershed import find_instances
-from napari_pluto.models.runtime.device import choose_device
+from napari_pluto.models.runtime.device import choose_device, device_fault
+from napari_pluto.models.runtime.nvidia import nvidia_cards
 from napari_pluto.models.runtime.quality import BALANCED, QUALITIES
 from pluto_training.common.datasets import read_samples, resample
 from pluto_training.common.reporter import Reporter, Stopped
@@ -35,7 +37,11 @@ from pluto_training.pretraining.processes import join_processes
 from pluto_training.pretraining.recipe import PretrainRecipe
 from pluto_training.pretraining.run_files import BACKBONE_FILE
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device"),
+    # Or a path that fell back to the CPU would agree with it.
+    pytest.mark.filterwarnings("error:.*is used instead"),
+]
 CUDA = "cuda"
 TISSUE = tissue(512)
 DETECTOR = {"blocks": [1], "width": 32, "window": 64, "margin": 16, "min_area_um2": 0, "min_score": 0.2}
@@ -68,15 +74,25 @@ def corners(limit, count):
     return np.random.default_rng(0).integers(limit, size=(count, 2))
 
 
+def tokens(reader, points):
+    return reader.read(lambda left, top, right, bottom: TISSUE[top:bottom, left:right], (512, 512), points * 1.0)
+
+
 def test_auto_takes_the_gpu():
     assert choose_device("auto") == choose_device(CUDA) == torch.device("cuda:0")
+
+
+def test_the_card_passes_the_small_kernels_and_the_driver_names_it():
+    assert not any(device_fault(torch.device(CUDA, 0), dtype) for dtype in (torch.float16, torch.float32))
+    assert torch.cuda.get_device_name(0) in [card.name for card in nvidia_cards()]
 
 
 @pytest.mark.parametrize("quality", QUALITIES, ids=lambda quality: quality.name)
 def test_nuclei_agree_with_the_cpu(quality):
     head = find_head("nuclei")
-    found = load_segmenter(head, CUDA, quality=quality).instances(TISSUE)
-    assert agreement(plain_segmenter(head, quality).instances(TISSUE), found) >= 0.95
+    fast = load_segmenter(head, CUDA, quality=quality)
+    assert agreement(plain_segmenter(head, quality).instances(TISSUE), fast.instances(TISSUE)) >= 0.95
+    assert fast.placement.precision == "float16"
 
 
 @pytest.mark.parametrize("quality", QUALITIES, ids=lambda quality: quality.name)
@@ -102,6 +118,37 @@ def test_lanes_on_their_own_streams_give_what_one_does():
     assert all(np.array_equal(each, segmenter.instances(one)) for each, one in zip(together, pictures, strict=True))
 
 
+FAULTS = {
+    "NaN in float16": (lambda output: output.dtype == torch.float16, None, "cuda"),
+    "NaN on the card": (lambda output: output.is_cuda, None, "cpu"),
+    "a missing kernel": (lambda output: output.is_cuda, RuntimeError("CUDA error: no kernel image"), "cpu"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_lanes_that_meet_a_fault_halfway_still_find_the_nuclei(fault):
+    is_spoilt, error, ends_on = FAULTS[fault]
+    segmenter, pictures = load_segmenter(find_head("nuclei"), CUDA, heard := Heard()), tiles(192, 8)
+    with segmenter.lanes(len(pictures)) as lanes:
+        sound = list(lanes.pool.map(segmenter.instances, pictures))
+        with spoiling(is_spoilt, error):
+            found = list(lanes.pool.map(segmenter.instances, pictures))
+    assert (segmenter.device.type, len(heard.warnings)) == (ends_on, 1 if ends_on == CUDA else 2)
+    assert np.mean([instance_scores(*pair)["pq"] for pair in zip(sound, found, strict=True)]) > 0.9
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_embeddings_and_tokens_outlive_a_fault(fault):
+    is_spoilt, error, ends_on = FAULTS[fault]
+    encoder = load_encoder(EmbeddingSettings(patch_size=32), CUDA, Heard())
+    reader = load_token_reader(TokenSettings(), DEFAULT_BACKBONE, CUDA, Heard())
+    for use in (lambda: encoder.embed(tiles(224, 3)), lambda: tokens(reader, corners(200, 10))):
+        sound = use()
+        with spoiling(is_spoilt, error):
+            assert least_cosine(sound, use()) > 0.98
+    assert encoder.device.type == reader.device.type == ends_on
+
+
 def test_a_card_that_is_full_is_named():
     segmenter, pixels = load_segmenter(find_head("nuclei"), CUDA), np.tile(TISSUE, (4, 4, 1))
     torch.cuda.empty_cache()
@@ -117,18 +164,15 @@ def test_a_card_that_is_full_is_named():
 def test_embeddings_agree_with_the_cpu(patch, side):
     settings, pixels = EmbeddingSettings(patch_size=patch, tile_size=side), tiles(side, 6)
     pixels[0], pixels[1] = 0, 255
-    plain = Encoder(build_network(read_checkpoint(settings.backbone), settings), settings, "float32")
+    plain = Encoder(build_network(read_checkpoint(settings.backbone), settings), settings)
     assert least_cosine(plain.embed(pixels), load_encoder(settings, CUDA).embed(pixels)) > 0.999
 
 
 def test_tokens_at_nuclei_agree_with_the_cpu():
-    settings, points = TokenSettings(), corners(512, 100).astype(float)
+    settings, points = TokenSettings(), corners(512, 100)
     plain = TokenReader(open_backbone(DEFAULT_BACKBONE), settings, torch.device("cpu"))
-    here, there = (
-        reader.read(lambda left, top, right, bottom: TISSUE[top:bottom, left:right], (512, 512), points)
-        for reader in (plain, load_token_reader(settings, DEFAULT_BACKBONE, CUDA))
-    )
-    assert least_cosine(here, there) > 0.999
+    fast = load_token_reader(settings, DEFAULT_BACKBONE, CUDA)
+    assert least_cosine(tokens(plain, points), tokens(fast, points)) > 0.999
 
 
 @pytest.mark.parametrize("architecture", NETWORKS)

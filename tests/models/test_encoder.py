@@ -18,6 +18,7 @@ from napari_pluto.models.backbone.for_heads import open_backbone
 from napari_pluto.models.backbone.starting_weights import REPOSITORY, find_backbone_file
 from napari_pluto.models.backbone.vit import load_backbone
 from napari_pluto.models.cards import Record
+from napari_pluto.models.runtime import fallback
 
 
 @pytest.fixture(scope="module")
@@ -41,8 +42,8 @@ def cosines(backbone, encoder, pixels):
 
 
 def use_precision(monkeypatch, dtype):
-    monkeypatch.setattr(encoder_module, "fastest_dtype", lambda device: dtype)
-    monkeypatch.setattr(encoder_module, "gains_from_int8", lambda device: False)
+    monkeypatch.setattr(fallback, "fastest_dtype", lambda device: dtype)
+    monkeypatch.setattr(fallback, "gains_from_int8", lambda device: False)
 
 
 def varied_tiles(count):
@@ -118,7 +119,7 @@ def test_real_tiles_agree_with_plain_float32(backbone, coarse, data, patch, side
     glass = np.random.default_rng(0).integers(240, 244, tiles[0].shape)
     pixels = np.stack([*tiles, 255 * (tiles[2] / 255) ** 3, glass]).astype(np.uint8)
     encoder = coarse if patch == 32 else load_encoder(EmbeddingSettings(patch_size=patch, tile_size=side), "cpu")
-    assert encoder.precision != "float32" or not torch.cpu.get_capabilities().get("avx2")
+    assert encoder.placement.precision != "float32" or not torch.cpu.get_capabilities().get("avx2")
     assert cosines(backbone, encoder, pixels).min() > 0.99
 
 
@@ -129,7 +130,7 @@ def test_half_precision_agrees_with_plain_float32(backbone, monkeypatch, device)
     elif not getattr(torch, device).is_available():
         pytest.skip(f"there is no {device} device")
     encoder = load_encoder(EmbeddingSettings(patch_size=32), device)
-    assert encoder.precision.endswith("float16")
+    assert encoder.placement.precision.endswith("float16")
     assert cosines(backbone, encoder, varied_tiles(1)).min() > 0.99
 
 

@@ -129,8 +129,8 @@ def test_each_cpu_precision_agrees_with_plain_float32(monkeypatch, precision):
     if precision == "int8" and not torch.cpu.get_capabilities().get("avx2"):
         pytest.skip("the eight-bit kernels need AVX2")
     dtype = torch.float32 if precision == "int8" else torch.bfloat16
-    monkeypatch.setattr("napari_pluto.models.instances.segmenter.fastest_dtype", lambda device: dtype)
-    monkeypatch.setattr("napari_pluto.models.instances.segmenter.gains_from_int8", lambda device: precision == "int8")
+    monkeypatch.setattr("napari_pluto.models.runtime.fallback.fastest_dtype", lambda device: dtype)
+    monkeypatch.setattr("napari_pluto.models.runtime.fallback.gains_from_int8", lambda device: precision == "int8")
     # Darker than most tissue, and in a hue that the ranges were not measured on.
     pixels = (255 * (tissue(192)[..., [2, 0, 1]] / 255) ** 1.5).astype(np.uint8)
     backbone = backbone_of(read_card(head := find_head("nuclei")).backbone)

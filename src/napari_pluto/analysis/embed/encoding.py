@@ -12,17 +12,15 @@ import numpy as np
 from napari_pluto.analysis.embed.plan import EmbeddingPlan
 from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.arrays import Floats, Mask
-from napari_pluto.errors import Check, ModelError, PlutoError
+from napari_pluto.errors import Check, PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.models.backbone.starting_weights import download_stage
 from napari_pluto.models.runtime.huge_pages import use_huge_pages
 from napari_pluto.progress import LOADING, SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.embedding_grid import Block, Places
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.embeddings import Embeddings, Features
-from napari_pluto.wording import option
 
 if TYPE_CHECKING:
     from napari_pluto.models.backbone.encoder import Encoder
@@ -77,12 +75,7 @@ def _batches(
 
     def run(task: tuple[Block, Places], check: Check) -> tuple[Places, Features]:
         block, places = task
-        features = encoder.embed(block.tiles(places), check)
-        if not np.isfinite(features).all():
-            raise ModelError(
-                f"The backbone gave numbers that are not finite. Try {option('device', 'cpu')}, or another backbone."
-            )
-        return places, features
+        return places, encoder.embed(block.tiles(places), check)
 
     size = encoder.batch
     with (
@@ -103,5 +96,7 @@ def warm_encoder(settings: EmbeddingSettings, device: str, progress: Progress = 
         from napari_pluto.models.backbone.encoder import load_encoder
 
         _loaded.clear()
-        encoder = _loaded[key] = load_encoder(settings, device, download_stage(progress))
+        encoder = _loaded[key] = load_encoder(settings, device, progress)
+    else:
+        encoder.report_to(progress)
     return encoder

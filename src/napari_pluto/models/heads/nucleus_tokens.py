@@ -6,8 +6,7 @@ to it, so a nucleus's tokens do not depend on which others are asked for.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,20 +15,15 @@ from torch import Tensor
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
+from napari_pluto.models.backbone.files import canonical_name
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
-from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES, OnDownload
+from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.heads.cell_types import TokenSettings
-from napari_pluto.models.runtime.device import (
-    Lanes,
-    choose_device,
-    fastest_dtype,
-    gains_from_int8,
-    lanes_for,
-    out_of_memory,
-)
+from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
 from napari_pluto.models.runtime.sample_tiles import sample_tiles
+from napari_pluto.progress import SILENT, Progress
 
 Read = Callable[[int, int, int, int], Pixels]
 """Gives the pixels from a left and top to a right and bottom, which are all within the image."""
@@ -39,18 +33,14 @@ _MOST_AT_ONCE = 512
 _SAMPLE_PATCHES = 7
 
 
-@dataclass(frozen=True)
-class TokenReader:
-    backbone: Backbone
-    settings: TokenSettings
-    device: torch.device
+class TokenReader(DeviceModel):
+    def __init__(self, backbone: Backbone, settings: TokenSettings, device: torch.device) -> None:
+        super().__init__(device)
+        self.backbone, self.settings = backbone, settings
 
     @property
     def width(self) -> int:
         return self.settings.groups * self.backbone.width
-
-    def lanes(self, most: int) -> AbstractContextManager[Lanes]:
-        return lanes_for(self.device, most)
 
     def read(self, read: Read, size: tuple[int, int], points: Floats, check: Check = lambda: None) -> Floats:
         """(N, width), at (N, 2) x and y in an image of that width and height, all at the settings' mpp."""
@@ -70,10 +60,7 @@ class TokenReader:
             inside = np.flatnonzero((places == place).all(axis=1))
             for rows in np.split(inside, range(_MOST_AT_ONCE, len(inside), _MOST_AT_ONCE)):
                 check()
-                try:
-                    tokens[rows] = self._in_window(pixels, points[rows] - start)
-                except torch.OutOfMemoryError as error:
-                    raise out_of_memory(self.device) from error
+                tokens[rows] = self.run(partial(self._in_window, pixels, points[rows] - start))
         return tokens
 
     @torch.inference_mode()
@@ -103,7 +90,7 @@ class TokenReader:
                 normed = backbone.vit.norm(tokens[0]).float()
                 around = normed[first_own - len(centres) : first_own]
                 groups += [normed[first_own:], *(each @ around for each in shares)]
-        return torch.cat(groups, dim=1).cpu().numpy()
+        return require_finite(torch.cat(groups, dim=1).cpu()).numpy()
 
     def _embed_with_black(self, pictures: Pixels) -> tuple[Tensor, Tensor]:
         batch = torch.from_numpy(np.concatenate([pictures, np.zeros_like(pictures[:1])])).to(self.device)
@@ -112,24 +99,26 @@ class TokenReader:
 
 
 def load_token_reader(
-    settings: TokenSettings, which: BackboneRecord | str, device: str = "auto", on_download: OnDownload | None = None
+    settings: TokenSettings, which: BackboneRecord | str, device: str = "auto", progress: Progress = SILENT
 ) -> TokenReader:
     """On the backbone that a head's card records, or for a new head on one that is named."""
-    chosen = choose_device(device)
-    backbone = open_backbone(which, on_download) if isinstance(which, str) else backbone_of(which, on_download)
-    if not isinstance(which, str) and which.fingerprint != backbone.record.fingerprint:
-        raise ModelError(
-            f"These cell types work only on the backbone they were trained on, {which.id} at revision "
-            f"{which.revision[:8]}, and the loaded weights differ. Set PLUTO_BACKBONE to that file."
-        )
-    if max(settings.blocks) > backbone.depth:
-        raise ModelError(f"The backbone has no block {max(settings.blocks)}. Give blocks up to {backbone.depth}.")
-    backbone.fuse(max(settings.blocks))
-    try:
-        backbone.to(chosen).set_precision(fastest_dtype(chosen))
-    except torch.OutOfMemoryError as error:
-        raise out_of_memory(chosen) from error
-    if gains_from_int8(chosen) and backbone.record.id in INT8_BACKBONES:
-        samples = torch.from_numpy(sample_tiles(_SAMPLE_PATCHES * settings.patch_size, 8)).permute(0, 3, 1, 2) / 255
-        blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, settings.patch_size))
-    return TokenReader(backbone, settings, chosen)
+
+    def build(placement: Placement) -> TokenReader:
+        backbone = open_backbone(which, progress) if isinstance(which, str) else backbone_of(which, progress)
+        if not isinstance(which, str) and which.fingerprint != backbone.record.fingerprint:
+            raise ModelError(
+                f"These cell types work only on the backbone they were trained on, {which.id} at revision "
+                f"{which.revision[:8]}, and the loaded weights differ. Set PLUTO_BACKBONE to that file."
+            )
+        if max(settings.blocks) > backbone.depth:
+            raise ModelError(f"The backbone has no block {max(settings.blocks)}. Give blocks up to {backbone.depth}.")
+        backbone.fuse(max(settings.blocks))
+        backbone.to(placement.device).set_precision(placement.dtype)
+        if placement.is_int8:
+            side = _SAMPLE_PATCHES * settings.patch_size
+            samples = torch.from_numpy(sample_tiles(side, 8)).permute(0, 3, 1, 2) / 255
+            blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, settings.patch_size))
+        return TokenReader(backbone, settings, placement.device)
+
+    name = canonical_name(which) if isinstance(which, str) else which.id
+    return load_on_device(build, device, progress, allows_int8=name in INT8_BACKBONES)

@@ -14,6 +14,7 @@ from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import DetectorSettings
 from napari_pluto.models.instances.adapter import ViTAdapter
 from napari_pluto.models.instances.feature_pyramid import STRIDES, PlainPyramid
+from napari_pluto.models.runtime.fallback import require_finite
 
 UNKNOWN_CLASS = -1
 NO_OBJECT = -2
@@ -63,9 +64,12 @@ class Detector(nn.Module, ABC):
 
     def detect(self, backbone: Backbone, pixels: Tensor, check: Check) -> list[Detections]:
         """The objects of each image that reach the settings' `min_score`."""
-        maps = self.pyramid(backbone, pixels, check)
+        maps = [require_finite(each) for each in self.pyramid(backbone, pixels, check)]
         check()
-        return self.detect_in_maps(maps)
+        found = self.detect_in_maps(maps)
+        for each in found:
+            require_finite(each.masks)
+        return found
 
     @abstractmethod
     def losses_from_maps(self, maps: list[Tensor], truths: list[Truth]) -> dict[str, Tensor]: ...
@@ -100,4 +104,5 @@ def class_losses(logits: Tensor, wanted: Tensor) -> Tensor:
 
 def scores_and_classes(logits: Tensor) -> tuple[Tensor, Tensor]:
     """How sure each row is of any object, and its likeliest class."""
+    require_finite(logits)
     return logits[..., 0].sigmoid(), logits[..., 1:].argmax(dim=-1)

@@ -1,7 +1,5 @@
 """A head on its backbone, ready to turn pixel arrays into instance maps."""
 
-import threading
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +7,9 @@ import torch
 from torch import Tensor
 
 from napari_pluto.arrays import Labels, Pixels
-from napari_pluto.errors import Check, ModelError
+from napari_pluto.errors import Check
 from napari_pluto.models.backbone.for_heads import backbone_of
-from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES, OnDownload
+from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import HeadCard, read_card
 from napari_pluto.models.instances.calibration import to_int8
@@ -21,18 +19,10 @@ from napari_pluto.models.instances.found import Instances, vote_on_classes
 from napari_pluto.models.instances.head_file import InstanceHead, load_head
 from napari_pluto.models.instances.hover import DEPTH, HORIZONTAL, VERTICAL, HoverHead, predict_maps
 from napari_pluto.models.instances.watershed import find_instances
-from napari_pluto.models.runtime.device import (
-    Lanes,
-    choose_device,
-    fastest_dtype,
-    gains_from_int8,
-    is_out_of_memory,
-    lanes_for,
-    out_of_memory,
-    reporting_out_of_memory,
-    to_device,
-)
+from napari_pluto.models.runtime.device import to_device
+from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
 from napari_pluto.models.runtime.quality import BALANCED, Quality
+from napari_pluto.progress import SILENT, Progress
 
 NO_PADDING = ((0, 0), (0, 0))
 Padding = tuple[tuple[int, int], tuple[int, int]]
@@ -44,19 +34,13 @@ _CUDA_BATCH = 128
 """A whole tile's, since a GPU spends longer on starting the kernels than on running them."""
 
 
-class Segmenter:
-    """The one interface to every architecture."""
+class Segmenter(DeviceModel):
+    """The one interface to every architecture. Its `batch` counts attention windows."""
 
     def __init__(self, backbone: Backbone, head: InstanceHead, card: HeadCard, quality: Quality = BALANCED) -> None:
         self.backbone, self.head, self.card, self.quality = backbone, head, card, quality
-        self.device = next(head.parameters()).device
-        self._full_batch = _CUDA_BATCH if self.device.type == "cuda" else _BATCH
-        self.batch = self._full_batch
-        """How many attention windows go through the backbone at once."""
-        self._one_at_a_time = threading.Lock()
-
-    def lanes(self, most: int) -> AbstractContextManager[Lanes]:
-        return lanes_for(self.device, most)
+        device = next(head.parameters()).device
+        super().__init__(device, _CUDA_BATCH if device.type == "cuda" else _BATCH)
 
     def maps(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Tensor:
         """A HoVer head's (4, H, W) maps of pixels at its mpp, and then one for each class if it has several.
@@ -79,10 +63,7 @@ class Segmenter:
             for axis in axes:
                 flipped[(VERTICAL, HORIZONTAL)[axis]].neg_()
             maps += flipped.flip([axis + 1 for axis in axes])
-        # Some cards give NaN in float16, which would pass for a tile with nothing in it.
-        if maps.sum().isnan():
-            precision = str(self.backbone.dtype).removeprefix("torch.")
-            raise ModelError(f"The {self.device} device gives no numbers for this head in {precision}. Use the CPU.")
+        require_finite(maps)
         return maps[:, top : top + height, left : left + width].div_(orientations)
 
     def instances(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Labels:
@@ -91,19 +72,7 @@ class Segmenter:
 
     def find(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Instances:
         """The objects in pixels at the head's mpp, with their classes. `padding` sets where the windows begin."""
-        while batch := self.batch:
-            try:
-                # Once memory has run out, the lanes also take turns.
-                with nullcontext() if batch == self._full_batch else self._one_at_a_time:
-                    return self._find(pixels, padding, check)
-            except RuntimeError as error:
-                if not is_out_of_memory(error):
-                    raise
-                if batch == 1:
-                    break
-                # Lanes that fail together halve it once.
-                self.batch = min(self.batch, batch // 2)
-        raise out_of_memory(self.device)
+        return self.run(lambda: self._find(pixels, padding, check))
 
     def _find(self, pixels: Pixels, padding: Padding, check: Check) -> Instances:
         mpp = self.card.mpp * self.quality.coarsening
@@ -115,22 +84,24 @@ class Segmenter:
 
 
 def load_segmenter(
-    path: Path, device: str = "auto", on_download: OnDownload | None = None, quality: Quality = BALANCED
+    path: Path, device: str = "auto", progress: Progress = SILENT, quality: Quality = BALANCED
 ) -> Segmenter:
-    """Load a head and its backbone for inference, in the device's fastest precision."""
-    record = read_card(path).backbone  # A damaged head is refused before any download.
-    chosen = choose_device(device)
-    backbone = backbone_of(record, on_download)
-    head, card = load_head(path, backbone)
-    backbone.fuse(depth=max(card.network.blocks))
-    dtype = fastest_dtype(chosen)
-    with reporting_out_of_memory(chosen):
-        backbone.to(chosen).set_precision(dtype)
+    """Load a head and its backbone for inference, in the fastest precision that works on the device."""
+    stored = read_card(path)  # A damaged head is refused before any download.
+
+    def build(placement: Placement) -> Segmenter:
+        backbone = backbone_of(stored.backbone, progress)
+        head, card = load_head(path, backbone)
+        backbone.fuse(depth=max(card.network.blocks))
+        backbone.to(placement.device).set_precision(placement.dtype)
         if isinstance(head, HoverHead):
             head.fuse()
-            head.to(chosen, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            head.to(placement.device, placement.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            if placement.is_int8:
+                to_int8(backbone, head)
         else:
-            head.to(chosen)  # Boxes need float32, so a detector lowers its precision layer by layer.
-    if isinstance(head, HoverHead) and quality.allows_int8 and gains_from_int8(chosen) and record.id in INT8_BACKBONES:
-        to_int8(backbone, head)
-    return Segmenter(backbone, head, card, quality)
+            head.to(placement.device)  # Boxes need float32, so a detector lowers its precision layer by layer.
+        return Segmenter(backbone, head, card, quality)
+
+    allows_int8 = stored.architecture == "hover" and quality.allows_int8 and stored.backbone.id in INT8_BACKBONES
+    return load_on_device(build, device, progress, allows_int8)

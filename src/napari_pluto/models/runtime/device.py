@@ -1,48 +1,125 @@
-"""Choosing a device, the fastest precision that it has, and how to keep it busy."""
+"""Choosing a device that works, the fastest precision that it has, and how to keep it busy."""
 
 import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from napari_pluto.errors import ModelError
+from napari_pluto.models.runtime.nvidia import are_cards_hidden, nvidia_cards
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 
+CPU = torch.device("cpu")
 MAX_LANES = 4
-"""Each holds a tile in memory."""
+"""Each lane holds a tile in memory."""
 _CPU_TOKENS, _GPU_TOKENS = 800, 25_600
-"""In a batch: few enough to stay in a CPU's cache, and enough to fill a GPU."""
+"""Tokens in a batch: few enough to stay in a CPU's cache, and enough to fill a GPU."""
+_TOLERANCE = 0.05
+"""Well above half precision's rounding, and well below a faulty kernel's error."""
 
 
-def choose_device(name: str = "auto") -> torch.device:
-    """`auto` takes CUDA, then Apple's MPS, then the CPU. It passes over cards that this torch cannot drive."""
-    if (wanted := name.lower()) == "cpu":
-        return torch.device("cpu")
+@dataclass(frozen=True)
+class DeviceChoice:
+    device: torch.device
+    passed_over: tuple[str, ...] = ()
+    """For each GPU that `auto` could not take, a sentence that says why."""
+
+    @property
+    def warnings(self) -> list[str]:
+        instead = f"{device_label(self.device)} is used instead. 'napari-pluto doctor' tells more."
+        return [f"{reason} {instead}" for reason in self.passed_over]
+
+
+def choose_device(name: str = "auto", progress: Progress = SILENT) -> torch.device:
+    """The device that `find_device` gives, with a warning for each GPU that was passed over."""
+    choice = find_device(name)
+    for text in choice.warnings:
+        progress.warn(text)
+    return choice.device
+
+
+def find_device(name: str = "auto") -> DeviceChoice:
+    """`auto` takes the first that works of the CUDA cards, Apple's MPS and the CPU. A named device must work."""
+    wanted, passed_over = name.strip().lower(), []
+    if wanted == "cpu":
+        return DeviceChoice(CPU)
+    gpus = listed_gpus()
+    for gpu in gpus:
+        if wanted in ("auto", gpu.type, str(gpu)):
+            if not (fault := device_fault(gpu)):
+                return DeviceChoice(gpu, tuple(passed_over))
+            passed_over.append(f"{device_label(gpu)} {fault}.")
+    if wanted == "auto":
+        return DeviceChoice(CPU, tuple(passed_over or _unseen_cards()))
+    if passed_over:
+        raise ModelError(f"{passed_over[0]} Run 'napari-pluto doctor' for the cure, or give {option('device', 'cpu')}.")
+    lacks_cuda = wanted.startswith("cuda") and not (torch.version.cuda or torch.version.hip)
+    cause = ", since the installed torch was built without CUDA" if lacks_cuda else ""
+    names = ", ".join(["auto", *map(str, gpus), "cpu"])
+    raise ModelError(f"There is no device '{name}' here{cause}. Give {option('device')} one of: {names}.")
+
+
+def listed_gpus() -> list[torch.device]:
+    """The GPUs that torch sees. Listing them takes none of their memory, and does not show that they work."""
     cards = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
-    usable = [f"cuda:{index}" for index in cards if _has_kernels(index)]
-    present = [*usable, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
-    wanted = {"auto": present[0], "cuda": usable[0] if usable else "cuda:0"}.get(wanted, wanted)
-    if wanted in present:
-        return torch.device(wanted)
-    cause = ""
-    if wanted in (f"cuda:{index}" for index in cards):
-        cause = " that the installed torch has kernels for"
-    elif wanted.startswith("cuda") and torch.version.cuda is None:
-        cause = ", since the installed torch was built without CUDA"
-    raise ModelError(
-        f"There is no device '{name}' here{cause}. Give {option('device')} one of: auto, {', '.join(present)}."
-    )
+    apple = [torch.device("mps")] if torch.backends.mps.is_available() else []
+    return [*(torch.device("cuda", index) for index in cards), *apple]
 
 
-def _has_kernels(index: int) -> bool:
-    """A card that is older than all that torch was built for is listed, and then fails at the first operation."""
+def device_label(device: torch.device) -> str:
+    """As a user knows it. It can begin a sentence."""
+    if device.type == "cuda":
+        with suppress(RuntimeError):
+            return f"The {torch.cuda.get_device_name(device.index)} ({device})"
+    return {"cpu": "The CPU", "mps": "Apple's GPU (mps)"}.get(device.type, f"The {device} device")
+
+
+def _unseen_cards() -> list[str]:
+    if are_cards_hidden():
+        return []
+    cause = "its driver does not suit the installed torch" if torch.version.cuda else "the installed torch has no CUDA"
+    return [f"The {card.name} cannot be used, since {cause}." for card in nvidia_cards()[:1]]
+
+
+def device_fault(gpu: torch.device, dtype: torch.dtype = torch.float32) -> str:
+    """What goes wrong when a GPU runs a few small kernels, such as "gives wrong numbers". Empty if nothing does."""
+    try:
+        if not has_kernels(gpu):
+            return "is older than any card that the installed torch has kernels for"
+        expected, found = _small_kernels(CPU, torch.float32), _small_kernels(gpu, dtype)
+    except RuntimeError as error:
+        return "has no free memory" if is_out_of_memory(error) else f"cannot run a small kernel ({first_line(error)})"
+    return "" if torch.allclose(found, expected, rtol=_TOLERANCE, atol=_TOLERANCE) else "gives wrong numbers"
+
+
+@torch.no_grad()
+def _small_kernels(device: torch.device, dtype: torch.dtype) -> Tensor:
+    """A convolution, attention and a matrix product, since each comes from another of the GPU's libraries."""
+    noise = torch.randn(2, 32, 16, 16, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+    kernel = noise.flatten()[: 32 * 32 * 9].view(32, 32, 3, 3) / 32
+    tokens = functional.conv2d(noise, kernel, padding=1).flatten(2).mT.contiguous()[:, None]
+    attended = tokens + functional.scaled_dot_product_attention(tokens, tokens, tokens)
+    return (attended @ kernel[..., 0, 0]).float().cpu()
+
+
+def first_line(error: Exception) -> str:
+    """CUDA's errors go on for several lines of advice on debugging."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:120].rstrip(".")
+
+
+def has_kernels(gpu: torch.device) -> bool:
+    """torch lists a card that is older than any it was built for, and then fails at the first operation."""
+    if gpu.type != "cuda":
+        return True
     built_for = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
-    major, minor = torch.cuda.get_device_capability(index)
+    major, minor = torch.cuda.get_device_capability(gpu.index)
     return 10 * major + minor >= min(built_for, default=0)
 
 
@@ -61,7 +138,7 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def gains_from_int8(device: torch.device) -> bool:
-    """bfloat16 is about as fast and rounds less, and the eight-bit kernels are for x86."""
+    """Only on an x86 CPU that lacks bfloat16, which is about as fast and rounds less."""
     return fastest_dtype(device) == torch.float32 and bool(torch.cpu.get_capabilities().get("avx2"))
 
 
@@ -84,18 +161,9 @@ def is_out_of_memory(error: RuntimeError) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or bool(re.search("out of memory|ALLOC_FAILED", str(error)))
 
 
-@contextmanager
-def reporting_out_of_memory(device: torch.device) -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if is_out_of_memory(error):
-            raise out_of_memory(device) from error
-        raise
-
-
 def out_of_memory(device: torch.device) -> ModelError:
-    return ModelError(f"The {device} device has run out of memory. Close what else uses it, or use the CPU.")
+    cure = "Close other programs." if device.type == "cpu" else "Close what else uses it, or use the CPU."
+    return ModelError(f"{device_label(device)} has run out of memory. {cure}")
 
 
 @dataclass(frozen=True)
