@@ -78,9 +78,8 @@ def on_h_and_e() -> None:
         began = time.process_time()
         features = [HEAD.features(tokens_at(READER, *pair)) for pair in zip(stained, points, strict=True)]
         seconds = (time.process_time() - began) / sum(each.instances.size * each.mpp**2 / 1e6 for each in samples)
-        print(
-            f"{factor} times the density: F1 {f1(labels, [*map(CLASSIFIER.codes, features)])}, {seconds:.1f} CPU-s a mm²"
-        )
+        score = f1(labels, [*map(CLASSIFIER.codes, features)])
+        print(f"{factor} times the density: F1 {score}, {seconds:.1f} CPU-s a mm²")
     teach(features, labels)
     many, truth = (np.resize(np.concatenate(each), (10**6, *each[0].shape[1:])) for each in (features, labels))
     seconds = taught(many, truth, some_of_each(truth), starting_examples(CLASSIFIER))[1]

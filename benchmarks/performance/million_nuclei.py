@@ -1,6 +1,7 @@
 """A million real outlines on a 200,000 px slide: reopening, drawing, panning, correcting and export.
 
-PLUTO_DATA=... xvfb-run -a -s "-screen 0 1600x1000x24" .venv/bin/python benchmarks/performance/million_nuclei.py [--help]
+PLUTO_DATA=... xvfb-run -a -s "-screen 0 1600x1000x24" \\
+    .venv/bin/python benchmarks/performance/million_nuclei.py [--help]
 
 Segmenting, viewing and each export have their own process, so that each one's peak memory is its own.
 The outlines repeat with another period than the slide's pixels do, so only the first few lie on their nuclei.

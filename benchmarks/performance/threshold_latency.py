@@ -1,6 +1,7 @@
 """How soon the Score tab follows a threshold with a million nuclei, and how its other work holds up.
 
-PLUTO_DATA=... xvfb-run -a -s "-screen 0 1366x768x24" .venv/bin/python benchmarks/performance/threshold_latency.py [--help]
+PLUTO_DATA=... xvfb-run -a -s "-screen 0 1366x768x24" \\
+    .venv/bin/python benchmarks/performance/threshold_latency.py [--help]
 
 The outlines are those of `million_nuclei.py`. Their stains and types are drawn at random, more of them brown to the
 right. Each move is made with the mouse, and timed until the scores are new and the whole window has been drawn.

@@ -15,9 +15,9 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project import edits
-from napari_pluto.project.migration import upgrade
 from napari_pluto.project.entry import Options, Settings, SlideEntry
 from napari_pluto.project.heads import ProjectHeads
+from napari_pluto.project.migration import upgrade
 from napari_pluto.project.recent import mark_recent, recent_projects
 from napari_pluto.project.slide_list import Enrolment, SlideList
 from napari_pluto.project.store import SlideStore, options_named

@@ -24,7 +24,6 @@ from napari_pluto.project.project import Out, Project
 from napari_pluto.project.receipts import Cell, read_receipts
 from napari_pluto.project.slide_list import Enrolment
 from napari_pluto.project.store import SlideStore
-from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Event, Notice, Outcome, Status
 from napari_pluto.runner.exports import editing_exports
@@ -34,6 +33,7 @@ from napari_pluto.runner.tables import joined, project_tables, update_tables
 from napari_pluto.slide.listing import list_slides
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 from napari_pluto.wording import option
 
@@ -126,7 +126,8 @@ class Study(Project):
             if kinds := self.conflicts(store, other):
                 raise PlutoError(
                     f"{store.name} has its own {' and '.join(kinds)} here, so nothing was brought in. To give them up "
-                    f"for those in {other.title}, add {option('replace')}; they are then kept in {store.folder / 'replaced'}."
+                    f"for those in {other.title}, add {option('replace')}; "
+                    f"they are then kept in {store.folder / 'replaced'}."
                 )
         return {store.name: kinds for store in stores if (kinds := self.import_edits(store, other))}
 

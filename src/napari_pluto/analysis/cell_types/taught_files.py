@@ -99,7 +99,8 @@ def save_taught_types(
     purpose = f" For {' '.join(meant_for.split())}." if meant_for.strip() else ""
     ihc_stain = MOSTLY_H_AND_E if classifier.is_from_h_and_e else IHC
     card = TypesCard(
-        description=f"Taught by example on {classifier.clicks:,} nuclei of {slide}, starting from {classifier.head}.{purpose}",
+        description=f"Taught by example on {classifier.clicks:,} nuclei of {slide}, "
+        f"starting from {classifier.head}.{purpose}",
         classes=classifier.names,
         tumour=classifier.tumour,
         colours=dict(zip(classifier.names, classifier.colours, strict=True)),

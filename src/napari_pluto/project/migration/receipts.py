@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from napari_pluto.project.entry import Options
-from napari_pluto.project.receipts import ExportedFile, FolderRecord, Receipt, SlideReceipts, Table
 from napari_pluto.project.migration.version1 import OldReceipt, OldSlide, embedding_settings
+from napari_pluto.project.receipts import ExportedFile, FolderRecord, Receipt, SlideReceipts, Table
 from napari_pluto.tables import write_table
 
 _NO_REGIONS = hashlib.sha256(b"[]").hexdigest()

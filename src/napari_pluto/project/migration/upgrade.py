@@ -20,8 +20,8 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project import edits
 from napari_pluto.project.entry import Options, Settings, SlideEntry, paths_of
 from napari_pluto.project.migration.receipts import Converted, folder_record
-from napari_pluto.project.receipts import write_folder_record, write_receipts
 from napari_pluto.project.migration.version1 import OldSlide, Work, read_slides, read_work, slide_folders
+from napari_pluto.project.receipts import write_folder_record, write_receipts
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.database import FILE_NAME
