@@ -23,7 +23,8 @@ from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.analysis.segment.plan import grid_for
 from napari_pluto.analysis.segment.tiles import warm_segmenter
 from napari_pluto.models.backbone.for_heads import backbone_of
-from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.cards import find_head
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.hover import predict_maps
 from napari_pluto.models.runtime.device import choose_device, fastest_dtype, gains_from_int8

@@ -60,7 +60,7 @@ _HEAD_KINDS = (
         HeadKind(
             name,
             does=f"outlines {name}",
-            card="napari_pluto.models.cards:HeadCard",
+            card="napari_pluto.models.instances.card:HeadCard",
             command="segment",
             tab="Segment",
             how_to_label="review some areas in the Correct tab, and export them",

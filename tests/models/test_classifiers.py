@@ -11,7 +11,7 @@ from sklearn.preprocessing import StandardScaler
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.cards import CARD_KEY, find_head, head_kind, list_heads, read_card
+from napari_pluto.models.cards import CARD_KEY, find_head, head_kind, list_heads
 from napari_pluto.models.heads.additive_mil import weight_shapes
 from napari_pluto.models.heads.classifier import (
     Classifier,
@@ -23,6 +23,7 @@ from napari_pluto.models.heads.classifier import (
 )
 from napari_pluto.models.heads.linear_fit import fit_linear
 from napari_pluto.models.heads.novelty import fit_novelty, unfamiliar
+from napari_pluto.models.instances.card import read_card
 
 
 def blobs(counts, width=12, seed=0):

@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from made import tissue
 from napari_pluto.models.backbone.vit import load_backbone
-from napari_pluto.models.cards import DetectorSettings, Mask2FormerSettings
 from napari_pluto.models.instances.adapter import ViTAdapter
+from napari_pluto.models.instances.card import DetectorSettings, Mask2FormerSettings
 from napari_pluto.models.instances.deformable_attention import sample_maps
 from napari_pluto.models.instances.detector import NO_OBJECT, UNKNOWN_CLASS, Detections, Truth, class_losses
 from napari_pluto.models.instances.detector_windows import detect_in_windows

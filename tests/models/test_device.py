@@ -7,7 +7,8 @@ import torch
 from made import tissue
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.for_heads import backbone_of
-from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.cards import find_head
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.models.runtime.device import choose_device

@@ -19,15 +19,8 @@ from napari_pluto.kinds import HEAD_KINDS
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.backbone.starting_weights import find_backbone_file
 from napari_pluto.models.backbone.vit import load_backbone, resize_patch_kernel
-from napari_pluto.models.cards import (
-    CARD_KEY,
-    WatershedSettings,
-    file_digest,
-    find_head,
-    list_heads,
-    read_any_card,
-    read_card,
-)
+from napari_pluto.models.cards import CARD_KEY, file_digest, find_head, list_heads, read_any_card
+from napari_pluto.models.instances.card import WatershedSettings, read_card
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from napari_pluto.models.instances.watershed import find_instances

@@ -10,7 +10,8 @@ from qtpy.QtWidgets import QFileDialog, QInputDialog
 from gestures import PATIENCE, circle, click, click_slide, drag, rectangle, segment
 from made import tissue, write_pyramid
 from napari_pluto import Segmentation
-from napari_pluto.models.cards import file_digest, find_head, read_card
+from napari_pluto.models.cards import file_digest, find_head
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.storage.datasets.manifest import read_manifest
 
 REVIEWED = (8, 8, 140, 192)

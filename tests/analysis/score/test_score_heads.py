@@ -14,8 +14,9 @@ from napari_pluto.analysis.cell_types.taught_files import types_examples_path
 from napari_pluto.analysis.cell_types.teach import starting_examples
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.teach.examples import Drawing, write_examples
-from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head, save_types_head
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.weights_file import read_weights, write_weights
 from napari_pluto.progress import SILENT
 from napari_pluto.project.entry import Settings

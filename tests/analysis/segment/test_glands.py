@@ -20,7 +20,8 @@ from napari_pluto.analysis.segment.plan import plan_segmentation
 from napari_pluto.analysis.segment.tiles import first_glimpse, segment_grid
 from napari_pluto.analysis.tissue.finding import find_tissue, save_correction
 from napari_pluto.geometry import Box
-from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.cards import find_head
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.instances.found import Instances
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide

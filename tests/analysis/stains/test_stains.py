@@ -10,7 +10,8 @@ from napari_pluto.analysis.score.measure import mean_absorbance
 from napari_pluto.analysis.segment.camera_balance import balance_for, balanced
 from napari_pluto.analysis.segment.plan import plan_segmentation
 from napari_pluto.analysis.stains.estimate import estimate_stains, stains_for, white_of
-from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.cards import find_head
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.weights_file import write_weights
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide

@@ -11,7 +11,7 @@ from PIL import Image
 from made import discs, features, write_data_set
 from napari_pluto import PlutoError
 from napari_pluto.models.backbone.for_heads import backbone_of
-from napari_pluto.models.cards import ARCHITECTURES, read_card
+from napari_pluto.models.instances.card import ARCHITECTURES, read_card
 from napari_pluto.models.instances.head_file import load_head, save_head
 from napari_pluto.models.instances.segmenter import Segmenter
 from pluto_training.common.datasets import reviewed_only

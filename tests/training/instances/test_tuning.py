@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 
 from made import discs, write_data_set
 from napari_pluto import PlutoError
-from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.cards import find_head
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.instances.hover import HoverHead
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from pluto_training.common.datasets import Sample, count_objects, fingerprint, read_samples

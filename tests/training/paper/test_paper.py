@@ -16,8 +16,8 @@ from made import tissue, write_pyramid
 from made_downloads import save, write_camelyon, write_crc, write_gdc, write_glas, write_pannuke
 from napari_pluto.cli.training.benchmark import app
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import read_card
 from napari_pluto.models.heads.classifier import load_classifier
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.wording import worded_for
 from pluto_training.common.datasets import read_samples
 from pluto_training.common.recipe_files import RECIPES_DIR

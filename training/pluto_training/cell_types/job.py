@@ -9,8 +9,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.starting_weights import REPOSITORY
-from napari_pluto.models.cards import DataCredit, Record, Share, find_head_of_kind
+from napari_pluto.models.cards import DataCredit, Record, find_head_of_kind
 from napari_pluto.models.heads.cell_types import KIND, MAX_TYPES, TokenSettings, TypesHead, load_types_head
+from napari_pluto.models.instances.card import Share
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read_typed, split_names

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_pluto.models.cards import MAX_CLASSES, HeadCard
+from napari_pluto.models.cards import MAX_CLASSES
+from napari_pluto.models.instances.card import HeadCard
 from pluto_training.common.datasets import Sample, class_names, read_samples, require_kind
 
 

@@ -1,6 +1,6 @@
 """The settings that a run has unless it is told otherwise, as tables that a recipe's own are laid over."""
 
-from napari_pluto.models.cards import Architecture, InstanceKind
+from napari_pluto.models.instances.card import Architecture, InstanceKind
 from pluto_training.common.recipe_files import Tables, laid_over
 
 _DETECTOR = {"steps": 1200, "learning_rate": 0.003}

@@ -7,12 +7,12 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import (
+from napari_pluto.models.cards import find_head_of_kind
+from napari_pluto.models.instances.card import (
     ARCHITECTURE_NAMES,
     Architecture,
     HeadCard,
     InstanceKind,
-    find_head_of_kind,
     read_card,
     require_architecture,
 )

@@ -6,13 +6,12 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from napari_pluto.models.cards import (
-    MAX_CLASSES,
+from napari_pluto.models.cards import MAX_CLASSES, Record
+from napari_pluto.models.instances.card import (
     Architecture,
     HeadCard,
     InstanceKind,
     NetworkSettings,
-    Record,
     WatershedSettings,
     check_patch_size,
     network_of_architecture,

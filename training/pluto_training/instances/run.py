@@ -8,9 +8,9 @@ import torch
 from napari_pluto.errors import Check, PlutoError
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
-from napari_pluto.models.backbone.starting_weights import download_stage
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
+from napari_pluto.models.cards import DataCredit
+from napari_pluto.models.instances.card import HeadCard, WatershedSettings, read_card
 from napari_pluto.models.instances.head_file import InstanceHead, load_head, new_head, save_head
 from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.models.runtime.device import choose_device
@@ -42,11 +42,11 @@ class InstanceRun:
         self.recipe = inherited(recipe, start_card) if start_card else recipe
         self.device = choose_device(device)
         self.data = read_training_data(data, self.recipe, start_card, progress)
-        old = backbone_of(start_card.backbone, download_stage(progress)).to(self.device) if start_card else None
+        old = backbone_of(start_card.backbone, progress).to(self.device) if start_card else None
         if old and not recipe.backbone:
             self.backbone = old
         else:
-            self.backbone = open_backbone(recipe.backbone or DEFAULT_BACKBONE, download_stage(progress)).to(self.device)
+            self.backbone = open_backbone(recipe.backbone or DEFAULT_BACKBONE, progress).to(self.device)
         if old and old.width != self.backbone.width:
             raise PlutoError(
                 f"{recipe.backbone} has another width than the head's own backbone. Train a new head on it."

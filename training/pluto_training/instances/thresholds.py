@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from napari_pluto.errors import Check
-from napari_pluto.models.cards import WatershedSettings
+from napari_pluto.models.instances.card import WatershedSettings
 from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.models.instances.watershed import find_instances
 from pluto_training.common.datasets import Sample, resample, resize_labels

@@ -8,7 +8,8 @@ import numpy as np
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import MAX_ENLARGEMENT
 from napari_pluto.kinds import OBJECT_KINDS
-from napari_pluto.models.cards import MAX_CLASSES, HeadCard
+from napari_pluto.models.cards import MAX_CLASSES
+from napari_pluto.models.instances.card import HeadCard
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.common.class_names import classes_present, renumbered

@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.cards import Architecture, Record
+from napari_pluto.models.cards import Record
+from napari_pluto.models.instances.card import Architecture
 from napari_pluto.wording import option
 from pluto_training.common.recipe_files import RECIPES_DIR, read_recipe_as
 from pluto_training.common.reporter import UNREPORTED, Reporter

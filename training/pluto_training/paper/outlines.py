@@ -9,13 +9,8 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import (
-    Architecture,
-    InstanceKind,
-    find_head_of_kind,
-    read_card,
-    require_architecture,
-)
+from napari_pluto.models.cards import find_head_of_kind
+from napari_pluto.models.instances.card import Architecture, InstanceKind, read_card, require_architecture
 from napari_pluto.wording import option
 from pluto_training.common.datasets import Sample, fingerprint
 from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults

@@ -13,7 +13,6 @@ from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import Check, PlutoError, one_line
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.models.backbone.starting_weights import download_stage
 from napari_pluto.models.cards import file_digest
 from napari_pluto.progress import SILENT, Progress
 from pluto_training.tiles.pictures import check_pictures, cut_tiles, enlargement, restained
@@ -68,7 +67,7 @@ def _embed(
 ) -> Iterator[dict[str, Floats]]:
     from napari_pluto.models.backbone.encoder import load_encoder  # A run that finds all in the cache needs no torch.
 
-    encoder = load_encoder(settings, device, download_stage(progress))
+    encoder = load_encoder(settings, device, progress)
 
     def work(keys: list[str], check: Check) -> dict[str, Floats]:
         tiles = [cut_tiles(pictures[key], mpp, settings) for key in keys]

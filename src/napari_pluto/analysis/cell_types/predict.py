@@ -23,7 +23,6 @@ from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box
 from napari_pluto.locks import folder_lock
-from napari_pluto.models.backbone.starting_weights import download_stage
 from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.heads.cell_types import TokenSettings, TypesHead, load_types_head
 from napari_pluto.models.runtime.huge_pages import use_huge_pages
@@ -144,7 +143,7 @@ def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "T
         from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 
         _loaded.clear()
-        reader = _loaded[key] = load_token_reader(*key, download_stage(progress))
+        reader = _loaded[key] = load_token_reader(*key, progress)
     if head.weights["project"].shape[1] != reader.width:
         raise ModelError("The cell-types head is damaged: its weights do not match its backbone. Train it again.")
     return reader

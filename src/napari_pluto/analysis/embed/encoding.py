@@ -15,7 +15,6 @@ from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import Check, ModelError, PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.models.backbone.starting_weights import download_stage
 from napari_pluto.models.runtime.huge_pages import use_huge_pages
 from napari_pluto.progress import LOADING, SILENT, Progress
 from napari_pluto.project.store import SlideStore
@@ -103,5 +102,5 @@ def warm_encoder(settings: EmbeddingSettings, device: str, progress: Progress = 
         from napari_pluto.models.backbone.encoder import load_encoder
 
         _loaded.clear()
-        encoder = _loaded[key] = load_encoder(settings, device, download_stage(progress))
+        encoder = _loaded[key] = load_encoder(settings, device, progress)
     return encoder

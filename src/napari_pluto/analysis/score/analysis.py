@@ -29,8 +29,9 @@ from napari_pluto.analysis.stains.fit import FIT_VERSION
 from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
-from napari_pluto.models.cards import SUFFIX, read_card
+from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.heads.cell_types import read_types_card
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.project.receipts import Table

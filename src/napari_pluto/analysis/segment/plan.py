@@ -13,7 +13,8 @@ from napari_pluto.analysis.tissue.finding import erased_tissue, find_tissue
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.locks import folder_lock
-from napari_pluto.models.cards import HeadCard, file_digest, read_card
+from napari_pluto.models.cards import file_digest
+from napari_pluto.models.instances.card import HeadCard, read_card
 from napari_pluto.models.runtime.quality import BALANCED, Quality
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore

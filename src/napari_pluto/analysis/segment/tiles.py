@@ -15,7 +15,6 @@ from napari_pluto.analysis.segment.plan import SegmentationPlan
 from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
 from napari_pluto.kinds import OBJECT_KINDS
-from napari_pluto.models.backbone.starting_weights import download_stage
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.runtime.huge_pages import use_huge_pages
 from napari_pluto.models.runtime.quality import BALANCED, Quality
@@ -116,5 +115,5 @@ def warm_segmenter(head: Path, device: str, progress: Progress = SILENT, quality
         from napari_pluto.models.instances.segmenter import load_segmenter
 
         _loaded.clear()
-        segmenter = _loaded[key] = load_segmenter(head, device, download_stage(progress), quality)
+        segmenter = _loaded[key] = load_segmenter(head, device, progress, quality)
     return segmenter

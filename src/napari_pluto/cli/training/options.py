@@ -9,7 +9,7 @@ import typer
 
 from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize
 from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Workers
-from napari_pluto.models.cards import Architecture
+from napari_pluto.models.instances.card import Architecture
 
 _Command = TypeVar("_Command", bound=Callable[..., None])
 

@@ -30,6 +30,7 @@ from napari_pluto.models.backbone.files import (
     find_files,
 )
 from napari_pluto.models.backbone.vit import load_backbone, to_timm
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 
 _PLAIN = "vit_base_patch16_224"
@@ -68,20 +69,20 @@ def create(architecture: str, **arguments: Any) -> Any:
     return timm.model_entrypoint(architecture)(pretrained=False, **arguments)
 
 
-def read_checkpoint(backbone: str, on_download: starting_weights.OnDownload | None = None) -> Checkpoint:
+def read_checkpoint(backbone: str, progress: Progress = SILENT) -> Checkpoint:
     if backbone == starting_weights.REPOSITORY:
-        pinned = load_backbone(on_download=on_download)
+        pinned = load_backbone(progress=progress)
         if pinned.record.fingerprint != starting_weights.FINGERPRINT:
             raise ModelError(
                 f"PLUTO_BACKBONE or the hub's cache holds other weights than {starting_weights.URL}. Replace them, and "
                 f"give other backbones with {option('backbone')}."
             )
         return Checkpoint(backbone, "vit_small_patch14_dinov2", {}, pinned.vit.state_dict(), Normalisation())
-    files = find_files(backbone, on_download)
+    files = find_files(backbone, progress)
     try:
         stored = {name: tensor for path in files.weights for name, tensor in _load(path).items()}
         if DIFFERENCE_KEY in files.config:
-            start = read_checkpoint(starting_weights.REPOSITORY, on_download).weights
+            start = read_checkpoint(starting_weights.REPOSITORY, progress).weights
             arrays = ({name: tensor.numpy() for name, tensor in each.items()} for each in (stored, start))
             stored = {name: torch.from_numpy(array) for name, array in restored(*arrays).items()}
         return _interpret(files, stored)

@@ -16,7 +16,7 @@ from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.backbone.encoder_bfloat16 import tune_for_bfloat16
 from napari_pluto.models.backbone.encoder_int8 import to_int8
 from napari_pluto.models.backbone.encoder_network import build_network, fuse, pooled, set_precision
-from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES, OnDownload
+from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.runtime.device import (
     Lanes,
     choose_device,
@@ -29,6 +29,7 @@ from napari_pluto.models.runtime.device import (
     tiles_at_once,
     to_device,
 )
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 
 
@@ -76,10 +77,10 @@ class Encoder:
         return pooled(self.vit, to_device(tiles, self.device), self.settings)
 
 
-def load_encoder(settings: EmbeddingSettings, device: str = "auto", on_download: OnDownload | None = None) -> Encoder:
+def load_encoder(settings: EmbeddingSettings, device: str = "auto", progress: Progress = SILENT) -> Encoder:
     """Load a backbone for these tiles, in the device's fastest precision."""
     chosen = choose_device(device)
-    vit = build_network(read_checkpoint(settings.backbone, on_download), settings)
+    vit = build_network(read_checkpoint(settings.backbone, progress), settings)
     fuse(vit)
     if gains_from_int8(chosen) and settings.backbone in INT8_BACKBONES:
         to_int8(vit, settings)

@@ -19,9 +19,10 @@ from safetensors.numpy import save
 from napari_pluto import locations
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import ModelError, one_line
-from napari_pluto.models.backbone.starting_weights import OnDownload, reporting_bar
+from napari_pluto.models.backbone.starting_weights import download_bar
 from napari_pluto.models.cards import CARD_KEY, SHIPPED_DIR, SUFFIX, file_digest
 from napari_pluto.models.weights_file import Weights
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 
 CONFIG_KEY = "napari_pluto.backbone"
@@ -87,13 +88,13 @@ def _is_path(backbone: str) -> bool:
     return bool(looks_like_one) or (0 < len(backbone) < 256 and Path(backbone).exists())
 
 
-def find_files(backbone: str, on_download: OnDownload | None = None) -> BackboneFiles:
+def find_files(backbone: str, progress: Progress = SILENT) -> BackboneFiles:
     """What is cached is used as it is, with no word to the hub, so a backbone never changes under its embeddings."""
     name = canonical_name(backbone)
     if (shipped := _SHIPPED_DIR / f"{name}{SUFFIX}") in list_backbones() and name == shipped.stem:
         return BackboneFiles(name, (shipped,), _own_config(shipped), {})
     if not _is_path(name):
-        return _repository(name, partial(_from_hub, name if "/" in name else _default_tag(name), on_download))
+        return _repository(name, partial(_from_hub, name if "/" in name else _default_tag(name), progress))
     path = Path(name)
     if path.is_dir():
         return _repository(name, partial(_from_folder, path))
@@ -144,11 +145,11 @@ def _from_folder(folder: Path, file: str) -> Path | None:
     return folder / file if (folder / file).is_file() else None
 
 
-def _from_hub(repository: str, on_download: OnDownload | None, file: str) -> Path | None:
+def _from_hub(repository: str, progress: Progress, file: str) -> Path | None:
     try:
         if (cached := try_to_load_from_cache(repository, file)) is not None:
             return Path(cached) if isinstance(cached, str) else None  # It also remembers what is not there.
-        return Path(hf_hub_download(repository, file, tqdm_class=reporting_bar(on_download) if on_download else None))
+        return Path(hf_hub_download(repository, file, tqdm_class=download_bar(progress)))
     except hub_errors.RemoteEntryNotFoundError:
         return None
     except hub_errors.GatedRepoError as error:

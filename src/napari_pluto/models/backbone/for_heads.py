@@ -9,18 +9,19 @@ from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.checkpoint import read_checkpoint
 from napari_pluto.models.backbone.encoder_network import resized_vit
 from napari_pluto.models.backbone.files import canonical_name
-from napari_pluto.models.backbone.starting_weights import REPOSITORY, TISSUE, TISSUE_FINGERPRINT, OnDownload
+from napari_pluto.models.backbone.starting_weights import REPOSITORY, TISSUE, TISSUE_FINGERPRINT
 from napari_pluto.models.backbone.vit import Backbone, fingerprint_of, load_backbone
 from napari_pluto.models.cards import BackboneRecord
+from napari_pluto.progress import SILENT, Progress
 
 _REVISION_LENGTH = 12
 
 
-def open_backbone(name: str, on_download: OnDownload | None = None) -> Backbone:
+def open_backbone(name: str, progress: Progress = SILENT) -> Backbone:
     """`name` is anything that `--backbone` takes."""
     if (name := canonical_name(name)) == REPOSITORY:
-        return load_backbone(on_download=on_download)
-    checkpoint = read_checkpoint(name, on_download)
+        return load_backbone(progress=progress)
+    checkpoint = read_checkpoint(name, progress)
     weights, vit = checkpoint.weights, None
     if {"cls_token", "pos_embed", "norm.weight"} <= weights.keys() and not {
         "reg_token",
@@ -39,9 +40,9 @@ def open_backbone(name: str, on_download: OnDownload | None = None) -> Backbone:
     return Backbone(vit, record, checkpoint.normalisation.mean, checkpoint.normalisation.std)
 
 
-def backbone_of(record: BackboneRecord, on_download: OnDownload | None = None) -> Backbone:
+def backbone_of(record: BackboneRecord, progress: Progress = SILENT) -> Backbone:
     """The very weights that a head was trained on."""
-    backbone = open_backbone(record.id, on_download)
+    backbone = open_backbone(record.id, progress)
     may_be_from_float16 = record.id == TISSUE and record.fingerprint != TISSUE_FINGERPRINT
     if may_be_from_float16 and record.fingerprint == fingerprint_of(backbone.vit.state_dict()):
         backbone.record = record  # Some users' heads record the fingerprint of such a copy.

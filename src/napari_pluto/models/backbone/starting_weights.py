@@ -2,8 +2,6 @@
 
 import io
 import os
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +9,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from tqdm import tqdm
 
 from napari_pluto.errors import ModelError
-from napari_pluto.progress import DOWNLOADING, Progress
+from napari_pluto.progress import DOWNLOADING, SILENT, Progress
 
 REPOSITORY = "facebook/dinov2-small"
 REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
@@ -26,13 +24,6 @@ BUILT_IN = (TISSUE, REPOSITORY)
 INT8_BACKBONES = BUILT_IN
 """Others can stray in int8 on a few tiles (Google's ViT-B to a cosine of 0.98), and no quick trial finds which."""
 
-OnDownload = Callable[[int, int], None]
-"""Called with the bytes that have come, and their total."""
-
-
-def download_stage(progress: Progress) -> OnDownload:
-    return partial(progress.stage, DOWNLOADING)
-
 
 def needs_download() -> bool:
     return not os.environ.get("PLUTO_BACKBONE") and _cached() is None
@@ -43,17 +34,16 @@ def _cached() -> Path | None:
     return Path(cached) if isinstance(cached, str) else None
 
 
-def find_backbone_file(on_download: OnDownload | None = None) -> Path:
-    """`PLUTO_BACKBONE`, or else the cached copy, or else a download (with a terminal bar by default)."""
+def find_backbone_file(progress: Progress = SILENT) -> Path:
+    """`PLUTO_BACKBONE`, or else the cached copy, or else a download."""
     if supplied := os.environ.get("PLUTO_BACKBONE"):
         if not Path(supplied).is_file():
             raise ModelError(f"PLUTO_BACKBONE names {supplied}, which is no file. Point it at a copy of {URL}")
         return Path(supplied)
     if cached := _cached():
         return cached
-    bar = reporting_bar(on_download) if on_download else None
     try:
-        return Path(hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, tqdm_class=bar))
+        return Path(hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, tqdm_class=download_bar(progress)))
     except Exception as error:  # The hub's errors share no base class with its HTTP library's.
         raise ModelError(
             f"The backbone could not be downloaded ({type(error).__name__}). Fetch {URL} on another "
@@ -61,12 +51,16 @@ def find_backbone_file(on_download: OnDownload | None = None) -> Path:
         ) from error
 
 
-def reporting_bar(on_download: OnDownload) -> Any:
+def download_bar(progress: Progress) -> Any:
+    """A tqdm class that reports to `progress`. If nothing listens, it is None, and the hub shows its own bar."""
+    if progress is SILENT:
+        return None
+
     class Bar(tqdm):  # type: ignore[type-arg,unused-ignore]
         def __init__(self, total: int | None = None, initial: int = 0, **_: Any) -> None:
             super().__init__(total=total, initial=initial, file=io.StringIO())
 
         def display(self, *_: Any, **__: Any) -> None:
-            on_download(int(self.n), int(self.total or 0))
+            progress.stage(DOWNLOADING, int(self.n), int(self.total or 0))
 
     return Bar

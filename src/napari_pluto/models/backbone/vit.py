@@ -22,6 +22,7 @@ from torch.nn import functional
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import starting_weights
 from napari_pluto.models.cards import BackboneRecord
+from napari_pluto.progress import SILENT, Progress
 
 _HUB_TO_TIMM = {
     r"^(vit|dinov2|dinov2_with_registers)\.": "",
@@ -148,9 +149,9 @@ def _resize_matrix(old: int, new: int, device: torch.device) -> Tensor:
         return resample_patch_embed(basis, [new, new], interpolation="bilinear").flatten(1).to(device)
 
 
-def load_backbone(path: Path | None = None, on_download: starting_weights.OnDownload | None = None) -> Backbone:
+def load_backbone(path: Path | None = None, progress: Progress = SILENT) -> Backbone:
     """Load DINOv2 ViT-S weights in Hugging Face's layout; by default, the pinned starting weights."""
-    path = path or starting_weights.find_backbone_file(on_download)
+    path = path or starting_weights.find_backbone_file(progress)
     with torch.device("meta"):
         vit = timm.create_model("vit_small_patch14_dinov2")
     assert isinstance(vit, VisionTransformer)

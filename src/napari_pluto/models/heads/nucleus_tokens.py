@@ -17,7 +17,7 @@ from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
-from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES, OnDownload
+from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.heads.cell_types import TokenSettings
@@ -30,6 +30,7 @@ from napari_pluto.models.runtime.device import (
     out_of_memory,
 )
 from napari_pluto.models.runtime.sample_tiles import sample_tiles
+from napari_pluto.progress import SILENT, Progress
 
 Read = Callable[[int, int, int, int], Pixels]
 """Gives the pixels from a left and top to a right and bottom, which are all within the image."""
@@ -112,11 +113,11 @@ class TokenReader:
 
 
 def load_token_reader(
-    settings: TokenSettings, which: BackboneRecord | str, device: str = "auto", on_download: OnDownload | None = None
+    settings: TokenSettings, which: BackboneRecord | str, device: str = "auto", progress: Progress = SILENT
 ) -> TokenReader:
     """On the backbone that a head's card records, or for a new head on one that is named."""
     chosen = choose_device(device)
-    backbone = open_backbone(which, on_download) if isinstance(which, str) else backbone_of(which, on_download)
+    backbone = open_backbone(which, progress) if isinstance(which, str) else backbone_of(which, progress)
     if not isinstance(which, str) and which.fingerprint != backbone.record.fingerprint:
         raise ModelError(
             f"These cell types work only on the backbone they were trained on, {which.id} at revision "

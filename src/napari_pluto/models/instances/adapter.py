@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import DetectorSettings
+from napari_pluto.models.instances.card import DetectorSettings
 from napari_pluto.models.instances.deformable_attention import DeformableAttention
 from napari_pluto.models.instances.feature_pyramid import STRIDES, TokenMaps, resized
 from napari_pluto.models.instances.hover import Convolution, Residual

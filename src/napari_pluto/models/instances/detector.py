@@ -11,8 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import DetectorSettings
 from napari_pluto.models.instances.adapter import ViTAdapter
+from napari_pluto.models.instances.card import DetectorSettings
 from napari_pluto.models.instances.feature_pyramid import STRIDES, PlainPyramid
 
 UNKNOWN_CLASS = -1

@@ -20,7 +20,7 @@ from torch.nn import functional
 from napari_pluto.arrays import Labels, Pixels
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import DetectorSettings
+from napari_pluto.models.instances.card import DetectorSettings
 from napari_pluto.models.instances.detector import Detections, Detector
 from napari_pluto.models.instances.feature_pyramid import STRIDES
 from napari_pluto.models.instances.found import Instances

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import DetectorSettings
+from napari_pluto.models.instances.card import DetectorSettings
 from napari_pluto.models.instances.hover import Convolution
 
 STRIDES = (4, 8, 16, 32)

@@ -7,11 +7,11 @@ import torch
 
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import (
+from napari_pluto.models.cards import damaged_head
+from napari_pluto.models.instances.card import (
     HeadCard,
     HoverSettings,
     MaskRcnnSettings,
-    damaged_head,
     read_card,
     require_architecture,
 )

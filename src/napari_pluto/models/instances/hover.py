@@ -12,7 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import HoverSettings
+from napari_pluto.models.instances.card import HoverSettings
 
 FOREGROUND, HORIZONTAL, VERTICAL, DEPTH, FIRST_CLASS = range(5)
 _COARSEST_STRIDE = 8

@@ -11,7 +11,7 @@ from torch.nn import functional
 from transformers.models.mask2former import modeling_mask2former as parts
 from transformers.models.mask2former.configuration_mask2former import Mask2FormerConfig
 
-from napari_pluto.models.cards import Mask2FormerSettings
+from napari_pluto.models.instances.card import Mask2FormerSettings
 from napari_pluto.models.instances.detector import (
     NO_OBJECT,
     UNKNOWN_CLASS,

@@ -17,7 +17,7 @@ from torchvision.models.detection.mask_rcnn import MaskRCNNHeads, MaskRCNNPredic
 from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.rpn import RegionProposalNetwork, RPNHead
 
-from napari_pluto.models.cards import MaskRcnnSettings
+from napari_pluto.models.instances.card import MaskRcnnSettings
 from napari_pluto.models.instances.detector import (
     NO_OBJECT,
     Classifier,

@@ -11,10 +11,10 @@ from torch import Tensor
 from napari_pluto.arrays import Labels, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone.for_heads import backbone_of
-from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES, OnDownload
+from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import HeadCard, read_card
 from napari_pluto.models.instances.calibration import to_int8
+from napari_pluto.models.instances.card import HeadCard, read_card
 from napari_pluto.models.instances.detector import Detector
 from napari_pluto.models.instances.detector_windows import detect_in_windows
 from napari_pluto.models.instances.found import Instances, vote_on_classes
@@ -33,6 +33,7 @@ from napari_pluto.models.runtime.device import (
     to_device,
 )
 from napari_pluto.models.runtime.quality import BALANCED, Quality
+from napari_pluto.progress import SILENT, Progress
 
 NO_PADDING = ((0, 0), (0, 0))
 Padding = tuple[tuple[int, int], tuple[int, int]]
@@ -115,12 +116,12 @@ class Segmenter:
 
 
 def load_segmenter(
-    path: Path, device: str = "auto", on_download: OnDownload | None = None, quality: Quality = BALANCED
+    path: Path, device: str = "auto", progress: Progress = SILENT, quality: Quality = BALANCED
 ) -> Segmenter:
     """Load a head and its backbone for inference, in the device's fastest precision."""
     record = read_card(path).backbone  # A damaged head is refused before any download.
     chosen = choose_device(device)
-    backbone = backbone_of(record, on_download)
+    backbone = backbone_of(record, progress)
     head, card = load_head(path, backbone)
     backbone.fuse(depth=max(card.network.blocks))
     dtype = fastest_dtype(chosen)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_pluto.arrays import Labels
-from napari_pluto.models.cards import WatershedSettings
+from napari_pluto.models.instances.card import WatershedSettings
 from napari_pluto.models.instances.hover import DEPTH, FOREGROUND, HORIZONTAL, VERTICAL
 from napari_pluto.models.runtime.device import to_host
 

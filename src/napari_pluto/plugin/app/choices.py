@@ -9,8 +9,9 @@ from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import NUCLEI
-from napari_pluto.models.cards import find_head, read_card
+from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import KIND as CELL_TYPES
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.runtime.quality import BALANCED
 from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.objects.store import stores_of

@@ -10,7 +10,7 @@ from skimage.measure import label
 from torch import Tensor, nn
 
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import DetectorSettings, HeadCard
+from napari_pluto.models.instances.card import DetectorSettings, HeadCard
 from napari_pluto.models.instances.detector import UNKNOWN_CLASS, Truth
 from napari_pluto.models.instances.feature_pyramid import STRIDES
 from pluto_training.instances.augmentation.crops import FINE, INNER, Crop, Crops

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from napari_pluto.arrays import Floats
-from napari_pluto.models.cards import HoverSettings
+from napari_pluto.models.instances.card import HoverSettings
 from napari_pluto.models.instances.hover import HORIZONTAL, VERTICAL
 from pluto_training.instances.augmentation.crops import CONTEXT, FINE, Crop, Crops, at_pixels
 from pluto_training.instances.objectives.hover_targets import between_objects, hover_targets

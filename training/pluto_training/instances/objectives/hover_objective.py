@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import HeadCard
+from napari_pluto.models.instances.card import HeadCard
 from napari_pluto.models.instances.hover import HoverHead
 from napari_pluto.models.runtime.device import has_bfloat16
 from pluto_training.instances.objectives.hover_batches import Batch, HoverBatches

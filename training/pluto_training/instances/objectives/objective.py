@@ -8,7 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import HeadCard
+from napari_pluto.models.instances.card import HeadCard
 from pluto_training.common.datasets import Sample
 from pluto_training.instances.recipe import InstanceRecipe
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from napari_pluto.analysis.segment.tiles import warm_segmenter
-from napari_pluto.models.cards import read_card
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.runtime.quality import find_quality
 from napari_pluto.progress import Progress
 from pluto_training.common.class_names import read_for_head

@@ -10,7 +10,7 @@ from napari_pluto.analysis.segment.tiles import segment_grid, warm_segmenter
 from napari_pluto.arrays import Labels
 from napari_pluto.geometry import Box
 from napari_pluto.kinds import OBJECT_KINDS
-from napari_pluto.models.cards import HeadCard
+from napari_pluto.models.instances.card import HeadCard
 from napari_pluto.models.instances.head_file import replace_card
 from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.slide.opening import array_slide

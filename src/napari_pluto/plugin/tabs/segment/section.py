@@ -15,7 +15,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import GLANDS, NUCLEI, OBJECT_KINDS
 from napari_pluto.log import explain
 from napari_pluto.models.backbone.starting_weights import needs_download
-from napari_pluto.models.cards import read_card
+from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.runtime.quality import BALANCED, QUALITIES
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE, AnalysisJob
