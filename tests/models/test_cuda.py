@@ -13,9 +13,10 @@ from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, Em
 from napari_pluto.models.backbone.encoder import Encoder, load_encoder
 from napari_pluto.models.backbone.encoder_network import build_network
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
-from napari_pluto.models.cards import WatershedSettings, find_head, read_card
+from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import TokenSettings
 from napari_pluto.models.heads.nucleus_tokens import TokenReader, load_token_reader
+from napari_pluto.models.instances.card import WatershedSettings, read_card
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from napari_pluto.models.instances.watershed import find_instances

@@ -9,7 +9,8 @@ from napari_pluto.errors import Check, PlutoError
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import DataCredit, HeadCard, WatershedSettings, read_card
+from napari_pluto.models.cards import DataCredit
+from napari_pluto.models.instances.card import HeadCard, WatershedSettings, read_card
 from napari_pluto.models.instances.head_file import InstanceHead, load_head, new_head, save_head
 from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.models.runtime.device import choose_device

@@ -19,7 +19,7 @@ from safetensors.numpy import save
 from napari_pluto import locations
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import ModelError, one_line
-from napari_pluto.models.backbone.starting_weights import reporting_bar
+from napari_pluto.models.backbone.starting_weights import download_bar
 from napari_pluto.models.cards import CARD_KEY, SHIPPED_DIR, SUFFIX, file_digest
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
@@ -149,7 +149,7 @@ def _from_hub(repository: str, progress: Progress, file: str) -> Path | None:
     try:
         if (cached := try_to_load_from_cache(repository, file)) is not None:
             return Path(cached) if isinstance(cached, str) else None  # It also remembers what is not there.
-        return Path(hf_hub_download(repository, file, tqdm_class=reporting_bar(progress)))
+        return Path(hf_hub_download(repository, file, tqdm_class=download_bar(progress)))
     except hub_errors.RemoteEntryNotFoundError:
         return None
     except hub_errors.GatedRepoError as error:

@@ -43,7 +43,7 @@ def find_backbone_file(progress: Progress = SILENT) -> Path:
     if cached := _cached():
         return cached
     try:
-        return Path(hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, tqdm_class=reporting_bar(progress)))
+        return Path(hf_hub_download(REPOSITORY, FILE_NAME, revision=REVISION, tqdm_class=download_bar(progress)))
     except Exception as error:  # The hub's errors share no base class with its HTTP library's.
         raise ModelError(
             f"The backbone could not be downloaded ({type(error).__name__}). Fetch {URL} on another "
@@ -51,7 +51,7 @@ def find_backbone_file(progress: Progress = SILENT) -> Path:
         ) from error
 
 
-def reporting_bar(progress: Progress) -> Any:
+def download_bar(progress: Progress) -> Any:
     """A tqdm class for the hub's downloads. With nobody to report to it is None, and the hub draws its own bar."""
     if progress is SILENT:
         return None

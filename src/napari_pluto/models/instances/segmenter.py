@@ -11,8 +11,8 @@ from napari_pluto.errors import Check
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import HeadCard, read_card
 from napari_pluto.models.instances.calibration import to_int8
+from napari_pluto.models.instances.card import HeadCard, read_card
 from napari_pluto.models.instances.detector import Detector
 from napari_pluto.models.instances.detector_windows import detect_in_windows
 from napari_pluto.models.instances.found import Instances, vote_on_classes
