@@ -82,8 +82,12 @@ def _export_slide(
     exports: list[tuple[Export, Mapping[str, int | float]]] = []
     tables, made_from = list[Table](), [store.entry.stem, edits_digest(store.folder), repr(store.mpp)]
     progress = _SlideWarnings(output.progress, store.name)
-    for analysis, is_remembered in stored_analyses(store):
+    analyses = list(stored_analyses(store))
+    has_remembered = any(is_remembered for _, is_remembered in analyses)
+    for analysis, is_remembered in analyses:
         wanted = tuple(form for form in formats if form in analysis.all_formats)
+        if not wanted and not analysis.table_names:
+            continue
         analysis = analysis.model_copy(update={"formats": wanted})
         if (result := analysis.stored(store, progress)) is None and is_remembered:
             exported.failures.append(
@@ -94,7 +98,7 @@ def _export_slide(
             made_from += [analysis.model_dump_json(exclude={"formats"}), repr(summary)]
             for form, export in analysis.exports(result, progress).items():
                 # Outlines that were merely found give way to any result that was asked for.
-                rank = export.rank if is_remembered or analysis.table_names else -1
+                rank = -1 if has_remembered and not (is_remembered or analysis.table_names) else export.rank
                 exports += [(replace(export, rank=rank), summary)] if form in wanted else []
             tables += analysis.tables(result, store.entry.table_name(store.project.folder))
 
