@@ -19,15 +19,8 @@ from napari_pluto.kinds import HEAD_KINDS
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.backbone.starting_weights import find_backbone_file
 from napari_pluto.models.backbone.vit import load_backbone, resize_patch_kernel
-from napari_pluto.models.cards import (
-    CARD_KEY,
-    WatershedSettings,
-    file_digest,
-    find_head,
-    list_heads,
-    read_any_card,
-    read_card,
-)
+from napari_pluto.models.cards import CARD_KEY, file_digest, find_head, list_heads, read_any_card
+from napari_pluto.models.instances.card import WatershedSettings, read_card
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from napari_pluto.models.instances.watershed import find_instances
@@ -129,8 +122,8 @@ def test_each_cpu_precision_agrees_with_plain_float32(monkeypatch, precision):
     if precision == "int8" and not torch.cpu.get_capabilities().get("avx2"):
         pytest.skip("the eight-bit kernels need AVX2")
     dtype = torch.float32 if precision == "int8" else torch.bfloat16
-    monkeypatch.setattr("napari_pluto.models.instances.segmenter.fastest_dtype", lambda device: dtype)
-    monkeypatch.setattr("napari_pluto.models.instances.segmenter.gains_from_int8", lambda device: precision == "int8")
+    monkeypatch.setattr("napari_pluto.models.runtime.fallback.fastest_dtype", lambda device: dtype)
+    monkeypatch.setattr("napari_pluto.models.runtime.fallback.gains_from_int8", lambda device: precision == "int8")
     # Darker than most tissue, and in a hue that the ranges were not measured on.
     pixels = (255 * (tissue(192)[..., [2, 0, 1]] / 255) ** 1.5).astype(np.uint8)
     backbone = backbone_of(read_card(head := find_head("nuclei")).backbone)
