@@ -24,6 +24,8 @@ from pluto_training.instances.recipe import InstanceRecipe, Schedule, Source, re
 from pluto_training.instances.run import _carry_over, train_instances
 from pluto_training.instances.run_key import run_key
 from pluto_training.instances.scoring.evaluate import evaluate
+from pluto_training.instances.scoring.margin import gain_margin
+from pluto_training.instances.scoring.metrics import instance_scores
 from pluto_training.instances.thresholds import fit_thresholds
 from pluto_training.instances.training_data import TrainingData, read_training_data
 from pluto_training.instances.verdict import judge
@@ -146,15 +148,54 @@ def test_a_stopped_job_leaves_no_head_resumes_and_owns_up_to_a_worse_one(folder,
     assert [list(views) for views in history.pictures.values()] == [["Before", "After", "Your labels"]]
 
 
-def judged(before, after):
-    return judge(before, after, TrainingData([], ("nucleus",), 0), 500, "nuclei", "'old'")
+def judged(before, after, margin=0.004):
+    return judge(before, after, margin, TrainingData([], ("nucleus",), 0), 500, "nuclei", "'old'")
 
 
-@pytest.mark.parametrize(("after", "words"), [(0.6, "is better than"), (0.502, "no better"), (0.49, "is worse")])
-def test_the_verdict_is_plain(after, words):
-    outcome = judged({"pq": 0.5, "f1": 0.65}, {"pq": after, "f1": 0.65})
-    assert words in outcome.verdict
-    assert outcome.is_worse == (after < 0.5)
+@pytest.mark.parametrize(
+    ("after", "margin", "words"),
+    [
+        (0.6, 0.05, "The new head is better than"),
+        (0.502, 0.001, "The new head is no better"),
+        (0.506, 0.01, "The new head is no better"),
+        (0.49, 0.004, "The new head is worse"),
+        (0.511, 0.03, "Too few to tell"),
+        (0.45, 0.06, "Too few to tell"),
+    ],
+)
+def test_the_verdict_is_plain_and_rests_on_an_interval(after, margin, words):
+    outcome = judged({"pq": 0.5, "f1": 0.65}, {"pq": after, "f1": 0.65}, margin)
+    assert outcome.verdict.startswith(words)
+    assert f"{after - 0.5 - margin:+.3f} to {after - 0.5 + margin:+.3f}" in outcome.verdict
+    assert outcome.is_worse == ("worse" in words)
+
+
+def test_one_more_nucleus_of_88_is_chance_and_twenty_more_are_not():
+    sample = sample_of(88, "a")
+
+    def margin(missed_before, missed_after):
+        found = [[sample.instances * ~np.isin(sample.instances, ids)] for ids in (missed_before, missed_after)]
+        return gain_margin([sample], *found, "f1")
+
+    assert margin([], []) > 0.02
+    assert margin([5], []) > 0.02
+    assert margin(range(4, 84, 4), []) < 0.1 < 1 - 68 / 78
+
+
+def test_the_margin_is_as_wide_as_the_gains_spread_over_fresh_draws():
+    sample, random = sample_of(300, "a"), np.random.default_rng(0)
+    draws = [[sample.instances * (random.random(301) < 0.8)[sample.instances] for _ in "ab"] for _ in range(60)]
+    gains = [np.diff([instance_scores(sample.instances, each)["pq"] for each in pair]) for pair in draws]
+    assert gain_margin([sample], *zip(draws[0]), "pq") == pytest.approx(1.96 * np.std(gains), rel=0.25)
+
+
+@pytest.mark.parametrize(("foreground", "kept"), [(0.9999, False), (0.500001, True)])
+def test_fitted_thresholds_are_kept_only_if_no_worse_on_held_out_images(folder, monkeypatch, foreground, kept):
+    fitted = read_card(find_head("nuclei")).watershed.model_copy(update={"foreground": foreground})
+    monkeypatch.setattr("pluto_training.instances.run.fit_thresholds", lambda *_: fitted)
+    recipe = InstanceRecipe(schedule=Schedule(steps=1, batch_size=2, learning_rate=1e-6), train=(Source(mpp=0.5),))
+    card = train_instances(folder, folder / "a.safetensors", recipe, find_head("nuclei"))
+    assert (card.watershed == fitted) == kept
 
 
 def test_the_old_head_does_not_win_by_having_drawn_the_labels():

@@ -20,7 +20,7 @@ from pluto_training.jobs.heads import adopt_head
 from pluto_training.jobs.history import History
 from pluto_training.jobs.process import run_here
 from pluto_training.jobs.settings import make_settings
-from pluto_training.jobs.verdict import judge_classifier
+from pluto_training.jobs.verdict import judge_classifier, paired_margin, unpaired_margin
 from pluto_training.mil.settings import MIL
 from pluto_training.tiles.head import evaluate_head
 from pluto_training.tiles.settings import TILES
@@ -141,11 +141,21 @@ def test_a_mil_job_resumes_without_doubled_steps_and_scores_its_first_head(tmp_p
 
     values |= {"start_from": job.folder / outcome.made, "recipe.schedule.steps": 1}
     outcome, history = finish(job_of(MIL, **values))
-    assert (outcome.before["AUROC"], "no better than head" in outcome.verdict) == (1, True)
+    assert (outcome.before["AUROC"], outcome.verdict.startswith("Too few to tell")) == (1, True)
     assert "flatter" in history.notes[-1]
 
 
-def test_a_worse_head_is_called_worse():
-    outcome = judge_classifier({"balanced_accuracy": 0.9}, {"balanced_accuracy": 0.8}, "9 slides", "old")
-    assert outcome.is_worse
-    assert outcome.verdict == "The new head is worse than old: balanced accuracy went from 0.900 to 0.800 on 9 slides."
+@pytest.mark.parametrize(
+    ("count", "words"), [(20, "Too few to tell whether"), (2000, "The new head is worse than old")]
+)
+def test_a_head_is_called_worse_only_on_enough_evidence(count, words):
+    truth, rank = np.arange(count) % 2, np.arange(count) / count
+    before, after = {"balanced_accuracy": 0.9}, {"balanced_accuracy": 0.8}
+    margins = paired_margin(truth, rank < 0.9, rank < 0.8), unpaired_margin(truth, before, after)
+    if count == 2000:
+        assert margins == pytest.approx(1.96 * np.sqrt(np.array([0.09, 0.09 + 0.16]) / count), rel=0.02)
+    for margin in margins:
+        outcome = judge_classifier(before, after, "the slides", "old", margin=margin)
+        assert outcome.is_worse == (count == 2000)
+        assert outcome.verdict.startswith(words)
+        assert "balanced accuracy went from 0.900 to 0.800 on the slides. The change's 95%" in outcome.verdict

@@ -28,7 +28,7 @@ from pluto_training.common.datasets import Sample
 from pluto_training.common.probe import Examples, Probe, choose_penalty
 from pluto_training.common.reporter import Reporter
 from pluto_training.jobs.kind import Outcome
-from pluto_training.jobs.verdict import judge_classifier
+from pluto_training.jobs.verdict import judge_classifier, paired_margin
 
 _SCENES = 3
 _MOSTLY = 0.8
@@ -90,7 +90,8 @@ def run_job(job: CellTypesSettings, reporter: Reporter) -> Outcome:
         save_types_head(out, replace(head, card=card))
     shutil.rmtree(cache.folder, ignore_errors=True)
     held_out, start_name = f"{len(labels):,} held-out nuclei", job.start_from.stem if job.start_from else ""
-    return judge_classifier(scores.get("Before", {}), scores.get("After", {}), held_out, start_name)
+    margin = paired_margin(labels, *(said == labels for said in answers.values())) if "Before" in answers else 0
+    return judge_classifier(scores.get("Before", {}), scores.get("After", {}), held_out, start_name, margin=margin)
 
 
 def _items(plan: TypesPlan) -> list[_Item]:

@@ -27,7 +27,7 @@ _ON_CPU: dict[tuple[InstanceKind, Architecture], Tables] = {
 
 _TUNING: dict[tuple[InstanceKind, Architecture], Tables] = {
     ("nuclei", "hover"): {
-        "schedule": {"steps": 360, "batch_size": 8, "learning_rate": 0.0015},
+        "schedule": {"steps": 360, "batch_size": 8, "learning_rate": 0.0015, "validations": 6},
         "augmentation": {"stain": 0.6, "dab": 0.05, "twins": 0},
     },
     ("glands", "hover"): {"schedule": {"steps": 240}},
@@ -49,4 +49,4 @@ def default_tables(kind: InstanceKind, architecture: Architecture, on_cpu: bool,
 def _gentler(schedule: Tables) -> Tables:
     """A head that is already trained needs fewer and smaller steps."""
     rate = schedule["learning_rate"] / 4
-    return {"schedule": {"steps": 150, "learning_rate": rate, "validations": 3, "keep": "last"}}
+    return {"schedule": {"steps": 150, "learning_rate": rate, "validations": 3}}

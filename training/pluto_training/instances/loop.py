@@ -93,7 +93,7 @@ def fit(
         scores = None
         if step * schedule.validations % schedule.steps < schedule.validations:
             scores = task.validate(averaged)
-            mean = sum(metrics[task.metric] for metrics in scores.values()) / max(1, len(scores))
+            mean = sum(metrics.get(task.metric, 0) for metrics in scores.values()) / max(1, len(scores))
             progress["history"].append({"step": step, "scores": scores})
             if schedule.keep == "last" or progress["best"] is None or mean >= progress["best"]:
                 progress |= {"best": mean, "scores": scores}

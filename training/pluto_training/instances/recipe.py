@@ -33,7 +33,7 @@ class Schedule(Record):
     validations: PositiveInt = 8
     """How many times the head is validated in a run."""
     keep: Literal["best", "last"] = "best"
-    """Which of the validated heads is kept. A few held-out images are too noisy to choose by."""
+    """Which of the validated heads is kept."""
     seed: int = Field(0, ge=0, lt=2**32)
 
 
@@ -72,7 +72,7 @@ class InstanceRecipe(Record):
     """The side of a training crop in pixels at `mpp`. By default, the architecture's own."""
     network: NetworkSettings = Field(default_factory=dict, validate_default=True)
     watershed: WatershedSettings | None = None
-    """By default, that of the head that training starts from, fitted to the training images."""
+    """By default, the better on held-out images of the starting head's and one fitted to the training images."""
     schedule: Schedule = Schedule()
     augmentation: Augmentation = Augmentation()
     hold_out: float = Field(0.2, ge=0, le=0.5)

@@ -23,7 +23,7 @@ from pluto_training.instances.point_labels import outline_points
 from pluto_training.instances.recipe import InstanceRecipe, inherited
 from pluto_training.instances.run_key import run_key
 from pluto_training.instances.scoring.metrics import mean_scores
-from pluto_training.instances.scoring.validation import at_most, find, score
+from pluto_training.instances.scoring.validation import Found, at_most, find, score
 from pluto_training.instances.thresholds import fit_thresholds
 from pluto_training.instances.training_data import Part, read_training_data
 
@@ -68,8 +68,13 @@ class InstanceRun:
         }
         self.key = run_key(self.recipe, self.parts, self.data.classes, start_from, self.backbone.record.fingerprint)
 
-    def train(self, runs: Path, on_step: Callable[[Step], None], check: Check = lambda: None) -> Segmenter:
-        """Train, or resume from this run's checkpoint under `runs`. `check` can stop the fit of thresholds."""
+    def train(
+        self, runs: Path, on_step: Callable[[Step], None], check: Check = lambda: None, metric: str = "pq"
+    ) -> Segmenter:
+        """Train, or resume from this run's checkpoint under `runs`. `check` can stop the fit of thresholds.
+
+        The step and the thresholds that are kept are those with the best held-out `metric`.
+        """
         torch.manual_seed(self.recipe.schedule.seed)
         head = new_head(self.card, self.backbone)
         untrained = _carry_over(self.start, head, self.card.classes) if self.start else frozenset[str]()
@@ -80,20 +85,31 @@ class InstanceRun:
         def validate(model: InstanceHead) -> Scores:
             return self.validate(Segmenter(self.backbone, model, self.card))
 
-        task = Task(head, objective.batches, objective.losses, validate, "pq", untrained)
-        head, _ = fit(task, self.recipe.schedule, runs / self.key, self.device, on_step)
+        task = Task(head, objective.batches, objective.losses, validate, metric, untrained)
+        head, scores = fit(task, self.recipe.schedule, runs / self.key, self.device, on_step)
         trained = Segmenter(self.backbone, head, self.card)
-        if self.start and self.recipe.watershed is None and self.card.architecture == "hover":
-            # On the training images, so that the held-out ones have had no say in the head that they score.
-            samples = [sample for part in self.data.parts for sample in part.split.training]
-            trained.card = self.card.model_copy(update={"watershed": fit_thresholds(trained, samples, check)})
-        return trained
+        if not self.start or self.recipe.watershed or self.card.architecture != "hover":
+            return trained
+        # Fitted on the held-out images, four thresholds would follow their chance features, and flatter the score.
+        samples = [sample for part in self.data.parts for sample in part.split.training]
+        card = self.card.model_copy(update={"watershed": fit_thresholds(trained, samples, check)})
+        fitted = Segmenter(self.backbone, head, card)
+        if card == self.card or not scores:
+            return fitted
+        old, new = (mean_scores(each.values()).get(metric, 0) for each in (scores, self.validate(fitted, check)))
+        return fitted if new >= old else trained
 
     def validate(self, segmenter: Segmenter, check: Check = lambda: None) -> Scores:
+        return self.scores_of(self.find_held_out(segmenter, check), segmenter.card)
+
+    def find_held_out(self, segmenter: Segmenter, check: Check = lambda: None) -> dict[str, list[Found]]:
+        return {name: [find(segmenter, each, check) for each in samples] for name, samples in self.validation.items()}
+
+    def scores_of(self, found: dict[str, list[Found]], card: HeadCard) -> Scores:
         """Classes are scored only if the head's classes are those of this run."""
-        classes = self.card.classes if segmenter.card.classes == self.card.classes else ()
+        classes = self.card.classes if card.classes == self.card.classes else ()
         return {
-            name: mean_scores(score(sample, find(segmenter, sample, check), classes) for sample in samples)
+            name: mean_scores(score(*pair, classes) for pair in zip(samples, found[name], strict=True))
             for name, samples in self.validation.items()
         }
 

@@ -1,6 +1,8 @@
 """A run from end to end: train, write the head, and set it beside the one it started from on the held-out part."""
 
+from collections.abc import Mapping
 from functools import partial
+from typing import TypeVar
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.models.cards import find_head
@@ -13,12 +15,14 @@ from pluto_training.instances.job import NucleiSettings, recipe_of
 from pluto_training.instances.loop import Scores, Step
 from pluto_training.instances.pictures import outlined, palette
 from pluto_training.instances.run import InstanceRun
+from pluto_training.instances.scoring.margin import gain_margin
 from pluto_training.instances.scoring.metrics import mean_scores
 from pluto_training.instances.scoring.validation import find
-from pluto_training.instances.verdict import judge, named
+from pluto_training.instances.verdict import deciding_score, judge, named
 from pluto_training.jobs.kind import Outcome
 
 _SCENES = 3
+Item = TypeVar("Item")
 
 
 def run_job(job: NucleiSettings, reporter: Reporter) -> Outcome:
@@ -38,13 +42,16 @@ def run_job(job: NucleiSettings, reporter: Reporter) -> Outcome:
     recipe = recipe_of(job, on_cpu=choose_device(job.device).type == "cpu")
     start_from = job.start_from and find_head(job.start_from)
     run = InstanceRun(job.data, recipe, start_from, job.device, reporter)
-    before: Scores = {}
-    if run.start:
-        before = run.validate(run.start, partial(reporter.stage, "Scoring the old head"))
-        report(0, before)
+    old = run.find_held_out(run.start, partial(reporter.stage, "Scoring the old head")) if run.start else {}
+    before = run.scores_of(old, run.start.card) if run.start else {}
+    report(0, before)
+    metric = deciding_score(mean_scores(before.values()), run.card.kind)
     reporter.stage("Training")
-    trained = run.train(runs, on_step, partial(reporter.stage, "Fitting the outlines' thresholds"))
-    after = run.validate(trained, partial(reporter.stage, "Scoring the new head"))
+    has_classes = any(each.classes is not None and each.classes.any() for each in _joined(run.validation))
+    chosen_by = "mpq" if has_classes and len(run.card.classes) > 1 else metric
+    trained = run.train(runs, on_step, partial(reporter.stage, "Fitting the outlines' thresholds"), chosen_by)
+    new = run.find_held_out(trained, partial(reporter.stage, "Scoring the new head"))
+    after, held_out = run.scores_of(new, trained.card), _joined(run.validation)
     _show(run, trained, palette(job.data, run.card.classes), reporter)
     save_head(out, trained.head, trained.card.model_copy(update={"scores": after}))
     if recipe.test:
@@ -52,9 +59,15 @@ def run_job(job: NucleiSettings, reporter: Reporter) -> Outcome:
 
         reporter.stage("Scoring the test sets")
         add_test_scores(out, job.data, recipe.test, job.device)
-    objects = sum(count_objects(sample) for samples in run.validation.values() for sample in samples)
-    start = f"'{start_from.stem}'" if start_from else ""
-    return judge(mean_scores(before.values()), mean_scores(after.values()), run.data, objects, run.card.kind, start)
+    objects, start = sum(map(count_objects, held_out)), f"'{start_from.stem}'" if start_from else ""
+    was, now = ([found.instances for found in _joined(each)] for each in (old, new))
+    margin = gain_margin(held_out, was, now, metric) if old else 0
+    means = mean_scores(before.values()), mean_scores(after.values())
+    return judge(*means, margin, run.data, objects, run.card.kind, start)
+
+
+def _joined(sets: Mapping[str, list[Item]]) -> list[Item]:
+    return [each for some in sets.values() for each in some]
 
 
 def _show(run: InstanceRun, trained: Segmenter, colours: Pixels, reporter: Reporter) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from napari_pluto.kinds import OBJECT_KINDS
 from pluto_training.instances.training_data import TrainingData
 from pluto_training.jobs.kind import Outcome
-from pluto_training.jobs.verdict import compared
+from pluto_training.jobs.verdict import judge_change
 
 _NAMES = {"pq": "PQ", "f1": "F1", "dice": "Dice", "aji": "AJI", "mpq": "PQ by class"}
 _ENOUGH_OBJECTS = 100
@@ -15,29 +15,37 @@ def named(scores: Mapping[str, float]) -> dict[str, float]:
     return {shown: scores[name] for name, shown in _NAMES.items() if name in scores}
 
 
+def deciding_score(before: Mapping[str, float], kind: str) -> str:
+    """PQ would reward the old head for agreeing with its own outlines; F1 asks only that each object be found."""
+    return "f1" if before.get("sq", 0) > OBJECT_KINDS[kind].own_outlines_iou else "pq"
+
+
 def judge(
-    before: Mapping[str, float], after: Mapping[str, float], data: TrainingData, objects: int, kind: str, start: str
+    before: Mapping[str, float],
+    after: Mapping[str, float],
+    margin: float,
+    data: TrainingData,
+    objects: int,
+    kind: str,
+    start: str,
 ) -> Outcome:
     """The scores are of `objects` held-out objects. `start` names the head that training started from, if any."""
     if not after:
         return Outcome(verdict="Nothing was held out, so the new head has no score. Check it by eye.")
-    where = f"on {objects:,} held-out {kind} ({data.about_held_out})"
-    sentences, is_worse = [f"The new head's PQ is {after['pq']:.3f} {where}."], False
+    where = f"{objects:,} held-out {kind} ({data.about_held_out})"
+    sentences, is_worse = [f"The new head's PQ is {after['pq']:.3f} on {where}."], False
     if before:
-        # PQ would reward the old head for agreeing with its own outlines; F1 asks only that each object be found.
-        are_its_own = before.get("sq", 0) > OBJECT_KINDS[kind].own_outlines_iou
-        by = "f1" if are_its_own else "pq"
-        how, is_worse = compared(before[by], after[by])
-        change = f"{_NAMES[by]} went from {before[by]:.3f} to {after[by]:.3f}"
-        sentences = [f"The new head is {how} {start}: {change} {where}."]
-        if are_its_own:
+        by = deciding_score(before, kind)
+        change, is_worse = judge_change(_NAMES[by], before[by], after[by], margin, where, start)
+        sentences = [change]
+        if by == "f1":
             sentences.append("Their outlines are very like the old head's own, which favours its PQ, so F1 decides.")
     if "mpq" in after:
         was = f"went from {before['mpq']:.3f} to" if "mpq" in before else "is"
         sentences.append(f"Counting a wrong class as a miss, PQ {was} {after['mpq']:.3f}.")
     if data.already_learnt:
         sentences.append(f"{start} was trained on {data.already_learnt} of the held-out images, which flatters both.")
-    if objects < _ENOUGH_OBJECTS:
+    if objects < _ENOUGH_OBJECTS and not before:
         sentences.append(f"That is too few {kind} for more than a rough score.")
     if is_worse:
         sentences.append(f"Keep {start}, or review more regions and train again.")

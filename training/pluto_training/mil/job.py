@@ -7,7 +7,7 @@ from napari_pluto.plots import as_pixels
 from napari_pluto.progress import Progress
 from pluto_training.common.reporter import Reporter
 from pluto_training.jobs.kind import Outcome
-from pluto_training.jobs.verdict import judge_classifier
+from pluto_training.jobs.verdict import judge_classifier, unpaired_margin
 from pluto_training.mil.labels import meaning
 from pluto_training.mil.plots import confusion_plot, roc_plot
 from pluto_training.mil.settings import MilSettings
@@ -30,7 +30,9 @@ def run(settings: MilSettings, reporter: Reporter, embed_all: EmbedAll | None = 
     if not (judged := trained.outside or trained.out_of_fold):
         return judge_classifier({}, {}, "", start, report.name)
     held_out = f"{len(judged.bags.names):,} {'test' if trained.outside else 'held-out'} slides"
-    return judge_classifier(_scores_before(study, reporter), judged.scores, held_out, start, report.name)
+    before = _scores_before(study, reporter)
+    margin = unpaired_margin(judged.bags.labels, before, judged.scores)
+    return judge_classifier(before, judged.scores, held_out, start, report.name, margin)
 
 
 def evaluate_head(

@@ -13,7 +13,7 @@ from napari_pluto.slide.formats.picture import on_white
 from pluto_training.common.probe import class_scores
 from pluto_training.common.reporter import Reporter
 from pluto_training.jobs.kind import Outcome
-from pluto_training.jobs.verdict import judge_classifier
+from pluto_training.jobs.verdict import judge_classifier, paired_margin
 from pluto_training.tiles.head import HeldOut, TilePlan, fit_tiles, plan_tiles
 from pluto_training.tiles.settings import TilesSettings
 
@@ -35,19 +35,21 @@ def run(settings: TilesSettings, reporter: Reporter) -> Outcome:
     start = settings.start_from.stem if settings.start_from else ""
     if held_out is None:
         return judge_classifier({}, {}, "", start)
-    classes, before = plan.train.classes, {}
+    classes, before, margin = plan.train.classes, {}, 0.0
     said = {"After" if plan.start else "Held out": [classes[each] for each in held_out.after.argmax(axis=1)]}
     if plan.start and held_out.before is not None:
         known = [name.casefold() for name in plan.start.card.classes]
         if all(name.casefold() in known for name in classes):
             places = np.array([known.index(name.casefold()) for name in classes])
             before = class_scores(places[held_out.labels], held_out.before)
+            was_right = held_out.before.argmax(axis=1) == places[held_out.labels]
+            margin = paired_margin(held_out.labels, was_right, held_out.after.argmax(axis=1) == held_out.labels)
         said = {"Before": [plan.start.card.classes[each] for each in held_out.before.argmax(axis=1)]} | said
     _show_pictures(held_out, classes, said, reporter)
     if plan.split.endswith("by picture"):
         reporter.note("Pictures were held out one by one, not by slide, so other slides will likely score lower.")
     after = class_scores(held_out.labels, held_out.after)
-    return judge_classifier(before, after, f"{len(held_out.labels):,} held-out pictures", start)
+    return judge_classifier(before, after, f"{len(held_out.labels):,} held-out pictures", start, margin=margin)
 
 
 def _plan(settings: TilesSettings, progress: Progress) -> TilePlan:

@@ -54,6 +54,23 @@ def instance_scores(truth: Labels, found: Labels, reviewed: Mask | None = None) 
     } | ({"sq": float(ious[matched].mean())} if matched.any() else {})
 
 
+def object_matches(truth: Labels, found: Labels, reviewed: Mask) -> tuple[Floats, Floats]:
+    """Each true and then each found object's centre, as row and column, and its IoU with its match, or 0.
+
+    The mean of these IoUs is PQ, and the share above 0 is F1.
+    """
+    counted = reviewed & ((truth > 0) | (found > 0))
+    if not counted.any():
+        return np.zeros((0, 2)), np.zeros(0)
+    true_ids, found_ids = _renumber(truth[counted]), _renumber(found[counted])
+    pairs = _overlaps(true_ids, found_ids)
+    ious = pairs.shared / (pairs.true_sizes[pairs.true_of] + pairs.found_sizes[pairs.found_of] - pairs.shared)
+    sides = ((true_ids, pairs.true_of, pairs.true_sizes), (found_ids, pairs.found_of, pairs.found_sizes))
+    centres = [[np.bincount(ids, axis)[1:] / sizes[1:] for axis in np.nonzero(counted)] for ids, _, sizes in sides]
+    matches = [np.bincount(of, ious * (ious > 0.5), len(sizes))[1:] for _, of, sizes in sides]
+    return np.concatenate(centres, axis=1).T, np.concatenate(matches)
+
+
 def mean_scores(scores: Iterable[dict[str, float]]) -> dict[str, float]:
     """Each score's mean over the rows that have it."""
     columns = defaultdict(list)
