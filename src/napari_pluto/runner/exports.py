@@ -87,11 +87,13 @@ class SlideExports:
                 files[suffix] = claim.as_written(self.path(suffix))
         receipt.suffixes |= {form: place.suffix for form, place in places.items()}
         receipts[key] = receipt
-        self._sweep(progress)
         for form, place in places.items():
             if place.suffix != exports[form].suffix:
-                fuller = self.path(exports[form].suffix).name
-                progress.warn(f"This result is in {self.path(place.suffix).name}, since {fuller} holds a fuller one.")
+                own, fuller = self.path(place.suffix).name, self.path(exports[form].suffix).name
+                # The receipt keeps it, so that a run which skips the slide says where the result is too.
+                receipt.warnings.append(f"This result is in {own}, since {fuller} holds a fuller one.")
+                progress.warn(receipt.warnings[-1])
+        self._sweep(progress)
         for name in sorted(told):
             progress.warn(f"Its results of '{name}' were out of date, and are removed. Run '{name}' again.")
 
