@@ -1,6 +1,6 @@
 """Percent positive with the default settings against BCData's points, and the recall of brown and blue nuclei.
 
-PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/ki67.py [valid|test] [--variants] [--head HEAD] [--[no-]balance]
+PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/ki67.py [valid|test] [--variants] [--head HEAD]
 """
 
 import argparse
@@ -15,7 +15,6 @@ from PIL import Image
 from scipy.optimize import linear_sum_assignment
 
 import napari_pluto as pluto
-from napari_pluto.analysis.segment import plan
 from napari_pluto.tables import read_table
 from pluto_training.common.datasets import image_files, read_pixels
 
@@ -62,10 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("split", nargs="?", default="valid", choices=["valid", "test"])
     parser.add_argument("--variants", action="store_true", help="restain and photograph the images too")
     parser.add_argument("--head", default="nuclei")
-    parser.add_argument("--balance", action=argparse.BooleanOptionalAction, help="by default, for the shipped head")
     arguments = parser.parse_args()
-    if arguments.balance is not None:
-        plan.is_balanced_for = lambda head: arguments.balance
     files = image_files(Path(os.environ["PLUTO_DATA"]) / "ihc/bcdata" / arguments.split)
     print("Mean absolute error an image, in points")
     print(

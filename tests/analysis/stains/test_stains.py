@@ -7,12 +7,7 @@ from shapely import affinity
 from made_stains import DABS, WHITE, grid_of_nuclei, stained
 from napari_pluto import PlutoError, ScoreSettings, Stains
 from napari_pluto.analysis.score.measure import mean_absorbance
-from napari_pluto.analysis.segment.camera_balance import balance_for, balanced
-from napari_pluto.analysis.segment.plan import plan_segmentation
 from napari_pluto.analysis.stains.estimate import estimate_stains, stains_for, white_of
-from napari_pluto.models.cards import find_head
-from napari_pluto.models.instances.card import read_card
-from napari_pluto.models.weights_file import write_weights
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.nuclei.score_settings import read_settings, settings_path, write_settings
@@ -97,25 +92,6 @@ def test_h_and_e_has_no_dab_unless_the_user_says_so(tmp_path):
     assert np.isnan(second).all()
     assert first == pytest.approx(0.6, abs=0.03)
     assert stains_for(store_for(slide, tmp_path), ScoreSettings(has_dab=True)).dab == DAB
-
-
-def test_the_head_sees_a_dim_yellow_picture_on_white_and_a_scan_as_it_is():
-    assert balance_for(array_slide(stained(NUCLEI, SHAPE, 0.5, [0, 0, 0.8]), 0.5, "scan")) is None
-    slide = array_slide(stained(NUCLEI, SHAPE, 0.25, [0, 0, 0.8], (200, 185, 140)), 0.5, "camera")
-    seen = balanced(slide, balance_for(slide))
-    assert white_of(seen, ALL) == pytest.approx([240] * 3, abs=2)
-    assert densities(seen, Stains(white=(240, 240, 240)))[0][0] == pytest.approx(0.45, abs=0.05)
-
-
-def test_a_head_of_the_users_sees_the_colours_that_it_learned(tmp_path):
-    slide = array_slide(stained(NUCLEI, SHAPE, 0.25, [0, 0, 0.8], (200, 185, 140)), 0.5, "camera")
-    shipped, own = find_head("nuclei"), tmp_path / "nuclei.safetensors"
-    write_weights(own, {"weight": np.zeros(1)}, read_card(shipped))
-    balances = [
-        plan_segmentation(store_for(slide, tmp_path), head, tissue_only=False).store.manifest.balance
-        for head in (shipped, own)
-    ]
-    assert balances == [balance_for(slide), None]
 
 
 @pytest.mark.parametrize(

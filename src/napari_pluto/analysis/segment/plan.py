@@ -8,7 +8,6 @@ from pathlib import Path
 import shapely
 
 from napari_pluto.analysis.resolution import require_detail
-from napari_pluto.analysis.segment.camera_balance import balance_for, balanced, is_balanced_for
 from napari_pluto.analysis.tissue.finding import erased_tissue, find_tissue
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import OBJECT_KINDS
@@ -81,11 +80,6 @@ class SegmentationPlan(Coverage):
     """The tiles that are still to do, in order."""
 
     @property
-    def balanced_slide(self) -> Slide:
-        """The slide in the colours that the head is to see."""
-        return balanced(self.slide, self.store.manifest.balance)
-
-    @property
     def gland_pieces(self) -> ObjectStore:
         """Where the parts of glands that each tile sees are kept, to be joined."""
         return ObjectStore(self.store.folder / "pieces", self.store.manifest)
@@ -134,7 +128,6 @@ def plan_segmentation(
         quality=quality.name,
         tile_width=grid.side * grid.scale,
         kind=card.kind,
-        balance=balance_for(slide) if is_balanced_for(head) else None,
     )
     is_chosen = region is not None or view is not None
     if tissue_only and not is_chosen:

@@ -39,7 +39,7 @@ def segment_planned_tiles(
 
     `check` is called several times a second, from other threads, and may raise to stop.
     """
-    find = _finder(plan.balanced_slide, plan.grid, segmenter, plan.gland_pieces)
+    find = _finder(plan.slide, plan.grid, segmenter, plan.gland_pieces)
 
     def work(task: tuple[TileIndex, shapely.Geometry | None], check: Check) -> tuple[TileIndex, StoredTile]:
         tile, covered = task
@@ -61,7 +61,7 @@ def first_glimpse(
     else:
         core, reach = plan.grid.core(tile), _GLIMPSE_REACH * plan.grid.scale
         near = shapely.Point(np.clip(point, core[:2], core[2:])).buffer(reach, cap_style="square")
-        objects = segment_tile(plan.balanced_slide, plan.grid, tile, segmenter, near, check)
+        objects = segment_tile(plan.slide, plan.grid, tile, segmenter, near, check)
     # It claims to cover nothing, so the tile is still done in full.
     return StoredTile(objects.within(plan.region), shapely.Polygon())
 

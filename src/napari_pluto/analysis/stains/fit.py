@@ -68,20 +68,6 @@ def fit_stain_vectors(fields: Sequence[Pixels]) -> Stains:
     return Stains(haematoxylin=found[0] or HAEMATOXYLIN, dab=found[1] or DAB, white=white)
 
 
-def blue_strength(fields: Sequence[Pixels]) -> float:
-    """The haematoxylin of the darker blue pixels, or 0 if hardly any are blue."""
-    pixels = _flat(fields)
-    densities = _densities(pixels, fit_white(fields))
-    if (is_blue := _are_blue(densities, pixels)).mean() < _LEAST_SHARE:
-        return 0
-    return float(np.percentile(Stains().densities(densities[is_blue])[0], 75))
-
-
-def has_brown(fields: Sequence[Pixels]) -> bool:
-    pixels = _flat(fields)
-    return bool(_are_brown(_densities(pixels, fit_white(fields)), pixels).mean() >= _LEAST_SHARE)
-
-
 def looks_like_h_and_e(fields: Sequence[Pixels]) -> bool:
     """Eosin absorbs far more green than red or blue, as neither haematoxylin nor DAB does."""
     # A field without glass has a pink white.

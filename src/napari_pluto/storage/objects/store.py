@@ -67,8 +67,6 @@ class Manifest(BaseModel):
     """The width of a tile's core, in level-0 pixels. Older results lack it."""
     kind: str = "nuclei"
     """The kind of object. Results of one kind share the slide's corrections."""
-    balance: tuple[int, int, int, float] | None = None
-    """If the head saw a camera's picture in other colours: the white that was taken, and the gain in density."""
     software: str = Field(default_factory=lambda: f"napari-pluto {version('napari-pluto')}")
     created: datetime = Field(default_factory=lambda: datetime.now(UTC))
 
@@ -204,7 +202,7 @@ def _covered(file: pq.ParquetFile) -> shapely.Geometry | None:
 def store_in(slide_folder: Path, manifest: Manifest) -> ObjectStore:
     """The store for these settings, which is made at its first write. Other settings never share it."""
     settings = manifest.model_dump_json(
-        include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality", "balance"}, exclude_none=True
+        include={"mpp", "head_sha256", "tile_side", "tile_margin", "quality"}, exclude_none=True
     )
     folder = slide_folder / hashlib.sha256(settings.encode()).hexdigest()[:12]
     return open_store(folder) if (folder / _MANIFEST).exists() else ObjectStore(folder, manifest)

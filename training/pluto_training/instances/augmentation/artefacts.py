@@ -21,11 +21,13 @@ class Artefact:
     """For each pixel, from 0 to 1, how far the tissue can no longer be seen."""
     paint: Callable[[Pixels, Generator], Pixels]
     """Lays it over a stained crop. Its colour differs from call to call, and its shape does not."""
+    cuts: bool = False
+    """Its edge is so sharp that what is left of an object beside it is still to be found."""
 
 
 def draw_artefact(side: int, mpp: float, random: Generator) -> Artefact:
-    kinds = (_glass, _opaque_ink, _clear_ink, _dust, _blur)
-    return kinds[random.choice(len(kinds), p=(0.3, 0.3, 0.1, 0.15, 0.15))]((side, side), mpp, random)
+    kinds = (_glass, _opaque_ink, _clear_ink, _dust, _blur, _scan_edge)
+    return kinds[random.choice(len(kinds), p=(0.22, 0.22, 0.09, 0.11, 0.11, 0.25))]((side, side), mpp, random)
 
 
 def _glass(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
@@ -90,6 +92,19 @@ def _blur(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
         return _mixed(pixels, ndimage.gaussian_filter(pixels, deviation, truncate=3, axes=(0, 1)), area)
 
     return Artefact(area, paint)
+
+
+def _scan_edge(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
+    """Straight, blank bands, as where a scanner skipped tiles. Nuclei there must count as at a picture's own edge."""
+    area = np.zeros(shape, np.float32)
+    for lines in (area, area.T):
+        start = random.integers(len(lines))
+        lines[start : start + round(random.uniform(8, 40) / mpp)] = 1
+
+    def paint(pixels: Pixels, random: Generator) -> Pixels:
+        return _mixed(pixels, to_pixels(_lamp(pixels, random)), area)
+
+    return Artefact(area, paint, cuts=True)
 
 
 def _area(shape: tuple[int, int], mpp: float, random: Generator) -> Floats:

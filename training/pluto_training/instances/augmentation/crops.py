@@ -87,7 +87,7 @@ class Crops:
             self._photographed(self._stained(cut, scene, random), artefact, random) for _ in range(copies)
         )
         if artefact:
-            instances, reviewed = _without_hidden(instances, reviewed, artefact.hidden)
+            instances, reviewed = _without_hidden(instances, reviewed, artefact)
         return Crop(first, instances, classes, reviewed, tuple(others))
 
     def _stained(self, cut: Crop, scene: _Scene, random: Generator) -> Pixels:
@@ -121,9 +121,11 @@ def _happens(share: float, random: Generator) -> bool:
     return share > 0 and random.random() < share
 
 
-def _without_hidden(instances: Labels, reviewed: Mask, hidden: Floats) -> tuple[Labels, Mask]:
+def _without_hidden(instances: Labels, reviewed: Mask, artefact: Artefact) -> tuple[Labels, Mask]:
     """Hidden objects are gone, and those that are partly hidden do not count."""
-    cover = np.pad(hidden, CONTEXT, mode="edge").repeat(FINE, axis=0).repeat(FINE, axis=1)
+    cover = np.pad(artefact.hidden, CONTEXT, mode="edge").repeat(FINE, axis=0).repeat(FINE, axis=1)
+    if artefact.cuts:
+        return instances * (cover == 0), reviewed | (cover > 0)
     pieces = label(instances, connectivity=1)
     shares = np.bincount(pieces.ravel(), cover.ravel()) / np.bincount(pieces.ravel()).clip(min=1)
     is_touched, is_gone = ((shares > limit)[pieces] & (pieces > 0) for limit in _PARTLY_HIDDEN)

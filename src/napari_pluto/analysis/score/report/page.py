@@ -164,7 +164,6 @@ class _ReportPage:
             "Fingerprint": scoring.slide_store.identity[:16] if self.show_name else "",
             "Nuclei head": self._head(made.head_name, made.head_sha256) if made else "none",
             "Quality": (made.quality or "") if made else "",
-            "Colours balanced for the head": "yes" if made and made.balance else "",
             "Backbone": self._redacted(_without_folders(made.backbone)) if made else "",
             "Corrected by hand": f"yes: {', '.join(scoring.edits)}" if scoring.edits else "no",
             "Cell types head": self._head(types.head, types.sha256) if (types := scoring.table.types) else "none",
