@@ -17,7 +17,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.models.heads.cell_types import MAX_NAME, MAX_TYPES, TypesCard
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.nuclei.table import is_tumour
+from napari_pluto.storage.nuclei.type_names import is_tumour
 from napari_pluto.tables import Row, read_table
 from napari_pluto.wording import option
 from pluto_training.common.class_names import classes_present, renumbered
@@ -60,6 +60,17 @@ def labelled_nuclei_of(sample: Sample) -> LabelledNuclei:
     points = np.column_stack([np.bincount(owners, axis) / np.bincount(owners) for axis in (columns, rows)]) + 0.5
     numbers = np.zeros(len(first), int) if sample.classes is None else sample.classes[rows[first], columns[first]]
     return LabelledNuclei(points, numbers.astype(int) - 1)
+
+
+def type_scores(labels: Labels, answers: Labels, classes: Sequence[str]) -> dict[str, float]:
+    """Means over the types that are labelled, and then each one's F1."""
+    present = np.unique(labels)
+    right, labelled, said = (
+        np.bincount(each, minlength=len(classes))[present] for each in (labels[labels == answers], labels, answers)
+    )
+    f1 = 2 * right / (labelled + said)
+    by_type = {f"f1_{classes[at]}": float(value) for at, value in zip(present, f1, strict=True)}
+    return {"f1": float(f1.mean()), "balanced_accuracy": float((right / labelled).mean())} | by_type
 
 
 def split_names(text: str | None) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from napari_pluto.models.instances.card import Share
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read_typed, split_names
+from pluto_training.cell_types.network.settings import NetworkTraining
 from pluto_training.common.datasets import Sample, fingerprint
 from pluto_training.common.hold_out import Split, by_origin
 from pluto_training.common.recipe_files import read_recipe_as
@@ -32,6 +33,8 @@ class TypesSource(Record):
     """Names for the values 1, 2, ... in `classes/`, with "-" for one to leave out."""
     copies: int = Field(2, ge=0, le=32)
     """How many turned, zoomed and restained copies of each image are learnt from beside it."""
+    weight: PositiveFloat = 1.0
+    """Its share of a network's crops, against the other sources' weights."""
     credit: str = "unstated"
     licence: str = "unstated"
 
@@ -48,6 +51,10 @@ class TypesRecipe(Record):
     """The order of the types. Any others follow."""
     backbone: str = REPOSITORY
     tokens: TokenSettings = TokenSettings()
+    network: NetworkTraining | None = None
+    """Trains the network that `tokens.network` describes. That needs tens of thousands of typed nuclei."""
+    ihc_lean: float = Field(0.0, ge=-10, le=10)
+    """Added to a network's tumour logit on IHC, where a tumour cell lacks the cytoplasm that marks it on H&E."""
     steps: PositiveInt = 100
     """The most iterations of L-BFGS in one fit."""
     penalties: tuple[PositiveFloat, ...] = Field((1, 0.3, 0.1, 0.03, 0.01), min_length=1, max_length=50)

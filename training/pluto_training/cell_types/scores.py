@@ -1,6 +1,5 @@
 """Scoring cell types: at the labelled nuclei, and together with finding them."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +17,7 @@ from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
 from napari_pluto.models.runtime.quality import find_quality
 from napari_pluto.progress import SILENT, Progress
-from pluto_training.cell_types.data import LabelledNuclei, TypedImages, labelled_nuclei_of, read_typed, split_names
+from pluto_training.cell_types.data import LabelledNuclei, TypedImages, labelled_nuclei_of, read_typed, split_names, type_scores
 from pluto_training.cell_types.tokens import tokens_at
 from pluto_training.common.datasets import Sample
 from pluto_training.common.reporter import counted
@@ -73,17 +72,6 @@ def evaluate_types(
     together = 2 * tallies[:, 0] / tallies[:, 1].clip(min=1)
     found = {"detection_f1": float(together[0]), "detection_and_type_f1": float(together[1 + np.unique(labels)].mean())}
     return type_scores(labels, np.concatenate(answers), classes) | found
-
-
-def type_scores(labels: Labels, answers: Labels, classes: Sequence[str]) -> dict[str, float]:
-    """Means over the types that are labelled, and then each one's F1."""
-    present = np.unique(labels)
-    right, labelled, said = (
-        np.bincount(each, minlength=len(classes))[present] for each in (labels[labels == answers], labels, answers)
-    )
-    f1 = 2 * right / (labelled + said)
-    by_type = {f"f1_{classes[at]}": float(value) for at, value in zip(present, f1, strict=True)}
-    return {"f1": float(f1.mean()), "balanced_accuracy": float((right / labelled).mean())} | by_type
 
 
 def match_tallies(sample: Sample, truth: LabelledNuclei, found: LabelledNuclei, count: int) -> Floats:

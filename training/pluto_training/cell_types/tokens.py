@@ -14,7 +14,7 @@ from skimage.segmentation import expand_labels
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import Check
-from napari_pluto.models.heads.nucleus_tokens import TokenReader
+from napari_pluto.models.heads.nucleus_tokens import NucleusReader
 from pluto_training.common.datasets import Sample, resample
 from pluto_training.common.stains import background_density, degrade, jitter_stain, recolour_as_dab
 
@@ -24,7 +24,7 @@ _RADIUS_UM = 6.0
 
 
 def tokens_at(
-    reader: TokenReader,
+    reader: NucleusReader,
     sample: Sample,
     points: Floats,
     check: Check = lambda: None,
@@ -39,7 +39,7 @@ def tokens_at(
 
 @dataclass(frozen=True)
 class TokenCache:
-    reader: TokenReader
+    reader: NucleusReader
     folder: Path
     dab: float
     seed: int

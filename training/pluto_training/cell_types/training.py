@@ -17,12 +17,12 @@ from napari_pluto.models.heads.cell_types import H_AND_E, TypesCard, TypesHead, 
 from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.storage.nuclei.cell_types import type_colours
-from napari_pluto.storage.nuclei.table import is_tumour
-from pluto_training.cell_types.data import labelled_nuclei_of
+from napari_pluto.storage.nuclei.type_names import is_tumour
+from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
 from pluto_training.cell_types.features import fit_reduction, head_weights
 from pluto_training.cell_types.job import CellTypesSettings, TypesPlan, plan_types
 from pluto_training.cell_types.pictures import dotted
-from pluto_training.cell_types.scores import evaluate_types, type_scores
+from pluto_training.cell_types.scores import evaluate_types
 from pluto_training.cell_types.tokens import TokenCache
 from pluto_training.common.datasets import Sample
 from pluto_training.common.probe import Examples, Probe, choose_penalty

@@ -14,8 +14,8 @@ HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
 _EOSIN = np.array([0.15, 0.93, 0.33])
 BLUE_COUNTERSTAIN = np.array([0.80, 0.55, 0.22])
 DAB = np.array([0.27, 0.57, 0.78])
-_MIX = np.stack([HAEMATOXYLIN, _EOSIN, np.cross(HAEMATOXYLIN, _EOSIN)])
-_UNMIX = np.linalg.inv(_MIX)
+MIX = np.stack([HAEMATOXYLIN, _EOSIN, np.cross(HAEMATOXYLIN, _EOSIN)])
+_UNMIX = np.linalg.inv(MIX)
 
 
 def to_density(pixels: Pixels) -> Floats:
@@ -39,7 +39,7 @@ def jitter_stain(pixels: Pixels, background: Floats, random: Generator) -> Pixel
     # In float32 with a row for each colour, since this is much of what loading a tile costs.
     density = to_density(np.ascontiguousarray(pixels.reshape(-1, 3).T))
     density = (density - _column(background * min(1.0, random.uniform(0.3, 1.4)))).clip(min=0)
-    remix = (_UNMIX * _factors(random, [0.2, 0.35, 0.3])) @ _MIX
+    remix = (_UNMIX * _factors(random, [0.2, 0.35, 0.3])) @ MIX
     for matrix in (remix, np.eye(3) + random.normal(0, 0.08, (3, 3))):
         density = (matrix.T.astype(np.float32) @ density).clip(min=1e-12)
     # A power above 1 darkens nuclei against their surroundings, as overstained slides do.

@@ -23,8 +23,7 @@ from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box
 from napari_pluto.locks import folder_lock
-from napari_pluto.models.cards import BackboneRecord
-from napari_pluto.models.heads.cell_types import TokenSettings, TypesHead, load_types_head
+from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
 from napari_pluto.models.runtime.huge_pages import use_huge_pages
 from napari_pluto.progress import LOADING, SILENT, Progress
 from napari_pluto.project.store import SlideStore
@@ -45,10 +44,10 @@ from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
 
 if TYPE_CHECKING:
-    from napari_pluto.models.heads.nucleus_tokens import TokenReader
+    from napari_pluto.models.heads.nucleus_tokens import NucleusReader
 
 TYPING = "Typing nuclei"
-_loaded: dict[tuple[TokenSettings, BackboneRecord, str], "TokenReader"] = {}
+_loaded: dict[tuple[str, str], "NucleusReader"] = {}
 
 
 def slide_types(
@@ -134,16 +133,16 @@ def type_nuclei(
     return classifier
 
 
-def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "TokenReader":
+def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "NucleusReader":
     """The last backbone that was used stays loaded."""
-    key = head.card.tokens, head.card.backbone, device
+    key = head.features_digest, device
     if (reader := _loaded.get(key)) is None:
         progress.stage(LOADING)
         use_huge_pages()
         from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 
         _loaded.clear()
-        reader = _loaded[key] = load_token_reader(*key, progress)
+        reader = _loaded[key] = load_token_reader(head.card.tokens, head.card.backbone, device, progress, head.network)
     else:
         reader.report_to(progress)
     if head.weights["project"].shape[1] != reader.width:
@@ -151,7 +150,7 @@ def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "T
     return reader
 
 
-def _tokens(slide: Slide, reader: "TokenReader", centres: Floats, check: Check) -> Floats:
+def _tokens(slide: Slide, reader: "NucleusReader", centres: Floats, check: Check) -> Floats:
     scale = snapped(reader.settings.mpp / slide.require_mpp())
     width, height = (max(1, int(side / scale)) for side in (slide.width, slide.height))
 

@@ -5,6 +5,7 @@ into a type, and is all that teaching changes.
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, model_validator
 
-from napari_pluto.arrays import Floats
+from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.models.cards import BackboneRecord, Card, Record, damaged_head, file_digest, parse_card
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
 
@@ -23,8 +24,26 @@ MAX_TYPES = 32
 MAX_NAME = 60
 FEATURES = 128
 H_AND_E = "H&E"
+NETWORK_PREFIX = "network."
+APPEARANCE = ("ihc", "brown")
+"""A network's last features: how sure it is that the tissue is IHC, and that the nucleus has DAB."""
+
+Read = Callable[[int, int, int, int], Pixels]
+"""Gives the pixels from a left and top to a right and bottom, which are all within the image."""
 
 Byte = Annotated[int, Field(ge=0, le=255)]
+Width = Annotated[int, Field(ge=4, le=1024)]
+
+
+class NetworkSettings(Record):
+    types: int = Field(3, ge=2, le=MAX_TYPES)
+    """How many it was trained to tell apart. A taught head may have others."""
+    window: int = Field(96, ge=32, le=480, multiple_of=32)
+    """The side in pixels of the squares within which tokens attend to each other."""
+    widths: tuple[Width, Width, Width, Width] = (24, 48, 96, 128)
+    """Channels at strides of 2, 4, 8 and 16."""
+    context: int = Field(1, ge=1, le=8)
+    """Pairs of layers at the coarsest stride, each of which sees 32 pixels further."""
 
 
 class TokenSettings(Record):
@@ -34,6 +53,14 @@ class TokenSettings(Record):
     """The backbone blocks whose tokens are read. Later ones are not run."""
     context_um: tuple[Annotated[float, Field(ge=1, le=1000)], ...] = Field((10, 32), max_length=4)
     """Beside a nucleus's own token, those around it are averaged under Gaussians this wide."""
+    network: NetworkSettings | None = None
+    """A trained network that describes a nucleus, in place of its own token and those means."""
+
+    @model_validator(mode="after")
+    def _suits_network(self) -> Self:
+        if self.network and (self.patch_size != 16 or self.context_um):
+            raise ValueError("a network needs a patch_size of 16 and an empty context_um")
+        return self
 
     @property
     def groups(self) -> int:
@@ -71,15 +98,21 @@ class TypesCard(Card):
 class TypesHead:
     card: TypesCard
     weights: Weights
-    """`project` (FEATURES, D) and `shift` (FEATURES,); then `weight` (C, FEATURES) and `bias` (C,)."""
+    """`project` (FEATURES, D) and `shift` (FEATURES,); then `weight` (C, FEATURES) and `bias` (C,). A network's follow."""
     sha256: str = ""
     """Of the file that it was read from."""
 
     @cached_property
     def features_digest(self) -> str:
         """The same for heads that can share stored features."""
-        settings = f"{self.card.backbone.fingerprint}{self.card.tokens.model_dump_json()}".encode()
-        return hashlib.sha256(settings + self._project.tobytes() + self.weights["shift"].tobytes()).hexdigest()
+        settings = f"{self.card.backbone.fingerprint}{self.card.tokens.model_dump_json(exclude_none=True)}".encode()
+        arrays = (self._project, self.weights["shift"], *(array for _, array in sorted(self.network.items())))
+        return hashlib.sha256(settings + b"".join(array.tobytes() for array in arrays)).hexdigest()
+
+    @property
+    def network(self) -> Weights:
+        weights = self.weights.items()
+        return {name.removeprefix(NETWORK_PREFIX): array for name, array in weights if name.startswith(NETWORK_PREFIX)}
 
     @cached_property
     def _project(self) -> Floats:
@@ -103,6 +136,8 @@ def load_types_head(path: Path) -> TypesHead:
     card, weights = read_types_card(path), read_weights(path)
     count, width = len(card.classes), np.size(weights.get("project", ())) // FEATURES
     shapes = {"project": (FEATURES, width), "shift": (FEATURES,), "weight": (count, FEATURES), "bias": (count,)}
-    if {name: array.shape for name, array in weights.items()} != shapes or width % card.tokens.groups:
+    network = card.tokens.network
+    found = {name: array.shape for name, array in weights.items() if not (network and name.startswith(NETWORK_PREFIX))}
+    if found != shapes or (not network and width % card.tokens.groups):
         raise damaged_head(path, ValueError("its weights do not match its card"))
     return TypesHead(card, weights, file_digest(path))

@@ -5,7 +5,6 @@ own, cut around its centre, which passes through the blocks beside the grid. It 
 to it, so a nucleus's tokens do not depend on which others are asked for.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -20,13 +19,15 @@ from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import BackboneRecord
-from napari_pluto.models.heads.cell_types import TokenSettings
+from napari_pluto.models.heads.cell_types import Read, TokenSettings
+from napari_pluto.models.heads.network_reader import NetworkReader
+from napari_pluto.models.heads.types_network import TypesNetwork
+from napari_pluto.models.weights_file import Weights
+from napari_pluto.models.instances.hover import fuse_norms
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
 from napari_pluto.models.runtime.sample_tiles import sample_tiles
 from napari_pluto.progress import SILENT, Progress
 
-Read = Callable[[int, int, int, int], Pixels]
-"""Gives the pixels from a left and top to a right and bottom, which are all within the image."""
 _PATCHES_A_WINDOW = 15
 """A window is one patch wider, so that the patch around any nucleus in it is whole."""
 _MOST_AT_ONCE = 512
@@ -98,12 +99,15 @@ class TokenReader(DeviceModel):
         return tokens[:-1], tokens[-1]
 
 
+NucleusReader = TokenReader | NetworkReader
+
+
 def load_token_reader(
-    settings: TokenSettings, which: BackboneRecord | str, device: str = "auto", progress: Progress = SILENT
-) -> TokenReader:
+    settings: TokenSettings, which: BackboneRecord | str, device: str = "auto", progress: Progress = SILENT, network: Weights | None = None
+) -> NucleusReader:
     """On the backbone that a head's card records, or for a new head on one that is named."""
 
-    def build(placement: Placement) -> TokenReader:
+    def build(placement: Placement) -> NucleusReader:
         backbone = open_backbone(which, progress) if isinstance(which, str) else backbone_of(which, progress)
         if not isinstance(which, str) and which.fingerprint != backbone.record.fingerprint:
             raise ModelError(
@@ -118,7 +122,20 @@ def load_token_reader(
             side = _SAMPLE_PATCHES * settings.patch_size
             samples = torch.from_numpy(sample_tiles(side, 8)).permute(0, 3, 1, 2) / 255
             blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, settings.patch_size))
-        return TokenReader(backbone, settings, placement.device)
+        if settings.network is None:
+            return TokenReader(backbone, settings, placement.device)
+        return NetworkReader(backbone, _loaded(settings, backbone, network or {}, placement), placement.device)
 
     name = canonical_name(which) if isinstance(which, str) else which.id
     return load_on_device(build, device, progress, allows_int8=name in INT8_BACKBONES)
+
+
+def _loaded(settings: TokenSettings, backbone: Backbone, weights: Weights, placement: Placement) -> TypesNetwork:
+    network = TypesNetwork(settings, backbone.width)
+    try:
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    except RuntimeError as error:
+        raise ModelError("The cell-types head is damaged: its weights do not match its card. Train it again.") from error
+    fuse_norms(network)
+    network.to(placement.device, placement.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return network

@@ -5,6 +5,8 @@ which seeds the watershed far more steadily than the other maps' gradients do al
 adds a map for each.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -86,17 +88,8 @@ class HoverHead(nn.Module):
     def read_tokens(
         self, backbone: Backbone, pixels: Tensor, at_once: int | None = None, check: Check = lambda: None
     ) -> Tensor:
-        """(B, 3, H, W) to (B, C, H / patch, W / patch), `at_once` windows at a time. Sides are whole windows."""
-        batch, _, height, width = pixels.shape
-        side = self.settings.window
-        rows, columns = height // side, width // side
-        windows = pixels.reshape(batch, 3, rows, side, columns, side).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
-        parts = []
-        for some in windows.split(at_once or len(windows)):
-            check()
-            parts.append(torch.cat([each.patches for each in backbone(some, self.patch_size, self.settings.blocks)], 1))
-        tokens = torch.cat(parts).unflatten(0, (batch, rows, columns)).permute(0, 1, 4, 2, 5, 3)
-        return tokens.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
+        settings = self.settings
+        return windowed_tokens(backbone, pixels, self.patch_size, settings.blocks, settings.window, at_once, check)
 
     def forward(self, pixels: Tensor, tokens: Tensor, check: Check = lambda: None) -> Tensor:
         """(B, maps, H / stride, W / stride): logits, but for the horizontal and vertical maps."""
@@ -118,12 +111,31 @@ class HoverHead(nn.Module):
 
     def fuse(self) -> None:
         """Fold batch norm into the convolutions. The head can no longer be trained or saved."""
-        for layer in self.eval().modules():
-            if isinstance(layer, Convolution):
-                convolution, norm, _ = layer
-                assert isinstance(convolution, nn.Conv2d)
-                assert isinstance(norm, nn.BatchNorm2d)
-                layer[0], layer[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+        fuse_norms(self)
+
+
+def fuse_norms(network: nn.Module) -> None:
+    for layer in network.eval().modules():
+        if isinstance(layer, Convolution):
+            convolution, norm, _ = layer
+            assert isinstance(convolution, nn.Conv2d)
+            assert isinstance(norm, nn.BatchNorm2d)
+            layer[0], layer[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
+
+
+def windowed_tokens(
+    backbone: Backbone, pixels: Tensor, patch_size: int, blocks: Sequence[int], side: int, at_once: int | None = None, check: Check = lambda: None
+) -> Tensor:
+    """(B, 3, H, W) to (B, C, H / patch, W / patch), `at_once` windows at a time. Sides are whole windows."""
+    batch, _, height, width = pixels.shape
+    rows, columns = height // side, width // side
+    windows = pixels.reshape(batch, 3, rows, side, columns, side).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+    parts = []
+    for some in windows.split(at_once or len(windows)):
+        check()
+        parts.append(torch.cat([each.patches for each in backbone(some, patch_size, blocks)], 1))
+    tokens = torch.cat(parts).unflatten(0, (batch, rows, columns)).permute(0, 1, 4, 2, 5, 3)
+    return tokens.flatten(3, 4).flatten(1, 2).permute(0, 3, 1, 2)
 
 
 @torch.no_grad()

@@ -1,6 +1,5 @@
 """All of a slide's nuclei in memory, as columns: as the user has corrected them, with measurements and types."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -24,6 +23,7 @@ from napari_pluto.storage.nuclei.columns import (
 )
 from napari_pluto.storage.nuclei.measurements import ABSORBANCE, MEASURES
 from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.type_names import is_tumour
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.shape_measures import SHAPE_COLUMNS
 from napari_pluto.storage.objects.summaries import Stamp, Tile
@@ -31,15 +31,6 @@ from napari_pluto.storage.objects.summaries import Stamp, Tile
 MEASUREMENTS_FOLDER = "measurements"
 """The name of the folder that they are stored in."""
 ABSORBANCE_COLUMNS = ("absorbance_red", "absorbance_green", "absorbance_blue")
-_TUMOUR = re.compile(
-    r"((invasive|viable|epithelial or|epithelial) )?(tumou?r|neoplastic|malignant|cancer|carcinoma)"
-    r"( (or )?epitheli(al|um))?( (cells?|nucleus|nuclei))?"
-)
-
-
-def is_tumour(type_name: str) -> bool:
-    """Whether a name means tumour cells. "Non-tumour" and "tumour stroma" do not."""
-    return bool(_TUMOUR.fullmatch(" ".join(re.findall(r"[^\W_]+", type_name.casefold()))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,117 @@
+"""Training a head's network, and choosing the features that are stored of what it gives."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from napari_pluto.arrays import Floats
+from napari_pluto.errors import Check
+from napari_pluto.models.backbone.for_heads import open_backbone
+from napari_pluto.models.backbone.vit import Backbone
+from napari_pluto.models.cards import find_head
+from napari_pluto.models.heads.cell_types import APPEARANCE, FEATURES, NETWORK_PREFIX
+from napari_pluto.models.heads.network_reader import NetworkReader
+from napari_pluto.models.heads.types_network import TypesNetwork
+from napari_pluto.models.instances.segmenter import load_segmenter
+from napari_pluto.models.runtime.device import choose_device, has_bfloat16
+from napari_pluto.models.weights_file import Weights
+from napari_pluto.storage.nuclei.type_names import is_tumour
+from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
+from pluto_training.cell_types.features import Reduction, head_weights
+from pluto_training.cell_types.job import TypesPlan
+from pluto_training.cell_types.network.objective import Objective
+from pluto_training.cell_types.network.scenes import Scenes, scene_of
+from pluto_training.cell_types.tokens import tokens_at
+from pluto_training.common.datasets import Sample, fingerprint
+from pluto_training.common.probe import Examples
+from pluto_training.instances.loop import Scores, Step, Task, fit
+
+_SAMPLED_CROPS = 400
+"""Enough to find the directions that are steadiest between a crop's stainings."""
+
+
+class NetworkRun:
+    def __init__(self, plan: TypesPlan, check: Check = lambda: None) -> None:
+        recipe = plan.recipe
+        assert recipe.network is not None
+        self.plan, self.training, self.device = plan, recipe.network, choose_device(plan.job.device)
+        self.backbone: Backbone = open_backbone(recipe.backbone)
+        self.backbone.fuse(max(recipe.tokens.blocks))
+        self.backbone.to(self.device).set_precision(torch.bfloat16 if has_bfloat16(self.device) else torch.float32)
+        segmenter, sources = load_segmenter(find_head("nuclei"), plan.job.device), []
+        for part in plan.parts:
+            scenes = []
+            for sample in part.split.training:
+                check()
+                scenes.append(scene_of(sample, recipe.tokens.mpp, segmenter))
+            sources += [(part.source.weight, scenes)] if scenes else []
+        torch.manual_seed(self.training.schedule.seed)
+        network = TypesNetwork(recipe.tokens, self.backbone.width)
+        network.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.objective = Objective(Scenes(sources, self.device), self.backbone, network, self.training)
+
+    def train(self, runs: Path, on_step: Callable[[Step], None]) -> TypesNetwork:
+        """Train, or carry on from this run's checkpoint under `runs`."""
+        schedule, recipe = self.training.schedule, self.plan.recipe
+        learnt = [fingerprint(sample) for part in self.plan.parts for sample in part.split.training]
+        settings = recipe.model_dump_json(include={"backbone", "tokens", "network", "train"})
+        key = hashlib.sha256(f"{settings}{self.plan.classes}{learnt}".encode()).hexdigest()[:12]
+        task = Task(self.objective.network, range(schedule.steps + 1), self.objective.losses, self._validate, "f1")
+        return fit(task, schedule, runs / key, self.device, on_step)[0]
+
+    def head_weights(self, network: TypesNetwork) -> Weights:
+        """The first features are the network's own logits, and the last are what it sees of the stain."""
+        classes, (originals, copies) = self.plan.classes, self._twins(network)
+        values, count = np.concatenate([originals, copies]), len(originals)
+        mean, variance = values.mean(axis=0), values.var(axis=0)
+        deviation = np.sqrt(variance + 1e-3 * np.median(variance) + 1e-8)
+        reduction, given = Reduction(mean, np.diag(1 / deviation)[None]), len(classes) + len(APPEARANCE)
+        layer = {"weight": np.eye(given, len(mean)) * deviation, "bias": mean[:given]}
+        examples = Examples(reduction(values), np.tile(np.arange(count), 2), np.arange(2 * count) >= count, np.zeros(count))
+        weights = head_weights(reduction, layer, examples)
+
+        logits = np.eye(len(classes), given, dtype=np.float32)
+        logits[list(map(is_tumour, classes)), len(classes) + APPEARANCE.index("ihc")] = self.plan.recipe.ihc_lean
+        order = np.r_[: len(classes), given:FEATURES, len(classes) : given]
+        own = {NETWORK_PREFIX + name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+        return own | {
+            "project": weights["project"][order],
+            "shift": weights["shift"][order],
+            "weight": (logits @ weights["weight"])[:, order],
+            "bias": logits @ weights["bias"],
+        }
+
+    def values_at(self, network: TypesNetwork, sample: Sample, points: Floats) -> Floats:
+        with self._autocast():
+            return tokens_at(NetworkReader(self.backbone, network, self.device), sample, points)
+
+    def _validate(self, network: TypesNetwork) -> Scores:
+        scores, classes = {}, self.plan.classes
+        for part in self.plan.parts:
+            truths, answers = [], []
+            for sample in part.split.held_out:
+                points, labels = labelled_nuclei_of(sample)
+                truths.append(labels[labels >= 0])
+                answers.append(self.values_at(network, sample, points[labels >= 0])[:, : len(classes)].argmax(axis=1))
+            if sum(map(len, truths)):
+                scores[part.name] = type_scores(np.concatenate(truths), np.concatenate(answers), classes)
+        return scores
+
+    @torch.no_grad()
+    def _twins(self, network: TypesNetwork) -> tuple[Floats, Floats]:
+        torch.manual_seed(self.training.schedule.seed)
+        schedule, halves = self.training.schedule, []
+        for _ in range(min(schedule.steps, -(-_SAMPLED_CROPS // schedule.batch_size))):
+            twins = self.objective.draw()
+            tokens = network.read_tokens(self.backbone, twins.pixels)
+            with self._autocast():
+                values = network(twins.pixels, tokens, twins.points).joined()
+            halves.append(values[twins.weights > 0].unflatten(0, (2, -1)).cpu().numpy())
+        originals, copies = np.concatenate(halves, axis=1)
+        return originals, copies
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device))
