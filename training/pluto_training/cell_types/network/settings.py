@@ -2,7 +2,8 @@
 
 from pydantic import Field, PositiveFloat
 
-from napari_pluto.models.cards import Record, Share
+from napari_pluto.models.cards import Record
+from napari_pluto.models.instances.card import Share
 from pluto_training.instances.recipe import Schedule
 
 
