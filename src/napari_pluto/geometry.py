@@ -10,6 +10,17 @@ MAX_ENLARGEMENT = 4
 """How much coarser than a head's resolution a picture may be."""
 SAME_SCALE = 1.3
 """Resolutions within this factor are one magnification: scanners' 20× ranges from 0.44 to 0.55 microns per pixel."""
+CROPPED_SUFFIXES = (".mrxs", ".scn")
+"""The formats that hold the whole glass, and are cropped to the scanned area."""
+
+
+class Glass(NamedTuple):
+    """The corner of a slide's scanned area in OpenSlide's image of it, and the size of that image."""
+
+    left: int
+    top: int
+    width: int
+    height: int
 
 
 class Box(NamedTuple):

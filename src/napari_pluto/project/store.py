@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import CROPPED_SUFFIXES, Glass
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
 from napari_pluto.project.entry import Options, Settings, SlideEntry
+from napari_pluto.slide.glass import glass_of
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrections import Corrections, corrections_in
@@ -42,6 +44,16 @@ class SlideStore:
         if not (slide.identity() if self.entry.identity else slide.released_fingerprint()).startswith(self.identity):
             raise PlutoError(f"{self.path} has other pixels than when it was analysed. Analyse it again.")
         return slide
+
+    @cached_property
+    def glass(self) -> Glass | None:
+        """None for a cropped scan whose file is away."""
+        if "slide" not in self.__dict__ and self.path.suffix.lower() not in CROPPED_SUFFIXES:
+            return Glass(0, 0, self.width, self.height)
+        try:
+            return glass_of(self.slide)
+        except PlutoError:
+            return None
 
     @property
     def name(self) -> str:

@@ -10,11 +10,13 @@ import shapely
 
 from napari_pluto.analysis.embed.plan import native_store, on_slide, tile_grid_for
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import Glass
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import file_digest
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
+from napari_pluto.slide.glass import glass_of
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Embeddings, Origin
 from napari_pluto.storage.embeddings.hdf5 import H5Features, imported_settings, read_h5, require_drawable, spacing
@@ -43,22 +45,45 @@ def read_for_slide(slide: Slide | SlideStore, path: Path, hints: ImportHints) ->
     origin = found.origin
     if not len(found):
         raise PlutoError(f"{path.name} holds no tiles. Extract its features again, or leave {slide.path.name} out.")
-    if origin.slide_size not in (None, (slide.width, slide.height)):
+    glass = _glass(slide)
+    if origin.slide_size not in (None, (slide.width, slide.height), glass[2:]):
         raise PlutoError(f"{path.name} is of a slide of another size than {slide.path.name}. Give that slide's file.")
     if origin.is_imported:
-        found = _with_hints(found, slide, path, hints)
+        found = _in_scanned_area(_with_hints(found, slide, path, hints), origin, slide)
     elif origin.mpp != slide.mpp:
         raise PlutoError(
             f"{path.name} was made at another mpp than {slide.path.name} has. Give {option('mpp', origin.mpp)}."
         )
-    corners = found.tiles.corners
-    if off := np.count_nonzero(((corners >= [slide.width, slide.height]) | (corners <= -found.tiles.side)).any(axis=1)):
+    off = _count_off(found, slide.width, slide.height)
+    # Other tools may tile some of the glass around the scanned area.
+    if 2 * off > len(found) or _count_off(found.moved(glass.left, glass.top), glass.width, glass.height):
         raise PlutoError(
             f"{off:,} of the {len(found):,} tiles of {path.name} lie off {slide.path.name}. "
-            "Check that the file is this slide's, and that its coords are level-0 x and y."
+            "Check that the file is this slide's, and that its coords are level-0 x and y as OpenSlide counts them."
         )
     require_drawable(found.tiles, path)
     return found
+
+
+def _glass(slide: Slide | SlideStore) -> Glass:
+    return glass_of(slide) if isinstance(slide, Slide) else slide.glass or glass_of(slide.slide)
+
+
+def _count_off(found: Embeddings, width: int, height: int) -> int:
+    corners = found.tiles.corners
+    return int(((corners >= [width, height]) | (corners <= -found.tiles.side)).any(axis=1).sum())
+
+
+def _in_scanned_area(found: Embeddings, recorded: Origin, slide: Slide | SlideStore) -> Embeddings:
+    """Move another tool's tiles from OpenSlide's coordinates to ours, unless they are known to be in ours."""
+    if recorded.glass is not None:
+        return found
+    glass = _glass(slide)
+    moved = found.moved(-glass.left, -glass.top)
+    if recorded.slide_fingerprint:
+        # Version 0.1 kept them as their file had them, and its user may have subtracted the offset.
+        return found if _count_off(moved, slide.width, slide.height) else moved
+    return found if recorded.slide_size == (slide.width, slide.height) else moved
 
 
 def _with_hints(found: Embeddings, slide: Slide | SlideStore, path: Path, hints: ImportHints) -> Embeddings:
@@ -116,13 +141,17 @@ def _join(slide: SlideStore, found: Embeddings, progress: Progress) -> Embedding
     places = grid.places(found.tiles.corners)
     is_on_grid = np.allclose(grid.corners(places), found.tiles.corners, rtol=0, atol=1e-3)
     if not is_on_grid or (places < 0).any() or (places >= grid.shape[::-1]).any():
-        raise PlutoError(f"The features of {slide.path.name} were moved since they were exported. Export them again.")
+        raise PlutoError(
+            f"The features of {slide.path.name} were moved since they were exported. Embed the slide instead."
+        )
     store = native_store(slide, settings, found.origin.backbone_identity)
     with folder_lock(store.folder, progress):
         store = store.reopened()
         stored = store.embeddings()
         if len(stored) and stored.width != found.width:
-            raise PlutoError(f"The features of {slide.path.name} were changed since their export. Export them again.")
+            raise PlutoError(
+                f"The features of {slide.path.name} were changed since their export. Embed the slide instead."
+            )
         squares, firsts = np.unique(places @ [1, grid.shape[1]], return_index=True)
         new = firsts[~np.isin(squares, grid.places(stored.tiles.corners) @ [1, grid.shape[1]])]
         _copy(found.subset(new), store.cut_to(len(stored)), progress)
@@ -146,7 +175,7 @@ def imported_embeddings(store: SlideStore, backbone: str, region: shapely.Geomet
     found = imported.embeddings()
     if len(found) < imported.manifest.count:
         return None
-    found = replace(found, origin=on_slide(found.origin, store))
+    found = replace(_in_scanned_area(found, found.origin, store), origin=on_slide(found.origin, store))
     return found if region is None else found.subset(shapely.intersects_xy(region, found.tiles.centres).nonzero()[0])
 
 

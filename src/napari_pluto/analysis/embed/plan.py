@@ -115,6 +115,7 @@ def native_store(store: SlideStore, settings: EmbeddingSettings, identity: str) 
         same = (each for each in _stores_with(store, settings) if each.manifest.origin.backbone_identity == identity)
         found = next(same, found)
     # The slide, or the backbone's file, may have been renamed since the store was made.
+    origin = origin.model_copy(update={"glass": origin.glass or found.manifest.origin.glass})
     return replace(found, manifest=found.manifest.model_copy(update={"origin": origin}))
 
 
@@ -154,6 +155,7 @@ def on_slide(origin: Origin, store: SlideStore) -> Origin:
         "slide_name": store.name,
         "slide_fingerprint": store.identity,
         "slide_size": (store.width, store.height),
+        "glass": store.glass or origin.glass,
         "mpp": store.mpp,
     }
     return origin.model_copy(update=fields)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 
 from napari_pluto.atomic import copy_whole
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.geometry import CROPPED_SUFFIXES
 from napari_pluto.locations import stem_of
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest, list_heads
@@ -65,6 +66,16 @@ class _Upgrade:
                 self._progress.warn(
                     f"'{command}' was given regions for {name}, which the earlier version did not keep. "
                     "Give them again when you repeat it."
+                    + (
+                        " Do repeat it if they had holes, such as Ignore*, which it counted."
+                        if command != "score"
+                        else ""
+                    )
+                )
+            if "embed" in converted[-1].options and name.lower().endswith(CROPPED_SUFFIXES):
+                self._progress.warn(
+                    f"{slide.stem}.h5 lacks the offset of the scanned area, so CLAM and TRIDENT misplace its tiles. "
+                    "Run 'embed' again, which rewrites it from the stored embeddings."
                 )
         if self._is_writable:
             write_folder_record(project.data, folder_record(project.folder, project.data, converted))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from napari_pluto.geometry import Glass
 from napari_pluto.storage.embeddings.tiles import Tiles
 
 Features = NDArray[np.float32]  # (N, D)
@@ -35,6 +36,8 @@ class Origin(BaseModel):
     """The slide's identity. Older files hold a hash of only a part of the slide, so nothing is looked up by it."""
     slide_size: tuple[int, int] | None = None
     """Width, height."""
+    glass: Glass | None = None
+    """HDF5 files count from its corner. It is None in another tool's file, and in what version 0.1 stored."""
     mpp: float | None = Field(None, gt=0)
     file_stamp: str = ""
     """A hash of the file that another tool's features were imported from."""
@@ -72,6 +75,9 @@ class Embeddings:
 
     def subset(self, numbers: Rows) -> "Embeddings":
         return replace(self, tiles=replace(self.tiles, corners=self.tiles.corners[numbers]), rows=self.rows[numbers])
+
+    def moved(self, x: float, y: float) -> "Embeddings":
+        return replace(self, tiles=replace(self.tiles, corners=self.tiles.corners + np.array([x, y])))
 
     def digest(self) -> str:
         """A hash of what made the embeddings and of which tiles they cover."""

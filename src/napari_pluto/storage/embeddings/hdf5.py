@@ -1,4 +1,7 @@
-"""Embeddings as CLAM and TRIDENT keep them: `features` (N, D) and `coords` (N, 2), the level-0 top-left corners."""
+"""Embeddings as CLAM and TRIDENT keep them: `features` (N, D) and `coords` (N, 2), the level-0 top-left corners.
+
+Those tools read slides with OpenSlide, so on a cropped scan `coords` count from the corner of the whole glass.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -14,6 +17,7 @@ from pydantic import BaseModel, Field
 from napari_pluto.arrays import Floats
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.geometry import CROPPED_SUFFIXES
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, UNNAMED, Embeddings, Features, Origin, Rows
 from napari_pluto.storage.embeddings.tiles import MAX_SQUARES, Tiles
 
@@ -31,7 +35,8 @@ _MPP_AT_1X = 10
 class _Note(BaseModel):
     """The attribute that our own files add, so that importing one restores it exactly."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
+    """In version 1 `coords` count from the scanned area, and the origin has no `glass`."""
     origin: Origin
     side: float = Field(gt=0, lt=_MAX_COORDINATE)
     stride: float = Field(gt=0, lt=_MAX_COORDINATE)
@@ -41,6 +46,11 @@ def write_h5(embeddings: Embeddings, path: Path) -> None:
     if path.suffix.lower() not in SUFFIXES:
         raise PlutoError(f"Cannot export to {path.name}. End its name with .h5.")
     tiles, origin = embeddings.tiles, embeddings.origin
+    if origin.glass is None and origin.slide_name.lower().endswith(CROPPED_SUFFIXES):
+        raise PlutoError(
+            f"{path.name} needs the offset of the scanned area, which only {origin.slide_name} itself records. "
+            "Export it where that slide can be opened."
+        )
     name, size = Path(origin.slide_name).stem, int(origin.settings.get("tile_size") or round(tiles.side))
     attributes: dict[str, Any] = {
         "patch_size": size,
@@ -52,17 +62,23 @@ def write_h5(embeddings: Embeddings, path: Path) -> None:
         magnification = _magnification(origin.mpp)
         target = magnification * size / tiles.side
         attributes |= {"level0_magnification": _plain(magnification), "target_magnification": _plain(target)}
-    if origin.slide_size:
-        attributes |= {"level0_width": origin.slide_size[0], "level0_height": origin.slide_size[1]}
+    if whole := (origin.glass[2:] if origin.glass else origin.slide_size):
+        attributes |= {"level0_width": whole[0], "level0_height": whole[1]}
     with replacing(path) as scratch, h5py.File(scratch, "w", locking=False) as file:
         file.attrs[_NOTE] = _Note(origin=origin, side=tiles.side, stride=tiles.stride).model_dump_json()
-        file.create_dataset("coords", data=np.rint(tiles.corners).astype(np.int64)).attrs.update(attributes)
+        file.create_dataset("coords", data=np.rint(tiles.corners).astype(np.int64) + _offset(origin)).attrs.update(
+            attributes
+        )
         features = file.create_dataset("features", (len(embeddings), embeddings.width), np.float32)
         features.attrs.update(encoder=str(origin.settings.get("backbone")).removeprefix(IMPORTED), name=name)
         start = 0
         for batch in embeddings.batches():
             features[start : start + len(batch)] = batch
             start += len(batch)
+
+
+def _offset(origin: Origin) -> tuple[int, int]:
+    return origin.glass[:2] if origin.glass else (0, 0)
 
 
 def is_another_tools(path: Path) -> bool:
@@ -108,7 +124,10 @@ class H5Features:
 
 
 def read_h5(path: Path) -> Embeddings:
-    """The features stay in the file. Those of another tool have a backbone named `imported:` and their `encoder`."""
+    """The features stay in the file until they are asked for.
+
+    Another tool's get the backbone `imported:` and their `encoder`, and keep their coordinates as the file has them.
+    """
     with _opened(path) as file:
         if "coords" in file and "features" not in file:
             raise PlutoError(f"{path.name} has coordinates but no features. Give the file of extracted features.")
@@ -121,6 +140,7 @@ def read_h5(path: Path) -> Embeddings:
             raise ValueError("its coords are not pixel positions")
         if _NOTE in file.attrs:
             note = _Note.model_validate_json(file.attrs[_NOTE])
+            corners -= _offset(note.origin)
             on_grid = np.rint(corners / note.stride) * note.stride
             tiles = Tiles(np.where(np.abs(on_grid - corners) <= 0.5, on_grid, corners), note.side, note.stride)
             origin, records_side = note.origin, True
@@ -216,12 +236,13 @@ def _opened(path: Path) -> Iterator[h5py.File]:
             yield file
     except (OSError, ValueError, TypeError, LookupError, RuntimeError) as error:
         raise PlutoError(
-            f"{path.name} cannot be read as CLAM or TRIDENT features ({one_line(error)}). Extract them again."
+            f"{path.name} cannot be read as CLAM or TRIDENT features ({one_line(error)}). "
+            "Give an HDF5 file with 'features' of shape (N, D) and 'coords' of shape (N, 2)."
         ) from error
 
 
 def _dataset(file: h5py.File, name: str) -> h5py.Dataset:
-    """Links, virtual data sets and external storage could all bring in the bytes of any other file."""
+    """Links, virtual data sets and external storage are refused, since they could bring in any other file."""
     link = file.get(name, getlink=True)
     if link is None:
         raise ValueError(f"it has no '{name}'")
