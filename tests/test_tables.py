@@ -51,3 +51,16 @@ def test_an_unclear_list_names_the_cause(tmp_path, content, cause):
     (tmp_path / "list.csv").write_bytes(content)
     with pytest.raises(PlutoError, match=cause):
         list_slides([tmp_path / "list.csv"])
+
+
+def test_tridents_list_is_read_and_its_folder_of_slides_is_found_beside_it(tmp_path):
+    for name in ("a.tif", "wsis/b.svs", "wsis/c/d.svs"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "list.csv").write_text("wsi,mpp\na.tif,0.25\nb.svs,\nc/d.svs,0.5\n")
+    listed = [(each.path.relative_to(tmp_path).as_posix(), each.mpp) for each in list_slides([tmp_path / "list.csv"])]
+    assert listed == [("a.tif", 0.25), ("wsis/b.svs", None), ("wsis/c/d.svs", 0.5)]
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old/b.svs").touch()
+    with pytest.raises(PlutoError, match=r"line 3: b\.svs could be"):
+        list_slides([tmp_path / "list.csv"])

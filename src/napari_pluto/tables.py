@@ -79,7 +79,9 @@ def _find_header(
 ) -> tuple[int, list[str]] | None:
     for line, cells in _lines(text, separator):
         names = [cell.lower() for cell in cells]
-        names = [aliases[name] if name in aliases and aliases[name] not in names else name for name in names]
+        for alias, name in aliases.items():
+            if alias in names and name not in names:
+                names[names.index(alias)] = name
         if set(required) <= set(names):
             return line, names
     return None

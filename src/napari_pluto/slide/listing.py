@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from napari_pluto.errors import PlutoError
@@ -72,15 +73,25 @@ def _first_dcm(folder: Path) -> list[Path]:
     return sorted(folder.glob("[!.]*.[dD][cC][mM]"))[:1]
 
 
+def _in_one_of(folders: list[Path], name: str, place: str) -> Path | None:
+    """TRIDENT's lists count from a folder of slides that they do not name. It is usually beside the list."""
+    found = [each / name for each in folders if os.path.isfile(each / name)]  # noqa: PTH113 - Path's may raise.
+    if len(found) > 1:
+        raise PlutoError(f"{place}: {name} could be {found[0]} or {found[1]}. Write the one that is meant.")
+    return found[0] if found else None
+
+
 def _read_list(path: Path) -> list[ListedSlide]:
-    """Ours, or CLAM's, whose `slide_id` may lack the extension."""
+    """Read a list of ours; or CLAM's, whose `slide_id` may lack the extension; or TRIDENT's, with its `wsi`."""
     slides, finder = [], Finder(path.parent)
-    for row in read_table(path, required=("slide",), aliases={"slide_id": "slide", "slide id": "slide"}):
+    subfolders = cache(lambda: sorted(each for each in path.parent.glob("[!.]*") if each.is_dir()))
+    for row in read_table(path, required=("slide",), aliases=dict.fromkeys(("slide_id", "slide id", "wsi"), "slide")):
         if not (name := row.cells.get("slide")):
             raise PlutoError(f"{row.place} names no slide. Fill it in, or delete the row.")
         # A list that was made on Windows has backslashes, and Windows takes slashes too.
-        written = path.parent / name.replace("\\", "/")
+        written = path.parent / (relative := name.replace("\\", "/"))
         found = written if os.path.exists(written) else finder.find(name, row.place)  # noqa: PTH110 - Path's may raise.
+        found = found or _in_one_of(subfolders(), relative, row.place)
         columns = {name: cell for name, cell in row.cells.items() if name not in ("slide", "mpp", "") and cell}
         slides.append(ListedSlide(found or written, row.number("mpp"), columns))
     return slides

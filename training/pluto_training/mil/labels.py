@@ -88,7 +88,7 @@ def _columns(path: Path, rows: list[Row], progress: Progress) -> tuple[str, str 
     if not rows:
         raise PlutoError(f"{path.name} lists no slides. Add a row for each, below the header.")
     filled = {re.sub("[ _-]", "", name): name for row in rows for name, cell in row.cells.items() if cell}
-    slide = next((filled[name] for name in ("slide", "slideid") if name in filled), None)
+    slide = next((filled[name] for name in ("slide", "slideid", "wsi") if name in filled), None)
     if slide is None:
         raise PlutoError(f"{path.name} has no column of slides. Name it slide, or slide_id as CLAM does.")
     # In CLAM's tables the patient is the case, and a group is something else, such as an arm of a trial.
