@@ -34,7 +34,7 @@ contributions:
     - command: napari-pluto.get_annotation_reader
       filename_patterns: [
         "*.geojson", "*.json", "*.xml", "*.geojson.gz", "*.json.gz", "*.xml.gz", "*.zip",
-        "*.png", "*.bmp", "*.tif", "*.tiff"
+        "*.annotations", "*.ndpa", "*.roi", "*.png", "*.bmp", "*.tif", "*.tiff"
       ]
   writers:
     - command: napari-pluto.write_geojson

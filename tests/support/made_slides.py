@@ -99,7 +99,7 @@ def write_mrxs(path, pixels, left=192, top=128):
     return path
 
 
-def write_ndpi(path, pixels):
+def write_ndpi(path, pixels, offset_nm=(0, 0)):
     """A classic TIFF with 64-bit links, whose levels are each one JPEG with restart markers."""
     file, link = bytearray(b"II*\0" + bytes(8)), 4
     for factor in (1, 4):
@@ -113,7 +113,8 @@ def write_ndpi(path, pixels):
             *[(256, 4, [width]), (257, 4, [height]), (258, 3, [8] * 3), (259, 3, [7]), (262, 3, [6])],
             *[(271, 2, b"Hamamatsu\0"), (273, 4, [start]), (277, 3, [3]), (278, 4, [height]), (279, 4, [len(jpeg)])],
             *[(282, 5, [40_000 // factor, 1]), (283, 5, [40_000 // factor, 1]), (296, 3, [3])],
-            *[(65420, 4, [1]), (65421, 11, [40 / factor]), (65424, 9, [0]), (65426, 4, restarts)],
+            *[(65420, 4, [1]), (65421, 11, [40 / factor]), (65422, 9, offset_nm[:1]), (65423, 9, offset_nm[1:])],
+            *[(65424, 9, [0]), (65426, 4, restarts)],
         ]
         entries = b""
         for code, kind, values in tags:

@@ -13,17 +13,24 @@ from napari_pluto.progress import Progress
 if TYPE_CHECKING:
     from napari_pluto.storage.annotations.model import Frame
 
+_FORMATS = "QuPath GeoJSON; ASAP, ImageScope, HALO or NDP.view XML; or a label image"
 RegionFile = Annotated[
-    Path | None, typer.Option(help="Only these areas: QuPath GeoJSON, ASAP or ImageScope XML, or a label image.")
+    Path | None, typer.Option(help=f"Only these areas: {_FORMATS}. Or a folder with a file for each slide.")
 ]
 
 
+def given_region(path: Path | None) -> Path | None:
+    if path and not path.exists():
+        raise PlutoError(f"{path} does not exist. Give --region an annotation file, or a folder of them.")
+    return path and path.absolute()
+
+
 def annotations(
-    file: Annotated[Path, typer.Argument(help="QuPath GeoJSON, ASAP or ImageScope XML, or a label image.")],
+    file: Annotated[Path, typer.Argument(help=f"{_FORMATS}.")],
     to: Annotated[Path | None, typer.Option(help="OUT.geojson or OUT.geojson.gz for QuPath, OUT.xml for ASAP.")] = None,
     slide: Annotated[
         Path | None,
-        typer.Option(help="Their slide. It scales a label image, and gives ASAP's offset for MRXS and SCN slides."),
+        typer.Option(help="Their slide. It scales a label image, and gives the offset for ASAP, HALO and NDP.view."),
     ] = None,
     classes: Annotated[
         list[str] | None, typer.Option("--class", help="Write only this class. May be given several times.")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_pluto.errors import PlutoError
+from napari_pluto.cli.annotations import given_region
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 
 Backbone = Annotated[
@@ -37,9 +37,7 @@ def given_area(region: Path | None, all_area: bool | None) -> dict[str, Any]:
     """Either option replaces both of the last run's. A bad file is refused before any slide is touched."""
     if region is None and all_area is None:
         return {}
-    if region is not None and not region.is_file():
-        raise PlutoError(f"{region} is not a file. Give --region a GeoJSON or XML file, or a label image.")
-    return {"region": region and region.absolute(), "tissue_only": not all_area}
+    return {"region": given_region(region), "tissue_only": not all_area}
 
 
 def in_full(backbone: str | None) -> str | None:

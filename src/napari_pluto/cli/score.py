@@ -1,17 +1,15 @@
 """`score`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from pydantic import BaseModel, ValidationError
 
+from napari_pluto.cli.annotations import given_region
 from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.quality import find_quality
-
-if TYPE_CHECKING:
-    from napari_pluto.storage.corrections.corrections import NamedRegion
 
 _HAS_DAB = {"h-dab": True, "h-e": False, "h&e": False, "auto": None}
 _FLAGS = {"hotspot_diameter_um": "hotspot-diameter", "hotspot_min_cells": "hotspot-cells"}
@@ -85,7 +83,7 @@ def score(
         head=head and find_head(head),
         types=types and ("none" if types.lower() == "none" else find_head(types)),
         formats=formats,
-        regions=_regions(region),
+        regions=given_region(region),
         settings=settings or None,
         stains=stains or None,
         shows_name=not anonymous if has_report else None,
@@ -117,14 +115,3 @@ def _checked(model: type[BaseModel], **fields: object) -> dict[str, object]:
         name = str(first["loc"][0]) if first["loc"] else "haematoxylin and --dab"
         raise PlutoError(f"--{_FLAGS.get(name, name)}: {first['msg'].removeprefix('Value error, ')}.") from error
     return fields
-
-
-def _regions(path: Path | None) -> "list[NamedRegion] | Path | None":
-    """Only GeoJSON lies the same on every slide, and can be read once."""
-    from napari_pluto.storage.annotations.regions import read_named_regions
-
-    if path and not path.exists():
-        raise PlutoError(f"{path} does not exist. Give --region an annotation file, or a folder of them.")
-    if path and path.is_file() and path.suffix.lower() in (".geojson", ".json"):
-        return read_named_regions(path)
-    return path and path.absolute()

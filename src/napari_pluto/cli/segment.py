@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.annotations import RegionFile
+from napari_pluto.cli.annotations import RegionFile, given_region
 from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
 
 
@@ -41,7 +41,7 @@ def segment(
 
     options = given(
         formats=None if export is None else export_formats(export, Segment.all_formats),
-        region=region and region.absolute(),
+        region=given_region(region),
         tissue_only=None if all_area is None else not all_area,
         quality=quality,
         is_corrected=corrections,

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.locations import stem_of
 from napari_pluto.progress import Progress
 from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.project import Project
@@ -22,6 +24,7 @@ from napari_pluto.runner.exports import editing_exports
 from napari_pluto.runner.tables import require_room, slides_edited_since, update_tables
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
+from napari_pluto.storage.annotations.regions import region_file
 from napari_pluto.wording import option
 
 
@@ -44,6 +47,7 @@ class Cohort:
     """As for a `Case`."""
     _next_tables: float = 0
     _outcomes: dict[int, Outcome] = field(default_factory=dict)
+    _by_stem: dict[str, set[Path]] = field(default_factory=dict)
     _seen: dict[tuple[str, str], float | None] = field(default_factory=dict)
 
     def run(
@@ -102,6 +106,8 @@ class Cohort:
 
     def _check(self, planned: Sequence[tuple[Case, dict[str, str]]]) -> list[Case]:
         enrolment, cases = Enrolment(self.project.slides), []
+        for case, _ in planned:
+            self._by_stem.setdefault(stem_of(case.path).casefold(), set()).add(case.path)
         for count, (case, columns) in enumerate(planned, start=1):
             progress = CaseProgress(case, lambda event: None)
             checked = outcome_of(case, progress, partial(self._check_one, case, columns, enrolment, progress))
@@ -125,7 +131,19 @@ class Cohort:
                 raise PlutoError(f"{case.path.name} is listed again with another mpp. List it once.")
             return None
         self._seen[name] = slide.mpp
+        case = replace(case, analysis=self._with_own_regions(case.analysis, case.path))
         return check_case(case, self.project, slide, entry, (slide.width, slide.height) in self._viewed_sizes, progress)
+
+    def _with_own_regions(self, analysis: Analysis[Any], slide: Path) -> Analysis[Any]:
+        """The slide's file of regions is chosen here, where it is known which other slides have its name."""
+        for name in ("region", "regions"):
+            if isinstance(given := getattr(analysis, name, None), Path):
+                paths = set(self._by_stem[stem_of(slide).casefold()])
+                if given.is_dir():
+                    paths |= {each.located(self.project.folder) for each in self.project.slides.namesakes(slide)}
+                others = sorted(path for path in paths if path.exists() and not path.samefile(slide))
+                return analysis.model_copy(update={name: region_file(given, slide, others)})
+        return analysis
 
     @cached_property
     def _viewed_sizes(self) -> set[tuple[int, int]]:

@@ -12,10 +12,10 @@ import made
 import napari_pluto as pluto
 from made_annotations import asap, detection, feature, square, write_geojson
 from made_results import made_store, squares
+from napari_pluto.analysis.regions import read_region
 from napari_pluto.cli.main import main
 from napari_pluto.project.project import store_for
 from napari_pluto.storage.annotations import uses
-from napari_pluto.storage.annotations.regions import read_region
 from napari_pluto.storage.objects.store import StoredTile
 
 AREA = shapely.box(0, 0, 200, 200)
@@ -145,11 +145,11 @@ def test_a_region_may_be_in_any_format(slide, qupath, tmp_path, monkeypatch):
     assert read_region(tmp_path / "a.xml", slide).equals(AREA)
     with pytest.warns(UserWarning, match="Scaled|binary"):
         assert read_region(tmp_path / "mask.png", slide).equals(AREA)
-    with pytest.warns(UserWarning, match="Left out"):
-        assert read_region(qupath).equals(AREA | FAR)
+    with pytest.warns(UserWarning, match="Left out|off the slide"):
+        assert read_region(qupath, slide).equals(AREA)
     monkeypatch.setattr(uses, "MAX_REGIONS", 1)
     with pytest.raises(pluto.PlutoError, match="over 1 regions"):
-        read_region(qupath)
+        read_region(qupath, slide)
 
 
 def test_the_command_converts_and_lists_what_it_drops(run, qupath, tmp_path):

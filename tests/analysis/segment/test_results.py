@@ -9,8 +9,9 @@ from shapely.geometry import shape
 
 import napari_pluto as pluto
 from made import features, tissue, write_pyramid
+from napari_pluto.analysis.regions import read_region
 from napari_pluto.atomic import replacing
-from napari_pluto.storage.annotations.regions import read_region
+from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.objects.objects import measure
 from napari_pluto.storage.objects.store import open_store
 from napari_pluto.storage.segmentation.export import export
@@ -112,7 +113,7 @@ def test_qupaths_own_regions_open(data, name):
     path = data / "annotations" / "qupath" / f"qupath-{name}.json"
     content = json.loads(path.read_bytes())
     (feature,) = content if isinstance(content, list) else content.get("features", [content])
-    assert read_region(path).area == pytest.approx(shape(feature["geometry"]).area)
+    assert pluto.read_annotations(path).objects[0].geometry.area == pytest.approx(shape(feature["geometry"]).area)
 
 
 @pytest.mark.parametrize(
@@ -121,4 +122,4 @@ def test_qupaths_own_regions_open(data, name):
 def test_a_file_without_regions_is_named(tmp_path, text):
     (tmp_path / "r.json").write_text(text)
     with pytest.raises(pluto.PlutoError, match=r"r\.json"):
-        read_region(tmp_path / "r.json")
+        read_region(tmp_path / "r.json", array_slide(np.zeros((9, 9, 3), np.uint8), 0.5, "a"))

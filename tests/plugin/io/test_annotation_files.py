@@ -11,6 +11,7 @@ import made
 import napari_pluto as pluto
 from made_annotations import detection, feature, write_geojson
 from napari_pluto.plugin.io import annotation_layers
+from napari_pluto.plugin.layers.shapes import shapes_region
 
 RING = shapely.box(10, 20, 210, 220) - shapely.box(150, 150, 190, 190)
 PAIR = shapely.box(300, 10, 340, 50) | shapely.box(300.25, 100, 340, 150)
@@ -27,6 +28,14 @@ def qupath(tmp_path):
     ring = feature(RING, classification={"name": "Tumor", "color": [200, 0, 0]}, measurements={"a": 1})
     others = feature(PAIR, name="pair"), feature(shapely.MultiPoint([(1, 2), (3, 4)])), detection(30, 40)
     return write_geojson(tmp_path / "a.geojson", ring, *others)
+
+
+def test_shapes_that_leave_an_area_out_are_holes_in_the_drawn_region(viewer, slide, tmp_path):
+    outer, hole = shapely.box(10, 20, 210, 220), shapely.box(150, 150, 190, 190)
+    path = write_geojson(tmp_path / "a.geojson", feature(hole, classification="Ignore*"), feature(outer))
+    (image,) = viewer.open(slide.path, plugin="napari-pluto")
+    layers = viewer.open(path, plugin="napari-pluto")
+    assert shapes_region(layers, lambda world: image.world_to_data(world)[::-1] + 0.5).equals(RING)
 
 
 def test_naparis_menus_open_edit_and_save_annotations(viewer, slide, qupath, tmp_path, monkeypatch):

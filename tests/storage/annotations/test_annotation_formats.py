@@ -305,12 +305,12 @@ REFUSED = {
     "entities": LAUGHS,
     "XML entities": '<!DOCTYPE a [<!ENTITY a SYSTEM "other.txt">]><Annotations>&a;</Annotations>',
     "nested over 64": "[" * 100_000,
-    "nested over": "<Annotations>" + "<a>" * 100_000,
+    "depth": "<Annotations>" + "<a>" * 100_000,
     "is empty": "",
     "cut off": json.dumps([TUMOUR])[:-30],
-    "no element found": asap(("Dot", "None", [(1, 2)]))[:-19],
+    "cut off at line 2": asap(("Dot", "None", [(1, 2)]))[:-19],
     "neither JSON nor XML": "x,y\n1,2",
-    "neither ASAP's nor": "<svg/>",
+    "of no format that is read": "<svg/>",
     "not UTF-8": json.dumps(feature(RING, name="é"), ensure_ascii=False).encode("cp1252"),
     "line 1 is not UTF-8": asap(("Dot", "é", [(1, 2)])).encode("cp1252"),
     "line 1: X is '1.234,5'": asap(("Dot", "None", [("1.234,5", 2)])),
@@ -345,7 +345,7 @@ def test_each_limit_is_held(read, monkeypatch, module, limit, cause):
 @pytest.mark.parametrize("name", ["a.geojson", "a.xml"])
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, name):
     monkeypatch.setattr("napari_pluto.storage.annotations.model._BATCH", 20)
-    for module in ("json_stream", "xml_stream", "unpacking"):
+    for module in ("json_stream", "unpacking"):
         monkeypatch.setattr(f"napari_pluto.storage.annotations.{module}.CHUNK_BYTES", 4096)
     one, peaks = pluto.read_annotations(write_geojson(tmp_path / "one.json", detection(0, 0))).objects, []
     for count in (150, 900):

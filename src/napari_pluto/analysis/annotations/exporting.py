@@ -1,4 +1,4 @@
-"""All that is known of a slide as one annotation file: its regions, and its objects as the user corrected them."""
+"""Exporting a slide's regions and its corrected objects as one annotation file."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -12,13 +12,15 @@ from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.files import write_batches
+from napari_pluto.storage.annotations.left_out import IGNORE, REVIEWED
 from napari_pluto.storage.annotations.model import DETECTION, Annotation, ConversionNotes
-from napari_pluto.storage.annotations.uses import REVIEWED, UNSURE
 from napari_pluto.storage.corrections.corrected import corrections_beside
 from napari_pluto.storage.corrections.corrections import Corrections
 from napari_pluto.storage.corrections.notes import default_colour
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
+UNSURE_NAME = "Unsure"
+"""It tells an area that was marked as unsure from a hole, since both have the class Ignore*."""
 _GREY, _ORANGE = (180, 180, 180), (255, 150, 0)
 _SAME_PLACE_PX = 0.05
 
@@ -100,7 +102,7 @@ def _regions(corrections: Corrections, drawn: Sequence[Annotation]) -> Iterator[
             class_colour, colour = (each.colour, None) if each.class_name else (None, each.colour)
             yield Annotation(each.geometry, each.class_name, class_colour, name=each.name, colour=colour)
     yield from (Annotation(area, REVIEWED, _GREY, name="Reviewed") for area in corrections.reviewed())
-    yield from (Annotation(area, UNSURE, _ORANGE, name="Unsure") for area in corrections.unsure())
+    yield from (Annotation(area, IGNORE, _ORANGE, name=UNSURE_NAME) for area in corrections.unsure())
 
 
 def detections(objects: Segmentation, progress: Progress = SILENT) -> Iterator[list[Annotation]]:

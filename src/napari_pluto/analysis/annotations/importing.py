@@ -8,6 +8,7 @@ from pathlib import Path
 
 import shapely
 
+from napari_pluto.analysis.annotations.exporting import UNSURE_NAME
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
@@ -16,8 +17,10 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.files import read_batches
 from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES
+from napari_pluto.storage.annotations.left_out import REVIEWED, is_exclusion
 from napari_pluto.storage.annotations.model import REGION, Annotation, ConversionNotes, Frame
-from napari_pluto.storage.annotations.uses import REVIEWED, UNSURE, Sorter, Use, is_mark, regions_among
+from napari_pluto.storage.annotations.regions import read_areas
+from napari_pluto.storage.annotations.uses import Sorter, Use, is_mark
 from napari_pluto.storage.corrections.corrections import Addition, Change, NamedRegion
 
 _ASAPS_OWN_NAME = re.compile(r"Annotation \d+")
@@ -72,16 +75,14 @@ def import_into(
     progress: Progress = SILENT,
 ) -> ImportedAnnotations:
     slide, report, corrections = store.slide, ConversionNotes(), store.corrections(kind)
-    batches, name = read_batches(file, slide, report, progress), f"Import {file.name}"
-    batches = (_on_slide(batch, slide) for batch in batches)
+    name = f"Import {file.name}"
     if use == Use.REGIONS:
-        if not (regions := regions_among(batches, report)):
-            raise _nothing(file, "areas", report)
-        holes = [NamedRegion(each.geometry, each.name, UNSURE) for each in regions if each.class_name == UNSURE]
-        named = _named(regions) + holes
+        regions = _on_slide(read_areas(file, slide, report, progress), slide)
+        named = _named(regions)
         change = corrections.add_all([Addition(regions=named)], name)
         summary = f"Imported {_counted(len(regions), 'region')}, {len(named):,} with a class or a name."
         return ImportedAnnotations(change, summary, report.lines(), regions)
+    batches = (_on_slide(batch, slide) for batch in read_batches(file, slide, report, progress))
     sorter, outcomes = Sorter(kind, slide.require_mpp(), report), []
 
     def additions() -> Iterator[Addition]:
@@ -90,7 +91,7 @@ def import_into(
             report.count(f"Took shapes for regions, as they are too large for {kind}", len(sorter.regions))
             raise _nothing(file, kind, report)
         outcomes.append(OBJECT_KINDS[kind].counted(count))
-        if named := _named(sorter.regions):
+        if named := _named([each for each in sorter.regions if not (is_mark(each) and each.name == UNSURE_NAME)]):
             outcomes.append(_counted(len(named), "named region"))
             yield Addition(regions=named)
         if use == Use.OBJECTS:
@@ -101,7 +102,7 @@ def import_into(
         outside = count - shapely.intersects_xy(area, *sorter.places.T).sum()
         report.count("Kept objects outside the reviewed area, where they do not count in training", outside)
         outcomes.append(f"{area.area * sorter.mpp**2 / 1e6:.3g} mm² marked as reviewed")
-        unsure = [each.geometry for each in sorter.regions if each.class_name == UNSURE]
+        unsure = [each.geometry for each in sorter.regions if is_exclusion(each.label)]
         yield Addition(reviewed=area, unsure=shapely.union_all(unsure) if unsure else None)
 
     change = corrections.add_all(additions(), name)
@@ -133,7 +134,7 @@ def _named(regions: list[Annotation]) -> list[NamedRegion]:
     return [
         NamedRegion(each.geometry, each.name, each.class_name, each.colour or each.class_colour)
         for each in regions
-        if each.object_type == REGION and not is_mark(each)
+        if each.object_type == REGION and each.class_name != REVIEWED
         if each.class_name or (each.name and not _ASAPS_OWN_NAME.fullmatch(each.name))
     ]
 

@@ -17,7 +17,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box, checked_mpp
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.slide.tiling import snapped
-from napari_pluto.storage.annotations.uses import UNSURE
+from napari_pluto.storage.annotations.left_out import is_exclusion
 from napari_pluto.storage.corrections.corrections import Corrections
 from napari_pluto.storage.corrections.database import SlideRecord
 from napari_pluto.storage.datasets.manifest import MANIFEST, DatasetManifest, ImageOrigin
@@ -71,9 +71,10 @@ def _areas_by_folder(corrections: Corrections, manifest: DatasetManifest) -> dic
     outlines = np.array([each.geometry for each in regions], object)
     tree, areas = shapely.STRtree(outlines), defaultdict(list)
     for row, region in enumerate(regions):
-        if region.label == UNSURE:  # A hole in the others, and no class.
+        if is_exclusion(region.label):  # A hole in the others, and no class.
             continue
-        smaller = outlines[[other for other in tree.query(region.geometry) if other < row]]
+        near = tree.query(region.geometry)
+        smaller = outlines[[other for other in near if other < row or is_exclusion(regions[other].label)]]
         areas[_folder(region.label, manifest)].append(region.geometry.difference(shapely.union_all(smaller)))
     return {folder: shapely.union_all(parts) for folder, parts in areas.items()}
 

@@ -21,7 +21,8 @@ from napari_pluto.analysis.embed.plan import (
     tile_grid_for,
 )
 from napari_pluto.analysis.options import TRANSIENT, Shape
-from napari_pluto.analysis.tissue.finding import tissue_inputs
+from napari_pluto.analysis.regions import OnlyHoles, RegionOption, read_region, region_shape
+from napari_pluto.analysis.tissue.finding import find_tissue, tissue_inputs
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
@@ -30,7 +31,6 @@ from napari_pluto.models.cards import file_digest
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.annotations.regions import as_region
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Embeddings
 from napari_pluto.storage.embeddings.hdf5 import is_another_tools, read_h5
 from napari_pluto.storage.embeddings.store import EmbeddingStore
@@ -42,7 +42,7 @@ REGION_RANK, TISSUE_RANK, ALL_AREA_RANK = 1, 3, 5
 class TileArea(Analysis[Result], Generic[Result]):
     """The options that choose a slide's tiles, for the analyses that read them."""
 
-    region: Shape | Path | None = None
+    region: RegionOption = None
     """All the tiles of this shape or annotation file, glass included."""
     within: Shape | None = None
     """Only those of the tissue's tiles that overlap this shape."""
@@ -77,7 +77,7 @@ class TileArea(Analysis[Result], Generic[Result]):
         return _digest(self.model_dump_json(include={"region", "within", "tissue_only"}))
 
     def for_slide(self, slide: Slide) -> Self:
-        return self if self.region is None else self.model_copy(update={"region": as_region(self.region, slide)})
+        return self if self.region is None else self.model_copy(update={"region": read_region(self.region, slide)})
 
 
 class Embed(TileArea[Embeddings]):
@@ -114,7 +114,7 @@ class Embed(TileArea[Embeddings]):
     def check(self, slide: Slide) -> None:
         if not self.is_imported:
             grid = tile_grid_for(slide, self.embedding)
-            if (region := as_region(self.region, slide)) is not None:
+            if isinstance(region := read_region(self.region, slide), shapely.Geometry):
                 region_tiles(slide, grid, region)
 
     def prepare(self) -> None:
@@ -132,7 +132,8 @@ class Embed(TileArea[Embeddings]):
         return tiles | self.tissue_inputs(store)
 
     def tissue_inputs(self, store: SlideStore) -> dict[str, str]:
-        return tissue_inputs(store) if self.tissue_only and self.region is None and not self.is_imported else {}
+        is_of_tissue = isinstance(self.region, OnlyHoles | None) and self.tissue_only and not self.is_imported
+        return tissue_inputs(store) if is_of_tissue else {}
 
     def run(self, store: SlideStore, progress: Progress) -> Embeddings:
         if self.is_imported:
@@ -176,7 +177,8 @@ class Embed(TileArea[Embeddings]):
         return _h5_export(self.formats, result, self.rank, f"{self.area_name}.h5")
 
     def _shape(self, store: SlideStore) -> shapely.Geometry | None:
-        return as_region(self.region, store.slide) if isinstance(self.region, Path) else self.region
+        is_of_tissue = self.tissue_only and not self.is_imported
+        return region_shape(self.region, store, (lambda: find_tissue(store, SILENT).region) if is_of_tissue else None)
 
 
 class ImportEmbeddings(Analysis[Embeddings]):

@@ -18,7 +18,7 @@ from napari_pluto.analysis.cell_types.predict import slide_types
 from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
 from napari_pluto.analysis.contract import Analysis, Export, as_exported, run_analysis
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
-from napari_pluto.analysis.score.areas import without_holes
+from napari_pluto.analysis.score.areas import is_left_out, without_holes
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
@@ -28,7 +28,6 @@ from napari_pluto.analysis.stains.estimate import slide_has_dab, stains_for
 from napari_pluto.analysis.stains.fit import FIT_VERSION
 from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import PlutoError
-from napari_pluto.locations import stem_of
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.heads.cell_types import read_types_card
 from napari_pluto.models.instances.card import read_card
@@ -37,7 +36,8 @@ from napari_pluto.project.project import store_for
 from napari_pluto.project.receipts import Table
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.annotations.regions import read_named_regions
+from napari_pluto.storage.annotations.placement import require_on_slide
+from napari_pluto.storage.annotations.regions import merge_regions, read_named_regions
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.cell_types import last_classifier
 from napari_pluto.storage.nuclei.columns import ObjectFeatures
@@ -50,7 +50,6 @@ from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.wording import option
 
 REPORT = "html"
-_REGION_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".xml")
 _RANK_OF_REGIONS, _RANK_OF_TISSUE = 2, 4
 
 
@@ -125,13 +124,10 @@ class Score(Analysis[Scoring]):
 
     def for_slide(self, slide: Slide) -> Self:
         if not isinstance(path := self.regions, Path):
+            require_on_slide(
+                [merge_regions([each.geometry]) for each in self._given_regions() if not is_left_out(each)], slide
+            )
             return self
-        if path.is_dir():
-            stem = stem_of(slide.path)
-            files = [file for suffix in _REGION_SUFFIXES if (file := path / (stem + suffix)).is_file()]
-            if len(files) != 1:
-                raise PlutoError(f"{path} must hold one file of regions for this slide, such as {stem}.geojson.")
-            path = files[0]
         return self.model_copy(
             update={"regions": tuple(map(GivenRegion.model_validate, read_named_regions(path, slide)))}
         )

@@ -10,19 +10,15 @@ import numpy as np
 import shapely
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.storage.annotations.left_out import IGNORE, leaves_out
 from napari_pluto.storage.annotations.regions import merge_regions
-from napari_pluto.storage.annotations.uses import REVIEWED, UNSURE
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.columns import Source, store_of
 
-LEFT_OUT = UNSURE
+LEFT_OUT = IGNORE
 TISSUE = "tissue"
 MAX_AREAS = 5000
-_LEFT_OUT_NAMES = {
-    *("ignore", "exclude", "excluded", "exclusion", "necrosis", "necrotic"),
-    *("fold", "folds", "artefact", "artefacts", "artifact", "artifacts"),
-}
 _SLIVER = 1e-4
 """A share of an area. Rounding leaves gaps this small between tiles."""
 
@@ -48,9 +44,7 @@ class SearchedArea(NamedTuple):
 
 
 def is_left_out(region: NamedRegion) -> bool:
-    """As in QuPath, a class that ends in a star is ignored; but its `Region*` marks an area to work in."""
-    label = region.label.strip()
-    return label.casefold() in _LEFT_OUT_NAMES or (label.endswith("*") and label != REVIEWED)
+    return leaves_out(region.label)
 
 
 def outline_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry) -> list[NamedRegion]:

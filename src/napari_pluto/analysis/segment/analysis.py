@@ -17,6 +17,7 @@ from napari_pluto.analysis.cell_types.predict import slide_types
 from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
 from napari_pluto.analysis.contract import Analysis, Export, run_analysis
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
+from napari_pluto.analysis.regions import RegionOption, read_region, region_shape
 from napari_pluto.analysis.segment.lookup import find_store, has_earlier_version, usable_stores
 from napari_pluto.analysis.segment.plan import (
     SegmentationPlan,
@@ -41,7 +42,6 @@ from napari_pluto.project.project import Out, Project, store_for
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.annotations.regions import as_region
 from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.segmentation.export import FORMATS
 from napari_pluto.storage.segmentation.gland_measures import NucleusCounter, fullest_nuclei
@@ -62,7 +62,7 @@ class Segment(Analysis[Segmentation]):
     """If None, it is the slide's nuclei head."""
     types: HeadFile | None = None
     """A cell-types head, whose answers become the classes of the nuclei."""
-    region: Shape | Path | None = None
+    region: RegionOption = None
     """Only the objects whose centres are in it are kept."""
     tissue_only: bool = True
     quality: str | None = None
@@ -134,7 +134,7 @@ class Segment(Analysis[Segmentation]):
         return find_quality(self.quality or store.settings.quality or BALANCED.name)
 
     def for_slide(self, slide: Slide) -> Self:
-        return self if self.region is None else self.model_copy(update={"region": as_region(self.region, slide)})
+        return self if self.region is None else self.model_copy(update={"region": read_region(self.region, slide)})
 
     def check(self, slide: Slide) -> None:
         grid_for(slide, read_card(_existing(self.head or find_head(NUCLEI.name))))
@@ -245,7 +245,13 @@ class Segment(Analysis[Segmentation]):
         return self.tissue_only and self.region is None and self.view is None
 
     def _given_region(self, store: SlideStore) -> shapely.Geometry | None:
-        return as_region(self.region, store.slide) if isinstance(self.region, Path) else self.region
+        def tissue() -> shapely.Geometry:
+            head = self.head_for(store)
+            return tissue_region(
+                store, read_card(head).kind if head.is_file() else NUCLEI.name, self.is_corrected, SILENT
+            )
+
+        return region_shape(self.region, store, tissue if self.tissue_only else None)
 
     def _area(self, store: SlideStore, kind: str, progress: Progress) -> shapely.Geometry | None:
         """The area whose objects are the result, or None for the whole slide."""

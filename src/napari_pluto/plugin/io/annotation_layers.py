@@ -11,7 +11,7 @@ from napari.utils.transforms import CompositeAffine
 
 from napari_pluto.arrays import Floats
 from napari_pluto.plugin.io.reader import OWNER_KEY, LayerData, owner_name, placement
-from napari_pluto.plugin.layers.shapes import drawn_shape
+from napari_pluto.plugin.layers.shapes import drawn_shape, feature_texts
 from napari_pluto.progress import Progress
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.label_image import trace_labels
@@ -99,10 +99,7 @@ def annotations_in(
 def _objects(
     parts: list[_Part], features: Any, colours: Floats, originals: Sequence[Annotation], report: ConversionNotes
 ) -> Iterator[Annotation]:
-    classes, names = (
-        features[key].astype(object).fillna("").astype(str).tolist() if key in features else [""] * len(parts)
-        for key in ("class", "name")
-    )
+    classes, names = (feature_texts(features, key, len(parts)) for key in ("class", "name"))
     numbers = features["object"].tolist() if originals and "object" in features else [-1] * len(parts)
     read_as = [_parts(each.geometry) for each in originals]
     groups: dict[object, list[int]] = defaultdict(list)

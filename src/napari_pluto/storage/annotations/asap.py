@@ -20,37 +20,38 @@ from napari_pluto.storage.annotations.model import (
     Colour,
     ConversionNotes,
     colour_of_class,
-    from_hex,
+    read_hex,
     to_hex,
 )
 from napari_pluto.storage.annotations.outlines import as_one, checked, from_path, to_path
-from napari_pluto.storage.annotations.xml_stream import Tag, sections
+from napari_pluto.storage.annotations.xml_tags import Tag
 
 ROOT = "asap_annotations"
+TAGS = ("annotation", "group")
 _NO_GROUP = "None"
 _DEFAULT_COLOUR = (0xF4, 0xFA, 0x58)
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def group_colours(groups: Iterable[Tag], report: ConversionNotes) -> dict[str, Colour | None]:
+def group_colours(tags: Iterable[Tag], report: ConversionNotes) -> dict[str, Colour | None]:
     """The groups come last in a file, so they take a pass of their own."""
-    return {tag.text("name"): _colour(tag, report) for tag in groups if tag.name == "group"}
+    return {tag.text("name"): read_hex(tag.text("color"), report) for tag in tags if tag.name == "group"}
 
 
 def read_asap(
     tags: Iterator[Tag], colours: Mapping[str, Colour | None], report: ConversionNotes
 ) -> Iterator[Annotation]:
     first, parts = None, list[shapely.Geometry]()
-    for tag, body in sections(tags, "annotation", "group"):
+    for tag in tags:
         if tag.name == "group":
             report.count("Dropped the nesting of groups in groups", bool(_group(tag)))
-            report.count("Dropped attributes of groups", sum(each.name == "attribute" for each in body))
+            report.count("Dropped attributes of groups", len(tag.inside("attribute")))
             continue
         if first is None or tag.text("continues") != "1" or _group(first) != _group(tag):
             if first is not None:
                 yield _annotation(first, parts, colours, report)
             first, parts = tag, []
-        parts.append(_shape(tag, [each for each in body if each.name == "coordinate"], report))
+        parts.append(_shape(tag, tag.inside("coordinate"), report))
     if first is not None:
         yield _annotation(first, parts, colours, report)
 
@@ -58,7 +59,8 @@ def read_asap(
 def _annotation(
     tag: Tag, parts: list[shapely.Geometry], colours: Mapping[str, Colour | None], report: ConversionNotes
 ) -> Annotation:
-    class_colour, colour = colours.get(_group(tag)) if _group(tag) else None, _colour(tag, report)
+    class_colour = colours.get(_group(tag)) if _group(tag) else None
+    colour = read_hex(tag.text("color"), report)
     # ASAP gives every shape its yellow, which in QuPath would hide the colour of the class.
     if class_colour and colour in (class_colour, _DEFAULT_COLOUR):
         colour = None
@@ -69,14 +71,6 @@ def _annotation(
 
 def _group(tag: Tag) -> str:
     return "" if tag.text("partofgroup") == _NO_GROUP else tag.text("partofgroup")
-
-
-def _colour(tag: Tag, report: ConversionNotes) -> Colour | None:
-    try:
-        return from_hex(tag.text("color")) if tag.text("color") else None
-    except ValueError:
-        report.count("Dropped colours that cannot be read")
-        return None
 
 
 def _shape(tag: Tag, corners: list[Tag], report: ConversionNotes) -> shapely.Geometry:

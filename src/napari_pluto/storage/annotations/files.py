@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
-from xml.parsers.expat import ExpatError
 
 import numpy as np
 import shapely
@@ -20,20 +19,22 @@ import shapely
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.annotations import asap, imagescope
+from napari_pluto.storage.annotations import asap, imagescope, ndpa, other_formats
 from napari_pluto.storage.annotations.geojson_reading import read_geojson
 from napari_pluto.storage.annotations.geojson_writing import write_geojson
 from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES, read_label_image
 from napari_pluto.storage.annotations.model import Annotation, ConversionNotes, Frame, in_batches
 from napari_pluto.storage.annotations.outlines import mended, moved
 from napari_pluto.storage.annotations.unpacking import MAX_DEPTH, TEXT_SUFFIXES, unpacked
-from napari_pluto.storage.annotations.xml_stream import xml_tags
+from napari_pluto.storage.annotations.xml_tags import root_tag, xml_tags
 
-FILE_SUFFIXES = (*TEXT_SUFFIXES, ".gz", ".zip")
+FILE_SUFFIXES = (*TEXT_SUFFIXES, ".gz", ".zip", ".roi")
+"""What the viewer offers to open. An ImageJ ROI is among them so that its user is told how to convert it."""
+_HALO_TILE = 256
 MAX_OBJECTS = 20_000_000
 _DAMAGE = (
-    *(ValueError, LookupError, EOFError, OSError, SyntaxError, RuntimeError),
-    *(ExpatError, zipfile.BadZipFile, zlib.error, shapely.errors.ShapelyError),
+    *(ValueError, OverflowError, LookupError, EOFError, OSError, SyntaxError, RuntimeError),
+    *(zipfile.BadZipFile, zlib.error, shapely.errors.ShapelyError),
 )
 
 
@@ -52,9 +53,9 @@ class Annotations:
 
 
 def read_annotations(path: str | os.PathLike[str], slide: Frame | None = None) -> Annotations:
-    """Read QuPath GeoJSON, ASAP XML, ImageScope XML or a label image. Every shape comes out valid.
+    """Read QuPath GeoJSON, ASAP, ImageScope, HALO or NDP.view XML, or a label image. Every shape comes out valid.
 
-    Given the open `slide`, label images are scaled to it and ASAP's coordinates are moved to its scanned area.
+    Given the open `slide`, label images are scaled to it, and each format's coordinates become its level-0 pixels.
     """
     report = ConversionNotes()
     return Annotations(list(chain.from_iterable(read_batches(Path(path), slide, report))), report.lines())
@@ -73,24 +74,26 @@ def read_batches(
     path: Path, slide: Frame | None, report: ConversionNotes, progress: Progress = SILENT
 ) -> Iterator[list[Annotation]]:
     if not path.is_file():
-        raise PlutoError(f"{path} is not a file. Give a GeoJSON or XML file, or a label image.")
+        raise PlutoError(f"{path} is not a file. Give {other_formats.FORMATS}.")
     count = 0
     try:
         for batch in in_batches(_read(path, slide, report, progress)):
             batch = mended(batch, report)
             count += len(batch)
             if count > MAX_OBJECTS:
-                raise PlutoError(f"{path.name} holds over {MAX_OBJECTS:,} objects. Export it in parts.")
+                raise PlutoError(f"{path.name} holds over {MAX_OBJECTS:,} objects. Split it into parts.")
             if batch and slide is not None:
                 _count_strays(batch, slide, report)
             if batch:
                 yield batch
     except RecursionError as error:
-        raise PlutoError(f"{path.name} is nested over {MAX_DEPTH} deep. Export it again, as a flat list.") from error
+        raise PlutoError(f"{path.name} is nested over {MAX_DEPTH} deep. Give a flat list of objects.") from error
     except UnicodeDecodeError as error:
         raise PlutoError(f"{path.name} is not UTF-8 text. Save it as UTF-8, or give GeoJSON or XML.") from error
     except _DAMAGE as error:
-        raise PlutoError(f"{path.name} cannot be read as annotations ({one_line(error)}). Export it again.") from error
+        raise PlutoError(
+            f"{path.name} cannot be read as annotations ({one_line(error)}). Give {other_formats.FORMATS}."
+        ) from error
 
 
 def write_batches(batches: Iterable[list[Annotation]], path: Path, slide: Frame | None, report: ConversionNotes) -> int:
@@ -134,19 +137,34 @@ def _read(path: Path, slide: Frame | None, report: ConversionNotes, progress: Pr
     colours = None
     for document in unpacked(path, report, progress):
         if not _is_xml(document):
-            yield from read_geojson(io.TextIOWrapper(document, json.detect_encoding(document.peek(1))), report)
+            yield from read_geojson(_json_text(path, document), report)
             continue
-        tags = xml_tags(document)
-        root = next(tags).name
-        if root == imagescope.ROOT:
-            yield from imagescope.read_imagescope(tags, report)
-        elif root == asap.ROOT:
+        root = root_tag(document)
+        other_formats.refuse_by_root(path, root)
+        if root.name == asap.ROOT:
             if colours is None:
                 documents = filter(_is_xml, unpacked(path, ConversionNotes(), _Uncounted(progress)))
-                colours = asap.group_colours((tag for each in documents for tag in xml_tags(each, "group")), report)
-            yield from _in_scanned_area(asap.read_asap(tags, colours, report), slide, report)
+                colours = asap.group_colours((tag for each in documents for tag in xml_tags(each, *asap.TAGS)), report)
+            objects = asap.read_asap(xml_tags(document, *asap.TAGS), colours, report)
+            yield from _less(slide.origin if slide else (0, 0), objects, "ASAP counts from the whole glass", report)
+        elif root.name != imagescope.ROOT:
+            raise ValueError(f"XML that begins with <{root.name[:40]}> is of no format that is read")
+        elif root.inside(ndpa.VIEW):
+            yield from ndpa.read_ndpa(xml_tags(document, ndpa.VIEW), path, slide, report)
         else:
-            raise ValueError(f"XML that begins with <{root[:40]}> is neither ASAP's nor ImageScope's")
+            objects = imagescope.read_imagescope(root, xml_tags(document, *imagescope.TAGS), report)
+            is_halo_mirax = slide and slide.path.suffix.lower() == ".mrxs" and imagescope.is_halo(root)
+            x, y = slide.origin if slide and is_halo_mirax else (0, 0)
+            yield from _less((x % _HALO_TILE, y % _HALO_TILE), objects, "HALO counts from a whole tile", report)
+
+
+def _json_text(path: Path, document: io.BufferedReader) -> TextIO:
+    start = _start(document)
+    if not start.startswith(("{", "[")) or path.suffix.lower() == ".qpproj":
+        other_formats.refuse_by_name(path, path.name)
+        other_formats.refuse_by_start(path, document.peek(1))
+    other_formats.refuse_by_keys(path, start)
+    return io.TextIOWrapper(document, json.detect_encoding(document.peek(1)))
 
 
 @dataclass(frozen=True)
@@ -159,18 +177,22 @@ class _Uncounted(Progress):
         self.outer.check()
 
 
-def _is_xml(document: io.BufferedReader) -> bool:
+def _start(document: io.BufferedReader) -> str:
     start = document.peek(1)
-    return start.decode(json.detect_encoding(start), "replace").lstrip().startswith("<")
+    return start.decode(json.detect_encoding(start), "replace").lstrip()
 
 
-def _in_scanned_area(
-    objects: Iterator[Annotation], slide: Frame | None, report: ConversionNotes
+def _is_xml(document: io.BufferedReader) -> bool:
+    return _start(document).startswith("<")
+
+
+def _less(
+    offset: tuple[int, int], objects: Iterator[Annotation], reason: str, report: ConversionNotes
 ) -> Iterator[Annotation]:
-    if slide is None or not any(slide.origin):
+    if not any(offset):
         return objects
-    report.say(f"Subtracted the scanned area's offset {slide.origin}, as ASAP counts from the whole glass")
-    return chain.from_iterable(moved(batch, -slide.origin[0], -slide.origin[1]) for batch in in_batches(objects))
+    report.say(f"Subtracted the scanned area's offset {offset}, as {reason}")
+    return chain.from_iterable(moved(batch, -offset[0], -offset[1]) for batch in in_batches(objects))
 
 
 def _count_strays(batch: list[Annotation], slide: Frame, report: ConversionNotes) -> None:

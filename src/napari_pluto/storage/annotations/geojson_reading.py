@@ -163,7 +163,7 @@ def _measurements(node: Any, report: ConversionNotes) -> dict[str, float]:
 
 
 def _metadata(properties: Node, class_key: str, report: ConversionNotes) -> dict[str, str]:
-    """QuPath's own, and other tools' properties, which it would otherwise ignore."""
+    """QuPath's metadata, together with any properties of other tools, which QuPath would ignore."""
     metadata = {}
     for key, value in properties.items():
         if fold(key) == "metadata" and isinstance(value, dict):

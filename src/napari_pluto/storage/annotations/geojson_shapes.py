@@ -16,7 +16,7 @@ from napari_pluto.storage.annotations.unpacking import MAX_DEPTH
 
 
 def folded(node: dict[str, Any]) -> dict[str, Any]:
-    """With keys such as `objectType` and `object_type` made one."""
+    """Give keys one spelling, so that `objectType` and `object_type` are the same key."""
     return {fold(key): value for key, value in node.items()}
 
 
@@ -26,7 +26,7 @@ def fold(key: str) -> str:
 
 
 def count_corners(node: Any) -> int:
-    """Parsed, a corner takes ten times the room of its text, so batches of large outlines must be short."""
+    """Batches are limited by this count, since a parsed corner takes ten times the memory of its text."""
     if isinstance(node, dict):
         node = node.get("coordinates")
     if not (isinstance(node, list) and node and isinstance(first := node[0], list) and first):

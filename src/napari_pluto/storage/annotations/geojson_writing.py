@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import shapely
 
-from napari_pluto.storage.annotations.model import CELL, Annotation, ConversionNotes, colour_of_class
+from napari_pluto.storage.annotations.model import CELL, Annotation, ConversionNotes, colour_of_class, qupath_class
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
@@ -46,7 +46,4 @@ def _properties(each: Annotation, report: ConversionNotes) -> dict[str, Any]:
 def _classification(each: Annotation, report: ConversionNotes) -> dict[str, Any]:
     if each.class_colour is None:
         report.say("Gave a colour to classes that had none, because QuPath needs one")
-    colour, parts = each.class_colour or colour_of_class(each.class_name), each.class_name.split(": ")
-    if len(parts) > 1 and all(part and part == part.strip() for part in parts):
-        return {"names": parts, "color": colour}
-    return {"name": each.class_name, "color": colour}
+    return qupath_class(each.class_name, each.class_colour or colour_of_class(each.class_name))

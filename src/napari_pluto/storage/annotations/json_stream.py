@@ -6,12 +6,17 @@ the bare NaN that measurements often are.
 
 import json
 import re
+import tempfile
 from collections.abc import Iterator
 from typing import Any, TextIO
+
+import numpy as np
 
 from napari_pluto.storage.annotations.unpacking import CHUNK_BYTES
 
 MAX_OBJECT_BYTES = 256_000_000
+_LARGE_BYTES = 4_000_000
+"""Beyond this, a value is measured before it is parsed, since parsing takes fifteen times its size."""
 _CONTENT = re.compile(r"[^ \t\r\n]")
 _LONGEST_WORD = 32
 """A number or a word that ends this near the end of the buffer may have been cut."""
@@ -91,10 +96,49 @@ class _Text:
 
     def _read_more(self) -> bool:
         held = len(self._buffer) - self._at
-        if held > MAX_OBJECT_BYTES:
-            raise self.fault(f"one object takes more than {MAX_OBJECT_BYTES // 10**6} MB")
-        # Doubling keeps the time for one huge object linear.
-        if more := self._file.read(max(CHUNK_BYTES, held)):
+        is_large = held > min(_LARGE_BYTES, MAX_OBJECT_BYTES)
+        # Doubling keeps the time for one long value linear.
+        if more := self._rest_of_value() if is_large else self._file.read(max(CHUNK_BYTES, held)):
             self._lines_before += self._buffer.count("\n", 0, self._at)
             self._buffer, self._at = self._buffer[self._at :] + more, 0
         return bool(more)
+
+    def _rest_of_value(self) -> str:
+        """Read past the end of the value that has begun. The text waits on disk, so a refusal takes no memory."""
+        start = _encoded(self._buffer[self._at :])
+        nesting, size = _Nesting(b"[]" if start.startswith(b"[") else b"{}"), len(start)
+        is_closed = nesting.closes_in(start)
+        with tempfile.TemporaryFile() as held:
+            while not is_closed and (chunk := _encoded(self._file.read(CHUNK_BYTES))):
+                if (size := size + held.write(chunk)) > MAX_OBJECT_BYTES:
+                    raise self.fault(f"one object takes more than {MAX_OBJECT_BYTES // 10**6} MB; split or simplify it")
+                is_closed = nesting.closes_in(chunk)
+            held.seek(0)
+            return held.read().decode(errors="surrogatepass") + self._file.read(CHUNK_BYTES)
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+class _Nesting:
+    """Follows one kind of bracket through JSON that comes in chunks, to find where a value ends."""
+
+    def __init__(self, brackets: bytes) -> None:
+        self._opening, self._closing = brackets
+        self._depth, self._is_in_string, self._escape = 0, False, b""
+
+    def closes_in(self, chunk: bytes) -> bool:
+        chunk = self._escape + chunk
+        if b"\\" in chunk:
+            chunk = chunk.replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._escape = b"\\" if chunk.endswith(b"\\") else b""
+        quote, text = ord('"'), np.frombuffer(chunk, np.uint8)
+        marks = text[(text == quote) | (text == self._opening) | (text == self._closing)]
+        if not len(marks):
+            return False
+        in_string = np.logical_xor.accumulate(marks == quote) ^ self._is_in_string
+        steps = (marks == self._opening).astype(np.int32) - (marks == self._closing)
+        depths = self._depth + np.cumsum(steps * ~in_string)
+        self._depth, self._is_in_string = int(depths[-1]), bool(in_string[-1])
+        return bool(((depths <= 0) & ~in_string).any())

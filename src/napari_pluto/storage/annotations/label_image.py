@@ -87,7 +87,7 @@ def label_image_shape(path: Path) -> tuple[int, int, int]:
 
 
 def covers(width: int, height: int, slide: Frame) -> bool:
-    """Whether one scale gives both sides, each rounded either way."""
+    """Whether an image of this size is the whole slide at some scale, allowing for rounding."""
     return max((width - 1) / slide.width, (height - 1) / slide.height) < min(
         (width + 1) / slide.width, (height + 1) / slide.height
     )
@@ -116,7 +116,7 @@ def trace_labels(labels: Labels, progress: Progress) -> Iterator[tuple[int, shap
 
 
 def _pixels(path: Path) -> tuple[NDArray[Any], dict[int, Colour]]:
-    """With each value's colour, if the image has a palette, as QuPath's exports do."""
+    """The pixels, and each value's colour if the image has a palette, as QuPath's exports do."""
     refusal = PlutoError(f"{path.name} has over {MAX_PIXELS // 10**6} million pixels. Save it at a lower resolution.")
     if reader := _PILLOW_READERS.get(path.suffix.lower()):
         with reader(path) as image:

@@ -5,6 +5,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 import shapely
@@ -12,6 +13,8 @@ import shapely
 Colour = tuple[int, int, int]
 REGION, DETECTION, CELL, TILE = "annotation", "detection", "cell", "tile"
 OBJECT_TYPES = (REGION, DETECTION, CELL, TILE)
+AREA_UM2 = "Area µm^2"
+"""QuPath's name for that measurement."""
 _BATCH = 1000
 _BATCH_CORNERS = 200_000
 _T = TypeVar("_T")
@@ -39,10 +42,16 @@ class Annotation:
     is_locked: bool = False
     is_ellipse: bool = False
 
+    @property
+    def label(self) -> str:
+        return self.class_name or self.name
+
 
 class Frame(Protocol):
     """What annotations need to know of a slide."""
 
+    @property
+    def path(self) -> Path: ...
     @property
     def width(self) -> int: ...
     @property
@@ -56,6 +65,8 @@ class ConversionNotes:
 
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
+        self.stated_mpp: float | None = None
+        """The resolution of the image that the file was drawn on, if the file records it."""
 
     def count(self, what: str, number: int = 1) -> None:
         if number:
@@ -68,8 +79,19 @@ class ConversionNotes:
         return tuple(f"{what} ({number:,})." if number else f"{what}." for what, number in self._counts.items())
 
 
+def class_parts(name: str) -> list[str]:
+    """The names that QuPath derives a class from. It throws on a name that is empty, or has a colon or a line break."""
+    return [part for each in name.split(":") if (part := " ".join(each.splitlines()).strip())]
+
+
+def qupath_class(name: str, colour: Colour) -> dict[str, object]:
+    """A Feature's `classification`."""
+    parts = class_parts(name) or ["Unnamed"]
+    return {"names": parts, "color": colour} if len(parts) > 1 else {"name": parts[0], "color": colour}
+
+
 def colour_of_class(name: str) -> Colour:
-    """For a class that comes without one: bright, and the same in every file."""
+    """A bright colour for a class that has none. A name gets the same one in every file."""
     red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(name.encode(errors="replace")) % 360 / 360, 0.85, 0.9)
     return round(255 * red), round(255 * green), round(255 * blue)
 
@@ -83,8 +105,16 @@ def from_hex(text: str) -> Colour:
     return red, green, blue
 
 
+def read_hex(text: str, report: ConversionNotes) -> Colour | None:
+    try:
+        return from_hex(text) if text else None
+    except ValueError:
+        report.count("Dropped colours that cannot be read")
+        return None
+
+
 def in_batches(items: Iterable[_T], corners_of: Callable[[_T], int] = lambda item: 0) -> Iterator[list[_T]]:
-    """Large enough for shapely to work on arrays, and small enough to keep memory flat and Cancel quick."""
+    """Batches are large enough for shapely to work on arrays, and small enough to keep memory flat and Cancel quick."""
     batch, corners = list[_T](), 0
     for item in items:
         batch.append(item)

@@ -1,4 +1,4 @@
-"""Shapes as formats without holes spell them, and making any shape valid."""
+"""Converting shapes to and from formats that have no holes, and making any shape valid."""
 
 from collections import Counter
 from dataclasses import replace
@@ -76,7 +76,7 @@ def as_one(parts: list[shapely.Geometry], report: ConversionNotes) -> shapely.Ge
 
 
 def mended(batch: list[Annotation], report: ConversionNotes, *, rounded: bool = False) -> list[Annotation]:
-    """With valid shapes, and without those that are empty. `rounded` first puts them on QuPath's grid."""
+    """Repair invalid shapes, and drop empty ones. With `rounded`, corners are first rounded as QuPath needs."""
     before = np.array([[each.geometry for each in batch], [each.nucleus for each in batch]], object)
     after = _mend(before.ravel(), report, rounded).reshape(before.shape)
     has_nucleus = shapely.area(after[1]) > 0

@@ -10,10 +10,11 @@ from typing import IO, Any
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
 from napari_pluto.storage.annotations.model import ConversionNotes
+from napari_pluto.storage.annotations.other_formats import refuse_by_name
 
-TEXT_SUFFIXES = (".geojson", ".json", ".xml")
+TEXT_SUFFIXES = (".geojson", ".json", ".xml", ".annotations", ".ndpa")
 MAX_BYTES = 16_000_000_000
-"""Unpacked. A million QuPath cells with a hundred measurements each take 6 GB."""
+"""The most that a file may unpack to. A million QuPath cells with a hundred measurements each take 6 GB."""
 MAX_PACKING_RATIO = 200
 """Annotations pack 5 to 50 times. Files that unpack to under `_ANY_RATIO_BYTES` are not held to this."""
 _ANY_RATIO_BYTES = 50_000_000
@@ -25,7 +26,7 @@ def unpacked(path: Path, report: ConversionNotes, progress: Progress) -> Iterato
     """A stream for each document in the file. Each is good until the next is asked for."""
     size, total = path.stat().st_size, 0
     if size > MAX_BYTES:
-        raise PlutoError(f"{path.name} is larger than {MAX_BYTES // 10**9} GB. Export it in parts.")
+        raise PlutoError(f"{path.name} is larger than {MAX_BYTES // 10**9} GB. Split it into parts.")
     limit = min(MAX_BYTES, max(_ANY_RATIO_BYTES, MAX_PACKING_RATIO * size))
     with path.open("rb") as file:
 
@@ -34,15 +35,15 @@ def unpacked(path: Path, report: ConversionNotes, progress: Progress) -> Iterato
             total += count
             if total > limit:
                 raise PlutoError(
-                    f"{path.name} unpacks to over {limit // 10**6:,} MB. Unpack it, or export it in parts."
+                    f"{path.name} unpacks to over {limit // 10**6:,} MB. Unpack it, or split it into parts."
                 )
             progress.stage(f"Reading {path.name}", file.tell(), size)
 
-        for document in _documents(file, report):
+        for document in _documents(path, file, report):
             yield io.BufferedReader(_Counted(document, on_read), CHUNK_BYTES)
 
 
-def _documents(file: io.BufferedReader, report: ConversionNotes) -> Iterator[IO[bytes] | gzip.GzipFile]:
+def _documents(path: Path, file: io.BufferedReader, report: ConversionNotes) -> Iterator[IO[bytes] | gzip.GzipFile]:
     mark = file.peek(2)[:2]
     if mark == b"\x1f\x8b":
         yield gzip.GzipFile(fileobj=file)
@@ -52,6 +53,8 @@ def _documents(file: io.BufferedReader, report: ConversionNotes) -> Iterator[IO[
             files = [each for each in archive.infolist() if not PurePosixPath(each.filename).name.startswith(".")]
             members = [each for each in files if each.filename.lower().endswith(TEXT_SUFFIXES)]
             if not members:
+                for each in files:
+                    refuse_by_name(path, each.filename)
                 raise ValueError(f"the archive holds no {', '.join(TEXT_SUFFIXES)} file")
             if len(members) > 1:
                 report.count("Joined the annotation files of the archive", len(members))

@@ -1,7 +1,7 @@
 """What a file's shapes can be to a slide: regions to analyse, objects to correct, or training labels."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 import numpy as np
@@ -9,12 +9,11 @@ import shapely
 
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import PlutoError
+from napari_pluto.storage.annotations.left_out import IGNORE, REVIEWED, cutouts, is_exclusion, leaves_out
 from napari_pluto.storage.annotations.model import CELL, REGION, TILE, Annotation, ConversionNotes, in_batches
 
 MAX_REGIONS = 200_000
 LARGEST_NUCLEUS_UM2 = 1000
-REVIEWED, UNSURE = "Region*", "Ignore*"
-"""QuPath's own classes for an area that is worked in, and for one that is left out."""
 
 
 class Use(StrEnum):
@@ -24,22 +23,33 @@ class Use(StrEnum):
 
 
 def regions_among(batches: Iterable[list[Annotation]], report: ConversionNotes) -> list[Annotation]:
-    """The areas that were drawn. Detections and tiles count only in a file that has none."""
+    """The areas that were drawn. Detections and tiles count only in a file that has none, or only holes."""
     drawn: list[Annotation] = []
     others: list[Annotation] = []
-    count = 0
+    count, has_regions = 0, False
     for batch in batches:
         for each in areas_among(batch, report):
             if each.object_type == REGION:
                 drawn.append(each)
-            elif (count := count + 1) <= MAX_REGIONS and not drawn:
+                has_regions = has_regions or not leaves_out(each.label)
+            elif (count := count + 1) <= MAX_REGIONS and not has_regions:
                 others.append(Annotation(each.geometry, each.class_name, each.class_colour, each.object_type))
         _require_few(len(drawn))
-    if not drawn:
+    if not has_regions:
         _require_few(count)
-        return others
+        return others + drawn
     report.count("Left out detections and tiles, because the file has drawn regions", count)
-    return drawn
+    return with_cutouts(drawn, report)
+
+
+def with_cutouts(regions: list[Annotation], report: ConversionNotes) -> list[Annotation]:
+    """Give the class Ignore* to regions that are holes only because of where they lie."""
+    are_holes = cutouts([each.geometry for each in regions], [each.label for each in regions])
+    report.count("Took 'normal' regions within 'metastases' for holes, as CAMELYON17 means them", int(are_holes.sum()))
+    return [
+        replace(each, class_name=IGNORE, name=each.label) if is_hole else each
+        for each, is_hole in zip(regions, are_holes, strict=True)
+    ]
 
 
 @dataclass
@@ -50,7 +60,7 @@ class Sorter:
     mpp: float
     report: ConversionNotes
     regions: list[Annotation] = field(default_factory=list)
-    """Complete once `objects` has run out."""
+    """This list is complete only once `objects` has been read to its end."""
     _places: list[Floats] = field(default_factory=lambda: [np.empty((0, 2))])
 
     def objects(self, batches: Iterable[list[Annotation]]) -> Iterator[list[Annotation]]:
@@ -65,6 +75,7 @@ class Sorter:
             yield self._noted(found)
         if self.kind != "nuclei":
             yield from map(self._noted, in_batches(self._take_glands()))
+        self.regions = with_cutouts(self.regions, self.report)
 
     @property
     def places(self) -> Floats:
@@ -101,7 +112,7 @@ class Sorter:
 
 
 def is_mark(each: Annotation) -> bool:
-    return each.class_name in (REVIEWED, UNSURE)
+    return each.class_name == REVIEWED or is_exclusion(each.label)
 
 
 def areas_among(batch: list[Annotation], report: ConversionNotes) -> list[Annotation]:
@@ -112,4 +123,4 @@ def areas_among(batch: list[Annotation], report: ConversionNotes) -> list[Annota
 
 def _require_few(count: int) -> None:
     if count > MAX_REGIONS:
-        raise PlutoError(f"That file holds over {MAX_REGIONS:,} regions. Export only the annotations, or merge them.")
+        raise PlutoError(f"That file holds over {MAX_REGIONS:,} regions. Keep only the annotations, or merge them.")

@@ -16,6 +16,7 @@ import shapely
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
+from napari_pluto.storage.annotations.model import qupath_class
 from napari_pluto.storage.corrections.notes import GREEN, Colour, default_colour
 from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.storage.objects.rings import rings_of
@@ -115,8 +116,10 @@ def _write_geojson(
 def _classification(name: str, grade: str | None, colours: Mapping[str, Colour]) -> str:
     """QuPath throws on a class without a colour. It shows one of two names as `tumour: 2+`."""
     if grade is None:
-        return json.dumps({"name": name, "color": colours.get(name, default_colour(name))}, separators=(",", ":"))
-    return json.dumps({"names": [name, grade], "color": GRADE_COLOURS[GRADE_NAMES.index(grade)]}, separators=(",", ":"))
+        classification = qupath_class(name, colours.get(name, default_colour(name)))
+    else:
+        classification = qupath_class(f"{name}: {grade}", GRADE_COLOURS[GRADE_NAMES.index(grade)])
+    return json.dumps(classification, separators=(",", ":"))
 
 
 def _measurements(objects: Objects, columns: Sequence[str]) -> list[str]:

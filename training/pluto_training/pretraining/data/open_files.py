@@ -13,7 +13,7 @@ from numpy.random import Generator
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.annotations.regions import read_region
+from napari_pluto.storage.annotations.regions import kept_and_left_out, read_named_regions
 from pluto_training.pretraining.data.finding import TissueFile
 from pluto_training.pretraining.data.slide_tissue import tissue_mask
 
@@ -82,17 +82,22 @@ def _attempt(entry: TissueFile, mpp: float | None) -> tuple[Opened | str, int]:
 def _with_places(slide: Slide, entry: TissueFile) -> Opened:
     if min(slide.width, slide.height) < _LEAST_SIDE:
         raise PlutoError(f"{slide.path.name} is under {_LEAST_SIDE} px wide.")
+    region = holes = None
     if entry.annotations:
         with warnings.catch_warnings(action="ignore"):  # They are about labels and details, which are not used.
-            region = read_region(entry.annotations, slide)
+            region, holes = kept_and_left_out(read_named_regions(entry.annotations, slide))
+    if entry.annotations and region is not None:
         parts = shapely.get_parts(shapely.clip_by_rect(region, 0, 0, slide.width, slide.height))
         if not len(parts):
             raise PlutoError(f"The annotations of {entry.annotations.name} lie off {slide.path.name}.")
         slide.require_mpp()
         return Opened(slide, regions=parts)
-    if entry.is_image and (slide.mpp is None or max(slide.width, slide.height) <= _MAX_FIELD_PX):
+    if holes is None and entry.is_image and (slide.mpp is None or max(slide.width, slide.height) <= _MAX_FIELD_PX):
         return Opened(slide)
     mask = tissue_mask(slide)
+    if holes is not None:
+        x, y = (np.argwhere(mask)[:, ::-1] + 0.5).T * [[slide.width / mask.shape[1]], [slide.height / len(mask)]]
+        mask[mask] = ~shapely.contains_xy(holes, x, y)
     if not mask.any():
         raise PlutoError(f"No tissue was found on {slide.path.name}.")
     return Opened(slide, mask.sum(axis=1).cumsum(), np.packbits(mask, axis=1), mask.shape[1])

@@ -166,7 +166,7 @@ class AnnotationsSection(Part, QWidget):
     def _refresh(self) -> None:
         reason = self._controller.blocker if self._controller.current is None else ""
         reason = reason or ("Wait for the running import or export." if self.is_running else "")
-        set_blocker(self.import_button, reason, "From QuPath, ASAP or ImageScope, or a label image.")
+        set_blocker(self.import_button, reason, "From QuPath, ASAP, ImageScope, HALO or NDP.view, or a label image.")
         set_blocker(self.export_button, reason, "Save the corrected objects and your regions, for QuPath or ASAP.")
 
     def _ask_what(self, use: Use) -> None:

@@ -25,8 +25,9 @@ from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.annotations.files import FILE_SUFFIXES, read_batches
+from napari_pluto.storage.annotations.files import FILE_SUFFIXES
 from napari_pluto.storage.annotations.model import Annotation, ConversionNotes
+from napari_pluto.storage.annotations.regions import read_areas
 from napari_pluto.storage.annotations.uses import regions_among
 from napari_pluto.storage.corrections.corrections import Corrections, NamedRegion
 
@@ -249,8 +250,7 @@ def _renamed(region: NamedRegion, name: str) -> NamedRegion:
 
 def _import(path: Path, slide: Slide, corrections: Corrections, progress: Progress) -> str:
     report = ConversionNotes()
-    if not (areas := regions_among(read_batches(path, slide, report, progress), report)):
-        raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")
+    areas = read_areas(path, slide, report, progress)
     progress.check()
     added = _add(_named(areas), "Region", corrections)
     skipped = ["The others are off the slide, or were there already."] if added < len(areas) else []
