@@ -19,7 +19,7 @@ from napari_pluto.models.backbone.starting_weights import REPOSITORY
 from napari_pluto.models.heads.classifier import linear_probabilities
 from napari_pluto.models.heads.linear_fit import fit_linear
 from napari_pluto.tables import read_table
-from pluto_training.common.probe import class_scores
+from pluto_training.common.scores import class_scores
 from pluto_training.tiles.features import embed_pictures
 from pluto_training.tiles.folders import read_groups, read_tile_folder
 

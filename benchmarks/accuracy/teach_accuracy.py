@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from napari_pluto.analysis.embed.api import embed
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples
 from napari_pluto.analysis.teach.fit import teach, tiles_under
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
@@ -38,7 +38,7 @@ def random_stroke(mask: np.ndarray, owner: int, random: np.random.Generator) -> 
             return Drawing(owner=owner, kind="stroke", points=tuple(map(tuple, points[[0, -1]].tolist())))
 
 
-def score(features: Features, mask: np.ndarray, shares: np.ndarray, strokes: int, seed: int) -> list[float]:
+def score(features: FeatureCache, mask: np.ndarray, shares: np.ndarray, strokes: int, seed: int) -> list[float]:
     """Balanced accuracy on all the tiles, each of the class that fills most of it, and on the pure ones alone."""
     random = np.random.default_rng(seed)
     drawings = tuple(random_stroke(mask, owner, random) for _ in range(strokes) for owner in (0, 1))
@@ -54,7 +54,7 @@ def score(features: Features, mask: np.ndarray, shares: np.ndarray, strokes: int
 
 def measure(out: Path, path: Path) -> None:
     mask = np.asarray(Image.open(path.parent.parent / "masks" / f"{path.stem}.png")) > 0
-    features = Features(embed(open_slide(path, _MPP), _SETTINGS, out=out, tissue_only=False))
+    features = FeatureCache(embed(open_slide(path, _MPP), _SETTINGS, out=out, tissue_only=False))
     side = round(features.tiles.side)
     shares = np.array([mask[y : y + side, x : x + side].mean() for x, y in features.tiles.corners.astype(int)])
     print(f"{path.stem}: {len(shares)} tiles, {np.mean(np.maximum(shares, 1 - shares) >= _PURE):.0%} pure")

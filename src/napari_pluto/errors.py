@@ -17,11 +17,11 @@ class UnknownResolutionError(PlutoError):
 
 
 class ModelError(PlutoError):
-    """A head, its backbone or the device cannot be used, so no other slide would fare better."""
+    """A head, its backbone or the device cannot be used, so every other slide would fail too."""
 
 
 def one_line(error: BaseException) -> str:
-    """What went wrong, fit for a terminal or a label."""
+    """The error's message on one line, for a terminal or a label."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from napari_pluto.wording import count_of
+
 
 @dataclass(frozen=True)
 class ObjectKind:
@@ -21,7 +23,7 @@ class ObjectKind:
     """Labels that match a head's outlines this well were mostly drawn by it. Fresh ones stay about 0.04 lower."""
 
     def counted(self, count: int) -> str:
-        return f"{count:,} {self.singular if count == 1 else self.name}"
+        return count_of(count, self.singular, self.name)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,6 @@ def home() -> Path:
     return Path(os.environ.get("PLUTO_HOME") or platformdirs.user_data_dir("napari-pluto", appauthor=False))
 
 
-def results_dir() -> Path:
-    return home() / "results"
-
-
 def heads_dir() -> Path:
     return home() / "heads"
 

@@ -16,7 +16,7 @@ def log_path() -> Path:
 
 
 def explain(error: BaseException) -> str:
-    """One line for the user. An error that is not the user's to mend is logged, and the line says where."""
+    """One line for the user. An unexpected error's traceback is logged, and the line says where."""
     if isinstance(error, PlutoError | OSError | MemoryError):
         return one_line(error)
     line = f"Something went wrong ({type(error).__name__}: {one_line(error)})."

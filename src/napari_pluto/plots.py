@@ -15,7 +15,8 @@ from napari_pluto.arrays import Pixels
 
 Plot = Callable[[Axes], None]
 _MAX_NAME = 24
-# A user's name is neither maths nor TeX. The browser draws it, since it has every script's letters.
+_HEIGHT_INCHES = 4.4
+# Class names are shown as typed, not as maths. Text stays text in an SVG, since a browser has fonts for every script.
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "text.usetex": False,
@@ -26,16 +27,16 @@ _STYLE: dict[Any, Any] = {
 
 
 def short_name(name: str) -> str:
-    name = "".join(filter(str.isprintable, name))  # XML has no way to write the others.
+    name = "".join(filter(str.isprintable, name))  # XML cannot hold control characters.
     return name if len(name) <= _MAX_NAME else f"{name[: _MAX_NAME - 1]}…"
 
 
-def as_svg(draw: Plot, height_inches: float = 4.4) -> bytes:
+def as_svg(draw: Plot, height_inches: float = _HEIGHT_INCHES) -> bytes:
     return _saved(draw, height_inches, format="svg", metadata={"Date": None})
 
 
-def as_pixels(draw: Plot, height_inches: float = 4.4) -> Pixels:
-    return np.asarray(Image.open(io.BytesIO(_saved(draw, height_inches, format="png"))).convert("RGB"))
+def as_pixels(draw: Plot) -> Pixels:
+    return np.asarray(Image.open(io.BytesIO(_saved(draw, _HEIGHT_INCHES, format="png"))).convert("RGB"))
 
 
 def _saved(draw: Plot, height_inches: float, **options: Any) -> bytes:

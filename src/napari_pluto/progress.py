@@ -14,11 +14,14 @@ PREPARATIONS = (DOWNLOADING, FINDING_TISSUE, IDENTIFYING, LOADING)
 """The stages that come before the work that was asked for. Their steps are not tiles."""
 
 OnProgress = Callable[[int, int], None]
-"""What the public functions take: it is told how many tiles are done and of how many, and may raise to stop."""
+"""The public functions' `on_progress(done, total)`. It may raise to stop."""
 
 
 class Progress:
-    """This one shows nothing and never stops. The shell, the viewer and training jobs each have a subclass."""
+    """The base class only passes warnings to Python's, and never stops.
+
+    The shell, the viewer and training jobs each have a subclass.
+    """
 
     def stage(self, title: str, done: int = 0, total: int = 0) -> None:
         """Say what is being done, as the user should read it. `total` is 0 while it is unknown. Raises to stop."""

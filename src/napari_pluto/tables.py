@@ -63,13 +63,13 @@ def read_table(path: Path, required: tuple[str, ...], aliases: Mapping[str, str]
 
 
 def write_table(path: Path, rows: Iterable[Iterable[object]]) -> None:
-    """As CSV, whole or not at all, with no cell that a spreadsheet would run."""
+    """Write a CSV file atomically, with formulas escaped."""
     with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
         csv.writer(file).writerows(map(inert, row) for row in rows)
 
 
 def inert(cell: object) -> object:
-    """Keeps a spreadsheet from running text as a formula. A label such as -1 is none, and must still match."""
+    """Escape text that a spreadsheet would run as a formula. Numbers such as -1 stay, so that labels still match."""
     is_formula = isinstance(cell, str) and re.match(r"(?![+-][0-9]+(\.[0-9]+)?\Z)\s*[=+@-]", cell)
     return f"'{cell}" if is_formula else cell
 

@@ -18,7 +18,7 @@ def refuse_newer(path: Path, version: object, newest: int) -> None:
 
 
 def read_versioned(path: Path, record: type[_Record], newest: int, cure: str, most_bytes: int = 4 << 20) -> _Record:
-    """A newer or damaged file is named, the latter with its `cure`."""
+    """Refuses a newer or damaged file. The message for a damaged one ends with `cure`."""
     try:
         if path.stat().st_size > most_bytes:
             raise ValueError(f"it is larger than {most_bytes // 10**6} MB")

@@ -1,4 +1,4 @@
-"""Naming an option in a message as the user would give it: in Python, in a shell, or in the viewer."""
+"""The wording of messages. An option is named as the user would give it in Python, in a shell or in the viewer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +27,11 @@ def option(name: str, value: object = None) -> str:
     if _interface == "python":
         return f"{name}=" + ("" if value is None else repr(value))
     return f"'{name.replace('_', ' ').capitalize()}'" + ("" if value is None else f" set to {value}")
+
+
+def count_of(count: int, singular: str, plural: str = "") -> str:
+    """Such as "1 slide" or "1,200 slides"."""
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
 def interface() -> Interface:

@@ -20,9 +20,9 @@ from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import load_segmenter
 from pluto_training.instances.recipe import InstanceRecipe, Schedule, Source
 from pluto_training.instances.run import train_instances
+from pluto_training.mil.head import plan_mil
 from pluto_training.mil.recipe import MilRecipe
 from pluto_training.mil.settings import MilSettings
-from pluto_training.mil.study import plan_study
 from pluto_training.pretraining.plan import Changes, claim_folder, make_plan, settled_recipe
 from pluto_training.pretraining.run_files import CHECKPOINT_FILE
 
@@ -39,7 +39,7 @@ def table(monkeypatch, tmp_path):
 
 def planned(table, embedding=None, start_from=None, **given):
     recipe = MilRecipe.model_validate({"folds": 2, "embedding": embedding})
-    return plan_study(
+    return plan_mil(
         MilSettings(data=table, recipe=recipe, embeddings=Path("out"), start_from=start_from, **given)
     ).settings
 

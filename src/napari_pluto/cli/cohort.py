@@ -10,10 +10,9 @@ from typing import Any
 
 import rich.progress
 import typer
-from rich.cells import cell_len
 
 from napari_pluto.analysis.contract import Analysis
-from napari_pluto.cli.terminal import TERMINAL, printable, progress_bar, say
+from napari_pluto.cli.terminal import TERMINAL, aligned, printable, progress_bar, say
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
 from napari_pluto.progress import PREPARATIONS
@@ -37,14 +36,14 @@ def run_cohort(
     workers: int | None,
     scheduler: str | None,
 ) -> None:
-    """Check, run and sum up, then exit: with 1 if a slide failed. With no slides, the project's are run."""
+    """Run the slides, or else the project's, and print a summary. The exit code is 1 if a slide failed."""
     listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)] if slides else None
     if mpp and not slides:
         raise PlutoError("--mpp would change every slide of the project. Name the slides that it is for.")
     project = Project.open(out, TERMINAL)
     with progress_bar() as bar:
         outcomes = Cohort(analysis, project, _Display(bar).show).run(listed, workers, scheduler)
-    _sum_up(outcomes, project, out)
+    _print_summary(outcomes, project, out)
 
 
 def run_slides(
@@ -76,7 +75,7 @@ class _Display:
         match event:
             case Checked(done, total):
                 self._bar.update(self._overall, completed=done, total=total)
-                self._now_and_then(None, f"Checked {done:,} of {total:,} slides")
+                self._say_periodically(None, f"Checked {done:,} of {total:,} slides")
             case Planned(to_do):
                 self._plan(to_do)
             case Notice():
@@ -104,12 +103,12 @@ class _Display:
                 if title in PREPARATIONS
                 else f"{advance.done:,} of {advance.total:,} tiles"
             )
-            self._now_and_then(case, f"{case.path.name}: {steps} ({title.lower()})")
+            self._say_periodically(case, f"{case.path.name}: {steps} ({title.lower()})")
 
     def _end(self, outcome: Outcome) -> None:
         case = outcome.case
         if outcome.status == Status.FAILED:
-            say(f"Error: {_naming(case, outcome.cause)}")
+            say(f"Error: {_with_slide_name(case, outcome.cause)}")
         else:
             for text in outcome.warnings:
                 self._notice(Notice(text, case))
@@ -124,7 +123,7 @@ class _Display:
         if self._bar.disable and outcome.status == Status.DONE:
             say(f"{case.path.name}: done ({self._finished:,} of {self._to_do:,})")
 
-    def _now_and_then(self, subject: Case | None, line: str) -> None:
+    def _say_periodically(self, subject: Case | None, line: str) -> None:
         now = time.monotonic()
         if self._bar.disable and now - self._last_line.setdefault(subject, now) >= _LINE_SECONDS:
             self._last_line[subject] = now
@@ -135,22 +134,22 @@ class _Display:
             say(notice.text)
         elif notice not in self._warned:
             self._warned.add(notice)
-            say(f"Warning: {_naming(notice.case, notice.text)}")
+            say(f"Warning: {_with_slide_name(notice.case, notice.text)}")
 
 
-def _naming(case: Case, text: str) -> str:
+def _with_slide_name(case: Case, text: str) -> str:
     return text if case.path.name in text else f"{case.path.name}: {text}"
 
 
-def _sum_up(outcomes: list[Outcome], project: Project, out: Path) -> None:
+def _print_summary(outcomes: list[Outcome], project: Project, out: Path) -> None:
     failed = [outcome.case.path.name for outcome in outcomes if outcome.status == Status.FAILED]
-    if len(outcomes) == len(failed) == 1:  # Its one line has said it all.
+    if len(outcomes) == len(failed) == 1:  # Its error has been printed, and a table would only repeat it.
         write_summary(project, outcomes, TERMINAL)
         raise typer.Exit(1)
     # Output that goes to a file may have an encoding that lacks a name's letters.
     encoding = sys.stdout.encoding
     print(_table(columns_of(outcomes), outcomes).encode(encoding, "backslashreplace").decode(encoding), flush=True)
-    # After the table, since Windows refuses this while a spreadsheet has the last summary open.
+    # The table is printed first, since Windows refuses this write while a spreadsheet has the last summary open.
     summary = write_summary(project, outcomes, TERMINAL)
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.case.analysis.table_names[:1]):
         if (project.folder / name).exists():
@@ -164,20 +163,13 @@ def _sum_up(outcomes: list[Outcome], project: Project, out: Path) -> None:
 
 
 def _table(columns: Sequence[str], outcomes: list[Outcome]) -> str:
-    """A line a slide, never cut or wrapped, so that it can be searched."""
     rows = [["slide", "status", *(name.replace("_mm2", " mm²") for name in columns), "seconds", "cause"]]
     for outcome in outcomes:
         case, seconds = outcome.case, "" if outcome.seconds is None else f"{outcome.seconds:.1f}"
         name = case.path.name if case.stem in ("", stem_of(case.path)) else f"{case.path.name} (as {case.stem})"
         numbers = [_number(outcome.summary.get(column)) for column in columns]
-        rows.append([printable(name), outcome.status, *numbers, seconds, printable(outcome.remark)])
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-
-    def pad(index: int, cell: str) -> str:
-        gap = " " * (widths[index] - cell_len(cell))
-        return gap + cell if 2 <= index < len(widths) - 1 else cell + gap
-
-    return "\n".join("  ".join(pad(index, cell) for index, cell in enumerate(row)).rstrip() for row in rows)
+        rows.append([name, outcome.status, *numbers, seconds, outcome.remark])
+    return aligned(rows, numbers=range(2, len(rows[0]) - 1))
 
 
 def _number(value: float | None) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -27,8 +27,6 @@ def dataset(
     max_tiles: Annotated[int, typer.Option(help="For tiles: the most of one class from one slide.")] = 500,
 ) -> None:
     """Export corrections as data for `train`. Exporting again adds and refreshes, and never duplicates."""
-    from typing import cast
-
     from napari_pluto.analysis.dataset.export import write_dataset
     from napari_pluto.analysis.dataset.tiles import Tiling
     from napari_pluto.project.project import Project

@@ -9,10 +9,7 @@ import typer
 from napari_pluto.cli.terminal import AsJson, Mpp, printable, say
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import HEAD_KINDS
-from napari_pluto.models.cards import (
-    list_heads,
-    read_any_card,
-)
+from napari_pluto.models.cards import list_heads, read_any_card
 
 
 def info(slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJson = False, mpp: Mpp = None) -> None:

@@ -5,8 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from napari_pluto.cli.terminal import given
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
+from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE
+from napari_pluto.models.backbone.files import canonical_name
 
 Backbone = Annotated[
     str | None,
@@ -29,8 +31,8 @@ def given_embedding(
     backbone: str | None, patch_size: int | None, tile_size: int | None = None, tile_mpp: float | None = None
 ) -> dict[str, Any]:
     """The settings that the user gave, which override those of a recipe, a head or the last run."""
-    named = {"backbone": in_full(backbone), "patch_size": patch_size, "tile_size": tile_size, "tile_mpp": tile_mpp}
-    return {name: value for name, value in named.items() if value is not None}
+    backbone = canonical_name(backbone) if backbone else None
+    return given(backbone=backbone, patch_size=patch_size, tile_size=tile_size, tile_mpp=tile_mpp)
 
 
 def given_area(region: Path | None, all_area: bool | None) -> dict[str, Any]:
@@ -40,7 +42,3 @@ def given_area(region: Path | None, all_area: bool | None) -> dict[str, Any]:
     if region is not None and not region.is_file():
         raise PlutoError(f"{region} is not a file. Give --region a GeoJSON or XML file, or a label image.")
     return {"region": region and region.absolute(), "tissue_only": not all_area}
-
-
-def in_full(backbone: str | None) -> str | None:
-    return EmbeddingSettings(backbone=backbone).backbone if backbone else None

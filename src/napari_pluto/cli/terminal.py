@@ -2,12 +2,14 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
@@ -49,8 +51,20 @@ def say(text: str) -> None:
 
 
 def printable(text: str) -> str:
-    """A file's name may hold characters that a terminal would obey, or that no encoding has."""
+    """Escape the characters of a file's name that would control a terminal, or that cannot be encoded."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def aligned(rows: Iterable[Iterable[str]], numbers: Container[int] = ()) -> str:
+    """A table whose lines are never cut or wrapped, so that they can be searched. Columns in `numbers` align right."""
+    texts = [[*map(printable, row)] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*texts, strict=True)]
+
+    def padded(column: int, text: str) -> str:
+        gap = " " * (widths[column] - cell_len(text))
+        return gap + text if column in numbers else text + gap
+
+    return "\n".join("  ".join(starmap(padded, enumerate(row))).rstrip() for row in texts)
 
 
 def progress_bar() -> Bars:
@@ -88,7 +102,7 @@ def showing_progress() -> Iterator[Progress]:
 
 
 def require_suffix(name: str, suffix: str, option: str) -> None:
-    """This also keeps a slip of the hand from writing over a slide."""
+    """This also keeps a mistyped option from writing over a slide."""
     if not name.lower().endswith(suffix):
         raise PlutoError(f"{option} is {name}, but must end in {suffix}.")
 
@@ -101,5 +115,5 @@ def export_formats(export: str, known: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def given(**options: Any) -> dict[str, Any]:
-    """Those that the user gave. The rest are left to the slide's settings, or to its last run."""
+    """The options that the user gave. The rest come from the slide's settings, or from its last run."""
     return {name: value for name, value in options.items() if value is not None}

@@ -48,7 +48,7 @@ def view(
 
     listed = [replace(slide, mpp=mpp or slide.mpp) for slide in list_slides(slides or [])]
     for slide in listed:
-        open_slide(slide.path, slide.mpp)  # A mistake is told here, before a window opens.
+        open_slide(slide.path, slide.mpp)  # A bad slide is refused before a window opens.
     if results:
         Project.open(results)
     _launcher().view(listed, results, device)

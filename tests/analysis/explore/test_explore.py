@@ -13,7 +13,7 @@ import made
 from made_scene import SETTINGS, kinds_at, store_stripes, striped_features
 from napari_pluto.analysis.classify.api import classify
 from napari_pluto.analysis.embed.listing import list_embeddings
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.explore.maps import clusters, colour_map, principal_axes, similarity
 from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples, read_examples, write_examples
 from napari_pluto.analysis.teach.fit import teach, tiles_under
@@ -42,7 +42,7 @@ def grid(columns, rows):
 
 def features_of(tiles, values, **options):
     origin = Origin(settings={}, backbone_identity="")
-    return Features(Embeddings(tiles, origin, Held(values), np.arange(len(tiles))), **options)
+    return FeatureCache(Embeddings(tiles, origin, Held(values), np.arange(len(tiles))), **options)
 
 
 def lesson_of(*drawings, names="abc"):
@@ -185,7 +185,7 @@ def test_unsafe_and_taken_names_are_refused(name):
 
 def test_a_taught_head_gives_the_shown_map_and_works_on_another_slide(tmp_path):
     first, second = blank_slide(tmp_path / "a.tif"), blank_slide(tmp_path / "b.tif", 241)
-    features = Features(store_stripes(store_for(first, None)))
+    features = FeatureCache(store_stripes(store_for(first, None)))
     other = store_stripes(store_for(second, None), seed=5)
     examples = lesson_of(stroke(0, (10, 10), (90, 10)), stroke(2, (400, 10)))
     taught = teach(features, examples)

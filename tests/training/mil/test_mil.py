@@ -13,13 +13,14 @@ from sklearn import metrics
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.heads.additive_mil import pool_bag, weight_shapes
 from pluto_training.common.reporter import Reporter
-from pluto_training.mil.bags import ArrayBag, Spool
+from pluto_training.common.scores import class_scores
+from pluto_training.mil.bags import ArrayBag, BagFile
 from pluto_training.mil.cross_validation import train_mil
 from pluto_training.mil.folds import assign_folds
 from pluto_training.mil.made_bags import draw_bags
 from pluto_training.mil.network import AdditiveMil, bag_logits
 from pluto_training.mil.recipe import MadeBags, MilRecipe, MilSchedule
-from pluto_training.mil.scores import bootstrap, slide_scores
+from pluto_training.mil.scores import bootstrap
 
 seeds, sizes, class_counts = st.integers(0, 2**32 - 1), st.integers(1, 60), st.integers(2, 5)
 
@@ -87,13 +88,19 @@ def test_scores_are_those_of_scikit_learn_on_the_resampled_slides(seed):
     votes = random.integers(1, 4, (30, classes))  # With many ties.
     probabilities = votes / votes.sum(axis=1, keepdims=True)
     drawn, odds = np.repeat(truth, counts), np.repeat(probabilities, counts, axis=0)
-    assert slide_scores(truth, probabilities, counts) == pytest.approx(
+    assert class_scores(truth, probabilities, counts) == pytest.approx(
         {
             "auroc": metrics.roc_auc_score(drawn, odds[:, 1] if classes == 2 else odds, multi_class="ovr"),
             "f1": metrics.f1_score(drawn, odds.argmax(axis=1), average="macro"),
             "balanced_accuracy": metrics.balanced_accuracy_score(drawn, odds.argmax(axis=1)),
         }
     )
+
+
+def test_a_class_that_is_predicted_but_never_labelled_costs_recall_and_adds_no_term_to_f1():
+    truth, predicted = np.array([0, 0, 1, 1]), np.array([0, 2, 1, 1])
+    expected = metrics.f1_score(truth, predicted, labels=[0, 1], average="macro")
+    assert class_scores(truth, np.eye(3)[predicted])["f1"] == pytest.approx(expected) == pytest.approx(5 / 6)
 
 
 def test_the_bootstrap_has_the_binomial_spread_and_counts_patients_and_not_slides():
@@ -133,18 +140,18 @@ def test_a_rare_class_lowers_the_default_folds_and_refuses_those_that_were_asked
         assign_folds(np.array([0, 1, 1, 2, 2, 0]), np.array([0, 0, 1, 1, 2, 2]), "abc", 2)
 
 
-def test_the_spool_draws_each_tile_of_the_right_bag_equally_often():
-    features, spool, random = np.arange(60.0).reshape(30, 2), Spool(io.BytesIO(), 2), np.random.default_rng(0)
+def test_the_bag_file_draws_each_tile_of_the_right_bag_equally_often():
+    features, bag_file, random = np.arange(60.0).reshape(30, 2), BagFile(io.BytesIO(), 2), np.random.default_rng(0)
     for rows in np.split(np.arange(30), [5, 25]):
-        spool.add("bag", ArrayBag(features, rows))
-    assert sorted(spool.draw(2, 99, random).tolist()) == features[25:].tolist()
-    draws = np.array([spool.draw(1, 5, random)[:, 0] for _ in range(2000)], int) // 2
+        bag_file.add("bag", ArrayBag(features, rows))
+    assert sorted(bag_file.draw(2, 99, random).tolist()) == features[25:].tolist()
+    draws = np.array([bag_file.draw(1, 5, random)[:, 0] for _ in range(2000)], int) // 2
     assert np.bincount(draws.ravel(), minlength=30) / 2000 == pytest.approx(
         np.repeat([0, 0.25, 0], [5, 20, 5]), abs=0.04
     )
-    assert spool.mean_and_scale(np.array([0]))[0] == pytest.approx(features[:5].mean(axis=0))
+    assert bag_file.mean_and_scale(np.array([0]))[0] == pytest.approx(features[:5].mean(axis=0))
     with pytest.raises(PlutoError, match="huge has features"):
-        spool.add("huge", ArrayBag(features * 1e6, np.arange(3)))
+        bag_file.add("huge", ArrayBag(features * 1e6, np.arange(3)))
 
 
 def witness_bags(seed, count=60):
@@ -161,7 +168,7 @@ QUICK = MilRecipe(hidden=16, schedule=MilSchedule(steps=80, learning_rate=0.01))
 def test_bag_labels_alone_teach_which_tiles_matter(tmp_path):
     (train, _), (test, tile_labels) = witness_bags(0), witness_bags(1)
     trained = train_mil(train, None, test, QUICK, tmp_path, device="cpu")
-    assert trained.outside.scores["auroc"] > 0.95
+    assert trained.test.scores["auroc"] > 0.95
     bag = test.bags[1]
     contributions = pool_bag(trained.weights, bag.batches()).contributions
     assert metrics.roc_auc_score(tile_labels[bag.rows], contributions[:, 1]) > 0.95
@@ -171,7 +178,7 @@ def test_class_weights_keep_a_rare_class_from_being_outvoted(tmp_path):
     bags, _ = witness_bags(0, 40)
     same = replace(bags, bags=[bags.bags[0]] * 40, labels=(np.arange(40) < 8).astype(int))
     trained = train_mil(same, None, same, QUICK, tmp_path, device="cpu")
-    assert trained.outside.probabilities[0, 1] == pytest.approx(0.5, abs=0.1)
+    assert trained.test.probabilities[0, 1] == pytest.approx(0.5, abs=0.1)
 
 
 def test_a_held_out_fold_has_no_say_in_its_own_predictions(tmp_path):

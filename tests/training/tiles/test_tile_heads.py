@@ -23,8 +23,9 @@ from napari_pluto.models.heads.classifier import load_classifier, tile_probabili
 from napari_pluto.models.heads.novelty import unfamiliar
 from napari_pluto.progress import progress_for
 from napari_pluto.slide.opening import open_slide
-from pluto_training.common.probe import class_scores, cut_folds
+from pluto_training.common.probe import cut_folds
 from pluto_training.common.recipe_files import read_recipe_as
+from pluto_training.common.scores import class_scores
 from pluto_training.tiles.features import embed_pictures
 from pluto_training.tiles.folders import read_groups, read_tile_folder
 from pluto_training.tiles.pictures import check_pictures, cut_tiles

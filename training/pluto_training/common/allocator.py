@@ -1,4 +1,4 @@
-"""Each step frees and takes the same memory. glibc would hand it back each time, and pay in page faults."""
+"""Making glibc keep freed memory. Each training step would otherwise return it, and fault it in again."""
 
 import ctypes
 import platform

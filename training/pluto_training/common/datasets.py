@@ -58,7 +58,7 @@ def require_mpp(folder: Path, mpp: float | None) -> float:
 
 
 def read_samples(folder: Path, mpp: float | None, progress: Progress = SILENT) -> list[Sample]:
-    """The images that have reviewed pixels. An object with none is left out, so it can sway no loss or score."""
+    """Read the images that have reviewed pixels. Objects with no reviewed pixel count in no loss or score."""
     images, manifest = image_files(folder), read_manifest(folder)
     usual_mpp = manifest.mpp if manifest else None
     instance_files, class_files, reviewed_files = (
@@ -110,12 +110,12 @@ def count_objects(sample: Sample) -> int:
 
 
 def fingerprint(sample: Sample) -> str:
-    """Stays the same when the labels are corrected."""
+    """A hash of the pixels alone, so that it stays the same when the labels are corrected."""
     return hashlib.sha256(sample.pixels.tobytes()).hexdigest()[:10]
 
 
 def class_names(folder: Path) -> tuple[str, ...]:
-    """Those that the data set gives to the values 1, 2, ... in `classes/`, if any."""
+    """The names that the data set's manifest gives to the values 1, 2, ... in `classes/`, if any."""
     manifest = read_manifest(folder)
     return tuple(manifest.classes) if manifest else ()
 

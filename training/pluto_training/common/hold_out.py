@@ -29,9 +29,9 @@ def by_patterns(samples: Sequence[Sample], patterns: Collection[str]) -> Split:
 
 
 def by_origin(samples: Sequence[Sample], share: float, learnt: Collection[str] = ()) -> Split:
-    """Whole slides if some can be spared; or else regions, images, or one end of an image.
+    """Hold out whole slides if some can be spared, or else regions, images, or one end of an image.
 
-    Images with fingerprints in `learnt` would flatter the head that has learnt them, so others come first.
+    `learnt` has the fingerprints of images that the head was trained on. Those are held out only as a last resort.
     """
     if not share:
         return Split(list(samples), [], "nothing")
@@ -56,7 +56,7 @@ def by_origin(samples: Sequence[Sample], share: float, learnt: Collection[str] =
 
 
 def _choose(sizes: Counter[str], share: float, learnt: set[str]) -> set[str]:
-    """Groups whose objects come near to the share. The order is random, but stays the same as a data set grows."""
+    """Pick groups that hold about `share` of the objects, in a random order that is stable as a data set grows."""
     total = sizes.total()
     sparable = [key for key, size in sizes.items() if 2 * size <= total]
     candidates = sorted(

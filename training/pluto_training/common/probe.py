@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.metrics import f1_score, recall_score, roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from napari_pluto.arrays import Floats, Labels, Mask
@@ -13,7 +12,7 @@ from napari_pluto.models.heads.classifier import linear_probabilities
 from napari_pluto.models.heads.linear_fit import fit_linear
 from napari_pluto.models.weights_file import Weights
 from pluto_training.common.reporter import UNREPORTED, Reporter
-from pluto_training.common.score_names import named
+from pluto_training.common.scores import class_scores, named
 
 _CHOOSING = "Choosing the penalty"
 _FOLDS = 5
@@ -43,7 +42,7 @@ class Examples:
 
 
 def gather(copies: Sequence[Sequence[Floats]], labels: Labels) -> Examples:
-    """From the (n, D) embeddings of each picture, first as it is and then in each restained copy."""
+    """`copies[0]` has the (n, D) embeddings of each picture as it is. Later items have its restained copies."""
     owners = np.repeat(np.arange(len(labels)), [len(tiles) for tiles in copies[0]])
     features = np.concatenate([tiles for copy in copies for tiles in copy])
     return Examples(features, np.tile(owners, len(copies)), np.arange(len(features)) >= len(owners), labels)
@@ -73,11 +72,11 @@ def picture_probabilities(weights: Weights, examples: Examples) -> Floats:
 
 
 def cut_folds(labels: Labels, groups: Labels) -> Labels:
-    """Each picture's fold, with its group whole. It is -1, never held out, if a class would go unlearnt."""
+    """Each picture's fold, with each group in one fold. A group that a class needs for training gets -1: no fold."""
     folds = np.full(len(labels), -1)
     if (count := min(_FOLDS, len(np.unique(groups)), np.bincount(labels).max())) > 1:
         splitter = StratifiedGroupKFold(count, shuffle=True, random_state=0)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Of classes too small for every fold.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Some classes may be too small.
             for fold, (_, held_out) in enumerate(splitter.split(labels, labels, groups)):
                 folds[held_out] = fold
     for label in np.unique(labels):
@@ -107,7 +106,7 @@ def choose_penalty(
     penalties: Sequence[float],
     reporter: Reporter = UNREPORTED,
 ) -> Trial:
-    """The trial with the least loss."""
+    """Cross-validate each penalty, and return the trial with the lowest loss."""
     held_out, numbers = folds >= 0, np.unique(folds[folds >= 0])
     labels = examples.labels[held_out]
     trials = []
@@ -123,13 +122,3 @@ def choose_penalty(
         reporter.step(len(trials), len(penalties), {"Held-out loss": loss}, _CHOOSING)
         reporter.scores(len(trials), named(trials[-1].scores))
     return min(trials, key=lambda trial: trial.loss)
-
-
-def class_scores(labels: Labels, probabilities: Floats) -> dict[str, float]:
-    """Means over the classes that occur, of which there are two or more. AUROC sets each against the rest."""
-    present, winners = np.unique(labels), probabilities.argmax(axis=1)
-    return {
-        "balanced_accuracy": float(recall_score(labels, winners, labels=present, average="macro")),
-        "auroc": float(np.mean([roc_auc_score(labels == label, probabilities[:, label]) for label in present])),
-        "f1": float(f1_score(labels, winners, labels=present, average="macro")),
-    }

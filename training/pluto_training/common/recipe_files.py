@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.models.cards import (
-    Record,
-)
+from napari_pluto.models.cards import Record
 
 Tables = dict[str, Any]
 MAX_RECIPE_BYTES = 1_000_000

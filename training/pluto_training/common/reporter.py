@@ -2,13 +2,18 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.progress import Progress
+
+if TYPE_CHECKING:
+    from napari_pluto.analysis.contract import Analysis
+    from napari_pluto.project.project import Project
+    from napari_pluto.slide.listing import ListedSlide
 
 HEAD_FILE, METRICS_FILE, PICTURES_DIR = "head.safetensors", "metrics.jsonl", "pictures"
 _Item = TypeVar("_Item")
@@ -19,11 +24,11 @@ class Stopped(BaseException):
 
 
 class Reporter(Progress):
-    """This one shows nothing but warnings. `stage`, `step` and `check` raise `Stopped` once `stopping` is set."""
+    """The base class shows only warnings. `stage`, `step` and `check` raise `Stopped` once `stopping` is set."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        """For whatever the job keeps or makes."""
+        """Where the job writes its files."""
         self.head, self.checkpoints = folder / HEAD_FILE, folder / "checkpoints"
         self.stopping = threading.Event()
 
@@ -32,7 +37,7 @@ class Reporter(Progress):
             raise Stopped
 
     def step(self, number: int, total: int, losses: Mapping[str, float], title: str = "Training") -> None:
-        """Steps count from 1. One that was reported before replaces that one and all that followed it."""
+        """Steps count from 1. After a resume, a repeated number replaces the earlier reports from that step on."""
         self.check()
 
     def scores(self, step: int, scores: Mapping[str, float], of: str = "") -> None:
@@ -47,9 +52,12 @@ class Reporter(Progress):
     def alarm(self, text: str) -> None:
         """Say that the run is going wrong, though it goes on. An empty text takes the alarm back."""
 
+    def embed_cohort(self, analysis: "Analysis[Any]", project: "Project", slides: "Iterable[ListedSlide]") -> None:
+        """The shell embeds these slides in parallel. Any that are left are then embedded one by one, by the job."""
+
 
 UNREPORTED = Reporter(Path())
-"""The default of functions that are told where to write."""
+"""The default for functions that take their output paths as arguments."""
 
 
 def counted(items: Sequence[_Item], title: str, progress: Progress) -> Iterator[_Item]:

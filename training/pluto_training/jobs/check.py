@@ -1,4 +1,4 @@
-"""Checking a job's data in a process of its own, which spares a viewer the memory and the stalls."""
+"""Checking a job's data in a separate process, so that the viewer neither stalls nor grows."""
 
 import json
 import subprocess
@@ -17,7 +17,7 @@ _POLL_SECONDS = 0.05
 
 
 def check_in_process(kind: JobKind, settings: JobSettings, progress: Progress = SILENT) -> list[str]:
-    """The warnings of the kind's check. What would make the job fail is a `PlutoError`."""
+    """Return the check's warnings. Raises a `PlutoError` if the job would fail."""
     command = [sys.executable, "-P", "-m", __name__, kind.name, json.dumps(settings.model_dump(mode="json"))]
     flags = 0
     if sys.platform == "win32":
@@ -46,7 +46,7 @@ class _Warnings(Progress):
         self.texts[text] = None
 
 
-def _answer(kind: JobKind, settings: str) -> tuple[str, list[str]]:
+def _check(kind: JobKind, settings: str) -> tuple[str, list[str]]:
     found = _Warnings()
     with library_warnings(found.warn, print), redirect_stdout(sys.stderr):
         try:
@@ -58,4 +58,4 @@ def _answer(kind: JobKind, settings: str) -> tuple[str, list[str]]:
 
 if __name__ == "__main__":
     set_interface("viewer")
-    json.dump(_answer(find_kind(sys.argv[1]), sys.argv[2]), sys.stdout)
+    json.dump(_check(find_kind(sys.argv[1]), sys.argv[2]), sys.stdout)

@@ -44,7 +44,7 @@ def settings_from_words(kind: JobKind, words: Sequence[str], recipe: Path | None
 
 
 def settings_from_options(kind: JobKind, options: Mapping[str, Any]) -> JobSettings:
-    """Each option that is not None sets the setting of its name, or else the recipe's: `folds` sets `recipe.folds`."""
+    """Each option that is not None sets the setting of that name, even a nested one: `folds` sets `recipe.folds`."""
     listed, given = list_settings(kind), {name: value for name, value in options.items() if value is not None}
     values = _recipe_values(kind, given.pop("recipe")) if "recipe" in given else {}
     for name, value in given.items():
@@ -53,7 +53,7 @@ def settings_from_options(kind: JobKind, options: Mapping[str, Any]) -> JobSetti
 
 
 def _recipe_values(kind: JobKind, path: Path) -> dict[str, object]:
-    """Only what the file states, since a kind may have other defaults than the recipe's class."""
+    """The values that the file states. Its defaults are left out, since the kind of job may have others."""
     field = kind.settings.model_fields.get("recipe")
     if "recipe" in list_settings(kind):  # The kind reads the file itself.
         return {"recipe": path}

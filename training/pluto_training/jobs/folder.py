@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
 from pydantic import Field
@@ -26,7 +26,6 @@ LOCK_FILE, STARTING_FILE, STOP_FILE = ".lock", ".starting", ".stop"
 _STARTING_SECONDS = 60
 
 State = Literal["running", "stopping", "stopped", "interrupted", "failed", "finished"]
-_Stored = TypeVar("_Stored", bound=Record)
 
 
 class _Description(Record):
@@ -75,7 +74,7 @@ class TrainingJob:
         if not (self.folder / ENDING_FILE).exists():
             return Status("interrupted", "Its process was killed, or the machine ran out of memory or was shut down.")
         try:
-            ending = _read(Ending, self.folder / ENDING_FILE)
+            ending = read_versioned(self.folder / ENDING_FILE, Ending, FORMAT_VERSION, cure="")
         except PlutoError as error:
             return Status("failed", str(error))
         return Status(ending.state, ending.cause, ending.outcome)
@@ -84,14 +83,14 @@ class TrainingJob:
         _write(self.folder / ENDING_FILE, ending)
 
     def _is_starting(self) -> bool:
-        """Between the launch and the lock. The limit is for a process that died there with nobody watching."""
+        """Whether it was launched but holds no lock yet. This times out, in case its process died unnoticed."""
         try:
             return abs(time.time() - (self.folder / STARTING_FILE).stat().st_mtime) < _STARTING_SECONDS
         except OSError:
             return False
 
     def _is_locked(self) -> bool:
-        """The system frees a lock when its process ends, whereas a process's number may be given to another."""
+        """A lock is tested because the system frees it when its process ends, whereas a process id may be reused."""
         if (self.folder / LOCK_FILE).exists():
             with suppress(PermissionError):
                 try:
@@ -107,7 +106,7 @@ def jobs_dir() -> Path:
 
 
 def new_job(kind: JobKind, settings: JobSettings) -> TrainingJob:
-    """Among the user's jobs, numbered after the last of its kind."""
+    """Make a run folder among the user's jobs, numbered after the last of its kind."""
     jobs_dir().mkdir(parents=True, exist_ok=True)
     taken = (re.fullmatch(rf"{re.escape(kind.name)}-([0-9]+)", path.name) for path in jobs_dir().iterdir())
     numbers = count(max((int(found[1]) for found in taken if found), default=0) + 1)
@@ -119,17 +118,15 @@ def new_job(kind: JobKind, settings: JobSettings) -> TrainingJob:
 
 
 def job_at(folder: Path, kind: JobKind, settings: JobSettings) -> TrainingJob:
-    """The job in that folder, which is made unless it holds this very job already."""
+    """Make a run folder at this path, or reopen it if it holds a job with the same settings."""
     if not (folder / SETTINGS_FILE).exists():
         if folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
             raise PlutoError(f"{folder} holds something else. Give a new folder.")
         fields = settings.model_dump(mode="json")
         _write(folder / SETTINGS_FILE, _Description(kind=kind.name, created=time.time(), settings=fields))
     job = read_job(folder)
-    if (job.kind.name, job.settings.model_dump(exclude={"device"})) != (
-        kind.name,
-        settings.model_dump(exclude={"device"}),
-    ):
+    stored, given = (each.model_dump(exclude={"device"}) for each in (job.settings, settings))
+    if job.kind.name != kind.name or stored != given:
         raise PlutoError(f"{folder} holds a job with other settings. Give a new folder.")
     return TrainingJob(job.folder, kind, settings, job.created)
 
@@ -137,7 +134,7 @@ def job_at(folder: Path, kind: JobKind, settings: JobSettings) -> TrainingJob:
 def read_job(folder: Path) -> TrainingJob:
     if not (folder / SETTINGS_FILE).is_file():
         raise PlutoError(f"{folder} is no run folder, since it has no {SETTINGS_FILE}.")
-    description = _read(_Description, folder / SETTINGS_FILE)
+    description = read_versioned(folder / SETTINGS_FILE, _Description, FORMAT_VERSION, cure="")
     kind = find_kind(description.kind)
     try:
         return TrainingJob(
@@ -154,7 +151,3 @@ def job_folders() -> list[Path]:
 def _write(path: Path, record: Record) -> None:
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(record.model_dump(mode="json"), indent=1), encoding="utf-8")
-
-
-def _read(record_type: type[_Stored], path: Path) -> _Stored:
-    return read_versioned(path, record_type, FORMAT_VERSION, "")

@@ -1,4 +1,4 @@
-"""A running job's end of its run folder: it appends a line of JSON for each thing that happens."""
+"""The reporter of a running job, which appends a line of JSON to its run folder for each event."""
 
 import hashlib
 import json

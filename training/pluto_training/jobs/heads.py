@@ -1,4 +1,4 @@
-"""Putting the head or backbone that a job made among the user's own."""
+"""Copying the head or backbone that a job made into the user's collection."""
 
 import filecmp
 from contextlib import suppress
@@ -36,7 +36,7 @@ def name_for_head(job: TrainingJob, outcome: Outcome) -> str:
 
 
 def adopt_head(job: TrainingJob, outcome: Outcome, name: str = "") -> Path:
-    """Copy it among the user's heads, unless that name holds it already. No head is replaced."""
+    """Copy the job's head to the user's heads, unless it is there under that name. No head is overwritten."""
     made = job.folder / Path(outcome.made).name
     noun, folder, _ = _destination(job)
     if not made.is_file():

@@ -59,7 +59,7 @@ class History:
 
     @property
     def seconds_left(self) -> float | None:
-        """Of the steps or of the stage, at their recent pace."""
+        """An estimate for the training steps, or else the current stage, from their recent pace."""
         if not self._pace or self._pace[-1] is not self.latest:
             return None
         first, last = self._pace[0], self._pace[-1]
@@ -96,7 +96,7 @@ class History:
             for name, value in line.values.items():
                 self.losses[name].add(line.number, value)
         elif self._pace and self._pace[-1].event == "step" and self.step < self.steps:
-            return  # A validation between two steps is part of their pace.
+            return  # The time of a validation between two steps counts towards the steps' pace.
         if self._pace and _series(self._pace[-1]) != _series(line):
             self._pace.clear()
         self._pace.append(line)

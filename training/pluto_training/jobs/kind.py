@@ -1,9 +1,9 @@
-"""What a kind of job is: its typed settings, its check, its work and its outcome. Free of torch."""
+"""The definition of a kind of job: its typed settings, its data check, its runner and its outcome. Free of torch."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import ConfigDict, Field
 
@@ -38,19 +38,19 @@ class JobSettings(Record):
 
 
 class Outcome(Record):
-    """How a job that ran to its end did. Its pictures are those that it has reported."""
+    """The result of a finished job."""
 
     verdict: str
     """A plain sentence or two."""
     is_worse: bool = False
-    """Than what the job started from."""
+    """Whether it scored lower than the head that it started from."""
     before: dict[str, float] = Field(default_factory=dict)
     after: dict[str, float] = Field(default_factory=dict)
     """Scores on the held-out part, by the names to show."""
     made: str = ""
     """The name of the file that it made in the run folder."""
     report: str = ""
-    """The name of a page there that says more."""
+    """The name of its HTML report in the run folder, if it wrote one."""
 
 
 @dataclass(frozen=True)
@@ -60,18 +60,18 @@ class JobKind:
     title: str
     settings: type[JobSettings]
     up_front: tuple[str, ...]
-    """The few fields that are not folded away. Nested ones are dotted, as in "recipe.schedule.steps"."""
+    """The few fields that the form shows at first. Nested ones are dotted, as in "recipe.schedule.steps"."""
     checker: str
     """The `module:function` of `(settings, progress) -> str`, which is quick and says in a line what it found.
 
     It raises a `PlutoError` for whatever would make the job fail, and warns of what the user should know first.
     """
     runner: str
-    """The `module:function` of `(settings, reporter) -> Outcome`. Called again on the same folder, it carries on."""
+    """The `module:function` of `(settings, reporter) -> Outcome`. Called again on the same folder, it resumes."""
     head_kind: str = ""
     """The kind of head that it makes, if it makes one; or `BACKBONE`."""
     evaluator: str = ""
-    """The `module:function` of `(head, data, progress, **options) -> scores`, which `evaluate` calls."""
+    """The `module:function` of `(head, data, reporter, **options) -> scores`, which `evaluate` calls."""
     left_out: tuple[str, ...] = ()
     """Fields, or groups of them, that only a recipe or a command line sets, and the form does not show."""
     settled_by_start: tuple[str, ...] = ()
@@ -85,9 +85,8 @@ class JobKind:
                 raise PlutoError(f"{option('out')} is the head to start from, which would be lost. Give another name.")
         return resolve_name(self.checker)(settings, progress)
 
-    def run(self, settings: JobSettings, reporter: Reporter, **extras: Any) -> Outcome:
-        """`extras` are what only one kind's runner takes, such as a way to embed slides on a cluster."""
-        outcome: Outcome = resolve_name(self.runner)(settings, reporter, **extras)
-        return (
-            outcome.model_copy(update={"made": reporter.head.name}) if self.head_kind and not outcome.made else outcome
-        )
+    def run(self, settings: JobSettings, reporter: Reporter) -> Outcome:
+        outcome: Outcome = resolve_name(self.runner)(settings, reporter)
+        if self.head_kind and not outcome.made:
+            return outcome.model_copy(update={"made": reporter.head.name})
+        return outcome

@@ -1,4 +1,4 @@
-"""A job's log: what it reports, in words, with a step only now and then."""
+"""A job's text log. Progress is written at most every few seconds."""
 
 import time
 from collections.abc import Callable

@@ -42,7 +42,7 @@ def launch(job: TrainingJob) -> "subprocess.Popen[bytes]":
     (job.folder / STARTING_FILE).touch()
     for name in (STOP_FILE, ENDING_FILE):
         (job.folder / name).unlink(missing_ok=True)
-    # On Windows, a hidden console of its own: with none, Python's launcher would open a visible one.
+    # On Windows the job gets a hidden console. Without one, Python's launcher would open a visible window.
     flags = 0
     if sys.platform == "win32":
         flags = (
@@ -68,7 +68,7 @@ def launch(job: TrainingJob) -> "subprocess.Popen[bytes]":
 
 
 def stop(job: TrainingJob) -> None:
-    """A file reaches the job on any system, and on another machine that shares the folder."""
+    """Ask with a file, which works on every system, and from another machine that shares the folder."""
     (job.folder / STOP_FILE).touch()
 
 
@@ -81,7 +81,7 @@ def run_here(job: TrainingJob, echo: Callable[[str], None] = lambda text: None) 
 
 def delete_job(job: TrainingJob) -> None:
     _require_idle(job)
-    (job.folder / SETTINGS_FILE).unlink()  # Whatever a crash leaves of the rest is then no job.
+    (job.folder / SETTINGS_FILE).unlink()  # This goes first, so that a half-deleted folder is not taken for a job.
     shutil.rmtree(job.folder)
 
 

@@ -30,7 +30,7 @@ class Setting:
     """Such as "recipe.schedule.steps"."""
     field: FieldInfo
     default: Any
-    """As JSON holds it. It is None if there is none."""
+    """In its JSON form, or None if the setting has no default."""
 
     @property
     def label(self) -> str:
@@ -42,7 +42,7 @@ class Setting:
 
     @property
     def type(self) -> Any:
-        """Without its bounds, and without None."""
+        """The field's type, without its constraints and without `| None`."""
         kept = self.field.annotation
         if get_origin(kept) in (Union, UnionType) and self.is_optional and len(get_args(kept)) == 2:
             (kept,) = set(get_args(kept)) - {NoneType}
@@ -54,7 +54,7 @@ class Setting:
         return next((each for each in self.field.metadata if isinstance(each, Chooser)), usual)
 
     def parse(self, text: str) -> Any:
-        """JSON, though a word or a path needs no quotes."""
+        """Read the text as JSON. A word or a path needs no quotes."""
         try:
             value = json.loads(text)
         except (ValueError, RecursionError):
@@ -62,7 +62,7 @@ class Setting:
         return text if self.type in (str, Path) and not isinstance(value, str | None) else value
 
     def spell(self, value: Any) -> str:
-        """What `parse` reads back, on one line."""
+        """The value as one line of text, which `parse` reads back."""
         is_plain = isinstance(value, str) and value.isprintable() and self.parse(value) == value
         return value if is_plain else json.dumps(value, separators=(",", ":"))
 
@@ -87,7 +87,7 @@ def values_of(kind: JobKind, settings: JobSettings) -> dict[str, Any]:
 
 
 def make_settings(kind: JobKind, values: Mapping[str, Any], is_portable: bool = True) -> JobSettings:
-    """What `values` lacks takes its default, and heads' names become their files.
+    """Missing values take their defaults, and heads' names are resolved to files.
 
     Portable settings have absolute paths, so that another process can run them.
     """

@@ -1,8 +1,8 @@
-"""Saying plainly how a new classifier did on what it was not trained on."""
+"""Summing up in a sentence how a new classifier scored on held-out data."""
 
 from collections.abc import Mapping
 
-from pluto_training.common.score_names import named
+from pluto_training.common.scores import named
 from pluto_training.jobs.kind import Outcome
 
 _DECIDING = "balanced_accuracy"

@@ -48,17 +48,17 @@ class LabelledBags:
     names: Sequence[str]
     bags: Sequence[Bag]
     labels: Labels
-    """Each bag's place in `classes`."""
+    """Each bag's index in `classes`."""
     groups: Labels
-    """Each bag's patient, counted from 0."""
+    """The number of each bag's patient, from 0."""
     group_names: Sequence[str] | None = None
-    """Each bag's patient, if they are known."""
+    """The name of each bag's patient, if patients are known."""
 
 
-class Spool:
+class BagFile:
     """Every bag's tiles in one file, shuffled, so that one short read is a fair sample of a slide.
 
-    A store is in the slide's order, so a sample from there would cost a read of the whole slide at every step.
+    An embedding store keeps tiles in the slide's order, so sampling from it would read the whole slide at each step.
     """
 
     def __init__(self, file: IO[bytes], width: int) -> None:
@@ -103,5 +103,5 @@ class Spool:
         """Each feature's mean and scale over these bags. A small slide counts as much as a large one."""
         mean, square = np.mean([self._moments[bag] for bag in bags], axis=0)
         variance = np.maximum(square - mean**2, 0)
-        # A feature that hardly varies here must not be blown up on the slide where it does.
+        # The floor keeps a feature that hardly varies in training from being magnified on a slide where it does.
         return mean.astype(np.float32), np.sqrt(variance + 0.01 * variance.mean() + 1e-12).astype(np.float32)

@@ -13,11 +13,10 @@ from napari_pluto.models.cards import SUFFIX
 from napari_pluto.progress import Progress
 from napari_pluto.wording import option
 from pluto_training.common.reporter import Reporter
-from pluto_training.common.score_names import METRIC_NAMES
+from pluto_training.common.scores import METRIC_NAMES
+from pluto_training.mil.head import MilPlan, fit_mil, plan_mil
 from pluto_training.mil.scores import Estimate
 from pluto_training.mil.settings import MilSettings
-from pluto_training.mil.slides import EmbedAll
-from pluto_training.mil.study import Study, plan_study, run_study
 
 _METRICS = ("f1", "auroc")
 _DOMAINS = {"in_domain": "In-domain", "ood": "OOD"}
@@ -32,36 +31,32 @@ class ComparedHead:
 
 
 def compare_heads(
-    job: MilSettings,
-    backbones: Sequence[str],
-    patch_sizes: Sequence[int],
-    reporter: Reporter,
-    embed_all: EmbedAll | None = None,
+    job: MilSettings, backbones: Sequence[str], patch_sizes: Sequence[int], reporter: Reporter
 ) -> list[ComparedHead]:
     """Train a head for each backbone and patch size, in the reporter's folder."""
-    studies, heads = _plan_comparison(job, backbones, patch_sizes, reporter.folder, reporter), []
-    for number, (head, study) in enumerate(studies.items(), start=1):
-        reporter.note(f"Head {number} of {len(studies)}: {head.name}")
-        trained = run_study(study, head, reporter, embed_all)
-        estimates = tuple(each.estimates for each in (trained.out_of_fold, trained.outside) if each)
-        heads.append(ComparedHead(study.settings, head, estimates))
+    plans, heads = _plan_comparison(job, backbones, patch_sizes, reporter.folder, reporter), []
+    for number, (head, plan) in enumerate(plans.items(), start=1):
+        reporter.note(f"Head {number} of {len(plans)}: {head.name}")
+        trained = fit_mil(plan, head, reporter)
+        estimates = tuple(each.estimates for each in (trained.out_of_fold, trained.test) if each)
+        heads.append(ComparedHead(plan.settings, head, estimates))
     return heads
 
 
 def _plan_comparison(
     job: MilSettings, backbones: Sequence[str], patch_sizes: Sequence[int], out: Path, progress: Progress
-) -> dict[Path, Study]:
-    """Every backbone at every patch size, by the head that it will write. All are checked before any is run."""
+) -> dict[Path, MilPlan]:
+    """Check and plan every backbone at every patch size, before any is run. The keys are the heads to write."""
     if job.recipe.folds == 0 or job.recipe.made_bags:
         raise PlutoError(f"A comparison needs a table of slides, and folds. Give {option('folds', 2)} or more.")
-    studies: dict[Path, Study] = {}
+    plans: dict[Path, MilPlan] = {}
     for backbone, patch_size in product([*backbones] or (None,), [*patch_sizes] or (None,)):
-        study = plan_study(job.model_copy(update={"backbone": backbone, "patch_size": patch_size}), progress)
-        identity_of(study.settings.backbone)
-        if all(study.settings != other.settings for other in studies.values()):
-            name = re.sub(r"[^\w-]+", "-", Path(study.settings.backbone).name.removesuffix(SUFFIX))
-            studies[out / f"{len(studies) + 1}-{name}-patch-{study.settings.patch_size or 'own'}{SUFFIX}"] = study
-    return studies
+        plan = plan_mil(job.model_copy(update={"backbone": backbone, "patch_size": patch_size}), progress)
+        identity_of(plan.settings.backbone)
+        if all(plan.settings != other.settings for other in plans.values()):
+            name = re.sub(r"[^\w-]+", "-", Path(plan.settings.backbone).name.removesuffix(SUFFIX))
+            plans[out / f"{len(plans) + 1}-{name}-patch-{plan.settings.patch_size or 'own'}{SUFFIX}"] = plan
+    return plans
 
 
 def table_rows(heads: Sequence[ComparedHead]) -> list[list[str]]:
@@ -75,7 +70,7 @@ def table_rows(heads: Sequence[ComparedHead]) -> list[list[str]]:
 
 
 def csv_rows(heads: Sequence[ComparedHead]) -> list[list[object]]:
-    """The same, as fractions with a column each."""
+    """The numbers of `table_rows` as fractions, with a column for each mean and each deviation."""
     domains = list(_DOMAINS)[: len(heads[0].estimates)]
     names = (f"{domain}_{name}{part}" for domain in domains for name in _METRICS for part in ("", "_sd"))
     rows: list[list[object]] = [["backbone", "patch_size", *names, "head"]]

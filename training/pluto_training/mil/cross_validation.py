@@ -18,11 +18,11 @@ from napari_pluto.models.runtime.device import choose_device
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
 from napari_pluto.progress import Progress
 from pluto_training.common.reporter import UNREPORTED, Reporter, counted
-from pluto_training.common.score_names import named
-from pluto_training.mil.bags import Bag, LabelledBags, Spool
+from pluto_training.common.scores import class_scores, named
+from pluto_training.mil.bags import Bag, BagFile, LabelledBags
 from pluto_training.mil.fit import fit_bags
 from pluto_training.mil.recipe import MilRecipe
-from pluto_training.mil.scores import Evaluation, evaluated, slide_scores
+from pluto_training.mil.scores import Evaluation, evaluated
 
 _NOVELTY_TILES = 6000
 
@@ -37,7 +37,7 @@ class _FitCard(Record):
 class TrainedMil:
     weights: Weights
     out_of_fold: Evaluation | None
-    outside: Evaluation | None
+    test: Evaluation | None
 
 
 def train_mil(
@@ -56,19 +56,19 @@ def train_mil(
     total = (count + 1) * steps
     runs.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=runs) as file:
-        spool = Spool(file, train.bags[0].width)
+        bag_file = BagFile(file, train.bags[0].width)
         for name, bag in zip(counted(train.names, "Reading embeddings", reporter), train.bags, strict=True):
-            spool.add(name, bag)
+            bag_file.add(name, bag)
 
         def fit(stage: str, before: int, rows: Labels) -> Weights:
-            path = runs / f"{_fit_key(spool, train.labels, rows, recipe, start)}.safetensors"
+            path = runs / f"{_fit_key(bag_file, train.labels, rows, recipe, start)}.safetensors"
             with suppress(ModelError, FileNotFoundError):  # A damaged one is simply done again.
                 return read_weights(path)
 
             def report(step: int, loss: float) -> None:
                 reporter.step(before + step, total, {"Loss": loss}, stage)
 
-            weights = fit_bags(spool, train.labels, rows, recipe, start, chosen, report)
+            weights = fit_bags(bag_file, train.labels, rows, recipe, start, chosen, report)
             write_weights(path, weights, _FitCard())
             return weights
 
@@ -77,9 +77,9 @@ def train_mil(
             stage, held_out = f"Fold {fold + 1} of {count}", np.flatnonzero(folds == fold)
             weights = fit(stage, fold * steps, np.flatnonzero(folds != fold))
             probabilities[held_out] = _predict(weights, [train.bags[row] for row in held_out.tolist()], stage, reporter)
-            reporter.scores((fold + 1) * steps, named(slide_scores(train.labels[held_out], probabilities[held_out])))
+            reporter.scores((fold + 1) * steps, named(class_scores(train.labels[held_out], probabilities[held_out])))
         weights = fit("Final head", count * steps, np.arange(len(train.bags)))
-        novelty = fit_novelty(_sample(spool))
+        novelty = fit_novelty(_sample(bag_file))
 
     return TrainedMil(
         weights | novelty,
@@ -89,20 +89,20 @@ def train_mil(
 
 
 def _predict(weights: Weights, bags: Sequence[Bag], title: str, progress: Progress) -> Floats:
-    """From every tile, and by the code that `classify` runs."""
+    """Predict from every tile of each bag, with the code that `classify` runs."""
     return np.array([pool_bag(weights, bag.batches()).probabilities for bag in counted(bags, title, progress)])
 
 
-def _sample(spool: Spool) -> Floats:
-    random, each = np.random.default_rng(0), -(-_NOVELTY_TILES // len(spool.sizes))
-    drawn = np.concatenate([spool.draw(bag, each, random) for bag in range(len(spool.sizes))])
+def _sample(bag_file: BagFile) -> Floats:
+    random, each = np.random.default_rng(0), -(-_NOVELTY_TILES // len(bag_file.sizes))
+    drawn = np.concatenate([bag_file.draw(bag, each, random) for bag in range(len(bag_file.sizes))])
     # A tile that two bags share would seem familiar even when it is held out.
     return np.stack(list({tile.tobytes(): tile for tile in drawn}.values())).astype(np.float32)
 
 
-def _fit_key(spool: Spool, labels: Labels, rows: Labels, recipe: MilRecipe, start: Weights | None) -> str:
+def _fit_key(bag_file: BagFile, labels: Labels, rows: Labels, recipe: MilRecipe, start: Weights | None) -> str:
     settings = recipe.model_dump_json(include={"hidden", "schedule"})
-    digest = hashlib.sha256(f"{_FitCard().format_version} {spool.digest} {settings}".encode())
+    digest = hashlib.sha256(f"{_FitCard().format_version} {bag_file.digest} {settings}".encode())
     for array in (labels, rows, *(array for _, array in sorted((start or {}).items()))):
         digest.update(array.tobytes())
     return digest.hexdigest()[:24]

@@ -10,7 +10,7 @@ from torch.nn.functional import cross_entropy
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.weights_file import Weights
-from pluto_training.mil.bags import Spool
+from pluto_training.mil.bags import BagFile
 from pluto_training.mil.network import AdditiveMil, bag_logits
 from pluto_training.mil.recipe import MilRecipe
 
@@ -19,7 +19,7 @@ _PASS_TILES = 4096
 
 
 def fit_bags(
-    spool: Spool,
+    bag_file: BagFile,
     labels: Labels,
     rows: Labels,
     recipe: MilRecipe,
@@ -32,23 +32,23 @@ def fit_bags(
     steps, counts = schedule.steps_for(len(labels)), np.bincount(labels[rows])
     class_weights = torch.tensor(len(rows) / (len(counts) * counts), dtype=torch.float32, device=device)
     torch.manual_seed(schedule.seed)
-    network = AdditiveMil(spool.width, recipe.hidden, len(counts), schedule.dropout)
-    first = dict(zip(("mean", "scale"), spool.mean_and_scale(rows), strict=True)) | (start or {})
+    network = AdditiveMil(bag_file.width, recipe.hidden, len(counts), schedule.dropout)
+    first = dict(zip(("mean", "scale"), bag_file.mean_and_scale(rows), strict=True)) | (start or {})
     network.load_state_dict(
         {name: torch.tensor(first.get(name, own.numpy())) for name, own in network.state_dict().items()}
     )
     optimizer = torch.optim.AdamW(network.to(device).parameters(), weight_decay=schedule.weight_decay)
-    order = _shuffled_for_ever(rows, random)
+    order = _epochs(rows, random)
 
     for step in range(1, steps + 1):
         batch, total = [next(order) for _ in range(schedule.batch_size)], 0.0
-        largest = min(schedule.bag_size, max(spool.sizes[bag] for bag in batch))
+        largest = min(schedule.bag_size, max(bag_file.sizes[bag] for bag in batch))
         at_once = max(1, _PASS_TILES // largest)
         for bags in (batch[at : at + at_once] for at in range(0, len(batch), at_once)):
-            features, is_tile = _padded([spool.draw(bag, schedule.bag_size, random) for bag in bags], device)
+            features, is_tile = _padded([bag_file.draw(bag, schedule.bag_size, random) for bag in bags], device)
             truth = torch.tensor(labels[bags], device=device)
             attention, evidence = network(features, is_tile)
-            # Attention soon settles on a few tiles, and g would learn nothing of the rest, which a heatmap shows too.
+            # Attention soon settles on a few tiles. The even loss trains the rest, which a heatmap also shows.
             even = is_tile / is_tile.sum(-1, keepdim=True)
             attended_loss, even_loss = (
                 cross_entropy(bag_logits(shares, evidence), truth, class_weights, reduction="sum") / len(batch)
@@ -60,7 +60,7 @@ def fit_bags(
         if not np.isfinite(total):
             raise PlutoError(f"Training diverged at step {step}. Lower the recipe's learning_rate.")
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-        # A short warm-up, then a straight fall, so that the last step is as good as any and none need be chosen.
+        # After a short warm-up the rate decays linearly, so the last step is the best and none need be chosen.
         optimizer.param_groups[0]["lr"] = schedule.learning_rate * min(20 * step / steps, 1 - (step - 1) / steps)
         optimizer.step()
         optimizer.zero_grad()
@@ -68,7 +68,7 @@ def fit_bags(
     return {name: value.cpu().numpy() for name, value in network.state_dict().items()}
 
 
-def _shuffled_for_ever(rows: Labels, random: np.random.Generator) -> Iterator[int]:
+def _epochs(rows: Labels, random: np.random.Generator) -> Iterator[int]:
     while True:
         yield from random.permutation(rows).tolist()
 

@@ -8,7 +8,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.wording import option
+from napari_pluto.wording import count_of, option
 
 DEFAULT_FOLDS = 5
 _ATTEMPTS = 20
@@ -23,11 +23,11 @@ def assign_folds(
     unit: str = "patient",
     progress: Progress = SILENT,
 ) -> Labels:
-    """Each slide's fold, from 0. With no number of `folds`, 5, or as many as the rarest class can fill."""
+    """Each slide's fold, from 0. By default there are 5 folds, or as many as the rarest class can fill."""
     support = [len(np.unique(groups[labels == number])) for number in range(len(classes))]
     wanted = folds or min(DEFAULT_FOLDS, max(2, min(support)))
     if rare := [(name, count) for name, count in zip(classes, support, strict=True) if count < wanted]:
-        counts = ", ".join(f"'{name}' has only {count} {unit}{'s' if count > 1 else ''}" for name, count in rare)
+        counts = ", ".join(f"'{name}' has only {count_of(count, unit)}" for name, count in rare)
         cure = f"Give {option('folds', min(support))}, or add" if min(support) > 1 else "Correct the labels, or add"
         raise PlutoError(f"Some of the {wanted} folds would lack a class: {counts}. {cure} {unit}s.")
     for count in [folds] if folds else range(wanted, 1, -1):

@@ -1,4 +1,4 @@
-"""The check and the work of a `mil` job."""
+"""The data check and the runner of a `mil` job."""
 
 from pathlib import Path
 
@@ -8,50 +8,50 @@ from napari_pluto.progress import Progress
 from pluto_training.common.reporter import Reporter
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import judge_classifier
-from pluto_training.mil.labels import meaning
+from pluto_training.mil.head import MilPlan, fit_mil, plan_mil, score_table
+from pluto_training.mil.labels import normalised
 from pluto_training.mil.plots import confusion_plot, roc_plot
 from pluto_training.mil.settings import MilSettings
-from pluto_training.mil.slides import EmbedAll
-from pluto_training.mil.study import Study, plan_study, run_study, score_table
 
 
 def check(settings: MilSettings, progress: Progress) -> str:
-    study = plan_study(settings, progress)
-    return " ".join(f"{len(table.slides):,} slides of {len(table.classes)} classes." for table in study.tables[:1])
+    plan = plan_mil(settings, progress)
+    return " ".join(f"{len(table.slides):,} slides of {len(table.classes)} classes." for table in plan.tables[:1])
 
 
-def run(settings: MilSettings, reporter: Reporter, embed_all: EmbedAll | None = None) -> Outcome:
+def run(settings: MilSettings, reporter: Reporter) -> Outcome:
     """Embeddings and finished folds are kept, so a stop loses at most the fold under way."""
-    study = plan_study(settings, reporter)
-    trained = run_study(study, reporter.head, reporter, embed_all)
+    plan = plan_mil(settings, reporter)
+    trained = fit_mil(plan, reporter.head, reporter)
     start, report = settings.start_from.stem if settings.start_from else "", reporter.head.with_suffix(".report.html")
-    for each in filter(None, (trained.out_of_fold, trained.outside)):
+    for each in filter(None, (trained.out_of_fold, trained.test)):
         reporter.picture(each.title, {"ROC": as_pixels(roc_plot(each)), "Confusion": as_pixels(confusion_plot(each))})
-    if not (judged := trained.outside or trained.out_of_fold):
+    if not (judged := trained.test or trained.out_of_fold):
         return judge_classifier({}, {}, "", start, report.name)
-    held_out = f"{len(judged.bags.names):,} {'test' if trained.outside else 'held-out'} slides"
-    return judge_classifier(_scores_before(study, reporter), judged.scores, held_out, start, report.name)
+    held_out = f"{len(judged.bags.names):,} {'test' if trained.test else 'held-out'} slides"
+    return judge_classifier(_scores_before(plan, reporter), judged.scores, held_out, start, report.name)
 
 
 def evaluate_head(
     head: Path,
     data: Path,
-    progress: Progress,
+    reporter: Reporter,
     mpp: float | None = None,
     device: str = "auto",
     slides: Path | None = None,
     embeddings: Path | None = None,
-    embed_all: EmbedAll | None = None,
 ) -> dict[str, float]:
     """`auroc`, `f1` and `balanced_accuracy` on a table of labels, and how many `slides` it has."""
     job = MilSettings(data=data, slides=slides, embeddings=embeddings, mpp=mpp, device=device)
-    return score_table(load_classifier(head), job, progress, embed_all)
+    return score_table(load_classifier(head), job, reporter)
 
 
-def _scores_before(study: Study, reporter: Reporter) -> dict[str, float]:
+def _scores_before(plan: MilPlan, reporter: Reporter) -> dict[str, float]:
     """Score the head that training started from, on the slides that score the new one."""
-    job, start = study.job, study.start
-    if not (start and study.tables and {*map(meaning, study.tables[0].classes)} <= {*map(meaning, start.card.classes)}):
+    job, start = plan.job, plan.start
+    if not (
+        start and plan.tables and {*map(normalised, plan.tables[0].classes)} <= {*map(normalised, start.card.classes)}
+    ):
         return {}
     reporter.stage("Scoring the head that training started from")
     if job.test:

@@ -23,7 +23,7 @@ _PATIENT_COLUMNS = ("patient", "patientid", "case", "subject", "subjectid")
 @dataclass(frozen=True)
 class LabelledSlide:
     name: str
-    """As the table has it."""
+    """As it is written in the table."""
     path: Path | None
     """None if there is no such file."""
     label: str
@@ -65,7 +65,7 @@ def read_labels(
     rows = read_table(path, required=("label",))
     slide_column, group_column = _columns(path, rows, progress)
     rows = _labelled(path, rows, slide_column, progress)
-    labels = _one_spelling([row.cells["label"] for row in rows], classes or ())
+    labels = _unified_spellings([row.cells["label"] for row in rows], classes or ())
     groups = _groups(rows, group_column)
     finder = Finder(folder or path.parent, is_deep=folder is not None, other_suffixes=FEATURE_SUFFIXES)
     slides: dict[tuple[Path, str], tuple[Row, LabelledSlide]] = {}
@@ -78,8 +78,8 @@ def read_labels(
     return LabelTable(path, finder.folder, _classes(path, labels, classes), tuple(each for _, each in slides.values()))
 
 
-def meaning(text: str) -> str:
-    """The same for spellings that differ only in case, spaces, width or unseen marks, and for `1` and `1.0`."""
+def normalised(text: str) -> str:
+    """A key that ignores case, spaces, character width and invisible marks, and is equal for `1` and `1.0`."""
     text = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", text).casefold())).replace(" ", "")
     return re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
 
@@ -106,7 +106,7 @@ def _labelled(path: Path, rows: list[Row], slide_column: str, progress: Progress
     for row in rows:
         if not row.cells.get(slide_column):
             raise PlutoError(f"{row.place} names no slide. Fill it in, or delete the row.")
-        if meaning(row.cells.get("label", "")) in _BLANKS:
+        if normalised(row.cells.get("label", "")) in _BLANKS:
             blank.append(row.cells[slide_column])
         else:
             labelled.append(row)
@@ -121,17 +121,17 @@ def _groups(rows: list[Row], column: str | None) -> Sequence[str | None]:
     if column is None:
         return [None] * len(rows)
     for row in rows:
-        if meaning(row.cells.get(column, "")) in _BLANKS:
+        if normalised(row.cells.get(column, "")) in _BLANKS:
             raise PlutoError(f"{row.place} has no {column}, though other rows have. Give every slide its patient.")
-    return _one_spelling([row.cells[column] for row in rows])
+    return _unified_spellings([row.cells[column] for row in rows])
 
 
-def _one_spelling(texts: list[str], settled: Iterable[str] = ()) -> list[str]:
-    """The `settled` spelling of each text, or else the commonest. A whole number is written without its `.0`."""
-    spellings = {meaning(text): text for text in settled}
+def _unified_spellings(texts: list[str], settled: Iterable[str] = ()) -> list[str]:
+    """Respell each text as in `settled`, or else in its commonest way. A whole number loses its `.0`."""
+    spellings = {normalised(text): text for text in settled}
     for text, _ in Counter(" ".join(text.split()) for text in texts).most_common():
-        spellings.setdefault(meaning(text), meaning(text) if re.fullmatch(r"-?\d+[.,]00?", text) else text)
-    return [spellings[meaning(text)] for text in texts]
+        spellings.setdefault(normalised(text), normalised(text) if re.fullmatch(r"-?\d+[.,]00?", text) else text)
+    return [spellings[normalised(text)] for text in texts]
 
 
 def _mpp(row: Row) -> float | None:
@@ -152,9 +152,9 @@ def _require_agreement(first_row: Row, first: LabelledSlide, row: Row, slide: La
 
 
 def _classes(path: Path, labels: list[str], known: Sequence[str] | None) -> tuple[str, ...]:
-    found = sorted(set(labels), key=lambda label: re.sub(r"\d+", lambda digits: digits[0].zfill(20), meaning(label)))
-    if known and (strange := [label for label in found if label not in known]):
-        raise PlutoError(f"{path.name} has the label '{strange[0]}'. Give one of the head's: {', '.join(known)}.")
+    found = sorted(set(labels), key=lambda label: re.sub(r"\d+", lambda digits: digits[0].zfill(20), normalised(label)))
+    if known and (unknown := [label for label in found if label not in known]):
+        raise PlutoError(f"{path.name} has the label '{unknown[0]}'. Give one of the head's: {', '.join(known)}.")
     if len(found) < 2:
         raise PlutoError(f"Every slide in {path.name} has the label '{found[0]}'. Add slides of another class.")
     if len(found) > MAX_CLASSES:

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from sklearn.metrics import roc_curve
 
 from napari_pluto.plots import Plot, short_name
-from pluto_training.mil.scores import Evaluation, auroc, confusion
+from pluto_training.common.scores import auroc, confusion
+from pluto_training.mil.scores import Evaluation
 
 _MAX_NAMED_CLASSES = 20
 
@@ -15,7 +16,7 @@ def roc_plot(evaluation: Evaluation) -> Plot:
 
     def draw(axes: Axes) -> None:
         axes.plot((0, 1), (0, 1), ":", color="0.6")
-        # Of two classes, one's curve is the other's mirrored.
+        # With two classes the curves mirror each other, so only one is drawn.
         for number in np.unique(truth)[1 if len(classes) == 2 else 0 :]:
             is_positive, values = truth == number, evaluation.probabilities[:, number]
             label = f"AUROC {auroc(is_positive, values):.3f}, {short_name(classes[number])}"

@@ -12,7 +12,7 @@ _LEAST_STEPS, _PASSES = 300, 10
 
 class MilSchedule(Record):
     steps: PositiveInt | None = None
-    """Of each fold and of the final head. By default 300, or ten passes over the slides if that is more."""
+    """The steps of each fold and of the final head. By default 300, or ten passes over the slides if that is more."""
     batch_size: int = Field(8, ge=1, le=256)
     """Bags in a step."""
     bag_size: int = Field(4096, ge=1, le=1_000_000)
@@ -41,7 +41,7 @@ class MadeBags(Record):
     count: int = Field(1000, ge=4, le=100_000)
     size: int = Field(64, ge=1, le=10_000)
     shares: tuple[Annotated[float, Field(gt=0, le=1)], ...] = Field((0.02, 0.05, 0.1, 0.25, 0.5), min_length=1)
-    """How much of a bag its own class takes. Each is as common as the next."""
+    """The shares of a bag's tiles that have its class. Each share is used equally often."""
 
 
 class MilRecipe(Record):

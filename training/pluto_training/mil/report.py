@@ -10,10 +10,10 @@ from napari_pluto.html_page import fact_table, joined, plot_figure, table, tag, 
 from napari_pluto.models.heads.classifier import ClassifierCard
 from napari_pluto.plots import as_svg
 from napari_pluto.tables import write_table
-from pluto_training.common.score_names import METRIC_NAMES
+from pluto_training.common.scores import METRIC_NAMES, class_scores, confusion
 from pluto_training.mil.plots import confusion_plot, roc_plot
 from pluto_training.mil.recipe import MilRecipe
-from pluto_training.mil.scores import BOOTSTRAPS, Evaluation, confusion, slide_scores
+from pluto_training.mil.scores import BOOTSTRAPS, Evaluation
 
 Rows = Iterable[Sequence[object]]
 OUTPUTS = ("report.html", "scores.csv", "out-of-fold.csv", "test-predictions.csv")
@@ -113,12 +113,12 @@ def _class_rows(evaluation: Evaluation) -> Rows:
 def _fold_rows(evaluation: Evaluation) -> Rows:
     for fold in () if evaluation.folds is None else np.unique(evaluation.folds):
         held_out = evaluation.folds == fold
-        scores = slide_scores(evaluation.bags.labels[held_out], evaluation.probabilities[held_out])
+        scores = class_scores(evaluation.bags.labels[held_out], evaluation.probabilities[held_out])
         yield fold + 1, held_out.sum(), *(f"{scores[name]:.3f}" for name in METRIC_NAMES)
 
 
 def _mistake_rows(evaluation: Evaluation) -> Rows:
-    bags, predicted, sureness = evaluation.bags, evaluation.probabilities.argmax(1), evaluation.probabilities.max(1)
+    bags, predicted, confidence = evaluation.bags, evaluation.probabilities.argmax(1), evaluation.probabilities.max(1)
     wrong = np.flatnonzero(predicted != bags.labels)
-    for row in wrong[np.argsort(-sureness[wrong])][:_MISTAKES]:
-        yield bags.names[row], bags.classes[bags.labels[row]], bags.classes[predicted[row]], f"{sureness[row]:.3f}"
+    for row in wrong[np.argsort(-confidence[wrong])][:_MISTAKES]:
+        yield bags.names[row], bags.classes[bags.labels[row]], bags.classes[predicted[row]], f"{confidence[row]:.3f}"

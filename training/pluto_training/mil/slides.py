@@ -1,7 +1,7 @@
 """From a table's slides, or its CLAM and TRIDENT files, to bags of embeddings. Free of torch."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,16 +21,13 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Embeddings
 from napari_pluto.storage.embeddings.hdf5 import read_h5
 from napari_pluto.wording import option
-from pluto_training.common.reporter import counted
+from pluto_training.common.reporter import Reporter, counted
 from pluto_training.mil.bags import LabelledBags
 from pluto_training.mil.labels import LabelledSlide, LabelTable
 
-EmbedAll = Callable[[Embed, Project, Sequence[ListedSlide]], None]
-"""Stores these slides' embeddings, perhaps on a cluster."""
-
 
 def missing_slides(table: LabelTable) -> str:
-    """Names every one, or is empty."""
+    """A message that names every slide whose file is missing, or an empty string."""
     names = [slide.name for slide in table.slides if slide.path is None]
     return (
         f"{len(names):,} of the {len(table.slides):,} slides in {table.path.name} cannot be found in {table.folder}: "
@@ -41,13 +38,13 @@ def missing_slides(table: LabelTable) -> str:
 
 
 def label_and_group_numbers(table: LabelTable) -> tuple[Labels, Labels]:
-    """With no patients given, each slide is its own. Their numbers do not depend on the order of the rows."""
+    """If no patients are given, each slide is its own group. The numbers do not depend on the rows' order."""
     labels = np.array([table.classes.index(slide.label) for slide in table.slides])
     return labels, np.unique([slide.group or slide.name for slide in table.slides], return_inverse=True)[1]
 
 
 def settings_of_files(tables: Sequence[LabelTable]) -> EmbeddingSettings | None:
-    """What made the first feature file, if the tables list any."""
+    """The settings that made the first feature file, if the tables list any."""
     path = next((slide.path for table in tables for slide in table.slides if slide.is_features), None)
     return EmbeddingSettings(**read_h5(path).origin.settings) if path else None
 
@@ -55,7 +52,7 @@ def settings_of_files(tables: Sequence[LabelTable]) -> EmbeddingSettings | None:
 def settings_of_imports(
     table: LabelTable, asked: EmbeddingSettings, out: Path | None, progress: Progress
 ) -> EmbeddingSettings:
-    """Imported features have no patch size to choose, and their own tiles where those are known."""
+    """For imported features, take the tile settings from the first slide's file. They have no patch size."""
     if not asked.backbone.startswith(IMPORTED):
         return asked
     if (first := _stored(table.slides[0], Embed.from_settings(asked), Project.open(out, progress), progress)) is None:
@@ -73,7 +70,7 @@ def check_slides(tables: Sequence[LabelTable], settings: EmbeddingSettings, prog
             except ModelError:
                 raise
             except PlutoError as error:
-                # A whole cohort often has one fault, which is then said once.
+                # A whole cohort often has the same fault, so messages are grouped without their slides' names.
                 faults[str(error).replace(_path(slide).name, "\0")].append(_path(slide).name)
     if faults:
         raise PlutoError(" ".join(_fault_of(names, fault) for fault, names in faults.items()))
@@ -114,7 +111,7 @@ def _check(slide: LabelledSlide, settings: EmbeddingSettings) -> None:
         return
     origin = read_h5(path).origin
     own = EmbeddingSettings(**origin.settings)
-    # A file of ours may name a backbone that is not to be had here, and needs none.
+    # The names are compared first, since the file's backbone may not be available here, and is not needed.
     is_same_backbone = own.backbone == settings.backbone or origin.backbone_identity == identity_of(settings.backbone)
     if differing := [
         (name, value, getattr(settings, name))
@@ -131,15 +128,14 @@ def load_bags(
     settings: EmbeddingSettings,
     out: Path | None,
     device: str,
-    embed_all: EmbedAll | None,
-    progress: Progress,
+    reporter: Reporter,
 ) -> tuple[list[LabelledBags], str]:
     """Each table's bags, and their backbone's identity. What is not stored under `out` is embedded first."""
     slides = [slide for table in tables for slide in table.slides]
     bags = {slide: read_h5(_path(slide)) for slide in slides if slide.is_features}
     if to_embed := [slide for slide in slides if not slide.is_features]:
         analysis = Embed.from_settings(settings, device=device)
-        bags |= _embedded(to_embed, analysis, Project.open(out, progress), embed_all, progress)
+        bags |= _embedded(to_embed, analysis, Project.open(out, reporter), reporter)
     if empty := [slide.name for slide in slides if not len(bags[slide])]:
         raise PlutoError(f"No tissue was found in {', '.join(empty)}. Correct the tissue, or delete those rows.")
     first = bags[slides[0]]
@@ -165,7 +161,7 @@ def load_bags(
 
 
 def _require_one_tile_width(bags: dict[LabelledSlide, Embeddings]) -> None:
-    """Another tool may have cut 256 px from 20× and 40× slides alike, and a head would learn to tell the scanners."""
+    """Another tool may cut 256 px from 20× and 40× slides alike. A head would then learn the magnification."""
     widths_um = {slide.name: bag.tiles.side * bag.origin.mpp for slide, bag in bags.items() if bag.origin.mpp}
     if widths_um and max(widths_um.values()) > SAME_SCALE * min(widths_um.values()):
         narrow, wide = (pick(widths_um, key=widths_um.__getitem__) for pick in (min, max))
@@ -176,20 +172,18 @@ def _require_one_tile_width(bags: dict[LabelledSlide, Embeddings]) -> None:
 
 
 def _embedded(
-    slides: Sequence[LabelledSlide], analysis: Embed, project: Project, embed_all: EmbedAll | None, progress: Progress
+    slides: Sequence[LabelledSlide], analysis: Embed, project: Project, reporter: Reporter
 ) -> dict[LabelledSlide, Embeddings]:
-    if embed_all:
-        # A slide that has never been hashed is left to the workers, which hash side by side.
-        missing = [
-            ListedSlide(_path(slide), slide.mpp)
-            for slide in counted(slides, "Looking for stored embeddings", progress)
-            if not _open(slide).known_identity() or _stored(slide, analysis, project, progress) is None
-        ]
-        if missing:
-            embed_all(analysis, project, missing)
+    # A slide that has never been hashed is left to the workers, which hash in parallel.
+    missing = (
+        ListedSlide(_path(slide), slide.mpp)
+        for slide in counted(slides, "Looking for stored embeddings", reporter)
+        if not _open(slide).known_identity() or _stored(slide, analysis, project, reporter) is None
+    )
+    reporter.embed_cohort(analysis, project, missing)
     bags = {}
     for done, slide in enumerate(slides):
-        within = _WithinStage(progress, "Embedding slides", done, len(slides))
+        within = _WithinStage(reporter, "Embedding slides", done, len(slides))
         store = project.store(_open(slide), within, is_fresh=True)
         stored = analysis.stored(store, within)
         bags[slide] = analysis.run(store, within) if stored is None else stored

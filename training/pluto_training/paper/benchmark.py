@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import Field, PositiveInt
 
@@ -14,9 +14,6 @@ from napari_pluto.models.instances.card import Architecture
 from napari_pluto.wording import option
 from pluto_training.common.recipe_files import RECIPES_DIR, read_recipe_as
 from pluto_training.common.reporter import UNREPORTED, Reporter
-
-if TYPE_CHECKING:
-    from pluto_training.mil.slides import EmbedAll
 
 Scores = dict[str, dict[str, float]]
 """Each metric's value, for each row of a table."""
@@ -47,7 +44,7 @@ _Recipe = TypeVar("_Recipe", bound=BenchmarkRecipe)
 
 
 @dataclass(frozen=True)
-class Run:
+class BenchmarkRun:
     benchmark: str
     download: Path
     out: Path
@@ -65,7 +62,6 @@ class Run:
     """Fields of `EmbeddingSettings` that override the recipe's."""
     embeddings: Path | None = None
     """The project in which slides' embeddings are stored. By default, one in `out`."""
-    embed_all: "EmbedAll | None" = None
 
     @property
     def recipe_file(self) -> Path:
@@ -81,7 +77,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Result:
+class BenchmarkResult:
     name: str
     """The stem of its files."""
     recipe: BenchmarkRecipe
@@ -96,7 +92,7 @@ class Result:
     notes: Sequence[str] = ()
 
 
-def check_counts(run: Run, recipe: BenchmarkRecipe, counts: Mapping[str, int]) -> None:
+def check_counts(run: BenchmarkRun, recipe: BenchmarkRecipe, counts: Mapping[str, int]) -> None:
     """A part of a data set is run only when that is asked for, since its scores are not the benchmark's."""
     wrong = [
         f"{counts.get(part, 0):,} of the {count:,} in '{part}'"

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.tables import Row, read_table
-from pluto_training.paper.benchmark import Result, Run
+from pluto_training.paper.benchmark import BenchmarkResult, BenchmarkRun
 from pluto_training.paper.downloads import find_one
 from pluto_training.paper.linear import TRAINING, LinearRecipe, Tiles, run_linear
 
@@ -19,14 +19,14 @@ _HELD_OUT_CENTRES = {2: TEST, 1: VALIDATION}
 _LARGEST = {"patient": 999, "node": 9, "x_coord": 10**7, "y_coord": 10**7, "tumor": 1, "center": 4, "split": 1}
 
 
-def run_camelyon(run: Run) -> Result:
+def run_camelyon(run: BenchmarkRun) -> BenchmarkResult:
     recipe = run.read_recipe(LinearRecipe)
     parts = read_camelyon(find_one(run.download, "metadata.csv", recipe.expected))
     return run_linear(run, recipe, CLASSES, parts, VALIDATION)
 
 
 def read_camelyon(metadata: Path) -> dict[str, Tiles]:
-    """The listed patches that are there."""
+    """The listed patches whose files exist, by split."""
     rows = read_table(metadata, tuple(_LARGEST))
     patches = metadata.parent / "patches"
     if not patches.is_dir():
@@ -38,7 +38,7 @@ def read_camelyon(metadata: Path) -> dict[str, Tiles]:
         return folder, set(os.listdir(folder) if folder.is_dir() else ())  # noqa: PTH208 - Far lighter than paths.
 
     parts: dict[str, dict[Path, int]] = {name: {} for name in (TEST, VALIDATION, IN_DOMAIN, TRAINING)}
-    while rows:  # Each row is let go as its path is made.
+    while rows:  # Rows are popped, to free their memory as the paths are made.
         patient, node, x, y, label, centre, split = _numbers(rows.pop())
         slide = f"patient_{patient:03}_node_{node}"
         folder, names = listing(slide)

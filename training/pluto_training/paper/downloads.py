@@ -18,16 +18,16 @@ def find_all(download: Path, pattern: str) -> list[Path]:
 
 
 def find_one(download: Path, pattern: str, expected: str) -> Path:
-    """A folder that holds only its namesake, as some unzippers leave it, stands for that one."""
+    """Some unzippers nest a folder inside one of the same name. Then the inner one is returned."""
     found = find_all(download, pattern)
     if not found:
-        raise lacking(download, pattern, expected)
+        raise missing_error(download, pattern, expected)
     if len(found) > 1:
         raise PlutoError(f"{download} holds both {found[0]} and {found[1]}. Give a folder that holds only one.")
     return inner if (inner := found[0] / found[0].name).is_dir() else found[0]
 
 
-def lacking(download: Path, what: str, expected: str) -> PlutoError:
+def missing_error(download: Path, what: str, expected: str) -> PlutoError:
     if not download.is_dir():
         cure = "Unpack it, and give" if download.is_file() else "Give"
         return PlutoError(f"{download} is not a folder. {cure} the folder that holds {expected}.")

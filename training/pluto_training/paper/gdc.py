@@ -6,7 +6,7 @@ from pathlib import Path
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.tables import Row, read_table
-from pluto_training.paper.downloads import find_all, lacking
+from pluto_training.paper.downloads import find_all, missing_error
 
 CLASSES = ("LUAD", "LUSC")
 _DIAGNOSTIC_TUMOUR = re.compile(r"(TCGA-\w\w-\w{4})-0\d[A-Z]-\d\d-DX\w+\.(.+\.)?svs", re.IGNORECASE)
@@ -26,7 +26,7 @@ def read_gdc(download: Path, expected: str) -> list[GdcSlide]:
     """The listed diagnostic slides of LUAD and LUSC tumours, in the order of their names."""
     sheets, manifests = find_all(download, "*sample_sheet*.tsv"), find_all(download, "*manifest*.txt")
     if not sheets and not manifests:
-        raise lacking(download, "gdc_sample_sheet*.tsv or gdc_manifest*.txt", expected)
+        raise missing_error(download, "gdc_sample_sheet*.tsv or gdc_manifest*.txt", expected)
     listed = [
         (row, row.cells.get("file name", ""), row.cells.get("project id", ""))
         for sheet in sheets

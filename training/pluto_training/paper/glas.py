@@ -11,12 +11,12 @@ from napari_pluto.tables import read_table
 from pluto_training.common.datasets import IMAGE_SUFFIXES, files_by_stem, read_samples
 from pluto_training.common.reporter import counted
 from pluto_training.instances.scoring.metrics import glas_sums, instance_scores, mean_scores, pool_glas
-from pluto_training.paper.benchmark import Result, Run, check_counts
+from pluto_training.paper.benchmark import BenchmarkResult, BenchmarkRun, check_counts
 from pluto_training.paper.downloads import find_one
 from pluto_training.paper.outlines import (
     OutlinesRecipe,
     given_segmenter,
-    learnt_notes,
+    leakage_notes,
     staging,
     trained_segmenter,
     training_recipe,
@@ -34,7 +34,7 @@ class GlasImage:
     glands: Path
 
 
-def run_glas(run: Run) -> Result:
+def run_glas(run: BenchmarkRun) -> BenchmarkResult:
     recipe = run.read_recipe(OutlinesRecipe)
     images = read_glas(find_one(run.download, "Grade.csv", recipe.expected))
     counts = {part: sum(image.part == part for image in images.values()) for part in PARTS.values()}
@@ -49,7 +49,7 @@ def run_glas(run: Run) -> Result:
         if run.head:
             name, segmenter = f"{run.benchmark}-{run.head.stem}", given_segmenter(run, run.head, "glands")
             settings = segmenter.card.model_dump(mode="json")
-            notes += learnt_notes(run.head, samples)
+            notes += leakage_notes(run.head, samples)
         else:
             training = training_recipe(run, recipe, "glands")
             name, settings = f"{run.benchmark}-{training.architecture}", training.model_dump(mode="json")
@@ -69,11 +69,11 @@ def run_glas(run: Run) -> Result:
         group: mean_scores(by_image[each] for each in names) | pool_glas(sums[each] for each in names)
         for group, names in groups.items()
     }
-    return Result(name, recipe, counts, settings, scores, by_image, notes=notes)
+    return BenchmarkResult(name, recipe, counts, settings, scores, by_image, notes=notes)
 
 
 def read_glas(grades: Path) -> dict[str, GlasImage]:
-    """The listed images that are there with their labels. Each part may also be a folder as `train glands` reads it."""
+    """The listed images that exist and have labels. A part may also be a folder in the layout of `train glands`."""
     files: dict[str, Path] = {}
     folders = [(folder, "") for folder in grades.parent.glob("*/images")]
     folders += [(folder, "_anno") for folder in grades.parent.glob("*/instances")]

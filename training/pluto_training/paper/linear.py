@@ -14,8 +14,9 @@ from napari_pluto.models.cards import SUFFIX, DataCredit
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, linear_probabilities, save_classifier
 from napari_pluto.models.heads.novelty import fit_novelty
 from napari_pluto.models.weights_file import Weights
-from pluto_training.common.probe import Examples, Probe, choose_penalty, class_scores, cut_folds
-from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
+from pluto_training.common.probe import Examples, Probe, choose_penalty, cut_folds
+from pluto_training.common.scores import class_scores
+from pluto_training.paper.benchmark import BenchmarkRecipe, BenchmarkResult, BenchmarkRun, check_counts
 from pluto_training.tiles.features import embed_pictures
 
 TRAINING = "training"
@@ -38,8 +39,12 @@ class Tiles:
 
 
 def run_linear(
-    run: Run, recipe: LinearRecipe, classes: tuple[str, ...], parts: dict[str, Tiles], validation: str | None = None
-) -> Result:
+    run: BenchmarkRun,
+    recipe: LinearRecipe,
+    classes: tuple[str, ...],
+    parts: dict[str, Tiles],
+    validation: str | None = None,
+) -> BenchmarkResult:
     """Fit the part `TRAINING`, and score the others. The part `validation`, or else folds, choose the penalty."""
     counts = {name: len(part.labels) for name, part in parts.items()}
     check_counts(run, recipe, counts)
@@ -73,11 +78,11 @@ def run_linear(
     )
     save_classifier(run.out / f"{run.benchmark}{SUFFIX}", Classifier(card, weights))
     used = recipe.model_dump(mode="json", include={"embedding", "steps", "mpp"}) | {"penalty": penalty}
-    return Result(run.benchmark, recipe, counts, used, scores)
+    return BenchmarkResult(run.benchmark, recipe, counts, used, scores)
 
 
 def _fit(
-    run: Run, recipe: LinearRecipe, n_classes: int, parts: dict[str, Tiles], validation: str | None
+    run: BenchmarkRun, recipe: LinearRecipe, n_classes: int, parts: dict[str, Tiles], validation: str | None
 ) -> tuple[Weights, float]:
     train = parts[TRAINING]
     used = [train, parts[validation]] if validation else [train]
@@ -93,7 +98,7 @@ def _fit(
     return probe.fit(examples, is_training, penalty) | fit_novelty(features[: len(train.labels)]), penalty
 
 
-def _embedded(run: Run, recipe: LinearRecipe, name: str, pictures: Sequence[Path]) -> Iterator[Floats]:
+def _embedded(run: BenchmarkRun, recipe: LinearRecipe, name: str, pictures: Sequence[Path]) -> Iterator[Floats]:
     starts = range(0, len(pictures), _CHUNK)
     for number, start in enumerate(starts, start=1):
         chunk, title = pictures[start : start + _CHUNK], f"Embedding {name}, part {number} of {len(starts)}"

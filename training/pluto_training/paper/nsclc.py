@@ -13,10 +13,10 @@ from napari_pluto.models.cards import SUFFIX
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.tables import write_table
 from napari_pluto.wording import option
+from pluto_training.mil.head import fit_mil, plan_mil
 from pluto_training.mil.recipe import MilRecipe
 from pluto_training.mil.settings import MilSettings
-from pluto_training.mil.study import plan_study, run_study
-from pluto_training.paper.benchmark import BenchmarkRecipe, Result, Run, check_counts
+from pluto_training.paper.benchmark import BenchmarkRecipe, BenchmarkResult, BenchmarkRun, check_counts
 from pluto_training.paper.gdc import CLASSES, GdcSlide, read_gdc
 
 _PARTS = ("test", "development")
@@ -28,7 +28,7 @@ class NsclcRecipe(BenchmarkRecipe):
     training: MilRecipe = MilRecipe()
 
 
-def run_nsclc(run: Run) -> Result:
+def run_nsclc(run: BenchmarkRun) -> BenchmarkResult:
     recipe = run.read_recipe(NsclcRecipe)
     usable, left_out = _usable(run, read_gdc(run.download, recipe.expected))
     parts = draw_parts(usable, recipe.counts, recipe.seed)
@@ -56,14 +56,14 @@ def run_nsclc(run: Run) -> Result:
         device=run.device,
     )
     head = run.out / f"{run.benchmark}{SUFFIX}"
-    trained = run_study(plan_study(job, run.reporter), head, run.reporter, run.embed_all)
-    assert trained.outside
-    estimates = trained.outside.estimates
+    trained = fit_mil(plan_mil(job, run.reporter), head, run.reporter)
+    assert trained.test
+    estimates = trained.test.estimates
     scores = {name: each.mean for name, each in estimates.items()}
     scores |= {f"{name}_sd": each.deviation for name, each in estimates.items()}
-    details = {"test, without resampling": trained.outside.scores}
+    details = {"test, without resampling": trained.test.scores}
     settings = training.model_dump(mode="json") | {"split_seed": recipe.seed}
-    return Result(run.benchmark, recipe, counts, settings, {"test, in domain": scores}, details, left_out)
+    return BenchmarkResult(run.benchmark, recipe, counts, settings, {"test, in domain": scores}, details, left_out)
 
 
 def draw_parts(slides: Sequence[GdcSlide], counts: dict[str, int], seed: int) -> dict[str, list[GdcSlide]]:
@@ -89,7 +89,7 @@ def draw_parts(slides: Sequence[GdcSlide], counts: dict[str, int], seed: int) ->
     return parts
 
 
-def _usable(run: Run, listed: list[GdcSlide]) -> tuple[list[GdcSlide], list[str]]:
+def _usable(run: BenchmarkRun, listed: list[GdcSlide]) -> tuple[list[GdcSlide], list[str]]:
     """The slides to draw from, and the names of the others. A few of TCGA's record no resolution."""
     absent = [slide.name for slide in listed if slide.path is None]
     if absent and not run.allows_partial:

@@ -1,4 +1,4 @@
-"""What the GlaS and PanNuke benchmarks share: a head that is given, or trained from a passing copy in our layout."""
+"""What the GlaS and PanNuke benchmarks share: scoring a given head, or training one on a temporary copy."""
 
 import shutil
 from collections.abc import Iterable, Iterator
@@ -17,7 +17,7 @@ from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, r
 from pluto_training.instances.default_recipes import default_tables
 from pluto_training.instances.recipe import InstanceRecipe, overridden
 from pluto_training.instances.verdict import named
-from pluto_training.paper.benchmark import BenchmarkRecipe, Run
+from pluto_training.paper.benchmark import BenchmarkRecipe, BenchmarkRun
 
 if TYPE_CHECKING:
     from napari_pluto.models.instances.segmenter import Segmenter
@@ -29,8 +29,8 @@ class OutlinesRecipe(BenchmarkRecipe):
     """Each architecture's settings, or the name of their file, beside this one or shipped. The first is the default."""
 
 
-def training_recipe(run: Run, recipe: OutlinesRecipe, kind: InstanceKind, **source: object) -> InstanceRecipe:
-    """As `train` would read it. Whatever data it names, the head learns from the download alone."""
+def training_recipe(run: BenchmarkRun, recipe: OutlinesRecipe, kind: InstanceKind, **source: object) -> InstanceRecipe:
+    """The recipe as `train` would read it, but with the download as its only data."""
     architecture, path = run.architecture or next(iter(recipe.training)), run.recipe_file
     if architecture not in recipe.training:
         raise PlutoError(
@@ -48,7 +48,7 @@ def training_recipe(run: Run, recipe: OutlinesRecipe, kind: InstanceKind, **sour
     return overridden(training.model_copy(update={"train": (only,), "test": ()}), run.steps, None)
 
 
-def given_segmenter(run: Run, head: Path, kind: InstanceKind) -> "Segmenter":
+def given_segmenter(run: BenchmarkRun, head: Path, kind: InstanceKind) -> "Segmenter":
     if run.architecture or run.steps:
         raise PlutoError(
             f"{option('head')} is scored as it is, without training. "
@@ -61,15 +61,15 @@ def given_segmenter(run: Run, head: Path, kind: InstanceKind) -> "Segmenter":
     return warm_segmenter(head, run.device)
 
 
-def learnt_notes(head: Path, scored: Iterable[Sample]) -> list[str]:
+def leakage_notes(head: Path, scored: Iterable[Sample]) -> list[str]:
     learnt = {each for credit in read_card(head).training_data for each in credit.fingerprints}
     count = sum(fingerprint(sample) in learnt for sample in scored)
     return [f"This is not the benchmark: {head.stem} was trained on {count:,} of the scored images."] if count else []
 
 
 @contextmanager
-def staging(run: Run) -> Iterator[Path]:
-    """An empty folder. A run resumes by what its images hold, so no copy need be kept."""
+def staging(run: BenchmarkRun) -> Iterator[Path]:
+    """An empty temporary folder. Checkpoints are matched by the images' content, so a run resumes without it."""
     folder = run.out / ".staging"
     shutil.rmtree(folder, ignore_errors=True)
     try:
@@ -78,7 +78,7 @@ def staging(run: Run) -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def trained_segmenter(run: Run, stage: str, data: Path, head: Path, recipe: InstanceRecipe) -> "Segmenter":
+def trained_segmenter(run: BenchmarkRun, stage: str, data: Path, head: Path, recipe: InstanceRecipe) -> "Segmenter":
     """Train the file `head`, and load it as `segment` would."""
     from napari_pluto.analysis.segment.tiles import warm_segmenter
     from pluto_training.instances.loop import Step

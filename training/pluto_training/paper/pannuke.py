@@ -20,11 +20,11 @@ from pluto_training.instances.scoring.metrics import (
     pannuke_scores,
     tissue_scores,
 )
-from pluto_training.paper.benchmark import Result, Run, Scores, check_counts
+from pluto_training.paper.benchmark import BenchmarkResult, BenchmarkRun, Scores, check_counts
 from pluto_training.paper.outlines import (
     OutlinesRecipe,
     given_segmenter,
-    learnt_notes,
+    leakage_notes,
     staging,
     trained_segmenter,
     training_recipe,
@@ -52,7 +52,7 @@ class _FoldScores(Record):
     tissues: Scores
 
 
-def run_pannuke(run: Run) -> Result:
+def run_pannuke(run: BenchmarkRun) -> BenchmarkResult:
     recipe = run.read_recipe(PannukeRecipe)
     folds = read_folds(run.download, recipe.expected)
     counts = {f"fold {number}": len(fold.tissues) for number, fold in folds.items()}
@@ -63,7 +63,7 @@ def run_pannuke(run: Run) -> Result:
         by_fold = {number: _score(run, segmenter, folds[number], recipe.mpp) for number in tested}
         splits = [by_fold[test] for *_, test in SPLITS]
         scored = (folds[n].sample(index, recipe.mpp) for n in tested for index in range(len(folds[n].tissues)))
-        notes = learnt_notes(run.head, scored)
+        notes = leakage_notes(run.head, scored)
     else:
         training = training_recipe(run, recipe, "nuclei", validation=("validation_*",))
         training = training.model_copy(update={"classes": () if training.classes == () else CLASSES})
@@ -77,10 +77,12 @@ def run_pannuke(run: Run) -> Result:
     scores |= {f"split {number}": split.overall for number, split in enumerate(splits, start=1)}
     tissues = sorted({tissue for split in splits for tissue in split.tissues})
     details = {tissue: mean_scores(split.tissues.get(tissue, {}) for split in splits) for tissue in tissues}
-    return Result(name, recipe, counts, settings, scores, details, notes=notes)
+    return BenchmarkResult(name, recipe, counts, settings, scores, details, notes=notes)
 
 
-def _split(run: Run, recipe: PannukeRecipe, training: InstanceRecipe, folds: list[Fold], name: str) -> _FoldScores:
+def _split(
+    run: BenchmarkRun, recipe: PannukeRecipe, training: InstanceRecipe, folds: list[Fold], name: str
+) -> _FoldScores:
     head, kept = run.out / f"{name}{SUFFIX}", run.out / f"{name}.json"
     files = [(path.stat().st_size, path.stat().st_mtime_ns) for fold in folds for path in (fold.images, fold.masks)]
     key = hashlib.sha256(f"{training.model_dump_json()} {recipe.validation_images} {files}".encode()).hexdigest()
@@ -98,7 +100,7 @@ def _split(run: Run, recipe: PannukeRecipe, training: InstanceRecipe, folds: lis
     return scores
 
 
-def _copy(run: Run, fold: Fold, most: int, folder: Path, prefix: str, mpp: float) -> None:
+def _copy(run: BenchmarkRun, fold: Fold, most: int, folder: Path, prefix: str, mpp: float) -> None:
     """Up to `most` of its images, evenly spaced, in the layout that `train nuclei` reads."""
     count = min(most, len(fold.tissues))
     for index in counted(
@@ -111,7 +113,7 @@ def _copy(run: Run, fold: Fold, most: int, folder: Path, prefix: str, mpp: float
             Image.fromarray(np.asarray(values)).save(folder / kind / f"{prefix}_{index:04}.png", compress_level=1)
 
 
-def _score(run: Run, segmenter: "Segmenter", fold: Fold, mpp: float) -> _FoldScores:
+def _score(run: BenchmarkRun, segmenter: "Segmenter", fold: Fold, mpp: float) -> _FoldScores:
     """A head that lacks PanNuke's classes gets bPQ alone."""
     from pluto_training.instances.scoring.evaluate import found_maps
 

@@ -13,7 +13,7 @@ from napari_pluto.arrays import Labels, Pixels
 from napari_pluto.errors import PlutoError, one_line
 from pluto_training.common.datasets import Sample
 from pluto_training.instances.scoring.metrics import merge_layers
-from pluto_training.paper.downloads import find_all, lacking
+from pluto_training.paper.downloads import find_all, missing_error
 
 CLASSES = ("neoplastic", "inflammatory", "connective", "dead", "epithelial")
 """The masks' first five channels. The sixth is the background."""
@@ -55,7 +55,7 @@ def read_folds(download: Path, expected: str) -> dict[int, Fold]:
         raise PlutoError(f"{download} has a fold 0, so its folds were renumbered. Use {expected}.")
     for number in (1, 2, 3):
         if absent := [name for name in _FILES if name not in files[number]]:
-            raise lacking(download, f"{' or '.join(absent)} of Fold {number}", expected)
+            raise missing_error(download, f"{' or '.join(absent)} of Fold {number}", expected)
     return {number: _fold(*(files[number][name] for name in _FILES)) for number in (1, 2, 3)}
 
 

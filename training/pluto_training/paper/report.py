@@ -5,17 +5,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 from napari_pluto.atomic import replacing
-from pluto_training.paper.benchmark import Result
+from pluto_training.paper.benchmark import BenchmarkResult
 
 FORMAT_VERSION = 1
 _IN_PIXELS = "object_hausdorff"
 
 
-def is_whole(result: Result) -> bool:
+def is_whole(result: BenchmarkResult) -> bool:
     return result.counts == result.recipe.counts
 
 
-def table_rows(result: Result) -> list[list[str]]:
+def table_rows(result: BenchmarkResult) -> list[list[str]]:
     """Percentages, as in the paper. A metric's `_sd` follows it in brackets."""
     recipe, ours = result.recipe, "Ours" if is_whole(result) else "Partial"
     rows = [(f"{ours}: {name}", scores) for name, scores in result.scores.items()]
@@ -26,13 +26,13 @@ def table_rows(result: Result) -> list[list[str]]:
     ]
 
 
-def notes(result: Result) -> list[str]:
+def notes(result: BenchmarkResult) -> list[str]:
     used, whole = sum(result.counts.values()), sum(result.recipe.counts.values())
     partial = f"This is not the benchmark: it used {used:,} images or slides, where that has {whole:,}."
     return [*filter(None, ["" if is_whole(result) else partial, *result.notes, result.recipe.note])]
 
 
-def write_json(path: Path, result: Result) -> None:
+def write_json(path: Path, result: BenchmarkResult) -> None:
     record = {
         "format_version": FORMAT_VERSION,
         "napari_pluto": version("napari-pluto"),

@@ -10,7 +10,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 from napari_pluto.arrays import Pixels
 from pluto_training.common.reporter import Reporter, Stopped
-from pluto_training.common.score_names import named
+from pluto_training.common.scores import named
 from pluto_training.pretraining.data.batches import Batch
 from pluto_training.pretraining.networks.collapse import Health
 from pluto_training.pretraining.networks.student import LOSS_TITLES, Student

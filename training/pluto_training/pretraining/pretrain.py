@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.device import choose_device
 from pluto_training.common.reporter import Reporter
-from pluto_training.common.score_names import named
+from pluto_training.common.scores import named
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import compared
 from pluto_training.pretraining.data.catalogue import write_catalogue

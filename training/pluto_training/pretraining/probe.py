@@ -9,7 +9,7 @@ from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.models.heads.classifier import linear_probabilities
 from napari_pluto.models.heads.linear_fit import fit_linear
 from napari_pluto.models.runtime.device import tiles_at_once
-from pluto_training.common.probe import class_scores
+from pluto_training.common.scores import class_scores
 from pluto_training.pretraining.networks.flexible_vit import FlexibleVit
 from pluto_training.pretraining.probe_tiles import ProbeTiles
 

@@ -90,10 +90,10 @@ def _embed(
 
 @contextmanager
 def _cache(settings: EmbeddingSettings) -> Iterator[sqlite3.Connection]:
-    # The stride changes an embedding only through the centre's mean.
+    # The stride affects an embedding only if the centre's tokens are pooled.
     unread = {"backbone", "tile_mpp"} | (set() if "centre" in settings.pooling else {"stride"})
-    meaning = f"{_CACHE_VERSION} {backbone_identity(settings.backbone)} {settings.model_dump_json(exclude=unread)}"
-    path = locations.cache_dir() / "pictures" / f"{hashlib.sha256(meaning.encode()).hexdigest()[:24]}.sqlite"
+    key = f"{_CACHE_VERSION} {backbone_identity(settings.backbone)} {settings.model_dump_json(exclude=unread)}"
+    path = locations.cache_dir() / "pictures" / f"{hashlib.sha256(key.encode()).hexdigest()[:24]}.sqlite"
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with closing(sqlite3.connect(path, timeout=60)) as cache:

@@ -26,7 +26,7 @@ class TileFolder:
     classes: tuple[str, ...]
     pictures: tuple[Path, ...]
     labels: Labels
-    """Each picture's place in `classes`."""
+    """Each picture's index in `classes`."""
 
 
 def read_tile_folder(
@@ -35,13 +35,14 @@ def read_tile_folder(
     """`aliases` give the classes of folders that are not named after theirs. `classes` are a head's, to be matched."""
     by_folder = _pictures_by_folder(path, progress)
     known = {
-        name.casefold(): meaning for name, meaning in (*aliases.items(), *((each, each) for each in classes or ()))
+        name.casefold(): class_name
+        for name, class_name in (*aliases.items(), *((each, each) for each in classes or ()))
     }
-    meanings = {name: name if name in (classes or ()) else known.get(name.casefold(), name) for name in by_folder}
-    found = tuple(dict.fromkeys(meanings.values()))
-    if classes and (strange := [name for name in by_folder if meanings[name] not in classes]):
+    class_of = {name: name if name in (classes or ()) else known.get(name.casefold(), name) for name in by_folder}
+    found = tuple(dict.fromkeys(class_of.values()))
+    if classes and (unknown := [name for name in by_folder if class_of[name] not in classes]):
         raise PlutoError(
-            f"The folder {path / strange[0]} is none of the head's classes. Move it away, or name it one of: "
+            f"The folder {path / unknown[0]} is none of the head's classes. Move it away, or name it one of: "
             f"{', '.join(classes)}."
         )
     if len(found) < 2:
@@ -49,18 +50,18 @@ def read_tile_folder(
     if len(found) > MAX_CLASSES:
         raise PlutoError(f"{path} has {len(found)} folders, but a head has at most {MAX_CLASSES} classes. {_LAYOUT}.")
     classes = tuple(classes or found)
-    labels = np.repeat([classes.index(meanings[name]) for name in by_folder], [*map(len, by_folder.values())])
+    labels = np.repeat([classes.index(class_of[name]) for name in by_folder], [*map(len, by_folder.values())])
     return TileFolder(path, classes, tuple(picture for each in by_folder.values() for picture in each), labels)
 
 
 def pictures_mpp(path: Path, given: float | None) -> float:
-    """An exported data set records its own."""
+    """The given resolution, or else the one that an exported data set records."""
     return given or require_mpp(path, manifest.mpp if (manifest := read_manifest(path)) else None)
 
 
 def read_groups(tiles: TileFolder, progress: Progress = SILENT) -> Labels | None:
     """A number for each picture's patient or slide, from a `files.csv` in the folder or beside it."""
-    folder = Path(os.path.abspath(tiles.path))  # noqa: PTH100 - A link's own neighbours are meant, not its target's.
+    folder = Path(os.path.abspath(tiles.path))  # noqa: PTH100 - Links must not be followed.
     for table in (folder / "files.csv", folder.parent / "files.csv"):
         if not table.is_file():
             continue
@@ -112,5 +113,5 @@ def _pictures(folder: Path) -> list[Path]:
 
 
 def _visible(folder: Path) -> list[Path]:
-    """Without what macOS, Jupyter and file servers leave behind."""
+    """The folder's entries, without the hidden files of macOS, Jupyter and file servers."""
     return sorted(path for path in folder.iterdir() if not path.name.startswith((".", "__MACOSX", "@eaDir")))

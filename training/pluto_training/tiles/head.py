@@ -18,16 +18,9 @@ from napari_pluto.models.heads.novelty import fit_novelty
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
-from pluto_training.common.probe import (
-    Examples,
-    Probe,
-    choose_penalty,
-    class_scores,
-    cut_folds,
-    gather,
-    picture_probabilities,
-)
+from pluto_training.common.probe import Examples, Probe, choose_penalty, cut_folds, gather, picture_probabilities
 from pluto_training.common.reporter import UNREPORTED, Reporter
+from pluto_training.common.scores import class_scores
 from pluto_training.tiles.features import embed_tiles
 from pluto_training.tiles.folders import TileFolder, pictures_mpp, read_groups, read_tile_folder
 from pluto_training.tiles.pictures import check_pictures, enlargement, picture_sizes
@@ -38,7 +31,7 @@ _USUAL_PATCH = 16
 
 @dataclass(frozen=True)
 class TilePlan:
-    """A training whose folders have passed their checks."""
+    """A training run whose folders have passed their checks."""
 
     recipe: TileRecipe
     start: Classifier | None
@@ -50,12 +43,12 @@ class TilePlan:
     """Any validation folder and then the test folders, each with its mpp."""
     split: str
     folds: Labels
-    """Of each training picture and then each validation picture. At -1 it is never held out."""
+    """The fold of each training picture, then of each validation picture. -1 means never held out."""
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The pictures that chose the penalty, and what was said of each without having trained on it."""
+    """The held-out pictures that chose the penalty, with their predictions."""
 
     pictures: tuple[Path, ...]
     labels: Labels
@@ -116,7 +109,7 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
         **recipe.model_dump(include={"description", "licence", "limits"}),
         tissue=recipe.tissue or (start.card.tissue if start else ""),
         classes=train.classes,
-        aliases={folder: meaning for folder, meaning in plan.aliases.items() if meaning in train.classes},
+        aliases={folder: class_name for folder, class_name in plan.aliases.items() if class_name in train.classes},
         embedding=settings,
         backbone_identity=backbone_identity(settings.backbone),
         training_data=tuple(dict.fromkeys([*(start.card.training_data if start else ()), credit])),
@@ -159,7 +152,7 @@ def _asked_settings(recipe: TileRecipe, overrides: Mapping[str, Any]) -> dict[st
 
 
 def _fitting_settings(train: TileFolder, mpp: float, asked: dict[str, Any]) -> EmbeddingSettings:
-    """The default tile, but no sharper and no larger than most of the pictures are."""
+    """The default tile settings, made coarser or smaller if most of the pictures need that."""
     usual = EmbeddingSettings()
     fields = {"tile_mpp": mpp if enlargement(mpp, usual.tile_mpp) > 1 else usual.tile_mpp} | asked
     if "tile_size" not in fields:
@@ -188,7 +181,7 @@ def _inherited_settings(start: Classifier, asked: dict[str, Any]) -> EmbeddingSe
 
 
 def _start_weights(start: Classifier, classes: tuple[str, ...], progress: Progress) -> Weights:
-    """Classes that the head lacks start from nothing."""
+    """The starting head's weights, matched to `classes` by name. New classes start at zero."""
     names = [name.casefold() for name in start.card.classes]
     takes = np.array([[name.casefold() == known for known in names] for name in classes], np.float32)
     if not takes.any():

@@ -1,4 +1,4 @@
-"""The check and the work of a `tiles` job."""
+"""The data check and the runner of a `tiles` job."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,8 +10,8 @@ from napari_pluto.arrays import Pixels
 from napari_pluto.models.heads.classifier import load_classifier, save_classifier
 from napari_pluto.progress import Progress
 from napari_pluto.slide.formats.picture import on_white
-from pluto_training.common.probe import class_scores
 from pluto_training.common.reporter import Reporter
+from pluto_training.common.scores import class_scores
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import judge_classifier
 from pluto_training.tiles.head import HeldOut, TilePlan, fit_tiles, plan_tiles
@@ -36,14 +36,14 @@ def run(settings: TilesSettings, reporter: Reporter) -> Outcome:
     if held_out is None:
         return judge_classifier({}, {}, "", start)
     classes, before = plan.train.classes, {}
-    said = {"After" if plan.start else "Held out": [classes[each] for each in held_out.after.argmax(axis=1)]}
+    predicted = {"After" if plan.start else "Held out": [classes[each] for each in held_out.after.argmax(axis=1)]}
     if plan.start and held_out.before is not None:
         known = [name.casefold() for name in plan.start.card.classes]
         if all(name.casefold() in known for name in classes):
             places = np.array([known.index(name.casefold()) for name in classes])
             before = class_scores(places[held_out.labels], held_out.before)
-        said = {"Before": [plan.start.card.classes[each] for each in held_out.before.argmax(axis=1)]} | said
-    _show_pictures(held_out, classes, said, reporter)
+        predicted = {"Before": [plan.start.card.classes[each] for each in held_out.before.argmax(axis=1)]} | predicted
+    _show_pictures(held_out, classes, predicted, reporter)
     if plan.split.endswith("by picture"):
         reporter.note("Pictures were held out one by one, not by slide, so other slides will likely score lower.")
     after = class_scores(held_out.labels, held_out.after)
@@ -55,23 +55,30 @@ def _plan(settings: TilesSettings, progress: Progress) -> TilePlan:
     return plan_tiles(settings.data, settings.recipe.at_mpp(settings.mpp), start, settings.embedding, progress)
 
 
-def _show_pictures(held_out: HeldOut, classes: Sequence[str], said: dict[str, list[str]], reporter: Reporter) -> None:
-    """A random sample of each class, so that the share of red on a sheet is honest."""
+def _show_pictures(
+    held_out: HeldOut, classes: Sequence[str], predicted: dict[str, list[str]], reporter: Reporter
+) -> None:
+    """Show a random sample of each class, so that the share of red frames reflects the error rate."""
     random = np.random.default_rng(0)
     for label in np.unique(held_out.labels)[:_MOST_SHEETS]:
         rows = random.permutation(np.flatnonzero(held_out.labels == label))[: _SHEET_SIDE**2]
         paths = [held_out.pictures[row] for row in rows]
-        views = {view: _sheet(paths, [names[row] for row in rows], classes[label]) for view, names in said.items()}
+        views = {
+            view: _contact_sheet(paths, [names[row] for row in rows], classes[label])
+            for view, names in predicted.items()
+        }
         reporter.picture(f"Held-out {classes[label]}", views)
 
 
-def _sheet(paths: Sequence[Path], answers: Sequence[str], truth: str) -> Pixels:
+def _contact_sheet(paths: Sequence[Path], predictions: Sequence[str], truth: str) -> Pixels:
     width, height = _SQUARE_PX + 2 * _BORDER_PX, _SQUARE_PX + _BORDER_PX + _CAPTION_PX
     sheet = Image.new("RGB", (_SHEET_SIDE * width, -(-len(paths) // _SHEET_SIDE) * height), "white")
-    for number, (path, answer) in enumerate(zip(paths, answers, strict=True)):
-        square = Image.new("RGB", (width, height), _RIGHT if answer.casefold() == truth.casefold() else _WRONG)
+    for number, (path, prediction) in enumerate(zip(paths, predictions, strict=True)):
+        square = Image.new("RGB", (width, height), _RIGHT if prediction.casefold() == truth.casefold() else _WRONG)
         with Image.open(path) as image:
             square.paste(ImageOps.fit(Image.fromarray(on_white(image)), (_SQUARE_PX,) * 2), (_BORDER_PX,) * 2)
-        ImageDraw.Draw(square).text((_BORDER_PX + 2, height - _CAPTION_PX + 1), answer, font=ImageFont.load_default(14))
+        ImageDraw.Draw(square).text(
+            (_BORDER_PX + 2, height - _CAPTION_PX + 1), prediction, font=ImageFont.load_default(14)
+        )
         sheet.paste(square, (number % _SHEET_SIDE * width, number // _SHEET_SIDE * height))
     return np.asarray(sheet)

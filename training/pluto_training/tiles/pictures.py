@@ -23,7 +23,7 @@ _LUMA = np.array([0.299, 0.587, 0.114])
 
 
 def enlargement(mpp: float, tile_mpp: float) -> float:
-    """As with slides, a difference of 3% is not worth a blurring resize."""
+    """The factor to resize by. As with slides, a difference of up to 3% is ignored, since resizing blurs."""
     return 1.0 if abs(mpp / tile_mpp - 1) <= 0.03 else mpp / tile_mpp
 
 
@@ -37,7 +37,7 @@ def picture_sizes(paths: Sequence[Path]) -> list[tuple[int, int]]:
 
 
 def check_pictures(paths: Sequence[Path], mpp: float, settings: EmbeddingSettings, progress: Progress = SILENT) -> None:
-    """Refuse pictures that cannot stand for tiles, and say what will be done to those that only nearly can."""
+    """Refuse pictures whose size or resolution is unusable. Warn of those that get enlarged, padded or cropped."""
     scale, side = enlargement(mpp, settings.tile_mpp), settings.tile_size
     tile = f"{side} px at {settings.tile_mpp:g} mpp"
     if scale > MAX_ENLARGEMENT:
@@ -80,7 +80,7 @@ def cut_tiles(path: Path, mpp: float, settings: EmbeddingSettings) -> Pixels:
 
 
 def restained(tiles: Pixels, random: np.random.Generator) -> Pixels:
-    """Each tile turned, flipped, as another scanner might give it, and part of the way to another stain."""
+    """Augment each tile with a rotation, a flip, another scanner's look and a partial change of stain."""
     changed = []
     for tile in tiles:
         tile = _rescanned(np.rot90(tile[:: random.choice([1, -1])], int(random.integers(4))), random)
@@ -92,7 +92,7 @@ def restained(tiles: Pixels, random: np.random.Generator) -> Pixels:
 
 
 def _rescanned(tile: Pixels, random: np.random.Generator) -> Pixels:
-    """Small JPEG tiles have a grid of blocks, and colour without edges or grain. Small patches notice that."""
+    """Undo the look of small JPEG tiles (a grid of blocks, and smooth colour), which small patches pick up on."""
     side, trim = len(tile), random.uniform(0, 0.02 * len(tile), 4)
     box = trim[0], trim[1], side - trim[2], side - trim[3]
     density = to_density(np.asarray(Image.fromarray(tile).resize((side, side), Image.Resampling.LANCZOS, box)))

@@ -108,7 +108,7 @@ class Classify(TileArea[Classification]):
         return result
 
     def stored(self, store: SlideStore, progress: Progress = SILENT) -> Classification | None:
-        """The result of this very head if there is one, or else that of the latest head of its name."""
+        """The result of this exact head, or else the newest result of a head with the same name."""
         if (head := self.head or store.head(HEAD_SETTING)) is None:
             return None
         own = self._file(store, head, file_digest(head) if head.is_file() else "*")
@@ -149,7 +149,7 @@ class Classify(TileArea[Classification]):
         return [Table(name=_PREDICTIONS, columns=tuple(row), rows=[{**row}], **head)]
 
     def _file(self, store: SlideStore, head: Path, digest: str) -> Path:
-        """Of the results for the viewer's views and drawn regions, only the latest is kept."""
+        """Results for a view or for drawn regions get the prefix `within-`. Only the latest of those is kept."""
         area = self.area_digest if self.within is None else f"within-{self.area_digest}"
         return store.folder / "classifications" / head.name / f"{area}-{digest[:12]}.parquet"
 

@@ -39,7 +39,7 @@ class _Run:
 
 
 def released_heads(store: SlideStore) -> list[Path]:
-    """The heads that classified the slide. The file of one that is gone does not exist, and only gives its name."""
+    """The heads that classified the slide. For one that is gone, the path does not exist and only gives its name."""
     found = {name: _find_head(store, run) for name, run in _runs(store).items()}
     return [head if head and head.stem == name else store.project.heads.file(name) for name, head in found.items()]
 

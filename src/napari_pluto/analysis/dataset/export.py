@@ -24,7 +24,7 @@ from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.datasets.folder import PendingDataset, changing
 from napari_pluto.storage.datasets.manifest import DatasetKind, DatasetManifest, ImageOrigin, SlideOrigin
-from napari_pluto.wording import option
+from napari_pluto.wording import count_of, option
 
 AnySlide = Slide | SlideStore | ListedSlide | str | os.PathLike[str]
 _NOTHING = {
@@ -46,15 +46,15 @@ class ExportedDataset:
 
     def __str__(self) -> str:
         images, kind = self.manifest.images.values(), self.manifest.kind
-        slides = _counted(len(self.manifest.slides), "slide")
+        slides = count_of(len(self.manifest.slides), "slide")
         if kind == "mil":
             labels = {slide.label.casefold() for slide in self.manifest.slides.values()}
-            return f"{slides} with {_counted(len(labels), 'label')}"
+            return f"{slides} with {count_of(len(labels), 'label')}"
         if kind == "tiles":
             classes = {Path(image.files[0]).parent for image in images}
-            return f"{_counted(len(images), 'tile')} in {_counted(len(classes), 'class', 'classes')} from {slides}"
+            return f"{count_of(len(images), 'tile')} in {count_of(len(classes), 'class', 'classes')} from {slides}"
         objects = OBJECT_KINDS[kind].counted(sum(image.objects for image in images))
-        return f"{objects} in {_counted(len({(image.slide, image.region) for image in images}), 'region')} of {slides}"
+        return f"{objects} in {count_of(len({(image.slide, image.region) for image in images}), 'region')} of {slides}"
 
 
 def export_dataset(
@@ -193,7 +193,7 @@ class _Export:
 
 
 def _released_keys(store: SlideStore, manifest: DatasetManifest) -> set[str]:
-    """The key that version 1 gave the slide, if any. Two slides could share one, so a key alone proves nothing."""
+    """The key that version 1 gave the slide, if any. Two slides could share a key, so the name is checked too."""
     if store.entry.released_fingerprint:
         return {store.entry.released_fingerprint[:16]}
     if store.identity[:16] in manifest.slides or not manifest.slides or not store.path.exists():
@@ -207,7 +207,3 @@ def _require_file(store: SlideStore) -> None:
         raise PlutoError(
             f"The slide that was corrected at {store.path} is no longer there. Open it, and export it again."
         )
-
-
-def _counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

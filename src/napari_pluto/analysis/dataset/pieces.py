@@ -24,7 +24,7 @@ from napari_pluto.storage.datasets.manifest import DatasetManifest, ImageOrigin
 from napari_pluto.storage.objects.outlines import rasterise
 
 PIECE_SIDE = 1024
-"""The most reviewed pixels across one picture."""
+"""The largest side of a picture's reviewed area, in pixels."""
 _MAPS = ("instances", "classes", "reviewed")
 
 
@@ -36,7 +36,7 @@ class Piece:
     size: tuple[int, int]
     """Width and height."""
     maps: Callable[[], tuple[NDArray[np.integer], ...]] = tuple
-    """One for each of its files after the picture."""
+    """Makes the label maps, one for each of its files after the picture."""
 
 
 Plan = list[Callable[[], Piece | None]]

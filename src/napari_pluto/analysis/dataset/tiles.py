@@ -51,7 +51,7 @@ class Tiling:
 def plan_tiles(
     corrections: Corrections, mpp: float, manifest: DatasetManifest, tiling: Tiling, warn: Callable[[str], None]
 ) -> Plan:
-    """Tiles that lie mostly in their class, and take in nothing that is unsure."""
+    """Plan the tiles that lie mostly within their class's regions, and overlap no unsure area."""
     slide, plan = corrections.slide, Plan()
     side = tiling.size * snapped(tiling.mpp / mpp)
     unsure = shapely.union_all([each for kind in OBJECT_KINDS for each in replace(corrections, kind=kind).unsure()])
@@ -89,7 +89,7 @@ def _folder(label: str, manifest: DatasetManifest) -> str:
 
 
 def _boxes(region: shapely.Geometry, side: float, slide: SlideRecord, unsure: shapely.Geometry) -> Floats:
-    """(N, 4), from a grid that is centred on the region, so that a region of one tile's size gives one."""
+    """(N, 4) boxes from a grid that is centred on the region, so that a region of one tile's size gets a tile."""
     if region.area < _LEAST_COVER * side**2:
         return np.empty((0, 4))
     bounds = np.reshape(region.bounds, (2, 2)).clip(0, [slide.width, slide.height])

@@ -54,7 +54,7 @@ class TileArea(Analysis[Result], Generic[Result]):
 
     @property
     def is_remembered(self) -> bool:
-        """A look at one view must not become what the project repeats."""
+        """A run on the viewer's current view is not recorded, or the project would repeat it."""
         return self.within is None
 
     @property
@@ -69,7 +69,7 @@ class TileArea(Analysis[Result], Generic[Result]):
 
     @property
     def area_name(self) -> str:
-        """It goes into an export's name, if a fuller result has the plain name."""
+        """The word that is added to an export's name if a result for a larger area has the plain name."""
         return "region" if self.is_partial else "tissue"
 
     @property
@@ -96,7 +96,7 @@ class Embed(TileArea[Embeddings]):
 
     @classmethod
     def found_in(cls, store: SlideStore) -> list[Self]:
-        """A slide has one export of its embeddings, so this gives only the likeliest."""
+        """A slide has one export of its embeddings, so only its newest complete set is returned."""
         return [cls.from_settings(each.settings) for each in list_embeddings(store)[0] if each.is_whole][:1]
 
     @property
@@ -118,7 +118,7 @@ class Embed(TileArea[Embeddings]):
                 region_tiles(slide, grid, region)
 
     def prepare(self) -> None:
-        if self.embedding.backbone in BUILT_IN:  # Any other was fetched to learn its identity.
+        if self.embedding.backbone in BUILT_IN:  # Other backbones were downloaded when they were hashed.
             find_backbone_file()
 
     def warm_up(self) -> None:
@@ -142,13 +142,13 @@ class Embed(TileArea[Embeddings]):
                     f"{store.project.title}. Import them with 'napari-pluto embed --import-h5', into that project."
                 )
             return found
-        job = self.plan(store, progress)
-        for text in embedding_warnings(job.store.manifest.origin, bool(job.wanted.any())):
+        plan = self.plan(store, progress)
+        for text in embedding_warnings(plan.store.manifest.origin, bool(plan.wanted.any())):
             progress.warn(text)
-        return encoding.embed_missing(store, job, self.embedding, self.device, progress)
+        return encoding.embed_missing(store, plan, self.embedding, self.device, progress)
 
     def stored(self, store: SlideStore, progress: Progress = SILENT) -> Embeddings | None:
-        """What `run` would give, if that has nothing left to do."""
+        """The embeddings, if every wanted tile is stored."""
         found, wanted = self.stored_so_far(store, progress)
         return found if found is not None and len(found) >= wanted else None
 
@@ -159,15 +159,15 @@ class Embed(TileArea[Embeddings]):
             area = shapely.intersection_all(shapes) if shapes else None
             found = imported_embeddings(store, self.embedding.backbone, area)
             return found, 0 if found is None else len(found)
-        # This is asked first, since finding the tissue is quick only where an earlier run did so.
+        # The store is looked for first, since a slide without one may still need slow tissue detection.
         if (embeddings := existing_store(store, self.embedding)) is None:
             return None, 0
-        job = self.plan(store, progress, embeddings)
-        return job.finished(), int(job.wanted.sum())
+        plan = self.plan(store, progress, embeddings)
+        return plan.finished(), int(plan.wanted.sum())
 
     def plan(self, store: SlideStore, progress: Progress, embeddings: EmbeddingStore | None = None) -> EmbeddingPlan:
-        job = plan_embedding(store, self.embedding, self._shape(store), self.tissue_only, progress, embeddings)
-        return job if self.within is None else replace(job, wanted=job.wanted & job.grid.squares_in(self.within))
+        plan = plan_embedding(store, self.embedding, self._shape(store), self.tissue_only, progress, embeddings)
+        return plan if self.within is None else replace(plan, wanted=plan.wanted & plan.grid.squares_in(self.within))
 
     def summary(self, result: Embeddings) -> Mapping[str, int | float]:
         return {"tiles": len(result)}
@@ -186,7 +186,7 @@ class ImportEmbeddings(Analysis[Embeddings]):
     source: Path
     """An HDF5 file, or a folder of them that are named after the slides."""
     backbone: str | None = None
-    """The name for another tool's features. As the next two, it overrides what their file records."""
+    """The name for another tool's features. This and the next two fields override what their file records."""
     tile_size: int | None = None
     tile_mpp: float | None = None
     shared_stems: Annotated[frozenset[str], TRANSIENT] = frozenset()
@@ -197,7 +197,7 @@ class ImportEmbeddings(Analysis[Embeddings]):
         return "tiles", "features"
 
     def for_slide(self, slide: Slide) -> Self:
-        """With the slide's own file, and the name that its features are stored under if they are another tool's."""
+        """Resolve `source` to this slide's file, and `backbone` to the name that imported features are stored under."""
         path = self._file(slide)
         origin = read_for_slide(slide, path, self._hints).origin
         backbone = origin.backbone_identity if origin.is_imported else None
@@ -220,7 +220,7 @@ class ImportEmbeddings(Analysis[Embeddings]):
     def stored(self, store: SlideStore, progress: Progress = SILENT) -> Embeddings | None:
         if self.backbone:
             return imported_embeddings(store, self._backbone)
-        # A file of our own has joined the embeddings that are made here.
+        # A file that napari-pluto exported is imported into the ordinary store for its settings.
         if self.source.is_file() and not (found := read_h5(self.source)).origin.is_imported:
             return found if existing_store(store, EmbeddingSettings(**found.origin.settings)) else None
         return None
@@ -252,10 +252,14 @@ class ImportEmbeddings(Analysis[Embeddings]):
 
 
 def _h5_export(formats: tuple[str, ...], result: Embeddings, rank: int, alternative: str) -> dict[str, Export]:
-    return {"h5": Export("h5", result.export, rank, alternative, check=_require_room)} if "h5" in formats else {}
+    return (
+        {"h5": Export("h5", result.export, rank, alternative, check=_refuse_other_tools_file)}
+        if "h5" in formats
+        else {}
+    )
 
 
-def _require_room(path: Path) -> None:
+def _refuse_other_tools_file(path: Path) -> None:
     if is_another_tools(path):
         raise PlutoError(f"The export would write over {path}, which another tool made. Give another {option('out')}.")
 

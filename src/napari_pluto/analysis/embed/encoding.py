@@ -32,24 +32,24 @@ _loaded: dict[tuple[EmbeddingSettings, str, str], "Encoder"] = {}
 
 
 def embed_missing(
-    slide_store: SlideStore, job: EmbeddingPlan, settings: EmbeddingSettings, device: str, progress: Progress
+    slide_store: SlideStore, plan: EmbeddingPlan, settings: EmbeddingSettings, device: str, progress: Progress
 ) -> Embeddings:
     """Embed and store the tiles that are missing, and return all that are wanted."""
-    if job.store.exists and (found := job.result()) is not None:
+    if plan.store.exists and (found := plan.result()) is not None:
         return found
-    with folder_lock(job.store.folder, progress, f"Another run is embedding {slide_store.name}. Waiting for it."):
-        store = job.store.reopened()
+    with folder_lock(plan.store.folder, progress, f"Another run is embedding {slide_store.name}. Waiting for it."):
+        store = plan.store.reopened()
         stored = store.embeddings()
-        store, missing = store.cut_to(len(stored)), job.missing(stored)
+        store, missing = store.cut_to(len(stored)), plan.missing(stored)
         unsaved: list[tuple[Floats, Features]] = []
         done, total, saved_at = 0, int(np.count_nonzero(missing)), time.monotonic()
         try:
             if total:
                 encoder = warm_encoder(settings, device, progress)
-                with closing(_batches(slide_store.slide, job, missing, encoder, progress.check)) as batches:
+                with closing(_batches(slide_store.slide, plan, missing, encoder, progress.check)) as batches:
                     progress.stage(EMBEDDING, 0, total)
                     for places, features in batches:
-                        unsaved.append((job.grid.corners(places), features))
+                        unsaved.append((plan.grid.corners(places), features))
                         if time.monotonic() - saved_at > _SAVE_SECONDS:
                             pieces, unsaved = unsaved, []
                             store, saved_at = store.appended(pieces), time.monotonic()
@@ -58,13 +58,13 @@ def embed_missing(
         finally:
             if unsaved:
                 store.appended(unsaved)
-        if (found := job.result()) is None:
+        if (found := plan.result()) is None:
             raise PlutoError(f"The embeddings in {store.folder} cannot be read back. Check the disk, and try again.")
     return found
 
 
 def _batches(
-    slide: Slide, job: EmbeddingPlan, missing: Mask, encoder: "Encoder", check: Check
+    slide: Slide, plan: EmbeddingPlan, missing: Mask, encoder: "Encoder", check: Check
 ) -> Generator[tuple[Places, Features], None, None]:
     """A resumed run uses the same reads, batches and threads as an unbroken one, so that it gives the same numbers."""
     # Embeddings must not depend on whether the viewer has built an overview.
@@ -72,7 +72,7 @@ def _batches(
 
     def read(task: tuple[Places, Places], check: Check) -> tuple[Block, Places]:
         wanted, to_do = task
-        return job.grid.read(slide, wanted), to_do
+        return plan.grid.read(slide, wanted), to_do
 
     def run(task: tuple[Block, Places], check: Check) -> tuple[Places, Features]:
         block, places = task
@@ -85,9 +85,9 @@ def _batches(
 
     size = encoder.batch
     with (
-        encoder.lanes(-(-int(np.count_nonzero(job.wanted)) // size)) as lanes,
+        encoder.lanes(-(-int(np.count_nonzero(plan.wanted)) // size)) as lanes,
         ThreadPoolExecutor(lanes.count, "reader") as readers,
-        closing(in_lanes(read, job.blocks(slide, missing), readers, 1, check)) as blocks,
+        closing(in_lanes(read, plan.blocks(slide, missing), readers, 1, check)) as blocks,
     ):
         tasks = ((block, places[at : at + size]) for block, places in blocks for at in range(0, len(places), size))
         yield from in_lanes(run, tasks, lanes.pool, lanes.count, check)

@@ -83,7 +83,7 @@ def _size_options() -> str:
 
 
 def import_embeddings(store: SlideStore, path: Path, hints: ImportHints, progress: Progress = SILENT) -> Embeddings:
-    """Store a file's features. Our own join any that are stored, and another tool's replace those of the same name."""
+    """Store a file's features. Ours are added to those stored; another tool's replace the import of that name."""
     found = read_for_slide(store, path, hints)
     made_from = found.origin.slide_fingerprint
     if made_from not in ("", store.identity) and made_from != store.slide.released_fingerprint():
@@ -96,7 +96,7 @@ def import_embeddings(store: SlideStore, path: Path, hints: ImportHints, progres
             f"{path.name} does not record its tiles' size, so their spacing of {found.tiles.side:g} level-0 px is "
             f"used. If they overlap or have gaps, give {_size_options()}."
         )
-    home = _home(store, origin.backbone_identity)
+    home = _import_folder(store, origin.backbone_identity)
     origin = origin.model_copy(update={"file_stamp": file_digest(path)})
     manifest = Manifest(origin=origin, side=found.tiles.side, stride=found.tiles.stride)
     with folder_lock(home, progress):
@@ -139,7 +139,7 @@ def _copy(found: Embeddings, store: EmbeddingStore, progress: Progress) -> None:
 
 def imported_embeddings(store: SlideStore, backbone: str, region: shapely.Geometry | None = None) -> Embeddings | None:
     """The features imported under this name, or None if any is missing. A region keeps the tiles centred in it."""
-    folder = max(_home(store, backbone).glob("import-*"), default=None)
+    folder = max(_import_folder(store, backbone).glob("import-*"), default=None)
     if folder is None:
         return None
     imported = open_embedding_store(folder)
@@ -150,6 +150,6 @@ def imported_embeddings(store: SlideStore, backbone: str, region: shapely.Geomet
     return found if region is None else found.subset(shapely.intersects_xy(region, found.tiles.centres).nonzero()[0])
 
 
-def _home(store: SlideStore, backbone: str) -> Path:
+def _import_folder(store: SlideStore, backbone: str) -> Path:
     name = hashlib.sha256(backbone.encode(errors="backslashreplace")).hexdigest()[:12]
     return embeddings_folder(store.folder) / f"imported-{name}"

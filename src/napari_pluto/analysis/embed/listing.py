@@ -1,11 +1,11 @@
-"""Finding the embeddings that a slide has already, whoever made them. No backbone is looked for, or downloaded."""
+"""Listing a slide's stored and imported embeddings, without finding or downloading any backbone."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from napari_pluto.analysis.embed.importing import imported_embeddings
-from napari_pluto.analysis.embed.plan import has_settings, native_store, plan_embedding
+from napari_pluto.analysis.embed.plan import native_store, plan_embedding
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.progress import SILENT, Progress
@@ -20,11 +20,6 @@ class StoredEmbeddings:
     settings: EmbeddingSettings
     is_whole: bool
     """Whether no tissue is left to embed."""
-
-    def is_made_like(self, other: Embeddings) -> bool:
-        """A backbone is known by its weights, whatever it is called."""
-        is_same_backbone = self.embeddings.origin.backbone_identity == other.origin.backbone_identity
-        return is_same_backbone and has_settings(other.origin, self.settings)
 
     def has_tiles_of(self, other: Embeddings) -> bool:
         return self.embeddings.source == other.source and np.array_equal(self.embeddings.rows, other.rows)
@@ -53,9 +48,9 @@ def _read(store: SlideStore, origin: Origin, progress: Progress) -> StoredEmbedd
     if origin.mpp != store.mpp:
         return None
     embeddings = native_store(store, settings, origin.backbone_identity)
-    job = plan_embedding(store, settings, progress=progress, embeddings=embeddings)
-    found = job.finished()
-    return StoredEmbeddings(found, settings, is_whole=len(found) >= int(np.count_nonzero(job.wanted)))
+    plan = plan_embedding(store, settings, progress=progress, embeddings=embeddings)
+    found = plan.finished()
+    return StoredEmbeddings(found, settings, is_whole=len(found) >= int(np.count_nonzero(plan.wanted)))
 
 
 def with_progress(embeddings: Embeddings, progress: Progress) -> Embeddings:

@@ -145,7 +145,7 @@ def has_settings(origin: Origin, settings: EmbeddingSettings) -> bool:
 
 
 def identity_of(backbone: str) -> str:
-    """As `backbone_identity`, for imported features too."""
+    """Like `backbone_identity`, but it also accepts the name of imported features."""
     return backbone if backbone.startswith(IMPORTED) else backbone_identity(backbone)
 
 

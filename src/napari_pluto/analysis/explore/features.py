@@ -18,8 +18,8 @@ _SAMPLE = 6000
 _BATCH = 4096
 
 
-class Features:
-    """They stay in memory if they fit in `held_bytes`, and are otherwise read from disk for each map. Thread-safe."""
+class FeatureCache:
+    """Features stay in memory if they fit in `held_bytes`, or else are read from disk for each map. Thread-safe."""
 
     def __init__(self, embeddings: Embeddings, held_bytes: int = HELD_BYTES) -> None:
         self.embeddings, self.tiles = embeddings, embeddings.tiles

@@ -3,18 +3,18 @@
 import numpy as np
 from scipy.cluster.vq import kmeans
 
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.progress import SILENT, Progress
 
 _CLUSTER_AXES = 32
 _POWER_STEPS = 4
 _PERCENTILES = (2, 98)
-"""So that a few odd tiles, such as ink, do not wash out the rest."""
+"""Colours are scaled between these, so that a few odd tiles, such as ink, do not wash out the rest."""
 _RESTARTS = 10
 
 
-def colour_map(features: Features, progress: Progress = SILENT) -> Pixels:
+def colour_map(features: FeatureCache, progress: Progress = SILENT) -> Pixels:
     """(N, 3). The first three principal components are red, green and blue."""
     sample = features.sample
     axes = principal_axes(sample, 3)
@@ -25,8 +25,8 @@ def colour_map(features: Features, progress: Progress = SILENT) -> Pixels:
     return np.rint(255 * shares.clip(0, 1)).astype(np.uint8)
 
 
-def clusters(features: Features, count: int, progress: Progress = SILENT) -> Labels:
-    """(N,) by k-means on the main principal components. 0 is the largest; few different tiles give fewer."""
+def clusters(features: FeatureCache, count: int, progress: Progress = SILENT) -> Labels:
+    """(N,) k-means clusters of the main principal components, largest first. There may be fewer than `count`."""
     sample = features.sample
     axes = principal_axes(sample, _CLUSTER_AXES)
     count = min(count, len(np.unique(sample @ axes[:, 0])))
@@ -36,7 +36,7 @@ def clusters(features: Features, count: int, progress: Progress = SILENT) -> Lab
     return np.argsort(np.argsort(-np.bincount(nearest), kind="stable"))[nearest]
 
 
-def similarity(features: Features, tile: int, progress: Progress = SILENT) -> Floats:
+def similarity(features: FeatureCache, tile: int, progress: Progress = SILENT) -> Floats:
     """(N,) cosines with one tile, from -1 to 1, after taking away the slide's mean, which all its tiles share."""
     mean = features.sample.mean(axis=0)
     wanted = features.take(np.array([tile]))[0] - mean

@@ -26,13 +26,13 @@ class TaughtClass(Record):
     name: str = Field(min_length=1, max_length=MAX_NAME)
     colour: str = Field(pattern="^#[0-9a-fA-F]{6}$")
     stands_for: str = ""
-    """For cell types: the head's own type that this began as, if any."""
+    """For cell types: the type in the head that this class was made from, if any."""
     is_tumour: bool = False
 
 
 class Drawing(Record):
     owner: int = Field(ge=0)
-    """Its class, by position."""
+    """The index of its class."""
     kind: Literal["stroke", "region"]
     points: tuple[tuple[Coordinate, Coordinate], ...] = Field(min_length=1)
     """Level-0 x and y."""
@@ -52,7 +52,7 @@ class Drawing(Record):
 
 
 class TrainingExamples(Record):
-    """Every edit gives a new lesson, so undoing is keeping the old one."""
+    """It is immutable: each edit returns a new one, and undo goes back to the old one."""
 
     format_version: Literal[1] = 1
     classes: tuple[TaughtClass, ...] = Field(max_length=MAX_CLASSES)

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from threadpoolctl import threadpool_limits
 
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.teach.examples import Drawing, TrainingExamples
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.models.heads.classifier import linear_probabilities
@@ -17,7 +17,7 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.embeddings.tiles import Raster
 
 _MOST_EXAMPLES = 2000
-"""Shared among the classes. It bounds the fit's time, however large the regions are."""
+"""The total for all classes. It bounds the time of a fit, however large the regions are."""
 _LEAST_SHARE = 1 / 8
 """A small drawing weighs at least this share of its class's largest, so that a correcting stroke has an effect."""
 _FIT_STEPS = 50
@@ -27,18 +27,18 @@ _STEPS_PER_SQUARE = 16
 @dataclass(frozen=True, eq=False)
 class TaughtClassifier:
     marked: Labels
-    """(classes,): how many tiles each of the lesson's classes has drawn on."""
+    """(classes,): how many tiles lie under each class's drawings."""
     idle: tuple[int, ...]
     """The drawings that touch no tile."""
     weights: Weights | None = None
-    """Over the classes that have tiles, in their order. None until there are two."""
+    """They cover the classes that have tiles, in order, and are None until two classes do."""
     examples: int = 0
     """How many different tiles the weights were fitted on."""
     winners: Labels | None = None
-    """(N,): each tile's class in the lesson."""
+    """(N,): each tile's predicted class, as an index into the examples' classes."""
 
 
-def teach(features: Features, training_examples: TrainingExamples, progress: Progress = SILENT) -> TaughtClassifier:
+def teach(features: FeatureCache, training_examples: TrainingExamples, progress: Progress = SILENT) -> TaughtClassifier:
     under = [tiles_under(features.raster, drawing) for drawing in training_examples.drawings]
     by_class: list[list[Labels]] = [[] for _ in training_examples.classes]
     for drawing, tiles in zip(training_examples.drawings, _unshared(under, len(features.tiles)), strict=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path, PureWindowsPath
 
 from napari_pluto import locations
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.analysis.teach.fit import TaughtClassifier
 from napari_pluto.errors import PlutoError
@@ -34,7 +34,12 @@ def new_path(name: str, noun: str, folder: Path, taken: Iterable[Path]) -> Path:
 
 
 def save_taught_head(
-    name: str, tissue: str, slide_path: Path, features: Features, examples: TrainingExamples, taught: TaughtClassifier
+    name: str,
+    tissue: str,
+    slide_path: Path,
+    features: FeatureCache,
+    examples: TrainingExamples,
+    taught: TaughtClassifier,
 ) -> Path:
     """Save the weights that drew the map. The head treats all of this slide's embedded tissue as familiar."""
     assert taught.weights is not None

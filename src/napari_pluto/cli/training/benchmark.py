@@ -7,12 +7,11 @@ from typing import Annotated, Any
 import typer
 from filelock import FileLock, Timeout
 
-from napari_pluto.atomic import replacing
-from napari_pluto.cli.terminal import given, say
+from napari_pluto.cli.embedding_options import given_embedding
+from napari_pluto.cli.terminal import aligned, say
 from napari_pluto.cli.training.options import CLUSTER, optional, steps_option, with_options
-from napari_pluto.cli.training.terminal import aligned, terminal_reporter
+from napari_pluto.cli.training.terminal import print_and_save, terminal_reporter
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.backbone.files import canonical_name
 from napari_pluto.models.cards import find_head
 
 app = typer.Typer(
@@ -26,7 +25,7 @@ def _add_command(name: str, runner: str, about: str, *shared: str, **own: Any) -
     @with_options(
         *shared,
         "device",
-        steps=steps_option("Of each head's training. [default: the recipe's]"),
+        steps=steps_option("The steps of each head's training. [default: the recipe's]"),
         recipe=optional(Path, "A changed copy of the benchmark's TOML file."),
         **own,
     )
@@ -93,11 +92,11 @@ def _run(
     scheduler: str | None = None,
     **options: Any,
 ) -> None:
-    from pluto_training.paper.benchmark import Run
+    from pluto_training.paper.benchmark import BenchmarkRun
     from pluto_training.paper.report import notes, table_rows, write_json
 
     options["head"] = None if head is None else find_head(head)
-    options["embedding"] = given(backbone=canonical_name(backbone) if backbone else None, patch_size=patch_size)
+    options["embedding"] = given_embedding(backbone, patch_size)
     if out.is_file():
         raise PlutoError(f"--out is the file {out}. Give a folder.")
     out.mkdir(parents=True, exist_ok=True)
@@ -106,11 +105,8 @@ def _run(
     except Timeout as error:
         raise PlutoError(f"Another benchmark is running in {out}. Wait for it, or give another --out.") from error
     with lock, terminal_reporter(out, workers, scheduler) as reporter:
-        run = Run(name, download, out, reporter=reporter, embed_all=reporter.embed_all, **options)
+        run = BenchmarkRun(name, download, out, reporter=reporter, **options)
         result = resolve_name(runner)(run)
-    text = "\n".join([aligned(table_rows(result)), "", *notes(result)])
     write_json(out / f"{result.name}.json", result)
-    with replacing(out / f"{result.name}.txt") as scratch:
-        scratch.write_text(f"{text}\n", encoding="utf-8")
-    print(text)
+    print_and_save(out / f"{result.name}.txt", "\n".join([aligned(table_rows(result)), "", *notes(result)]))
     say(f"The scores are in {out / result.name}.json.")

@@ -38,16 +38,16 @@ def run(
 
     found = find_kind(kind)
     given = settings_from_words(found, settings or (), recipe)
-    if not (out / SETTINGS_FILE).exists():  # A slip must not claim the folder, which the mended command will want.
+    if not (out / SETTINGS_FILE).exists():  # Check first, so that a mistyped command leaves the folder free.
         with warnings.catch_warnings(action="ignore"), worded_for(_WORDING):  # The job repeats its warnings.
             found.check(given)
-    _carry_on(job_at(out, found, given))
+    _run_to_end(job_at(out, found, given))
 
 
 @app.command()
 def resume(job: Run) -> None:
     """Carry on a stopped job in the foreground."""
-    _carry_on(_find(job))
+    _run_to_end(_find(job))
 
 
 @app.command()
@@ -93,7 +93,7 @@ def _find(job: str) -> "TrainingJob":
     return read_job(next((folder for folder in job_folders() if folder.name == job), Path(job)))
 
 
-def _carry_on(job: "TrainingJob") -> None:
+def _run_to_end(job: "TrainingJob") -> None:
     from pluto_training.jobs.process import run_here
 
     if not (outcome := job.status().outcome):

@@ -21,7 +21,7 @@ def optional(value_type: Any, about: str, **settings: Any) -> Any:
 _OPTIONS = {
     "recipe": optional(Path, "A TOML file of settings."),
     "start_from": optional(str, "A head to carry on from, by name or file."),
-    "architecture": optional(Architecture, "Of a new head. [default: hover]", case_sensitive=False),
+    "architecture": optional(Architecture, "The architecture of a new head. [default: hover]", case_sensitive=False),
     "pyramid": optional(
         Literal["adapter", "plain"],
         "What a new Mask R-CNN or Mask2Former reads. [default: adapter]",

@@ -1,15 +1,14 @@
 """Training as the terminal shows it: a bar, the scores as they come, and the outcome."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.cells import cell_len, set_cell_size
-
 from napari_pluto.arrays import Pixels
-from napari_pluto.cli.terminal import printable, progress_bar, say
+from napari_pluto.atomic import replacing
+from napari_pluto.cli.terminal import progress_bar, say
 from napari_pluto.errors import PlutoError
 from pluto_training.common.reporter import Reporter, library_warnings
 
@@ -55,11 +54,13 @@ class TerminalReporter(Reporter):
             self._warned.add(text)
             say(f"Warning: {text}")
 
-    def embed_all(self, analysis: "Analysis[Any]", project: "Project", slides: "Sequence[ListedSlide]") -> None:
+    def embed_cohort(self, analysis: "Analysis[Any]", project: "Project", slides: "Iterable[ListedSlide]") -> None:
         """Embed as the `embed` command does, with its bars and perhaps on a cluster."""
         from napari_pluto.cli.cohort import run_slides
         from napari_pluto.runner.events import Status
 
+        if not (slides := list(slides)):
+            return
         self.bar.stop()
         say(f"Embedding {len(slides):,} slides that are not stored yet.")
         outcomes = run_slides(analysis, project, slides, workers=self._workers, scheduler=self._scheduler)
@@ -92,7 +93,7 @@ def terminal_reporter(
         yield reporter
 
 
-def aligned(rows: list[list[str]]) -> str:
-    rows = [[*map(printable, row)] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in rows)
+def print_and_save(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(f"{text}\n", encoding="utf-8")
+    print(text)

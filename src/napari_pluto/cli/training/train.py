@@ -10,9 +10,9 @@ import typer
 
 from napari_pluto.atomic import replacing
 from napari_pluto.cli.describe import describe_head, describe_scores
-from napari_pluto.cli.terminal import AsJson, given, printable, require_suffix, say
+from napari_pluto.cli.terminal import AsJson, aligned, given, printable, require_suffix, say
 from napari_pluto.cli.training.options import CLUSTER, TILING, optional, steps_option, with_options
-from napari_pluto.cli.training.terminal import aligned, terminal_reporter
+from napari_pluto.cli.training.terminal import print_and_save, terminal_reporter
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import HEAD_KINDS, OBJECT_KINDS
 from napari_pluto.models.cards import SUFFIX, find_head, head_kind
@@ -25,7 +25,7 @@ app = typer.Typer(help="Train a head on the frozen backbone.", rich_markup_mode=
 
 _TABLE = "A CSV of slide,label[,group][,mpp], or CLAM's case_id,slide_id,label."
 _MIL_OPTIONS = ("test", "folds", "slides", "test_slides", "embeddings", *CLUSTER)
-_MIL_STEPS = steps_option("Of each fold and of the final head. [default: 300, more for many slides]")
+_MIL_STEPS = steps_option("The steps of each fold and of the final head. [default: 300, more for many slides]")
 
 
 def _add_command(kind: str, about: str, data_help: str, *shared: str, **own: Any) -> None:
@@ -88,7 +88,7 @@ def _train(name: str, out: Path, workers: int | None = None, scheduler: str | No
         reporter.head, reporter.checkpoints = out, runs
         reporter.stage("Checking the data")
         kind.check(settings, reporter, out)
-        outcome = kind.run(settings, reporter, **_accepted(kind.runner, embed_all=reporter.embed_all))
+        outcome = kind.run(settings, reporter)
     print(describe_head(out), end="\n\n")
     _print_outcome(outcome)
     if outcome.report:
@@ -106,11 +106,6 @@ def _print_outcome(outcome: "Outcome") -> None:
             before = f"{outcome.before[name]:.3f}" if name in outcome.before else ""
             print(f"  {name:<18}{before:>8}{after:>8.3f}")
     print(printable(outcome.verdict))
-
-
-def _accepted(function: str, **arguments: Any) -> dict[str, Any]:
-    """Those of the arguments that this `module:function` takes."""
-    return {name: value for name, value in arguments.items() if name in signature(resolve_name(function)).parameters}
 
 
 @with_options("recipe", *_MIL_OPTIONS, "tile_size", "tile_mpp", "mpp", "device", steps=_MIL_STEPS)
@@ -134,12 +129,9 @@ def compare(
     with terminal_reporter(out, *map(options.pop, CLUSTER)) as reporter:
         settings = settings_from_options(MIL, options | {"data": table})
         assert isinstance(settings, MilSettings)
-        heads = compare_heads(settings, backbone or (), patch_size or (), reporter, reporter.embed_all)
-    text = aligned(table_rows(heads))
+        heads = compare_heads(settings, backbone or (), patch_size or (), reporter)
     write_table(out / "comparison.csv", csv_rows(heads))
-    with replacing(out / "comparison.txt") as scratch:
-        scratch.write_text(f"{text}\n", encoding="utf-8")
-    print(text)
+    print_and_save(out / "comparison.txt", aligned(table_rows(heads)))
     say(f"Percentages: the mean (SD) of 1,000 bootstraps. The table and each head's report are in {out}.")
 
 
@@ -160,11 +152,12 @@ def evaluate(
 
     head_file = find_head(head)
     kind = find_kind(head_kind(head_file))
+    evaluator = resolve_name(kind.evaluator)
+    accepted = {name: value for name, value in options.items() if name in signature(evaluator).parameters}
+    usable = {*accepted, "quality", *(CLUSTER if "embeddings" in accepted else ())}
+    if unusable := [option(name) for name in given(**options) if name not in usable]:
+        raise PlutoError(f"{head_file.stem} {HEAD_KINDS[kind.name].does}. Leave out {' and '.join(unusable)}.")
     with terminal_reporter(Path(), options["workers"], options["scheduler"]) as reporter:
-        accepted = _accepted(kind.evaluator, **options, embed_all=reporter.embed_all)
-        usable = {*accepted, "quality", *(CLUSTER if "embed_all" in accepted else ())}
-        if unusable := [option(name) for name in given(**options) if name not in usable]:
-            raise PlutoError(f"{head_file.stem} {HEAD_KINDS[kind.name].does}. Leave out {' and '.join(unusable)}.")
-        scores = resolve_name(kind.evaluator)(head_file, data, reporter, **accepted)
+        scores = evaluator(head_file, data, reporter, **accepted)
     metrics = {name: value for name, value in scores.items() if name not in ("images", "slides")}
     print(json.dumps(scores) if as_json else printable(describe_scores(metrics)))

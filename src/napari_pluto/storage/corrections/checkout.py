@@ -1,4 +1,4 @@
-"""A box of objects as a map of ids to paint on, and the edit that the painted map stands for."""
+"""Turning a box of objects into a label image to paint on, and the painted image back into an edit."""
 
 import math
 from collections.abc import Mapping
@@ -51,7 +51,7 @@ class Checkout:
         return self.corrections.replace(old, polygons, [names.get(number, new_class) for _, number in new], name=name)
 
     def _outlines(self, number: int, painted: Labels, is_changed: Mask) -> list[shapely.Geometry]:
-        """The object is drawn afresh on a map of its own, which has what lies outside the box or under a neighbour."""
+        """The object is rasterised alone, so that its parts outside the box or under a neighbour are kept."""
         old, is_painted = self.objects.polygons(slice(number - 1, number)), painted == number
         corners = (shapely.bounds(old).reshape(-1, 2) - self.box[:2]) / self.step
         for rows, columns in ndimage.find_objects(is_painted.view(np.uint8)):

@@ -1,4 +1,4 @@
-"""A model's results with the user's corrections, which read tile by tile just as a store does."""
+"""A model's results with the user's corrections, which are read tile by tile like a store."""
 
 import threading
 import zlib
@@ -65,7 +65,7 @@ class CorrectedStore:
         return bool(self._revisions.any() or self._renamed)
 
     def refresh(self) -> list[Tile]:
-        """Gives the tiles that edits may have changed since the last call, in this window or another."""
+        """Return the tiles that edits may have changed since the last call, in this window or another."""
         with self._lock:
             if (revision := self.corrections.revision()) == self._revision:
                 return []

@@ -23,8 +23,8 @@ from napari_pluto.storage.corrections.database import (
     Transaction,
     transaction,
 )
-from napari_pluto.storage.corrections.draft import BATCH, FIRST_OWN_ID, Draft, mended
 from napari_pluto.storage.corrections.notes import Classes, Colour, Notes, ObjectClass, checked_name
+from napari_pluto.storage.corrections.pending_edit import BATCH, FIRST_OWN_ID, PendingEdit, mended
 from napari_pluto.storage.objects.objects import EDGES, NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.storage.objects.outlines import Polygons
 
@@ -152,19 +152,19 @@ class Corrections:
         return self._step(is_back=False)
 
     def delete(self, objects: Objects) -> Change:
-        return self._edit("Delete", lambda draft: draft.take_away(objects))
+        return self._edit("Delete", lambda edit: edit.take_away(objects))
 
     def reclassify(self, objects: Objects, class_name: str) -> Change:
-        def work(draft: Draft) -> None:
-            draft.take_away(objects, hide=False)
-            draft.put_objects(objects.polygons(), [class_name] * len(objects))
+        def work(edit: PendingEdit) -> None:
+            edit.take_away(objects, hide=False)
+            edit.put_objects(objects.polygons(), [class_name] * len(objects))
 
         return self._edit("Reclassify", work)
 
     def replace(self, old: Objects, polygons: Polygons, class_names: Sequence[str], name: str = "Redraw") -> Change:
-        def work(draft: Draft) -> None:
-            draft.take_away(old)
-            draft.put_over(mended(polygons), class_names)
+        def work(edit: PendingEdit) -> None:
+            edit.take_away(old)
+            edit.put_over(mended(polygons), class_names)
 
         return self._edit(name, work)
 
@@ -197,90 +197,90 @@ class Corrections:
     def add_all(self, additions: Iterable[Addition], name: str = "Add") -> Change:
         """As `add`, in one edit, from parts that are read as they are needed. If reading raises, nothing is added."""
 
-        def work(draft: Draft) -> None:
+        def work(edit: PendingEdit) -> None:
             count = 0
             for part in additions:
                 if (count := count + len(part.polygons) + len(part.regions)) > MAX_ADDED_OBJECTS:
                     raise PlutoError(f"Those are too many objects. Add at most {MAX_ADDED_OBJECTS:,} at once.")
-                self._add(draft, part)
+                self._add(edit, part)
 
         return self._edit(name, work)
 
     def mark_reviewed(self, area: shapely.Geometry, shown: Objects = NO_OBJECTS) -> Change:
         """`shown` are the objects that the user saw touching the area. They stay as they are, whatever model is run."""
 
-        def work(draft: Draft) -> None:
-            draft.freeze(shown)
-            draft.mark(Role.REVIEWED, self._on_slide(area), True)
+        def work(edit: PendingEdit) -> None:
+            edit.freeze(shown)
+            edit.mark(Role.REVIEWED, self._on_slide(area), True)
 
         return self._edit("Mark as reviewed", work)
 
     def unmark_reviewed(self, area: shapely.Geometry) -> Change:
         """Corrections in it stay. Objects that were only frozen give way to the model's again."""
 
-        def work(draft: Draft) -> None:
-            draft.mark(Role.REVIEWED, inside := self._on_slide(area), False)
-            left = shapely.MultiPolygon([*draft.file.shapes(self.kind, [Role.REVIEWED]).polygons()])
+        def work(edit: PendingEdit) -> None:
+            edit.mark(Role.REVIEWED, inside := self._on_slide(area), False)
+            left = shapely.MultiPolygon([*edit.file.shapes(self.kind, [Role.REVIEWED]).polygons()])
             shapely.prepare(left)
-            draft.thaw(inside, lambda frozen: ~shapely.intersects(left, frozen))
+            edit.thaw(inside, lambda frozen: ~shapely.intersects(left, frozen))
 
         return self._edit("Unmark as reviewed", work)
 
     def mark_unsure(self, area: shapely.Geometry) -> Change:
-        return self._edit("Mark as unsure", lambda draft: draft.mark(Role.UNSURE, self._on_slide(area), True))
+        return self._edit("Mark as unsure", lambda edit: edit.mark(Role.UNSURE, self._on_slide(area), True))
 
     def unmark_unsure(self, area: shapely.Geometry) -> Change:
-        return self._edit("Unmark as unsure", lambda draft: draft.mark(Role.UNSURE, self._on_slide(area), False))
+        return self._edit("Unmark as unsure", lambda edit: edit.mark(Role.UNSURE, self._on_slide(area), False))
 
     def change_regions(self, add: Sequence[NamedRegion] = (), remove: Sequence[int] = ()) -> Change:
         """`remove` are ids. To rename or reshape a region, remove it and add the new one."""
 
-        def work(draft: Draft) -> None:
-            draft.drop(np.intersect1d(draft.file.shapes("", [Role.NAMED]).ids, np.array(remove, np.int64)))
-            _put_regions(draft, add)
+        def work(edit: PendingEdit) -> None:
+            edit.drop(np.intersect1d(edit.file.shapes("", [Role.NAMED]).ids, np.array(remove, np.int64)))
+            _put_regions(edit, add)
 
         return self._edit("Change named regions", work)
 
     def add_class(self, name: str, colour: Colour | None = None) -> Change:
-        return self._edit("Add class", lambda draft: draft.classes.ensure(draft.classes.require_new(name), colour))
+        return self._edit("Add class", lambda edit: edit.classes.ensure(edit.classes.require_new(name), colour))
 
     def set_colour(self, name: str, colour: Colour) -> Change:
-        return self._edit("Colour class", lambda draft: draft.classes.update(draft.classes.ensure(name), colour=colour))
+        return self._edit("Colour class", lambda edit: edit.classes.update(edit.classes.ensure(name), colour=colour))
 
     def rename_class(self, name: str, new_name: str) -> Change:
-        def work(draft: Draft) -> None:
-            if (old := draft.classes.ensure(name)).name != new_name.strip():
+        def work(edit: PendingEdit) -> None:
+            if (old := edit.classes.ensure(name)).name != new_name.strip():
                 former_names = (*old.former_names, old.name)
-                draft.classes.update(old, name=draft.classes.require_new(new_name), former_names=former_names)
+                edit.classes.update(old, name=edit.classes.require_new(new_name), former_names=former_names)
 
         return self._edit("Rename class", work)
 
     def remove_class(self, name: str, into: str | None = None) -> Change:
         """Its objects go to the class `into`, or else to the first."""
-        return self._edit("Remove class", lambda draft: draft.classes.merge(name, into))
+        return self._edit("Remove class", lambda edit: edit.classes.merge(name, into))
 
     def set_label(self, label: str, group: str = "") -> Change:
         """The slide's label, and its patient or other group."""
 
-        def work(draft: Draft) -> None:
-            draft.notes.label, draft.notes.group = checked_name(label), checked_name(group)
+        def work(edit: PendingEdit) -> None:
+            edit.notes.label, edit.notes.group = checked_name(label), checked_name(group)
 
         return self._edit("Label slide", work)
 
-    def _add(self, draft: Draft, part: Addition) -> None:
+    def _add(self, edit: PendingEdit, part: Addition) -> None:
         for class_name, colour in (part.colours or {}).items():
-            draft.classes.update(draft.classes.ensure(class_name), colour=colour)
+            edit.classes.update(edit.classes.ensure(class_name), colour=colour)
         names = [""] * len(part.polygons) if part.class_names is None else part.class_names
         if len(names) != len(part.polygons):
             raise PlutoError("The numbers of shapes and of class names differ. Give one name for each shape.")
-        draft.put_over(mended(part.polygons), names)
+        edit.put_over(mended(part.polygons), names)
         if part.regions:
-            _put_regions(draft, part.regions)
+            _put_regions(edit, part.regions)
         if part.reviewed is not None:
-            draft.mark(Role.REVIEWED, inside := self._on_slide(part.reviewed), True)
-            draft.thaw(inside, lambda frozen: shapely.contains(inside, shapely.centroid(frozen)))
+            edit.mark(Role.REVIEWED, inside := self._on_slide(part.reviewed), True)
+            edit.thaw(inside, lambda frozen: shapely.contains(inside, shapely.centroid(frozen)))
         if part.unsure is not None:
-            draft.mark(Role.UNSURE, self._on_slide(part.unsure), True)
+            edit.mark(Role.UNSURE, self._on_slide(part.unsure), True)
 
     def _areas(self, role: Role) -> Polygons:
         with transaction(self.path) as file:
@@ -292,18 +292,18 @@ class Corrections:
             raise PlutoError("That area encloses nothing on the slide. Draw it on the slide.")
         return inside
 
-    def _edit(self, name: str, work: Callable[[Draft], object]) -> Change:
+    def _edit(self, name: str, work: Callable[[PendingEdit], object]) -> Change:
         with transaction(self.path, writes=True) as file:
-            draft = Draft(file.begin_edit(), self.kind)
-            before = draft.notes.model_copy(deep=True)
-            work(draft)
-            if not draft.has_shapes and draft.notes == before:
+            edit = PendingEdit(file.begin_edit(), self.kind)
+            before = edit.notes.model_copy(deep=True)
+            work(edit)
+            if not edit.has_shapes and edit.notes == before:
                 file.sql.execute("ROLLBACK")  # What could be redone still can.
                 return Change(name, self.kind, np.empty((0, 4)))
-            boxes = draft.boxes()
+            boxes = edit.boxes()
             file.sweep(_SWEPT_PER_EDIT)
-            draft.file.record(name, self.kind, boxes, None if draft.notes == before else draft.notes)
-            file.move_head(draft.file.head, self.slide, self.kind, boxes)
+            edit.file.record(name, self.kind, boxes, None if edit.notes == before else edit.notes)
+            file.move_head(edit.file.head, self.slide, self.kind, boxes)
         return Change(name, self.kind, boxes)
 
     def _step(self, is_back: bool) -> Change | None:
@@ -321,24 +321,17 @@ def _regions(file: Transaction) -> list[NamedRegion]:
     return [NamedRegion(area, *_REGION_DETAILS.validate_json(str(text)), number) for area, text, number in rows]
 
 
-def _put_regions(draft: Draft, regions: Sequence[NamedRegion]) -> None:
-    held = draft.file.shapes("", [Role.NAMED])
+def _put_regions(edit: PendingEdit, regions: Sequence[NamedRegion]) -> None:
+    held = edit.file.shapes("", [Role.NAMED])
     known, new = set(zip(held.wkb, held.details, strict=True)), []
     for area, each in zip(mended([region.geometry for region in regions]), regions, strict=True):
         text = _REGION_DETAILS.dump_json((checked_name(each.name), checked_name(each.class_name), each.colour)).decode()
         if area.area and (area.wkb, text) not in known:
             known.add((area.wkb, text))
             new.append((area, text))
-    draft.put(Role.NAMED, np.array([area for area, _ in new], object), [text for _, text in new])
+    edit.put(Role.NAMED, np.array([area for area, _ in new], object), [text for _, text in new])
 
 
 def corrections_in(slide_folder: Path, slide: SlideRecord, kind: str = "nuclei") -> Corrections:
     """No file is made before the first edit."""
     return Corrections(slide_folder / FILE_NAME, slide, kind)
-
-
-def stored_corrections(path: Path) -> Corrections | None:
-    """The corrections in a file, for the slide as it was when last edited. None if there has been no edit."""
-    with transaction(path) as file:
-        slide = file.slide()
-    return Corrections(path, slide) if slide else None

@@ -1,4 +1,4 @@
-"""What a user has said of a slide, apart from shapes: the classes of its objects, its label and its patient."""
+"""The corrections that are not shapes: a slide's object classes, its label and its patient."""
 
 import zlib
 from collections.abc import Collection, Iterable
@@ -25,9 +25,9 @@ class ObjectClass(BaseModel):
     name: str
     colour: Colour
     numbers: tuple[int, ...]
-    """What the user's objects are stored with: its own number, then those of classes that were merged into it."""
+    """The numbers that its objects are stored with: its own, then those of classes that were merged into it."""
     former_names: tuple[str, ...] = ()
-    """A model's objects follow a class that is renamed or merged."""
+    """A model's objects with these class names are shown in this class."""
 
 
 class Notes(BaseModel):
@@ -42,7 +42,7 @@ def default_colour(name: str) -> Colour:
 
 
 def free_colour(name: str, used: Collection[Colour]) -> Colour:
-    """Its default if that is free, so that a class looks the same from slide to slide."""
+    """An unused colour. The name's default comes first, so that a class looks the same on every slide."""
     choices = [default_colour(name), *_COLOURS, *_SPARE_COLOURS]
     return next((colour for colour in choices if colour not in used), choices[0])
 

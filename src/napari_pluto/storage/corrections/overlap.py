@@ -12,7 +12,7 @@ _NEIGHBOUR_SHARE = 0.1
 """An object with less of its area under corrections only brushes against them, and stays as it is."""
 _SAME_SHARE = 0.7
 _LEAST_THICKNESS = 0.55
-"""Of the whole object's. What a shifted or swollen outline leaves over is thin; a merged neighbour is not."""
+"""As a share of the whole object's. A shifted outline leaves a thin sliver, and a merged neighbour does not."""
 
 
 def uncorrected(objects: Objects, corrected: Shapes, reviewed: Polygons) -> Objects:
@@ -53,7 +53,7 @@ def uncorrected(objects: Objects, corrected: Shapes, reviewed: Polygons) -> Obje
 
 
 def _subtract(wholes: Polygons, which: np.ndarray, outlines: Polygons) -> Polygons:
-    """Each of `outlines` from the whole that `which` names."""
+    """Subtract each of `outlines` from the whole at the matching index in `which`."""
     rests = wholes.copy()
     while len(which):
         rows, firsts = np.unique(which, return_index=True)

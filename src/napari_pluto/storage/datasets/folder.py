@@ -1,4 +1,4 @@
-"""Changing a data set all at once: the next state is put together beside its folder, and then takes its place."""
+"""Changing a data set atomically: the new version is built beside its folder, and then renamed into place."""
 
 import os
 import shutil
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.storage.datasets.manifest import MANIFEST, DatasetKind, DatasetManifest, read_manifest
 
-_LITTER = (".DS_Store", "Thumbs.db", "desktop.ini")
+_SYSTEM_FILES = (".DS_Store", "Thumbs.db", "desktop.ini")
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class PendingDataset:
             os.fsync(file.fileno())
 
     def _complete(self) -> None:
-        """Add what stays as it was: images of other slides, and whatever the user has put there."""
+        """Link in the files that do not change: images of other slides, and whatever the user has put there."""
         wanted = _files_of(self.manifest)
         self.write(MANIFEST, lambda path: path.write_text(self.manifest.model_dump_json(indent=1), encoding="utf-8"))
         for path in [*self._scratch.glob("*/*")]:
@@ -97,7 +97,7 @@ def _clear(work: Path, folder: Path) -> None:
 
 def _manifest_of(folder: Path, kind: DatasetKind) -> DatasetManifest:
     if (manifest := read_manifest(folder)) is None:
-        if folder.exists() and not (folder.is_dir() and all(path.name in _LITTER for path in folder.iterdir())):
+        if folder.exists() and not (folder.is_dir() and all(path.name in _SYSTEM_FILES for path in folder.iterdir())):
             raise PlutoError(f"{folder} holds something other than an exported data set. Name a new or empty folder.")
         return DatasetManifest(kind=kind)
     if manifest.kind != kind:

@@ -1,4 +1,4 @@
-"""What an exported data set says of itself: its classes, and each image's resolution and origin."""
+"""The manifest of an exported data set: its classes, and each image's resolution and origin."""
 
 import json
 from pathlib import Path
@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import MPP_RANGE
+from napari_pluto.versioned import refuse_newer
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -38,7 +39,7 @@ class ImageOrigin(_Record):
     """Left, top, right and bottom, in the slide's level-0 pixels."""
     mpp: float = Field(ge=MPP_RANGE[0], le=MPP_RANGE[1])
     objects: int = 0
-    """Those whose centres are in its reviewed pixels."""
+    """How many objects have their centres in its reviewed pixels."""
     files: tuple[str, ...]
     """Relative to the data set, with the picture first."""
 
@@ -59,7 +60,7 @@ class DatasetManifest(_Record):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def mpp(self) -> float | None:
-        """Of all images, or None if they differ."""
+        """The resolution of all the images, or None if they differ."""
         found = {image.mpp for image in self.images.values()}
         return found.pop() if len(found) == 1 else None
 
@@ -79,8 +80,7 @@ def read_manifest(folder: Path) -> DatasetManifest | None:
         fields = json.loads(path.read_bytes())
         if not isinstance(fields, dict) or fields.get("format") != _FORMAT:
             return None
-        if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"The data set {folder} is from a newer napari-pluto. Upgrade to use it.")
+        refuse_newer(folder, fields.get("format_version"), FORMAT_VERSION)
         return DatasetManifest.model_validate(fields)
     except (ValueError, TypeError, RecursionError) as error:
         raise PlutoError(f"{path} is damaged ({one_line(error)}). Export the data set to a new folder.") from error

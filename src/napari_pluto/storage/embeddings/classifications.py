@@ -16,6 +16,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.storage.embeddings.tiles import Tiles, TileScores
+from napari_pluto.versioned import refuse_newer
 
 FORMAT_VERSION = 1
 _RECORD_KEY = b"napari_pluto"
@@ -28,7 +29,7 @@ class Classification:
     probabilities: Floats | None
     """(C,), the slide's. None from a tile head, or where there is no tissue."""
     warnings: tuple[str, ...]
-    """Reasons to doubt the result, to be shown wherever it is."""
+    """They should be shown wherever the result is."""
     kind: Literal["tiles", "mil"]
     areas_mm2: Floats | None = None
     """(C,), the area in which each class is the likeliest. None from a MIL head, or where the mpp is unknown."""
@@ -88,8 +89,7 @@ def read_classification(path: Path) -> tuple[Classification, ClassificationRecor
         with path.open("rb") as file:
             table = pq.ParquetFile(file).read()
         fields = dict(json.loads(table.schema.metadata[_RECORD_KEY]))
-        if fields.get("format_version", 0) > FORMAT_VERSION:
-            raise PlutoError(f"{path} is from a newer napari-pluto. Upgrade to use it.")
+        refuse_newer(path, fields.get("format_version"), FORMAT_VERSION)
         record = ClassificationRecord.model_validate(fields)
         corners = np.column_stack([table["x"], table["y"]])
         values = np.column_stack([table[str(number)] for number in range(len(record.classes))])

@@ -36,7 +36,7 @@ class Manifest(BaseModel):
     origin: Origin
     side: float = Field(gt=0)
     stride: float = Field(gt=0)
-    """As `side`, in level-0 pixels."""
+    """Both are in level-0 pixels."""
     count: int = Field(0, ge=0)
     """Any rows of the arrays beyond these are from a run that was killed."""
     width: int = Field(0, ge=0)
@@ -106,7 +106,7 @@ class EmbeddingStore:
         return Embeddings(tiles, manifest.origin, chunks, np.arange(len(corners)))
 
     def cut_to(self, count: int) -> "EmbeddingStore":
-        """Make ready to write after the first `count` rows."""
+        """Drop all but the first `count` rows, so that new ones can be appended."""
         for scratch in (*self.folder.glob("*.zarr/*.partial"), *self.folder.glob(".*.part")):
             scratch.unlink(missing_ok=True)
         store = self._commit(count=count)
@@ -164,7 +164,7 @@ def embeddings_folder(slide_folder: Path) -> Path:
 
 
 def embedding_store_for(slide_folder: Path, origin: Origin, side: float, stride: float) -> EmbeddingStore:
-    """The store for these settings, which other settings never share. A backbone counts by weights, not by name."""
+    """The store for exactly these settings. A backbone is identified by its weights, not by its name."""
     settings = {name: value for name, value in origin.settings.items() if name != "backbone"}
     key = json.dumps([origin.mpp, origin.backbone_identity, settings, side, stride], sort_keys=True)
     folder = embeddings_folder(slide_folder) / hashlib.sha256(key.encode()).hexdigest()[:12]

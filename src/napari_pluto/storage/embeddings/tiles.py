@@ -66,7 +66,7 @@ class Tiles:
         return sides.prod(axis=1) * (mpp / 1000) ** 2
 
     def raster(self) -> Raster:
-        """Imported tiles may lie on no one grid. Then `step` is a part of `stride`, and a tile has several squares."""
+        """If imported tiles lie on no single grid, `step` is a fraction of `stride` and a tile has several squares."""
         if not len(self):
             return Raster(np.full((1, 1), -1, np.int32), 0.0, 0.0, self.stride)
         squares = self.square_corners

@@ -16,8 +16,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from napari_pluto.arrays import Labels
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.corrections.draft import FIRST_OWN_ID
 from napari_pluto.storage.corrections.notes import Colour, free_colour
+from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.columns import Keys, ObjectFeatures, Source, features_folder, find_sorted, keys_of
 from napari_pluto.storage.nuclei.table import CellTypePredictions, is_tumour
 from napari_pluto.storage.objects.objects import Objects

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.corrections.draft import FIRST_OWN_ID
+from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.columns import (
     KEY_COLUMNS,
     Keys,

@@ -51,7 +51,7 @@ class Manifest(BaseModel):
     format_version: Literal[1] = 1
     slide_name: str
     slide_fingerprint: str
-    """The slide's identity when the store was made. Nothing is found by it."""
+    """The slide's identity when the store was made. It is not used for look-ups."""
     width: int
     height: int
     mpp: float = Field(gt=0)
@@ -77,7 +77,7 @@ class Manifest(BaseModel):
 class StoredTile:
     objects: Objects
     covered: shapely.Geometry | None
-    """The share of the tile that was asked for, or None for all of it."""
+    """The part of the tile that was segmented, or None for all of it."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class ObjectStore:
         return self._index.find(tile, stamp) or self._summarise(tile, self.read(tile), stamp)
 
     def covered(self, tile: Tile) -> shapely.Geometry | None:
-        """As `StoredTile.covered`. A tile that is missing or damaged covers nothing, so it is done again."""
+        """The tile's `StoredTile.covered`. A missing or damaged tile covers nothing, so it gets segmented again."""
         with suppress(PlutoError):
             if self.has(tile):
                 if self.summary(tile).is_whole:
@@ -181,7 +181,7 @@ class ObjectStore:
             with pa.OSFile(str(path)) as source:
                 yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
         except (pa.ArrowException, shapely.errors.ShapelyError, OSError, ValueError, KeyError, TypeError) as error:
-            # Damage may leave the stamp as it was, and the next job must not take the index's word for the tile.
+            # Damage may leave the stamp unchanged, so the next run must not trust the index for this tile.
             self._index.forget(tile)
             raise PlutoError(f"{path} is damaged. Segment the slide again, which redoes that tile.") from error
 

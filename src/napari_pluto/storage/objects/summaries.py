@@ -1,4 +1,4 @@
-"""What is known of a stored tile without reading it, and the index that keeps that on disk."""
+"""Summaries of stored tiles (count, extent and density), and the index file that caches them."""
 
 import base64
 import json
@@ -22,7 +22,7 @@ Stamp = tuple[int, int]
 @dataclass(frozen=True)
 class Summary:
     stamp: Stamp
-    """Of the file that this describes."""
+    """The stamp of the file that this describes."""
     is_whole: bool
     count: int
     extent: Box
@@ -48,7 +48,7 @@ def square_of(tile: Tile) -> tuple[int, int]:
 
 def stamp_of(path: Path) -> Stamp:
     status = path.stat()
-    # In microseconds, since a share may show less of a time than the disk behind it has.
+    # In microseconds, since a network share may report times less precisely than its disk keeps them.
     return status.st_size, status.st_mtime_ns // 1000
 
 

@@ -16,7 +16,7 @@ import shapely
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
-from napari_pluto.storage.corrections.notes import GREEN, Colour, default_colour
+from napari_pluto.storage.corrections.notes import Colour, default_colour
 from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.storage.objects.rings import rings_of
 from napari_pluto.storage.objects.store import GEO
@@ -24,7 +24,6 @@ from napari_pluto.storage.positivity import GRADE_COLOURS, GRADE_NAMES
 from napari_pluto.tables import inert
 
 FORMATS = ("geojson", "csv", "parquet")
-COLOUR = GREEN
 TYPE, GRADE, REGION = "type", "positivity", "region"
 _CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
 _ROWS_PER_GROUP = 50_000
@@ -113,14 +112,14 @@ def _write_geojson(
 
 
 def _classification(name: str, grade: str | None, colours: Mapping[str, Colour]) -> str:
-    """QuPath throws on a class without a colour. It shows one of two names as `tumour: 2+`."""
+    """QuPath fails on a class without a colour. It shows a class with two names as `tumour: 2+`."""
     if grade is None:
         return json.dumps({"name": name, "color": colours.get(name, default_colour(name))}, separators=(",", ":"))
     return json.dumps({"names": [name, grade], "color": GRADE_COLOURS[GRADE_NAMES.index(grade)]}, separators=(",", ":"))
 
 
 def _measurements(objects: Objects, columns: Sequence[str]) -> list[str]:
-    """QuPath takes finite numbers alone, so what is unknown is left out."""
+    """QuPath accepts only finite numbers, so unknown values are left out."""
     texts = (
         ["" if value is None else f'"{name}":{value}' for value in objects.table[name].to_pylist()] for name in columns
     )

@@ -77,7 +77,7 @@ class NucleusCounter:
 
 
 def fullest_nuclei(slide_folder: Path, mpp: float) -> ObjectStore | None:
-    """The slide's nuclei that cover the most tiles. Of equals it is the newest, in any copy of the results."""
+    """The store of nuclei with the most tiles. Ties go to the newest by its manifest, so that copies agree."""
     stores = [each for each in stores_of(slide_folder) if (each.manifest.kind, each.manifest.mpp) == (NUCLEI.name, mpp)]
     return max(stores, key=lambda store: (len(store.tiles()), store.manifest.created), default=None)
 

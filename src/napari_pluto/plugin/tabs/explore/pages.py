@@ -10,7 +10,7 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QLabel, QSlider, QSpinBox, QWidget
 
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.explore.maps import clusters, colour_map, similarity
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.plugin.app.document import Document
@@ -32,7 +32,7 @@ class Scene:
     """An embedded slide, and the layer that its maps go to."""
 
     document: Document
-    features: Features
+    features: FeatureCache
     heatmap: Heatmap
 
     def areas_mm2(self, winners: Labels, count: int) -> Floats:
@@ -56,7 +56,7 @@ class Page(Part, QWidget):
     def open(self, scene: Scene | None) -> None:
         self.scene = scene
 
-    def work(self, features: Features) -> Work | None:
+    def work(self, features: FeatureCache) -> Work | None:
         """None while there is nothing to show."""
         raise NotImplementedError
 
@@ -72,7 +72,7 @@ class ColoursPage(Page):
         super().__init__()
         column_layout(self, plain_label("Tiles that look alike get like colours. They do not compare between slides."))
 
-    def work(self, features: Features) -> Work:
+    def work(self, features: FeatureCache) -> Work:
         return partial(colour_map, features)
 
     def show_result(self, scene: Scene, result: Pixels) -> None:
@@ -93,7 +93,7 @@ class ClustersPage(Page):
         super().open(scene)
         self.legend.show_classes([], None)
 
-    def work(self, features: Features) -> Work:
+    def work(self, features: FeatureCache) -> Work:
         return partial(clusters, features, self.count.value())
 
     def show_result(self, scene: Scene, result: Labels) -> None:
@@ -124,7 +124,7 @@ class SimilarPage(Page):
         self.tile = self.values = self.marker.square = None
         self._lay_marker()
 
-    def work(self, features: Features) -> Work | None:
+    def work(self, features: FeatureCache) -> Work | None:
         return None if self.tile is None else partial(similarity, features, self.tile)
 
     def show_result(self, scene: Scene, result: Floats) -> None:

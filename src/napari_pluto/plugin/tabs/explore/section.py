@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSlider
 
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.teach.examples import examples_path
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
@@ -99,7 +99,7 @@ class ExploreSection(Tab):
             if document not in self._heatmaps:
                 self._heatmaps[document] = Heatmap(document, "Explore")
                 self._heatmaps[document].changed.connect(self._describe)
-            self.scene = Scene(document, Features(embeddings), self._heatmaps[document])
+            self.scene = Scene(document, FeatureCache(embeddings), self._heatmaps[document])
         for page in self._views:
             page.open(self.scene)
         self._turn_to(self.teaching if self.teaching.has_work else self.page)

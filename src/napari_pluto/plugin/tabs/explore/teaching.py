@@ -8,7 +8,7 @@ import napari
 from qtpy.QtCore import Signal
 from qtpy.QtGui import QColor
 
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.teach.examples import MAX_CLASSES, examples_path
 from napari_pluto.analysis.teach.fit import TaughtClassifier, teach
 from napari_pluto.analysis.teach.head import save_taught_head
@@ -65,7 +65,7 @@ class TeachPage(TeachingPanel):
                 self.blocker = str(error)
         self.edit_examples(scene.document if scene else None, history)
 
-    def work(self, features: Features) -> Work | None:
+    def work(self, features: FeatureCache) -> Work | None:
         return partial(teach, features, self.history.examples) if self.history else None
 
     def show_result(self, scene: Scene, result: TaughtClassifier) -> None:

@@ -27,7 +27,7 @@ from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import NamedRegion
-from napari_pluto.storage.corrections.draft import FIRST_OWN_ID
+from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.columns import ObjectFeatures
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, NucleusTable

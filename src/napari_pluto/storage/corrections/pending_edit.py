@@ -37,7 +37,7 @@ def mended(shapes: Sequence[shapely.Geometry] | Polygons) -> Polygons:
     return polygons
 
 
-class Draft:
+class PendingEdit:
     def __init__(self, file: Transaction, kind: str) -> None:
         self.file, self.kind, self.notes = file, kind, file.notes()
         self.classes = Classes(self.notes, kind)

@@ -1,4 +1,4 @@
-"""A MIL job from its tables to its head and report. Planning is free of torch, and finds the tables' faults."""
+"""Training and scoring a MIL head, from tables of slides. Planning checks the tables, and is free of torch."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,15 +18,14 @@ from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.common.reporter import UNREPORTED, Reporter, counted
+from pluto_training.common.scores import class_scores
 from pluto_training.mil.bags import LabelledBags
 from pluto_training.mil.folds import assign_folds
-from pluto_training.mil.labels import LabelTable, meaning, read_labels
+from pluto_training.mil.labels import LabelTable, normalised, read_labels
 from pluto_training.mil.made_bags import make_bags
 from pluto_training.mil.recipe import MilRecipe
-from pluto_training.mil.scores import slide_scores
 from pluto_training.mil.settings import MilSettings
 from pluto_training.mil.slides import (
-    EmbedAll,
     check_slides,
     label_and_group_numbers,
     load_bags,
@@ -40,7 +39,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Study:
+class MilPlan:
     """A job that has passed its checks."""
 
     job: MilSettings
@@ -51,7 +50,7 @@ class Study:
     start: Classifier | None
 
 
-def plan_study(job: MilSettings, progress: Progress = SILENT) -> Study:
+def plan_mil(job: MilSettings, progress: Progress = SILENT) -> MilPlan:
     start = load_classifier(job.start_from) if job.start_from else None
     if job.recipe.made_bags:
         if job.test or job.recipe.folds:
@@ -59,7 +58,7 @@ def plan_study(job: MilSettings, progress: Progress = SILENT) -> Study:
                 "Made bags share tiles, so only their validation bags can score them. "
                 f"Leave out {option('folds')} and {option('test')}."
             )
-        return Study(job, _settings(job, start, ()), (), None, start)
+        return MilPlan(job, _settings(job, start, ()), (), None, start)
     tables = [read_labels(job.data, job.slides, job.mpp, progress=progress)]
     if job.test:
         tables.append(read_labels(job.test, job.test_slides or job.slides, job.mpp, tables[0].classes, progress))
@@ -73,7 +72,7 @@ def plan_study(job: MilSettings, progress: Progress = SILENT) -> Study:
     settings = _settings(job, start, tables)
     check_slides(tables, settings, progress)
     settings = settings_of_imports(tables[0], settings, job.embeddings, progress)
-    return Study(job, settings, tuple(tables), folds, start)
+    return MilPlan(job, settings, tuple(tables), folds, start)
 
 
 def _folds(table: LabelTable, recipe: MilRecipe, progress: Progress) -> Labels | None:
@@ -89,9 +88,9 @@ def _overlap(train: LabelTable, test: LabelTable, progress: Progress) -> str:
     known = {slide.identity for slide in train.slides}
     if shared := [slide.name for slide in test.slides if slide.path and slide.identity in known]:
         return f"{test.path.name} lists slides that are trained on: {', '.join(shared)}. Keep each in one table."
-    patients = {meaning(slide.group) for slide in train.slides if slide.group}
+    patients = {normalised(slide.group) for slide in train.slides if slide.group}
     # Only a warning, since two hospitals may both number their patients from 1.
-    if both := sorted({slide.group for slide in test.slides if slide.group and meaning(slide.group) in patients}):
+    if both := sorted({slide.group for slide in test.slides if slide.group and normalised(slide.group) in patients}):
         progress.warn(f"These patients are in both tables, which flatters the test: {', '.join(both)}.")
     return ""
 
@@ -112,50 +111,48 @@ def _settings(job: MilSettings, start: Classifier | None, tables: Sequence[Label
     return settings
 
 
-def run_study(
-    study: Study, out: Path, reporter: Reporter = UNREPORTED, embed_all: EmbedAll | None = None
-) -> "TrainedMil":
+def fit_mil(plan: MilPlan, out: Path, reporter: Reporter = UNREPORTED) -> "TrainedMil":
     """Write the head `out`, and its report beside it. The same call resumes a run that was stopped."""
-    job, recipe, runs = study.job, study.job.recipe, out.with_suffix(".runs")
-    runs.mkdir(parents=True, exist_ok=True)  # A folder that cannot be written is found out before the long part.
-    (train, *test), identity, credit = _bags(study, embed_all, reporter)
+    job, recipe, runs = plan.job, plan.job.recipe, out.with_suffix(".runs")
+    runs.mkdir(parents=True, exist_ok=True)  # This fails early if the folder cannot be written.
+    (train, *test), identity, credit = _bags(plan, reporter)
     schedule, start = recipe.schedule.model_copy(update={"steps": recipe.schedule.steps_for(len(train.bags))}), None
     recipe = recipe.model_copy(update={"schedule": schedule})
-    if study.start:
-        start = _first_weights(study.start, train, identity)
+    if plan.start:
+        start = _first_weights(plan.start, train, identity)
         recipe = recipe.model_copy(update={"hidden": len(start["project.bias"])})
 
     from pluto_training.mil.cross_validation import train_mil
     from pluto_training.mil.report import write_outputs
 
-    trained = train_mil(train, study.folds, test[0] if test else None, recipe, runs, start, job.device, reporter)
-    inherited = study.start.card.training_data if study.start else ()
+    trained = train_mil(train, plan.folds, test[0] if test else None, recipe, runs, start, job.device, reporter)
+    inherited = plan.start.card.training_data if plan.start else ()
     card = ClassifierCard(
         kind="mil",
         description=recipe.description or f"Slide classes from {train.name}",
-        tissue=recipe.tissue or (study.start.card.tissue if study.start else ""),
+        tissue=recipe.tissue or (plan.start.card.tissue if plan.start else ""),
         classes=train.classes,
-        embedding=study.settings,
+        embedding=plan.settings,
         backbone_identity=identity,
         training_data=tuple(dict.fromkeys((*inherited, credit))),
         licence=recipe.licence,
         limits=recipe.limits or ("" if test else "It has not been tested on slides from anywhere else."),
-        scores={each.title: each.scores for each in (trained.out_of_fold, trained.outside) if each},
+        scores={each.title: each.scores for each in (trained.out_of_fold, trained.test) if each},
     )
     save_classifier(out, Classifier(card, trained.weights))
-    write_outputs(out, card, recipe, trained.out_of_fold, trained.outside)
+    write_outputs(out, card, recipe, trained.out_of_fold, trained.test)
     return trained
 
 
-def _bags(study: Study, embed_all: EmbedAll | None, progress: Progress) -> tuple[list[LabelledBags], str, DataCredit]:
-    job, recipe = study.job, study.job.recipe
+def _bags(plan: MilPlan, reporter: Reporter) -> tuple[list[LabelledBags], str, DataCredit]:
+    job, recipe = plan.job, plan.job.recipe
     if made := recipe.made_bags:
         made = made.model_copy(update={"mpp": job.mpp or made.mpp})
-        *sets, images = make_bags(job.data, made, study.settings, recipe.schedule.seed, job.device, progress)
-        identity, name = identity_of(study.settings.backbone), made.name
+        *sets, images = make_bags(job.data, made, plan.settings, recipe.schedule.seed, job.device, reporter)
+        identity, name = identity_of(plan.settings.backbone), made.name
         labels = f"the labels of {made.count:,} bags of {made.size} tiles"
     else:
-        sets, identity = load_bags(study.tables, study.settings, job.embeddings, job.device, embed_all, progress)
+        sets, identity = load_bags(plan.tables, plan.settings, job.embeddings, job.device, reporter)
         name, images = sets[0].name, len(sets[0].bags)
         labels = f"the labels of {images:,} slides"
     credit = DataCredit(name=name, credit=recipe.data_credit, licence=recipe.data_licence, images=images, labels=labels)
@@ -163,10 +160,10 @@ def _bags(study: Study, embed_all: EmbedAll | None, progress: Progress) -> tuple
 
 
 def _first_weights(start: Classifier, train: LabelledBags, identity: str) -> Weights:
-    """All but the last layer, and that too where the classes are the same."""
+    """The starting head's weights. Its last layer is kept only if it has all of the new classes."""
     _require_own_backbone(start, train, identity)
-    weights, known = dict(start.weights), [meaning(name) for name in start.card.classes]
-    last, wanted = weights.pop("score.weight"), [meaning(name) for name in train.classes]
+    weights, known = dict(start.weights), [normalised(name) for name in start.card.classes]
+    last, wanted = weights.pop("score.weight"), [normalised(name) for name in train.classes]
     return weights | {"score.weight": last[[*map(known.index, wanted)]]} if set(wanted) <= set(known) else weights
 
 
@@ -178,17 +175,15 @@ def _require_own_backbone(head: Classifier, bags: LabelledBags, identity: str) -
         )
 
 
-def score_table(
-    head: Classifier, job: MilSettings, progress: Progress, embed_all: EmbedAll | None = None
-) -> dict[str, float]:
+def score_table(head: Classifier, job: MilSettings, reporter: Reporter) -> dict[str, float]:
     """The head's scores on the job's table."""
-    table = read_labels(job.data, job.slides, job.mpp, head.card.classes, progress)
+    table = read_labels(job.data, job.slides, job.mpp, head.card.classes, reporter)
     if missing := missing_slides(table):
         raise PlutoError(missing)
-    check_slides([table], head.card.embedding, progress)
-    (bags,), identity = load_bags([table], head.card.embedding, job.embeddings, job.device, embed_all, progress)
+    check_slides([table], head.card.embedding, reporter)
+    (bags,), identity = load_bags([table], head.card.embedding, job.embeddings, job.device, reporter)
     _require_own_backbone(head, bags, identity)
     probabilities = np.array(
-        [predict_bag(head, bag.batches()).probabilities for bag in counted(bags.bags, "Scoring", progress)]
+        [predict_bag(head, bag.batches()).probabilities for bag in counted(bags.bags, "Scoring", reporter)]
     )
-    return slide_scores(bags.labels, probabilities) | {"slides": len(bags.bags)}
+    return class_scores(bags.labels, probabilities) | {"slides": len(bags.bags)}
