@@ -17,7 +17,7 @@ from napari_pluto.wording import option
 from pluto_training.common.reporter import Stopped
 from pluto_training.jobs.folder import STOP_FILE, job_folders
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings, Outcome
-from pluto_training.jobs.kinds import job_kinds
+from pluto_training.jobs.kinds import offered_kinds
 
 
 class Pace(Record):
@@ -110,10 +110,10 @@ def installed(folder, monkeypatch):
     (info / "entry_points.txt").write_text("[napari_pluto.jobs]\ncounting = made_job:COUNTING\n")
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(folder), str(Path(__file__).parent)]), prepend=os.pathsep)
-    job_kinds.cache_clear()
+    offered_kinds.cache_clear()
     try:
         yield COUNTING
     finally:
         for run_folder in job_folders():  # A test that fails must leave no process behind.
             (run_folder / STOP_FILE).touch()
-        job_kinds.cache_clear()
+        offered_kinds.cache_clear()

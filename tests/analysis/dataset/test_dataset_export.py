@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from typer.testing import CliRunner
@@ -58,8 +58,10 @@ def maps(folder, image):
     return [np.asarray(Image.open(folder / name)) for name in image.files]
 
 
+@pytest.mark.filterwarnings("ignore:.*has other edits")
 @settings(max_examples=6)
 @given(st.integers(0, 2**32), st.sampled_from([0.125, 0.25, 0.5]))
+@example(568, 0.25)  # A pixel's centre is 8e-6 px inside an outline.
 def test_export_then_import_gives_the_same_objects_and_classes(tmp_path_factory, seed, mpp):
     random, folder, step = np.random.default_rng(seed), tmp_path_factory.mktemp("trip"), 1 + (mpp < 0.25)
     slide = array_slide(tissue(), mpp, "a.png")
@@ -83,8 +85,8 @@ def test_export_then_import_gives_the_same_objects_and_classes(tmp_path_factory,
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pieces, "PIECE_SIDE", 64)
         manifest = export_dataset("nuclei", folder / "data", [slide], out=folder).manifest
-    # The nudge keeps centres off outlines, which are rounded to hundredths.
-    y, x = np.mgrid[step / 2 : 200 : step, step / 2 : 200 : step] + 1e-5
+    # The nudge settles centres that lie on an outline. Outlines are in hundredths, so it takes no other across one.
+    y, x = np.mgrid[step / 2 : 200 : step, step / 2 : 200 : step] + 1e-6 * step
     owners = sum((row + 1) * shapely.contains_xy(polygon, x, y) for row, polygon in enumerate(polygons))
     sure, counted = corrections.reviewed()[0].difference(shapely.union_all(corrections.unsure())), np.zeros(x.shape)
     for image in manifest.images.values():

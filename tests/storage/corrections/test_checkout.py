@@ -32,8 +32,10 @@ def outlines(shown):
 
 
 def pixels_of(polygon, step):
-    y, x = (np.mgrid[: int(SIDE / step), : int(SIDE / step)] + 0.5) * step
-    return frozenset(np.flatnonzero(shapely.contains_xy(polygon, x + 1e-6, y + 1e-6)).tolist())
+    side, (left, top, right, bottom) = int(SIDE / step), (np.array(polygon.bounds) // step).astype(int).clip(0)
+    rows, columns = np.mgrid[top : min(bottom + 1, side), left : min(right + 1, side)]
+    is_inside = shapely.contains_xy(polygon, (columns + 0.5) * step + 1e-6, (rows + 0.5) * step + 1e-6)
+    return frozenset((rows * side + columns)[is_inside].tolist())
 
 
 dabs = st.tuples(st.integers(10, 90), st.integers(10, 90), st.integers(3, 12), st.integers(0, 4))

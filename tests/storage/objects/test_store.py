@@ -115,9 +115,9 @@ def test_geojson_keeps_every_digit_and_any_hole(tmp_path, hole):
 
 @pytest.mark.parametrize(("width", "mpp"), [(4112, 0.25), (3000, 0.5), (150_000, 0.5)])
 def test_an_even_spread_has_its_density_up_to_the_slides_edges(width, mpp):
-    cells, gap = DensityGrid(width, 2000, mpp), 4 / mpp
-    density = Density(cells)
-    density.add(cells.tally(np.mgrid[gap / 2 : width : gap, gap / 2 : 2000 : gap].reshape(2, -1).T))
+    grid, gap = DensityGrid(width, 2000, mpp), 4 / mpp
+    density = Density(grid)
+    density.add(grid.tally(np.mgrid[gap / 2 : width : gap, gap / 2 : 2000 : gap].reshape(2, -1).T))
     assert density.per_mm2(Box(0, 0, width, 2000), (50, 70)) == pytest.approx(62_500, rel=0.06)
     assert not density.per_mm2(Box(width + 1, 0, width + 99, 99), (5, 5)).any()
 
@@ -125,9 +125,9 @@ def test_an_even_spread_has_its_density_up_to_the_slides_edges(width, mpp):
 @pytest.mark.parametrize("pixels", [20, 300])
 def test_a_density_map_adds_up_to_the_count_and_centres_on_the_objects(pixels):
     centres = np.random.default_rng(0).normal((5000, 3000), 500, (4000, 2))
-    cells = DensityGrid(10_000, 10_000, 0.25)
-    density = Density(cells)
-    density.add(cells.tally(centres))
+    grid = DensityGrid(10_000, 10_000, 0.25)
+    density = Density(grid)
+    density.add(grid.tally(centres))
     counts = density.per_mm2(Box(0, 0, 10_000, 10_000), (pixels, pixels)) * (2.5 / pixels) ** 2
     places = (np.arange(pixels) + 0.5) * 10_000 / pixels
     assert counts.sum() == pytest.approx(4000, rel=0.01)

@@ -1,6 +1,5 @@
 """Training and evaluating tile heads from folders of pictures, and the shipped ones on real tiles."""
 
-import gc
 import json
 import shutil
 from functools import cache
@@ -34,7 +33,8 @@ from pluto_training.tiles.recipe import TileRecipe
 RECIPES = Path(__file__).parents[3] / "training" / "recipes"
 TISSUE = immunohistochemistry()
 load_once = cache(encoder.load_encoder)
-pytestmark = pytest.mark.filterwarnings("always")
+# Files that earlier tests left open must not be warned of among a command's own lines.
+pytestmark = pytest.mark.filterwarnings("always", "ignore::ResourceWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +44,6 @@ def warm_encoders(monkeypatch):
 
 @pytest.fixture
 def run(run):
-    gc.collect()  # Or files that earlier tests left open are warned of among a command's own lines.
     return lambda command: run(*command.split())
 
 

@@ -3,6 +3,7 @@
 import warnings
 from functools import cache
 from importlib.metadata import entry_points
+from itertools import chain
 from pkgutil import resolve_name
 
 from napari_pluto.errors import PlutoError, one_line
@@ -20,8 +21,9 @@ _OWN: tuple[str, ...] = (
 
 
 @cache
-def job_kinds() -> dict[str, JobKind]:
-    kinds: list[JobKind] = [*map(resolve_name, _OWN)]
+def offered_kinds() -> dict[str, JobKind]:
+    """The kinds that other packages add."""
+    kinds: list[JobKind] = []
     for entry in entry_points(group="napari_pluto.jobs"):
         try:
             kinds.append(entry.load())
@@ -30,8 +32,13 @@ def job_kinds() -> dict[str, JobKind]:
     return {kind.name: kind for kind in kinds}
 
 
+def job_kinds() -> dict[str, JobKind]:
+    return {kind.name: kind for kind in map(resolve_name, _OWN)} | offered_kinds()
+
+
 def find_kind(name: str) -> JobKind:
-    kinds = job_kinds()
-    if name not in kinds:
-        raise PlutoError(f"There is no kind of job called '{name}'. Give one of: {', '.join(kinds)}.")
-    return kinds[name]
+    """Kinds are imported only until it is found, so that a job's process starts sooner."""
+    for kind in chain(offered_kinds().values(), map(resolve_name, _OWN)):
+        if kind.name == name:
+            return kind
+    raise PlutoError(f"There is no kind of job called '{name}'. Give one of: {', '.join(job_kinds())}.")
