@@ -24,7 +24,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import find_head
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import open_slide
-from napari_pluto.storage.corrections import draft
+from napari_pluto.storage.corrections import pending_edit
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import Addition, NamedRegion
 from napari_pluto.storage.objects.objects import measure
@@ -132,7 +132,7 @@ def test_an_import_shows_only_once_it_is_whole(corrections, monkeypatch):
         assert corrections.objects().table == before
         raise PlutoError("cut off")
 
-    monkeypatch.setattr(draft, "BATCH", 2)
+    monkeypatch.setattr(pending_edit, "BATCH", 2)
     corrections.add(rounds((51, 50)))
     before = corrections.objects().table
     with pytest.raises(PlutoError, match="cut off"):
