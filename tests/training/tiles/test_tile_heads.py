@@ -1,6 +1,5 @@
 """Training and evaluating tile heads from folders of pictures, and the shipped ones on real tiles."""
 
-import gc
 import json
 import shutil
 from functools import cache
@@ -23,8 +22,9 @@ from napari_pluto.models.heads.classifier import load_classifier, tile_probabili
 from napari_pluto.models.heads.novelty import unfamiliar
 from napari_pluto.progress import progress_for
 from napari_pluto.slide.opening import open_slide
-from pluto_training.common.probe import class_scores, cut_folds
+from pluto_training.common.probe import cut_folds
 from pluto_training.common.recipe_files import read_recipe_as
+from pluto_training.common.scores import class_scores
 from pluto_training.tiles.features import embed_pictures
 from pluto_training.tiles.folders import read_groups, read_tile_folder
 from pluto_training.tiles.pictures import check_pictures, cut_tiles
@@ -33,7 +33,8 @@ from pluto_training.tiles.recipe import TileRecipe
 RECIPES = Path(__file__).parents[3] / "training" / "recipes"
 TISSUE = immunohistochemistry()
 load_once = cache(encoder.load_encoder)
-pytestmark = pytest.mark.filterwarnings("always")
+# Files that earlier tests left open must not be warned of among a command's own lines.
+pytestmark = pytest.mark.filterwarnings("always", "ignore::ResourceWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +44,6 @@ def warm_encoders(monkeypatch):
 
 @pytest.fixture
 def run(run):
-    gc.collect()  # Or files that earlier tests left open are warned of among a command's own lines.
     return lambda command: run(*command.split())
 
 
