@@ -24,7 +24,11 @@ def score(
         Path | None, typer.Option(help="An annotation file, or a folder with one named after each slide.")
     ] = None,
     thresholds: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="DAB densities of 1+, 2+ and 3+. By default 0.2,0.4,0.6.")
+        str | None,
+        typer.Option(
+            metavar="A,B,C",
+            help="DAB densities of 1+, 2+ and 3+. By default 0.2,0.4,0.6, with the first fitted to the stain.",
+        ),
     ] = None,
     white: Annotated[
         str | None, typer.Option(metavar="R,G,B", help="The background, up to 255. By default it is estimated.")

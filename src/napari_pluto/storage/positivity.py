@@ -10,6 +10,7 @@ Thresholds = tuple[float, float, float]
 Grades = NDArray[np.int8]
 GRADE_NAMES = ("Negative", "1+", "2+", "3+")
 GRADE_COLOURS = ((40, 130, 255), (255, 225, 0), (255, 130, 0), (255, 20, 20))
+USUAL_THRESHOLDS: Thresholds = (0.2, 0.4, 0.6)
 
 
 def grades(values: Floats, thresholds: Thresholds) -> Grades:

@@ -39,7 +39,7 @@ def test_a_few_clicks_add_a_type_and_leave_the_others(store, head):
     types = stored_types(store, taught.classifier)
     assert (types.names, types.colours["endothelial"]) == ((*SHIPPED_TYPES, "endothelial"), (1, 2, 3))
     assert np.mean(types.codes == GROUPS) > 0.95
-    assert (types.tumour, types.is_shipped, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 8)
+    assert (types.tumour, types.is_from_h_and_e, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 8)
 
 
 def test_clicks_overrule_the_head(store, head, tmp_path):
@@ -79,7 +79,7 @@ def test_a_saved_head_gives_the_taught_types_on_another_slide(store, head, tmp_p
     assert load_types_head(path).card.stain == "IHC"
     saved = classifier_of(load_types_head(find_head("own")), path.stem)
     types = stored_types(featured_store(tmp_path / "other", "1" * 64), saved)
-    assert (types.names, types.tumour, types.is_shipped) == (("other", "DCIS"), "DCIS", False)
+    assert (types.names, types.tumour, types.is_from_h_and_e) == (("other", "DCIS"), "DCIS", False)
     assert np.array_equal(types.codes, stored_types(store, taught.classifier).codes)
     assert np.array_equal(types.codes[GROUPS > 1], GROUPS[GROUPS > 1] - 2)
 

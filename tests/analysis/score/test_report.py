@@ -91,7 +91,7 @@ def test_a_report_has_the_figures_shows_text_as_text_and_fetches_nothing(slide, 
 
 def test_untaught_types_give_no_index_and_what_is_left_out_or_not_scored_is_said(slide, tmp_path):
     edge, off = NamedRegion(shapely.box(0, 400, 40, 999), "Fold"), NamedRegion(shapely.box(900, 0, 999, 99), "Off")
-    write_report(slide, typed(scored(slide, [REGIONS[1], edge, off]), is_shipped=True), tmp_path / "r.html")
+    write_report(slide, typed(scored(slide, [REGIONS[1], edge, off]), is_from_h_and_e=True), tmp_path / "r.html")
     text = Page(tmp_path / "r.html").text
     for words in ("24: Percent positive|", "Left out|Fold|0.0004|", "Off: Not scored|", "Off|all|–|–|–|"):
         assert words in text

@@ -150,7 +150,7 @@ def test_only_tumour_cells_on_ihc_have_a_ki67_index(slide):
     assert (scoring.headlines, scoring.score_rows("a")[1][13]) == ([scoring.scores[1]], 60)
     assert scoring.notes[0].endswith("only in the total: 10.")
     assert "under 100 cells" in scoring.notes[1]
-    untaught = typed(scoring, tumour="tumour", is_shipped=True)
+    untaught = typed(scoring, tumour="tumour", is_from_h_and_e=True)
     assert (untaught.headlines, untaught.hotspot_type) == ([scoring.scores[0]], "all")
     assert [row[13] for row in untaught.score_rows("a")] == [None] * 4
     assert "learned on H&E" in untaught.notes[0]

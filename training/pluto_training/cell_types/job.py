@@ -137,7 +137,16 @@ def plan_types(job: CellTypesSettings, progress: Progress = SILENT) -> TypesPlan
     tokens = start.card.tokens if start else recipe.tokens
     if start and job.backbone:
         raise PlutoError(f"A tuned head keeps its backbone. Leave out {option('backbone')}, or start from no head.")
+    if not start and bool(recipe.network) != bool(tokens.network):
+        raise PlutoError(
+            "To train a network, the recipe needs both [tokens.network] and [network]. Give both, or neither."
+        )
     given = job.model_dump(include={"steps", "backbone"}, exclude_none=True)
+    if start:
+        given["network"] = None  # Tuning changes only the last layer.
+    elif recipe.network and job.steps:
+        schedule = recipe.network.schedule.model_copy(update={"steps": job.steps})
+        given["network"] = recipe.network.model_copy(update={"schedule": schedule})
     recipe = recipe.model_copy(update=given | {"tokens": tokens})
     classes = list(dict.fromkeys([*recipe.classes, *(start.card.classes if start else ())]))
 
@@ -160,6 +169,9 @@ def plan_types(job: CellTypesSettings, progress: Progress = SILENT) -> TypesPlan
     classes = [name for name in classes if name in present]
     if not 2 <= len(classes) <= MAX_TYPES:
         raise PlutoError(f"{job.data} has {len(classes)} type of nucleus. Label from 2 to {MAX_TYPES} types.")
+    if recipe.network and tokens.network:
+        tokens = tokens.model_copy(update={"network": tokens.network.model_copy(update={"types": len(classes)})})
+        recipe = recipe.model_copy(update={"tokens": tokens})
     learnt = {each for credit in (start.card.training_data if start else ()) for each in credit.fingerprints}
     share = 0 if recipe.validation else recipe.hold_out
     parts = [

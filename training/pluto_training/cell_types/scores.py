@@ -17,7 +17,14 @@ from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
 from napari_pluto.models.runtime.quality import find_quality
 from napari_pluto.progress import SILENT, Progress
-from pluto_training.cell_types.data import LabelledNuclei, TypedImages, labelled_nuclei_of, read_typed, split_names, type_scores
+from pluto_training.cell_types.data import (
+    LabelledNuclei,
+    TypedImages,
+    labelled_nuclei_of,
+    read_typed,
+    split_names,
+    type_scores,
+)
 from pluto_training.cell_types.tokens import tokens_at
 from pluto_training.common.datasets import Sample
 from pluto_training.common.reporter import counted

@@ -1,4 +1,4 @@
-"""Training a cell-types head: logistic regression on cached tokens, with its penalty chosen on held-out images."""
+"""Training a cell-types head: a network, or else logistic regression on cached tokens with a penalty that is chosen."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -13,7 +13,8 @@ from napari_pluto.analysis.cell_types.predict import warm_reader
 from napari_pluto.analysis.stains.fit import looks_like_h_and_e
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import Check
-from napari_pluto.models.heads.cell_types import H_AND_E, TypesCard, TypesHead, save_types_head
+from napari_pluto.models.cards import BackboneRecord
+from napari_pluto.models.heads.cell_types import BOTH_STAINS, H_AND_E, TypesCard, TypesHead, save_types_head
 from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.storage.nuclei.cell_types import type_colours
@@ -21,12 +22,15 @@ from napari_pluto.storage.nuclei.type_names import is_tumour
 from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
 from pluto_training.cell_types.features import fit_reduction, head_weights
 from pluto_training.cell_types.job import CellTypesSettings, TypesPlan, plan_types
+from pluto_training.cell_types.network.run import NetworkRun
 from pluto_training.cell_types.pictures import dotted
 from pluto_training.cell_types.scores import evaluate_types
 from pluto_training.cell_types.tokens import TokenCache
 from pluto_training.common.datasets import Sample
 from pluto_training.common.probe import Examples, Probe, choose_penalty
 from pluto_training.common.reporter import Reporter
+from pluto_training.common.scores import named
+from pluto_training.instances.loop import Step
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import judge_classifier, paired_margin
 
@@ -47,12 +51,19 @@ class _Item(NamedTuple):
 
 
 def run_job(job: CellTypesSettings, reporter: Reporter) -> Outcome:
-    """The same call carries on from the tokens that are kept in the reporter's folder."""
+    """The same call carries on from the tokens or the checkpoint that are kept in the reporter's folder."""
     reporter.stage("Reading the data")
-    plan, out = plan_types(job, reporter), reporter.head
+    plan = plan_types(job, reporter)
     recipe, start = plan.recipe, plan.start
+    if recipe.network:
+        return _train_network(plan, reporter)
     reader = warm_reader(start, job.device) if start else load_token_reader(recipe.tokens, recipe.backbone, job.device)
-    cache, items = TokenCache(reader, reporter.folder / "tokens", recipe.dab, recipe.seed), _items(plan)
+    # A network's values are its own, so they are kept apart from another's.
+    folder = reporter.folder / "tokens"
+    cache = TokenCache(
+        reader, folder / start.features_digest[:12] if start and start.network else folder, recipe.dab, recipe.seed
+    )
+    items = _items(plan)
     views = [(item, copy) for item in items for copy in range(1 + item.copies)]
     share, random, sampled = _SAMPLED_NUCLEI / sum(len(item.labels) for item, _ in views), np.random.default_rng(0), []
     for done, (item, copy) in enumerate(views):
@@ -82,16 +93,38 @@ def run_job(job: CellTypesSettings, reporter: Reporter) -> Outcome:
     reporter.stage("Fitting the head")
     layer = probe.fit(examples, ~is_held if recipe.validation else np.ones_like(is_held), penalty)
     weights = head_weights(reduction, layer, examples) if reduction else {**(start.weights if start else {}), **layer}
-    card = _card(plan, cache, scores.get("After"))
-    save_types_head(out, head := TypesHead(card, weights))
-    for name, images in plan.tests.items():
-        found = evaluate_types(head, images, job.device, progress=reporter, title=f"Scoring {name} test")
-        card = card.model_copy(update={"scores": card.scores | {f"{name} test": found}})
-        save_types_head(out, replace(head, card=card))
-    shutil.rmtree(cache.folder, ignore_errors=True)
+    write_head(plan, weights, reader.backbone.record, scores.get("After", {}), reporter)
+    shutil.rmtree(folder, ignore_errors=True)
     held_out, start_name = f"{len(labels):,} held-out nuclei", job.start_from.stem if job.start_from else ""
     margin = paired_margin(labels, *(said == labels for said in answers.values())) if "Before" in answers else 0
     return judge_classifier(scores.get("Before", {}), scores.get("After", {}), held_out, start_name, margin=margin)
+
+
+def _train_network(plan: TypesPlan, reporter: Reporter) -> Outcome:
+    run = NetworkRun(plan, partial(reporter.stage, "Outlining the nuclei"))
+
+    def on_step(step: Step) -> None:
+        reporter.step(step.number, step.total, {"Loss": step.loss})
+        for scores in (step.validation or {}).values():
+            reporter.scores(step.number, named(scores))
+
+    network = run.train(reporter.checkpoints, on_step)
+    reporter.stage("Choosing features")
+    scores = run.held_out_scores(network)
+    write_head(plan, run.head_weights(network), run.backbone.record, scores, reporter)
+    return judge_classifier({}, scores, f"{sum(plan.counts(plan.held_out)):,} held-out nuclei", "")
+
+
+def write_head(
+    plan: TypesPlan, weights: Weights, backbone: BackboneRecord, held_out: dict[str, float], reporter: Reporter
+) -> None:
+    """With its card, which gains the scores of each test set as they come."""
+    card = _card(plan, backbone, held_out)
+    save_types_head(reporter.head, head := TypesHead(card, weights))
+    for name, images in plan.tests.items():
+        found = evaluate_types(head, images, plan.job.device, progress=reporter, title=f"Scoring {name} test")
+        card = card.model_copy(update={"scores": card.scores | {f"{name} test": found}})
+        save_types_head(reporter.head, replace(head, card=card))
 
 
 def _items(plan: TypesPlan) -> list[_Item]:
@@ -142,10 +175,13 @@ def _is_h_and_e(plan: TypesPlan) -> bool:
     return bool(np.mean([looks_like_h_and_e([sample.pixels[::4, ::4]]) for sample in samples]) > _MOSTLY)
 
 
-def _card(plan: TypesPlan, cache: TokenCache, held_out: dict[str, float] | None) -> TypesCard:
+def _card(plan: TypesPlan, backbone: BackboneRecord, held_out: dict[str, float]) -> TypesCard:
     job, recipe, start = plan.job, plan.recipe, plan.start.card if plan.start else None
     parts = plan.parts[:-1] if recipe.validation else plan.parts
-    credits = [*(start.training_data if start else ()), *(part.credit(not recipe.validation) for part in parts)]
+    credits = [
+        *(start.training_data if start else ()),
+        *(part.credit(not (recipe.validation or recipe.network)) for part in parts),
+    ]
     tumours = (name for name in plan.classes if (start and name == start.tumour) or is_tumour(name))
     how = f"Fine-tuned from {job.start_from.stem}" if job.start_from else "Trained"
     scored = f"{plan.parts[-1].name} validation" if recipe.validation else "held out"
@@ -154,9 +190,9 @@ def _card(plan: TypesPlan, cache: TokenCache, held_out: dict[str, float] | None)
         classes=plan.classes,
         tumour=next(tumours, ""),
         colours={name: colour for name, colour in (start.colours if start else {}).items() if name in plan.classes},
-        stain=recipe.stain or (H_AND_E if _is_h_and_e(plan) else ""),
+        stain=recipe.stain or (BOTH_STAINS if recipe.network else H_AND_E if _is_h_and_e(plan) else ""),
         tokens=recipe.tokens,
-        backbone=cache.reader.backbone.record,
+        backbone=backbone,
         training_data=tuple(dict.fromkeys(credits)),
         licence=start.licence if start and recipe.licence == "unstated" else recipe.licence,
         limits=recipe.limits,

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from napari_pluto.analysis.stains.estimate import slide_has_dab
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
-from napari_pluto.models.heads.cell_types import H_AND_E, KIND, TypesHead, read_types_card
+from napari_pluto.models.heads.cell_types import BOTH_STAINS, H_AND_E, KIND, TypesHead, read_types_card
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, head_name, type_colours
@@ -24,8 +24,10 @@ def choose_types_head(store: SlideStore, has_dab: bool | None = None, progress: 
     head = store.head(KIND) or shipped
     if head == shipped or KIND in store.entry.settings.heads or not head.is_file():
         return head, ""
+    if (named := read_types_card(head).stain) == BOTH_STAINS:
+        return head, ""
     # A head that was trained on IHC, or taught on it by an earlier release, names no stain.
-    learned = H_AND_E if read_types_card(head).stain == H_AND_E else IHC
+    learned = H_AND_E if named == H_AND_E else IHC
     stain = IHC if (slide_has_dab(store, progress) if has_dab is None else has_dab) else H_AND_E
     if learned == stain:
         return head, ""
@@ -45,6 +47,7 @@ def classifier_of(head: TypesHead, name: str) -> CellTypeClassifier:
         colours=tuple(type_colours(card.classes, card.colours).values()),
         tumour=card.tumour,
         is_from_h_and_e=card.stain in (H_AND_E, MOSTLY_H_AND_E),
+        sees_dab=card.tokens.network is not None,
         weight=head.weights["weight"].tolist(),
         bias=head.weights["bias"].tolist(),
     )

@@ -81,7 +81,8 @@ def taught_classifier(
 
 
 def digest_of(record: CellTypeClassifier | TrainingExamples) -> str:
-    return hashlib.sha256(record.model_dump_json().encode()).hexdigest()[:12]
+    # `features` settles `sees_dab`, which the first release did not record.
+    return hashlib.sha256(record.model_dump_json(exclude={"sees_dab"}).encode()).hexdigest()[:12]
 
 
 def _named(folder: Path, head: str, suffix: str) -> Path:

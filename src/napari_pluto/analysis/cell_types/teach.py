@@ -28,6 +28,8 @@ _STAND_INS_A_CLICK = 4
 _DOUBT_A_CLICK = 0.1
 _DECAY = 0.5
 _PENALTY, _FIT_STEPS = 0.5, 50
+_LEAST_BROWN = 2000
+"""About one brown nucleus's square of the last feature. With none, as on H&E, that feature is only noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,7 +178,25 @@ def _fitted_layer(
         examples.append(np.concatenate([own.repeat(repeats, axis=0), stand_ins[: max(0, _STAND_INS - len(own))]]))
     labels = np.repeat(np.arange(len(examples)), [len(each) for each in examples])
     features = np.concatenate(examples).astype(np.float32)
-    return fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
+    if not (head.sees_dab and any(each.is_tumour for each in clicked)):
+        return fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
+    # A user who clicks brown tumour cells and blue others must not teach that brown means tumour.
+    slopes, usual = _change_with_dab(head, shuffled(sample))
+    features -= np.outer(features[:, -1] - usual, slopes)
+    layer = fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
+    followed = (layer["weight"] - start["weight"]) @ slopes
+    layer["weight"][:, -1] -= followed
+    layer["bias"] += followed * usual
+    return layer
+
+
+def _change_with_dab(head: CellTypeClassifier, sample: Features) -> tuple[Floats, float]:
+    """How each feature changes with the last, among nuclei of one type; and the last one's mean."""
+    values, codes = sample.astype(np.float32), head.codes(sample)
+    for code in np.unique(codes):
+        values[codes == code] -= values[codes == code].mean(axis=0)
+    brown = values[:, -1]
+    return brown @ values / (brown @ brown + _LEAST_BROWN), float(sample[:, -1].mean()) if len(sample) else 0.0
 
 
 def _predicted_as(head: CellTypeClassifier, name: str, features: Features) -> Features:

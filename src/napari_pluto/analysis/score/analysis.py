@@ -24,7 +24,7 @@ from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
 from napari_pluto.analysis.score.tables import HOTSPOT_COLUMNS, SCORE_COLUMNS
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.analysis.stains.estimate import slide_has_dab, stains_for
+from napari_pluto.analysis.stains.estimate import renew_estimate, slide_has_dab, stains_for
 from napari_pluto.analysis.stains.fit import FIT_VERSION
 from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import PlutoError
@@ -185,7 +185,7 @@ class Score(Analysis[Scoring]):
         else:
             regions = self.regions_for(store)
             found = _without_holes(self._segment(area_to_segment(store, regions)).run(store, progress), regions)
-        slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
+        renew_estimate(store, progress)  # The estimate is cached, so that counting again needs no pixels.
         measure_nuclei(store, found.source, found.region, progress)
 
         def segment_area(area: shapely.Geometry) -> None:
@@ -291,10 +291,9 @@ class Score(Analysis[Scoring]):
         if used := " and ".join(name for name in is_used if is_used[name]):
             yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
         as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
-        looks_like_ihc = True
-        with suppress(PlutoError, OSError):  # With no cached estimate, this needs the slide's file.
-            looks_like_ihc = slide_has_dab(store)
-        if scoring.has_dab and not looks_like_ihc:
+        if not scoring.has_colour:
+            return
+        if scoring.has_dab and not slide_has_dab(store):
             yield f"It looks like H&E, on which nothing is positive. If it is, give {as_h_and_e}."
         elif is_detected and not scoring.has_dab:
             yield f"It looks like H&E, so nuclei are not graded. If it is IHC, give {option('stain', 'h-dab')}."

@@ -83,7 +83,7 @@ class Scorer:
         counts = np.bincount(self._bins + graded, minlength=np.prod(self._shape)).reshape(self._shape)
         # A user's type must not pass for the total.
         names = [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
-        is_untaught = self.table.types is not None and self.table.types.is_shipped
+        is_untaught = self.table.types is not None and self.table.types.is_from_h_and_e
         scores, tumour = [], self.table.tumour_types if stains.dab and not is_untaught else []
         for area, by_type in zip(self.areas, counts, strict=True):
             rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]

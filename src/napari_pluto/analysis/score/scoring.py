@@ -24,15 +24,16 @@ from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import SCHEMA, Objects
 from napari_pluto.storage.objects.store import Manifest
-from napari_pluto.storage.positivity import GRADE_NAMES, Grades, grades
+from napari_pluto.storage.positivity import GRADE_NAMES, USUAL_THRESHOLDS, Grades, Thresholds, grades
 from napari_pluto.storage.segmentation.export import GRADE, REGION, TYPE, Details
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.tables import write_table
 
-SHIPPED_TYPES_NOTE = (
+H_AND_E_TYPES_NOTE = (
     "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
     "Teach types on this stain in the viewer."
 )
+_GREY_NOTE = "The picture has no colour, so DAB cannot be told from haematoxylin, and nuclei are not graded."
 _EXPORTING = "Exporting"
 _FEW_CELLS = 100
 """With fewer, chance alone moves a percentage by up to ten points."""
@@ -59,6 +60,9 @@ class Scoring:
     """Says why the project's cell-types head was not used."""
     advice: Sequence[str] = ()
     """For a command's user: which of the slide's edits were applied, and any doubt about the stain."""
+    slide_thresholds: Thresholds = USUAL_THRESHOLDS
+    """Those that suit the slide's stain."""
+    has_colour: bool = True
 
     @property
     def slide_name(self) -> str:
@@ -76,6 +80,11 @@ class Scoring:
     def has_dab(self) -> bool:
         """Without it, as on H&E, nothing is positive or negative."""
         return self.stains.dab is not None
+
+    @property
+    def thresholds(self) -> Thresholds:
+        """Those of the settings, or else the slide's."""
+        return self.settings.thresholds or self.slide_thresholds
 
     @property
     def manifest(self) -> Manifest | None:
@@ -100,12 +109,12 @@ class Scoring:
 
     @cached_property
     def scores(self) -> list[RegionScore]:
-        return self.scorer.scores(self.stains, self.settings.thresholds, self.graded.name)
+        return self.scorer.scores(self.stains, self.thresholds, self.graded.name)
 
     @cached_property
     def grades(self) -> Grades:
         """For each row of `table`."""
-        return grades(self.graded_values, self.settings.thresholds)
+        return grades(self.graded_values, self.thresholds)
 
     @cached_property
     def edits(self) -> list[str]:
@@ -141,7 +150,9 @@ class Scoring:
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of the scores should know."""
-        notes = [SHIPPED_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_shipped else []
+        notes = [H_AND_E_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_from_h_and_e else []
+        if not self.has_colour:
+            notes.append(_GREY_NOTE)
         if empty := [f"'{area.name}'" for area in self.areas if area.geometry.is_empty]:
             notes.append(f"Nothing is left to score of {_some(empty)}: off the slide, or all left out.")
         if missed := [_sized(area.name, area.unsegmented_mm2) for area in self.areas if area.unsegmented_mm2]:
@@ -180,7 +191,7 @@ class Scoring:
 
     @cached_property
     def _made_with(self) -> Row:
-        thresholds = (least if self.has_dab else None for least in self.settings.thresholds)
+        thresholds = (least if self.has_dab else None for least in self.thresholds)
         head, quality = (self.manifest.head_name, self.manifest.quality) if self.manifest else (None, None)
         types_head = self.table.types.head if self.table.types else None
         return [*thresholds, types_head, self.table.mpp, head, quality, 1 if self.edits else 0]

@@ -15,7 +15,7 @@ from napari_pluto.analysis.score.areas import (
 )
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.scoring import Scoring
-from napari_pluto.analysis.stains.estimate import stains_for
+from napari_pluto.analysis.stains.estimate import slide_has_colour, slide_thresholds, stains_for
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_without_margin
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT, Progress
@@ -49,6 +49,8 @@ def scoring_of(
         scorer=Scorer(table, areas),
         stains=stains_for(store, settings, progress),
         settings=settings,
+        slide_thresholds=slide_thresholds(store, progress),
+        has_colour=slide_has_colour(store, progress),
         slide_store=store,
         left_out=left_out_areas(regions, _whole(store), mpp),
         is_whole_tissue=not regions,

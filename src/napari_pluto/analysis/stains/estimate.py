@@ -1,11 +1,19 @@
 """A slide's stains and background, estimated once from its tissue, so that no score depends on what else is scored."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import shapely
 from pydantic import BaseModel, ValidationError
 
-from napari_pluto.analysis.stains.fit import FIT_VERSION, fit_stain_vectors, fit_stains, fit_white, looks_like_h_and_e
+from napari_pluto.analysis.stains.fit import (
+    FIT_VERSION,
+    fit_stain_vectors,
+    fit_stains,
+    fit_white,
+    has_colour,
+    looks_like_h_and_e,
+)
 from napari_pluto.analysis.tissue.finding import detected_tissue
 from napari_pluto.atomic import replacing
 from napari_pluto.progress import SILENT, Progress
@@ -14,26 +22,53 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.stain_sample import sample_fields
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, settings_path
 from napari_pluto.storage.nuclei.stains import DAB, Stains, Triple
+from napari_pluto.storage.positivity import USUAL_THRESHOLDS, Thresholds
 
 
 class _Estimate(BaseModel):
+    """The defaults stand in for what an earlier method did not estimate."""
+
     stains: Stains
     """Estimated as if the slide were H-DAB."""
     has_dab: bool
+    has_colour: bool = True
+    least_dab: float = USUAL_THRESHOLDS[0]
+    glass: Triple | None = None
+    """The white of H&E, in which even the gaps between nuclei are stained."""
 
 
 def stains_for(store: SlideStore, settings: ScoreSettings, progress: Progress = SILENT) -> Stains:
-    """The stains to score with: what is set, and the estimate for the rest. On H&E their `dab` is None."""
-    has_dab = slide_has_dab(store, progress) if settings.has_dab is None else settings.has_dab
-    stains = settings.stains or _estimate(store, progress).stains
+    """The stains to score with: what is set, and the estimate for the rest.
+
+    Their `dab` is None on H&E, and whatever is set on a picture without colour, where dark would pass for brown.
+    """
+    estimate = _estimate(store, progress)
+    has_dab = estimate.has_colour and (estimate.has_dab if settings.has_dab is None else settings.has_dab)
+    stains = settings.stains or estimate.stains
     if has_dab:
         return Stains(haematoxylin=stains.haematoxylin, dab=stains.dab or DAB, white=stains.white)
-    return stains.model_copy(update={"dab": None}) if settings.stains else Stains(dab=None, white=stains.white)
+    if settings.stains:
+        return stains.model_copy(update={"dab": None})
+    return Stains(dab=None, white=estimate.glass or stains.white)
+
+
+def slide_thresholds(store: SlideStore, progress: Progress = SILENT) -> Thresholds:
+    """The usual ones, but for the first, which goes by how strongly the slide is stained."""
+    return _estimate(store, progress).least_dab, *USUAL_THRESHOLDS[1:]
 
 
 def slide_has_dab(store: SlideStore, progress: Progress = SILENT) -> bool:
-    """False if it looks like H&E."""
+    """False if it looks like H&E, or has no colour."""
     return _estimate(store, progress).has_dab
+
+
+def slide_has_colour(store: SlideStore, progress: Progress = SILENT) -> bool:
+    return _estimate(store, progress).has_colour
+
+
+def renew_estimate(store: SlideStore, progress: Progress = SILENT) -> None:
+    """Until this is called, an earlier method's estimate stands, so that stored scores open as they were."""
+    _estimate(store, progress, oldest=FIT_VERSION)
 
 
 def estimate_stains(slide: Slide, area: shapely.Geometry) -> Stains:
@@ -46,14 +81,25 @@ def white_of(slide: Slide, area: shapely.Geometry) -> Triple:
     return fit_white(sample_fields(slide, area))
 
 
-def _estimate(store: SlideStore, progress: Progress) -> _Estimate:
-    path = settings_path(store.folder).with_name(f"stains-v{FIT_VERSION}-{store.require_mpp()!r}mpp.json")
-    with suppress(OSError, ValidationError):  # Missing or damaged, a cache is made again.
-        return _Estimate.model_validate_json(path.read_bytes())
+def _estimate(store: SlideStore, progress: Progress, oldest: int = 1) -> _Estimate:
+    for version in range(FIT_VERSION, oldest - 1, -1):
+        with suppress(OSError, ValidationError):  # Missing or damaged, a cache is made again.
+            return _Estimate.model_validate_json(_path(store, version).read_bytes())
     slide, tissue = store.slide, detected_tissue(store, progress).region
     fields = sample_fields(slide, shapely.box(0, 0, slide.width, slide.height) if tissue.is_empty else tissue)
     progress.check()
-    estimate = _Estimate(stains=fit_stains(fields), has_dab=not looks_like_h_and_e(fields))
-    with suppress(OSError), replacing(path) as scratch:
+    (stains, least_dab), is_coloured = fit_stains(fields), has_colour(fields)
+    estimate = _Estimate(
+        stains=stains,
+        has_dab=is_coloured and not looks_like_h_and_e(fields),
+        has_colour=is_coloured,
+        least_dab=least_dab,
+        glass=fit_white(fields),
+    )
+    with suppress(OSError), replacing(_path(store, FIT_VERSION)) as scratch:
         scratch.write_text(estimate.model_dump_json(indent=2), encoding="utf-8")
     return estimate
+
+
+def _path(store: SlideStore, version: int) -> Path:
+    return settings_path(store.folder).with_name(f"stains-v{version}-{store.require_mpp()!r}mpp.json")

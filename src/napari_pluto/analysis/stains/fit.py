@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from napari_pluto.arrays import Floats, Mask, Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, DAB, HAEMATOXYLIN, Stains, Triple, unit
+from napari_pluto.storage.positivity import USUAL_THRESHOLDS
 
-FIT_VERSION = 1
+FIT_VERSION = 2
 """Raise it with any change to the estimates, so that those which are cached are made again."""
 _LIGHTEST_PERCENTILE, _NEARLY = 98, 0.94
 """The very lightest pixels are noise, or halos from sharpening, so the white is that of all those nearly as light."""
@@ -25,6 +27,14 @@ _DAB_IN_BLUE = 0.1
 """What dark blue nuclei may read as: half of the first threshold."""
 _SPREAD_OF_BLUE = 0.15
 _PINK_SHARE = 0.1
+_WIDEST_SPOT, _NEAR_A_SPOT = 25, 7
+"""In the fields' pixels, which are a micron wide."""
+_SPOT = 0.8
+"""The most that a spot lets through of the light around it."""
+_NOISE = 0.02
+_STRONG_DAB, _LEAST_DAB = (0.7, 1.0, 1.4, 1.7), (0.08, 0.2, 0.2, 0.33)
+"""What counts as brown goes by how dark a slide's strong DAB is. Most scans lie on the level stretch in the middle."""
+_GREY, _COLOURED_SHARE = 0.1, 0.1
 
 
 def fit_white(fields: Sequence[Pixels]) -> Triple:
@@ -33,21 +43,54 @@ def fit_white(fields: Sequence[Pixels]) -> Triple:
     return _level(np.median(pixels[lightness >= _NEARLY * np.percentile(lightness, _LIGHTEST_PERCENTILE)], axis=0))
 
 
-def fit_stains(fields: Sequence[Pixels]) -> Stains:
-    """The standard stains, changed only so far that neither the background nor dark blue reads as DAB."""
-    white, pixels = fit_white(fields), _flat(fields)
+def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
+    """The standard stains, changed only so far that neither the background nor dark blue reads as DAB; and the least
+    DAB of a positive nucleus.
+
+    Only the nuclei and what lies close to them have a say, so glass or padding around the tissue changes nothing.
+    """
+    white, pixels = _around_nuclei(fields)
     densities = _densities(pixels, white)
-    haze = max(0.0, float(np.median(Stains().densities(densities[densities.mean(axis=1) < _STAINED])[1])))
-    white = _level(white * 10 ** (-haze * np.array(DAB)))
-    densities = _densities(pixels, white)
+    if (is_pale := (densities.mean(axis=1) < _STAINED) & (densities.mean(axis=1) > -_NOISE)).any():
+        haze = float(np.median(Stains().densities(densities[is_pale])[1]))
+        white = _level(white * 10 ** (-haze * np.array(DAB)))
+        densities = _densities(pixels, white)
     first, second = Stains().densities(densities)
-    if (is_blue := _are_blue(densities, pixels)).mean() < _LEAST_SHARE:
-        return Stains(white=white)
-    strengths, leaks = first[is_blue], second[is_blue] / first[is_blue]
-    # Weakly positive nuclei are blue too, and may be the most. They stand apart from the bluest.
-    leak = min(np.median(leaks), np.percentile(leaks, 10, method="nearest") + _SPREAD_OF_BLUE)
-    turn = max(0, leak - _DAB_IN_BLUE / np.percentile(strengths[leaks <= leak], 90))
-    return Stains(haematoxylin=unit(HAEMATOXYLIN + turn * np.array(DAB)), white=white)
+    turn = dab_in_blue = 0.0
+    if (is_blue := _are_blue(densities, pixels)).mean() >= _LEAST_SHARE:
+        strengths, leaks = first[is_blue], second[is_blue] / first[is_blue]
+        # Weakly positive nuclei are blue too, and may be the most. They stand apart from the bluest.
+        leak = min(np.median(leaks), np.percentile(leaks, 10, method="nearest") + _SPREAD_OF_BLUE)
+        dark = np.percentile(strengths[leaks <= leak], 90)
+        turn, dab_in_blue = max(0, leak - _DAB_IN_BLUE / dark), min(leak * dark, _DAB_IN_BLUE)
+    stains = Stains(haematoxylin=unit(HAEMATOXYLIN + turn * np.array(DAB)), white=white)
+    if _are_brown(densities, pixels).mean() < _LEAST_SHARE:
+        return stains, USUAL_THRESHOLDS[0]
+    strong = np.percentile(second[second > _STAINED], 90)
+    return stains, round(float(max(np.interp(strong, _STRONG_DAB, _LEAST_DAB), 2 * dab_in_blue)), 2)
+
+
+def _around_nuclei(fields: Sequence[Pixels]) -> tuple[Triple, Pixels]:
+    """The colour of the lightest gaps between dark spots, and the pixels in and near those spots."""
+    gaps, near = [], []
+    for field in fields:
+        smooth = ndimage.uniform_filter(field.astype(np.float32), (3, 3, 1))
+        # A closing fills spots, but not the step from a picture to the padding beside it.
+        background = ndimage.grey_closing(smooth, (_WIDEST_SPOT, _WIDEST_SPOT, 1))
+        is_spot = (smooth < _SPOT * background).any(axis=2)
+        gaps.append(background[is_spot])
+        near.append(field[ndimage.maximum_filter(is_spot, _NEAR_A_SPOT)])
+    if not sum(map(len, gaps)):
+        return fit_white(fields), _flat(fields)
+    return _level(np.median(np.concatenate(gaps), axis=0)), np.concatenate(near)
+
+
+def has_colour(fields: Sequence[Pixels]) -> bool:
+    """False for a grey picture, even under a tinted lamp or with a coloured mark on it. Blank glass is not grey."""
+    densities = _densities(*_around_nuclei(fields)[::-1])
+    stained = densities[densities.mean(axis=1) > _STAINED / 2]
+    is_coloured = np.ptp(stained, axis=1) > _NOISE + _GREY * stained.mean(axis=1)
+    return not len(stained) or bool(is_coloured.mean() > _COLOURED_SHARE)
 
 
 def fit_stain_vectors(fields: Sequence[Pixels]) -> Stains:

@@ -23,7 +23,7 @@ KIND: Final = "cell-types"
 MAX_TYPES = 32
 MAX_NAME = 60
 FEATURES = 128
-H_AND_E = "H&E"
+H_AND_E, BOTH_STAINS = "H&E", "H&E and IHC"
 NETWORK_PREFIX = "network."
 APPEARANCE = ("ihc", "brown")
 """A network's last features: how sure it is that the tissue is IHC, and that the nucleus has DAB."""
@@ -98,7 +98,7 @@ class TypesCard(Card):
 class TypesHead:
     card: TypesCard
     weights: Weights
-    """`project` (FEATURES, D) and `shift` (FEATURES,); then `weight` (C, FEATURES) and `bias` (C,). A network's follow."""
+    """`project` (FEATURES, D) and `shift` (FEATURES,); `weight` (C, FEATURES) and `bias` (C,); any network's."""
     sha256: str = ""
     """Of the file that it was read from."""
 

@@ -22,10 +22,10 @@ from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.heads.cell_types import Read, TokenSettings
 from napari_pluto.models.heads.network_reader import NetworkReader
 from napari_pluto.models.heads.types_network import TypesNetwork
-from napari_pluto.models.weights_file import Weights
 from napari_pluto.models.instances.hover import fuse_norms
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
 from napari_pluto.models.runtime.sample_tiles import sample_tiles
+from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
 
 _PATCHES_A_WINDOW = 15
@@ -103,7 +103,11 @@ NucleusReader = TokenReader | NetworkReader
 
 
 def load_token_reader(
-    settings: TokenSettings, which: BackboneRecord | str, device: str = "auto", progress: Progress = SILENT, network: Weights | None = None
+    settings: TokenSettings,
+    which: BackboneRecord | str,
+    device: str = "auto",
+    progress: Progress = SILENT,
+    network: Weights | None = None,
 ) -> NucleusReader:
     """On the backbone that a head's card records, or for a new head on one that is named."""
 
@@ -135,7 +139,9 @@ def _loaded(settings: TokenSettings, backbone: Backbone, weights: Weights, place
     try:
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     except RuntimeError as error:
-        raise ModelError("The cell-types head is damaged: its weights do not match its card. Train it again.") from error
+        raise ModelError(
+            "The cell-types head is damaged: its weights do not match its card. Train it again."
+        ) from error
     fuse_norms(network)
     network.to(placement.device, placement.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return network

@@ -67,16 +67,22 @@ class TypesNetwork(nn.Module):
         self.reach = 60 + 32 * settings.network.context
         """How many pixels from a nucleus the convolutions see."""
 
-    def read_tokens(self, backbone: Backbone, pixels: Tensor, at_once: int | None = None, check: Check = lambda: None) -> Tensor:
+    def read_tokens(
+        self, backbone: Backbone, pixels: Tensor, at_once: int | None = None, check: Check = lambda: None
+    ) -> Tensor:
         """From (B, 3, H, W) bytes, whose sides are whole windows."""
         settings = self.settings
-        return windowed_tokens(backbone, pixels / 255, settings.patch_size, settings.blocks, self.layout.window, at_once, check)
+        return windowed_tokens(
+            backbone, pixels / 255, settings.patch_size, settings.blocks, self.layout.window, at_once, check
+        )
 
     def forward(self, pixels: Tensor, tokens: Tensor, points: Tensor, sees_tokens: Tensor | None = None) -> Described:
         """`points` are the (B, nuclei, 2) columns and rows of pixels. Training hides some crops' tokens."""
         # The square root spreads out the pale tones, in which a weak counterstain lies.
         darkness = (1 - pixels / 256).sqrt() * 4 - 2
-        features = functional.pixel_unshuffle(darkness.to(tokens.dtype), 2).contiguous(memory_format=torch.channels_last)
+        features = functional.pixel_unshuffle(darkness.to(tokens.dtype), 2).contiguous(
+            memory_format=torch.channels_last
+        )
         maps = []
         for stage in self.stem:
             maps.append(features := stage(features))
@@ -88,7 +94,9 @@ class TypesNetwork(nn.Module):
         patch = self.settings.patch_size
         last_block = _at(tokens[:, -self._token_width :], points - (patch - 1) / 2, patch)
         embedding = self.embed(own)
-        return Described(self.to_logits(embedding), embedding, self.to_appearance(own), torch.cat([own, last_block], -1))
+        return Described(
+            self.to_logits(embedding), embedding, self.to_appearance(own), torch.cat([own, last_block], -1)
+        )
 
 
 def _at(maps: Tensor, points: Tensor, stride: int) -> Tensor:

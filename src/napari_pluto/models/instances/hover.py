@@ -124,7 +124,13 @@ def fuse_norms(network: nn.Module) -> None:
 
 
 def windowed_tokens(
-    backbone: Backbone, pixels: Tensor, patch_size: int, blocks: Sequence[int], side: int, at_once: int | None = None, check: Check = lambda: None
+    backbone: Backbone,
+    pixels: Tensor,
+    patch_size: int,
+    blocks: Sequence[int],
+    side: int,
+    at_once: int | None = None,
+    check: Check = lambda: None,
 ) -> Tensor:
     """(B, 3, H, W) to (B, C, H / patch, W / patch), `at_once` windows at a time. Sides are whole windows."""
     batch, _, height, width = pixels.shape

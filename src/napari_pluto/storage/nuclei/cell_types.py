@@ -50,6 +50,8 @@ class CellTypeClassifier(BaseModel):
     colours: tuple[Colour, ...]
     tumour: str
     is_from_h_and_e: bool
+    sees_dab: bool = False
+    """Whether the last feature tells how brown the nucleus is."""
     weight: tuple[tuple[float, ...], ...]
     bias: tuple[float, ...]
 

@@ -21,7 +21,8 @@ class ScoreSettings(BaseModel):
     """False for H&E. If None, it is detected from the slide's colours."""
     stains: Stains | None = None
     """If None, they are estimated from the slide."""
-    thresholds: Thresholds = (0.2, 0.4, 0.6)
+    thresholds: Thresholds | None = None
+    """If None, they are 0.2, 0.4 and 0.6, with the first lowered on a faint stain and raised on a very dark one."""
     hotspot_diameter_um: float = Field(500, ge=20, le=10_000)
     hotspot_min_cells: int = Field(100, ge=1)
 
@@ -32,8 +33,8 @@ class ScoreSettings(BaseModel):
 
     @field_validator("thresholds")
     @classmethod
-    def _rise(cls, thresholds: Thresholds) -> Thresholds:
-        if not 0 <= thresholds[0] <= thresholds[1] <= thresholds[2] <= 5:
+    def _rise(cls, thresholds: Thresholds | None) -> Thresholds | None:
+        if thresholds and not 0 <= thresholds[0] <= thresholds[1] <= thresholds[2] <= 5:
             raise ValueError("give three optical densities from 0 to 5 in rising order, such as 0.2,0.4,0.6")
         return thresholds
 

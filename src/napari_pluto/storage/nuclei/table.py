@@ -41,7 +41,7 @@ class CellTypePredictions:
     codes: Labels
     names: tuple[str, ...]
     head: str = ""
-    is_shipped: bool = False
+    is_from_h_and_e: bool = False
     """Whether the head learned on H&E."""
     tumour: str = ""
     """The name that the head gives to tumour cells, if any."""

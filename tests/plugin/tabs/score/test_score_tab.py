@@ -68,7 +68,7 @@ def scored(qtbot, panel, name="a.png", regions=(WHOLE,), is_typed=False, **pictu
         table = NucleusLoader(objects).load()
         names = "tumour", "stromal"
         panel.typed[name] = CellTypePredictions(
-            table.key, (table.x > 140).astype(int), names, is_shipped=True, tumour="tumour"
+            table.key, (table.x > 140).astype(int), names, is_from_h_and_e=True, tumour="tumour"
         )
     document = panel.controller.open(slide.path, 0.5)
     settle(qtbot, panel)
@@ -123,7 +123,7 @@ def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, pan
     assert "learned on H&E" in tab.notes.text()
     assert not panel.scroller.verticalScrollBar().maximum()
     assert panel.scroller.widget().minimumSizeHint().width() <= panel.scroller.viewport().width()
-    panel.typed["a.png"] = replace(panel.typed["a.png"], is_shipped=False)
+    panel.typed["a.png"] = replace(panel.typed["a.png"], is_from_h_and_e=False)
     tab.types.retyped.emit(document)
     settle(qtbot, panel)
     assert tab.headline.text() == "Ki-67 index 33.3%"

@@ -27,7 +27,9 @@ class Draws:
 
     def field(self, grain: float, channels: int = 1) -> Tensor:
         """With a mean of 0, a deviation near 1, and blobs about `grain` pixels across."""
-        coarse = torch.randn(self._count, channels, *(int(side / grain) + 2 for side in self._size), device=self._device)
+        coarse = torch.randn(
+            self._count, channels, *(int(side / grain) + 2 for side in self._size), device=self._device
+        )
         return functional.interpolate(coarse * 1.5, self._size, mode="bilinear", align_corners=True)
 
 

@@ -61,7 +61,9 @@ class Objective:
 
         first, second = (torch.cat(pair) for pair in zip(h_and_e.chunk(2), ki67.chunk(2), strict=True))
         is_ihc = (torch.arange(size, device=picked.device) >= size - made)[:, None].expand_as(picked)
-        amounts = [functional.pad(half.flatten(1).gather(1, picked[-made:]), (0, 0, size - made, 0)) for half in dab.chunk(2)]
+        amounts = [
+            functional.pad(half.flatten(1).gather(1, picked[-made:]), (0, 0, size - made, 0)) for half in dab.chunk(2)
+        ]
         return Twins(
             torch.cat([first[..., :side, :side], second[..., down : down + side, across : across + side]]),
             torch.cat([torch.stack([columns, rows], dim=2), torch.stack([columns - across, rows - down], dim=2)]),

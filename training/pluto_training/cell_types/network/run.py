@@ -70,13 +70,18 @@ class NetworkRun:
         deviation = np.sqrt(variance + 1e-3 * np.median(variance) + 1e-8)
         reduction, given = Reduction(mean, np.diag(1 / deviation)[None]), len(classes) + len(APPEARANCE)
         layer = {"weight": np.eye(given, len(mean)) * deviation, "bias": mean[:given]}
-        examples = Examples(reduction(values), np.tile(np.arange(count), 2), np.arange(2 * count) >= count, np.zeros(count))
+        examples = Examples(
+            reduction(values), np.tile(np.arange(count), 2), np.arange(2 * count) >= count, np.zeros(count)
+        )
         weights = head_weights(reduction, layer, examples)
 
         logits = np.eye(len(classes), given, dtype=np.float32)
         logits[list(map(is_tumour, classes)), len(classes) + APPEARANCE.index("ihc")] = self.plan.recipe.ihc_lean
         order = np.r_[: len(classes), given:FEATURES, len(classes) : given]
-        own = {NETWORK_PREFIX + name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+        own = {
+            NETWORK_PREFIX + name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().numpy()
+            for name, tensor in network.state_dict().items()
+        }
         return own | {
             "project": weights["project"][order],
             "shift": weights["shift"][order],
@@ -88,17 +93,16 @@ class NetworkRun:
         with self._autocast():
             return tokens_at(NetworkReader(self.backbone, network, self.device), sample, points)
 
+    def held_out_scores(self, network: TypesNetwork) -> dict[str, float]:
+        truths, answers, classes = [], [], self.plan.classes
+        for sample in self.plan.held_out:
+            points, labels = labelled_nuclei_of(sample)
+            truths.append(labels[labels >= 0])
+            answers.append(self.values_at(network, sample, points[labels >= 0])[:, : len(classes)].argmax(axis=1))
+        return type_scores(np.concatenate(truths), np.concatenate(answers), classes) if sum(map(len, truths)) else {}
+
     def _validate(self, network: TypesNetwork) -> Scores:
-        scores, classes = {}, self.plan.classes
-        for part in self.plan.parts:
-            truths, answers = [], []
-            for sample in part.split.held_out:
-                points, labels = labelled_nuclei_of(sample)
-                truths.append(labels[labels >= 0])
-                answers.append(self.values_at(network, sample, points[labels >= 0])[:, : len(classes)].argmax(axis=1))
-            if sum(map(len, truths)):
-                scores[part.name] = type_scores(np.concatenate(truths), np.concatenate(answers), classes)
-        return scores
+        return {"held out": scores} if (scores := self.held_out_scores(network)) else {}
 
     @torch.no_grad()
     def _twins(self, network: TypesNetwork) -> tuple[Floats, Floats]:

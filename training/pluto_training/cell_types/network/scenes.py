@@ -74,7 +74,9 @@ class Scenes:
         self._instances = joined([scene.instances.ravel() for scene in scenes])
         sizes = [np.bincount(scene.instances.ravel()) for scene in scenes]
         self._areas = joined(sizes).float()
-        starts = np.cumsum([(0, 0), *((s.cores.size, len(each)) for s, each in zip(scenes, sizes, strict=True))], axis=0)
+        starts = np.cumsum(
+            [(0, 0), *((s.cores.size, len(each)) for s, each in zip(scenes, sizes, strict=True))], axis=0
+        )
         self._layout = joined([[(*start, *scene.cores.shape)] for start, scene in zip(starts, scenes, strict=False)])
         self._centres = joined([scene.centres for scene in scenes]).float()
         self._owners = joined([np.full(len(scene.centres), at) for at, scene in enumerate(scenes)])

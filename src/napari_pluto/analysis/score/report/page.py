@@ -157,7 +157,7 @@ class _ReportPage:
 
     def method(self) -> Iterator[Markup]:
         scoring, slide, made, stains = self.scoring, self.slide, self.scoring.manifest, self.scoring.stains
-        thresholds = zip(GRADE_NAMES[1:], scoring.settings.thresholds, strict=True)
+        thresholds = zip(GRADE_NAMES[1:], scoring.thresholds, strict=True)
         vectors = {"haematoxylin": stains.haematoxylin, "DAB": stains.dab}
         facts = {
             "Slide": f"{slide.width:,} × {slide.height:,} px at {slide.require_mpp():g} µm a pixel",

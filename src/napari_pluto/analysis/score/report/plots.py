@@ -17,7 +17,7 @@ _BINS, _MOST_BARS = 60, 12
 
 def histogram_plot(scoring: Scoring) -> Plot:
     """A histogram of the graded measurement with its thresholds, or on H&E of the nuclei's areas."""
-    name, thresholds = scoring.graded.name if scoring.has_dab else "area_um2", scoring.settings.thresholds
+    name, thresholds = scoring.graded.name if scoring.has_dab else "area_um2", scoring.thresholds
     values = scoring.values(name)
     top = float(np.quantile(np.nan_to_num(values[scoring.scorer.rows()]), 0.995))
     edges = np.linspace(0, max(top, 1.2 * thresholds[-1], 0.1), _BINS + 1)

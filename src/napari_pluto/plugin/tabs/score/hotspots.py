@@ -114,7 +114,7 @@ class HotspotsPage(Part, QWidget):
         wanted, kind = None, self.kinds.currentText()
         if focus := self._focus if self.has_map else None:
             scoring, settings = focus.scoring, focus.scoring.settings
-            wanted = scoring.scorer, scoring.stains, settings.thresholds, settings.hotspot_diameter_um
+            wanted = scoring.scorer, scoring.stains, scoring.thresholds, settings.hotspot_diameter_um
         if (mapped := focus and (wanted, focus.score.type, kind)) == self._mapped:
             return
         self._mapped = mapped

@@ -91,7 +91,10 @@ class PositivityPage(Part, QWidget):
     def move_threshold(self, number: int, value: float) -> None:
         """A threshold that passes another pushes it along."""
         if self._focus:
-            value, now = max(0.0, round(value, 2)), self._wanted or self._focus.state.settings.thresholds
+            value, now = (
+                max(0.0, round(value, 2)),
+                self._wanted or (self._focus.state.scoring or self._focus.scoring).thresholds,
+            )
             lower, higher = (
                 (min(each, value) for each in now[:number]),
                 (max(each, value) for each in now[number + 1 :]),
@@ -109,7 +112,7 @@ class PositivityPage(Part, QWidget):
             return
         self._graded.setVisible(focus.scoring.has_dab)
         self._no_dab.setVisible(not focus.scoring.has_dab)
-        thresholds, edges = focus.scoring.settings.thresholds, self.histogram.edges
+        thresholds, edges = focus.scoring.thresholds, self.histogram.edges
         if not self.histogram.is_held:
             highest = max(_USUAL_HIGHEST_DAB, min(_HIGHEST_DAB, thresholds[-1] + 0.2))
             edges = np.arange(_LOWEST_DAB, highest + _DAB_STEP / 2, _DAB_STEP)

@@ -12,7 +12,7 @@ from qtpy.QtWidgets import QPushButton
 from napari_pluto.analysis.score.analysis import ExistingNuclei
 from napari_pluto.analysis.score.areas import is_left_out
 from napari_pluto.analysis.score.counts import ALL
-from napari_pluto.analysis.score.scoring import SHIPPED_TYPES_NOTE
+from napari_pluto.analysis.score.scoring import H_AND_E_TYPES_NOTE
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.kinds import NUCLEI
@@ -161,7 +161,7 @@ class ScoreSection(Tab):
         title, caption = headline(focus) if focus else ("", "" if self.is_running else _INTRODUCTION)
         if state and state.is_loading and state.document.nuclei.count and not self.is_running:
             caption = "Counting…"
-        notes = [_UNTAUGHT if note == SHIPPED_TYPES_NOTE else note for note in focus.scoring.notes] if focus else []
+        notes = [_UNTAUGHT if note == H_AND_E_TYPES_NOTE else note for note in focus.scoring.notes] if focus else []
         if self.types.isVisible():  # It says so itself.
             notes = [note for note in notes if note != _UNTAUGHT]
         elif focus and (hidden := self.types.hidden(focus.state.document) & set(focus.scoring.table.type_names)):
