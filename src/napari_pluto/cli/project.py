@@ -3,6 +3,7 @@
 import csv
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -52,9 +53,10 @@ def list_slides(folder: _Folder, as_json: AsJson = False) -> None:
         print(json.dumps(rows, indent=2))
     elif rows:
         header = list(dict.fromkeys(name for row in rows for name in row))
-        lines = [header, *([row.get(name) for name in header] for row in rows)]
-        cells = ([printable(str(inert(cell))) if cell is not None else "" for cell in line] for line in lines)
-        csv.writer(sys.stdout, lineterminator="\n").writerows(cells)
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        lines: list[Sequence[object]] = [header, *([row.get(name) for name in header] for row in rows)]
+        for cells in lines:
+            writer.writerow("" if cell is None else printable(str(inert(cell))) for cell in cells)
 
 
 @app.command("import")
@@ -84,8 +86,10 @@ def pack(
     from napari_pluto.project.packing import pack
 
     project = _existing(folder)
-    if to is None and (to := project.folder.with_name(f"{project.folder.name}.zip")).exists():
-        raise PlutoError(f"{to} exists. Name it with --to to replace it, or name another file.")
+    if to is None:
+        to = project.folder.with_name(f"{project.folder.name}.zip")
+        if to.exists():
+            raise PlutoError(f"{to} exists. Name it with --to to replace it, or name another file.")
     with showing_progress() as progress:
         pack(project, to, slides, progress)
     say(f"The project is packed in {to}, {'with' if slides else 'without'} its slides.")
