@@ -196,7 +196,8 @@ def _change_with_dab(head: CellTypeClassifier, sample: Features) -> tuple[Floats
     for code in np.unique(codes):
         values[codes == code] -= values[codes == code].mean(axis=0)
     brown = values[:, -1]
-    return brown @ values / (brown @ brown + _LEAST_BROWN), float(sample[:, -1].mean()) if len(sample) else 0.0
+    slopes = np.append(brown @ values[:, :-1] / (brown @ brown + _LEAST_BROWN), np.float32(1))
+    return slopes, float(sample[:, -1].mean()) if len(sample) else 0.0
 
 
 def _predicted_as(head: CellTypeClassifier, name: str, features: Features) -> Features:
