@@ -38,6 +38,7 @@ from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.storage.nuclei.score_settings import read_settings
 from napari_pluto.storage.objects.store import stores_of
+from napari_pluto.storage.positivity import USUAL_THRESHOLDS
 from released.copies import copy_lab, expected, summarise, write_big_slide
 
 EXPECTED = expected()
@@ -98,6 +99,7 @@ def assert_whole(store, released):
     tissue = find_tissue(store)
     assert {"is_corrected": tissue.is_corrected, "area_mm2": round(tissue.area_mm2, 6)} == released["tissue"]
     settings = read_settings(store.folder).model_dump(mode="json")
+    settings["thresholds"] = settings["thresholds"] or list(USUAL_THRESHOLDS)  # The release filled them in.
     assert {name: settings[name] for name in released["score_settings"]} == released["score_settings"]
     outlines = {each.manifest.head_name: pluto.Segmentation(each) for each in stores_of(store.folder)}
     assert list(outlines) == released["latest_first"]

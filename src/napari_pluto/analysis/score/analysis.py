@@ -185,7 +185,9 @@ class Score(Analysis[Scoring]):
         else:
             regions = self.regions_for(store)
             found = _without_holes(self._segment(area_to_segment(store, regions)).run(store, progress), regions)
-        renew_estimate(store, progress)  # The estimate is cached, so that counting again needs no pixels.
+        if not ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
+            renew_estimate(store, progress)
+        slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
         measure_nuclei(store, found.source, found.region, progress)
 
         def segment_area(area: shapely.Geometry) -> None:
@@ -293,7 +295,10 @@ class Score(Analysis[Scoring]):
         as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
         if not scoring.has_colour:
             return
-        if scoring.has_dab and not slide_has_dab(store):
+        looks_like_ihc = True
+        with suppress(PlutoError, OSError):  # With no cached estimate, this needs the slide's file.
+            looks_like_ihc = slide_has_dab(store)
+        if scoring.has_dab and not looks_like_ihc:
             yield f"It looks like H&E, on which nothing is positive. If it is, give {as_h_and_e}."
         elif is_detected and not scoring.has_dab:
             yield f"It looks like H&E, so nuclei are not graded. If it is IHC, give {option('stain', 'h-dab')}."

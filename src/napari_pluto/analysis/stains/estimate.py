@@ -16,6 +16,7 @@ from napari_pluto.analysis.stains.fit import (
 )
 from napari_pluto.analysis.tissue.finding import detected_tissue
 from napari_pluto.atomic import replacing
+from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
@@ -42,7 +43,8 @@ def stains_for(store: SlideStore, settings: ScoreSettings, progress: Progress = 
 
     Their `dab` is None on H&E, and whatever is set on a picture without colour, where dark would pass for brown.
     """
-    estimate = _estimate(store, progress)
+    is_set = settings.stains and settings.has_dab is not None
+    estimate = (_estimate_if_possible if is_set else _estimate)(store, progress)
     has_dab = estimate.has_colour and (estimate.has_dab if settings.has_dab is None else settings.has_dab)
     stains = settings.stains or estimate.stains
     if has_dab:
@@ -54,7 +56,7 @@ def stains_for(store: SlideStore, settings: ScoreSettings, progress: Progress = 
 
 def slide_thresholds(store: SlideStore, progress: Progress = SILENT) -> Thresholds:
     """The usual ones, but for the first, which goes by how strongly the slide is stained."""
-    return _estimate(store, progress).least_dab, *USUAL_THRESHOLDS[1:]
+    return _estimate_if_possible(store, progress).least_dab, *USUAL_THRESHOLDS[1:]
 
 
 def slide_has_dab(store: SlideStore, progress: Progress = SILENT) -> bool:
@@ -63,11 +65,11 @@ def slide_has_dab(store: SlideStore, progress: Progress = SILENT) -> bool:
 
 
 def slide_has_colour(store: SlideStore, progress: Progress = SILENT) -> bool:
-    return _estimate(store, progress).has_colour
+    return _estimate_if_possible(store, progress).has_colour
 
 
 def renew_estimate(store: SlideStore, progress: Progress = SILENT) -> None:
-    """Until this is called, an earlier method's estimate stands, so that stored scores open as they were."""
+    """Until this is called, an earlier method's estimate stands, so that stored scores stay as they were."""
     _estimate(store, progress, oldest=FIT_VERSION)
 
 
@@ -79,6 +81,13 @@ def estimate_stains(slide: Slide, area: shapely.Geometry) -> Stains:
 def white_of(slide: Slide, area: shapely.Geometry) -> Triple:
     """The colour of the lightest part of an area."""
     return fit_white(sample_fields(slide, area))
+
+
+def _estimate_if_possible(store: SlideStore, progress: Progress) -> _Estimate:
+    """Scores whose stains were all set open without the slide's file, though no estimate was kept."""
+    with suppress(PlutoError, OSError):
+        return _estimate(store, progress)
+    return _Estimate(stains=Stains(), has_dab=True)
 
 
 def _estimate(store: SlideStore, progress: Progress, oldest: int = 1) -> _Estimate:

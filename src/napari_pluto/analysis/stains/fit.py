@@ -20,7 +20,8 @@ _BLACK = 20
 """A pixel this dark in any channel has lost its colour."""
 _BLUE = 0.87
 """The most that a blue pixel absorbs of blue, for what it does of red. Dense DAB, which is black, is nearer 1."""
-_BROWN = 1.5
+_BROWN, _WARM = 1.5, 1.1
+"""The least that DAB absorbs of blue, for what it does of red: by itself, and faintly over haematoxylin."""
 _LEAST_SHARE = 0.003
 """Of the pixels. Fewer of one colour are taken for noise."""
 _DAB_IN_BLUE = 0.1
@@ -29,18 +30,20 @@ _SPREAD_OF_BLUE = 0.15
 _PINK_SHARE = 0.1
 _WIDEST_SPOT, _NEAR_A_SPOT = 25, 7
 """In the fields' pixels, which are a micron wide."""
+_LIGHT_GAPS = 95
+"""A percentile. The other gaps may be stained cytoplasm."""
 _SPOT = 0.8
 """The most that a spot lets through of the light around it."""
 _NOISE = 0.02
-_STRONG_DAB, _LEAST_DAB = (0.7, 1.0, 1.4, 1.7), (0.08, 0.2, 0.2, 0.33)
+_STRONG_DAB, _LEAST_DAB = (0.7, 1.0, 1.25, 1.5), (0.08, 0.2, 0.2, 0.33)
 """What counts as brown goes by how dark a slide's strong DAB is. Most scans lie on the level stretch in the middle."""
 _GREY, _COLOURED_SHARE = 0.1, 0.1
 
 
-def fit_white(fields: Sequence[Pixels]) -> Triple:
+def fit_white(fields: Sequence[Pixels], percentile: float = _LIGHTEST_PERCENTILE) -> Triple:
     pixels = _flat(fields)
     lightness = pixels.sum(axis=1, dtype=int)
-    return _level(np.median(pixels[lightness >= _NEARLY * np.percentile(lightness, _LIGHTEST_PERCENTILE)], axis=0))
+    return _level(np.median(pixels[lightness >= _NEARLY * np.percentile(lightness, percentile)], axis=0))
 
 
 def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
@@ -49,7 +52,7 @@ def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
 
     Only the nuclei and what lies close to them have a say, so glass or padding around the tissue changes nothing.
     """
-    white, pixels = _around_nuclei(fields)
+    white, pixels, smooth = _around_nuclei(fields)
     densities = _densities(pixels, white)
     if (is_pale := (densities.mean(axis=1) < _STAINED) & (densities.mean(axis=1) > -_NOISE)).any():
         haze = float(np.median(Stains().densities(densities[is_pale])[1]))
@@ -64,30 +67,34 @@ def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
         dark = np.percentile(strengths[leaks <= leak], 90)
         turn, dab_in_blue = max(0, leak - _DAB_IN_BLUE / dark), min(leak * dark, _DAB_IN_BLUE)
     stains = Stains(haematoxylin=unit(HAEMATOXYLIN + turn * np.array(DAB)), white=white)
-    if _are_brown(densities, pixels).mean() < _LEAST_SHARE:
+    densities = _densities(smooth, white)
+    dab = stains.density(ABSORBANCE_OF[smooth], "dab")
+    if np.mean((dab > USUAL_THRESHOLDS[0]) & (densities[:, 2] > _WARM * densities[:, 0])) < _LEAST_SHARE:
         return stains, USUAL_THRESHOLDS[0]
-    strong = np.percentile(second[second > _STAINED], 90)
+    strong = np.percentile(dab[dab > _STAINED], 90)
     return stains, round(float(max(np.interp(strong, _STRONG_DAB, _LEAST_DAB), 2 * dab_in_blue)), 2)
 
 
-def _around_nuclei(fields: Sequence[Pixels]) -> tuple[Triple, Pixels]:
-    """The colour of the lightest gaps between dark spots, and the pixels in and near those spots."""
-    gaps, near = [], []
+def _around_nuclei(fields: Sequence[Pixels]) -> tuple[Triple, Pixels, Pixels]:
+    """The colour of the lightest gaps between dark spots, and the pixels in and near those: sharp, then blurred."""
+    gaps, near, blurred = [], [], []
     for field in fields:
-        smooth = ndimage.uniform_filter(field.astype(np.float32), (3, 3, 1))
+        smooth = ndimage.uniform_filter(field.astype(np.float32), (3, 3, 1)).round().astype(np.uint8)
         # A closing fills spots, but not the step from a picture to the padding beside it.
         background = ndimage.grey_closing(smooth, (_WIDEST_SPOT, _WIDEST_SPOT, 1))
         is_spot = (smooth < _SPOT * background).any(axis=2)
         gaps.append(background[is_spot])
-        near.append(field[ndimage.maximum_filter(is_spot, _NEAR_A_SPOT)])
+        near.append(field[is_near := ndimage.maximum_filter(is_spot, _NEAR_A_SPOT)])
+        blurred.append(smooth[is_near])
     if not sum(map(len, gaps)):
-        return fit_white(fields), _flat(fields)
-    return _level(np.median(np.concatenate(gaps), axis=0)), np.concatenate(near)
+        return fit_white(fields), _flat(fields), _flat(fields)
+    return fit_white(gaps, _LIGHT_GAPS), np.concatenate(near), np.concatenate(blurred)
 
 
 def has_colour(fields: Sequence[Pixels]) -> bool:
     """False for a grey picture, even under a tinted lamp or with a coloured mark on it. Blank glass is not grey."""
-    densities = _densities(*_around_nuclei(fields)[::-1])
+    white, pixels, _ = _around_nuclei(fields)
+    densities = _densities(pixels, white)
     stained = densities[densities.mean(axis=1) > _STAINED / 2]
     is_coloured = np.ptp(stained, axis=1) > _NOISE + _GREY * stained.mean(axis=1)
     return not len(stained) or bool(is_coloured.mean() > _COLOURED_SHARE)
