@@ -9,8 +9,10 @@ from pydantic import BaseModel, ConfigDict
 
 from napari_pluto.analysis.options import Shape
 from napari_pluto.errors import PlutoError
+from napari_pluto.progress import SILENT
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.annotations.left_out import leaves_out
 from napari_pluto.storage.annotations.placement import require_on_slide
 from napari_pluto.storage.annotations.regions import kept_and_left_out, merge_regions, read_named_regions
 
@@ -30,7 +32,9 @@ RegionOption: TypeAlias = Shape | OnlyHoles | Path | None
 def read_region(given: RegionOption, slide: Slide) -> shapely.Geometry | OnlyHoles | None:
     """Read the option's file, or mend its shape, and check that it fits the slide."""
     if isinstance(given, Path):
-        area, holes = kept_and_left_out(read_named_regions(given, slide))
+        area, holes = kept_and_left_out(regions := read_named_regions(given, slide))
+        if labels := sorted({each.label for each in regions if leaves_out(each.label)}):
+            SILENT.warn(f"Left out: {', '.join(map(repr, labels[:5]))}{' and others' if labels[5:] else ''}.")
         if area is not None and area.is_empty:
             raise PlutoError(f"The regions of {given.name} are all left out: its holes cover them.")
         return OnlyHoles(holes=holes) if area is None else area

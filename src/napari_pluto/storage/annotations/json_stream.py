@@ -134,6 +134,9 @@ class _Nesting:
             chunk = chunk.replace(b"\\\\", b"").replace(b'\\"', b"")
         self._escape = b"\\" if chunk.endswith(b"\\") else b""
         quote, text = ord('"'), np.frombuffer(chunk, np.uint8)
+        if not self._is_in_string and b'"' not in chunk:  # Bare coordinates, which are most of any large value.
+            self._depth += int(np.count_nonzero(text == self._opening) - np.count_nonzero(text == self._closing))
+            return self._depth <= 0
         marks = text[(text == quote) | (text == self._opening) | (text == self._closing)]
         if not len(marks):
             return False
