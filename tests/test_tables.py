@@ -2,7 +2,9 @@ import pytest
 
 from napari_pluto import PlutoError
 from napari_pluto.slide.listing import ListedSlide, list_slides
-from napari_pluto.tables import inert
+from napari_pluto.tables import inert, read_table
+from pluto_training.common.point_files import places_of
+from pluto_training.common.recipe_files import read_tables
 
 
 def test_formulas_are_quoted_and_signed_labels_are_not():
@@ -16,6 +18,7 @@ def test_formulas_are_quoted_and_signed_labels_are_not():
         "slide,mpp\na b.svs,0.25\nsub/c.svs,\n",
         "\ufeffSlide;MPP\r\na b.svs;0,25\r\n;\r\nsub\\c.svs;\r\n",
         'Cohort 3, spring\n\nnote\t slide \tmpp\nx\t"a b.svs"\t.25\n\ty/../sub/c.svs\tNA',
+        "```csv\nwsi,mpp\na b.svs,0.25\nsub/c.svs,\n```\n",
     ],
 )
 def test_a_list_reads_the_same_however_it_is_saved(tmp_path, text):
@@ -43,6 +46,7 @@ def test_clams_lists_name_slides_with_or_without_their_extension(tmp_path):
         (b"slide,mpp\na.svs,0,25", "line 2 has more cells"),
         (b"slide,mpp\na.svs,40x", "line 2: mpp is '40x'"),
         (b"slide,mpp,MPP\na.svs,1,2", "two columns"),
+        (b"slide,mpp\n", "Add a row"),
         (b"slide,mpp\n,1", "names no slide"),
         ("slide\né.svs".encode("latin-1"), "UTF-8"),
     ],
@@ -64,3 +68,23 @@ def test_tridents_list_is_read_and_its_folder_of_slides_is_found_beside_it(tmp_p
     (tmp_path / "old/b.svs").touch()
     with pytest.raises(PlutoError, match=r"line 3: b\.svs could be"):
         list_slides([tmp_path / "list.csv"])
+
+
+@pytest.mark.parametrize(
+    ("text", "x"),
+    [('x,y\n"1,286",9', None), ("x;y\n1.286;9,5", None), ("x;y\n1,286;9,5", 1.286), ("x,y\n1.286,9.125", 1.286)],
+)
+def test_a_point_whose_digits_may_be_grouped_is_refused(tmp_path, text, x):
+    (tmp_path / "a.csv").write_text(text)
+    rows = read_table(tmp_path / "a.csv", ("x", "y"))
+    if x:
+        assert places_of(rows)[0, 1] == x
+    else:
+        with pytest.raises(PlutoError, match=r"line 2: 1.286 could be a decimal or 1286"):
+            places_of(rows)
+
+
+def test_an_empty_recipe_does_not_pass_for_the_defaults(tmp_path):
+    (tmp_path / "a.toml").touch()
+    with pytest.raises(PlutoError, match="it is empty"):
+        read_tables(tmp_path / "a.toml")

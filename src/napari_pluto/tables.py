@@ -50,7 +50,7 @@ def read_table(path: Path, required: tuple[str, ...], aliases: Mapping[str, str]
             raise PlutoError(f"{path.name} has two columns named '{twice[0]}'. Rename one.")
         rows = []
         for line, cells in _lines(text, separator):
-            if line <= start or not any(cells):
+            if line <= start or not any(cells) or cells == ["```"]:  # A table that is copied from Markdown ends so.
                 continue
             if any(cells[len(names) :]):
                 raise PlutoError(

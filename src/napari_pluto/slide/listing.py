@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from unicodedata import normalize
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.finder import Finder
@@ -32,6 +33,8 @@ def list_slides(arguments: Iterable[Path]) -> list[ListedSlide]:
             found = _read_list(path)
         else:
             found = [ListedSlide(path)]
+        if not found and path.is_file():
+            raise PlutoError(f"{path} holds no slides. Add a row for each, below the header.")
         if not found:
             raise PlutoError(f"{path} holds no slides. They must end in one of: {', '.join(SUFFIXES)}.")
         slides += found
@@ -92,6 +95,10 @@ def _read_list(path: Path) -> list[ListedSlide]:
         written = path.parent / (relative := name.replace("\\", "/"))
         found = written if os.path.exists(written) else finder.find(name, row.place)  # noqa: PTH110 - Path's may raise.
         found = found or _in_one_of(subfolders(), relative, row.place)
-        columns = {name: cell for name, cell in row.cells.items() if name not in ("slide", "mpp", "") and cell}
+        columns = {
+            name: normalize("NFC", cell)
+            for name, cell in row.cells.items()
+            if name not in ("slide", "mpp", "") and cell
+        }
         slides.append(ListedSlide(found or written, row.number("mpp"), columns))
     return slides

@@ -3,6 +3,7 @@
 import csv
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +24,9 @@ from made_annotations import (
     write_geojson,
 )
 from made_stains import grid_of_nuclei, ihc_slide
+from napari_pluto.analysis.dataset.tiles import _areas_by_folder
+from pluto_training.pretraining.data.finding import TissueFile
+from pluto_training.pretraining.data.open_files import _with_places
 from napari_pluto.analysis.regions import read_region
 from napari_pluto.slide.opening import array_slide
 
@@ -52,6 +56,11 @@ WITH_A_HOLE = {
     "derived class": qupath(("Tumor", OUTER), ({"names": ["Ignore*", "Fold"]}, INNER)),
     "Necrosis": qupath(("Tumor", OUTER), ("Necrosis", INNER)),
     "Exclusion": camelyon("Tumor", "Exclusion"),
+    "group within Exclusion": asap(
+        ("Polygon", "Tumor", OUTER),
+        ("Polygon", "Ink", INNER),
+        groups='<Group Name="Ink" PartOfGroup="Exclusion"/><Group Name="Exclusion" PartOfGroup="None"/>',
+    ),
     "CAMELYON16": camelyon("_0", "_2"),
     "CAMELYON17": camelyon("metastases", "normal"),
     "ImageScope": layers(imagescope_layer('Name="a"', (0, False, OUTER), (0, True, INNER))),
@@ -112,6 +121,24 @@ def test_every_command_and_python_count_the_same(run, slide, encoder, has_outlin
     tiles = pluto.embed(slide, pluto.EmbeddingSettings(tile_size=64, tile_mpp=0.5), region="r.geojson").tiles
     assert len(tiles) == (36 if has_outline else 49) - 4
     assert not shapely.contains_xy(shapely.Polygon(INNER), *tiles.centres.T).any()
+
+
+@pytest.mark.parametrize("has_outline", [True, False])
+def test_pretraining_takes_no_place_from_a_hole(tmp_path, has_outline):
+    slide = pluto.open_slide(made.write_pyramid(tmp_path / "a.tif", made.tissue(400)))
+    (path := tmp_path / "a.geojson").write_text(qupath(*[("Tumor", OUTER)] * has_outline, ("Ignore*", INNER)))
+    opened, random = _with_places(slide, TissueFile(slide.path, False, None, path)), np.random.default_rng(0)
+    places = np.array([opened.place(random) for _ in range(200)])
+    assert not shapely.contains_xy(shapely.Polygon(INNER).buffer(-16), *places.T).any()
+
+
+def test_an_exclusion_is_a_hole_in_tiles_and_no_class(slide, tmp_path):
+    regions = [pluto.NamedRegion(shapely.Polygon(INNER).buffer(150, cap_style="square"), class_name="Exclusion")]
+    regions += [pluto.NamedRegion(shapely.Polygon(OUTER) - shapely.box(0, 192, 400, 400), class_name="Tumor")]
+    (corrections := pluto.open_corrections(slide)).change_regions(regions)
+    areas = _areas_by_folder(corrections, SimpleNamespace(classes=[]))
+    assert list(areas) == ["Tumor"]
+    assert areas["Tumor"].equals(regions[1].geometry - regions[0].geometry)
 
 
 def test_holes_are_kept_when_a_file_is_imported_as_objects(slide, tmp_path):

@@ -5,6 +5,9 @@ import shutil
 from functools import cache
 from pathlib import Path
 
+from types import SimpleNamespace
+
+from pluto_training.tiles.folders import read_groups
 import numpy as np
 import pytest
 from hypothesis import given
@@ -54,6 +57,12 @@ def write_tiles(folder, count=6, side=36, top=0):
             pixels = TISSUE[top : top + side, number * 20 : number * 20 + side, channels]
             Image.fromarray(pixels).save(folder / name / f"{number}.png")
     return folder
+
+
+def test_a_table_of_slides_matches_accents_however_they_are_stored(tmp_path):
+    pictures = [tmp_path / "a" / name for name in ("e\u0301.png", "ö.png", "c.png")]
+    (tmp_path / "files.csv").write_text("file,slide\na/é.png,S1\na/o\u0308.png,S1\na/c.png,S2\n", "utf-8")
+    assert read_groups(SimpleNamespace(path=tmp_path, pictures=pictures)).tolist() == [0, 0, 1]
 
 
 def test_small_pictures_train_a_head_that_is_evaluated_and_trained_further(run, tmp_path, monkeypatch):

@@ -28,7 +28,9 @@ def read_tables(path: Path) -> dict[str, Any]:
     with recipe_faults(path):
         if path.stat().st_size > MAX_RECIPE_BYTES:
             raise ValueError("it is larger than 1 MB")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if not (text := path.read_text(encoding="utf-8-sig")).strip():
+            raise ValueError("it is empty")
+        return tomllib.loads(text)
 
 
 @contextmanager

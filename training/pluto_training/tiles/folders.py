@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import normalize
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def read_groups(tiles: TileFolder, progress: Progress = SILENT) -> Labels | None
         listed = _listed_groups(table)
         names = [picture.relative_to(tiles.path) for picture in tiles.pictures]
         places = [((folder / name).relative_to(table.parent).as_posix(), name.as_posix(), name.name) for name in names]
-        groups = [next((listed[place] for place in each if place in listed), None) for each in places]
+        groups = [next(filter(None, (listed.get(normalize("NFC", place)) for place in each)), None) for each in places]
         if lacking := groups.count(None):
             progress.warn(
                 f"{table} gives no slide for {lacking} of the {len(groups)} pictures, such as "
@@ -84,6 +85,8 @@ def _listed_groups(table: Path) -> dict[str, str]:
     for row in read_table(table, ("file",)):
         name = Path(row.cells.get("file", "").replace("\\", "/")).as_posix().removeprefix(f"{table.parent.as_posix()}/")
         group = next(filter(None, map(row.cells.get, _GROUP_COLUMNS)), "").casefold()
+        # macOS stores an accent apart from its letter.
+        name, group = normalize("NFC", name), normalize("NFC", group)
         if group and listed.setdefault(name, group) != group:
             raise PlutoError(f"{row.place} gives {name} a second slide. Name each file once, with its class's folder.")
     return listed

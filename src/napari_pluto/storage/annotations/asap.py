@@ -6,13 +6,15 @@ parts of one object.
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import TextIO
+from typing import NamedTuple, TextIO
 from xml.sax.saxutils import quoteattr
 
 import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats
+from napari_pluto.storage.annotations.left_out import is_exclusion
+from napari_pluto.storage.annotations.unpacking import MAX_DEPTH
 from napari_pluto.storage.annotations.model import (
     OBJECT_TYPES,
     REGION,
@@ -33,14 +35,30 @@ _DEFAULT_COLOUR = (0xF4, 0xFA, 0x58)
 _NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
 
-def group_colours(tags: Iterable[Tag], report: ConversionNotes) -> dict[str, Colour | None]:
-    """The groups come last in a file, so they take a pass of their own."""
-    return {tag.text("name"): read_hex(tag.text("color"), report) for tag in tags if tag.name == "group"}
+class Group(NamedTuple):
+    class_name: str
+    colour: Colour | None = None
 
 
-def read_asap(
-    tags: Iterator[Tag], colours: Mapping[str, Colour | None], report: ConversionNotes
-) -> Iterator[Annotation]:
+def read_groups(tags: Iterable[Tag], report: ConversionNotes) -> dict[str, Group]:
+    """The groups come last in a file, so they take a pass of their own. One within an exclusion stays excluded."""
+    stated = {
+        tag.text("name"): (_group(tag), read_hex(tag.text("color"), report)) for tag in tags if tag.name == "group"
+    }
+
+    def class_of(name: str) -> str:
+        outer = name
+        for _ in range(MAX_DEPTH):
+            if (outer := stated[outer][0]) and is_exclusion(outer):
+                return f"{outer}: {name}"
+            if outer not in stated:
+                break
+        return name
+
+    return {name: Group(class_of(name), colour) for name, (_, colour) in stated.items() if name}
+
+
+def read_asap(tags: Iterator[Tag], groups: Mapping[str, Group], report: ConversionNotes) -> Iterator[Annotation]:
     first, parts = None, list[shapely.Geometry]()
     for tag in tags:
         if tag.name == "group":
@@ -49,24 +67,24 @@ def read_asap(
             continue
         if first is None or tag.text("continues") != "1" or _group(first) != _group(tag):
             if first is not None:
-                yield _annotation(first, parts, colours, report)
+                yield _annotation(first, parts, groups, report)
             first, parts = tag, []
         parts.append(_shape(tag, tag.inside("coordinate"), report))
     if first is not None:
-        yield _annotation(first, parts, colours, report)
+        yield _annotation(first, parts, groups, report)
 
 
 def _annotation(
-    tag: Tag, parts: list[shapely.Geometry], colours: Mapping[str, Colour | None], report: ConversionNotes
+    tag: Tag, parts: list[shapely.Geometry], groups: Mapping[str, Group], report: ConversionNotes
 ) -> Annotation:
-    class_colour = colours.get(_group(tag)) if _group(tag) else None
+    class_name, class_colour = groups.get(_group(tag), Group(_group(tag)))
     colour = read_hex(tag.text("color"), report)
     # ASAP gives every shape its yellow, which in QuPath would hide the colour of the class.
     if class_colour and colour in (class_colour, _DEFAULT_COLOUR):
         colour = None
     kind = tag.text("objecttype") if tag.text("objecttype") in OBJECT_TYPES else REGION
     shape = as_one(parts, report) if len(parts) > 1 else parts[0]
-    return Annotation(shape, _group(tag), class_colour, kind, tag.text("name"), colour)
+    return Annotation(shape, class_name, class_colour, kind, tag.text("name"), colour)
 
 
 def _group(tag: Tag) -> str:

@@ -134,7 +134,7 @@ def _read(path: Path, slide: Frame | None, report: ConversionNotes, progress: Pr
     if path.suffix.lower() in IMAGE_SUFFIXES:
         yield from read_label_image(path, slide, report, progress)
         return
-    colours = None
+    groups = None
     for document in unpacked(path, report, progress):
         if not _is_xml(document):
             yield from read_geojson(_json_text(path, document), report)
@@ -142,10 +142,10 @@ def _read(path: Path, slide: Frame | None, report: ConversionNotes, progress: Pr
         root = root_tag(document)
         other_formats.refuse_by_root(path, root)
         if root.name == asap.ROOT:
-            if colours is None:
+            if groups is None:
                 documents = filter(_is_xml, unpacked(path, ConversionNotes(), _Uncounted(progress)))
-                colours = asap.group_colours((tag for each in documents for tag in xml_tags(each, *asap.TAGS)), report)
-            objects = asap.read_asap(xml_tags(document, *asap.TAGS), colours, report)
+                groups = asap.read_groups((tag for each in documents for tag in xml_tags(each, *asap.TAGS)), report)
+            objects = asap.read_asap(xml_tags(document, *asap.TAGS), groups, report)
             yield from _less(slide.origin if slide else (0, 0), objects, "ASAP counts from the whole glass", report)
         elif root.name != imagescope.ROOT:
             raise ValueError(f"XML that begins with <{root.name[:40]}> is of no format that is read")

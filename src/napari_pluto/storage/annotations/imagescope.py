@@ -95,7 +95,9 @@ def _region(tag: Tag, report: ConversionNotes) -> Annotation:
     measurements = {}
     for attribute, name in _MEASUREMENTS.items():
         with suppress(ValueError):  # They are optional, and follow from the shape.
-            measurements[name] = tag.number(attribute)
+            # On an image with no resolution, the figures in microns only repeat those in pixels.
+            if tag.text(attribute) != tag.text(attribute.removesuffix("microns")):
+                measurements[name] = tag.number(attribute)
     metadata = {each.text("name"): each.text("value") for each in tag.inside("attribute") if each.text("value")}
     if comments := [each.text("body") for each in tag.inside("comment") if each.text("body")]:
         metadata["comments"] = "; ".join(comments)

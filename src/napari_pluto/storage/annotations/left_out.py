@@ -11,7 +11,7 @@ from napari_pluto.storage.annotations.model import class_parts
 
 REVIEWED, IGNORE = "Region*", "Ignore*"
 """QuPath's own classes for an area that is worked in, and for one that is left out."""
-_EXCLUSION = re.compile(r"(ignored?|excluded?|exclusions?)([ _-]*(area|region|zone)s?)?[ _-]*\d*|_2", re.IGNORECASE)
+_EXCLUSION = re.compile(r"(ignored?|excluded?|exclusions?)([\s_-]*(area|region|zone)s?)?[\s_-]*\d*|_2", re.IGNORECASE)
 """CAMELYON16 has its exclusions in the group `Exclusion` or `_2`."""
 _UNFIT_TISSUE = {"necrosis", "necrotic", "fold", "folds", "artefact", "artefacts", "artifact", "artifacts"}
 
