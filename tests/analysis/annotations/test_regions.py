@@ -25,10 +25,10 @@ from made_annotations import (
 )
 from made_stains import grid_of_nuclei, ihc_slide
 from napari_pluto.analysis.dataset.tiles import _areas_by_folder
-from pluto_training.pretraining.data.finding import TissueFile
-from pluto_training.pretraining.data.open_files import _with_places
 from napari_pluto.analysis.regions import read_region
 from napari_pluto.slide.opening import array_slide
+from pluto_training.pretraining.data.finding import TissueFile
+from pluto_training.pretraining.data.open_files import _with_places
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -133,7 +133,7 @@ def test_pretraining_takes_no_place_from_a_hole(tmp_path, has_outline):
 
 
 def test_an_exclusion_is_a_hole_in_tiles_and_no_class(slide, tmp_path):
-    regions = [pluto.NamedRegion(shapely.Polygon(INNER).buffer(150, cap_style="square"), class_name="Exclusion")]
+    regions = [pluto.NamedRegion(shapely.box(100, 50, 440, 440), class_name="Exclusion")]
     regions += [pluto.NamedRegion(shapely.Polygon(OUTER) - shapely.box(0, 192, 400, 400), class_name="Tumor")]
     (corrections := pluto.open_corrections(slide)).change_regions(regions)
     areas = _areas_by_folder(corrections, SimpleNamespace(classes=[]))

@@ -4,10 +4,8 @@ import json
 import shutil
 from functools import cache
 from pathlib import Path
-
 from types import SimpleNamespace
 
-from pluto_training.tiles.folders import read_groups
 import numpy as np
 import pytest
 from hypothesis import given

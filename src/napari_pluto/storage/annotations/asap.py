@@ -14,7 +14,6 @@ import shapely
 
 from napari_pluto.arrays import Floats
 from napari_pluto.storage.annotations.left_out import is_exclusion
-from napari_pluto.storage.annotations.unpacking import MAX_DEPTH
 from napari_pluto.storage.annotations.model import (
     OBJECT_TYPES,
     REGION,
@@ -26,6 +25,7 @@ from napari_pluto.storage.annotations.model import (
     to_hex,
 )
 from napari_pluto.storage.annotations.outlines import as_one, checked, from_path, to_path
+from napari_pluto.storage.annotations.unpacking import MAX_DEPTH
 from napari_pluto.storage.annotations.xml_tags import Tag
 
 ROOT = "asap_annotations"
