@@ -1,5 +1,6 @@
 """One slide within a project: its settings, and the folder of its edits and results."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -110,9 +111,11 @@ class SlideStore:
             is_meant = name in (key, key.split()[0])
             return {field: value for field, value in options.items() if not (is_meant and field in fields)}
 
-        self.entry = self.project.slides.change(
-            self.entry, lambda entry: {"last_options": {k: without(k, each) for k, each in entry.last_options.items()}}
-        )
+        self.amend_options(lambda by_key: {key: without(key, options) for key, options in by_key.items()})
+
+    def amend_options(self, change: Callable[[dict[str, Options]], dict[str, Options]]) -> None:
+        """Change the remembered options without a new result. The remembered mpp stays as it is."""
+        self.entry = self.project.slides.change(self.entry, lambda entry: {"last_options": change(entry.last_options)})
 
     def _choose(self, chosen: Settings) -> None:
         self.entry = self.project.slides.change(

@@ -102,7 +102,9 @@ class Study(Project):
         rows = []
         for entry in self.slides.entries():
             store = SlideStore(self, entry) if entry.identity or entry.released_fingerprint else entry
-            results = dict.fromkeys([*entry.last_options, *read_receipts(self.data, entry).receipts])
+            # A key with no subject is a mark of the viewer's, and no result.
+            keys = [key for key in entry.last_options if not key.startswith("#")]
+            results = dict.fromkeys([*keys, *read_receipts(self.data, entry).receipts])
             row: dict[str, Cell] = {
                 "slide": str(entry.located(self.folder)),
                 "mpp": entry.mpp,

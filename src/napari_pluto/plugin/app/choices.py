@@ -67,13 +67,13 @@ class SlideChoices:
         store.choose_head(kind, head)
         if kind == CELL_TYPES:
             store.forget_options(Score.name, "types")
-        for key, run in list(self._remembered()):
-            if run.head is None or self._kind_of(run) != kind:
-                continue
-            if kind == NUCLEI.name:
+        keys = [key for key, run in self._remembered() if run.head and self._kind_of(run) == kind]
+        if kind == NUCLEI.name:
+            for key in keys:
                 store.forget_options(key, "head")
-            else:  # With no head, a run would be one of nuclei.
-                store.remember_options(key, store.entry.last_options[key] | {"head": store.project.heads.keep(head)})
+        elif keys:  # A run with no head would be one of nuclei, so its head is replaced instead.
+            new = {"head": store.project.heads.keep(head)}
+            store.amend_options(lambda old: {key: old[key] | new if key in keys else old[key] for key in old})
 
     def choose_quality(self, quality: str) -> None:
         self._store.choose(quality=quality)

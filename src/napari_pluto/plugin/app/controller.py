@@ -125,7 +125,9 @@ class Controller(Part, QObject):
             return
         try:
             mpp = float(text.replace(",", "."))
-            if mpp != document.slide.mpp:
+            if mpp == document.slide.mpp:  # It may have been only an option of this window, or of the last run.
+                document.store.choose(mpp=mpp)
+            else:
                 document.slide.with_mpp(mpp)  # It refuses an implausible one.
                 self._close(document)
                 self.say("")

@@ -118,8 +118,9 @@ class Document(Part, QObject):
             results.put_away()
         forget_tiles()
         try:
+            before = self.store.entry.settings.mpp
             copied = self.store.project.import_edits(self.store, source)
-            if (mpp := self.store.entry.mpp) != self.store.mpp:
+            if (mpp := self.store.entry.settings.mpp) != before:
                 self.store.choose(mpp=mpp)
             return copied
         finally:

@@ -20,7 +20,7 @@ from napari_pluto.storage.embeddings.classifications import Classification
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Origin
 from napari_pluto.storage.embeddings.tiles import Raster
 
-_CHOICE_KEY = f"{HEAD_SETTING}#chosen"
+_CHOICE_KEY = f"#{HEAD_SETTING}-chosen"
 """An empty entry among a slide's last options, whose place says which runs came before the choice of head.
 
 Forgetting the last run's head would do as well, but the project would then stop repeating that head's exports.
@@ -74,7 +74,7 @@ def limits_of(card: ClassifierCard) -> str:
 
 def choose_classifier(store: SlideStore, head: Path) -> None:
     store.choose_head(HEAD_SETTING, head)
-    store.remember_options(_CHOICE_KEY, {})
+    store.amend_options(lambda old: {key: old[key] for key in old if key != _CHOICE_KEY} | {_CHOICE_KEY: {}})
 
 
 def last_analysis(store: SlideStore) -> Classify:
