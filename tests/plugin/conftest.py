@@ -33,14 +33,28 @@ def _open_viewer():
     viewer.close()
 
 
-@pytest.fixture
-def viewer(qtbot):
+def _empty(viewer):
+    for widget in list(viewer.window.dock_widgets.values()):
+        viewer.window.remove_dock_widget(widget)
+    viewer.layers.clear()
+    viewer.window.resize(1366, 768)
+
+
+@pytest.fixture(scope="session")
+def shared_viewer(qapp):
+    """One viewer serves nearly all tests, since opening one takes longer than most of them."""
     yield from _open_viewer()
 
 
-@pytest.fixture(scope="module")
-def shared_viewer(qapp):
-    """One for a file's tests: a viewer takes longer to open than most of them to run."""
+@pytest.fixture
+def viewer(shared_viewer, qtbot):
+    yield shared_viewer
+    _empty(shared_viewer)
+
+
+@pytest.fixture
+def fresh_viewer(qtbot):
+    """A viewer that the plugin has never touched."""
     yield from _open_viewer()
 
 
@@ -49,7 +63,7 @@ def shared_panel(shared_viewer, tmp_path_factory):
     panel = Panel(shared_viewer, tmp_path_factory.mktemp("results"))
     shared_viewer.window.add_dock_widget(panel)
     yield panel
-    panel.close()
+    _empty(shared_viewer)
 
 
 class _LastingProcess(ModelProcess):

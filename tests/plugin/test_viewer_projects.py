@@ -3,8 +3,6 @@
 import csv
 import json
 import shutil
-import subprocess
-import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,6 +11,7 @@ import pytest
 import shapely
 from qtpy.QtCore import Qt
 
+import napari_pluto as pluto
 from gestures import PATIENCE, click, click_slide, drag
 from made_stains import ihc_slide
 from made_types import shipped_typing
@@ -27,9 +26,8 @@ from napari_pluto.project.project import Project
 from napari_pluto.slide.samples import ihc_sample
 from napari_pluto.storage.nuclei.cell_types import StoredFeatures
 from napari_pluto.storage.nuclei.columns import keys_of
+from napari_pluto.wording import worded_for
 from released.copies import copy_lab
-
-IN_PYTHON = "import sys, napari_pluto as pluto; pluto.score(sys.argv[1], out=sys.argv[2]).write_scores(sys.argv[3])"
 
 
 @pytest.fixture
@@ -38,11 +36,11 @@ def window(shared_viewer, qtbot, lasting_process, monkeypatch):
     monkeypatch.setattr("napari_pluto.plugin.app.controller.ModelProcess", lambda parent: lasting_process)
 
     @contextmanager
-    def opened(path, out=None):
+    def opened(path, out=None, mpp=None):
         shared_viewer.window.add_dock_widget(panel := Panel(shared_viewer, out))
         try:
             panel.show_tab("Score")
-            panel.controller.open(path)
+            panel.controller.open(path, mpp)
             settle(qtbot, panel)
             yield panel
         finally:
@@ -68,18 +66,20 @@ def in_viewer(panel, tmp_path):
     return read_rows(tmp_path / "viewer.csv")
 
 
-def run(*arguments):
-    ran = subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False)
-    assert ran.returncode == 0, ran.stdout + ran.stderr
+@pytest.fixture
+def in_shell(run):
+    def score_into(out, *arguments):
+        with worded_for("shell"):
+            code, *printed = run("score", *arguments, "--out", out, "--export", "none")
+        assert code == 0, printed
+        return read_rows(out / "scores.csv")
 
-
-def in_shell(out, *arguments):
-    run("-m", "napari_pluto", "score", *arguments, "--out", out, "--export", "none")
-    return read_rows(out / "scores.csv")
+    return score_into
 
 
 def in_python(path, out, tmp_path):
-    run("-c", IN_PYTHON, path, out, tmp_path / "python.csv")
+    with worded_for("python"):
+        pluto.score(path, out=out).write_scores(tmp_path / "python.csv")
     return read_rows(tmp_path / "python.csv")
 
 
@@ -113,7 +113,7 @@ def teach_brown_as_tumour(qtbot, panel):
     settle(qtbot, panel)
 
 
-def test_every_door_and_a_copy_of_the_project_give_the_same_scores(qtbot, window, tmp_path, monkeypatch):
+def test_every_door_and_a_copy_of_the_project_give_the_same_scores(qtbot, window, in_shell, tmp_path, monkeypatch):
     (lab := tmp_path / "lab").mkdir()
     path, out = Path(shutil.copy(ihc_sample(), lab)), lab / "study"
     with window(path, out) as panel:
@@ -153,7 +153,7 @@ def test_every_door_and_a_copy_of_the_project_give_the_same_scores(qtbot, window
     assert in_python(path, out, tmp_path) == scores
 
 
-def test_a_typed_mpp_and_a_taught_head_stay_with_their_slide_and_reach_the_shell(qtbot, window, tmp_path):
+def test_a_typed_mpp_and_a_taught_head_stay_with_their_slide_and_reach_the_shell(qtbot, window, in_shell, tmp_path):
     first, second = typed_slide(tmp_path / "a.png"), typed_slide(tmp_path / "b.png", rows=6)
     first.project.slides.update(first.entry, mpp=None)
     with window(first.path) as panel:
@@ -166,7 +166,7 @@ def test_a_typed_mpp_and_a_taught_head_stay_with_their_slide_and_reach_the_shell
         teach_brown_as_tumour(qtbot, panel)
         with qtbot.waitSignal(types.teaching.head_saved, timeout=PATIENCE):
             types.teaching.save_head("own")
-        types.use_head(find_head("own"))
+        types.heads.choose(find_head("own"))
         settle(qtbot, panel)
         scores = in_viewer(panel, tmp_path)
         assert (scores[1]["types_head"], scores[1]["count"] != untaught[1]["count"]) == ("own", True)
@@ -182,6 +182,25 @@ def test_a_typed_mpp_and_a_taught_head_stay_with_their_slide_and_reach_the_shell
     with window(first.path) as panel:
         assert panel.slides.project_label.text() == "Work is saved in the project 'study'."
         assert in_viewer(panel, tmp_path) == scores
+
+
+def test_an_mpp_is_stored_when_it_is_typed_and_not_when_a_head_is_chosen(qtbot, window, in_shell, tmp_path):
+    store = typed_slide(tmp_path / "a.png", out := tmp_path / "study")
+    store.choose(mpp=0.4)
+    store.remember_options("segment glands #regions", {"head": "glands"})
+    with window(store.path, out, mpp=0.5) as panel:
+        panel.segmenting.use_head(shutil.copy(find_head("glands"), tmp_path / "crypts.safetensors"))
+        panel.classifying.heads.choose(find_head("lymph-node"))
+        store.refresh()
+        assert (store.entry.mpp, panel.segmenting.pickers["glands"].currentText()) == (0.4, "crypts")
+        assert pluto.open_project(out).slide_table()["results"].tolist() == ["segment glands"]
+        panel.slides.mpp_edit.clear()
+        qtbot.keyClicks(panel.slides.mpp_edit, "0.5")
+        qtbot.keyClick(panel.slides.mpp_edit, Qt.Key.Key_Return)
+        score(qtbot, panel)
+        scores = in_viewer(panel, tmp_path)
+    assert scores[0]["mpp"] == "0.5"
+    assert in_shell(out, store.path) == in_shell(out) == scores
 
 
 def test_a_nuclei_head_and_a_quality_are_one_slides_until_the_head_is_made_the_projects(qtbot, window, tmp_path):
@@ -202,7 +221,7 @@ def test_a_nuclei_head_and_a_quality_are_one_slides_until_the_head_is_made_the_p
     assert second.head("nuclei").stem == "skin"
 
 
-def test_the_viewer_shows_a_run_of_the_shell_with_its_options_until_they_are_changed(qtbot, window, tmp_path):
+def test_the_viewer_shows_a_run_of_the_shell_with_its_options_until_they_are_changed(qtbot, window, in_shell, tmp_path):
     store = typed_slide(tmp_path / "a.png", out := tmp_path / "study")
     boxes = {"Left": shapely.box(20, 20, 220, 420), "Top": shapely.box(20, 20, 420, 100)}
     regions = [

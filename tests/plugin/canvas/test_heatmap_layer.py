@@ -37,7 +37,7 @@ def test_a_cell_lies_on_its_tissue_to_a_screen_pixel(viewer, panel, tmp_path):
         pixels[y : y + 32, x : x + 32] = (255, 0, 0)
     document = panel.controller.open(write_pyramid(tmp_path / "marks.tif", pixels, mpp=0.2527))
     heatmap = Heatmap(document, "Test")
-    heatmap.set_opacity(1)
+    heatmap.layer.opacity = 1
     heatmap.show_classes(Tiles(cells.astype(float), 32, 32), np.zeros(2, int), GREEN)
     assert_covers_the_mark(heatmap, cells[0] + 16, 12)
     heatmap.show_classes(Tiles(cells - 32.0, 96, 32), np.zeros(2, int), GREEN)

@@ -36,6 +36,11 @@ def huge(tmp_path_factory):
     return path
 
 
+@pytest.fixture
+def viewer(fresh_viewer):
+    return fresh_viewer
+
+
 def last_notice():
     return notification_manager.records[-1].message
 

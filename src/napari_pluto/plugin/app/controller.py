@@ -18,7 +18,7 @@ from napari_pluto.plugin.app.model_process import ModelProcess
 from napari_pluto.plugin.app.opening import SlideOpener
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.io.reader import SLIDE_KEY
-from napari_pluto.plugin.widgets import ProgressBar, one_shot
+from napari_pluto.plugin.widgets import WAIT, ProgressBar
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.project.project import Out, Project
 from napari_pluto.project.store import SlideStore
@@ -62,11 +62,7 @@ class Controller(Part, QObject):
         self.opener.changed.connect(self._announce)
         self.process.reported.connect(self._on_report)
         self.process.died.connect(self._on_death)
-        # Layers cannot be added or removed while napari is still announcing another.
-        self._sync_timer = one_shot(self, 0, self._sync)
-        self.listen(viewer.layers.events.inserted, self._sync_soon)
-        self.listen(viewer.layers.events.removed, self._sync_soon)
-        self._sync_soon()
+        self.listen_later(self._sync, viewer.layers.events.inserted, viewer.layers.events.removed).start()
 
     @property
     def current(self) -> Document | None:
@@ -97,10 +93,13 @@ class Controller(Part, QObject):
         """The one that the model process is running."""
         return self._job if self._job and self._job.is_running else None
 
-    @property
-    def model_blocker(self) -> str:
-        """Why a tab that has no job of its own cannot start one."""
-        return BUSY if self.job else ""
+    def job_shown_in(self, bar: ProgressBar) -> AnalysisJob | None:
+        """The running job, if this bar shows its progress."""
+        return self.job if self.job and self.job.bar is bar else None
+
+    def job_blocker(self, bar: ProgressBar) -> str:
+        """Why the tab that has this bar cannot start a job. It is empty if the tab can."""
+        return self.blocker or (WAIT if self.job_shown_in(bar) else BUSY if self.job else "")
 
     def open(self, path: Path, mpp: float | None = None) -> Document | None:
         """Open a slide, or say why not. One that needs an overview or a long hash gets its document later."""
@@ -142,11 +141,9 @@ class Controller(Part, QObject):
         """Put the slide's edits from another project in place of its own, which are kept in `replaced/`."""
         self.settle()
         self._close(document)
-        try:
+        with self.reporting_errors():
             if copied := document.import_edits(source):
                 self.say(f"Brought in from {source.title}: {', '.join(copied)}.")
-        except (PlutoError, OSError) as error:
-            self.say(explain(error))
         self._announce()
 
     def settle(self) -> None:
@@ -159,8 +156,8 @@ class Controller(Part, QObject):
     def submit(self, analysis: Analysis[Any], document: Document, bar: ProgressBar) -> AnalysisJob:
         """Run an analysis in the model process. The job never ends before this returns, even if it is refused."""
         job = AnalysisJob(analysis, document, bar, f" ({document.store.name})" if len(self.images) > 1 else "")
-        if reason := self.model_blocker or ("" if document.slide.mpp else NO_MPP):
-            job.refuse(reason)
+        if self.job or not document.slide.mpp:
+            job.refuse(BUSY if self.job else NO_MPP)
         elif not self.save_edits():
             job.refuse("Your edits of the tissue cannot be saved, so the job was not started.")
         else:
@@ -200,9 +197,6 @@ class Controller(Part, QObject):
                 each.visible = each is image
         if image is not None:
             fit_view(self.viewer, image)
-
-    def _sync_soon(self, event: Any = None) -> None:
-        self._sync_timer.start()
 
     def _sync(self) -> None:
         """Follow slides that are opened or closed through napari itself."""
@@ -269,10 +263,8 @@ class Controller(Part, QObject):
 
     def _on_stop(self, store: SlideStore) -> None:
         self.process.cancel()
-        try:
+        with self.reporting_errors():
             store.refresh()
-        except (PlutoError, OSError) as error:
-            self.say(explain(error))
         self.busy_changed.emit()
 
     def _on_death(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import napari
 import numpy as np
 import shapely
-from napari.layers import Image, Layer, Shapes
+from napari.layers import Image, Layer, Points, Shapes
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.analysis.segment.lookup import find_store
@@ -206,8 +206,10 @@ class Document(Part, QObject):
         """What is drawn on every visible Shapes layer but another slide's, in level-0 pixels."""
         return shapes_region(self.drawn_layers(), self.to_slide)
 
-    def drawn_layers(self) -> list[Shapes]:
-        shapes = [layer for layer in self.viewer.layers if isinstance(layer, Shapes) and layer.visible]
+    def drawn_layers(self, with_points: bool = False) -> list[Layer]:
+        """The visible Shapes layers, and Points layers if wanted, except those of other slides."""
+        kinds = (Shapes, Points) if with_points else Shapes
+        shapes = [layer for layer in self.viewer.layers if isinstance(layer, kinds) and layer.visible]
         mine = owner_name(self.slide)
         return [layer for layer in shapes if layer.metadata.get(OWNER_KEY, mine) == mine]
 

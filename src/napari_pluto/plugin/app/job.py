@@ -1,5 +1,7 @@
 """One run of an analysis in the model process, as the viewer follows it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QObject, Signal
@@ -22,8 +24,8 @@ class AnalysisJob(Part, QObject):
     """With the analysis's summary. The result itself is read with `analysis.stored`."""
     failed = Signal(str)
     cancelled = Signal()
-    ended = Signal()
-    """After any of the three above."""
+    ended = Signal(bool)
+    """Follows any of the three above, with whether the job finished."""
     stopped = Signal()
     """For the controller: before any of the others, and also when the job is dropped."""
 
@@ -38,8 +40,7 @@ class AnalysisJob(Part, QObject):
 
     def cancel(self) -> None:
         if self.is_running:
-            self.drop()
-            self._end(f"Cancelled. {CARRY_ON}", self.cancelled)
+            self._end(f"Cancelled. {CARRY_ON}", self.cancelled.emit)
 
     def drop(self) -> None:
         """Stop the job without telling anyone."""
@@ -58,8 +59,7 @@ class AnalysisJob(Part, QObject):
 
     def fail(self, reason: str) -> None:
         if self.is_running:
-            self.drop()
-            self._end(reason, self.failed, reason)
+            self._end(reason, partial(self.failed.emit, reason))
 
     def follow(self, report: Reply) -> None:
         if not self.is_running:
@@ -72,11 +72,11 @@ class AnalysisJob(Part, QObject):
         elif report.kind == "failed":
             self.fail(report.text)
         elif report.kind == "finished":
-            self.drop()
-            self._end(" ".join(self.warnings), self.finished, report.summary)
+            self._end(" ".join(self.warnings), partial(self.finished.emit, report.summary), is_finished=True)
 
-    def _end(self, message: str, outcome: Any, *values: object) -> None:
+    def _end(self, message: str, emit_outcome: Callable[[], None], is_finished: bool = False) -> None:
+        self.drop()
         if message:
             self.say(message)
-        outcome.emit(*values)
-        self.ended.emit()
+        emit_outcome()
+        self.ended.emit(is_finished)

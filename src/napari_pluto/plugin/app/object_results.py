@@ -7,9 +7,7 @@ import numpy as np
 from napari.layers import Image
 from qtpy.QtCore import QObject, Signal
 
-from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import ObjectKind
-from napari_pluto.log import explain
 from napari_pluto.plugin.app.store_watcher import StoreWatcher
 from napari_pluto.plugin.io.reader import SLIDE_KEY
 from napari_pluto.plugin.layers import palette
@@ -115,7 +113,7 @@ class ObjectResults(Part, QObject):
             return
         name = f"{self.kind.name.capitalize()} ({self.slide.path.stem})"
         self.outlines = outline_layer(self._ensure_overlay(), name, self._image.visible)
-        self.outlines.events.visible.connect(self._announce)
+        self.outlines.events.visible.connect(self._emit_changed)
         self.outlines.events.set_data.connect(self._follow_drawing)
         self._colours = []
         if colouring := self._ensure_overlay().colouring:
@@ -190,17 +188,15 @@ class ObjectResults(Part, QObject):
         self.overlay = self.overlay or Overlay(*size, self.failed.emit, self.kind.is_large)
         return self.overlay
 
-    def _announce(self, event: Any) -> None:
+    def _emit_changed(self, event: Any) -> None:
         self.changed.emit()
 
     def _notice(self, revision: int) -> None:
         """An edit from another window, or from a script."""
         if self.snapshot and revision != self.snapshot.revision:
-            try:
+            with self.reporting_errors():
                 self.show_corrections()
                 self.changed.emit()
-            except PlutoError as error:
-                self.say(explain(error))
 
     def _take_up_classes(self) -> None:
         self._colour_classes()

@@ -12,7 +12,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
 from napari_pluto.plugin.io.reader import BUILDING_OVERVIEW, SLIDE_KEY, slide_layer_data
 from napari_pluto.plugin.widgets import ProgressBar
-from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets.background import Background, WarningCollector
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import IDENTIFYING, Progress
 from napari_pluto.project.project import Out, Project
@@ -96,11 +96,9 @@ class SlideOpener(Part, QObject):
             self._identify()
 
     def _show(self, slide: Slide) -> None:
-        try:
+        with self.reporting_errors():
             data, options, _ = slide_layer_data(slide)
             self.shown.emit(Image(data, **options))
-        except PlutoError as error:
-            self.say(explain(error))
 
     def _build(self) -> None:
         if self._unbuilt and not self.building.is_running:
@@ -126,24 +124,7 @@ class SlideOpener(Part, QObject):
         self._identify()
 
 
-class _Notes(Progress):
-    """Keeps the warnings, and passes on the rest."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self.notes: list[str] = []
-
-    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
-        self._progress.stage(title, done, total)
-
-    def check(self) -> None:
-        self._progress.check()
-
-    def warn(self, text: str) -> None:
-        self.notes.append(text)
-
-
 def _enter(slide: Slide, out: Out, progress: Progress) -> tuple[SlideStore, list[str]]:
-    notes = _Notes(progress)
+    notes = WarningCollector(progress)
     project = Project.last_used(slide.identity(notes), notes) if out is None else Project.open(out, notes)
-    return project.store(slide, notes), notes.notes
+    return project.store(slide, notes), notes.warnings

@@ -5,7 +5,6 @@ from pathlib import Path
 from qtpy.QtWidgets import QPushButton
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.log import explain
 from napari_pluto.models.cards import SHIPPED_DIR, file_digest
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.widgets.tab import Part
@@ -41,10 +40,8 @@ class ProjectHeadButton(Part, QPushButton):
     def _choose(self) -> None:
         assert self._head is not None
         project = self._controller.project
-        try:
+        with self.reporting_errors():
             project.choose(Settings(heads={self._kind: project.heads.keep(self._head)}))
-        except (PlutoError, OSError) as error:
-            return self.say(explain(error))
-        self.say(f"'{self._head.stem}' is now the head of each slide in {project.title} that has no other.")
-        self.hide()
-        self._controller.switched.emit()
+            self.say(f"'{self._head.stem}' is now the head of each slide in {project.title} that has no other.")
+            self.hide()
+            self._controller.switched.emit()

@@ -6,12 +6,16 @@ import numpy as np
 from napari.layers import Image
 from napari.utils.colormaps import Colormap
 from numpy.typing import ArrayLike
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QObject, Qt, Signal
+from qtpy.QtWidgets import QCheckBox, QSlider
+from superqt.utils import signals_blocked
 
 from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.io.reader import placement
 from napari_pluto.plugin.widgets.heatmap_colours import Limits, look_up, opaque, value_colours
+from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.embeddings.tiles import Raster, Tiles
 
 OPACITY = 0.6
@@ -84,9 +88,6 @@ class Heatmap(QObject):
                 self._insert()
                 self.changed.emit()
 
-    def set_opacity(self, opacity: float) -> None:
-        self.layer.opacity = opacity
-
     def tile_at(self, x: float, y: float) -> int | None:
         """The number of the tile whose square holds a level-0 point."""
         return int(self.raster.index[square]) if self.raster and (square := self.raster.square_at(x, y)) else None
@@ -128,3 +129,62 @@ class Heatmap(QObject):
 
     def _announce(self, event: Any) -> None:
         self.changed.emit()
+
+
+class Heatmaps(Part, QObject):
+    """A tab's heatmap on each open slide. Each is made when it is first asked for, and removed with its slide."""
+
+    def __init__(self, controller: Controller, name: str, parent: QObject) -> None:
+        super().__init__(parent)
+        self._name = name
+        self.made: dict[Document, Heatmap] = {}
+        self.listen(controller.closing, self._remove)
+
+    def __getitem__(self, document: Document) -> Heatmap:
+        if document not in self.made:
+            self.made[document] = Heatmap(document, self._name)
+        return self.made[document]
+
+    def release(self) -> None:
+        for document in list(self.made):
+            self._remove(document)
+
+    def _remove(self, document: Document) -> None:
+        if heatmap := self.made.pop(document, None):
+            heatmap.remove()
+
+
+class HeatmapControls(QObject):
+    """A checkbox that shows a heatmap and a slider for its opacity. They stay in step with napari's own controls."""
+
+    def __init__(self, title: str, parent: QObject) -> None:
+        super().__init__(parent)
+        self.heatmap: Heatmap | None = None
+        self.show_box, self.opacity = QCheckBox(title), QSlider(Qt.Orientation.Horizontal)
+        self.opacity.setRange(0, 100)
+        self.opacity.setValue(round(100 * OPACITY))
+        self.show_box.clicked.connect(self._set_shown)
+        self.opacity.valueChanged.connect(self._set_opacity)
+
+    def control(self, heatmap: Heatmap | None) -> None:
+        if self.heatmap is not None:
+            self.heatmap.changed.disconnect(self._refresh)
+        self.heatmap = heatmap
+        if heatmap is not None:
+            self._set_opacity()
+            heatmap.changed.connect(self._refresh)
+        self._refresh()
+
+    def _set_shown(self, is_shown: bool) -> None:
+        if self.heatmap is not None:
+            self.heatmap.set_shown(is_shown)
+
+    def _set_opacity(self) -> None:
+        if self.heatmap is not None:
+            self.heatmap.layer.opacity = self.opacity.value() / 100
+
+    def _refresh(self) -> None:
+        self.show_box.setChecked(self.heatmap is not None and self.heatmap.is_shown)
+        if self.heatmap is not None:
+            with signals_blocked(self.opacity):
+                self.opacity.setValue(round(100 * self.heatmap.layer.opacity))

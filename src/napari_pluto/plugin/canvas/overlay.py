@@ -1,7 +1,5 @@
 """A clear widget over the canvas, to paint on in a slide's level-0 pixels."""
 
-from typing import Any
-
 import napari
 import shapely
 from qtpy.QtCore import QEvent, QObject, QPointF, QRect, Qt
@@ -28,7 +26,7 @@ class CanvasOverlay(Part, QWidget):
         self.hide()
         self.lower()
         self.canvas.installEventFilter(self)
-        self.listen(viewer.scene.camera.events, self._follow_view)
+        self.listen(viewer.scene.camera.events, lambda _: self.update())
 
     def lay_over(self, document: Document | None) -> None:
         """With no slide, the overlay is put away."""
@@ -58,9 +56,6 @@ class CanvasOverlay(Part, QWidget):
             with QPainter(self) as painter:
                 painter.setRenderHint(QPainter.RenderHint.Antialiasing)
                 self.paint(painter, QTransform(right.x(), right.y(), down.x(), down.y(), origin.x(), origin.y()))
-
-    def _follow_view(self, event: Any) -> None:
-        self.update()
 
 
 def path_of(area: shapely.Geometry) -> QPainterPath:

@@ -27,7 +27,7 @@ from napari_pluto.plugin.tabs.segment.results import ResultsSection
 from napari_pluto.plugin.tabs.segment.section import SegmentSection
 from napari_pluto.plugin.tabs.tissue.section import TissueSection
 from napari_pluto.plugin.tabs.train.section import TrainingSection
-from napari_pluto.plugin.widgets import one_shot, plain_label
+from napari_pluto.plugin.widgets import Note, PlainLabel, column_layout, one_shot
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.project import Out
 from pluto_training.jobs.kind import BACKBONE
@@ -66,7 +66,7 @@ class Panel(Tab):
             "Classify": (self.classifying,),
             "Explore": (self.exploring,),
         }
-        self.busy_label, self.message, self.scroller = plain_label(), plain_label(), QScrollArea()
+        self.busy_label, self.message, self.scroller = Note(), Note(), QScrollArea()
         self._lay_out()
         # The message has its size only once the layout has caught up.
         self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
@@ -95,22 +95,15 @@ class Panel(Tab):
         return super().event(event)
 
     def _lay_out(self) -> None:
-        content = QWidget()
-        column = QVBoxLayout(content)
-        column.setContentsMargins(0, 0, 0, 0)
-        column.setSpacing(_SPACING)
         self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 2px; }")
         self.tabs.setUsesScrollButtons(False)
-        for section in (self.segmenting, self.results):
-            section.layout().setSpacing(_SPACING)
-        for widget in (self.slides, self.tabs, self.busy_label, self.tissue):
-            column.addWidget(widget)
-        for name, sections in self._pages.items():
+        for name in self._pages:
             self.tabs.addTab(name)
-            for section in sections:
-                column.addWidget(section)
-        column.addWidget(self.message)
-        column.addStretch()
+        sections = [section for page in self._pages.values() for section in page]
+        content = column_layout(
+            QWidget(), self.slides, self.tabs, self.busy_label, self.tissue, *sections, self.message
+        )
+        content.layout().addStretch()
         self.scroller.setWidget(content)
         self.scroller.setWidgetResizable(True)
         self.scroller.setFrameShape(QFrame.Shape.NoFrame)
@@ -118,7 +111,7 @@ class Panel(Tab):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(_SPACING, _SPACING, _SPACING, 0)
         layout.addWidget(self.scroller, stretch=1)
-        layout.addWidget(plain_label(RESEARCH_ONLY))
+        layout.addWidget(PlainLabel(RESEARCH_ONLY))
         self.setMinimumWidth(325)
 
     def _turn_page(self) -> None:
@@ -141,7 +134,7 @@ class Panel(Tab):
     def _use_head(self, head: Path, kind: str) -> None:
         choosers: dict[str, Callable[[Path], None]] = {
             "Segment": self.segmenting.use_head,
-            "Score": self.scoring.types.use_head,
+            "Score": self.scoring.types.heads.choose,
             "Classify": self.classifying.heads.choose,
             "Explore": self.exploring.embedding.use_backbone,
         }
@@ -156,10 +149,8 @@ class Panel(Tab):
             owners = [name for name, (first, *_) in self._pages.items() if first.isAncestorOf(job.bar)]
             text = f"The model is busy in the {owners[0]} tab." if owners and owners[0] != shown else ""
         self.busy_label.setText(text)
-        self.busy_label.setVisible(bool(text))
 
     def _show_message(self, text: str) -> None:
         self.message.setText(text)
-        self.message.setVisible(bool(text))
         if text:
             self._reveal_timer.start()

@@ -4,11 +4,9 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QLineEdit, QPushButton, QWidget
 
-from napari_pluto.errors import PlutoError
-from napari_pluto.log import explain
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.io.reader import SLIDE_KEY
-from napari_pluto.plugin.widgets import column_layout, narrow_combo, plain_label, plain_tip, row, set_blocker
+from napari_pluto.plugin.widgets import PlainLabel, column_layout, narrow_combo, plain_tip, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.project.project import Project
 from napari_pluto.slide.opening import SUFFIXES
@@ -33,11 +31,11 @@ class SlideSection(Part, QWidget):
         self.folder_button.setToolTip("For a slide that is a folder: DICOM or OME-Zarr.")
         self.colour_box, self.check_button = QCheckBox("Apply the colour profile"), QPushButton("Check the pixels")
         self.colour_box.setToolTip("Show the colours as the scanner's profile corrects them. Analysis is not affected.")
-        self.chooser, self.mpp_edit, self.details = narrow_combo(), QLineEdit(), plain_label()
+        self.chooser, self.mpp_edit, self.details = narrow_combo(), QLineEdit(), PlainLabel()
         self.mpp_edit.setPlaceholderText("?")
         self.mpp_edit.setFixedWidth(self.fontMetrics().horizontalAdvance("0.2500") + 14)
         self.chooser.setToolTip("The slide that is shown. Each keeps its own results.")
-        self.size_label, self.project_label, self.elsewhere_label = plain_label(), plain_label(), plain_label()
+        self.size_label, self.project_label, self.elsewhere_label = PlainLabel(), PlainLabel(), PlainLabel()
         self.size_label.setWordWrap(False)
         self.import_button = QPushButton("Bring them in")
         self.import_button.setToolTip("They take the place of this project's edits, of which a copy is kept.")
@@ -79,13 +77,11 @@ class SlideSection(Part, QWidget):
     def _apply_profile(self, is_applied: bool) -> None:
         image = self._controller.current_image
         assert image is not None
-        try:
+        with self.reporting_errors():
             levels = dask_pyramid(image.metadata[SLIDE_KEY], to_srgb=is_applied)
-        except PlutoError as error:
-            self.colour_box.setChecked(False)
-            return self.say(explain(error))
-        image.metadata[_SRGB_KEY] = is_applied
-        image.data = levels if image.multiscale else levels[0]
+            image.metadata[_SRGB_KEY] = is_applied
+            image.data = levels if image.multiscale else levels[0]
+        self.colour_box.setChecked(image.metadata.get(_SRGB_KEY, False))
 
     def _import_edits(self) -> None:
         assert self._controller.current is not None

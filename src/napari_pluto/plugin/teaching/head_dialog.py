@@ -4,7 +4,7 @@ from qtpy.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QLineEdit, QW
 
 from napari_pluto.analysis.teach.head import new_head_path
 from napari_pluto.errors import PlutoError
-from napari_pluto.plugin.widgets import plain_label
+from napari_pluto.plugin.widgets import PlainLabel
 
 
 class HeadDialog(QDialog):
@@ -18,7 +18,7 @@ class HeadDialog(QDialog):
         self.name.setPlaceholderText("tumour-stroma")
         self.tissue.setPlaceholderText("such as H&E breast sections (optional)")
         self.tissue.setMaxLength(200)
-        self.note = plain_label(f"It will be in the {tab} tab, for any slide.")
+        self.note = PlainLabel(f"It will be in the {tab} tab, for any slide.")
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Save | QDialogButtonBox.StandardButton.Cancel)
         form = QFormLayout(self)
         form.addRow("Name", self.name)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import napari
@@ -11,13 +10,12 @@ from qtpy.QtGui import QColor, QHideEvent, QKeySequence, QShowEvent
 from qtpy.QtWidgets import QAbstractButton, QColorDialog, QPushButton, QWidget
 
 from napari_pluto.analysis.teach.examples import TrainingExamples
-from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.keys import Keys
 from napari_pluto.plugin.teaching.head_dialog import HeadDialog
 from napari_pluto.plugin.teaching.history import ExampleHistory
 from napari_pluto.plugin.teaching.tool import ExampleTool
-from napari_pluto.plugin.widgets import column_layout, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import PlainLabel, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.tab import Part
@@ -54,7 +52,7 @@ class TeachingPanel(Part, QWidget):
         """Why nothing can be taught while there are no examples to edit."""
         self.class_notes: Mapping[str, str] = {}
         """What is shown beside each class's name."""
-        self.tool, self.classes, self.hint = self.own(ExampleTool(viewer)), ClassList("choose"), plain_label()
+        self.tool, self.classes, self.hint = self.own(ExampleTool(viewer)), ClassList("choose"), PlainLabel()
         self.classes.setToolTip(f"Choose the {subject.one} to give examples of. Double-click to rename it.")
         self.saving, self._keys = Background(self), Keys(self, self.tool.canvas)
         titles = (f"Add {subject.one}", "Colour…", "Remove")
@@ -116,7 +114,6 @@ class TeachingPanel(Part, QWidget):
         """It is saved in the background, and `head_saved` follows."""
         if write := self.head_writer(name, meant_for):
             self.saving.start(lambda progress: write())
-            self.refresh()
 
     def refresh(self) -> None:
         history, one, many = self.history, self._subject.one, self._subject.many
@@ -158,7 +155,7 @@ class TeachingPanel(Part, QWidget):
     def _connect(self) -> None:
         for mode, button in self.tools.items():
             button.setCheckable(True)
-            button.clicked.connect(partial(self._toggle_tool, mode))
+            button.clicked.connect(lambda is_checked, mode=mode: self.tool.take(mode if is_checked else ""))
         self.add_button.clicked.connect(self._add_class)
         self.colour_button.clicked.connect(self._ask_for_colour)
         self.remove_button.clicked.connect(lambda: self.change(self.examples.without_class(self.classes.chosen)))
@@ -172,7 +169,7 @@ class TeachingPanel(Part, QWidget):
         self.classes.renamed.connect(self._rename)
         self.classes.picked.connect(self.draw_next)
         self.classes.doubleClicked.connect(self.classes.start_renaming)
-        for signal in (self.classes.currentItemChanged, self.tool.mode_changed, self.saving.ended):
+        for signal in (self.classes.currentItemChanged, self.tool.mode_changed, self.saving.busy_changed):
             signal.connect(self.refresh)
         self.saving.finished.connect(self.head_saved)
 
@@ -184,9 +181,6 @@ class TeachingPanel(Part, QWidget):
         self.refit()
         self.refresh()
 
-    def _toggle_tool(self, mode: str, is_taken: bool) -> None:
-        self.tool.take(mode if is_taken else "")
-
     def _add_class(self) -> None:
         self.change(self.examples.with_new_class(self._subject.palette))
         self.classes.choose(len(self.examples.classes) - 1)
@@ -194,11 +188,9 @@ class TeachingPanel(Part, QWidget):
         self.classes.start_renaming()
 
     def _rename(self, index: int, name: str) -> None:
-        try:
-            if self.history:  # Teaching may have ended while the name was being typed.
+        if self.history:  # Teaching may have ended while the name was being typed.
+            with self.reporting_errors():
                 self.change(self.renamed(index, name))
-        except PlutoError as error:
-            self.say(str(error))
         self.refresh()
 
     def _ask_for_colour(self) -> None:

@@ -2,12 +2,15 @@
 
 import html
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
 
 from qtpy.QtCore import QEvent, QObject, Qt, QTimer, Signal
 from qtpy.QtGui import QAction, QImage
 from qtpy.QtWidgets import (
     QComboBox,
+    QFormLayout,
+    QGroupBox,
     QHBoxLayout,
     QLabel,
     QProgressBar,
@@ -27,15 +30,28 @@ _ANIMATION_FRAME = 213
 """QEvent::StyleAnimationUpdate, which PyQt does not name."""
 
 
-def plain_label(text: str = "") -> QLabel:
-    """Wraps, and never reads a file's name as markup."""
-    label = QLabel(text)
-    label.setTextFormat(Qt.TextFormat.PlainText)
-    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-    # A long path must not widen the dock.
-    label.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-    label.setWordWrap(True)  # After the policy, to which it adds that the height follows the width.
-    return label
+class PlainLabel(QLabel):
+    """A label that wraps, and never reads its text as markup."""
+
+    def __init__(self, text: str = "") -> None:
+        super().__init__(text)
+        self.setTextFormat(Qt.TextFormat.PlainText)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        # A long path must not widen the dock.
+        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        self.setWordWrap(True)  # This comes last, because it changes the size policy.
+
+
+class Note(PlainLabel):
+    """A label that takes no room while it is empty."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.hide()
+
+    def setText(self, text: str) -> None:
+        super().setText(text)
+        self.setVisible(bool(text))
 
 
 def narrow_combo(combo: QComboBox | None = None) -> QComboBox:
@@ -60,22 +76,37 @@ def one_shot(parent: QObject, milliseconds: int, action: Callable[[], None]) -> 
     return timer
 
 
-def row(*widgets: QWidget, stretch: QWidget | None = None) -> QWidget:
-    """`stretch` is the one that takes the spare width."""
+def row(*widgets: QWidget, stretch: QWidget | Sequence[int] = (), spacing: int = -1) -> QWidget:
+    """`stretch` is the widget that takes the spare width, or each widget's share of it."""
     holder = QWidget()
     layout = QHBoxLayout(holder)
     layout.setContentsMargins(0, 0, 0, 0)
-    for widget in widgets:
-        layout.addWidget(widget, widget is stretch)
+    layout.setSpacing(spacing)
+    shares = [each is stretch for each in widgets] if isinstance(stretch, QWidget) else stretch
+    for widget, share in zip_longest(widgets, shares, fillvalue=0):
+        layout.addWidget(widget, share)
     return holder
 
 
-def column_layout(holder: QWidget, *widgets: QWidget) -> None:
+def column_layout(holder: QWidget, *widgets: QWidget, spacing: int = 4) -> QWidget:
+    """Stack the widgets in `holder`, and return it."""
     layout = QVBoxLayout(holder)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(4)
+    layout.setContentsMargins(*((4, 8, 4, 4) if isinstance(holder, QGroupBox) else (0, 0, 0, 0)))
+    layout.setSpacing(spacing)
     for widget in widgets:
         layout.addWidget(widget)
+    return holder
+
+
+def form_layout(holder: QWidget, *rows: tuple[QWidget | str, QWidget]) -> QFormLayout:
+    """Lay out labelled fields in `holder`."""
+    layout = QFormLayout(holder)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+    for label, field in rows:
+        layout.addRow(label, field)
+    return layout
 
 
 def set_blocker(control: QWidget | QAction, reason: str, hint: str = "") -> None:
@@ -139,7 +170,7 @@ class ProgressBar(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.bar, self.label, self.cancel_button = Bar(), plain_label(), QPushButton("Cancel")
+        self.bar, self.label, self.cancel_button = Bar(), PlainLabel(), QPushButton("Cancel")
         self.cancel_button.clicked.connect(self.cancelled)
         column_layout(self, row(self.bar, self.cancel_button), self.label)
         self._text, self._began = "", 0.0

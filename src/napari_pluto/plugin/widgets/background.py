@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
+from functools import partial
+from pathlib import Path
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
@@ -23,7 +25,9 @@ class Background(Part, QObject):
     failed = Signal(str)
     cancelled = Signal()
     ended = Signal()
-    """After any of the three above."""
+    """Follows any of the three above."""
+    busy_changed = Signal()
+    """Work has started or ended."""
 
     def __init__(self, parent: QObject, bar: ProgressBar | None = None, is_quiet: bool = False) -> None:
         """A failure and the work's warnings are said through the parent, unless it `is_quiet`."""
@@ -35,6 +39,7 @@ class Background(Part, QObject):
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._poll)
+        self.ended.connect(self.busy_changed)
         if bar is not None:
             bar.cancelled.connect(self.cancel)
 
@@ -50,6 +55,7 @@ class Background(Part, QObject):
         # It is no daemon, so that half-written files are cleared away when napari quits.
         threading.Thread(target=run.run).start()
         self._timer.start()
+        self.busy_changed.emit()
 
     def cancel(self) -> None:
         """The interface is free at once. The thread stops when it next uses its `Progress`."""
@@ -95,6 +101,36 @@ class Background(Part, QObject):
         if self._bar is not None:
             self._bar.begin(title)
             self._bar.advance(done, total)
+
+
+class Exporter(Background):
+    """Writes a file in the background, and tells the user how that ended."""
+
+    def __init__(self, parent: QObject, bar: ProgressBar) -> None:
+        super().__init__(parent, bar)
+        self.cancelled.connect(lambda: self.say("The export was cancelled, and nothing was written."))
+        self.finished.connect(lambda: self.say(f"Exported to {self._path}"))
+
+    def export(self, path: Path, write: Callable[[Path, Progress], object], title: str = "Exporting") -> None:
+        self._path = path
+        self.start(partial(write, path), title)
+
+
+class WarningCollector(Progress):
+    """Keeps the warnings for its caller to word, and passes on the rest."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.warnings: list[str] = []
+
+    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
+        self._progress.stage(title, done, total)
+
+    def check(self) -> None:
+        self._progress.check()
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
 
 
 class _Run(Progress):

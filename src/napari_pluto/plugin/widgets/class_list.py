@@ -128,9 +128,10 @@ def swatch(colour: Sequence[int]) -> QIcon:
     return icon
 
 
-def area_text(mm2: float) -> str:
-    """Without the unit."""
-    return f"{mm2:,.0f}" if mm2 >= 100 else np.format_float_positional(mm2, 3 if mm2 >= 1 else 2, False, False, "-")
+def area_text(mm2: float, least_digits: int = 2) -> str:
+    """The number alone, without its unit."""
+    digits = 3 if mm2 >= 1 else least_digits
+    return f"{mm2:,.0f}" if mm2 >= 100 else np.format_float_positional(mm2, digits, False, False, "-")
 
 
 def area_column(areas_mm2: ArrayLike) -> list[str]:

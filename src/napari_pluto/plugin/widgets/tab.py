@@ -1,12 +1,16 @@
 """What all parts of the viewer share: a way to tell the user something, and an orderly end."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QWidget
+
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
+from napari_pluto.plugin.widgets import one_shot
 
 _Owned = TypeVar("_Owned", bound="Part")
 
@@ -19,6 +23,21 @@ class Part:
     def say(self, text: str) -> None:
         """Show one line under the tab. An empty line clears it."""
         _say_above(self, text)
+
+    @contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """If the block raises an error that the user can act on, show its message and go on after the block."""
+        try:
+            yield
+        except (PlutoError, OSError) as error:
+            self.say(explain(error))
+
+    def listen_later(self, action: Callable[[], None], *sources: Any) -> QTimer:
+        """Call `action` once after a burst of events. napari forbids changing its layers while it emits one."""
+        timer = one_shot(self, 0, action)
+        for source in sources:
+            self.listen(source, lambda *_: timer.start())
+        return timer
 
     def listen(self, source: Any, slot: Callable[..., object]) -> None:
         """Connect to a Qt signal or a napari event that outlives this part. Shutting down disconnects it."""

@@ -104,7 +104,7 @@ def test_a_tile_head_maps_measures_and_exports_each_slide_apart(qtbot, viewer, p
 
     results.threshold.setValue(90)
     qtbot.waitUntil(lambda: class_results(qtbot, section) == {"normal": "0 mm²", "tumour": f"{4 * CELL_MM2:.4f} mm²"})
-    results.opacity.setValue(100)
+    results.controls.opacity.setValue(100)
     assert export(qtbot, panel, tmp_path / "map.png").startswith("Exported")
     picture = np.asarray(Image.open(tmp_path / "map.png"))[: 1600 * 256 // 384]
     coloured = np.argwhere((picture == class_colours(2)[1]).all(axis=2))

@@ -28,7 +28,7 @@ def test_exporting_all_slides_or_this_one(panel, qtbot, tmp_path, pluto_home):
     section.more_button.click()
     section.dialog.what.setCurrentText("Slide labels")
     section.dialog.scope.setCurrentText("This slide")
-    section.dialog.folder.setText(str(tmp_path / "mine"))
+    section.dialog.folder.value = tmp_path / "mine"
     with qtbot.waitSignal(section.exported, timeout=30_000) as exported:
         section.dialog.export_button.click()
     assert exported.args == [tmp_path / "mine" / "mil" / "slides.csv", "mil"]

@@ -78,11 +78,11 @@ def test_types_are_shown_hidden_taught_kept_and_saved_for_other_slides(qtbot, pa
 
     second = panel.controller.open(made_slide(tmp_path / "b.tif", 9))
     wait_for_counts(qtbot, panel, shipped)
-    section.use_head(find_head("own"))
+    section.heads.choose(find_head("own"))
     wait_for_counts(qtbot, panel, taught)
     assert (section.is_teaching, section.heads.currentText(), section.note.isVisible()) == (False, "own", False)
     assert panel.scoring.state.scoring.table.tumour_types == ["<b>DCIS"]
-    section.use_head(section.heads.itemData(0))
+    section.heads.choose(section.heads.itemData(0))
     wait_for_counts(qtbot, panel, shipped)
     assert stored_types(second.nuclei.store).names == SHIPPED_TYPES
 

@@ -55,9 +55,7 @@ class Gallery(Part, QWidget):
                 button.setFixedSize(_SIDE + 2, _SIDE + 2)
                 button.setIconSize(QSize(_SIDE, _SIDE))
                 button.setCursor(Qt.CursorShape.PointingHandCursor)
-                button.clicked.connect(
-                    lambda _=False, row=line, at=place: self.picked.emit(self.thumbnails[row][at].tile)
-                )
+                button.clicked.connect(partial(self._pick, line, place))
                 grid.addWidget(button, line, 1 + place)
 
     def show_strongest(self, slide: Slide, tiles: Tiles, values: Floats) -> None:
@@ -67,6 +65,9 @@ class Gallery(Part, QWidget):
     def clear(self) -> None:
         self.reading.drop()
         self._show([[], []])
+
+    def _pick(self, line: int, place: int) -> None:
+        self.picked.emit(self.thumbnails[line][place].tile)
 
     def _show(self, thumbnails: list[list[Thumbnail]]) -> None:
         self.thumbnails = thumbnails

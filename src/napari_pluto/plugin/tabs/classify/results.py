@@ -7,20 +7,20 @@ from typing import Any
 
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QCursor
-from qtpy.QtWidgets import QCheckBox, QLabel, QPushButton, QSlider, QToolTip, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QLabel, QPushButton, QSlider, QToolTip, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.canvas.heatmap import OPACITY, Heatmap
+from napari_pluto.plugin.canvas.heatmap import Heatmap, HeatmapControls, Heatmaps
 from napari_pluto.plugin.canvas.places import centre_on
 from napari_pluto.plugin.tabs.classify.gallery import Gallery
 from napari_pluto.plugin.tabs.classify.outcome import Outcome
 from napari_pluto.plugin.tabs.classify.picture import save_picture
 from napari_pluto.plugin.tabs.classify.view import View
-from napari_pluto.plugin.widgets import ProgressBar, narrow_combo, one_shot, plain_label, row
-from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, narrow_combo, one_shot, row
+from napari_pluto.plugin.widgets.background import Exporter
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
@@ -37,28 +37,27 @@ class ClassifyResults(Part, QWidget):
         super().__init__()
         self._viewer = controller.viewer
         self.view: View | None = None
-        self.heatmap: Heatmap | None = None
-        """The one that shows `view`."""
-        self._heatmaps: dict[Document, Heatmap] = {}
+        self.heatmaps, self.controls = Heatmaps(controller, "Classes", self), HeatmapControls("Show", self)
         self._is_wanted, self._has_tip, self._hint = True, False, _HOVER_HINT
-        self.coverage, self.hover_label = plain_label(), plain_label(_HOVER_HINT)
+        self.coverage, self.hover_label = PlainLabel(), PlainLabel(_HOVER_HINT)
         self.legend, self.colour_bar, self.gallery = ClassList(rows=8), ColourBar(), Gallery()
-        self.show_box, self.chooser, self.export_button = QCheckBox("Show"), narrow_combo(), QPushButton("Export…")
-        self.opacity, self.threshold = QSlider(Qt.Orientation.Horizontal), QSlider(Qt.Orientation.Horizontal)
-        self.exporting = Background(self, progress)
+        self.chooser, self.export_button = narrow_combo(), QPushButton("Export…")
+        self.threshold, self.exporting = QSlider(Qt.Orientation.Horizontal), Exporter(self, progress)
         self._slide_timer = one_shot(self, 0, self._draw)
         self._lay_out()
 
         self.legend.picked.connect(lambda number: self.chooser.setCurrentIndex(self.chooser.findData(number)))
         self.chooser.currentIndexChanged.connect(self._choose)
-        self.show_box.clicked.connect(self._show_map)
-        self.opacity.valueChanged.connect(self._set_opacity)
+        self.controls.show_box.clicked.connect(self._keep_wish)
         self.threshold.valueChanged.connect(lambda: self._slide_timer.start())
         self.gallery.picked.connect(self._go_to)
         self.export_button.clicked.connect(self._ask_where)
-        self.exporting.finished.connect(lambda path: self.say(f"Exported to {path}"))
-        self.exporting.cancelled.connect(lambda: self.say("The export was cancelled, and nothing was written."))
         self.listen(self._viewer.cursor.events.position, self._hover)
+
+    @property
+    def heatmap(self) -> Heatmap | None:
+        """The one that shows `view`."""
+        return self.controls.heatmap
 
     def show_outcome(self, document: Document, outcome: Outcome) -> None:
         if self.view is not None and self.view.outcome is outcome:
@@ -66,12 +65,8 @@ class ClassifyResults(Part, QWidget):
         classes, digest = outcome.classification.scores.classes, outcome.classification.head_digest
         keeps_choice = self.view and self.view.outcome.classification.head_digest == digest and not outcome.is_mil
         chosen = self.chooser.currentIndex() if keeps_choice else 0
-        if document not in self._heatmaps:
-            self._heatmaps[document] = Heatmap(document, "Classes")
-            self._heatmaps[document].changed.connect(self._follow_layer)
-        self.heatmap = self._heatmaps[document]
-        self.heatmap.place(outcome.classification.scores.tiles, outcome.raster)
-        self.heatmap.set_opacity(self.opacity.value() / 100)
+        self.controls.control(self.heatmaps[document])
+        self.heatmaps[document].place(outcome.classification.scores.tiles, outcome.raster)
         numbers = [*([] if outcome.is_mil else [None]), *range(len(classes))]
         if (probabilities := outcome.classification.probabilities) is not None:
             chosen = int(probabilities.argmax())
@@ -88,14 +83,14 @@ class ClassifyResults(Part, QWidget):
         self.show()
 
     def shows_map_on(self, document: Document) -> bool:
-        heatmap = self._heatmaps.get(document)
-        return heatmap is not None and heatmap.is_shown
+        return document in self.heatmaps.made and self.heatmaps[document].is_shown
 
     def clear(self, document: Document | None = None) -> None:
-        """Empty the figures, and the map on this slide."""
-        if document in self._heatmaps:
-            self._heatmaps[document].clear()
-        self.view = self.heatmap = None
+        """Clear the results, and the map on this slide if one is given."""
+        if document and document in self.heatmaps.made:
+            self.heatmaps[document].clear()
+        self.view = None
+        self.controls.control(None)
         self.gallery.clear()
         self.hide()
 
@@ -104,36 +99,29 @@ class ClassifyResults(Part, QWidget):
         if self.heatmap is not None and self._is_wanted:
             self.heatmap.set_shown(True)
 
-    def forget(self, document: Document) -> None:
-        if heatmap := self._heatmaps.pop(document, None):
-            if heatmap is self.heatmap:
-                self.clear()
-            heatmap.remove()
-
     def export_to(self, path: Path) -> None:
         """A picture of what is shown, or a table of every tile's scores, in the background."""
         assert self.view is not None
-        self.exporting.start(partial(_export, self.view, self.opacity.value() / 100, path), "Exporting")
-
-    def release(self) -> None:
-        for document in list(self._heatmaps):
-            self.forget(document)
+        self.exporting.export(path, partial(_export, self.view, self.controls.opacity.value() / 100))
 
     def _lay_out(self) -> None:
-        self.opacity.setRange(0, 100)
-        self.opacity.setValue(round(100 * OPACITY))
         self.threshold.setRange(0, 100)
         self.threshold.setToolTip("Leave weaker tiles clear.")
         self.chooser.setToolTip("What the map shows. A click on a class above does the same.")
         self.export_button.setToolTip("Save a picture of the whole slide with this map, or a table of the tiles.")
-        choices = row(self.show_box, self.chooser, self.export_button)
-        choices.layout().setStretch(1, 1)
-        sliders = row(QLabel("Opacity"), self.opacity, QLabel("Threshold"), self.threshold)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
-        for widget in (self.coverage, self.legend, choices, self.colour_bar, sliders, self.hover_label, self.gallery):
-            layout.addWidget(widget)
+        choices = row(self.controls.show_box, self.chooser, self.export_button, stretch=self.chooser)
+        sliders = row(QLabel("Opacity"), self.controls.opacity, QLabel("Threshold"), self.threshold)
+        column_layout(
+            self,
+            self.coverage,
+            self.legend,
+            choices,
+            self.colour_bar,
+            sliders,
+            self.hover_label,
+            self.gallery,
+            spacing=3,
+        )
         self.hide()
 
     def _choose(self) -> None:
@@ -156,23 +144,9 @@ class ClassifyResults(Part, QWidget):
             self.colour_bar.show_scale(view.scale.colormap, view.scale.limits, view.scale.ends)
         self._hint = view.threshold_note() or _HOVER_HINT
         self.hover_label.setText(self._hint)
-        self._follow_layer()
 
-    def _follow_layer(self) -> None:
-        if self.heatmap is not None:
-            self.show_box.setChecked(self.heatmap.is_shown)
-            self.opacity.blockSignals(True)
-            self.opacity.setValue(round(100 * self.heatmap.layer.opacity))
-            self.opacity.blockSignals(False)
-
-    def _show_map(self, is_shown: bool) -> None:
-        assert self.heatmap is not None
+    def _keep_wish(self, is_shown: bool) -> None:
         self._is_wanted = is_shown
-        self.heatmap.set_shown(is_shown)
-
-    def _set_opacity(self, percent: int) -> None:
-        if self.heatmap is not None:
-            self.heatmap.set_opacity(percent / 100)
 
     def _hover(self, event: Any) -> None:
         tip = ""
@@ -207,7 +181,7 @@ class ClassifyResults(Part, QWidget):
             self.export_to(path)
 
 
-def _export(view: View, opacity: float, path: Path, progress: Progress) -> Path:
+def _export(view: View, opacity: float, path: Path, progress: Progress) -> None:
     if path.resolve() == view.outcome.slide.path.resolve():
         raise PlutoError(f"{path.name} is the slide itself. Give another name.")
     if path.suffix.lower() == ".png":
@@ -216,4 +190,3 @@ def _export(view: View, opacity: float, path: Path, progress: Progress) -> Path:
         view.outcome.classification.scores.export(path, progress)
     else:
         raise PlutoError(f"Cannot export to {path.name}. End its name with .png or .csv.")
-    return path

@@ -16,7 +16,7 @@ from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.heads.classifier import ClassifierCard, read_classifier_card
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE, AnalysisJob
+from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE
 from napari_pluto.plugin.app.project_head import ProjectHeadButton
 from napari_pluto.plugin.tabs.classify.outcome import (
     Outcome,
@@ -31,10 +31,11 @@ from napari_pluto.plugin.tabs.classify.results import ClassifyResults
 from napari_pluto.plugin.widgets import (
     WAIT,
     WARNING_COLOUR,
+    Note,
+    PlainLabel,
     ProgressBar,
     column_layout,
     narrow_combo,
-    plain_label,
     row,
     set_blocker,
 )
@@ -58,12 +59,11 @@ class ClassifySection(Tab):
         """What was last run here on each slide. The project does not remember a run on a view or on drawn regions."""
         self._early_choice: Path | None = None
         """A head that was chosen while no slide was open. It goes to the next slide alone."""
-        self._job: AnalysisJob | None = None
         self._card: ClassifierCard | None = None
         self._refusal, self._early_warnings = "", list[str]()
         self.heads, self.project_button = HeadPicker("tiles", "mil"), ProjectHeadButton(controller, HEAD_SETTING)
         self.open_button, self.limits_button = QPushButton("Open head…"), QPushButton("Limits")
-        self.about, self.warning = plain_label(), plain_label()
+        self.about, self.warning = PlainLabel(), Note()
         self.scope, self.classify_button = narrow_combo(), QPushButton("Classify")
         self.progress, self.export_progress = ProgressBar(), ProgressBar()
         self.results = ClassifyResults(controller, self.export_progress)
@@ -85,7 +85,7 @@ class ClassifySection(Tab):
 
     @property
     def is_running(self) -> bool:
-        return self._job is not None and self._job.is_running
+        return self._controller.job_shown_in(self.progress) is not None
 
     @property
     def outcome(self) -> Outcome | None:
@@ -124,18 +124,16 @@ class ClassifySection(Tab):
     def _forget(self, document: Document) -> None:
         self._outcomes.pop(document, None)
         self._latest.pop(document, None)
-        self.results.forget(document)
         if document is self._document:
+            self.results.clear()
             self._document = None
             self.loading.drop()
 
     def _ask_for_head(self) -> None:
         if path := QFileDialog.getOpenFileName(self, "Open head", str(Path.home()), f"Heads (*{SUFFIX})")[0]:
-            try:
+            with self.reporting_errors():
                 read_classifier_card(Path(path))  # A file that is no classifier must not join the list.
-            except PlutoError as error:
-                return self.say(explain(error))
-            self.heads.choose(Path(path))
+                self.heads.choose(Path(path))
 
     def _choose(self, head: Path) -> None:
         try:
@@ -169,11 +167,9 @@ class ClassifySection(Tab):
         """Show the slide's head and what is known of it. Gives the analysis whose result belongs under it."""
         document, before, analysis = self._document, self._card, Classify(head=self._early_choice)
         self._card, self._refusal, self._early_warnings = None, "", []
-        try:
-            if document:
+        if document:
+            with self.reporting_errors():
                 analysis = self._latest.get(document) or last_analysis(document.store)
-        except PlutoError as error:
-            self.say(explain(error))
         self.heads.show_head(analysis.head)
         self.heads.refresh()
         try:
@@ -199,7 +195,6 @@ class ClassifySection(Tab):
             self._document.start_drawing()
 
     def _start(self) -> None:
-        # On macOS a click does not take the focus, so what is typed may not have been applied yet.
         self._controller.apply_typed_mpp()
         self._show_head()
         document, head, within = self._document, self.heads.head, None
@@ -215,12 +210,9 @@ class ClassifySection(Tab):
             choose_classifier(document.store, head)
             head = document.store.head(HEAD_SETTING)
         analysis = Classify(head=head) if within is None else Classify(head=head, within=within)
-        self._job = job = self._controller.submit(analysis, document, self.progress)
+        job = self._controller.submit(analysis, document, self.progress)
         job.finished.connect(partial(self._finish, document, analysis))
-        for signal in (job.failed, job.cancelled):
-            signal.connect(lambda *_: self.ended.emit(False))
-        job.ended.connect(self._describe)
-        self._describe()
+        job.ended.connect(self.ended)
 
     def _finish(self, document: Document, analysis: Classify, summary: dict[str, float]) -> None:
         self._outcomes.pop(document, None)
@@ -230,7 +222,6 @@ class ClassifySection(Tab):
         if summary["tiles"]:  # The job's warnings are then shown with the result.
             is_in_sight = document is self._document and self.isVisible()
             self.say("" if is_in_sight else f"{document.store.name} is classified.")
-        self.ended.emit(True)
 
     def _describe(self) -> None:
         card, outcome = self._card, self.outcome
@@ -246,11 +237,10 @@ class ClassifySection(Tab):
         else:
             self.about.setText(f"{purpose_of(card)} {limits}".strip() if card else "")
         self.warning.setText("\n".join(f"\N{WARNING SIGN} {text}" for text in warnings))
-        self.warning.setVisible(bool(warnings))
         is_chosen = self._document is not None and HEAD_SETTING in self._document.store.entry.settings.heads
         self.project_button.offer(self.heads.head if is_chosen and not is_crowded else None)
         running = WAIT if self.is_running else ""
-        reason = self._controller.blocker or running or self._controller.model_blocker or self._refusal
+        reason = self._controller.job_blocker(self.progress) or self._refusal
         set_blocker(self.classify_button, reason, "Embed what is not embedded yet, and apply the head.")
         set_blocker(self.heads, running, "This slide's classifier.")
         set_blocker(self.open_button, running, "Use a tile head or a MIL head from a file.")

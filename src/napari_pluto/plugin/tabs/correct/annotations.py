@@ -2,10 +2,9 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from napari.layers import Layer, Points, Shapes
+from napari.layers import Layer
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QFileDialog, QMenu, QPushButton, QWidget
 
@@ -17,7 +16,7 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.io.annotation_layers import OBJECTS_KEY, annotations_in, fits_shapes_layer, layers_of
 from napari_pluto.plugin.io.reader import OWNER_KEY, owner_name, placement
 from napari_pluto.plugin.layers.shapes import shapes_region
-from napari_pluto.plugin.widgets import ProgressBar, column_layout, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background, Work
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
@@ -56,10 +55,8 @@ class AnnotationsSection(Part, QWidget):
         self.export_button.clicked.connect(self._ask_where)
         self._work.finished.connect(self._show)
         self._work.cancelled.connect(lambda: self.say("Cancelled. Nothing was changed."))
-        self._work.ended.connect(self._announce)
-        # napari is still adding a layer when it announces it.
-        self._adopt_timer = one_shot(self, 0, self._adopt_layers)
-        self.listen(controller.viewer.layers.events.inserted, self._adopt_soon)
+        self._work.busy_changed.connect(self._announce)
+        self._adopt_timer = self.listen_later(self._adopt_layers, controller.viewer.layers.events.inserted)
         self.listen(controller.changed, self._refresh)
         self.listen(controller.closing, self._leave)
         self._refresh()
@@ -92,7 +89,7 @@ class AnnotationsSection(Part, QWidget):
         slide, image, report = document.slide, document.image.as_layer_data_tuple()[1], ConversionNotes()
         corrections = document.store.corrections(document.chosen.kind.name)
         objects = Segmentation(document.chosen.store, corrections=corrections, nuclei=document.nuclei.store)
-        layers = [layer.as_layer_data_tuple() for layer in self._drawn_on(document)]
+        layers = [layer.as_layer_data_tuple() for layer in document.drawn_layers(with_points=True)]
 
         def work(progress: Progress) -> str:
             drawn = [each for layer in layers for each in annotations_in(layer, image, report, progress)]
@@ -102,18 +99,10 @@ class AnnotationsSection(Part, QWidget):
 
         self._start(document, work, "Exporting")
 
-    def _drawn_on(self, document: Document) -> list[Layer]:
-        mine = owner_name(document.slide)
-        shown = [
-            layer for layer in self._controller.viewer.layers if isinstance(layer, Shapes | Points) and layer.visible
-        ]
-        return [layer for layer in shown if layer.metadata.get(OWNER_KEY, mine) == mine]
-
     def _start(self, document: Document, work: Work, text: str) -> None:
         self._target = document
         self.say("")
         self._work.start(work, text)
-        self._announce()
 
     def _announce(self) -> None:
         self._refresh()
@@ -125,8 +114,7 @@ class AnnotationsSection(Part, QWidget):
 
     def _show(self, outcome: str | tuple[ImportedAnnotations, str]) -> None:
         if isinstance(outcome, str):
-            self.say(outcome)
-            return
+            return self.say(outcome)
         document = self._target
         assert document is not None
         imported, layer_name = outcome
@@ -138,23 +126,19 @@ class AnnotationsSection(Part, QWidget):
             )
         elif layer_name:
             for each in layers_of(imported.regions, layer_name, document.slide):
-                if not any(_holds(layer, each[0]) for layer in self._drawn_on(document)):
+                if not any(_holds(layer, each[0]) for layer in document.drawn_layers(with_points=True)):
                     document.attach(layer := Layer.create(*each))
                     self._controller.viewer.add_layer(layer)
         self.say("\n".join(lines))
 
-    def _adopt_soon(self, event: Any) -> None:
-        self._adopt_timer.start()
-
     def _adopt_layers(self) -> None:
         """Files that were opened through napari follow their slide, even one that is opened after them."""
-        for layer in (each for each in self._controller.viewer.layers if OBJECTS_KEY in each.metadata):
+        layers = self._controller.viewer.layers
+        for layer in (each for each in layers if OBJECTS_KEY in each.metadata):
             if OWNER_KEY not in layer.metadata and (current := self._controller.current):
                 layer.metadata[OWNER_KEY] = owner_name(current.slide)
                 layer.scale, layer.units = placement(current.slide).values()
-                self._controller.viewer.layers.move(
-                    self._controller.viewer.layers.index(layer), len(self._controller.viewer.layers)
-                )
+                layers.move(layers.index(layer), len(layers))
                 self._adopt_timer.start()
                 if any(current.slide.origin):
                     self.say(f"If {layer.name} is from ASAP, open it again now, to have this scan's offset applied.")

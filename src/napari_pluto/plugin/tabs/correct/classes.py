@@ -4,17 +4,10 @@ from collections.abc import Callable, Mapping
 
 from qtpy.QtCore import Signal
 from qtpy.QtGui import QColor
-from qtpy.QtWidgets import (
-    QColorDialog,
-    QGridLayout,
-    QInputDialog,
-    QMenu,
-    QPushButton,
-    QWidget,
-)
+from qtpy.QtWidgets import QColorDialog, QInputDialog, QMenu, QPushButton, QWidget
 
 from napari_pluto.plugin.canvas.keys import native
-from napari_pluto.plugin.widgets import set_blocker
+from napari_pluto.plugin.widgets import column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.storage.corrections.corrections import Corrections
 from napari_pluto.storage.corrections.notes import Colour
@@ -40,7 +33,10 @@ class ClassBox(QWidget):
         self.colour_action = menu.addAction("Colour…", self._recolour)
         self.remove_action = menu.addAction("Remove…", self._remove)
         self.edit_button.setMenu(menu)
-        self._lay_out()
+        self.list.setToolTip("The class that you give to objects. Double-click to rename it.")
+        buttons = column_layout(QWidget(), self.add_button, self.edit_button, spacing=3)
+        buttons.layout().addStretch()
+        column_layout(self, row(self.list, buttons, stretch=self.list, spacing=3))
         self.add_button.clicked.connect(self._add)
         self.list.picked.connect(self.picked)
         self.list.itemDoubleClicked.connect(self._rename)
@@ -62,16 +58,6 @@ class ClassBox(QWidget):
         self.list.show_classes(names, list(colours.values()), keys)
         self.list.choose(names.index(chosen) if chosen in names else 0)
         set_blocker(self.remove_action, "" if len(colours) > 1 else "The only class cannot be removed.")
-
-    def _lay_out(self) -> None:
-        self.list.setToolTip("The class that you give to objects. Double-click to rename it.")
-        grid = QGridLayout(self)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setSpacing(3)
-        grid.addWidget(self.list, 0, 0, 3, 1)
-        grid.addWidget(self.add_button, 0, 1)
-        grid.addWidget(self.edit_button, 1, 1)
-        grid.setColumnStretch(0, 1)
 
     def _add(self) -> None:
         name, is_wanted = QInputDialog.getText(self, "New class", "Its name, such as tumour or lymphocyte")

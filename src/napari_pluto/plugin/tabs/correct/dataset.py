@@ -4,15 +4,14 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+from magicgui.widgets import FileEdit
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import (
     QComboBox,
     QDialog,
     QDialogButtonBox,
     QDoubleSpinBox,
-    QFileDialog,
     QFormLayout,
-    QLineEdit,
     QPushButton,
     QSpinBox,
     QWidget,
@@ -24,8 +23,8 @@ from napari_pluto.analysis.dataset.tiles import TILE_SIZES, Tiling
 from napari_pluto.geometry import MPP_RANGE
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.widgets import ProgressBar, column_layout, plain_label, row, set_blocker
-from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, row, set_blocker
+from napari_pluto.plugin.widgets.background import Background, WarningCollector
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
 from napari_pluto.storage.datasets.manifest import DatasetKind
@@ -48,8 +47,9 @@ class DatasetDialog(QDialog):
         for kind, text in _KINDS.items():
             self.what.addItem(text, kind)
         self.scope.addItems(["All corrected slides", "This slide"])
-        self.folder, browse = QLineEdit(str(locations.datasets_dir())), QPushButton("Choose…")
-        browse.setAutoDefault(False)
+        self.folder = FileEdit(mode="d", value=locations.datasets_dir())
+        self.folder.choose_btn.text = "Choose…"
+        self.folder.choose_btn.native.setAutoDefault(False)
         self.tile_size, self.tile_mpp, self.most_tiles = QSpinBox(), QDoubleSpinBox(), QSpinBox()
         self.tile_size.setRange(*TILE_SIZES)
         self.tile_mpp.setRange(*MPP_RANGE)
@@ -59,7 +59,7 @@ class DatasetDialog(QDialog):
         self._form = QFormLayout(self)
         self._form.addRow("Export", self.what)
         self._form.addRow("From", self.scope)
-        self._form.addRow("Keep in", row(self.folder, browse))
+        self._form.addRow("Keep in", self.folder.native)
         for text, box, value in (
             ("Tile size", self.tile_size, Tiling.size),
             ("Microns per pixel", self.tile_mpp, Tiling.mpp),
@@ -67,19 +67,18 @@ class DatasetDialog(QDialog):
         ):
             box.setValue(value)
             self._form.addRow(text, box)
-        self.note, buttons = plain_label(), QDialogButtonBox()
+        self.note, buttons = PlainLabel(), QDialogButtonBox()
         buttons.addButton("Close", QDialogButtonBox.ButtonRole.RejectRole)
         self.export_button = buttons.addButton("Export", QDialogButtonBox.ButtonRole.AcceptRole)
         self._form.addRow(self.note)
         self._form.addRow(buttons)
-        browse.clicked.connect(self._ask_for_folder)
         buttons.accepted.connect(self.accept)
         buttons.rejected.connect(self.reject)
         self.what.currentIndexChanged.connect(self._refresh)
         self._refresh()
 
     def place_of(self, kind: str) -> Path:
-        return Path(self.folder.text().strip() or locations.datasets_dir()).expanduser() / kind
+        return Path(self.folder.line_edit.value.strip() or locations.datasets_dir()).expanduser() / kind
 
     def tiling(self) -> Tiling:
         return Tiling(self.tile_size.value(), self.tile_mpp.value(), self.most_tiles.value())
@@ -87,31 +86,9 @@ class DatasetDialog(QDialog):
     def _refresh(self) -> None:
         kind = self.what.currentData()
         for box in (self.tile_size, self.tile_mpp, self.most_tiles):
-            box.setVisible(kind == "tiles")
-            self._form.labelForField(box).setVisible(kind == "tiles")
+            self._form.setRowVisible(box, kind == "tiles")
         self.note.setText(f"The data set is the folder '{kind}' there. Exporting again adds to it, without duplicates.")
         self.adjustSize()
-
-    def _ask_for_folder(self) -> None:
-        if folder := QFileDialog.getExistingDirectory(self, "Keep data sets in", self.folder.text()):
-            self.folder.setText(folder)
-
-
-class _NotingWarnings(Progress):
-    """A cohort can give a warning for each slide, and the panel has room for only a few."""
-
-    def __init__(self, progress: Progress) -> None:
-        self._progress = progress
-        self.warnings: list[str] = []
-
-    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
-        self._progress.stage(title, done, total)
-
-    def check(self) -> None:
-        self._progress.check()
-
-    def warn(self, text: str) -> None:
-        self.warnings.append(text)
 
 
 class DatasetSection(Part, QWidget):
@@ -131,7 +108,7 @@ class DatasetSection(Part, QWidget):
         self.dialog.accepted.connect(lambda: self.export(self.dialog.what.currentData()))
         self._exporting.finished.connect(self._report)
         self._exporting.cancelled.connect(lambda: self.say("The export was cancelled. The data set is as it was."))
-        self._exporting.ended.connect(self._refresh)
+        self._exporting.busy_changed.connect(self._refresh)
         self.dialog.scope.currentIndexChanged.connect(self._refresh)
         self.listen(controller.changed, self._refresh)
         self._refresh()
@@ -148,12 +125,11 @@ class DatasetSection(Part, QWidget):
         write = partial(write_dataset, kind, self.dialog.place_of(kind), project, slides, self.dialog.tiling())
 
         def work(progress: Progress) -> tuple[ExportedDataset, list[str]]:
-            noting = _NotingWarnings(progress)
-            return write(noting), noting.warnings
+            collector = WarningCollector(progress)  # A cohort can give more warnings than the panel has room for.
+            return write(collector), collector.warnings
 
         self.say("")
         self._exporting.start(work, "Exporting")
-        self._refresh()
 
     def release(self) -> None:
         self.dialog.close()

@@ -45,13 +45,13 @@ class Editor(Part, QObject):
         self.pointer.traced.connect(self._apply)
         self.pointer.pressed.connect(self._begin_stroke)
         self.pointer.dropped.connect(self.take)
-        # napari announces a stroke before it has drawn all of it, and a layer's removal before that is done.
-        self._stroke_timer, self._follow_timer = one_shot(self, 0, self._save_stroke), one_shot(self, 0, self._follow)
+        # napari announces a stroke before it has drawn all of it.
+        self._stroke_timer = one_shot(self, 0, self._save_stroke)
         self._message_timer = one_shot(self, _MESSAGE_MS, lambda: self._tell(""))
         self.listen(controller.changed, self._follow)
         self.listen(controller.closing, self._leave)
         self.listen(controller.settling, self._save_pending_stroke)
-        self.listen(controller.viewer.layers.events.removed, self._follow_soon)
+        self.listen_later(self._follow, controller.viewer.layers.events.removed)
         self.listen(controller.viewer.layers.selection.events.active, self._follow_mode)
 
     @property
@@ -225,9 +225,6 @@ class Editor(Part, QObject):
         tool = next((each for each in TOOLS.values() if mode and each.mode == mode), None)
         if tool or (self.tool and self.tool.mode):
             self._hold(tool)
-
-    def _follow_soon(self, event: Any) -> None:
-        self._follow_timer.start()
 
     def _follow(self) -> None:
         results = self._controller.current.chosen if self._controller.current else None

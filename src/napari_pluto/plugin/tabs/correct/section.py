@@ -5,7 +5,7 @@ from functools import partial
 import shapely
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QHideEvent, QShowEvent
-from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolicy
 
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.kind_chooser import KindChooser
@@ -15,7 +15,7 @@ from napari_pluto.plugin.tabs.correct.classes import CLASS_KEYS, ClassBox
 from napari_pluto.plugin.tabs.correct.editor import Editor
 from napari_pluto.plugin.tabs.correct.marks import RegionMarks
 from napari_pluto.plugin.tabs.correct.tools import TOOLS
-from napari_pluto.plugin.widgets import plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import PlainLabel, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot
 
@@ -31,7 +31,7 @@ class CorrectSection(Tab):
         """Whose label and patient the fields were last filled with."""
         self.marks = self.own(RegionMarks(controller))
         self.editor = editor = Editor(controller, self, lambda: self.classes.chosen)
-        self.kinds, self.classes, self.review_label = KindChooser(controller), ClassBox(editor.edit), plain_label()
+        self.kinds, self.classes, self.review_label = KindChooser(controller), ClassBox(editor.edit), PlainLabel()
         self.buttons = {name: _button(tool.title, tool.keys) for name, tool in TOOLS.items()}
         self.undo_button, self.redo_button = _button("Undo", UNDO_KEYS), _button("Redo")
         self.commit_button, self.discard_button = _button("Commit"), _button("Discard")
@@ -61,26 +61,24 @@ class CorrectSection(Tab):
 
     def _lay_out(self) -> None:
         tools = self.buttons
+        tight_row, column = partial(row, spacing=_SPACING), partial(column_layout, spacing=_SPACING)
         fixing = [
-            row(tools["delete"], tools["class"]),
-            row(tools["add"], tools["split"], tools["merge"]),
-            row(tools["brush"], tools["erase"], self.commit_button, self.discard_button),
+            tight_row(tools["delete"], tools["class"]),
+            tight_row(tools["add"], tools["split"], tools["merge"]),
+            tight_row(tools["brush"], tools["erase"], self.commit_button, self.discard_button, stretch=(5, 5, 4, 4)),
             self.classes,
         ]
         reviewing = [
             self.review_view_button,
-            row(tools["reviewed"], tools["unsure"]),
-            row(tools["name"], tools["unmark"]),
+            tight_row(tools["reviewed"], tools["unsure"]),
+            tight_row(tools["name"], tools["unmark"]),
             self.review_label,
-            row(QLabel("Slide label"), self.label_edit, QLabel("Patient"), self.patient_edit),
+            tight_row(QLabel("Slide label"), self.label_edit, QLabel("Patient"), self.patient_edit),
         ]
-        for place, stretch in enumerate((5, 5, 4, 4)):
-            fixing[2].layout().setStretch(place, stretch)
-        history = row(self.kinds, self.undo_button, self.redo_button)
-        for place, stretch in enumerate((2, 3, 2)):
-            history.layout().setStretch(place, stretch)
-        _stack(self, [history, _stack(self._fixing, fixing), _stack(QGroupBox("2. Review"), reviewing)])
+        history = tight_row(self.kinds, self.undo_button, self.redo_button, stretch=(2, 3, 2))
+        column(self, history, column(self._fixing, *fixing), column(QGroupBox("2. Review"), *reviewing))
         self.label_edit.setPlaceholderText("optional")
+        self.patient_edit.setPlaceholderText("optional")
         self.patient_edit.setPlaceholderText("optional")
 
     def _connect(self) -> None:
@@ -179,17 +177,6 @@ def _button(title: str, keys: str = "") -> QPushButton:
     button.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     button.setStyleSheet("QPushButton { padding: 4px 0; }")
     return button
-
-
-def _stack(holder: QWidget, widgets: list[QWidget]) -> QWidget:
-    column = QVBoxLayout(holder)
-    column.setContentsMargins(*((4, 8, 4, 4) if isinstance(holder, QGroupBox) else (0, 0, 0, 0)))
-    column.setSpacing(_SPACING)
-    for widget in widgets:
-        column.addWidget(widget)
-        if widget.layout():
-            widget.layout().setSpacing(_SPACING)
-    return holder
 
 
 def _summary(results: ObjectResults, snapshot: CorrectionsSnapshot) -> str:

@@ -17,13 +17,11 @@ from napari_pluto.locations import stem_of
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.app.job import AnalysisJob
 from napari_pluto.plugin.tabs.explore.settings import SettingsForm
 from napari_pluto.plugin.widgets import WAIT, ProgressBar, column_layout, narrow_combo, row, set_blocker
-from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets.background import Background, Exporter
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
-from napari_pluto.progress import Progress
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Embeddings
 
 _H5_FILES = "CLAM or TRIDENT features (*.h5 *.hdf5)"
@@ -47,8 +45,8 @@ class EmbedBox(Part, QWidget):
         self.form, self.chooser, self.progress = SettingsForm(), narrow_combo(), ProgressBar()
         self.embed_button, self.more_button = QPushButton("Embed slide"), QPushButton("More")
         self.import_button, self.export_button = QPushButton("Import HDF5…"), QPushButton("Export HDF5…")
-        self._job: AnalysisJob | None = None
-        self.finding, self.copying = Background(self), Background(self, self.progress)
+        self.finding, self.importing = Background(self), Background(self, self.progress)
+        self.exporting = Exporter(self, self.progress)
         self._lay_out()
 
         self.embed_button.clicked.connect(self._start)
@@ -57,11 +55,12 @@ class EmbedBox(Part, QWidget):
         self.more_button.toggled.connect(self._describe)
         self.chooser.activated.connect(lambda index: self._use(self._stored[index]))
         self.form.edited.connect(self._use_matching)
-        self.copying.finished.connect(self._copied)
-        self.copying.cancelled.connect(lambda: self.say("Cancelled."))
-        self.copying.ended.connect(self._look)
+        self.importing.finished.connect(self._imported)
+        self.importing.cancelled.connect(lambda: self.say("Cancelled."))
+        self.importing.ended.connect(self._look)
         self.finding.finished.connect(self._found)
-        self.finding.ended.connect(self._describe)
+        for work in (self.finding, self.importing, self.exporting):
+            work.busy_changed.connect(self._describe)
         self.listen(controller.busy_changed, self._on_busy)
         self.listen(controller.changed, self._follow)
         self.listen(controller.closing, self._forget)
@@ -69,7 +68,8 @@ class EmbedBox(Part, QWidget):
 
     @property
     def is_running(self) -> bool:
-        return (self._job is not None and self._job.is_running) or self.copying.is_running
+        is_embedding = self._controller.job_shown_in(self.progress) is not None
+        return is_embedding or self.importing.is_running or self.exporting.is_running
 
     def use_backbone(self, path: Path) -> None:
         self.form.backbone.setText(path.stem)
@@ -78,14 +78,12 @@ class EmbedBox(Part, QWidget):
     def import_from(self, path: Path) -> None:
         assert self.document is not None
         self._importing_into = self.document
-        self.copying.start(partial(import_embeddings, self.document.store, path, ImportHints()), "Importing")
-        self._describe()
+        self.importing.start(partial(import_embeddings, self.document.store, path, ImportHints()), "Importing")
 
     def export_to(self, path: Path) -> None:
-        assert self.embeddings is not None
-        self._importing_into = None
-        self.copying.start(partial(_export, self.embeddings, path), "Exporting")
-        self._describe()
+        embeddings = self.embeddings
+        assert embeddings is not None
+        self.exporting.export(path, lambda path, progress: with_progress(embeddings, progress).export(path))
 
     def release(self) -> None:
         self.document = None
@@ -119,7 +117,7 @@ class EmbedBox(Part, QWidget):
         if document is self.document:
             self._turn_to(None)
         if document is self._importing_into:
-            self.copying.cancel()
+            self.importing.cancel()
 
     def _on_busy(self) -> None:
         if self._controller.job is None:
@@ -164,27 +162,15 @@ class EmbedBox(Part, QWidget):
                 self._use(stored)
 
     def _start(self) -> None:
-        # On macOS a click does not take the focus, so what is typed may not have been applied yet.
         self._controller.apply_typed_mpp()
-        try:
+        with self.reporting_errors():
             settings = self.form.settings()
-        except PlutoError as error:
-            self.say(str(error))
-            return
-        if self.document is not None:
-            self.say("")
-            self._job = self._controller.submit(Embed.from_settings(settings), self.document, self.progress)
-            self._job.finished.connect(partial(self._embedded, self.document, settings))
-            self._job.ended.connect(self._describe)
-            self._describe()
+            if document := self.document:
+                self.say("")
+                job = self._controller.submit(Embed.from_settings(settings), document, self.progress)
+                job.finished.connect(lambda summary: self._announce(document, settings, summary["tiles"], job.warnings))
 
-    def _embedded(self, document: Document, settings: EmbeddingSettings, summary: dict[str, int]) -> None:
-        assert self._job is not None
-        self._announce(document, settings, summary["tiles"], self._job.warnings)
-
-    def _copied(self, result: Embeddings | Path) -> None:
-        if isinstance(result, Path):
-            return self.say(f"Exported to {result}")
+    def _imported(self, result: Embeddings) -> None:
         assert self._importing_into is not None
         settings = EmbeddingSettings(**result.origin.settings)
         self._announce(self._importing_into, settings, len(result), embedding_warnings(result.origin, has_tiles=True))
@@ -214,7 +200,7 @@ class EmbedBox(Part, QWidget):
         set_blocker(self.import_button, reason or no_mpp, "Take this slide's features from CLAM or TRIDENT.")
         unembedded = "Embed the slide first." if self.embeddings is None else ""
         set_blocker(self.export_button, reason or unembedded, "Save the embeddings in TRIDENT's layout.")
-        reason = reason or self._controller.model_blocker
+        reason = reason or self._controller.job_blocker(self.progress)
         set_blocker(self.embed_button, reason, "Describe each tile of tissue, once. Every map starts here.")
 
 
@@ -233,8 +219,3 @@ def _summary(stored: StoredEmbeddings) -> str:
         Path(settings.backbone).name: settings.backbone != DEFAULT_BACKBONE,
     }
     return ", ".join(parts + [text for text, differs in unusual.items() if differs])
-
-
-def _export(embeddings: Embeddings, path: Path, progress: Progress) -> Path:
-    with_progress(embeddings, progress).export(path)
-    return path

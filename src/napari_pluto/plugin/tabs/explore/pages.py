@@ -16,7 +16,7 @@ from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.tabs.explore.marker import Marker
-from napari_pluto.plugin.widgets import column_layout, plain_label, row
+from napari_pluto.plugin.widgets import PlainLabel, column_layout, row
 from napari_pluto.plugin.widgets.background import Work
 from napari_pluto.plugin.widgets.class_list import ClassList, area_column
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
@@ -70,7 +70,7 @@ class Page(Part, QWidget):
 class ColoursPage(Page):
     def __init__(self) -> None:
         super().__init__()
-        column_layout(self, plain_label("Tiles that look alike get like colours. They do not compare between slides."))
+        column_layout(self, PlainLabel("Tiles that look alike get like colours. They do not compare between slides."))
 
     def work(self, features: Features) -> Work:
         return partial(colour_map, features)
@@ -113,7 +113,7 @@ class SimilarPage(Page):
         self.threshold, self.threshold_label = QSlider(Qt.Orientation.Horizontal), QLabel()
         self.threshold.setRange(0, 99)
         self.threshold.setToolTip("Leave the tiles that are less alike than this uncoloured.")
-        hint = plain_label("Click the tissue to find more like it. Dragging still moves the slide.")
+        hint = PlainLabel("Click the tissue to find more like it. Dragging still moves the slide.")
         column_layout(self, hint, self.bar, row(self.threshold_label, self.threshold))
         self.marker.clicked.connect(self._choose)
         self.threshold.valueChanged.connect(self._colour)
@@ -138,9 +138,7 @@ class SimilarPage(Page):
         self._lay_marker()
 
     def _lay_marker(self) -> None:
-        document = self.scene.document if self.scene and self.isVisible() else None
-        if document is not None or self.marker.document is not None:
-            self.marker.lay_over(document)
+        self.marker.lay_over(self.scene.document if self.scene and self.isVisible() else None)
 
     def _choose(self, x: float, y: float) -> None:
         assert self.scene is not None

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from qtpy.QtCore import Qt, Signal
+from qtpy.QtCore import Signal
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QButtonGroup, QCheckBox, QPushButton, QSlider
+from qtpy.QtWidgets import QButtonGroup, QPushButton
 
 from napari_pluto.analysis.explore.features import Features
 from napari_pluto.analysis.teach.examples import examples_path
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.canvas.heatmap import OPACITY, Heatmap
+from napari_pluto.plugin.canvas.heatmap import HeatmapControls, Heatmaps
 from napari_pluto.plugin.tabs.explore.embedding import EmbedBox
 from napari_pluto.plugin.tabs.explore.pages import ClustersPage, ColoursPage, Page, Scene, SimilarPage
 from napari_pluto.plugin.tabs.explore.teaching import TeachPage
@@ -30,7 +30,7 @@ class ExploreSection(Tab):
         super().__init__()
         self._controller = controller
         self.scene: Scene | None = None
-        self._heatmaps: dict[Document, Heatmap] = {}
+        self._heatmaps, self.controls = Heatmaps(controller, "Explore", self), HeatmapControls("Show map", self)
         self._is_stale = self._has_map = False
         self.embedding = EmbedBox(controller)
         self.colours, self.clusters = ColoursPage(), ClustersPage()
@@ -42,12 +42,7 @@ class ExploreSection(Tab):
             self.teaching: (QPushButton("Teach"), "Draw examples of your own classes, and see them on all the slide."),
         }
         self.page: Page | TeachPage = self.colours
-        self.show_box, self.opacity, self.progress = (
-            QCheckBox("Show map"),
-            QSlider(Qt.Orientation.Horizontal),
-            ProgressBar(),
-        )
-        self.mapping = Background(self)
+        self.progress, self.mapping = ProgressBar(), Background(self)
         self._slow_timer = one_shot(self, _SLOW_MS, lambda: self.progress.begin("Drawing the map"))
         self._lay_out()
 
@@ -57,8 +52,6 @@ class ExploreSection(Tab):
         self.embedding.changed.connect(self._follow)
         self.embedding.more_button.toggled.connect(self._describe)
         self.teaching.head_saved.connect(self.head_saved)
-        self.show_box.clicked.connect(self._show_map)
-        self.opacity.valueChanged.connect(self._set_opacity)
         self.progress.cancelled.connect(self.mapping.cancel)
         self.mapping.finished.connect(self._show_result)
         self.mapping.ended.connect(self._describe)
@@ -71,8 +64,6 @@ class ExploreSection(Tab):
 
     def release(self) -> None:
         self.scene = None
-        while self._heatmaps:
-            self._heatmaps.popitem()[1].remove()
 
     def showEvent(self, event: QShowEvent) -> None:
         if self._is_stale:
@@ -83,9 +74,7 @@ class ExploreSection(Tab):
         for button, _ in self._views.values():
             button.setCheckable(True)
             group.addButton(button)
-        self.opacity.setRange(0, 100)
-        self.opacity.setValue(round(100 * OPACITY))
-        self._chooser, self._display = row(*group.buttons()), row(self.show_box, self.opacity)
+        self._chooser, self._display = row(*group.buttons()), row(self.controls.show_box, self.controls.opacity)
         column_layout(self, self.embedding, self._chooser, *self._views, self._display, self.progress)
 
     def _follow(self) -> None:
@@ -93,13 +82,11 @@ class ExploreSection(Tab):
         self.mapping.drop()
         document, embeddings = self.embedding.document, self.embedding.embeddings
         self.scene = None
-        if document in self._heatmaps:
+        if document and document in self._heatmaps.made:
             self._heatmaps[document].set_shown(False)
         if document is not None and embeddings is not None:
-            if document not in self._heatmaps:
-                self._heatmaps[document] = Heatmap(document, "Explore")
-                self._heatmaps[document].changed.connect(self._describe)
             self.scene = Scene(document, Features(embeddings), self._heatmaps[document])
+        self.controls.control(self.scene.heatmap if self.scene else None)
         for page in self._views:
             page.open(self.scene)
         self._turn_to(self.teaching if self.teaching.has_work else self.page)
@@ -109,8 +96,6 @@ class ExploreSection(Tab):
             self._draw()
 
     def _forget(self, document: Document) -> None:
-        if heatmap := self._heatmaps.pop(document, None):
-            heatmap.remove()
         others = [each for each in self._controller.documents if each is not document]
         self.teaching.close_histories({examples_path(each.store.folder) for each in others})
 
@@ -134,14 +119,6 @@ class ExploreSection(Tab):
         self.page.show_result(self.scene, result)
         self._has_map = self.scene.heatmap.is_shown
 
-    def _show_map(self, is_shown: bool) -> None:
-        assert self.scene is not None
-        self.scene.heatmap.set_shown(is_shown)
-
-    def _set_opacity(self, percent: int) -> None:
-        if self.scene is not None:
-            self.scene.heatmap.set_opacity(percent / 100)
-
     def _describe(self) -> None:
         scene, has_room = self.scene, not self.embedding.more_button.isChecked()
         for page, (button, hint) in self._views.items():
@@ -150,11 +127,8 @@ class ExploreSection(Tab):
         self._display.setVisible(has_room and scene is not None)
         self._chooser.setVisible(has_room)
         reason = "" if self._has_map else "There is no map yet."
-        set_blocker(self.show_box, reason, "Show or hide the map.")
-        set_blocker(self.opacity, reason, "The map's opacity.")
-        self.show_box.setChecked(scene is not None and scene.heatmap.is_shown)
-        if scene is not None:
-            self.opacity.setValue(round(100 * scene.heatmap.layer.opacity))
+        set_blocker(self.controls.show_box, reason, "Show or hide the map.")
+        set_blocker(self.controls.opacity, reason, "The map's opacity.")
         if not self.mapping.is_running:
             self._slow_timer.stop()
             self.progress.hide()

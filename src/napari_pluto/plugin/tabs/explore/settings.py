@@ -4,12 +4,12 @@ import re
 from pathlib import Path
 
 from qtpy.QtCore import Signal
-from qtpy.QtWidgets import QComboBox, QFileDialog, QFormLayout, QPushButton, QSpinBox, QWidget
+from qtpy.QtWidgets import QComboBox, QFileDialog, QPushButton, QSpinBox, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
-from napari_pluto.plugin.widgets import narrow_combo, row
+from napari_pluto.plugin.widgets import form_layout, narrow_combo, row
 from napari_pluto.plugin.widgets.backbone_chooser import BackboneChooser, short_name
 
 _PRESETS = {0.25: "nuclei, 40×", 0.5: "cells, 20×", 1.0: "glands, 10×", 2.0: "layout, 5×"}
@@ -40,13 +40,11 @@ class SettingsForm(QWidget):
         self.tile_size.setSingleStep(16)
         self.tile_size.setToolTip("The side of a tile, which gets one colour. Smaller tiles give finer maps.")
         self.backbones.setToolTip("Choose one, or type a ViT's Hugging Face id, its timm name, or its file.")
-        form = QFormLayout(self)
-        form.setContentsMargins(0, 0, 0, 0)
-        for name, box in (("Patch size", self.patch_size), ("Tile size", self.tile_size)):
+        for box in (self.patch_size, self.tile_size):
             box.setSuffix(" px")
             box.setKeyboardTracking(False)
-            form.addRow(name, box)
-        form.addRow("Backbone", row(self.backbones, self.browse_button))
+        backbones = row(self.backbones, self.browse_button)
+        form_layout(self, ("Patch size", self.patch_size), ("Tile size", self.tile_size), ("Backbone", backbones))
         self.show_settings(EmbeddingSettings())
         self.browse_button.clicked.connect(self._browse)
         self.resolution.activated.connect(self.edited)

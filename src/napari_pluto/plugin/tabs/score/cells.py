@@ -167,10 +167,8 @@ class CellTable(Part, QTableView):
         self.sorting.drop()
         if scoring := self._scoring:
             header = self.horizontalHeader()
-            name, is_falling = (
-                _NAMES[header.sortIndicatorSection()],
-                header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder,
-            )
+            name = _NAMES[header.sortIndicatorSection()]
+            is_falling = header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
             self.sorting.start(lambda _: _sorted(scoring, name, is_falling))
 
     def _show(self, scoring: Scoring | None, regions: Labels, order: Labels) -> None:

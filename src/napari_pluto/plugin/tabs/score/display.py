@@ -33,7 +33,7 @@ class Display(Part, QWidget):
     def __init__(self, controller: Controller, regions: RegionTools) -> None:
         super().__init__()
         self.positivity, self.types = PositivityPage(), TypesSection(controller)
-        self.measures, self.hotspots = MeasuresPage(), HotspotsPage(regions)
+        self.measures, self.hotspots = MeasuresPage(), HotspotsPage(controller, regions)
         pages: list[QWidget] = [self.positivity, self.types, self.measures, self.hotspots]
         self._pages = dict(zip(_HINTS, pages, strict=True))
         self.buttons, group = {name: QPushButton(name) for name in _HINTS}, QButtonGroup(self)
@@ -45,8 +45,7 @@ class Display(Part, QWidget):
             button.setCheckable(True)
             button.setToolTip(_HINTS[name])
             group.addButton(button)
-        column_layout(self, choices := row(*self.buttons.values()), *self._pages.values())
-        choices.layout().setSpacing(1)
+        column_layout(self, choices := row(*self.buttons.values(), spacing=1), *self._pages.values())
         choices.setStyleSheet(
             "QPushButton { padding: 4px 1px; border-radius: 0; border-bottom: 2px solid transparent; }"
             "QPushButton:checked { font-weight: bold; border-bottom-color: #3a9bff; }"

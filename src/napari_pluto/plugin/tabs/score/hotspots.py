@@ -11,13 +11,13 @@ from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.arrays import Labels
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.canvas.heatmap import Heatmap
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.canvas.heatmap import Heatmaps
 from napari_pluto.plugin.tabs.score.maps import CELLS, COLORMAP, PERCENT, POSITIVE_CELLS, CellMap, map_cells
 from napari_pluto.plugin.tabs.score.pages import make_narrow, show_value
 from napari_pluto.plugin.tabs.score.regions import RegionTools
 from napari_pluto.plugin.tabs.score.state import Focus
-from napari_pluto.plugin.widgets import ProgressBar, column_layout, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
 from napari_pluto.plugin.widgets.tab import Part
@@ -33,16 +33,16 @@ class HotspotsPage(Part, QWidget):
 
     changed = Signal()
 
-    def __init__(self, regions: RegionTools) -> None:
+    def __init__(self, controller: Controller, regions: RegionTools) -> None:
         super().__init__()
         self._regions = regions
         self._focus: Focus | None = None
-        self.heatmaps: dict[Document, Heatmap] = {}
+        self.heatmaps = Heatmaps(controller, "Cell map", self)
         self.hotspots: list[Hotspot] = []
         self._mapped: object = None
         self._searched: object = None
         """What the heatmap and the hotspots were last worked out from."""
-        self.kinds, self.bar, self.about, self.found = narrow_combo(), ColourBar(), plain_label(), narrow_combo()
+        self.kinds, self.bar, self.about, self.found = narrow_combo(), ColourBar(), PlainLabel(), narrow_combo()
         self.diameter, self.least = QSpinBox(), QSpinBox()
         self._boxes = {"hotspot_diameter_um": self.diameter, "hotspot_min_cells": self.least}
         for box, suffix, limits in ((self.diameter, " µm", (20, 10_000)), (self.least, " cells", (1, 100_000))):
@@ -56,8 +56,7 @@ class HotspotsPage(Part, QWidget):
         self.least.setToolTip("A circle with fewer cells is no hotspot.")
         self.find_button, self.region_button = QPushButton("Find hotspots"), QPushButton("Make it a region")
         self._found_row, self.progress = row(self.found, self.region_button, stretch=self.found), ProgressBar()
-        sizes = row(QLabel("Circles of"), self.diameter, QLabel("with at least"), self.least, stretch=self.least)
-        sizes.layout().setStretch(1, 1)
+        sizes = row(QLabel("Circles of"), self.diameter, QLabel("with at least"), self.least, stretch=(0, 1, 0, 1))
         maps = row(QLabel("Heatmap"), self.kinds, stretch=self.kinds)
         finding = row(self.find_button, self.about, stretch=self.about)
         column_layout(self, maps, self.bar, sizes, finding, self._found_row, self.progress)
@@ -95,10 +94,6 @@ class HotspotsPage(Part, QWidget):
             set_blocker(self.find_button, reason, hint)
         self._follow_with_map()
 
-    def forget(self, document: Document) -> None:
-        if heatmap := self.heatmaps.pop(document, None):
-            heatmap.remove()
-
     def _basis(self) -> object:
         if (focus := self._focus) is None:
             return None
@@ -121,18 +116,16 @@ class HotspotsPage(Part, QWidget):
         self.mapping.drop()
         self.bar.setVisible(focus is not None)
         self.bar.labels = ()
-        for heatmap in self.heatmaps.values():
+        for heatmap in self.heatmaps.made.values():
             heatmap.clear()
         if focus and len(rows := focus.scoring.scorer.rows(None, focus.score.type)):
             self.mapping.start(lambda _: map_cells(scoring, rows, kind))
 
     def _show_map(self, found: CellMap) -> None:
         assert self._focus is not None
-        document = self._focus.state.document
-        if document not in self.heatmaps:
-            self.heatmaps[document] = Heatmap(document, "Cell map")
-        self.heatmaps[document].place(found.tiles, found.raster)
-        self.heatmaps[document].show_colours(found.tiles, found.colours)
+        heatmap = self.heatmaps[self._focus.state.document]
+        heatmap.place(found.tiles, found.raster)
+        heatmap.show_colours(found.tiles, found.colours)
         self.bar.show_scale(COLORMAP, found.limits)
         unit, high = "%" if self.kinds.currentText() == PERCENT else "", found.limits[1]
         self.bar.labels = "0", f"{high / 2:,g}{unit}", f"{high:,g}{unit}"

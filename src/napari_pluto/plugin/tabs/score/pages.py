@@ -11,7 +11,7 @@ from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.stains import StainFields
 from napari_pluto.plugin.tabs.score.state import Focus
-from napari_pluto.plugin.widgets import Fold, column_layout, narrow_combo, one_shot, plain_label, row
+from napari_pluto.plugin.widgets import Fold, PlainLabel, column_layout, narrow_combo, one_shot, row
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.heatmap_colours import scale_colours
 from napari_pluto.plugin.widgets.tab import Part
@@ -77,11 +77,10 @@ class PositivityPage(Part, QWidget):
             box.setToolTip(f"A nucleus is {name} from this mean DAB optical density.")
             box.valueChanged.connect(partial(self.move_threshold, number))
             fields += [QLabel(f"{name} ≥"), box]
-        self._graded, self._no_dab, self.fold = QWidget(), plain_label(_NO_DAB), Fold("Stains", self.stains)
-        column_layout(self._graded, self.histogram, boxes := row(*fields), self.legend)
-        for place in range(1, len(fields), 2):
-            boxes.layout().setStretch(place, 1)
-        boxes.layout().setSpacing(4)
+        self._graded, self._no_dab, self.fold = QWidget(), PlainLabel(_NO_DAB), Fold("Stains", self.stains)
+        column_layout(
+            self._graded, self.histogram, row(*fields, stretch=(0, 1) * len(self.boxes), spacing=4), self.legend
+        )
         column_layout(self, self._graded, self._no_dab, self.fold)
         self._wanted: tuple[float, ...] | None = None
         # The mouse moves more often than the slide can be drawn.
@@ -92,10 +91,8 @@ class PositivityPage(Part, QWidget):
         """A threshold that passes another pushes it along."""
         if self._focus:
             value, now = max(0.0, round(value, 2)), self._wanted or self._focus.state.settings.thresholds
-            lower, higher = (
-                (min(each, value) for each in now[:number]),
-                (max(each, value) for each in now[number + 1 :]),
-            )
+            lower = [min(each, value) for each in now[:number]]
+            higher = [max(each, value) for each in now[number + 1 :]]
             self._wanted = (*lower, value, *higher)
             self._apply_timer.start()
 
@@ -133,7 +130,7 @@ class MeasuresPage(QWidget):
         self._counts = _Counts()
         # The ends of the scale are too dark to see on a nucleus.
         self._colours = scale_colours("turbo")[np.linspace(20, 230, _MEASURE_STEPS).astype(int), :3]
-        self.chooser, self.histogram, self.summary = narrow_combo(), Histogram(), plain_label()
+        self.chooser, self.histogram, self.summary = narrow_combo(), Histogram(), PlainLabel()
         for measure in MEASURES.values():
             self.chooser.addItem(measure.label, measure.name)
         column_layout(self, self.chooser, self.histogram, self.summary)

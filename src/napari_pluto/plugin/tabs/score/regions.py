@@ -15,7 +15,6 @@ from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.areas import LEFT_OUT, MAX_AREAS, is_left_out
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
-from napari_pluto.log import explain
 from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.tool import CanvasTool, loop_of
@@ -31,10 +30,8 @@ from napari_pluto.storage.annotations.uses import regions_among
 from napari_pluto.storage.corrections.corrections import Corrections, NamedRegion
 
 _EDIT_NAME = "Change named regions"
-_DRAW_HINT, _CUT_HINT = (
-    "Drag around the tissue to score.",
-    "Drag around a fold, necrosis or anything else to leave out.",
-)
+_DRAW_HINT = "Drag around the tissue to score."
+_CUT_HINT = "Drag around a fold, necrosis or anything else to leave out."
 
 
 class RegionTools(Part, QWidget):
@@ -48,7 +45,7 @@ class RegionTools(Part, QWidget):
         self._importing_into: Document | None = None
         self.draw_button, self.cut_button = QPushButton("Draw a region"), QPushButton("Cut a hole")
         self.more_button, self.menu, self.progress = QPushButton("More"), QMenu(self), ProgressBar()
-        self.view_action = self.menu.addAction("Make the view a region", self._add_view)
+        self.menu.addAction("Make the view a region", self._add_view)
         self.shapes_action = self.menu.addAction("Take regions from Shapes layers", self.take_shapes)
         self.file_action = self.menu.addAction("Take regions from a file…", self._ask_for_file)
         self.menu.addSeparator()
@@ -170,16 +167,13 @@ class RegionTools(Part, QWidget):
 
     def _edit(self, edit: Callable[[Corrections], object]) -> bool:
         document = self._controller.current
-        if document is None or document.nuclei.corrections is None:
-            return False
-        try:
-            edit(document.nuclei.corrections)
-            _use_own_regions(document)
-        except (PlutoError, OSError) as error:
-            self.say(explain(error))
-            return False
-        self.say("")
-        return True
+        if document and document.nuclei.corrections:
+            with self.reporting_errors():
+                edit(document.nuclei.corrections)
+                _use_own_regions(document)
+                self.say("")
+                return True
+        return False
 
     def _ask_for_file(self) -> None:
         assert self._controller.current is not None
@@ -189,12 +183,10 @@ class RegionTools(Part, QWidget):
             self.take_file(Path(path))
 
     def _show_imported(self, summary: str) -> None:
-        try:
-            if self._importing_into:
-                _use_own_regions(self._importing_into)
-        except (PlutoError, OSError) as error:
-            summary = explain(error)
-        self.say(summary)
+        assert self._importing_into is not None
+        with self.reporting_errors():
+            _use_own_regions(self._importing_into)
+            self.say(summary)
 
     def _leave(self, document: Document) -> None:
         self.put_down()

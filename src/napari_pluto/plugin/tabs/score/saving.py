@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QMenu, QPushButton, QWidget
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.plugin.tabs.score.state import Focus
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, row, set_blocker
-from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets.background import Exporter
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
@@ -23,14 +23,12 @@ class Saving(Part, QWidget):
         self._reason = ""
         self.report_button, self.table_button = QPushButton("Save report"), QPushButton("Save table…")
         self.progress, menu = ProgressBar(), QMenu(self)
-        self.named_action = menu.addAction("With the slide's name…", partial(self._ask_for_report, True))
+        menu.addAction("With the slide's name…", partial(self._ask_for_report, True))
         self.nameless_action = menu.addAction("Without the slide's name…", partial(self._ask_for_report, False))
         self.report_button.setMenu(menu)
         column_layout(self, row(*others, self.table_button, self.report_button), self.progress)
-        self.work = Background(self, self.progress)
-        self.work.finished.connect(lambda path: self.say(f"Saved {path}"))
-        self.work.cancelled.connect(lambda: self.say("Cancelled, and nothing was written."))
-        self.work.ended.connect(self._refresh)
+        self.work = Exporter(self, self.progress)
+        self.work.busy_changed.connect(self._refresh)
         self.table_button.clicked.connect(self._ask_for_table)
 
     def follow(self, focus: Focus | None, reason: str) -> None:
@@ -39,7 +37,7 @@ class Saving(Part, QWidget):
 
     def _refresh(self) -> None:
         reason = self._reason or ("Wait for the file that is being saved." if self.work.is_running else "")
-        set_blocker(self.report_button, reason, "One HTML file with the overview, regions, figures and settings.")
+        set_blocker(self.report_button, reason, "One HTML file with the overview, regions, scores and settings.")
         set_blocker(self.table_button, reason, "The table above as CSV. For each cell, use Export in the Segment tab.")
 
     def _ask_for_report(self, show_name: bool) -> None:
@@ -47,24 +45,16 @@ class Saving(Part, QWidget):
             slide = focus.state.document.slide
             suggestion = Path.home() / (f"{slide.path.stem}.report.html" if show_name else "report.html")
             if path := ask_where_to_save(self, "Save the report", suggestion, {"Web page (*.html)": ".html"}):
-                self.work.start(partial(_save_report, slide, focus.scoring, path, show_name), "Writing the report")
-                self._refresh()
+                self.work.export(path, partial(_save_report, slide, focus.scoring, show_name), "Writing the report")
 
     def _ask_for_table(self) -> None:
         if focus := self._focus:
             suggestion = Path.home() / f"{focus.state.document.slide.path.stem}.scores.csv"
             if path := ask_where_to_save(self, "Save the table", suggestion, {"Table (*.csv)": ".csv"}):
-                self.work.start(partial(_save_table, focus.scoring, path), "Saving")
-                self._refresh()
+                self.work.export(path, lambda path, _: focus.scoring.write_scores(path))
 
 
-def _save_report(slide: Slide, scoring: Scoring, path: Path, show_name: bool, progress: Progress) -> Path:
+def _save_report(slide: Slide, scoring: Scoring, show_name: bool, path: Path, progress: Progress) -> None:
     from napari_pluto.analysis.score.report.page import save_report  # It is slow to import.
 
     save_report(slide, scoring, path, show_name, progress)
-    return path
-
-
-def _save_table(scoring: Scoring, path: Path, _: Progress) -> Path:
-    scoring.write_scores(path)
-    return path

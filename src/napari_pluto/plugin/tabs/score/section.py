@@ -13,20 +13,17 @@ from napari_pluto.analysis.score.analysis import ExistingNuclei
 from napari_pluto.analysis.score.areas import is_left_out
 from napari_pluto.analysis.score.counts import ALL
 from napari_pluto.analysis.score.scoring import SHIPPED_TYPES_NOTE
-from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.kinds import NUCLEI
-from napari_pluto.log import explain
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import LEFT_OUT_EDITS, Document
-from napari_pluto.plugin.app.job import AnalysisJob
 from napari_pluto.plugin.tabs.score.display import Display
 from napari_pluto.plugin.tabs.score.picking import Picking
 from napari_pluto.plugin.tabs.score.regions import RegionTools
 from napari_pluto.plugin.tabs.score.results_table import Line, ResultsTable, headline, lines_of
 from napari_pluto.plugin.tabs.score.saving import Saving
 from napari_pluto.plugin.tabs.score.state import Focus, SlideScores
-from napari_pluto.plugin.widgets import WAIT, ProgressBar, column_layout, one_shot, plain_label, set_blocker
+from napari_pluto.plugin.widgets import Note, ProgressBar, column_layout, one_shot, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import NamedRegion
 
@@ -43,7 +40,6 @@ class ScoreSection(Tab):
     def __init__(self, controller: Controller) -> None:
         super().__init__()
         self._controller = controller
-        self._job: AnalysisJob | None = None
         self._finds_nuclei = False
         """Whether the job segments too, so that the scores that are shown are soon out of date."""
         self._states: dict[Document, SlideScores] = {}
@@ -51,12 +47,8 @@ class ScoreSection(Tab):
         self._caught_up: object = None
         """The last corrections that were sent to be typed, so that a job that fails is not started again."""
         self.regions, self.progress = RegionTools(controller, self._chosen_region), ProgressBar()
-        self.score_button, self.cells_button, self.results_table = (
-            QPushButton(),
-            QPushButton("List cells"),
-            ResultsTable(),
-        )
-        self.headline, self.caption, self.notes = plain_label(), plain_label(), plain_label()
+        self.score_button, self.cells_button = QPushButton(), QPushButton("List cells")
+        self.results_table, self.headline, self.caption, self.notes = ResultsTable(), Note(), Note(), Note()
         self.display, self.saving = Display(controller, self.regions), Saving(self.cells_button)
         self.types, self.picking = self.display.types, Picking(controller, self)
         for label in (self.headline, self.caption, self.notes):  # Text that can be selected costs two more frames.
@@ -64,8 +56,8 @@ class ScoreSection(Tab):
         self.score_button.setStyleSheet("QPushButton { font-weight: bold; padding: 8px 2px; }")
         self.headline.setStyleSheet("QLabel { font-size: 15pt; font-weight: bold; }")
         self.notes.setStyleSheet("QLabel { border-left: 3px solid #e69f00; padding-left: 3px; }")
-        results_table = self.results_table, self.headline, self.caption, self.display, self.notes
-        column_layout(self, self.regions, self.score_button, self.progress, *results_table, self.saving)
+        results = self.results_table, self.headline, self.caption, self.display, self.notes
+        column_layout(self, self.regions, self.score_button, self.progress, *results, self.saving)
         self._refresh_timer = one_shot(self, 0, self._refresh)
         self._connect()
         self._refresh()
@@ -77,7 +69,7 @@ class ScoreSection(Tab):
     @property
     def _scored(self) -> Document | None:
         """The slide that this tab's job is running on."""
-        return self._job.document if self._job and self._job.is_running else None
+        return job.document if (job := self._controller.job_shown_in(self.progress)) else None
 
     @property
     def state(self) -> SlideScores | None:
@@ -170,17 +162,16 @@ class ScoreSection(Tab):
             notes.append(_GIVEN_REGIONS)
         if focus and focus.state.left_out_edits:
             notes.append(LEFT_OUT_EDITS)
-        for label, text in ((self.headline, title), (self.caption, caption), (self.notes, " ".join(notes))):
-            label.setText(text)
-            label.setVisible(bool(text))
+        self.headline.setText(title)
+        self.caption.setText(caption)
+        self.notes.setText(" ".join(notes))
 
     def _offer_scoring(self, state: SlideScores | None) -> None:
         count = sum(not is_left_out(region) for region in state.regions) if state else 0
         what = "the drawn shapes" if self.regions.has_shapes else "all the tissue"
         self.score_button.setText(f"Score {f'{count:,} regions' if count > 1 else 'the region' if count else what}")
-        reason = self._controller.blocker or (WAIT if self.is_running else self._controller.model_blocker)
         hint = "Find, measure and type the nuclei, with this slide's head and quality. Nothing is done twice."
-        set_blocker(self.score_button, reason, hint)
+        set_blocker(self.score_button, self._controller.job_blocker(self.progress), hint)
 
     def _score(self) -> None:
         self._controller.apply_typed_mpp()
@@ -200,7 +191,7 @@ class ScoreSection(Tab):
 
     def _tell_types(self, document: Document, region: shapely.Geometry | None = None) -> None:
         """Of the nuclei that are there already."""
-        if reason := WAIT if self.is_running else self._controller.model_blocker:
+        if reason := self._controller.job_blocker(self.progress):
             return self.say(f"The nuclei are yet to be typed. {reason} Then score again.")
         outlines = document.nuclei.store.folder.name if document.nuclei.store else ""
         self._submit(document, existing=ExistingNuclei(outlines=outlines, region=region))
@@ -208,12 +199,9 @@ class ScoreSection(Tab):
     def _submit(self, document: Document, **options: Any) -> None:
         self._flush()
         self._finds_nuclei = "existing" not in options
-        try:
+        with self.reporting_errors():
             score = document.choices.score().model_copy(update=document.choices.options() | options)
-        except PlutoError as error:
-            return self.say(explain(error))
-        self._job = self._controller.submit(score, document, self.progress)
-        self._job.ended.connect(partial(self._on_end, document))
+            self._controller.submit(score, document, self.progress).ended.connect(lambda: self._on_end(document))
 
     def _type_corrections(self, state: SlideScores) -> None:
         is_free = self._controller.job is None
@@ -271,6 +259,5 @@ class ScoreSection(Tab):
             self.display.follow(None)
             self.picking.follow(None, [], False)
             self.saving.follow(None, "")
-            self.display.hotspots.forget(document)
             state.shut_down()
             state.deleteLater()

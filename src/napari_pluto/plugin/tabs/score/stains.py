@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 import shapely
-from qtpy.QtWidgets import QFormLayout, QLineEdit, QPushButton, QWidget
+from qtpy.QtWidgets import QLineEdit, QPushButton, QWidget
 
 from napari_pluto.analysis.stains.estimate import estimate_stains, white_of
 from napari_pluto.errors import one_line
 from napari_pluto.plugin.tabs.score.state import Focus, SlideScores
-from napari_pluto.plugin.widgets import ProgressBar, column_layout, narrow_combo, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, form_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.slide.slide import Slide
@@ -33,10 +33,7 @@ class StainFields(Part, QWidget):
         self.kind.addItems(_KINDS)
         self.estimate_button, self.white_button = QPushButton("Estimate stains"), QPushButton("Take white")
         self.reset_button, self.progress = QPushButton("Reset"), ProgressBar()
-        form = QFormLayout(fields := QWidget())
-        form.setContentsMargins(0, 0, 0, 0)
-        form.setVerticalSpacing(4)
-        form.addRow("Stain", self.kind)
+        form = form_layout(fields := QWidget(), ("Stain", self.kind))
         for name, edit in self.edits.items():
             form.addRow(_FIELDS[name][0], edit)
             edit.editingFinished.connect(partial(self._apply_typed, name))

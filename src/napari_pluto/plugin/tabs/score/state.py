@@ -88,7 +88,7 @@ class SlideScores(Part, QObject):
         self._loader: NucleusLoader | None = None
         self._work = Background(self)
         self._work.finished.connect(self._take)
-        self._work.failed.connect(self._fail)
+        self._work.failed.connect(lambda: self._take(None))  # Scores that may be out of date must not stay in view.
         self._start_timer, self._save_timer = one_shot(self, 0, self._carry_on), one_shot(self, _SAVE_MS, self._save)
         self.listen(document.changed, self._notice)
 
@@ -222,10 +222,6 @@ class SlideScores(Part, QObject):
         if self.is_updating and not self._start_timer.isActive():
             self._start_timer.start(0)
         self.changed.emit()
-
-    def _fail(self) -> None:
-        """Scores that may be out of date are not left standing."""
-        self._take(None)
 
     def _save(self) -> None:
         self._save_timer.stop()

@@ -5,17 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from qtpy.QtGui import QCursor
-from qtpy.QtWidgets import QApplication, QCheckBox, QGroupBox, QPushButton, QToolTip, QVBoxLayout
+from qtpy.QtWidgets import QApplication, QCheckBox, QGroupBox, QPushButton, QToolTip
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.app.kind_chooser import KindChooser
-from napari_pluto.plugin.tabs.segment.density_legend import DensityLegend
-from napari_pluto.plugin.widgets import ProgressBar, plain_label, plain_tip, row, set_blocker
-from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.layers import palette
+from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, plain_tip, row, set_blocker
+from napari_pluto.plugin.widgets.background import Exporter
+from napari_pluto.plugin.widgets.colour_bar import ColourBar
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
@@ -35,6 +37,15 @@ _HOVER_HINT = "Point at a {} to see its area."
 _DENSITY_HINT = "Nuclei per mm². Zoom in for outlines."
 
 
+def _density_legend() -> ColourBar:
+    legend = ColourBar()
+    colours = np.rint(255 * palette.heat_colours(np.linspace(0, 1, 255))).astype(np.uint8)
+    thousands = np.linspace(0, 1, 5)[1:] ** 2 * palette.DENSEST_PER_MM2 / 1000
+    legend.show_colours(colours, ["0", *(f"{each:g}k" for each in thousands)])
+    legend.setToolTip("Nuclei per mm². Zoom in to see each nucleus.")
+    return legend
+
+
 class ResultsSection(Part, QGroupBox):
     def __init__(
         self, controller: Controller, types_of: Callable[[Document, Progress], CellTypePredictions | None]
@@ -45,23 +56,20 @@ class ResultsSection(Part, QGroupBox):
         self._counter: tuple[object, NucleusCounter | None] = None, None
         self._measured: tuple[object, str] = None, ""
         """Counting a gland's nuclei reads tiles, so both are cached, each beside its key."""
-        self.count_label, self.hover_label = plain_label(), plain_label()
+        self.count_label, self.hover_label = PlainLabel(), PlainLabel()
         self.kinds = KindChooser(controller)
         self.count_label.setStyleSheet("font-size: 15pt; font-weight: bold;")
         self.show_box = QCheckBox(f"Show outlines ({HIDE_KEY})")
-        self.legend, self.export_button, self.progress = DensityLegend(), QPushButton("Export…"), ProgressBar()
-        self._exporting = Background(self, self.progress)
-        layout, buttons = QVBoxLayout(self), row(self.show_box, self.export_button)
-        counted = row(self.count_label, self.kinds)
-        counted.layout().setStretch(0, 1)
-        for widget in (counted, self.hover_label, buttons, self.legend, self.progress):
-            layout.addWidget(widget)
+        self.legend, self.export_button, self.progress = _density_legend(), QPushButton("Export…"), ProgressBar()
+        self._exporting = Exporter(self, self.progress)
+        counted = row(self.count_label, self.kinds, stretch=self.count_label)
+        column_layout(
+            self, counted, self.hover_label, row(self.show_box, self.export_button), self.legend, self.progress
+        )
 
         self.show_box.clicked.connect(self._toggle)
         self.export_button.clicked.connect(self._ask_where)
-        self._exporting.finished.connect(lambda path: self.say(f"Exported to {path}"))
-        self._exporting.cancelled.connect(lambda: self.say("The export was cancelled, and nothing was written."))
-        self._exporting.ended.connect(self._refresh)
+        self._exporting.busy_changed.connect(self._refresh)
         self.listen(controller.changed, self._refresh)
         controller.viewer.bind_key(HIDE_KEY, self._toggle, overwrite=True)
         self.listen(controller.viewer.cursor.events.position, self._hover)
@@ -75,16 +83,14 @@ class ResultsSection(Part, QGroupBox):
         found = Segmentation(results.store, None, results.corrections, nuclei=document.nuclei.store)
         score = document.choices.score() if results is document.nuclei else None
 
-        def export(progress: Progress) -> Path:
+        def export(path: Path, progress: Progress) -> None:
             if score and ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
                 table = NucleusLoader(found.source).load(self._types_of(document, progress), progress)
                 score.count(document.store, found, table, progress).write_nuclei(path, progress)
             else:
                 found.export(path, partial(progress.stage, "Exporting"))
-            return path
 
-        self._exporting.start(export, "Exporting")
-        self._refresh()
+        self._exporting.export(path, export)
 
     def release(self) -> None:
         self._controller.viewer.bind_key(HIDE_KEY, None, overwrite=True)
@@ -104,11 +110,8 @@ class ResultsSection(Part, QGroupBox):
         reason = "" if count else "Segment something first."
         set_blocker(self.show_box, reason, f"The {HIDE_KEY} key does the same.")
         reason = reason or ("Wait for the running export." if self._exporting.is_running else "")
-        set_blocker(
-            self.export_button,
-            reason,
-            "Save the outlines for QuPath, or a table. Scored nuclei have their measurements.",
-        )
+        hint = "Save the outlines for QuPath, or a table. Scored nuclei have their measurements."
+        set_blocker(self.export_button, reason, hint)
 
     def _toggle(self, _: Any = None) -> None:
         if (document := self._controller.current) and document.chosen.overlay:

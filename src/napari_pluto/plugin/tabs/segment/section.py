@@ -8,7 +8,7 @@ from pathlib import Path
 import shapely
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QShowEvent
-from qtpy.QtWidgets import QFormLayout, QGroupBox, QPushButton, QVBoxLayout
+from qtpy.QtWidgets import QGroupBox, QPushButton, QWidget
 
 from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.errors import PlutoError
@@ -20,7 +20,16 @@ from napari_pluto.models.runtime.quality import BALANCED, QUALITIES
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE, AnalysisJob
 from napari_pluto.plugin.app.project_head import ProjectHeadButton
-from napari_pluto.plugin.widgets import WAIT, ProgressBar, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import (
+    WAIT,
+    Note,
+    ProgressBar,
+    column_layout,
+    form_layout,
+    narrow_combo,
+    row,
+    set_blocker,
+)
 from napari_pluto.plugin.widgets.head_picker import HeadPicker
 from napari_pluto.plugin.widgets.tab import Part
 
@@ -32,7 +41,6 @@ class SegmentSection(Part, QGroupBox):
     def __init__(self, controller: Controller) -> None:
         super().__init__("Find nuclei or glands")
         self._controller = controller
-        self._job: AnalysisJob | None = None
         self._is_warm = False
         self.scope, self.quality = narrow_combo(), narrow_combo()
         self.scope.addItems([VIEW, REGIONS, WHOLE_SLIDE])
@@ -43,19 +51,15 @@ class SegmentSection(Part, QGroupBox):
         self.project_buttons = {kind: ProjectHeadButton(controller, kind) for kind in OBJECT_KINDS}
         self.buttons = {kind: QPushButton(f"Segment {kind}") for kind in OBJECT_KINDS}
         self.segment_button, self.draw_button = self.buttons[NUCLEI.name], QPushButton("Draw a region")
-        self.terms, self.progress = plain_label(), ProgressBar()
-        layout, self._form = QVBoxLayout(self), QFormLayout()
-        layout.addLayout(self._form)
-        self._form.addRow("Where", self.scope)
-        self._form.addRow("Quality", self.quality)
+        self.terms, self.progress = Note(), ProgressBar()
+        self._form = form_layout(choices := QWidget(), ("Where", self.scope), ("Quality", self.quality))
         for kind, picker in self.pickers.items():
             self._form.addRow(f"{kind.capitalize()} head", picker)
             self._form.addRow(self.project_buttons[kind])
             picker.chosen.connect(partial(self._choose_head, kind))
             self.buttons[kind].clicked.connect(lambda _, kind=kind: self._start(kind))
             self.buttons[kind].setStyleSheet("font-weight: bold; padding: 8px 2px;")
-        for widget in (self.draw_button, row(*self.buttons.values()), self.terms, self.progress):
-            layout.addWidget(widget)
+        column_layout(self, choices, self.draw_button, row(*self.buttons.values()), self.terms, self.progress)
 
         self.quality.activated.connect(self._choose_quality)
         self.draw_button.clicked.connect(self._draw)
@@ -68,7 +72,7 @@ class SegmentSection(Part, QGroupBox):
 
     @property
     def is_running(self) -> bool:
-        return self._job is not None and self._job.is_running
+        return self._controller.job_shown_in(self.progress) is not None
 
     def heads_in_use(self) -> list[Path]:
         return [picker.head for picker in self.pickers.values() if picker.head]
@@ -84,26 +88,22 @@ class SegmentSection(Part, QGroupBox):
 
     def _choose_head(self, kind: str, head: Path) -> None:
         if document := self._controller.current:
-            try:
+            with self.reporting_errors():
                 document.choices.choose_head(kind, head)
                 document.show_chosen(kind)
-            except (PlutoError, OSError) as error:
-                self.say(explain(error))
         else:
             self.say(f"A head is chosen for a slide. Open one, and choose '{head.stem}' here.")
         self._show_choices()
 
     def _choose_quality(self) -> None:
         if document := self._controller.current:
-            try:
+            with self.reporting_errors():
                 document.choices.choose_quality(self.quality.currentData())
                 kind = document.chosen.kind.name
                 if document.chosen.store is None or document.show_chosen(kind):
                     self.say("")
                 else:
                     self.say(f"Each quality keeps its own results. Choosing the other again brings its {kind} back.")
-            except (PlutoError, OSError) as error:
-                self.say(explain(error))
         self._show_choices()
 
     def _show_choices(self) -> None:
@@ -111,16 +111,13 @@ class SegmentSection(Part, QGroupBox):
         document, quality, heads = self._controller.current, BALANCED.name, {}
         if document:
             with suppress(PlutoError):  # Opening the slide has named the fault.
-                quality, heads = (
-                    document.choices.quality(),
-                    {kind: document.choices.head(kind) for kind in self.pickers},
-                )
+                quality = document.choices.quality()
+                heads = {kind: document.choices.head(kind) for kind in self.pickers}
         self.quality.setCurrentIndex(self.quality.findData(quality))
         for kind, picker in self.pickers.items():
             picker.show_head(heads.get(kind))
             self.project_buttons[kind].offer(heads.get(kind))
-            for widget in (picker, self._form.labelForField(picker)):
-                widget.setVisible(picker.count() > 1)
+            self._form.setRowVisible(picker, picker.count() > 1)
         self._show_terms()
 
     def _show_terms(self) -> None:
@@ -133,12 +130,11 @@ class SegmentSection(Part, QGroupBox):
                 self.terms.setToolTip(f"<p>{html.escape('; '.join(credits))}</p>")
                 text = "" if card.licence == "unstated" else f"Glands head: {card.description} {card.licence}"
         self.terms.setText(text)
-        self.terms.setVisible(bool(text))
 
     def _refresh(self) -> None:
         controller, job = self._controller, self._controller.job
         set_blocker(self.draw_button, controller.blocker, "Drag around the tissue to segment.")
-        reason = controller.blocker or (WAIT if job and job.bar is self.progress else controller.model_blocker)
+        reason = controller.job_blocker(self.progress)
         for kind, button in self.buttons.items():
             set_blocker(button, reason, f"Outline the {kind}. You can keep panning meanwhile.")
         reason = "" if controller.current else controller.blocker
@@ -173,16 +169,11 @@ class SegmentSection(Part, QGroupBox):
         document.results[kind].ensure_outlines()
         document.results[kind].show_outlines(True)
         self.say("")
-        self._job = job = self._controller.submit(Segment(**options), document, self.progress)
-        job.finished.connect(self._announce)
-        for outcome in (job.failed, job.cancelled):
-            outcome.connect(lambda *_: self.ended.emit(False))
+        job = self._controller.submit(Segment(**options), document, self.progress)
+        job.finished.connect(lambda: self._announce(job))
+        job.ended.connect(self.ended)
 
-    def _announce(self) -> None:
-        job = self._job
-        assert job is not None
+    def _announce(self, job: AnalysisJob) -> None:
         if not job.warnings:
-            self.say(
-                "Done." if job.document is self._controller.current else f"{job.document.store.name} is segmented."
-            )
-        self.ended.emit(True)
+            is_current = job.document is self._controller.current
+            self.say("Done." if is_current else f"{job.document.store.name} is segmented.")

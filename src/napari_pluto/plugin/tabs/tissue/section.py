@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from qtpy.QtWidgets import QCheckBox, QPushButton, QWidget
 
@@ -10,8 +9,9 @@ from napari_pluto.analysis.tissue.finding import Tissue, detected_tissue, find_t
 from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.tabs.tissue.layer import TissueLayer
-from napari_pluto.plugin.widgets import ProgressBar, column_layout, one_shot, row, set_blocker
+from napari_pluto.plugin.widgets import ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets.class_list import area_text
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import FINDING_TISSUE, Progress
 from napari_pluto.project.store import SlideStore
@@ -38,13 +38,11 @@ class TissueSection(Part, QWidget):
             button.clicked.connect(partial(self._take_tool, mode))
         self.reset_button.clicked.connect(self._reset)
         self.finding.finished.connect(self._found)
-        self.finding.ended.connect(self._describe)
+        self.finding.busy_changed.connect(self._describe)
         self.listen(controller.changed, self._follow)
         self.listen(controller.closing, self._close)
-        # Layers cannot be added or removed while napari is still announcing another.
-        self._follow_timer = one_shot(self, 0, self._follow)
-        self.listen(controller.viewer.layers.events.removed, self._follow_soon)
-        self.listen(controller.viewer.layers.selection.events.active, self._follow_soon)
+        layers = controller.viewer.layers
+        self.listen_later(self._follow, layers.events.removed, layers.selection.events.active)
         self._follow()
 
     @property
@@ -59,9 +57,6 @@ class TissueSection(Part, QWidget):
     def release(self) -> None:
         for document in list(self._layers):
             self._close(document)
-
-    def _follow_soon(self, event: Any) -> None:
-        self._follow_timer.start()
 
     def _follow(self) -> None:
         for each in [each for each, shown in self._layers.items() if shown.layer not in self._controller.viewer.layers]:
@@ -108,7 +103,6 @@ class TissueSection(Part, QWidget):
         assert self._document is not None
         self._then = then
         self.finding.start(partial(finder, self._document.store), FINDING_TISSUE)
-        self._describe()
 
     def _found(self, tissue: Tissue) -> None:
         self._then(tissue)
@@ -126,7 +120,7 @@ class TissueSection(Part, QWidget):
     def _describe(self) -> None:
         shown, is_busy = self.current, self.finding.is_running
         is_corrected = shown is not None and shown.tissue.is_corrected
-        area = f": {_square_millimetres(shown.tissue.area_mm2)}" if shown else ""
+        area = f": {area_text(shown.tissue.area_mm2, 3)} mm²" if shown else ""
         self.show_box.setText(f"Show tissue{area}{', corrected' if is_corrected else ''}")
         self.show_box.setChecked(shown.layer.visible if shown else is_busy)
         self._buttons.setVisible(self.show_box.isChecked())
@@ -140,7 +134,3 @@ class TissueSection(Part, QWidget):
         set_blocker(self.erase_button, reason, "Rub out what jobs should skip. Hold Space to move the slide.")
         reason = reason or ("" if is_corrected else "The tissue has no corrections.")
         set_blocker(self.reset_button, reason, "Go back to the detected tissue.")
-
-
-def _square_millimetres(area: float) -> str:
-    return f"{area:,.0f} mm²" if area >= 100 else f"{area:.3g} mm²"

@@ -15,7 +15,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import HEAD_KINDS
 from napari_pluto.models.cards import head_kind
 from napari_pluto.plugin.tabs.train.fields import HeadField, field_for
-from napari_pluto.plugin.widgets import Fold, plain_label, set_blocker
+from napari_pluto.plugin.widgets import Fold, PlainLabel, form_layout, set_blocker
 from napari_pluto.storage.datasets.manifest import MANIFEST
 from napari_pluto.wording import option, worded_for
 from pluto_training.jobs.kind import JobKind, JobSettings
@@ -36,7 +36,7 @@ class JobForm(QWidget):
         }
         self._unshown: dict[str, Any] = {}
         self._is_start_chosen = False
-        self._more, self.data_hint = QWidget(), plain_label()
+        self._more, self.data_hint = QWidget(), PlainLabel()
         self.folded = Fold("More settings", self._more)
         """For the caller to place, under the buttons and messages that it would push out of sight."""
         self.more_box = self.folded.button
@@ -114,14 +114,6 @@ class JobForm(QWidget):
         for field in map(self.fields.__getitem__, names):
             layout.addRow(label := form_label(field.setting.label), field.native)
             label.setToolTip(field.tooltip)
-
-
-def form_layout(holder: QWidget) -> QFormLayout:
-    layout = QFormLayout(holder)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(4)
-    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-    return layout
 
 
 def form_label(text: str) -> QLabel:

@@ -7,12 +7,21 @@ from typing import Any
 
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QApplication, QPushButton, QWidget
+from superqt.utils import signals_blocked
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
-from napari_pluto.plugin.tabs.train.form import JobForm, form_label, form_layout
+from napari_pluto.plugin.tabs.train.form import JobForm, form_label
 from napari_pluto.plugin.tabs.train.outcome import WARNING_STYLE
-from napari_pluto.plugin.widgets import ProgressBar, column_layout, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import (
+    Note,
+    ProgressBar,
+    column_layout,
+    form_layout,
+    narrow_combo,
+    row,
+    set_blocker,
+)
 from napari_pluto.plugin.widgets.background import Background
 from pluto_training.jobs.check import check_in_process
 from pluto_training.jobs.command import shell_line
@@ -40,13 +49,13 @@ class NewJob(QWidget):
         self._device, self._heads_in_use = device, heads_in_use
         self._forms: dict[str, JobForm] = {}
         self._checked: JobSettings | None = None
-        self.kinds, self.note, self.progress = narrow_combo(), plain_label(), ProgressBar()
+        self.kinds, self.note, self.progress = narrow_combo(), Note(), ProgressBar()
         self.start_button, self.copy_button = QPushButton("Start training"), QPushButton("Copy command")
         self.anyway_button = QPushButton("Start anyway")
         self.start_button.setToolTip(_START_HINT)
         self.copy_button.setToolTip(COPY_HINT)
         self.checking = Background(self, self.progress, is_quiet=True)
-        form_layout(top := QWidget()).addRow(form_label("Train"), self.kinds)
+        form_layout(top := QWidget(), (form_label("Train"), self.kinds))
         column_layout(self, top, row(self.start_button, self.copy_button), self.progress, self.note, self.anyway_button)
         self._say("")
         self.kinds.currentIndexChanged.connect(self._show_form)
@@ -55,16 +64,15 @@ class NewJob(QWidget):
         self.anyway_button.clicked.connect(self._start_anyway)
         self.checking.finished.connect(self._on_checked)
         self.checking.failed.connect(self._refuse)
-        self.checking.ended.connect(lambda: self._set_checking(False))
+        self.checking.busy_changed.connect(self._lock_while_checking)
 
     @property
     def form(self) -> JobForm:
         """Kinds and forms are loaded when they are first wanted, which keeps the panel quick to open."""
         if not self.kinds.count():
-            self.kinds.blockSignals(True)
-            for kind in job_kinds().values():
-                self.kinds.addItem(kind.title, kind.name)
-            self.kinds.blockSignals(False)
+            with signals_blocked(self.kinds):
+                for kind in job_kinds().values():
+                    self.kinds.addItem(kind.title, kind.name)
         if (name := self.kinds.currentData()) not in self._forms:
             self._forms[name] = JobForm(job_kinds()[name], self._device)
             self.layout().insertWidget(1, self._forms[name])
@@ -100,11 +108,10 @@ class NewJob(QWidget):
         if settings := self._settings():
             kind, self._checked = self.form.kind, settings
             self._say("")
-            self._set_checking(True)
             self.checking.start(partial(check_in_process, kind, settings), "Checking the data")
 
-    def _set_checking(self, is_checking: bool) -> None:
-        reason = "Wait while the data is checked, or cancel." if is_checking else ""
+    def _lock_while_checking(self) -> None:
+        reason = "Wait while the data is checked, or cancel." if self.checking.is_running else ""
         for widget in (self.kinds, self.form, self.form.folded):
             set_blocker(widget, reason)
         set_blocker(self.start_button, reason, _START_HINT)
@@ -119,7 +126,7 @@ class NewJob(QWidget):
             self._start()
 
     def _refuse(self, cause: str) -> None:
-        self._set_checking(False)
+        self._lock_while_checking()  # A disabled field cannot take the focus.
         self._warn(cause)
         self.form.reveal_named_in(cause)
 
@@ -146,7 +153,6 @@ class NewJob(QWidget):
     def _say(self, text: str) -> None:
         self.note.setText(text)
         self.note.setStyleSheet("")
-        self.note.setVisible(bool(text))
         self.anyway_button.hide()
 
     def _warn(self, text: str) -> None:

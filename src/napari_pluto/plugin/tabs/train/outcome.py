@@ -5,7 +5,7 @@ import html
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QLabel, QWidget
 
-from napari_pluto.plugin.widgets import column_layout, plain_label
+from napari_pluto.plugin.widgets import PlainLabel, column_layout
 from pluto_training.jobs.kind import Outcome
 
 WARNING_STYLE = "QLabel { border-left: 3px solid #e8684a; padding-left: 4px; font-weight: bold; }"
@@ -23,7 +23,7 @@ _MEANINGS = {
 class OutcomeView(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.verdict, self.scores = plain_label(), QLabel()
+        self.verdict, self.scores = PlainLabel(), QLabel()
         column_layout(self, self.verdict, self.scores)
         self.scores.setSizePolicy(self.verdict.sizePolicy())
         self.scores.setWordWrap(True)

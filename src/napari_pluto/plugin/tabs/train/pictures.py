@@ -5,6 +5,7 @@ from pathlib import Path
 from qtpy.QtCore import QRect, Qt, Signal
 from qtpy.QtGui import QMouseEvent, QPainter, QPaintEvent, QPixmap
 from qtpy.QtWidgets import QDialog, QTabBar, QVBoxLayout, QWidget
+from superqt.utils import signals_blocked
 
 from napari_pluto.plugin.widgets import narrow_combo, row
 
@@ -57,19 +58,17 @@ class PictureWindow(QDialog):
         self.titles, self.tabs, self.views = narrow_combo(), QTabBar(), Views()
         self.tabs.setDrawBase(False)
         column = QVBoxLayout(self)
-        column.addWidget(top := row(self.titles, self.tabs))
-        top.layout().setStretch(0, 1)
+        column.addWidget(row(self.titles, self.tabs, stretch=self.titles))
         column.addWidget(self.views, stretch=1)
         self.titles.currentIndexChanged.connect(self._show_tabs)
         self.tabs.currentChanged.connect(self._show_views)
 
     def show_pictures(self, pictures: Pictures) -> None:
         self._pictures, title = dict(pictures), self.titles.currentText()
-        self.titles.blockSignals(True)
-        self.titles.clear()
-        self.titles.addItems([*pictures])
-        self.titles.setCurrentText(title)
-        self.titles.blockSignals(False)
+        with signals_blocked(self.titles):
+            self.titles.clear()
+            self.titles.addItems([*pictures])
+            self.titles.setCurrentText(title)
         self._show_tabs()
 
     def fit_height(self) -> None:

@@ -8,11 +8,12 @@ from pathlib import Path
 from qtpy.QtCore import Qt, QTimer, Signal
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QListWidget, QListWidgetItem, QMessageBox, QPushButton, QSizePolicy
+from superqt.utils import signals_blocked
 
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.tabs.train.new_job import NewJob
 from napari_pluto.plugin.tabs.train.view import JobView
-from napari_pluto.plugin.widgets import column_layout, one_shot, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import Note, column_layout, one_shot, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
 from pluto_training.jobs.folder import Status, TrainingJob, job_folders, read_job
 from pluto_training.jobs.process import delete_job
@@ -36,7 +37,7 @@ class TrainingSection(Tab):
         self.statuses: dict[Path, Status] = {}
         self._polls = 0
         self._is_first_shown = True
-        self.list, self.new_button, self.faults_label = QListWidget(), QPushButton("New job"), plain_label()
+        self.list, self.new_button, self.faults_label = QListWidget(), QPushButton("New job"), Note()
         self.new, self.view = NewJob(device, heads_in_use), JobView()
         self.again_action = self.view.menu.addAction("New job with these settings", self._train_again)
         self.delete_action = self.view.menu.addAction("Delete this job…", self._delete)
@@ -78,8 +79,8 @@ class TrainingSection(Tab):
         self._top = row(self.list, self.new_button)
         self._top.layout().setAlignment(self.new_button, Qt.AlignmentFlag.AlignTop)
         column_layout(self, self._top, self.new, self.view, self.faults_label)
-        for widget in (self._top, self.view, self.faults_label):
-            widget.hide()
+        self._top.hide()
+        self.view.hide()
 
     def _poll(self) -> None:
         active = [folder for folder, status in self.statuses.items() if status.is_active]
@@ -100,7 +101,6 @@ class TrainingSection(Tab):
             except PlutoError as error:
                 faults.append(f"{folder.name} is not listed: {error}")
         self.faults_label.setText("\n".join(faults[:_LISTED_ROWS]))
-        self.faults_label.setVisible(bool(faults))
         self.statuses = {folder: status for folder, status in self.statuses.items() if folder in self.jobs}
         if known.keys() != self.jobs.keys():
             self._list_jobs()
@@ -108,14 +108,13 @@ class TrainingSection(Tab):
 
     def _list_jobs(self) -> None:
         selected = [item.data(_FOLDER) for item in self.list.selectedItems()]
-        self.list.blockSignals(True)
-        self.list.clear()
-        for folder, job in sorted(self.jobs.items(), key=lambda each: -each[1].created):
-            self.list.addItem(item := QListWidgetItem(job.name))
-            item.setData(_FOLDER, folder)
-            item.setToolTip(_about(job))
-            item.setSelected(folder in selected)
-        self.list.blockSignals(False)
+        with signals_blocked(self.list):
+            self.list.clear()
+            for folder, job in sorted(self.jobs.items(), key=lambda each: -each[1].created):
+                self.list.addItem(item := QListWidgetItem(job.name))
+                item.setData(_FOLDER, folder)
+                item.setToolTip(_about(job))
+                item.setSelected(folder in selected)
         rows = min(len(self.jobs), _LISTED_ROWS)
         self.list.setFixedHeight(rows * self.list.sizeHintForRow(0) + 2 * self.list.frameWidth() if rows else 0)
         self._top.setVisible(bool(self.jobs))
@@ -159,13 +158,10 @@ class TrainingSection(Tab):
 
     def _delete(self) -> None:
         question = "Delete this job's log, checkpoints and result? A head that you have used stays among your heads."
-        if (job := self.chosen) and QMessageBox.question(
-            self, "Delete job", question
-        ) == QMessageBox.StandardButton.Yes:
-            try:
+        job = self.chosen
+        if job and QMessageBox.question(self, "Delete job", question) == QMessageBox.StandardButton.Yes:
+            with self.reporting_errors():
                 delete_job(job)
-            except (PlutoError, OSError) as error:
-                self.say(one_line(error))
             self._scan()
 
 

@@ -12,7 +12,7 @@ from napari_pluto.plugin.tabs.train.log import LogWindow
 from napari_pluto.plugin.tabs.train.new_job import COPY_HINT, copy_command
 from napari_pluto.plugin.tabs.train.outcome import WARNING_STYLE, OutcomeView
 from napari_pluto.plugin.tabs.train.pictures import PictureWindow, Views
-from napari_pluto.plugin.widgets import Bar, column_layout, duration, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import Bar, Note, column_layout, duration, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from pluto_training.jobs import process
 from pluto_training.jobs.folder import LOG_FILE, Status, TrainingJob
@@ -36,12 +36,12 @@ class JobView(Part, QWidget):
         self.history: History | None = None
         self._status: Status | None = None
         self._pictures_time = 0.0
-        self.state_label, self.alarm_label, self.notes_label = plain_label(), plain_label(), plain_label()
+        self.state_label, self.alarm_label, self.notes_label = Note(), Note(), Note()
         self.bar, self.outcome, self.views, self.curves = Bar(), OutcomeView(), Views(), Curves(_CURVES_PX)
         self.use_button, self.stop_button = QPushButton("Use this head"), QPushButton("Stop")
         self.resume_button, self.copy_button = QPushButton("Resume"), QPushButton("Copy command")
         self.name_edit, self.report_button = QLineEdit(), QPushButton("Open report")
-        self._using = row(QLabel("Name"), self.name_edit, self.use_button)
+        self._using = row(QLabel("Name"), self.name_edit, self.use_button, spacing=4)
         self.more_button, self.menu = QPushButton("More"), QMenu(self)
         self.picture_window, self.log_window = PictureWindow(self), LogWindow(self)
         self.pictures_action = self.menu.addAction("Show the pictures large", self._show_pictures)
@@ -91,9 +91,8 @@ class JobView(Part, QWidget):
         self.use_button.setStyleSheet("font-weight: bold;")
         self.use_button.setToolTip("Keep it among your own, and select it. The one that you had stays in the list.")
         self.name_edit.setToolTip("The name that it gets in your list.")
-        buttons = row(self.stop_button, self.resume_button, self.report_button, self.copy_button, self.more_button)
-        for each in (buttons, self._using):
-            each.layout().setSpacing(4)
+        actions = self.stop_button, self.resume_button, self.report_button, self.copy_button, self.more_button
+        buttons = row(*actions, spacing=4)
         ending = self.alarm_label, self.outcome, self.views, self._using
         column_layout(self, self.state_label, self.bar, *ending, buttons, self.curves, self.notes_label)
 
@@ -109,12 +108,9 @@ class JobView(Part, QWidget):
                 self.picture_window.show_pictures(history.pictures)
 
     def _show_status(self, job: TrainingJob, status: Status, history: History) -> None:
-        notes = "\n".join(filter(None, history.notes[-_MOST_NOTES:]))
-        cause = status.cause if status.state == "failed" else history.alarm
-        texts = {self.state_label: _progress(status, history), self.alarm_label: cause, self.notes_label: notes}
-        for label, text in texts.items():
-            label.setText(text)
-            label.setVisible(bool(text))
+        self.state_label.setText(_progress(status, history))
+        self.alarm_label.setText(status.cause if status.state == "failed" else history.alarm)
+        self.notes_label.setText("\n".join(filter(None, history.notes[-_MOST_NOTES:])))
         line = history.latest
         self.bar.setVisible(status.is_active)
         self.bar.setRange(0, 1000 if line and line.total else 0)

@@ -6,8 +6,6 @@ from pathlib import Path
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 
-from napari_pluto.errors import PlutoError
-from napari_pluto.log import explain
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import KIND
 from napari_pluto.plugin.app.controller import Controller
@@ -15,13 +13,13 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.app.project_head import ProjectHeadButton
 from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
 from napari_pluto.plugin.tabs.score.types.teaching import TypesTeaching
-from napari_pluto.plugin.widgets import column_layout, plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import Note, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.head_picker import HeadPicker
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.corrections.notes import Colour
-from napari_pluto.storage.nuclei.cell_types import StoredFeatures, type_colours
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, StoredFeatures, type_colours
 from napari_pluto.storage.nuclei.table import CellTypePredictions
 
 LEARNED_ON_H_AND_E = (
@@ -48,7 +46,7 @@ class TypesSection(Part, QWidget):
         self.heads, self.teach_button = HeadPicker(KIND), QPushButton()
         self.project_button = ProjectHeadButton(controller, KIND)
         self.teach_button.setCheckable(True)
-        self.legend, self.note, self.teaching = ClassList("switch", 5), plain_label(), TypesTeaching(controller.viewer)
+        self.legend, self.note, self.teaching = ClassList("switch", 5), Note(), TypesTeaching(controller.viewer)
         self.legend.setToolTip("Untick a type to hide its nuclei. They still count.")
         choosing = row(QLabel("Cell types"), self.heads, self.teach_button, stretch=self.heads)
         column_layout(self, choosing, self.project_button, self.legend, self.note, self.teaching)
@@ -92,10 +90,6 @@ class TypesSection(Part, QWidget):
         self.teaching.is_ihc = is_ihc
         self._describe()
 
-    def use_head(self, head: Path) -> None:
-        """Choose a head for the current slide. It may be new."""
-        self.heads.choose(head)
-
     def set_teaching(self, is_wanted: bool) -> None:
         taught, document = self.teaching.document, self._controller.current
         if taught and not is_wanted:
@@ -103,15 +97,13 @@ class TypesSection(Part, QWidget):
             self.teaching_changed.emit(False)
             self.retyped.emit(taught)
         elif is_wanted and document and not taught:
-            try:
+            with self.reporting_errors():
                 if self._choice(document).head is None:
-                    self.use_head(find_head(KIND))
+                    self.heads.choose(find_head(KIND))
                 self.teaching.begin(document, choice := self._choice(document))
                 self.teaching_changed.emit(True)
                 if not self._has_features(document, choice):
                     self.wants_types.emit(document)
-            except PlutoError as error:
-                self.say(explain(error))
         self._describe()
 
     def _choice(self, document: Document) -> TypesChoice:
@@ -123,14 +115,12 @@ class TypesSection(Part, QWidget):
         self.set_teaching(False)
         if (document := self._controller.current) is None:
             return self.say(f"A head is chosen for a slide. Open one, and choose '{head.stem}' here.")
-        try:
+        with self.reporting_errors():
             document.choices.choose_head(KIND, head)
             choice = self._choices[document] = TypesChoice(document)
             self.retyped.emit(document)
             if document.nuclei.count and not self._has_features(document, choice):
                 self.wants_types.emit(document)
-        except (PlutoError, OSError) as error:
-            self.say(explain(error))
         self._describe()
 
     @staticmethod
@@ -180,14 +170,13 @@ class TypesSection(Part, QWidget):
             swatches = [colours[name] for name in self._counts]
             self.legend.show_classes(list(self._counts), swatches, *columns, hidden=self.hidden(document))
         self.legend.setVisible(bool(document and self._counts) and not self.is_teaching)
-        if document and head is None:
-            self.note.setText("This slide was last scored without types. Choose a head to have them.")
-        elif classifier and head and not head.is_file():
-            self.note.setText(f"These types are from the head '{head.stem}', which is gone. Choose one to type more.")
-        elif classifier and self.teaching.is_ihc and classifier.is_from_h_and_e:
-            self.note.setText(LEARNED_ON_H_AND_E)
-        else:
-            self.note.setText(
-                f"With what you taught on {classifier.clicks:,} nuclei." if classifier and classifier.clicks else ""
-            )
-        self.note.setVisible(bool(self.note.text()) and not self.is_teaching)
+        self.note.setText(self._note_on(head, classifier) if document and not self.is_teaching else "")
+
+    def _note_on(self, head: Path | None, classifier: CellTypeClassifier | None) -> str:
+        if head is None:
+            return "This slide was last scored without types. Choose a head to have them."
+        if classifier and not head.is_file():
+            return f"These types are from the head '{head.stem}', which is gone. Choose one to type more."
+        if classifier and self.teaching.is_ihc and classifier.is_from_h_and_e:
+            return LEARNED_ON_H_AND_E
+        return f"With what you taught on {classifier.clicks:,} nuclei." if classifier and classifier.clicks else ""
