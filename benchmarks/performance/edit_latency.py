@@ -29,7 +29,7 @@ def time_edits(panel: Panel, places: np.ndarray) -> None:
         pause(0.4)
         revision, began = results.snapshot.revision, time.perf_counter()
         act()
-        panel.controller.settle()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
+        panel.controller.flush()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
         canvas.repaint()
         times[name].append(time.perf_counter() - began)
         if results.snapshot.revision == revision or results.is_loading:

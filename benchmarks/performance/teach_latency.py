@@ -75,7 +75,7 @@ def measure(slide: Path, out: Path) -> dict[str, float]:
     tab, document = panel.exploring, panel.controller.current
     canvas, page, found, stalls, cpu_times = canvas_widget(document.viewer), tab.teaching, {}, [], []
     left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
-    wait_until(lambda: tab.scene is not None)
+    wait_until(lambda: tab.embedded is not None)
     document.fit_view()
     pause(2)
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
@@ -123,8 +123,8 @@ def measure(slide: Path, out: Path) -> dict[str, float]:
         draw("Teach: a region over 15% of the tiles (s)", "region", owner, *corners)
     draw("Teach: moving it (s)", "move", 0, (0.2, 0.6), (0.2, 0.65))
     time("Teach: undo (s)", page.undo_button.click)
-    assert page.taught.marked.sum() > 0.4 * len(tab.scene.features.tiles)
-    assert tab.scene.heatmap.is_shown
+    assert page.taught.marked.sum() > 0.4 * len(tab.embedded.features.tiles)
+    assert tab.embedded.heatmap.is_shown
     found["Teach: the most CPU time (s)"] = max(cpu_times)
     found["Longest stall (s)"] = max(stalls)
     found["Peak memory added (GB)"] = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) / 1e6

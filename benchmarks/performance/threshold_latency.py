@@ -129,8 +129,8 @@ def view(folder: Path, screenshot: Path | None) -> None:
     if screenshot:
         viewer.screenshot(str(screenshot), canvas_only=False, flash=False)
     timed("Going to the last cell", lambda: cells.selectRow(len(table) - 1))
-    timed("Colouring by area", lambda: tab.display.turn_to("Measures"))
-    timed("Drawing a heatmap", lambda: tab.display.turn_to("Hotspots"))
+    timed("Colouring by area", lambda: tab.display.switch_to("Measures"))
+    timed("Drawing a heatmap", lambda: tab.display.switch_to("Hotspots"))
     timed("Finding hotspots", hotspots.find_button.click)
     print(f"The viewer's peak memory: {peak_mb():.0f} MB")
     panel.close()

@@ -45,7 +45,7 @@ def pause(seconds: float) -> None:
 def warm_panel(slide: Path, out: Path) -> Panel:
     panel, reports = open_viewer([ListedSlide(slide)], out, "auto"), []
     panel.controller.viewer.window.resize(1366, 768)
-    panel.controller.process.reported.connect(reports.append)
+    panel.controller.process.replied.connect(reports.append)
     wait_until(lambda: bool(reports) and panel.controller.current is not None)
     panel.controller.current.fit_view()
     return panel
@@ -70,7 +70,7 @@ def measure(slide: Path, out: Path, zoom: float) -> None:
     if not work.is_running:
         sys.exit("The job ended before it could be cancelled. Give a larger slide.")
     reports = []
-    panel.controller.process.reported.connect(reports.append)
+    panel.controller.process.replied.connect(reports.append)
     work.progress.cancel_button.click()
     stopped, _ = wait_until(lambda: any(report.kind == "finished" for report in reports))
     print(

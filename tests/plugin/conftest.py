@@ -83,7 +83,7 @@ class _LastingProcess(ModelProcess):
         self.cancel()
 
     def forget_listeners(self):
-        for signal in (self.reported, self.died):
+        for signal in (self.replied, self.died):
             if self.receivers(signal):
                 signal.disconnect()
 

@@ -100,7 +100,7 @@ def score(qtbot, panel):
 
 def teach_brown_as_tumour(qtbot, panel):
     types, scoring = panel.scoring.types, panel.scoring.state.scoring
-    panel.scoring.display.turn_to("Types")
+    panel.scoring.display.switch_to("Types")
     settle(qtbot, panel)
     click(qtbot, types.teach_button)
     rows = scoring.scorer.rows()

@@ -23,7 +23,7 @@ SHOWN = {
     "Score": lambda panel: panel.scoring.headline.text(),
     "Correct": lambda panel: panel.correcting.label_edit.text(),
     "Classify": lambda panel: len(panel.classifying.results.view.values),
-    "Explore": lambda panel: len(panel.exploring.scene.features.tiles),
+    "Explore": lambda panel: len(panel.exploring.embedded.features.tiles),
 }
 
 

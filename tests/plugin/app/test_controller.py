@@ -30,10 +30,10 @@ def test_a_job_is_cancelled_resumed_and_then_found_without_the_model(qtbot, pane
     def cancel_once_begun(report):
         if report.text == "Embedding" and report.done:
             assert controller.job is job
-            process.reported.disconnect(cancel_once_begun)
+            process.replied.disconnect(cancel_once_begun)
             bar.cancel_button.click()
 
-    process.reported.connect(cancel_once_begun)
+    process.replied.connect(cancel_once_begun)
     job = controller.submit(embed, document, bar)
     with qtbot.waitSignal(job.cancelled, timeout=PATIENCE):
         pass
@@ -41,7 +41,7 @@ def test_a_job_is_cancelled_resumed_and_then_found_without_the_model(qtbot, pane
     assert panel.message.text().startswith("Cancelled")
 
     totals = []
-    process.reported.connect(lambda report: totals.append(report.total * (report.text == "Embedding")))
+    process.replied.connect(lambda report: totals.append(report.total * (report.text == "Embedding")))
     with qtbot.waitSignal(controller.submit(embed, document, bar).finished, timeout=PATIENCE):
         pass
     resumed = embed.stored(document.store, SILENT)

@@ -135,7 +135,8 @@ def test_an_open_viewer_notices_a_tile_that_a_script_repairs_or_removes(qtbot, p
     store.write((0, 0), StoredTile(squares((100, 100), (200, 200)), None))
     (store.folder / "tiles" / "00000_00001.parquet").unlink()
     qtbot.waitUntil(lambda: document.nuclei.count == 2, timeout=30_000)
-    assert (document.nuclei.overlay.area_at(208, 208), document.nuclei.overlay.area_at(1508, 108)) == (16, None)
+    repaired, removed = (document.nuclei.overlay.object_at(*point) for point in ((208, 208), (1508, 108)))
+    assert (repaired.table["area_um2"].to_pylist(), removed) == ([16], None)
 
 
 def test_an_attached_layer_keeps_to_its_slide(qtbot, viewer, panel, stored):

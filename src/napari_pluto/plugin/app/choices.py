@@ -17,7 +17,7 @@ from napari_pluto.storage.objects.store import stores_of
 
 
 class SlideChoices:
-    """Those of the slide's last run come before its settings. Choosing one makes it the setting instead."""
+    """The options of a slide's last run override its settings, until the user chooses another value."""
 
     def __init__(self, store: SlideStore) -> None:
         self._store = store
@@ -28,7 +28,7 @@ class SlideChoices:
         return (run and run.head) or self._store.head(kind) or find_head(kind)
 
     def head(self, kind: str) -> Path:
-        """The head that the next job uses: that one, unless its file is gone."""
+        """The head for the next job: that of the shown results, unless its file is gone."""
         heads = self.results_head(kind), self._store.head(kind)
         return next((head for head in heads if head and head.is_file()), None) or find_head(kind)
 
@@ -41,7 +41,7 @@ class SlideChoices:
         return run is not None and not run.is_corrected
 
     def options(self, kind: str = NUCLEI.name) -> dict[str, Any]:
-        """What an analysis must be given to use these choices. The slide's own settings need not be given."""
+        """The options that make an analysis use these choices. Those that equal the settings are left out."""
         head, quality, options = self.head(kind), self.quality(), dict[str, Any]()
         if kind != NUCLEI.name or head != self._store.head(kind):
             options["head"] = head

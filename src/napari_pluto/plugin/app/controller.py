@@ -13,7 +13,7 @@ from napari_pluto.analysis.contract import Analysis
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
 from napari_pluto.plugin.app.document import Document, fit_view
-from napari_pluto.plugin.app.job import CARRY_ON, AnalysisJob
+from napari_pluto.plugin.app.job import RESUME_HINT, AnalysisJob
 from napari_pluto.plugin.app.model_process import ModelProcess
 from napari_pluto.plugin.app.opening import SlideOpener
 from napari_pluto.plugin.compat.window import canvas_widget
@@ -33,11 +33,11 @@ class Controller(Part, QObject):
     changed = Signal()
     """Another slide is current, or its resolution or results changed."""
     switched = Signal()
-    """Before `changed`: a slide was opened, chosen, identified or closed, or was read again from its project."""
+    """The current slide was opened, chosen, identified, closed or reloaded. `changed` follows."""
     closing = Signal(object)
-    """With a document that is about to be closed or read again. Tabs save and forget what they hold of it."""
-    settling = Signal()
-    """Results are about to be read or replaced, so work in hand should be saved."""
+    """Gives a document that is about to be closed or reloaded. Tabs save and drop their state for it."""
+    flushing = Signal()
+    """Results are about to be read or replaced, so pending edits must be saved now."""
     busy_changed = Signal()
 
     def __init__(self, viewer: napari.Viewer, out: Out, device: str, parent: QObject) -> None:
@@ -51,23 +51,28 @@ class Controller(Part, QObject):
         self.typed_mpp: str | None = None
         """What the user is typing as the current slide's resolution."""
         self.savers: list[Callable[[], bool]] = []
-        """Each saves edits that the model process must find on disk, and gives False if it could not."""
+        """Functions that save pending edits before a job starts. Each returns False if it could not."""
         self.opener, self.process = SlideOpener(out, self), ModelProcess(self)
         self._job: AnalysisJob | None = None
         self._job_number = 0
         self._notes: dict[Image | None, list[str]] = {}
-        """What there was to say as each slide was opened. It is said again whenever the slide is chosen."""
+        """The messages from opening each slide. They are shown again whenever that slide is chosen."""
         self.opener.shown.connect(self._adopt)
         self.opener.identified.connect(self._add_document)
         self.opener.changed.connect(self._announce)
-        self.process.reported.connect(self._on_report)
+        self.process.replied.connect(self._on_reply)
         self.process.died.connect(self._on_death)
         self.listen_later(self._sync, viewer.layers.events.inserted, viewer.layers.events.removed).start()
 
     @property
     def current(self) -> Document | None:
-        """None while no slide is open, and while the one that is shown is still being identified."""
+        """The shown slide's document. It is None if there is no slide, or its pixels are still being hashed."""
         return self._document_of(self.current_image)
+
+    def require_current(self) -> Document:
+        """The shown slide's document, for a control that is disabled while there is none."""
+        assert self.current is not None
+        return self.current
 
     @property
     def measurable(self) -> Document | None:
@@ -76,12 +81,12 @@ class Controller(Part, QObject):
 
     @property
     def project(self) -> Project:
-        """The current slide's, or else the one that the window was opened on."""
+        """The current slide's project, or else the one that the window was opened with."""
         return self.current.store.project if self.current else Project(self._out)
 
     @property
     def blocker(self) -> str:
-        """Why nothing can be done to the slide. A resolution that is being typed counts, as a job applies it first."""
+        """Why the slide cannot be worked on, or "". An mpp that is being typed counts, as a job applies it."""
         if self.current_image is None:
             return NO_SLIDE
         if self.current is None:
@@ -90,7 +95,7 @@ class Controller(Part, QObject):
 
     @property
     def job(self) -> AnalysisJob | None:
-        """The one that the model process is running."""
+        """The job that the model process is running."""
         return self._job if self._job and self._job.is_running else None
 
     def job_shown_in(self, bar: ProgressBar) -> AnalysisJob | None:
@@ -118,7 +123,7 @@ class Controller(Part, QObject):
         self.changed.emit()
 
     def apply_typed_mpp(self) -> None:
-        """On macOS a click does not take the focus, so call this before acting on one."""
+        """Apply the mpp that is being typed. Buttons call this, since on macOS a click does not move the focus."""
         text, self.typed_mpp = self.typed_mpp, None
         if text is None or (document := self.current) is None:
             return
@@ -139,15 +144,16 @@ class Controller(Part, QObject):
 
     def import_edits(self, document: Document, source: Project) -> None:
         """Put the slide's edits from another project in place of its own, which are kept in `replaced/`."""
-        self.settle()
+        self.flush()
         self._close(document)
         with self.reporting_errors():
             if copied := document.import_edits(source):
                 self.say(f"Brought in from {source.title}: {', '.join(copied)}.")
         self._announce()
 
-    def settle(self) -> None:
-        self.settling.emit()
+    def flush(self) -> None:
+        """Have every tab save its pending edits."""
+        self.flushing.emit()
 
     def save_edits(self) -> bool:
         """Save unsaved tissue strokes. If that fails, the user has been told why."""
@@ -241,7 +247,7 @@ class Controller(Part, QObject):
             self._say_notes()
 
     def _say_notes(self) -> None:
-        """What was last said is of another slide, so it goes in any case."""
+        """Show the current slide's opening messages, in place of any about another slide."""
         self.say(" ".join(self._notes.get(self.current_image, ())))
 
     def _close(self, document: Document) -> None:
@@ -251,15 +257,15 @@ class Controller(Part, QObject):
         self._notes.pop(document.image, None)
         self.closing.emit(document)
 
-    def _on_report(self, report: Reply) -> None:
-        if (job := self._job) is None or report.job != self._job_number:
+    def _on_reply(self, reply: Reply) -> None:
+        if (job := self._job) is None or reply.job != self._job_number:
             return
         try:
-            if report.folder is not None:  # This goes on after a cancel, for a tile that was stored just before it.
-                job.document.show_stored(report.folder, report.tile)
+            if reply.folder is not None:  # A tile that was stored just before a cancel is still shown.
+                job.document.show_stored(reply.folder, reply.tile)
         except PlutoError as error:
             job.fail(explain(error))
-        job.follow(report)
+        job.follow(reply)
 
     def _on_stop(self, store: SlideStore) -> None:
         self.process.cancel()
@@ -269,6 +275,6 @@ class Controller(Part, QObject):
 
     def _on_death(self) -> None:
         if self.job:
-            self.job.fail(f"The model's process stopped unexpectedly, perhaps for lack of memory. {CARRY_ON}")
+            self.job.fail(f"The model's process stopped unexpectedly, perhaps for lack of memory. {RESUME_HINT}")
         else:
             self.say("The model's process stopped unexpectedly. It starts again with the next job.")

@@ -45,11 +45,11 @@ class Document(Part, QObject):
         self.choices = SlideChoices(store)
         self.results = {name: ObjectResults(kind, viewer, image, store, self) for name, kind in OBJECT_KINDS.items()}
         self.nuclei = self.chosen = self.results[NUCLEI.name]
-        """The chosen kind is the one that is counted, exported and corrected."""
+        """`chosen` is the kind of object that is counted, exported and corrected."""
         self.regions: Shapes | None = None
         self._attached: list[Layer] = []
-        self._put_away: list[Layer] | None = None
-        """While another slide is shown: the layers that were visible."""
+        self._hidden_layers: list[Layer] | None = None
+        """The layers to show again when the user returns to this slide. It is None while the slide is shown."""
         for results in self.results.values():
             results.changed.connect(self.changed)
 
@@ -70,17 +70,17 @@ class Document(Part, QObject):
         """Have a layer hidden, rescaled and closed with this slide. The caller adds it to the viewer."""
         if layer not in self._attached:
             self._attached.append(layer)
-        if self._put_away is not None and layer.visible:
-            self._put_away.append(layer)
+        if self._hidden_layers is not None and layer.visible:
+            self._hidden_layers.append(layer)
             layer.visible = False
 
     def set_shown(self, shown: bool) -> None:
         """Hide all of this slide's layers, or bring back those that were visible then."""
         if shown:
-            layers, self._put_away = self._put_away or [], None
+            layers, self._hidden_layers = self._hidden_layers or [], None
         else:
             layers = [layer for layer in self.layers if layer.visible]
-            self._put_away = [*(self._put_away or []), *layers]
+            self._hidden_layers = [*(self._hidden_layers or []), *layers]
             for results in self.results.values():
                 if results.overlay:
                     results.overlay.drop_drawings()
@@ -109,13 +109,13 @@ class Document(Part, QObject):
         return notes
 
     def set_mpp(self, mpp: float) -> None:
-        """Make it the slide's own. The view does not move, and results that were made at another mpp are put away."""
+        """Store the slide's mpp. The view does not move, and results that were made at another mpp are hidden."""
         self.store.choose(mpp=mpp)
         self.restore()
 
     def import_edits(self, source: Project) -> list[str]:
         for results in self.results.values():
-            results.put_away()
+            results.close()
         forget_tiles()
         try:
             before = self.store.entry.settings.mpp
@@ -131,7 +131,7 @@ class Document(Part, QObject):
         before = self.image.scale[-1]
         factor = mpp / before
         for results in self.results.values():
-            results.put_away()
+            results.close()
         for layer in dict.fromkeys([*self.layers, *self._attached]):
             # Dividing first keeps a scale that was the old mpp exactly at the new one.
             layer.scale, layer.translate = layer.scale / before * mpp, layer.translate * factor
@@ -150,7 +150,7 @@ class Document(Part, QObject):
         self.choose(next((name for name, results in self.results.items() if results.exists), NUCLEI.name))
 
     def _made_as_chosen(self, kind: str) -> ObjectStore | None:
-        """Files' times change when a project is copied, so they cannot say which results are the slide's."""
+        """Find the results of the chosen head and quality. File times cannot decide, as a copy changes them."""
         quality = self.choices.quality()
         found = find_store(self.store, self.choices.results_head(kind), quality) if self.store.mpp else None
         return found if found and (found.manifest.quality or BALANCED.name) == quality else None
@@ -166,7 +166,7 @@ class Document(Part, QObject):
         self.changed.emit()
 
     def show_store(self, store: ObjectStore) -> None:
-        """Show it as the results of its kind, and choose that kind."""
+        """Show a store's objects, and make their kind the chosen one."""
         results = self.results[store.manifest.kind]
         results.show_store(store)
         results.ensure_outlines()
@@ -237,7 +237,7 @@ class Document(Part, QObject):
 
     def close(self) -> None:
         for results in self.results.values():
-            results.put_away()
+            results.close()
         forget_tiles()
         # The user's drawings stay: they are the user's to delete.
         for layer in self.layers:

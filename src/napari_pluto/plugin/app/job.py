@@ -14,20 +14,20 @@ from napari_pluto.progress import LOADING
 from napari_pluto.runner.messages import Reply
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
-CARRY_ON = "What was finished is kept, and running it again carries on from there."
+RESUME_HINT = "What was finished is kept, and running it again carries on from there."
 
 
 class AnalysisJob(Part, QObject):
-    """Made by `Controller.submit`. It speaks through its bar's tab. Its signals arrive with `is_running` false."""
+    """A job from `Controller.submit`. Its messages go to its bar's tab, and it stops before it signals."""
 
     finished = Signal(object)
-    """With the analysis's summary. The result itself is read with `analysis.stored`."""
+    """Gives the analysis's summary. The result itself is read with `analysis.stored`."""
     failed = Signal(str)
     cancelled = Signal()
     ended = Signal(bool)
     """Follows any of the three above, with whether the job finished."""
     stopped = Signal()
-    """For the controller: before any of the others, and also when the job is dropped."""
+    """Tells the controller that the job has stopped. It comes first, and also when the job is dropped."""
 
     def __init__(self, analysis: Analysis[Any], document: Document, bar: ProgressBar, title_suffix: str = "") -> None:
         super().__init__(bar)
@@ -40,7 +40,7 @@ class AnalysisJob(Part, QObject):
 
     def cancel(self) -> None:
         if self.is_running:
-            self._end(f"Cancelled. {CARRY_ON}", self.cancelled.emit)
+            self._end(f"Cancelled. {RESUME_HINT}", self.cancelled.emit)
 
     def drop(self) -> None:
         """Stop the job without telling anyone."""
@@ -61,18 +61,18 @@ class AnalysisJob(Part, QObject):
         if self.is_running:
             self._end(reason, partial(self.failed.emit, reason))
 
-    def follow(self, report: Reply) -> None:
+    def follow(self, reply: Reply) -> None:
         if not self.is_running:
             return
-        if report.kind == "stage":
-            self.bar.begin(report.text + self._title_suffix)
-            self.bar.advance(report.done, report.total)
-        elif report.kind == "warning" and report.text not in self.warnings:
-            self.warnings.append(report.text)
-        elif report.kind == "failed":
-            self.fail(report.text)
-        elif report.kind == "finished":
-            self._end(" ".join(self.warnings), partial(self.finished.emit, report.summary), is_finished=True)
+        if reply.kind == "stage":
+            self.bar.begin(reply.text + self._title_suffix)
+            self.bar.advance(reply.done, reply.total)
+        elif reply.kind == "warning" and reply.text not in self.warnings:
+            self.warnings.append(reply.text)
+        elif reply.kind == "failed":
+            self.fail(reply.text)
+        elif reply.kind == "finished":
+            self._end(" ".join(self.warnings), partial(self.finished.emit, reply.summary), is_finished=True)
 
     def _end(self, message: str, emit_outcome: Callable[[], None], is_finished: bool = False) -> None:
         self.drop()

@@ -12,13 +12,13 @@ from napari_pluto.runner.messages import Reply, Request
 
 
 class ModelProcess(QObject):
-    """Starts at the first request, and again at the next one if it dies."""
+    """The process starts at the first request. If it dies, the next request starts it again."""
 
-    reported = Signal(object)
+    replied = Signal(object)
     died = Signal()
 
     arguments: tuple[str, ...] = ("-P", "-m", "napari_pluto.runner.model_process")
-    """Those that Python is started with."""
+    """The arguments that Python is started with."""
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
@@ -33,11 +33,11 @@ class ModelProcess(QObject):
 
     @property
     def pid(self) -> int:
-        """0 while it is not running."""
+        """The process's id, or 0 while it is not running."""
         return self._process.processId()
 
     def submit(self, analysis: Analysis[Any], store: SlideStore | None = None) -> int:
-        """Cancel what is running and start this, or with no store load its model. Gives the number of its reports."""
+        """Replace the running job, and return the new one's number. With no store, only load the model."""
         self._ensure_started()
         self._send(Request.of(self._job + 1, analysis, store))
         return self._job
@@ -70,10 +70,10 @@ class ModelProcess(QObject):
         while self._process.canReadLine():
             line = bytes(self._process.readLine().data())
             if line.startswith(b"{"):  # Python's start-up hooks may print before the model process owns the channel.
-                report = Reply.model_validate_json(line)
-                if report.job == self._job and report.kind in ("finished", "failed"):
+                reply = Reply.model_validate_json(line)
+                if reply.job == self._job and reply.kind in ("finished", "failed"):
                     self._is_working = False
-                self.reported.emit(report)
+                self.replied.emit(reply)
 
     def _on_error(self, error: QProcess.ProcessError) -> None:
         if error == QProcess.ProcessError.FailedToStart:

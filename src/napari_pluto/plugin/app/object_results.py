@@ -25,8 +25,8 @@ from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Summary, Tile
 
 _REDRAW_MS = 250
-_BREATH_MS = 40
-"""Between rasterising and showing, so that their times and a frame's do not add up to one stall."""
+_SHOW_DELAY_MS = 40
+"""The pause between rasterising and showing, so that the two do not add up to one long stall."""
 _TILES_AT_ONCE = 12
 
 
@@ -40,23 +40,23 @@ class ObjectResults(Part, QObject):
         super().__init__(parent)
         self.kind, self._viewer, self._image, self._slide_store = kind, viewer, image, slide_store
         self.shown: CorrectedStore | None = None
-        """None while the slide's resolution is unknown."""
+        """The objects with their corrections. It is None while the slide's mpp is unknown."""
         self.snapshot: CorrectionsSnapshot | None = None
         self._colours: list[Colour] = []
-        """Those in the layer's colormap."""
+        """The class colours that the layer's colormap holds."""
         self.overlay: Overlay | None = None
         self.outlines: Labels | None = None
         self.version = 0
-        """Grows whenever objects come, go or change."""
+        """A counter that grows whenever objects are added, removed or changed."""
         self._is_stale = self._showed_density = False
         self._watcher = StoreWatcher(self)
         self._watcher.found.connect(self._put)
         self.failed.connect(self.say)
-        self._watcher.surveyed.connect(self._notice)
+        self._watcher.scanned.connect(self._on_revision)
         self._redraw_timer = one_shot(self, _REDRAW_MS, self._redraw)
-        # A class is met while napari is drawing, which is no time to give it another colormap.
-        self._class_timer = one_shot(self, 0, self._take_up_classes)
-        self._classes_met = 0
+        # New classes are found while napari is drawing, when its colormap must not be changed.
+        self._class_timer = one_shot(self, 0, self._add_new_classes)
+        self._class_count = 0
 
     @property
     def slide(self) -> Slide:
@@ -99,10 +99,8 @@ class ObjectResults(Part, QObject):
         """The colours of the user's classes, and then of the model's classes that have been drawn so far."""
         if self.snapshot is None or self.overlay is None:
             return {}
-        colours, renamed = (
-            {each.name: each.colour for each in self.snapshot.classes.all},
-            self.snapshot.classes.renamed(),
-        )
+        colours = {each.name: each.colour for each in self.snapshot.classes.all}
+        renamed = self.snapshot.classes.renamed()
         for name in sorted(self.overlay.model_classes - colours.keys() - renamed.keys()):
             colours[name] = free_colour(name, colours.values())
         return colours
@@ -152,7 +150,7 @@ class ObjectResults(Part, QObject):
             self._is_stale = self.outlines is not None
         if store:
             store.mark_as_latest()
-        self._watcher.survey()
+        self._watcher.scan()
 
     def show_corrections(self) -> None:
         """An edit of a few tiles is drawn before this returns. The caller announces the change."""
@@ -161,10 +159,10 @@ class ObjectResults(Part, QObject):
         tiles = self.shown.refresh()
         self.snapshot = self.shown.corrections.snapshot()
         if len(tiles) > _TILES_AT_ONCE:
-            self._watcher.look_at(tiles)
+            self._watcher.read_later(tiles)
         elif tiles:
             self._redraw_timer.start(_REDRAW_MS)  # While it runs, nothing is drawn ahead.
-            self._watcher.look_now(tiles)
+            self._watcher.read_now(tiles)
             if self._is_stale and self.outlines is not None:
                 self._is_stale = False
                 self.outlines.refresh_changes()
@@ -172,9 +170,9 @@ class ObjectResults(Part, QObject):
 
     def show_tiles(self, tiles: list[Tile]) -> None:
         """Show at once tiles that were just written. Any others are noticed within seconds."""
-        self._watcher.look_at(tiles)
+        self._watcher.read_later(tiles)
 
-    def put_away(self) -> None:
+    def close(self) -> None:
         self._watcher.watch(None)
         self._redraw_timer.stop()
         self._class_timer.stop()
@@ -191,14 +189,14 @@ class ObjectResults(Part, QObject):
     def _emit_changed(self, event: Any) -> None:
         self.changed.emit()
 
-    def _notice(self, revision: int) -> None:
-        """An edit from another window, or from a script."""
+    def _on_revision(self, revision: int) -> None:
+        """Show an edit that another window or a script has made."""
         if self.snapshot and revision != self.snapshot.revision:
             with self.reporting_errors():
                 self.show_corrections()
                 self.changed.emit()
 
-    def _take_up_classes(self) -> None:
+    def _add_new_classes(self) -> None:
         self._colour_classes()
         self.changed.emit()
 
@@ -206,12 +204,12 @@ class ObjectResults(Part, QObject):
         if self.overlay is not None and self.outlines is not None and self.overlay.colouring is None:
             known = self.colours()
             colours = [known.get(name, GREEN) for name in self.overlay.class_names]
-            self._classes_met = len(colours)
+            self._class_count = len(colours)
             if colours != [*self._colours, *[GREEN] * len(colours)][: len(colours)]:
                 self._colours, self.outlines.colormap = colours, palette.colormap(colours)
 
     def _follow_drawing(self, event: Any) -> None:
-        if self.overlay and not self.overlay.colouring and len(self.overlay.class_names) != self._classes_met:
+        if self.overlay and not self.overlay.colouring and len(self.overlay.class_names) != self._class_count:
             self._class_timer.start()
         if self._showed_density != self.shows_density:
             self._showed_density = self.shows_density
@@ -221,14 +219,14 @@ class ObjectResults(Part, QObject):
         assert self.overlay is not None
         changed = self.overlay.put(summaries)
         self.version += bool(summaries)
-        if self.outlines is None and self.count:  # The first of their kind have been imported.
+        if self.outlines is None and self.count:  # Objects of this kind have just been imported.
             self.ensure_outlines()
         elif self.outlines is not None:
             self._is_stale |= bool(touching(changed, self.outlines.drawn_box()).any())
         if self._is_stale and not self._redraw_timer.isActive():
             if self.outlines is not None and self.shows_outlines:
                 self.outlines.draw_ahead()
-            self._redraw_timer.start(_BREATH_MS)
+            self._redraw_timer.start(_SHOW_DELAY_MS)
         self.changed.emit()
 
     def _redraw(self) -> None:

@@ -29,11 +29,11 @@ _MOST_PIXELS_AT_ONCE = 50_000_000
 
 class SlideOpener(Part, QObject):
     shown = Signal(object)
-    """With the layer of a slide that is ready to be shown."""
+    """Gives the layer of a slide that is ready to be shown."""
     identified = Signal(object, object, object)
-    """With a slide's layer, its store, and what the user should know about its entering the project."""
+    """Gives a slide's layer, its store, and any messages about its entering the project."""
     changed = Signal()
-    """A slide has begun or ceased to wait for its store."""
+    """A slide has started or stopped waiting for its store."""
 
     def __init__(self, out: Out, parent: QObject) -> None:
         super().__init__(parent)
@@ -42,7 +42,7 @@ class SlideOpener(Part, QObject):
         self.building, self.identifying = Background(self, self.overview_bar), Background(self, self.identity_bar)
         self._unbuilt: deque[Slide] = deque()
         self._unidentified: deque[Image] = deque()
-        """In both queues, the first is being worked on."""
+        """The first slide of each queue is the one that is being worked on."""
         self._stopped: dict[Image, str] = {}
         """The slides whose check failed or was cancelled, and why."""
         self.building.finished.connect(self._show)

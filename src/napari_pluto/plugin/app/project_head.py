@@ -12,7 +12,7 @@ from napari_pluto.project.entry import Settings
 
 
 class ProjectHeadButton(Part, QPushButton):
-    """It goes under a `HeadPicker`, and shows only while the slide's head is not the project's."""
+    """A button for under a `HeadPicker`. It is hidden while the slide's head is the project's too."""
 
     def __init__(self, controller: Controller, kind: str) -> None:
         """`kind` is what `SlideStore.choose_head` is given."""

@@ -18,15 +18,15 @@ from napari_pluto.storage.objects.summaries import Stamp, Summary, Tile
 _PORTION_TILES = 2000
 _PORTION_SECONDS = 0.5
 """Tiles with no index are slow to summarise, so they are shown in portions."""
-_SHORTEST_REST_MS = 1500
-_REST_PER_SURVEY = 50
-"""The pause is this many times a survey's duration, so a huge store or a slow share is surveyed less often."""
+_SHORTEST_PAUSE_MS = 1500
+_PAUSE_PER_SCAN = 50
+"""The pause between scans, in scan durations. A huge store or a slow share is thus scanned less often."""
 
 
 @dataclass
-class _Findings:
+class _ScanResult:
     left: list[Tile]
-    survey_seconds: float | None
+    scan_seconds: float | None
     stamps: dict[Tile, Stamp | None] = field(default_factory=dict)
     summaries: dict[Tile, Summary | None] = field(default_factory=dict)
     error: str = ""
@@ -36,102 +36,102 @@ class _Findings:
 class StoreWatcher(Part, QObject):
     found = Signal(object)
     """The summaries of tiles that are new or changed, by tile. That of a lost or damaged tile is None."""
-    surveyed = Signal(object)
-    """With the revision of the corrections."""
+    scanned = Signal(object)
+    """Gives the revision of the corrections, after each scan."""
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
         self._store: CorrectedStore | None = None
         self._stamps: dict[Tile, Stamp | None] = {}
         self._waiting: list[Tile] = []
-        self._overtaken: set[Tile] = set()
-        """Tiles that were read on this thread while the other was running. The other's summaries may be older."""
-        self._wants_survey = False
+        self._read_meanwhile: set[Tile] = set()
+        """Tiles that `read_now` has read during the running scan, whose summaries of them may be older."""
+        self._wants_scan = False
         self.is_loading = False
-        """Whether tiles that were asked for are still to come. A routine survey does not count."""
+        """Whether tiles that were asked for are still to come. A routine scan does not count."""
         self._background = Background(self, is_quiet=True)
         self._background.finished.connect(self._take)
         self._background.failed.connect(self._fail)
-        self._rest_timer = one_shot(self, _SHORTEST_REST_MS, self._survey_by_routine)
+        self._scan_timer = one_shot(self, _SHORTEST_PAUSE_MS, self._scan_routinely)
 
     def watch(self, store: CorrectedStore | None) -> None:
         self._background.drop()
-        self._rest_timer.stop()
+        self._scan_timer.stop()
         self._store, self._stamps, self._waiting = store, {}, []
-        self._wants_survey = self.is_loading = False
+        self._wants_scan = self.is_loading = False
 
-    def survey(self) -> None:
-        """Look for any tile that has changed."""
-        self._wants_survey = True
-        self.look_at([])
+    def scan(self) -> None:
+        """Scan for tiles that have changed."""
+        self._wants_scan = True
+        self.read_later([])
 
-    def look_at(self, tiles: list[Tile]) -> None:
+    def read_later(self, tiles: list[Tile]) -> None:
         if self._store is not None:
             self._waiting += tiles
             self.is_loading = True
-            self._carry_on()
+            self._start_next()
 
-    def look_now(self, tiles: list[Tile]) -> None:
-        """On this thread, for the few tiles of an edit, which must show at once."""
+    def read_now(self, tiles: list[Tile]) -> None:
+        """Read tiles on this thread. It is for the few tiles of an edit, which must show at once."""
         if self._store is not None:
-            findings = _look(self._store, tiles, None)
-            self._stamps.update(findings.stamps)
-            self._overtaken.update(findings.stamps)
-            self.found.emit(findings.summaries)
-            if findings.error:
-                self.say(findings.error)
-            if findings.left:
-                self.look_at(findings.left)
+            result = _summarise(self._store, tiles, None)
+            self._stamps.update(result.stamps)
+            self._read_meanwhile.update(result.stamps)
+            self.found.emit(result.summaries)
+            if result.error:
+                self.say(result.error)
+            if result.left:
+                self.read_later(result.left)
 
-    def _survey_by_routine(self) -> None:
-        self._wants_survey = True
-        self._carry_on()
+    def _scan_routinely(self) -> None:
+        self._wants_scan = True
+        self._start_next()
 
-    def _carry_on(self) -> None:
+    def _start_next(self) -> None:
         if self._store is not None and not self._background.is_running:
-            known = dict(self._stamps) if self._wants_survey else None
-            self._background.start(partial(_look, self._store, self._waiting, known))
-            self._waiting, self._wants_survey, self._overtaken = [], False, set()
+            known = dict(self._stamps) if self._wants_scan else None
+            self._background.start(partial(_summarise, self._store, self._waiting, known))
+            self._waiting, self._wants_scan, self._read_meanwhile = [], False, set()
 
-    def _take(self, findings: _Findings) -> None:
-        for tile in self._overtaken & findings.stamps.keys():
-            del findings.stamps[tile], findings.summaries[tile]
-        self._stamps.update(findings.stamps)
-        self._waiting += findings.left
-        if findings.survey_seconds is not None:
-            self._rest_timer.start(max(_SHORTEST_REST_MS, round(1000 * _REST_PER_SURVEY * findings.survey_seconds)))
-        was_loading, self.is_loading = self.is_loading, bool(self._waiting) or self._wants_survey
-        if findings.summaries or was_loading:
-            self.found.emit(findings.summaries)
-        if findings.revision is not None:
-            self.surveyed.emit(findings.revision)
-        if findings.error:
-            self.say(findings.error)
+    def _take(self, result: _ScanResult) -> None:
+        for tile in self._read_meanwhile & result.stamps.keys():
+            del result.stamps[tile], result.summaries[tile]
+        self._stamps.update(result.stamps)
+        self._waiting += result.left
+        if result.scan_seconds is not None:
+            self._scan_timer.start(max(_SHORTEST_PAUSE_MS, round(1000 * _PAUSE_PER_SCAN * result.scan_seconds)))
+        was_loading, self.is_loading = self.is_loading, bool(self._waiting) or self._wants_scan
+        if result.summaries or was_loading:
+            self.found.emit(result.summaries)
+        if result.revision is not None:
+            self.scanned.emit(result.revision)
+        if result.error:
+            self.say(result.error)
         if self.is_loading:
-            self._carry_on()
+            self._start_next()
 
     def _fail(self, message: str) -> None:
-        self._take(_Findings([], 0, error=message))
+        self._take(_ScanResult([], 0, error=message))
 
 
-def _look(
+def _summarise(
     store: CorrectedStore, tiles: list[Tile], known: dict[Tile, Stamp | None] | None, _: Progress = SILENT
-) -> _Findings:
+) -> _ScanResult:
     """Summarise a portion of `tiles`, and of the tiles whose stamps differ from those in `known`."""
-    began, survey_seconds, revision = time.monotonic(), None, None
+    began, scan_seconds, revision = time.monotonic(), None, None
     if known is not None:
         revision, stamps = store.corrections.revision(), store.stamps()
         tiles = [*tiles, *(tile for tile in {**known, **stamps} if stamps.get(tile) != known.get(tile))]
-        survey_seconds = time.monotonic() - began
-    findings = _Findings(list(dict.fromkeys(tiles))[::-1], survey_seconds, revision=revision)
+        scan_seconds = time.monotonic() - began
+    result = _ScanResult(list(dict.fromkeys(tiles))[::-1], scan_seconds, revision=revision)
     deadline = time.monotonic() + _PORTION_SECONDS
-    while findings.left and len(findings.stamps) < _PORTION_TILES and time.monotonic() < deadline:
-        tile = findings.left.pop()
-        findings.stamps[tile], findings.summaries[tile] = store.stamp(tile), None
+    while result.left and len(result.stamps) < _PORTION_TILES and time.monotonic() < deadline:
+        tile = result.left.pop()
+        result.stamps[tile], result.summaries[tile] = store.stamp(tile), None
         try:
-            if findings.stamps[tile]:
-                findings.summaries[tile] = store.summary(tile)
+            if result.stamps[tile]:
+                result.summaries[tile] = store.summary(tile)
         except PlutoError as error:
-            findings.error = explain(error)
-    findings.left.reverse()
-    return findings
+            result.error = explain(error)
+    result.left.reverse()
+    return result

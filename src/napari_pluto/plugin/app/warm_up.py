@@ -1,4 +1,4 @@
-"""What napari and dask set up for their first layer, done in a thread while the user chooses a file."""
+"""Setting up what napari and dask need for a first layer, in a thread, while the user chooses a file."""
 
 from importlib import import_module
 from typing import Any
@@ -20,7 +20,7 @@ def warm_up(parent: QObject) -> None:
 def _prepare(progress: Progress) -> Any:
     for module in ("distributed", "pandas"):
         import_module(module)
-    # A registry apart, since pint's own must not be set up by two threads at once.
+    # This is a new registry, since pint's own must not be set up by two threads at once.
     return pint.UnitRegistry() if _units_are_unused() else None
 
 

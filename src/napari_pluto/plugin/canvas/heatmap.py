@@ -24,7 +24,7 @@ _NOTHING = (1, 1, 4)
 
 
 class Heatmap(QObject):
-    """It has a pixel for each square of the tiles' grid. Showing it hides the slide's other heatmaps.
+    """A layer with a pixel for each square of the tiles' grid. Showing it hides the slide's other heatmaps.
 
     Keep one for as long as the slide is open: a new layer takes far longer than new colours.
     """
@@ -106,7 +106,7 @@ class Heatmap(QObject):
         self.clear()
 
     def place(self, tiles: Tiles, raster: Raster) -> None:
-        """Showing does this itself, but a million tiles' raster is better made off the interface thread."""
+        """Place the layer over these tiles. Call it first with a large raster that was made in a thread."""
         self._tiles, self.raster = tiles, raster
         where = placement(self.document.slide)
         pixel = np.array(where["scale"])

@@ -12,7 +12,7 @@ _TYPED_INTO = (QLineEdit, QAbstractSpinBox, QTextEdit, QPlainTextEdit)
 
 
 class Keys(Part, QObject):
-    """These come before napari's keymaps, which ask the selected layer first. A Labels layer has its own Undo."""
+    """Key bindings that come before napari's, where the selected layer would take keys such as Undo."""
 
     def __init__(self, page: QWidget, canvas: QWidget) -> None:
         super().__init__(page)
@@ -52,5 +52,5 @@ class Keys(Part, QObject):
 
 
 def native(keys: str) -> str:
-    """As this system writes them."""
+    """Name the keys as this operating system does."""
     return QKeySequence(keys).toString(QKeySequence.SequenceFormat.NativeText).replace("Return", "Enter")

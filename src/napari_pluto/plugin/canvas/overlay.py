@@ -13,7 +13,7 @@ from napari_pluto.plugin.widgets.tab import Part
 
 
 class CanvasOverlay(Part, QWidget):
-    """It is no layer: painting on it does not redraw the slide, and nothing on it is taken for a region to segment.
+    """It is not a layer, so painting on it does not redraw the slide, and its drawings never count as regions.
 
     Its parent is the canvas, so the part that makes one must `own` it.
     """
@@ -29,7 +29,7 @@ class CanvasOverlay(Part, QWidget):
         self.listen(viewer.scene.camera.events, lambda _: self.update())
 
     def lay_over(self, document: Document | None) -> None:
-        """With no slide, the overlay is put away."""
+        """Show the overlay on this slide, or with None hide it."""
         if document is not None or self.document is not None:
             self.document = document
             self.resize(self.canvas.size())
@@ -67,7 +67,7 @@ def path_of(area: shapely.Geometry) -> QPainterPath:
 
 
 def caption(painter: QPainter, room: QRect, flags: int, text: str, colour: QColor) -> None:
-    """Text on a ground of this colour."""
+    """Draw text on a background of this colour."""
     place = painter.boundingRect(room, flags, text)
     painter.fillRect(place.adjusted(-4, -2, 4, 2), colour)
     painter.setPen(QColor("black" if colour.lightness() > 100 else "white"))
@@ -77,7 +77,7 @@ def caption(painter: QPainter, room: QRect, flags: int, text: str, colour: QColo
 def stroke(
     painter: QPainter, path: QPainterPath, colour: QColor, width: float = 2, style: Qt.PenStyle = Qt.PenStyle.SolidLine
 ) -> None:
-    """A line with a dark rim, which shows on tissue, on glass and on a map of its own colour."""
+    """Draw a line with a dark rim, which shows on tissue, on glass and on a map of its own colour."""
     for pen in (QPen(QColor(0, 0, 0, 200), 1.75 * width), QPen(colour, width, style)):
         pen.setJoinStyle(Qt.PenJoinStyle.RoundJoin)
         pen.setCapStyle(Qt.PenCapStyle.RoundCap)

@@ -1,4 +1,4 @@
-"""The whole slide in small, which shows the view's rectangle and moves it."""
+"""A thumbnail of the slide, which shows where the view is and moves it."""
 
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
@@ -44,7 +44,7 @@ class OverviewMap(Part, QWidget):
         self.update()
 
     def view_rectangle(self) -> QRectF:
-        """Kept on the map, and large enough to see."""
+        """The view's rectangle on the map. It is clipped to the map, and never too small to see."""
         assert self._document is not None
         slide = self._document.slide
         view = self._document.view().scaled(self.width() / slide.width, self.height() / slide.height)

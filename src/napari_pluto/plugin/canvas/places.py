@@ -30,7 +30,7 @@ def centre_on(document: Document, point: Point) -> None:
 
 
 def screen_px(document: Document) -> float:
-    """In level-0 pixels."""
+    """The side of a screen pixel, in level-0 pixels."""
     return 1 / float(document.viewer.scene.camera.zoom * document.image.scale[-1])
 
 
@@ -47,6 +47,6 @@ def _world(document: Document, point: Point) -> Floats:
 
 
 def _signed_zoom(viewer: napari.Viewer) -> Floats:
-    """The camera can be flipped."""
+    """The zoom along y and x, which is negative where the camera is flipped."""
     camera = viewer.scene.camera
     return camera.zoom * np.where(np.equal(tuple(map(str, camera.orientation2d)), ("down", "right")), 1.0, -1.0)

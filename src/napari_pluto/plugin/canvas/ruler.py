@@ -1,4 +1,4 @@
-"""A line that is dragged over the slide, with its length. It is painted over the canvas, and is no layer."""
+"""A line that the user drags over the slide, labelled with its length."""
 
 import math
 from collections.abc import Sequence
@@ -25,8 +25,8 @@ class Ruler(CanvasTool):
         self.traced.connect(self._keep)
 
     @property
-    def is_in_hand(self) -> bool:
-        """It stays on, with its line, beneath any tool that is taken up later."""
+    def is_active(self) -> bool:
+        """The ruler never counts as active, so it and its line stay when another tool is chosen."""
         return False
 
     @property
@@ -39,10 +39,10 @@ class Ruler(CanvasTool):
         return length_text(math.dist(*self.ends), self.document.slide.mpp) if self.ends and self.document else ""
 
     def measure_on(self, document: Document | None) -> None:
-        """Start afresh on this slide; with none, put the ruler away."""
+        """Start a new measurement on this slide, or with None hide the ruler."""
         self._measured = []
         self.lay_over(document)
-        self.expect("line" if document else "")
+        self.set_gesture("line" if document else "")
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
         if self.ends is None or not math.dist(*self.ends):

@@ -29,7 +29,7 @@ _HINT_MARGIN, _SCALE_BAR_ROOM = 10, 130
 
 
 class CanvasTool(CanvasOverlay):
-    """It works while it lies over a slide and expects a gesture. Only one tool of a canvas is in hand at a time."""
+    """A tool works while it lies over a slide and has a gesture. Only one tool of a canvas is active at a time."""
 
     pressed = Signal(object)
     """The level-0 point of any press of the left button, before napari hears of it."""
@@ -38,7 +38,7 @@ class CanvasTool(CanvasOverlay):
     traced = Signal(object)
     """(N, 2): the level-0 points of a drag, or the one point of a click."""
     dropped = Signal()
-    """The user has put the tool down, with Esc or by taking up another."""
+    """The user has left the tool, by pressing Esc or by choosing another."""
 
     def __init__(self, viewer: napari.Viewer, gesture: Gesture = "") -> None:
         self.gesture = gesture
@@ -50,7 +50,7 @@ class CanvasTool(CanvasOverlay):
         super().__init__(viewer)
 
     @property
-    def is_in_hand(self) -> bool:
+    def is_active(self) -> bool:
         return self.gesture not in ("", "watch")
 
     @property
@@ -59,37 +59,37 @@ class CanvasTool(CanvasOverlay):
         layer = self.viewer.layers.selection.active
         return layer is not None and layer.mode != "pan_zoom"
 
-    def expect(self, gesture: Gesture, cursor: Qt.CursorShape = Qt.CursorShape.CrossCursor) -> None:
-        """Take the tool up, or with no gesture put it down."""
-        was_in_hand = self.is_in_hand
+    def set_gesture(self, gesture: Gesture, cursor: Qt.CursorShape = Qt.CursorShape.CrossCursor) -> None:
+        """Activate the tool with this gesture, or with "" deactivate it."""
+        was_active = self.is_active
         if gesture not in ("", "watch"):
             for other in self.canvas.findChildren(CanvasTool):
-                if other is not self and other.is_in_hand:
+                if other is not self and other.is_active:
                     other.drop()
-            self.canvas.installEventFilter(self)  # Again, to come before the ruler.
+            self.canvas.installEventFilter(self)  # Installing it again puts it before the ruler.
             self.canvas.setFocus()
         self.gesture = gesture
         if gesture in ("click", "loop", "line") and self.layer_has_tool:
             self.viewer.layers.selection.active.mode = "pan_zoom"
-        if self.is_in_hand and gesture != "brush":
+        if self.is_active and gesture != "brush":
             self.canvas.setCursor(cursor)
-        elif was_in_hand and not self.layer_has_tool:
+        elif was_active and not self.layer_has_tool:
             self.canvas.unsetCursor()
-        self.let_go()
+        self.cancel_drag()
 
     def drop(self) -> None:
-        self.expect("")
+        self.set_gesture("")
         self.dropped.emit()
 
-    def let_go(self) -> None:
+    def cancel_drag(self) -> None:
         """Forget the drag that is being drawn."""
         self.trail, self._press = [], None
         self.point_at(None)
         self.update()
 
-    def show_hint(self, text: str, is_complaint: bool = False) -> None:
-        """In the canvas's corner, since the eye is on the slide and not on the panel."""
-        self._hint, self._is_complaint = text, is_complaint
+    def show_hint(self, text: str, is_error: bool = False) -> None:
+        """Show a hint in the canvas's corner, since the user is looking at the slide and not at the panel."""
+        self._hint, self._is_complaint = text, is_error
         self.update()
 
     def takes_press(self, point: Point) -> bool:
@@ -112,7 +112,7 @@ class CanvasTool(CanvasOverlay):
             caption(painter, room, flags, self._hint, QColor(WARNING_COLOUR if self._is_complaint else "white"))
 
     def release(self) -> None:
-        self.expect("")
+        self.set_gesture("")
         super().release()
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
@@ -123,7 +123,7 @@ class CanvasTool(CanvasOverlay):
         elif kind in (QEvent.Type.KeyPress, QEvent.Type.KeyRelease):
             if event.key() == Qt.Key.Key_Space and not event.isAutoRepeat():
                 self._is_space_held = kind == QEvent.Type.KeyPress
-            elif event.key() == Qt.Key.Key_Escape and kind == QEvent.Type.KeyPress and self.is_in_hand:
+            elif event.key() == Qt.Key.Key_Escape and kind == QEvent.Type.KeyPress and self.is_active:
                 self.drop()
                 return True
         elif kind in _MOUSE_EVENTS and self.gesture and self.document is not None:
@@ -145,7 +145,7 @@ class CanvasTool(CanvasOverlay):
             self.update()
         if event.type() == QEvent.Type.MouseButtonRelease and is_left:
             trail = self.trail if self._has_moved else [point]
-            self.let_go()
+            self.cancel_drag()
             if len(trail) == 1:
                 self.clicked.emit(*point)
             if trail:
@@ -157,10 +157,10 @@ class CanvasTool(CanvasOverlay):
         if self.gesture == "brush":
             return False
         if self.layer_has_tool:  # One of napari's tools was chosen after this one.
-            if self.is_in_hand:
+            if self.is_active:
                 self.drop()
         elif self.gesture in ("watch", "click") and event.type() == QEvent.Type.MouseButtonDblClick:
-            return self.is_in_hand  # A second click would delete a neighbour, and napari would zoom.
+            return self.is_active  # A second click would delete a neighbour, and napari would zoom.
         elif self.takes_press(point):
             self._press, self._has_moved = event.position(), False
             is_shifted = event.modifiers() & Qt.KeyboardModifier.ShiftModifier
@@ -170,7 +170,7 @@ class CanvasTool(CanvasOverlay):
 
 
 def loop_of(trail: Floats, advice: str) -> shapely.Geometry:
-    """The area inside a trail. If there is none, `advice` is raised."""
+    """Return the area inside a trail. If there is none, raise a `PlutoError` with `advice`."""
     if len(trail) < 3 or not (loop := merge_regions([shapely.Polygon(trail)])).area:
         raise PlutoError(advice)
     return loop

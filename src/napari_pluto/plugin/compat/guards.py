@@ -26,9 +26,9 @@ from napari_pluto.slide.slide import Slide
 
 Reader = Callable[[str], Any]
 _HELD_PIXELS = 2**26
-"""The most that napari may hold as one array."""
+"""The most pixels that napari may hold as one array."""
 _DRAWN_PIXELS = 2**24
-"""The most that it may read and draw at once."""
+"""The most pixels that napari may read and draw at once."""
 
 
 def guard(viewer: napari.Viewer, read_slides: Reader) -> None:

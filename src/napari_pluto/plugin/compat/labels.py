@@ -51,7 +51,7 @@ class HookedLabels(napari.layers.Labels):
                 slice(max(0, span[0] - reach), min(side, span[-1] + 1 + reach))
                 for span, side in zip(spans, labels.shape, strict=True)
             )
-            # The canvas hears of it directly. So would the layer list, and have the window drawn a second time.
+            # The canvas is told directly. An event would reach the layer list, which would redraw the window.
             with self.events.blocker():
                 self._partial_labels_refresh()
 

@@ -76,10 +76,10 @@ class Panel(Tab):
         self.training.head_chosen.connect(self._use_head)
         self.exploring.head_saved.connect(self.classifying.heads.choose)
         self.tabs.currentChanged.connect(lambda: self.say(""))
-        self.tabs.currentChanged.connect(self._turn_page)
+        self.tabs.currentChanged.connect(self._show_page)
         self.listen(controller.busy_changed, self._say_why_waiting)
         self.listen(controller.switched, self._say_why_waiting)
-        self._turn_page()
+        self._show_page()
         warm_up(self)
 
     def show_tab(self, name: str) -> None:
@@ -114,7 +114,7 @@ class Panel(Tab):
         layout.addWidget(PlainLabel(RESEARCH_ONLY))
         self.setMinimumWidth(325)
 
-    def _turn_page(self) -> None:
+    def _show_page(self) -> None:
         for index, sections in enumerate(self._pages.values()):
             for section in sections:
                 section.setVisible(index == self.tabs.currentIndex())
@@ -126,7 +126,7 @@ class Panel(Tab):
         self.show_tab("Train")
 
     def _heads_in_use(self) -> list[Path]:
-        """A shipped classifier may merely be first in its list, and is for one tissue alone."""
+        """The heads that training starts from. A shipped classifier is left out, as it may only be listed first."""
         classifier = self.classifying.heads.head
         own = classifier if classifier and SHIPPED_DIR not in classifier.parents else None
         return list(filter(None, [*self.segmenting.heads_in_use(), self.scoring.types.heads.head, own]))

@@ -53,8 +53,8 @@ class SlideSection(Part, QWidget):
         self.chooser.activated.connect(lambda index: controller.choose(controller.images[index]))
         self.mpp_edit.editingFinished.connect(controller.apply_typed_mpp)
         self.mpp_edit.textEdited.connect(controller.type_mpp)
-        self.listen(controller.switched, self._describe)
-        self._describe()
+        self.listen(controller.switched, self._refresh)
+        self._refresh()
 
     @property
     def _slide(self) -> Slide | None:
@@ -84,10 +84,9 @@ class SlideSection(Part, QWidget):
         self.colour_box.setChecked(image.metadata.get(_SRGB_KEY, False))
 
     def _import_edits(self) -> None:
-        assert self._controller.current is not None
-        self._controller.import_edits(self._controller.current, self._elsewhere[0])
+        self._controller.import_edits(self._controller.require_current(), self._elsewhere[0])
 
-    def _describe(self) -> None:
+    def _refresh(self) -> None:
         controller, slide = self._controller, self._slide
         image, document = controller.current_image, controller.current
         self.open_button.setText("Open…" if slide else "Open slide…")
@@ -100,7 +99,7 @@ class SlideSection(Part, QWidget):
         self.check_button.setVisible(image is not None and controller.opener.is_stopped(image))
         self.chooser.clear()
         self.chooser.addItems([each.metadata[SLIDE_KEY].path.name for each in controller.images])
-        self._describe_project()
+        self._refresh_project()
         if slide is None or image is None:
             return
         self.chooser.setCurrentIndex(controller.images.index(image))
@@ -117,7 +116,7 @@ class SlideSection(Part, QWidget):
             self.size_label.clear()
             self.mpp_edit.setFocus()
 
-    def _describe_project(self) -> None:
+    def _refresh_project(self) -> None:
         project, document = self._controller.project, self._controller.current
         self.project_label.setText(f"Work is saved in {_name_of(project)}.")
         self.project_label.setToolTip(plain_tip(str(project.folder)))

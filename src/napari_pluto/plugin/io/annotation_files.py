@@ -18,7 +18,7 @@ from napari_pluto.plugin.io.annotation_layers import (
     fits_shapes_layer,
     layers_of,
 )
-from napari_pluto.plugin.io.annotation_preview import preview_layers, previewed
+from napari_pluto.plugin.io.annotation_preview import load_preview, preview_layers
 from napari_pluto.plugin.io.reader import OWNER_KEY, SLIDE_KEY, LayerData, is_label_image, owner_name, shown_image
 from napari_pluto.plugin.layers.overlay import source_of
 from napari_pluto.plugin.widgets.waiting import wait_for
@@ -37,34 +37,34 @@ def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[Any]] 
 
 
 def read_layers(path: str | list[str]) -> list[Any]:
-    """On the slide that is shown, or else in pixels."""
+    """Read files as layers, placed on the shown slide. With no slide, they are placed in pixels."""
     image, layers = shown_image(), list[Any]()
     slide: Slide | None = image and image.metadata[SLIDE_KEY]
     for file in _paths(path):
-        report = ConversionNotes()
-        if (objects := wait_for(partial(_read_few, file, slide, report), f"Reading {file.name}")) is None:
+        notes = ConversionNotes()
+        if (objects := wait_for(partial(_read_few, file, slide, notes), f"Reading {file.name}")) is None:
             if slide is None or slide.mpp is None:
                 raise PlutoError(
                     f"{file.name} is too large for a Shapes layer, which takes {MAX_SHAPES:,} shapes. "
                     "Open its slide first, with its microns per pixel, and it is drawn over that."
                 )
-            preview = wait_for(partial(previewed, file, slide, report := ConversionNotes()), f"Reading {file.name}")
+            preview = wait_for(partial(load_preview, file, slide, notes := ConversionNotes()), f"Reading {file.name}")
             layers += preview_layers(preview, file.name)
         elif not objects:
-            raise PlutoError(" ".join([f"{file.name} holds no objects.", *report.lines()]))
+            raise PlutoError(" ".join([f"{file.name} holds no objects.", *notes.lines()]))
         else:
             layers += layers_of(objects, file.name, slide)
-        _warn(file, report)
+        _warn(file, notes)
     return layers
 
 
 def write_layers(path: str, layers: list[LayerData]) -> list[str]:
-    """Shapes, points, painted labels and our own outlines, in the pixels of their slide."""
+    """Write shapes, points, painted labels and our own outlines, in the pixels of their slide."""
     images = [_image_under(state) for _, state, _ in layers]
     if len({id(image) for image in images if image is not None}) > 1:
         raise PlutoError("Those layers belong to different slides. Save one slide's layers at a time.")
     slide = next((image.metadata.get(SLIDE_KEY) for image in images if image is not None), None)
-    frames, report = [image and image.as_layer_data_tuple()[1] for image in images], ConversionNotes()
+    frames, notes = [image and image.as_layer_data_tuple()[1] for image in images], ConversionNotes()
 
     def batches(progress: Progress) -> Iterator[list[Annotation]]:
         for (data, state, kind), frame in zip(layers, frames, strict=True):
@@ -73,10 +73,10 @@ def write_layers(path: str, layers: list[LayerData]) -> list[str]:
             elif kind == "labels" and (state["multiscale"] or data.ndim != 2 or data.size > MAX_PIXELS):
                 raise PlutoError(f"Only labels of one plane and one level can be saved, which {state['name']} are not.")
             else:
-                yield from in_batches(annotations_in((data, state, kind), frame, report, progress))
+                yield from in_batches(annotations_in((data, state, kind), frame, notes, progress))
 
-    wait_for(lambda progress: write_batches(batches(progress), Path(path), slide, report), "Saving")
-    _warn(Path(path), report)
+    wait_for(lambda progress: write_batches(batches(progress), Path(path), slide, notes), "Saving")
+    _warn(Path(path), notes)
     return [path]
 
 
@@ -84,10 +84,10 @@ def _paths(path: str | list[str]) -> list[Path]:
     return [Path(each) for each in ([path] if isinstance(path, str) else path)]
 
 
-def _read_few(path: Path, slide: Slide | None, report: ConversionNotes, progress: Progress) -> list[Annotation] | None:
-    """Nothing, as soon as they are too many for a Shapes layer."""
+def _read_few(path: Path, slide: Slide | None, notes: ConversionNotes, progress: Progress) -> list[Annotation] | None:
+    """Read a file's objects. Return None as soon as they are too many for a Shapes layer."""
     objects: list[Annotation] = []
-    for batch in read_batches(path, slide, report, progress):
+    for batch in read_batches(path, slide, notes, progress):
         objects += batch
         if not fits_shapes_layer(objects):
             return None
@@ -102,6 +102,6 @@ def _image_under(state: dict[str, Any]) -> Layer | None:
     return next((layer for layer in images if owner_name(layer.metadata[SLIDE_KEY]) == owner), None)
 
 
-def _warn(path: Path, report: ConversionNotes) -> None:
-    if lines := report.lines():
+def _warn(path: Path, notes: ConversionNotes) -> None:
+    if lines := notes.lines():
         show_warning(f"{path.name}: {' '.join(lines)}")

@@ -72,7 +72,7 @@ def layers_of(objects: Sequence[Annotation], name: str, slide: Slide | None) -> 
 
 
 def annotations_in(
-    layer: LayerData, image: Mapping[str, Any] | None, report: ConversionNotes, progress: Progress
+    layer: LayerData, image: Mapping[str, Any] | None, notes: ConversionNotes, progress: Progress
 ) -> Iterator[Annotation]:
     """`image` is the state of the layer that it is drawn on. Without one, the layer's own pixels are the slide's."""
     data, state, kind = layer
@@ -87,17 +87,17 @@ def annotations_in(
             yield Annotation(placed, object_type=DETECTION, name=str(value))
         return
     if len(state["scale"]) > 2:
-        report.say("Put shapes of all planes on the one plane")
+        notes.say("Put shapes of all planes on the one plane")
     if kind == "points":
         parts = [_Part("point", point[None]) for point in on_slide(data)]
     else:
         parts = [_Part(each, on_slide(corners)) for corners, each in zip(data, state["shape_type"], strict=True)]
     colours = state["face_color" if kind == "points" else "edge_color"]
-    yield from _objects(parts, state["features"], colours, state["metadata"].get(OBJECTS_KEY, ()), report)
+    yield from _objects(parts, state["features"], colours, state["metadata"].get(OBJECTS_KEY, ()), notes)
 
 
 def _objects(
-    parts: list[_Part], features: Any, colours: Floats, originals: Sequence[Annotation], report: ConversionNotes
+    parts: list[_Part], features: Any, colours: Floats, originals: Sequence[Annotation], notes: ConversionNotes
 ) -> Iterator[Annotation]:
     classes, names = (
         features[key].astype(object).fillna("").astype(str).tolist() if key in features else [""] * len(parts)
@@ -117,8 +117,8 @@ def _objects(
         red, green, blue = (round(255 * float(channel)) for channel in colours[row][:3])
         original = unclaimed.pop(numbers[row], None) if isinstance(group, tuple) else None
         if original is None or not _is_unmoved(mine, read_as[int(numbers[row])]):
-            shape = as_one([drawn_shape(part.points, part.kind) for part in mine], report)
-            report.count(
+            shape = as_one([drawn_shape(part.points, part.kind) for part in mine], notes)
+            notes.count(
                 "Dropped the measurements of shapes that were changed", bool(original and original.measurements)
             )
             is_ellipse = [part.kind for part in mine] == ["ellipse"]
@@ -157,6 +157,6 @@ def _shown_colour(each: Annotation) -> Colour:
 
 
 def _to_world(state: Mapping[str, Any]) -> Floats:
-    """(3, 3): of a layer's rows and columns."""
+    """The (3, 3) matrix that maps a layer's rows and columns to napari's world."""
     placed = CompositeAffine(state["scale"], state["translate"], rotate=state["rotate"], shear=state["shear"])
     return (state["affine"] @ placed.affine_matrix)[-3:, -3:]

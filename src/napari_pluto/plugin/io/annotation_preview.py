@@ -34,7 +34,7 @@ class Preview(NamedTuple):
     """The regions among the detections, if those alone fit a Shapes layer."""
 
 
-def previewed(path: Path, slide: Slide, report: ConversionNotes, progress: Progress) -> Preview:
+def load_preview(path: Path, slide: Slide, notes: ConversionNotes, progress: Progress) -> Preview:
     folder, mpp = Path(tempfile.mkdtemp(prefix="napari-pluto-")), slide.require_mpp()
     record = SlideRecord(
         uri=slide.path.absolute().as_uri(), fingerprint="", width=slide.width, height=slide.height, mpp=mpp
@@ -47,12 +47,12 @@ def previewed(path: Path, slide: Slide, report: ConversionNotes, progress: Progr
     def additions() -> Iterator[Addition]:
         nonlocal drawn, area
         has_room = True
-        for batch in read_batches(path, slide, report, progress):
+        for batch in read_batches(path, slide, notes, progress):
             if has_room and (regions := [each for each in batch if each.object_type == REGION]):
                 drawn, batch = drawn + regions, [each for each in batch if each.object_type != REGION]
                 if not (has_room := fits_shapes_layer(drawn)):
                     drawn, batch = [], drawn + batch
-            addition = as_objects(areas_among(batch, report), report)
+            addition = as_objects(areas_among(batch, notes), notes)
             area += shapely.area(addition.polygons).sum()
             yield addition
 
@@ -67,7 +67,7 @@ def previewed(path: Path, slide: Slide, report: ConversionNotes, progress: Progr
     overlay.class_names = list(colours)
     overlay.show(store)
     overlay.put(summaries)
-    report.say("This many objects can only be looked at here. To correct them, import them in the panel's Correct tab")
+    notes.say("This many objects can only be looked at here. To correct them, import them in the panel's Correct tab")
     return Preview(slide, overlay, list(colours.values()), drawn)
 
 

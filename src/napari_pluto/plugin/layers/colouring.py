@@ -11,7 +11,7 @@ from napari_pluto.plugin.layers import palette
 from napari_pluto.storage.nuclei.table import NucleusTable
 
 _SPARE_NUMBERS = 251
-"""Nuclei that have no row share so many numbers, which tell neighbours apart."""
+"""Nuclei that are not in the table share this many numbers, which is enough to tell neighbours apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Colouring:
     is_shown: Mask | None = None
     """(N,), or None if all are shown."""
     has_dots: bool = True
-    """Without them, nuclei show only from close by, and leave the far view to a heatmap."""
+    """Whether nuclei show as dots from far out. If not, the far view is left to a heatmap."""
 
     def draws_like(self, other: "Colouring | None") -> bool:
         """Whether drawings that were made for the other can be kept."""

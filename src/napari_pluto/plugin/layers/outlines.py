@@ -11,7 +11,7 @@ from napari_pluto.plugin.layers import palette
 from napari_pluto.plugin.layers.overlay import DENSITY_FROM_MPP, Overlay
 
 _MARGIN = 64
-"""In pixels of a level. Objects this far off may still tint the heat map."""
+"""In pixels of a level. Objects this far outside the view may still tint the density map."""
 _BOLD_UNDER_MPP = 0.35
 """On finer pixels, an outline that is one pixel wide is too thin for its colour to be read."""
 

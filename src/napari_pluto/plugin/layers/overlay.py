@@ -77,7 +77,7 @@ class Overlay:
         """Large objects, such as glands, stay outlines until far out, and never become a heat map."""
         self.width, self.height, self.mpp, self._is_large = width, height, mpp, is_large
         self.class_names: list[str] = []
-        """Those that have been drawn, by their numbers in the palette."""
+        """The classes that have been drawn, in the order of their numbers in the palette."""
         # Outlines are found at about 0.25 mpp; drawn on the pixels of a 20× scan they would be twice as thick.
         self.fineness = 2 if mpp > 0.35 else 1
         shapes = halved_shapes(height * self.fineness, width * self.fineness)
@@ -85,7 +85,7 @@ class Overlay:
         self.is_far = False
         """Whether the view is far enough out for density. A small slide has no level that is so coarse."""
         self.colouring: Colouring | None = None
-        """With none, objects have the colours of their classes."""
+        """Without a colouring, objects have the colours of their classes."""
         self._on_damage = on_damage
         self._lock = threading.Lock()  # napari has a setting that draws in another thread.
         self.show(None)
@@ -98,10 +98,10 @@ class Overlay:
             self._summaries: dict[Tile, Summary] = {}
             self._damaged: set[Tile] = set()
             self.model_classes: set[str] = set()
-            """Those of the model's classes that have been drawn."""
+            """The model's classes that have been drawn."""
             self._extents: tuple[list[Tile], Any] | None = None
             self._chunks: dict[tuple[tuple[int, int], bool, int, int], Labels] = {}
-            """By level shape, whether it is density, row and column. The latest used are last."""
+            """Cached drawings, by level shape, density flag, row and column. The most recently used come last."""
 
     def put(self, summaries: dict[Tile, Summary | None]) -> Any:
         """Add or replace these tiles; None takes one away. Returns the (N, 4) boxes that changed."""
@@ -136,13 +136,8 @@ class Overlay:
         is_far = self.mpp * self.width / shape[1] >= DENSITY_FROM_MPP or (is_coarsest and self.is_far)
         return is_far and not self._is_large and self.colouring is None
 
-    def area_at(self, x: float, y: float) -> float | None:
-        """The area in µm² of the object at a level-0 point."""
-        found = self.object_at(x, y)
-        return found.table["area_um2"][0].as_py() if found else None
-
     def object_at(self, x: float, y: float) -> Objects | None:
-        """The smallest at a level-0 point, from the cache, for following the pointer. It has no centre."""
+        """The smallest object at a level-0 point. It is read from the cache, and lacks the columns of its centre."""
         point, found = Box(x, y, x, y), []
         with self._lock:
             for _, objects in self._read(point, _read_outlines):
@@ -165,7 +160,7 @@ class Overlay:
         return float(self._density.per_mm2(Box(x, y, x, y), (1, 1))[0, 0])
 
     def draw(self, shape: tuple[int, int], rows: range, columns: range) -> Labels:
-        """These chunks of the level of this shape, side by side."""
+        """Draw these chunks of the level that has this shape, as one array."""
         level = shape, self.shows_density(shape)
         labels = np.empty((len(rows), _CHUNK, len(columns), _CHUNK), np.uint32)
 
@@ -235,11 +230,11 @@ class Overlay:
         return palette.class_labels([self.class_names.index(name) for name in names])[classes.indices.to_numpy()]
 
     def _chunk_size(self, shape: tuple[int, int]) -> tuple[float, float]:
-        """Its width and height in level-0 pixels."""
+        """A chunk's width and height in level-0 pixels."""
         return _CHUNK * self.width / shape[1], _CHUNK * self.height / shape[0]
 
     def _drop_chunks(self, boxes: Floats) -> None:
-        """Those that objects in these boxes may show in."""
+        """Forget the cached chunks in which objects in these boxes may show."""
         is_changed = {}
         for shape, is_density in {key[:2] for key in self._chunks}:
             size, step = np.array(self._chunk_size(shape)), self.width / shape[1]
@@ -265,7 +260,7 @@ class Overlay:
 
 
 def _draw_points(labels: Labels, box: Box, colouring: Colouring) -> None:
-    """A pixel a nucleus, without reading a tile."""
+    """Draw one pixel for each nucleus, without reading a tile."""
     rows, (height, width) = colouring.rows_in(box), labels.shape
     x, y = colouring.table.x[rows] - box.left, colouring.table.y[rows] - box.top
     draw_points(labels, x * (width / box.width), y * (height / box.height), rows + 1)

@@ -9,7 +9,7 @@ from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.storage.corrections.notes import GREEN, Colour
 
 SIZE = 254
-"""With more, napari would send the screen two bytes a pixel."""
+"""With more colours, napari would send the screen two bytes for each pixel."""
 _HEAT_STEPS = 96
 _FIRST_CLASS = _HEAT_STEPS + 1
 _CLASS_COLOURS = SIZE - _FIRST_CLASS
@@ -18,7 +18,7 @@ _DISTINCT_OBJECTS = 16_777_213
 DENSEST_PER_MM2 = 16_000
 """The scale is fixed, so that slides compare and colours hold still during a job. It goes by the square root."""
 _FAINTEST_PER_MM2 = 100
-"""Under the peak that one lone nucleus makes."""
+"""This is below the density that a single nucleus gives."""
 _HEAT_OPACITY = 0.7
 GREY = SIZE - 2
 """The code of a nucleus that a colouring says nothing of. All codes below it are the colouring's own."""
@@ -26,7 +26,7 @@ GREY_COLOUR = (150, 150, 150)
 
 
 def object_labels(ids: Labels) -> Labels:
-    """Add `class_labels` to these."""
+    """The part of each label that tells objects apart. Add `class_labels` to it."""
     return ((1 + ids % _DISTINCT_OBJECTS) * SIZE).astype(np.uint32)
 
 
@@ -35,7 +35,7 @@ def class_labels(numbers: Sequence[int]) -> Labels:
 
 
 def coded_labels(numbers: Labels, codes: Labels) -> Labels:
-    """For `coded_colormap`. Number 0 is the background."""
+    """Labels for `coded_colormap`. Number 0 is the background."""
     return ((numbers * np.uint32(SIZE) + codes + np.uint32(1)) * (numbers > 0)).astype(np.uint32, copy=False)
 
 
@@ -56,7 +56,7 @@ def heat_colours(shares: Floats) -> Floats:
 
 
 def colormap(class_colours: Sequence[Colour] = ()) -> CyclicLabelColormap:
-    """`class_colours` are by the classes' numbers."""
+    """The colormap for outlines and density. `class_colours` is in the order of the classes' numbers."""
     colours = np.zeros((1 + SIZE, 4))
     colours[1 : 1 + _HEAT_STEPS] = heat_colours((np.arange(_HEAT_STEPS) + 0.5) / _HEAT_STEPS)
     for number, colour in enumerate([*class_colours, *[GREEN] * _CLASS_COLOURS][:_CLASS_COLOURS]):

@@ -13,7 +13,7 @@ from napari_pluto.storage.annotations.regions import merge_regions
 
 
 def shapes_region(layers: Iterable[Shapes], to_slide: Callable[[Any], tuple[float, float]]) -> shapely.Geometry:
-    """Lines and paths enclose nothing, and are left out."""
+    """The area inside the layers' shapes. Lines and paths enclose nothing, and are left out."""
     shapes = []
     for layer in layers:
         # Layers are placed by affine maps, so three points tell all, and a call for each corner is slow.
@@ -24,7 +24,7 @@ def shapes_region(layers: Iterable[Shapes], to_slide: Callable[[Any], tuple[floa
 
 
 def drawn_shape(points: Floats, kind: str) -> shapely.Geometry:
-    """From the corners that napari keeps for one of its types of shape. It may cross itself."""
+    """The geometry of one of napari's shapes, from its corners. It may cross itself."""
     if kind == "ellipse":
         return ellipse(points)
     return shapely.LineString(points) if kind in ("line", "path") and len(points) > 1 else from_path(points)

@@ -8,7 +8,7 @@ from napari_pluto.plugin.widgets import PlainLabel
 
 
 class HeadDialog(QDialog):
-    """It stays open until the name is free and safe."""
+    """The dialog stays open until the name is free and safe."""
 
     def __init__(self, parent: QWidget, tab: str = "Classify") -> None:
         super().__init__(parent)

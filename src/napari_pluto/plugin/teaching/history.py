@@ -37,25 +37,25 @@ class ExampleHistory(Part, QObject):
     def change(self, examples: TrainingExamples) -> None:
         if examples != self.examples:
             self.future.clear()
-            self._turn_to(examples, self.past)
+            self._switch_to(examples, self.past)
 
     def undo(self) -> None:
         if self.past:
-            self._turn_to(self.past.pop(), self.future)
+            self._switch_to(self.past.pop(), self.future)
 
     def redo(self) -> None:
         if self.future:
-            self._turn_to(self.future.pop(), self.past)
+            self._switch_to(self.future.pop(), self.past)
 
     def close(self) -> None:
-        """Wait until the disk has the lesson. A write that failed is tried once more."""
+        """Wait until the examples are on disk. A write that failed is tried once more."""
         self._writer.shutdown()
         if self._writing is not None and not self._writing.result():
             self._write(self.examples)
         self.deleteLater()
 
-    def _turn_to(self, examples: TrainingExamples, pile: list[TrainingExamples]) -> None:
-        pile.append(self.examples)
+    def _switch_to(self, examples: TrainingExamples, stack: list[TrainingExamples]) -> None:
+        stack.append(self.examples)
         self.examples = examples
         if not self._merge_saved():
             self.changed.emit()
@@ -78,8 +78,8 @@ class ExampleHistory(Part, QObject):
             self.failed.emit(str(error))
             return False
         self.examples = merged(self.examples, self._saved, theirs)
-        for pile in (self.past, self.future):
-            pile[:] = [merged(each, self._saved, theirs) for each in pile]
+        for stack in (self.past, self.future):
+            stack[:] = [merged(each, self._saved, theirs) for each in stack]
         self._saved, self._stamp = theirs, stamp
         return True
 

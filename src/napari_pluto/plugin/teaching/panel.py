@@ -22,8 +22,8 @@ from napari_pluto.plugin.widgets.tab import Part
 
 
 @dataclass(frozen=True)
-class Subject:
-    """What is taught, in the user's words."""
+class TeachingTerms:
+    """The words, tools and limits that differ between teaching tissue classes and cell types."""
 
     one: str
     many: str
@@ -41,11 +41,11 @@ class TeachingPanel(Part, QWidget):
     """A subclass fits a head to the examples, shows what it gives, and says what the user should do next."""
 
     head_saved = Signal(object)
-    """With the head's file."""
+    """Gives the head's file."""
 
-    def __init__(self, viewer: napari.Viewer, subject: Subject, *class_controls: QWidget) -> None:
+    def __init__(self, viewer: napari.Viewer, terms: TeachingTerms, *class_controls: QWidget) -> None:
         super().__init__()
-        self._subject = subject
+        self._terms = terms
         self.document: Document | None = None
         self.history: ExampleHistory | None = None
         self.blocker = ""
@@ -53,12 +53,12 @@ class TeachingPanel(Part, QWidget):
         self.class_notes: Mapping[str, str] = {}
         """What is shown beside each class's name."""
         self.tool, self.classes, self.hint = self.own(ExampleTool(viewer)), ClassList("choose"), PlainLabel()
-        self.classes.setToolTip(f"Choose the {subject.one} to give examples of. Double-click to rename it.")
+        self.classes.setToolTip(f"Choose the {terms.one} to give examples of. Double-click to rename it.")
         self.saving, self._keys = Background(self), Keys(self, self.tool.canvas)
-        titles = (f"Add {subject.one}", "Colour…", "Remove")
+        titles = (f"Add {terms.one}", "Colour…", "Remove")
         self.add_button, self.colour_button, self.remove_button = map(QPushButton, titles)
         self.undo_button, self.redo_button, self.save_button = map(QPushButton, ("Undo", "Redo", "Save as head…"))
-        self.tools = {mode: QPushButton(title) for mode, (title, _) in subject.tools.items()}
+        self.tools = {mode: QPushButton(title) for mode, (title, _) in terms.tools.items()}
         column_layout(
             self,
             self.classes,
@@ -80,15 +80,15 @@ class TeachingPanel(Part, QWidget):
         raise NotImplementedError
 
     def head_writer(self, name: str, meant_for: str) -> Callable[[], Path] | None:
-        """What saves the latest fit, in another thread. None while there is no fit."""
+        """A function that saves the latest fit, to be run in a thread. It is None while there is no fit."""
         raise NotImplementedError
 
     def why_not_save(self) -> str:
         raise NotImplementedError
 
     def advice(self) -> str:
-        """How the tool in hand is used. A subclass may have more pressing advice."""
-        return f"{self._subject.tools[self.tool.mode][1]} Hold Space to move the slide."
+        """How to use the active tool. A subclass may have more urgent advice."""
+        return f"{self._terms.tools[self.tool.mode][1]} Hold Space to move the slide."
 
     def renamed(self, index: int, name: str) -> TrainingExamples:
         return self.examples.renamed(index, name)
@@ -107,16 +107,16 @@ class TeachingPanel(Part, QWidget):
         self._history.change(examples)
 
     def draw_next(self) -> None:
-        """Whoever chooses a class means to give examples of it."""
+        """Activate a drawing tool, since a user who chooses a class means to give examples of it."""
         self.tool.take("region" if self.tool.mode == "region" else "stroke")
 
     def save_head(self, name: str, meant_for: str = "") -> None:
-        """It is saved in the background, and `head_saved` follows."""
+        """Save the head in the background. `head_saved` follows."""
         if write := self.head_writer(name, meant_for):
             self.saving.start(lambda progress: write())
 
     def refresh(self) -> None:
-        history, one, many = self.history, self._subject.one, self._subject.many
+        history, one, many = self.history, self._terms.one, self._terms.many
         classes = self.examples.classes if history else ()
         names, colours = [each.name for each in classes], [QColor(each.colour).getRgb()[:3] for each in classes]
         self.classes.show_classes(names, colours, [self.class_notes.get(name, "") for name in names])
@@ -125,16 +125,16 @@ class TeachingPanel(Part, QWidget):
         self.tool.class_index = max(self.classes.chosen, 0)
         self.tool.update()
         reason = "" if history else self.blocker
-        full = f"There can be {self._subject.most_classes} {many}." if len(names) >= self._subject.most_classes else ""
+        full = f"There can be {self._terms.most_classes} {many}." if len(names) >= self._terms.most_classes else ""
         set_blocker(self.add_button, reason or full, f"Add a {one}.")
         no_class = reason or ("" if classes else f"Add a {one} first.")
         set_blocker(self.colour_button, no_class, f"Change the chosen {one}'s colour.")
-        last = f"Add another {one} first." if len(classes) <= self._subject.fewest_classes else ""
-        removal = f"Remove the chosen {one} and its {self._subject.drawings}. Undo brings them back."
+        last = f"Add another {one} first." if len(classes) <= self._terms.fewest_classes else ""
+        removal = f"Remove the chosen {one} and its {self._terms.drawings}. Undo brings them back."
         set_blocker(self.remove_button, no_class or last, removal)
         for mode, button in self.tools.items():
             button.setChecked(mode == self.tool.mode)
-            set_blocker(button, no_class, self._subject.tools[mode][1])
+            set_blocker(button, no_class, self._terms.tools[mode][1])
         set_blocker(self.undo_button, "" if history and history.past else "There is nothing to undo.", "Ctrl+Z")
         set_blocker(self.redo_button, "" if history and history.future else "There is nothing to redo.", "Do it again.")
         reason = reason or ("Wait until the head is saved." if self.saving.is_running else self.why_not_save())
@@ -177,12 +177,12 @@ class TeachingPanel(Part, QWidget):
         self.tool.open(self.document if self.isVisible() else None, self.history)
 
     def _on_change(self) -> None:
-        self.tool.let_go()
+        self.tool.cancel_drag()
         self.refit()
         self.refresh()
 
     def _add_class(self) -> None:
-        self.change(self.examples.with_new_class(self._subject.palette))
+        self.change(self.examples.with_new_class(self._terms.palette))
         self.classes.choose(len(self.examples.classes) - 1)
         self.draw_next()
         self.classes.start_renaming()
@@ -200,7 +200,7 @@ class TeachingPanel(Part, QWidget):
             self.change(self.examples.recoloured(index, colour.name()))
 
     def _ask_for_name(self) -> None:
-        dialog = HeadDialog(self, self._subject.tab)
+        dialog = HeadDialog(self, self._terms.tab)
         if dialog.exec():
             self.save_head(dialog.name.text(), dialog.tissue.text())
         dialog.deleteLater()

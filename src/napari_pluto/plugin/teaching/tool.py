@@ -28,12 +28,12 @@ class ExampleTool(CanvasTool):
         super().__init__(viewer)
         self.history: ExampleHistory | None = None
         self.mode = ""
-        """stroke, region, move, erase or none."""
+        """One of "stroke", "region", "move" and "erase", or "" for no tool."""
         self.class_index = 0
         """The class that new drawings belong to."""
         self._held: int | None = None
         """The drawing that was last pressed to be moved or erased."""
-        self._still: tuple[tuple[object, ...], QPixmap] = ((), QPixmap())
+        self._cached: tuple[tuple[object, ...], QPixmap] = ((), QPixmap())
         self.traced.connect(self._apply)
         self.dropped.connect(lambda: self.take(""))
 
@@ -45,7 +45,9 @@ class ExampleTool(CanvasTool):
 
     def take(self, mode: str) -> None:
         self.mode = mode
-        self.expect(_GESTURES[mode], Qt.CursorShape.SizeAllCursor if mode == "move" else Qt.CursorShape.CrossCursor)
+        self.set_gesture(
+            _GESTURES[mode], Qt.CursorShape.SizeAllCursor if mode == "move" else Qt.CursorShape.CrossCursor
+        )
         self.mode_changed.emit()
 
     def takes_press(self, point: Point) -> bool:
@@ -59,22 +61,22 @@ class ExampleTool(CanvasTool):
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
         assert self.history is not None
-        painter.drawPixmap(0, 0, self._still_picture(self.history.examples, to_canvas))
+        painter.drawPixmap(0, 0, self._cached_picture(self.history.examples, to_canvas))
         if self.trail:
             _paint(painter, self.history.examples, self._drawn(self.trail), to_canvas)
 
-    def _still_picture(self, examples: TrainingExamples, to_canvas: QTransform) -> QPixmap:
-        """The drawings at rest are cached, so that a stroke follows the pointer however many there are."""
+    def _cached_picture(self, examples: TrainingExamples, to_canvas: QTransform) -> QPixmap:
+        """Draw all but the dragged drawing. This is cached, so that a stroke keeps up with the pointer."""
         ratio, held = self.devicePixelRatioF(), self._held if self.trail else None
         key = (examples, to_canvas, held, self.size() * ratio)
-        if key != self._still[0]:
+        if key != self._cached[0]:
             picture = QPixmap(self.size() * ratio)
             picture.setDevicePixelRatio(ratio)
             picture.fill(Qt.GlobalColor.transparent)
             with QPainter(picture) as painter:
                 _paint(painter, examples, [each for at, each in enumerate(examples.drawings) if at != held], to_canvas)
-            self._still = key, picture
-        return self._still[1]
+            self._cached = key, picture
+        return self._cached[1]
 
     def _apply(self, trail: Floats) -> None:
         assert self.history is not None
@@ -102,7 +104,7 @@ class ExampleTool(CanvasTool):
 
 
 def drawing_at(drawings: Sequence[Drawing], point: Point, reach: float) -> int | None:
-    """The one whose line is nearest, within reach; or else the smallest region around the point."""
+    """The index of the nearest drawing within reach, or else of the smallest region around the point."""
     place = shapely.Point(point)
     distances = [(each.line().distance(place), at) for at, each in enumerate(drawings)]
     if distances and min(distances)[0] <= reach:

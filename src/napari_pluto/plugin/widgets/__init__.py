@@ -125,7 +125,7 @@ class _Explainer(QObject):
 
 
 class Fold(QWidget):
-    """What few users need, behind a title that opens it."""
+    """A collapsible group of controls that few users need."""
 
     def __init__(self, title: str, *widgets: QWidget) -> None:
         super().__init__()
@@ -145,19 +145,19 @@ class Fold(QWidget):
 
 
 def plain_tip(text: str) -> str:
-    """It may name a user's file or class, and Qt takes a tooltip with a tag in it for markup."""
+    """Escape a tooltip. It may name a user's file or class, and Qt reads any tag in it as markup."""
     return f"<p>{html.escape(text)}</p>" if "<" in text else text
 
 
 class Bar(QProgressBar):
-    """Moves slowly while it has no range. Each frame redraws the whole window, which without a GPU takes a core."""
+    """A progress bar whose busy animation is slow. Each frame redraws the window, which is costly without a GPU."""
 
     _drawn_at = 0.0
 
     def event(self, event: QEvent) -> bool:
         if event.type() == _ANIMATION_FRAME:
             if time.monotonic() - self._drawn_at < _BUSY_FRAME_SECONDS:
-                event.accept()  # Or the animation would end.
+                event.accept()  # The animation ends if its event is ignored.
                 return True
             self._drawn_at = time.monotonic()
         return super().event(event)

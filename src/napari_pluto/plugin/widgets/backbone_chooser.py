@@ -30,5 +30,5 @@ class BackboneChooser(QComboBox):
 
 
 def short_name(backbone: str) -> str:
-    """One of the user's own goes by its name, and not by its path."""
+    """The name of one of the user's backbones, given its path. Any other backbone is returned as it is."""
     return next((path.stem for path in list_backbones() if str(path.absolute()) == backbone), backbone)

@@ -14,7 +14,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
 
 Work = Callable[[Progress], object]
-"""Its `Progress` raises `CancelledError` once the work is no longer wanted."""
+"""Work for a thread. Its `Progress` raises `CancelledError` once the result is no longer wanted."""
 _POLL_MS = 15
 
 
@@ -30,7 +30,7 @@ class Background(Part, QObject):
     """Work has started or ended."""
 
     def __init__(self, parent: QObject, bar: ProgressBar | None = None, is_quiet: bool = False) -> None:
-        """A failure and the work's warnings are said through the parent, unless it `is_quiet`."""
+        """Failures and warnings are shown in the parent's tab, unless `is_quiet` is set."""
         super().__init__(parent)
         self._bar, self._is_quiet = bar, is_quiet
         self._run: _Run | None = None
@@ -52,13 +52,13 @@ class Background(Part, QObject):
         self.drop()
         self._run = run = _Run(work, title)
         self._show(run.latest)
-        # It is no daemon, so that half-written files are cleared away when napari quits.
+        # The thread is not a daemon, so that it can remove half-written files when napari quits.
         threading.Thread(target=run.run).start()
         self._timer.start()
         self.busy_changed.emit()
 
     def cancel(self) -> None:
-        """The interface is free at once. The thread stops when it next uses its `Progress`."""
+        """Free the interface at once. The thread stops when it next uses its `Progress`."""
         if self.is_running:
             self.drop()
             self.cancelled.emit()

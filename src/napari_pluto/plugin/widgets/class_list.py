@@ -48,7 +48,7 @@ class ClassList(QTreeWidget):
 
     @property
     def chosen(self) -> int:
-        """-1 if there is no class."""
+        """The index of the chosen class, or -1 if there is no class."""
         return self.currentIndex().row()
 
     def choose(self, index: int) -> None:

@@ -23,7 +23,7 @@ class ColourBar(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.labels: Sequence[str] = ()
-        """Evenly spaced, from the low end to the high one."""
+        """The labels are spaced evenly, from the low end to the high one."""
         self._strip = QImage()
         self.setFixedHeight(_BAR_HEIGHT + self.fontMetrics().height() + 1)
 

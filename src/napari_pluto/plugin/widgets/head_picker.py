@@ -15,7 +15,7 @@ from napari_pluto.plugin.widgets import narrow_combo
 class HeadPicker(QComboBox):
     """Lists the shipped heads of some kinds, the user's, and any other file that it is given.
 
-    It decides nothing: its owner stores what is `chosen`, and tells it which head to show.
+    It stores nothing: its owner saves what is `chosen`, and tells it which head to show.
     """
 
     chosen = Signal(object)
@@ -32,7 +32,7 @@ class HeadPicker(QComboBox):
 
     @property
     def head(self) -> Path | None:
-        """None if there is no head of these kinds."""
+        """The shown head, or None if there is no head of these kinds."""
         return self.currentData()
 
     def show_head(self, head: Path | None) -> None:

@@ -10,7 +10,7 @@ from napari_pluto.arrays import Floats, Labels, Pixels
 
 Limits = tuple[float, float]
 _STEPS = 255
-"""Odd, so that the middle of a scale has a step of its own."""
+"""The number is odd, so that the middle of a scale has a step of its own."""
 _OKABE_ITO = ("0072b2", "e69f00", "009e73", "f0e442", "d55e00", "56b4e9", "000000", "cc79a7")
 """The pink comes last, being the nearest to eosin."""
 _GOLDEN_TURN = 0.381966
@@ -24,7 +24,7 @@ DIVERGING = Colormap(
 
 
 def class_colours(count: int) -> Pixels:
-    """(count, 3). A class keeps its colour when more are added."""
+    """Return (count, 3) colours. A class keeps its colour when more are added."""
     colours = [list(bytes.fromhex(colour)) for colour in _OKABE_ITO[:count]]
     for extra in range(count - len(colours)):
         shares = colorsys.hsv_to_rgb((0.22 + extra * _GOLDEN_TURN) % 1, 0.85, 1 - 0.25 * (extra % 3))
@@ -49,7 +49,7 @@ def look_up(table: Pixels, rows: Labels) -> Pixels:
 
 
 def value_colours(values: Floats, colormap: str | Colormap, limits: Limits, threshold: float | None) -> Pixels:
-    """(N, 4). NaN and values under the threshold are clear; on `DIVERGING`, it is their size that counts."""
+    """Return (N, 4) colours. NaN and values under the threshold, in magnitude on `DIVERGING`, are clear."""
     low, high = limits
     steps = ((values - low) * ((_STEPS - 1) / ((high - low) or 1)) + 0.5).clip(0, _STEPS - 1)
     is_shown = (np.abs(values) if colormap is DIVERGING else values) >= (-np.inf if threshold is None else threshold)

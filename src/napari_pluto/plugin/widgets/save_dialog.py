@@ -7,7 +7,7 @@ from qtpy.QtWidgets import QFileDialog, QWidget
 
 
 def ask_where_to_save(parent: QWidget, title: str, suggestion: Path, suffixes: Mapping[str, str]) -> Path | None:
-    """`suffixes` are by the name of each format. A name without one gets that of the chosen format."""
+    """`suffixes` maps each format's title to its suffix, which is added to a name that has none."""
     dialog = QFileDialog(parent, title, str(suggestion), ";;".join(suffixes))
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setDefaultSuffix(suggestion.suffix)

@@ -16,7 +16,7 @@ _Owned = TypeVar("_Owned", bound="Part")
 
 
 class Part:
-    """A mixin for any QObject. It speaks through its parents, and is shut down with them."""
+    """A mixin for a QObject. Its messages show in the tab above it, and it is shut down with its parent."""
 
     _owner: "Part | None" = None
 
@@ -54,7 +54,7 @@ class Part:
         """Override this to save or close something at the end. Work, timers and connections need no code."""
 
     def shut_down(self) -> None:
-        """End this part and all that are below it: parents before their children, and later children first."""
+        """Shut down this part and all inside it: parents before their children, and later children first."""
         family = list(_family(self))
         parts = [each for each in family if isinstance(each, Part)]
         timers = [each for each in family if isinstance(each, QTimer) and isinstance(each.parent(), Part)]
@@ -81,7 +81,7 @@ class Tab(Part, QWidget):
     """A tab, or the panel that holds the tabs."""
 
     said = Signal(str)
-    """What it or any part below it has said."""
+    """Gives each message of this tab, or of any part inside it."""
 
     def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent)

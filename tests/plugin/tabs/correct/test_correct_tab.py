@@ -171,7 +171,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
 
     def paint(*points):
         drag(qtbot, panel, points, pause_ms=25)
-        panel.controller.settle()
+        panel.controller.flush()
 
     press(panel, "Shift+B")
     layer = viewer.layers.selection.active
@@ -180,7 +180,7 @@ def test_a_checked_out_view_is_painted_and_then_kept_or_discarded(qtbot, panel, 
     assert at(document, 120, 60) == at(document, 135, 80)
     assert at(document, 142, 60) in before
     layer.paint_polygon([(30, 180), (30, 200), (50, 200)], layer.selected_label)  # As napari's own tool does.
-    panel.controller.settle()
+    panel.controller.flush()
     assert (document.nuclei.count, tab.editor.edits_since_checkout) == (7, 2)
     click(qtbot, tab.discard_button)
     assert (stored(document), document.nuclei.count, layer in viewer.layers) == (before, 6, False)

@@ -87,7 +87,7 @@ def teach_stripes(qtbot, tab, *points):
 
 
 def colour_at(tab, point):
-    layer = tab.scene.heatmap.layer
+    layer = tab.embedded.heatmap.layer
     row, column = np.rint(layer.world_to_data(tab.controller.current.image.data_to_world(point[::-1]))).astype(int)
     return f"#{layer.data[row, column, :3].tobytes().hex()}"
 
@@ -108,7 +108,7 @@ def pans(qtbot, tab):
 def test_stored_embeddings_give_colours_clusters_and_similar_tiles(tab, qtbot, tmp_path):
     open_embedded(qtbot, tab, tmp_path / "a.tif")
     assert tab.embedding.chooser.currentText() == "420 tiles at 0.5 mpp, 32 px"
-    assert tab.scene.heatmap.is_shown
+    assert tab.embedded.heatmap.is_shown
     assert not tab.controller.process.pid
     tab.choose(tab.clusters)
     tab.clusters.count.setValue(3)
@@ -117,14 +117,14 @@ def test_stored_embeddings_give_colours_clusters_and_similar_tiles(tab, qtbot, t
     assert [area for _, _, area in tab.clusters.legend.entries] == [f"{140 * 0.016**2:.2g} mm²"] * 3
 
     tab.choose(tab.similar)
-    assert not tab.scene.heatmap.is_shown
+    assert not tab.embedded.heatmap.is_shown
     drag(qtbot, tab, STRIPES[1])
-    assert np.array_equal(tab.similar.values > 0.5, kinds_at(tab.scene.features.tiles.centres) == 1)
+    assert np.array_equal(tab.similar.values > 0.5, kinds_at(tab.embedded.features.tiles.centres) == 1)
     assert pans(qtbot, tab)
     drag(qtbot, tab, GLASS)
     assert "No tile" in tab.messages[-1]
     assert tab.similar.marker.square.getRect() == (448, 192, 32, 32)
-    assert tab.scene.heatmap.is_shown
+    assert tab.embedded.heatmap.is_shown
     for page in (tab.colours, tab.clusters, tab.similar, tab.teaching):
         tab.choose(page)
         assert tab.minimumSizeHint().width() <= 277
@@ -136,7 +136,7 @@ def test_the_map_follows_drawing_moving_erasing_and_undoing(tab, qtbot, tmp_path
     canvas = canvas_widget(document.viewer)
     teach_stripes(qtbot, tab, STRIPES[0])
     assert "two classes" in page.save_button.toolTip()
-    assert not tab.scene.heatmap.is_shown
+    assert not tab.embedded.heatmap.is_shown
     page.classes.choose(1)
     page.tools["region"].click()
     drag(qtbot, tab, (330, 20), (950, 20), (950, 300), (330, 300))
@@ -146,7 +146,7 @@ def test_the_map_follows_drawing_moving_erasing_and_undoing(tab, qtbot, tmp_path
 
     page.tools["erase"].click()
     drag(qtbot, tab, STRIPES[1])
-    assert not tab.scene.heatmap.is_shown
+    assert not tab.embedded.heatmap.is_shown
     page.tools["stroke"].click()
     drag(qtbot, tab, STRIPES[1], (500, 250))
     page.tools["move"].click()
@@ -274,12 +274,12 @@ def test_settings_export_and_import(tab, qtbot, tmp_path):
     form.resolution.setEditText("1")
     box.embed_button.click()
     settle(qtbot, tab)
-    assert len(tab.scene.features.tiles) == len(coarse)
+    assert len(tab.embedded.features.tiles) == len(coarse)
     box.export_to(tmp_path / "a.h5")
     settle(qtbot, tab)
 
     document.viewer.layers.remove(document.image)
-    qtbot.waitUntil(lambda: tab.scene is None)
+    qtbot.waitUntil(lambda: tab.embedded is None)
     shutil.rmtree(document.store.folder / "embeddings")
     tab.controller.open(tmp_path / "a.tif")
     settle(qtbot, tab)
@@ -290,4 +290,4 @@ def test_settings_export_and_import(tab, qtbot, tmp_path):
     box.import_from(tmp_path / "a.h5")
     settle(qtbot, tab)
     assert np.array_equal(box.embeddings.features(), coarse.features())
-    assert tab.scene.heatmap.is_shown
+    assert tab.embedded.heatmap.is_shown

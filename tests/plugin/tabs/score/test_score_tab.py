@@ -44,7 +44,7 @@ def panel(shared_panel, qtbot, tmp_path, monkeypatch):
     monkeypatch.setattr(process._process, "write", lambda line: record(json.loads(line)))
     monkeypatch.setattr(panel.scoring.types, "types", lambda document, _: panel.typed.get(document.slide.path.name))
     panel.show_tab("Score")
-    panel.scoring.display.turn_to("Positivity")
+    panel.scoring.display.switch_to("Positivity")
     yield panel
     panel.controller.viewer.layers.clear()
     qtbot.waitUntil(lambda: panel.controller.current is None, timeout=PATIENCE)
@@ -87,7 +87,7 @@ def colour_at(document, x, y):
 
 
 def report(panel, kind, **fields):
-    panel.controller.process.reported.emit(Reply(job=panel.requests[-1]["job"], kind=kind, **fields))
+    panel.controller.process.replied.emit(Reply(job=panel.requests[-1]["job"], kind=kind, **fields))
 
 
 def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(qtbot, panel):

@@ -28,7 +28,7 @@ PATIENCE = 60_000
 def panel(viewer):
     viewer.window.add_dock_widget(panel := Panel(viewer))
     panel.show_tab("Score")
-    panel.scoring.display.turn_to("Types")
+    panel.scoring.display.switch_to("Types")
     yield panel
     panel.close()
 

@@ -31,12 +31,12 @@ class Thumbnail:
 
 class Gallery(Part, QWidget):
     picked = Signal(int)
-    """With the tile's number."""
+    """Gives the number of the tile that was clicked."""
 
     def __init__(self) -> None:
         super().__init__()
         self.thumbnails: list[list[Thumbnail]] = [[], []]
-        """For, then against."""
+        """The thumbnails that speak for the class, and then those against it."""
         self.buttons = [[QToolButton() for _ in range(COUNT)] for _ in _EDGES]
         self._labels = {name: QLabel(name) for name in _EDGES}
         self.reading = Background(self)

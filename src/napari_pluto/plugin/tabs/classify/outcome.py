@@ -28,21 +28,21 @@ Forgetting the last run's head would do as well, but the project would then stop
 _NEARLY_ALL = 0.999
 _SCALE_QUANTILE = 0.99
 _FAINTEST_SCALE = 0.01
-"""As a share of the strongest tile. Where a few tiles decide, the rest must not look as if they did."""
+"""The smallest scale, as a share of the strongest tile. It keeps weak tiles faint when a few decide."""
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class ClassifiedSlide:
     slide: Slide
     analysis: Classify
     card: ClassifierCard | None
-    """None if the head that made it was removed or replaced."""
+    """The head's card, or None if the head that made the result was removed or replaced."""
     classification: Classification
     raster: Raster
     tissue_share: float
     """How much of the slide's tissue was read."""
     areas_mm2: Floats
-    """(N,), of each tile's square, without what lies past the slide's edge."""
+    """(N,): the area of each tile's square that lies on the slide."""
     winners: Labels
     """(N,), each tile's highest class."""
     highest: Floats
@@ -57,9 +57,8 @@ class Outcome:
     @property
     def about_head(self) -> str:
         if self.card is None:
-            return (
-                f"This is the stored result of '{self.classification.head_name}', which was since replaced or removed."
-            )
+            name = self.classification.head_name
+            return f"This is the stored result of '{name}', which was since replaced or removed."
         return f"{purpose_of(self.card)} {limits_of(self.card)}".strip()
 
 
@@ -68,7 +67,7 @@ def purpose_of(card: ClassifierCard) -> str:
 
 
 def limits_of(card: ClassifierCard) -> str:
-    """Without the words that the panel and its pictures say of every head."""
+    """The head's limits, without the research-only notice that the panel shows anyway."""
     return card.limits.removesuffix(RESEARCH_ONLY).strip()
 
 
@@ -88,7 +87,7 @@ def last_analysis(store: SlideStore) -> Classify:
 
 
 def early_warnings(store: SlideStore, card: ClassifierCard) -> list[str]:
-    """What can be told before any work. Raises a `PlutoError` if the head cannot be used on the slide at all."""
+    """The warnings that are known before any work. Raises a `PlutoError` if the head cannot be used at all."""
     if card.embedding.backbone.startswith(IMPORTED):
         return []
     tile_grid_for(store, card.embedding)
@@ -96,11 +95,11 @@ def early_warnings(store: SlideStore, card: ClassifierCard) -> list[str]:
     return embedding_warnings(on_slide(origin, store), has_tiles=True)
 
 
-def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> Outcome | None:
+def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> ClassifiedSlide | None:
     """The stored classification. If there is none, the head is applied to whatever is embedded, and nothing stored."""
     head, result = analysis.head_for(store), analysis.stored(store, progress)
     digest = file_digest(head) if head.is_file() else None
-    # A head of the user's with another digest is a retrained one that was chosen. A shipped one changes unasked.
+    # If a user's head differs, it was retrained and is applied anew. A shipped one keeps its stored result.
     is_wanted = result is None or (result.head_digest != digest and head.parent != SHIPPED_DIR)
     if digest and is_wanted and (embeddings := analysis.embed_for(head).stored_so_far(store, progress)[0]):
         applied = apply_head(embeddings, load_classifier(head), progress)
@@ -118,7 +117,7 @@ def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> O
     # The tab says what share of the tissue was read, which tells more than this warning.
     result = replace(result, warnings=tuple(text for text in result.warnings if text != ONLY_A_REGION))
     winners, highest, limit = values.argmax(axis=1), values.max(axis=1), robust_limit(values)
-    return Outcome(store.slide, analysis, card, result, tiles.raster(), share, areas, winners, highest, limit)
+    return ClassifiedSlide(store.slide, analysis, card, result, tiles.raster(), share, areas, winners, highest, limit)
 
 
 def robust_limit(contributions: Floats) -> float:

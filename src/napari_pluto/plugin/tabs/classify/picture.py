@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from napari_pluto.atomic import replacing
 from napari_pluto.geometry import Box
 from napari_pluto.html_page import RESEARCH_ONLY
-from napari_pluto.plugin.tabs.classify.view import Scale, View
+from napari_pluto.plugin.tabs.classify.view import MapView, Scale
 from napari_pluto.plugin.widgets import WARNING_COLOUR
 from napari_pluto.plugin.widgets.colour_bar import scale_labels
 from napari_pluto.plugin.widgets.heatmap_colours import look_up, scale_colours
@@ -22,15 +22,15 @@ _SIDES = (1600, 5000)
 _LETTERS_ACROSS = 100
 
 
-def save_picture(view: View, opacity: float, path: Path, progress: Progress) -> None:
-    """As PNG. The slide is at the top left, and the words are under it."""
+def save_picture(view: MapView, opacity: float, path: Path, progress: Progress) -> None:
+    """Save a PNG with the slide at the top left, and the caption under it."""
     progress.check()
     slide = _slide_with_map(view, opacity)
     progress.check()
     outcome, page = view.outcome, _Caption(max(slide.width, _SIDES[0] * 3 // 4))
     page.write(f"{outcome.slide.path.name}: {outcome.classification.head_name}", is_bold=True)
     for warning in outcome.classification.warnings:
-        page.write(f"Warning: {warning}", is_bold=True, ground=WARNING_COLOUR)
+        page.write(f"Warning: {warning}", is_bold=True, background=WARNING_COLOUR)
     page.write(view.coverage())
     page.write_legend(view)
     page.write(f"{view.title}. {view.threshold_note()}")
@@ -47,7 +47,7 @@ def save_picture(view: View, opacity: float, path: Path, progress: Progress) -> 
         progress.check()
 
 
-def _slide_with_map(view: View, opacity: float) -> Image.Image:
+def _slide_with_map(view: MapView, opacity: float) -> Image.Image:
     slide, raster = view.outcome.slide, view.outcome.raster
     longest = max(slide.width, slide.height)
     side = np.clip(math.ceil(longest / raster.step), *_SIDES)
@@ -56,14 +56,16 @@ def _slide_with_map(view: View, opacity: float) -> Image.Image:
     colours = view.colours()
     colours[:, 3] = np.rint(colours[:, 3] * opacity)
     step_x, step_y = slide.width / width / raster.step, slide.height / height / raster.step
-    to_cells = (step_x, 0, -raster.left / raster.step, 0, step_y, -raster.top / raster.step)
-    cells = Image.fromarray(look_up(colours, raster.index)).transform(picture.size, Image.Transform.AFFINE, to_cells)
-    picture.paste(cells, mask=cells)
+    to_squares = (step_x, 0, -raster.left / raster.step, 0, step_y, -raster.top / raster.step)
+    squares = Image.fromarray(look_up(colours, raster.index)).transform(
+        picture.size, Image.Transform.AFFINE, to_squares
+    )
+    picture.paste(squares, mask=squares)
     return picture
 
 
 class _Caption:
-    """Strips of one width, each a line high."""
+    """A caption, built from strips that each hold one line."""
 
     def __init__(self, width: int) -> None:
         self.width, self._em = width, width // 60
@@ -74,17 +76,17 @@ class _Caption:
         )
         self._line()
 
-    def write(self, text: str, is_bold: bool = False, ground: str = "white") -> None:
+    def write(self, text: str, is_bold: bool = False, background: str = "white") -> None:
         font, letters = self._bold if is_bold else self._plain, _LETTERS_ACROSS
         while any(font.getlength(line) > self.width - 2 * self._em for line in textwrap.wrap(text, letters)):
             letters -= 2
         for line in textwrap.wrap(text, letters):
-            self._line(ground).text((self._em, self._em // 4), line, "black", font)
+            self._line(background).text((self._em, self._em // 4), line, "black", font)
 
-    def write_legend(self, view: View) -> None:
+    def write_legend(self, view: MapView) -> None:
         swatches, em, left = view.swatches(), self._em, math.inf
-        for number, (name, figure) in enumerate(zip(view.classes, view.class_results(), strict=True)):
-            text, indent = f"{' '.join(name.split())}: {figure}", 0 if swatches is None else 1.4 * em
+        for number, (name, result) in enumerate(zip(view.classes, view.class_results(), strict=True)):
+            text, indent = f"{' '.join(name.split())}: {result}", 0 if swatches is None else 1.4 * em
             length = indent + self._bold.getlength(text) + 2 * em
             if left + length > self.width:
                 draw, left = self._line(), em
@@ -102,6 +104,6 @@ class _Caption:
         for share, anchor, label in zip((0, 0.5, 1), "lmr", scale_labels(scale.limits, scale.ends), strict=True):
             draw.text((em + share * length, 0), label, "black", self._plain, f"{anchor}a")
 
-    def _line(self, ground: str = "white") -> ImageDraw.ImageDraw:
-        self.lines.append(Image.new("RGB", (self.width, round(1.7 * self._em)), ground))
+    def _line(self, background: str = "white") -> ImageDraw.ImageDraw:
+        self.lines.append(Image.new("RGB", (self.width, round(1.7 * self._em)), background))
         return ImageDraw.Draw(self.lines[-1])

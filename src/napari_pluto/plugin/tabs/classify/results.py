@@ -1,4 +1,4 @@
-"""The lower half of the Classify tab: a head's figures, its heatmap, and their export."""
+"""The lower half of the Classify tab: a head's results, its heatmap, and their export."""
 
 import html
 from functools import partial
@@ -16,9 +16,9 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import Heatmap, HeatmapControls, Heatmaps
 from napari_pluto.plugin.canvas.places import centre_on
 from napari_pluto.plugin.tabs.classify.gallery import Gallery
-from napari_pluto.plugin.tabs.classify.outcome import Outcome
+from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
 from napari_pluto.plugin.tabs.classify.picture import save_picture
-from napari_pluto.plugin.tabs.classify.view import View
+from napari_pluto.plugin.tabs.classify.view import MapView
 from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, narrow_combo, one_shot, row
 from napari_pluto.plugin.widgets.background import Exporter
 from napari_pluto.plugin.widgets.class_list import ClassList
@@ -36,7 +36,7 @@ class ClassifyResults(Part, QWidget):
     def __init__(self, controller: Controller, progress: ProgressBar) -> None:
         super().__init__()
         self._viewer = controller.viewer
-        self.view: View | None = None
+        self.view: MapView | None = None
         self.heatmaps, self.controls = Heatmaps(controller, "Classes", self), HeatmapControls("Show", self)
         self._is_wanted, self._has_tip, self._hint = True, False, _HOVER_HINT
         self.coverage, self.hover_label = PlainLabel(), PlainLabel(_HOVER_HINT)
@@ -48,7 +48,7 @@ class ClassifyResults(Part, QWidget):
 
         self.legend.picked.connect(lambda number: self.chooser.setCurrentIndex(self.chooser.findData(number)))
         self.chooser.currentIndexChanged.connect(self._choose)
-        self.controls.show_box.clicked.connect(self._keep_wish)
+        self.controls.show_box.clicked.connect(self._remember_shown)
         self.threshold.valueChanged.connect(lambda: self._slide_timer.start())
         self.gallery.picked.connect(self._go_to)
         self.export_button.clicked.connect(self._ask_where)
@@ -59,7 +59,7 @@ class ClassifyResults(Part, QWidget):
         """The one that shows `view`."""
         return self.controls.heatmap
 
-    def show_outcome(self, document: Document, outcome: Outcome) -> None:
+    def show_outcome(self, document: Document, outcome: ClassifiedSlide) -> None:
         if self.view is not None and self.view.outcome is outcome:
             return
         classes, digest = outcome.classification.scores.classes, outcome.classification.head_digest
@@ -77,7 +77,7 @@ class ClassifyResults(Part, QWidget):
         self.chooser.setCurrentIndex(chosen)
         if not keeps_choice:
             self.threshold.setValue(0)
-        self.view = View(outcome, None, 0)
+        self.view = MapView(outcome, None, 0)
         self.gallery.setVisible(outcome.is_mil)
         self._choose()
         self.show()
@@ -95,12 +95,12 @@ class ClassifyResults(Part, QWidget):
         self.hide()
 
     def bring_forward(self) -> None:
-        """Take the slide back from another tab's map, unless the user has turned this one off."""
+        """Show this map in place of another tab's, unless the user has turned it off."""
         if self.heatmap is not None and self._is_wanted:
             self.heatmap.set_shown(True)
 
     def export_to(self, path: Path) -> None:
-        """A picture of what is shown, or a table of every tile's scores, in the background."""
+        """Export a picture of what is shown, or a table of every tile's scores, in the background."""
         assert self.view is not None
         self.exporting.export(path, partial(_export, self.view, self.controls.opacity.value() / 100))
 
@@ -133,7 +133,7 @@ class ClassifyResults(Part, QWidget):
         self._slide_timer.stop()
         if self.view is None or self.heatmap is None:
             return
-        view = self.view = View(self.view.outcome, self.chooser.currentData(), self.threshold.value() / 100)
+        view = self.view = MapView(self.view.outcome, self.chooser.currentData(), self.threshold.value() / 100)
         self._is_wanted = True
         self.heatmap.show_colours(view.outcome.classification.scores.tiles, view.colours())
         self.coverage.setText(view.coverage())
@@ -145,7 +145,7 @@ class ClassifyResults(Part, QWidget):
         self._hint = view.threshold_note() or _HOVER_HINT
         self.hover_label.setText(self._hint)
 
-    def _keep_wish(self, is_shown: bool) -> None:
+    def _remember_shown(self, is_shown: bool) -> None:
         self._is_wanted = is_shown
 
     def _hover(self, event: Any) -> None:
@@ -181,7 +181,7 @@ class ClassifyResults(Part, QWidget):
             self.export_to(path)
 
 
-def _export(view: View, opacity: float, path: Path, progress: Progress) -> None:
+def _export(view: MapView, opacity: float, path: Path, progress: Progress) -> None:
     if path.resolve() == view.outcome.slide.path.resolve():
         raise PlutoError(f"{path.name} is the slide itself. Give another name.")
     if path.suffix.lower() == ".png":

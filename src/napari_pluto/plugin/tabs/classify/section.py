@@ -19,7 +19,7 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE
 from napari_pluto.plugin.app.project_head import ProjectHeadButton
 from napari_pluto.plugin.tabs.classify.outcome import (
-    Outcome,
+    ClassifiedSlide,
     choose_classifier,
     early_warnings,
     last_analysis,
@@ -48,13 +48,13 @@ _NO_HEAD = "There is no head. Open one, or teach one in the Explore tab."
 
 class ClassifySection(Tab):
     ended = Signal(bool)
-    """With whether the job was finished."""
+    """Gives whether the job finished."""
 
     def __init__(self, controller: Controller) -> None:
         super().__init__()
         self._controller = controller
         self._document: Document | None = None
-        self._outcomes: dict[Document, Outcome] = {}
+        self._outcomes: dict[Document, ClassifiedSlide] = {}
         self._latest: dict[Document, Classify] = {}
         """What was last run here on each slide. The project does not remember a run on a view or on drawn regions."""
         self._early_choice: Path | None = None
@@ -74,11 +74,11 @@ class ClassifySection(Tab):
         self.open_button.clicked.connect(self._ask_for_head)
         self.scope.textActivated.connect(self._offer_drawing)
         self.classify_button.clicked.connect(self._start)
-        self.limits_button.toggled.connect(self._describe)
+        self.limits_button.toggled.connect(self._refresh)
         self.loading.finished.connect(self._take_outcome)
-        self.loading.ended.connect(self._describe)
-        self.listen(controller.busy_changed, self._describe)
-        self.listen(controller.changed, self._describe)
+        self.loading.ended.connect(self._refresh)
+        self.listen(controller.busy_changed, self._refresh)
+        self.listen(controller.changed, self._refresh)
         self.listen(controller.switched, self._follow)
         self.listen(controller.closing, self._forget)
         self._follow()
@@ -88,8 +88,8 @@ class ClassifySection(Tab):
         return self._controller.job_shown_in(self.progress) is not None
 
     @property
-    def outcome(self) -> Outcome | None:
-        """The current slide's."""
+    def outcome(self) -> ClassifiedSlide | None:
+        """The current slide's classification."""
         return self._outcomes.get(self._document) if self._document else None
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -161,7 +161,7 @@ class ClassifySection(Tab):
             self.results.clear(document)
             if document and document.store.mpp and analysis.head and (self.isVisible() or document in self._latest):
                 self.loading.start(partial(load_outcome, analysis, document.store))
-        self._describe()
+        self._refresh()
 
     def _show_head(self) -> Classify:
         """Show the slide's head and what is known of it. Gives the analysis whose result belongs under it."""
@@ -185,7 +185,7 @@ class ClassifySection(Tab):
             self.scope.setCurrentText(WHOLE_SLIDE)
         return analysis if analysis.head else analysis.model_copy(update={"head": self.heads.head})
 
-    def _take_outcome(self, outcome: Outcome | None) -> None:
+    def _take_outcome(self, outcome: ClassifiedSlide | None) -> None:
         if outcome is not None and self._document is not None:
             self._outcomes[self._document] = outcome
             self.results.show_outcome(self._document, outcome)
@@ -199,7 +199,7 @@ class ClassifySection(Tab):
         self._show_head()
         document, head, within = self._document, self.heads.head, None
         if document is None or head is None or self._refusal:
-            return self._describe()
+            return self._refresh()
         if self.scope.currentText() == VIEW:
             within = shapely.box(*document.view())
         elif self.scope.currentText() == REGIONS and (within := document.drawn_region()).is_empty:
@@ -223,10 +223,10 @@ class ClassifySection(Tab):
             is_in_sight = document is self._document and self.isVisible()
             self.say("" if is_in_sight else f"{document.store.name} is classified.")
 
-    def _describe(self) -> None:
+    def _refresh(self) -> None:
         card, outcome = self._card, self.outcome
         warnings = outcome.classification.warnings if outcome else self._early_warnings
-        # A result and its warnings need the room, so the limits, which were in sight until then, fold away.
+        # The head's limits fold away when a result and its warnings need the room.
         is_crowded = outcome is not None and bool(warnings)
         limits = limits_of(card) if card else ""
         self.limits_button.setVisible(bool(limits) and is_crowded)

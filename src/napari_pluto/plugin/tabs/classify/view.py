@@ -1,4 +1,4 @@
-"""One way of looking at a head's outcome. The panel and the exported picture both draw this, so they agree."""
+"""The choice of map for a classified slide. The panel and the exported picture both draw it, so they agree."""
 
 from dataclasses import dataclass
 
@@ -6,7 +6,7 @@ import numpy as np
 from napari.utils.colormaps import Colormap
 
 from napari_pluto.arrays import Floats, Pixels
-from napari_pluto.plugin.tabs.classify.outcome import Outcome
+from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
 from napari_pluto.plugin.widgets.class_list import area_column, area_text
 from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, Limits, class_colours, look_up, opaque, value_colours
 
@@ -19,12 +19,12 @@ class Scale:
 
 
 @dataclass(frozen=True, eq=False)
-class View:
-    outcome: Outcome
+class MapView:
+    outcome: ClassifiedSlide
     chosen: int | None
     """The class whose values are shown, or None for a tile head's class map."""
     threshold: float
-    """As a share of the scale's upper end."""
+    """The threshold, as a share of the scale's upper end."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -32,9 +32,8 @@ class View:
 
     @property
     def values(self) -> Floats:
-        return (
-            self.outcome.highest if self.chosen is None else self.outcome.classification.scores.values[:, self.chosen]
-        )
+        scores = self.outcome.classification.scores
+        return self.outcome.highest if self.chosen is None else scores.values[:, self.chosen]
 
     @property
     def title(self) -> str:
@@ -73,7 +72,7 @@ class View:
         return area_column(areas)
 
     def coverage(self) -> str:
-        """What the figures are of."""
+        """A sentence on the area that the results cover."""
         share, area = self.outcome.tissue_share, f"{area_text(self.outcome.areas_mm2.sum())} mm²"
         if share == 1:
             where = "all the tissue" if self.outcome.analysis.tissue_only else "all the slide with its glass"
@@ -89,17 +88,15 @@ class View:
         return f"{area_text(area)} mm² has a probability of {self.cut:.2f} or more."
 
     def describe(self, tile: int) -> str:
-        name, value = (
-            self.classes[self.outcome.winners[tile] if self.chosen is None else self.chosen],
-            self.values[tile],
-        )
+        name = self.classes[self.outcome.winners[tile] if self.chosen is None else self.chosen]
+        value = self.values[tile]
         if self.outcome.is_mil:
             return f"{value:+.3g}, {'against' if value < 0 else 'for'} {name}"
         return f"{name}, probability {value:.2f}"
 
 
 def _percent(share: float, decimals: int = 1) -> str:
-    """Never rounded to none or all."""
+    """Format a percentage, without ever rounding it to 0% or 100%."""
     least = 0.01 / 10**decimals
     if share < least or share > 1 - least:
         return f"under {least:.{decimals}%}" if share < least else f"over {1 - least:.{decimals}%}"

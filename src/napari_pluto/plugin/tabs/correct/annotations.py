@@ -17,7 +17,7 @@ from napari_pluto.plugin.io.annotation_layers import OBJECTS_KEY, annotations_in
 from napari_pluto.plugin.io.reader import OWNER_KEY, owner_name, placement
 from napari_pluto.plugin.layers.shapes import shapes_region
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, row, set_blocker
-from napari_pluto.plugin.widgets.background import Background, Work
+from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
@@ -37,7 +37,7 @@ _EXPORT_SUFFIXES = {"GeoJSON for QuPath (*.geojson)": ".geojson", "XML for ASAP 
 
 class AnnotationsSection(Part, QWidget):
     busy_changed = Signal(bool)
-    """An import keeps other edits waiting."""
+    """Gives whether an import or export is running. Other edits wait meanwhile."""
 
     def __init__(self, controller: Controller) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ class AnnotationsSection(Part, QWidget):
         self._target: Document | None = None
         self.import_button, self.export_button = QPushButton("Import from file"), QPushButton("Export to file…")
         self.progress, menu = ProgressBar(), QMenu(self)
-        self._work = Background(self, self.progress)
+        self._importing, self._exporting = Background(self, self.progress), Background(self, self.progress)
         for use, (text, hint) in _USES.items():
             menu.addAction(text, partial(self._ask_what, use)).setToolTip(hint)
         menu.setToolTipsVisible(True)
@@ -53,9 +53,11 @@ class AnnotationsSection(Part, QWidget):
         column_layout(self, row(self.import_button, self.export_button), self.progress)
 
         self.export_button.clicked.connect(self._ask_where)
-        self._work.finished.connect(self._show)
-        self._work.cancelled.connect(lambda: self.say("Cancelled. Nothing was changed."))
-        self._work.busy_changed.connect(self._announce)
+        self._importing.finished.connect(self._show)
+        self._exporting.finished.connect(self.say)
+        for work in (self._importing, self._exporting):
+            work.cancelled.connect(lambda: self.say("Cancelled. Nothing was changed."))
+            work.busy_changed.connect(self._announce)
         self._adopt_timer = self.listen_later(self._adopt_layers, controller.viewer.layers.events.inserted)
         self.listen(controller.changed, self._refresh)
         self.listen(controller.closing, self._leave)
@@ -63,12 +65,11 @@ class AnnotationsSection(Part, QWidget):
 
     @property
     def is_running(self) -> bool:
-        return self._work.is_running
+        return self._importing.is_running or self._exporting.is_running
 
     def import_from(self, path: Path, use: Use) -> None:
-        """Into the current slide's chosen kind of object, in the background."""
-        document = self._controller.current
-        assert document is not None
+        """Import a file into the current slide's chosen kind of object, in the background."""
+        document = self._controller.require_current()
         self._controller.settle()
         # If the file is open too, its own nuclei must not pass for the areas that were reviewed.
         layers = [each for each in document.drawn_layers() if not each.name.startswith(path.name)]
@@ -79,30 +80,28 @@ class AnnotationsSection(Part, QWidget):
             done = import_into(store, path, use, kind=kind, reviewed=drawn, progress=progress)
             return done, path.name if use == Use.REGIONS else ""
 
-        self._start(document, work, f"Importing {path.name}")
+        self._target = document
+        self.say("")
+        self._importing.start(work, f"Importing {path.name}")
 
     def export_to(self, path: Path) -> None:
-        """The current slide's corrected objects, its regions, and what is drawn on it, in the background."""
-        document = self._controller.current
-        assert document is not None
+        """Export the current slide's corrected objects, regions and drawn shapes, in the background."""
+        document = self._controller.require_current()
         self._controller.settle()
-        slide, image, report = document.slide, document.image.as_layer_data_tuple()[1], ConversionNotes()
+        slide, image, notes = document.slide, document.image.as_layer_data_tuple()[1], ConversionNotes()
         corrections = document.store.corrections(document.chosen.kind.name)
         objects = Segmentation(document.chosen.store, corrections=corrections, nuclei=document.nuclei.store)
         layers = [layer.as_layer_data_tuple() for layer in document.drawn_layers(with_points=True)]
 
         def work(progress: Progress) -> str:
-            drawn = [each for layer in layers for each in annotations_in(layer, image, report, progress)]
+            drawn = [each for layer in layers for each in annotations_in(layer, image, notes, progress)]
             done = write_slide_annotations(objects, slide, path, drawn, progress)
             summary = f"Exported {done.count:,} object{'s' * (done.count != 1)} to {path}"
-            return "\n".join([summary, *report.lines(), *done.notes])
+            return "\n".join([summary, *notes.lines(), *done.notes])
 
-        self._start(document, work, "Exporting")
-
-    def _start(self, document: Document, work: Work, text: str) -> None:
         self._target = document
         self.say("")
-        self._work.start(work, text)
+        self._exporting.start(work, "Exporting")
 
     def _announce(self) -> None:
         self._refresh()
@@ -110,14 +109,13 @@ class AnnotationsSection(Part, QWidget):
 
     def _leave(self, document: Document) -> None:
         if document is self._target:
-            self._work.cancel()
+            self._importing.cancel()
+            self._exporting.cancel()
 
-    def _show(self, outcome: str | tuple[ImportedAnnotations, str]) -> None:
-        if isinstance(outcome, str):
-            return self.say(outcome)
+    def _show(self, outcome: tuple[ImportedAnnotations, str]) -> None:
+        imported, layer_name = outcome
         document = self._target
         assert document is not None
-        imported, layer_name = outcome
         lines = [imported.summary, *imported.notes]
         document.show_corrections()
         if layer_name and not fits_shapes_layer(imported.regions):
@@ -154,8 +152,7 @@ class AnnotationsSection(Part, QWidget):
         set_blocker(self.export_button, reason, "Save the corrected objects and your regions, for QuPath or ASAP.")
 
     def _ask_what(self, use: Use) -> None:
-        document = self._controller.current
-        assert document is not None
+        document = self._controller.require_current()
         patterns = " ".join(f"*{suffix}" for suffix in (*FILE_SUFFIXES, *IMAGE_SUFFIXES))
         title, folder = f"Import {_USES[use][0].lower()}".rstrip("…"), str(document.slide.path.parent)
         path, _ = QFileDialog.getOpenFileName(self, title, folder, f"Annotations ({patterns});;All files (*)")
@@ -163,8 +160,7 @@ class AnnotationsSection(Part, QWidget):
             self.import_from(Path(path), use)
 
     def _ask_where(self) -> None:
-        document = self._controller.current
-        assert document is not None
+        document = self._controller.require_current()
         suggestion = Path.home() / f"{document.slide.path.stem}.geojson"
         if path := ask_where_to_save(self, "Export annotations", suggestion, _EXPORT_SUFFIXES):
             self.export_to(path)

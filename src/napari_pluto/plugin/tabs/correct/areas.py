@@ -22,11 +22,11 @@ from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot, Na
 from napari_pluto.storage.objects.store import ObjectStore
 
 _UNSEGMENTED_SHARE = 0.03
-"""A sliver that a loop takes in by the way is not worth a question."""
+"""The user is asked only if more than this share of a reviewed area is not segmented."""
 
 
 def mark_view_reviewed(document: Document, parent: QWidget) -> None:
-    """Nobody has seen what lies under the navigation bar and the overview map, so that is left out."""
+    """Mark the view as reviewed, except for what the navigation bar and the overview map hide."""
     canvas, seen = canvas_widget(document.viewer), shapely.box(*document.view())
     for cover in filter(QWidget.isVisible, canvas.findChildren((Navigation, OverviewMap))):
         # Out to the canvas's edges, or slivers would be left around it.
@@ -37,7 +37,7 @@ def mark_view_reviewed(document: Document, parent: QWidget) -> None:
 
 
 def mark_reviewed(results: ObjectResults, area: shapely.Geometry, parent: QWidget) -> None:
-    """What the model has yet to find there would count as background in training, so that is asked about."""
+    """Mark an area as reviewed. Ask first if it is not segmented, as training would take it for background."""
     area = area.intersection(shapely.box(0, 0, results.slide.width, results.slide.height))
     if not area.area:
         raise PlutoError("That is outside the slide. Draw on the slide.")
@@ -79,7 +79,7 @@ def name_region(results: ObjectResults, trail: Floats, parent: QWidget) -> None:
 
 
 def unmark(results: ObjectResults, trail: Floats) -> None:
-    """A click takes away the smallest mark that it is in. A loop clears what is unsure in it, or else reviewed."""
+    """A click removes the smallest mark under it. A loop clears the unsure areas in it, or else the reviewed."""
     snapshot, corrections = snapshot_of(results), shown_of(results).corrections
     marks = [(area, corrections.unmark_unsure) for area in snapshot.unsure]
     marks += [(area, corrections.unmark_reviewed) for area in snapshot.reviewed]

@@ -77,9 +77,11 @@ class ClassBox(QWidget):
 
     def _remove(self) -> None:
         name, others = self.chosen, [each for each in self._colours if each != self.chosen]
-        heir, is_wanted = QInputDialog.getItem(self, "Remove class", "Its objects become", others, editable=False)
+        replacement, is_wanted = QInputDialog.getItem(
+            self, "Remove class", "Its objects become", others, editable=False
+        )
         if is_wanted:
-            self._edit(lambda corrections: corrections.remove_class(name, heir))
+            self._edit(lambda corrections: corrections.remove_class(name, replacement))
 
     def _pick_named(self, name: str) -> None:
         if name.strip() in self._colours:

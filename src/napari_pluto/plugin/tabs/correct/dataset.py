@@ -93,7 +93,7 @@ class DatasetDialog(QDialog):
 
 class DatasetSection(Part, QWidget):
     exported = Signal(object, str)
-    """With what to train on, and the kind of job for it."""
+    """Gives the path of the data set, and the kind of training job for it."""
 
     def __init__(self, controller: Controller) -> None:
         super().__init__()
@@ -118,7 +118,7 @@ class DatasetSection(Part, QWidget):
         return self._exporting.is_running
 
     def export(self, kind: DatasetKind) -> None:
-        """In the background, with the dialog's choices."""
+        """Export a data set in the background, with the dialog's choices."""
         self._controller.settle()
         current, project = self._controller.current, self._controller.project
         slides = [current.store] if current and self.dialog.scope.currentIndex() == 1 else None

@@ -1,4 +1,4 @@
-"""The work of the Correct tab: the tool in hand, the region that is checked out, and each edit's way to the screen."""
+"""The Correct tab's editor: the active tool, the region that is being painted, and showing each edit."""
 
 from collections.abc import Callable
 from typing import Any
@@ -15,10 +15,9 @@ from napari_pluto.plugin.app.object_results import ObjectResults
 from napari_pluto.plugin.canvas.places import Point, centre_on
 from napari_pluto.plugin.tabs.correct import areas, objects
 from napari_pluto.plugin.tabs.correct.classes import Edit
-from napari_pluto.plugin.tabs.correct.gestures import apply_gesture, require_close
 from napari_pluto.plugin.tabs.correct.paint import PaintLayer
 from napari_pluto.plugin.tabs.correct.pointer import Pointer
-from napari_pluto.plugin.tabs.correct.tools import TOOLS, Tool
+from napari_pluto.plugin.tabs.correct.tools import TOOLS, Tool, apply_gesture, require_close
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.corrections.corrections import Corrections
@@ -47,10 +46,10 @@ class Editor(Part, QObject):
         self.pointer.dropped.connect(self.take)
         # napari announces a stroke before it has drawn all of it.
         self._stroke_timer = one_shot(self, 0, self._save_stroke)
-        self._message_timer = one_shot(self, _MESSAGE_MS, lambda: self._tell(""))
+        self._message_timer = one_shot(self, _MESSAGE_MS, lambda: self._show_hint(""))
         self.listen(controller.changed, self._follow)
         self.listen(controller.closing, self._leave)
-        self.listen(controller.settling, self._save_pending_stroke)
+        self.listen(controller.flushing, self._save_pending_stroke)
         self.listen_later(self._follow, controller.viewer.layers.events.removed)
         self.listen(controller.viewer.layers.selection.events.active, self._follow_mode)
 
@@ -64,7 +63,7 @@ class Editor(Part, QObject):
         return "Wait for the import, or cancel it." if self.is_importing else ""
 
     def take(self, name: str = "") -> None:
-        """With no name, the tool is put down."""
+        """Activate the tool of this name, or with no name deactivate the present one."""
         tool = None if self.blocker else TOOLS.get(name)
         if tool and tool.marks_area:
             self.commit()
@@ -78,10 +77,10 @@ class Editor(Part, QObject):
             elif self.paint:
                 self.paint.layer.mode = "pan_zoom"
         except PlutoError as error:
-            self._hold(self.tool)
-            self._tell(str(error), is_complaint=True)
+            self._activate(self.tool)
+            self._show_hint(str(error), is_error=True)
         else:
-            self._hold(tool)
+            self._activate(tool)
 
     def edit(self, edit: Edit, steps: int = 1) -> bool:
         """Make an edit and show it, or say why not. `steps` is how far it moves the history, if it changes anything."""
@@ -100,13 +99,13 @@ class Editor(Part, QObject):
         except PlutoError as error:
             fault = str(error)
         self._reload_paint()
-        self._tell(fault, is_complaint=bool(fault))
+        self._show_hint(fault, is_error=bool(fault))
         self.say(fault)
         self.changed.emit()
         return not fault
 
     def step(self, way: int) -> None:
-        """Undo (-1) or redo (1), in sight of the user."""
+        """Undo (-1) or redo (1), and move the view to the change if it is out of sight."""
         changes = []
         if not self.edit(lambda each: changes.append(each.undo() if way < 0 else each.redo()), way):
             return
@@ -115,21 +114,21 @@ class Editor(Part, QObject):
                 centre_on(self._document, Box(*change.boxes[0]).centre)
             if change.kind != self._document.chosen.kind.name and len(change.boxes):
                 self._document.choose(change.kind)
-            self._tell(f"{'Undone' if way < 0 else 'Redone'}: {change.name}.")
+            self._show_hint(f"{'Undone' if way < 0 else 'Redone'}: {change.name}.")
 
     def review_view(self) -> None:
         self.commit()
         self.edit(lambda _: areas.mark_view_reviewed(self._document, self._page))
 
     def commit(self) -> None:
-        """Keep what was painted, and put the layer away."""
+        """Keep what was painted, and close the layer."""
         self._save_pending_stroke()
         if paint := self.paint:
             self.paint, self.edits_since_checkout, self.pointer.frame = None, 0, None
             paint.layer.events.paint.disconnect(self._save_soon)
             paint.layer.events.mode.disconnect(self._follow_mode)
             paint.close()
-            self._hold(None if self.tool and self.tool.mode else self.tool)
+            self._activate(None if self.tool and self.tool.mode else self.tool)
 
     def discard(self) -> None:
         self._save_pending_stroke()
@@ -143,27 +142,26 @@ class Editor(Part, QObject):
                 corrections.undo()
 
         if count and self.edit(undo_all):
-            self._tell("Discarded. Redo brings those edits back.")
+            self._show_hint("Discarded. Redo brings those edits back.")
 
     def release(self) -> None:
         self._leave()
 
     @property
     def _document(self) -> Document:
-        assert self._controller.current is not None
-        return self._controller.current
+        return self._controller.require_current()
 
     def _leave(self, document: Document | None = None) -> None:
         self.commit()
-        self._hold(None)
+        self._activate(None)
 
-    def _hold(self, tool: Tool | None) -> None:
+    def _activate(self, tool: Tool | None) -> None:
         self.tool = tool
-        self.pointer.expect(tool.gesture if tool else "")
-        self._tell("")
+        self.pointer.set_gesture(tool.gesture if tool else "")
+        self._show_hint("")
         self.changed.emit()
 
-    def _tell(self, text: str, is_complaint: bool = False) -> None:
+    def _show_hint(self, text: str, is_error: bool = False) -> None:
         """Show a message on the canvas for a while. With no text, show how the tool is used."""
         document = self._controller.current
         self._message_timer.stop()
@@ -172,7 +170,7 @@ class Editor(Part, QObject):
         if not text and self.tool and document:
             kind = document.chosen.kind
             text = self.tool.hint.format(one=kind.singular, many=kind.name, chosen=self._chosen_class())
-        self.pointer.show_hint(text, is_complaint)
+        self.pointer.show_hint(text, is_error)
         self.pointer.lay_over(document if self._page.isVisible() and (text or self.paint) else None)
 
     def _apply(self, trail: Floats) -> None:
@@ -194,7 +192,7 @@ class Editor(Part, QObject):
             try:
                 self.paint.begin_stroke(point)
             except PlutoError as error:
-                self._tell(str(error), is_complaint=True)
+                self._show_hint(str(error), is_error=True)
             self.pointer.frame = self.paint.checkout.box
             self.pointer.update()
 
@@ -224,7 +222,7 @@ class Editor(Part, QObject):
         mode = paint.layer.mode if paint and self._controller.viewer.layers.selection.active is paint.layer else ""
         tool = next((each for each in TOOLS.values() if mode and each.mode == mode), None)
         if tool or (self.tool and self.tool.mode):
-            self._hold(tool)
+            self._activate(tool)
 
     def _follow(self) -> None:
         results = self._controller.current.chosen if self._controller.current else None

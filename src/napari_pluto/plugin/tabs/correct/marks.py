@@ -16,10 +16,10 @@ from napari_pluto.storage.corrections.notes import Colour, default_colour
 REVIEWED_COLOUR, UNSURE_COLOUR = (255, 255, 255), (255, 160, 0)
 _REGION_COLOUR, _LEFT_OUT_COLOUR = (255, 255, 0), (150, 150, 150)
 _MOST_DRAWN = 300
-"""Of an import's thousands of regions, the largest in view."""
+"""An import may have thousands of regions, so only this many of the largest in view are drawn."""
 _LEAST_CAPTIONED_PX = 60
 _LEAST_PX = 6
-"""So that a small region can be found from far out."""
+"""Small regions are drawn at least this large, so that they can be found from far out."""
 
 
 class _Mark(NamedTuple):

@@ -17,7 +17,7 @@ from napari_pluto.storage.objects.objects import Objects
 
 MAX_OBJECTS_AT_ONCE = 10_000
 _LONGEST_SIDE = 2048
-"""Of the map on which one gesture is worked out. A longer gesture gets coarser pixels."""
+"""The longest side of the label map for one gesture. A longer gesture gets coarser pixels."""
 
 
 def delete(results: ObjectResults, trail: Floats, reach: float) -> None:
@@ -54,7 +54,7 @@ def split(results: ObjectResults, trail: Floats) -> None:
 
 
 def merge(results: ObjectResults, trail: Floats) -> None:
-    """They take the class of the first."""
+    """Merge the objects under a trail. The result has the class of the first."""
     checkout = _around(results, shapely.LineString([trail[0], *trail]))
     parts = raster.crossed(checkout.labels, _in_map(checkout, trail))
     if len(parts) < 2:
@@ -65,7 +65,7 @@ def merge(results: ObjectResults, trail: Floats) -> None:
 
 
 def objects_in(results: ObjectResults, area: shapely.Geometry) -> Objects:
-    """All that reach into it."""
+    """All objects that touch an area. Raises a `PlutoError` if they are too many to edit at once."""
     assert results.overlay is not None
     if (count := results.overlay.count_near(area)) > MAX_OBJECTS_AT_ONCE:
         raise PlutoError(
@@ -97,7 +97,7 @@ def _picked(results: ObjectResults, trail: Floats, reach: float) -> Objects:
 
 
 def _around(results: ObjectResults, shape: shapely.Geometry) -> Checkout:
-    """With the whole of each object that the shape touches."""
+    """Check out a region that holds the shape, and the whole of each object that it touches."""
     bounds = np.vstack([shape.bounds, objects_in(results, shape).bounds])
     first, last, step = bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0), map_step(results)
     while (last - first).max() / step > _LONGEST_SIDE:

@@ -12,13 +12,13 @@ from napari_pluto.plugin.tabs.correct.objects import map_step, shown_of
 from napari_pluto.storage.corrections.checkout import Checkout, check_out
 
 _LONGEST_SIDE = 1280
-"""In painted pixels. Each stroke reads the region again, and must not keep the next waiting."""
+"""The longest side in painted pixels. Each stroke reads the region again, so it must stay small."""
 _BRUSH_PIXELS = 9
 _TINT = (1, 1, 1, 0.2)
 
 
 class PaintLayer:
-    """The overlay goes on drawing the outlines. This layer tints what is inside them, and shows a stroke in hand."""
+    """A layer that tints the objects and shows the present stroke. The overlay still draws the outlines."""
 
     def __init__(self, document: Document) -> None:
         self.document, self.results = document, document.chosen
@@ -45,7 +45,7 @@ class PaintLayer:
         self.layer.mode = mode
 
     def begin_stroke(self, point: Point) -> None:
-        """The region follows the work. A brush extends the object that it starts in, and never eats into another."""
+        """Move the region to the stroke if need be. A brush grows the object that it starts in, and no other."""
         if not shapely.intersects_xy(shapely.box(*self.checkout.box), *point):
             self.checkout = self._check_out(point)
             self.layer.data, self.layer.translate = self.checkout.labels.copy(), self._corner()
@@ -91,6 +91,6 @@ class PaintLayer:
         return check_out(shown_of(self.results), Box(*corner, *corner + size), step)
 
     def _corner(self) -> tuple[float, float]:
-        """napari places a pixel by its centre."""
+        """The layer's translation. napari places a pixel by its centre."""
         box, mpp, shift = self.checkout.box, self.results.slide.require_mpp(), (self.checkout.step - 1) / 2
         return (box.top + shift) * mpp, (box.left + shift) * mpp

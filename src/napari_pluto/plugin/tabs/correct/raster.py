@@ -13,21 +13,21 @@ from napari_pluto.geometry import Box
 from napari_pluto.storage.corrections.checkout import pieces_of
 from napari_pluto.storage.objects.outlines import rasterise
 
-Pixels = tuple[Labels, Labels]
+Indices = tuple[Labels, Labels]
 """Rows and columns."""
 Window = tuple[slice, slice]
 _REPLACED_SHARE = 0.6
 
 
-def enclosed(labels: Labels, loop: shapely.Geometry) -> tuple[Pixels, list[int]]:
-    """A new object's pixels, and the labels that it replaces: those mostly in the loop. It gives way to the others."""
+def enclosed(labels: Labels, loop: shapely.Geometry) -> tuple[Indices, list[int]]:
+    """A new object's pixels, and the labels that it replaces: those mostly in the loop. Others are kept whole."""
     inside, window = _covered(labels, loop)
     near = labels[window]
     under, sizes = np.unique(near[inside & (near > 0)], return_counts=True)
     replaced = under[sizes >= _REPLACED_SHARE * np.bincount(labels.ravel())[under]].tolist()
     pieces, numbers = pieces_of(inside & np.isin(near, [0, *replaced]))
     if not numbers:
-        raise PlutoError("That outline holds no free ground. Drag all the way around the object.")
+        raise PlutoError("That outline encloses no free pixels. Drag all the way around the object.")
     return _pixels(pieces == numbers[0], window), replaced
 
 
@@ -38,23 +38,23 @@ def crossed(labels: Labels, trail: Floats) -> list[int]:
     return [label for label in dict.fromkeys(labels[y[is_on_map], x[is_on_map]].tolist()) if label]
 
 
-def split(labels: Labels, trail: Floats) -> Iterator[tuple[int, Pixels]]:
-    """Each piece that a cut parts from an object, with that object's label. The largest piece stays as the object."""
-    blade = np.zeros(labels.shape, bool)
+def split(labels: Labels, trail: Floats) -> Iterator[tuple[int, Indices]]:
+    """Yield each piece that a cut separates, with its object's label. The largest piece keeps the label."""
+    is_cut = np.zeros(labels.shape, bool)
     cut, window = _covered(labels, shapely.LineString([trail[0], *trail]).buffer(0.75))
-    blade[window] = cut
+    is_cut[window] = cut
     for label in crossed(labels, trail):
         window = _around(labels == label, 0)
         whole = labels[window] == label
-        pieces, numbers = pieces_of(whole & ~blade[window])
+        pieces, numbers = pieces_of(whole & ~is_cut[window])
         if len(numbers) > len(pieces_of(whole)[1]):
             # The pixels under the cut go to the nearest piece, so that no area is lost.
             nearest = ndimage.distance_transform_edt(~np.isin(pieces, numbers), None, False, True)
             yield from ((label, _pixels(whole & (pieces[*nearest] == number), window)) for number in numbers[1:])
 
 
-def merged(labels: Labels, parts: Sequence[int]) -> Pixels:
-    """The pixels of these objects, and as little of the ground between them as makes them one."""
+def merged(labels: Labels, parts: Sequence[int]) -> Indices:
+    """The pixels of these objects, with as little of the background between them as joins them."""
     together = np.isin(labels, parts)
     widest = max(2.0, math.sqrt(together.sum() / math.pi))
     window = _around(together, math.ceil(widest) + 1)
@@ -91,6 +91,6 @@ def _around(mask: Mask, margin: int) -> Window:
     )
 
 
-def _pixels(mask: Mask, window: Window) -> Pixels:
+def _pixels(mask: Mask, window: Window) -> Indices:
     rows, columns = np.nonzero(mask)
     return rows + window[0].start, columns + window[1].start

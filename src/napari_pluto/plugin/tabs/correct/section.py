@@ -28,7 +28,7 @@ class CorrectSection(Tab):
         super().__init__()
         self._controller = controller
         self._labelled: tuple[ObjectResults, str, str] | None = None
-        """Whose label and patient the fields were last filled with."""
+        """The results, label and patient that the fields were last filled with."""
         self.marks = self.own(RegionMarks(controller))
         self.editor = editor = Editor(controller, self, lambda: self.classes.chosen)
         self.kinds, self.classes, self.review_label = KindChooser(controller), ClassBox(editor.edit), PlainLabel()
@@ -45,7 +45,7 @@ class CorrectSection(Tab):
 
     def set_importing(self, is_importing: bool) -> None:
         """An import holds the corrections' file, so edits wait."""
-        self._put_down()
+        self._deactivate()
         self.editor.is_importing = is_importing
         self._refresh()
 
@@ -57,7 +57,7 @@ class CorrectSection(Tab):
 
     def hideEvent(self, event: QHideEvent) -> None:
         if not event.spontaneous() and self.keys.bound:
-            self._put_down()
+            self._deactivate()
 
     def _lay_out(self) -> None:
         tools = self.buttons
@@ -105,23 +105,23 @@ class CorrectSection(Tab):
             field.returnPressed.connect(editor.pointer.canvas.setFocus)
         editor.changed.connect(self._refresh)
         self.listen(self._controller.changed, self._refresh)
-        self.listen(self._controller.settling, self._save_label)
+        self.listen(self._controller.flushing, self._save_label)
 
     def _owns_history(self) -> bool:
-        """Not while one of napari's tools is at work on another layer."""
+        """Whether Undo and Redo are ours. They are napari's while its tools work on another layer."""
         paint, active = self.editor.paint, self._controller.viewer.layers.selection.active
         return not self.editor.pointer.layer_has_tool or (paint is not None and active is paint.layer)
 
     def _toggle(self, name: str, is_taken: bool) -> None:
         self.editor.take(name if is_taken else "")
 
-    def _put_down(self) -> None:
+    def _deactivate(self) -> None:
         self._save_label()
         self.editor.commit()
         self.editor.take()
 
     def _use_class(self) -> None:
-        """The tools that draw give it to new objects. With any other, the next click is meant to give it."""
+        """Keep a tool that draws, since it gives the class to new objects. Otherwise switch to Set class."""
         tool = self.editor.tool
         self.editor.take(tool.name if tool and tool.name in ("add", "brush") else "class")
 

@@ -29,7 +29,7 @@ _H5_FILES = "CLAM or TRIDENT features (*.h5 *.hdf5)"
 
 class EmbedBox(Part, QWidget):
     changed = Signal()
-    """`document` or `embeddings` is another."""
+    """`document` or `embeddings` has changed."""
 
     def __init__(self, controller: Controller) -> None:
         super().__init__()
@@ -52,15 +52,15 @@ class EmbedBox(Part, QWidget):
         self.embed_button.clicked.connect(self._start)
         self.import_button.clicked.connect(self._ask_what)
         self.export_button.clicked.connect(self._ask_where)
-        self.more_button.toggled.connect(self._describe)
+        self.more_button.toggled.connect(self._refresh)
         self.chooser.activated.connect(lambda index: self._use(self._stored[index]))
         self.form.edited.connect(self._use_matching)
         self.importing.finished.connect(self._imported)
         self.importing.cancelled.connect(lambda: self.say("Cancelled."))
-        self.importing.ended.connect(self._look)
+        self.importing.ended.connect(self._find_stored)
         self.finding.finished.connect(self._found)
         for work in (self.finding, self.importing, self.exporting):
-            work.busy_changed.connect(self._describe)
+            work.busy_changed.connect(self._refresh)
         self.listen(controller.busy_changed, self._on_busy)
         self.listen(controller.changed, self._follow)
         self.listen(controller.closing, self._forget)
@@ -89,7 +89,7 @@ class EmbedBox(Part, QWidget):
         self.document = None
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._look()
+        self._find_stored()
 
     def _lay_out(self) -> None:
         self.embed_button.setStyleSheet("font-weight: bold;")
@@ -102,32 +102,32 @@ class EmbedBox(Part, QWidget):
 
     def _follow(self) -> None:
         if (document := self._controller.measurable) is not self.document:
-            self._turn_to(document)
-        self._describe()
+            self._switch_to(document)
+        self._refresh()
 
-    def _turn_to(self, document: Document | None) -> None:
+    def _switch_to(self, document: Document | None) -> None:
         self.finding.drop()
         self.document, self.embeddings, self._stored, self._faults = document, None, [], []
         self.chooser.clear()
         self.changed.emit()
-        self._look()
+        self._find_stored()
 
     def _forget(self, document: Document) -> None:
         self._wanted.pop(document, None)
         if document is self.document:
-            self._turn_to(None)
+            self._switch_to(None)
         if document is self._importing_into:
             self.importing.cancel()
 
     def _on_busy(self) -> None:
         if self._controller.job is None:
-            self._look()  # The Classify tab embeds too.
-        self._describe()
+            self._find_stored()  # The Classify tab embeds too.
+        self._refresh()
 
-    def _look(self) -> None:
+    def _find_stored(self) -> None:
         if self.document is not None:
             self.finding.start(partial(list_embeddings, self.document.store))
-        self._describe()
+        self._refresh()
 
     def _found(self, found: tuple[list[StoredEmbeddings], list[str]]) -> None:
         assert self.document is not None
@@ -153,7 +153,7 @@ class EmbedBox(Part, QWidget):
             if not stored.embeddings.origin.is_imported:
                 self.form.show_settings(stored.settings)
             self.changed.emit()
-        self._describe()
+        self._refresh()
 
     def _use_matching(self) -> None:
         with suppress(PlutoError):  # Embed slide says what is wrong with them.
@@ -190,7 +190,7 @@ class EmbedBox(Part, QWidget):
         if path := ask_where_to_save(self, "Export embeddings", suggestion, {_H5_FILES: ".h5"}):
             self.export_to(path)
 
-    def _describe(self) -> None:
+    def _refresh(self) -> None:
         for widget in (self.form, self._files):
             widget.setVisible(self.more_button.isChecked())
         self.chooser.setPlaceholderText("Looking…" if self.finding.is_running else "Not embedded yet")

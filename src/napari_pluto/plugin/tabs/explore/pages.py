@@ -6,8 +6,8 @@ from typing import Any
 
 import napari
 import numpy as np
-from qtpy.QtCore import Qt, Signal
-from qtpy.QtGui import QHideEvent, QShowEvent
+from qtpy.QtCore import QRectF, Qt, Signal
+from qtpy.QtGui import QColor, QHideEvent, QPainter, QPainterPath, QShowEvent, QTransform
 from qtpy.QtWidgets import QLabel, QSlider, QSpinBox, QWidget
 
 from napari_pluto.analysis.explore.features import Features
@@ -15,20 +15,49 @@ from napari_pluto.analysis.explore.maps import clusters, colour_map, similarity
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import Heatmap
-from napari_pluto.plugin.tabs.explore.marker import Marker
+from napari_pluto.plugin.canvas.overlay import stroke
+from napari_pluto.plugin.canvas.tool import CanvasTool
 from napari_pluto.plugin.widgets import PlainLabel, column_layout, row
 from napari_pluto.plugin.widgets.background import Work
 from napari_pluto.plugin.widgets.class_list import ClassList, area_column
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
 from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.storage.embeddings.tiles import Raster
 
 _MOST_CLUSTERS = 16
 _SIMILARITY_COLOURS, _SIMILARITY_LIMITS = "viridis", (0.0, 1.0)
 
 
+_LEAST_SCREEN_PX = 12
+
+
+class Marker(CanvasTool):
+    def __init__(self, viewer: napari.Viewer) -> None:
+        super().__init__(viewer, "watch")
+        self.square: QRectF | None = None
+
+    def mark(self, raster: Raster, x: float, y: float) -> int | None:
+        """Returns the tile at a point. If there is none, the mark stays where it was."""
+        if (square := raster.square_at(x, y)) is None:
+            return None
+        row, column = square
+        self.square = QRectF(
+            raster.left + column * raster.step, raster.top + row * raster.step, raster.step, raster.step
+        )
+        self.update()
+        return int(raster.index[row, column])
+
+    def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        if self.square is not None:
+            box, path = to_canvas.mapRect(self.square), QPainterPath()
+            margin = max(0, _LEAST_SCREEN_PX - box.width()) / 2
+            path.addRect(box.adjusted(-margin, -margin, margin, margin))
+            stroke(painter, path, QColor("white"), 3)
+
+
 @dataclass(frozen=True, eq=False)
-class Scene:
+class EmbeddedSlide:
     """An embedded slide, and the layer that its maps go to."""
 
     document: Document
@@ -51,20 +80,20 @@ class Page(Part, QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.scene: Scene | None = None
+        self.embedded: EmbeddedSlide | None = None
 
-    def open(self, scene: Scene | None) -> None:
-        self.scene = scene
+    def open(self, embedded: EmbeddedSlide | None) -> None:
+        self.embedded = embedded
 
     def work(self, features: Features) -> Work | None:
-        """None while there is nothing to show."""
+        """The work that makes the page's map, or None while there is nothing to show."""
         raise NotImplementedError
 
-    def show_result(self, scene: Scene, result: Any) -> None:
+    def show_result(self, embedded: EmbeddedSlide, result: Any) -> None:
         raise NotImplementedError
 
     def release(self) -> None:
-        self.scene = None
+        self.embedded = None
 
 
 class ColoursPage(Page):
@@ -75,8 +104,8 @@ class ColoursPage(Page):
     def work(self, features: Features) -> Work:
         return partial(colour_map, features)
 
-    def show_result(self, scene: Scene, result: Pixels) -> None:
-        scene.heatmap.show_colours(scene.features.tiles, result)
+    def show_result(self, embedded: EmbeddedSlide, result: Pixels) -> None:
+        embedded.heatmap.show_colours(embedded.features.tiles, result)
 
 
 class ClustersPage(Page):
@@ -89,18 +118,18 @@ class ClustersPage(Page):
         column_layout(self, row(QLabel("Number of clusters"), self.count), self.legend)
         self.count.valueChanged.connect(self.outdated)
 
-    def open(self, scene: Scene | None) -> None:
-        super().open(scene)
+    def open(self, embedded: EmbeddedSlide | None) -> None:
+        super().open(embedded)
         self.legend.show_classes([], None)
 
     def work(self, features: Features) -> Work:
         return partial(clusters, features, self.count.value())
 
-    def show_result(self, scene: Scene, result: Labels) -> None:
+    def show_result(self, embedded: EmbeddedSlide, result: Labels) -> None:
         count = int(result.max()) + 1
         colours, names = class_colours(count), [f"No. {number + 1}" for number in range(count)]
-        scene.heatmap.show_classes(scene.features.tiles, result, colours)
-        self.legend.show_classes(names, colours, area_column(scene.areas_mm2(result, count)))
+        embedded.heatmap.show_classes(embedded.features.tiles, result, colours)
+        self.legend.show_classes(names, colours, area_column(embedded.areas_mm2(result, count)))
 
 
 class SimilarPage(Page):
@@ -119,15 +148,15 @@ class SimilarPage(Page):
         self.threshold.valueChanged.connect(self._colour)
         self._colour()
 
-    def open(self, scene: Scene | None) -> None:
-        super().open(scene)
+    def open(self, embedded: EmbeddedSlide | None) -> None:
+        super().open(embedded)
         self.tile = self.values = self.marker.square = None
         self._lay_marker()
 
     def work(self, features: Features) -> Work | None:
         return None if self.tile is None else partial(similarity, features, self.tile)
 
-    def show_result(self, scene: Scene, result: Floats) -> None:
+    def show_result(self, embedded: EmbeddedSlide, result: Floats) -> None:
         self.values = result
         self._colour()
 
@@ -138,11 +167,11 @@ class SimilarPage(Page):
         self._lay_marker()
 
     def _lay_marker(self) -> None:
-        self.marker.lay_over(self.scene.document if self.scene and self.isVisible() else None)
+        self.marker.lay_over(self.embedded.document if self.embedded and self.isVisible() else None)
 
     def _choose(self, x: float, y: float) -> None:
-        assert self.scene is not None
-        if (tile := self.marker.mark(self.scene.features.raster, x, y)) is None:
+        assert self.embedded is not None
+        if (tile := self.marker.mark(self.embedded.features.raster, x, y)) is None:
             self.say("No tile is embedded there. Click on the tissue.")
         else:
             self.tile = tile
@@ -152,6 +181,6 @@ class SimilarPage(Page):
     def _colour(self) -> None:
         least = self.threshold.value() / 100
         self.threshold_label.setText(f"Show from {least:.2f}")
-        if self.scene is not None and self.values is not None:
-            tiles, values = self.scene.features.tiles, self.values.clip(min=0)
-            self.scene.heatmap.show_values(tiles, values, _SIMILARITY_COLOURS, _SIMILARITY_LIMITS, least)
+        if self.embedded is not None and self.values is not None:
+            tiles, values = self.embedded.features.tiles, self.values.clip(min=0)
+            self.embedded.heatmap.show_values(tiles, values, _SIMILARITY_COLOURS, _SIMILARITY_LIMITS, least)

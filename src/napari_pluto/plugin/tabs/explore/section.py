@@ -12,7 +12,7 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import HeatmapControls, Heatmaps
 from napari_pluto.plugin.tabs.explore.embedding import EmbedBox
-from napari_pluto.plugin.tabs.explore.pages import ClustersPage, ColoursPage, Page, Scene, SimilarPage
+from napari_pluto.plugin.tabs.explore.pages import ClustersPage, ColoursPage, EmbeddedSlide, Page, SimilarPage
 from napari_pluto.plugin.tabs.explore.teaching import TeachPage
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, one_shot, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
@@ -24,12 +24,12 @@ _SLOW_MS = 700
 
 class ExploreSection(Tab):
     head_saved = Signal(object)
-    """With the head's file."""
+    """Gives the head's file."""
 
     def __init__(self, controller: Controller) -> None:
         super().__init__()
         self._controller = controller
-        self.scene: Scene | None = None
+        self.embedded: EmbeddedSlide | None = None
         self._heatmaps, self.controls = Heatmaps(controller, "Explore", self), HeatmapControls("Show map", self)
         self._is_stale = self._has_map = False
         self.embedding = EmbedBox(controller)
@@ -50,20 +50,20 @@ class ExploreSection(Tab):
             button.clicked.connect(lambda _=False, page=page: self.choose(page))
             page.outdated.connect(self._draw)
         self.embedding.changed.connect(self._follow)
-        self.embedding.more_button.toggled.connect(self._describe)
+        self.embedding.more_button.toggled.connect(self._refresh)
         self.teaching.head_saved.connect(self.head_saved)
         self.progress.cancelled.connect(self.mapping.cancel)
         self.mapping.finished.connect(self._show_result)
-        self.mapping.ended.connect(self._describe)
+        self.mapping.ended.connect(self._refresh)
         self.listen(controller.closing, self._forget)
         self._follow()
 
     def choose(self, page: Page | TeachPage) -> None:
-        self._turn_to(page)
+        self._switch_to(page)
         self._draw()
 
     def release(self) -> None:
-        self.scene = None
+        self.embedded = None
 
     def showEvent(self, event: QShowEvent) -> None:
         if self._is_stale:
@@ -81,15 +81,15 @@ class ExploreSection(Tab):
         """Another slide or other embeddings are current."""
         self.mapping.drop()
         document, embeddings = self.embedding.document, self.embedding.embeddings
-        self.scene = None
+        self.embedded = None
         if document and document in self._heatmaps.made:
             self._heatmaps[document].set_shown(False)
         if document is not None and embeddings is not None:
-            self.scene = Scene(document, Features(embeddings), self._heatmaps[document])
-        self.controls.control(self.scene.heatmap if self.scene else None)
+            self.embedded = EmbeddedSlide(document, Features(embeddings), self._heatmaps[document])
+        self.controls.control(self.embedded.heatmap if self.embedded else None)
         for page in self._views:
-            page.open(self.scene)
-        self._turn_to(self.teaching if self.teaching.has_work else self.page)
+            page.open(self.embedded)
+        self._switch_to(self.teaching if self.teaching.has_work else self.page)
         # Nothing is drawn over the slide until the user comes to this tab.
         self._is_stale = True
         if self.isVisible():
@@ -99,32 +99,32 @@ class ExploreSection(Tab):
         others = [each for each in self._controller.documents if each is not document]
         self.teaching.close_histories({examples_path(each.store.folder) for each in others})
 
-    def _turn_to(self, page: Page | TeachPage) -> None:
-        if page is not self.page and self.scene is not None:
-            self.scene.heatmap.set_shown(False)
+    def _switch_to(self, page: Page | TeachPage) -> None:
+        if page is not self.page and self.embedded is not None:
+            self.embedded.heatmap.set_shown(False)
         self.page, self._has_map = page, False
         self._views[page][0].setChecked(True)
-        self._describe()
+        self._refresh()
 
     def _draw(self) -> None:
         self._is_stale = False
         self.mapping.drop()
-        if self.scene is not None and (work := self.page.work(self.scene.features)):
+        if self.embedded is not None and (work := self.page.work(self.embedded.features)):
             self.mapping.start(work)
             self._slow_timer.start()
-        self._describe()
+        self._refresh()
 
     def _show_result(self, result: Any) -> None:
-        assert self.scene is not None
-        self.page.show_result(self.scene, result)
-        self._has_map = self.scene.heatmap.is_shown
+        assert self.embedded is not None
+        self.page.show_result(self.embedded, result)
+        self._has_map = self.embedded.heatmap.is_shown
 
-    def _describe(self) -> None:
-        scene, has_room = self.scene, not self.embedding.more_button.isChecked()
+    def _refresh(self) -> None:
+        embedded, has_room = self.embedded, not self.embedding.more_button.isChecked()
         for page, (button, hint) in self._views.items():
-            set_blocker(button, "" if scene else "Embed the slide first.", hint)
-            page.setVisible(has_room and scene is not None and page is self.page)
-        self._display.setVisible(has_room and scene is not None)
+            set_blocker(button, "" if embedded else "Embed the slide first.", hint)
+            page.setVisible(has_room and embedded is not None and page is self.page)
+        self._display.setVisible(has_room and embedded is not None)
         self._chooser.setVisible(has_room)
         reason = "" if self._has_map else "There is no map yet."
         set_blocker(self.controls.show_box, reason, "Show or hide the map.")

@@ -15,11 +15,11 @@ from napari_pluto.plugin.widgets.backbone_chooser import BackboneChooser, short_
 _PRESETS = {0.25: "nuclei, 40×", 0.5: "cells, 20×", 1.0: "glands, 10×", 2.0: "layout, 5×"}
 _TYPED_MPP = re.compile(r"(\d*[.,]?\d+)\s*((mpp|[uµμ]m)\b.*)?", re.IGNORECASE)
 _OWN_PATCH = 3
-"""The spin box's lowest value, which stands for the backbone's own size."""
+"""The spin box's lowest value, which stands for the backbone's own patch size."""
 
 
 class SettingsForm(QWidget):
-    """It holds the rarer settings. `resolution` is for its owner to place."""
+    """A form of the rarer settings. Its owner places `resolution`."""
 
     edited = Signal()
 
@@ -62,7 +62,7 @@ class SettingsForm(QWidget):
         self.backbone.setText("" if settings.backbone == DEFAULT_BACKBONE else short_name(settings.backbone))
 
     def settings(self) -> EmbeddingSettings:
-        """Raises a PlutoError if they make no sense. What has no control stays as shown, until anything is edited."""
+        """The chosen settings, or a `PlutoError`. Those that have no control are kept until any is edited."""
         for box in (self.patch_size, self.tile_size):
             box.interpretText()
         text = self.resolution.currentText().strip()

@@ -13,14 +13,14 @@ from napari_pluto.analysis.teach.examples import MAX_CLASSES, examples_path
 from napari_pluto.analysis.teach.fit import TaughtClassifier, teach
 from napari_pluto.analysis.teach.head import save_taught_head
 from napari_pluto.errors import PlutoError
-from napari_pluto.plugin.tabs.explore.pages import Scene
+from napari_pluto.plugin.tabs.explore.pages import EmbeddedSlide
 from napari_pluto.plugin.teaching.history import ExampleHistory
-from napari_pluto.plugin.teaching.panel import Subject, TeachingPanel
+from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
 from napari_pluto.plugin.widgets.background import Work
 from napari_pluto.plugin.widgets.class_list import area_column
 from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 
-_SUBJECT = Subject(
+_TERMS = TeachingTerms(
     one="class",
     many="classes",
     drawings="drawings",
@@ -44,9 +44,9 @@ class TeachPage(TeachingPanel):
     outdated = Signal()
 
     def __init__(self, viewer: napari.Viewer) -> None:
-        super().__init__(viewer, _SUBJECT)
+        super().__init__(viewer, _TERMS)
         self.taught: TaughtClassifier | None = None
-        """What the map shows, while that is up to date."""
+        """The fit that the map shows, or None while that is out of date."""
         self._histories: dict[Path, ExampleHistory] = {}
         self.head_saved.connect(self._announce_head)
         self.open(None)
@@ -56,27 +56,27 @@ class TeachPage(TeachingPanel):
         """Whether the user has drawn on this slide before."""
         return bool(self.examples.drawings) if self.history else self.blocker != _NOT_EMBEDDED
 
-    def open(self, scene: Scene | None) -> None:
-        self.scene, self.taught, self.blocker, history = scene, None, _NOT_EMBEDDED, None
-        if scene is not None:
+    def open(self, embedded: EmbeddedSlide | None) -> None:
+        self.embedded, self.taught, self.blocker, history = embedded, None, _NOT_EMBEDDED, None
+        if embedded is not None:
             try:
-                history = self._history_at(examples_path(scene.document.store.folder))
+                history = self._history_at(examples_path(embedded.document.store.folder))
             except PlutoError as error:
                 self.blocker = str(error)
-        self.edit_examples(scene.document if scene else None, history)
+        self.edit_examples(embedded.document if embedded else None, history)
 
     def work(self, features: Features) -> Work | None:
         return partial(teach, features, self.history.examples) if self.history else None
 
-    def show_result(self, scene: Scene, result: TaughtClassifier) -> None:
+    def show_result(self, embedded: EmbeddedSlide, result: TaughtClassifier) -> None:
         self.taught, classes = result, self.examples.classes
         if result.winners is None:
-            scene.heatmap.set_shown(False)
+            embedded.heatmap.set_shown(False)
             notes = [f"{count:,} {'tile' if count == 1 else 'tiles'} marked" for count in result.marked.tolist()]
         else:
             colours = [QColor(each.colour).getRgb()[:3] for each in classes]
-            scene.heatmap.show_classes(scene.features.tiles, result.winners, colours)
-            notes = area_column(scene.areas_mm2(result.winners, len(classes)))
+            embedded.heatmap.show_classes(embedded.features.tiles, result.winners, colours)
+            notes = area_column(embedded.areas_mm2(result.winners, len(classes)))
         named = zip(classes, notes, result.marked, strict=True)
         self.class_notes = {each.name: note if count else "no examples" for each, note, count in named}
         self.refresh()
@@ -86,9 +86,9 @@ class TeachPage(TeachingPanel):
         self.outdated.emit()
 
     def head_writer(self, name: str, meant_for: str) -> Callable[[], Path] | None:
-        if self.scene is None or self.taught is None:
+        if self.embedded is None or self.taught is None:
             return None
-        slide, features = self.scene.document.slide, self.scene.features
+        slide, features = self.embedded.document.slide, self.embedded.features
         return partial(save_taught_head, name, meant_for, slide.path, features, self.examples, self.taught)
 
     def why_not_save(self) -> str:
@@ -116,7 +116,7 @@ class TeachPage(TeachingPanel):
         if path not in self._histories:
             history = self._histories[path] = ExampleHistory(path, self)
             if not history.examples.classes:
-                history.examples = history.examples.with_new_class(_SUBJECT.palette).with_new_class(_SUBJECT.palette)
+                history.examples = history.examples.with_new_class(_TERMS.palette).with_new_class(_TERMS.palette)
         return self._histories[path]
 
     def _announce_head(self, path: Path) -> None:

@@ -40,14 +40,14 @@ def region_numbers(scoring: Scoring) -> Labels:
 
 
 def _column(scoring: Scoring, regions: Labels, name: str) -> Any:
-    """Words are given by their codes."""
+    """One column's values. A column of words is given as their codes."""
     if name in _WORDS:
         return regions if name == "region" else scoring.table.type_codes if name == "type" else scoring.grades
     return scoring.values(name) if name in MEASURES else getattr(scoring.table, name)
 
 
 def _sorted(scoring: Scoring, name: str, is_falling: bool) -> tuple[Scoring, Labels, Labels]:
-    """What is unknown comes last either way. Grades go by DAB, so that no threshold upsets their order."""
+    """Sort the cells, with unknown values last. Grades sort by DAB, so that thresholds do not reorder them."""
     regions = region_numbers(scoring)
     values = _column(scoring, regions, scoring.graded.name if name == "grade" else name)
     if name in ("region", "type"):
@@ -61,7 +61,7 @@ class _CellModel(QAbstractTableModel):
         self.scoring: Scoring | None = None
         self.regions: Labels = np.zeros(0, int)
         self.order: Labels = np.zeros(0, int)
-        """The nucleus table's row on each line."""
+        """For each line that is shown, its row in the nucleus table."""
 
     def rowCount(self, parent: QModelIndex | None = None) -> int:
         return len(self.order)

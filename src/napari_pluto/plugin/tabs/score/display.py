@@ -12,7 +12,7 @@ from napari_pluto.plugin.layers.palette import GREY_COLOUR
 from napari_pluto.plugin.tabs.score.hotspots import HotspotsPage
 from napari_pluto.plugin.tabs.score.pages import Codes, MeasuresPage, PositivityPage, grade_codes
 from napari_pluto.plugin.tabs.score.regions import RegionTools
-from napari_pluto.plugin.tabs.score.state import Focus
+from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.tabs.score.types.section import TypesSection
 from napari_pluto.plugin.widgets import column_layout, row
 from napari_pluto.plugin.widgets.tab import Part
@@ -39,7 +39,7 @@ class Display(Part, QWidget):
         self.buttons, group = {name: QPushButton(name) for name in _HINTS}, QButtonGroup(self)
         self.page = POSITIVITY
         self._is_chosen = False
-        """Until the user chooses a page, it suits the stain."""
+        """Whether the user has chosen a page. Until then, the page that suits the stain is shown."""
         self._coloured: Document | None = None
         for name, button in self.buttons.items():
             button.setCheckable(True)
@@ -50,56 +50,56 @@ class Display(Part, QWidget):
             "QPushButton { padding: 4px 1px; border-radius: 0; border-bottom: 2px solid transparent; }"
             "QPushButton:checked { font-weight: bold; border-bottom-color: #3a9bff; }"
         )
-        group.buttonClicked.connect(lambda button: self.turn_to(button.text()))
+        group.buttonClicked.connect(lambda button: self.switch_to(button.text()))
         for signal in (self.measures.changed, self.hotspots.changed, self.types.restyled, self.types.teaching_changed):
             signal.connect(self.changed)
 
-    def turn_to(self, page: str) -> None:
+    def switch_to(self, page: str) -> None:
         self.page, self._is_chosen = page, True
         if page != TYPES:
             self.types.set_teaching(False)
         self.changed.emit()
 
-    def follow(self, focus: Focus | None) -> None:
-        """With no focus, the outlines have their classes' colours again."""
-        self.setVisible(focus is not None)
-        if focus:
+    def follow(self, selection: Selection | None) -> None:
+        """Show a row of the results. With None, the outlines have their classes' colours again."""
+        self.setVisible(selection is not None)
+        if selection:
             if not self._is_chosen and not self.types.is_teaching:
-                self.page = POSITIVITY if focus.scoring.has_dab else TYPES
-            name = focus.score.region
-            counts = {each.type: each.count for each in focus.scoring.scores if each.region == name}
-            self.types.set_ihc(focus.scoring.has_dab)
+                self.page = POSITIVITY if selection.scoring.has_dab else TYPES
+            name = selection.score.region
+            counts = {each.type: each.count for each in selection.scoring.scores if each.region == name}
+            self.types.set_ihc(selection.scoring.has_dab)
             self.types.show_counts({name: count for name, count in counts.items() if name not in (ALL, UNTYPED)})
         self.buttons[self.page].setChecked(True)
         for name, page in self._pages.items():
             page.setVisible(name == self.page)
             if page is not self.types:
-                page.follow(focus if name == self.page else None)
-        document = focus.state.document if focus else None
+                page.follow(selection if name == self.page else None)
+        document = selection.state.document if selection else None
         if self._coloured and self._coloured is not document:
             self._coloured.nuclei.colour(None)
         self._coloured = document
-        if focus and document:
-            document.nuclei.colour(self._colouring(focus))
+        if selection and document:
+            document.nuclei.colour(self._colouring(selection))
 
     def release(self) -> None:
         self.follow(None)
 
-    def _colouring(self, focus: Focus) -> Colouring:
+    def _colouring(self, selection: Selection) -> Colouring:
         """Nuclei outside the regions, or in their holes, are grey."""
-        table, hidden = focus.scoring.table, self.types.hidden(focus.state.document)
-        codes, colours = self._codes(focus)
+        table, hidden = selection.scoring.table, self.types.hidden(selection.state.document)
+        codes, colours = self._codes(selection)
         if not self.types.is_teaching:
-            codes = codes | (focus.state.is_counted.view(np.int8) - 1)  # As np.where would give -1, but quicker.
+            codes = codes | (selection.state.is_counted.view(np.int8) - 1)  # As np.where would give -1, but quicker.
         is_shown = np.array([*(name not in hidden for name in table.type_names), True])
         has_dots = self.page != HOTSPOTS or not self.hotspots.has_map
         return Colouring(table, codes, colours, None if is_shown.all() else is_shown[table.type_codes], has_dots)
 
-    def _codes(self, focus: Focus) -> Codes:
+    def _codes(self, selection: Selection) -> Codes:
         if self.page == MEASURES:
-            return self.measures.codes(focus)
-        if self.page != TYPES and focus.scoring.has_dab:
-            return grade_codes(focus)
-        table, known = focus.scoring.table, self.types.colours(focus.state.document)
+            return self.measures.codes(selection)
+        if self.page != TYPES and selection.scoring.has_dab:
+            return grade_codes(selection)
+        table, known = selection.scoring.table, self.types.colours(selection.state.document)
         colours = [known.get(name, GREY_COLOUR) for name in table.type_names]
         return table.type_codes, np.array(colours, np.uint8).reshape(-1, 3)

@@ -41,7 +41,7 @@ class Histogram(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         ink, metrics = self.palette().color(QPalette.ColorRole.WindowText), self.fontMetrics()
-        # By the square root, or the many negative cells would flatten all the rest.
+        # Heights go by the square root, or the many negative cells would flatten all other bars.
         heights = np.sqrt(self.counts / max(1, self.counts.max())) * (_BARS_HEIGHT - 1)
         places = np.linspace(_MARGIN, self.width() - _MARGIN, len(self.edges)).round().tolist()
         with QPainter(self) as painter:
@@ -65,7 +65,7 @@ class Histogram(QWidget):
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         if self.thresholds and event.button() == Qt.MouseButton.LeftButton:
-            # Of thresholds that lie on each other, a press to their right takes the highest.
+            # Where thresholds coincide, a press to their right takes the highest.
             places = [self.place_of(each) + number / 100 for number, each in enumerate(self.thresholds)]
             self._held = int(np.abs(np.subtract(places, event.position().x())).argmin())
             self.mouseMoveEvent(event)

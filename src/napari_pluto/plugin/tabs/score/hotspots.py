@@ -16,7 +16,7 @@ from napari_pluto.plugin.canvas.heatmap import Heatmaps
 from napari_pluto.plugin.tabs.score.maps import CELLS, COLORMAP, PERCENT, POSITIVE_CELLS, CellMap, map_cells
 from napari_pluto.plugin.tabs.score.pages import make_narrow, show_value
 from napari_pluto.plugin.tabs.score.regions import RegionTools
-from napari_pluto.plugin.tabs.score.state import Focus
+from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
@@ -36,7 +36,7 @@ class HotspotsPage(Part, QWidget):
     def __init__(self, controller: Controller, regions: RegionTools) -> None:
         super().__init__()
         self._regions = regions
-        self._focus: Focus | None = None
+        self._selection: Selection | None = None
         self.heatmaps = Heatmaps(controller, "Cell map", self)
         self.hotspots: list[Hotspot] = []
         self._mapped: object = None
@@ -72,58 +72,56 @@ class HotspotsPage(Part, QWidget):
     def has_map(self) -> bool:
         return self.kinds.currentText() != NO_MAP
 
-    def follow(self, focus: Focus | None) -> None:
-        self._focus = focus
+    def follow(self, selection: Selection | None) -> None:
+        self._selection = selection
         if self._searched != self._basis():
             self.searching.drop()
             self.hotspots = []
         self._found_row.setVisible(bool(self.hotspots))
-        if focus:
-            kinds = [*([PERCENT, POSITIVE_CELLS] if focus.scoring.has_dab else []), CELLS, NO_MAP]
+        if selection:
+            kinds = [*([PERCENT, POSITIVE_CELLS] if selection.scoring.has_dab else []), CELLS, NO_MAP]
             if len(kinds) != self.kinds.count():
                 self.kinds.clear()
                 self.kinds.addItems(kinds)
             for name, box in self._boxes.items():
-                show_value(box, min(round(getattr(focus.state.settings, name)), box.maximum()))
-            self.about.setText("Among all cells" if focus.score.type == ALL else f"Among {focus.cells}")
+                show_value(box, min(round(getattr(selection.state.settings, name)), box.maximum()))
+            self.about.setText("Among all cells" if selection.score.type == ALL else f"Among {selection.cells}")
             self.about.setToolTip("Click a row of the table above to choose the type of cell.")
-            hint = (
-                f"The three circles with the {'largest share of positive' if focus.scoring.has_dab else 'most'} cells."
-            )
-            reason = "Wait for the results to be updated." if focus.state.is_updating else ""
-            set_blocker(self.find_button, reason, hint)
+            best = "largest share of positive" if selection.scoring.has_dab else "most"
+            reason = "Wait for the results to be updated." if selection.state.is_updating else ""
+            set_blocker(self.find_button, reason, f"The three circles with the {best} cells.")
         self._follow_with_map()
 
     def _basis(self) -> object:
-        if (focus := self._focus) is None:
+        if (selection := self._selection) is None:
             return None
-        nuclei, scoring = focus.state.document.nuclei, focus.scoring
-        edits = nuclei.version, nuclei.snapshot and nuclei.snapshot.revision, focus.state.types_version
-        return focus.state, edits, scoring.stains, scoring.settings, focus.score.type
+        nuclei, scoring = selection.state.document.nuclei, selection.scoring
+        edits = nuclei.version, nuclei.snapshot and nuclei.snapshot.revision, selection.state.types_version
+        return selection.state, edits, scoring.stains, scoring.settings, selection.score.type
 
     def _set(self, name: str, value: int) -> None:
-        if self._focus:
-            self._focus.state.change_settings(**{name: value})
+        if self._selection:
+            self._selection.state.change_settings(**{name: value})
 
     def _follow_with_map(self) -> None:
         wanted, kind = None, self.kinds.currentText()
-        if focus := self._focus if self.has_map else None:
-            scoring, settings = focus.scoring, focus.scoring.settings
+        if selection := self._selection if self.has_map else None:
+            scoring, settings = selection.scoring, selection.scoring.settings
             wanted = scoring.scorer, scoring.stains, settings.thresholds, settings.hotspot_diameter_um
-        if (mapped := focus and (wanted, focus.score.type, kind)) == self._mapped:
+        if (mapped := selection and (wanted, selection.score.type, kind)) == self._mapped:
             return
         self._mapped = mapped
         self.mapping.drop()
-        self.bar.setVisible(focus is not None)
+        self.bar.setVisible(selection is not None)
         self.bar.labels = ()
         for heatmap in self.heatmaps.made.values():
             heatmap.clear()
-        if focus and len(rows := focus.scoring.scorer.rows(None, focus.score.type)):
+        if selection and len(rows := selection.scoring.scorer.rows(None, selection.score.type)):
             self.mapping.start(lambda _: map_cells(scoring, rows, kind))
 
     def _show_map(self, found: CellMap) -> None:
-        assert self._focus is not None
-        heatmap = self.heatmaps[self._focus.state.document]
+        assert self._selection is not None
+        heatmap = self.heatmaps[self._selection.state.document]
         heatmap.place(found.tiles, found.raster)
         heatmap.show_colours(found.tiles, found.colours)
         self.bar.show_scale(COLORMAP, found.limits)
@@ -131,25 +129,25 @@ class HotspotsPage(Part, QWidget):
         self.bar.labels = "0", f"{high / 2:,g}{unit}", f"{high:,g}{unit}"
 
     def _find(self) -> None:
-        if focus := self._focus:
+        if selection := self._selection:
             self._searched = self._basis()
-            rows = focus.scoring.scorer.rows(None, focus.score.type)
-            self.searching.start(partial(_search, focus.scoring, rows), "Finding hotspots")
+            rows = selection.scoring.scorer.rows(None, selection.score.type)
+            self.searching.start(partial(_search, selection.scoring, rows), "Finding hotspots")
 
     def _show_found(self, hotspots: list[Hotspot]) -> None:
-        assert self._focus is not None
-        self.hotspots, has_dab = hotspots, self._focus.scoring.has_dab
+        assert self._selection is not None
+        self.hotspots, has_dab = hotspots, self._selection.scoring.has_dab
         self.found.clear()
         for rank, spot in enumerate(hotspots, start=1):
             share = f"{spot.positive_percent:.1f}% of " if has_dab else ""
             self.found.addItem(f"{rank}: {share}{spot.count:,} cells")
-        lacking = f"{self.least.value():,} {self._focus.cells}{', some of them positive' if has_dab else ''}"
+        lacking = f"{self.least.value():,} {self._selection.cells}{', some of them positive' if has_dab else ''}"
         self.say("" if hotspots else f"No circle holds {lacking}. Widen it, or ask for fewer cells.")
         self._go()
 
     def _go(self) -> None:
-        if self._focus and self.hotspots:
-            self._focus.state.document.look_at(Box(*self.hotspots[self.found.currentIndex()].geometry.bounds))
+        if self._selection and self.hotspots:
+            self._selection.state.document.look_at(Box(*self.hotspots[self.found.currentIndex()].geometry.bounds))
         self.changed.emit()
 
     def _make_region(self) -> None:
@@ -157,8 +155,8 @@ class HotspotsPage(Part, QWidget):
 
         The other hotspots stay on offer, although the regions have changed.
         """
-        assert self._focus is not None
-        hotspots, areas = self.hotspots, self._focus.scoring.areas
+        assert self._selection is not None
+        hotspots, areas = self.hotspots, self._selection.scoring.areas
         circle = hotspots[self.found.currentIndex()].geometry
         parts = [circle.intersection(area.geometry) for area in areas]
         # Without this, the hotspot would be the only region, and its score be taken for the slide's.
@@ -169,7 +167,7 @@ class HotspotsPage(Part, QWidget):
 
 
 def _search(scoring: Scoring, rows: Labels, progress: Progress) -> list[Hotspot]:
-    """Where all count as positive, as on H&E, the best circles are the fullest."""
+    """Find the hotspots. On H&E all cells count as positive, so the fullest circles are found."""
     is_positive = scoring.grades > 0 if scoring.has_dab else np.ones(len(scoring.table), bool)
     size, least = scoring.settings.hotspot_diameter_um, scoring.settings.hotspot_min_cells
     return find_hotspots(scoring.table, rows, is_positive, size, least)

@@ -26,7 +26,7 @@ class CellMap:
     tiles: Tiles
     raster: Raster
     values: Floats
-    """For each tile; NaN where the map is clear."""
+    """Each tile's value, or NaN where the map is clear."""
     colours: Pixels
     limits: Limits
 
@@ -45,7 +45,7 @@ def map_cells(scoring: Scoring, rows: Labels, kind: str) -> CellMap:
     blurred = partial(gaussian_filter, sigma=min(blur_um / table.mpp / step, max(width, height)), mode="constant")
 
     def around(chosen: Labels) -> Floats:
-        """How many there are to a pixel, on average, near each pixel."""
+        """The smoothed number of these cells in each pixel."""
         columns, lines = ((np.array([table.x[chosen], table.y[chosen]]).T - first) // step).astype(int).T
         pixels = lines.clip(0, height - 1) * width + columns.clip(0, width - 1)
         return blurred(np.bincount(pixels, minlength=height * width).reshape(height, width).astype(np.float32))
@@ -65,6 +65,6 @@ def map_cells(scoring: Scoring, rows: Labels, kind: str) -> CellMap:
 
 
 def _round_up(value: float, most: float) -> float:
-    """To a number whose half is round too."""
+    """Round up to a number whose half is round too."""
     step = 2 * 10 ** np.floor(np.log10(value / 2))
     return float(min(most, np.ceil(value / step) * step))

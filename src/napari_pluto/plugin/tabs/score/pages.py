@@ -10,7 +10,7 @@ from superqt.utils import signals_blocked
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.stains import StainFields
-from napari_pluto.plugin.tabs.score.state import Focus
+from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.widgets import Fold, PlainLabel, column_layout, narrow_combo, one_shot, row
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.heatmap_colours import scale_colours
@@ -19,19 +19,19 @@ from napari_pluto.storage.nuclei.measurements import MEASURES
 from napari_pluto.storage.positivity import GRADE_COLOURS, GRADE_NAMES, grades
 
 Codes = tuple[Labels, Pixels]
-"""For each nucleus a place in the colours, or -1; and those colours."""
+"""Each nucleus's index into the colours, or -1, and those colours."""
 _GRADE_COLOURS = np.array(GRADE_COLOURS, np.uint8)
 _DAB_STEP, _LOWEST_DAB, _USUAL_HIGHEST_DAB, _HIGHEST_DAB = 0.02, -0.1, 1.2, 5.0
 _MEASURE_STEPS, _SAMPLED = 50, 50_000
 _NO_DAB = "This is taken for H&E, so no cell is positive or negative. If it is IHC, choose that under Stains."
 
 
-def grade_codes(focus: Focus) -> Codes:
-    return focus.scoring.grades, _GRADE_COLOURS
+def grade_codes(selection: Selection) -> Codes:
+    return selection.scoring.grades, _GRADE_COLOURS
 
 
 def make_narrow(box: QAbstractSpinBox) -> None:
-    """napari's buttons would leave no room for the number. The arrow keys still step it."""
+    """Remove a spin box's buttons, which leave no room for the number. The arrow keys still step it."""
     box.setButtonSymbols(QAbstractSpinBox.ButtonSymbols.NoButtons)
     box.setStyleSheet("QAbstractSpinBox { min-width: 34px; padding: 1px 0; }")
     box.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
@@ -53,18 +53,18 @@ class _Counts:
         self._key: object = None
         self._counts: Labels = np.zeros(0, int)
 
-    def of(self, focus: Focus, name: str, edges: Floats) -> Labels:
-        scorer, stains = focus.scoring.scorer, focus.scoring.stains
-        if (key := (scorer, stains, focus.area_number, focus.score.type, name, edges.tobytes())) != self._key:
+    def of(self, selection: Selection, name: str, edges: Floats) -> Labels:
+        scorer, stains = selection.scoring.scorer, selection.scoring.stains
+        if (key := (scorer, stains, selection.area_number, selection.score.type, name, edges.tobytes())) != self._key:
             values = scorer.table.values(name, stains)
-            self._key, self._counts = key, scorer.histogram(values, edges, focus.area_number, focus.score.type)
+            self._key, self._counts = key, scorer.histogram(values, edges, selection.area_number, selection.score.type)
         return self._counts
 
 
 class PositivityPage(Part, QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self._focus: Focus | None = None
+        self._selection: Selection | None = None
         self._counts = _Counts()
         self.histogram, self.legend, self.stains = Histogram(), ClassList(rows=2), StainFields()
         self.histogram.setToolTip("The cells by the mean DAB optical density of their nuclei. Drag a threshold.")
@@ -89,37 +89,39 @@ class PositivityPage(Part, QWidget):
 
     def move_threshold(self, number: int, value: float) -> None:
         """A threshold that passes another pushes it along."""
-        if self._focus:
-            value, now = max(0.0, round(value, 2)), self._wanted or self._focus.state.settings.thresholds
+        if self._selection:
+            value, now = max(0.0, round(value, 2)), self._wanted or self._selection.state.settings.thresholds
             lower = [min(each, value) for each in now[:number]]
             higher = [max(each, value) for each in now[number + 1 :]]
             self._wanted = (*lower, value, *higher)
             self._apply_timer.start()
 
-    def follow(self, focus: Focus | None) -> None:
-        if focus is None or self._focus is None or focus.state is not self._focus.state:
+    def follow(self, selection: Selection | None) -> None:
+        if selection is None or self._selection is None or selection.state is not self._selection.state:
             self._wanted = None
-        self._focus = focus
-        self.stains.follow(focus)
-        if focus is None:
+        self._selection = selection
+        self.stains.follow(selection)
+        if selection is None:
             self._counts = _Counts()
             return
-        self._graded.setVisible(focus.scoring.has_dab)
-        self._no_dab.setVisible(not focus.scoring.has_dab)
-        thresholds, edges = focus.scoring.settings.thresholds, self.histogram.edges
+        self._graded.setVisible(selection.scoring.has_dab)
+        self._no_dab.setVisible(not selection.scoring.has_dab)
+        thresholds, edges = selection.scoring.settings.thresholds, self.histogram.edges
         if not self.histogram.is_held:
             highest = max(_USUAL_HIGHEST_DAB, min(_HIGHEST_DAB, thresholds[-1] + 0.2))
             edges = np.arange(_LOWEST_DAB, highest + _DAB_STEP / 2, _DAB_STEP)
         colours = _GRADE_COLOURS[grades(edges[:-1] + _DAB_STEP / 2, thresholds)]
-        self.histogram.show_bars(self._counts.of(focus, focus.scoring.graded.name, edges), edges, colours, thresholds)
-        self.legend.show_classes(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in focus.score.grades])
+        self.histogram.show_bars(
+            self._counts.of(selection, selection.scoring.graded.name, edges), edges, colours, thresholds
+        )
+        self.legend.show_classes(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in selection.score.grades])
         for box, threshold in zip(self.boxes, thresholds, strict=True):
             show_value(box, threshold)
 
     def _apply(self) -> None:
         thresholds, self._wanted = self._wanted, None
-        if self._focus and thresholds:
-            self._focus.state.change_settings(thresholds=thresholds)
+        if self._selection and thresholds:
+            self._selection.state.change_settings(thresholds=thresholds)
 
 
 class MeasuresPage(QWidget):
@@ -136,28 +138,28 @@ class MeasuresPage(QWidget):
         column_layout(self, self.chooser, self.histogram, self.summary)
         self.chooser.currentIndexChanged.connect(self.changed)
 
-    def follow(self, focus: Focus | None) -> None:
-        if focus is None:
+    def follow(self, selection: Selection | None) -> None:
+        if selection is None:
             self._counts = _Counts()
             return
-        edges, values = self._edges(focus), self._values(focus)[focus.rows]
-        self.histogram.show_bars(self._counts.of(focus, self.chooser.currentData(), edges), edges, self._colours)
+        edges, values = self._edges(selection), self._values(selection)[selection.rows]
+        self.histogram.show_bars(self._counts.of(selection, self.chooser.currentData(), edges), edges, self._colours)
         if len(values := values[~np.isnan(values)]):
             self.summary.setText(f"Mean {values.mean(dtype=float):.3g}, standard deviation {values.std():.2g}")
         else:
             self.summary.setText("No cell here has this measurement.")
 
-    def codes(self, focus: Focus) -> Codes:
-        low, high = self._edges(focus)[[0, -1]].astype(np.float32)
-        steps = ((self._values(focus) - low) * (_MEASURE_STEPS / (high - low))).clip(0, _MEASURE_STEPS - 1)
+    def codes(self, selection: Selection) -> Codes:
+        low, high = self._edges(selection)[[0, -1]].astype(np.float32)
+        steps = ((self._values(selection) - low) * (_MEASURE_STEPS / (high - low))).clip(0, _MEASURE_STEPS - 1)
         return np.where(np.isnan(steps), -1, steps).astype(np.int8), self._colours
 
-    def _values(self, focus: Focus) -> Floats:
-        return focus.scoring.values(self.chooser.currentData())
+    def _values(self, selection: Selection) -> Floats:
+        return selection.scoring.values(self.chooser.currentData())
 
-    def _edges(self, focus: Focus) -> Floats:
+    def _edges(self, selection: Selection) -> Floats:
         """The bins span all the slide's nuclei, so that colours hold still from region to region."""
-        values = self._values(focus)
+        values = self._values(selection)
         sample = values[:: len(values) // _SAMPLED + 1]
         low, high = np.percentile(sample, [0.5, 99.5]) if len(sample := sample[~np.isnan(sample)]) else (0, 1)
         return np.linspace(low, max(high, low + 0.01), _MEASURE_STEPS + 1)

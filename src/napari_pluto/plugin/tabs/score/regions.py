@@ -62,7 +62,7 @@ class RegionTools(Part, QWidget):
             button.clicked.connect(partial(self._take, button))
         self.menu.aboutToShow.connect(self.refresh)
         self.tool.traced.connect(self._apply)
-        self.tool.dropped.connect(self.put_down)
+        self.tool.dropped.connect(self.deactivate)
         self.importing.finished.connect(self._show_imported)
         self.listen(controller.closing, self._leave)
 
@@ -80,7 +80,7 @@ class RegionTools(Part, QWidget):
         if not (snapshot := document and document.nuclei.snapshot):
             reason = reason or ("The slide's regions could not be read." if self._controller.measurable else NO_MPP)
         if self.has_tool and (reason or document is not self.tool.document):
-            self.put_down()
+            self.deactivate()
         set_blocker(self.draw_button, reason, f"{_DRAW_HINT} Regions are saved with the slide.")
         set_blocker(self.cut_button, reason, _CUT_HINT)
         set_blocker(self.more_button, reason, "Other ways to add regions; rename, delete and undo.")
@@ -99,24 +99,19 @@ class RegionTools(Part, QWidget):
             self.added.emit()
 
     def take_shapes(self) -> bool:
-        """The layers are then hidden, as the regions are drawn in their place."""
-        assert self._controller.current is not None
-        layers, image = self._controller.current.drawn_layers(), self._controller.current.image.as_layer_data_tuple()[1]
-        drawn = (list(annotations_in(each.as_layer_data_tuple(), image, ConversionNotes(), SILENT)) for each in layers)
-        if is_taken := self._edit(
-            lambda corrections: _add(_named(regions_among(drawn, ConversionNotes())), "Region", corrections)
-        ):
+        """Make regions of the drawn shapes. Their layers are hidden, as the regions are drawn in their place."""
+        document = self._controller.require_current()
+        layers, image, notes = document.drawn_layers(), document.image.as_layer_data_tuple()[1], ConversionNotes()
+        drawn = (list(annotations_in(each.as_layer_data_tuple(), image, notes, SILENT)) for each in layers)
+        if is_taken := self._edit(lambda corrections: _add(_named(regions_among(drawn, notes)), "Region", corrections)):
             for layer in layers:
                 layer.mode, layer.visible = "pan_zoom", False
         return is_taken
 
     def take_file(self, path: Path) -> None:
-        document = self._importing_into = self._controller.current
-        assert document is not None
-        assert document.nuclei.corrections is not None
-        self.importing.start(
-            partial(_import, path, document.slide, document.nuclei.corrections), f"Reading {path.name}"
-        )
+        document = self._importing_into = self._controller.require_current()
+        work = partial(_import, path, document.slide, document.store.corrections())
+        self.importing.start(work, f"Reading {path.name}")
 
     def ask_for_name(self) -> None:
         if region := self._chosen():
@@ -135,14 +130,14 @@ class RegionTools(Part, QWidget):
         if (region := self._chosen()) and self._edit(partial(Corrections.change_regions, remove=[region.id])):
             self.say("Deleted. More > Undo brings it back.")
 
-    def put_down(self) -> None:
+    def deactivate(self) -> None:
         self._take(None, False)
 
     def _take(self, button: QPushButton | None, is_taken: bool) -> None:
         had_tool = self.tool.document is not None
         for each in (self.draw_button, self.cut_button):
             each.setChecked(is_taken and each is button)
-        self.tool.expect("loop" if is_taken else "")
+        self.tool.set_gesture("loop" if is_taken else "")
         self.tool.show_hint(f"{_CUT_HINT if button is self.cut_button else _DRAW_HINT} Space pans, and Esc stops.")
         self.tool.lay_over(self._controller.current if is_taken else None)
         if is_taken and self._controller.current:
@@ -155,9 +150,9 @@ class RegionTools(Part, QWidget):
         try:
             loop = loop_of(trail, "Hold the mouse button down, and drag right around the area.")
         except PlutoError as error:
-            self.tool.show_hint(str(error), is_complaint=True)
+            self.tool.show_hint(str(error), is_error=True)
         else:
-            self.put_down()
+            self.deactivate()
             self.add([NamedRegion(loop, class_name=LEFT_OUT if is_hole else "")])
 
     def _add_view(self) -> None:
@@ -176,8 +171,8 @@ class RegionTools(Part, QWidget):
         return False
 
     def _ask_for_file(self) -> None:
-        assert self._controller.current is not None
-        folder, patterns = self._controller.current.slide.path.parent, " ".join(f"*{each}" for each in FILE_SUFFIXES)
+        folder = self._controller.require_current().slide.path.parent
+        patterns = " ".join(f"*{each}" for each in FILE_SUFFIXES)
         path, _ = QFileDialog.getOpenFileName(self, "Take regions from", str(folder), f"Annotations ({patterns})")
         if path:
             self.take_file(Path(path))
@@ -189,7 +184,7 @@ class RegionTools(Part, QWidget):
             self.say(summary)
 
     def _leave(self, document: Document) -> None:
-        self.put_down()
+        self.deactivate()
         if document is self._importing_into:
             self.importing.drop()
 
@@ -235,15 +230,15 @@ def _with_own_names(regions: list[NamedRegion], stem: str, taken: set[str]) -> l
 
 
 def _renamed(region: NamedRegion, name: str) -> NamedRegion:
-    """A hole stays one, whatever it is called."""
+    """Rename a region. A hole stays a hole, whatever it is called."""
     return replace(region, name=name, class_name=region.class_name or (LEFT_OUT if is_left_out(region) else ""))
 
 
 def _import(path: Path, slide: Slide, corrections: Corrections, progress: Progress) -> str:
-    report = ConversionNotes()
-    if not (areas := regions_among(read_batches(path, slide, report, progress), report)):
+    notes = ConversionNotes()
+    if not (areas := regions_among(read_batches(path, slide, notes, progress), notes)):
         raise PlutoError(f"{path.name} holds no polygons. Draw an area, and export it as GeoJSON or XML.")
     progress.check()
     added = _add(_named(areas), "Region", corrections)
     skipped = ["The others are off the slide, or were there already."] if added < len(areas) else []
-    return " ".join([f"Took {added:,} of the {len(areas):,} regions in {path.name}.", *skipped, *report.lines()])
+    return " ".join([f"Took {added:,} of the {len(areas):,} regions in {path.name}.", *skipped, *notes.lines()])

@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QHeaderView, QTableView
 
 from napari_pluto.analysis.score.areas import Area, is_left_out
 from napari_pluto.analysis.score.counts import ALL, RegionScore
-from napari_pluto.plugin.tabs.score.state import Focus, SlideScores
+from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.plugin.widgets.class_list import swatch
 from napari_pluto.storage.corrections.corrections import NamedRegion
@@ -29,9 +29,9 @@ _MOST_ROWS_IN_SIGHT = 6
 _UNKNOWN, _NO_BREAK = "–", "\N{NO-BREAK SPACE}"
 
 
-class Line(NamedTuple):
+class ResultRow(NamedTuple):
     region: NamedRegion | None
-    """None for the whole tissue."""
+    """The row's region, or None for the whole tissue."""
     area: Area | None = None
     score: RegionScore | None = None
 
@@ -51,7 +51,7 @@ class Line(NamedTuple):
         return [name if score.type == ALL else score.type, *texts]
 
 
-def lines_of(state: SlideScores) -> list[Line]:
+def lines_of(state: SlideScores) -> list[ResultRow]:
     """A region that was just drawn has its line before it has results."""
     areas = {area.region_id: area for area in state.scoring.areas} if state.scoring else {}
     scores = defaultdict(list)
@@ -62,36 +62,33 @@ def lines_of(state: SlideScores) -> list[Line]:
     for region in kept or ([None] if state.regions or areas else []):
         if area := areas.get(region.id if region else 0):
             found = scores[area.name]
-            lines += [Line(region, area, score) for score in (found if found[0].count else found[:1])]
+            lines += [ResultRow(region, area, score) for score in (found if found[0].count else found[:1])]
         else:
-            lines.append(Line(region))
-    return lines + [Line(region) for region in state.regions if is_left_out(region)]
+            lines.append(ResultRow(region))
+    return lines + [ResultRow(region) for region in state.regions if is_left_out(region)]
 
 
-def headline(focus: Focus) -> tuple[str, str]:
+def headline(selection: Selection) -> tuple[str, str]:
     """The chosen row's main result, and what it is of."""
-    score, area = focus.score, focus.scoring.areas[focus.area_number]
+    score, area = selection.score, selection.scoring.areas[selection.area_number]
     region = re.sub(r" (?=\d+$)", _NO_BREAK, area.name) if area.region_id else "the tissue"
     place = f"{region}, {area.area_mm2:.3g}{_NO_BREAK}mm²"
     if not score.is_scored:
         return "Not scored yet", ""
     if score.positive_percent is None:
-        return (
-            f"{score.count:,} {'cell' if score.count == 1 else 'cells'}",
-            f"In {place}" if score.type == ALL else f"{score.type}, in {place}",
-        )
+        title = f"{score.count:,} {'cell' if score.count == 1 else 'cells'}"
+        return title, f"In {place}" if score.type == ALL else f"{score.type}, in {place}"
     name = score.positivity_name if score.is_ki67_index else "Positive"
-    caption = f"{score.positive:,} of {score.measured:,} {focus.cells} in {place}"
-    return (
-        f"{name} {score.positive_percent:.1f}%",
-        f"{caption}, if the antibody is Ki-67" if score.is_ki67_index else caption,
-    )
+    caption = f"{score.positive:,} of {score.measured:,} {selection.cells} in {place}"
+    if score.is_ki67_index:
+        caption += ", if the antibody is Ki-67"
+    return f"{name} {score.positive_percent:.1f}%", caption
 
 
 class _ResultsModel(QAbstractTableModel):
     def __init__(self, parent: QTableView) -> None:
         super().__init__(parent)
-        self.lines: list[Line] = []
+        self.lines: list[ResultRow] = []
         self.colours: dict[str, Colour] = {}
 
     def rowCount(self, parent: QModelIndex | None = None) -> int:
@@ -141,15 +138,15 @@ class ResultsTable(QTableView):
         self.selectionModel().selectionChanged.connect(self._announce)
 
     @property
-    def lines(self) -> list[Line]:
+    def lines(self) -> list[ResultRow]:
         return self._model.lines
 
     @property
-    def chosen(self) -> Line | None:
+    def chosen(self) -> ResultRow | None:
         return next((self.lines[index.row()] for index in self.selectionModel().selectedRows()), None)
 
-    def show_lines(self, lines: list[Line], key: tuple[int, str] | None, colours: dict[str, Colour]) -> None:
-        """`key` is that of the line to choose."""
+    def show_lines(self, lines: list[ResultRow], key: tuple[int, str] | None, colours: dict[str, Colour]) -> None:
+        """Show these rows, and select the one that has `key`."""
         model, keys, self._is_following = self._model, [line.key for line in lines], True
         if keys == [line.key for line in model.lines]:
             model.lines, model.colours = lines, colours
@@ -189,7 +186,7 @@ class ResultsTable(QTableView):
 
 
 def set_up_rows(table: QTableView) -> None:
-    """Low rows of one height, which are chosen one at a time. Nothing here asks for every row of the model."""
+    """Give a table low rows of one height, selected one at a time. Nothing here reads the whole model."""
     table.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
     table.setSelectionMode(QTableView.SelectionMode.SingleSelection)
     table.setShowGrid(False)

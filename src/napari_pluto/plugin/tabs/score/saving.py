@@ -6,7 +6,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QMenu, QPushButton, QWidget
 
 from napari_pluto.analysis.score.scoring import Scoring
-from napari_pluto.plugin.tabs.score.state import Focus
+from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.background import Exporter
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
@@ -17,9 +17,9 @@ from napari_pluto.slide.slide import Slide
 
 class Saving(Part, QWidget):
     def __init__(self, *others: QWidget) -> None:
-        """The others share its row."""
+        """`others` are further widgets for its row of buttons."""
         super().__init__()
-        self._focus: Focus | None = None
+        self._selection: Selection | None = None
         self._reason = ""
         self.report_button, self.table_button = QPushButton("Save report"), QPushButton("Save table…")
         self.progress, menu = ProgressBar(), QMenu(self)
@@ -31,8 +31,8 @@ class Saving(Part, QWidget):
         self.work.busy_changed.connect(self._refresh)
         self.table_button.clicked.connect(self._ask_for_table)
 
-    def follow(self, focus: Focus | None, reason: str) -> None:
-        self._focus, self._reason = focus, reason
+    def follow(self, selection: Selection | None, reason: str) -> None:
+        self._selection, self._reason = selection, reason
         self._refresh()
 
     def _refresh(self) -> None:
@@ -41,17 +41,17 @@ class Saving(Part, QWidget):
         set_blocker(self.table_button, reason, "The table above as CSV. For each cell, use Export in the Segment tab.")
 
     def _ask_for_report(self, show_name: bool) -> None:
-        if focus := self._focus:
-            slide = focus.state.document.slide
+        if selection := self._selection:
+            slide = selection.state.document.slide
             suggestion = Path.home() / (f"{slide.path.stem}.report.html" if show_name else "report.html")
             if path := ask_where_to_save(self, "Save the report", suggestion, {"Web page (*.html)": ".html"}):
-                self.work.export(path, partial(_save_report, slide, focus.scoring, show_name), "Writing the report")
+                self.work.export(path, partial(_save_report, slide, selection.scoring, show_name), "Writing the report")
 
     def _ask_for_table(self) -> None:
-        if focus := self._focus:
-            suggestion = Path.home() / f"{focus.state.document.slide.path.stem}.scores.csv"
+        if selection := self._selection:
+            suggestion = Path.home() / f"{selection.state.document.slide.path.stem}.scores.csv"
             if path := ask_where_to_save(self, "Save the table", suggestion, {"Table (*.csv)": ".csv"}):
-                self.work.export(path, lambda path, _: focus.scoring.write_scores(path))
+                self.work.export(path, lambda path, _: selection.scoring.write_scores(path))
 
 
 def _save_report(slide: Slide, scoring: Scoring, show_name: bool, path: Path, progress: Progress) -> None:

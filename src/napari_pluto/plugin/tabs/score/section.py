@@ -20,9 +20,9 @@ from napari_pluto.plugin.app.document import LEFT_OUT_EDITS, Document
 from napari_pluto.plugin.tabs.score.display import Display
 from napari_pluto.plugin.tabs.score.picking import Picking
 from napari_pluto.plugin.tabs.score.regions import RegionTools
-from napari_pluto.plugin.tabs.score.results_table import Line, ResultsTable, headline, lines_of
+from napari_pluto.plugin.tabs.score.results_table import ResultRow, ResultsTable, headline, lines_of
 from napari_pluto.plugin.tabs.score.saving import Saving
-from napari_pluto.plugin.tabs.score.state import Focus, SlideScores
+from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
 from napari_pluto.plugin.widgets import Note, ProgressBar, column_layout, one_shot, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import NamedRegion
@@ -44,8 +44,8 @@ class ScoreSection(Tab):
         """Whether the job segments too, so that the scores that are shown are soon out of date."""
         self._states: dict[Document, SlideScores] = {}
         self._is_shown = False
-        self._caught_up: object = None
-        """The last corrections that were sent to be typed, so that a job that fails is not started again."""
+        self._types_requested_for: object = None
+        """The corrections whose types were last requested, so that a job that fails is not started again."""
         self.regions, self.progress = RegionTools(controller, self._chosen_region), ProgressBar()
         self.score_button, self.cells_button = QPushButton(), QPushButton("List cells")
         self.results_table, self.headline, self.caption, self.notes = ResultsTable(), Note(), Note(), Note()
@@ -73,7 +73,7 @@ class ScoreSection(Tab):
 
     @property
     def state(self) -> SlideScores | None:
-        """Of the current slide."""
+        """The current slide's scores."""
         if (document := self._controller.measurable) and document not in self._states:
             state = self._states[document] = SlideScores(document, partial(self.types.types, document), self)
             state.changed.connect(self._refresh_timer.start)
@@ -97,7 +97,7 @@ class ScoreSection(Tab):
     def hideEvent(self, event: QHideEvent) -> None:
         if self._is_shown and not event.spontaneous():
             self._is_shown = False
-            self.regions.put_down()
+            self.regions.deactivate()
             self.types.set_teaching(False)
             self.picking.table.close_dock()
             self._refresh_timer.start()
@@ -107,7 +107,7 @@ class ScoreSection(Tab):
         for signal in (controller.changed, controller.busy_changed, self.regions.tool_changed, self.display.changed):
             self.listen(signal, self._refresh_timer.start)
         self.listen(controller.closing, self._forget)
-        self.listen(controller.settling, self._flush)
+        self.listen(controller.flushing, self._flush)
         self.listen(controller.viewer.layers.events, self._follow_layers)
         self.score_button.clicked.connect(self._score)
         self.cells_button.clicked.connect(self.picking.open_table)
@@ -118,49 +118,53 @@ class ScoreSection(Tab):
         self.regions.added.connect(self._choose_latest)
         self.regions.tool_changed.connect(self._stop_teaching_for_tool)
         types.retyped.connect(self._retype)
-        types.wants_types.connect(self._tell_types)
+        types.wants_types.connect(self._predict_types)
 
     def _refresh(self) -> None:
         state = self.state if self._is_shown else None
         for each in self._states.values():
             each.set_wanted(each is state and each.document is not self._scored)
         is_busy = state is not None and state.document is self._scored and self._finds_nuclei
-        focus = state.focus() if state and not is_busy else None
-        self.display.follow(focus)
+        selection = state.selection() if state and not is_busy else None
+        self.display.follow(selection)
         self.picking.follow(
-            focus, self.display.hotspots.hotspots, not self.regions.has_tool and not self.types.is_teaching
+            selection, self.display.hotspots.hotspots, not self.regions.has_tool and not self.types.is_teaching
         )
-        self._show_results(state, focus)
+        self._show_results(state, selection)
         self.regions.refresh()
         self._offer_scoring(state)
-        reason = self._controller.blocker or ("" if focus else "Score the slide first.")
+        reason = self._controller.blocker or ("" if selection else "Score the slide first.")
         set_blocker(self.cells_button, reason, "A table of every cell. Click a row to go to it, or a cell to find it.")
         is_stale = state is not None and (state.is_updating or state.document is self._scored)
-        self.saving.follow(focus, reason or ("Wait for the scores to be updated." if is_stale else ""))
-        if state and focus and not is_stale:
+        self.saving.follow(selection, reason or ("Wait for the scores to be updated." if is_stale else ""))
+        if state and selection and not is_stale:
             self._type_corrections(state)
 
-    def _show_results(self, state: SlideScores | None, focus: Focus | None) -> None:
+    def _show_results(self, state: SlideScores | None, selection: Selection | None) -> None:
         lines, key = lines_of(state) if state else [], state.chosen if state else None
-        # A hole, or a region without scores, stays chosen although the focus is elsewhere.
+        # A hole, or a region without scores, stays chosen although the selection is elsewhere.
         if key and (key[0], ALL) in [line.key for line in lines if line.score is None]:
             key = key[0], ALL
-        elif focus:
-            key = focus.scoring.areas[focus.area_number].region_id, focus.score.type
+        elif selection:
+            key = selection.scoring.areas[selection.area_number].region_id, selection.score.type
         # On IHC the types' colours would be taken for those of the grades.
-        colours = self.types.colours(focus.state.document) if focus and not focus.scoring.has_dab else {}
+        colours = self.types.colours(selection.state.document) if selection and not selection.scoring.has_dab else {}
         self.results_table.show_lines(lines, key, colours)
-        title, caption = headline(focus) if focus else ("", "" if self.is_running else _INTRODUCTION)
+        title, caption = headline(selection) if selection else ("", "" if self.is_running else _INTRODUCTION)
         if state and state.is_loading and state.document.nuclei.count and not self.is_running:
             caption = "Counting…"
-        notes = [_UNTAUGHT if note == SHIPPED_TYPES_NOTE else note for note in focus.scoring.notes] if focus else []
+        notes = (
+            [_UNTAUGHT if note == SHIPPED_TYPES_NOTE else note for note in selection.scoring.notes] if selection else []
+        )
         if self.types.isVisible():  # It says so itself.
             notes = [note for note in notes if note != _UNTAUGHT]
-        elif focus and (hidden := self.types.hidden(focus.state.document) & set(focus.scoring.table.type_names)):
+        elif selection and (
+            hidden := self.types.hidden(selection.state.document) & set(selection.scoring.table.type_names)
+        ):
             notes.append(f"Hidden under Types, but counted: {', '.join(sorted(hidden))}.")
-        if focus and focus.state.given_regions is not None:
+        if selection and selection.state.given_regions is not None:
             notes.append(_GIVEN_REGIONS)
-        if focus and focus.state.left_out_edits:
+        if selection and selection.state.left_out_edits:
             notes.append(LEFT_OUT_EDITS)
         self.headline.setText(title)
         self.caption.setText(caption)
@@ -178,7 +182,7 @@ class ScoreSection(Tab):
         self._controller.settle()
         if (state := self.state) is None:
             return
-        self.regions.put_down()
+        self.regions.deactivate()
         if all(map(is_left_out, state.regions)) and self.regions.has_shapes and not self.regions.take_shapes():
             return
         self.say("")
@@ -189,8 +193,8 @@ class ScoreSection(Tab):
         self._submit(document, start=document.view().centre)
         self._refresh()
 
-    def _tell_types(self, document: Document, region: shapely.Geometry | None = None) -> None:
-        """Of the nuclei that are there already."""
+    def _predict_types(self, document: Document, region: shapely.Geometry | None = None) -> None:
+        """Predict the types of the nuclei that are stored already."""
         if reason := self._controller.job_blocker(self.progress):
             return self.say(f"The nuclei are yet to be typed. {reason} Then score again.")
         outlines = document.nuclei.store.folder.name if document.nuclei.store else ""
@@ -205,10 +209,10 @@ class ScoreSection(Tab):
 
     def _type_corrections(self, state: SlideScores) -> None:
         is_free = self._controller.job is None
-        if is_free and self._caught_up != (edits := (state, state.document.nuclei.version)):
-            self._caught_up = edits
+        if is_free and self._types_requested_for != (edits := (state, state.document.nuclei.version)):
+            self._types_requested_for = edits
             if region := state.untyped_corrections():
-                self._tell_types(state.document, region)
+                self._predict_types(state.document, region)
 
     def _on_end(self, document: Document) -> None:
         self._retype(document)
@@ -221,10 +225,10 @@ class ScoreSection(Tab):
             state.retype()
 
     def _chosen_region(self) -> NamedRegion | None:
-        """One that the last run was given cannot be renamed or deleted here."""
+        """The selected region, if it can be edited. Those that were given to the last run cannot."""
         return line.region if (line := self.results_table.chosen) and line.region and line.region.id > 0 else None
 
-    def _choose(self, line: Line) -> None:
+    def _choose(self, line: ResultRow) -> None:
         if state := self.state:
             state.chosen = line.key
             if line.region and not line.region.geometry.intersects(shapely.box(*state.document.view())):

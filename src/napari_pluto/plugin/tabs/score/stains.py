@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QLineEdit, QPushButton, QWidget
 
 from napari_pluto.analysis.stains.estimate import estimate_stains, white_of
 from napari_pluto.errors import one_line
-from napari_pluto.plugin.tabs.score.state import Focus, SlideScores
+from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, form_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
@@ -27,7 +27,7 @@ _FIELDS = {
 class StainFields(Part, QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self._focus: Focus | None = None
+        self._selection: Selection | None = None
         self._shown: tuple[SlideScores, Stains] | None = None
         self.kind, self.edits = narrow_combo(), {name: QLineEdit() for name in _FIELDS}
         self.kind.addItems(_KINDS)
@@ -45,19 +45,19 @@ class StainFields(Part, QWidget):
         self.white_button.clicked.connect(lambda: self._from_view(lambda *where: {"white": white_of(*where)}))
         self.reset_button.clicked.connect(self._reset)
 
-    def follow(self, focus: Focus | None) -> None:
-        if focus is None or self._focus is None or focus.state is not self._focus.state:
+    def follow(self, selection: Selection | None) -> None:
+        if selection is None or self._selection is None or selection.state is not self._selection.state:
             self._work.drop()
-        self._focus = focus
-        if focus is None:
+        self._selection = selection
+        if selection is None:
             self._shown = None
             return
-        settings, stains = focus.state.settings, focus.scoring.stains
+        settings, stains = selection.state.settings, selection.scoring.stains
         found = "IHC" if stains.dab else "H&E"
         self.kind.setItemText(0, f"Automatic: {found}" if settings.has_dab is None else "Automatic")
         self.kind.setCurrentIndex(list(_KINDS.values()).index(settings.has_dab))
-        if self._shown != (focus.state, stains):
-            self._shown = focus.state, stains
+        if self._shown != (selection.state, stains):
+            self._shown = selection.state, stains
             self._fill(stains)
         no_dab = "" if stains.dab else "H&E has no DAB."
         for name, edit in self.edits.items():
@@ -72,20 +72,20 @@ class StainFields(Part, QWidget):
             edit.setText("  ".join(f"{each:.{0 if name == 'white' else 3}f}" for each in getattr(stains, name) or ()))
 
     def _choose_kind(self, index: int) -> None:
-        if self._focus:
-            self._focus.state.change_settings(has_dab=list(_KINDS.values())[index])
+        if self._selection:
+            self._selection.state.change_settings(has_dab=list(_KINDS.values())[index])
 
     def _reset(self) -> None:
-        if self._focus:
-            self._focus.state.change_settings(stains=None)
+        if self._selection:
+            self._selection.state.change_settings(stains=None)
 
     def _apply_typed(self, name: str) -> None:
         edit = self.edits[name]
-        if self._focus and edit.isModified():
+        if self._selection and edit.isModified():
             words = edit.text().replace(";", " ").split()
             # Commas part the numbers, unless spaces do: then they may be decimal commas.
             parts = [word.strip(",").replace(",", ".") for word in words] if len(words) == 3 else edit.text().split(",")
-            self._fill(self._focus.scoring.stains)
+            self._fill(self._selection.scoring.stains)
             try:
                 red, green, blue = map(float, parts)
             except ValueError:
@@ -94,19 +94,21 @@ class StainFields(Part, QWidget):
                 self._change({name: (red, green, blue)})
 
     def _from_view(self, find: Callable[[Slide, shapely.Geometry], dict[str, Any]]) -> None:
-        assert self._focus is not None
-        slide, view = self._focus.state.document.slide, shapely.box(*self._focus.state.document.view())
+        assert self._selection is not None
+        slide, view = self._selection.state.document.slide, shapely.box(*self._selection.state.document.view())
         if (seen := view.intersection(shapely.box(0, 0, slide.width, slide.height))).area:
             self._work.start(lambda _: find(slide, seen), "Reading the view")
         else:
             self.say("The view is off the slide. Move to some tissue.")
 
     def _change(self, fields: dict[str, Any]) -> None:
-        if focus := self._focus:
+        if selection := self._selection:
             try:
-                stains = Stains.model_validate(dict(focus.state.settings.stains or focus.scoring.stains) | fields)
+                stains = Stains.model_validate(
+                    dict(selection.state.settings.stains or selection.scoring.stains) | fields
+                )
             except ValueError as error:
                 self.say(f"The stains were not changed. {one_line(error).replace('Value error, ', '')}.")
             else:
                 self.say("")
-                focus.state.change_settings(stains=stains)
+                selection.state.change_settings(stains=stains)

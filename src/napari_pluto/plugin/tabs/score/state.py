@@ -35,12 +35,12 @@ from napari_pluto.storage.segmentation.segmentation import Segmentation
 
 TypesOf = Callable[[Progress], CellTypePredictions | None]
 _SETTLE_MS, _SAVE_MS = 100, 500
-_MOST_CAUGHT_UP = 2000
-"""More of the user's nuclei than this are an import, which waits for the Score button."""
+_MOST_TYPED_UNASKED = 2000
+"""More drawn nuclei than this come from an import, and are typed only when the user clicks Score."""
 
 
 @dataclass(frozen=True, eq=False)
-class Focus:
+class Selection:
     """The row of the table that is chosen. Histograms, maps and hotspots are of its cells."""
 
     state: "SlideScores"
@@ -63,11 +63,11 @@ class SlideScores(Part, QObject):
     changed = Signal()
 
     def __init__(self, document: Document, types_of: TypesOf, parent: QObject) -> None:
-        """`types_of` is called from a thread."""
+        """`types_of` gives the slide's cell types, and is called from a thread."""
         super().__init__(parent)
         self.document, self._types_of = document, types_of
         self.scoring: Scoring | None = None
-        """None until some nuclei are measured."""
+        """The scores, or None until some nuclei are measured."""
         self.is_counted: Mask = np.zeros(0, bool)
         """For each row of the table, whether it is in any area."""
         self.settings = ScoreSettings()
@@ -83,13 +83,13 @@ class SlideScores(Part, QObject):
         self._given: tuple[object, list[NamedRegion] | None] = None, None
         """The regions that the last run was given, beside the options that they were read from."""
         self._read_after: ScoreSettings | None = None
-        """The settings as the last load began. If the user has changed them since, those that it read are stale."""
+        """The settings when the last load began. If the user has changed them since, the loaded ones are stale."""
         self._seen: tuple[int, int] | None = None
         self._loader: NucleusLoader | None = None
         self._work = Background(self)
         self._work.finished.connect(self._take)
         self._work.failed.connect(lambda: self._take(None))  # Scores that may be out of date must not stay in view.
-        self._start_timer, self._save_timer = one_shot(self, 0, self._carry_on), one_shot(self, _SAVE_MS, self._save)
+        self._start_timer, self._save_timer = one_shot(self, 0, self._start_next), one_shot(self, _SAVE_MS, self._save)
         self.listen(document.changed, self._notice)
 
     @property
@@ -100,7 +100,7 @@ class SlideScores(Part, QObject):
 
     @property
     def given_regions(self) -> list[NamedRegion] | None:
-        """Those that the last run had in place of the drawn ones. They are not stored, and so have negative ids."""
+        """The regions that the last run was given, if any. They are not stored, and so have negative ids."""
         store = self.document.store
         if (options := store.last_options(Score.name)) != self._given[0]:
             self._given = options, None
@@ -119,24 +119,24 @@ class SlideScores(Part, QObject):
         """Whether the scores may be about to change a lot, or to appear."""
         return self._wants_load or (self._work.is_running and self._is_load)
 
-    def focus(self) -> Focus | None:
-        """Unless the user has chosen otherwise, the latest region: its tumour cells, if the types can be trusted."""
+    def selection(self) -> Selection | None:
+        """The row that the user chose, or else the latest region's: its tumour cells if the types are reliable."""
         if (scoring := self.scoring) is None:
             return None
         ids, (region_id, type_name) = [area.region_id for area in scoring.areas], self.chosen or (None, "")
         number = ids.index(region_id) if region_id in ids else len(ids) - 1
         scores = [score for score in scoring.scores if score.region == scoring.areas[number].name]
         wanted = [each for each in scores if each.type == type_name]
-        return Focus(self, scoring, number, wanted[0] if wanted else leading(scores))
+        return Selection(self, scoring, number, wanted[0] if wanted else leading(scores))
 
     def untyped_corrections(self) -> shapely.Geometry | None:
-        """Around the nuclei that the user has drawn since the rest were typed."""
+        """The area around the nuclei that the user has drawn since the rest were typed."""
         if self.scoring is None or (table := self.scoring.table).types is None:
             return None
-        return _around_own(table, self.is_counted & (table.type_codes < 0))
+        return _around_drawn_nuclei(table, self.is_counted & (table.type_codes < 0))
 
     def set_wanted(self, is_wanted: bool) -> None:
-        """Meanwhile the tissue may have been painted, or a script may have scored the slide."""
+        """Reload on becoming wanted, since the tissue may have been painted or a script may have run."""
         was_wanted, self._is_wanted = self._is_wanted, is_wanted
         if is_wanted and not was_wanted:
             self._notice()
@@ -186,7 +186,7 @@ class SlideScores(Part, QObject):
             self._seen, self._wants_load = seen, True
             self._start_timer.start(_SETTLE_MS)
 
-    def _carry_on(self) -> None:
+    def _start_next(self) -> None:
         if self._work.is_running or not self._is_wanted:
             return
         store = self.document.store
@@ -203,7 +203,7 @@ class SlideScores(Part, QObject):
         self.changed.emit()
 
     def _options(self) -> Score:
-        """As they are stored now, since a script may have scored the slide."""
+        """The options as they are stored now, since a script may have scored the slide."""
         self.flush()
         self.document.store.refresh()
         score, self.left_out_edits = self.document.choices.score(), self.document.choices.left_out_edits()
@@ -246,31 +246,31 @@ def _load(
     if not ObjectFeatures(source, MEASUREMENTS_FOLDER).exists():
         return None
     table = loader.load(types := types_of(progress), progress)
-    if drawn := _around_own(table, ~table.is_measured):
+    if drawn := _around_drawn_nuclei(table, ~table.is_measured):
         measure_nuclei(store, source, drawn, progress)
         table = loader.load(types, progress)
     scoring = score.count(store, Segmentation(source.store, corrections=source.corrections), table, progress)
     if score.regions and (kept := [region for region in regions if not is_left_out(region)]):
         areas = [replace(area, region_id=region.id) for area, region in zip(scoring.areas, kept, strict=True)]
         scoring = replace(scoring, scorer=Scorer(table, areas))
-    return _warmed(replace(scoring, drawn_regions=[]))  # The table names them, so no note need do so.
+    return _with_cached_values(replace(scoring, drawn_regions=[]))  # The table names them, so no note need do so.
 
 
 def _recount(store: SlideStore, scoring: Scoring, types_of: TypesOf, progress: Progress) -> Scoring:
-    """With other types or stains."""
+    """Count the same nuclei again, with the present types and stains."""
     if (types := types_of(progress)) is not scoring.table.types:
         scoring = replace(scoring, scorer=Scorer(scoring.table.with_types(types), scoring.areas))
-    return _warmed(replace(scoring, stains=stains_for(store, scoring.settings, progress)))
+    return _with_cached_values(replace(scoring, stains=stains_for(store, scoring.settings, progress)))
 
 
-def _warmed(scoring: Scoring) -> Scoring:
-    """These are cached, and would otherwise be worked out on the interface thread."""
+def _with_cached_values(scoring: Scoring) -> Scoring:
+    """Fill the caches here, so that the interface thread need not."""
     scoring.values(scoring.graded.name)
     scoring.scorer.rows()
     return scoring
 
 
-def _around_own(table: NucleusTable, is_wanted: Mask) -> shapely.Geometry | None:
+def _around_drawn_nuclei(table: NucleusTable, is_wanted: Mask) -> shapely.Geometry | None:
     rows = np.flatnonzero(is_wanted & (table.id >= FIRST_OWN_ID))
     x, y = table.x[rows], table.y[rows]
-    return shapely.union_all(shapely.box(x - 1, y - 1, x + 1, y + 1)) if 0 < len(rows) <= _MOST_CAUGHT_UP else None
+    return shapely.union_all(shapely.box(x - 1, y - 1, x + 1, y + 1)) if 0 < len(rows) <= _MOST_TYPED_UNASKED else None

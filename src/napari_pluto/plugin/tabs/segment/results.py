@@ -55,7 +55,7 @@ class ResultsSection(Part, QGroupBox):
         self._has_tip = False
         self._counter: tuple[object, NucleusCounter | None] = None, None
         self._measured: tuple[object, str] = None, ""
-        """Counting a gland's nuclei reads tiles, so both are cached, each beside its key."""
+        """Counting a gland's nuclei reads tiles, so the counter and the text are each cached with a key."""
         self.count_label, self.hover_label = PlainLabel(), PlainLabel()
         self.kinds = KindChooser(controller)
         self.count_label.setStyleSheet("font-size: 15pt; font-weight: bold;")
@@ -77,9 +77,9 @@ class ResultsSection(Part, QGroupBox):
 
     def export_to(self, path: Path) -> None:
         """Export the current slide's objects of the chosen kind, as corrected, in the background."""
-        assert self._controller.current is not None
         self._controller.settle()
-        document, results = self._controller.current, self._controller.current.chosen
+        document = self._controller.require_current()
+        results = document.chosen
         found = Segmentation(results.store, None, results.corrections, nuclei=document.nuclei.store)
         score = document.choices.score() if results is document.nuclei else None
 
@@ -162,8 +162,7 @@ class ResultsSection(Part, QGroupBox):
         return self._measured[1]
 
     def _ask_where(self) -> None:
-        document = self._controller.current
-        assert document is not None
+        document = self._controller.require_current()
         kind, store = document.chosen.kind.name, document.chosen.store
         suggestion = Path.home() / f"{document.slide.path.stem}.{store.manifest.head_name if store else kind}.geojson"
         if path := ask_where_to_save(self, f"Export {kind}", suggestion, _EXPORT_SUFFIXES):

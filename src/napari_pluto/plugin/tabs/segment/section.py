@@ -36,7 +36,7 @@ from napari_pluto.plugin.widgets.tab import Part
 
 class SegmentSection(Part, QGroupBox):
     ended = Signal(bool)
-    """With whether the job was finished."""
+    """Gives whether the job finished."""
 
     def __init__(self, controller: Controller) -> None:
         super().__init__("Find nuclei or glands")
@@ -107,7 +107,7 @@ class SegmentSection(Part, QGroupBox):
         self._show_choices()
 
     def _show_choices(self) -> None:
-        """They are the current slide's, so that none carries over to the next."""
+        """Show the current slide's quality and heads, so that no choice carries over from another slide."""
         document, quality, heads = self._controller.current, BALANCED.name, {}
         if document:
             with suppress(PlutoError):  # Opening the slide has named the fault.
@@ -121,7 +121,7 @@ class SegmentSection(Part, QGroupBox):
         self._show_terms()
 
     def _show_terms(self) -> None:
-        """A gland head's licence is mostly its data's, and narrower than the software's."""
+        """Show the gland head's licence, which comes from its data and is narrower than the software's."""
         text = ""
         if head := self.pickers[GLANDS.name].head:
             with suppress(PlutoError):  # Segmenting with a damaged head tells what is wrong.

@@ -64,7 +64,7 @@ class TissueLayer(QObject):
                 setattr(self.layer, name, value)
         elif (differing := np.flatnonzero(detected != (self.layer.data > 0))).size:
             squares = np.unravel_index(differing, detected.shape)
-            self.layer.data_setitem(squares, detected[squares].astype(np.uint8))  # Which can be undone.
+            self.layer.data_setitem(squares, detected[squares].astype(np.uint8))  # This edit can be undone.
         self._save(always=True)
 
     def flush(self) -> bool:

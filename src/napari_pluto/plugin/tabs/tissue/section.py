@@ -38,7 +38,7 @@ class TissueSection(Part, QWidget):
             button.clicked.connect(partial(self._take_tool, mode))
         self.reset_button.clicked.connect(self._reset)
         self.finding.finished.connect(self._found)
-        self.finding.busy_changed.connect(self._describe)
+        self.finding.busy_changed.connect(self._refresh)
         self.listen(controller.changed, self._follow)
         self.listen(controller.closing, self._close)
         layers = controller.viewer.layers
@@ -70,7 +70,7 @@ class TissueSection(Part, QWidget):
             # A correction decides what jobs visit, so it is never out of sight when a slide is reopened.
             if document and self.current is None and saved_correction(document.store):
                 self._find(find_tissue, self._add_layer)
-        self._describe()
+        self._refresh()
 
     def _close(self, document: Document) -> None:
         if document is self._document:
@@ -92,7 +92,7 @@ class TissueSection(Part, QWidget):
             self.current.take_tool(mode if is_taken else "pan_zoom")
         else:
             self._find(find_tissue, partial(self._add_layer, mode=mode))
-        self._describe()
+        self._refresh()
 
     def _reset(self) -> None:
         assert self.current is not None
@@ -112,12 +112,12 @@ class TissueSection(Part, QWidget):
     def _add_layer(self, tissue: Tissue, mode: str = "") -> None:
         assert self._document is not None
         shown = self._layers[self._document] = TissueLayer(self._document, tissue, self)
-        shown.changed.connect(self._describe)
+        shown.changed.connect(self._refresh)
         shown.failed.connect(self.say)
         if mode:
             shown.take_tool(mode)
 
-    def _describe(self) -> None:
+    def _refresh(self) -> None:
         shown, is_busy = self.current, self.finding.is_running
         is_corrected = shown is not None and shown.tissue.is_corrected
         area = f": {area_text(shown.tissue.area_mm2, 3)} mm²" if shown else ""

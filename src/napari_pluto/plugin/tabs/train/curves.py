@@ -21,9 +21,9 @@ Points = dict[str, Floats]
 
 _MOST_POINTS, _MOST_CURVES, _NAME_LETTERS = 120, 8, 18
 _REDRAW_MS = 1500
-"""Plotting takes the cores from the job."""
+"""Plots are this far apart, because plotting takes processor time from the job."""
 _SETTLE_MS = 50
-"""For the layout to give the plot its size."""
+"""The wait for the layout to give the plot its size."""
 _COLOURS = ("#56b4e9", "#e69f00", "#2ec4a0", "#e07bb0", "#c9b800", "#a98fe8", "#e8684a", "#9aa0a6")
 
 
@@ -35,9 +35,9 @@ class Curves(Part, QWidget):
         self._history: History | None = None
         self._is_stale = False
         self._drawing = Background(self)
-        self._rest = one_shot(self, _REDRAW_MS, self._draw)
+        self._redraw_timer = one_shot(self, _REDRAW_MS, self._draw)
         self._drawing.finished.connect(self._show)
-        self._drawing.ended.connect(lambda: self._rest.start(_REDRAW_MS))
+        self._drawing.ended.connect(lambda: self._redraw_timer.start(_REDRAW_MS))
 
     def plot(self, history: History) -> None:
         if history is not self._history:
@@ -60,15 +60,17 @@ class Curves(Part, QWidget):
     def _draw_afresh(self) -> None:
         self._is_stale = True
         if not self._drawing.is_running:
-            self._rest.start(_SETTLE_MS)
+            self._redraw_timer.start(_SETTLE_MS)
 
     def _draw(self) -> None:
-        history, is_busy = self._history, self._drawing.is_running or self._rest.isActive()
+        history, is_busy = self._history, self._drawing.is_running or self._redraw_timer.isActive()
         if history and self._is_stale and self.isVisible() and not is_busy:
             self._is_stale = False
             panels = {"Loss": thinned(history.losses), "Validation": thinned(history.scores)}
-            ink = self.palette().color(QPalette.ColorRole.WindowText).name()
-            self._drawing.start(partial(_render, panels, history.steps, self.size(), self.devicePixelRatioF(), ink))
+            text_colour = self.palette().color(QPalette.ColorRole.WindowText).name()
+            self._drawing.start(
+                partial(_render, panels, history.steps, self.size(), self.devicePixelRatioF(), text_colour)
+            )
 
     def _show(self, image: QImage) -> None:
         self.image = image
@@ -86,7 +88,7 @@ def thinned(curves: Mapping[str, Curve]) -> Points:
     return points
 
 
-def _render(panels: dict[str, Points], steps: int, size: QSize, ratio: float, ink: str, _: Progress) -> QImage:
+def _render(panels: dict[str, Points], steps: int, size: QSize, ratio: float, text_colour: str, _: Progress) -> QImage:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
@@ -95,26 +97,26 @@ def _render(panels: dict[str, Points], steps: int, size: QSize, ratio: float, in
     shown = {title: points for title, points in panels.items() if points} or {"Loss": {}}
     rows = figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0]
     for axes, (title, points) in zip(rows, shown.items(), strict=True):
-        _plot(axes, title, points, font, ink)
+        _plot(axes, title, points, font, text_colour)
     rows[-1].set_xlim(0, max(steps, 1))
-    rows[-1].set_xlabel("Step", fontsize=font, color=ink, labelpad=0)
+    rows[-1].set_xlabel("Step", fontsize=font, color=text_colour, labelpad=0)
     rows[-1].locator_params(axis="x", integer=True, nbins=4)
     (canvas := FigureCanvasAgg(figure)).draw()
     pixels = np.asarray(canvas.buffer_rgba())
     return QImage(pixels.tobytes(), pixels.shape[1], pixels.shape[0], QImage.Format.Format_RGBA8888).copy()
 
 
-def _plot(axes: Any, title: str, points: Points, font: float, ink: str) -> None:
+def _plot(axes: Any, title: str, points: Points, font: float, text_colour: str) -> None:
     lines = [
         axes.plot(*curve, color=colour, linewidth=1, marker="." if curve.shape[1] < 30 else "", clip_on=False)[0]
         for curve, colour in zip(points.values(), _COLOURS, strict=False)
     ]
     axes.set_facecolor("none")
-    axes.set_ylabel(title, fontsize=font, color=ink, labelpad=2)
-    axes.tick_params(colors=ink, labelsize=font, length=2, pad=1)
+    axes.set_ylabel(title, fontsize=font, color=text_colour, labelpad=2)
+    axes.tick_params(colors=text_colour, labelsize=font, length=2, pad=1)
     axes.locator_params(axis="y", nbins=3)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.spines[["left", "bottom"]].set_color(ink)
+    axes.spines[["left", "bottom"]].set_color(text_colour)
     if lines and [*points] != [title]:
         letters = _NAME_LETTERS * (1 if font < 10 else 3)
         names = [name if len(name) <= letters else f"{name[: letters - 1]}…" for name in points]
@@ -123,4 +125,4 @@ def _plot(axes: Any, title: str, points: Points, font: float, ink: str) -> None:
             lines, names, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=font, **spacing
         )
         for text in legend.get_texts():
-            text.set(color=ink, parse_math=False)
+            text.set(color=text_colour, parse_math=False)

@@ -38,7 +38,7 @@ class JobForm(QWidget):
         self._is_start_chosen = False
         self._more, self.data_hint = QWidget(), PlainLabel()
         self.folded = Fold("More settings", self._more)
-        """For the caller to place, under the buttons and messages that it would push out of sight."""
+        """The caller places it under its buttons and messages, which it would otherwise push out of sight."""
         self.more_box = self.folded.button
         self._add_rows(front := form_layout(self), kind.up_front)
         if data := self.fields.get("data"):
@@ -55,7 +55,7 @@ class JobForm(QWidget):
             start.changed.connect(self._keep_start)
 
     def settings(self) -> JobSettings:
-        """A setting that cannot be used is brought into sight."""
+        """The form's settings. One that is not valid is brought into sight, and raises a `SettingError`."""
         try:
             return make_settings(self.kind, self._unshown | {name: each.value() for name, each in self.fields.items()})
         except SettingError as error:
@@ -108,7 +108,7 @@ class JobForm(QWidget):
                 field.set_value(field.setting.default)
             set_blocker(field.native, _SETTLED if is_settled else "")
             if not is_settled:
-                field.native.setToolTip(field.tooltip)  # Which, unlike a hint, is markup.
+                field.native.setToolTip(field.tooltip)  # Unlike a hint, this tooltip is markup.
 
     def _add_rows(self, layout: QFormLayout, names: Sequence[str]) -> None:
         for field in map(self.fields.__getitem__, names):
@@ -125,7 +125,7 @@ def form_label(text: str) -> QLabel:
 
 
 def _usual_export(kind: JobKind) -> Path | None:
-    """Where the Correct tab exports to unless it is told otherwise, if it has."""
+    """The data set in the Correct tab's default folder, if one was exported there."""
     folder = locations.datasets_dir().absolute() / kind.name
     if not (folder / MANIFEST).is_file():
         return None

@@ -36,7 +36,7 @@ COPY_HINT = "Copy this job as one line for a shell, as on a cluster."
 
 
 def copy_command(kind: JobKind, settings: JobSettings, run_name: str) -> str:
-    """Returns what to tell the user."""
+    """Copy a job's command to the clipboard, and return the message for the user."""
     QApplication.clipboard().setText(shell_line(kind, settings, run_name))
     return "The command is copied. On another machine, put the data where it says, or change its paths."
 
@@ -83,7 +83,7 @@ class NewJob(QWidget):
         self.form.refresh(self._heads_in_use())
 
     def fill(self, kind: str, values: Mapping[str, Any]) -> None:
-        """An unknown kind leaves the one that is shown."""
+        """Show the form for a kind of job, with these values. An unknown kind keeps the form that is shown."""
         self.checking.cancel()
         if kind != self.form.kind.name and kind in job_kinds():
             self.kinds.setCurrentIndex(self.kinds.findData(kind))

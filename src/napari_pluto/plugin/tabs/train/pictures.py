@@ -1,4 +1,4 @@
-"""A job's pictures: the first in small in the panel, and all of them large in a window."""
+"""A job's pictures: a thumbnail in the panel, and all of them large in a window."""
 
 from pathlib import Path
 
@@ -16,8 +16,8 @@ _WINDOW_SHARE = 0.9
 """The most of the screen's width and height that the window takes at first."""
 
 
-class Views(QWidget):
-    """Side by side, each under its name, and as large as they fit."""
+class PictureRow(QWidget):
+    """A picture's views side by side, each under its name and as large as fits."""
 
     clicked = Signal()
 
@@ -49,13 +49,13 @@ class Views(QWidget):
 
 
 class PictureWindow(QDialog):
-    """Turning from one view's tab to another's shows what differs."""
+    """A window with a tab for each view, so that switching tabs shows what differs."""
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowFlag(Qt.WindowType.WindowMaximizeButtonHint)
         self._pictures: Pictures = {}
-        self.titles, self.tabs, self.views = narrow_combo(), QTabBar(), Views()
+        self.titles, self.tabs, self.views = narrow_combo(), QTabBar(), PictureRow()
         self.tabs.setDrawBase(False)
         column = QVBoxLayout(self)
         column.addWidget(row(self.titles, self.tabs, stretch=self.titles))
@@ -72,7 +72,7 @@ class PictureWindow(QDialog):
         self._show_tabs()
 
     def fit_height(self) -> None:
-        """To the pictures, unless the user may have sized the window."""
+        """Fit the window's height to the pictures, unless the user may have sized it."""
         if not self.testAttribute(Qt.WidgetAttribute.WA_Resized):
             room, views = self.screen().availableSize() * _WINDOW_SHARE, self.views.views.values()
             tallness = max((view.height() / view.width() / len(views) for view in views if view.width()), default=0)

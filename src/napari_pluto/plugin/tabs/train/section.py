@@ -29,7 +29,7 @@ class TrainingSection(Tab):
     """Shutting it down leaves the jobs running."""
 
     head_chosen = Signal(object, str)
-    """With the head's file among the user's heads, and its kind."""
+    """Gives the new head's file, among the user's heads, and its kind."""
 
     def __init__(self, device: str = "auto", heads_in_use: Callable[[], Sequence[Path]] = tuple) -> None:
         super().__init__()
@@ -53,7 +53,7 @@ class TrainingSection(Tab):
 
     @property
     def chosen(self) -> TrainingJob | None:
-        """None while the form is shown."""
+        """The selected job, or None while the form is shown."""
         return next((self.jobs[item.data(_FOLDER)] for item in self.list.selectedItems()), None)
 
     def use_data(self, path: Path, kind: str = "") -> None:

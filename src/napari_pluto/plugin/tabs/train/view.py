@@ -11,7 +11,7 @@ from napari_pluto.plugin.tabs.train.curves import Curves
 from napari_pluto.plugin.tabs.train.log import LogWindow
 from napari_pluto.plugin.tabs.train.new_job import COPY_HINT, copy_command
 from napari_pluto.plugin.tabs.train.outcome import WARNING_STYLE, OutcomeView
-from napari_pluto.plugin.tabs.train.pictures import PictureWindow, Views
+from napari_pluto.plugin.tabs.train.pictures import PictureRow, PictureWindow
 from napari_pluto.plugin.widgets import Bar, Note, column_layout, duration, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from pluto_training.jobs import process
@@ -37,7 +37,7 @@ class JobView(Part, QWidget):
         self._status: Status | None = None
         self._pictures_time = 0.0
         self.state_label, self.alarm_label, self.notes_label = Note(), Note(), Note()
-        self.bar, self.outcome, self.views, self.curves = Bar(), OutcomeView(), Views(), Curves(_CURVES_PX)
+        self.bar, self.outcome, self.views, self.curves = Bar(), OutcomeView(), PictureRow(), Curves(_CURVES_PX)
         self.use_button, self.stop_button = QPushButton("Use this head"), QPushButton("Stop")
         self.resume_button, self.copy_button = QPushButton("Resume"), QPushButton("Copy command")
         self.name_edit, self.report_button = QLineEdit(), QPushButton("Open report")
@@ -60,7 +60,7 @@ class JobView(Part, QWidget):
         self.curves_action.toggled.connect(self._place_curves)
 
     def show_job(self, job: TrainingJob, status: Status) -> bool:
-        """Called again and again. Returns whether there may be more to read at once."""
+        """Update the view of a job. Returns whether more of its history is waiting to be read."""
         if is_other := (self.job != job or self.history is None):
             self.job, self.history, self._pictures_time = job, History(job.folder), -1.0
             self.picture_window.hide()
@@ -129,7 +129,7 @@ class JobView(Part, QWidget):
         self._place_curves()
 
     def _place_curves(self) -> None:
-        """On a laptop there is no room for them beside the outcome, which matters more."""
+        """Show the curves until there is an outcome. A laptop's screen has no room for both."""
         has_curves = bool(self.history and (self.history.losses or self.history.scores))
         has_outcome = bool(self._status and self._status.outcome)
         self.curves_action.setVisible(has_curves and has_outcome)

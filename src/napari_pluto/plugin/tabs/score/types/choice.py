@@ -20,14 +20,14 @@ class TypesChoice:
     def __init__(self, document: Document) -> None:
         self._document = document
         self.head: Path | None = None
-        """None if the slide was last scored without types. `types` settles it, since that may need the stain."""
+        """The head, or None if the slide was scored without types. `types` updates it, as that needs the stain."""
         with suppress(PlutoError):  # Reading the types will say so.
             given = document.choices.score().types
             self.head = None if given == "none" else given or document.store.head(KIND)
         self.examples: TrainingExamples | None = None
-        """While it is being taught, and so may be newer than its file."""
+        """The examples during teaching, when they may be newer than their file."""
         self.preview: CellTypePredictions | None = None
-        """While it is being taught: the latest fit's types."""
+        """The latest fit's types during teaching."""
         self.shown: CellTypeClassifier | None = None
         """What last gave the slide its types."""
         self.hidden: set[str] = set()
@@ -49,7 +49,7 @@ class TypesChoice:
         return self._untaught[head]
 
     def types(self, source: Source, progress: Progress = SILENT) -> CellTypePredictions | None:
-        """Slow for a large slide, and safe in any thread. Exports then have these types too."""
+        """Get the types, and store their classifier for exports. This is slow, and safe in any thread."""
         if preview := self.preview:
             return preview
         store, classifier = self._document.store, None

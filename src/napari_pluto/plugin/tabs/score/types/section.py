@@ -32,7 +32,7 @@ class TypesSection(Part, QWidget):
     """A type was hidden or shown."""
     teaching_changed = Signal(bool)
     retyped = Signal(object)
-    """With a document whose types have changed."""
+    """Gives a document whose types have changed."""
     wants_types = Signal(object)
     """This document's nuclei lack the features that its head reads."""
 
@@ -57,14 +57,14 @@ class TypesSection(Part, QWidget):
         self.teaching.head_saved.connect(self._offer_saved)
         self.listen(controller.changed, self._follow_slide)
         self.listen(controller.closing, self._forget)
-        self._describe()
+        self._refresh()
 
     @property
     def is_teaching(self) -> bool:
         return self.teaching.document is not None
 
     def types(self, document: Document, progress: Progress = SILENT) -> CellTypePredictions | None:
-        """With what was taught. It is slow for a large slide, and safe in any thread."""
+        """A slide's types, with what was taught. This is slow for a large slide, and safe in any thread."""
         source = document.nuclei.shown
         return self._choice(document).types(source, progress) if source else None
 
@@ -73,7 +73,7 @@ class TypesSection(Part, QWidget):
         return set() if document is self.teaching.document else set(self._choice(document).hidden)
 
     def colours(self, document: Document) -> dict[str, Colour]:
-        """Of the types, and of the classes that were given in the Correct tab."""
+        """The colours of the types, and of the classes that were given in the Correct tab."""
         classifier = self._choice(document).shown
         own = document.nuclei.colours() | (
             dict(zip(classifier.names, classifier.colours, strict=True)) if classifier else {}
@@ -81,14 +81,14 @@ class TypesSection(Part, QWidget):
         return type_colours([*own | dict.fromkeys(self._counts)], own)
 
     def show_counts(self, counts: Mapping[str, int]) -> None:
-        """Of the current slide."""
+        """Show how many nuclei of each type the current slide has."""
         self._counts = counts
-        self.teaching.catch_up()
-        self._describe()
+        self.teaching.refit_if_stale()
+        self._refresh()
 
     def set_ihc(self, is_ihc: bool) -> None:
         self.teaching.is_ihc = is_ihc
-        self._describe()
+        self._refresh()
 
     def set_teaching(self, is_wanted: bool) -> None:
         taught, document = self.teaching.document, self._controller.current
@@ -104,7 +104,7 @@ class TypesSection(Part, QWidget):
                 self.teaching_changed.emit(True)
                 if not self._has_features(document, choice):
                     self.wants_types.emit(document)
-        self._describe()
+        self._refresh()
 
     def _choice(self, document: Document) -> TypesChoice:
         if document not in self._choices:
@@ -121,7 +121,7 @@ class TypesSection(Part, QWidget):
             self.retyped.emit(document)
             if document.nuclei.count and not self._has_features(document, choice):
                 self.wants_types.emit(document)
-        self._describe()
+        self._refresh()
 
     @staticmethod
     def _has_features(document: Document, choice: TypesChoice) -> bool:
@@ -131,7 +131,7 @@ class TypesSection(Part, QWidget):
         if self._controller.measurable is not self._listed:
             self._listed, self._counts, self._offered = self._controller.measurable, {}, None
             self.set_teaching(False)
-        self._describe()
+        self._refresh()
 
     def _forget(self, document: Document) -> None:
         if document is self.teaching.document:
@@ -150,7 +150,7 @@ class TypesSection(Part, QWidget):
         self.heads.refresh()
         self.say(f"Saved the head '{head.stem}'. Choose it under Cell types, for another slide or for the project.")
 
-    def _describe(self) -> None:
+    def _refresh(self) -> None:
         document = self._controller.measurable
         classifier = self._choice(document).shown if document and self._counts else None
         self.heads.show_head(head := self._choice(document).head if document else None)

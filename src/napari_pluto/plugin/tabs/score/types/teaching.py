@@ -25,14 +25,14 @@ from napari_pluto.models.heads.cell_types import MAX_TYPES
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
 from napari_pluto.plugin.teaching.history import ExampleHistory
-from napari_pluto.plugin.teaching.panel import Subject, TeachingPanel
+from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.progress import Progress
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.nuclei.cell_types import StoredFeatures, keep_classifier
 from napari_pluto.storage.nuclei.table import CellTypePredictions, is_tumour
 
-_SUBJECT = Subject(
+_TERMS = TeachingTerms(
     one="type",
     many="types",
     drawings="marks",
@@ -82,12 +82,12 @@ class _TeachingState:
 
 class TypesTeaching(TeachingPanel):
     retyped = Signal(object)
-    """With the document whose nuclei have new types."""
+    """Gives the document whose nuclei have new types."""
 
     def __init__(self, viewer: napari.Viewer) -> None:
-        super().__init__(viewer, _SUBJECT, tumour_box := QCheckBox("Tumour"))
+        super().__init__(viewer, _TERMS, tumour_box := QCheckBox("Tumour"))
         self.taught: TaughtTypes | None = None
-        """What the view shows, while that is up to date."""
+        """The fit that the view shows, or None while that is out of date."""
         self._state: _TeachingState | None = None
         self.is_ihc = False
         self.tumour_box, self.fitting = tumour_box, Background(self)
@@ -98,7 +98,7 @@ class TypesTeaching(TeachingPanel):
         self.hide()
 
     def begin(self, document: Document, choice: TypesChoice) -> None:
-        """A head or clicks that cannot be read are a `PlutoError`."""
+        """Start teaching. Raises a `PlutoError` if the head or the earlier clicks cannot be read."""
         first, history = starting_examples(choice.untaught), ExampleHistory(choice.examples_path, self)
         if not history.examples.classes:
             history.examples = first
@@ -116,7 +116,7 @@ class TypesTeaching(TeachingPanel):
             state.choice.examples = state.choice.preview = None
         self.hide()
 
-    def catch_up(self) -> None:
+    def refit_if_stale(self) -> None:
         """Fit again if nuclei were typed or corrected meanwhile."""
         if (state := self._state) and (source := state.document.nuclei.shown):
             is_stale = state.stamp not in (None, state.stamp_of(source))
