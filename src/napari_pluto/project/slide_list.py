@@ -46,7 +46,9 @@ class SlideList:
     def change(self, entry: SlideEntry, fields_for: Callable[[SlideEntry], dict[str, object]]) -> SlideEntry:
         """Change some fields of the entry as it is now, which another process may have changed since it was read."""
         present = self._present(entry)
-        if present.model_copy(update=fields_for(present)) == present:
+        changed = present.model_copy(update=fields_for(present))
+        # The order of the last options says which run was the latest, and `==` ignores it.
+        if changed == present and list(changed.last_options) == list(present.last_options):
             return present
         with self.editing() as save:
             present = self._present(entry)
