@@ -1,9 +1,10 @@
 """Goes through the tutorial in a real viewer, and saves its pictures.
 
-xvfb-run -a -s "-screen 0 1366x768x24" python docs/tutorial_pictures.py [CMU.svs] [--steps N] [--only JOB]
+xvfb-run -a -s "-screen 0 1366x768x24" python docs/tutorial_pictures.py [CMU.svs] [--steps N] [--only JOB] [--to FOLDER]
 """
 
 import argparse
+import contextlib
 import os
 import sys
 import tempfile
@@ -17,17 +18,16 @@ from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QInputDialog, QWidget
 
 from napari_pluto.models.cards import find_head
+from napari_pluto.plugin.app.job import VIEW
 from napari_pluto.plugin.canvas.places import centre_on, set_magnification
 from napari_pluto.plugin.dock.launch import open_viewer
 from napari_pluto.plugin.dock.panel import Panel
-from napari_pluto.plugin.tabs.segment.section import VIEW
 from napari_pluto.slide.samples import cmu_sample, ihc_sample
 
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from gestures import circle, drag, rectangle
 
 JOBS = ("score", "classify", "tune")
-IMAGES = Path(__file__).with_name("images")
 
 # In level-0 pixels. A model drew these by eye: they show the tools, and are no pathologist's reading.
 KERATIN = [
@@ -74,7 +74,7 @@ def save(name: str, *pictures: Image.Image) -> None:
     sheet = Image.new("RGB", (sum(each.width + 8 for each in pictures) - 8, pictures[0].height), "white")
     for place, picture in enumerate(pictures):
         sheet.paste(picture, (place * (picture.width + 8), 0))
-    sheet.save(IMAGES / f"tutorial-{name}.jpg", quality=78, subsampling=0, optimize=True)
+    sheet.save(f"tutorial-{name}.jpg", quality=78, subsampling=0, optimize=True)
 
 
 def segment(panel: Panel) -> None:
@@ -176,9 +176,11 @@ def main() -> None:
     parser.add_argument("slide", nargs="?", type=Path, help="By default it is downloaded.")
     parser.add_argument("--steps", type=int, help="By default, those of the form.")
     parser.add_argument("--only", action="append", choices=JOBS, help="May be repeated. By default, all.")
+    parser.add_argument("--to", type=Path, default=Path(__file__).with_name("images"), help="By default, docs/images.")
     arguments = parser.parse_args()
-    slide = arguments.slide or cmu_sample()
-    with tempfile.TemporaryDirectory() as home:
+    slide = (arguments.slide or cmu_sample()).absolute()
+    arguments.to.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as home, contextlib.chdir(arguments.to):
         os.environ["PLUTO_HOME"] = home
         panel = open_viewer([], None, "auto")
         panel.controller.viewer.window.resize(1366, 768)

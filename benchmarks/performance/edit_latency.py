@@ -11,7 +11,8 @@ from qtpy.QtGui import QMouseEvent
 from qtpy.QtWidgets import QApplication
 from viewer_latency import pause
 
-from napari_pluto.plugin.canvas.places import canvas_place, canvas_widget, centre_on, set_magnification
+from napari_pluto.plugin.canvas.places import canvas_place, centre_on, set_magnification
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.dock.panel import Panel
 
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton

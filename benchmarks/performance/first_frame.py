@@ -20,7 +20,7 @@ from pathlib import Path
 from large_slides import build_slide
 from qtpy.QtTest import QTest
 
-from napari_pluto.plugin.canvas.places import canvas_widget
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.dock.launch import open_viewer
 
 SIDES = (4_000, 200_000)

@@ -89,6 +89,7 @@ def export(store_folder: Path, path: Path) -> str:
 def view(slide: Path, out: Path, side: float, count: int) -> None:
     from viewer_latency import pause, wait_until
 
+    from napari_pluto.plugin.compat.window import canvas_widget
     from napari_pluto.plugin.dock.launch import open_viewer
     from napari_pluto.plugin.layers import overlay
 
@@ -106,7 +107,7 @@ def view(slide: Path, out: Path, side: float, count: int) -> None:
         document = panel.controller.open(slide)
         opened = time.perf_counter() - began
         wait_until(lambda: document.nuclei.count == count and not document.is_loading)
-        viewer.window._qt_viewer.canvas.native.repaint()
+        canvas_widget(viewer).repaint()
         print(f"{time.perf_counter() - began:.2f} s, of which {opened:.2f} s to open the slide")
         return document
 

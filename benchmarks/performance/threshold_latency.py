@@ -61,7 +61,7 @@ def view(folder: Path, screenshot: Path | None) -> None:
     from qtpy.QtTest import QTest
     from viewer_latency import pause, wait_until
 
-    from napari_pluto.plugin.canvas.places import canvas_widget
+    from napari_pluto.plugin.compat.window import canvas_widget
     from napari_pluto.plugin.dock.launch import open_viewer
 
     panel = open_viewer([], folder / "all", "cpu")
@@ -116,9 +116,9 @@ def view(folder: Path, screenshot: Path | None) -> None:
             clock, processor = 1000 * np.array([move(threshold) for threshold in MOVES]).T
             if len(frames) < len(MOVES):
                 raise RuntimeError("A move was not drawn.")
-            results_table = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms"
-            results_table += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
-            print(f"  {screen_mpp:6.2f} µm a screen pixel: median {results_table}")
+            line = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms"
+            line += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
+            print(f"  {screen_mpp:6.2f} µm a screen pixel: median {line}")
 
     print("From moving a threshold until the view and the scores are drawn:")
     sweep()

@@ -43,10 +43,10 @@ def pause(seconds: float) -> None:
 
 
 def warm_panel(slide: Path, out: Path) -> Panel:
-    panel, reports = open_viewer([ListedSlide(slide)], out, "auto"), []
+    panel, replies = open_viewer([ListedSlide(slide)], out, "auto"), []
     panel.controller.viewer.window.resize(1366, 768)
-    panel.controller.process.replied.connect(reports.append)
-    wait_until(lambda: bool(reports) and panel.controller.current is not None)
+    panel.controller.process.replied.connect(replies.append)
+    wait_until(lambda: bool(replies) and panel.controller.current is not None)
     panel.controller.current.fit_view()
     return panel
 
@@ -69,10 +69,10 @@ def measure(slide: Path, out: Path, zoom: float) -> None:
     stall = max(stall, wait_until(lambda: len(document.nuclei.store.tiles()) >= 3 or not work.is_running)[1])
     if not work.is_running:
         sys.exit("The job ended before it could be cancelled. Give a larger slide.")
-    reports = []
-    panel.controller.process.replied.connect(reports.append)
+    replies = []
+    panel.controller.process.replied.connect(replies.append)
     work.progress.cancel_button.click()
-    stopped, _ = wait_until(lambda: any(report.kind == "finished" for report in reports))
+    stopped, _ = wait_until(lambda: any(reply.kind == "finished" for reply in replies))
     print(
         f"zoom {zoom:g}×: first outlines {first:.2f} s; longest stall {stall * 1000:.0f} ms, which is "
         f"{stall / np.median(frames):.1f}× an idle frame; the model stopped {stopped:.2f} s after Cancel",

@@ -40,9 +40,9 @@ def _empty(viewer):
     viewer.window.resize(1366, 768)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def shared_viewer(qapp):
-    """One viewer serves nearly all tests, since opening one takes longer than most of them."""
+    """One viewer serves a file's tests. Two must never be open at once, since vispy would mix up their contexts."""
     yield from _open_viewer()
 
 

@@ -70,7 +70,7 @@ class AnnotationsSection(Part, QWidget):
     def import_from(self, path: Path, use: Use) -> None:
         """Import a file into the current slide's chosen kind of object, in the background."""
         document = self._controller.require_current()
-        self._controller.settle()
+        self._controller.flush()
         # If the file is open too, its own nuclei must not pass for the areas that were reviewed.
         layers = [each for each in document.drawn_layers() if not each.name.startswith(path.name)]
         drawn = shapes_region(layers, document.to_slide) if use == Use.LABELS else None
@@ -87,7 +87,7 @@ class AnnotationsSection(Part, QWidget):
     def export_to(self, path: Path) -> None:
         """Export the current slide's corrected objects, regions and drawn shapes, in the background."""
         document = self._controller.require_current()
-        self._controller.settle()
+        self._controller.flush()
         slide, image, notes = document.slide, document.image.as_layer_data_tuple()[1], ConversionNotes()
         corrections = document.store.corrections(document.chosen.kind.name)
         objects = Segmentation(document.chosen.store, corrections=corrections, nuclei=document.nuclei.store)

@@ -119,7 +119,7 @@ class DatasetSection(Part, QWidget):
 
     def export(self, kind: DatasetKind) -> None:
         """Export a data set in the background, with the dialog's choices."""
-        self._controller.settle()
+        self._controller.flush()
         current, project = self._controller.current, self._controller.project
         slides = [current.store] if current and self.dialog.scope.currentIndex() == 1 else None
         write = partial(write_dataset, kind, self.dialog.place_of(kind), project, slides, self.dialog.tiling())

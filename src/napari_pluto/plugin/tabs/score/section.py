@@ -179,7 +179,7 @@ class ScoreSection(Tab):
 
     def _score(self) -> None:
         self._controller.apply_typed_mpp()
-        self._controller.settle()
+        self._controller.flush()
         if (state := self.state) is None:
             return
         self.regions.deactivate()

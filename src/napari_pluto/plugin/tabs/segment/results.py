@@ -77,7 +77,7 @@ class ResultsSection(Part, QGroupBox):
 
     def export_to(self, path: Path) -> None:
         """Export the current slide's objects of the chosen kind, as corrected, in the background."""
-        self._controller.settle()
+        self._controller.flush()
         document = self._controller.require_current()
         results = document.chosen
         found = Segmentation(results.store, None, results.corrections, nuclei=document.nuclei.store)
