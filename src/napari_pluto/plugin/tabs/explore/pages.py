@@ -10,7 +10,7 @@ from qtpy.QtCore import QRectF, Qt, Signal
 from qtpy.QtGui import QColor, QHideEvent, QPainter, QPainterPath, QShowEvent, QTransform
 from qtpy.QtWidgets import QLabel, QSlider, QSpinBox, QWidget
 
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.explore.maps import clusters, colour_map, similarity
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.plugin.app.document import Document
@@ -61,7 +61,7 @@ class EmbeddedSlide:
     """An embedded slide, and the layer that its maps go to."""
 
     document: Document
-    features: Features
+    features: FeatureCache
     heatmap: Heatmap
 
     def areas_mm2(self, winners: Labels, count: int) -> Floats:
@@ -85,7 +85,7 @@ class Page(Part, QWidget):
     def open(self, embedded: EmbeddedSlide | None) -> None:
         self.embedded = embedded
 
-    def work(self, features: Features) -> Work | None:
+    def work(self, features: FeatureCache) -> Work | None:
         """The work that makes the page's map, or None while there is nothing to show."""
         raise NotImplementedError
 
@@ -101,7 +101,7 @@ class ColoursPage(Page):
         super().__init__()
         column_layout(self, PlainLabel("Tiles that look alike get like colours. They do not compare between slides."))
 
-    def work(self, features: Features) -> Work:
+    def work(self, features: FeatureCache) -> Work:
         return partial(colour_map, features)
 
     def show_result(self, embedded: EmbeddedSlide, result: Pixels) -> None:
@@ -122,7 +122,7 @@ class ClustersPage(Page):
         super().open(embedded)
         self.legend.show_classes([], None)
 
-    def work(self, features: Features) -> Work:
+    def work(self, features: FeatureCache) -> Work:
         return partial(clusters, features, self.count.value())
 
     def show_result(self, embedded: EmbeddedSlide, result: Labels) -> None:
@@ -153,7 +153,7 @@ class SimilarPage(Page):
         self.tile = self.values = self.marker.square = None
         self._lay_marker()
 
-    def work(self, features: Features) -> Work | None:
+    def work(self, features: FeatureCache) -> Work | None:
         return None if self.tile is None else partial(similarity, features, self.tile)
 
     def show_result(self, embedded: EmbeddedSlide, result: Floats) -> None:

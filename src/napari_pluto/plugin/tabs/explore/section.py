@@ -6,7 +6,7 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QButtonGroup, QPushButton
 
-from napari_pluto.analysis.explore.features import Features
+from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.teach.examples import examples_path
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
@@ -85,7 +85,7 @@ class ExploreSection(Tab):
         if document and document in self._heatmaps.made:
             self._heatmaps[document].set_shown(False)
         if document is not None and embeddings is not None:
-            self.embedded = EmbeddedSlide(document, Features(embeddings), self._heatmaps[document])
+            self.embedded = EmbeddedSlide(document, FeatureCache(embeddings), self._heatmaps[document])
         self.controls.control(self.embedded.heatmap if self.embedded else None)
         for page in self._views:
             page.open(self.embedded)
