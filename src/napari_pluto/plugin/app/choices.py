@@ -18,7 +18,7 @@ from napari_pluto.storage.objects.store import stores_of
 
 
 class SlideChoices:
-    """Those of the slide's last run come before its settings. Choosing one makes it the setting instead."""
+    """The options of a slide's last run override its settings, until the user chooses another value."""
 
     def __init__(self, store: SlideStore) -> None:
         self._store = store
@@ -29,7 +29,7 @@ class SlideChoices:
         return (run and run.head) or self._store.head(kind) or find_head(kind)
 
     def head(self, kind: str) -> Path:
-        """The head that the next job uses: that one, unless its file is gone."""
+        """The head for the next job: that of the shown results, unless its file is gone."""
         heads = self.results_head(kind), self._store.head(kind)
         return next((head for head in heads if head and head.is_file()), None) or find_head(kind)
 
@@ -42,7 +42,7 @@ class SlideChoices:
         return run is not None and not run.is_corrected
 
     def options(self, kind: str = NUCLEI.name) -> dict[str, Any]:
-        """What an analysis must be given to use these choices. The slide's own settings need not be given."""
+        """The options that make an analysis use these choices. Those that equal the settings are left out."""
         head, quality, options = self.head(kind), self.quality(), dict[str, Any]()
         if kind != NUCLEI.name or head != self._store.head(kind):
             options["head"] = head
@@ -68,13 +68,13 @@ class SlideChoices:
         store.choose_head(kind, head)
         if kind == CELL_TYPES:
             store.forget_options(Score.name, "types")
-        for key, run in list(self._remembered()):
-            if run.head is None or self._kind_of(run) != kind:
-                continue
-            if kind == NUCLEI.name:
+        keys = [key for key, run in self._remembered() if run.head and self._kind_of(run) == kind]
+        if kind == NUCLEI.name:
+            for key in keys:
                 store.forget_options(key, "head")
-            else:  # With no head, a run would be one of nuclei.
-                store.remember_options(key, store.entry.last_options[key] | {"head": store.project.heads.keep(head)})
+        elif keys:  # A run with no head would be one of nuclei, so its head is replaced instead.
+            new = {"head": store.project.heads.keep(head)}
+            store.amend_options(lambda old: {key: old[key] | new if key in keys else old[key] for key in old})
 
     def choose_quality(self, quality: str) -> None:
         self._store.choose(quality=quality)

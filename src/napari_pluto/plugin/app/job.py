@@ -1,5 +1,7 @@
 """One run of an analysis in the model process, as the viewer follows it."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QObject, Signal
@@ -12,20 +14,20 @@ from napari_pluto.progress import LOADING
 from napari_pluto.runner.messages import Reply
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
-CARRY_ON = "What was finished is kept, and running it again carries on from there."
+RESUME_HINT = "What was finished is kept, and running it again carries on from there."
 
 
 class AnalysisJob(Part, QObject):
-    """Made by `Controller.submit`. It speaks through its bar's tab. Its signals arrive with `is_running` false."""
+    """A job from `Controller.submit`. Its messages go to its bar's tab, and it stops before it signals."""
 
     finished = Signal(object)
-    """With the analysis's summary. The result itself is read with `analysis.stored`."""
+    """Gives the analysis's summary. The result itself is read with `analysis.stored`."""
     failed = Signal(str)
     cancelled = Signal()
-    ended = Signal()
-    """After any of the three above."""
+    ended = Signal(bool)
+    """Follows any of the three above, with whether the job finished."""
     stopped = Signal()
-    """For the controller: before any of the others, and also when the job is dropped."""
+    """Tells the controller that the job has stopped. It comes first, and also when the job is dropped."""
 
     def __init__(self, analysis: Analysis[Any], document: Document, bar: ProgressBar, title_suffix: str = "") -> None:
         super().__init__(bar)
@@ -38,8 +40,7 @@ class AnalysisJob(Part, QObject):
 
     def cancel(self) -> None:
         if self.is_running:
-            self.drop()
-            self._end(f"Cancelled. {CARRY_ON}", self.cancelled)
+            self._end(f"Cancelled. {RESUME_HINT}", self.cancelled.emit)
 
     def drop(self) -> None:
         """Stop the job without telling anyone."""
@@ -58,25 +59,24 @@ class AnalysisJob(Part, QObject):
 
     def fail(self, reason: str) -> None:
         if self.is_running:
-            self.drop()
-            self._end(reason, self.failed, reason)
+            self._end(reason, partial(self.failed.emit, reason))
 
-    def follow(self, report: Reply) -> None:
+    def follow(self, reply: Reply) -> None:
         if not self.is_running:
             return
-        if report.kind == "stage":
-            self.bar.begin(report.text + self._title_suffix)
-            self.bar.advance(report.done, report.total)
-        elif report.kind == "warning" and report.text not in self.warnings:
-            self.warnings.append(report.text)
-        elif report.kind == "failed":
-            self.fail(report.text)
-        elif report.kind == "finished":
-            self.drop()
-            self._end(" ".join(self.warnings), self.finished, report.summary)
+        if reply.kind == "stage":
+            self.bar.begin(reply.text + self._title_suffix)
+            self.bar.advance(reply.done, reply.total)
+        elif reply.kind == "warning" and reply.text not in self.warnings:
+            self.warnings.append(reply.text)
+        elif reply.kind == "failed":
+            self.fail(reply.text)
+        elif reply.kind == "finished":
+            self._end(" ".join(self.warnings), partial(self.finished.emit, reply.summary), is_finished=True)
 
-    def _end(self, message: str, outcome: Any, *values: object) -> None:
+    def _end(self, message: str, emit_outcome: Callable[[], None], is_finished: bool = False) -> None:
+        self.drop()
         if message:
             self.say(message)
-        outcome.emit(*values)
-        self.ended.emit()
+        emit_outcome()
+        self.ended.emit(is_finished)

@@ -1,24 +1,43 @@
 """What all parts of the viewer share: a way to tell the user something, and an orderly end."""
 
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
 from qtpy.QtCore import QObject, QTimer, Signal
 from qtpy.QtWidgets import QWidget
 
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
+from napari_pluto.plugin.widgets import one_shot
+
 _Owned = TypeVar("_Owned", bound="Part")
 
 
 class Part:
-    """A mixin for any QObject. It speaks through its parents, and is shut down with them."""
+    """A mixin for a QObject. Its messages show in the tab above it, and it is shut down with its parent."""
 
     _owner: "Part | None" = None
 
     def say(self, text: str) -> None:
         """Show one line under the tab. An empty line clears it."""
         _say_above(self, text)
+
+    @contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """If the block raises an error that the user can act on, show its message and go on after the block."""
+        try:
+            yield
+        except (PlutoError, OSError) as error:
+            self.say(explain(error))
+
+    def listen_later(self, action: Callable[[], None], *sources: Any) -> QTimer:
+        """Call `action` once after a burst of events. napari forbids changing its layers while it emits one."""
+        timer = one_shot(self, 0, action)
+        for source in sources:
+            self.listen(source, lambda *_: timer.start())
+        return timer
 
     def listen(self, source: Any, slot: Callable[..., object]) -> None:
         """Connect to a Qt signal or a napari event that outlives this part. Shutting down disconnects it."""
@@ -35,7 +54,7 @@ class Part:
         """Override this to save or close something at the end. Work, timers and connections need no code."""
 
     def shut_down(self) -> None:
-        """End this part and all that are below it: parents before their children, and later children first."""
+        """Shut down this part and all inside it: parents before their children, and later children first."""
         family = list(_family(self))
         parts = [each for each in family if isinstance(each, Part)]
         timers = [each for each in family if isinstance(each, QTimer) and isinstance(each.parent(), Part)]
@@ -62,7 +81,7 @@ class Tab(Part, QWidget):
     """A tab, or the panel that holds the tabs."""
 
     said = Signal(str)
-    """What it or any part below it has said."""
+    """Gives each message of this tab, or of any part inside it."""
 
     def __init__(self, parent: QWidget | None = None) -> None:
         super().__init__(parent)

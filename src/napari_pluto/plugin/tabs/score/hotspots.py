@@ -11,13 +11,13 @@ from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.arrays import Labels
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.canvas.heatmap import Heatmap
+from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.canvas.heatmap import Heatmaps
 from napari_pluto.plugin.tabs.score.maps import CELLS, COLORMAP, PERCENT, POSITIVE_CELLS, CellMap, map_cells
 from napari_pluto.plugin.tabs.score.pages import make_narrow, show_value
 from napari_pluto.plugin.tabs.score.regions import RegionTools
-from napari_pluto.plugin.tabs.score.state import Focus
-from napari_pluto.plugin.widgets import ProgressBar, column_layout, narrow_combo, plain_label, row, set_blocker
+from napari_pluto.plugin.tabs.score.state import Selection
+from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
 from napari_pluto.plugin.widgets.tab import Part
@@ -33,16 +33,16 @@ class HotspotsPage(Part, QWidget):
 
     changed = Signal()
 
-    def __init__(self, regions: RegionTools) -> None:
+    def __init__(self, controller: Controller, regions: RegionTools) -> None:
         super().__init__()
         self._regions = regions
-        self._focus: Focus | None = None
-        self.heatmaps: dict[Document, Heatmap] = {}
+        self._selection: Selection | None = None
+        self.heatmaps = Heatmaps(controller, "Cell map", self)
         self.hotspots: list[Hotspot] = []
         self._mapped: object = None
         self._searched: object = None
         """What the heatmap and the hotspots were last worked out from."""
-        self.kinds, self.bar, self.about, self.found = narrow_combo(), ColourBar(), plain_label(), narrow_combo()
+        self.kinds, self.bar, self.about, self.found = narrow_combo(), ColourBar(), PlainLabel(), narrow_combo()
         self.diameter, self.least = QSpinBox(), QSpinBox()
         self._boxes = {"hotspot_diameter_um": self.diameter, "hotspot_min_cells": self.least}
         for box, suffix, limits in ((self.diameter, " µm", (20, 10_000)), (self.least, " cells", (1, 100_000))):
@@ -56,8 +56,7 @@ class HotspotsPage(Part, QWidget):
         self.least.setToolTip("A circle with fewer cells is no hotspot.")
         self.find_button, self.region_button = QPushButton("Find hotspots"), QPushButton("Make it a region")
         self._found_row, self.progress = row(self.found, self.region_button, stretch=self.found), ProgressBar()
-        sizes = row(QLabel("Circles of"), self.diameter, QLabel("with at least"), self.least, stretch=self.least)
-        sizes.layout().setStretch(1, 1)
+        sizes = row(QLabel("Circles of"), self.diameter, QLabel("with at least"), self.least, stretch=(0, 1, 0, 1))
         maps = row(QLabel("Heatmap"), self.kinds, stretch=self.kinds)
         finding = row(self.find_button, self.about, stretch=self.about)
         column_layout(self, maps, self.bar, sizes, finding, self._found_row, self.progress)
@@ -73,90 +72,82 @@ class HotspotsPage(Part, QWidget):
     def has_map(self) -> bool:
         return self.kinds.currentText() != NO_MAP
 
-    def follow(self, focus: Focus | None) -> None:
-        self._focus = focus
+    def follow(self, selection: Selection | None) -> None:
+        self._selection = selection
         if self._searched != self._basis():
             self.searching.drop()
             self.hotspots = []
         self._found_row.setVisible(bool(self.hotspots))
-        if focus:
-            kinds = [*([PERCENT, POSITIVE_CELLS] if focus.scoring.has_dab else []), CELLS, NO_MAP]
+        if selection:
+            kinds = [*([PERCENT, POSITIVE_CELLS] if selection.scoring.has_dab else []), CELLS, NO_MAP]
             if len(kinds) != self.kinds.count():
                 self.kinds.clear()
                 self.kinds.addItems(kinds)
             for name, box in self._boxes.items():
-                show_value(box, min(round(getattr(focus.state.settings, name)), box.maximum()))
-            self.about.setText("Among all cells" if focus.score.type == ALL else f"Among {focus.cells}")
+                show_value(box, min(round(getattr(selection.state.settings, name)), box.maximum()))
+            self.about.setText("Among all cells" if selection.score.type == ALL else f"Among {selection.cells}")
             self.about.setToolTip("Click a row of the table above to choose the type of cell.")
-            hint = (
-                f"The three circles with the {'largest share of positive' if focus.scoring.has_dab else 'most'} cells."
-            )
-            reason = "Wait for the results to be updated." if focus.state.is_updating else ""
-            set_blocker(self.find_button, reason, hint)
+            best = "largest share of positive" if selection.scoring.has_dab else "most"
+            reason = "Wait for the results to be updated." if selection.state.is_updating else ""
+            set_blocker(self.find_button, reason, f"The three circles with the {best} cells.")
         self._follow_with_map()
 
-    def forget(self, document: Document) -> None:
-        if heatmap := self.heatmaps.pop(document, None):
-            heatmap.remove()
-
     def _basis(self) -> object:
-        if (focus := self._focus) is None:
+        if (selection := self._selection) is None:
             return None
-        nuclei, scoring = focus.state.document.nuclei, focus.scoring
-        edits = nuclei.version, nuclei.snapshot and nuclei.snapshot.revision, focus.state.types_version
-        return focus.state, edits, scoring.stains, scoring.settings, focus.score.type
+        nuclei, scoring = selection.state.document.nuclei, selection.scoring
+        edits = nuclei.version, nuclei.snapshot and nuclei.snapshot.revision, selection.state.types_version
+        return selection.state, edits, scoring.stains, scoring.settings, selection.score.type
 
     def _set(self, name: str, value: int) -> None:
-        if self._focus:
-            self._focus.state.change_settings(**{name: value})
+        if self._selection:
+            self._selection.state.change_settings(**{name: value})
 
     def _follow_with_map(self) -> None:
         wanted, kind = None, self.kinds.currentText()
-        if focus := self._focus if self.has_map else None:
-            scoring, settings = focus.scoring, focus.scoring.settings
+        if selection := self._selection if self.has_map else None:
+            scoring, settings = selection.scoring, selection.scoring.settings
             wanted = scoring.scorer, scoring.stains, scoring.thresholds, settings.hotspot_diameter_um
-        if (mapped := focus and (wanted, focus.score.type, kind)) == self._mapped:
+        if (mapped := selection and (wanted, selection.score.type, kind)) == self._mapped:
             return
         self._mapped = mapped
         self.mapping.drop()
-        self.bar.setVisible(focus is not None)
+        self.bar.setVisible(selection is not None)
         self.bar.labels = ()
-        for heatmap in self.heatmaps.values():
+        for heatmap in self.heatmaps.made.values():
             heatmap.clear()
-        if focus and len(rows := focus.scoring.scorer.rows(None, focus.score.type)):
+        if selection and len(rows := selection.scoring.scorer.rows(None, selection.score.type)):
             self.mapping.start(lambda _: map_cells(scoring, rows, kind))
 
     def _show_map(self, found: CellMap) -> None:
-        assert self._focus is not None
-        document = self._focus.state.document
-        if document not in self.heatmaps:
-            self.heatmaps[document] = Heatmap(document, "Cell map")
-        self.heatmaps[document].place(found.tiles, found.raster)
-        self.heatmaps[document].show_colours(found.tiles, found.colours)
+        assert self._selection is not None
+        heatmap = self.heatmaps[self._selection.state.document]
+        heatmap.place(found.tiles, found.raster)
+        heatmap.show_colours(found.tiles, found.colours)
         self.bar.show_scale(COLORMAP, found.limits)
         unit, high = "%" if self.kinds.currentText() == PERCENT else "", found.limits[1]
         self.bar.labels = "0", f"{high / 2:,g}{unit}", f"{high:,g}{unit}"
 
     def _find(self) -> None:
-        if focus := self._focus:
+        if selection := self._selection:
             self._searched = self._basis()
-            rows = focus.scoring.scorer.rows(None, focus.score.type)
-            self.searching.start(partial(_search, focus.scoring, rows), "Finding hotspots")
+            rows = selection.scoring.scorer.rows(None, selection.score.type)
+            self.searching.start(partial(_search, selection.scoring, rows), "Finding hotspots")
 
     def _show_found(self, hotspots: list[Hotspot]) -> None:
-        assert self._focus is not None
-        self.hotspots, has_dab = hotspots, self._focus.scoring.has_dab
+        assert self._selection is not None
+        self.hotspots, has_dab = hotspots, self._selection.scoring.has_dab
         self.found.clear()
         for rank, spot in enumerate(hotspots, start=1):
             share = f"{spot.positive_percent:.1f}% of " if has_dab else ""
             self.found.addItem(f"{rank}: {share}{spot.count:,} cells")
-        lacking = f"{self.least.value():,} {self._focus.cells}{', some of them positive' if has_dab else ''}"
+        lacking = f"{self.least.value():,} {self._selection.cells}{', some of them positive' if has_dab else ''}"
         self.say("" if hotspots else f"No circle holds {lacking}. Widen it, or ask for fewer cells.")
         self._go()
 
     def _go(self) -> None:
-        if self._focus and self.hotspots:
-            self._focus.state.document.look_at(Box(*self.hotspots[self.found.currentIndex()].geometry.bounds))
+        if self._selection and self.hotspots:
+            self._selection.state.document.look_at(Box(*self.hotspots[self.found.currentIndex()].geometry.bounds))
         self.changed.emit()
 
     def _make_region(self) -> None:
@@ -164,8 +155,8 @@ class HotspotsPage(Part, QWidget):
 
         The other hotspots stay on offer, although the regions have changed.
         """
-        assert self._focus is not None
-        hotspots, areas = self.hotspots, self._focus.scoring.areas
+        assert self._selection is not None
+        hotspots, areas = self.hotspots, self._selection.scoring.areas
         circle = hotspots[self.found.currentIndex()].geometry
         parts = [circle.intersection(area.geometry) for area in areas]
         # Without this, the hotspot would be the only region, and its score be taken for the slide's.
@@ -176,7 +167,7 @@ class HotspotsPage(Part, QWidget):
 
 
 def _search(scoring: Scoring, rows: Labels, progress: Progress) -> list[Hotspot]:
-    """Where all count as positive, as on H&E, the best circles are the fullest."""
+    """Find the hotspots. On H&E all cells count as positive, so the fullest circles are found."""
     is_positive = scoring.grades > 0 if scoring.has_dab else np.ones(len(scoring.table), bool)
     size, least = scoring.settings.hotspot_diameter_um, scoring.settings.hotspot_min_cells
     return find_hotspots(scoring.table, rows, is_positive, size, least)
