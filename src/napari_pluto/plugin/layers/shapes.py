@@ -35,7 +35,7 @@ def feature_texts(features: Any, key: str, count: int) -> list[str]:
 
 
 def drawn_shape(points: Floats, kind: str) -> shapely.Geometry:
-    """From the corners that napari keeps for one of its types of shape. It may cross itself."""
+    """The geometry of one of napari's shapes, from its corners. It may cross itself."""
     if kind == "ellipse":
         return ellipse(points)
     return shapely.LineString(points) if kind in ("line", "path") and len(points) > 1 else from_path(points)

@@ -4,11 +4,11 @@ from qtpy.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QLineEdit, QW
 
 from napari_pluto.analysis.teach.head import new_head_path
 from napari_pluto.errors import PlutoError
-from napari_pluto.plugin.widgets import plain_label
+from napari_pluto.plugin.widgets import PlainLabel
 
 
 class HeadDialog(QDialog):
-    """It stays open until the name is free and safe."""
+    """The dialog stays open until the name is free and safe."""
 
     def __init__(self, parent: QWidget, tab: str = "Classify") -> None:
         super().__init__(parent)
@@ -18,7 +18,7 @@ class HeadDialog(QDialog):
         self.name.setPlaceholderText("tumour-stroma")
         self.tissue.setPlaceholderText("such as H&E breast sections (optional)")
         self.tissue.setMaxLength(200)
-        self.note = plain_label(f"It will be in the {tab} tab, for any slide.")
+        self.note = PlainLabel(f"It will be in the {tab} tab, for any slide.")
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Save | QDialogButtonBox.StandardButton.Cancel)
         form = QFormLayout(self)
         form.addRow("Name", self.name)
