@@ -15,10 +15,10 @@ from napari_pluto.models.instances.card import Share
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read_typed, split_names
-from pluto_training.cell_types.network.settings import NetworkTraining
 from pluto_training.common.datasets import Sample, fingerprint
 from pluto_training.common.hold_out import Split, by_origin
 from pluto_training.common.recipe_files import read_recipe_as
+from pluto_training.instances.recipe import Schedule
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings
 
 _FEW = 10
@@ -37,6 +37,23 @@ class TypesSource(Record):
     """Its share of a network's crops, against the other sources' weights."""
     credit: str = "unstated"
     licence: str = "unstated"
+
+
+class NetworkTraining(Record):
+    schedule: Schedule = Schedule(steps=3000, batch_size=40, validations=4, keep="last")
+    """Each crop of a batch is stained twice."""
+    ihc: Share = 0.5
+    """The share of the crops that is made into Ki-67 IHC."""
+    zooms: tuple[PositiveFloat, PositiveFloat] = (0.85, 1.2)
+    """The least and the most that a crop of H&E is enlarged."""
+    ihc_zooms: tuple[PositiveFloat, PositiveFloat] = (0.7, 1.2)
+    """Likewise for made IHC. Antigen retrieval shrinks nuclei."""
+    wear: Share = 0.6
+    """The share of made IHC whose nuclei are also eroded, wrinkled and thinned out."""
+    agreement: float = Field(1.0, ge=0)
+    """The weight of the loss that has a crop's two stainings give the same answers."""
+    token_dropout: Share = 0.2
+    """The share of the crops whose tokens are hidden, so that the convolutions learn the types too."""
 
 
 class TypesRecipe(Record):
