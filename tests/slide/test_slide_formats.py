@@ -311,7 +311,7 @@ def test_three_fluorescent_channels_are_not_taken_for_rgb(tmp_path, write, kind,
 
 
 def test_sixteen_bits_and_many_channels_are_named(tmp_path):
-    tifffile.imwrite(tmp_path / "a.ome.tif", PIXELS.astype(np.uint16))
+    tifffile.imwrite(tmp_path / "a.ome.tif", PIXELS[..., 0].astype(np.uint16))
     with pytest.raises(PlutoError, match="16-bit"):
         open_slide(tmp_path / "a.ome.tif")
     with pytest.raises(PlutoError, match="6 channels, as a fluorescence"):

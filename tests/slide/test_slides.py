@@ -113,14 +113,6 @@ def test_odd_bytes_in_vendor_text_do_not_hide_the_resolution(tmp_path):
     assert open_slide(tmp_path / "a.svs").mpp == 0.252
 
 
-def test_a_second_scan_in_one_file_is_not_left_out_silently(tmp_path):
-    with tifffile.TiffWriter(tmp_path / "two.ome.tif") as file:
-        for width in (4100, 4200):
-            file.write(shape=(4000, width, 3), dtype=np.uint8, photometric="rgb")
-    with pytest.warns(UserWarning, match="two.ome.tif holds 2 scans"):
-        assert open_slide(tmp_path / "two.ome.tif").width == 4200
-
-
 def test_oblong_pixels_have_no_mpp(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", tissue(), resolution=(40_000, 20_000), resolutionunit=3)
     assert open_slide(tmp_path / "a.tif").mpp is None

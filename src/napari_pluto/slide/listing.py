@@ -10,7 +10,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.slide.finder import Finder
 from napari_pluto.slide.formats.dicom import dicom_series, is_dicom
 from napari_pluto.slide.formats.vendors import hamamatsu_parts
-from napari_pluto.slide.opening import SUFFIXES, is_zarr
+from napari_pluto.slide.opening import SUFFIXES, UNREAD_SLIDES, is_zarr
 from napari_pluto.tables import read_table
 
 
@@ -57,7 +57,7 @@ def _in_folder(folder: Path) -> list[Path]:
     for path in paths:
         if path.is_dir():
             found += [path] if is_zarr(path) else _dicom_slides(path, dicom_series(path)) or _first_dcm(path)
-        elif path.suffix.lower() in SUFFIXES and path not in parts:
+        elif path.suffix.lower() in (*SUFFIXES, *UNREAD_SLIDES) and path not in parts:
             found.append(path)
     return sorted(found)
 

@@ -15,6 +15,7 @@ from napari_pluto.geometry import Box, checked_mpp
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.lanczos import LOBES, resize
+from napari_pluto.slide.misread import Misread
 from napari_pluto.wording import option
 
 MAX_READ_PIXELS = 2**28
@@ -63,6 +64,8 @@ class Slide:
     """Where (0, 0) is in OpenSlide's coordinates, for a scan that is cropped to its bounds."""
     given_mpp: float | None = None
     """The microns per pixel that the caller gave, which override the file's."""
+    misread: Callable[[], Misread] = field(default=Misread, repr=False)
+    """What version 0.1 got wrong. Finding that out may read some pixels."""
 
     @property
     def mpp(self) -> float | None:
@@ -138,6 +141,7 @@ class Scan:
     icc_profile: bytes | None = None
     origin: tuple[int, int] = (0, 0)
     warning: str = ""
+    misread: Callable[[], Misread] = Misread
 
 
 def require_readable(width: int, height: int) -> None:

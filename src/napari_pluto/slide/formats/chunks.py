@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.arrays import Pixels
-from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import damaged_pixels
+from napari_pluto.slide.faults import damaged_pixels, require_size, too_large
 from napari_pluto.slide.slide import LARGE_PIXELS, MAX_WHOLE_PIXELS, Level, require_readable
 
 # Two fields of a 40× scan, so that neighbours share the chunks along their seam.
 _CACHE_PIXELS = 12 * 2**20
+_MOST_CHUNKS = 16_000_000
 
 
 def chunked_level(
@@ -25,15 +25,19 @@ def chunked_level(
 ) -> Level:
     """Shapes are (height, width). `decode` takes a chunk's row and column, and gives None if it is left out."""
     height, width = chunk
+    require_size(path, *shape[::-1])
     if height * width > MAX_WHOLE_PIXELS:
-        raise PlutoError(f"{path.name} is stored in pieces too large to unpack. Save it as a tiled TIFF.")
+        limit = f"a strip or chunk is unpacked whole, so it may have {MAX_WHOLE_PIXELS // 10**6} megapixels"
+        raise too_large(path, width, height, limit, "Convert it to a tiled TIFF.")
+    if shape[0] // height * (shape[1] // width) > _MOST_CHUNKS:
+        raise too_large(path, *shape[::-1], f"a level may have {_MOST_CHUNKS:,} tiles", "Give it larger tiles.")
     decoded = lru_cache(max(2, cache_pixels // (height * width)))(decode)
 
     def read(rows: slice, columns: slice) -> Pixels:
         require_readable(columns.stop - columns.start, rows.stop - rows.start)
         pixels = np.empty((rows.stop - rows.start, columns.stop - columns.start, 3), np.uint8)
         with damaged_pixels(path):
-            for (row, y, to_y), (column, x, to_x) in product(_cut(rows, height), _cut(columns, width)):
+            for (row, y, to_y), (column, x, to_x) in product(cut_span(rows, height), cut_span(columns, width)):
                 piece = decoded(row, column)
                 pixels[to_y, to_x] = 255 if piece is None else piece[y, x]
         return pixels
@@ -41,7 +45,7 @@ def chunked_level(
     return Level(shape[1], shape[0], read, piecewise=height * width < LARGE_PIXELS // 16)
 
 
-def _cut(span: slice, step: int) -> list[tuple[int, slice, slice]]:
+def cut_span(span: slice, step: int) -> list[tuple[int, slice, slice]]:
     """Each chunk that a span crosses, with their overlap as the chunk counts it and as the span does."""
     cuts = []
     for index in range(span.start // step, -(-span.stop // step)):

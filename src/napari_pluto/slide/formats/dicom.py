@@ -1,24 +1,37 @@
 """DICOM slides: a series of files in one folder, a level in each."""
 
+import mmap
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import imagecodecs
+
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import cut_off, not_brightfield
-from napari_pluto.slide.formats.vendors import open_vendor
+from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, unsupported
+from napari_pluto.slide.formats.colours import has_colour_transform, jpeg_against_tags, looks_like_ycbcr
+from napari_pluto.slide.formats.reduced_levels import Size, unpadded_size
+from napari_pluto.slide.formats.vendors import RGB_CALLED_YCBCR, open_vendor
 from napari_pluto.slide.identity import Extents, Part, PixelSource, described
 from napari_pluto.slide.slide import Scan
 
 _WHOLE_SLIDE = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _SERIES_TAG = 0x0020000E
-_BITS_TAG = 0x00280100
+_SHARED_GROUPS_TAG = 0x52009229
+_JPEG = "1.2.840.10008.1.2.4.50"
+_JPEG_2000 = ("1.2.840.10008.1.2.4.90", "1.2.840.10008.1.2.4.91")
+_SYNTAXES = ("1.2.840.10008.1.2.1", _JPEG, *_JPEG_2000)
+"""Those that OpenSlide decodes."""
+_START_OF_FRAMES = b"\xe0\x7f\x10\0OB\0\0\xff\xff\xff\xff"
 _END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
-_PADDING = b"\xfc\xff\xfc\xff"
+_LATER_ELEMENT = rb"(?:.[\x80-\xff]|[\xe1-\xff]\x7f)..[A-Z]{2}"
+"""Padding, signatures and private elements may follow the pixels, whose group is 7FE0."""
 _TAIL_BYTES = 2**16
 _OTHER_PICTURES = {"LABEL", "OVERVIEW", "THUMBNAIL"}
 _GEOMETRY = (
@@ -58,18 +71,92 @@ def open_dicom(path: Path) -> Scan:
     if len(found) > 1:
         raise PlutoError(f"{path} holds {len(found)} DICOM slides. Give one file of the slide that you want.")
     if not found:
-        raise PlutoError(f"{path.name} is cut off, or is not a DICOM whole-slide image. Give a file of the slide.")
-    headers = {file: _header(file, _BITS_TAG) for file in found[0] if is_dicom(file)}
+        raise _no_slide(path)
+    headers = {file: _header(file, _SHARED_GROUPS_TAG) for file in found[0] if is_dicom(file)}
     for file in found[0]:
         # OpenSlide would pass over it, and give a coarser level as the first.
         if file not in headers or not _is_whole(file, headers[file]):
             raise cut_off(file)
-    largest = max(headers.values(), key=lambda header: header.Rows * header.Columns * _frames(header))
-    if (largest.SamplesPerPixel, largest.BitsAllocated) != (3, 8):
-        raise not_brightfield(path, "fluorescence or 16-bit channels")
     files = sorted(headers, key=lambda file: str(headers[file].get("SOPInstanceUID")))
     levels = [file for file in files if not _OTHER_PICTURES & set(headers[file].get("ImageType") or ())]
-    return open_vendor(found[0][0], PixelSource(files, partial(_parts, levels)))
+    if not levels:
+        raise PlutoError(f"{path.name} has only a slide's label, overview or thumbnail. Give all its DICOM files.")
+    by_size = {_size(headers[file]): file for file in levels}
+    full = headers[by_size[max(by_size)]]
+    _require_readable(path, full, [headers[file] for file in levels])
+    ycbcr = {size for size, file in by_size.items() if _is_ycbcr_called_rgb(file, headers[file])}
+    sizes = {size: _unpadded(headers[file], full) for size, file in by_size.items()}
+    source = PixelSource(files, partial(_parts, levels))
+    return open_vendor(found[0][0], source, ycbcr.__contains__, lambda size: sizes.get(size, size))
+
+
+def _no_slide(path: Path) -> PlutoError:
+    with suppress(Exception):
+        header = _header(path, _SERIES_TAG + 1)
+        if "SeriesInstanceUID" in header and header.SOPClassUID != _WHOLE_SLIDE:
+            what = f"is a DICOM file of the class '{header.SOPClassUID.name}'"
+            return unsupported(path, what, "Give a DICOM whole-slide image, or the picture as a PNG.")
+    return cut_off(path)
+
+
+def _require_readable(path: Path, full: Any, levels: list[Any]) -> None:
+    require_size(path, *_size(full))
+    if (full.SamplesPerPixel, full.BitsAllocated) != (3, 8) or int(full.get("NumberOfOpticalPaths") or 1) > 1:
+        raise not_brightfield(path, "fluorescence or 16-bit channels")
+    width, height = _size(full)
+    # Planes may be declared, or only be there as further frames, or each have a file.
+    wholes = {
+        each.get("ConcatenationUID") or each.get("SOPInstanceUID") for each in levels if _size(each) == _size(full)
+    }
+    tile_count = -(-width // full.Columns) * -(-height // full.Rows)
+    if (count := max(int(full.get("TotalPixelMatrixFocalPlanes") or 1), _frames(full) // tile_count, len(wholes))) > 1:
+        raise focal_stack(path, count)
+    for syntax in (each.file_meta.TransferSyntaxUID for each in levels):
+        if syntax not in _SYNTAXES:
+            way_round = "Convert it to JPEG or JPEG 2000, for example with wsidicomizer, or to an OME-TIFF."
+            raise unsupported(path, f"is a DICOM slide in '{syntax.name}'", way_round)
+
+
+def _size(header: Any) -> Size:
+    return int(header.TotalPixelMatrixColumns), int(header.TotalPixelMatrixRows)
+
+
+def _unpadded(header: Any, full: Any) -> Size | None:
+    """OpenSlide takes a level's scale from its size, which some scanners round up to whole tiles."""
+    try:
+        own, finest = (each.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0] for each in (header, full))
+        downsample = float(own.PixelSpacing[1]) / float(finest.PixelSpacing[1])
+        return unpadded_size(_size(full), _size(header), (header.Columns, header.Rows), downsample)
+    except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError):
+        return _size(header)
+
+
+def _is_ycbcr_called_rgb(path: Path, header: Any) -> bool:
+    """OpenSlide believes the photometric interpretation, which converters copy from the slide that they read."""
+    syntax, is_tagged, is_ycbcr = header.file_meta.TransferSyntaxUID, False, None
+    with suppress(Exception):  # A damaged frame is named when it is wanted.
+        if syntax == _JPEG:
+            is_tagged = header.PhotometricInterpretation != "RGB"
+            is_ycbcr = jpeg_against_tags(_full_frame(path), None, is_tagged)
+        elif syntax in _JPEG_2000 and not has_colour_transform(frame := _full_frame(path)):
+            # OpenSlide converts subsampled chroma by itself, as the codec here does.
+            is_ycbcr = looks_like_ycbcr(imagecodecs.jpeg2k_decode(frame))
+    if is_tagged and is_ycbcr is False:
+        raise unsupported(
+            path, RGB_CALLED_YCBCR, "Set its PhotometricInterpretation to RGB, for example with dcmodify."
+        )
+    return bool(is_ycbcr and not is_tagged)
+
+
+def _full_frame(path: Path) -> bytes:
+    """The largest of the first frames. Searching for them spares parsing the place of every frame."""
+    from pydicom.encaps import generate_fragments
+
+    with path.open("rb") as file:
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            file.seek(data.find(_START_OF_FRAMES) + len(_START_OF_FRAMES))
+        fragments = islice(generate_fragments(file), 1, 17)  # The first item is a table of offsets.
+        return max((each for each in fragments if each.startswith((b"\xff\xd8", b"\xff\x4f"))), key=len)
 
 
 def _parts(levels: list[Path]) -> Iterator[Part]:
@@ -121,9 +208,12 @@ def _is_whole(path: Path, header: Any) -> bool:
     size = path.stat().st_size
     if "BitsAllocated" not in header:
         return False
-    if not header.file_meta.TransferSyntaxUID.is_encapsulated:
-        return size > header.Rows * header.Columns * header.SamplesPerPixel * _frames(header)
+    if not (syntax := header.file_meta.TransferSyntaxUID).is_transfer_syntax or syntax.is_deflated:
+        return True  # It is refused for that.
+    if not syntax.is_encapsulated:
+        samples = 2 if header.PhotometricInterpretation == "YBR_FULL_422" else header.SamplesPerPixel
+        return size > header.Rows * header.Columns * samples * _frames(header)
     with path.open("rb") as file:
         file.seek(max(0, size - _TAIL_BYTES))
         tail = file.read()
-    return tail.endswith(_END_OF_FRAMES) or _END_OF_FRAMES + _PADDING in tail
+    return tail.endswith(_END_OF_FRAMES) or bool(re.search(_END_OF_FRAMES + _LATER_ELEMENT, tail, re.DOTALL))

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.arrays import Pixels
+from napari_pluto.slide.faults import unsupported
 from napari_pluto.slide.formats.resolution import believable_mpp
 from napari_pluto.slide.formats.stored_pixels import vendor_tiff_parts
 from napari_pluto.slide.formats.tiff_level import tiff_level
@@ -19,7 +20,13 @@ def open_leica(path: Path) -> Scan:
 
     # An open file, because tiffslide would take some characters of a path for a URL's or a pattern's.
     slide = TiffSlide(path.open("rb"))
-    file, properties = slide.ts_tifffile, slide.properties
+    try:
+        file, properties = slide.ts_tifffile, slide.properties
+    except ValueError as error:
+        if "resolution" not in str(error):
+            raise
+        way_round = "Convert each region to an OME-TIFF, for example with QuPath or bfconvert."
+        raise unsupported(path, "is a Leica SCN with regions at different magnifications", way_round) from error
     left, top, width, height = (properties[f"tiffslide.bounds-{edge}"] for edge in ("x", "y", "width", "height"))
     places = properties["tiffslide.series-composition"]["located_series"]
 

@@ -1,10 +1,11 @@
-"""OME-Zarr folders, up to version 0.5, by themselves or in bioformats2raw's layout."""
+"""OME-Zarr folders, up to version 0.5, by themselves or in the layouts of bioformats2raw and SpatialData."""
 
 import json
 import math
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,51 +14,100 @@ import numpy as np
 import zarr
 from zarr.storage import LocalStore
 
-from napari_pluto.arrays import Pixels
+from napari_pluto.arrays import Mask, Pixels
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import not_brightfield, scenes_warning
-from napari_pluto.slide.formats.channels import colour_order, require_bright
+from napari_pluto.slide.faults import focal_stack, not_brightfield, require_pyramid, require_size, unsupported
+from napari_pluto.slide.formats.channels import colour_order, depth_shift, require_sample_type, to_bytes
 from napari_pluto.slide.formats.chunks import chunked_level
+from napari_pluto.slide.formats.reduced_levels import TiledLevel, without_holes, without_padding
 from napari_pluto.slide.formats.resolution import believable_mpp, in_microns
+from napari_pluto.slide.formats.scenes import Candidate, with_scenes
 from napari_pluto.slide.identity import Part, PixelSource, described, whole_file
+from napari_pluto.slide.misread import HOLES, SCALE, Misread, causes_of
 from napari_pluto.slide.slide import Level, Scan
 
 _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*")
+_MOST_CHANNELS = 10_000
 _DECODING = ("shape", "chunks", "chunk_grid", "order", "fill_value", "compressor", "filters", "codecs")
 
 
+class _Image:
+    """A group that has a pyramid."""
+
+    def __init__(self, group: Any) -> None:
+        self.group, self.pyramid = group, _ome(group)["multiscales"][0]
+        self.axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in self.pyramid.get("axes", "tczyx")]
+        self.names = ["c" if axis.get("type") == "channel" else axis["name"].lower() for axis in self.axes]
+        self.full = group[self.pyramid["datasets"][0]["path"]]
+        self.sizes = dict(zip(self.names, self.full.shape, strict=True))
+        self.name = str(self.pyramid.get("name") or "")
+
+    def scale(self, dataset: int, axis: str) -> float | None:
+        # SpatialData's further steps, each with an output, lead to other coordinate systems and do not add up.
+        shared = (step for step in self.pyramid.get("coordinateTransformations") or () if "output" not in step)
+        steps = [*(self.pyramid["datasets"][dataset].get("coordinateTransformations") or ()), *shared]
+        scales = [step["scale"][self.names.index(axis)] for step in steps if "scale" in step]
+        return math.prod(scales) if scales else None
+
+    def mpp(self) -> float | None:
+        units = (self.axes[self.names.index(axis)].get("unit") for axis in "xy")
+        return believable_mpp(*(in_microns(self.scale(0, axis), unit) for axis, unit in zip("xy", units, strict=True)))
+
+    def downsample(self, dataset: int) -> float | None:
+        own, finest = self.scale(dataset, "x"), self.scale(0, "x")
+        return own / finest if own and finest and own > finest else None
+
+    def channel_names(self) -> list[str]:
+        """SpatialData's are numbers unless the user has named them."""
+        described = _ome(self.group).get("omero") or _ome(self.group).get("channels_metadata") or {}
+        labels = [str(channel.get("label") or "") for channel in described.get("channels") or ()]
+        return labels if len(labels) == self.sizes.get("c", 1) else [""] * min(self.sizes.get("c", 1), _MOST_CHANNELS)
+
+
 def open_zarr(path: Path) -> Scan:
-    images = _images(path)
-    if not images:
+    if not (images := [_Image(group) for group in _image_groups(path)]):
         raise PlutoError(f"{path.name} is not an OME-Zarr image. Give the folder that has the multiscales metadata.")
     # Beside the scan there may be a label and a macro picture.
-    pixel_counts = [each[_ome(each)["multiscales"][0]["datasets"][0]["path"]].size / 3 for each in images]
-    image = images[np.argmax(pixel_counts)]
-    pyramid = _ome(image)["multiscales"][0]
-    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in pyramid.get("axes", "tczyx")]
-    names = ["c" if axis.get("type") == "channel" else axis["name"].lower() for axis in axes]
-    arrays = [image[dataset["path"]] for dataset in pyramid["datasets"]]
-    sizes = dict(zip(names, arrays[0].shape, strict=True))
-    if arrays[0].dtype != np.uint8:
-        raise not_brightfield(path, f"{arrays[0].dtype.itemsize * 8}-bit or fluorescence channels")
+    main = max(images, key=lambda image: image.full.size)
+    candidates = [
+        Candidate(each.name, each.sizes["x"], each.sizes["y"], each.mpp(), partial(_open_image, path, each))
+        for each in images
+        if each is not main and (each.sizes.get("c"), each.full.dtype) == (main.sizes.get("c"), main.full.dtype)
+    ]
+    return with_scenes(path, _open_image(path, main), main.name, candidates)
+
+
+def _open_image(path: Path, image: _Image) -> Scan:
+    names, sizes = image.names, image.sizes
+    require_size(path, sizes["x"], sizes["y"])
+    if sizes.get("z", 1) > 1:
+        raise focal_stack(path, sizes["z"])
     if any(size > 1 for name, size in sizes.items() if name not in ("c", "y", "x")):
         raise not_brightfield(path, "a stack of planes or times")
-    labels = [channel.get("label") or "" for channel in _ome(image).get("omero", {}).get("channels", [])]
-    order = colour_order(path, labels if len(labels) == sizes.get("c", 1) else [""] * sizes.get("c", 1))
-    levels = tuple(_level(path, array, names, order) for array in arrays)
-    require_bright(path, levels[-1])
-    steps = [
-        *pyramid["datasets"][0].get("coordinateTransformations", ()),
-        *pyramid.get("coordinateTransformations", ()),
+    order = colour_order(path, image.channel_names())
+    require_sample_type(path, image.full.dtype, is_colour=len(order) > 1)
+    arrays = [image.group[dataset["path"]] for dataset in image.pyramid["datasets"]]
+    require_pyramid(path, *(arrays[-1].shape[names.index(axis)] for axis in "xy"))
+    shift = depth_shift(_level(path, arrays[-1], names, order, 8)) if image.full.dtype.itemsize > 1 else 8
+    stored = [
+        TiledLevel(
+            _level(path, array, names, order, shift),
+            _file_size(array, names),
+            partial(_stored_files, path, array, names),
+            image.downsample(index),
+        )
+        for index, array in enumerate(arrays)
     ]
-    scales = [step["scale"] for step in steps if step["type"] == "scale"]
-    across, down = (
-        in_microns(math.prod(scale[axis] for scale in scales), axes[axis].get("unit")) if scales else None
-        for axis in map(names.index, "xy")
-    )
+    cropped = without_padding(stored)
+    levels, has_holes = without_holes(cropped)
+
+    def misread() -> Misread:
+        is_padded = [each.level for each in cropped] != [each.level for each in stored]
+        return Misread(causes_of({SCALE: is_padded, HOLES: has_holes()}))
+
     metadata = [path / each.path / ("zarr.json" if each.metadata.zarr_format > 2 else ".zarray") for each in arrays]
     # The group's attributes give the order of the axes and of the colours.
-    attributes = [file for name in (".zattrs", "zarr.json") if (file := path / image.path / name).is_file()]
+    attributes = [file for name in (".zattrs", "zarr.json") if (file := path / image.group.path / name).is_file()]
     source = PixelSource(
         [*metadata, *attributes],
         partial(_parts, metadata, described(names, order)),
@@ -65,7 +115,23 @@ def open_zarr(path: Path) -> Scan:
         lambda: list(dict.fromkeys(file for each in (arrays[0], arrays[-1]) for file in _released_files(path, each))),
         lambda: (file for file in sorted(path.rglob("*")) if file.is_file()),
     )
-    return Scan(levels, source, believable_mpp(across, down), warning=scenes_warning(path, pixel_counts))
+    return Scan(levels, source, image.mpp(), misread=misread)
+
+
+def _file_size(array: Any, names: list[str]) -> tuple[int, int]:
+    """The width and height of what one file holds."""
+    return (array.shards or array.chunks)[names.index("x")], (array.shards or array.chunks)[names.index("y")]
+
+
+def _stored_files(path: Path, array: Any, names: list[str]) -> Mask:
+    y, x, (width, height) = names.index("y"), names.index("x"), _file_size(array, names)
+    stored = np.zeros((-(-array.shape[y] // height), -(-array.shape[x] // width)), bool)
+    start = len(str(path / array.path))
+    for file in _chunk_files(path / array.path):
+        with suppress(IndexError):  # An array that was made smaller leaves its other chunks behind.
+            numbers = re.findall(r"\d+", str(file)[start:])
+            stored[int(numbers[y]), int(numbers[x])] = True
+    return stored
 
 
 def _parts(metadata: list[Path], layout: bytes) -> Iterator[Part]:
@@ -92,18 +158,26 @@ def _ome(group: Any) -> Any:
     return group.attrs.get("ome", group.attrs)
 
 
-def _images(path: Path) -> list[Any]:
+def _image_groups(path: Path) -> list[Any]:
     try:
         root = zarr.open_group(LocalStore(path, read_only=True), mode="r")
     except (zarr.errors.GroupNotFoundError, zarr.errors.ContainsArrayError):
         return []
     if "multiscales" in _ome(root):
         return [root]
+    if "plate" in _ome(root):
+        raise unsupported(path, "is an OME-Zarr plate", "Give the folder of one image in one of its wells.")
+    if (path / "images").is_dir():  # SpatialData's images are of one specimen, and lie over each other.
+        found = sorted(each.name for each in (path / "images").glob("[!.]*") if each.is_dir())
+        if len(found) > 1:
+            choices = " or ".join(f"{path.name}/images/{name}" for name in found[:4])
+            raise PlutoError(f"{path.name} holds {len(found)} SpatialData images. Give one, such as {choices}.")
+        return [root[f"images/{name}"] for name in found]
     groups = [root.get(child.name) for child in sorted(path.iterdir()) if child.name.isdigit()]
     return [group for group in groups if group is not None and "multiscales" in _ome(group)]
 
 
-def _level(path: Path, array: Any, names: list[str], order: list[int]) -> Level:
+def _level(path: Path, array: Any, names: list[str], order: list[int], shift: int) -> Level:
     y, x = names.index("y"), names.index("x")
     height, width = array.chunks[y], array.chunks[x]
     kept = [name for name in names if name in ("y", "x", "c")]
@@ -114,7 +188,9 @@ def _level(path: Path, array: Any, names: list[str], order: list[int]) -> Level:
         # Zarr leaves out a chunk of zeros, and fills a left-out chunk with zeros.
         if not samples.any():
             return None
-        samples = np.atleast_3d(samples.transpose([kept.index(name) for name in "yxc" if name in kept]))
+        samples = np.atleast_3d(
+            to_bytes(samples, shift).transpose([kept.index(name) for name in "yxc" if name in kept])
+        )
         return np.stack([samples[..., channel] for channel in order * (3 // len(order))], axis=2)
 
     return chunked_level(path, (array.shape[y], array.shape[x]), (height, width), decode)

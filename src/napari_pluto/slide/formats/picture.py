@@ -3,48 +3,88 @@
 import mmap
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
-from PIL import Image, JpegImagePlugin, PngImagePlugin
+from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
 from napari_pluto.arrays import Pixels
-from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import cut_off, damaged_pixels, not_brightfield
+from napari_pluto.slide.faults import cut_off, damaged_pixels, not_brightfield, require_size, too_large
+from napari_pluto.slide.formats.channels import depth_shift, require_sample_type, to_bytes
+from napari_pluto.slide.formats.orientation import orientation_parts, upright_level
 from napari_pluto.slide.identity import Extents, Part, PixelSource, described
+from napari_pluto.slide.misread import COLOURS, ORIENTATION, STEPS, Misread, causes_of
 from napari_pluto.slide.slide import LARGE_PIXELS, MAX_WHOLE_PIXELS, Level, Scan, require_readable
 
 # Named readers, because Image.open has a lower limit of its own, which only a global can raise.
 _READERS = {b"\x89P": PngImagePlugin.PngImageFile, b"\xff\xd8": JpegImagePlugin.JpegImageFile}
 _END_MARKS = {"PNG": b"IEND", "JPEG": b"\xff\xd9"}
-_TAIL_BYTES = 2**20
 _ROWS = 1024
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")
-_END_OF_IMAGE, _ADOBE, _COMMENT = 0xD9, 0xEE, 0xFE
+_END_OF_IMAGE, _START_OF_SCAN, _ADOBE, _COMMENT = 0xD9, 0xDA, 0xEE, 0xFE
 
 
 def open_picture(path: Path) -> Scan:
     """A picture's dpi describes a printer or a screen, so it has no mpp. A large one is unpacked at its first read."""
     with path.open("rb") as file:
-        reader = _READERS.get(file.read(2), Image.open)
+        start = file.read(26)
+    reader = _READERS.get(start[:2], Image.open)
     with reader(path) as image:
-        (width, height), profile = image.size, image.info.get("icc_profile")
-        if width * height > MAX_WHOLE_PIXELS:
-            raise PlutoError(f"{path.name} is too large for a plain picture. Save it as a tiled TIFF.")
-        if image.mode.startswith(("I", "F")):
-            raise not_brightfield(path, "16-bit or fluorescence channels")
-        if width * height <= LARGE_PIXELS:
-            return _scan(path, image.format, array_level(on_white(image)), profile)
-        require_end_mark(path, str(image.format))
-    turn = threading.Lock()
+        (width, height), profile, kind = image.size, image.info.get("icc_profile"), str(image.format)
+        _require_readable(path, image)
+        is_deep, is_small = kind == "PNG" and start[24] == 16, width * height <= LARGE_PIXELS
+        if is_deep:
+            require_sample_type(path, np.dtype(np.uint16), is_colour=bool(start[25] & 2))
+        if is_deep or not is_small:
+            require_end_mark(path, kind)
+        small = array_level(on_white(image)) if is_small and not is_deep else None
+        # The PNG reader's own method would unpack the picture, to look for EXIF after it.
+        orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+    unpacked = cache(partial(_unpack_deep, path) if is_deep else partial(_unpack, reader, path))
+    level = small or _unpacked_when_read(path, width, height, lambda: unpacked()[0])
+    stored = partial(_jpeg_parts, path) if kind in ("JPEG", "MPO") else partial(decoded_parts, level)
+    source = PixelSource([path], lambda: chain(orientation_parts(orientation), stored()))
 
-    @cache
-    def unpacked() -> Image.Image:
-        whole = reader(path)
-        whole.load()
-        return whole
+    def misread() -> Misread:
+        is_turned = orientation in STEPS
+        causes = causes_of({COLOURS: is_deep and unpacked()[1] < 8, ORIENTATION: is_turned})
+        return Misread(causes, size=(width, height) if is_turned else None, orientation=orientation)
+
+    return Scan((upright_level(level, orientation),), source, icc_profile=profile, misread=misread)
+
+
+def _require_readable(path: Path, image: Image.Image) -> None:
+    require_size(path, *image.size)
+    if image.width * image.height > MAX_WHOLE_PIXELS:
+        limit = f"a plain picture may have {MAX_WHOLE_PIXELS // 10**6} megapixels"
+        raise too_large(path, *image.size, limit, "Convert it to a tiled TIFF.")
+    if image.mode.startswith(("I", "F")):
+        raise not_brightfield(path, "one 16-bit channel, as a fluorescence image does")
+    if image.format != "MPO" and getattr(image, "is_animated", False):  # A camera's further pictures are previews.
+        raise not_brightfield(path, "a stack of frames")
+
+
+def _unpack(reader: Callable[[Path], Image.Image], path: Path) -> tuple[Image.Image, int]:
+    whole = reader(path)
+    whole.load()
+    return whole, 8
+
+
+def _unpack_deep(path: Path) -> tuple[Image.Image, int]:
+    """A 16-bit PNG, and the bits that were dropped. Pillow keeps the upper eight, which a camera may leave empty."""
+    with damaged_pixels(path):
+        samples = imagecodecs.png_decode(path.read_bytes())
+    height, width = samples.shape[:2]
+    shift = depth_shift(Level(width, height, lambda rows, columns: to_bytes(samples[rows, columns, :3], 8)))
+    return Image.fromarray(to_bytes(samples, shift)), shift
+
+
+def _unpacked_when_read(path: Path, width: int, height: int, unpacked: Callable[[], Image.Image]) -> Level:
+    turn = threading.Lock()
 
     def read(rows: slice, columns: slice) -> Pixels:
         require_readable(columns.stop - columns.start, rows.stop - rows.start)
@@ -54,7 +94,7 @@ def open_picture(path: Path) -> Scan:
         bands = (whole.crop((columns.start, top, columns.stop, min(top + _ROWS, rows.stop))) for top in tops)
         return np.concatenate([on_white(band) for band in bands])
 
-    return _scan(path, image.format, Level(width, height, read, piecewise=False), profile)
+    return Level(width, height, read, piecewise=width * height <= LARGE_PIXELS)
 
 
 def _jpeg_parts(path: Path) -> Iterator[Part]:
@@ -82,16 +122,19 @@ def decoded_parts(level: Level) -> Iterator[Part]:
         yield level.read(slice(top, min(top + _ROWS, level.height)), slice(0, level.width)).tobytes()
 
 
-def _scan(path: Path, kind: str | None, level: Level, profile: bytes | None) -> Scan:
-    parts = partial(_jpeg_parts, path) if kind in ("JPEG", "MPO") else partial(decoded_parts, level)
-    return Scan((level,), PixelSource([path], parts), icc_profile=profile)
-
-
 def require_end_mark(path: Path, kind: str) -> None:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
-        if _END_MARKS.get(kind, b"") not in file.read():
+    mark = _END_MARKS.get(kind, b"")
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        # A phone may append a video, and a JPEG's thumbnail has an end mark of its own.
+        if data.rfind(mark) < (_start_of_scan(data) if kind == "JPEG" else 0):
             raise cut_off(path)
+
+
+def _start_of_scan(data: mmap.mmap) -> int:
+    start = _next_marker(data, 2)
+    while start < len(data) and data[start + 1] != _START_OF_SCAN:
+        start = _next_marker(data, start + 2 + int.from_bytes(data[start + 2 : start + 4], "big"))
+    return start
 
 
 def array_level(pixels: Pixels) -> Level:

@@ -2,6 +2,7 @@
 
 import html
 import re
+from functools import lru_cache
 from typing import Any
 from xml.etree import ElementTree
 
@@ -40,18 +41,67 @@ def believable_mpp(across: float | None, down: float | None) -> float | None:
     return None if dpi < 5000 and abs(dpi - round(dpi, -2)) < 0.01 else across
 
 
-def tiff_mpp(text: str, page: Any) -> float | None:
-    """The vendor's `text` outranks the page's tags, which are often a writer's defaults."""
-    spacing = _aperio(text) or _ventana(page) or _philips(text) or _ome(text, page) or _imagej(text, page)
+def tiff_mpp(text: str, page: Any, ome_element: str = "") -> float | None:
+    """The vendor's `text` and the page's tags must agree, unless one of them is no microscope's resolution."""
+    tagged = believable_mpp(*_tagged(page, _TIFF_UNITS.get(page.resolutionunit)))
+    # A converter's XML may quote all the text of the slide that it read.
+    aperio = None if text.startswith("<") else _aperio(text)
+    if not (spacing := aperio or _other_vendors(text, page, ome_element)):
+        return tagged
+    stated = believable_mpp(*spacing)
+    if stated and aperio and (reduction := _reduction_since(text, page)):
+        return tagged if tagged and is_same_mpp(tagged, stated * reduction) else None
+    return None if stated and tagged and not is_same_mpp(tagged, stated) else stated
+
+
+def released_tiff_mpp(text: str, page: Any) -> float | None:
+    """Version 0.1 believed any vendor's text, whatever the tags said."""
+    spacing = _aperio(text) or _other_vendors(text, page, ome_pixels(text, page))
     return believable_mpp(*(spacing or _tagged(page, _TIFF_UNITS.get(page.resolutionunit))))
 
 
-def ome_pixels(text: str, page: Any) -> str:
-    """The Pixels element that describes a page. A pattern, unlike an XML parser, survives stray bytes."""
-    for element in re.split(r"<(?:\w+:)?Pixels\s", text)[1:]:
+def is_same_mpp(first: float, second: float) -> bool:
+    return abs(first - second) <= 0.02 * second
+
+
+def _other_vendors(text: str, page: Any, ome_element: str) -> Spacing | None:
+    return _ventana(page) or _philips(text) or _ome(ome_element) or _imagej(text, page)
+
+
+def _reduction_since(text: str, page: Any) -> float | None:
+    """By how much the image has shrunk since Aperio's text was written, which gives the size that it had then."""
+    head = re.sub(r"\(\d+x\d+\)", "", text.partition("|")[0])  # Those in brackets are of tiles.
+    sizes = [(int(width), int(height)) for width, height in re.findall(r"\b(\d+)x(\d+)\b", head)]
+    if (page.imagewidth, page.imagelength) in sizes:
+        return None
+    for width, height in sizes:
+        if (factor := width / page.imagewidth) >= 1.5 and abs(height / factor - page.imagelength) <= 2:
+            return factor
+    return None
+
+
+def ome_pixels(text: str, page: Any, index: int = 0) -> str:
+    """The Pixels element that describes a page, which is probably of the image at `index`.
+
+    A pattern, unlike an XML parser, survives stray bytes.
+    """
+    elements = _pixels_elements(text)
+    for element in (*elements[index : index + 1], *elements):
         if (attribute(element, "SizeX"), attribute(element, "SizeY")) == (str(page.imagewidth), str(page.imagelength)):
             return element
     return ""
+
+
+@lru_cache(1)
+def _pixels_elements(text: str) -> list[str]:
+    return re.split(r"<(?:\w+:)?Pixels\s", text)[1:]
+
+
+def tagged_downsample(page: Any, full_page: Any) -> float | None:
+    """None where a writer has given every level the same resolution."""
+    spacing, full = (_tagged(each, "um")[0] for each in (page, full_page))
+    is_comparable = page.resolutionunit == full_page.resolutionunit
+    return spacing / full if spacing and full and is_comparable and spacing > 1.1 * full else None
 
 
 def attribute(element: str, name: str) -> str | None:
@@ -86,8 +136,7 @@ def _philips(text: str) -> Spacing | None:
     return None
 
 
-def _ome(text: str, page: Any) -> Spacing | None:
-    element = ome_pixels(text, page)
+def _ome(element: str) -> Spacing | None:
     across, down = (
         in_microns(attribute(element, name), attribute(element, f"{name}Unit") or "um")
         for name in ("PhysicalSizeX", "PhysicalSizeY")

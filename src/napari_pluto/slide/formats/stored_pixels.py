@@ -1,10 +1,11 @@
 """Where the formats that other libraries decode keep their pixels, apart from tags, labels and macro pictures."""
 
+import os
 import re
 import struct
 from collections.abc import Iterator
 from configparser import ConfigParser
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,8 +14,9 @@ from tifffile import TiffFile
 from napari_pluto.slide.formats.tiff_level import page_parts
 from napari_pluto.slide.identity import Extents, Part, described, whole_file
 
-_NDPI_MAGNIFICATION = 65421
+NDPI_MAGNIFICATION = 65421
 _XMP = 700
+_CZI_SUBBLOCK = b"ZISRAWSUBBLOCK"
 _MIRAX_GRID = ("IMAGENUMBER_X", "IMAGENUMBER_Y", "CameraImageDivisionsPerSide")
 _MIRAX_LEVEL = ("OVERLAP_X", "OVERLAP_Y", "IMAGE_CONCAT_FACTOR", "IMAGE_FILL_COLOR_BGR")
 _MIRAX_POSITIONS = (("VIMSLIDE_POSITION_BUFFER", "default"), ("StitchingIntensityLayer", "StitchingIntensityLevel"))
@@ -27,7 +29,7 @@ def vendor_tiff_parts(path: Path, vendor: str) -> Iterator[Part]:
         text, layout = str(pages[0].tags.valueof("ImageDescription", "")), list[str]()
         scans = []
         if vendor == "hamamatsu":
-            scans = [page for page in pages if page.tags.valueof(_NDPI_MAGNIFICATION, 1) > 0]
+            scans = [page for page in pages if page.tags.valueof(NDPI_MAGNIFICATION, 1) > 0]
         elif vendor == "ventana":
             scans = [page for page in pages if "level=" in page.description]
             xmp = str(scans[0].tags.valueof(_XMP, "")) if scans else ""
@@ -100,16 +102,42 @@ def _integers(file: BinaryIO, offset: int, count: int) -> tuple[int, ...]:
 
 def czi_parts(path: Path) -> Iterator[Part]:
     """Each subblock's place and data. The label and the macro picture are attachments, which are other segments."""
-    at, size = 0, path.stat().st_size
     with path.open("rb") as file:
-        while at + 32 <= size:
-            file.seek(at)
-            kind, allocated = struct.unpack("<16sQ8x", file.read(32))
+        for kind, at in _czi_segments(file):
             if not kind.startswith((b"ZISRAW", b"DELETED")):  # The chain is broken, so anything may be pixels.
                 yield whole_file(path)
                 return
-            if kind.rstrip(b"\0") == b"ZISRAWSUBBLOCK":
+            if kind == _CZI_SUBBLOCK:
                 metadata, count, pixel_type, compression, axes = struct.unpack("<I4xQ2xi12xi6xI", file.read(48))
                 yield described(pixel_type, compression) + file.read(20 * axes)
-                yield Extents(path, [at + 32 + max(256, 48 + 20 * axes) + metadata], [count])
-            at += 32 + allocated
+                yield Extents(path, [at + max(256, 48 + 20 * axes) + metadata], [count])
+
+
+def czi_pixel_type(path: Path) -> int | None:
+    """That of the first subblock."""
+    with path.open("rb") as file:
+        found = next((at for kind, at in islice(_czi_segments(file), 1000) if kind == _CZI_SUBBLOCK), None)
+        return None if found is None else _integers(file, found + 18, 1)[0]
+
+
+def is_whole_czi(path: Path) -> bool:
+    """Whether the directory, the metadata and the list of attachments that its header points to are all there."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        if len(header := file.read(112)) < 112:
+            return False
+        for start in filter(None, struct.unpack_from("<QQ4xQ", header, 84)):
+            file.seek(min(start, size))
+            if start + 32 + int.from_bytes(file.read(32)[24:], "little") > size:
+                return False
+    return True
+
+
+def _czi_segments(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """Each one's kind and the start of its data, which is where the file then stands."""
+    at, size = 0, file.seek(0, os.SEEK_END)
+    while at + 32 <= size:
+        file.seek(at)
+        kind, allocated = struct.unpack("<16sQ8x", file.read(32))
+        yield kind.rstrip(b"\0"), at + 32
+        at += 32 + allocated

@@ -2,50 +2,141 @@
 
 import re
 import struct
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
-from tifffile import PHOTOMETRIC, TiffFile
+from tifffile import PHOTOMETRIC, TIFF, TiffFile
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import cut_off, not_brightfield, scenes_warning
-from napari_pluto.slide.formats.channels import colour_order, require_bright
+from napari_pluto.slide import misread
+from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, unsupported
+from napari_pluto.slide.formats.channels import colour_order, depth_shift, require_sample_type
 from napari_pluto.slide.formats.leica import open_leica
-from napari_pluto.slide.formats.resolution import attribute, ome_pixels, tiff_mpp
-from napari_pluto.slide.formats.tiff_level import page_parts, tiff_level
+from napari_pluto.slide.formats.orientation import orientation_parts, upright_level
+from napari_pluto.slide.formats.reduced_levels import TiledLevel, without_holes, without_padding
+from napari_pluto.slide.formats.resolution import attribute, ome_pixels, released_tiff_mpp, tagged_downsample, tiff_mpp
+from napari_pluto.slide.formats.scenes import Candidate, with_scenes
+from napari_pluto.slide.formats.tiff_colours import PHOTOMETRICS, tile_colours
+from napari_pluto.slide.formats.tiff_level import page_parts, stored_tiles, tiff_level, tile_grid, tile_size
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.slide import Scan
+
+_PLAIN_KINDS = ("generic", "shaped", "uniform")
+_OVERLAP = re.compile(r"<TileJointInfo\s[^>]*\bOverlap[XY]=\"-?0*[1-9]|OverlapsXY=[ 0]*[1-9]")
 
 
 def open_tiff(path: Path) -> Scan:
     file = whole_tiff(path)
-    text = file.pages.first.description
-    series = max(file.series, key=lambda each: each.keyframe.imagewidth * each.keyframe.imagelength)
-    key = series.keyframe
-    _require_data(path, key)
-    if series.dtype != np.uint8:
-        raise not_brightfield(path, f"{key.bitspersample}-bit or fluorescence channels")
+    # A BIF's scan follows its label and its thumbnail.
+    if any(_OVERLAP.search(f"{page.tags.valueof('XMP', '')} {page.description}") for page in _first_pages(file)):
+        raise unsupported(path, "has overlapping tiles in a layout, such as the Ventana DP 200's")
+    index, series = max(enumerate(file.series), key=lambda each: _area(each[1].keyframe))
+    require_data(path, series.keyframe)
     if file.is_scn and series.axes == "YXS" and len(file.series) > 1:
         return open_leica(path)
-    scenes = [each.keyframe.imagewidth * each.keyframe.imagelength for each in file.series] if file.is_ome else []
-    order = _channel_order(path, file, series)
-    stacks = [[level.pages[index] for index in order] for level in _levels(file, series)]
-    if any(page is None for stack in stacks for page in stack):
-        raise PlutoError(f"{path.name} is one of a set of files, and others are missing. Copy them all.")
-    for page in (page for stack in stacks for page in stack):
-        page.parent.filehandle.open()  # tifffile leaves the other files of a set closed.
-        _require_data(path, page)
-    levels = tuple(tiff_level(path, stack) for stack in stacks)
-    if len(order) > 1:
-        require_bright(path, levels[-1])
+    if series.kind in ("svs", "philips", "bif"):
+        planes = [page for page in file.pages if page.keyframe.is_tiled and page.shape == series.keyframe.shape]
+        if len(planes) > 1:
+            raise focal_stack(path, len(planes))
+    main = _open_series(path, file, index)
+    if series.kind not in ("ome", *_PLAIN_KINDS):
+        return main
+    levels = {id(level.keyframe) for level in _levels(file, series)}
+    candidates = [
+        Candidate(
+            other.name if file.is_ome else f"{other.name} {key.description.partition('|')[0][:200]}",
+            key.imagewidth,
+            key.imagelength,
+            _mpp(file, at),
+            partial(_open_series, path, file, at),
+        )
+        for at, other in enumerate(file.series)
+        if (other.axes, other.dtype) == (series.axes, series.dtype)
+        and id(key := other.keyframe) not in levels
+        and not key.is_reduced
+    ]
+    return with_scenes(path, main, series.name, candidates)
+
+
+def _open_series(path: Path, file: TiffFile, index: int) -> Scan:
+    series = file.series[index]
+    key, text = series.keyframe, file.pages.first.description
+    order = _channel_order(path, file, series, ome_pixels(text, key, index))
+    is_colour = len(order) > 1 or key.samplesperpixel >= 3
+    require_sample_type(path, series.dtype, is_colour)
+    stacks = [[level.pages[channel] for channel in order] for level in _levels(file, series)]
     pages = [page for stack in stacks for page in stack]
+    if any(page is None for page in pages):
+        raise PlutoError(f"{path.name} is one of a set of files, and others are missing. Copy them all.")
+    for page in pages:
+        page.parent.filehandle.open()  # tifffile leaves the other files of a set closed.
+        _require_decodable(path, page)
+
+    colours = [tile_colours(stack[0]) for stack in stacks]
+    is_deep = series.dtype.itemsize > 1 and key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
+    shift = depth_shift(tiff_level(path, stacks[-1], colours[-1])) if is_deep else 8
+    stored = [
+        TiledLevel(
+            tiff_level(path, stack, each, shift),
+            tile_size(each.key),
+            partial(stored_tiles, stack),
+            tagged_downsample(each.key, key) if each.key.is_tiled else 1,
+        )
+        for stack, each in zip(stacks, colours, strict=True)
+    ]
+    cropped = without_padding(stored)
+    levels, has_holes = without_holes(cropped, spreads=series.kind == "svs")
+    # Scanners' own viewers, and so the annotations from them, ignore this tag.
+    orientation = 1 if key.is_svs or file.is_philips or file.is_bif or file.is_ndpi else key.tags.valueof(274, 1)
+    mpp, is_turned = _mpp(file, index), orientation in misread.STEPS
+
+    def released() -> misread.Misread:
+        found = {
+            misread.COLOURS: any(each.was_misread for each in colours),
+            misread.SCALE: [each.level for each in cropped] != [each.level for each in stored],
+            misread.HOLES: has_holes(),
+            misread.ORIENTATION: is_turned,
+        }
+        taken = released_tiff_mpp(text, key)
+        size = (key.imagewidth, key.imagelength) if is_turned else None
+        return misread.Misread(misread.causes_of(found), None if taken == mpp else taken, size, orientation)
+
     source = PixelSource(
         _files(pages),
-        lambda: (part for page in pages for part in page_parts(page)),
+        lambda: (*orientation_parts(orientation), *(part for page in pages for part in page_parts(page))),
         released_files=lambda: _files(stacks[0]),
     )
-    return Scan(levels, source, tiff_mpp(text, key), key.iccprofile, warning=scenes_warning(path, scenes))
+    levels = tuple(upright_level(level, orientation) for level in levels)
+    return Scan(levels, source, mpp, key.iccprofile, misread=released)
+
+
+def _first_pages(file: TiffFile) -> list[Any]:
+    return [page.keyframe for page in file.pages[: 3 if file.pages.first.tags.get("XMP") else 1]]
+
+
+def _mpp(file: TiffFile, index: int) -> float | None:
+    key, text = file.series[index].keyframe, file.pages.first.description
+    return tiff_mpp(text, key, ome_pixels(text, key, index))
+
+
+def _area(key: Any) -> int:
+    return key.imagewidth * key.imagelength
+
+
+def _require_decodable(path: Path, page: Any) -> None:
+    key = page.keyframe
+    require_data(path, page)
+    if key.compression not in TIFF.DECOMPRESSORS:
+        raise unsupported(path, f"is compressed as {getattr(key.compression, 'name', key.compression)}")
+    if key.photometric not in PHOTOMETRICS:
+        raise unsupported(path, f"has colours of the kind {getattr(key.photometric, 'name', key.photometric)}")
+    rows, columns = tile_grid(key)
+    if len(page.dataoffsets) < rows * columns:
+        raise PlutoError(
+            f"{path.name} is damaged: it declares {key.imagewidth:,} × {key.imagelength:,} px, which is too large for "
+            f"its {len(page.dataoffsets):,} tiles or strips. Make it anew from its source."
+        )
 
 
 def _files(pages: list[Any]) -> list[Path]:
@@ -61,6 +152,7 @@ def whole_tiff(path: Path) -> TiffFile:
     if not file.pages:
         raise cut_off(path)
     first = file.pages.first
+    require_size(path, first.imagewidth, first.imagelength)
     text = first.tags.valueof("ImageDescription", "")
     # Vendors' text has stray bytes, at which tifffile would not know the format, or not parse its XML.
     text = re.sub(
@@ -74,13 +166,8 @@ def whole_tiff(path: Path) -> TiffFile:
     return file
 
 
-def require_whole_tiff(path: Path) -> None:
-    with whole_tiff(path) as file:
-        for page in file.pages:
-            _require_data(path, page)
-
-
-def _require_data(path: Path, page: Any) -> None:
+def require_data(path: Path, page: Any) -> None:
+    require_size(path, page.keyframe.imagewidth, page.keyframe.imagelength)
     offsets, counts = page.dataoffsets, page.databytecounts
     if not offsets or len(offsets) != len(counts):
         raise cut_off(path)
@@ -106,15 +193,17 @@ def _levels(file: TiffFile, series: Any) -> list[Any]:
     return [by_width[width] for width in sorted(by_width, reverse=True)]
 
 
-def _channel_order(path: Path, file: TiffFile, series: Any) -> list[int]:
+def _channel_order(path: Path, file: TiffFile, series: Any, ome_element: str) -> list[int]:
     """Which of a level's pages hold the picture."""
     key = series.keyframe
     plain = not file.is_ome or key.photometric != PHOTOMETRIC.MINISBLACK
     if plain and series.axes in ("YX", "YXS", "SYX") and len(series.pages) == 1 and key.samplesperpixel <= 4:
         return [0]
+    if "Z" in series.axes:
+        raise focal_stack(path, series.shape[series.axes.index("Z")])
     if set(series.axes) - set("CYXS") or not (file.is_ome or file.is_imagej):
         raise not_brightfield(path, "fluorescence channels or a stack of planes")
-    channels = re.split(r"<(?:\w+:)?Channel\s", ome_pixels(file.pages.first.description, key))[1:]
+    channels = re.split(r"<(?:\w+:)?Channel\s", ome_element)[1:]
     names = [attribute(channel, "Fluor") or attribute(channel, "Name") or "" for channel in channels]
     if any(attribute(channel, "ExcitationWavelength") for channel in channels):
         raise not_brightfield(path, "fluorescence channels")

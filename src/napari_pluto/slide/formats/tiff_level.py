@@ -8,40 +8,43 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC
+from tifffile import COMPRESSION, PHOTOMETRIC
 
-from napari_pluto.arrays import Pixels
+from napari_pluto.arrays import Mask, Pixels
 from napari_pluto.slide.faults import damaged_pixels
 from napari_pluto.slide.formats.chunks import chunked_level
-from napari_pluto.slide.formats.picture import on_white
+from napari_pluto.slide.formats.colours import has_full_chroma
+from napari_pluto.slide.formats.tiff_colours import JPEGS, TileColours, is_aperio_ycbcr, read_bytes, tile_colours
 from napari_pluto.slide.identity import Extents, Part, described
 from napari_pluto.slide.slide import Level, require_readable
 
 # A strip spans the slide, so two rows of fields are kept decoded, lest every field decode its whole row again.
 _BAND_ROWS = 4352
 _BAND_COLUMNS = 2**15
-_JPEGS = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
 
 
-def tiff_level(path: Path, pages: Sequence[Any]) -> Level:
-    """`pages` is one tifffile page with every colour, or one each for red, green and blue."""
+def tiff_level(path: Path, pages: Sequence[Any], colours: TileColours | None = None, shift: int = 8) -> Level:
+    """`pages` is one tifffile page with every colour, or one each for red, green and blue.
+
+    `shift` is how many of a 16-bit sample's lowest bits are dropped.
+    """
     key = pages[0].keyframe
     for page in pages:
         page.parent.filehandle.set_lock(True)
         # tifffile sets a decoder up at its first use, and reads the file for that without the lock.
         _ = page.keyframe.decode
+    colours = colours or tile_colours(pages[0])
     shape = height, width = key.imagelength, key.imagewidth
     if key.is_tiled:
         chunk = key.tilelength, key.tilewidth
-        return chunked_level(path, shape, chunk, partial(_decode, pages, -(-width // key.tilewidth)))
-    if key.compression == COMPRESSION.NONE and key.bitspersample == 8 and not key.is_subsampled:
-        return Level(width, height, partial(_read_raw, path, pages))
+        return chunked_level(path, shape, chunk, partial(_decode, pages, colours, shift, -(-width // key.tilewidth)))
+    if key.compression == COMPRESSION.NONE and key.bitspersample in (8, 16) and not key.is_subsampled:
+        return Level(width, height, partial(_read_raw, path, pages, colours, shift))
     strip = min(key.rowsperstrip, height)
     band = _BAND_COLUMNS if strip * 4 < _BAND_ROWS and width > _BAND_COLUMNS else width
 
     def decode(row: int, column: int) -> Pixels | None:
-        pixels = _decode(pages, 1, row, 0)
+        pixels = _decode(pages, colours, shift, 1, row, 0)
         return pixels if pixels is None or band == width else pixels[:, column * band : (column + 1) * band].copy()
 
     level = chunked_level(path, shape, (strip, band), decode, _BAND_ROWS * min(band, _BAND_COLUMNS))
@@ -62,9 +65,9 @@ def page_parts(page: Any) -> Iterator[Part]:
         offsets, counts, chunk = key.tags["StripOffsets"].value, key.tags["StripByteCounts"].value, (key.imagelength,)
     first = next((offset for offset, count in zip(offsets, counts, strict=True) if offset and count), 0)
     coding = key.compression, key.photometric, key.predictor, key.fillorder, key.bitspersample, *key.extrasamples
-    is_raw_ycbcr = key.photometric == PHOTOMETRIC.YCBCR and key.compression not in _JPEGS
+    is_raw_ycbcr = key.photometric == PHOTOMETRIC.YCBCR and key.compression not in JPEGS
     subsampling = (key.subsampling or ()) if is_raw_ycbcr else ()
-    is_converted = _is_aperio_ycbcr(key) and _has_full_chroma(_read_bytes(page, first, 48))
+    is_converted = is_aperio_ycbcr(key) and has_full_chroma(read_bytes(page, first, 48))
     yield described(
         *([int(value) for value in each] for each in (key.shaped, chunk, coding, subsampling)), is_converted
     )
@@ -74,8 +77,25 @@ def page_parts(page: Any) -> Iterator[Part]:
     yield Extents(Path(page.parent.filehandle.path), offsets, stored_counts)
 
 
-def _is_aperio_ycbcr(key: Any) -> bool:
-    return bool(key.compression == COMPRESSION.APERIO_JP2000_YCBC and key.is_svs)
+def tile_size(key: Any) -> tuple[int, int]:
+    """The width and height of a tile or a strip."""
+    return (key.tilewidth, key.tilelength) if key.is_tiled else (key.imagewidth, min(key.rowsperstrip, key.imagelength))
+
+
+def tile_grid(key: Any) -> tuple[int, int]:
+    """The numbers of rows and columns."""
+    width, height = tile_size(key)
+    return -(-key.imagelength // height), -(-key.imagewidth // width)
+
+
+def stored_tiles(pages: Sequence[Any]) -> Mask:
+    rows, columns = tile_grid(pages[0].keyframe)
+    stored = np.ones(rows * columns, bool)
+    for page, first in _planes(pages):
+        for values in (page.dataoffsets, page.databytecounts):
+            if 0 in values:
+                stored &= np.array(values[first : first + len(stored)], bool)
+    return stored.reshape(rows, columns)
 
 
 def _planes(pages: Sequence[Any]) -> list[tuple[Any, int]]:
@@ -84,72 +104,38 @@ def _planes(pages: Sequence[Any]) -> list[tuple[Any, int]]:
     return [(page, plane * len(page.dataoffsets) // count) for page in pages for plane in range(count)]
 
 
-def _read_bytes(page: Any, offset: int, count: int) -> bytes:
-    file = page.parent.filehandle
-    with file.lock:
-        file.seek(offset)
-        return file.read(count)
-
-
-def _decode(pages: Sequence[Any], across: int, row: int, column: int) -> Pixels | None:
+def _decode(
+    pages: Sequence[Any], colours: TileColours, shift: int, across: int, row: int, column: int
+) -> Pixels | None:
     planes = []
     for page, first in _planes(pages):
         index = first + row * across + column
         if not page.dataoffsets[index] or not page.databytecounts[index]:
             return None
-        data = _read_bytes(page, page.dataoffsets[index], page.databytecounts[index])
-        key = page.keyframe
-        samples = key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][0]
-        if _is_aperio_ycbcr(key) and _has_full_chroma(data):
-            samples = _from_ycbcr(samples)
-        planes.append(samples)
-    return _to_rgb(pages[0].keyframe, planes)
+        data = read_bytes(page, page.dataoffsets[index], page.databytecounts[index])
+        planes.append(colours.decode(page, data, index))
+    return colours.to_rgb(planes, shift)
 
 
-def _has_full_chroma(codestream: bytes) -> bool:
-    """The JPEG 2000 codec takes a bare codestream for YCbCr only if its second component is subsampled."""
-    return codestream[:4] == b"\xff\x4f\xff\x51" and codestream[46:48] == b"\1\1"
-
-
-def _read_raw(path: Path, pages: Sequence[Any], rows: slice, columns: slice) -> Pixels:
+def _read_raw(
+    path: Path, pages: Sequence[Any], colours: TileColours, shift: int, rows: slice, columns: slice
+) -> Pixels:
     """Uncompressed strips need no decoding, so only the bytes that are asked for are read."""
     key = pages[0].keyframe
-    height, width, depth = rows.stop - rows.start, columns.stop - columns.start, key.shaped[-1]
+    height, width, pixel_bytes = (
+        rows.stop - rows.start,
+        columns.stop - columns.start,
+        key.shaped[-1] * key.dtype.itemsize,
+    )
     require_readable(width, height)
     planes = []
     with damaged_pixels(path):
         for page, first in _planes(pages):
-            plane = np.full((height, width * depth), 255, np.uint8)
+            plane = np.full((height, width * pixel_bytes), 255, np.uint8)
             for line, y in zip(plane, range(rows.start, rows.stop), strict=True):
                 strip, within = divmod(y, key.rowsperstrip)
                 if page.databytecounts[first + strip]:
-                    offset = page.dataoffsets[first + strip] + (within * key.imagewidth + columns.start) * depth
-                    line[:] = np.frombuffer(_read_bytes(page, offset, len(line)), np.uint8)
-            planes.append(plane.reshape(height, width, depth))
-        return _to_rgb(key, planes)
-
-
-def _to_rgb(key: Any, planes: list[Pixels]) -> Pixels:
-    samples = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
-    if key.photometric == PHOTOMETRIC.PALETTE:
-        colours = key.colormap.T
-        return (colours >> 8 if colours.max() > 255 else colours).astype(np.uint8)[samples[..., 0]]
-    if key.photometric == PHOTOMETRIC.SEPARATED:
-        return on_white(Image.frombytes("CMYK", samples.shape[1::-1], samples[..., :4].tobytes()))
-    if key.photometric == PHOTOMETRIC.MINISWHITE:
-        samples = 255 - samples
-    unconverted = len(planes) > 1 if key.compression in _JPEGS else not 33003 <= key.compression <= 34712
-    if key.photometric == PHOTOMETRIC.YCBCR and unconverted:
-        return _from_ycbcr(samples)
-    if samples.shape[2] == 3:
-        return samples
-    if samples.shape[2] == 1:
-        return samples.repeat(3, axis=2)
-    if samples.shape[2] == 4 and EXTRASAMPLE.ASSOCALPHA in key.extrasamples:
-        alpha = samples[..., 3:]
-        return np.minimum(samples[..., :3], alpha) + (255 - alpha)
-    return on_white(Image.fromarray(samples))
-
-
-def _from_ycbcr(samples: Pixels) -> Pixels:
-    return on_white(Image.frombytes("YCbCr", samples.shape[1::-1], samples.tobytes()))
+                    offset = page.dataoffsets[first + strip] + (within * key.imagewidth + columns.start) * pixel_bytes
+                    line[:] = np.frombuffer(read_bytes(page, offset, len(line)), np.uint8)
+            planes.append(plane.view(key.dtype.newbyteorder(page.parent.byteorder)).reshape(height, width, -1))
+        return colours.to_rgb(planes, shift)

@@ -1,42 +1,126 @@
 """The formats that only OpenSlide lays out rightly, cropped to the scanned area as QuPath crops them."""
 
 import re
+from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import openslide
+from PIL import Image
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import damaged_pixels, not_brightfield
+from napari_pluto.geometry import Box
+from napari_pluto.slide.faults import damaged_pixels, focal_stack, not_brightfield, require_size
+from napari_pluto.slide.formats.colours import from_ycbcr
 from napari_pluto.slide.formats.picture import on_white, require_end_mark
+from napari_pluto.slide.formats.reduced_levels import Size, from_finer
 from napari_pluto.slide.formats.resolution import believable_mpp, in_microns
 from napari_pluto.slide.formats.stored_pixels import mirax_parts
 from napari_pluto.slide.identity import PixelSource, described, whole_file
+from napari_pluto.slide.misread import COLOURS, HOLES, SCALE, Misread, causes_of
 from napari_pluto.slide.slide import Level, Scan, require_readable
 
+RGB_CALLED_YCBCR = "has RGB tiles that its tags call YCbCr"
+_PROBE_STEP = 128
+"""Half of the smallest tile that scanners write."""
+_MOST_SEARCHED_PIXELS = 20_000_000
+_MOST_MIRAX_IMAGES = 16_000_000
 
-def open_vendor(path: Path, source: PixelSource) -> Scan:
+
+def open_vendor(
+    path: Path,
+    source: PixelSource,
+    is_ycbcr: Callable[[Size], bool] = lambda size: False,
+    unpadded: Callable[[Size], Size | None] = lambda size: size,
+) -> Scan:
+    """Both functions take a level's size as OpenSlide has it.
+
+    They say whether OpenSlide gives its YCbCr for RGB, and how much of it shows the slide, if it is of any use.
+    """
     slide = openslide.OpenSlide(path)
     properties = dict(slide.properties)
     whole = {"x": 0, "y": 0, "width": slide.dimensions[0], "height": slide.dimensions[1]}
     left, top, width, height = (int(properties.get(f"openslide.bounds-{key}", whole[key])) for key in whole)
+    require_size(path, width, height)
+    levels: list[_VendorLevel] = []
+    for index, (stored, downsample) in enumerate(zip(slide.level_dimensions, slide.level_downsamples, strict=True)):
+        bounded = max(1, round(width / downsample)), max(1, round(height / downsample))
+        if size := unpadded(stored) if (width, height) == slide.dimensions else bounded:
+            finer = levels[-1].level if levels else None
+            levels.append(
+                _VendorLevel(
+                    path, slide, index, Box(left, top, left + width, top + height), size, is_ycbcr(stored), finer
+                )
+            )
 
-    def level(index: int, downsample: float) -> Level:
-        def read(rows: slice, columns: slice) -> Pixels:
-            size = columns.stop - columns.start, rows.stop - rows.start
-            require_readable(*size)
-            corner = left + round(columns.start * downsample), top + round(rows.start * downsample)
-            with damaged_pixels(path):
-                return on_white(slide.read_region(corner, index, size))
+    def misread() -> Misread:
+        found = {
+            COLOURS: any(map(is_ycbcr, slide.level_dimensions)),
+            SCALE: any(unpadded(size) != size for size in slide.level_dimensions),
+            HOLES: properties["openslide.vendor"] != "hamamatsu" and any(each.has_holes() for each in levels[1:]),
+        }
+        return Misread(causes_of(found))
 
-        if (width, height) == slide.dimensions:
-            return Level(*slide.level_dimensions[index], read)
-        return Level(max(1, round(width / downsample)), max(1, round(height / downsample)), read)
-
-    levels = tuple(level(index, downsample) for index, downsample in enumerate(slide.level_downsamples))
     mpp = believable_mpp(*(in_microns(properties.get(f"openslide.mpp-{axis}")) for axis in "xy"))
-    return Scan(levels, source, mpp, slide.color_profile.tobytes() if slide.color_profile else None, (left, top))
+    profile = slide.color_profile.tobytes() if slide.color_profile else None
+    return Scan(tuple(each.level for each in levels), source, mpp, profile, (left, top), misread=misread)
+
+
+class _VendorLevel:
+    def __init__(
+        self,
+        path: Path,
+        slide: openslide.OpenSlide,
+        index: int,
+        bounds: Box,
+        size: Size,
+        is_ycbcr: bool,
+        finer: Level | None,
+    ) -> None:
+        self._path, self._slide, self._index, self._bounds = path, slide, index, bounds
+        self._size, self._is_ycbcr, self._finer = size, is_ycbcr, finer
+        self.level = Level(*size, self._read)
+
+    def has_holes(self) -> bool:
+        """Only a level that is quick to read is searched. Tissue is found on such levels."""
+        box = Box(0, 0, *self._size)
+        return box.width * box.height <= _MOST_SEARCHED_PIXELS and self._lacks_pixels(self._region(box), box)
+
+    def _read(self, rows: slice, columns: slice) -> Pixels:
+        box = Box(columns.start, rows.start, columns.stop, rows.stop)
+        image = self._region(box)
+        if self._is_ycbcr:
+            converted = Image.fromarray(from_ycbcr(np.asarray(image)[..., :3]))
+            image = Image.merge("RGBA", (*converted.split(), image.getchannel("A")))
+        if self._finer and self._lacks_pixels(image, box):
+            beneath = Image.fromarray(from_finer(self._finer, self._size, box)).convert("RGBA")
+            image = Image.alpha_composite(beneath, image)
+        return on_white(image)
+
+    def _region(self, box: Box) -> Image.Image:
+        size, downsample = (int(box.width), int(box.height)), self._slide.level_downsamples[self._index]
+        require_readable(*size)
+        left, top = int(self._bounds.left), int(self._bounds.top)
+        corner = left + round(box.left * downsample), top + round(box.top * downsample)
+        with damaged_pixels(self._path):
+            return self._slide.read_region(corner, self._index, size)
+
+    def _lacks_pixels(self, image: Image.Image, box: Box) -> bool:
+        """Whether level 0 has pixels in the middle of any empty square. Where it has none, asking costs little."""
+        if (alpha := np.asarray(image.getchannel("A"))).all():
+            return False
+        step, bounds = min(_PROBE_STEP, max(8, max(self._size) // 8)), self._bounds
+        for top, left in product(range(0, image.height, step), range(0, image.width, step)):
+            if not (square := alpha[top : top + step, left : left + step]).any() and min(square.shape) > 2:
+                x = bounds.left + (box.left + left + square.shape[1] / 2) * bounds.width / self._size[0]
+                y = bounds.top + (box.top + top + square.shape[0] / 2) * bounds.height / self._size[1]
+                with damaged_pixels(self._path):
+                    if self._slide.read_region((int(x), int(y)), 0, (1, 1)).getbbox():
+                        return True
+        return False
 
 
 def open_mirax(path: Path) -> Scan:
@@ -47,6 +131,18 @@ def open_mirax(path: Path) -> Scan:
     text = _text(folder / "Slidedat.ini")
     if re.search(r"^SLIDE_TYPE\s*=.*FLUOR", text, re.MULTILINE):
         raise not_brightfield(path, "fluorescence channels")
+    if focus := re.search(r"^(HIER_\d+)_NAME\s*=\s*Microscope focus level", text, re.MULTILINE):
+        count = int(_value(text, f"{focus[1]}_COUNT") or 1)
+        # OpenSlide reads the first, which is the one to read if the scanner has merged the others into it.
+        if count > 1 and _value(text, f"{focus[1]}_VAL_0") != "ExtFocusLevel":
+            raise focal_stack(path, count)
+    # OpenSlide sets memory aside for every place on the glass.
+    across, down = (int(_value(text, f"IMAGENUMBER_{axis}") or 1) for axis in "XY")
+    if across * down > _MOST_MIRAX_IMAGES:
+        raise PlutoError(
+            f"{path.name} is too large: it declares {across:,} × {down:,} tiles, and may have {_MOST_MIRAX_IMAGES:,}. "
+            "Give a part of it."
+        )
     parts = _named_files(folder, text, r"FILE_\d+|INDEXFILE")
     return open_vendor(
         path, PixelSource([folder / "Slidedat.ini", *_present(path, parts)], partial(mirax_parts, folder, text))
@@ -54,6 +150,8 @@ def open_mirax(path: Path) -> Scan:
 
 
 def open_hamamatsu_set(path: Path) -> Scan:
+    if (count := int(_value(_text(path), "NoLayers") or 1)) > 1:
+        raise focal_stack(path, count)
     parts = _present(path, hamamatsu_parts(path, r"ImageFile[^=]*?|MapFile"))
     for part in parts if path.suffix.lower() == ".vms" else ():
         require_end_mark(part, "JPEG")
@@ -72,6 +170,11 @@ def hamamatsu_parts(path: Path, keys: str = r"ImageFile[^=]*?|MapFile|MacroImage
 def _text(path: Path) -> str:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         return file.read(2**24)
+
+
+def _value(text: str, key: str) -> str:
+    found = re.search(rf"^{key}[ \t]*=(.*)$", text, re.MULTILINE)
+    return found[1].strip() if found else ""
 
 
 def _named_files(folder: Path, text: str, keys: str) -> list[Path]:

@@ -1,0 +1,132 @@
+"""Making reduced levels show what level 0 shows: without padding, and without holes."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import product
+
+import numpy as np
+
+from napari_pluto.arrays import Mask, Pixels
+from napari_pluto.geometry import Box
+from napari_pluto.slide.formats.chunks import cut_span
+from napari_pluto.slide.slide import Level, resample
+
+Size = tuple[int, int]
+"""A width and a height."""
+_ROUNDING = 2
+"""Writers round a level's size up or down, some at every step."""
+
+
+@dataclass(frozen=True)
+class TiledLevel:
+    level: Level
+    tile: Size
+    stored: Callable[[], Mask]
+    """Which tiles the file holds, by row and column."""
+    downsample: float | None = None
+    """What the file says that it is, apart from the level's size."""
+
+
+def unpadded_size(full: Size, stored: Size, tile: Size, downsample: float) -> Size | None:
+    """The part of a level that shows the slide, or None if it stops short of the slide's edge.
+
+    A downsample that whole tiles do not explain is a writer's default, and the level's size is believed.
+    """
+    is_whole_tiles = not (stored[0] % tile[0] or stored[1] % tile[1])
+    if abs(downsample - round(downsample)) <= 0.01 * downsample:
+        downsample = round(downsample)
+    elif not is_whole_tiles:
+        return stored
+    excess = [have - side / downsample for have, side in zip(stored, full, strict=True)]
+    if downsample <= 1 or max(map(abs, excess)) <= _ROUNDING or any(map(float.__ge__, map(abs, excess), tile)):
+        return stored
+    if min(excess) < -_ROUNDING:
+        return None if is_whole_tiles and not _is_plain_reduction(full, stored) else stored
+    width, height = (min(have, max(1, round(side / downsample))) for have, side in zip(stored, full, strict=True))
+    return width, height
+
+
+def without_padding(levels: Sequence[TiledLevel]) -> list[TiledLevel]:
+    full, kept, is_padded = _size(levels[0]), [levels[0]], False
+    for each in levels[1:]:
+        downsample = each.downsample
+        if downsample is None and (is_padded or not _is_plain_reduction(full, _size(each))):
+            downsample = _padded_downsample(full, each, full[0] / kept[-1].level.width)
+        size = unpadded_size(full, _size(each), each.tile, downsample) if downsample else _size(each)
+        is_padded |= size != _size(each)
+        if size:
+            kept.append(replace(each, level=replace(each.level, width=size[0], height=size[1])))
+    return kept
+
+
+def _size(tiled: TiledLevel) -> Size:
+    return tiled.level.width, tiled.level.height
+
+
+def _is_plain_reduction(full: Size, size: Size) -> bool:
+    factor = max(1, round(max(full) / max(size)))
+    return all(abs(side / factor - have) <= _ROUNDING for side, have in zip(full, size, strict=True))
+
+
+def _padded_downsample(full: Size, tiled: TiledLevel, finer_downsample: float) -> float | None:
+    """The least power of two that gives the level's size, once that is rounded up to whole tiles."""
+    for factor in (2**power for power in range(1, 20) if 2**power > 1.5 * finer_downsample):
+        padded = tuple(math.ceil(side // factor / step) * step for side, step in zip(full, tiled.tile, strict=True))
+        if padded == _size(tiled):
+            return factor
+    return None
+
+
+def without_holes(levels: Sequence[TiledLevel], spreads: bool = False) -> tuple[tuple[Level, ...], Callable[[], bool]]:
+    """The levels, and a test of whether any lacks a tile where a finer one has pixels. Those are made from the finer.
+
+    With `spreads`, the coarser tiles over a hole are made anew too, since the writer made them from the hole.
+    """
+    stored = [cache(each.stored) for each in levels]
+
+    @cache
+    def holes(index: int) -> Mask:
+        found = np.zeros_like(stored[index]())
+        if index and not stored[index]().all():
+            covered = stored[index - 1]() | holes(index - 1)
+            found = ~stored[index]() & _overlapped(levels[index], found.shape, levels[index - 1], covered)
+        if index and spreads and holes(index - 1).any():
+            found |= _overlapped(levels[index], found.shape, levels[index - 1], holes(index - 1))
+        return found
+
+    whole = [levels[0].level]
+    for index, each in enumerate(levels[1:], start=1):
+        whole.append(replace(each.level, read=partial(_read_filled, each, whole[-1], partial(holes, index))))
+    return tuple(whole), lambda: any(holes(index).any() for index in range(1, len(levels)))
+
+
+def _overlapped(coarse: TiledLevel, shape: tuple[int, ...], finer: TiledLevel, marked: Mask) -> Mask:
+    """Which coarse tiles lie over marked tiles of the finer level, by more than rounding."""
+    for axis, side in enumerate((1, 0)):
+        scale, step = _size(finer)[side] / _size(coarse)[side], coarse.tile[side]
+        starts = np.arange(shape[axis]) * step
+        first, last = (
+            (edge * scale // finer.tile[side]).astype(int) for edge in (starts + _ROUNDING, starts + step - _ROUNDING)
+        )
+        counts = np.insert(marked.cumsum(axis, dtype=np.int32), 0, 0, axis)
+        marked = counts.take(last + 1, axis, mode="clip") > counts.take(first, axis, mode="clip")
+    return marked
+
+
+def _read_filled(tiled: TiledLevel, finer: Level, holes: Callable[[], Mask], rows: slice, columns: slice) -> Pixels:
+    pixels, (width, height) = tiled.level.read(rows, columns), tiled.tile
+    for (row, _, to_y), (column, _, to_x) in product(cut_span(rows, height), cut_span(columns, width)):
+        if holes()[row, column]:
+            box = Box(
+                columns.start + to_x.start, rows.start + to_y.start, columns.start + to_x.stop, rows.start + to_y.stop
+            )
+            pixels[to_y, to_x] = from_finer(finer, _size(tiled), box)
+    return pixels
+
+
+def from_finer(finer: Level, size: Size, box: Box) -> Pixels:
+    """A box of a level of that size."""
+    on_finer = box.scaled(finer.width / size[0], finer.height / size[1])
+    return resample(finer, on_finer, int(box.width), int(box.height))
