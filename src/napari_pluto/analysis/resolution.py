@@ -15,6 +15,11 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.wording import option
 
 
+class _Quiet(Progress):
+    def warn(self, text: str) -> None:
+        """A slide's own warnings come when it is worked on."""
+
+
 def with_given_mpp(listed: Sequence[ListedSlide], mpp: float | None, progress: Progress) -> list[ListedSlide]:
     """If some of the slides have no resolution, `mpp` is for those. If all have one, it is meant to override them."""
     if not mpp:
@@ -23,7 +28,7 @@ def with_given_mpp(listed: Sequence[ListedSlide], mpp: float | None, progress: P
     for each in listed:
         progress.check()
         with suppress(PlutoError):  # Its turn will say what is wrong.
-            own[each] = each.mpp or open_slide(each.path, progress=Progress()).recorded_mpp
+            own[each] = each.mpp or open_slide(each.path, progress=_Quiet()).recorded_mpp
     differing = {each: found for each, found in own.items() if found and not is_same_mpp(found, mpp)}
     kept = differing if None in own.values() else {}
     if differing:

@@ -13,6 +13,7 @@ import typer
 from rich.cells import cell_len
 
 from napari_pluto.analysis.contract import Analysis
+from napari_pluto.analysis.resolution import with_given_mpp
 from napari_pluto.cli.terminal import TERMINAL, printable, progress_bar, say
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
@@ -38,7 +39,7 @@ def run_cohort(
     scheduler: str | None,
 ) -> None:
     """Check, run and sum up, then exit: with 1 if a slide failed. With no slides, the project's are run."""
-    listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)] if slides else None
+    listed = with_given_mpp(list_slides(slides), mpp, TERMINAL) if slides else None
     if mpp and not slides:
         raise PlutoError("--mpp would change every slide of the project. Name the slides that it is for.")
     project = Project.open(out, TERMINAL)

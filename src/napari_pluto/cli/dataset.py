@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import Mpp, say, showing_progress
+from napari_pluto.cli.terminal import TERMINAL, Mpp, say, showing_progress
 from napari_pluto.errors import PlutoError
 
 
@@ -31,13 +31,14 @@ def dataset(
 
     from napari_pluto.analysis.dataset.export import write_dataset
     from napari_pluto.analysis.dataset.tiles import Tiling
+    from napari_pluto.analysis.resolution import with_given_mpp
     from napari_pluto.project.project import Project
     from napari_pluto.slide.listing import list_slides
     from napari_pluto.storage.datasets.manifest import DatasetKind
 
     if mpp and not slides:
         raise PlutoError("--mpp is for slides that are named. Name them, or leave it out.")
-    listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)] if slides else None
+    listed = with_given_mpp(list_slides(slides), mpp, TERMINAL) if slides else None
     tiling = Tiling(tile_size, tile_mpp, max_tiles)
     if project and not Project(project).exists and not slides:
         raise PlutoError(f"{project} is not a project. Give --project the folder that was given to --out or --results.")

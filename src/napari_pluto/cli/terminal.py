@@ -24,7 +24,7 @@ def _checked_mpp(mpp: float | None) -> float | None:
 
 Mpp = Annotated[
     float | None,
-    typer.Option(help="The source's microns per pixel. Overrides what it records.", callback=_checked_mpp),
+    typer.Option(help="Microns per pixel of the slides that record none. If all do, it overrides them.", callback=_checked_mpp),
 ]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 QualityName = Annotated[

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import Device, Mpp, require_suffix
+from napari_pluto.cli.terminal import TERMINAL, Device, Mpp, require_suffix
 from napari_pluto.errors import PlutoError
 
 
@@ -43,10 +43,11 @@ def view(
 ) -> None:
     """Start napari with the panel docked."""
     from napari_pluto.project.project import Project
+    from napari_pluto.analysis.resolution import with_given_mpp
     from napari_pluto.slide.listing import list_slides
     from napari_pluto.slide.opening import open_slide
 
-    listed = [replace(slide, mpp=mpp or slide.mpp) for slide in list_slides(slides or [])]
+    listed = with_given_mpp(list_slides(slides or []), mpp, TERMINAL)
     for slide in listed:
         open_slide(slide.path, slide.mpp)  # A mistake is told here, before a window opens.
     if results:

@@ -11,6 +11,7 @@ import shapely
 from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.analysis.embed.analysis import Embed
+from napari_pluto.analysis.resolution import with_given_mpp
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Head, Segment
 from napari_pluto.errors import PlutoError, one_line
@@ -73,11 +74,12 @@ class Study(Project):
         self, paths: Iterable[Path], mpp: float | None, progress: Progress = SILENT
     ) -> tuple[int, list[str]]:
         """Gives how many were added, and why each of the others was not."""
-        listed, enrolment, failures = list_slides(paths), Enrolment(self.slides, progress), []
+        listed = with_given_mpp(list_slides(paths), checked_mpp(mpp) if mpp else None, progress)
+        enrolment, failures = Enrolment(self.slides, progress), []
         for done, each in enumerate(listed):
             progress.stage("Adding slides", done, len(listed))
             try:
-                slide = open_slide(each.path, checked_mpp(mpp) if mpp else each.mpp)
+                slide = open_slide(each.path, each.mpp)
                 entry = self.recognise(slide, enrolment.add(slide), progress)
                 entry = self.describe(slide, entry, each.columns, progress)
                 settings = entry.settings.overridden_by(Settings(mpp=slide.given_mpp))

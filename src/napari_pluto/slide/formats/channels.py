@@ -21,7 +21,8 @@ _NO_DYE = re.compile(r"(channel|ch|c|rgb)?[\W_\d]*|.*(bright|trans|\b(bf|tl|rgb|
 _SAMPLE_SIDE = 192
 _SAMPLES_A_SIDE = 5
 _BLOCK = 64
-_DARK = 50
+_DARK = 45
+"""In the brightest channel."""
 _LIGHT = 100
 _FLAT = 8
 
@@ -81,10 +82,10 @@ def brightfield_only(path: Path, levels: tuple[Level, ...]) -> tuple[Level, ...]
 def _require_bright(path: Path, level: Level) -> None:
     """Unnamed dyes show only in the pixels: they are dark between the cells, where even dense tissue lets light by."""
     try:
-        middle = _patch(level, 0.5, 0.5).mean(axis=2)
+        middle = _patch(level, 0.5, 0.5).max(axis=2)
         if np.percentile(middle, 10) > _LIGHT and middle.min() < 255:
             return
-        greys = [patch.mean(axis=2) for patch in _samples(level)]
+        greys = [patch.max(axis=2) for patch in _samples(level)]
     except UnsupportedSlideError:
         raise
     except PlutoError:  # Damage is named when those pixels are wanted.

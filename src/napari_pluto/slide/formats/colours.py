@@ -8,6 +8,7 @@ from PIL import Image, JpegImagePlugin
 
 from napari_pluto.arrays import Pixels
 
+_DIM = 170
 _FLAT = 5
 """A standard deviation below that of any tissue."""
 
@@ -17,18 +18,18 @@ def from_ycbcr(samples: Pixels) -> Pixels:
 
 
 def looks_like_ycbcr(samples: Pixels) -> bool | None:
-    """None if the two signs disagree.
+    """None if the two signs disagree, or the tile is too dim for the first.
 
     The lightest parts of a brightfield image are nearly white, which in YCbCr is 128 in the last two samples.
     And tissue varies far less in those two than in the first, whereas in RGB it varies in all three.
     """
     values = samples[..., :3].reshape(-1, 3)[:: 1 + samples.size // 10**6].astype(float)
     lightest = values[values[:, 0] >= np.percentile(values[:, 0], 95)].mean(axis=0)
+    if lightest[0] < _DIM:
+        return None
     is_neutral = bool(np.abs(lightest[1:] - 128).sum() < np.abs(lightest[1:] - lightest[0]).sum())
     spread = values.std(axis=0)
-    if spread.max() < _FLAT:
-        return is_neutral if abs(lightest[0] - 128) > 32 else None
-    return is_neutral if is_neutral == (spread[1:].max() < 0.6 * spread[0]) else None
+    return is_neutral if spread.max() < _FLAT or is_neutral == (spread[1:].max() < 0.6 * spread[0]) else None
 
 
 def decode_jpeg(data: bytes, tables: bytes | None, is_ycbcr: bool) -> Pixels:
