@@ -126,7 +126,7 @@ def assert_whole(store, released):
 def test_a_released_folder_opens_whole_before_and_after_its_slides_are_hashed(make_lab, monkeypatch, folder):
     lab, slides = make_lab(has_big_slide=folder == "home"), EXPECTED["results"][folder]
     with monkeypatch.context() as patch:
-        patch.setattr(PixelSource, "__post_init__", lambda _: pytest.fail("A slide was opened."))
+        patch.setattr(PixelSource, "identity", lambda *_: pytest.fail("A slide was hashed."))
         project = Project.open(lab / folder)
         assert len(project.stores()) == len(slides)
     for name, released in slides.items():

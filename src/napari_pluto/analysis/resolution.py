@@ -6,18 +6,13 @@ from dataclasses import replace
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import MAX_ENLARGEMENT
-from napari_pluto.progress import Progress
+from napari_pluto.progress import QUIET, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.formats.resolution import is_same_mpp
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.wording import option
-
-
-class _Quiet(Progress):
-    def warn(self, text: str) -> None:
-        """A slide's own warnings come when it is worked on."""
 
 
 def with_given_mpp(listed: Sequence[ListedSlide], mpp: float | None, progress: Progress) -> list[ListedSlide]:
@@ -28,7 +23,7 @@ def with_given_mpp(listed: Sequence[ListedSlide], mpp: float | None, progress: P
     for each in listed:
         progress.check()
         with suppress(PlutoError):  # Its turn will say what is wrong.
-            own[each] = each.mpp or open_slide(each.path, progress=_Quiet()).recorded_mpp
+            own[each] = each.mpp or open_slide(each.path, progress=QUIET).recorded_mpp
     differing = {each: found for each, found in own.items() if found and not is_same_mpp(found, mpp)}
     kept = differing if None in own.values() else {}
     if differing:

@@ -1,5 +1,7 @@
 """What was exported, and from what, so that a later run knows what is current and which files are its own."""
 
+from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
@@ -85,6 +87,16 @@ class FolderRecord(BaseModel):
     """By table: the variant that has the plain name, and its version."""
     columns: dict[str, tuple[str, ...]] = {}
     """By table, for when it has no rows left."""
+
+
+def set_aside(path: Path) -> str:
+    """Gives its new name, from its folder."""
+    stem = f"{path.stem}.{datetime.now():%Y-%m-%d}"
+    names = (f"{SET_ASIDE}/{stem}{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
+    name = next(name for name in names if not (path.parent / name).exists())
+    (path.parent / SET_ASIDE).mkdir(exist_ok=True)
+    path.rename(path.parent / name)
+    return name
 
 
 def read_folder_record(folder: Path) -> FolderRecord:

@@ -1,6 +1,7 @@
 """Upgrading what version 1 stored: results folders with no slide list, filed by a sampled fingerprint.
 
-Nothing of version 1's is changed or removed. Each step can be done twice, and the project's own file is written last.
+Nothing of version 1's is changed or removed, but see `misreads`. Each step can be done twice, and the
+project's own file is written last.
 """
 
 import hashlib
@@ -13,12 +14,14 @@ from typing import TYPE_CHECKING
 
 from napari_pluto.atomic import copy_whole
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.geometry import CROPPED_SUFFIXES
 from napari_pluto.locations import stem_of
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest, list_heads
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project import edits
 from napari_pluto.project.entry import Options, Settings, SlideEntry, paths_of
+from napari_pluto.project.migration import misreads
 from napari_pluto.project.migration.receipts import Converted, folder_record
 from napari_pluto.project.migration.version1 import OldSlide, Work, read_slides, read_work, slide_folders
 from napari_pluto.project.receipts import write_folder_record, write_receipts
@@ -65,11 +68,22 @@ class _Upgrade:
                 self._progress.warn(
                     f"'{command}' was given regions for {name}, which the earlier version did not keep. "
                     "Give them again when you repeat it."
+                    + (
+                        " Do repeat it if they had holes, such as Ignore*, which it counted."
+                        if command != "score"
+                        else ""
+                    )
+                )
+            if "embed" in converted[-1].options and name.lower().endswith(CROPPED_SUFFIXES):
+                self._progress.warn(
+                    f"{slide.stem}.h5 lacks the offset of the scanned area, so CLAM and TRIDENT misplace its tiles. "
+                    "Run 'embed' again, which rewrites it from the stored embeddings."
                 )
         if self._is_writable:
             write_folder_record(project.data, folder_record(project.folder, project.data, converted))
             converted.sort(key=lambda each: max((old.written_ns for old in each.slide.receipts), default=0))
             latest: dict[str, Options] = {key: options for each in converted for key, options in each.options.items()}
+            misreads.note_unchecked(project)
             project._change(last_options=latest)
 
     def _add(self, converted: Converted) -> SlideEntry:
@@ -138,8 +152,11 @@ class _Upgrade:
         """The default project's, by the names that they had in version 1."""
         if self._project.is_default:
             return {}
-        stores = type(self._project).open(None, self._progress).stores()
-        return {store.entry.released_fingerprint[:16]: store.folder for store in stores if store.folder.is_dir()}
+        default = type(self._project).open(None, self._progress)
+        # A misread slide's edits are wanted in the coordinates that the rest of this project still has.
+        folders = {store.entry.released_fingerprint[:16]: store.folder for store in default.stores()}
+        folders |= {name: kept for name in folders if name and (kept := misreads.as_released(default, name)).is_dir()}
+        return {name: folder for name, folder in folders.items() if folder.is_dir()}
 
     def _copy_edits(self, name: str, source: Path | None, work: Work) -> None:
         """Version 1 used each of the viewer's files of edits unless the folder had its own."""
@@ -190,11 +207,15 @@ def released_fingerprint_for(
     """What version 1 filed this slide's work under in the project, or an empty string.
 
     Slides with other pixels can share a fingerprint, and the work then stays with the file that it was made for.
-    With no `entry`, this changes nothing.
+    With no `entry`, this only puts away the results of a misread.
     """
     fingerprint = slide.released_fingerprint()
     folder = project.data / fingerprint[:16]
-    if not folder.is_dir() and not (entry and entry.released_fingerprint[:16] == folder.name):
+    if (
+        not folder.is_dir()
+        and not misreads.is_unfinished(project, fingerprint)
+        and not (entry and entry.released_fingerprint[:16] == folder.name)
+    ):
         return ""
     sharers = [each for each in project.slides.entries() if each.released_fingerprint[:16] == folder.name]
     identity = slide.identity(progress)
@@ -206,6 +227,7 @@ def released_fingerprint_for(
         if folder.is_dir():
             raise
         return released_fingerprint_for(project, slide, entry, progress)  # Another process has just adopted it.
+    misreads.check_slide(project, fingerprint, slide, progress)
     joined = project.data / identity[:16]
     if entry and folder.is_dir() and joined.is_dir() and os.access(joined, os.W_OK):
         # Version 1 kept two files apart that differ only in their tags.
