@@ -131,7 +131,7 @@ def test_a_coarse_level_counts(tmp_path):
 
 
 def test_the_same_bytes_in_another_shape_or_colour_space_differ(tmp_path):
-    grey = PIXELS[..., 0]
+    grey = PIXELS[..., 0] // 2
     paths = [
         write_strips(tmp_path / "a.tif", grey),
         write_strips(tmp_path / "b.tif", grey.reshape(128, 512)),

@@ -68,9 +68,9 @@ def brightfield_only(path: Path, levels: tuple[Level, ...]) -> tuple[Level, ...]
     """Refuse fluorescence. A large level that can only be unpacked whole is judged when it is first read."""
     level = levels[-1]
     if level.piecewise or level.width * level.height <= LARGE_PIXELS:
-        _require_bright(path, level)
+        _require_bright(path, level, next((each for each in levels if each.piecewise), level))
         return levels
-    require_once = cache(lambda: _require_bright(path, level))
+    require_once = cache(lambda: _require_bright(path, level, level))
 
     def read(rows: slice, columns: slice) -> Pixels:
         require_once()
@@ -79,28 +79,40 @@ def brightfield_only(path: Path, levels: tuple[Level, ...]) -> tuple[Level, ...]
     return (*levels[:-1], replace(level, read=read))
 
 
-def _require_bright(path: Path, level: Level) -> None:
+def _require_bright(path: Path, coarse: Level, fine: Level) -> None:
     """Unnamed dyes show only in the pixels: they are dark between the cells, where even dense tissue lets light by."""
     try:
-        middle = _patch(level, 0.5, 0.5).max(axis=2)
+        middle = _patch(coarse, 0.5, 0.5).max(axis=2)
         if np.percentile(middle, 10) > _LIGHT and middle.min() < 255:
             return
-        greys = [patch.max(axis=2) for patch in _samples(level)]
+        # A coarse level shows where the tissue is, but blurs its cells together.
+        for level in dict.fromkeys((coarse, fine)):
+            dark_share, lit_share = _dark_and_lit_shares(level)
+            if lit_share >= 0.15:
+                return
+            if dark_share > 0.5:
+                raise not_brightfield(path, "the dark background of a fluorescence image")
     except UnsupportedSlideError:
         raise
     except PlutoError:  # Damage is named when those pixels are wanted.
         return
+
+
+def _dark_and_lit_shares(level: Level) -> tuple[float, float]:
+    """Of a sample of blocks. What was not scanned is plain black or white, so it has no say."""
     blocks = (
         grey[top : top + _BLOCK, left : left + _BLOCK]
-        for grey in greys
+        for grey in (patch.max(axis=2) for patch in _samples(level))
         for top, left in product(*(range(0, side, _BLOCK) for side in grey.shape))
     )
-    # What was not scanned is plain black or white, so it has no say.
-    if scanned := [block for block in blocks if np.ptp(block) > _FLAT]:
-        dark = [np.percentile(block, 40) < _DARK and np.mean(block == 255) < 0.25 for block in scanned]
-        lit = [np.percentile(block, 10) > _DARK and np.median(block) > _LIGHT for block in scanned]
-        if np.mean(dark) > 0.5 and np.mean(lit) < 0.15:
-            raise not_brightfield(path, "the dark background of a fluorescence image")
+    dark = lit = count = 0
+    for block in (block for block in blocks if np.ptp(block) > _FLAT):
+        values = np.sort(block, axis=None, kind="stable")
+        lowest, low, median, high = values[(np.array([0.1, 0.4, 0.5, 0.75]) * len(values)).astype(int)]
+        dark += low < _DARK and high < 255
+        lit += lowest > _DARK and median > _LIGHT
+        count += 1
+    return dark / max(1, count), lit / max(1, count)
 
 
 def _samples(level: Level) -> list[Pixels]:

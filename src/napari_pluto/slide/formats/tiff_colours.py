@@ -44,6 +44,8 @@ class TileColours:
         if self.jpeg_is_ycbcr is not None:
             return decode_jpeg(data, page.jpegtables, self.jpeg_is_ycbcr)
         key = page.keyframe
+        if key.is_subsampled and key.compression in TIFF.IMAGE_COMPRESSIONS and key.compression not in JPEGS:
+            return TIFF.DECOMPRESSORS[key.compression](data)  # The codec undoes that, which tifffile does not know.
         return key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][0]
 
     def to_rgb(self, planes: Sequence[NDArray[Any]], shift: int) -> Pixels:

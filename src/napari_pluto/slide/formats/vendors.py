@@ -87,7 +87,7 @@ class _VendorLevel:
     def has_holes(self) -> bool:
         """Only a level that is quick to read is searched. Tissue is found on such levels."""
         box = Box(0, 0, *self._size)
-        return box.width * box.height <= _MOST_SEARCHED_PIXELS and self._lacks_pixels(self._region(box), box)
+        return box.width * box.height <= _MOST_SEARCHED_PIXELS and self._lacks_pixels(self._region(box), box, 1)
 
     def _read(self, rows: slice, columns: slice) -> Pixels:
         box = Box(columns.start, rows.start, columns.stop, rows.stop)
@@ -108,15 +108,17 @@ class _VendorLevel:
         with damaged_pixels(self._path):
             return self._slide.read_region(corner, self._index, size)
 
-    def _lacks_pixels(self, image: Image.Image, box: Box) -> bool:
-        """Whether level 0 has pixels in the middle of any empty square. Where it has none, asking costs little."""
+    def _lacks_pixels(self, image: Image.Image, box: Box, least_share: float = 0) -> bool:
+        """Whether level 0 has pixels amid the empty part of any square. Where it has none, asking costs little."""
         if (alpha := np.asarray(image.getchannel("A"))).all():
             return False
         step, bounds = min(_PROBE_STEP, max(8, max(self._size) // 8)), self._bounds
         for top, left in product(range(0, image.height, step), range(0, image.width, step)):
-            if not (square := alpha[top : top + step, left : left + step]).any() and min(square.shape) > 2:
-                x = bounds.left + (box.left + left + square.shape[1] / 2) * bounds.width / self._size[0]
-                y = bounds.top + (box.top + top + square.shape[0] / 2) * bounds.height / self._size[1]
+            is_empty = alpha[top : top + step, left : left + step] == 0
+            if (rows := np.flatnonzero(is_empty.any(axis=1))).size and is_empty.sum() >= least_share * step**2:
+                columns = np.flatnonzero(is_empty[row := rows[len(rows) // 2]])
+                x = bounds.left + (box.left + left + columns[len(columns) // 2] + 0.5) * bounds.width / self._size[0]
+                y = bounds.top + (box.top + top + row + 0.5) * bounds.height / self._size[1]
                 with damaged_pixels(self._path):
                     if self._slide.read_region((int(x), int(y)), 0, (1, 1)).getbbox():
                         return True
