@@ -90,6 +90,17 @@ def test_a_tiffs_colours_are_right_whatever_its_tags_say(tmp_path, coding, compr
     assert slide.misread().causes == (misread.COLOURS,) * was_misread
 
 
+@pytest.mark.parametrize("is_converted_again", [False, True])
+def test_a_reduced_level_that_libvips_converted_twice_is_left_out(tmp_path, is_converted_again):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for level in (PIXELS, made.shrunk(ycbcr(PIXELS) if is_converted_again else PIXELS, 2)):
+            options = {"shape": level.shape, "dtype": "uint8", "compression": 33004, "subfiletype": len(level) < 256}
+            file.write(iter(encoded_tiles("j2k-libvips", level)), **made.TILED | options)
+    slide = open_slide(tmp_path / "a.tif")
+    assert len(slide.levels) == 2 - is_converted_again
+    assert np.abs(slide.read_resized(Box(0, 0, 256, 256), 128, 128) - made.shrunk(PIXELS, 2).astype(int)).mean() < 3
+
+
 def test_a_scanners_tiff_with_ycbcr_under_an_rgb_tag(tmp_path, monkeypatch):
     monkeypatch.setitem(made.TILED, "compression", "jpeg")
     slide = open_slide(retag(made.write_bif(tmp_path / "a.bif", PIXELS), PhotometricInterpretation=2))

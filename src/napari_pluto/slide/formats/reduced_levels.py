@@ -1,4 +1,4 @@
-"""Making reduced levels show what level 0 shows: without padding, and without holes."""
+"""Making reduced levels show what level 0 shows: in its colours, without padding and without holes."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,6 +15,7 @@ from napari_pluto.slide.slide import Level, resample
 
 Size = tuple[int, int]
 """A width and a height."""
+_COMPARED_SIDE = 128
 _ROUNDING = 2
 """Writers round a level's size up or down, some at every step."""
 
@@ -77,6 +78,22 @@ def _padded_downsample(full: Size, tiled: TiledLevel, finer_downsample: float) -
         if padded == _size(tiled):
             return factor
     return None
+
+
+def in_the_same_colours(levels: Sequence[TiledLevel]) -> list[TiledLevel]:
+    """The levels up to the first whose middle has other colours than the one before it.
+
+    libvips converts a JPEG 2000 pyramid to YCbCr once more at each level, which cannot be undone exactly.
+    """
+    kept = [levels[0]]
+    for each in levels[1:]:
+        left, top = (max(0, side - _COMPARED_SIDE) // 2 for side in _size(each))
+        box = Box(left, top, min(each.level.width, left + _COMPARED_SIDE), min(each.level.height, top + _COMPARED_SIDE))
+        own = each.level.read(slice(top, int(box.bottom)), slice(left, int(box.right)))
+        if np.abs((own - from_finer(kept[-1].level, _size(each), box).astype(float)).mean(axis=(0, 1))).max() > 15:
+            break
+        kept.append(each)
+    return kept
 
 
 def without_holes(levels: Sequence[TiledLevel], spreads: bool = False) -> tuple[tuple[Level, ...], Callable[[], bool]]:

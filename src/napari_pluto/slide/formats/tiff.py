@@ -14,7 +14,7 @@ from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, req
 from napari_pluto.slide.formats.channels import colour_order, depth_shift, require_sample_type
 from napari_pluto.slide.formats.leica import open_leica
 from napari_pluto.slide.formats.orientation import orientation_parts, upright_level
-from napari_pluto.slide.formats.reduced_levels import TiledLevel, without_holes, without_padding
+from napari_pluto.slide.formats.reduced_levels import TiledLevel, in_the_same_colours, without_holes, without_padding
 from napari_pluto.slide.formats.resolution import attribute, ome_pixels, released_tiff_mpp, tagged_downsample, tiff_mpp
 from napari_pluto.slide.formats.scenes import Candidate, with_scenes
 from napari_pluto.slide.formats.tiff_colours import PHOTOMETRICS, tile_colours
@@ -86,14 +86,16 @@ def _open_series(path: Path, file: TiffFile, index: int) -> Scan:
         for stack, each in zip(stacks, colours, strict=True)
     ]
     cropped = without_padding(stored)
-    levels, has_holes = without_holes(cropped, spreads=series.kind == "svs")
+    has_doubtful_colours = any(each.was_misread for each in colours)
+    kept = in_the_same_colours(cropped) if has_doubtful_colours else cropped
+    levels, has_holes = without_holes(kept, spreads=series.kind == "svs")
     # Scanners' own viewers, and so the annotations from them, ignore this tag.
     orientation = 1 if key.is_svs or file.is_philips or file.is_bif or file.is_ndpi else key.tags.valueof(274, 1)
     mpp, is_turned = _mpp(file, index), orientation in misread.STEPS
 
     def released() -> misread.Misread:
         found = {
-            misread.COLOURS: any(each.was_misread for each in colours),
+            misread.COLOURS: has_doubtful_colours,
             misread.SCALE: [each.level for each in cropped] != [each.level for each in stored],
             misread.HOLES: has_holes(),
             misread.ORIENTATION: is_turned,

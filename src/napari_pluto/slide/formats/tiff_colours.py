@@ -119,7 +119,11 @@ def _codec_colours(page: Any, is_tagged: bool) -> TileColours:
     is_aperios = is_aperio_ycbcr(key) and has_full_chroma(data)
     if is_aperios and not has_colour_transform(data):
         return TileColours(key, is_ycbcr=True)
-    is_ycbcr = looks_like_ycbcr(to_bytes(TileColours(key).decode(page, data, index), 8))
+    samples = to_bytes(TileColours(key).decode(page, data, index), 8)
+    if key.is_tiled:  # Its padding may be of any colour.
+        row, column = divmod(index, -(-key.imagewidth // key.tilewidth))
+        samples = samples[: key.imagelength - row * key.tilelength, : key.imagewidth - column * key.tilewidth]
+    is_ycbcr = looks_like_ycbcr(samples)
     if is_ycbcr is None:
         is_from_libvips = key.compression == COMPRESSION.JPEG_2000_LOSSY and not key.parent.is_ome
         is_ycbcr = has_full_chroma(data) and (is_from_libvips or (is_tagged and not has_colour_transform(data)))
