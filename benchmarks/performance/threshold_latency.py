@@ -61,7 +61,7 @@ def view(folder: Path, screenshot: Path | None) -> None:
     from qtpy.QtTest import QTest
     from viewer_latency import pause, wait_until
 
-    from napari_pluto.plugin.canvas.places import canvas_widget
+    from napari_pluto.plugin.compat.window import canvas_widget
     from napari_pluto.plugin.dock.launch import open_viewer
 
     panel = open_viewer([], folder / "all", "cpu")
@@ -116,9 +116,9 @@ def view(folder: Path, screenshot: Path | None) -> None:
             clock, processor = 1000 * np.array([move(threshold) for threshold in MOVES]).T
             if len(frames) < len(MOVES):
                 raise RuntimeError("A move was not drawn.")
-            results_table = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms"
-            results_table += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
-            print(f"  {screen_mpp:6.2f} µm a screen pixel: median {results_table}")
+            line = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms"
+            line += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
+            print(f"  {screen_mpp:6.2f} µm a screen pixel: median {line}")
 
     print("From moving a threshold until the view and the scores are drawn:")
     sweep()
@@ -129,8 +129,8 @@ def view(folder: Path, screenshot: Path | None) -> None:
     if screenshot:
         viewer.screenshot(str(screenshot), canvas_only=False, flash=False)
     timed("Going to the last cell", lambda: cells.selectRow(len(table) - 1))
-    timed("Colouring by area", lambda: tab.display.turn_to("Measures"))
-    timed("Drawing a heatmap", lambda: tab.display.turn_to("Hotspots"))
+    timed("Colouring by area", lambda: tab.display.switch_to("Measures"))
+    timed("Drawing a heatmap", lambda: tab.display.switch_to("Hotspots"))
     timed("Finding hotspots", hotspots.find_button.click)
     print(f"The viewer's peak memory: {peak_mb():.0f} MB")
     panel.close()
