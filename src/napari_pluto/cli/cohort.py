@@ -4,7 +4,6 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import rich.progress
 import typer
 
 from napari_pluto.analysis.contract import Analysis
+from napari_pluto.analysis.resolution import with_given_mpp
 from napari_pluto.cli.terminal import TERMINAL, aligned, printable, progress_bar, say
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
@@ -37,7 +37,7 @@ def run_cohort(
     scheduler: str | None,
 ) -> None:
     """Run the slides, or else the project's, and print a summary. The exit code is 1 if a slide failed."""
-    listed = [replace(entry, mpp=mpp or entry.mpp) for entry in list_slides(slides)] if slides else None
+    listed = with_given_mpp(list_slides(slides), mpp, TERMINAL) if slides else None
     if mpp and not slides:
         raise PlutoError("--mpp would change every slide of the project. Name the slides that it is for.")
     project = Project.open(out, TERMINAL)

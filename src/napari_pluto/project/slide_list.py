@@ -158,7 +158,11 @@ class Enrolment:
     def _earlier(self, slide: Slide, taken: Collection[str]) -> SlideEntry | None:
         namesakes = list(self._slides.namesakes(slide.path))
         for entry in (*namesakes, *self._missing):
-            if entry.id in taken or (entry.width, entry.height) not in ((slide.width, slide.height), (0, 0)):
+            # Version 1 did not turn pictures upright.
+            if entry.id in taken or sorted((entry.width, entry.height)) not in (
+                sorted((slide.width, slide.height)),
+                [0, 0],
+            ):
                 continue
             if entry.identity:
                 is_same = entry.identity == slide.identity(self._progress)

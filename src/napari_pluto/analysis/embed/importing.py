@@ -113,6 +113,8 @@ def import_embeddings(store: SlideStore, path: Path, hints: ImportHints, progres
     made_from = found.origin.slide_fingerprint
     if made_from not in ("", store.identity) and made_from != store.slide.released_fingerprint():
         raise PlutoError(f"{path.name} was made from another slide than {store.name}. Give that slide's file.")
+    if made_from not in ("", store.identity) and not found.origin.is_imported and store.slide.misread().causes:
+        raise PlutoError(f"{path.name} was made by version 0.1, which misread {store.name}. Embed the slide anew.")
     origin = on_slide(found.origin, store)
     if not origin.is_imported:
         return _join(store, replace(found, origin=origin), progress)
