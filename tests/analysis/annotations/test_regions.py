@@ -187,6 +187,12 @@ def test_regions_that_overhang_or_lie_on_glass_for_no_other_reason_are_taken(sec
     assert read_region(write_geojson(tmp_path / "r.geojson", feature(shapely.box(*bounds))), section).bounds == bounds
 
 
+def test_a_region_around_the_slide_is_refused_if_its_holes_could_be_misplaced(section, tmp_path):
+    (tmp_path / "r.json").write_text(qupath(("Tumor", square(0, 0, 2400)), ("Ignore*", square(1400, 1400, 200))))
+    with pytest.raises(pluto.PlutoError, match="75% outside"):
+        read_region(tmp_path / "r.json", section)
+
+
 def test_a_shape_is_refused_only_if_next_to_none_of_it_is_on_the_slide(section):
     assert read_region(shapely.box(0, 0, 1e6, 1e6), section).area == 1e12
     with pytest.raises(pluto.PlutoError, match=r"99\.5% outside"):

@@ -14,7 +14,7 @@ from napari_pluto.storage.annotations.model import AREA_UM2, Annotation, Frame
 
 _MOST_OFF = 0.5
 _MOST_OFF_AROUND = 0.9
-"""The limit for a shape that the user can see, or that surrounds the whole slide."""
+"""The limit for shapes that come from no file, and for a file's only region if it surrounds the whole slide."""
 _DOWNSAMPLES = (2, 4, 8, 16, 32, 64)
 _PROBES = 48
 _GLASS_LEVEL, _GLASS_SPREAD = 200, 16
@@ -44,7 +44,7 @@ def require_fit(regions: Sequence[Annotation], slide: ReadableSlide, file_name: 
     kept = [each.geometry for each in regions if not leaves_out(each.label)]
     if max(shapely.total_bounds(shapes)) <= 1:
         raise PlutoError(f"{subject} lie within one pixel, so they may be fractions of {name}. Give level-0 pixels.")
-    is_around = bool(shapely.covers(kept, _whole(slide)).any())
+    is_around = len(shapes) == 1 and shapes[0].covers(_whole(slide))
     _require_on_slide(kept or shapes, slide, subject, _MOST_OFF_AROUND if is_around else _MOST_OFF)
     if kept:
         _require_on_tissue(kept, shapely.total_bounds(shapes), slide, subject)
