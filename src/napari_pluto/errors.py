@@ -1,11 +1,13 @@
 """Faults that the user can put right, and stopping work."""
 
+import re
 from collections.abc import Callable
 
 from pydantic import ValidationError
 
 Check = Callable[[], None]
 """Called between the steps of long work, which it stops by raising."""
+_OUT_OF_MEMORY = re.compile("OutOfMemoryError|out of memory|ALLOC_FAILED|DefaultCPUAllocator|Invalid buffer size")
 
 
 class PlutoError(Exception):
@@ -31,3 +33,8 @@ def one_line(error: BaseException) -> str:
     else:
         text = str(error) or type(error).__name__
     return " ".join(text.split())
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether torch has run out of memory. MPS, the CPU and CUDA's own libraries say so in a plain RuntimeError."""
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))

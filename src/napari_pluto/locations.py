@@ -1,6 +1,7 @@
 """Where the user's results, heads and downloads live. `PLUTO_HOME` moves them all."""
 
 import os
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -43,6 +44,11 @@ def slide_folder(root: Path, fingerprint: str) -> Path:
 def stem_of(slide_path: Path) -> str:
     """What a slide's files are named after. The dots in a DICOM folder's name, as in S24.001, start no suffix."""
     return slide_path.name if slide_path.is_dir() and slide_path.suffix.lower() != ".zarr" else slide_path.stem
+
+
+def is_reserved_name(name: str) -> bool:
+    """Whether Windows would take a file of this name for a device, such as CON or nul.txt."""
+    return bool(re.fullmatch(r"(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³]) *([.:].*)?", name.upper()))
 
 
 def path_of_uri(uri: str) -> Path:

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 
 from napari_pluto import locations
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, is_out_of_memory, one_line
 
 _MAX_BYTES = 5_000_000
 
@@ -19,6 +19,8 @@ def explain(error: BaseException) -> str:
     """One line for the user. An error that is not the user's to mend is logged, and the line says where."""
     if isinstance(error, PlutoError | OSError | MemoryError):
         return one_line(error)
+    if is_out_of_memory(error):
+        return "The device has run out of memory. Close what else uses it, or in training lower the batch size."
     line = f"Something went wrong ({type(error).__name__}: {one_line(error)})."
     with suppress(OSError):
         _append("".join(traceback.format_exception(error)))

@@ -14,9 +14,11 @@ from huggingface_hub import errors as hub_errors
 from safetensors.torch import load_file, save_file
 from timm.layers import SwiGLUPacked
 
+from faulty_device import Heard
 from made import tissue
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import files
+from napari_pluto.models.backbone.checkpoint import read_checkpoint
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.backbone.encoder import load_encoder
 from napari_pluto.models.backbone.starting_weights import REPOSITORY, find_backbone_file
@@ -280,3 +282,13 @@ def test_the_hubs_refusals_come_with_a_cure(monkeypatch, error, words):
     monkeypatch.setattr(files, "hf_hub_download", Mock(side_effect=error))
     with pytest.raises(ModelError, match=rf"^[^\n]*{words}[^\n]*$"):
         backbone_identity("someone/made-up")
+
+
+def test_a_dinov2_that_states_no_normalisation_is_warned_of_unless_it_is_the_starting_weights(tmp_path):
+    config = {"model_type": "dinov2", "num_hidden_layers": 2, "num_attention_heads": 3}
+    weights, heard = as_transformers(random_vit(init_values=1.0), "dinov2"), Heard()
+    read_checkpoint(str(write_folder(tmp_path / "stated", weights, config, {"image_mean": MEAN})), heard)
+    read_checkpoint(str(shutil.copy(find_backbone_file(), tmp_path / "meta.safetensors")), heard)
+    assert heard.warnings == []
+    read_checkpoint(str(write_folder(tmp_path / "unstated", weights, config)), heard)
+    assert "ImageNet's mean" in heard.warnings[0]

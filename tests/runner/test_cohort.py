@@ -4,10 +4,12 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -261,14 +263,38 @@ def test_a_joined_cluster_outlives_a_fatal_fault_and_ctrl_c(scheduler, start, st
     assert worker.poll() is None
 
 
+def assert_only_its_own_key_is_answered(worker, ports):
+    def is_greeted(port, context):
+        """dask greets each connection that it accepts with its versions."""
+        with (
+            suppress(OSError),
+            socket.create_connection(("127.0.0.1", port), timeout=10 if context is own else 1) as plain,
+            context.wrap_socket(plain) if context else nullcontext(plain) as connection,
+        ):
+            return b"pickle-protocol" in connection.recv(4096)
+
+    def answers(context):
+        with ThreadPoolExecutor() as pool:
+            return sum(map(bool, pool.map(is_greeted, ports, [context] * len(ports))))
+
+    given = dict(word.split("=") for word in worker.cmdline() if word.startswith("--tls-"))
+    assert Path(given["--tls-key"]).parent.stat().st_mode & 0o077 == 0
+    own, keyless = (ssl.create_default_context(cafile=given["--tls-ca-file"]) for _ in range(2))
+    own.load_cert_chain(given["--tls-cert"], given["--tls-key"])
+    own.check_hostname = keyless.check_hostname = False
+    assert (answers(own), answers(keyless), answers(None)) == (2, 0, 0)  # The scheduler and the worker.
+
+
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_a_local_cluster_stays_on_loopback_and_leaves_no_worker(start, tmp_path, stop):
+def test_a_local_cluster_stays_on_loopback_needs_its_key_and_leaves_no_worker(start, tmp_path, stop):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     process = start(light_task.__file__, tmp_path / "o", plain("endless.tif").absolute(), 1, **pipes)
     until(Path("o/running").exists)
     workers = process.children(recursive=True)
     sockets = [each for one in (process, *workers) for each in one.net_connections() if each.status == "LISTEN"]
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
+    if stop == signal.SIGINT:
+        assert_only_its_own_key_is_answered(workers[0], [each.laddr.port for each in sockets])
     process.send_signal(stop)
     assert "Traceback" not in process.communicate()[1]
     assert workers
@@ -400,5 +426,9 @@ def test_a_bug_gets_one_line_and_the_log_keeps_its_traceback(tmp_path, capfd):
     ],
 )
 def test_workers_share_the_cores_and_get_a_gpu_each(wanted, cores, device, gpus, visible, expected):
-    environments = worker_environments(wanted, cores, device, gpus, visible)
+    environments = worker_environments(wanted, cores, device, range(gpus), visible)
     assert [(each.get("CUDA_VISIBLE_DEVICES"), int(each["OMP_NUM_THREADS"])) for each in environments] == expected
+
+
+def test_a_card_without_kernels_gets_no_worker():
+    assert [each["CUDA_VISIBLE_DEVICES"] for each in worker_environments(3, 6, "cuda", [0, 2], "4,5,6")] == ["4", "6"]

@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.overview import build_overview, needs_overview
 from napari_pluto.slide.pyramid import dask_pyramid
 from napari_pluto.slide.slide import Level, Slide
+from windows_rules import refuse_to_move_open_files
 
 PIXELS = np.tile(tissue(256), (3, 9, 1))[:701, :2203]
 
@@ -93,13 +95,27 @@ def test_a_cancelled_overview_leaves_nothing(tmp_path, pluto_home, at):
 
 @pytest.mark.usefixtures("small_is_large")
 @pytest.mark.parametrize("kept", [0, 6, 3000])
-def test_a_spoilt_overview_is_built_again(tmp_path, pluto_home, kept):
+def test_a_spoilt_overview_is_built_again(tmp_path, pluto_home, kept, monkeypatch):
     path = write_large(tmp_path / "tiles.tif")
     build_overview(open_slide(path))
+    gc.collect()
+    refuse_to_move_open_files(monkeypatch)
     file = next(pluto_home.rglob("*.tif"))
     file.write_bytes(file.read_bytes()[:kept])
     assert needs_overview(open_slide(path))
     assert not needs_overview(build_overview(open_slide(path)))
+
+
+@pytest.mark.usefixtures("small_is_large")
+def test_an_overview_that_another_run_has_built_and_holds_open_is_used(tmp_path, monkeypatch):
+    def build_meanwhile(done, total):
+        if done == 1:
+            others.append(build_overview(open_slide(path)))
+
+    path, others = write_large(tmp_path / "tiles.tif"), []
+    refuse_to_move_open_files(monkeypatch)
+    monkeypatch.setattr("napari_pluto.atomic._WAITS_SECONDS", ())
+    assert len(build_overview(open_slide(path), progress_for(build_meanwhile)).levels) == len(others[0].levels)
 
 
 @pytest.mark.usefixtures("small_is_large")

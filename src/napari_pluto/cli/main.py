@@ -7,9 +7,10 @@ from typing import Any
 
 import typer
 
-from napari_pluto.cli import annotations, classify, dataset, describe, embed, project, score, segment, viewer
+from napari_pluto.cli import annotations, classify, dataset, describe, doctor, embed, project, score, segment, viewer
 from napari_pluto.cli.terminal import say
 from napari_pluto.cli.training import benchmark, jobs, pretrain, train
+from napari_pluto.cli.wildcards import expand_wildcards
 from napari_pluto.log import explain
 from napari_pluto.wording import worded_for
 
@@ -24,6 +25,7 @@ for command in (
     viewer.view,
     describe.info,
     describe.heads,
+    doctor.doctor,
     segment.segment,
     embed.embed,
     classify.classify,
@@ -49,7 +51,7 @@ def main() -> None:
     warnings.showwarning = _show_warning
     try:
         with worded_for("shell"):
-            sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
+            sys.exit(app(expand_wildcards(sys.argv[1:]) or ["--help"], standalone_mode=False))
     except typer.TyperException as error:
         say(f"Error: {' '.join(error.format_message().split())} See --help.")
         sys.exit(2)

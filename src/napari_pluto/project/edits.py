@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from napari_pluto.atomic import copy_whole, replacing
+from napari_pluto.atomic import copy_whole, move, replacing
 from napari_pluto.models.cards import file_digest
 from napari_pluto.storage.corrections.database import FILE_NAME, transaction
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -120,5 +120,5 @@ def _copy_outlines(source: Path, folder: Path) -> None:
             scratch = folder / f".{target.name}.part" / target.name
             shutil.rmtree(scratch.parent, ignore_errors=True)
             shutil.copytree(manifest.parent, scratch, ignore=shutil.ignore_patterns("lock", ".*"))
-            scratch.rename(target)
+            move(scratch, target)
             scratch.parent.rmdir()

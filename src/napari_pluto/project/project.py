@@ -11,6 +11,7 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from napari_pluto import locations
+from napari_pluto.atomic import move
 from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import SILENT, Progress
@@ -231,7 +232,7 @@ class Project:
             entry = self.slides.update(entry, **fields)
         if (folder := self.slide_folder(entry)).name != entry.identity[:16]:
             with suppress(OSError):  # It opens under its old name too.
-                folder.rename(self.data / entry.identity[:16])
+                move(folder, self.data / entry.identity[:16])
         return entry
 
     def _follow_in(self, slide: Slide, entry: SlideEntry, progress: Progress) -> SlideEntry:

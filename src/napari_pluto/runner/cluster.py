@@ -16,7 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import dask
-from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
+from distributed import Client, Future, KilledWorker, LocalCluster, Security, get_worker
 from distributed.core import Status as WorkerStatus
 
 from napari_pluto.errors import PlutoError, one_line
@@ -37,25 +37,26 @@ def run_on_local_cluster(cases: Sequence[Case], on_event: OnEvent, workers: int)
     if len(environments) < wanted:
         on_event(Notice(f"Starting {len(environments)} of {workers} workers, since each needs a GPU of its own."))
     _prepare(cases)
+    # Any user of the machine can reach the loopback, and dask runs whatever code it is sent. Only this run has the key.
+    security, log = Security.temporary(), Project(cases[0].out).data / "workers.log"
     with (
         _hushed(),
         dask.config.set({"distributed.scheduler.http.routes": []}),
         LocalCluster(
             n_workers=0,
             host=LOOPBACK,
+            security=security,
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": f"{LOOPBACK}:0"},
         ) as cluster,
-        closing(
-            LocalWorkers(cluster.scheduler_address, environments, Project(cases[0].out).data / "workers.log")
-        ) as processes,
+        closing(LocalWorkers(cluster.scheduler_address, security, environments, log)) as processes,
         Client(cluster, set_as_default=False) as client,
     ):
         _Dispatcher(client, cases, on_event).run(processes.revive)
 
 
 def run_on_scheduler(cases: Sequence[Case], on_event: OnEvent, address: str) -> None:
-    """Leaving, for whatever reason, stops this run's slides and nothing else on the cluster."""
+    """However this ends, it stops only this run's slides, and leaves the cluster running."""
     had_workers = True
 
     def tell_if_none(count: int) -> None:
@@ -84,7 +85,7 @@ def _prepare(cases: Sequence[Case]) -> None:
 
 @contextmanager
 def _hushed() -> Iterator[None]:
-    """dask and the libraries below it log, with tracebacks, the faults that we go on to report in one line."""
+    """Silence dask's logs, which give tracebacks for the faults that we report in one line."""
     logging.disable()
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -110,7 +111,7 @@ class _Dispatcher:
         self._inbox = SimpleQueue[dict[str, Any] | None]()
 
     def run(self, on_poll: Callable[[int], None]) -> None:
-        """`on_poll` is told, again and again, how many workers there are."""
+        """`on_poll` is called with the number of workers, at least twice a second."""
         self._client.subscribe_topic(self._topic, lambda event: self._inbox.put(event[1]))
         while True:
             workers = self._workers()

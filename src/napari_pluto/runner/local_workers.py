@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dask.system import CPU_COUNT
+from distributed import Security
 
 from napari_pluto.errors import PlutoError
 
@@ -23,22 +24,29 @@ _OPTIONS = f"--host {LOOPBACK} --nthreads 1 --memory-limit 0 --no-nanny --no-das
 
 
 def environments_here(wanted: int, device: str) -> list[dict[str, str]]:
-    """Together the workers get the cores that one process would use."""
+    """The environment variables of each worker. Together the workers get the cores that one process would use."""
     import torch
 
-    from napari_pluto.models.runtime.device import choose_device
+    from napari_pluto.models.runtime.device import find_device, has_kernels, listed_gpus
 
-    chosen = choose_device(device)
-    name = chosen.type if device.lower() == "auto" else device.lower()
+    # Each worker tries its own GPU. A trial here would take memory on the card, or all of one in exclusive mode.
+    name, gpus = device.strip().lower(), [gpu for gpu in listed_gpus() if has_kernels(gpu)]
+    if name == "auto":
+        name = gpus[0].type if gpus else "cpu"
+    elif not any(name in (gpu.type, str(gpu)) for gpu in gpus):
+        find_device(name)  # It refuses all but the CPU, and says why.
+    cards = [gpu.index for gpu in gpus if gpu.type == "cuda"]
     cores = min(torch.get_num_threads(), CPU_COUNT)
-    return worker_environments(wanted, cores, name, torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return worker_environments(wanted, cores, name, cards, os.environ.get("CUDA_VISIBLE_DEVICES"))
 
 
-def worker_environments(wanted: int, cores: int, device: str, gpus: int, visible: str | None) -> list[dict[str, str]]:
-    """The variables of each worker. `device` is `cpu`, `cuda` for any of the `gpus`, or the name of one GPU."""
+def worker_environments(
+    wanted: int, cores: int, device: str, cards: Sequence[int], visible: str | None
+) -> list[dict[str, str]]:
+    """`device` is `cpu`, the name of one GPU, or `cuda` for one worker on each of the `cards`, given by index."""
     if device == "cuda":
-        names = visible.split(",") if visible else map(str, range(gpus))
-        own = [{"CUDA_VISIBLE_DEVICES": name.strip()} for name in names][: min(wanted, gpus)]
+        names = [visible.split(",")[card].strip() if visible else str(card) for card in cards]
+        own = [{"CUDA_VISIBLE_DEVICES": name} for name in names[:wanted]]
     else:
         own = [{}] * (wanted if device == "cpu" else 1)
     share, spare = divmod(cores, len(own))
@@ -49,16 +57,22 @@ def worker_environments(wanted: int, cores: int, device: str, gpus: int, visible
 
 
 class LocalWorkers:
-    """If this process is killed before it can close them, they close on losing its scheduler."""
+    """If this process is killed before it can close the workers, they close when they lose its scheduler."""
 
-    def __init__(self, scheduler: str, environments: Sequence[Mapping[str, str]], log: Path) -> None:
+    def __init__(
+        self, scheduler: str, security: Security, environments: Sequence[Mapping[str, str]], log: Path
+    ) -> None:
         self._scheduler, self._environments, self._log = scheduler, environments, log
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._starts_in_vain = 0
+        self._failed_starts = 0
         self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        # Only this user can read the folder. A command line, which all users can read, must not hold the key itself.
+        self._certificate, self._key = (Path(self._folder.name, name) for name in ("certificate.pem", "key.pem"))
+        self._certificate.write_text(security.tls_worker_cert, encoding="ascii")
+        self._key.write_text(security.tls_worker_key, encoding="ascii")
 
     def close(self) -> None:
-        """At once, since a slide's stored tiles and exports are safe from a kill at any moment."""
+        """Kill the workers at once. A slide's stored tiles and exports are safe from a kill at any moment."""
         for process in self._processes.values():
             process.kill()
         for process in self._processes.values():
@@ -68,18 +82,19 @@ class LocalWorkers:
     def revive(self, joined: int) -> None:
         """Start each worker that is not running. `joined` of them are known to the scheduler."""
         if joined:
-            self._starts_in_vain = 0
+            self._failed_starts = 0
         for index, variables in enumerate(self._environments):
             if index not in self._processes or self._processes[index].poll() is not None:
-                if self._starts_in_vain >= _MAX_FAILED_STARTS * len(self._environments):
+                if self._failed_starts >= _MAX_FAILED_STARTS * len(self._environments):
                     raise PlutoError(f"The workers do not start. See {self._log}, or leave out --workers.")
-                self._starts_in_vain += 1
+                self._failed_starts += 1
                 self._processes[index] = self._start(variables)
 
     def _start(self, variables: Mapping[str, str]) -> subprocess.Popen[bytes]:
         # -P keeps the user's scripts in the working folder from shadowing libraries.
         command = [sys.executable, "-P", "-m", "distributed.cli.dask_worker", self._scheduler, *_OPTIONS.split()]
-        command += ["--dashboard-address", f"{LOOPBACK}:0", "--local-directory", self._folder.name]
+        command += ["--protocol", "tls", "--dashboard-address", f"{LOOPBACK}:0", "--local-directory", self._folder.name]
+        command += [f"--tls-ca-file={self._certificate}", f"--tls-cert={self._certificate}", f"--tls-key={self._key}"]
         environment = {**os.environ, **variables, "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]"}
         with self._log.open("ab") as log:
             return subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

@@ -11,7 +11,7 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.locations import path_of_uri
@@ -29,8 +29,8 @@ class _Server:
         self._requests: SimpleQueue[Request] = SimpleQueue()
         self.latest_job = 0
 
-    def listen(self) -> None:
-        for line in sys.stdin.buffer:
+    def listen(self, requests: BinaryIO) -> None:
+        for line in requests:
             request = Request.model_validate_json(line)
             self.latest_job = request.job
             self._requests.put(request)
@@ -93,6 +93,14 @@ class _Reporting(Progress):
             self.server.report(kind="stored", job=self.job, folder=folder.relative_to(self.slide_folder), tile=tile)
 
 
+def take_standard_input() -> BinaryIO:
+    """Keep the requests from child processes. On Windows, one that inherits a pipe which is being read hangs."""
+    requests = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
+    return requests
+
+
 def main() -> None:
     # Whatever a library prints must not reach the channel.
     reports = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
@@ -105,7 +113,7 @@ def main() -> None:
         os.nice(10)  # The viewer comes first.
     set_interface("viewer")
     server = _Server(reports)
-    threading.Thread(target=server.listen, daemon=True).start()
+    threading.Thread(target=server.listen, args=(take_standard_input(),), daemon=True).start()
     server.serve()
 
 

@@ -9,6 +9,7 @@ from datetime import datetime
 from itertools import count
 from pathlib import Path
 
+from napari_pluto.atomic import move
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import Progress
 from napari_pluto.project.receipts import SET_ASIDE, ExportedFile, FolderRecord, read_folder_record, write_folder_record
@@ -20,7 +21,7 @@ def set_aside(path: Path) -> str:
     names = (f"{SET_ASIDE}/{stem}{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
     name = next(name for name in names if not (path.parent / name).exists())
     (path.parent / SET_ASIDE).mkdir(exist_ok=True)
-    path.rename(path.parent / name)
+    move(path, path.parent / name)
     return name
 
 
@@ -36,7 +37,7 @@ def put_in_place(draft: Path, path: Path, written: ExportedFile | None, progress
     is_ours = written is not None and written.is_unchanged(path)
     if not is_ours and path.exists() and not filecmp.cmp(draft, path, shallow=False):
         discard(path, written, progress)
-    draft.replace(path)
+    move(draft, path)
 
 
 @contextmanager

@@ -56,6 +56,9 @@ def build_overview(slide: Slide, progress: Progress = SILENT, title: str = BUILD
                 _write(scratch, shape, tiles(finer, *shape))
                 finer = tiff_level(path, [opened.enter_context(TiffFile(scratch)).pages.first])
     except OSError as error:
+        # Another process may have built it meanwhile and have it open, and Windows then refuses to replace it.
+        if not needs_overview(cached := _with_levels(slide, files)):
+            return cached
         raise PlutoError(
             f"The overview could not be saved ({one_line(error)}). Make room, or set PLUTO_HOME to another folder."
         ) from error
@@ -70,15 +73,17 @@ def with_cached_overview(slide: Slide) -> Slide:
 
 def _with_levels(slide: Slide, files: dict[Path, tuple[int, int]]) -> Slide:
     levels = []
-    for path, shape in files.items():
-        try:
-            page = TiffFile(path).pages.first
-            end = page.dataoffsets[-1] + page.databytecounts[-1]
-        except Exception:  # Not built yet, or spoilt in any way: building replaces it.
-            return slide
-        if page.shape[:2] != shape or end > path.stat().st_size:
-            return slide
-        levels.append(replace(tiff_level(path, [page]), cached=True))
+    with ExitStack() as opened:  # Unless all are sound they are closed, so that they can be replaced.
+        for path, shape in files.items():
+            try:
+                page = opened.enter_context(TiffFile(path)).pages.first
+                end = page.dataoffsets[-1] + page.databytecounts[-1]
+            except Exception:  # Not built yet, or spoilt in any way: building replaces it.
+                return slide
+            if page.shape[:2] != shape or end > path.stat().st_size:
+                return slide
+            levels.append(replace(tiff_level(path, [page]), cached=True))
+        opened.pop_all()
     return replace(slide, levels=(*slide.levels, *levels))
 
 

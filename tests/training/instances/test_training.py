@@ -17,6 +17,7 @@ from pluto_training.instances.objectives.hover_targets import hover_losses, twin
 from pluto_training.instances.point_labels import reconcile
 from pluto_training.instances.recipe import Augmentation, InstanceRecipe, Schedule, Source, read_recipe
 from pluto_training.instances.run import train_instances
+from windows_rules import refuse_to_move_open_files
 
 
 def recipe(steps, *sources):
@@ -44,7 +45,7 @@ def test_a_new_head_learns(folder, tmp_path):
     assert card.scores["data validation"]["pq"] > 0.6
 
 
-def test_a_resumed_run_ends_with_the_same_weights(folder, tmp_path):
+def test_a_resumed_run_ends_with_the_same_weights(folder, tmp_path, monkeypatch):
     def stop(step):
         if step.number == 4:
             raise KeyboardInterrupt
@@ -53,6 +54,7 @@ def test_a_resumed_run_ends_with_the_same_weights(folder, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train_instances(folder, tmp_path / "b.safetensors", recipe(6), device="cpu", on_step=stop)
     assert not (tmp_path / "b.safetensors").exists()
+    refuse_to_move_open_files(monkeypatch)
     steps = []
     train_instances(folder, tmp_path / "b.safetensors", recipe(6), device="cpu", on_step=steps.append)
     assert [step.number for step in steps] == [5, 6]

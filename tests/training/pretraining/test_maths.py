@@ -21,7 +21,7 @@ from pluto_training.pretraining.losses.dino import dino_loss, teacher_targets
 from pluto_training.pretraining.losses.fourier import fourier_loss
 from pluto_training.pretraining.losses.ibot import ibot_loss, patch_weights
 from pluto_training.pretraining.losses.koleo import koleo_loss
-from pluto_training.pretraining.losses.mae import hidden_pixels, mae_loss
+from pluto_training.pretraining.losses.mae import Decoder, hidden_pixels, mae_loss
 from pluto_training.pretraining.networks.collapse import Health, vital_signs
 from pluto_training.pretraining.networks.learner import Learner
 from pluto_training.pretraining.networks.schedules import moment_at
@@ -217,3 +217,17 @@ def test_the_alarm_tells_both_kinds_of_collapse_and_is_quiet_otherwise():
     assert "same embedding" in alarm(1 + 0.01 * normal(1, 8, 16), 9 * normal(1, 8, 32))
     assert "same prototypes" in alarm(normal(1, 8, 16), 9 * normal(32).expand(1, 8, 32))
     assert "same prototypes" in alarm(normal(1, 8, 16), torch.zeros(1, 8, 32))
+
+
+@pytest.mark.parametrize("patch_size", [8, 16, 32])
+def test_the_decoder_shrinks_its_kernel_as_torch_would_with_no_kernel_that_mps_lacks(patch_size):
+    decoder = Decoder(32, 32, 1, largest_patch=32)
+    decoder.kernel.data = normal(32, 3, 32, 32)
+    decoder.norm.register_forward_hook(lambda *_: torch.eye(32)[:2].flip(0)[None])  # Paints with the first kernel.
+    painted = decoder(normal(1, 32), normal(1, 1, 32), torch.zeros(1, 1, dtype=torch.long), 1, patch_size)
+    expected = functional.interpolate(decoder.kernel[:1], patch_size, mode="bilinear", antialias=True)
+    torch.testing.assert_close(painted, expected)
+    steps = [painted.grad_fn]
+    for step in steps:
+        steps += [before for before, _ in step.next_functions if before and before not in steps]
+    assert not any("Upsample" in step.name() for step in steps)

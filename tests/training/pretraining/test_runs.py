@@ -8,6 +8,7 @@ import subprocess
 import sys
 from itertools import compress
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -28,12 +29,13 @@ from napari_pluto.models.instances.segmenter import load_segmenter
 from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.jobs.history import History
-from pluto_training.pretraining import loop
+from pluto_training.pretraining import loop, processes
 from pluto_training.pretraining.networks.starting_point import starting_encoder
 from pluto_training.pretraining.plan import Changes, find_recipe, make_plan, settled_recipe
 from pluto_training.pretraining.probe import embed
 from pluto_training.pretraining.processes import count_workers
 from pluto_training.pretraining.ranks import Ranks, launched_ranks
+from windows_rules import is_open, refuse_to_move_open_files
 
 
 @pytest.fixture
@@ -59,6 +61,7 @@ def test_a_run_that_is_killed_and_then_stopped_ends_as_an_unbroken_one(run, word
     write_recipe(tmp_path / "tiny.toml", ("[network]", "[network]\ndrop_path = 0.3"))
     assert run(*words, "--out", "whole")[0] == 0
     assert start(tmp_path, [*words, "--out", "broken"], kill_at=3).wait(timeout=300) == -9
+    refuse_to_move_open_files(monkeypatch)  # Each resumed step replaces the checkpoint that was loaded.
     with monkeypatch.context() as patch:
         step = FolderReporter.step
         patch.setattr(
@@ -108,6 +111,13 @@ def test_workers_load_the_same_tiles_and_end_with_a_run_that_fails(run, words, t
     monkeypatch.setattr(loop, "count_workers", lambda device: 2)
     assert run(*words, "--out", "workers", "--steps", 2)[0] == 0
     torch.testing.assert_close(load_file("backbone.safetensors"), load_file("workers/backbone.safetensors"))
+    with monkeypatch.context() as patch:
+        for module in (loop, processes):
+            patch.setattr(module, "sys", SimpleNamespace(platform="darwin"))
+        patch.delattr(os, "fork")
+        assert count_workers(torch.device("mps")) > 1
+        assert run(*words, "--out", "threads", "--steps", 2)[0] == 0
+    torch.testing.assert_close(load_file("backbone.safetensors"), load_file("threads/backbone.safetensors"))
     before = set(multiprocessing.active_children())
     monkeypatch.setattr(FolderReporter, "step", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError) as kept:
@@ -187,6 +197,7 @@ def test_a_backbone_embeds_as_it_was_trained_and_its_heads_stay_tied_to_it(run, 
     for asked, patch_size in ((None, 16), (8, 8), (32, 32)):
         found = load_encoder(EmbeddingSettings(backbone=backbone, tile_size=64, patch_size=asked), "cpu").embed(tiles)
         np.testing.assert_allclose(found, embed(trained, tiles, patch_size, lambda *_: None), atol=0.05)
+    assert not is_open(backbone)  # On Windows, a resumed run could not replace it.
 
     write_data_set(tmp_path / "nuclei")
     (tmp_path / "head.toml").write_text("[network]\nblocks = [1, 2]\n[schedule]\nbatch_size = 2\nvalidations = 1")

@@ -4,6 +4,7 @@ import json
 import tracemalloc
 from collections import Counter
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -146,3 +147,10 @@ def test_views_keep_their_scale_and_come_in_all_orientations_and_many_stains():
     tile = speckled(32, 32)
     assert np.std([restain(tile, 0.8, random).mean(axis=(0, 1)) for _ in range(20)], axis=0).min() > 5
     assert restain(tile, 0, random) is tile
+
+
+def test_a_catalogue_can_lie_on_a_windows_share(tmp_path, monkeypatch):
+    """The URI of a share has its server as the host. Linux reads //tmp as /tmp, so the first folder stands in."""
+    monkeypatch.setattr(Path, "as_uri", lambda path: f"file:/{quote(str(path))}")
+    write_catalogue(path := tmp_path / "run #1" / "files.sqlite", [[TissueFile(Path("a.png"), True, 0.5, None)]], print)
+    assert read_entry(path, 1).path == Path("a.png")

@@ -8,11 +8,11 @@ from typing import Any
 
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save
-from torch import OutOfMemoryError, Tensor, nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, is_out_of_memory, one_line
 
 FORMAT_VERSION = "1"
 
@@ -40,12 +40,14 @@ def load_checkpoint(path: Path, models: Mapping[str, nn.Module], optimizers: Seq
         for name, model in models.items():
             model.load_state_dict(parts[name])
         for number, optimizer in enumerate(optimizers):
-            state = {int(index): values for index, values in _by_prefix(parts[f"optimizer{number}"]).items()}
+            # Copied, or the optimizer would keep the file mapped, and Windows would refuse the next checkpoint.
+            own = {key: tensor.clone() for key, tensor in parts[f"optimizer{number}"].items()}
+            state = {int(index): values for index, values in _by_prefix(own).items()}
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
         return json.loads(metadata["progress"])
-    except OutOfMemoryError:  # The file is not at fault.
-        raise
     except (SafetensorError, ValueError, KeyError, RuntimeError) as error:
+        if is_out_of_memory(error):  # The file is not at fault.
+            raise
         raise PlutoError(f"{path} cannot be resumed ({one_line(error)[:80]}). Delete it to start again.") from error
 
 

@@ -1,10 +1,11 @@
-"""A pretraining run: steps, probes, checkpoints and stopping, in step over all processes."""
+"""A pretraining run: steps, probes, checkpoints and stopping, synchronised over all processes."""
 
 import signal
+import sys
 import threading
 import time
 import warnings
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext, suppress
 from functools import partial
 from itertools import islice
@@ -17,6 +18,7 @@ from torch.utils.data import DataLoader
 from napari_pluto.atomic import copy_whole
 from napari_pluto.models.cards import Record
 from pluto_training.common.allocator import keep_freed_memory
+from pluto_training.common.loading import load_in_threads
 from pluto_training.common.reporter import Reporter, Stopped
 from pluto_training.pretraining.dashboard import PICTURED_TILES, Dashboard
 from pluto_training.pretraining.data.batches import Batch, Batches, TileSource
@@ -35,7 +37,7 @@ class RunState(Record):
     looked_at: int = -1
     """The last step whose probe and pictures are done."""
     kept_step: int = 0
-    """That of the backbone file."""
+    """The step that the backbone file was saved at."""
     before: dict[str, float] = {}  # noqa: RUF012 - pydantic copies it.
     best: dict[str, float] = {}  # noqa: RUF012
     health: Health = Health()
@@ -43,7 +45,7 @@ class RunState(Record):
 
 
 class Run:
-    """Every process makes one. Only the first has a reporter and a probe, and only it writes."""
+    """Every process makes a Run. Only the first process has a reporter and a probe, and only it writes files."""
 
     def __init__(
         self,
@@ -88,7 +90,7 @@ class Run:
         return self.progress
 
     def _keep_backbone(self) -> None:
-        """Heads may have been trained on it since, and more steps would write over it."""
+        """Copy the backbone before further steps replace it, since heads may have been trained on it."""
         if self.progress.step < self.recipe.schedule.steps:
             self._update(is_finished=False)
             if self.reporter and (backbone := self.folder / BACKBONE_FILE).exists():
@@ -118,19 +120,9 @@ class Run:
                 saved_at = time.monotonic()
 
     def _load(self, steps: range, parts: list[range], dashboard: Dashboard | None) -> Generator[Batch, None, None]:
-        order: Any = ((step, places) for step in steps for places in parts)
-        batches: Any = self.batches
-        workers = count_workers(self.learner.fabric.device)
+        order = ((step, places) for step in steps for places in parts)
         began = time.perf_counter()
-        # Forked by name, since Python 3.14 no longer does so unasked, and open slides cannot be pickled.
-        for batch in DataLoader(
-            batches,
-            None,
-            sampler=order,
-            num_workers=workers,
-            worker_init_fn=_outlast_signals,
-            multiprocessing_context="fork" if workers else None,
-        ):
+        for batch in _loader(self.batches, order, count_workers(self.learner.fabric.device)):
             if isinstance(batch, Exception):
                 raise batch
             self._waited += time.perf_counter() - began
@@ -187,6 +179,21 @@ class Run:
     def _save(self) -> None:
         if self.reporter:
             self.learner.save(self.folder / CHECKPOINT_FILE, self.progress.model_dump())
+
+
+def _loader(batches: Any, order: Any, workers: int) -> Iterable[Batch | Exception]:
+    if workers and sys.platform != "linux":
+        return load_in_threads(batches, order, workers)
+    # Fork is named because Python 3.14 no longer defaults to it, and open slides cannot be pickled.
+    context = "fork" if workers else None
+    return DataLoader(
+        batches,
+        None,
+        sampler=order,
+        num_workers=workers,
+        worker_init_fn=_outlast_signals,
+        multiprocessing_context=context,
+    )
 
 
 def _outlast_signals(worker: int) -> None:

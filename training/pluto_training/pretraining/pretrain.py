@@ -8,8 +8,9 @@ from pathlib import Path
 import torch
 from filelock import FileLock, Timeout
 
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import PlutoError, is_out_of_memory
 from napari_pluto.models.runtime.device import choose_device
+from napari_pluto.progress import SILENT
 from pluto_training.common.reporter import Reporter
 from pluto_training.common.score_names import named
 from pluto_training.jobs.kind import Outcome
@@ -30,7 +31,7 @@ _MANY_TILES = 500_000
 
 def pretrain(plan: Plan, folder: Path, device: str, stopping: threading.Event, reporter: Reporter | None) -> Outcome:
     """Called again on the same folder, it carries on. Of several processes, only the first has a reporter."""
-    fabric = join_processes(choose_device(device), plan.recipe.schedule.precision)
+    fabric = join_processes(choose_device(device, reporter or SILENT), plan.recipe.schedule.precision)
     with ExitStack() as stack:
         probe, is_ready = None, False
         try:
@@ -46,7 +47,9 @@ def pretrain(plan: Plan, folder: Path, device: str, stopping: threading.Event, r
         sampler = Sampler(folder / CATALOGUE_FILE, plan.weights, plan.mpps, plan.recipe.tiles)
         try:
             progress = Run(Learner(plan.recipe, fabric), sampler, folder, stopping, reporter, probe).fit()
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise PlutoError("The device has run out of memory. Lower at_once in the recipe's schedule.") from error
     return _outcome(progress, probe)
 

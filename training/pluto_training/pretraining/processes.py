@@ -12,13 +12,14 @@ from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvir
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.device import has_bfloat16
+from pluto_training.common.loading import MOST_THREADS
 from pluto_training.pretraining.ranks import launched_ranks
 
 _MOST_WORKERS = 16
 
 
 def join_processes(device: torch.device, precision: str) -> Fabric:
-    """With several, each takes the GPU of its own number on its node, whatever the device's index."""
+    """With several processes, each takes the GPU that matches its rank on its node, and `device.index` is ignored."""
     ranks = launched_ranks()
     is_mixed = precision == "bfloat16" or (precision == "auto" and has_bfloat16(device))
     new = partial(Fabric, accelerator=device.type, precision="bf16-mixed" if is_mixed else "32-true")
@@ -39,9 +40,11 @@ def join_processes(device: torch.device, precision: str) -> Fabric:
 
 
 def count_workers(device: torch.device) -> int:
-    """On a CPU the cores are better spent on the network. Workers that cannot fork would each import torch."""
-    if sys.platform != "linux" or device.type == "cpu":
+    """How many processes load tiles, or without fork how many threads. On a CPU the network needs all the cores."""
+    if device.type == "cpu":
         return 0
+    if sys.platform != "linux":
+        return MOST_THREADS
     seen, own = len(os.sched_getaffinity(0)), os.environ.get("SLURM_CPUS_PER_TASK")
     # srun may have bound this task to its own share already. torchrun's processes share one task's.
     cores = min(seen, int(own)) if own and "LOCAL_WORLD_SIZE" not in os.environ else seen // launched_ranks().on_node
@@ -49,7 +52,7 @@ def count_workers(device: torch.device) -> int:
 
 
 def parts_of_batch(batch_size: int, at_once: int, rank: int, count: int) -> list[range]:
-    """The places in a batch that one of `count` processes takes, in turns. All have as many turns."""
+    """One process's share of a batch, cut into parts of at most `at_once` tiles. Every process gets as many parts."""
     if batch_size < 2 * count:  # KoLeo and the signs of collapse compare the tiles of a turn.
         raise PlutoError(f"A batch of {batch_size} gives {count} processes under two tiles each. Raise batch_size.")
     turns = min(-(-batch_size // (count * at_once)), batch_size // (2 * count))

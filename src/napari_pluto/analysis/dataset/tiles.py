@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import PureWindowsPath
 
 import numpy as np
 import shapely
@@ -16,6 +15,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box, checked_mpp
 from napari_pluto.kinds import OBJECT_KINDS
+from napari_pluto.locations import is_reserved_name
 from napari_pluto.slide.tiling import snapped
 from napari_pluto.storage.annotations.uses import UNSURE
 from napari_pluto.storage.corrections.corrections import Corrections
@@ -81,7 +81,7 @@ def _areas_by_folder(corrections: Corrections, manifest: DatasetManifest) -> dic
 def _folder(label: str, manifest: DatasetManifest) -> str:
     """A name that every system allows. Names that differ only in case are one class."""
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", label.replace(": ", " "))[:60].strip(". ") or "_"
-    if PureWindowsPath(name).is_reserved() or name.lower() in (MANIFEST, TILE_TABLE):
+    if is_reserved_name(name) or name.lower() in (MANIFEST, TILE_TABLE):
         name = f"_{name}"
     if not (known := [each for each in manifest.classes if each.casefold() == name.casefold()]):
         manifest.classes.append(name)

@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 
 from napari_pluto.analysis.embed.plan import native_store, on_slide, tile_grid_for
+from napari_pluto.atomic import move
 from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
@@ -104,7 +105,8 @@ def import_embeddings(store: SlideStore, path: Path, hints: ImportHints, progres
         _copy(found, EmbeddingStore(home / "draft", manifest), progress)
         earlier = list(home.glob("import-*"))
         # The folder gets a new name, so that a reader of the old one gets an error and never the wrong rows.
-        folder = (home / "draft").rename(home / f"import-{manifest.created:%Y%m%d-%H%M%S-%f}")
+        folder = home / f"import-{manifest.created:%Y%m%d-%H%M%S-%f}"
+        move(home / "draft", folder)
         for old in earlier:
             shutil.rmtree(old)
     return open_embedding_store(folder).embeddings()

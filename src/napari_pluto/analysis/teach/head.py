@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 from napari_pluto import locations
 from napari_pluto.analysis.explore.features import Features
 from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.analysis.teach.fit import TaughtClassifier
 from napari_pluto.errors import PlutoError
+from napari_pluto.locations import is_reserved_name
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import SUFFIX, DataCredit, list_heads
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, save_classifier
@@ -25,7 +26,7 @@ def new_head_path(name: str) -> Path:
 def new_path(name: str, noun: str, folder: Path, taken: Iterable[Path]) -> Path:
     """Refuses a name that is no safe file name everywhere, or that is taken."""
     name = unicodedata.normalize("NFC", name.strip()).removesuffix(SUFFIX)
-    if not _SAFE_NAME.fullmatch(name) or PureWindowsPath(name).is_reserved():
+    if not _SAFE_NAME.fullmatch(name) or is_reserved_name(name):
         raise PlutoError(f"Name the {noun} with up to 60 letters, digits, spaces and dashes, such as tumour-stroma.")
     # Folded, because Windows and macOS take names that differ in case for one file.
     if any(unicodedata.normalize("NFC", path.stem).casefold() == name.casefold() for path in taken):

@@ -3,7 +3,6 @@
 import math
 import pickle
 import re
-import warnings
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -29,11 +28,12 @@ from napari_pluto.models.backbone.files import (
     damaged_backbone,
     find_files,
 )
-from napari_pluto.models.backbone.vit import load_backbone, to_timm
+from napari_pluto.models.backbone.vit import fingerprint_of, load_backbone, to_timm
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 
 _PLAIN = "vit_base_patch16_224"
+_STARTING_WIDTH = 384
 _USUAL_HEADS = {192: 3, 384: 6, 768: 12, 1024: 16, 1280: 16, 1536: 24}
 _ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 _NOT_THE_BACKBONE = re.compile(r"(head|head_dist|classifier|pooler|decoder)\.")
@@ -43,7 +43,7 @@ Weights = dict[str, Tensor]
 
 
 class Normalisation(BaseModel):
-    """Of pixels from 0 to 1."""
+    """The mean and standard deviation of each channel, for pixels from 0 to 1."""
 
     mean: tuple[FiniteFloat, FiniteFloat, FiniteFloat] = IMAGENET_DEFAULT_MEAN
     std: tuple[_Positive, _Positive, _Positive] = IMAGENET_DEFAULT_STD
@@ -57,7 +57,7 @@ class Checkpoint:
     weights: Weights
     normalisation: Normalisation
     usual_patch_size: int | None = None
-    """Of a backbone that was pretrained at several, the one to use unless another is asked for."""
+    """The default patch size of a backbone that was pretrained at several."""
 
     @property
     def depth(self) -> int:
@@ -85,7 +85,7 @@ def read_checkpoint(backbone: str, progress: Progress = SILENT) -> Checkpoint:
             start = read_checkpoint(starting_weights.REPOSITORY, progress).weights
             arrays = ({name: tensor.numpy() for name, tensor in each.items()} for each in (stored, start))
             stored = {name: torch.from_numpy(array) for name, array in restored(*arrays).items()}
-        return _interpret(files, stored)
+        return _interpret(files, stored, progress)
     except KeyError as error:
         raise damaged_backbone(files.name, ValueError(f"it lacks {error}")) from error
     except (SafetensorError, OSError, ValueError, TypeError, AttributeError, IndexError, RuntimeError) as error:
@@ -94,7 +94,8 @@ def read_checkpoint(backbone: str, progress: Progress = SILENT) -> Checkpoint:
 
 def _load(path: Path) -> Weights:
     if path.name != PYTORCH_WEIGHTS:
-        return load_file(path)
+        # Copied, since Windows cannot replace a file that a loaded model keeps mapped.
+        return {name: tensor.clone() for name, tensor in load_file(path).items()}
     try:
         # This reader builds tensors and plain containers, and refuses whatever else a pickle asks for.
         return dict(torch.load(path, map_location="cpu", weights_only=True))
@@ -104,8 +105,7 @@ def _load(path: Path) -> Weights:
         ) from error
 
 
-def _interpret(files: BackboneFiles, stored: Weights) -> Checkpoint:
-    is_transformers = any("embeddings.patch_embeddings." in name for name in stored)
+def _interpret(files: BackboneFiles, stored: Weights, progress: Progress) -> Checkpoint:
     weights = {name: tensor for name, tensor in to_timm(stored).items() if not _NOT_THE_BACKBONE.match(name)}
     if "patch_embed.proj.weight" not in weights or any(name.startswith("patch_embed.backbone") for name in weights):
         raise ModelError(f"{files.name} is not a plain ViT in timm's or transformers' layout. Give one that is.")
@@ -123,15 +123,19 @@ def _interpret(files: BackboneFiles, stored: Weights) -> Checkpoint:
     else:
         architecture, stated, normalisation = _PLAIN, {}, None
     arguments = _arguments(files.name, architecture, stated, weights)
-    is_dinov2 = is_transformers and "blocks.0.ls1.gamma" in weights
-    if normalisation is None and not is_dinov2:
-        warnings.warn(
-            f"{files.name} does not say how to normalise pixels, so ImageNet's mean and deviation are used. "
-            "If it needs others, put its config.json and any preprocessor_config.json beside it.",
-            stacklevel=2,
+    if normalisation is None and not _are_starting_weights(weights):
+        progress.warn(
+            f"{files.name} does not say how to normalise pixels, so ImageNet's mean and deviation are used. If its "
+            "model card gives others, load it from a folder whose config.json or preprocessor_config.json states them."
         )
     usual_patch_size = int(files.config.get("usual_patch_size", 0)) or None
     return Checkpoint(files.name, architecture, arguments, weights, normalisation or Normalisation(), usual_patch_size)
+
+
+def _are_starting_weights(weights: Weights) -> bool:
+    """Those are known to take ImageNet's normalisation. Many pathology models of the same architecture do not."""
+    is_small = len(weights["patch_embed.proj.weight"]) == _STARTING_WIDTH  # Spares hashing gigabytes.
+    return is_small and fingerprint_of(weights) == starting_weights.FINGERPRINT
 
 
 def _timm_config(files: BackboneFiles) -> tuple[str, Json, Normalisation | None]:
@@ -166,7 +170,7 @@ def _transformers_config(files: BackboneFiles) -> tuple[Json, Normalisation | No
 
 
 def _arguments(name: str, architecture: str, stated: Json, weights: Weights) -> Json:
-    """The cards of UNI and Virchow have users pass what their configurations leave out, so the shapes are asked."""
+    """timm's arguments. Those that a configuration leaves out, as UNI's and Virchow's do, follow from the shapes."""
     is_plain = architecture in timm.list_models(module="vision_transformer")
     if not is_plain or "blocks.0.mlp.fc1.weight" not in weights:
         return stated

@@ -26,12 +26,12 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 
 CONFIG_KEY = "napari_pluto.backbone"
-"""In a weights file's metadata: timm's config.json, with a `format_version`."""
+"""The key in a weights file's metadata that holds timm's config.json, with a `format_version`."""
 DIFFERENCE_KEY = "difference_from"
-"""In that configuration: the file holds only a difference from the starting weights."""
+"""If the configuration has this key, the file holds only a difference from the starting weights."""
 FORMAT_VERSION = 2
 _WHOLE_VERSION = 1
-"""Only a difference needs more, so older releases read all other files."""
+"""A file of whole weights is written at this version, so that older releases can read it."""
 PYTORCH_WEIGHTS = "pytorch_model.bin"
 
 _SHIPPED_DIR = SHIPPED_DIR / "backbones"
@@ -53,7 +53,7 @@ class BackboneFiles:
     preprocessor: Json
 
     def identity(self) -> str:
-        """The same for a hub repository and a copy of it."""
+        """A hash of the weights and configuration. It is the same for a hub repository and a copy of it."""
         digests = [*map(_digest, self.weights)]
         return hashlib.sha256(
             json.dumps([digests, self.config, self.preprocessor], sort_keys=True).encode()
@@ -67,7 +67,7 @@ def _digest(path: Path) -> str:
 
 
 def list_backbones() -> list[Path]:
-    """The shipped ones, then the user's."""
+    """The shipped backbones, then the user's."""
     return [path for folder in (_SHIPPED_DIR, locations.backbones_dir()) for path in sorted(folder.glob(f"*{SUFFIX}"))]
 
 
@@ -89,7 +89,7 @@ def _is_path(backbone: str) -> bool:
 
 
 def find_files(backbone: str, progress: Progress = SILENT) -> BackboneFiles:
-    """What is cached is used as it is, with no word to the hub, so a backbone never changes under its embeddings."""
+    """Cached files are used without asking the hub for newer ones, so stored embeddings stay valid."""
     name = canonical_name(backbone)
     if (shipped := _SHIPPED_DIR / f"{name}{SUFFIX}") in list_backbones() and name == shipped.stem:
         return BackboneFiles(name, (shipped,), _own_config(shipped), {})
@@ -172,7 +172,8 @@ def _from_hub(repository: str, progress: Progress, file: str) -> Path | None:
 def _default_tag(architecture: str) -> str:
     """The repository that timm means by a name with no tag. Another process asks, since timm can crash a viewer."""
     code = "import sys, timm; print(timm.get_pretrained_cfg(sys.argv[1]).hf_hub_id or '')"
-    answer = subprocess.run([sys.executable, "-P", "-c", code, architecture], capture_output=True, text=True)
+    command = [sys.executable, "-P", "-c", code, architecture]
+    answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if not answer.stdout.strip():
         raise ModelError(f"There is no backbone '{architecture}' on disk or among timm's pretrained ones. {_FORMS}")
     return answer.stdout.strip()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from napari_pluto.errors import ModelError
+from napari_pluto.errors import ModelError, is_out_of_memory
 from napari_pluto.models.runtime.nvidia import are_cards_hidden, nvidia_cards
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
@@ -154,11 +154,6 @@ def to_device(tensor: Tensor, device: torch.device) -> Tensor:
 def to_host(tensor: Tensor) -> Tensor:
     """On CUDA the copy is to pinned memory, which is several times faster for a large tensor."""
     return torch.empty_like(tensor, device="cpu", pin_memory=True).copy_(tensor) if tensor.is_cuda else tensor.cpu()
-
-
-def is_out_of_memory(error: RuntimeError) -> bool:
-    """MPS, and CUDA's own libraries, say so in a plain RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError) or bool(re.search("out of memory|ALLOC_FAILED", str(error)))
 
 
 def out_of_memory(device: torch.device) -> ModelError:

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from napari_pluto.errors import ModelError
+from napari_pluto.errors import ModelError, is_out_of_memory
 from napari_pluto.models.runtime.device import (
     CPU,
     Lanes,
@@ -19,7 +19,6 @@ from napari_pluto.models.runtime.device import (
     find_device,
     first_line,
     gains_from_int8,
-    is_out_of_memory,
     lanes_for,
     out_of_memory,
 )
@@ -110,7 +109,7 @@ class DeviceModel:
                     return result
 
     def _recover(self, error: Exception, placement: Placement, batch: int) -> None:
-        if isinstance(error, RuntimeError) and is_out_of_memory(error):
+        if is_out_of_memory(error):
             if batch == 1:
                 raise out_of_memory(placement.device) from error
             self.batch = min(self.batch, batch // 2)  # Lanes that fail together halve it once.

@@ -8,7 +8,8 @@ from functools import cache
 
 _QUERY = "nvidia-smi --query-gpu=name,driver_version,compute_cap --format=csv,noheader"
 _TIMEOUT_SECONDS = 10
-_BUILDS = (("cu130", 580, 7.5), ("cu126", 525, 5.0))
+NEWEST_DRIVER_NEEDED = 580
+_BUILDS = (("cu130", NEWEST_DRIVER_NEEDED, 7.5), ("cu126", 525, 5.0))
 """torch's CUDA builds, newest first, each with the oldest driver and compute capability that it runs on."""
 _LAST_BEFORE_CUDA_13 = 9.0
 """The CUDA 12.6 build has no kernels for cards after this compute capability."""
@@ -44,7 +45,7 @@ def nvidia_cards() -> tuple[NvidiaCard, ...]:
             timeout=_TIMEOUT_SECONDS,
             check=True,
         )
-        rows = csv.reader(answer.stdout.splitlines(), skipinitialspace=True)
+        rows = csv.reader(answer.stdout.strip().splitlines(), skipinitialspace=True)
         return tuple(NvidiaCard(name, driver, float(capability)) for name, driver, capability in rows)
     except (OSError, subprocess.SubprocessError, ValueError):
         return ()

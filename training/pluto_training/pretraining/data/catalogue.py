@@ -1,6 +1,7 @@
 """A run's list of its files. It is on disk, since a folder may hold millions of tiles, and is fixed at the start."""
 
 import os
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -81,8 +82,10 @@ def shelf_shares(shelves: Sequence[FileGroup], weights: Sequence[float], tiles: 
 @contextmanager
 def _opened(path: Path, mode: str = "ro") -> Iterator[sqlite3.Connection]:
     # A cluster's shared disk may have no locks, and a catalogue that has its name never changes.
+    # SQLite refuses a host in a URI, so the server of a Windows share has to be part of the path.
+    uri = re.sub("^file://(?=[^/])", "file:////", path.absolute().as_uri())
     try:
-        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode={mode}&nolock=1", uri=True)) as database:
+        with closing(sqlite3.connect(f"{uri}?mode={mode}&nolock=1", uri=True)) as database:
             yield database
     except sqlite3.Error as error:
         raise PlutoError(f"The list of files in {path.parent} cannot be used ({one_line(error)}).") from error

@@ -1,6 +1,7 @@
 """The slides and images that a process has open, and where their tissue or annotations lie."""
 
 import os
+import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -52,9 +53,14 @@ class OpenFiles:
     def __init__(self) -> None:
         self._process = os.getpid()
         self._recent: OrderedDict[tuple[TissueFile, float | None], tuple[Opened | str, int]] = OrderedDict()
-        """Each, or why it cannot be used, and the pixels that it holds in memory."""
+        """For each file: the open slide or why it cannot be used, and how many pixels it holds in memory."""
+        self._lock = threading.Lock()
 
     def open(self, entry: TissueFile, mpp: float | None) -> Opened:
+        with self._lock:
+            return self._open(entry, mpp)
+
+    def _open(self, entry: TissueFile, mpp: float | None) -> Opened:
         if self._process != os.getpid():  # A forked process must not share its parent's handles.
             self._process, self._recent = os.getpid(), OrderedDict()
         opened, pixels = self._recent.pop((entry, mpp)) if (entry, mpp) in self._recent else _attempt(entry, mpp)

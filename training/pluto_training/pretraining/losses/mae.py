@@ -1,6 +1,7 @@
 """MAE: a shallow decoder paints the patches that the encoder was not shown, at any patch size."""
 
 import math
+from functools import lru_cache
 
 import torch
 from timm.models.vision_transformer import Block
@@ -28,8 +29,18 @@ class Decoder(nn.Module):
         tokens = torch.cat([self.entry(cls)[:, None], tokens + _positions(grid, patch_size, seen)], dim=1)
         tokens = self.norm(self.blocks(tokens))[:, 1:]
         # A patch's pixels are linear in the kernel, so shrinking the kernel shrinks the patch.
-        kernel = functional.interpolate(self.kernel, patch_size, mode="bilinear", antialias=True)
+        with torch.autocast(tokens.device.type, enabled=False):
+            shrink = _shrinking_matrix(self.kernel.shape[-1], patch_size, tokens.device)
+            kernel = shrink.T @ self.kernel @ shrink
         return functional.conv_transpose2d(tokens.mT.unflatten(2, (grid, grid)), kernel, stride=patch_size) + self.bias
+
+
+@lru_cache
+def _shrinking_matrix(old: int, new: int, device: torch.device) -> Tensor:
+    """An antialiased bilinear resize of one axis, as an (old, new) matrix. MPS lacks the resize's own gradient."""
+    with torch.inference_mode(False), torch.autocast("cpu", enabled=False):
+        basis = torch.eye(old)[None, None]
+        return functional.interpolate(basis, (old, new), mode="bilinear", antialias=True)[0, 0].to(device)
 
 
 def _positions(grid: int, patch_size: int, like: Tensor) -> Tensor:
