@@ -38,6 +38,12 @@ def edits_digest(folder: Path) -> str:
     return hashlib.sha256(repr(sorted(_edits(folder))).encode()).hexdigest()
 
 
+def own_files(folder: Path) -> list[str]:
+    """The names of the files that hold the user's edits, and say where they came from."""
+    names = (file.relative_to(folder).as_posix() for pattern in (*_KINDS, _FOLLOWED) for file in folder.glob(pattern))
+    return [name for name in names if not name.endswith(_FITTED)]
+
+
 def has_followed(folder: Path) -> bool:
     return (folder / _FOLLOWED).exists()
 

@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from unicodedata import normalize
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.finder import Finder
 from napari_pluto.slide.formats.dicom import dicom_series, is_dicom
 from napari_pluto.slide.formats.vendors import hamamatsu_parts
-from napari_pluto.slide.opening import SUFFIXES, is_zarr
+from napari_pluto.slide.opening import SUFFIXES, UNREAD_SLIDES, is_zarr
 from napari_pluto.tables import read_table
 
 
@@ -31,6 +33,8 @@ def list_slides(arguments: Iterable[Path]) -> list[ListedSlide]:
             found = _read_list(path)
         else:
             found = [ListedSlide(path)]
+        if not found and path.is_file():
+            raise PlutoError(f"{path} holds no slides. Add a row for each, below the header.")
         if not found:
             raise PlutoError(f"{path} holds no slides. They must end in one of: {', '.join(SUFFIXES)}.")
         slides += found
@@ -57,7 +61,7 @@ def _in_folder(folder: Path) -> list[Path]:
     for path in paths:
         if path.is_dir():
             found += [path] if is_zarr(path) else _dicom_slides(path, dicom_series(path)) or _first_dcm(path)
-        elif path.suffix.lower() in SUFFIXES and path not in parts:
+        elif path.suffix.lower() in (*SUFFIXES, *UNREAD_SLIDES) and path not in parts:
             found.append(path)
     return sorted(found)
 
@@ -72,15 +76,29 @@ def _first_dcm(folder: Path) -> list[Path]:
     return sorted(folder.glob("[!.]*.[dD][cC][mM]"))[:1]
 
 
+def _in_one_of(folders: list[Path], name: str, place: str) -> Path | None:
+    """TRIDENT's lists count from a folder of slides that they do not name. It is usually beside the list."""
+    found = [each / name for each in folders if os.path.isfile(each / name)]  # noqa: PTH113 - Path's may raise.
+    if len(found) > 1:
+        raise PlutoError(f"{place}: {name} could be {found[0]} or {found[1]}. Write the one that is meant.")
+    return found[0] if found else None
+
+
 def _read_list(path: Path) -> list[ListedSlide]:
-    """Ours, or CLAM's, whose `slide_id` may lack the extension."""
+    """Read a list of ours; or CLAM's, whose `slide_id` may lack the extension; or TRIDENT's, with its `wsi`."""
     slides, finder = [], Finder(path.parent)
-    for row in read_table(path, required=("slide",), aliases={"slide_id": "slide", "slide id": "slide"}):
+    subfolders = cache(lambda: sorted(each for each in path.parent.glob("[!.]*") if each.is_dir()))
+    for row in read_table(path, required=("slide",), aliases=dict.fromkeys(("slide_id", "slide id", "wsi"), "slide")):
         if not (name := row.cells.get("slide")):
             raise PlutoError(f"{row.place} names no slide. Fill it in, or delete the row.")
         # A list that was made on Windows has backslashes, and Windows takes slashes too.
-        written = path.parent / name.replace("\\", "/")
+        written = path.parent / (relative := name.replace("\\", "/"))
         found = written if os.path.exists(written) else finder.find(name, row.place)  # noqa: PTH110 - Path's may raise.
-        columns = {name: cell for name, cell in row.cells.items() if name not in ("slide", "mpp", "") and cell}
+        found = found or _in_one_of(subfolders(), relative, row.place)
+        columns = {
+            name: normalize("NFC", cell)
+            for name, cell in row.cells.items()
+            if name not in ("slide", "mpp", "") and cell
+        }
         slides.append(ListedSlide(found or written, row.number("mpp"), columns))
     return slides

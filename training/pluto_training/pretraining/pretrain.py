@@ -12,7 +12,7 @@ from napari_pluto.errors import PlutoError, is_out_of_memory
 from napari_pluto.models.runtime.device import choose_device
 from napari_pluto.progress import SILENT
 from pluto_training.common.reporter import Reporter
-from pluto_training.common.score_names import named
+from pluto_training.common.scores import named
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import compared
 from pluto_training.pretraining.data.catalogue import write_catalogue

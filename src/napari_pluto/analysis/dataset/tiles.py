@@ -17,7 +17,7 @@ from napari_pluto.geometry import Box, checked_mpp
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.locations import is_reserved_name
 from napari_pluto.slide.tiling import snapped
-from napari_pluto.storage.annotations.uses import UNSURE
+from napari_pluto.storage.annotations.left_out import is_exclusion
 from napari_pluto.storage.corrections.corrections import Corrections
 from napari_pluto.storage.corrections.database import SlideRecord
 from napari_pluto.storage.datasets.manifest import MANIFEST, DatasetManifest, ImageOrigin
@@ -51,7 +51,7 @@ class Tiling:
 def plan_tiles(
     corrections: Corrections, mpp: float, manifest: DatasetManifest, tiling: Tiling, warn: Callable[[str], None]
 ) -> Plan:
-    """Tiles that lie mostly in their class, and take in nothing that is unsure."""
+    """Plan the tiles that lie mostly within their class's regions, and overlap no unsure area."""
     slide, plan = corrections.slide, Plan()
     side = tiling.size * snapped(tiling.mpp / mpp)
     unsure = shapely.union_all([each for kind in OBJECT_KINDS for each in replace(corrections, kind=kind).unsure()])
@@ -71,9 +71,10 @@ def _areas_by_folder(corrections: Corrections, manifest: DatasetManifest) -> dic
     outlines = np.array([each.geometry for each in regions], object)
     tree, areas = shapely.STRtree(outlines), defaultdict(list)
     for row, region in enumerate(regions):
-        if region.label == UNSURE:  # A hole in the others, and no class.
+        if is_exclusion(region.label):  # A hole in the others, and no class.
             continue
-        smaller = outlines[[other for other in tree.query(region.geometry) if other < row]]
+        near = tree.query(region.geometry)
+        smaller = outlines[[other for other in near if other < row or is_exclusion(regions[other].label)]]
         areas[_folder(region.label, manifest)].append(region.geometry.difference(shapely.union_all(smaller)))
     return {folder: shapely.union_all(parts) for folder, parts in areas.items()}
 
@@ -89,7 +90,7 @@ def _folder(label: str, manifest: DatasetManifest) -> str:
 
 
 def _boxes(region: shapely.Geometry, side: float, slide: SlideRecord, unsure: shapely.Geometry) -> Floats:
-    """(N, 4), from a grid that is centred on the region, so that a region of one tile's size gives one."""
+    """(N, 4) boxes from a grid that is centred on the region, so that a region of one tile's size gets a tile."""
     if region.area < _LEAST_COVER * side**2:
         return np.empty((0, 4))
     bounds = np.reshape(region.bounds, (2, 2)).clip(0, [slide.width, slide.height])

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import ndimage
 
 from napari_pluto.arrays import Floats, Mask, Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, DAB, HAEMATOXYLIN, Stains, Triple, unit
+from napari_pluto.storage.positivity import USUAL_THRESHOLDS
 
-FIT_VERSION = 1
+FIT_VERSION = 2
 """Raise it with any change to the estimates, so that those which are cached are made again."""
 _LIGHTEST_PERCENTILE, _NEARLY = 98, 0.94
 """The very lightest pixels are noise, or halos from sharpening, so the white is that of all those nearly as light."""
@@ -18,36 +20,84 @@ _BLACK = 20
 """A pixel this dark in any channel has lost its colour."""
 _BLUE = 0.87
 """The most that a blue pixel absorbs of blue, for what it does of red. Dense DAB, which is black, is nearer 1."""
-_BROWN = 1.5
+_BROWN, _WARM = 1.5, 1.1
+"""The least that DAB absorbs of blue, for what it does of red: by itself, and faintly over haematoxylin."""
 _LEAST_SHARE = 0.003
 """Of the pixels. Fewer of one colour are taken for noise."""
 _DAB_IN_BLUE = 0.1
 """What dark blue nuclei may read as: half of the first threshold."""
 _SPREAD_OF_BLUE = 0.15
 _PINK_SHARE = 0.1
+_WIDEST_SPOT, _NEAR_A_SPOT = 25, 7
+"""In the fields' pixels, which are a micron wide."""
+_LIGHT_GAPS = 95
+"""A percentile. The other gaps may be stained cytoplasm."""
+_SPOT = 0.8
+"""The most that a spot lets through of the light around it."""
+_NOISE = 0.02
+_STRONG_DAB, _LEAST_DAB = (0.7, 1.0, 1.25, 1.5), (0.08, 0.2, 0.2, 0.33)
+"""What counts as brown goes by how dark a slide's strong DAB is. Most scans lie on the level stretch in the middle."""
+_GREY, _COLOURED_SHARE = 0.1, 0.1
 
 
-def fit_white(fields: Sequence[Pixels]) -> Triple:
+def fit_white(fields: Sequence[Pixels], percentile: float = _LIGHTEST_PERCENTILE) -> Triple:
     pixels = _flat(fields)
     lightness = pixels.sum(axis=1, dtype=int)
-    return _level(np.median(pixels[lightness >= _NEARLY * np.percentile(lightness, _LIGHTEST_PERCENTILE)], axis=0))
+    return _level(np.median(pixels[lightness >= _NEARLY * np.percentile(lightness, percentile)], axis=0))
 
 
-def fit_stains(fields: Sequence[Pixels]) -> Stains:
-    """The standard stains, changed only so far that neither the background nor dark blue reads as DAB."""
-    white, pixels = fit_white(fields), _flat(fields)
+def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
+    """The standard stains, changed only so far that neither the background nor dark blue reads as DAB; and the least
+    DAB of a positive nucleus.
+
+    Only the nuclei and what lies close to them have a say, so glass or padding around the tissue changes nothing.
+    """
+    white, pixels, smooth = _around_nuclei(fields)
     densities = _densities(pixels, white)
-    haze = max(0.0, float(np.median(Stains().densities(densities[densities.mean(axis=1) < _STAINED])[1])))
-    white = _level(white * 10 ** (-haze * np.array(DAB)))
-    densities = _densities(pixels, white)
+    if (is_pale := (densities.mean(axis=1) < _STAINED) & (densities.mean(axis=1) > -_NOISE)).any():
+        haze = float(np.median(Stains().densities(densities[is_pale])[1]))
+        white = _level(white * 10 ** (-haze * np.array(DAB)))
+        densities = _densities(pixels, white)
     first, second = Stains().densities(densities)
-    if (is_blue := _are_blue(densities, pixels)).mean() < _LEAST_SHARE:
-        return Stains(white=white)
-    strengths, leaks = first[is_blue], second[is_blue] / first[is_blue]
-    # Weakly positive nuclei are blue too, and may be the most. They stand apart from the bluest.
-    leak = min(np.median(leaks), np.percentile(leaks, 10, method="nearest") + _SPREAD_OF_BLUE)
-    turn = max(0, leak - _DAB_IN_BLUE / np.percentile(strengths[leaks <= leak], 90))
-    return Stains(haematoxylin=unit(HAEMATOXYLIN + turn * np.array(DAB)), white=white)
+    turn = dab_in_blue = 0.0
+    if (is_blue := _are_blue(densities, pixels)).mean() >= _LEAST_SHARE:
+        strengths, leaks = first[is_blue], second[is_blue] / first[is_blue]
+        # Weakly positive nuclei are blue too, and may be the most. They stand apart from the bluest.
+        leak = min(np.median(leaks), np.percentile(leaks, 10, method="nearest") + _SPREAD_OF_BLUE)
+        dark = np.percentile(strengths[leaks <= leak], 90)
+        turn, dab_in_blue = max(0, leak - _DAB_IN_BLUE / dark), min(leak * dark, _DAB_IN_BLUE)
+    stains = Stains(haematoxylin=unit(HAEMATOXYLIN + turn * np.array(DAB)), white=white)
+    densities = _densities(smooth, white)
+    dab = stains.density(ABSORBANCE_OF[smooth], "dab")
+    if np.mean((dab > USUAL_THRESHOLDS[0]) & (densities[:, 2] > _WARM * densities[:, 0])) < _LEAST_SHARE:
+        return stains, USUAL_THRESHOLDS[0]
+    strong = np.percentile(dab[dab > _STAINED], 90)
+    return stains, round(float(max(np.interp(strong, _STRONG_DAB, _LEAST_DAB), 2 * dab_in_blue)), 2)
+
+
+def _around_nuclei(fields: Sequence[Pixels]) -> tuple[Triple, Pixels, Pixels]:
+    """The colour of the lightest gaps between dark spots, and the pixels in and near those: sharp, then blurred."""
+    gaps, near, blurred = [], [], []
+    for field in fields:
+        smooth = ndimage.uniform_filter(field.astype(np.float32), (3, 3, 1)).round().astype(np.uint8)
+        # A closing fills spots, but not the step from a picture to the padding beside it.
+        background = ndimage.grey_closing(smooth, (_WIDEST_SPOT, _WIDEST_SPOT, 1))
+        is_spot = (smooth < _SPOT * background).any(axis=2)
+        gaps.append(background[is_spot])
+        near.append(field[is_near := ndimage.maximum_filter(is_spot, _NEAR_A_SPOT)])
+        blurred.append(smooth[is_near])
+    if not sum(map(len, gaps)):
+        return fit_white(fields), _flat(fields), _flat(fields)
+    return fit_white(gaps, _LIGHT_GAPS), np.concatenate(near), np.concatenate(blurred)
+
+
+def has_colour(fields: Sequence[Pixels]) -> bool:
+    """False for a grey picture, even under a tinted lamp or with a coloured mark on it. Blank glass is not grey."""
+    white, pixels, _ = _around_nuclei(fields)
+    densities = _densities(pixels, white)
+    stained = densities[densities.mean(axis=1) > _STAINED / 2]
+    is_coloured = np.ptp(stained, axis=1) > _NOISE + _GREY * stained.mean(axis=1)
+    return not len(stained) or bool(is_coloured.mean() > _COLOURED_SHARE)
 
 
 def fit_stain_vectors(fields: Sequence[Pixels]) -> Stains:

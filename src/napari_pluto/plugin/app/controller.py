@@ -13,12 +13,12 @@ from napari_pluto.analysis.contract import Analysis
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
 from napari_pluto.plugin.app.document import Document, fit_view
-from napari_pluto.plugin.app.job import CARRY_ON, AnalysisJob
+from napari_pluto.plugin.app.job import RESUME_HINT, AnalysisJob
 from napari_pluto.plugin.app.model_process import ModelProcess
 from napari_pluto.plugin.app.opening import SlideOpener
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.io.reader import SLIDE_KEY
-from napari_pluto.plugin.widgets import ProgressBar, one_shot
+from napari_pluto.plugin.widgets import WAIT, ProgressBar
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.project.project import Out, Project
 from napari_pluto.project.store import SlideStore
@@ -33,11 +33,11 @@ class Controller(Part, QObject):
     changed = Signal()
     """Another slide is current, or its resolution or results changed."""
     switched = Signal()
-    """Before `changed`: a slide was opened, chosen, identified or closed, or was read again from its project."""
+    """The current slide was opened, chosen, identified, closed or reloaded. `changed` follows."""
     closing = Signal(object)
-    """With a document that is about to be closed or read again. Tabs save and forget what they hold of it."""
-    settling = Signal()
-    """Results are about to be read or replaced, so work in hand should be saved."""
+    """Gives a document that is about to be closed or reloaded. Tabs save and drop their state for it."""
+    flushing = Signal()
+    """Results are about to be read or replaced, so pending edits must be saved now."""
     busy_changed = Signal()
 
     def __init__(self, viewer: napari.Viewer, out: Out, device: str, parent: QObject) -> None:
@@ -51,27 +51,28 @@ class Controller(Part, QObject):
         self.typed_mpp: str | None = None
         """What the user is typing as the current slide's resolution."""
         self.savers: list[Callable[[], bool]] = []
-        """Each saves edits that the model process must find on disk, and gives False if it could not."""
+        """Functions that save pending edits before a job starts. Each returns False if it could not."""
         self.opener, self.process = SlideOpener(out, self), ModelProcess(self)
         self._job: AnalysisJob | None = None
         self._job_number = 0
         self._notes: dict[Image | None, list[str]] = {}
-        """What there was to say as each slide was opened. It is said again whenever the slide is chosen."""
+        """The messages from opening each slide. They are shown again whenever that slide is chosen."""
         self.opener.shown.connect(self._adopt)
         self.opener.identified.connect(self._add_document)
         self.opener.changed.connect(self._announce)
-        self.process.reported.connect(self._on_report)
+        self.process.replied.connect(self._on_reply)
         self.process.died.connect(self._on_death)
-        # Layers cannot be added or removed while napari is still announcing another.
-        self._sync_timer = one_shot(self, 0, self._sync)
-        self.listen(viewer.layers.events.inserted, self._sync_soon)
-        self.listen(viewer.layers.events.removed, self._sync_soon)
-        self._sync_soon()
+        self.listen_later(self._sync, viewer.layers.events.inserted, viewer.layers.events.removed).start()
 
     @property
     def current(self) -> Document | None:
-        """None while no slide is open, and while the one that is shown is still being identified."""
+        """The shown slide's document. It is None if there is no slide, or its pixels are still being hashed."""
         return self._document_of(self.current_image)
+
+    def require_current(self) -> Document:
+        """The shown slide's document, for a control that is disabled while there is none."""
+        assert self.current is not None
+        return self.current
 
     @property
     def measurable(self) -> Document | None:
@@ -80,12 +81,12 @@ class Controller(Part, QObject):
 
     @property
     def project(self) -> Project:
-        """The current slide's, or else the one that the window was opened on."""
+        """The current slide's project, or else the one that the window was opened with."""
         return self.current.store.project if self.current else Project(self._out)
 
     @property
     def blocker(self) -> str:
-        """Why nothing can be done to the slide. A resolution that is being typed counts, as a job applies it first."""
+        """Why the slide cannot be worked on, or "". An mpp that is being typed counts, as a job applies it."""
         if self.current_image is None:
             return NO_SLIDE
         if self.current is None:
@@ -94,13 +95,16 @@ class Controller(Part, QObject):
 
     @property
     def job(self) -> AnalysisJob | None:
-        """The one that the model process is running."""
+        """The job that the model process is running."""
         return self._job if self._job and self._job.is_running else None
 
-    @property
-    def model_blocker(self) -> str:
-        """Why a tab that has no job of its own cannot start one."""
-        return BUSY if self.job else ""
+    def job_shown_in(self, bar: ProgressBar) -> AnalysisJob | None:
+        """The running job, if this bar shows its progress."""
+        return self.job if self.job and self.job.bar is bar else None
+
+    def job_blocker(self, bar: ProgressBar) -> str:
+        """Why the tab that has this bar cannot start a job. It is empty if the tab can."""
+        return self.blocker or (WAIT if self.job_shown_in(bar) else BUSY if self.job else "")
 
     def open(self, path: Path, mpp: float | None = None) -> Document | None:
         """Open a slide, or say why not. One that needs an overview or a long hash gets its document later."""
@@ -119,13 +123,15 @@ class Controller(Part, QObject):
         self.changed.emit()
 
     def apply_typed_mpp(self) -> None:
-        """On macOS a click does not take the focus, so call this before acting on one."""
+        """Apply the mpp that is being typed. Buttons call this, since on macOS a click does not move the focus."""
         text, self.typed_mpp = self.typed_mpp, None
         if text is None or (document := self.current) is None:
             return
         try:
             mpp = float(text.replace(",", "."))
-            if mpp != document.slide.mpp:
+            if mpp == document.slide.mpp:  # It may have been only an option of this window, or of the last run.
+                document.store.choose(mpp=mpp)
+            else:
                 document.slide.with_mpp(mpp)  # It refuses an implausible one.
                 self._close(document)
                 self.say("")
@@ -138,17 +144,16 @@ class Controller(Part, QObject):
 
     def import_edits(self, document: Document, source: Project) -> None:
         """Put the slide's edits from another project in place of its own, which are kept in `replaced/`."""
-        self.settle()
+        self.flush()
         self._close(document)
-        try:
+        with self.reporting_errors():
             if copied := document.import_edits(source):
                 self.say(f"Brought in from {source.title}: {', '.join(copied)}.")
-        except (PlutoError, OSError) as error:
-            self.say(explain(error))
         self._announce()
 
-    def settle(self) -> None:
-        self.settling.emit()
+    def flush(self) -> None:
+        """Have every tab save its pending edits."""
+        self.flushing.emit()
 
     def save_edits(self) -> bool:
         """Save unsaved tissue strokes. If that fails, the user has been told why."""
@@ -157,8 +162,8 @@ class Controller(Part, QObject):
     def submit(self, analysis: Analysis[Any], document: Document, bar: ProgressBar) -> AnalysisJob:
         """Run an analysis in the model process. The job never ends before this returns, even if it is refused."""
         job = AnalysisJob(analysis, document, bar, f" ({document.store.name})" if len(self.images) > 1 else "")
-        if reason := self.model_blocker or ("" if document.slide.mpp else NO_MPP):
-            job.refuse(reason)
+        if self.job or not document.slide.mpp:
+            job.refuse(BUSY if self.job else NO_MPP)
         elif not self.save_edits():
             job.refuse("Your edits of the tissue cannot be saved, so the job was not started.")
         else:
@@ -198,9 +203,6 @@ class Controller(Part, QObject):
                 each.visible = each is image
         if image is not None:
             fit_view(self.viewer, image)
-
-    def _sync_soon(self, event: Any = None) -> None:
-        self._sync_timer.start()
 
     def _sync(self) -> None:
         """Follow slides that are opened or closed through napari itself."""
@@ -245,7 +247,7 @@ class Controller(Part, QObject):
             self._say_notes()
 
     def _say_notes(self) -> None:
-        """What was last said is of another slide, so it goes in any case."""
+        """Show the current slide's opening messages, in place of any about another slide."""
         self.say(" ".join(self._notes.get(self.current_image, ())))
 
     def _close(self, document: Document) -> None:
@@ -255,26 +257,24 @@ class Controller(Part, QObject):
         self._notes.pop(document.image, None)
         self.closing.emit(document)
 
-    def _on_report(self, report: Reply) -> None:
-        if (job := self._job) is None or report.job != self._job_number:
+    def _on_reply(self, reply: Reply) -> None:
+        if (job := self._job) is None or reply.job != self._job_number:
             return
         try:
-            if report.folder is not None:  # This goes on after a cancel, for a tile that was stored just before it.
-                job.document.show_stored(report.folder, report.tile)
+            if reply.folder is not None:  # A tile that was stored just before a cancel is still shown.
+                job.document.show_stored(reply.folder, reply.tile)
         except PlutoError as error:
             job.fail(explain(error))
-        job.follow(report)
+        job.follow(reply)
 
     def _on_stop(self, store: SlideStore) -> None:
         self.process.cancel()
-        try:
+        with self.reporting_errors():
             store.refresh()
-        except (PlutoError, OSError) as error:
-            self.say(explain(error))
         self.busy_changed.emit()
 
     def _on_death(self) -> None:
         if self.job:
-            self.job.fail(f"The model's process stopped unexpectedly, perhaps for lack of memory. {CARRY_ON}")
+            self.job.fail(f"The model's process stopped unexpectedly, perhaps for lack of memory. {RESUME_HINT}")
         else:
             self.say("The model's process stopped unexpectedly. It starts again with the next job.")
