@@ -23,6 +23,7 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr("napari_pluto.models.runtime.fallback._latest", {})
     nvidia_cards.cache_clear()
     yield set_up
     nvidia_cards.cache_clear()

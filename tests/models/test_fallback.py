@@ -94,6 +94,7 @@ def test_each_fault_moves_a_model_on_and_every_later_job_hears_of_it(gpu, faults
     assert all(words in text for words, text in zip(said, first.warnings, strict=True))
     model.report_to(second)
     assert second.warnings == first.warnings
+    assert fallback.latest_placement("auto") == (model.placement, first.warnings)
 
 
 def test_a_precision_that_fails_the_small_kernels_is_never_used(gpu):

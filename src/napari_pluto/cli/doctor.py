@@ -35,7 +35,7 @@ def doctor(
         print(json.dumps(facts))
     else:
         print("\n".join(printable(f"{name:<14}{text}") for name, text in facts.items() if text))
-    raise typer.Exit(int("error" in facts))
+    raise typer.Exit(1 if facts["error"] else 0)
 
 
 def _version(package: str) -> str:
@@ -64,11 +64,8 @@ def _device_facts(device: str) -> dict[str, str]:
         "threads": str(torch.get_num_threads()),
         "nvidia": "; ".join(f"{card.name}, driver {card.driver}" for card in nvidia_cards()),
     }
-    try:
-        found = diagnose(device)
-    except ModelError as error:
-        facts["error"], found = str(error), diagnose()
-    return facts | {"device": found.in_use, "why": found.why, "cure": found.cure}
+    found = diagnose(device)
+    return facts | {"error": found.error, "device": str(found.placement), "why": found.why, "cure": found.cure}
 
 
 def _backbone() -> str:

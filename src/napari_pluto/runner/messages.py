@@ -35,9 +35,19 @@ class Request(BaseModel):
         return resolve_name(self.analysis).model_validate(self.options)
 
 
+class DeviceReport(BaseModel):
+    chosen: str
+    """The device that the request named, which may be `auto`."""
+    is_gpu: bool
+    text: str
+    """What is in use and why, with any cure."""
+    gpus: dict[str, str]
+    """The label of each GPU, by the name that chooses it."""
+
+
 class Reply(BaseModel):
     job: int
-    kind: Literal["stage", "stored", "warning", "finished", "failed"]
+    kind: Literal["stage", "stored", "warning", "device", "finished", "failed"]
     text: str = ""
     """A stage's title, a warning, or why the job failed."""
     done: int = 0
@@ -47,3 +57,4 @@ class Reply(BaseModel):
     tile: tuple[int, int] | None = None
     summary: dict[str, int | float] = {}
     """Of a job that has finished."""
+    device: DeviceReport | None = None

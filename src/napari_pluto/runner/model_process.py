@@ -18,7 +18,7 @@ from napari_pluto.locations import path_of_uri
 from napari_pluto.log import explain
 from napari_pluto.progress import DOWNLOADING, Progress
 from napari_pluto.project.project import Project
-from napari_pluto.runner.messages import Reply, Request
+from napari_pluto.runner.messages import DeviceReport, Reply, Request
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.wording import set_interface
 
@@ -59,13 +59,27 @@ class _Server:
         if not request.analysis:
             return {}
         analysis = request.load_analysis()
-        if not request.slide:
-            analysis.warm_up()
-            return {}
-        slide = open_slide(path_of_uri(request.slide), request.mpp)
-        # The viewer has told the user whatever there was to say about the slide's entering the project.
-        store = Project.open(path_of_uri(request.project)).store(slide, _Reporting(self, request.job, None))
-        return dict(analysis.summary(run_analysis(analysis, store, _Reporting(self, request.job, store.folder))))
+        try:
+            if not request.slide:
+                analysis.warm_up()
+                return {}
+            slide = open_slide(path_of_uri(request.slide), request.mpp)
+            # The viewer has told the user whatever there was to say about the slide's entering the project.
+            store = Project.open(path_of_uri(request.project)).store(slide, _Reporting(self, request.job, None))
+            return dict(analysis.summary(run_analysis(analysis, store, _Reporting(self, request.job, store.folder))))
+        finally:
+            if "napari_pluto.models.runtime.fallback" in sys.modules:  # A job that needed no model loads no torch.
+                self.report(kind="device", job=request.job, device=_device_report(analysis.device))
+
+
+def _device_report(chosen: str) -> DeviceReport:
+    from napari_pluto.models.runtime.diagnosis import diagnose
+
+    found = diagnose(chosen)
+    text = found.error or f"{found.placement} is in use. {found.why}"
+    is_gpu = not found.error and found.placement.device.type != "cpu"
+    cure = f" The cure: {found.cure}" if found.cure else ""
+    return DeviceReport(chosen=chosen, is_gpu=is_gpu, text=text + cure, gpus=found.gpus)
 
 
 @dataclass(frozen=True)

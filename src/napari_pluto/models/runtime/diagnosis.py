@@ -2,28 +2,34 @@
 
 import shlex
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
+from napari_pluto.errors import ModelError
 from napari_pluto.models.runtime.device import device_fault, device_label, find_device, listed_gpus
-from napari_pluto.models.runtime.fallback import placements
+from napari_pluto.models.runtime.fallback import Placement, latest_placement, placements
 from napari_pluto.models.runtime.nvidia import NEWEST_DRIVER_NEEDED, NvidiaCard, are_cards_hidden, nvidia_cards
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    in_use: str
-    """Such as "The CPU in bfloat16"."""
+    placement: Placement
     why: str
     cure: str
     """Empty if there is nothing to mend."""
     gpus: dict[str, str]
     """The label of each GPU that torch sees, by the name that chooses it."""
+    error: str = ""
+    """Why the named device cannot be used. The other fields then describe `auto`."""
 
 
 def diagnose(name: str = "auto") -> Diagnosis:
-    choice = find_device(name)
+    """If a model has been loaded on that device, this tells where it really runs."""
+    try:
+        choice = find_device(name)
+    except ModelError as error:
+        return replace(diagnose(), error=str(error))
     reasons, cure = list(choice.passed_over), ""
     for placement in placements(choice.device, allows_int8=True):
         if placement.device.type == "cpu" or not (fault := device_fault(placement.device, placement.dtype)):
@@ -39,7 +45,9 @@ def diagnose(name: str = "auto") -> Diagnosis:
         cure = _cure(max(nvidia_cards(), key=lambda card: card.capability))
     elif not reasons:
         reasons = ["No NVIDIA driver answers, and torch sees no other GPU."]
-    return Diagnosis(str(placement), " ".join(reasons), cure, {str(gpu): device_label(gpu) for gpu in listed_gpus()})
+    if latest := latest_placement(name):
+        placement, reasons = latest[0], latest[1] or reasons
+    return Diagnosis(placement, " ".join(reasons), cure, {str(gpu): device_label(gpu) for gpu in listed_gpus()})
 
 
 def _cure(card: NvidiaCard) -> str:

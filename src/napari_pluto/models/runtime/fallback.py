@@ -26,6 +26,7 @@ from napari_pluto.progress import SILENT, Progress
 
 Model = TypeVar("Model", bound="DeviceModel")
 Result = TypeVar("Result")
+_latest: dict[str, "_Fallback[Any]"] = {}
 
 
 class NotFiniteError(ModelError):
@@ -129,15 +130,22 @@ def load_on_device(
     With `allows_int8`, it may be given a placement that `is_int8`.
     """
     choice = find_device(device)
-    fallback = _Fallback(build, placements(choice.device, allows_int8), choice.warnings)
+    fallback = _Fallback(build, device, placements(choice.device, allows_int8), choice.warnings)
     model = fallback.first_that_builds()
     model.report_to(progress)
     return model
 
 
+def latest_placement(device: str) -> tuple[Placement, list[str]] | None:
+    """Where the last model that was asked for on this device runs, and the warnings of its fallbacks."""
+    return (fallback.current, fallback.warnings) if (fallback := _latest.get(device)) else None
+
+
 class _Fallback(Generic[Model]):
-    def __init__(self, build: Callable[[Placement], Model], to_try: list[Placement], warnings: list[str]) -> None:
-        self._build, self._to_try, self._warnings = build, to_try, warnings
+    def __init__(
+        self, build: Callable[[Placement], Model], device: str, to_try: list[Placement], warnings: list[str]
+    ) -> None:
+        self._build, self._device, self._to_try, self.warnings = build, device, to_try, warnings
         self._current = to_try[0]
         self._progress, self._rebuilding = SILENT, threading.RLock()
 
@@ -148,8 +156,8 @@ class _Fallback(Generic[Model]):
             return self._current
 
     def report_to(self, progress: Progress) -> None:
-        self._progress = progress
-        for text in self._warnings:
+        self._progress, _latest[self._device] = progress, self
+        for text in self.warnings:
             progress.warn(text)
 
     def first_that_builds(self) -> Model:
@@ -167,7 +175,7 @@ class _Fallback(Generic[Model]):
             # In place, because the lanes and the caches of loaded models all hold this one object.
             vars(model).update(vars(rebuilt))
             self._current = placement
-            self._progress.warn(self._warnings[-1])
+            self._progress.warn(self.warnings[-1])
             return True
 
     def _build_from(self, to_try: list[Placement], reason: str) -> tuple[Model, Placement]:
@@ -190,6 +198,6 @@ class _Fallback(Generic[Model]):
             else:
                 break
         if reason:
-            self._warnings.append(f"{reason} {placement} is used instead, which is slower.")
+            self.warnings.append(f"{reason} {placement} is used instead, which is slower.")
         model._fallback = self
         return model, placement

@@ -39,6 +39,7 @@ class Controller(Part, QObject):
     flushing = Signal()
     """Results are about to be read or replaced, so pending edits must be saved now."""
     busy_changed = Signal()
+    device_changed = Signal(str)
 
     def __init__(self, viewer: napari.Viewer, out: Out, device: str, parent: QObject) -> None:
         """With no `out`, each slide opens in the project in which it was last worked on."""
@@ -55,6 +56,7 @@ class Controller(Part, QObject):
         self.opener, self.process = SlideOpener(out, self), ModelProcess(self)
         self._job: AnalysisJob | None = None
         self._job_number = 0
+        self._warmed: Analysis[Any] | None = None
         self._notes: dict[Image | None, list[str]] = {}
         """The messages from opening each slide. They are shown again whenever that slide is chosen."""
         self.opener.shown.connect(self._adopt)
@@ -177,8 +179,16 @@ class Controller(Part, QObject):
 
     def warm_up(self, analysis: Analysis[Any]) -> None:
         """Load an analysis's model before the user's click."""
+        self._warmed = analysis
         if self.job is None:
             self.process.submit(analysis.model_copy(update={"device": self.device}))
+
+    def use_device(self, name: str) -> None:
+        """A running job ends on the device that it began on."""
+        self.device = name
+        self.device_changed.emit(name)
+        if self._warmed:
+            self.warm_up(self._warmed)
 
     def close(self) -> None:
         """Call this after the tabs have been shut down."""

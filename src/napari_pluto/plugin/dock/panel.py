@@ -15,6 +15,7 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.warm_up import warm_up
 from napari_pluto.plugin.canvas.navigation import Navigation
 from napari_pluto.plugin.compat.guards import guard
+from napari_pluto.plugin.dock.device_chooser import DeviceChooser
 from napari_pluto.plugin.dock.slide_section import SlideSection
 from napari_pluto.plugin.io.reader import read_slides
 from napari_pluto.plugin.tabs.classify.section import ClassifySection
@@ -27,7 +28,7 @@ from napari_pluto.plugin.tabs.segment.results import ResultsSection
 from napari_pluto.plugin.tabs.segment.section import SegmentSection
 from napari_pluto.plugin.tabs.tissue.section import TissueSection
 from napari_pluto.plugin.tabs.train.section import TrainingSection
-from napari_pluto.plugin.widgets import Note, PlainLabel, column_layout, one_shot
+from napari_pluto.plugin.widgets import Note, PlainLabel, column_layout, one_shot, row
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.project import Out
 from pluto_training.jobs.kind import BACKBONE
@@ -67,6 +68,7 @@ class Panel(Tab):
             "Explore": (self.exploring,),
         }
         self.busy_label, self.message, self.scroller = Note(), Note(), QScrollArea()
+        self.device = DeviceChooser(controller)
         self._lay_out()
         # The message has its size only once the layout has caught up.
         self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
@@ -77,6 +79,7 @@ class Panel(Tab):
         self.exploring.head_saved.connect(self.classifying.heads.choose)
         self.tabs.currentChanged.connect(lambda: self.say(""))
         self.tabs.currentChanged.connect(self._show_page)
+        self.listen(controller.device_changed, self.training.new.use_device)
         self.listen(controller.busy_changed, self._say_why_waiting)
         self.listen(controller.switched, self._say_why_waiting)
         self._show_page()
@@ -111,7 +114,7 @@ class Panel(Tab):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(_SPACING, _SPACING, _SPACING, 0)
         layout.addWidget(self.scroller, stretch=1)
-        layout.addWidget(PlainLabel(RESEARCH_ONLY))
+        layout.addWidget(row(notice := PlainLabel(RESEARCH_ONLY), self.device, stretch=notice))
         self.setMinimumWidth(325)
 
     def _show_page(self) -> None:

@@ -79,6 +79,11 @@ class NewJob(QWidget):
             self.layout().addWidget(self._forms[name].folded)
         return self._forms[name]
 
+    def use_device(self, name: str) -> None:
+        self._device = name
+        for form in self._forms.values():
+            form.fill({"device": name})
+
     def refresh(self) -> None:
         self.form.refresh(self._heads_in_use())
 
