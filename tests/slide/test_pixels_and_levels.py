@@ -244,6 +244,7 @@ def test_a_level_that_is_padded_to_whole_tiles_has_its_own_scale(tmp_path, name,
     assert len(slide.levels) > 1
     for index in range(1, len(slide.levels)):
         assert error(slide, made.shrunk(ODD, 2**index), index) < 4
+    assert (slide.levels[1].read(slice(31, 90), slice(20, 70)) == whole(slide, 1)[31:90, 20:70]).all()
     assert slide.misread().causes == (misread.SCALE,)
 
 
@@ -292,6 +293,22 @@ def test_a_hole_in_a_reduced_level_shows_what_level_0_has_there(tmp_path, name, 
     assert error(slide, expected, 1) < 3
     assert (slide.levels[1].read(slice(30, 90), slice(20, 70)) == whole(slide, 1)[30:90, 20:70]).mean() > 0.99
     assert slide.misread().causes == (() if empty_in_all else (misread.HOLES,))
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "page"),
+    [
+        ("a.bif", made.write_bif, 2),
+        ("a.scn", made.write_scn, 3),
+        ("unalike.scn", lambda *given: made.write_scn(*given, corners=((0, 0), (256, 0)), objectives=(40, 41)), 3),
+        ("a.tiff", made.write_philips, 1),
+    ],
+)
+def test_a_scanners_reduced_level_with_an_empty_tile_drops_no_tissue(tmp_path, name, write, page):
+    with tifffile.TiffFile(write(tmp_path / name, PIXELS), mode="r+") as file:
+        file.pages[page].tags["TileByteCounts"].overwrite((0, *file.pages[page].databytecounts[1:]))
+    pixels = open_slide(tmp_path / name).read_resized(Box(0, 0, 256, 256), 32, 32)
+    assert np.abs(pixels - made.shrunk(PIXELS, 8).astype(int)).mean() < 4
 
 
 OME = (

@@ -142,6 +142,13 @@ def test_other_codecs_and_classes_are_named(tmp_path):
     assert "floating-point" in refusal(tmp_path / "a.tif")
 
 
+def test_a_second_scan_in_a_dicom_series_is_not_taken_for_a_level(tmp_path):
+    other = made.write_dicom(tmp_path / "other", PIXELS[:128, :192]) / "level1.dcm"
+    edit_dicom(other, SOPInstanceUID="1.2.3.9")
+    other.rename(made.write_dicom(tmp_path / "a", PIXELS) / "other.dcm")
+    assert "several scans" in refusal(tmp_path / "a")
+
+
 def test_scn_regions_at_two_magnifications_are_named(tmp_path):
     path = made.write_scn(tmp_path / "a.scn", PIXELS, corners=((0, 0), (600, 600)), objectives=(40, 20))
     replaced(path, b'"64000" sizeY="64000" offsetX="150000"', b'"32000" sizeY="32000" offsetX="150000"')
@@ -194,7 +201,7 @@ def write_declared(path, width, height):
     ("name", "width", "height"),
     [
         *((name, 300_000_000, 1) for name in ("a.png", "a.svs", "a.zarr", "a")),
-        *((name, 900_000, 900_000) for name in ("a.png", "a.svs", "a.zarr")),
+        *((name, 900_000, 900_000) for name in ("a.png", "a.svs", "a.zarr", "a")),
         ("a.zarr", 200_000, 200_000),
     ],
 )

@@ -50,6 +50,13 @@ def too_large(path: Path, width: int, height: int, limit: str, cure: str) -> Plu
     return PlutoError(f"{path.name} is too large: it declares {width:,} × {height:,} px, and {limit}. {cure}")
 
 
+def too_few_tiles(path: Path, width: int, height: int) -> PlutoError:
+    return PlutoError(
+        f"{path.name} is damaged: it declares {width:,} × {height:,} px, which is too large for the pixels that it "
+        "holds. Make it anew from its source."
+    )
+
+
 def require_size(path: Path, width: int, height: int) -> None:
     if max(width, height) > MAX_SIDE:
         raise too_large(path, width, height, f"a side may have {MAX_SIDE:,}", "Give a part of it.")

@@ -14,9 +14,9 @@ from typing import Any
 import imagecodecs
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, unsupported
+from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, too_few_tiles, unsupported
 from napari_pluto.slide.formats.colours import has_colour_transform, jpeg_against_tags, looks_like_ycbcr
-from napari_pluto.slide.formats.reduced_levels import Size, unpadded_size
+from napari_pluto.slide.formats.reduced_levels import Size, is_plain_reduction, unpadded_size
 from napari_pluto.slide.formats.vendors import RGB_CALLED_YCBCR, open_vendor
 from napari_pluto.slide.identity import Extents, Part, PixelSource, described
 from napari_pluto.slide.slide import Scan
@@ -111,6 +111,12 @@ def _require_readable(path: Path, full: Any, levels: list[Any]) -> None:
     tile_count = -(-width // full.Columns) * -(-height // full.Rows)
     if (count := max(int(full.get("TotalPixelMatrixFocalPlanes") or 1), _frames(full) // tile_count, len(wholes))) > 1:
         raise focal_stack(path, count)
+    is_complete = full.get("DimensionOrganizationType") == "TILED_FULL" and "ConcatenationUID" not in full
+    if is_complete and _frames(full) < tile_count:
+        raise too_few_tiles(path, width, height)
+    # OpenSlide would take a second scan for a reduced level. Some converters give all levels the first one's spacing.
+    if any(_downsample(each, full) == 1 and not is_plain_reduction(_size(full), _size(each)) for each in levels):
+        raise unsupported(path, "has several scans in one DICOM series", "Give each one's files a folder of its own.")
     for syntax in (each.file_meta.TransferSyntaxUID for each in levels):
         if syntax not in _SYNTAXES:
             way_round = "Convert it to JPEG or JPEG 2000, for example with wsidicomizer, or to an OME-TIFF."
@@ -121,14 +127,17 @@ def _size(header: Any) -> Size:
     return int(header.TotalPixelMatrixColumns), int(header.TotalPixelMatrixRows)
 
 
+def _downsample(header: Any, full: Any) -> float | None:
+    with suppress(AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError):
+        own, finest = (each.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0] for each in (header, full))
+        return float(own.PixelSpacing[1]) / float(finest.PixelSpacing[1])
+    return None
+
+
 def _unpadded(header: Any, full: Any) -> Size | None:
     """OpenSlide takes a level's scale from its size, which some scanners round up to whole tiles."""
-    try:
-        own, finest = (each.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0] for each in (header, full))
-        downsample = float(own.PixelSpacing[1]) / float(finest.PixelSpacing[1])
-        return unpadded_size(_size(full), _size(header), (header.Columns, header.Rows), downsample)
-    except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError):
-        return _size(header)
+    downsample, tile = _downsample(header, full), (header.Columns, header.Rows)
+    return unpadded_size(_size(full), _size(header), tile, downsample) if downsample else _size(header)
 
 
 def _is_ycbcr_called_rgb(path: Path, header: Any) -> bool:

@@ -7,10 +7,13 @@ import numpy as np
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.slide.faults import unsupported
+from napari_pluto.slide.formats.reduced_levels import without_holes
 from napari_pluto.slide.formats.resolution import believable_mpp
 from napari_pluto.slide.formats.stored_pixels import vendor_tiff_parts
-from napari_pluto.slide.formats.tiff_level import tiff_level
+from napari_pluto.slide.formats.tiff_colours import tile_colours
+from napari_pluto.slide.formats.tiff_level import tiled_level
 from napari_pluto.slide.identity import PixelSource
+from napari_pluto.slide.misread import COLOURS, HOLES, Misread, causes_of
 from napari_pluto.slide.slide import Level, Scan, read_padded, require_readable
 
 
@@ -30,10 +33,19 @@ def open_leica(path: Path) -> Scan:
     left, top, width, height = (properties[f"tiffslide.bounds-{edge}"] for edge in ("x", "y", "width", "height"))
     places = properties["tiffslide.series-composition"]["located_series"]
 
+    pyramids = {
+        series: without_holes([tiled_level(path, level.pages[:1]) for level in file.series[series].levels])
+        for series in places
+    }
+
+    def misread() -> Misread:
+        has_other_colours = any(tile_colours(file.series[series].keyframe).was_misread for series in places)
+        return Misread(causes_of({COLOURS: has_other_colours, HOLES: any(holed() for _, holed in pyramids.values())}))
+
     def level(index: int, downsample: float) -> Level:
         regions = [
             (
-                tiff_level(path, file.series[series].levels[index].pages[:1]),
+                pyramids[series][0][index],
                 corners[index][1] - round(left / downsample),
                 corners[index][0] - round(top / downsample),
             )
@@ -52,4 +64,10 @@ def open_leica(path: Path) -> Scan:
 
     levels = tuple(level(index, downsample) for index, downsample in enumerate(slide.level_downsamples))
     source = PixelSource([path], partial(vendor_tiff_parts, path, "leica"))
-    return Scan(levels, source, believable_mpp(properties["tiffslide.mpp-x"], None), origin=(int(left), int(top)))
+    return Scan(
+        levels,
+        source,
+        believable_mpp(properties["tiffslide.mpp-x"], None),
+        origin=(int(left), int(top)),
+        misread=misread,
+    )

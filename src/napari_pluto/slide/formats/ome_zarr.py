@@ -99,11 +99,11 @@ def _open_image(path: Path, image: _Image) -> Scan:
         for index, array in enumerate(arrays)
     ]
     cropped = without_padding(stored)
-    levels, has_holes = without_holes(cropped)
+    levels, holed_levels = without_holes(cropped)
 
     def misread() -> Misread:
         is_padded = [each.level for each in cropped] != [each.level for each in stored]
-        return Misread(causes_of({SCALE: is_padded, HOLES: has_holes()}))
+        return Misread(causes_of({SCALE: is_padded, HOLES: bool(holed_levels())}))
 
     metadata = [path / each.path / ("zarr.json" if each.metadata.zarr_format > 2 else ".zarray") for each in arrays]
     # The group's attributes give the order of the axes and of the colours.

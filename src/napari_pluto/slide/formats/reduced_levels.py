@@ -35,6 +35,8 @@ def unpadded_size(full: Size, stored: Size, tile: Size, downsample: float) -> Si
 
     A downsample that whole tiles do not explain is a writer's default, and the level's size is believed.
     """
+    if all(abs(have - side / downsample) <= _ROUNDING for have, side in zip(stored, full, strict=True)):
+        return stored
     is_whole_tiles = not (stored[0] % tile[0] or stored[1] % tile[1])
     if abs(downsample - round(downsample)) <= 0.01 * downsample:
         downsample = round(downsample)
@@ -44,7 +46,7 @@ def unpadded_size(full: Size, stored: Size, tile: Size, downsample: float) -> Si
     if downsample <= 1 or max(map(abs, excess)) <= _ROUNDING or any(map(float.__ge__, map(abs, excess), tile)):
         return stored
     if min(excess) < -_ROUNDING:
-        return None if is_whole_tiles and not _is_plain_reduction(full, stored) else stored
+        return None if is_whole_tiles and not is_plain_reduction(full, stored) else stored
     width, height = (min(have, max(1, round(side / downsample))) for have, side in zip(stored, full, strict=True))
     return width, height
 
@@ -53,7 +55,7 @@ def without_padding(levels: Sequence[TiledLevel]) -> list[TiledLevel]:
     full, kept, is_padded = _size(levels[0]), [levels[0]], False
     for each in levels[1:]:
         downsample = each.downsample
-        if downsample is None and (is_padded or not _is_plain_reduction(full, _size(each))):
+        if downsample is None and (is_padded or not is_plain_reduction(full, _size(each))):
             downsample = _padded_downsample(full, each, full[0] / kept[-1].level.width)
         size = unpadded_size(full, _size(each), each.tile, downsample) if downsample else _size(each)
         is_padded |= size != _size(each)
@@ -66,7 +68,7 @@ def _size(tiled: TiledLevel) -> Size:
     return tiled.level.width, tiled.level.height
 
 
-def _is_plain_reduction(full: Size, size: Size) -> bool:
+def is_plain_reduction(full: Size, size: Size) -> bool:
     factor = max(1, round(max(full) / max(size)))
     return all(abs(side / factor - have) <= _ROUNDING for side, have in zip(full, size, strict=True))
 
@@ -96,8 +98,10 @@ def in_the_same_colours(levels: Sequence[TiledLevel]) -> list[TiledLevel]:
     return kept
 
 
-def without_holes(levels: Sequence[TiledLevel], spreads: bool = False) -> tuple[tuple[Level, ...], Callable[[], bool]]:
-    """The levels, and a test of whether any lacks a tile where a finer one has pixels. Those are made from the finer.
+def without_holes(
+    levels: Sequence[TiledLevel], spreads: bool = False
+) -> tuple[tuple[Level, ...], Callable[[], list[int]]]:
+    """The levels, and a search for those that lack a tile where a finer one has pixels. Such tiles are made from it.
 
     With `spreads`, the coarser tiles over a hole are made anew too, since the writer made them from the hole.
     """
@@ -116,7 +120,7 @@ def without_holes(levels: Sequence[TiledLevel], spreads: bool = False) -> tuple[
     whole = [levels[0].level]
     for index, each in enumerate(levels[1:], start=1):
         whole.append(replace(each.level, read=partial(_read_filled, each, whole[-1], partial(holes, index))))
-    return tuple(whole), lambda: any(holes(index).any() for index in range(1, len(levels)))
+    return tuple(whole), lambda: [index for index in range(1, len(levels)) if holes(index).any()]
 
 
 def _overlapped(coarse: TiledLevel, shape: tuple[int, ...], finer: TiledLevel, marked: Mask) -> Mask:

@@ -2,23 +2,24 @@
 
 import re
 import struct
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from tifffile import PHOTOMETRIC, TIFF, TiffFile
+from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFile
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide import misread
-from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, unsupported
+from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, too_few_tiles, unsupported
 from napari_pluto.slide.formats.channels import colour_order, depth_shift, require_sample_type
 from napari_pluto.slide.formats.leica import open_leica
 from napari_pluto.slide.formats.orientation import orientation_parts, upright_level
-from napari_pluto.slide.formats.reduced_levels import TiledLevel, in_the_same_colours, without_holes, without_padding
+from napari_pluto.slide.formats.reduced_levels import in_the_same_colours, without_holes, without_padding
 from napari_pluto.slide.formats.resolution import attribute, ome_pixels, released_tiff_mpp, tagged_downsample, tiff_mpp
 from napari_pluto.slide.formats.scenes import Candidate, with_scenes
 from napari_pluto.slide.formats.tiff_colours import PHOTOMETRICS, tile_colours
-from napari_pluto.slide.formats.tiff_level import page_parts, stored_tiles, tiff_level, tile_grid, tile_size
+from napari_pluto.slide.formats.tiff_level import page_parts, tiff_level, tile_grid, tile_size, tiled_level
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.slide import Scan
 
@@ -77,18 +78,16 @@ def _open_series(path: Path, file: TiffFile, index: int) -> Scan:
     is_deep = series.dtype.itemsize > 1 and key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
     shift = depth_shift(tiff_level(path, stacks[-1], colours[-1])) if is_deep else 8
     stored = [
-        TiledLevel(
-            tiff_level(path, stack, each, shift),
-            tile_size(each.key),
-            partial(stored_tiles, stack),
-            tagged_downsample(each.key, key) if each.key.is_tiled else 1,
+        replace(
+            tiled_level(path, stack, each, shift),
+            downsample=tagged_downsample(each.key, key) if each.key.is_tiled else 1,
         )
         for stack, each in zip(stacks, colours, strict=True)
     ]
     cropped = without_padding(stored)
     has_doubtful_colours = any(each.was_misread for each in colours)
     kept = in_the_same_colours(cropped) if has_doubtful_colours else cropped
-    levels, has_holes = without_holes(kept, spreads=series.kind == "svs")
+    levels, holed_levels = without_holes(kept, spreads=series.kind == "svs")
     # Scanners' own viewers, and so the annotations from them, ignore this tag.
     orientation = 1 if key.is_svs or file.is_philips or file.is_bif or file.is_ndpi else key.tags.valueof(274, 1)
     mpp, is_turned = _mpp(file, index), orientation in misread.STEPS
@@ -97,7 +96,7 @@ def _open_series(path: Path, file: TiffFile, index: int) -> Scan:
         found = {
             misread.COLOURS: has_doubtful_colours,
             misread.SCALE: [each.level for each in cropped] != [each.level for each in stored],
-            misread.HOLES: has_holes(),
+            misread.HOLES: bool(holed_levels()),
             misread.ORIENTATION: is_turned,
         }
         taken = released_tiff_mpp(text, key)
@@ -134,11 +133,10 @@ def _require_decodable(path: Path, page: Any) -> None:
     if key.photometric not in PHOTOMETRICS:
         raise unsupported(path, f"has colours of the kind {getattr(key.photometric, 'name', key.photometric)}")
     rows, columns = tile_grid(key)
-    if len(page.dataoffsets) < rows * columns:
-        raise PlutoError(
-            f"{path.name} is damaged: it declares {key.imagewidth:,} × {key.imagelength:,} px, which is too large for "
-            f"its {len(page.dataoffsets):,} tiles or strips. Make it anew from its source."
-        )
+    width, height = tile_size(key)
+    is_raw = key.compression == COMPRESSION.NONE and not key.is_subsampled
+    if len(page.dataoffsets) < rows * columns or (is_raw and width * height // 8 > page.parent.filehandle.size):
+        raise too_few_tiles(path, key.imagewidth, key.imagelength)
 
 
 def _files(pages: list[Any]) -> list[Path]:

@@ -14,6 +14,7 @@ from napari_pluto.arrays import Mask, Pixels
 from napari_pluto.slide.faults import damaged_pixels
 from napari_pluto.slide.formats.chunks import chunked_level
 from napari_pluto.slide.formats.colours import has_full_chroma
+from napari_pluto.slide.formats.reduced_levels import TiledLevel
 from napari_pluto.slide.formats.tiff_colours import JPEGS, TileColours, is_aperio_ycbcr, read_bytes, tile_colours
 from napari_pluto.slide.identity import Extents, Part, described
 from napari_pluto.slide.slide import Level, require_readable
@@ -57,6 +58,11 @@ def tiff_level(path: Path, pages: Sequence[Any], colours: TileColours | None = N
     return replace(level, read=read)
 
 
+def tiled_level(path: Path, pages: Sequence[Any], colours: TileColours | None = None, shift: int = 8) -> TiledLevel:
+    level = tiff_level(path, pages, colours, shift)
+    return TiledLevel(level, tile_size(pages[0].keyframe), partial(_stored_tiles, pages))
+
+
 def page_parts(page: Any) -> Iterator[Part]:
     """A page's tiles or strips, and the tags that decide how they are decoded."""
     key, offsets, counts = page.keyframe, page.dataoffsets, page.databytecounts
@@ -88,7 +94,7 @@ def tile_grid(key: Any) -> tuple[int, int]:
     return -(-key.imagelength // height), -(-key.imagewidth // width)
 
 
-def stored_tiles(pages: Sequence[Any]) -> Mask:
+def _stored_tiles(pages: Sequence[Any]) -> Mask:
     rows, columns = tile_grid(pages[0].keyframe)
     stored = np.ones(rows * columns, bool)
     for page, first in _planes(pages):

@@ -1,7 +1,8 @@
 """The formats that only OpenSlide lays out rightly, cropped to the scanned area as QuPath crops them."""
 
+import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -26,7 +27,7 @@ from napari_pluto.slide.slide import Level, Scan, require_readable
 RGB_CALLED_YCBCR = "has RGB tiles that its tags call YCbCr"
 _PROBE_STEP = 128
 """Half of the smallest tile that scanners write."""
-_MOST_SEARCHED_PIXELS = 20_000_000
+_MOST_SEARCHED_PIXELS = 4_000_000
 _MOST_MIRAX_IMAGES = 16_000_000
 
 
@@ -35,26 +36,25 @@ def open_vendor(
     source: PixelSource,
     is_ycbcr: Callable[[Size], bool] = lambda size: False,
     unpadded: Callable[[Size], Size | None] = lambda size: size,
+    left_out: Container[int] = (),
 ) -> Scan:
     """Both functions take a level's size as OpenSlide has it.
 
     They say whether OpenSlide gives its YCbCr for RGB, and how much of it shows the slide, if it is of any use.
+    `left_out` has the indices of levels that it cannot read.
     """
     slide = openslide.OpenSlide(path)
     properties = dict(slide.properties)
     whole = {"x": 0, "y": 0, "width": slide.dimensions[0], "height": slide.dimensions[1]}
     left, top, width, height = (int(properties.get(f"openslide.bounds-{key}", whole[key])) for key in whole)
     require_size(path, width, height)
-    levels: list[_VendorLevel] = []
+    bounds, levels = Box(left, top, left + width, top + height), list[_VendorLevel]()
     for index, (stored, downsample) in enumerate(zip(slide.level_dimensions, slide.level_downsamples, strict=True)):
         bounded = max(1, round(width / downsample)), max(1, round(height / downsample))
-        if size := unpadded(stored) if (width, height) == slide.dimensions else bounded:
+        size = unpadded(stored) if (width, height) == slide.dimensions else bounded
+        if size and index not in left_out:
             finer = levels[-1].level if levels else None
-            levels.append(
-                _VendorLevel(
-                    path, slide, index, Box(left, top, left + width, top + height), size, is_ycbcr(stored), finer
-                )
-            )
+            levels.append(_VendorLevel(path, slide, index, bounds, size, is_ycbcr(stored), finer))
 
     def misread() -> Misread:
         found = {
@@ -82,10 +82,14 @@ class _VendorLevel:
     ) -> None:
         self._path, self._slide, self._index, self._bounds = path, slide, index, bounds
         self._size, self._is_ycbcr, self._finer = size, is_ycbcr, finer
+        self._is_padded = (
+            bounds[2:] == slide.dimensions and not any(bounds[:2]) and size != slide.level_dimensions[index]
+        )
+        self._downsample = slide.level_downsamples[index]
         self.level = Level(*size, self._read)
 
     def has_holes(self) -> bool:
-        """Only a level that is quick to read is searched. Tissue is found on such levels."""
+        """Only a level that is quick to read is searched."""
         box = Box(0, 0, *self._size)
         return box.width * box.height <= _MOST_SEARCHED_PIXELS and self._lacks_pixels(self._region(box), box, 1)
 
@@ -101,12 +105,13 @@ class _VendorLevel:
         return on_white(image)
 
     def _region(self, box: Box) -> Image.Image:
-        size, downsample = (int(box.width), int(box.height)), self._slide.level_downsamples[self._index]
+        size, downsample = (int(box.width), int(box.height)), self._downsample
         require_readable(*size)
-        left, top = int(self._bounds.left), int(self._bounds.top)
-        corner = left + round(box.left * downsample), top + round(box.top * downsample)
+        left, top = (_aligned(int(edge), downsample) if self._is_padded else int(edge) for edge in (box.left, box.top))
+        corner = int(self._bounds.left) + round(left * downsample), int(self._bounds.top) + round(top * downsample)
         with damaged_pixels(self._path):
-            return self._slide.read_region(corner, self._index, size)
+            image = self._slide.read_region(corner, self._index, (int(box.right) - left, int(box.bottom) - top))
+        return image if image.size == size else image.crop((int(box.left) - left, int(box.top) - top, *image.size))
 
     def _lacks_pixels(self, image: Image.Image, box: Box, least_share: float = 0) -> bool:
         """Whether level 0 has pixels amid the empty part of any square. Where it has none, asking costs little."""
@@ -123,6 +128,11 @@ class _VendorLevel:
                     if self._slide.read_region((int(x), int(y)), 0, (1, 1)).getbbox():
                         return True
         return False
+
+
+def _aligned(edge: int, downsample: float) -> int:
+    """A nearby earlier edge that falls on a pixel of level 0. From any other, OpenSlide blurs what it reads."""
+    return min(range(edge, max(-1, edge - 64), -1), key=lambda at: round(abs(math.remainder(at * downsample, 1)), 2))
 
 
 def open_mirax(path: Path) -> Scan:
