@@ -1,6 +1,5 @@
 """Brightfield Zeiss CZI. OpenSlide reads some, and Zeiss's own library the rest, such as those in JPEG XR."""
 
-import math
 import threading
 from contextlib import suppress
 from functools import partial
@@ -100,4 +99,4 @@ def _level(path: Path, reader: Any, turn: threading.Lock, downsample: int, shift
             )
         return np.broadcast_to(to_bytes(samples, shift)[:height, :width, ::-1], (height, width, 3)).copy()
 
-    return Level(*(max(1, math.floor(side / downsample + 0.5)) for side in (bounds.w, bounds.h)), read)
+    return Level(max(1, round(bounds.w / downsample)), max(1, round(bounds.h / downsample)), read)

@@ -37,7 +37,9 @@ def open_tiff(path: Path) -> Scan:
     if file.is_scn and series.axes == "YXS" and len(file.series) > 1:
         return open_leica(path)
     if series.kind in ("svs", "philips", "bif"):
-        planes = [page for page in file.pages if page.keyframe.is_tiled and page.shape == series.keyframe.shape]
+        planes = [
+            page for page in file.pages if cast(Any, page.keyframe).is_tiled and page.shape == series.keyframe.shape
+        ]
         if len(planes) > 1:
             raise focal_stack(path, len(planes))
     main = _open_series(path, file, index)
