@@ -47,14 +47,14 @@ def measure(name, tiles, catalogue, device):
     rows = []
     for step, size in enumerate(recipe.views.patch_sizes, start=1):
         with FlopCounterMode(display=False, custom_mapping=CPU_ATTENTION) as counter:
-            learner.learn(step, [batches.make(step, range(2), size)], 1, lambda: None)
+            learner.learn(step, [batches.make(step, range(2), size)], 1)
         began = time.perf_counter()
         for first in range(0, tiles, recipe.tiles.per_visit):
             sampler.files = OpenFiles()
             batches.make(step, range(first, min(tiles, first + recipe.tiles.per_visit)), size)
         loaded = time.perf_counter()
         batch, ready = batches.make(step, range(tiles), size), time.perf_counter()
-        learner.learn(step, [batch], 1, lambda: None)
+        learner.learn(step, [batch], 1)
         rows.append([(loaded - began) / tiles, (time.perf_counter() - ready) / tiles, counter.get_total_flops() / 2])
         print(f"{name}, patch {size}: {rows[-1][1]:.2f} s a tile; loading is {rows[-1][0] / sum(rows[-1][:2]):.1%}")
     loading, learning, operations = np.average(rows, axis=0, weights=recipe.views.patch_weights or None)
@@ -71,7 +71,7 @@ def main():
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
         catalogue = Path(folder) / "files.sqlite"
-        write_catalogue(catalogue, [find_tissue_files(DATA / source) for source in SOURCES], lambda count: None)
+        write_catalogue(catalogue, [find_tissue_files(DATA / source) for source in SOURCES])
         measure("pretrain-cpu", 8, catalogue, device)
         measure("pretrain-paper", 2 if device.type == "cpu" else 32, catalogue, device)
 

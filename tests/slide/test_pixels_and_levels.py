@@ -169,7 +169,7 @@ def test_orientation_is_pillows_and_old_points_stay_on_their_pixels(tmp_path, na
 
 
 def write_czi(path, pixels, places=((0, 0),), planes=({},)):
-    from pylibCZIrw import czi
+    czi = pytest.importorskip("pylibCZIrw.czi")
 
     with czi.create_czi(str(path)) as file:
         for scene, place in enumerate(places):

@@ -47,7 +47,7 @@ def tiny(**changes):
 
 
 def learn(learner, batches, step, parts=(range(8),)):
-    return learner.learn(step, [batches.make(step, part) for part in parts], len(parts), lambda: None)[0]
+    return learner.learn(step, [batches.make(step, part) for part in parts], len(parts))[0]
 
 
 @pytest.mark.parametrize(("old", "new"), [(14, 16), (14, 32), (8, 16)])
@@ -175,7 +175,7 @@ def test_mixed_precision_gives_nearly_the_same_losses():
 def test_the_decoder_learns_to_paint():
     learner, batches = tiny(losses={"dino": 0, "ibot": 0, "koleo": 0}, schedule={"steps": 40, "base_rate": 0.05})
     batch = batches.make(1, range(8))
-    errors = [learner.learn(step, [batch], 1, lambda: None)[0]["mae"] for step in range(1, 41)]
+    errors = [learner.learn(step, [batch], 1)[0]["mae"] for step in range(1, 41)]
     assert errors[-1] < 0.5 * errors[0]
 
 

@@ -196,7 +196,7 @@ def test_a_backbone_embeds_as_it_was_trained_and_its_heads_stay_tied_to_it(run, 
     trained, _ = starting_encoder(settled_recipe(tmp_path / "tiny.toml", Changes(backbone=str(backbone))))
     for asked, patch_size in ((None, 16), (8, 8), (32, 32)):
         found = load_encoder(EmbeddingSettings(backbone=backbone, tile_size=64, patch_size=asked), "cpu").embed(tiles)
-        np.testing.assert_allclose(found, embed(trained, tiles, patch_size, lambda *_: None), atol=0.05)
+        np.testing.assert_allclose(found, embed(trained, tiles, patch_size), atol=0.05)
     assert not is_open(backbone)  # On Windows, a resumed run could not replace it.
 
     write_data_set(tmp_path / "nuclei")

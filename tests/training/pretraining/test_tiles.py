@@ -15,7 +15,7 @@ from made import write_pyramid
 from made_slides import write_dicom, write_mrxs, write_ome_zarr, write_vms
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.slide import Slide
-from pluto_training.pretraining.data.catalogue import FileGroup, read_entry, read_shelves, shelf_shares, write_catalogue
+from pluto_training.pretraining.data.catalogue import FileGroup, group_shares, read_entry, read_groups, write_catalogue
 from pluto_training.pretraining.data.finding import TissueFile, find_tissue_files
 from pluto_training.pretraining.data.sampler import Sampler
 from pluto_training.pretraining.data.views import cut_view, restain
@@ -49,7 +49,7 @@ def draw(tmp_path, monkeypatch):
         return read(slide, box, width, height)
 
     def draw(folder, count, mpp=None, **tiles):
-        write_catalogue(tmp_path / "files.sqlite", [find_tissue_files(folder)], lambda count: None)
+        write_catalogue(tmp_path / "files.sqlite", [find_tissue_files(folder)])
         sampler, faults, kept = Sampler(tmp_path / "files.sqlite", [1], [mpp], Tiles(size=32, **tiles)), [], []
         for seed in range(count):
             assert sampler(np.random.default_rng([0, seed]), np.random.default_rng(seed), faults).shape == (32, 32, 3)
@@ -86,7 +86,7 @@ def test_the_shares_of_annotations_and_of_images_are_kept(tmp_path, draw):
 
 
 def test_a_stray_thumbnail_among_slides_is_seldom_drawn():
-    assert shelf_shares([FileGroup(0, "image", 1, 1), FileGroup(0, "slide", 2, 50)], [1], Tiles())[0] < 0.001
+    assert group_shares([FileGroup(0, "image", 1, 1), FileGroup(0, "slide", 2, 50)], [1], Tiles())[0] < 0.001
 
 
 def test_with_nothing_to_read_the_cause_is_named(tmp_path, draw):
@@ -124,10 +124,10 @@ def test_each_slide_is_found_once_and_no_mask_or_part_of_a_slide_is_taken_for_an
 def test_a_catalogue_holds_no_names_in_memory_and_keeps_odd_ones(tmp_path):
     files = (TissueFile(Path(f"/tiles/\udcff {number:06}.png"), is_image=True) for number in reversed(range(10_000)))
     tracemalloc.start()
-    write_catalogue(tmp_path / "a?b#.sqlite", [files], lambda count: None)
-    (shelf,), peak = read_shelves(tmp_path / "a?b#.sqlite"), tracemalloc.get_traced_memory()[1]
+    write_catalogue(tmp_path / "a?b#.sqlite", [files])
+    (group,), peak = read_groups(tmp_path / "a?b#.sqlite"), tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (shelf.count, read_entry(tmp_path / "a?b#.sqlite", shelf.first + 7).path.name) == (
+    assert (group.count, read_entry(tmp_path / "a?b#.sqlite", group.first + 7).path.name) == (
         10_000,
         "\udcff 000007.png",
     )
@@ -152,5 +152,5 @@ def test_views_keep_their_scale_and_come_in_all_orientations_and_many_stains():
 def test_a_catalogue_can_lie_on_a_windows_share(tmp_path, monkeypatch):
     """The URI of a share has its server as the host. Linux reads //tmp as /tmp, so the first folder stands in."""
     monkeypatch.setattr(Path, "as_uri", lambda path: f"file:/{quote(str(path))}")
-    write_catalogue(path := tmp_path / "run #1" / "files.sqlite", [[TissueFile(Path("a.png"), True, 0.5, None)]], print)
+    write_catalogue(path := tmp_path / "run #1" / "files.sqlite", [[TissueFile(Path("a.png"), True, 0.5, None)]])
     assert read_entry(path, 1).path == Path("a.png")

@@ -7,7 +7,7 @@ import time
 import warnings
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext, suppress
-from functools import partial
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 
 from napari_pluto.atomic import copy_whole
 from napari_pluto.models.cards import Record
+from napari_pluto.progress import Progress
 from pluto_training.common.allocator import keep_freed_memory
 from pluto_training.common.loading import load_in_threads
 from pluto_training.common.reporter import Reporter, Stopped
@@ -44,6 +45,25 @@ class RunState(Record):
     is_finished: bool = False
 
 
+@dataclass(frozen=True)
+class _JointProgress(Progress):
+    """Stops all processes at the same call, whichever of them was asked to. Every process must make each call."""
+
+    learner: Learner
+    stopping: threading.Event
+    reporter: Reporter | None
+
+    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
+        if self.reporter:
+            with suppress(Stopped):
+                self.reporter.stage(title, done, total)
+        self.check()
+
+    def check(self) -> None:
+        if self.learner.summed(torch.tensor(float(self.stopping.is_set()))):
+            raise Stopped
+
+
 class Run:
     """Every process makes a Run. Only the first process has a reporter and a probe, and only it writes files."""
 
@@ -58,21 +78,22 @@ class Run:
     ) -> None:
         self.learner, self.folder, self.stopping, self.reporter, self.probe = learner, folder, stopping, reporter, probe
         self.recipe, self.batches = learner.recipe, Batches(source, learner.recipe)
-        self.progress = RunState()
+        self.state = RunState()
+        self._together = _JointProgress(learner, stopping, reporter)
         self._waited = 0.0
 
     def fit(self) -> RunState:
         """Train, or carry on from the folder's checkpoint. After a stop there is one, and `Stopped` is raised."""
         keep_freed_memory()
         if (checkpoint := self.folder / CHECKPOINT_FILE).exists():
-            self.progress = RunState.model_validate(self.learner.load(checkpoint))
+            self.state = RunState.model_validate(self.learner.load(checkpoint))
             self._keep_backbone()
         elif self.recipe.start != SCRATCH and self.learner.student.heads:
-            self.learner.fit_heads(self.batches, self._on_fitting)
-        first = 0 if self.progress.looked_at < 0 else self.progress.step + 1
+            self.learner.fit_heads(self.batches, self._together)
+        first = 0 if self.state.looked_at < 0 else self.state.step + 1
         schedule, fabric = self.recipe.schedule, self.learner.fabric
         parts = parts_of_batch(schedule.batch_size, schedule.at_once, fabric.global_rank, fabric.world_size)
-        steps = range(self.progress.step + 1, schedule.steps + 1)
+        steps = range(self.state.step + 1, schedule.steps + 1)
         with (
             closing(Dashboard(self.reporter, first)) if self.reporter else nullcontext() as dashboard,
             # Closed even after an error, or its workers, which outlast signals, would keep the process from ending.
@@ -87,35 +108,35 @@ class Run:
         self._update(is_finished=True)
         self._save()
         fabric.barrier()
-        return self.progress
+        return self.state
 
     def _keep_backbone(self) -> None:
         """Copy the backbone before further steps replace it, since heads may have been trained on it."""
-        if self.progress.step < self.recipe.schedule.steps:
+        if self.state.step < self.recipe.schedule.steps:
             self._update(is_finished=False)
             if self.reporter and (backbone := self.folder / BACKBONE_FILE).exists():
-                copy = backbone.with_stem(f"{backbone.stem}-step-{self.progress.kept_step}")
+                copy = backbone.with_stem(f"{backbone.stem}-step-{self.state.kept_step}")
                 if not copy.exists():
                     copy_whole(backbone, copy)
                 self.reporter.note(f"The backbone so far is kept as {copy.name}.")
 
     def _steps(self, steps: range, turns: int, loaded: Iterator[Batch], dashboard: Dashboard | None) -> None:
         schedule, saved_at = self.recipe.schedule, time.monotonic()
-        self._look_if_due(dashboard)
+        self._evaluate_if_due(dashboard)
         self._save()  # From here on, a backbone in the folder has a checkpoint beside it.
         for step in steps:
             began, self._waited = time.perf_counter(), 0
-            losses, signs = self.learner.learn(step, islice(loaded, turns), turns, self._check)
-            self._update(step=step, health=self.progress.health.after(signs))
+            losses, signs = self.learner.learn(step, islice(loaded, turns), turns, self._together)
+            self._update(step=step, health=self.state.health.after(signs))
             if dashboard:
                 took = time.perf_counter() - began
                 speed = {"Tiles a second": schedule.batch_size / took, "Share spent loading": self._waited / took}
                 try:
-                    dashboard.step(step, schedule.steps, losses, self.progress.health, speed)
+                    dashboard.step(step, schedule.steps, losses, self.state.health, speed)
                 except OSError:  # A log that cannot be written need not cost the steps.
                     self._save()
                     raise
-            if self._look_if_due(dashboard) or time.monotonic() - saved_at >= schedule.checkpoint_seconds:
+            if self._evaluate_if_due(dashboard) or time.monotonic() - saved_at >= schedule.checkpoint_seconds:
                 self._save()
                 saved_at = time.monotonic()
 
@@ -134,51 +155,41 @@ class Run:
             yield batch
             began = time.perf_counter()
 
-    def _look_if_due(self, dashboard: Dashboard | None) -> bool:
-        step, total, times = self.progress.step, self.recipe.schedule.steps, self.recipe.probe.times
-        is_due = self.progress.looked_at < step and (step * times % total < times or step >= total)
+    def _evaluate_if_due(self, dashboard: Dashboard | None) -> bool:
+        step, total, times = self.state.step, self.recipe.schedule.steps, self.recipe.probe.times
+        is_due = self.state.looked_at < step and (step * times % total < times or step >= total)
         if is_due:
             with suppress(Stopped):
                 if dashboard:
-                    self._look(step, dashboard)
+                    self._evaluate(step, dashboard)
                 self._update(looked_at=step)
-            self._check()
+            self._together.check()
         return is_due
 
-    def _look(self, step: int, dashboard: Dashboard) -> None:
+    def _evaluate(self, step: int, dashboard: Dashboard) -> None:
         learner, scores = self.learner, {}
         with learner.fabric.autocast():
             for size in self.recipe.views.patch_sizes if step and learner.student.decoder else ():
                 batch = learner.fabric.to_device(self.batches.make(0, range(PICTURED_TILES), size))
                 dashboard.reconstructions(step, learner.student, batch)
             if self.probe:
-                on_progress = partial(dashboard.reporter.stage, "Running the probe")
-                scores = run_probe(learner.teacher.encoder, self.probe, self.recipe.probe.patch_size, on_progress)
+                scores = run_probe(
+                    learner.teacher.encoder, self.probe, self.recipe.probe.patch_size, dashboard.reporter
+                )
                 dashboard.scores(step, scores)
         if not step:
             self._update(before=scores)
         # AUROC is the steadiest of the scores. Without a probe, the newest teacher is kept.
-        elif scores.get("auroc", 1) >= self.progress.best.get("auroc", 0):
+        elif scores.get("auroc", 1) >= self.state.best.get("auroc", 0):
             save_encoder(self.folder / BACKBONE_FILE, learner.teacher.encoder, learner.config, self.recipe, step)
             self._update(kept_step=step, best=scores)
 
-    def _on_fitting(self, done: int, total: int) -> None:
-        if self.reporter:
-            with suppress(Stopped):
-                self.reporter.stage("Fitting the heads", done, total)
-        self._check()
-
-    def _check(self) -> None:
-        """All processes stop at the same call, whichever was asked to."""
-        if self.learner.summed(torch.tensor(float(self.stopping.is_set()))):
-            raise Stopped
-
     def _update(self, **changes: object) -> None:
-        self.progress = self.progress.model_copy(update=changes)
+        self.state = self.state.model_copy(update=changes)
 
     def _save(self) -> None:
         if self.reporter:
-            self.learner.save(self.folder / CHECKPOINT_FILE, self.progress.model_dump())
+            self.learner.save(self.folder / CHECKPOINT_FILE, self.state.model_dump())
 
 
 def _loader(batches: Any, order: Any, workers: int) -> Iterable[Batch | Exception]:

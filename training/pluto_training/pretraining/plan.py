@@ -88,13 +88,13 @@ def _usual_start(folder: Path | None) -> str:
 class Plan:
     recipe: PretrainRecipe
     paths: list[list[Path]]
-    """Each source's."""
+    """The paths of each source."""
     weights: list[float]
     mpps: list[float | None]
     probe: ProbePlan | None
 
     def files(self, source: int) -> Iterator[TissueFile]:
-        """Without what the probe scores."""
+        """A source's files, without those on which the probe is scored."""
         folder, scored = None, set[Path]()
         if probe := self.probe:  # Its pictures may be links to the data's.
             folder = probe.scored_folder.resolve()
@@ -133,7 +133,7 @@ def _read_record(folder: Path) -> _RunRecord:
 
 
 def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
-    """Record the run. One that has learnt something is never replaced by another."""
+    """Record the plan in the run's folder. A folder with a checkpoint refuses a different plan."""
     start = plan.recipe.start
     settled = plan.recipe.model_dump(mode="json", exclude=_FREE_TO_CHANGE, exclude_defaults=True)
     facts = [{name: value for name, value in settled.items() if value != {}}, plan.paths, plan.mpps]

@@ -2,7 +2,6 @@
 
 import threading
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import torch
@@ -79,9 +78,8 @@ def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:
     claim_folder(folder, plan, has_learnt)
     if not (has_learnt and (folder / CATALOGUE_FILE).exists()):
         sources = [plan.files(source) for source in range(len(plan.paths))]
-        write_catalogue(folder / CATALOGUE_FILE, sources, partial(reporter.stage, "Listing the files"))
-    on_read = partial(reporter.stage, "Reading the probe's tiles")
-    return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_read) if plan.probe else None
+        write_catalogue(folder / CATALOGUE_FILE, sources, reporter)
+    return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, reporter) if plan.probe else None
 
 
 def _outcome(progress: RunState, probe: ProbeTiles | None) -> Outcome:

@@ -1,6 +1,5 @@
 """The labelled tiles of the probe. Free of torch."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import numpy as np
 from napari_pluto.arrays import Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from napari_pluto.progress import SILENT, Progress
 from pluto_training.common.probe import cut_folds
 from pluto_training.pretraining.recipe import Probe
 from pluto_training.tiles.folders import read_groups, read_tile_folder
@@ -16,7 +16,7 @@ from pluto_training.tiles.pictures import cut_tiles, picture_sizes
 
 _LARGEST_SIDE = 224
 _HELD_OUT_FOLDS = (0, 1)
-"""Of five."""
+"""Two of the five folds are held out."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ProbePlan:
     labels: Labels
     is_held_out: Mask
     scored_folder: Path
-    """It is kept out of pretraining."""
+    """The folder of the scored pictures, which is kept out of pretraining."""
 
 
 def plan_probe(probe: Probe, root: Path) -> ProbePlan:
@@ -65,7 +65,7 @@ def _at_most(count: int, rows: Labels, labels: Labels) -> Labels:
     return np.sort(rows[np.argsort(turns, kind="stable")[:count]])
 
 
-def read_probe_tiles(plan: ProbePlan, patch_size: int, on_progress: Callable[[int, int], None]) -> ProbeTiles:
+def read_probe_tiles(plan: ProbePlan, patch_size: int, progress: Progress = SILENT) -> ProbeTiles:
     """One tile from the middle of each picture, at the picture's own resolution."""
     usual = int(np.median(np.min(picture_sizes(plan.pictures), axis=1)))
     settings = EmbeddingSettings(
@@ -73,7 +73,7 @@ def read_probe_tiles(plan: ProbePlan, patch_size: int, on_progress: Callable[[in
     )
     pixels = np.empty((len(plan.pictures), settings.tile_size, settings.tile_size, 3), np.uint8)
     for done, path in enumerate(plan.pictures):
-        on_progress(done, len(pixels))
+        progress.stage("Reading the probe's tiles", done, len(pixels))
         tiles = cut_tiles(path, settings.tile_mpp, settings)
         pixels[done] = tiles[len(tiles) // 2]
     return ProbeTiles(pixels, plan.labels, plan.is_held_out)

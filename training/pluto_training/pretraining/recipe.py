@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, PositiveInt, model_va
 from napari_pluto.models.cards import Record
 
 SCRATCH = "scratch"
-"""In place of a backbone to start from."""
+"""The value of `start` that means random weights."""
 
 
 def _ordered(pair: tuple[float, float]) -> tuple[float, float]:
@@ -43,7 +43,7 @@ class Tiles(Record):
     annotated_share: _Share = 0.2
     """Of the tiles from slides, how many lie on annotations, if any slide has a file of them."""
     image_share: _Share = 0.3
-    """The most that plain images give, if there are slides too."""
+    """The largest share of tiles that may come from plain images, if there are slides too."""
     per_visit: int = Field(2, ge=1, le=64)
     """Tiles that are taken from a slide each time that it is drawn. Raise it if opening slides is slow."""
 
@@ -111,7 +111,7 @@ class Losses(Record):
 
 class Network(Record):
     width: int = Field(384, ge=16, le=2048, multiple_of=16)
-    """Of an encoder that starts from scratch, as are depth and attention heads. The defaults are ViT-S."""
+    """Width, depth and attention heads apply only when starting from scratch. The defaults are ViT-S."""
     depth: int = Field(12, ge=1, le=48)
     attention_heads: PositiveInt = 6
     drop_path: float = Field(0.0, ge=0, lt=1)
@@ -143,7 +143,7 @@ class Schedule(Record):
     """How much faster the heads, and the decoder, learn than an encoder that was trained before."""
     layer_decay: float = Field(0.9, gt=0, le=1)
     epochs: PositiveInt = 100
-    """The run is cut into this many, so that warm-ups scale with the steps."""
+    """The run is cut into this many epochs, so that warm-ups scale with the steps."""
     warmup_epochs: _Weight = 5
     head_epochs: _Weight = 2
     """For how long an encoder that was trained before stays frozen, ahead of its warm-up."""
@@ -166,7 +166,7 @@ class Probe(Record):
     times: PositiveInt = 10
     """How often it is run, and pictures are drawn."""
     most_tiles: int = Field(2400, ge=8, le=20_000)
-    """Of each of the two folders."""
+    """The most tiles that are taken from each of the two folders."""
     patch_size: int = Field(16, ge=4, le=64)
 
 

@@ -9,7 +9,7 @@ from pluto_training.pretraining.data.finding import TissueFile
 from pluto_training.pretraining.plan import Plan
 
 _COUNTED, _OPENED = 10_000, 20
-"""Files of each source."""
+"""How many files of each source are counted, and how many are opened."""
 
 
 def survey(plan: Plan, progress: Progress = SILENT) -> str:

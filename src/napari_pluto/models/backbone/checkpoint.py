@@ -133,7 +133,7 @@ def _interpret(files: BackboneFiles, stored: Weights, progress: Progress) -> Che
 
 
 def _are_starting_weights(weights: Weights) -> bool:
-    """Those are known to take ImageNet's normalisation. Many pathology models of the same architecture do not."""
+    """Meta's DINOv2 takes ImageNet's normalisation, but many pathology models of the same architecture do not."""
     is_small = len(weights["patch_embed.proj.weight"]) == _STARTING_WIDTH  # Spares hashing gigabytes.
     return is_small and fingerprint_of(weights) == starting_weights.FINGERPRINT
 

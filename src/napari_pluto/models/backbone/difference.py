@@ -6,11 +6,11 @@ from napari_pluto.models.weights_file import Weights
 
 _SCALE = ".scale"
 _LEVELS = 15
-"""On each side of 0. So few are plenty for a small difference, and compress to half."""
+"""Quantisation levels on each side of 0. They suffice for a small difference, and the bytes compress to half."""
 
 
 def difference(weights: Weights, start: Weights) -> Weights:
-    """Vectors are small, and stay exact. A matrix has a scale for each row."""
+    """`weights` minus `start`. Matrices are quantised, with a scale for each row. Vectors stay exact."""
     packed = {}
     for name, array in weights.items():
         change = array - start[name]

@@ -12,14 +12,14 @@ from napari_pluto.models.cards import Record
 
 DEFAULT_BACKBONE = TISSUE
 MAX_GRID = 64
-"""Patches along a tile's side. Attention's cost grows with the fourth power of it."""
+"""The most patches along a tile's side. Attention's cost grows with the fourth power of that number."""
 _DEFAULT_TILE, _DEFAULT_PATCH, _DEFAULT_DEPTH = 224, 16, 12
 
 Pooling = Literal["class+mean", "class", "class+mean+centre"]
 
 
 class SettingsError(ModelError, ValueError):
-    """As a ValueError, it is reported by whichever card or file holds the settings."""
+    """It is also a ValueError, so that pydantic reports it as a fault of the card or file that holds the settings."""
 
 
 class EmbeddingSettings(Record):
@@ -28,7 +28,7 @@ class EmbeddingSettings(Record):
     backbone: str = Field(DEFAULT_BACKBONE, min_length=1, max_length=4096)
     """A hub id, a timm name, or a file or folder."""
     patch_size: int | None = Field(None, ge=4, le=64)
-    """None is the backbone's own, but 16 on the built-in ones."""
+    """None means the backbone's own patch size, or 16 for a built-in backbone."""
     tile_size: int = Field(_DEFAULT_TILE, ge=16, le=2048)
     tile_mpp: float = Field(0.5, ge=0.05, le=100)
     stride: int = Field(_DEFAULT_TILE, ge=1)
@@ -56,7 +56,7 @@ class EmbeddingSettings(Record):
 
     @property
     def names_backbone(self) -> bool:
-        """If not, a head to start from may choose it."""
+        """Whether the backbone was given. If it was not, training takes that of the head which it starts from."""
         return "backbone" in self.model_fields_set
 
     def suits(self, backbone: str) -> bool:
@@ -98,5 +98,5 @@ def _resolved(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def backbone_identity(backbone: str) -> str:
-    """A hash of which weights these are. All but the built-in backbones are downloaded for it, if need be."""
+    """A hash that identifies a backbone's weights. One that is not built in may have to be downloaded first."""
     return FINGERPRINT if canonical_name(backbone) == REPOSITORY else find_files(backbone).identity()

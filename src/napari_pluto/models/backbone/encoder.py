@@ -30,7 +30,7 @@ class Encoder(DeviceModel):
         self.width: int = vit.embed_dim * len(settings.pooling.split("+"))
 
     def embed(self, pixels: Pixels, check: Check = lambda: None) -> NDArray[np.float32]:
-        """Any number of (S, S, 3) tiles, to `width` numbers each. `check` is called before each batch."""
+        """Turn (N, S, S, 3) tiles into (N, width) embeddings. `check` is called before each batch."""
         side = self.settings.tile_size
         if pixels.shape[1:] != (side, side, 3) or pixels.dtype != np.uint8:
             raise ValueError(f"tiles must be (B, {side}, {side}, 3) uint8, not {pixels.shape} {pixels.dtype}")

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 _FEW_TOKENS = 800
-"""Up to here, a tile's attention scores stay in the cache."""
+"""With up to this many tokens, a tile's attention scores stay in the cache."""
 
 
 class _PackedLinear(nn.Module):
-    """Its weights are laid out for oneDNN once, not at every call."""
+    """A linear layer whose weights are laid out for oneDNN once, not at every call."""
 
     def __init__(self, layer: nn.Linear, gelu: bool = False) -> None:
         super().__init__()

@@ -23,7 +23,7 @@ _PLAIN_FLOATS: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 
 
 class _TokenLinear(nn.Module):
-    """It overwrites its input. `seen` is (N, inputs), and only centres and balances the channels."""
+    """An int8 linear layer that overwrites its input. `seen` is (N, inputs) samples, to centre and scale channels."""
 
     def __init__(self, layer: nn.Linear, seen: Tensor) -> None:
         super().__init__()

@@ -170,7 +170,7 @@ def _from_hub(repository: str, progress: Progress, file: str) -> Path | None:
 
 @cache
 def _default_tag(architecture: str) -> str:
-    """The repository that timm means by a name with no tag. Another process asks, since timm can crash a viewer."""
+    """The hub repository of a timm name with no tag. It runs in a child process, since timm can crash a viewer."""
     code = "import sys, timm; print(timm.get_pretrained_cfg(sys.argv[1]).hf_hub_id or '')"
     command = [sys.executable, "-P", "-c", code, architecture]
     answer = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -180,7 +180,7 @@ def _default_tag(architecture: str) -> str:
 
 
 def write_backbone(path: Path, weights: Weights, config: Json) -> None:
-    """One file that describes itself. `config` is in timm's form."""
+    """Write the weights and their configuration, which is in timm's form, as one file."""
     version = FORMAT_VERSION if DIFFERENCE_KEY in config else _WHOLE_VERSION
     with replacing(path) as scratch:
         scratch.write_bytes(save(weights, {CONFIG_KEY: json.dumps(config | {"format_version": version})}))

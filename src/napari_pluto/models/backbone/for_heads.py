@@ -41,7 +41,7 @@ def open_backbone(name: str, progress: Progress = SILENT) -> Backbone:
 
 
 def backbone_of(record: BackboneRecord, progress: Progress = SILENT) -> Backbone:
-    """The very weights that a head was trained on."""
+    """Open the backbone that a head's card records, and refuse it if its weights have changed."""
     backbone = open_backbone(record.id, progress)
     may_be_from_float16 = record.id == TISSUE and record.fingerprint != TISSUE_FINGERPRINT
     if may_be_from_float16 and record.fingerprint == fingerprint_of(backbone.vit.state_dict()):

@@ -41,7 +41,7 @@ def to_bytes(values: Tensor) -> Tensor:
 
 
 def coding_for(seen: Range, weight: Tensor | None = None) -> Coding:
-    """One step for all channels, or, given the weight that reads them, steps that share the outliers with it."""
+    """Without `weight`, all channels share one step. With it, part of each channel's range moves into the weight."""
     reach = torch.maximum(seen.high, -seen.low).clamp(min=1e-3)
     scales = torch.ones_like(reach)
     if weight is not None:
@@ -52,7 +52,7 @@ def coding_for(seen: Range, weight: Tensor | None = None) -> Coding:
 
 
 def _quantised(weight: Tensor, coding: Coding) -> tuple[Tensor, Tensor]:
-    """(outputs, inputs, ...) weights that read bytes, and the scale of each output."""
+    """Quantise (outputs, inputs, ...) weights for inputs in this coding. Also gives each output's scale."""
     weight = weight * coding.step.view(-1, *[1] * (weight.ndim - 2))
     scales = weight.flatten(1).abs().amax(dim=1).clamp(min=1e-12) / _WEIGHT_LEVELS
     return (weight / scales.view(-1, *[1] * (weight.ndim - 1))).round().to(torch.int8), scales

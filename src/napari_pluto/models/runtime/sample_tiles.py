@@ -19,7 +19,7 @@ _DENSITIES = (0.5, 1, 2, 3.5)
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Sums would otherwise round by the number of cores, and the ranges with them."""
+    """The rounding of sums depends on the number of threads, and would make the ranges differ between machines."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:

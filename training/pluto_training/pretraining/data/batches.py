@@ -19,7 +19,7 @@ from pluto_training.pretraining.recipe import PretrainRecipe
 
 class TileSource(Protocol):
     def __call__(self, visit: Generator, random: Generator, faults: list[str]) -> Pixels:
-        """A tile. `visit` chooses its slide and `random` all else. What could not be read is added to `faults`."""
+        """Draw a tile. `visit` picks its slide and `random` the rest. Read errors are added to `faults`."""
 
 
 class Batch(NamedTuple):

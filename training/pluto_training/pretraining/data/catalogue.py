@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Literal
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.progress import SILENT, Progress
 from pluto_training.pretraining.data.finding import TissueFile
 from pluto_training.pretraining.recipe import Tiles
 
@@ -22,7 +23,7 @@ Kind = Literal["slide", "annotated", "image"]
 
 @dataclass(frozen=True)
 class FileGroup:
-    """The files of one kind from one source. A slide with annotations is on two."""
+    """The files of one kind from one source. A slide with annotations is in two groups."""
 
     source: int
     kind: Kind
@@ -30,11 +31,11 @@ class FileGroup:
     count: int
 
 
-def write_catalogue(path: Path, sources: Sequence[Iterable[TissueFile]], on_count: Callable[[int], None]) -> None:
+def write_catalogue(path: Path, sources: Sequence[Iterable[TissueFile]], progress: Progress = SILENT) -> None:
     def rows() -> Iterator[tuple[int, Kind, bytes, float | None, bytes | None]]:
         files = ((number, found) for number, source in enumerate(sources) for found in source)
         for count, (number, found) in enumerate(files):
-            on_count(count)
+            progress.stage("Listing the files", count)
             name = os.fsencode(found.path)
             yield number, "image" if found.is_image else "slide", name, found.mpp, None
             if found.annotations:
@@ -51,7 +52,7 @@ def write_catalogue(path: Path, sources: Sequence[Iterable[TissueFile]], on_coun
         database.commit()
 
 
-def read_shelves(path: Path) -> list[FileGroup]:
+def read_groups(path: Path) -> list[FileGroup]:
     with _opened(path) as database:
         if database.execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
             raise PlutoError(f"{path} was written by a newer napari-pluto. Upgrade to resume the run.")
@@ -65,17 +66,17 @@ def read_entry(path: Path, number: int) -> TissueFile:
     return TissueFile(Path(os.fsdecode(name)), kind == "image", mpp, annotations and Path(os.fsdecode(annotations)))
 
 
-def shelf_shares(shelves: Sequence[FileGroup], weights: Sequence[float], tiles: Tiles) -> list[float]:
-    """The share of all tiles that each shelf gives. `weights` are the sources'."""
+def group_shares(groups: Sequence[FileGroup], weights: Sequence[float], tiles: Tiles) -> list[float]:
+    """The share of all tiles that each group gives. `weights` has one value for each source."""
     shares = []
-    for shelf in shelves:
-        counts = Counter({each.kind: each.count for each in shelves if each.source == shelf.source})
+    for group in groups:
+        counts = Counter({each.kind: each.count for each in groups if each.source == group.source})
         # A few thumbnails among the slides must not become a large part of the data.
         images = counts["image"] / (counts["image"] + _IMAGES_A_SLIDE * counts["slide"])
         images = min(images, tiles.image_share) if counts["slide"] else 1
         annotated = tiles.annotated_share * bool(counts["annotated"])
         by_kind = {"image": images, "annotated": (1 - images) * annotated, "slide": (1 - images) * (1 - annotated)}
-        shares.append(weights[shelf.source] * by_kind[shelf.kind])
+        shares.append(weights[group.source] * by_kind[group.kind])
     return [share / sum(shares) for share in shares]
 
 

@@ -22,7 +22,7 @@ _TIFFS = (".tif", ".tiff")
 _MAX_IMAGE_TIFF_PX = 4096
 _ANNOTATION_SUFFIXES = (".geojson", ".xml", ".json", ".geojson.gz")
 _LABEL_FOLDERS = ("instances", "classes", "reviewed", "masks", "labels")
-"""Beside `images`, these hold pictures that are no tissue."""
+"""In a data set, these folders lie beside `images` and hold labels, not tissue."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _is_within(path: Path, folder: Path | None) -> bool:
 
 
 def _entries(folder: Path) -> Iterator[Path]:
-    """Unlike pathlib, this lists a name at a time."""
+    """Unlike pathlib, this does not hold a whole folder's names in memory."""
     with suppress(PermissionError), os.scandir(folder) as entries:
         yield from (Path(entry.path) for entry in entries if not entry.name.startswith((".", "__MACOSX", "@eaDir")))
 
@@ -103,7 +103,7 @@ def _parts_of_slides(folder: Path) -> set[Path]:
 
 
 def _is_image(path: Path) -> bool:
-    """A TIFF may be either. A slide's is large, or cut into tiles."""
+    """A TIFF may be a slide or a plain image. It counts as a slide if it is large or tiled."""
     if path.suffix.lower() in _TIFFS:
         with suppress(Exception), TiffFile(path) as file:  # Opening a damaged one will say what is wrong.
             return not file.pages.first.is_tiled and max(file.pages.first.shape) <= _MAX_IMAGE_TIFF_PX

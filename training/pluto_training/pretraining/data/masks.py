@@ -8,7 +8,7 @@ from pluto_training.pretraining.recipe import Losses
 
 
 def ibot_mask(grid: int, losses: Losses, random: Generator) -> Mask:
-    """(grid²,): blocks of several sizes, or nothing."""
+    """A flat (grid²,) mask that hides blocks of several sizes. For some views it hides nothing."""
     mask = np.zeros((grid, grid), bool)
     wanted = max(1, round(random.uniform(*losses.ibot_ratios) * grid**2)) * (random.random() < losses.ibot_share)
     while lacking := wanted - int(mask.sum()):

@@ -30,7 +30,7 @@ _LEAST_SIDE = 16
 class Opened:
     slide: Slide
     rows: np.ndarray | None = None
-    """The running count of the tissue's cells, row by row."""
+    """The running count of the tissue mask's true pixels, row by row."""
     packed: np.ndarray | None = None
     columns: int = 0
     regions: Sequence[shapely.Geometry] = ()

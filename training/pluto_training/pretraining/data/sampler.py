@@ -9,7 +9,7 @@ from numpy.random import Generator
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import Box
-from pluto_training.pretraining.data.catalogue import read_entry, read_shelves, shelf_shares
+from pluto_training.pretraining.data.catalogue import group_shares, read_entry, read_groups
 from pluto_training.pretraining.data.open_files import Opened, OpenFiles
 from pluto_training.pretraining.recipe import Tiles
 
@@ -24,20 +24,20 @@ class Sampler:
     def __init__(self, catalogue: Path, weights: Sequence[float], mpps: Sequence[float | None], tiles: Tiles) -> None:
         self.catalogue, self.mpps, self.tiles = catalogue, mpps, tiles
         self.files = OpenFiles()
-        self.shelves = read_shelves(catalogue)
-        self.shares = shelf_shares(self.shelves, weights, tiles)
+        self.groups = read_groups(catalogue)
+        self.shares = group_shares(self.groups, weights, tiles)
 
     def __call__(self, visit: Generator, random: Generator, faults: list[str]) -> Pixels:
         fault = "The tiles are blank."
         for _ in range(_MOST_TRIES):
-            shelf = self.shelves[visit.choice(len(self.shelves), p=self.shares)]
+            group = self.groups[visit.choice(len(self.groups), p=self.shares)]
             # An image may be a single tile, which a batch should not hold twice.
             entry = read_entry(
-                self.catalogue, shelf.first + int((random if shelf.kind == "image" else visit).integers(shelf.count))
+                self.catalogue, group.first + int((random if group.kind == "image" else visit).integers(group.count))
             )
             try:
                 if (
-                    tile := self._tile(self.files.open(entry, self.mpps[shelf.source] or entry.mpp), random)
+                    tile := self._tile(self.files.open(entry, self.mpps[group.source] or entry.mpp), random)
                 ) is not None:
                     return tile
             except (PlutoError, OSError) as error:

@@ -13,7 +13,7 @@ from napari_pluto.storage.tissue import detection_path, read_mask, write_mask
 
 
 def tissue_mask(slide: Slide) -> Mask:
-    """The user's edit of it in the default project, or else the detected tissue, which is cached."""
+    """The user's edited mask in the default project, or else the detected tissue, which is cached."""
     if identity := slide.known_identity():
         for store in Project.open().stores():
             if store.identity == identity and (edit := saved_correction(store)):

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def teacher_targets(logits: Tensor, centre: Tensor, temperature: float) -> Tensor:
-    """Centring keeps one prototype from taking every tile, and a low temperature keeps all from sharing each."""
+    """Centring stops one prototype from taking every tile, and a low temperature stops uniform targets."""
     return ((logits.float() - centre) / temperature).softmax(dim=-1)
 
 

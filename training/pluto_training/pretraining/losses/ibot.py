@@ -4,7 +4,7 @@ from torch import Tensor
 
 
 def patch_weights(hidden: Tensor, visible_weight: float = 0.0) -> Tensor:
-    """Of a (B, N) mask. Each view counts once, however much of it is hidden."""
+    """Each patch's weight in the loss, from a (B, N) mask. Views count equally, however much of each is hidden."""
     masked, visible = (part / part.sum(dim=1, keepdim=True).clamp(min=1) for part in (hidden, ~hidden))
     return (masked + visible_weight * visible) / len(hidden)
 

@@ -8,7 +8,7 @@ _EPSILON = 1e-8
 
 
 def koleo_loss(tokens: Tensor) -> Tensor:
-    """Of (B, D) tokens, each from another tile."""
+    """The loss for (B, D) tokens, which must come from B different tiles."""
     if len(tokens) < 2:
         return tokens.float().sum() * 0
     points = functional.normalize(tokens.float(), dim=-1)

@@ -14,7 +14,7 @@ _CURE = "Start again with a lower base rate, or with more varied tiles."
 
 
 def vital_signs(targets: Targets) -> Tensor:
-    """How far apart the tiles' tokens are (1 less their mean cosine), and the nats that a tile's prototypes tell."""
+    """The tokens' spread (1 minus their mean cosine), and the mutual information of tiles and prototypes, in nats."""
     points = functional.normalize(targets.cls[0].float(), dim=-1)
     shares = targets.shares.get("dino", points.new_ones(1, 1, 1))[0]
     information = torch.special.entr(shares.mean(dim=0)).sum() - torch.special.entr(shares).sum(dim=1).mean()

@@ -1,6 +1,6 @@
 """A student, its teacher and their optimizer, and one step of learning."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +8,8 @@ import torch
 from lightning.fabric import Fabric
 from torch import Tensor, nn
 
-from napari_pluto.errors import Check, PlutoError
+from napari_pluto.errors import PlutoError
+from napari_pluto.progress import SILENT, Progress
 from pluto_training.common.checkpoints import load_checkpoint, save_checkpoint
 from pluto_training.pretraining.data.batches import Batch, Batches
 from pluto_training.pretraining.networks.collapse import vital_signs
@@ -21,7 +22,7 @@ from pluto_training.pretraining.recipe import PretrainRecipe
 
 _MOST_FITTING_TILES = 1024
 _FITTING_SHARE = 0.25
-"""Of the run's tiles."""
+"""The heads are fitted on at most this share of the run's tiles."""
 
 
 class Learner:
@@ -35,7 +36,7 @@ class Learner:
         self._wrapped = fabric.setup_module(self.student)
 
     def summed(self, values: Tensor) -> Tensor:
-        """Over all processes."""
+        """The sum of the values over all processes."""
         return self.fabric.strategy.all_reduce(values.to(self.fabric.device, copy=True), reduce_op="sum")
 
     def save(self, path: Path, progress: dict[str, Any]) -> None:
@@ -45,13 +46,13 @@ class Learner:
         return load_checkpoint(path, {"student": self.student, "teacher": self.teacher}, [self.optimizer])
 
     @torch.no_grad()
-    def fit_heads(self, batches: Batches, on_progress: Callable[[int, int], None]) -> None:
-        """To the tokens of a trained encoder. Every process calls it, and ends with the first one's heads."""
+    def fit_heads(self, batches: Batches, progress: Progress = SILENT) -> None:
+        """Fit the heads to a trained encoder's tokens. All processes call this, and all get the first one's heads."""
         schedule, teacher = self.recipe.schedule, self.teacher
         count = max(8, min(_MOST_FITTING_TILES, int(_FITTING_SHARE * schedule.steps * schedule.batch_size)))
         found: dict[str, list[Tensor]] = {"dino": [], "ibot": []}
         for done in range(0, count, schedule.at_once):
-            on_progress(done, count)
+            progress.stage("Fitting the heads", done, count)
             places = range(done, min(count, done + schedule.at_once))
             batch = self.fabric.to_device(batches.make(0, places, self.config["usual_patch_size"]))
             with self.fabric.autocast():
@@ -68,15 +69,15 @@ class Learner:
         teacher.heads.load_state_dict(self.student.heads.state_dict())
 
     def learn(
-        self, step: int, parts: Iterable[Batch], turns: int, check: Check
+        self, step: int, parts: Iterable[Batch], turns: int, progress: Progress = SILENT
     ) -> tuple[dict[str, float], list[float]]:
-        """The step's losses and vital signs, over all processes. If `check` raises, nothing has been learnt."""
+        """The step's losses and vital signs, over all processes. If `progress` stops it, no weight has changed."""
         fabric, weights, moment = self.fabric, self.student.weights, moment_at(step, self.recipe)
         self.optimizer.zero_grad()
         self.teacher.seen.zero_()
         totals = torch.zeros(len(weights) + 2, device=fabric.device)
         for turn, part in enumerate(parts, start=1):
-            check()
+            progress.check()
             torch.manual_seed(hash((self.recipe.schedule.seed, step, fabric.global_rank, turn)) % 2**32)  # Drop path.
             batch = fabric.to_device(part)
             share = len(batch.kept) / self.recipe.schedule.batch_size

@@ -12,9 +12,9 @@ from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe
 
 _BASE_BATCH = 1024
 _FINAL_RATE = 0.02
-"""As a share of the peak."""
+"""The last learning rate, as a share of its peak."""
 _PATCH_KERNEL_RATE = 0.2
-"""DINOv2's, against spikes of the loss."""
+"""The patch kernel learns at this share of the rate, as in DINOv2, to avoid spikes of the loss."""
 _TEMPERATURE_RAMP = 0.3
 
 

@@ -21,7 +21,7 @@ _SCRATCH_PATCH, _SCRATCH_GRID = 32, 7
 
 
 def starting_encoder(recipe: PretrainRecipe) -> tuple[FlexibleVit, Json]:
-    """With the timm configuration that builds it again."""
+    """The encoder to start from, and the timm configuration that builds it again."""
     start = _untrained(recipe) if recipe.start == SCRATCH else read_checkpoint(recipe.start)
     refusal = ModelError(f"{start.name} is no plain ViT with a class token and learnt positions. Start from another.")
     if "pos_embed" not in start.weights or "cls_token" not in start.weights or "norm.weight" not in start.weights:
@@ -56,7 +56,7 @@ def _untrained(recipe: PretrainRecipe) -> Checkpoint:
 
 
 def save_encoder(path: Path, encoder: FlexibleVit, config: Json, recipe: PretrainRecipe, step: int) -> None:
-    """The file says how it was made, though not where anything is on this machine."""
+    """The file records how it was made, but holds no local paths."""
     made = json.loads(
         recipe.model_dump_json(exclude={"probe": {"train", "validation"}, "train": {"__all__": {"path"}}})
     )

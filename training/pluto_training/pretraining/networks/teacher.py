@@ -19,13 +19,13 @@ _CENTRE_MOMENTUM = 0.9
 
 
 class Targets:
-    """No tuple or dataclass, since Fabric would round the tensors in those to bfloat16."""
+    """A plain class and not a tuple or dataclass, since Fabric would round the tensors in those to bfloat16."""
 
     def __init__(self, cls: Tensor, shares: dict[str, Tensor], patch_weights: Tensor) -> None:
         self.cls = cls
         """The (views, B, D) class tokens."""
         self.shares = shares
-        """Of each prototype: (views, B, K) for "dino", and (M, K) for the patches of "ibot" that have a weight."""
+        """Probabilities over prototypes: (views, B, K) for "dino", and (M, K) for "ibot"'s weighted patches."""
         self.patch_weights = patch_weights
 
 
@@ -64,7 +64,7 @@ class Teacher(nn.Module):
 
     @torch.no_grad()
     def follow(self, student: "Student", momentum: float, summed: Callable[[Tensor], Tensor]) -> None:
-        """Once a step. `summed` adds a tensor up over all processes."""
+        """Update the teacher from the student, once a step. `summed` adds a tensor up over all processes."""
         theirs = dict(student.named_parameters())
         for name, parameter in self.named_parameters():
             parameter.lerp_(theirs[name], 1 - momentum)
