@@ -403,6 +403,7 @@ def make_read_only(monkeypatch):
         guard(os, "open", lambda _, flags, *__: flags & (os.O_WRONLY | os.O_RDWR))
         guard(Path, "open", lambda _, mode="r", *__, **___: set(mode) & set("wa+"))
         guard(Path, "rename")
+        guard(Path, "replace")
         access = os.access
         monkeypatch.setattr(os, "access", lambda path, mode: access(path, mode) and not (is_inside(path) and mode & 2))
 

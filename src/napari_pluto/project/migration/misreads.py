@@ -16,7 +16,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from napari_pluto.arrays import Mask
-from napari_pluto.atomic import replacing
+from napari_pluto.atomic import move, replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import QUIET, Progress
@@ -144,16 +144,16 @@ def _put_away(
             return
         if not unfinished.exists():
             folder.mkdir(exist_ok=True)
-            folder.rename(unfinished)
+            move(folder, unfinished)
         if not folder.exists():
             shutil.rmtree(draft := kept.with_suffix(".draft"), ignore_errors=True)
             mpp = next((each.mpp for each in entries if each.mpp and each.mpp != misread.mpp), None)
             _carry_edits(unfinished, draft, slide.with_mpp(mpp) if slide and mpp else slide, misread)
-            draft.rename(folder)
+            move(draft, folder)
         had_exports = [_withdraw_exports(project, entry, progress) for entry in entries]
         for entry in entries:
             project.slides.change(entry, lambda now: _corrected_fields(now, slide, misread))
-        unfinished.rename(kept)
+        move(unfinished, kept)
     exports = f", and its exports are in {SET_ASIDE}" * any(had_exports)
     advice = "Your corrections are kept. Analyse it again." if slide else "Your corrections stay stored."
     progress.warn(f"{fault} Its results are withdrawn{exports}. {advice}")
