@@ -117,8 +117,8 @@ def classify(panel: Panel, slide: Path) -> None:
 
 
 def open_and_segment(panel: Panel, slide: Path) -> None:
+    panel.show_tab("Segment")  # Opened under the Classify tab, the slide would show its heatmap.
     panel.controller.open(slide)
-    panel.show_tab("Segment")
     for point in (UNREVIEWED, (1230, 1780), AT_WORK):
         look_at(panel, point)
         segment(panel)

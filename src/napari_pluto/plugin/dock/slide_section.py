@@ -34,7 +34,6 @@ class SlideSection(Part, QWidget):
         self.chooser, self.mpp_edit, self.details = narrow_combo(), QLineEdit(), PlainLabel()
         self.mpp_edit.setPlaceholderText("?")
         self.mpp_edit.setFixedWidth(self.fontMetrics().horizontalAdvance("0.2500") + 14)
-        self.chooser.setToolTip("The slide that is shown. Each keeps its own results.")
         self.size_label, self.project_label, self.elsewhere_label = PlainLabel(), PlainLabel(), PlainLabel()
         self.size_label.setWordWrap(False)
         self.import_button = QPushButton("Bring them in")
@@ -103,6 +102,7 @@ class SlideSection(Part, QWidget):
         if slide is None or image is None:
             return
         self.chooser.setCurrentIndex(controller.images.index(image))
+        self.chooser.setToolTip(plain_tip(f"{slide.path.name} is shown. Each slide keeps its own results."))
         self.colour_box.setChecked(image.metadata.get(_SRGB_KEY, False))
         set_blocker(self.mpp_edit, "" if document else controller.blocker, "It is saved with the slide.")
         if controller.typed_mpp is None:

@@ -14,7 +14,10 @@ from superqt.utils import signals_blocked
 _DARK = 80
 """A darker swatch gets a rim, or it would be lost on napari's dark theme."""
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-_LEGEND_STYLE = "QTreeView { background: transparent; border: none; } QTreeView::item { background: none; padding: 0; }"
+_LEGEND_STYLE = """
+QTreeView { background: transparent; border: none; }
+QTreeView::item { background: none; padding: 0 8px 0 0; }
+"""
 
 
 class ClassList(QTreeWidget):

@@ -2,11 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
-from qtpy.QtCore import QEvent, QObject, QPointF, Qt
-from qtpy.QtGui import QMouseEvent
+from qtpy.QtCore import QObject, Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QLineEdit
+from qtpy.QtWidgets import QLineEdit
 
+import gestures
 import made
 from gestures import PATIENCE
 from made_scene import SETTINGS, kinds_at, store_stripes
@@ -15,7 +15,6 @@ from napari_pluto.analysis.teach.examples import Drawing, examples_path, read_ex
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.canvas.places import canvas_place
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.tabs.explore.section import ExploreSection
 from napari_pluto.plugin.teaching.head_dialog import HeadDialog
@@ -62,19 +61,7 @@ def open_embedded(qtbot, tab, path, shade=240):
 
 
 def drag(qtbot, tab, *points):
-    """Real mouse events on the canvas, at level-0 points."""
-    canvas, places = (
-        canvas_widget(tab.controller.viewer),
-        [canvas_place(tab.controller.current, each) for each in points],
-    )
-    left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
-    steps = [(QEvent.Type.MouseButtonPress, places[0], left, left)]
-    steps += [(QEvent.Type.MouseMove, place, none, left) for place in places[1:]]
-    for kind, place, button, held in [*steps, (QEvent.Type.MouseButtonRelease, places[-1], left, none)]:
-        QApplication.sendEvent(
-            canvas, QMouseEvent(kind, place, QPointF(place), button, held, Qt.KeyboardModifier.NoModifier)
-        )
-        QTest.qWait(25)  # napari drops moves that come faster.
+    gestures.drag(qtbot, tab, points, pause_ms=25)
     settle(qtbot, tab)
 
 

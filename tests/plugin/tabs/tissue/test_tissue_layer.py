@@ -1,15 +1,11 @@
 import numpy as np
 import pytest
 import shapely
-from qtpy.QtCore import QEvent, QPointF, Qt
-from qtpy.QtGui import QMouseEvent
-from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication
 
+import gestures
 import made
 from napari_pluto.analysis.tissue.finding import find_tissue, save_correction, saved_correction
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.tabs.tissue.section import TissueSection
 from napari_pluto.plugin.widgets import column_layout
 from napari_pluto.plugin.widgets.tab import Tab
@@ -48,17 +44,7 @@ def click(qtbot, section, button):
 
 
 def drag(section, *points):
-    """Real mouse events on the canvas, at level-0 points."""
-    viewer, image = section.controller.viewer, section.controller.current.image
-    canvas, camera = canvas_widget(viewer), viewer.scene.camera
-    left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
-    steps = [(QEvent.Type.MouseButtonPress, points[0], left, left)]
-    steps += [(QEvent.Type.MouseMove, point, none, left) for point in points[1:]]
-    for kind, (x, y), button, held in [*steps, (QEvent.Type.MouseButtonRelease, points[-1], left, none)]:
-        down, across = (np.array(image.data_to_world((y, x))) - camera.center[-2:]) * camera.zoom
-        place = QPointF(canvas.width() / 2 + across, canvas.height() / 2 + down)
-        QApplication.sendEvent(canvas, QMouseEvent(kind, place, place, button, held, Qt.KeyboardModifier.NoModifier))
-        QTest.qWait(25)  # napari drops moves that come faster.
+    gestures.drag(None, section, points, pause_ms=25)
 
 
 def on_disk(document):
