@@ -13,6 +13,7 @@ from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import KIND as CELL_TYPES
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.runtime.quality import BALANCED
+from napari_pluto.project.entry import Options
 from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.objects.store import stores_of
 
@@ -73,7 +74,7 @@ class SlideChoices:
             for key in keys:
                 store.forget_options(key, "head")
         elif keys:  # A run with no head would be one of nuclei, so its head is replaced instead.
-            new = {"head": store.project.heads.keep(head)}
+            new: Options = {"head": store.project.heads.keep(head)}
             store.amend_options(lambda old: {key: old[key] | new if key in keys else old[key] for key in old})
 
     def choose_quality(self, quality: str) -> None:

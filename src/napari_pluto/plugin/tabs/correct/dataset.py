@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import FileEdit
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import (
@@ -47,7 +48,7 @@ class DatasetDialog(QDialog):
         for kind, text in _KINDS.items():
             self.what.addItem(text, kind)
         self.scope.addItems(["All corrected slides", "This slide"])
-        self.folder = FileEdit(mode="d", value=locations.datasets_dir())
+        self.folder = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, value=locations.datasets_dir())
         self.folder.choose_btn.text = "Choose…"
         self.folder.choose_btn.native.setAutoDefault(False)
         self.tile_size, self.tile_mpp, self.most_tiles = QSpinBox(), QDoubleSpinBox(), QSpinBox()

@@ -8,11 +8,12 @@ from napari.layers import Labels
 from napari.utils import DirectLabelColormap
 from qtpy.QtCore import QObject, Signal
 
-from napari_pluto.analysis.tissue.finding import Tissue, forget_correction, save_correction
+from napari_pluto.analysis.tissue.finding import forget_correction, save_correction
 from napari_pluto.arrays import Mask
 from napari_pluto.errors import one_line
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.storage.tissue import Tissue
 
 _COLOUR, _OPACITY = "#00c8a0", 0.18
 _SAVE_MS = 200

@@ -5,7 +5,7 @@ from functools import partial
 
 from qtpy.QtWidgets import QCheckBox, QPushButton, QWidget
 
-from napari_pluto.analysis.tissue.finding import Tissue, detected_tissue, find_tissue, saved_correction
+from napari_pluto.analysis.tissue.finding import detected_tissue, find_tissue, saved_correction
 from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.tabs.tissue.layer import TissueLayer
@@ -15,6 +15,7 @@ from napari_pluto.plugin.widgets.class_list import area_text
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import FINDING_TISSUE, Progress
 from napari_pluto.project.store import SlideStore
+from napari_pluto.storage.tissue import Tissue
 
 
 class TissueSection(Part, QWidget):
