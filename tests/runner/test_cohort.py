@@ -163,7 +163,8 @@ def test_a_slide_is_finished_only_while_nothing_changes(segment, tmp_path):
     for options in (["--mpp", 0.4], ["--region", "r.json"], ["--quality", "fast"]):
         assert redoes(*options)
         assert (geojson.read_bytes() == whole) == ("--region" in options)
-        assert redoes()
+        # A region's result is kept beside the whole slide's, which is still finished.
+        assert redoes() == ("--region" not in options)
         assert geojson.read_bytes() == whole
     geojson.unlink()
     assert redoes()
