@@ -3,12 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from unittest.mock import patch
 
 import numpy as np
 import shapely
 from qtpy.QtCore import QEvent, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QMessageBox
 from viewer_latency import pause
 
 from napari_pluto.plugin.canvas.places import canvas_place, centre_on, set_magnification
@@ -67,7 +68,9 @@ def time_edits(panel: Panel, places: np.ndarray) -> None:
         use("erase", fourth, fourth + 20 * across)
         use("brush", fourth - 8 * across, fourth + 20 * across)
         tab.editor.commit()
-        use("reviewed", *(place + 350 * step for step in (across, down, -across, -down)))
+        # With few nuclei, the loop may reach past the segmented tiles, which the viewer asks about.
+        with patch.object(QMessageBox, "question", return_value=QMessageBox.StandardButton.Yes):
+            use("reviewed", *(place + 350 * step for step in (across, down, -across, -down)))
 
     print(f"From an edit until it is on disk and on the screen, at {len(places)} places (median, worst):")
     for name, seconds in times.items():
