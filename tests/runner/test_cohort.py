@@ -151,7 +151,9 @@ def test_a_slide_is_finished_only_while_nothing_changes(segment, tmp_path):
         assert segment(slide, "--out", "o", "--head", head, *options)[0] == 0
         (first,), written = summary(), geojson.stat().st_mtime_ns
         assert segment(slide, "--out", "o", "--head", head, *options)[0] == 0
-        assert summary() == [first | {"status": "skipped", "seconds": ""}]
+        # Warnings about the result are repeated, but not the news that an earlier file was renamed.
+        cause = "" if first["cause"].startswith("The earlier a.nuclei.") else first["cause"]
+        assert summary() == [first | {"status": "skipped", "seconds": "", "cause": cause}]
         assert geojson.stat().st_mtime_ns == written
         own = Path("o/a.nuclei.regions.geojson") if "--region" in options else geojson
         assert int(first["nuclei"]) == len(features(own))
