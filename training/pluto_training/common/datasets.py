@@ -71,7 +71,7 @@ def read_samples(folder: Path, mpp: float | None, progress: Progress = SILENT) -
         if image.stem not in instance_files:
             raise PlutoError(f"{image.name} has no labels. Add {folder / 'instances' / image.stem}.png.")
         pixels = read_pixels(image)
-        read.append((image, origin, own_mpp, pixels, _read_map(instance_files[image.stem], pixels)))
+        read.append((image, origin, own_mpp, pixels, read_map(instance_files[image.stem], pixels)))
     # Beside images with several ids, a mask of 0 and 1 is one object, though it may be in pieces.
     has_ids = any(_has_several_ids(instances) for *_, instances in read)
     samples, binary = [], []
@@ -81,7 +81,7 @@ def read_samples(folder: Path, mpp: float | None, progress: Progress = SILENT) -
             binary.append(instance_files[image.stem])
         reviewed = np.ones(instances.shape, bool)
         if image.stem in reviewed_files:
-            reviewed = _read_map(reviewed_files[image.stem], pixels) > 0
+            reviewed = read_map(reviewed_files[image.stem], pixels) > 0
         classes = _read_classes(class_files[image.stem], pixels) if image.stem in class_files else None
         if reviewed.any():
             cut_from = (manifest.group_of(origin), f"{origin.slide}/{origin.region}") if manifest and origin else ()
@@ -156,7 +156,7 @@ def _open(path: Path) -> Image.Image:
         raise PlutoError(f"{path} cannot be read as an image ({one_line(error)}).") from error
 
 
-def _read_map(path: Path, pixels: Pixels) -> Labels:
+def read_map(path: Path, pixels: Pixels) -> Labels:
     if path.suffix.lower() in (".jpg", ".jpeg"):
         raise PlutoError(f"{path} is a JPEG, which blurs labels. Save it from its source as a PNG.")
     values = np.asarray(_open(path))
@@ -171,7 +171,7 @@ def _read_map(path: Path, pixels: Pixels) -> Labels:
 
 
 def _read_classes(path: Path, pixels: Pixels) -> Labels:
-    classes = _read_map(path, pixels)
+    classes = read_map(path, pixels)
     if classes.max() > MAX_CLASSES:
         raise PlutoError(
             f"{path} has values up to {classes.max()}. Number the classes from 1, to at most {MAX_CLASSES}."

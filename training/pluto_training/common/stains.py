@@ -11,10 +11,10 @@ from scipy import ndimage
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
 
 HAEMATOXYLIN = np.array([0.65, 0.70, 0.29])
-_EOSIN = np.array([0.15, 0.93, 0.33])
+EOSIN = np.array([0.15, 0.93, 0.33])
 BLUE_COUNTERSTAIN = np.array([0.80, 0.55, 0.22])
 DAB = np.array([0.27, 0.57, 0.78])
-_MIX = np.stack([HAEMATOXYLIN, _EOSIN, np.cross(HAEMATOXYLIN, _EOSIN)])
+_MIX = np.stack([HAEMATOXYLIN, EOSIN, np.cross(HAEMATOXYLIN, EOSIN)])
 _UNMIX = np.linalg.inv(_MIX)
 
 

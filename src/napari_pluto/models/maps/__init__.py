@@ -1,0 +1,1 @@
+"""Heads that give every place of a slide a class."""

@@ -1,0 +1,1 @@
+"""Training heads that map regions."""

@@ -1,0 +1,89 @@
+"""Labels that may leave a choice: each pixel has a bit for every class that it may be. Free of torch.
+
+So a set that marks only epithelium can be learnt beside one that tells fat from muscle.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from napari_pluto.arrays import Floats, Mask, Pixels
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.maps.card import BACKGROUND
+from pluto_training.common.stains import background_density, to_density
+from pluto_training.maps.recipe import Growth
+
+Choices = NDArray[np.int32]
+
+_VOTE_UM, _CROWD_UM, _GAP_UM = 9, 16, 14
+_EPITHELIAL_VOTES = 2.5
+"""An epithelial cell covers about this many times the area of another."""
+_FEW_LYMPHOCYTES, _MANY_LYMPHOCYTES = 1500e-6, 3500e-6
+"""In a square micron."""
+_DARK, _PINK = 0.3, 0.11
+"""A place is stained if it is this much denser than glass, or absorbs this much more green than other light."""
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledPicture:
+    name: str
+    mpp: float
+    pixels: Pixels
+    choices: Choices
+    group: str
+    """Pictures of one group are held out together."""
+
+
+def bits_of(names: Iterable[str], classes: Sequence[str]) -> int:
+    """No names leave every class open."""
+    if unknown := set(names) - set(classes):
+        raise PlutoError(f"The recipe labels pixels as {min(unknown)}, which is none of its classes. Add it to them.")
+    return sum(1 << classes.index(name) for name in set(names) or classes)
+
+
+def without_clear_classes(choices: Choices, pixels: Pixels, mpp: float, clear: int) -> Choices:
+    red, green, blue = ndimage.uniform_filter(to_density(pixels), round(1 + 3 / mpp), axes=(0, 1)).transpose(2, 0, 1)
+    is_stained = (red + green + blue) / 3 - background_density(pixels).mean() > _DARK
+    is_stained |= green - (red + blue) / 2 > _PINK
+    return np.where(is_stained & (choices & ~clear != 0), choices & ~clear, choices)
+
+
+def grow_regions(
+    shape: tuple[int, int], mpp: float, places: Floats, types: Sequence[str], growth: Growth, classes: Sequence[str]
+) -> Choices:
+    """Regions from the (row, column) and type of every nucleus. As a pathologist's outline does, a nest of
+    epithelium takes in the lymphocytes within it."""
+
+    def marks(is_kept: Mask) -> Floats:
+        counts = np.zeros(shape, np.float32)
+        np.add.at(counts, tuple(places[is_kept].astype(int).clip(0, np.subtract(shape, 1)).T), 1 / mpp**2)
+        return counts
+
+    def distance_um(mask: Mask) -> Floats:
+        return ndimage.distance_transform_edt(~mask, mpp) if mask.any() else np.full(shape, np.inf)
+
+    names = np.array(types, str)
+    epithelial, others = marks(names == growth.epithelial), marks(names != growth.epithelial)
+    votes = _EPITHELIAL_VOTES * ndimage.gaussian_filter(epithelial, _VOTE_UM / mpp)
+    against = ndimage.gaussian_filter(others, _VOTE_UM / mpp)
+    to_epithelial, to_other = distance_um(epithelial > 0), distance_um(others > 0)
+    is_enclosed = distance_um(to_epithelial > growth.reach_um + _GAP_UM) > _GAP_UM
+    is_outside = (to_epithelial > growth.doubt_um) & ~is_enclosed
+    is_outside |= (against > 3 * votes) & (to_other < growth.reach_um)
+    crowd = ndimage.gaussian_filter(marks(names == growth.lymphocyte), _CROWD_UM / mpp)
+
+    def bits(*names: str) -> int:
+        return bits_of(names, classes)
+
+    rules = [
+        (is_enclosed & (votes > against) & (to_epithelial < growth.reach_um), bits("epithelium")),
+        (is_enclosed & (votes > against), bits("epithelium", BACKGROUND)),
+        (~is_outside, bits()),
+        (crowd > _MANY_LYMPHOCYTES, bits("lymphocyte-rich")),
+        (crowd > _FEW_LYMPHOCYTES, bits("lymphocyte-rich", "stroma")),
+        (to_other < 2 * growth.reach_um, bits("stroma", "fat", BACKGROUND)),
+    ]
+    return np.select(*zip(*rules, strict=True), bits("stroma", "fat", "debris", BACKGROUND)).astype(np.int32)

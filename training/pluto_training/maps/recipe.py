@@ -1,0 +1,88 @@
+"""What a head that maps regions learns from, and how. Free of torch."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from napari_pluto.models.backbone.starting_weights import TISSUE
+from napari_pluto.models.cards import Record, Share
+from napari_pluto.models.maps.card import KIND, MAX_CLASSES, Byte, ClassName, MapNetwork
+
+
+class Growth(Record):
+    """How regions are grown from typed nuclei."""
+
+    epithelial: str
+    lymphocyte: str
+    """The types' names in `points/`, or their values in `classes/`."""
+    reach_um: PositiveFloat = 10
+    """Epithelium reaches this far from its nuclei."""
+    doubt_um: PositiveFloat = 20
+    """It may reach this far, where no other nuclei lie."""
+
+
+class MapSource(Record):
+    path: str = "."
+    """Relative to the DATA folder."""
+    name: str = ""
+    mpp: float | None = Field(None, ge=0.05, le=100)
+    weight: PositiveFloat = 1
+    """How often it is drawn, against the other sources."""
+    masks: dict[int, tuple[ClassName, ...]] = Field(default_factory=dict)
+    """For each value in `masks/`, the classes that such a pixel may be. Other values are unlabelled."""
+    pictures: dict[str, tuple[ClassName, ...]] = Field(default_factory=dict)
+    """Without masks: for each pattern of file names, the classes that its pixels may be, or none if unlabelled."""
+    centre_um: PositiveFloat | None = None
+    """The classes of `pictures` hold only for a square this wide in the middle of each."""
+    grow: Growth | None = None
+    is_dim: bool = False
+    """Its glass is grey, so all its pictures are brightened alike."""
+    groups: str = ""
+    """A table, relative to `path`, with the columns `file` and `case`. A case is held out whole."""
+    hold_out: Share | None = None
+    """In place of the recipe's."""
+    credit: str = "unstated"
+    licence: str = "unstated"
+
+
+class Schedule(Record):
+    steps: PositiveInt = 300
+    batch_size: PositiveInt = 4
+    """Crops of 256 pixels."""
+    rate: PositiveFloat = 0.002
+    weight_decay: float = Field(0.05, ge=0)
+    validations: PositiveInt = 4
+    self_training: float = Field(0, ge=0)
+    """The weight of the head's own labels, made on plain crops, where the given ones leave a choice."""
+
+
+class Augmentation(Record):
+    zoom: float = Field(1.25, ge=1, le=3)
+    mixed: Share = 0.25
+    """The share of crops that take in pieces of other pictures."""
+    stain: float = Field(0.6, ge=0, le=2)
+    """How far colours stray."""
+    ihc: Share = 0.0
+    """The share of crops that is recoloured from H&E to haematoxylin and DAB."""
+    artefacts: Share = 0.1
+    """The share with made glass or ink, for a head that has the class `background`."""
+
+
+class MapRecipe(Record):
+    """A head that training starts from brings its own `backbone` and `network`."""
+
+    kind: Literal["regions"] = KIND
+    description: str = ""
+    licence: str = "unstated"
+    limits: str = ""
+    classes: tuple[ClassName, ...] = Field((), max_length=MAX_CLASSES)
+    clear: tuple[ClassName, ...] = ()
+    """Classes that take no stain. They are ruled out where a stained pixel's label leaves a choice."""
+    colours: dict[str, tuple[Byte, Byte, Byte]] = Field(default_factory=dict)
+    backbone: str = TISSUE
+    network: MapNetwork = MapNetwork()
+    schedule: Schedule = Schedule()
+    augmentation: Augmentation = Augmentation()
+    hold_out: float = Field(0.2, ge=0, le=0.5)
+    seed: int = Field(0, ge=0, lt=2**32)
+    train: tuple[MapSource, ...] = Field((MapSource(),), min_length=1)

@@ -1,0 +1,130 @@
+"""Reading a recipe's sources: masks, pictures of one tissue each, or typed nuclei. Free of torch."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from skimage.measure import regionprops
+
+from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.errors import PlutoError
+from napari_pluto.models.cards import DataCredit
+from napari_pluto.progress import SILENT, Progress
+from napari_pluto.tables import read_table
+from pluto_training.common.datasets import image_files, read_map, read_pixels, require_mpp, resize_labels
+from pluto_training.common.point_files import places_of
+from pluto_training.maps.labels import Choices, LabelledPicture, bits_of, grow_regions, without_clear_classes
+from pluto_training.maps.recipe import MapRecipe, MapSource
+
+FINER = 0.7
+"""Pictures are kept this much finer than the head works, so that turning them does not blur them."""
+_GROWING_MPP = 2.0
+
+
+@dataclass(frozen=True)
+class Part:
+    """One source's pictures."""
+
+    source: MapSource
+    name: str
+    training: list[LabelledPicture]
+    held_out: list[LabelledPicture]
+
+    def credit(self) -> DataCredit:
+        labels = "masks"
+        if self.source.grow:
+            labels = "regions grown from typed nuclei"
+        elif self.source.pictures:
+            labels = "a class for each picture" if any(self.source.pictures.values()) else "model-labelled"
+        credit, licence = self.source.credit, self.source.licence
+        return DataCredit(name=self.name, credit=credit, licence=licence, images=len(self.training), labels=labels)
+
+
+def read_part(data: Path, source: MapSource, recipe: MapRecipe, progress: Progress = SILENT) -> Part:
+    folder = data / source.path
+    name, mpp = source.name or folder.resolve().name, require_mpp(folder, source.mpp)
+    files = dict(_files_of(folder, source))
+    cases = _cases(folder / source.groups) if source.groups else {}
+
+    def read(path: Path) -> LabelledPicture:
+        progress.check()
+        original = read_pixels(path)
+        pixels, kept_mpp = shrunk(original, mpp, recipe.network.mpp * FINER)
+        choices = resize_labels(_choices(path, original, mpp, source, files[path], recipe.classes), pixels.shape[:2])
+        if recipe.clear:
+            choices = without_clear_classes(choices, pixels, kept_mpp, bits_of(recipe.clear, recipe.classes))
+        return LabelledPicture(path.stem, kept_mpp, pixels, choices, cases.get(path.resolve(), path.stem))
+
+    progress.stage(f"Reading {name}")
+    with ThreadPoolExecutor(2) as pool:
+        pictures = list(pool.map(read, files))
+    if source.is_dim:
+        white = np.percentile(np.concatenate([each.pixels[::4, ::4].reshape(-1, 3) for each in pictures]), 99, axis=0)
+        pictures = [replace(each, pixels=(each.pixels * (240 / white)).clip(0, 255).astype("u1")) for each in pictures]
+    return split(source, name, pictures, recipe.hold_out if source.hold_out is None else source.hold_out)
+
+
+def split(source: MapSource, name: str, pictures: list[LabelledPicture], share: float) -> Part:
+    """Holds out whole groups, in an order that is random but stays the same as a data set grows."""
+    groups = sorted({each.group for each in pictures}, key=lambda group: hashlib.sha256(ascii(group).encode()).digest())
+    held = set(groups[: round(share * len(groups))])
+    training, held_out = ([each for each in pictures if (each.group in held) == is_held] for is_held in (False, True))
+    return Part(source, name, training, held_out)
+
+
+def shrunk(pixels: Pixels, mpp: float, wanted_mpp: float) -> tuple[Pixels, float]:
+    """It never enlarges."""
+    return (pixels, mpp) if mpp >= wanted_mpp else (resized(pixels, mpp / wanted_mpp), wanted_mpp)
+
+
+def resized(pixels: Pixels, scale: float) -> Pixels:
+    height, width = (max(1, round(side * scale)) for side in pixels.shape[:2])
+    return np.asarray(Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS))
+
+
+def _files_of(folder: Path, source: MapSource) -> Iterator[tuple[Path, tuple[str, ...]]]:
+    if not source.pictures:
+        yield from ((path, ()) for path in image_files(folder))
+    for pattern, names in source.pictures.items():
+        if not (paths := sorted(folder.glob(pattern))):
+            raise PlutoError(f"No file of {folder} matches {pattern}. Mend the recipe, or give another folder.")
+        yield from ((path, names) for path in paths)
+
+
+def _cases(table: Path) -> dict[Path, str]:
+    rows = read_table(table, ("file", "case"))
+    return {(table.parent / row.cells["file"]).resolve(): row.cells["case"] for row in rows}
+
+
+def _choices(
+    path: Path, pixels: Pixels, mpp: float, source: MapSource, names: tuple[str, ...], classes: Sequence[str]
+) -> Choices:
+    """On any grid that covers the picture."""
+    choices = np.full(pixels.shape[:2], bits_of((), classes), np.int32)
+    if source.grow:
+        places, types = _typed_nuclei(path, pixels)
+        height, width = (round(side * mpp / _GROWING_MPP) for side in choices.shape)
+        return grow_regions((height, width), _GROWING_MPP, places * mpp / _GROWING_MPP, types, source.grow, classes)
+    if source.pictures:
+        top, left = (int(max(0, side - (source.centre_um or np.inf) / mpp) / 2) for side in choices.shape)
+        choices[top : len(choices) - top, left : choices.shape[1] - left] = bits_of(names, classes)
+        return choices
+    mask = read_map(path.parents[1] / "masks" / f"{path.stem}.png", pixels)
+    for value, allowed in source.masks.items():
+        choices[mask == value] = bits_of(allowed, classes)
+    return choices
+
+
+def _typed_nuclei(image: Path, pixels: Pixels) -> tuple[Floats, list[str]]:
+    folder = image.parents[1]
+    if (table := folder / "points" / f"{image.stem}.csv").is_file():
+        rows = read_table(table, ("x", "y", "class"))
+        return places_of(rows), [row.cells["class"] for row in rows]
+    instances, types = (read_map(folder / name / f"{image.stem}.png", pixels) for name in ("instances", "classes"))
+    nuclei = regionprops(instances)
+    places = np.array([nucleus.centroid for nucleus in nuclei]).reshape(-1, 2)
+    return places, [str(types[tuple(nucleus.coords[0])]) for nucleus in nuclei]
