@@ -41,9 +41,7 @@ class Trainer:
         self.backbone = backbone
         self.head = head.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.averaged: MapHead = copy.deepcopy(head).eval().requires_grad_(False)
-        self.optimiser = torch.optim.AdamW(
-            head.parameters(), weight_decay=recipe.schedule.weight_decay, fused=device.type == "cuda"
-        )
+        self.optimiser = torch.optim.AdamW(head.parameters(), weight_decay=recipe.schedule.weight_decay)
         self._mosaics = Mosaics(parts, head.settings.mpp, recipe.augmentation, device)
         background = 1 << recipe.classes.index(BACKGROUND) if BACKGROUND in recipe.classes else 0
         self._restain = Restainer(recipe.augmentation, background, device)

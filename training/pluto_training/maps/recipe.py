@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from napari_pluto.models.backbone.starting_weights import TISSUE
-from napari_pluto.models.cards import Record, Share
+from napari_pluto.models.cards import Record
+from napari_pluto.models.instances.card import Share
 from napari_pluto.models.maps.card import KIND, MAX_CLASSES, Byte, ClassName, MapNetwork
 
 

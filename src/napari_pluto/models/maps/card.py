@@ -5,7 +5,7 @@ from typing import Annotated, Final, Literal, Self
 
 from pydantic import Field, model_validator
 
-from napari_pluto.models.cards import BackboneRecord, Card, Record, Width, parse_card
+from napari_pluto.models.cards import BackboneRecord, Card, Record, parse_card
 
 KIND: Final = "regions"
 DEFAULT_HEAD = "tissue-map"
@@ -22,6 +22,7 @@ FEATURES = 64
 """How many numbers describe a patch, for teaching."""
 
 Byte = Annotated[int, Field(ge=0, le=255)]
+Width = Annotated[int, Field(ge=4, le=1024)]
 ClassName = Annotated[str, Field(min_length=1, max_length=MAX_NAME)]
 
 
