@@ -3,6 +3,8 @@ from .analysis.annotations.importing import import_annotations
 from .analysis.classify.api import classify
 from .analysis.dataset.export import export_dataset
 from .analysis.embed.api import embed
+from .analysis.maps.analysis import open_strokes
+from .analysis.maps.teach import teach_map
 from .analysis.score.analysis import score
 from .analysis.score.report.page import write_report
 from .analysis.score.scoring import Scoring
@@ -19,6 +21,7 @@ from .storage.annotations.model import Annotation
 from .storage.corrections.corrections import Corrections, NamedRegion
 from .storage.embeddings.classifications import Classification
 from .storage.embeddings.embeddings import Embeddings
+from .storage.maps.tissue_map import TissueMap
 from .storage.nuclei.score_settings import ScoreSettings
 from .storage.nuclei.stains import Stains
 from .storage.segmentation.segmentation import Segmentation
@@ -39,6 +42,7 @@ __all__ = [
     "Slide",
     "Stains",
     "Study",
+    "TissueMap",
     "classify",
     "embed",
     "export_annotations",
@@ -47,9 +51,11 @@ __all__ = [
     "open_corrections",
     "open_project",
     "open_slide",
+    "open_strokes",
     "read_annotations",
     "score",
     "segment",
+    "teach_map",
     "write_annotations",
     "write_report",
 ]

@@ -76,6 +76,14 @@ _HEAD_KINDS = (
         how_to_label="give nuclei their classes in the Correct tab, review those areas, and export them",
     ),
     HeadKind(
+        "regions",
+        does="maps regions",
+        card="napari_pluto.models.maps.card:MapCard",
+        command="classify",
+        tab="Segment",
+        how_to_label="map the tissue, correct it with the brush, review those areas, and export them",
+    ),
+    HeadKind(
         "tiles",
         does="classifies tiles",
         card=_CLASSIFIER_CARD,

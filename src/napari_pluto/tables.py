@@ -74,6 +74,12 @@ def inert(cell: object) -> object:
     return f"'{cell}" if is_formula else cell
 
 
+def column_names(texts: Iterable[str]) -> list[str]:
+    """Distinct names of word characters alone, since a user's text goes to terminals and spreadsheets in them."""
+    names = [re.sub(r"\W+", "_", text) for text in texts]
+    return names if len(set(names)) == len(names) else [f"{name}_{n}" for n, name in enumerate(names, start=1)]
+
+
 def _find_header(
     text: str, separator: str, required: tuple[str, ...], aliases: Mapping[str, str]
 ) -> tuple[int, list[str]] | None:

@@ -14,9 +14,15 @@ def classify(
     out: Annotated[Path, typer.Option(help="The project's folder.")],
     slides: Slides = None,
     head: Annotated[
-        str | None, typer.Option(help="The name or file of a tile head or a MIL head. [default: each slide's own]")
+        str | None,
+        typer.Option(help="tissue-map, or another map, tile or MIL head by name or file. [default: each slide's own]"),
     ] = None,
-    export: Annotated[str | None, typer.Option(help="csv for each tile's scores, or none. [default: csv]")] = None,
+    export: Annotated[
+        str | None,
+        typer.Option(
+            help="csv (each tile's scores, or a map's areas), geojson (a map's polygons) or none. [default: all]"
+        ),
+    ] = None,
     region: RegionFile = None,
     all_area: AllArea = None,
     mpp: Mpp = None,
@@ -24,12 +30,22 @@ def classify(
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Classify the tiles of slides, or whole slides with a MIL head. Slides are embedded unless that is stored."""
-    from napari_pluto.analysis.classify.analysis import Classify
+    """Map the tissue of slides, or classify their tiles, or whole slides with a MIL head. Stored work is kept."""
+    from napari_pluto.analysis.classify.api import analyses_for
     from napari_pluto.cli.cohort import run_cohort
     from napari_pluto.project.project import Project
 
-    formats = None if export is None else export_formats(export, Classify.all_formats)
     head_file = None if head is None else Project(out).find_head(head)
-    analysis = Classify(**given(head=head_file, formats=formats, device=device), **given_area(region, all_area))
-    run_cohort(analysis, slides, out, mpp=mpp, workers=workers, scheduler=scheduler)
+    kinds = analyses_for(head_file, Project(out))[: 1 if slides else None]
+    known = tuple(dict.fromkeys(form for kind in kinds for form in kind.all_formats))
+    asked, has_failed = None if export is None else export_formats(export, known), False
+    for kind in kinds:
+        formats = asked and tuple(form for form in asked if form in kind.all_formats)
+        analysis = kind(**given(head=head_file, formats=formats, device=device), **given_area(region, all_area))
+        try:
+            run_cohort(analysis, slides, out, mpp=mpp, workers=workers, scheduler=scheduler)
+        except typer.Exit as ended:
+            if ended.exit_code > 1:  # It was interrupted.
+                raise
+            has_failed |= bool(ended.exit_code)
+    raise typer.Exit(int(has_failed))

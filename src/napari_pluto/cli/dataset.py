@@ -12,7 +12,10 @@ from napari_pluto.errors import PlutoError
 
 def dataset(
     kind: Annotated[
-        str, typer.Argument(help="nuclei or glands (reviewed regions), tiles (named regions) or mil (slide labels).")
+        str,
+        typer.Argument(
+            help="nuclei or glands (reviewed regions), regions (a map's masks), tiles (named regions) or mil (labels)."
+        ),
     ],
     out: Annotated[Path, typer.Option(help="The data set's folder: a new one, or one to add to.")],
     slides: Annotated[

@@ -65,4 +65,5 @@ def describe_scores(scores: dict[str, float]) -> str:
     spellings |= {"object_f1": "GlaS F1", "object_dice": "object Dice", "object_hausdorff": "Hausdorff distance"}
     spellings |= {"detection_f1": "detection F1", "detection_and_type_f1": "detection and type F1"}
     spellings |= {name: f"F1 of {name[3:]}" for name in scores if name.startswith("f1_")}
+    spellings |= {name: f"Dice{name[4:]}" for name in scores if name.startswith("dice of ")}
     return ", ".join(f"{spellings.get(name, name.upper())} {value:.3f}" for name, value in scores.items())

@@ -21,6 +21,9 @@ _KINDS = {
     "tissue/corrected.png": "tissue edits",
     "scoring/settings.json": "score settings",
     _TEACHING: "taught examples",
+    "maps/corrections.json": "corrections of the map",
+    "maps/reviewed.json": "reviewed areas of the map",
+    "maps/examples.json": "strokes that teach the map",
 }
 _FITTED = ".layer.json"
 """What was fitted to taught examples travels with them, but is no edit."""

@@ -100,7 +100,8 @@ def main() -> None:
     if sys.platform == "win32":
         # There, loading torch's libraries hangs while another thread waits on standard input.
         import napari_pluto.models.backbone.encoder
-        import napari_pluto.models.instances.segmenter  # noqa: F401
+        import napari_pluto.models.instances.segmenter
+        import napari_pluto.models.maps.mapper  # noqa: F401
     else:
         os.nice(10)  # The viewer comes first.
     set_interface("viewer")

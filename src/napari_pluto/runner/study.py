@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import shapely
 
-from napari_pluto.analysis.classify.analysis import Classify
+from napari_pluto.analysis.classify.api import analyses_for
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.analysis.score.analysis import Score
@@ -161,7 +161,11 @@ class Study(Project):
 
     def classify(self, head: Head | None = None, **options: Any) -> "DataFrame":
         """Gives the summary, which has each class's area or probability. Its other options are those of `embed`."""
-        return self._summary(Classify(head=self.find_head(head)) if head else Classify(), options)
+        import pandas as pd
+
+        given = {"head": self.find_head(head)} if head else {}
+        summaries = [self._summary(kind(**given), options) for kind in analyses_for(given.get("head"), self)]
+        return pd.concat(summaries, ignore_index=True)
 
     def run(
         self,

@@ -229,7 +229,7 @@ def test_the_command_runs_a_job_once_and_names_each_mistake(counting, tmp_path, 
 @pytest.mark.parametrize("link", [None, "symlink_to", "hardlink_to"])
 @pytest.mark.parametrize("kind", HEAD_KINDS)
 def test_no_kind_writes_over_the_head_that_it_starts_from(run, kind, link):
-    shipped = find_head({"tiles": "lymph-node", "mil": "lymph-node-mil"}.get(kind, kind))
+    shipped = find_head({"regions": "tissue-map", "tiles": "lymph-node", "mil": "lymph-node-mil"}.get(kind, kind))
     out = start = Path(shutil.copy(shipped, "start.safetensors"))
     if link:
         getattr(out := Path("link.safetensors"), link)(start)

@@ -13,6 +13,7 @@ _OWN: tuple[str, ...] = (
     "pluto_training.instances.job:NUCLEI",
     "pluto_training.instances.job:GLANDS",
     "pluto_training.cell_types.job:CELL_TYPES",
+    "pluto_training.maps.job:REGIONS",
     "pluto_training.tiles.settings:TILES",
     "pluto_training.mil.settings:MIL",
     "pluto_training.pretraining.job:PRETRAIN",

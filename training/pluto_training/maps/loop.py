@@ -29,17 +29,26 @@ _FEATURE_DEVIATION = 24
 
 
 class Trainer:
-    """`averaged` follows the trained head's weights, and is the one to score and keep."""
+    """`averaged` follows the trained head's weights, and is the one to score and keep.
+
+    A head that `is_tuned` keeps its batch statistics, which a few small batches would only spoil.
+    """
 
     def __init__(
-        self, backbone: Backbone, head: MapHead, parts: Sequence[Part], recipe: MapRecipe, device: torch.device
+        self,
+        backbone: Backbone,
+        head: MapHead,
+        parts: Sequence[Part],
+        recipe: MapRecipe,
+        device: torch.device,
+        is_tuned: bool = False,
     ) -> None:
         self.recipe, self.device = recipe, device
         self._is_reduced = has_bfloat16(device)
         backbone.fuse(depth=max(head.settings.blocks))
         backbone.to(device).set_precision(torch.bfloat16 if self._is_reduced else torch.float32)
         self.backbone = backbone
-        self.head = head.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self.head = head.to(device, memory_format=torch.channels_last).train(not is_tuned)  # type: ignore[call-overload]
         self.averaged: MapHead = copy.deepcopy(head).eval().requires_grad_(False)
         self.optimiser = torch.optim.AdamW(head.parameters(), weight_decay=recipe.schedule.weight_decay)
         self._mosaics = Mosaics(parts, head.settings.mpp, recipe.augmentation, device)

@@ -52,6 +52,8 @@ class Schedule(Record):
     """Crops of 256 pixels."""
     rate: PositiveFloat = 0.002
     weight_decay: float = Field(0.05, ge=0)
+    most_seconds: PositiveFloat | None = None
+    """The schedule is shortened, if need be, to end in this time."""
     validations: PositiveInt = 4
     self_training: float = Field(0, ge=0)
     """The weight of the head's own labels, made on plain crops, where the given ones leave a choice."""

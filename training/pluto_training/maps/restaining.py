@@ -17,7 +17,9 @@ class Restainer:
         """`background` is that class's bit, or 0 if there is none."""
         self._settings, self._background, self._device = settings, background, device
         mix = np.stack([HAEMATOXYLIN, EOSIN, np.cross(HAEMATOXYLIN, EOSIN)])
-        self._mix, self._unmix = (torch.tensor(each, dtype=torch.float32).to(device) for each in (mix, np.linalg.inv(mix)))
+        self._mix, self._unmix = (
+            torch.tensor(each, dtype=torch.float32).to(device) for each in (mix, np.linalg.inv(mix))
+        )
         colours = np.stack([HAEMATOXYLIN, BLUE_COUNTERSTAIN, DAB, [0.15, 0.15, 1.0]])[..., None, None]
         self._purple, self._blue, self._dab, self._warm = torch.tensor(colours, dtype=torch.float32).to(device)
 
@@ -60,14 +62,18 @@ class Restainer:
         # Each class has its own share of brown nuclei, so that brown says nothing about the class.
         first_class = (choices & -choices).float().log2().round().long().flatten(1)
         by_class = torch.rand(count, 32, device=self._device).gather(1, first_class).view_as(nuclear)
-        share = self._uniform(count, -0.1, 0.9) * torch.lerp(torch.ones_like(by_class), by_class, self._chance(count, 0.6))
+        share = self._uniform(count, -0.1, 0.9) * torch.lerp(
+            torch.ones_like(by_class), by_class, self._chance(count, 0.6)
+        )
         peaks = _peaks(smooth)
         draw, depth = (torch.rand_like(nuclear).flatten(1).gather(1, peaks).view_as(nuclear) for _ in range(2))
         amount = (draw < share) * self._log_uniform(count, 0.8, 4.5) * (1.8 * depth - 1.2).exp()
         brown = _blurred(amount * nuclear, 0.6) * (0.5 + 0.6 * chromatin)
         blue = blue * (1 - brown.clamp(max=1) * self._uniform(count, 0, 1))
         stained = torch.lerp(smooth_noise(count, 64, density), 4 * by_class - 2, self._chance(count, 0.5)).clamp(0, 1)
-        haze = self._log_uniform(count, 0.01, 0.25) + self._chance(count, 0.25) * self._uniform(count, 0.4, 2.5) * stained
+        haze = (
+            self._log_uniform(count, 0.01, 0.25) + self._chance(count, 0.25) * self._uniform(count, 0.4, 2.5) * stained
+        )
         brown = brown + cytoplasm * haze
 
         counterstain = torch.lerp(self._purple, self._blue, self._uniform(count, -0.4, 1.4))

@@ -1,7 +1,7 @@
 """Reading a recipe's sources: masks, pictures of one tissue each, or typed nuclei. Free of torch."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -65,15 +65,20 @@ def read_part(data: Path, source: MapSource, recipe: MapRecipe, progress: Progre
     if source.is_dim:
         white = np.percentile(np.concatenate([each.pixels[::4, ::4].reshape(-1, 3) for each in pictures]), 99, axis=0)
         pictures = [replace(each, pixels=(each.pixels * (240 / white)).clip(0, 255).astype("u1")) for each in pictures]
-    return split(source, name, pictures, recipe.hold_out if source.hold_out is None else source.hold_out)
+    return _split(source, name, pictures, recipe.hold_out if source.hold_out is None else source.hold_out)
 
 
-def split(source: MapSource, name: str, pictures: list[LabelledPicture], share: float) -> Part:
-    """Holds out whole groups, in an order that is random but stays the same as a data set grows."""
-    groups = sorted({each.group for each in pictures}, key=lambda group: hashlib.sha256(ascii(group).encode()).digest())
+def _split(source: MapSource, name: str, pictures: list[LabelledPicture], share: float) -> Part:
+    """Holds out whole groups."""
+    groups = in_random_order({each.group for each in pictures})
     held = set(groups[: round(share * len(groups))])
     training, held_out = ([each for each in pictures if (each.group in held) == is_held] for is_held in (False, True))
     return Part(source, name, training, held_out)
+
+
+def in_random_order(groups: Iterable[str]) -> list[str]:
+    """The order stays the same as a data set grows."""
+    return sorted(groups, key=lambda group: hashlib.sha256(ascii(group).encode()).digest())
 
 
 def shrunk(pixels: Pixels, mpp: float, wanted_mpp: float) -> tuple[Pixels, float]:

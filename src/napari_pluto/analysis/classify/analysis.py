@@ -1,7 +1,6 @@
 """Classifying a slide: embedding it unless that is stored, applying a head, and storing the answer."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +21,7 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.classifications import Classification, read_classification, write_classification
+from napari_pluto.tables import column_names
 from napari_pluto.wording import option
 
 HEAD_SETTING = "classifier"
@@ -165,8 +165,4 @@ def _existing(head: Path) -> Path:
 
 
 def _columns(kind: str, classes: Sequence[str]) -> list[str]:
-    # A class's name is the user's text, and these go to a terminal and a spreadsheet as they are.
-    names = [re.sub(r"\W+", "_", name) for name in classes]
-    if len(set(names)) < len(names):
-        names = [f"{name}_{number}" for number, name in enumerate(names, start=1)]
-    return [f"p_{name}" if kind == "mil" else f"{name}_mm2" for name in names]
+    return [f"p_{name}" if kind == "mil" else f"{name}_mm2" for name in column_names(classes)]

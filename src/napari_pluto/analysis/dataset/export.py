@@ -9,7 +9,8 @@ from typing import get_args
 
 from PIL import Image
 
-from napari_pluto.analysis.dataset.pieces import Piece, plan_pieces, slide_key
+from napari_pluto.analysis.dataset.masks import has_strokes, plan_masks
+from napari_pluto.analysis.dataset.pieces import Piece, Plan, plan_pieces, slide_key
 from napari_pluto.analysis.dataset.tables import SLIDE_TABLE, write_tables
 from napari_pluto.analysis.dataset.tiles import Tiling, plan_tiles
 from napari_pluto.errors import PlutoError, UnknownResolutionError
@@ -30,6 +31,7 @@ AnySlide = Slide | SlideStore | ListedSlide | str | os.PathLike[str]
 _NOTHING = {
     "nuclei": "No region is marked as reviewed for nuclei. Correct one in the viewer, and mark it.",
     "glands": "No region is marked as reviewed for glands. Correct one in the viewer, and mark it.",
+    "regions": "The map has no strokes and no reviewed area. Correct or teach it in the viewer.",
     "tiles": "There is no named region to cut tiles from. Draw a region in the viewer, and name it.",
     "mil": "No slide has a label. Label slides in the viewer.",
 }
@@ -53,6 +55,9 @@ class ExportedDataset:
         if kind == "tiles":
             classes = {Path(image.files[0]).parent for image in images}
             return f"{_counted(len(images), 'tile')} in {_counted(len(classes), 'class', 'classes')} from {slides}"
+        if kind == "regions":
+            classes = _counted(len(self.manifest.classes), "class", "classes")
+            return f"{_counted(len(images), 'mask')} with {classes} from {slides}"
         objects = OBJECT_KINDS[kind].counted(sum(image.objects for image in images))
         return f"{objects} in {_counted(len({(image.slide, image.region) for image in images}), 'region')} of {slides}"
 
@@ -68,9 +73,9 @@ def export_dataset(
 ) -> ExportedDataset:
     """Add to the data set in `to`, or make it. What it had of these slides is replaced, and other slides stay.
 
-    `kind` is nuclei or glands (reviewed regions), tiles (named regions) or mil (slide labels). Without `slides`, all
-    that have corrections are taken. `out` is their project, if not the default one. If `on_progress` raises, the data
-    set stays as it was.
+    `kind` is nuclei or glands (reviewed regions), regions (the map's strokes and reviewed areas, as masks), tiles
+    (named regions) or mil (slide labels). Without `slides`, all that have corrections are taken. `out` is their
+    project, if not the default one. If `on_progress` raises, the data set stays as it was.
     """
     progress = progress_for(on_progress)
     return write_dataset(kind, Path(to), Project.open(out, progress), slides, tiling, progress)
@@ -114,7 +119,7 @@ def corrected_slides(project: Project) -> list[SlideStore | Path]:
 
 
 def _has_work(store: SlideStore) -> bool:
-    return bool(store.entry.label) or store.corrections().path.exists()
+    return bool(store.entry.label) or store.corrections().path.exists() or has_strokes(store)
 
 
 @dataclass(frozen=True)
@@ -151,11 +156,13 @@ class _Export:
 
     def _add(self, store: SlideStore) -> Iterator[float]:
         manifest, label = self.state.manifest, store.label
-        corrections = store.corrections(manifest.kind)
+        corrections, plan = store.corrections(manifest.kind), Plan()
         images: dict[str, ImageOrigin] = {}
         if manifest.kind == "mil":
             if label:
                 _require_file(store)
+        elif manifest.kind == "regions":
+            plan = plan_masks(store, manifest, self.notes.append)
         elif corrections.regions() if manifest.kind == "tiles" else len(corrections.reviewed()):
             if (mpp := store.mpp) is None:
                 raise UnknownResolutionError(
@@ -165,11 +172,11 @@ class _Export:
                 plan = plan_tiles(corrections, mpp, manifest, self.tiling, self.notes.append)
             else:
                 plan = plan_pieces(corrections, mpp, manifest)
-            for done, make in enumerate(plan):
-                yield done / len(plan)
-                if piece := make():
-                    self._write(piece, store)
-                    images[piece.name] = piece.origin
+        for done, make in enumerate(plan):
+            yield done / len(plan)
+            if piece := make():
+                self._write(piece, store)
+                images[piece.name] = piece.origin
         key = slide_key(corrections.slide)
         old_keys = _released_keys(store, manifest) - {key}
         kept = {name: image for name, image in manifest.images.items() if image.slide not in {key, *old_keys}}

@@ -64,11 +64,11 @@ def plan_pieces(corrections: Corrections, mpp: float, manifest: DatasetManifest)
         partial(_piece, corrections, manifest, region_key(region), core, sure, step, mpp)
         for region in corrections.reviewed()
         for sure in [region.difference(unsure)]
-        for core in _cores(sure, step)
+        for core in cores_of(sure, step)
     ]
 
 
-def _cores(area: shapely.Geometry, step: int) -> Iterator[Box]:
+def cores_of(area: shapely.Geometry, step: int) -> Iterator[Box]:
     if area.is_empty:
         return
     left, top, right, bottom = np.divide(area.bounds, step)

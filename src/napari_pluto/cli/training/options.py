@@ -28,7 +28,7 @@ _OPTIONS = {
         case_sensitive=False,
     ),
     "classes": optional(
-        str, "Cell types for the values 1, 2, ... in classes/, between commas, with - for one to leave out."
+        str, "Names for the values 1, 2, ... in classes/ or masks/, between commas, with - for one to leave out."
     ),
     "hold_out": optional(float, "The share of objects that is only scored. [default: 0.2]", min=0, max=0.5),
     "test": optional(Path, "Slides from elsewhere, to score the head on.", metavar="TABLE.csv"),

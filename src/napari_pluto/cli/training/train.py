@@ -58,6 +58,15 @@ _add_command(
     backbone=optional(str, "[default: facebook/dinov2-small]", metavar="ID|FILE"),
 )
 _add_command(
+    "regions",
+    "Train a head that maps regions, or fine-tune one with --start-from tissue-map.",
+    "A folder with images/ and masks/, or the root of a recipe's paths.",
+    steps=steps_option("[default: 200 from a head, 300 from none]"),
+    classes=optional(str, "Names for the values 1, 2, ... in masks/, between commas, with - for one to leave out."),
+    hold_out=optional(float, "The share of slides or images that is only scored. [default: 0.2]", min=0, max=0.5),
+    backbone=optional(str, "[default: that of the head to start from, or dinov2-small-tissue]", metavar="ID|FILE"),
+)
+_add_command(
     "tiles",
     "Train a linear tile head. Pictures that are smaller or coarser than the default tile set its size and resolution.",
     "A folder with one folder of pictures a class, or the root of a recipe's paths.",
@@ -153,8 +162,8 @@ def evaluate(
     """Score a head on labelled data.
 
     Outlines: PQ, AJI, Dice, IoU and F1; with classes, the PQ of each and their mean; for glands, the GlaS challenge's
-    scores too. Cell types: macro F1 at the labelled nuclei, and of finding and typing them together. Tiles and slides:
-    balanced accuracy, AUROC and F1.
+    scores too. Cell types: macro F1 at the labelled nuclei, and of finding and typing them together. Maps: pooled
+    Dice of each class. Tiles and slides: balanced accuracy, AUROC and F1.
     """
     from pluto_training.jobs.kinds import find_kind
 

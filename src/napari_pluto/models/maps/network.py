@@ -9,8 +9,8 @@ from torch.nn import functional
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import damaged_head
-from napari_pluto.models.maps.card import FEATURES, PATCH, MapCard, MapNetwork, read_map_card
-from napari_pluto.models.weights_file import read_weights, write_weights
+from napari_pluto.models.maps.card import FEATURES, PATCH, MapCard, MapNetwork
+from napari_pluto.models.maps.head_file import read_map_weights, write_map_weights
 
 
 def _convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -92,18 +92,18 @@ def from_windows(windows: Tensor, batch: int, rows: int) -> Tensor:
 def save_map_head(path: Path, head: MapHead, card: MapCard) -> None:
     """Kernels are kept in float16, which halves the file."""
     state = {name: tensor.half() if tensor.ndim > 1 else tensor for name, tensor in head.state_dict().items()}
-    write_weights(path, {name: tensor.cpu().numpy() for name, tensor in state.items()}, card)
+    write_map_weights(path, card, {name: tensor.cpu().numpy() for name, tensor in state.items()})
 
 
 def load_map_head(path: Path, backbone: Backbone) -> tuple[MapHead, MapCard]:
     """The network alone, without the last layer of a head that was taught."""
-    card = read_map_card(path)
+    weights = read_map_weights(path)
+    card = weights.card
     if card.backbone.fingerprint != backbone.record.fingerprint:
         raise ModelError(f"{path.name} works only on the backbone that it was trained on, {card.backbone.id}.")
     head = MapHead(card.network, backbone.width, len(card.network_classes))
-    weights = {name: torch.tensor(array) for name, array in read_weights(path).items() if "taught." not in name}
     try:
-        head.load_state_dict(weights)
+        head.load_state_dict({name: torch.tensor(array) for name, array in weights.network.items()})
     except RuntimeError as error:
         raise damaged_head(path, ValueError("its weights do not match its card")) from error
     return head.eval(), card

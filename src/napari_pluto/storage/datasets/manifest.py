@@ -12,7 +12,7 @@ from napari_pluto.geometry import MPP_RANGE
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 200_000_000
-DatasetKind = Literal["nuclei", "glands", "tiles", "mil"]
+DatasetKind = Literal["nuclei", "glands", "regions", "tiles", "mil"]
 _FORMAT = "napari-pluto data set"
 
 
@@ -48,7 +48,7 @@ class DatasetManifest(_Record):
     format_version: Literal[1] = 1
     kind: DatasetKind
     classes: list[str] = []
-    """The names of the values 1, 2, ... in `classes/`. It only ever grows, so some may be out of use."""
+    """The names of the values 1, 2, ... in `classes/` or `masks/`. It only ever grows, so some may be out of use."""
     colours: dict[str, tuple[int, int, int]] = {}
     tile_size: int | None = None
     slides: dict[str, SlideOrigin] = {}

@@ -1,0 +1,110 @@
+"""Cutting what the user has painted and reviewed on a slide's map into pictures with masks."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import get_args
+
+import numpy as np
+import shapely
+
+from napari_pluto.analysis.dataset.pieces import Piece, Plan, cores_of, piece_name, slide_key
+from napari_pluto.analysis.maps.analysis import MapTissue
+from napari_pluto.arrays import Labels
+from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import Box
+from napari_pluto.models.maps.card import MAX_CLASSES, REACH
+from napari_pluto.project.store import SlideStore
+from napari_pluto.slide.tiling import snapped
+from napari_pluto.storage.datasets.manifest import DatasetManifest, ImageOrigin
+from napari_pluto.storage.maps.strokes import REVIEWED, Purpose, StrokeFile, Strokes
+from napari_pluto.storage.maps.taught import BACKGROUND
+from napari_pluto.storage.maps.tissue_map import TissueMap
+
+MASK_MPP = 1.0
+
+
+def has_strokes(store: SlideStore) -> bool:
+    return any(StrokeFile(store.folder, purpose).path.exists() for purpose in get_args(Purpose))
+
+
+def plan_masks(store: SlideStore, manifest: DatasetManifest, note: Callable[[str], None]) -> Plan:
+    """A reviewed area has the corrected map's classes. Elsewhere only the pixels under a stroke count."""
+    corrections, examples, reviewed = (StrokeFile(store.folder, each).read() for each in get_args(Purpose))
+    found, area = MapTissue().stored(store), reviewed.by_class.get(REVIEWED)
+    if area is not None and (found is None or set(found.tiles_under(area)) & set(found.missing_tiles())):
+        raise PlutoError(f"{store.name} has reviewed areas that are not mapped. Map its tissue, and export it again.")
+    painted = [corrections.by_class, examples.by_class]
+    if found is not None:
+        classes = {BACKGROUND, *found.classes}
+        # Examples of other classes describe the same tissue in other words, and would contradict the rest.
+        if examples.by_class.keys() - classes and (area is not None or corrections.by_class.keys() & classes):
+            note(f"The examples on {store.name} are left out, since its map lacks their classes. Save and use that head.")
+            painted[1] = {}
+        painted[0] = {name: shape for name, shape in painted[0].items() if name in classes}
+    pairs = [pair for each in painted for pair in each.items()]
+    strokes = Strokes(tuple(shape for _, shape in pairs), tuple(name for name, _ in pairs))
+    counted = shapely.union_all([area, *strokes.shapes]).intersection(shapely.box(0, 0, store.width, store.height))
+    if not counted.area:
+        return []
+    colours = (found.colours if found else {}) | StrokeFile(store.folder, "examples").colours()
+    numbers = _numbers(manifest, [*(found.classes if found and area else ()), *strokes.classes], colours)
+    step = max(1, int(snapped(MASK_MPP / store.require_mpp())))
+    # Strokes that are near each other share a picture.
+    groups = shapely.get_parts(shapely.union_all(shapely.get_parts(counted.buffer(REACH * step / 2, quad_segs=1))))
+    cut = partial(_piece, store, found, reviewed, strokes, numbers, step)
+    return [
+        partial(cut, own, core)
+        for group in groups
+        for own in [counted.intersection(group)]
+        for core in cores_of(own, step)
+    ]
+
+
+def _numbers(manifest: DatasetManifest, names: list[str], colours: dict[str, tuple[int, int, int]]) -> dict[str, int]:
+    """The background is 0. Classes that are new to the data set are added at its end."""
+    numbers = {BACKGROUND: 0}
+    for name in names:
+        if name != BACKGROUND:
+            if name.casefold() not in map(str.casefold, manifest.classes):
+                manifest.classes.append(name)
+            numbers[name] = [each.casefold() for each in manifest.classes].index(name.casefold()) + 1
+            if name in colours:
+                manifest.colours[manifest.classes[numbers[name] - 1]] = colours[name]
+    if len(manifest.classes) >= MAX_CLASSES:
+        raise PlutoError(f"A map can have {MAX_CLASSES - 1} classes at most. Merge some, and export to a new folder.")
+    return numbers
+
+
+def _piece(
+    store: SlideStore,
+    found: TissueMap | None,
+    reviewed: Strokes,
+    strokes: Strokes,
+    numbers: dict[str, int],
+    step: int,
+    group: shapely.Geometry,
+    core: Box,
+) -> Piece | None:
+    if not (counted := group.intersection(shapely.box(*core))).area:
+        return None
+    bounds, size = np.divide(counted.bounds, step), [math.ceil(side / step) for side in (store.width, store.height)]
+    first, last = np.maximum(np.floor(bounds[:2]) - REACH, 0), np.minimum(np.ceil(bounds[2:]) + REACH, size)
+    box, (width, height) = Box(*(np.concatenate([first, last]) * step).tolist()), (last - first).astype(int).tolist()
+
+    mask: Labels = strokes.painted(box, (height, width), numbers)
+    is_mapped = (reviewed.painted(box, (height, width), {REVIEWED: 0}) == 0) & (mask < 0)
+    if found is not None and is_mapped.any():
+        centres = (np.argwhere(is_mapped)[:, ::-1] + first + 0.5) * step
+        mask[is_mapped] = np.array([numbers[name] for name in (BACKGROUND, *found.classes)])[found.labels_at(centres)]
+    own = shapely.multipolygons([part for part in shapely.get_parts(counted) if part.area])
+    is_counted = (mask >= 0) & (Strokes((own,), (REVIEWED,)).painted(box, (height, width), {REVIEWED: 0}) == 0)
+    maps = (mask * is_counted).astype(np.uint8), is_counted.astype(np.uint8) * 255
+
+    slide = store.corrections().slide
+    name = piece_name(slide, box, step, *(hashlib.sha256(each).digest() for each in maps))
+    files = tuple(f"{folder}/{name}.png" for folder in ("images", "masks", "reviewed"))
+    region = "{:.0f},{:.0f}".format(*group.bounds)
+    origin = ImageOrigin(slide=slide_key(slide), region=region, box=box, mpp=store.require_mpp() * step, files=files)
+    return Piece(name, origin, (width, height), lambda: maps)

@@ -1,0 +1,1 @@
+"""Mapping regions, and teaching a map other classes."""

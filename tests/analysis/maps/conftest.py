@@ -1,0 +1,8 @@
+import pytest
+
+from made_maps import write_small_head
+
+
+@pytest.fixture(scope="package")
+def small_head(tmp_path_factory):
+    return write_small_head(tmp_path_factory.mktemp("head") / "small.safetensors")
