@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from napari_pluto.arrays import Labels, Mask
-from pluto_training.common.score_names import named
+from pluto_training.common.scores import named
 from pluto_training.jobs.kind import Outcome
 
 _DECIDING = "balanced_accuracy"

@@ -12,7 +12,7 @@ from napari_pluto.models.cards import find_head_of_kind
 from napari_pluto.models.maps.card import BACKGROUND, KIND, MAX_CLASSES, MapCard, read_map_card
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.datasets.manifest import read_manifest
-from napari_pluto.wording import option
+from napari_pluto.wording import count_of, option
 from pluto_training.cell_types.data import split_names
 from pluto_training.common.recipe_files import laid_over, read_tables, recipe_faults
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings
@@ -115,7 +115,7 @@ def _recipe(job: RegionsSettings, start: MapCard | None) -> MapRecipe:
 def check(job: RegionsSettings, progress: Progress = SILENT) -> str:
     plan = plan_regions(job, progress)
     count, classes = sum(len(part.training) for part in plan.parts), ", ".join(plan.recipe.classes[1:])
-    return f"{count:,} {'image' if count == 1 else 'images'} to learn {classes} from. Held out: {plan.about_held_out}."
+    return f"{count_of(count, 'image')} to learn {classes} from. Held out: {plan.about_held_out}."
 
 
 REGIONS = JobKind(

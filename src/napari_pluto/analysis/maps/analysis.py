@@ -25,7 +25,7 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.project import Out, store_for
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.annotations.regions import as_region
+from napari_pluto.analysis.regions import RegionOption, read_region, region_shape
 from napari_pluto.storage.maps.store import SIDE, MapRecord, Tile, list_records, read_record, write_record
 from napari_pluto.storage.maps.strokes import Purpose, StrokeFile, Strokes
 from napari_pluto.storage.maps.taught import BACKGROUND
@@ -46,7 +46,7 @@ class MapTissue(Analysis[TissueMap]):
     formats: tuple[str, ...] = FORMATS
     head: HeadFile | None = None
     """If None, it is the slide's own, or else the shipped one."""
-    region: Shape | Path | None = None
+    region: RegionOption = None
     tissue_only: bool = True
     is_corrected: bool = True
     """If False, the user's brush corrections and tissue edit are left out."""
@@ -90,7 +90,7 @@ class MapTissue(Analysis[TissueMap]):
         return self.head or store.head(KIND) or SHIPPED_HEAD
 
     def for_slide(self, slide: Slide) -> Self:
-        return self if self.region is None else self.model_copy(update={"region": as_region(self.region, slide)})
+        return self if self.region is None else self.model_copy(update={"region": read_region(self.region, slide)})
 
     def check(self, slide: Slide) -> None:
         slide.require_mpp()
@@ -171,7 +171,10 @@ class MapTissue(Analysis[TissueMap]):
         return {form: Export(f"{name}.{form}", write, rank, f"{name}.{variant}.{form}") for form in self.formats}
 
     def _given_region(self, store: SlideStore) -> shapely.Geometry | None:
-        return as_region(self.region, store.slide) if isinstance(self.region, Path) else self.region
+        def tissue() -> shapely.Geometry:
+            return find_tissue(store, is_corrected=self.is_corrected).region
+
+        return region_shape(self.region, store, tissue if self.tissue_only else None)
 
     def _result(self, store: SlideStore, record: MapRecord, progress: Progress) -> TissueMap:
         corrections = StrokeFile(store.folder, "corrections").read() if self.is_corrected else Strokes()
