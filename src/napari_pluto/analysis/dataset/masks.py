@@ -40,7 +40,9 @@ def plan_masks(store: SlideStore, manifest: DatasetManifest, note: Callable[[str
         classes = {BACKGROUND, *found.classes}
         # Examples of other classes describe the same tissue in other words, and would contradict the rest.
         if examples.by_class.keys() - classes and (area is not None or corrections.by_class.keys() & classes):
-            note(f"The examples on {store.name} are left out, since its map lacks their classes. Save and use that head.")
+            note(
+                f"The examples on {store.name} are left out, since its map lacks their classes. Save and use that head."
+            )
             painted[1] = {}
         painted[0] = {name: shape for name, shape in painted[0].items() if name in classes}
     pairs = [pair for each in painted for pair in each.items()]

@@ -14,6 +14,7 @@ import shapely
 from napari_pluto.analysis.contract import Analysis, Export
 from napari_pluto.analysis.maps.tiles import grid_for, head_name, map_tiles, record_for, warm_mapper
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
+from napari_pluto.analysis.regions import RegionOption, read_region, region_shape
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_inputs
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.locks import folder_lock
@@ -25,7 +26,6 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.project import Out, store_for
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.analysis.regions import RegionOption, read_region, region_shape
 from napari_pluto.storage.maps.store import SIDE, MapRecord, Tile, list_records, read_record, write_record
 from napari_pluto.storage.maps.strokes import Purpose, StrokeFile, Strokes
 from napari_pluto.storage.maps.taught import BACKGROUND
