@@ -82,7 +82,7 @@ def test_slides_that_cannot_be_mapped_are_refused_with_the_cause(run, slide, sma
         "does not know 'geojson'"
         in run("classify", slide, "--out", "a", "--head", "lymph-node", "--export", "geojson")[2]
     )
-    with pytest.raises(pluto.PlutoError, match="lies outside"):
+    with pytest.raises(pluto.PlutoError, match="outside"):
         pluto.classify(slide, small_head, region=shapely.box(500, 0, 600, 9))
     Image.new("RGB", (300, 300), (244, 244, 244)).save("glass.png")
     assert "No tissue was found" in run("classify", "glass.png", "--out", "b", "--head", small_head, "--mpp", 1)[2]

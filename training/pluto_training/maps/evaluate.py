@@ -13,7 +13,7 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.maps.tissue_map import TissueMap
 from napari_pluto.wording import option
-from pluto_training.cell_types.data import split_names
+from pluto_training.common.class_names import split_names
 from pluto_training.maps.labels import LabelledPicture
 from pluto_training.maps.masks import read_masks
 from pluto_training.maps.scores import overlaps, pooled_dice

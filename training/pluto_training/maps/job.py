@@ -13,7 +13,7 @@ from napari_pluto.models.maps.card import BACKGROUND, KIND, MAX_CLASSES, MapCard
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.datasets.manifest import read_manifest
 from napari_pluto.wording import count_of, option
-from pluto_training.cell_types.data import split_names
+from pluto_training.common.class_names import split_names
 from pluto_training.common.recipe_files import laid_over, read_tables, recipe_faults
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings
 from pluto_training.maps.masks import MaskedImages, hold_out, read_masks

@@ -96,9 +96,6 @@ class MapTissue(Analysis[TissueMap]):
         slide.require_mpp()
         if self.head and self.head.is_file():
             grid_for(slide, read_map_card(self.head).network)
-        whole = shapely.box(0, 0, slide.width, slide.height)
-        if isinstance(self.region, shapely.Geometry) and not self.region.intersection(whole).area:
-            raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
 
     def prepare(self) -> None:
         if (head := self.head or SHIPPED_HEAD).is_file() and read_map_card(head).backbone.id in BUILT_IN:

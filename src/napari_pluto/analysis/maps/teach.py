@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import shapely
+from scipy.special import softmax
 
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.maps.tiles import record_for
@@ -37,7 +38,8 @@ _MOST_TILES, _ANCHOR_TILES = 64, 8
 """Of one slide: those that are read under a class's strokes, and those that show the network's own classes."""
 _SURE = 200
 """In 255ths, the probability from which the network's class stands as an example."""
-_PENALTY, _STEPS = 0.02, 60
+_PENALTY, _BLUNT_PENALTY, _STEPS = 0.02, 1.0, 60
+_UNCONTESTED = 0.7
 _NEW_CLASS_BIAS, _FIRMLY = -2.0, 8
 
 _Examples = dict[str, Floats]
@@ -122,12 +124,12 @@ class MapTeacher:
         if len(classes) > MAX_CLASSES:
             raise PlutoError(f"A map can have {MAX_CLASSES - 1} classes at most. Merge or remove some.")
         start, own = _starting_layer(classes, network, kept), _joined(anchors)
-        layer = _fitted(_beside(examples, own), start, classes)
         if own:
-            # The network's examples include unpainted tissue of the user's classes. A first fit finds most of it.
-            said = {name: (rows @ layer["weight"].T + layer["bias"]).argmax(axis=1) for name, rows in own.items()}
-            own = {name: rows[said[name] == classes.index(name)] for name, rows in own.items()}
-            layer = _fitted(_beside(examples, own), start, classes)
+            # The network's examples include unpainted tissue of the user's classes. A blunt first fit finds it.
+            blunt = _fitted(_beside(examples, own), start, classes, _BLUNT_PENALTY)
+            said = {name: softmax(rows @ blunt["weight"].T + blunt["bias"], axis=1) for name, rows in own.items()}
+            own = {name: rows[said[name][:, classes.index(name)] > _UNCONTESTED] for name, rows in own.items()}
+        layer = _fitted(_beside(examples, own), start, classes, _PENALTY)
         own_colours = {name: colour for name, colour in self._weights.card.colours.items() if name in classes}
         colours = type_colours([name for name in classes if name != BACKGROUND], own_colours | colours)
         squares = {name: len(rows) for name, rows in examples.items()}
@@ -194,7 +196,7 @@ def _starting_layer(classes: Sequence[str], network: Sequence[str], kept: Sequen
     return {"weight": weight, "bias": np.where(is_added, _NEW_CLASS_BIAS, 0).astype(np.float32)}
 
 
-def _fitted(examples: _Examples, start: Weights, classes: Sequence[str]) -> Weights:
+def _fitted(examples: _Examples, start: Weights, classes: Sequence[str], penalty: float) -> Weights:
     """A class with no examples is left out of the fit, which would only push it down. It stays where the network
     has it, and firmly, since the others have learnt nothing of such places."""
     learnt, inputs = [classes.index(name) for name in examples], np.concatenate(list(examples.values()))
@@ -202,7 +204,7 @@ def _fitted(examples: _Examples, start: Weights, classes: Sequence[str]) -> Weig
     # The fit standardises each input, so those of one kind must first be as wide as those of the other.
     scales = np.where(np.arange(inputs.shape[1]) < 2 * FEATURES, 1 / 24, 1 / 2).astype(np.float32)
     before = {"weight": start["weight"][learnt] / scales, "bias": start["bias"][learnt]}
-    fit = fit_linear(inputs * scales, labels, len(learnt), _PENALTY, _STEPS, before)
+    fit = fit_linear(inputs * scales, labels, len(learnt), penalty, _STEPS, before)
     layer = {"weight": _FIRMLY * start["weight"], "bias": np.full(len(classes), _FIRMLY * np.log(2), np.float32)}
     if BACKGROUND in classes:
         layer["weight"][classes.index(BACKGROUND), -1], layer["bias"][classes.index(BACKGROUND)] = -_FIRMLY, 0
