@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pluto_training.common.stains import BLUE_COUNTERSTAIN, DAB, EOSIN, HAEMATOXYLIN
+from pluto_training.common.stains import BLUE_COUNTERSTAIN, DAB, HAEMATOXYLIN, MIX
 from pluto_training.maps.mosaics import SIDE, Crops, smooth_noise
 from pluto_training.maps.recipe import Augmentation
 
@@ -16,9 +16,8 @@ class Restainer:
     def __init__(self, settings: Augmentation, background: int, device: torch.device) -> None:
         """`background` is that class's bit, or 0 if there is none."""
         self._settings, self._background, self._device = settings, background, device
-        mix = np.stack([HAEMATOXYLIN, EOSIN, np.cross(HAEMATOXYLIN, EOSIN)])
         self._mix, self._unmix = (
-            torch.tensor(each, dtype=torch.float32).to(device) for each in (mix, np.linalg.inv(mix))
+            torch.tensor(each, dtype=torch.float32).to(device) for each in (MIX, np.linalg.inv(MIX))
         )
         colours = np.stack([HAEMATOXYLIN, BLUE_COUNTERSTAIN, DAB, [0.15, 0.15, 1.0]])[..., None, None]
         self._purple, self._blue, self._dab, self._warm = torch.tensor(colours, dtype=torch.float32).to(device)
