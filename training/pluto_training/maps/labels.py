@@ -7,16 +7,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import ndimage
 
-from napari_pluto.arrays import Floats, Mask, Pixels
+from napari_pluto.arrays import Floats, Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.maps.card import BACKGROUND
 from pluto_training.common.stains import background_density, to_density
 from pluto_training.maps.recipe import Growth
 
-Choices = NDArray[np.int32]
+Choices = Labels
 
 _VOTE_UM, _CROWD_UM, _GAP_UM = 9, 16, 14
 _EPITHELIAL_VOTES = 2.5
@@ -86,4 +85,5 @@ def grow_regions(
         (crowd > _FEW_LYMPHOCYTES, bits("lymphocyte-rich", "stroma")),
         (to_other < 2 * growth.reach_um, bits("stroma", "fat", BACKGROUND)),
     ]
-    return np.select(*zip(*rules, strict=True), bits("stroma", "fat", "debris", BACKGROUND)).astype(np.int32)
+    masks, choices = zip(*rules, strict=True)
+    return np.select(masks, choices, bits("stroma", "fat", "debris", BACKGROUND)).astype(np.int32)

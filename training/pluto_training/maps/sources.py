@@ -112,11 +112,11 @@ def _choices(
     choices = np.full(pixels.shape[:2], bits_of((), classes), np.int32)
     if source.grow:
         places, types = _typed_nuclei(path, pixels)
-        height, width = (round(side * mpp / _GROWING_MPP) for side in choices.shape)
+        height, width = (round(side * mpp / _GROWING_MPP) for side in pixels.shape[:2])
         return grow_regions((height, width), _GROWING_MPP, places * mpp / _GROWING_MPP, types, source.grow, classes)
     if source.pictures:
-        top, left = (int(max(0, side - (source.centre_um or np.inf) / mpp) / 2) for side in choices.shape)
-        choices[top : len(choices) - top, left : choices.shape[1] - left] = bits_of(names, classes)
+        top, left = (int(max(0, side - (source.centre_um or np.inf) / mpp) / 2) for side in pixels.shape[:2])
+        choices[top : len(choices) - top, left : pixels.shape[1] - left] = bits_of(names, classes)
         return choices
     mask = read_map(path.parents[1] / "masks" / f"{path.stem}.png", pixels)
     for value, allowed in source.masks.items():

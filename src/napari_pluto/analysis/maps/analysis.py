@@ -175,7 +175,7 @@ class MapTissue(Analysis[TissueMap]):
 
     def _result(self, store: SlideStore, record: MapRecord, progress: Progress) -> TissueMap:
         corrections = StrokeFile(store.folder, "corrections").read() if self.is_corrected else Strokes()
-        found = TissueMap(store.folder, record, None, corrections, origin=_origin(store))
+        found = TissueMap(store.folder, record, None, corrections)
         if (region := self._given_region(store)) is not None:
             return replace(found, area=region, is_area_strict=True)
         if self.tissue_only:
@@ -208,10 +208,6 @@ class MapTissue(Analysis[TissueMap]):
 
 def _is_writable(store: SlideStore) -> bool:
     return not store.folder.exists() or os.access(store.folder, os.W_OK)
-
-
-def _origin(store: SlideStore) -> tuple[int, int]:
-    return store.slide.origin if "slide" in vars(store) else (0, 0)
 
 
 def open_strokes(

@@ -43,8 +43,6 @@ class TissueMap:
     corrections: Strokes = field(default_factory=Strokes)
     is_area_strict: bool = False
     """Corrections count outside the tissue, but not outside a region that the user has given."""
-    origin: tuple[int, int] = (0, 0)
-    """The slide's, for ASAP's files."""
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -85,7 +83,7 @@ class TissueMap:
 
     def heatmap(self, class_name: str, rows: slice = _ALL, columns: slice = _ALL) -> NDArray[np.float32]:
         """A class's probability, from 0 to 1. Under a correction it is 0 or 1."""
-        return self._assembled(rows, columns, self.label_of(class_name)) / np.float32(255)
+        return np.divide(self._assembled(rows, columns, self.label_of(class_name)), 255, dtype=np.float32)
 
     def label_of(self, class_name: str) -> int:
         if class_name not in self.classes:
@@ -137,14 +135,14 @@ class TissueMap:
     @cached_property
     def edges(self) -> tuple[Floats, Floats]:
         """The x of the columns' borders and the y of the rows', in level-0 pixels."""
-        x, y = (np.arange(count) * self.square for count in self.shape[::-1])
+        x, y = (np.arange(count, dtype=float) * self.square for count in self.shape[::-1])
         return np.append(x.round(DECIMALS), self.width), np.append(y.round(DECIMALS), self.height)
 
     def tile_areas_mm2(self, tile: Tile) -> Floats:
         """One for each class. After a stroke, only the tiles under it need counting again."""
         rows, columns = self.squares_of(tile)
         sizes = np.outer(np.diff(self.edges[1])[rows], np.diff(self.edges[0])[columns]) * (self.grid.mpp / 1000) ** 2
-        return np.bincount(self.labels(rows, columns).ravel(), sizes.ravel(), len(self.classes) + 1)[1:]
+        return np.bincount(self.labels(rows, columns).ravel(), sizes.ravel(), len(self.classes) + 1)[1:].astype(float)
 
     @cached_property
     def areas_mm2(self) -> dict[str, float]:
@@ -169,13 +167,17 @@ class TissueMap:
             yield Annotation(shapely.transform(polygon, to_pixels), name, colours[name])
 
     def export(self, path: str | os.PathLike[str], progress: Progress = SILENT) -> None:
-        """The polygons for QuPath (.geojson) or ASAP (.xml), or the areas (.csv)."""
+        """The polygons for QuPath (.geojson), or the areas (.csv)."""
         if (path := Path(path)).suffix.lower() == ".csv":
             total = sum(self.areas_mm2.values())
             rows = [(n, f"{a:.7g}", f"{100 * a / total:.2f}" if total else "") for n, a in self.areas_mm2.items()]
             return write_table(path, [("class", "area_mm2", "percent"), *rows])
+        if path.suffix.lower() != ".geojson":
+            raise PlutoError(
+                f"Cannot write {path.name}. End its name with .geojson for the polygons, or .csv for the areas."
+            )
         batches = in_batches(self.annotations(progress), lambda each: int(shapely.get_num_coordinates(each.geometry)))
-        write_batches(batches, path, self, ConversionNotes())
+        write_batches(batches, path, None, ConversionNotes())
 
     def _assembled(self, row_slice: slice, column_slice: slice, label: int | None) -> NDArray[np.uint8]:
         """The labels, or else one label's probabilities in 255ths."""
@@ -189,8 +191,8 @@ class TissueMap:
             is_inside = self._inside(rows[band], columns)
             for column, part in parts:
                 if is_inside[:, part].any() and stored.has((column, row)):
-                    places = (np.array(each) % SIDE for each in (rows[band], columns[part]))
-                    chances = self._probabilities((column, row), *places, is_coarse)
+                    down, across = (np.array(each) % SIDE for each in (rows[band], columns[part]))
+                    chances = self._probabilities((column, row), down, across, is_coarse)
                     chosen = (
                         self._labels[chances.argmax(axis=0)] if label is None else chances[self._labels == label][0]
                     )
