@@ -56,11 +56,12 @@ def test_exported_polygons_are_the_map_itself_whole_across_tiles(found, tmp_path
 
 
 def test_squares_that_meet_only_at_corners_give_valid_polygons(tmp_path):
-    labels = np.zeros((20, 270), np.uint8)
-    labels[:, 246:266] = np.random.default_rng(0).choice(3, (20, 20), p=(0.1, 0.65, 0.25))
+    labels = np.zeros((280, 280), np.uint8)
+    labels[230:, 230:] = np.random.default_rng(0).choice(3, (50, 50), p=(0.1, 0.65, 0.25))
     shapes = [each.geometry for each in stored_map(tmp_path, labels, square=1).annotations()]
     assert shapely.is_valid(shapes).all()
     assert shapely.area(shapes).sum() == shapely.union_all(shapes).area == np.count_nonzero(labels)
+    assert len(shapes) == label(labels, connectivity=1).max()
 
 
 def test_strokes_lie_over_the_map_in_order_and_only_a_region_cuts_them(found, tmp_path):

@@ -162,9 +162,10 @@ class TissueMap:
         def to_pixels(corners: Floats) -> Floats:
             return np.column_stack([x[corners[:, 0].astype(int)], y[corners[:, 1].astype(int)]])
 
-        for label, polygon in joined_outlines(pieces(), progress):
-            name = self.classes[label - 1]
-            yield Annotation(shapely.transform(polygon, to_pixels), name, colours[name])
+        for labels, polygons in joined_outlines(pieces()):
+            progress.check()
+            for label, polygon in zip(labels, shapely.transform(polygons, to_pixels), strict=True):
+                yield Annotation(polygon, name := self.classes[label - 1], colours[name])
 
     def export(self, path: str | os.PathLike[str], progress: Progress = SILENT) -> None:
         """The polygons for QuPath (.geojson), or the areas (.csv)."""

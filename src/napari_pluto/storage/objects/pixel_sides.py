@@ -35,17 +35,14 @@ class Sides:
         """The corners of each wanted object's largest ring, closed, and the number of the ring that each is on."""
         if not wanted.any():
             return np.empty((0, 2)), np.empty(0, int)
-        count, rings = csgraph.connected_components(_graph(self.following), connection="strong")
+        rings = ring_numbers(self.following)
         areas = np.bincount(rings, self.middles[:, 0] * self.normals[:, 0])
-        firsts = np.full(count, len(rings))
+        firsts = np.full(len(areas), len(rings))
         np.minimum.at(firsts, rings, np.arange(len(rings)))
         firsts = firsts[np.lexsort((firsts, -areas, self.owners[firsts]))]
         firsts = firsts[np.unique(self.owners[firsts], return_index=True)[1]][wanted]
 
-        # With each ring's end linked to the next ring's start, one walk puts them all in order.
-        jump = np.arange(len(rings))
-        jump[firsts] = np.roll(firsts, -1)
-        path = csgraph.breadth_first_order(_graph(jump[self.following]), firsts[0], return_predecessors=False)
+        path = in_ring_order(self.following, firsts)
         is_first = np.r_[True, rings[path[1:]] != rings[path[:-1]]]
         numbers, points = np.cumsum(is_first) - 1, self.middles[path]
         ahead = self.middles[self.following[path]] - points
@@ -74,6 +71,18 @@ def find_sides(labels: Labels) -> Sides:
     middles = np.column_stack(np.divmod(pixels, stride)[::-1]) - 0.5 + normals / 2
     is_used = np.bincount(ids) > 0
     return Sides((np.cumsum(is_used) - 1)[ids], middles, normals, following, np.flatnonzero(is_used))
+
+
+def ring_numbers(following: Labels) -> Labels:
+    """For each side, that of the ring which it is on."""
+    return csgraph.connected_components(_graph(following), connection="strong")[1]
+
+
+def in_ring_order(following: Labels, firsts: Labels) -> Labels:
+    """The sides of the rings that start at `firsts`. With each ring's end linked to the next start, it is one walk."""
+    jump = np.arange(len(following))
+    jump[firsts] = np.roll(firsts, -1)
+    return csgraph.breadth_first_order(_graph(jump[following]), firsts[0], return_predecessors=False)
 
 
 def _graph(following: Labels) -> csr_array:
