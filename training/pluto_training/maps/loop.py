@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,10 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.maps.card import BACKGROUND, FEATURES, STRIDE
+from napari_pluto.models.maps.mapper import backbone_to_int8
 from napari_pluto.models.maps.network import MapHead, to_windows
-from napari_pluto.models.runtime.device import has_bfloat16, to_device
+from napari_pluto.models.runtime.device import gains_from_int8, has_bfloat16, to_device
 from pluto_training.maps.mosaics import Mosaics
 from pluto_training.maps.recipe import MapRecipe
 from pluto_training.maps.restaining import Restainer
@@ -21,6 +24,7 @@ from pluto_training.maps.sources import Part, resized
 
 _WARM_UP, _SELF_TRAINING_FROM = 0.04, 0.3
 """Shares of the run."""
+_KEPT_CROPS = 600
 _MARGIN = 32
 """Mirrored pixels around a held-out picture."""
 _FEATURE_BATCHES = 16
@@ -47,8 +51,12 @@ class Trainer:
         self._is_reduced = has_bfloat16(device)
         backbone.fuse(depth=max(head.settings.blocks))
         backbone.to(device).set_precision(torch.bfloat16 if self._is_reduced else torch.float32)
-        self.backbone = backbone
-        self.head = head.to(device, memory_format=torch.channels_last).train(not is_tuned)  # type: ignore[call-overload]
+        if gains_from_int8(device) and backbone.record.id in INT8_BACKBONES:
+            backbone_to_int8(backbone, head.settings.window)
+        self.backbone, self._kept = backbone, deque[tuple[Tensor, ...]](maxlen=_KEPT_CROPS)
+        self.head = head.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        for layer in head.modules():
+            layer.training = not (is_tuned and isinstance(layer, torch.nn.BatchNorm2d))
         self.averaged: MapHead = copy.deepcopy(head).eval().requires_grad_(False)
         self.optimiser = torch.optim.AdamW(head.parameters(), weight_decay=recipe.schedule.weight_decay)
         self._mosaics = Mosaics(parts, head.settings.mpp, recipe.augmentation, device)
@@ -63,17 +71,11 @@ class Trainer:
     def step(self, number: int, done: float) -> Tensor:
         """One step, `done` of the way through the run. It gives the loss, without waiting for the device."""
         schedule = self.recipe.schedule
-        crops = self._mosaics.draw(schedule.batch_size, self._seeded(number))
-        pixels, choices = self._restain(crops)
-        is_allowed = choices[..., STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE] & self._bits != 0
-        log_odds = self._logits(self.head, pixels).log_softmax(dim=1)
-        is_labelled = ~is_allowed.all(dim=1)
+        pixels, tokens, is_allowed, guessed = self._batch(self._seeded(number), done)
+        log_odds = self._logits(self.head, pixels, tokens).log_softmax(dim=1)
+        is_labelled, is_open = ~is_allowed.all(dim=1), is_allowed.sum(dim=1) > 1
         loss = -log_odds.masked_fill(~is_allowed, -1e4).logsumexp(dim=1).sum() / is_labelled.sum().clamp(min=1)
-        if schedule.self_training and done > _SELF_TRAINING_FROM:
-            with torch.no_grad():
-                guessed = (2 * self._logits(self.averaged, crops.pixels)).masked_fill(~is_allowed, -1e4).softmax(dim=1)
-            is_open = is_allowed.sum(dim=1) > 1
-            loss = loss - schedule.self_training * ((guessed * log_odds).sum(dim=1) * is_open).mean()
+        loss = loss - schedule.self_training * ((guessed * log_odds).sum(dim=1) * is_open).mean()
 
         for group in self.optimiser.param_groups:
             group["lr"] = schedule.rate * min(1.0, done / _WARM_UP) * (0.51 + 0.49 * math.cos(math.pi * done))
@@ -117,9 +119,26 @@ class Trainer:
         head.feature_axes.copy_((axes[:, -FEATURES:].flip(1) * scales).T.to(self.device) / deviations)
         head.feature_means.copy_(torch.einsum("fc,chw->fhw", head.feature_axes, means))
 
-    def _logits(self, head: MapHead, pixels: Tensor) -> Tensor:
-        with torch.no_grad():
-            tokens = head.read_tokens(self.backbone, pixels)
+    @torch.no_grad()
+    def _batch(self, random: np.random.Generator, done: float) -> Sequence[Tensor]:
+        """Restained crops, their tokens, their allowed classes, and the averaged head's own labels or zeros."""
+        schedule = self.recipe.schedule
+        count = max(math.ceil(schedule.batch_size / schedule.reuse), schedule.batch_size - len(self._kept))
+        crops = self._mosaics.draw(count, random)
+        pixels, choices = self._restain(crops)
+        is_allowed = choices[..., STRIDE // 2 :: STRIDE, STRIDE // 2 :: STRIDE] & self._bits != 0
+        guessed = torch.zeros_like(is_allowed, dtype=torch.float32)
+        if schedule.self_training and done > _SELF_TRAINING_FROM:
+            guessed = (2 * self._logits(self.averaged, crops.pixels)).masked_fill(~is_allowed, -1e4).softmax(dim=1)
+        fresh = pixels, self.head.read_tokens(self.backbone, pixels), is_allowed, guessed
+        if schedule.reuse == 1:
+            return fresh
+        kept = [self._kept[each] for each in random.choice(len(self._kept), schedule.batch_size - count, False)]
+        self._kept.extend(zip(*(each.half().split(1) for each in fresh), strict=True))
+        return [torch.cat([new, *(each.to(new.dtype) for each in old)]) for new, *old in zip(fresh, *kept, strict=True)]
+
+    def _logits(self, head: MapHead, pixels: Tensor, tokens: Tensor | None = None) -> Tensor:
+        tokens = head.read_tokens(self.backbone, pixels) if tokens is None else tokens
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self._is_reduced):
             return head(pixels, tokens).float()
 

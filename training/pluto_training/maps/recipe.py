@@ -50,6 +50,8 @@ class Schedule(Record):
     steps: PositiveInt = 300
     batch_size: PositiveInt = 4
     """Crops of 256 pixels."""
+    reuse: PositiveInt = 1
+    """How often a crop is learnt from. On a CPU the backbone costs the most, and its tokens can be kept."""
     rate: PositiveFloat = 0.002
     weight_decay: float = Field(0.05, ge=0)
     most_seconds: PositiveFloat | None = None

@@ -18,6 +18,7 @@ from napari_pluto.models.cards import file_digest
 from napari_pluto.models.maps.card import MapCard, read_map_card
 from napari_pluto.models.maps.network import MapHead, load_map_head, save_map_head
 from napari_pluto.models.runtime.device import choose_device
+from pluto_training.common.allocator import keep_freed_memory
 from pluto_training.common.checkpoints import load_checkpoint, save_checkpoint
 from pluto_training.common.reporter import Reporter, Stopped
 from pluto_training.instances.pictures import palette
@@ -39,6 +40,7 @@ _GPU_STEPS_A_REPORT = 20
 
 def run_job(job: RegionsSettings, reporter: Reporter) -> Outcome:
     """The same call carries on from the last checkpoint."""
+    keep_freed_memory()
     plan = plan_regions(job, reporter)
     recipe, start = plan.recipe, read_map_card(plan.start) if plan.start else None
     reporter.stage("Loading the backbone")

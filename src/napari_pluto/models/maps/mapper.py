@@ -101,6 +101,11 @@ class Mapper(DeviceModel):
         return (logits.softmax(dim=0) * 255).round().to(torch.uint8).contiguous().cpu().numpy()
 
 
+def backbone_to_int8(backbone: Backbone, window: int) -> None:
+    samples = torch.from_numpy(sample_tiles(window, _INT8_SAMPLES)).permute(0, 3, 1, 2) / 255
+    blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples))
+
+
 def load_mapper(path: Path, device: str = "auto", progress: Progress = SILENT) -> Mapper:
     """Load a head and its backbone for inference, in the fastest precision that works on the device."""
     card = read_map_card(path)
@@ -112,8 +117,7 @@ def load_mapper(path: Path, device: str = "auto", progress: Progress = SILENT) -
         backbone.to(placement.device).set_precision(placement.dtype)
         head.to(placement.device, placement.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if placement.is_int8:
-            samples = torch.from_numpy(sample_tiles(card.network.window, _INT8_SAMPLES)).permute(0, 3, 1, 2) / 255
-            blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples))
+            backbone_to_int8(backbone, card.network.window)
         return Mapper(backbone, head)
 
     return load_on_device(build, device, progress, allows_int8=card.backbone.id in INT8_BACKBONES)
