@@ -11,7 +11,8 @@ from qtpy.QtGui import QMouseEvent
 from qtpy.QtWidgets import QApplication
 from viewer_latency import pause
 
-from napari_pluto.plugin.canvas.places import canvas_place, canvas_widget, centre_on, set_magnification
+from napari_pluto.plugin.canvas.places import canvas_place, centre_on, set_magnification
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.dock.panel import Panel
 
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
@@ -29,7 +30,7 @@ def time_edits(panel: Panel, places: np.ndarray) -> None:
         pause(0.4)
         revision, began = results.snapshot.revision, time.perf_counter()
         act()
-        panel.controller.settle()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
+        panel.controller.flush()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
         canvas.repaint()
         times[name].append(time.perf_counter() - began)
         if results.snapshot.revision == revision or results.is_loading:

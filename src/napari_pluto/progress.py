@@ -41,6 +41,15 @@ class Progress:
 SILENT = Progress()
 
 
+class _Quiet(Progress):
+    def warn(self, text: str) -> None:
+        pass
+
+
+QUIET = _Quiet()
+"""For a mere look at a slide, whose warnings are given when it is worked on."""
+
+
 @dataclass(frozen=True)
 class _Callback(Progress):
     on_progress: OnProgress

@@ -38,6 +38,7 @@ from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.storage.nuclei.score_settings import read_settings
 from napari_pluto.storage.objects.store import stores_of
+from napari_pluto.storage.positivity import USUAL_THRESHOLDS
 from released.copies import copy_lab, expected, summarise, write_big_slide
 
 EXPECTED = expected()
@@ -98,6 +99,7 @@ def assert_whole(store, released):
     tissue = find_tissue(store)
     assert {"is_corrected": tissue.is_corrected, "area_mm2": round(tissue.area_mm2, 6)} == released["tissue"]
     settings = read_settings(store.folder).model_dump(mode="json")
+    settings["thresholds"] = settings["thresholds"] or list(USUAL_THRESHOLDS)  # The release filled them in.
     assert {name: settings[name] for name in released["score_settings"]} == released["score_settings"]
     outlines = {each.manifest.head_name: pluto.Segmentation(each) for each in stores_of(store.folder)}
     assert list(outlines) == released["latest_first"]
@@ -126,7 +128,7 @@ def assert_whole(store, released):
 def test_a_released_folder_opens_whole_before_and_after_its_slides_are_hashed(make_lab, monkeypatch, folder):
     lab, slides = make_lab(has_big_slide=folder == "home"), EXPECTED["results"][folder]
     with monkeypatch.context() as patch:
-        patch.setattr(PixelSource, "__post_init__", lambda _: pytest.fail("A slide was opened."))
+        patch.setattr(PixelSource, "identity", lambda *_: pytest.fail("A slide was hashed."))
         project = Project.open(lab / folder)
         assert len(project.stores()) == len(slides)
     for name, released in slides.items():
@@ -401,6 +403,7 @@ def make_read_only(monkeypatch):
         guard(os, "open", lambda _, flags, *__: flags & (os.O_WRONLY | os.O_RDWR))
         guard(Path, "open", lambda _, mode="r", *__, **___: set(mode) & set("wa+"))
         guard(Path, "rename")
+        guard(Path, "replace")
         access = os.access
         monkeypatch.setattr(os, "access", lambda path, mode: access(path, mode) and not (is_inside(path) and mode & 2))
 

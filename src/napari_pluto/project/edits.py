@@ -10,7 +10,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from napari_pluto.atomic import copy_whole, replacing
+from napari_pluto.atomic import copy_whole, move, replacing
 from napari_pluto.models.cards import file_digest
 from napari_pluto.storage.corrections.database import FILE_NAME, transaction
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -39,6 +39,12 @@ class _Followed(BaseModel):
 def edits_digest(folder: Path) -> str:
     """It changes with each edit."""
     return hashlib.sha256(repr(sorted(_edits(folder))).encode()).hexdigest()
+
+
+def own_files(folder: Path) -> list[str]:
+    """The names of the files that hold the user's edits, and say where they came from."""
+    names = (file.relative_to(folder).as_posix() for pattern in (*_KINDS, _FOLLOWED) for file in folder.glob(pattern))
+    return [name for name in names if not name.endswith(_FITTED)]
 
 
 def has_followed(folder: Path) -> bool:
@@ -123,5 +129,5 @@ def _copy_outlines(source: Path, folder: Path) -> None:
             scratch = folder / f".{target.name}.part" / target.name
             shutil.rmtree(scratch.parent, ignore_errors=True)
             shutil.copytree(manifest.parent, scratch, ignore=shutil.ignore_patterns("lock", ".*"))
-            scratch.rename(target)
+            move(scratch, target)
             scratch.parent.rmdir()

@@ -11,13 +11,14 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from napari_pluto import locations
+from napari_pluto.atomic import move
 from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project import edits
 from napari_pluto.project.entry import Options, Settings, SlideEntry
 from napari_pluto.project.heads import ProjectHeads
-from napari_pluto.project.migration import upgrade
+from napari_pluto.project.migration import misreads, upgrade
 from napari_pluto.project.recent import mark_recent, recent_projects
 from napari_pluto.project.slide_list import Enrolment, SlideList
 from napari_pluto.project.store import SlideStore, options_named
@@ -51,6 +52,8 @@ class Project:
         """All but the exports."""
         self.slides = SlideList(self.data / "slides", self.folder)
         self.heads = ProjectHeads(self.data / "heads")
+        self.misread_folders: set[str] = set()
+        """The names of those that hold results of a misread slide, where nothing can be written."""
         self._file = self.data / "project.json"
         self._stems_by_folder: dict[str, list[str]] = {}
 
@@ -66,6 +69,8 @@ class Project:
             if project.data.is_dir():
                 with suppress(OSError):  # Where nothing can be written, it is upgraded in memory at each opening.
                     project.create()
+        if project.exists:
+            misreads.check_slides(project, progress, is_upgrade_saved=project._file.exists())
         return project
 
     @classmethod
@@ -109,7 +114,10 @@ class Project:
 
     def stores(self) -> list[SlideStore]:
         """Of the slides that have been worked on. No slide is opened."""
-        return [SlideStore(self, each) for each in self.slides.entries() if each.identity or each.released_fingerprint]
+        stores = (
+            SlideStore(self, each) for each in self.slides.entries() if each.identity or each.released_fingerprint
+        )
+        return [store for store in stores if store.folder.name not in self.misread_folders]
 
     def store(
         self, slide: Slide, progress: Progress = SILENT, *, entry: SlideEntry | None = None, is_fresh: bool = False
@@ -231,7 +239,7 @@ class Project:
             entry = self.slides.update(entry, **fields)
         if (folder := self.slide_folder(entry)).name != entry.identity[:16]:
             with suppress(OSError):  # It opens under its old name too.
-                folder.rename(self.data / entry.identity[:16])
+                move(folder, self.data / entry.identity[:16])
         return entry
 
     def _follow_in(self, slide: Slide, entry: SlideEntry, progress: Progress) -> SlideEntry:
@@ -259,13 +267,13 @@ class Project:
         return entry
 
     def _store_of(self, other: SlideStore) -> SlideStore | None:
-        """This project's store of a slide that another project has. It changes nothing here."""
+        """This project's store of a slide that another project has. Results of a misread are put away first."""
         if not self.exists:
             return None
         name = other.identity
         if not (self.data / name[:16]).is_dir():
             name = other.entry.released_fingerprint
-            if "slide" in vars(other):
+            if "slide" in vars(other) or (name and misreads.as_released(other.project, name).exists()):
                 name = upgrade.released_fingerprint_for(self, other.slide, None)
         if not name or not (self.data / name[:16]).is_dir():
             return None

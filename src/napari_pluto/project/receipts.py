@@ -1,10 +1,13 @@
 """What was exported, and from what, so that a later run knows what is current and which files are its own."""
 
+from datetime import datetime
+from itertools import count
 from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from napari_pluto.atomic import move
 from napari_pluto.models.cards import file_digest
 from napari_pluto.project.entry import FileName, SlideEntry
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -85,6 +88,16 @@ class FolderRecord(BaseModel):
     """By table: the variant that has the plain name, and its version."""
     columns: dict[str, tuple[str, ...]] = {}
     """By table, for when it has no rows left."""
+
+
+def set_aside(path: Path) -> str:
+    """Gives its new name, from its folder."""
+    stem = f"{path.stem}.{datetime.now():%Y-%m-%d}"
+    names = (f"{SET_ASIDE}/{stem}{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
+    name = next(name for name in names if not (path.parent / name).exists())
+    (path.parent / SET_ASIDE).mkdir(exist_ok=True)
+    move(path, path.parent / name)
+    return name
 
 
 def read_folder_record(folder: Path) -> FolderRecord:

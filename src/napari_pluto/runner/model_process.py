@@ -11,14 +11,14 @@ from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, TextIO
+from typing import Any, BinaryIO, TextIO
 
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.locations import path_of_uri
 from napari_pluto.log import explain
 from napari_pluto.progress import DOWNLOADING, Progress
 from napari_pluto.project.project import Project
-from napari_pluto.runner.messages import Reply, Request
+from napari_pluto.runner.messages import DeviceReport, Reply, Request
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.wording import set_interface
 
@@ -29,8 +29,8 @@ class _Server:
         self._requests: SimpleQueue[Request] = SimpleQueue()
         self.latest_job = 0
 
-    def listen(self) -> None:
-        for line in sys.stdin.buffer:
+    def listen(self, requests: BinaryIO) -> None:
+        for line in requests:
             request = Request.model_validate_json(line)
             self.latest_job = request.job
             self._requests.put(request)
@@ -59,13 +59,27 @@ class _Server:
         if not request.analysis:
             return {}
         analysis = request.load_analysis()
-        if not request.slide:
-            analysis.warm_up()
-            return {}
-        slide = open_slide(path_of_uri(request.slide), request.mpp)
-        # The viewer has told the user whatever there was to say about the slide's entering the project.
-        store = Project.open(path_of_uri(request.project)).store(slide, _Reporting(self, request.job, None))
-        return dict(analysis.summary(run_analysis(analysis, store, _Reporting(self, request.job, store.folder))))
+        try:
+            if not request.slide:
+                analysis.warm_up()
+                return {}
+            slide = open_slide(path_of_uri(request.slide), request.mpp)
+            # The viewer has told the user whatever there was to say about the slide's entering the project.
+            store = Project.open(path_of_uri(request.project)).store(slide, _Reporting(self, request.job, None))
+            return dict(analysis.summary(run_analysis(analysis, store, _Reporting(self, request.job, store.folder))))
+        finally:
+            if "napari_pluto.models.runtime.fallback" in sys.modules:  # A job that needed no model loads no torch.
+                self.report(kind="device", job=request.job, device=_device_report(analysis.device))
+
+
+def _device_report(chosen: str) -> DeviceReport:
+    from napari_pluto.models.runtime.diagnosis import diagnose
+
+    found = diagnose(chosen)
+    text = found.error or f"{found.placement} is in use. {found.why}"
+    is_gpu = not found.error and found.placement.device.type != "cpu"
+    cure = f" The cure: {found.cure}" if found.cure else ""
+    return DeviceReport(chosen=chosen, is_gpu=is_gpu, text=text + cure, gpus=found.gpus)
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,14 @@ class _Reporting(Progress):
             self.server.report(kind="stored", job=self.job, folder=folder.relative_to(self.slide_folder), tile=tile)
 
 
+def take_standard_input() -> BinaryIO:
+    """Keep the requests from child processes. On Windows, one that inherits a pipe which is being read hangs."""
+    requests = os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+    with Path(os.devnull).open("rb") as nothing:
+        os.dup2(nothing.fileno(), sys.stdin.fileno())
+    return requests
+
+
 def main() -> None:
     # Whatever a library prints must not reach the channel.
     reports = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
@@ -106,7 +128,7 @@ def main() -> None:
         os.nice(10)  # The viewer comes first.
     set_interface("viewer")
     server = _Server(reports)
-    threading.Thread(target=server.listen, daemon=True).start()
+    threading.Thread(target=server.listen, args=(take_standard_input(),), daemon=True).start()
     server.serve()
 
 

@@ -4,14 +4,16 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from napari_pluto.analysis.resolution import with_given_mpp
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.finder import Finder
+from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.storage.embeddings.hdf5 import SUFFIXES as FEATURE_SUFFIXES
 from napari_pluto.tables import Row, read_table
 from napari_pluto.wording import option
@@ -71,11 +73,18 @@ def read_labels(
     slides: dict[tuple[Path, str], tuple[Row, LabelledSlide]] = {}
     for row, label, group in zip(rows, labels, groups, strict=True):
         name = row.cells[slide_column]
-        slide = LabelledSlide(name, finder.find(name, row.place), label, group, mpp or _mpp(row))
+        slide = LabelledSlide(name, finder.find(name, row.place), label, group, _mpp(row))
         _require_agreement(*slides.setdefault(slide.identity, (row, slide)), row, slide)
     if repeats := len(rows) - len(slides):
         progress.warn(f"Rows of {path.name} that repeat an earlier one are left out: {repeats:,}.")
-    return LabelTable(path, finder.folder, _classes(path, labels, classes), tuple(each for _, each in slides.values()))
+    found = _with_mpp([each for _, each in slides.values()], mpp, progress)
+    return LabelTable(path, finder.folder, _classes(path, labels, classes), found)
+
+
+def _with_mpp(slides: list[LabelledSlide], mpp: float | None, progress: Progress) -> tuple[LabelledSlide, ...]:
+    listed = [ListedSlide(each.path, each.mpp) for each in slides if each.path and not each.is_features]
+    given = {each.path: each.mpp for each in with_given_mpp(listed, mpp, progress)}
+    return tuple(replace(each, mpp=given.get(each.path, mpp or each.mpp) if each.path else each.mpp) for each in slides)
 
 
 def normalised(text: str) -> str:

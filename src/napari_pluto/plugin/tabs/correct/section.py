@@ -5,7 +5,7 @@ from functools import partial
 import shapely
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QHideEvent, QShowEvent
-from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolicy
 
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.kind_chooser import KindChooser
@@ -15,7 +15,7 @@ from napari_pluto.plugin.tabs.correct.classes import CLASS_KEYS, ClassBox
 from napari_pluto.plugin.tabs.correct.editor import Editor
 from napari_pluto.plugin.tabs.correct.marks import RegionMarks
 from napari_pluto.plugin.tabs.correct.tools import TOOLS
-from napari_pluto.plugin.widgets import plain_label, row, set_blocker
+from napari_pluto.plugin.widgets import PlainLabel, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot
 
@@ -28,10 +28,10 @@ class CorrectSection(Tab):
         super().__init__()
         self._controller = controller
         self._labelled: tuple[ObjectResults, str, str] | None = None
-        """Whose label and patient the fields were last filled with."""
+        """The results, label and patient that the fields were last filled with."""
         self.marks = self.own(RegionMarks(controller))
         self.editor = editor = Editor(controller, self, lambda: self.classes.chosen)
-        self.kinds, self.classes, self.review_label = KindChooser(controller), ClassBox(editor.edit), plain_label()
+        self.kinds, self.classes, self.review_label = KindChooser(controller), ClassBox(editor.edit), PlainLabel()
         self.buttons = {name: _button(tool.title, tool.keys) for name, tool in TOOLS.items()}
         self.undo_button, self.redo_button = _button("Undo", UNDO_KEYS), _button("Redo")
         self.commit_button, self.discard_button = _button("Commit"), _button("Discard")
@@ -45,7 +45,7 @@ class CorrectSection(Tab):
 
     def set_importing(self, is_importing: bool) -> None:
         """An import holds the corrections' file, so edits wait."""
-        self._put_down()
+        self._deactivate()
         self.editor.is_importing = is_importing
         self._refresh()
 
@@ -57,30 +57,28 @@ class CorrectSection(Tab):
 
     def hideEvent(self, event: QHideEvent) -> None:
         if not event.spontaneous() and self.keys.bound:
-            self._put_down()
+            self._deactivate()
 
     def _lay_out(self) -> None:
         tools = self.buttons
+        tight_row, column = partial(row, spacing=_SPACING), partial(column_layout, spacing=_SPACING)
         fixing = [
-            row(tools["delete"], tools["class"]),
-            row(tools["add"], tools["split"], tools["merge"]),
-            row(tools["brush"], tools["erase"], self.commit_button, self.discard_button),
+            tight_row(tools["delete"], tools["class"]),
+            tight_row(tools["add"], tools["split"], tools["merge"]),
+            tight_row(tools["brush"], tools["erase"], self.commit_button, self.discard_button, stretch=(5, 5, 4, 4)),
             self.classes,
         ]
         reviewing = [
             self.review_view_button,
-            row(tools["reviewed"], tools["unsure"]),
-            row(tools["name"], tools["unmark"]),
+            tight_row(tools["reviewed"], tools["unsure"]),
+            tight_row(tools["name"], tools["unmark"]),
             self.review_label,
-            row(QLabel("Slide label"), self.label_edit, QLabel("Patient"), self.patient_edit),
+            tight_row(QLabel("Slide label"), self.label_edit, QLabel("Patient"), self.patient_edit),
         ]
-        for place, stretch in enumerate((5, 5, 4, 4)):
-            fixing[2].layout().setStretch(place, stretch)
-        history = row(self.kinds, self.undo_button, self.redo_button)
-        for place, stretch in enumerate((2, 3, 2)):
-            history.layout().setStretch(place, stretch)
-        _stack(self, [history, _stack(self._fixing, fixing), _stack(QGroupBox("2. Review"), reviewing)])
+        history = tight_row(self.kinds, self.undo_button, self.redo_button, stretch=(2, 3, 2))
+        column(self, history, column(self._fixing, *fixing), column(QGroupBox("2. Review"), *reviewing))
         self.label_edit.setPlaceholderText("optional")
+        self.patient_edit.setPlaceholderText("optional")
         self.patient_edit.setPlaceholderText("optional")
 
     def _connect(self) -> None:
@@ -107,23 +105,23 @@ class CorrectSection(Tab):
             field.returnPressed.connect(editor.pointer.canvas.setFocus)
         editor.changed.connect(self._refresh)
         self.listen(self._controller.changed, self._refresh)
-        self.listen(self._controller.settling, self._save_label)
+        self.listen(self._controller.flushing, self._save_label)
 
     def _owns_history(self) -> bool:
-        """Not while one of napari's tools is at work on another layer."""
+        """Whether Undo and Redo are ours. They are napari's while its tools work on another layer."""
         paint, active = self.editor.paint, self._controller.viewer.layers.selection.active
         return not self.editor.pointer.layer_has_tool or (paint is not None and active is paint.layer)
 
     def _toggle(self, name: str, is_taken: bool) -> None:
         self.editor.take(name if is_taken else "")
 
-    def _put_down(self) -> None:
+    def _deactivate(self) -> None:
         self._save_label()
         self.editor.commit()
         self.editor.take()
 
     def _use_class(self) -> None:
-        """The tools that draw give it to new objects. With any other, the next click is meant to give it."""
+        """Keep a tool that draws, since it gives the class to new objects. Otherwise switch to Set class."""
         tool = self.editor.tool
         self.editor.take(tool.name if tool and tool.name in ("add", "brush") else "class")
 
@@ -179,17 +177,6 @@ def _button(title: str, keys: str = "") -> QPushButton:
     button.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
     button.setStyleSheet("QPushButton { padding: 4px 0; }")
     return button
-
-
-def _stack(holder: QWidget, widgets: list[QWidget]) -> QWidget:
-    column = QVBoxLayout(holder)
-    column.setContentsMargins(*((4, 8, 4, 4) if isinstance(holder, QGroupBox) else (0, 0, 0, 0)))
-    column.setSpacing(_SPACING)
-    for widget in widgets:
-        column.addWidget(widget)
-        if widget.layout():
-            widget.layout().setSpacing(_SPACING)
-    return holder
 
 
 def _summary(results: ObjectResults, snapshot: CorrectionsSnapshot) -> str:

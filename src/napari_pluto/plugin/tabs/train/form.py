@@ -15,7 +15,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import HEAD_KINDS
 from napari_pluto.models.cards import head_kind
 from napari_pluto.plugin.tabs.train.fields import HeadField, field_for
-from napari_pluto.plugin.widgets import Fold, plain_label, set_blocker
+from napari_pluto.plugin.widgets import Fold, PlainLabel, form_layout, set_blocker
 from napari_pluto.storage.datasets.manifest import MANIFEST
 from napari_pluto.wording import option, worded_for
 from pluto_training.jobs.kind import JobKind, JobSettings
@@ -36,9 +36,9 @@ class JobForm(QWidget):
         }
         self._unshown: dict[str, Any] = {}
         self._is_start_chosen = False
-        self._more, self.data_hint = QWidget(), plain_label()
+        self._more, self.data_hint = QWidget(), PlainLabel()
         self.folded = Fold("More settings", self._more)
-        """For the caller to place, under the buttons and messages that it would push out of sight."""
+        """The caller places it under its buttons and messages, which it would otherwise push out of sight."""
         self.more_box = self.folded.button
         self._add_rows(front := form_layout(self), kind.up_front)
         if data := self.fields.get("data"):
@@ -55,7 +55,7 @@ class JobForm(QWidget):
             start.changed.connect(self._keep_start)
 
     def settings(self) -> JobSettings:
-        """A setting that cannot be used is brought into sight."""
+        """The form's settings. One that is not valid is brought into sight, and raises a `SettingError`."""
         try:
             return make_settings(self.kind, self._unshown | {name: each.value() for name, each in self.fields.items()})
         except SettingError as error:
@@ -108,20 +108,12 @@ class JobForm(QWidget):
                 field.set_value(field.setting.default)
             set_blocker(field.native, _SETTLED if is_settled else "")
             if not is_settled:
-                field.native.setToolTip(field.tooltip)  # Which, unlike a hint, is markup.
+                field.native.setToolTip(field.tooltip)  # Unlike a hint, this tooltip is markup.
 
     def _add_rows(self, layout: QFormLayout, names: Sequence[str]) -> None:
         for field in map(self.fields.__getitem__, names):
             layout.addRow(label := form_label(field.setting.label), field.native)
             label.setToolTip(field.tooltip)
-
-
-def form_layout(holder: QWidget) -> QFormLayout:
-    layout = QFormLayout(holder)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.setSpacing(4)
-    layout.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-    return layout
 
 
 def form_label(text: str) -> QLabel:
@@ -133,7 +125,7 @@ def form_label(text: str) -> QLabel:
 
 
 def _usual_export(kind: JobKind) -> Path | None:
-    """Where the Correct tab exports to unless it is told otherwise, if it has."""
+    """The data set in the Correct tab's default folder, if one was exported there."""
     folder = locations.datasets_dir().absolute() / kind.name
     if not (folder / MANIFEST).is_file():
         return None

@@ -1,10 +1,11 @@
-"""A job's pictures: the first in small in the panel, and all of them large in a window."""
+"""A job's pictures: a thumbnail in the panel, and all of them large in a window."""
 
 from pathlib import Path
 
 from qtpy.QtCore import QRect, Qt, Signal
 from qtpy.QtGui import QMouseEvent, QPainter, QPaintEvent, QPixmap
 from qtpy.QtWidgets import QDialog, QTabBar, QVBoxLayout, QWidget
+from superqt.utils import signals_blocked
 
 from napari_pluto.plugin.widgets import narrow_combo, row
 
@@ -15,8 +16,8 @@ _WINDOW_SHARE = 0.9
 """The most of the screen's width and height that the window takes at first."""
 
 
-class Views(QWidget):
-    """Side by side, each under its name, and as large as they fit."""
+class PictureRow(QWidget):
+    """A picture's views side by side, each under its name and as large as fits."""
 
     clicked = Signal()
 
@@ -48,32 +49,30 @@ class Views(QWidget):
 
 
 class PictureWindow(QDialog):
-    """Turning from one view's tab to another's shows what differs."""
+    """A window with a tab for each view, so that switching tabs shows what differs."""
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent)
         self.setWindowFlag(Qt.WindowType.WindowMaximizeButtonHint)
         self._pictures: Pictures = {}
-        self.titles, self.tabs, self.views = narrow_combo(), QTabBar(), Views()
+        self.titles, self.tabs, self.views = narrow_combo(), QTabBar(), PictureRow()
         self.tabs.setDrawBase(False)
         column = QVBoxLayout(self)
-        column.addWidget(top := row(self.titles, self.tabs))
-        top.layout().setStretch(0, 1)
+        column.addWidget(row(self.titles, self.tabs, stretch=self.titles))
         column.addWidget(self.views, stretch=1)
         self.titles.currentIndexChanged.connect(self._show_tabs)
         self.tabs.currentChanged.connect(self._show_views)
 
     def show_pictures(self, pictures: Pictures) -> None:
         self._pictures, title = dict(pictures), self.titles.currentText()
-        self.titles.blockSignals(True)
-        self.titles.clear()
-        self.titles.addItems([*pictures])
-        self.titles.setCurrentText(title)
-        self.titles.blockSignals(False)
+        with signals_blocked(self.titles):
+            self.titles.clear()
+            self.titles.addItems([*pictures])
+            self.titles.setCurrentText(title)
         self._show_tabs()
 
     def fit_height(self) -> None:
-        """To the pictures, unless the user may have sized the window."""
+        """Fit the window's height to the pictures, unless the user may have sized it."""
         if not self.testAttribute(Qt.WidgetAttribute.WA_Resized):
             room, views = self.screen().availableSize() * _WINDOW_SHARE, self.views.views.values()
             tallness = max((view.height() / view.width() / len(views) for view in views if view.width()), default=0)
