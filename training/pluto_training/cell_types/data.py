@@ -73,10 +73,6 @@ def type_scores(labels: Labels, answers: Labels, classes: Sequence[str]) -> dict
     return {"f1": float(f1.mean()), "balanced_accuracy": float((right / labelled).mean())} | by_type
 
 
-def split_names(text: str | None) -> tuple[str, ...]:
-    return tuple(name.strip() for name in text.split(",")) if text else ()
-
-
 def read_typed(
     folder: Path,
     mpp: float | None,
