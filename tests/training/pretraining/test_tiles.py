@@ -11,6 +11,7 @@ import pytest
 import shapely
 from PIL import Image
 
+from faulty_device import Heard
 from made import write_pyramid
 from made_slides import write_dicom, write_mrxs, write_ome_zarr, write_vms
 from napari_pluto.errors import PlutoError
@@ -19,7 +20,8 @@ from pluto_training.pretraining.data.catalogue import FileGroup, group_shares, r
 from pluto_training.pretraining.data.finding import TissueFile, find_tissue_files
 from pluto_training.pretraining.data.sampler import Sampler
 from pluto_training.pretraining.data.views import cut_view, restain
-from pluto_training.pretraining.recipe import Tiles, Views
+from pluto_training.pretraining.plan import make_plan
+from pluto_training.pretraining.recipe import PretrainRecipe, Tiles, Views
 
 TISSUE = shapely.box(200, 300, 900, 800)
 
@@ -154,3 +156,19 @@ def test_a_catalogue_can_lie_on_a_windows_share(tmp_path, monkeypatch):
     monkeypatch.setattr(Path, "as_uri", lambda path: f"file:/{quote(str(path))}")
     write_catalogue(path := tmp_path / "run #1" / "files.sqlite", [[TissueFile(Path("a.png"), True, 0.5, None)]])
     assert read_entry(path, 1).path == Path("a.png")
+
+
+def test_a_given_mpp_is_for_the_files_that_have_none_and_overrides_only_if_all_have_one(tmp_path):
+    def resolutions():
+        plan = make_plan([tmp_path / "in"], PretrainRecipe(), 1.0)
+        write_catalogue(tmp_path / "files.sqlite", [plan.files_with_mpp(0, heard)])
+        entries = (read_entry(tmp_path / "files.sqlite", 1 + at) for at in range(len(list(plan.files(0)))))
+        return {entry.path.name: entry.mpp for entry in entries}
+
+    heard = Heard()
+    write_slide(tmp_path / "in/scan.tif", 0.25)
+    assert resolutions() == {"scan.tif": 1.0}
+    for name in ("a.jpg", "b.png"):
+        Image.fromarray(speckled(64, 64)).save(tmp_path / "in" / name)
+    assert resolutions() == {"scan.tif": 0.25, "a.jpg": 1.0, "b.png": 1.0}
+    assert ["overrides" in heard.warnings[0], "not for scan.tif (0.25)" in heard.warnings[1]] == [True, True]

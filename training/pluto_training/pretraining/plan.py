@@ -3,16 +3,20 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import dataclass, replace
+from itertools import compress, islice
 from pathlib import Path
 from typing import Any
 
+from napari_pluto.analysis.resolution import with_given_mpp
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, backbone_identity
 from napari_pluto.models.backbone.files import canonical_name
 from napari_pluto.models.backbone.starting_weights import REPOSITORY
 from napari_pluto.models.cards import Record
+from napari_pluto.progress import QUIET, Progress
+from napari_pluto.slide.listing import ListedSlide
+from napari_pluto.slide.opening import open_slide
 from napari_pluto.versioned import read_versioned, write_versioned
 from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
 from pluto_training.pretraining.data.finding import TissueFile, find_tissue_files
@@ -101,6 +105,23 @@ class Plan:
             scored = {each.resolve() for each in compress(probe.pictures, probe.is_held_out)}
         for path in self.paths[source]:
             yield from (each for each in find_tissue_files(path, folder) if not scored or each.real_path not in scored)
+
+    def files_with_mpp(self, source: int, progress: Progress) -> Iterator[TissueFile]:
+        """A source's files, each with the resolution that it is read at. A given one applies as it does in a cohort."""
+        settled = {}
+        if given := self.mpps[source]:
+            progress.stage("Reading the files' resolutions")
+            # Pictures that record no resolution may be millions, so one stands for them all.
+            plain = islice((each for each in self.files(source) if not _may_have_mpp(each)), 1)
+            listed = [ListedSlide(each.path, each.mpp) for each in (*filter(_may_have_mpp, self.files(source)), *plain)]
+            for each in with_given_mpp(listed, given, progress):
+                settled[each.path] = each.mpp or open_slide(each.path, progress=QUIET).mpp
+        for each in self.files(source):
+            yield replace(each, mpp=settled.get(each.path, given)) if given else each
+
+
+def _may_have_mpp(found: TissueFile) -> bool:
+    return bool(found.mpp) or found.path.suffix.lower() not in (".png", ".jpg", ".jpeg")
 
 
 def make_plan(data: Sequence[Path], recipe: PretrainRecipe, mpp: float | None) -> Plan:

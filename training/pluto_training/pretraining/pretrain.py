@@ -77,7 +77,7 @@ def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:
         raise PlutoError(f"{folder} has a backbone, but no checkpoint to resume. Give another folder.")
     claim_folder(folder, plan, has_learnt)
     if not (has_learnt and (folder / CATALOGUE_FILE).exists()):
-        sources = [plan.files(source) for source in range(len(plan.paths))]
+        sources = [plan.files_with_mpp(source, reporter) for source in range(len(plan.paths))]
         write_catalogue(folder / CATALOGUE_FILE, sources, reporter)
     return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, reporter) if plan.probe else None
 

@@ -19,7 +19,7 @@ _LEAST_CONTRAST = 4
 
 
 class Sampler:
-    """A `TileSource` over a catalogue. `mpps` are the sources' own resolutions, where the user has given them."""
+    """A `TileSource` over a catalogue. `mpps` has each source's given resolution, for entries that have none."""
 
     def __init__(self, catalogue: Path, weights: Sequence[float], mpps: Sequence[float | None], tiles: Tiles) -> None:
         self.catalogue, self.mpps, self.tiles = catalogue, mpps, tiles
@@ -37,7 +37,7 @@ class Sampler:
             )
             try:
                 if (
-                    tile := self._tile(self.files.open(entry, self.mpps[group.source] or entry.mpp), random)
+                    tile := self._tile(self.files.open(entry, entry.mpp or self.mpps[group.source]), random)
                 ) is not None:
                     return tile
             except (PlutoError, OSError) as error:
