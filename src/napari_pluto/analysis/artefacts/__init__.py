@@ -1,0 +1,1 @@
+"""Finding ink, folds and blur, which analyses leave out."""
