@@ -7,7 +7,7 @@ import typer
 from pydantic import BaseModel, ValidationError
 
 from napari_pluto.cli.annotations import given_region
-from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
+from napari_pluto.cli.terminal import Artefacts, Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.quality import find_quality
 
@@ -49,6 +49,7 @@ def score(
     corrections: Annotated[
         bool | None, typer.Option("--corrections/--no-corrections", help="Apply the slide's edits, as by default.")
     ] = None,
+    keep_artefacts: Artefacts = None,
     mpp: Mpp = None,
     device: Device = "auto",
     quality: QualityName = None,
@@ -93,6 +94,7 @@ def score(
         shows_name=not anonymous if has_report else None,
         quality=quality and find_quality(quality).name,
         is_corrected=corrections,
+        keeps_artefacts=keep_artefacts,
     )
     analysis = Score(device=device, **options)
     analysis.check_heads()

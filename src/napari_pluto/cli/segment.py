@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from napari_pluto.cli.annotations import RegionFile, given_region
-from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
+from napari_pluto.cli.terminal import Artefacts, Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
 
 
 def segment(
@@ -31,6 +31,7 @@ def segment(
     corrections: Annotated[
         bool | None, typer.Option(help="Apply your corrections, tissue edits and taught types. It is the default.")
     ] = None,
+    keep_artefacts: Artefacts = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -45,6 +46,7 @@ def segment(
         tissue_only=None if all_area is None else not all_area,
         quality=quality,
         is_corrected=corrections,
+        keeps_artefacts=keep_artefacts,
     )
     analysis = Segment.with_heads(Project(out), head, types, device=device, **options)
     run_cohort(analysis, slides, out, mpp=mpp, workers=workers, scheduler=scheduler)

@@ -30,6 +30,10 @@ Mpp = Annotated[
         help="Microns per pixel of the slides that record none. If all do, it overrides them.", callback=_checked_mpp
     ),
 ]
+Artefacts = Annotated[
+    bool | None,
+    typer.Option("--keep-artefacts/--no-artefacts", help="Take ink, folds and blur too. By default they are left out."),
+]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 QualityName = Annotated[
     str | None, typer.Option(help=" ".join(f"{quality.name}: {quality.description}" for quality in QUALITIES))

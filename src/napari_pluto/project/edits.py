@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from napari_pluto.atomic import copy_whole, move, replacing
 from napari_pluto.models.cards import file_digest
+from napari_pluto.storage.artefacts import EDIT_FILE
 from napari_pluto.storage.corrections.database import FILE_NAME, transaction
 from napari_pluto.versioned import read_versioned, write_versioned
 
@@ -19,6 +20,7 @@ _TEACHING = "teaching/**/[!.]*.json"
 _KINDS = {
     FILE_NAME: "corrections and regions",
     "tissue/corrected.png": "tissue edits",
+    EDIT_FILE: "kept artefacts",
     "scoring/settings.json": "score settings",
     _TEACHING: "taught examples",
 }

@@ -37,6 +37,10 @@ class Artefact(IntEnum):
     def colour(self) -> str:
         return ("#ff3b1f", "#ffb000", "#00a2ff")[self - 1]
 
+    @property
+    def colour_name(self) -> str:
+        return ("red", "yellow", "blue")[self - 1]
+
 
 @dataclass(frozen=True)
 class Artefacts:
@@ -45,10 +49,12 @@ class Artefacts:
 
     @cached_property
     def region(self) -> shapely.Geometry:
-        return shapely.union_all([shapely.Polygon(), *self.shapes.values()])
+        shapely.prepare(region := shapely.union_all([shapely.MultiPolygon(), *self.shapes.values()]))
+        return region
 
     def within(self, area: shapely.Geometry) -> "Artefacts":
-        return _of({kind: shape.intersection(area) for kind, shape in self.shapes.items()})
+        near = self.shapes if self.region.intersects(area) else {}
+        return _of({kind: shape.intersection(area) for kind, shape in near.items()})
 
     def without(self, area: shapely.Geometry) -> "Artefacts":
         return _of({kind: shape.difference(area) for kind, shape in self.shapes.items()})
@@ -59,8 +65,10 @@ class Artefacts:
     def mm2(self, mpp: float) -> dict[Artefact, float]:
         return {kind: shape.area * (mpp / 1000) ** 2 for kind, shape in self.shapes.items()}
 
-    def sizes(self, mpp: float) -> str:
-        return ", ".join(f"{kind.word} ({mm2:.3g} mm²)" for kind, mm2 in self.mm2(mpp).items())
+    def note(self, mpp: float) -> str:
+        """It is empty if there are none."""
+        sizes = ", ".join(f"{kind.word} ({mm2:.3g} mm²)" for kind, mm2 in self.mm2(mpp).items())
+        return sizes and f"Left out as artefacts: {sizes}."
 
 
 def _of(shapes: dict[Artefact, shapely.Geometry]) -> Artefacts:

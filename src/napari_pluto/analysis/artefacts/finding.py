@@ -66,8 +66,9 @@ def artefacts_to_leave_out(store: SlideStore, keeps: bool | None, is_corrected: 
     return found.without(read_edit(store.folder).kept_area) if is_corrected else found
 
 
-def is_looked_at(store: SlideStore, area: shapely.Geometry) -> bool:
-    return set(tiles_over(store, area)) <= _stored(store).tiles()
+def has_been_searched(store: SlideStore) -> bool:
+    """Version 0.1 did not look, so its results have nothing left out until they are made again."""
+    return bool(_stored(store).tiles())
 
 
 def artefact_inputs(store: SlideStore, keeps: bool | None, is_corrected: bool) -> dict[str, str]:

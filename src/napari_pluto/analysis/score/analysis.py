@@ -13,6 +13,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import shapely
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from napari_pluto.analysis.artefacts.finding import detect_artefacts, leaves_artefacts_out
 from napari_pluto.analysis.cell_types.heads import choose_types_head
 from napari_pluto.analysis.cell_types.predict import slide_types
 from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
@@ -89,6 +90,8 @@ class Score(Analysis[Scoring]):
     quality: str | None = None
     is_corrected: bool = True
     """If False, the slide's corrections, tissue edit, drawn regions, taught types and score settings are left out."""
+    keeps_artefacts: bool | None = None
+    """Whether ink, folds and blur are scored too."""
     shows_name: bool = True
     """Whether the report names the slide."""
     start: Annotated[tuple[float, float] | None, TRANSIENT] = None
@@ -182,6 +185,8 @@ class Score(Analysis[Scoring]):
         if self.existing:
             outlines = open_store(store.folder / self.existing.outlines) if self.existing.outlines else None
             found = Segmentation(outlines, self.existing.region, store.corrections(), self.is_corrected)
+            if leaves_artefacts_out(store, self.keeps_artefacts, self.is_corrected):
+                detect_artefacts(store, found.extent(), progress)
         else:
             regions = self.regions_for(store)
             found = _without_holes(self._segment(area_to_segment(store, regions)).run(store, progress), regions)
@@ -225,7 +230,8 @@ class Score(Analysis[Scoring]):
         self, store: SlideStore, found: Segmentation, table: NucleusTable, progress: Progress = SILENT
     ) -> Scoring:
         """The scores of nuclei that are loaded already."""
-        scoring = scoring_of(store, found, self.regions_for(store), self.settings_for(store, progress), table, progress)
+        regions, settings = self.regions_for(store), self.settings_for(store, progress)
+        scoring = scoring_of(store, found, regions, settings, table, progress, self.keeps_artefacts)
         return replace(scoring, types_note=self._types_choice(store, progress)[1])
 
     def summary(self, result: Scoring) -> Mapping[str, int | float]:
@@ -258,8 +264,8 @@ class Score(Analysis[Scoring]):
         ]
 
     def _segment(self, area: shapely.Geometry | None = None) -> Segment:
-        options = {name: getattr(self, name) for name in ("head", "quality", "is_corrected", "start", "device")}
-        return Segment(region=area, **options)
+        shared = "head", "quality", "is_corrected", "keeps_artefacts", "start", "device"
+        return Segment(region=area, **{name: getattr(self, name) for name in shared})
 
     def _given_regions(self) -> list[NamedRegion]:
         given = self.regions if isinstance(self.regions, tuple) else ()
@@ -286,12 +292,15 @@ class Score(Analysis[Scoring]):
         is_used = {
             "corrections": "nuclei" in scoring.edits,
             "tissue edits": "tissue" in scoring.edits,
+            "kept artefacts": "artefacts" in scoring.edits,
             "regions": self.regions is None and not scoring.is_whole_tissue,
             "taught types": "cell types" in scoring.edits,
             "settings": self._own_settings(store) != ScoreSettings(),
         }
         if used := " and ".join(name for name in is_used if is_used[name]):
             yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
+        if scoring.artefacts.shapes:
+            yield f"{option('keep_artefacts')} scores the artefacts too."
         as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
         if not scoring.has_colour:
             return
@@ -328,6 +337,7 @@ def score(
     device: str = "auto",
     quality: str | None = None,
     is_corrected: bool | None = None,
+    keeps_artefacts: bool | None = None,
     on_progress: OnProgress | None = None,
 ) -> Scoring:
     """Count and grade a slide's nuclei, in each region and for each type. What is stored is not done again.
@@ -349,13 +359,14 @@ def score(
         "head": None if head is None else find_head(head),
         "quality": quality,
         "is_corrected": is_corrected,
+        "keeps_artefacts": keeps_artefacts,
         "device": device,
     }
     analysis = as_exported(
         Score.model_validate({name: each for name, each in options.items() if each is not None}), store
     )
     scoring = run_analysis(analysis.model_copy(update={"stains": {}}) if settings else analysis, store, progress)
-    for note in filter(None, (scoring.regions_note, scoring.types_note)):
+    for note in filter(None, (scoring.regions_note, scoring.types_note, scoring.artefacts_note)):
         progress.warn(note)
     return scoring
 

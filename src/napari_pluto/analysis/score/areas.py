@@ -34,6 +34,8 @@ class Area:
     """The area of its tissue that is not segmented. If none of it is segmented and it has no tissue, its whole area."""
     region_id: int = 0
     """Of the stored named region, if it is one."""
+    artefact_mm2: float | None = None
+    """The ink, folds and blur that were cut out of it. It is None if they were kept, or not looked for."""
 
 
 class SearchedArea(NamedTuple):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -17,6 +17,7 @@ from napari_pluto.analysis.score.tables import SCORE_COLUMNS, Row, hotspot_row, 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.store import SlideStore
+from napari_pluto.storage.artefacts import Artefacts
 from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
@@ -50,6 +51,10 @@ class Scoring:
     slide_store: SlideStore
     left_out: Sequence[Area] = ()
     """The regions that are holes in the others."""
+    artefacts: Artefacts = field(default_factory=Artefacts)
+    """The ink, folds and blur that were cut out of the areas."""
+    are_artefacts_edited: bool = False
+    """Whether the user has kept, in the viewer, some that lie in the areas."""
     is_tissue_edited: bool = False
     """Whether the scored area is tissue that the user has painted."""
     drawn_regions: Sequence[str] = ()
@@ -122,6 +127,7 @@ class Scoring:
         is_edited = {
             "nuclei": self.segmentation.has_corrections(),
             "tissue": self.is_tissue_edited,
+            "artefacts": self.are_artefacts_edited,
             "cell types": self.table.types is not None and self.table.types.is_taught,
         }
         return [name for name in is_edited if is_edited[name]]
@@ -131,6 +137,10 @@ class Scoring:
         """Says that only the slide's drawn regions were scored. It is empty if that is not so."""
         names = _some([f"'{name}'" for name in self.drawn_regions])
         return f"Only the regions that are drawn on this slide are scored: {names}." if names else ""
+
+    @property
+    def artefacts_note(self) -> str:
+        return self.artefacts.note(self.table.mpp)
 
     @cached_property
     def headlines(self) -> list[RegionScore]:
@@ -165,7 +175,7 @@ class Scoring:
             notes.append(f"The Ki-67 index of {_some(few)} rests on under {_FEW_CELLS} cells.")
         if self.left_out:
             notes.append(f"Left out: {_some([_sized(area.name, area.area_mm2) for area in self.left_out])}.")
-        return notes + [note for note in (self.types_note, self.regions_note) if note]
+        return notes + [note for note in (self.artefacts_note, self.types_note, self.regions_note) if note]
 
     def export(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
         """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
@@ -183,7 +193,8 @@ class Scoring:
         write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])
 
     def score_rows(self, slide: str) -> list[Row]:
-        return [score_row(slide, score) + self._made_with for score in self.scores]
+        cut = {area.name: area.artefact_mm2 and round(area.artefact_mm2, 6) for area in self.areas}
+        return [[*score_row(slide, score), cut[score.region], *self._made_with] for score in self.scores]
 
     def hotspot_rows(self, slide: str) -> list[Row]:
         kind, spots = self.hotspot_type, enumerate(self.hotspots, start=1)

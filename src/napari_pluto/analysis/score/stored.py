@@ -1,11 +1,14 @@
 """Counting what is stored for a slide, in its regions. It needs no model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import shapely
 
+from napari_pluto.analysis.artefacts.finding import artefacts_to_leave_out, found_artefacts, has_been_searched, leaves_artefacts_out
 from napari_pluto.analysis.score.areas import (
     TISSUE,
+    Area,
     coverage_of,
     is_left_out,
     left_out_areas,
@@ -34,16 +37,28 @@ def scoring_of(
     settings: ScoreSettings,
     table: NucleusTable,
     progress: Progress = SILENT,
+    keeps_artefacts: bool | None = None,
 ) -> Scoring:
     """There is one area for each region that is not left out, or else one for the tissue."""
     mpp, tissue = store.require_mpp(), find_tissue(store, progress, is_corrected=found.is_corrected)
-    coverage = coverage_of(tissue.region, found.source)
+    artefacts = artefacts_to_leave_out(store, keeps_artefacts, found.is_corrected)
+    is_searched = leaves_artefacts_out(store, keeps_artefacts, found.is_corrected) and has_been_searched(store)
+    coverage = coverage_of(artefacts.cut_from(tissue.region), found.source)
+
+    def measured(region: NamedRegion, extent: shapely.Geometry) -> Area:
+        clean = replace(region, geometry=artefacts.cut_from(region.geometry))
+        area = measure_area(clean, artefacts.cut_from(extent), coverage, mpp)
+        return replace(area, artefact_mm2=sum(artefacts.within(extent).mm2(mpp).values())) if is_searched else area
+
     if outlined := outline_areas(regions, _whole(store)):
-        areas = [measure_area(region, region.geometry, coverage, mpp) for region in outlined]
+        areas = [measured(region, region.geometry) for region in outlined]
+        near = found_artefacts(store).region.intersects
+        extent = shapely.union_all([shapely.Polygon(), *(each.geometry for each in outlined if near(each.geometry))])
     else:
         # Nuclei count up to the mask's edge, but its margin is glass.
         extent = without_holes(tissue_without_margin(store, is_corrected=found.is_corrected), regions)
-        areas = [measure_area(NamedRegion(without_holes(tissue.region, regions), TISSUE), extent, coverage, mpp)]
+        areas = [measured(NamedRegion(without_holes(tissue.region, regions), TISSUE), extent)]
+    is_kept = keeps_artefacts is not True and found_artefacts(store).within(extent).without(artefacts.region).shapes
     return Scoring(
         segmentation=found,
         scorer=Scorer(table, areas),
@@ -53,6 +68,8 @@ def scoring_of(
         has_colour=slide_has_colour(store, progress),
         slide_store=store,
         left_out=left_out_areas(regions, _whole(store), mpp),
+        artefacts=artefacts.within(extent),
+        are_artefacts_edited=bool(is_kept),
         is_whole_tissue=not regions,
         is_tissue_edited=tissue.is_corrected and not outlined,
         drawn_regions=[region.name for region in outlined if region.id],

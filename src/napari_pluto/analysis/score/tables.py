@@ -8,7 +8,7 @@ _MADE_WITH = ("threshold_1", "threshold_2", "threshold_3", "types_head", "mpp", 
 """How a row was made, which may differ from slide to slide."""
 SCORE_COLUMNS = (
     *("slide", "region", "class", "count", "positive", "positive_percent", "h_score", "per_mm2"),
-    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", *_MADE_WITH),
+    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", "artefact_mm2", *_MADE_WITH),
 )
 HOTSPOT_COLUMNS = (
     *("slide", "rank", "class", "count", "positive", "positive_percent", "x", "y"),

@@ -13,6 +13,7 @@ import numpy as np
 import shapely
 from pydantic import field_validator
 
+from napari_pluto.analysis.artefacts.finding import artefact_inputs, artefacts_to_leave_out, detect_artefacts, leaves_artefacts_out
 from napari_pluto.analysis.cell_types.predict import slide_types
 from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
 from napari_pluto.analysis.contract import Analysis, Export, run_analysis
@@ -65,6 +66,8 @@ class Segment(Analysis[Segmentation]):
     region: RegionOption = None
     """Only the objects whose centres are in it are kept."""
     tissue_only: bool = True
+    keeps_artefacts: bool | None = None
+    """Whether ink, folds and blur are segmented too. A view, and a run that is not `tissue_only`, always take them."""
     quality: str | None = None
     is_corrected: bool = True
     """If False, the user's corrections, tissue edit and taught types are left out."""
@@ -163,6 +166,8 @@ class Segment(Analysis[Segmentation]):
             inputs |= tissue_inputs(store, is_corrected=self.is_corrected)
         else:
             inputs["all the area"] = ""
+        if self._minds_artefacts:
+            inputs |= artefact_inputs(store, self.keeps_artefacts, self.is_corrected)
         if self.is_corrected:
             inputs[f"{kind} corrections"] = str(store.corrections(kind).revision())
         else:
@@ -175,7 +180,8 @@ class Segment(Analysis[Segmentation]):
             inputs[f"nuclei in {kind}"] = NucleusCounter(nuclei).version() if nuclei else ""
         objects = find_store(store, head, quality)
         if objects and (objects.manifest.head_sha256, objects.manifest.quality) == (digest, quality):
-            return inputs | {"missing tiles": str(len(missing_tiles(objects, self._area(store, kind, SILENT))))}
+            area = self._result(store, objects, self._area(store, kind, SILENT)).region
+            return inputs | {"missing tiles": str(len(missing_tiles(objects, area)))}
         return inputs | {"missing tiles": "all"}
 
     def run(self, store: SlideStore, progress: Progress) -> Segmentation:
@@ -198,13 +204,17 @@ class Segment(Analysis[Segmentation]):
                 f"{store.name} was segmented by an earlier version of the head '{head.stem}'. "
                 "The new version's results replace those, and your corrections stay."
             )
-        self._complete(plan, self._erased(store, plan, progress), quality, progress)
-        found = self._result(store, plan.store, plan.region)
+        if self._minds_artefacts and leaves_artefacts_out(store, self.keeps_artefacts, self.is_corrected):
+            detect_artefacts(store, plan.region, progress)
+        erased, found = self._erased(store, plan, progress), self._result(store, plan.store, plan.region)
+        if found.artefacts_note:
+            plan = plan.within(found.region)
+        self._complete(plan, erased, quality, progress)
         if not self.types:
             return found
 
         def segment_area(area: shapely.Geometry) -> None:
-            Segment(head=head, region=area, quality=quality.name, device=self.device).run(store, progress)
+            Segment(head=head, region=area, keeps_artefacts=True, quality=quality.name, device=self.device).run(store, progress)
 
         types = slide_types(
             store,
@@ -232,6 +242,7 @@ class Segment(Analysis[Segmentation]):
         return {result.kind: len(result)} | ({} if result.tissue_mm2 is None else {"tissue_mm2": result.tissue_mm2})
 
     def exports(self, result: Segmentation, progress: Progress) -> Mapping[str, Export]:
+        _warn_of_artefacts(result, progress)
         if result.has_corrections():
             progress.warn(f"Your corrections are applied. {option('no_corrections')} leaves them out.")
         if result.store and result.region is not None and missing_tiles(result.store, result.region):
@@ -243,6 +254,10 @@ class Segment(Analysis[Segmentation]):
     @property
     def _is_for_tissue(self) -> bool:
         return self.tissue_only and self.region is None and self.view is None
+
+    @property
+    def _minds_artefacts(self) -> bool:
+        return self.tissue_only and self.view is None
 
     def _given_region(self, store: SlideStore) -> shapely.Geometry | None:
         def tissue() -> shapely.Geometry:
@@ -293,6 +308,10 @@ class Segment(Analysis[Segmentation]):
 
     def _result(self, store: SlideStore, objects: ObjectStore, area: shapely.Geometry | None) -> Segmentation:
         found = Segmentation(objects, area, is_corrected=self.is_corrected)
+        if self._minds_artefacts:
+            artefacts = artefacts_to_leave_out(store, self.keeps_artefacts, self.is_corrected)
+            if note := artefacts.within(area).note(store.require_mpp()):
+                found = replace(found, region=artefacts.cut_from(area), artefacts_note=note)
         if not self._is_for_tissue:
             return found
         return replace(found, tissue_mm2=float(find_tissue(store, is_corrected=self.is_corrected).area_mm2))
@@ -308,6 +327,7 @@ def segment(
     device: str = "auto",
     quality: str | None = None,
     tissue_only: bool = True,
+    keeps_artefacts: bool | None = None,
     is_corrected: bool = True,
     on_progress: OnProgress | None = None,
 ) -> Segmentation:
@@ -316,16 +336,25 @@ def segment(
     Without `head` and `quality`, they are those chosen for the slide, or else the shipped nuclei head and balanced.
     `region` is a shapely shape in level-0 pixels, or an annotation file; without one it is the slide's tissue, or with
     `tissue_only=False` the whole slide. Results are stored in the project `out`, or else in the default project.
+    Ink, folds and blur are left out of the tissue or the region, unless `keeps_artefacts`.
     `is_corrected=False` leaves out the user's edits. `on_progress` is told how many tiles are done and of how many,
     and may raise to stop. With a cell-types head, as `head` or as `types`, each nucleus's class is its type.
     """
     options = {"region": region, "quality": quality, "tissue_only": tissue_only, "is_corrected": is_corrected}
+    options["keeps_artefacts"] = keeps_artefacts
     given = {name: value for name, value in options.items() if value != Segment.model_fields[name].default}
     analysis, progress = (
         Segment.with_heads(Project(out), head, types, device=device, **given),
         progress_for(on_progress),
     )
-    return run_analysis(analysis, store_for(slide, out, progress), progress)
+    found = run_analysis(analysis, store_for(slide, out, progress), progress)
+    _warn_of_artefacts(found, progress)
+    return found
+
+
+def _warn_of_artefacts(found: Segmentation, progress: Progress) -> None:
+    if found.artefacts_note:
+        progress.warn(f"{found.artefacts_note} {option('keep_artefacts')} takes them too.")
 
 
 def _existing(head: Path) -> Path:

@@ -90,6 +90,11 @@ class SegmentationPlan(Coverage):
         """Where the parts of glands that each tile sees are kept, to be joined."""
         return ObjectStore(self.store.folder / "pieces", self.store.manifest)
 
+    def within(self, region: shapely.Geometry) -> "SegmentationPlan":
+        """For a part of its region."""
+        wanted = set(self.grid.plan(region, None))
+        return replace(self, region=region, tiles=[tile for tile in self.tiles if tile in wanted]).without_stored()
+
     def without_stored(self) -> "SegmentationPlan":
         return replace(self, tiles=[tile for tile in self.tiles if not self.is_stored(tile)])
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import shapely
 from pydantic import BaseModel, ValidationError
 
+from napari_pluto.analysis.artefacts.finding import unspoiled
 from napari_pluto.analysis.stains.fit import (
     FIT_VERSION,
     fit_stain_vectors,
@@ -96,6 +97,7 @@ def _estimate(store: SlideStore, progress: Progress, oldest: int = 1) -> _Estima
             return _Estimate.model_validate_json(_path(store, version).read_bytes())
     slide, tissue = store.slide, detected_tissue(store, progress).region
     fields = sample_fields(slide, shapely.box(0, 0, slide.width, slide.height) if tissue.is_empty else tissue)
+    fields = unspoiled(fields)
     progress.check()
     (stains, least_dab), is_coloured = fit_stains(fields), has_colour(fields)
     estimate = _Estimate(

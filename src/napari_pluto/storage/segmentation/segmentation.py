@@ -45,6 +45,8 @@ class Segmentation:
     """If given, a nucleus's class is its type, unless the user has given it a class."""
     tissue_mm2: float | None = None
     """The area of the slide's tissue, if that is what was segmented."""
+    artefacts_note: str = ""
+    """Says how much ink, folds and blur were cut out of `region`, if any."""
 
     @property
     def kind(self) -> str:
@@ -80,6 +82,10 @@ class Segmentation:
     def polygons(self) -> Polygons:
         """Shapely polygons in level-0 pixels, in the order of `table`."""
         return Objects(self.table()).polygons()
+
+    def extent(self) -> shapely.Geometry:
+        """An area that holds all the objects."""
+        return shapely.union_all([self._extent(tile) for tile in self._tiles() if self.source.summary(tile).count])
 
     def touching(self, area: shapely.Geometry) -> Objects:
         """All stored objects that reach into an area, in the form that `Corrections` takes."""

@@ -107,7 +107,11 @@ class _ReportPage:
         regions = [Outline(area.geometry, str(number), _REGION_INK) for number, area in enumerate(areas, start=1)]
         yield tag("h2", "Regions")
         caption = "The slide, with the regions in green." + (" Hotspots are circled." if self.scoring.hotspots else "")
-        circles = [each._replace(label="") for each in self._circles()]
+        artefacts = self.scoring.artefacts
+        if artefacts.shapes:
+            caption += f" Left out: {', '.join(f'{kind.word} in {kind.colour_name}' for kind in artefacts.shapes)}."
+        spoiled = [Outline(shape, "", kind.colour) for kind, shape in artefacts.shapes.items()]
+        circles = spoiled + [each._replace(label="") for each in self._circles()]
         yield slide_figure(slide, Box(0, 0, slide.width, slide.height), caption, regions + circles)
         if shapes := [area.geometry for area in areas if not area.geometry.is_empty]:
             caption = "What was scored. " + (_DOTS if self.scoring.has_dab else "Each dot is a nucleus.")
@@ -115,6 +119,8 @@ class _ReportPage:
             yield slide_figure(slide, box_around(shapes, slide), caption, regions + self._circles(), dots)
         rows = [(region.label, area.name, f"{area.area_mm2:.4g}") for region, area in zip(regions, areas, strict=True)]
         rows += [("Left out", hole.name, f"{hole.area_mm2:.4g}") for hole in self.scoring.left_out]
+        sizes = artefacts.mm2(slide.require_mpp())
+        rows += [("Left out", f"Artefact: {kind.word}", f"{mm2:.4g}") for kind, mm2 in sizes.items()]
         yield table(("No.", "Region", "Area (mm²)"), rows, words=2)
 
     def results(self) -> Iterator[Markup]:
