@@ -9,6 +9,7 @@ Interface = Literal["python", "shell", "viewer"]
 _IRREGULAR: dict[str, dict[Interface, str]] = {
     "all_area": {"python": "tissue_only=False", "viewer": "'Current view'"},
     "no_corrections": {"python": "is_corrected=False"},
+    "keep_artefacts": {"python": "keeps_artefacts=True", "viewer": "Unticking 'Leave out artefacts'"},
     "mpp": {"viewer": "the box for microns per pixel"},
     "replace": {"python": "replace=True"},
     "stain h-dab": {"python": "settings=ScoreSettings(has_dab=True)"},

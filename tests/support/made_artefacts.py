@@ -1,7 +1,11 @@
 """Ink, folds and blur, laid over a picture. Each function gives the new pixels and the mask of what it spoiled."""
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
+
+from made_stains import grid_of_nuclei, stained, store_nuclei
+from napari_pluto import open_slide
 
 PENS = {
     "black": (45, 42, 45),
@@ -11,6 +15,20 @@ PENS = {
     "violet": (125, 45, 165),
 }
 """As each looks on white."""
+
+
+def negative_ihc():
+    """400 µm at 0.5 mpp, and its nuclei."""
+    nuclei = grid_of_nuclei(24, 24, 32, 7)
+    return stained(nuclei, (800, 800), 0.5, 0), nuclei
+
+
+def inked_slide(path, out=None):
+    """Negative IHC under a stroke that makes nuclei read as positive. They are all stored."""
+    pixels, nuclei = negative_ihc()
+    Image.fromarray(inked(pixels, 0.5, "black", 80, 0.5)[0]).save(path)
+    store_nuclei(slide := open_slide(path, 0.5), nuclei, out)
+    return slide
 
 
 def band(shape, mpp, width_um, slant=0.3):

@@ -7,7 +7,17 @@ import typer
 from pydantic import BaseModel, ValidationError
 
 from napari_pluto.cli.annotations import given_region
-from napari_pluto.cli.terminal import Artefacts, Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
+from napari_pluto.cli.terminal import (
+    Artefacts,
+    Device,
+    Mpp,
+    QualityName,
+    Scheduler,
+    Slides,
+    Workers,
+    export_formats,
+    given,
+)
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.quality import find_quality
 

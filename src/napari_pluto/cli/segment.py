@@ -6,7 +6,17 @@ from typing import Annotated
 import typer
 
 from napari_pluto.cli.annotations import RegionFile, given_region
-from napari_pluto.cli.terminal import Artefacts, Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
+from napari_pluto.cli.terminal import (
+    Artefacts,
+    Device,
+    Mpp,
+    QualityName,
+    Scheduler,
+    Slides,
+    Workers,
+    export_formats,
+    given,
+)
 
 
 def segment(

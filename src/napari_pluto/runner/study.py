@@ -136,7 +136,9 @@ class Study(Project):
         return {store.name: kinds for store in stores if (kinds := self.import_edits(store, other))}
 
     def segment(self, head: Head | None = None, *, types: Head | None = None, **options: Any) -> "DataFrame":
-        """Gives the summary. Its other options are `region`, `quality`, `tissue_only` and `is_corrected`."""
+        """Gives the summary. Its other options are `region`, `quality`, `tissue_only`, `keeps_artefacts` and
+        `is_corrected`.
+        """
         return self._summary(Segment.with_heads(self, head, types), options)
 
     def score(
@@ -147,7 +149,7 @@ class Study(Project):
         settings: ScoreSettings | None = None,
         **options: Any,
     ) -> "DataFrame":
-        """Gives scores.csv. Its other options are `regions`, `quality` and `is_corrected`."""
+        """Gives scores.csv. Its other options are `regions`, `quality`, `keeps_artefacts` and `is_corrected`."""
         if head is not None:
             options["head"] = self.find_head(head)
         if types != "auto":

@@ -1,5 +1,7 @@
 """A slide's artefacts on disk: a small picture for each tile that was looked at, and what the user has kept."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, lru_cache
@@ -12,6 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from napari_pluto.arrays import Mask
 from napari_pluto.atomic import replacing
 from napari_pluto.storage.objects.summaries import Stamp, Tile, stamp_of
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -135,6 +138,14 @@ class ArtefactTiles:
     def artefacts(self) -> Artefacts:
         return _joined(self._listing(), self.mpp)
 
+    def picture(self, shape: tuple[int, int], step: int) -> Codes:
+        """Every `step`th square of a slide of this shape. `step` divides a tile."""
+        picture, side = np.zeros([-(-length // step) for length in shape], np.uint8), TILE_SQUARES // step
+        for (column, row), codes in _read_codes(path for path, _ in self._listing()):
+            part, place = codes[::step, ::step], picture[row * side :, column * side :]
+            place[: len(part), : part.shape[1]] = part[: len(place), : place.shape[1]]
+        return picture
+
     def write(self, tile: Tile, codes: Codes) -> None:
         with replacing(self.folder / f"{tile[1]}_{tile[0]}.png") as scratch:
             Image.fromarray(codes).save(scratch, "PNG")
@@ -147,18 +158,19 @@ class ArtefactTiles:
 def _read_tiles(listing: tuple[tuple[Path, Stamp], ...]) -> dict[Tile, dict[Artefact, shapely.Geometry]]:
     """Shapes are counted in squares, so that those of neighbouring tiles meet exactly."""
     tiles = {}
-    for path, _ in listing:
-        try:
+    for (column, row), codes in _read_codes(path for path, _ in listing):
+        corner = column * TILE_SQUARES, row * TILE_SQUARES
+        tiles[column, row] = {kind: outline(codes == kind, *corner) for kind in Artefact if kind.value in codes}
+    return tiles
+
+
+def _read_codes(paths: Iterable[Path]) -> Iterator[tuple[Tile, Codes]]:
+    for path in paths:
+        with suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             row, column = map(int, path.stem.split("_"))
             with Image.open(path, formats=["PNG"]) as image:
-                if image.mode != "L" or max(image.size) > TILE_SQUARES:
-                    continue
-                codes = np.asarray(image)
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
-            continue
-        corner = column * TILE_SQUARES, row * TILE_SQUARES
-        tiles[column, row] = {kind: _outline(codes == kind, *corner) for kind in Artefact if kind.value in codes}
-    return tiles
+                if image.mode == "L" and max(image.size) <= TILE_SQUARES:
+                    yield (column, row), np.asarray(image)
 
 
 @lru_cache(2)
@@ -168,6 +180,8 @@ def _joined(listing: tuple[tuple[Path, Stamp], ...], mpp: float) -> Artefacts:
     return _of({kind: shapely.transform(shape, lambda at: at * SQUARE_UM / mpp) for kind, shape in shapes.items()})
 
 
-def _outline(mask: NDArray[np.bool_], left: int, top: int) -> shapely.Geometry:
+def outline(mask: Mask, left: int = 0, top: int = 0) -> shapely.Geometry:
+    """The mask's squares, each one unit wide."""
     rows, ends = np.nonzero(np.diff(mask, prepend=False, append=False))
-    return shapely.union_all(shapely.box(left + ends[::2], top + rows[::2], left + ends[1::2], top + rows[::2] + 1))
+    runs = shapely.box(left + ends[::2], top + rows[::2], left + ends[1::2], top + rows[::2] + 1)
+    return _polygons(shapely.union_all(runs))

@@ -54,6 +54,12 @@ def found_artefacts(store: SlideStore) -> Artefacts:
     return _stored(store).artefacts()
 
 
+def artefact_picture(store: SlideStore, most_squares: int) -> tuple[Codes, float]:
+    """What has been found, in at most so many squares a side, and a square's width in microns."""
+    step = min(TILE_SQUARES, 2 ** max(0, math.ceil(math.log2(max(_shape(store)) / most_squares))))
+    return _stored(store).picture(_shape(store), step), step * SQUARE_UM
+
+
 def leaves_artefacts_out(store: SlideStore, keeps: bool | None, is_corrected: bool) -> bool:
     """`keeps` is a command's option. If it is None, the choice is the one that was made in the viewer."""
     return not (is_corrected and read_edit(store.folder).keeps_all) if keeps is None else not keeps

@@ -15,6 +15,7 @@ from napari_pluto.storage.annotations.regions import merge_regions
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.columns import Source, store_of
+from napari_pluto.storage.nuclei.table import NucleusTable
 
 LEFT_OUT = IGNORE
 TISSUE = "tissue"
@@ -69,6 +70,22 @@ def outline_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry) -> li
 def without_holes(area: shapely.Geometry, regions: Sequence[NamedRegion]) -> shapely.Geometry:
     holes = [region.geometry for region in regions if is_left_out(region)]
     return _polygons_of(area.difference(merge_regions(holes))) if holes else area
+
+
+def without_glass_beside(
+    ink: shapely.Geometry, tissue: shapely.Geometry, table: NucleusTable, coverage: SearchedArea | None
+) -> shapely.Geometry:
+    """Blotchy strokes pass for tissue, as does the glass between them. Such pieces touch ink and have no nuclei."""
+
+    def is_glass(piece: shapely.Geometry) -> bool:
+        if not ink.dwithin(piece, 1) or (coverage and coverage.missed.intersection(piece).area > 1):
+            return False
+        left, top, right, bottom = piece.bounds
+        near = (table.x >= left) & (table.x <= right) & (table.y >= top) & (table.y <= bottom)
+        return not shapely.contains_xy(piece, table.x[near], table.y[near]).any()
+
+    shapely.prepare(ink)
+    return shapely.MultiPolygon([piece for piece in shapely.get_parts(tissue) if piece.area and not is_glass(piece)])
 
 
 def left_out_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry, mpp: float) -> list[Area]:

@@ -5,7 +5,12 @@ from dataclasses import replace
 
 import shapely
 
-from napari_pluto.analysis.artefacts.finding import artefacts_to_leave_out, found_artefacts, has_been_searched, leaves_artefacts_out
+from napari_pluto.analysis.artefacts.finding import (
+    artefacts_to_leave_out,
+    found_artefacts,
+    has_been_searched,
+    leaves_artefacts_out,
+)
 from napari_pluto.analysis.score.areas import (
     TISSUE,
     Area,
@@ -14,6 +19,7 @@ from napari_pluto.analysis.score.areas import (
     left_out_areas,
     measure_area,
     outline_areas,
+    without_glass_beside,
     without_holes,
 )
 from napari_pluto.analysis.score.counts import Scorer
@@ -24,6 +30,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.artefacts import Artefact
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 from napari_pluto.storage.nuclei.table import NucleusTable
@@ -46,9 +53,11 @@ def scoring_of(
     coverage = coverage_of(artefacts.cut_from(tissue.region), found.source)
 
     def measured(region: NamedRegion, extent: shapely.Geometry) -> Area:
-        clean = replace(region, geometry=artefacts.cut_from(region.geometry))
-        area = measure_area(clean, artefacts.cut_from(extent), coverage, mpp)
-        return replace(area, artefact_mm2=sum(artefacts.within(extent).mm2(mpp).values())) if is_searched else area
+        clean, sizes = artefacts.cut_from(extent), artefacts.within(extent).mm2(mpp)
+        if not outlined and Artefact.INK in sizes:
+            clean = without_glass_beside(artefacts.shapes[Artefact.INK], clean, table, coverage)
+        area = measure_area(replace(region, geometry=artefacts.cut_from(region.geometry)), clean, coverage, mpp)
+        return replace(area, artefact_mm2=sum(sizes.values(), 0.0)) if is_searched else area
 
     if outlined := outline_areas(regions, _whole(store)):
         areas = [measured(region, region.geometry) for region in outlined]

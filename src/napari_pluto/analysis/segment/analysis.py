@@ -13,7 +13,12 @@ import numpy as np
 import shapely
 from pydantic import field_validator
 
-from napari_pluto.analysis.artefacts.finding import artefact_inputs, artefacts_to_leave_out, detect_artefacts, leaves_artefacts_out
+from napari_pluto.analysis.artefacts.finding import (
+    artefact_inputs,
+    artefacts_to_leave_out,
+    detect_artefacts,
+    leaves_artefacts_out,
+)
 from napari_pluto.analysis.cell_types.predict import slide_types
 from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
 from napari_pluto.analysis.contract import Analysis, Export, run_analysis
@@ -214,7 +219,9 @@ class Segment(Analysis[Segmentation]):
             return found
 
         def segment_area(area: shapely.Geometry) -> None:
-            Segment(head=head, region=area, keeps_artefacts=True, quality=quality.name, device=self.device).run(store, progress)
+            Segment(head=head, region=area, keeps_artefacts=True, quality=quality.name, device=self.device).run(
+                store, progress
+            )
 
         types = slide_types(
             store,

@@ -38,6 +38,8 @@ def fit_view(viewer: napari.Viewer, image: Image) -> None:
 
 class Document(Part, QObject):
     changed = Signal()
+    areas_changed = Signal()
+    """The user has changed which artefacts are left out."""
 
     def __init__(self, viewer: napari.Viewer, image: Image, store: SlideStore, parent: QObject) -> None:
         super().__init__(parent)

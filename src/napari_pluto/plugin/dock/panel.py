@@ -26,6 +26,7 @@ from napari_pluto.plugin.tabs.explore.section import ExploreSection
 from napari_pluto.plugin.tabs.score.section import ScoreSection
 from napari_pluto.plugin.tabs.segment.results import ResultsSection
 from napari_pluto.plugin.tabs.segment.section import SegmentSection
+from napari_pluto.plugin.tabs.tissue.artefacts import ArtefactSection
 from napari_pluto.plugin.tabs.tissue.section import TissueSection
 from napari_pluto.plugin.tabs.train.section import TrainingSection
 from napari_pluto.plugin.widgets import Note, PlainLabel, column_layout, one_shot, row
@@ -49,6 +50,7 @@ class Panel(Tab):
         guard(viewer, read_slides)
         self.controller = controller = Controller(viewer, out, device, self)
         self.slides, self.tissue = SlideSection(controller), TissueSection(controller)
+        self.artefacts = ArtefactSection(controller)
         self.navigation = self.own(Navigation(controller))
         self.segmenting, self.scoring = SegmentSection(controller), ScoreSection(controller)
         self.results = ResultsSection(controller, self.scoring.types.types)
@@ -56,7 +58,7 @@ class Panel(Tab):
         self.dataset, self.annotations = DatasetSection(controller), AnnotationsSection(controller)
         self.training = TrainingSection(device, self._heads_in_use)
         self.classifying, self.exploring = ClassifySection(controller), ExploreSection(controller)
-        controller.savers.append(self.tissue.flush)
+        controller.savers += [self.tissue.flush, self.artefacts.flush]
         # A QTabWidget would be as tall as its tallest page, whichever is shown.
         self.tabs = QTabBar()
         self._pages: dict[str, tuple[QWidget, ...]] = {
@@ -104,7 +106,7 @@ class Panel(Tab):
             self.tabs.addTab(name)
         sections = [section for page in self._pages.values() for section in page]
         content = column_layout(
-            QWidget(), self.slides, self.tabs, self.busy_label, self.tissue, *sections, self.message
+            QWidget(), self.slides, self.tabs, self.busy_label, self.tissue, self.artefacts, *sections, self.message
         )
         content.layout().addStretch()
         self.scroller.setWidget(content)
@@ -122,6 +124,7 @@ class Panel(Tab):
             for section in sections:
                 section.setVisible(index == self.tabs.currentIndex())
         self.tissue.setVisible(self.tabs.tabText(self.tabs.currentIndex()) in _WITH_TISSUE)
+        self.artefacts.set_offered(self.tabs.tabText(self.tabs.currentIndex()) in ("Segment", "Score"))
         self._say_why_waiting()
 
     def _train_on(self, data: Path, kind: str) -> None:

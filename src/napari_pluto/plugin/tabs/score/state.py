@@ -91,6 +91,7 @@ class SlideScores(Part, QObject):
         self._work.failed.connect(lambda: self._take(None))  # Scores that may be out of date must not stay in view.
         self._start_timer, self._save_timer = one_shot(self, 0, self._start_next), one_shot(self, _SAVE_MS, self._save)
         self.listen(document.changed, self._notice)
+        self.listen(document.areas_changed, self.reload)
 
     @property
     def regions(self) -> list[NamedRegion]:

@@ -19,6 +19,19 @@ _SAVE_MS = 200
 _BRUSH_SCREEN_PX = 40
 
 
+def insert_over_slide(document: Document, layer: Labels) -> None:
+    """It goes under the outlines, and the user keeps the tool in hand."""
+    document.attach(layer)
+    layers = document.viewer.layers
+    active = layers.selection.active
+    layers.insert(layers.index(document.image) + 1, layer)
+    layers.selection.active = active
+
+
+def brush_for(document: Document, layer: Labels) -> int:
+    return max(1, round(_BRUSH_SCREEN_PX / document.viewer.scene.camera.zoom / layer.scale[-1]))
+
+
 class TissueLayer(QObject):
     changed = Signal()
     failed = Signal(str)
@@ -40,11 +53,7 @@ class TissueLayer(QObject):
             units=("um", "um"),
             **self._placement(tissue.mask),
         )
-        document.attach(self.layer)
-        layers = document.viewer.layers
-        active = layers.selection.active
-        layers.insert(layers.index(document.image) + 1, self.layer)  # Under the outlines.
-        layers.selection.active = active
+        insert_over_slide(document, self.layer)
         for emitter, listener in self._connections():
             emitter.connect(listener)
 
@@ -99,8 +108,7 @@ class TissueLayer(QObject):
     def _fit_brush(self, event: Any = None) -> None:
         """The brush keeps its size on the screen, until the user chooses one."""
         if self.layer.brush_size == self._fitted_brush:
-            squares = _BRUSH_SCREEN_PX / self.document.viewer.scene.camera.zoom / self.layer.scale[-1]
-            self.layer.brush_size = self._fitted_brush = max(1, round(squares))
+            self.layer.brush_size = self._fitted_brush = brush_for(self.document, self.layer)
 
     def _announce(self, event: Any) -> None:
         self.changed.emit()
