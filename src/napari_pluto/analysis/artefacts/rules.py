@@ -67,7 +67,7 @@ def _ink(floor: Planes, mean: Planes) -> Mask:
 def _is_ink_colour(floor: Planes, strength: float) -> Mask:
     """Eosin and blood let red through, haematoxylin lets blue through, and DAB and melanin absorb blue most."""
     red, green, blue = floor
-    is_not_brown = red > 0.74 * blue
+    is_not_brown = red > 0.7 * blue
     black = (np.minimum(red, blue) > 0.16 * strength) & (red > 0.62 * green) & (blue > 0.68 * green) & is_not_brown
     blue_or_green = (red - green > 0.14 * strength) | ((red > 0.45 * strength) & (red > 0.78 * green))
     scarlet = (blue - red > 0.27 * strength) & (red < 0.3 * blue) & (blue > 0.7 * green) & (blue < 1.1 * green)
@@ -80,7 +80,7 @@ def _pink_on_ihc(broad: Planes, floor: Planes, mean: Planes) -> Mask:
     veil = _large((green > 0.2) & (green > 1.5 * red) & (green > 0.95 * blue), _LEAST_INK_AREA)
     if not veil.any():
         return veil
-    rest = floor[:, ~_grown(veil, 3) & (mean.max(axis=0) > 0.08)]
+    rest = floor[:, ~_grown(veil, 3) & (mean.max(axis=0) > 0.04)]
     has_no_eosin = rest.shape[1] > 100 and np.percentile(rest[1] - rest[[0, 2]].max(axis=0), 95) < _EOSIN
     return veil & has_no_eosin
 
