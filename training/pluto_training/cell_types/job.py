@@ -14,7 +14,8 @@ from napari_pluto.models.heads.cell_types import KIND, MAX_TYPES, TokenSettings,
 from napari_pluto.models.instances.card import Share
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
-from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read_typed, split_names
+from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read_typed
+from pluto_training.common.class_names import split_names
 from pluto_training.common.datasets import Sample, fingerprint
 from pluto_training.common.hold_out import Split, by_origin
 from pluto_training.common.recipe_files import read_recipe_as
