@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DOWNLOADING = "Downloading the backbone (once)"
+FINDING_ARTEFACTS = "Looking for ink, folds and blur"
 FINDING_TISSUE = "Finding the tissue"
 IDENTIFYING = "Checking the slide's pixels"
 LOADING = "Loading the model"
 WAITING = "Waiting for another run on this slide"
-PREPARATIONS = (DOWNLOADING, FINDING_TISSUE, IDENTIFYING, LOADING)
+PREPARATIONS = (DOWNLOADING, FINDING_ARTEFACTS, FINDING_TISSUE, IDENTIFYING, LOADING)
 """The stages that come before the work that was asked for. Their steps are not tiles."""
 
 OnProgress = Callable[[int, int], None]

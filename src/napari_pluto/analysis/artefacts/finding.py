@@ -17,7 +17,7 @@ from napari_pluto.analysis.artefacts.survey import MPP, SQUARE, Planes, survey
 from napari_pluto.arrays import Pixels
 from napari_pluto.geometry import Box
 from napari_pluto.models.cards import file_digest
-from napari_pluto.progress import SILENT, Progress
+from napari_pluto.progress import FINDING_ARTEFACTS, SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide, SlideSize
 from napari_pluto.storage.artefacts import (
@@ -31,7 +31,6 @@ from napari_pluto.storage.artefacts import (
 )
 from napari_pluto.storage.objects.summaries import Tile
 
-FINDING_ARTEFACTS = "Looking for ink, folds and blur"
 _BLOCK = TILE_SQUARES // 2
 """Surveys are made in blocks that straddle the tiles' edges, so that 3 × 3 of them hold a tile and its surroundings."""
 _STRIP, _KEPT_BLOCKS, _READERS = 16, 128, 4
