@@ -42,6 +42,8 @@ class MapSource(Record):
     """A table, relative to `path`, with the columns `file` and `case`. A case is held out whole."""
     hold_out: Share | None = None
     """In place of the recipe's."""
+    labels: str = ""
+    """How its labels were made, for the card, where that needs saying."""
     credit: str = "unstated"
     licence: str = "unstated"
 

@@ -182,6 +182,8 @@ def _tinted(pixels: Pixels, classes: Labels, colours: Pixels) -> Pixels:
 def _card(plan: MapPlan, backbone: Backbone, steps: int, held_out: dict[str, float] | None) -> MapCard:
     recipe, start = plan.recipe, read_map_card(plan.start) if plan.start else None
     parts = [part for part in plan.parts if part.training]
+    # A source that is learnt again is credited once.
+    credits = {each.name: each for each in (*(start.training_data if start else ()), *(p.credit() for p in parts))}
     how = f"Fine-tuned from {plan.start.stem}" if plan.start else "Trained"
     return MapCard(
         description=recipe.description or f"{how} on {' and '.join(part.name for part in parts)}.",
@@ -190,7 +192,7 @@ def _card(plan: MapPlan, backbone: Backbone, steps: int, held_out: dict[str, flo
         network=recipe.network,
         backbone=backbone.record,
         training_steps=steps + (start.training_steps if start else 0),
-        training_data=tuple(dict.fromkeys([*(start.training_data if start else ()), *(p.credit() for p in parts)])),
+        training_data=tuple(credits.values()),
         licence=start.licence if start and recipe.licence == "unstated" else recipe.licence,
         limits=recipe.limits,
         scores={"held out": held_out} if held_out else {},

@@ -40,7 +40,7 @@ class Part:
             labels = "regions grown from typed nuclei"
         elif self.source.pictures:
             labels = "a class for each picture" if any(self.source.pictures.values()) else "model-labelled"
-        credit, licence = self.source.credit, self.source.licence
+        labels, credit, licence = self.source.labels or labels, self.source.credit, self.source.licence
         return DataCredit(name=self.name, credit=credit, licence=licence, images=len(self.training), labels=labels)
 
 
