@@ -3,15 +3,17 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from unittest.mock import patch
 
 import numpy as np
 import shapely
 from qtpy.QtCore import QEvent, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
-from qtpy.QtWidgets import QApplication
+from qtpy.QtWidgets import QApplication, QMessageBox
 from viewer_latency import pause
 
-from napari_pluto.plugin.canvas.places import canvas_place, canvas_widget, centre_on, set_magnification
+from napari_pluto.plugin.canvas.places import canvas_place, centre_on, set_magnification
+from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.dock.panel import Panel
 
 LEFT, NONE = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
@@ -29,7 +31,7 @@ def time_edits(panel: Panel, places: np.ndarray) -> None:
         pause(0.4)
         revision, began = results.snapshot.revision, time.perf_counter()
         act()
-        panel.controller.settle()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
+        panel.controller.flush()  # A stroke of the brush is otherwise saved at the next turn of the event loop.
         canvas.repaint()
         times[name].append(time.perf_counter() - began)
         if results.snapshot.revision == revision or results.is_loading:
@@ -66,7 +68,9 @@ def time_edits(panel: Panel, places: np.ndarray) -> None:
         use("erase", fourth, fourth + 20 * across)
         use("brush", fourth - 8 * across, fourth + 20 * across)
         tab.editor.commit()
-        use("reviewed", *(place + 350 * step for step in (across, down, -across, -down)))
+        # With few nuclei, the loop may reach past the segmented tiles, which the viewer asks about.
+        with patch.object(QMessageBox, "question", return_value=QMessageBox.StandardButton.Yes):
+            use("reviewed", *(place + 350 * step for step in (across, down, -across, -down)))
 
     print(f"From an edit until it is on disk and on the screen, at {len(places)} places (median, worst):")
     for name, seconds in times.items():

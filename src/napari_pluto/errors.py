@@ -1,11 +1,13 @@
 """Faults that the user can put right, and stopping work."""
 
+import re
 from collections.abc import Callable
 
 from pydantic import ValidationError
 
 Check = Callable[[], None]
 """Called between the steps of long work, which it stops by raising."""
+_OUT_OF_MEMORY = re.compile("OutOfMemoryError|out of memory|ALLOC_FAILED|DefaultCPUAllocator|Invalid buffer size")
 
 
 class PlutoError(Exception):
@@ -17,11 +19,11 @@ class UnknownResolutionError(PlutoError):
 
 
 class ModelError(PlutoError):
-    """A head, its backbone or the device cannot be used, so no other slide would fare better."""
+    """A head, its backbone or the device cannot be used, so every other slide would fail too."""
 
 
 def one_line(error: BaseException) -> str:
-    """What went wrong, fit for a terminal or a label."""
+    """The error's message on one line, for a terminal or a label."""
     if isinstance(error, ValidationError):
         first = error.errors()[0]
         field = ".".join(map(str, first["loc"]))
@@ -31,3 +33,8 @@ def one_line(error: BaseException) -> str:
     else:
         text = str(error) or type(error).__name__
     return " ".join(text.split())
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether torch has run out of memory. MPS, the CPU and CUDA's own libraries say so in a plain RuntimeError."""
+    return isinstance(error, RuntimeError) and bool(_OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"))

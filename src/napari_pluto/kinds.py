@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from napari_pluto.wording import count_of
+
 
 @dataclass(frozen=True)
 class ObjectKind:
@@ -21,7 +23,7 @@ class ObjectKind:
     """Labels that match a head's outlines this well were mostly drawn by it. Fresh ones stay about 0.04 lower."""
 
     def counted(self, count: int) -> str:
-        return f"{count:,} {self.singular if count == 1 else self.name}"
+        return count_of(count, self.singular, self.name)
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,14 @@ _HEAD_KINDS = (
         command="segment",
         tab="Score",
         how_to_label="give nuclei their classes in the Correct tab, review those areas, and export them",
+    ),
+    HeadKind(
+        "regions",
+        does="maps regions",
+        card="napari_pluto.models.maps.card:MapCard",
+        command="classify",
+        tab="Segment",
+        how_to_label="map the tissue, correct it with the brush, review those areas, and export them",
     ),
     HeadKind(
         "tiles",

@@ -6,19 +6,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DOWNLOADING = "Downloading the backbone (once)"
+FINDING_ARTEFACTS = "Looking for ink, folds and blur"
 FINDING_TISSUE = "Finding the tissue"
 IDENTIFYING = "Checking the slide's pixels"
 LOADING = "Loading the model"
 WAITING = "Waiting for another run on this slide"
-PREPARATIONS = (DOWNLOADING, FINDING_TISSUE, IDENTIFYING, LOADING)
+PREPARATIONS = (DOWNLOADING, FINDING_ARTEFACTS, FINDING_TISSUE, IDENTIFYING, LOADING)
 """The stages that come before the work that was asked for. Their steps are not tiles."""
 
 OnProgress = Callable[[int, int], None]
-"""What the public functions take: it is told how many tiles are done and of how many, and may raise to stop."""
+"""The public functions' `on_progress(done, total)`. It may raise to stop."""
 
 
 class Progress:
-    """This one shows nothing and never stops. The shell, the viewer and training jobs each have a subclass."""
+    """The base class only passes warnings to Python's, and never stops.
+
+    The shell, the viewer and training jobs each have a subclass.
+    """
 
     def stage(self, title: str, done: int = 0, total: int = 0) -> None:
         """Say what is being done, as the user should read it. `total` is 0 while it is unknown. Raises to stop."""
@@ -36,6 +40,15 @@ class Progress:
 
 
 SILENT = Progress()
+
+
+class _Quiet(Progress):
+    def warn(self, text: str) -> None:
+        pass
+
+
+QUIET = _Quiet()
+"""For a mere look at a slide, whose warnings are given when it is worked on."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Naming an option in a message as the user would give it: in Python, in a shell, or in the viewer."""
+"""The wording of messages. An option is named as the user would give it in Python, in a shell or in the viewer."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +9,7 @@ Interface = Literal["python", "shell", "viewer"]
 _IRREGULAR: dict[str, dict[Interface, str]] = {
     "all_area": {"python": "tissue_only=False", "viewer": "'Current view'"},
     "no_corrections": {"python": "is_corrected=False"},
+    "keep_artefacts": {"python": "keeps_artefacts=True", "viewer": "Unticking 'Leave out artefacts'"},
     "mpp": {"viewer": "the box for microns per pixel"},
     "replace": {"python": "replace=True"},
     "stain h-dab": {"python": "settings=ScoreSettings(has_dab=True)"},
@@ -27,6 +28,11 @@ def option(name: str, value: object = None) -> str:
     if _interface == "python":
         return f"{name}=" + ("" if value is None else repr(value))
     return f"'{name.replace('_', ' ').capitalize()}'" + ("" if value is None else f" set to {value}")
+
+
+def count_of(count: int, singular: str, plural: str = "") -> str:
+    """Such as "1 slide" or "1,200 slides"."""
+    return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
 def interface() -> Interface:

@@ -14,9 +14,9 @@ from napari_pluto.analysis.segment import tiles
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 from napari_pluto.models.backbone.encoder import load_encoder
-from napari_pluto.models.cards import MaskRcnnSettings
 from napari_pluto.models.heads.cell_types import TokenSettings
 from napari_pluto.models.heads.nucleus_tokens import load_token_reader
+from napari_pluto.models.instances.card import MaskRcnnSettings
 from napari_pluto.models.instances.mask_rcnn import MaskRcnnHead
 from napari_pluto.models.runtime import fallback
 from napari_pluto.models.runtime.device import DeviceChoice
@@ -94,6 +94,7 @@ def test_each_fault_moves_a_model_on_and_every_later_job_hears_of_it(gpu, faults
     assert all(words in text for words, text in zip(said, first.warnings, strict=True))
     model.report_to(second)
     assert second.warnings == first.warnings
+    assert fallback.latest_placement("auto") == (model.placement, first.warnings)
 
 
 def test_a_precision_that_fails_the_small_kernels_is_never_used(gpu):

@@ -33,14 +33,28 @@ def _open_viewer():
     viewer.close()
 
 
-@pytest.fixture
-def viewer(qtbot):
-    yield from _open_viewer()
+def _empty(viewer):
+    for widget in list(viewer.window.dock_widgets.values()):
+        viewer.window.remove_dock_widget(widget)
+    viewer.layers.clear()
+    viewer.window.resize(1366, 768)
 
 
 @pytest.fixture(scope="module")
 def shared_viewer(qapp):
-    """One for a file's tests: a viewer takes longer to open than most of them to run."""
+    """One viewer serves a file's tests. Two must never be open at once, since vispy would mix up their contexts."""
+    yield from _open_viewer()
+
+
+@pytest.fixture
+def viewer(shared_viewer, qtbot):
+    yield shared_viewer
+    _empty(shared_viewer)
+
+
+@pytest.fixture
+def fresh_viewer(qtbot):
+    """A viewer that the plugin has never touched."""
     yield from _open_viewer()
 
 
@@ -49,7 +63,7 @@ def shared_panel(shared_viewer, tmp_path_factory):
     panel = Panel(shared_viewer, tmp_path_factory.mktemp("results"))
     shared_viewer.window.add_dock_widget(panel)
     yield panel
-    panel.close()
+    _empty(shared_viewer)
 
 
 class _LastingProcess(ModelProcess):
@@ -69,7 +83,7 @@ class _LastingProcess(ModelProcess):
         self.cancel()
 
     def forget_listeners(self):
-        for signal in (self.reported, self.died):
+        for signal in (self.replied, self.died):
             if self.receivers(signal):
                 signal.disconnect()
 

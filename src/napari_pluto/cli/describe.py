@@ -9,10 +9,7 @@ import typer
 from napari_pluto.cli.terminal import AsJson, Mpp, printable, say
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import HEAD_KINDS
-from napari_pluto.models.cards import (
-    list_heads,
-    read_any_card,
-)
+from napari_pluto.models.cards import list_heads, read_any_card
 
 
 def info(slide: Annotated[Path, typer.Argument(help="A slide.")], as_json: AsJson = False, mpp: Mpp = None) -> None:
@@ -65,4 +62,5 @@ def describe_scores(scores: dict[str, float]) -> str:
     spellings |= {"object_f1": "GlaS F1", "object_dice": "object Dice", "object_hausdorff": "Hausdorff distance"}
     spellings |= {"detection_f1": "detection F1", "detection_and_type_f1": "detection and type F1"}
     spellings |= {name: f"F1 of {name[3:]}" for name in scores if name.startswith("f1_")}
+    spellings |= {name: f"Dice{name[4:]}" for name in scores if name.startswith("dice of ")}
     return ", ".join(f"{spellings.get(name, name.upper())} {value:.3f}" for name, value in scores.items())

@@ -1,17 +1,25 @@
 """`score`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from pydantic import BaseModel, ValidationError
 
-from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Slides, Workers, export_formats, given
+from napari_pluto.cli.annotations import given_region
+from napari_pluto.cli.terminal import (
+    Artefacts,
+    Device,
+    Mpp,
+    QualityName,
+    Scheduler,
+    Slides,
+    Workers,
+    export_formats,
+    given,
+)
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.quality import find_quality
-
-if TYPE_CHECKING:
-    from napari_pluto.storage.corrections.corrections import NamedRegion
 
 _HAS_DAB = {"h-dab": True, "h-e": False, "h&e": False, "auto": None}
 _FLAGS = {"hotspot_diameter_um": "hotspot-diameter", "hotspot_min_cells": "hotspot-cells"}
@@ -26,7 +34,11 @@ def score(
         Path | None, typer.Option(help="An annotation file, or a folder with one named after each slide.")
     ] = None,
     thresholds: Annotated[
-        str | None, typer.Option(metavar="A,B,C", help="DAB densities of 1+, 2+ and 3+. By default 0.2,0.4,0.6.")
+        str | None,
+        typer.Option(
+            metavar="A,B,C",
+            help="DAB densities of 1+, 2+ and 3+. By default 0.2,0.4,0.6, with the first fitted to the stain.",
+        ),
     ] = None,
     white: Annotated[
         str | None, typer.Option(metavar="R,G,B", help="The background, up to 255. By default it is estimated.")
@@ -47,6 +59,7 @@ def score(
     corrections: Annotated[
         bool | None, typer.Option("--corrections/--no-corrections", help="Apply the slide's edits, as by default.")
     ] = None,
+    keep_artefacts: Artefacts = None,
     mpp: Mpp = None,
     device: Device = "auto",
     quality: QualityName = None,
@@ -85,12 +98,13 @@ def score(
         head=head and find_head(head),
         types=types and ("none" if types.lower() == "none" else find_head(types)),
         formats=formats,
-        regions=_regions(region),
+        regions=given_region(region),
         settings=settings or None,
         stains=stains or None,
         shows_name=not anonymous if has_report else None,
         quality=quality and find_quality(quality).name,
         is_corrected=corrections,
+        keeps_artefacts=keep_artefacts,
     )
     analysis = Score(device=device, **options)
     analysis.check_heads()
@@ -117,14 +131,3 @@ def _checked(model: type[BaseModel], **fields: object) -> dict[str, object]:
         name = str(first["loc"][0]) if first["loc"] else "haematoxylin and --dab"
         raise PlutoError(f"--{_FLAGS.get(name, name)}: {first['msg'].removeprefix('Value error, ')}.") from error
     return fields
-
-
-def _regions(path: Path | None) -> "list[NamedRegion] | Path | None":
-    """Only GeoJSON lies the same on every slide, and can be read once."""
-    from napari_pluto.storage.annotations.regions import read_named_regions
-
-    if path and not path.exists():
-        raise PlutoError(f"{path} does not exist. Give --region an annotation file, or a folder of them.")
-    if path and path.is_file() and path.suffix.lower() in (".geojson", ".json"):
-        return read_named_regions(path)
-    return path and path.absolute()

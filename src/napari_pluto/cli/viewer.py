@@ -4,14 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import Device, Mpp, require_suffix
+from napari_pluto.cli.terminal import TERMINAL, Device, Mpp, require_suffix
 from napari_pluto.errors import PlutoError
 
 
@@ -42,13 +41,14 @@ def view(
     device: Device = "auto",
 ) -> None:
     """Start napari with the panel docked."""
+    from napari_pluto.analysis.resolution import with_given_mpp
     from napari_pluto.project.project import Project
     from napari_pluto.slide.listing import list_slides
     from napari_pluto.slide.opening import open_slide
 
-    listed = [replace(slide, mpp=mpp or slide.mpp) for slide in list_slides(slides or [])]
+    listed = with_given_mpp(list_slides(slides or []), mpp, TERMINAL)
     for slide in listed:
-        open_slide(slide.path, slide.mpp)  # A mistake is told here, before a window opens.
+        open_slide(slide.path, slide.mpp)  # A bad slide is refused before a window opens.
     if results:
         Project.open(results)
     _launcher().view(listed, results, device)

@@ -1,12 +1,15 @@
 """One slide within a project: its settings, and the folder of its edits and results."""
 
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import CROPPED_SUFFIXES, Glass
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
 from napari_pluto.project.entry import Options, Settings, SlideEntry
+from napari_pluto.slide.glass import glass_of
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrections import Corrections, corrections_in
@@ -42,6 +45,16 @@ class SlideStore:
         if not (slide.identity() if self.entry.identity else slide.released_fingerprint()).startswith(self.identity):
             raise PlutoError(f"{self.path} has other pixels than when it was analysed. Analyse it again.")
         return slide
+
+    @cached_property
+    def glass(self) -> Glass | None:
+        """None for a cropped scan whose file is away."""
+        if "slide" not in self.__dict__ and self.path.suffix.lower() not in CROPPED_SUFFIXES:
+            return Glass(0, 0, self.width, self.height)
+        try:
+            return glass_of(self.slide)
+        except PlutoError:
+            return None
 
     @property
     def name(self) -> str:
@@ -110,9 +123,11 @@ class SlideStore:
             is_meant = name in (key, key.split()[0])
             return {field: value for field, value in options.items() if not (is_meant and field in fields)}
 
-        self.entry = self.project.slides.change(
-            self.entry, lambda entry: {"last_options": {k: without(k, each) for k, each in entry.last_options.items()}}
-        )
+        self.amend_options(lambda by_key: {key: without(key, options) for key, options in by_key.items()})
+
+    def amend_options(self, change: Callable[[dict[str, Options]], dict[str, Options]]) -> None:
+        """Change the remembered options without a new result. The remembered mpp stays as it is."""
+        self.entry = self.project.slides.change(self.entry, lambda entry: {"last_options": change(entry.last_options)})
 
     def _choose(self, chosen: Settings) -> None:
         self.entry = self.project.slides.change(

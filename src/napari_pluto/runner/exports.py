@@ -11,9 +11,9 @@ from napari_pluto.locks import folder_lock
 from napari_pluto.progress import Progress
 from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.project import Project
-from napari_pluto.project.receipts import ExportedFile, Receipt, read_receipts, receipts_path, write_receipts
+from napari_pluto.project.receipts import ExportedFile, Receipt, read_receipts, receipts_path, set_aside, write_receipts
 from napari_pluto.project.store import SlideStore
-from napari_pluto.runner.own_files import discard, drafts_folder, put_in_place, set_aside
+from napari_pluto.runner.own_files import discard, drafts_folder, put_in_place
 
 
 def inputs_of(analysis: Analysis[Any], store: SlideStore) -> dict[str, str]:

@@ -5,23 +5,18 @@ import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from datetime import datetime
-from itertools import count
 from pathlib import Path
 
+from napari_pluto.atomic import move
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import Progress
-from napari_pluto.project.receipts import SET_ASIDE, ExportedFile, FolderRecord, read_folder_record, write_folder_record
-
-
-def set_aside(path: Path) -> str:
-    """Gives its new name, from its folder."""
-    stem = f"{path.stem}.{datetime.now():%Y-%m-%d}"
-    names = (f"{SET_ASIDE}/{stem}{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
-    name = next(name for name in names if not (path.parent / name).exists())
-    (path.parent / SET_ASIDE).mkdir(exist_ok=True)
-    path.rename(path.parent / name)
-    return name
+from napari_pluto.project.receipts import (
+    ExportedFile,
+    FolderRecord,
+    read_folder_record,
+    set_aside,
+    write_folder_record,
+)
 
 
 def discard(path: Path, written: ExportedFile | None, progress: Progress) -> None:
@@ -36,7 +31,7 @@ def put_in_place(draft: Path, path: Path, written: ExportedFile | None, progress
     is_ours = written is not None and written.is_unchanged(path)
     if not is_ours and path.exists() and not filecmp.cmp(draft, path, shallow=False):
         discard(path, written, progress)
-    draft.replace(path)
+    move(draft, path)
 
 
 @contextmanager

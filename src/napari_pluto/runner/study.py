@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import shapely
 
-from napari_pluto.analysis.classify.analysis import Classify
+from napari_pluto.analysis.classify.api import analyses_for
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.analysis.embed.analysis import Embed
+from napari_pluto.analysis.resolution import with_given_mpp
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Head, Segment
 from napari_pluto.errors import PlutoError, one_line
@@ -73,11 +74,12 @@ class Study(Project):
         self, paths: Iterable[Path], mpp: float | None, progress: Progress = SILENT
     ) -> tuple[int, list[str]]:
         """Gives how many were added, and why each of the others was not."""
-        listed, enrolment, failures = list_slides(paths), Enrolment(self.slides, progress), []
+        listed = with_given_mpp(list_slides(paths), checked_mpp(mpp) if mpp else None, progress)
+        enrolment, failures = Enrolment(self.slides, progress), []
         for done, each in enumerate(listed):
             progress.stage("Adding slides", done, len(listed))
             try:
-                slide = open_slide(each.path, checked_mpp(mpp) if mpp else each.mpp)
+                slide = open_slide(each.path, each.mpp)
                 entry = self.recognise(slide, enrolment.add(slide), progress)
                 entry = self.describe(slide, entry, each.columns, progress)
                 settings = entry.settings.overridden_by(Settings(mpp=slide.given_mpp))
@@ -102,7 +104,9 @@ class Study(Project):
         rows = []
         for entry in self.slides.entries():
             store = SlideStore(self, entry) if entry.identity or entry.released_fingerprint else entry
-            results = dict.fromkeys([*entry.last_options, *read_receipts(self.data, entry).receipts])
+            # A key with no subject is a mark of the viewer's, and no result.
+            keys = [key for key in entry.last_options if not key.startswith("#")]
+            results = dict.fromkeys([*keys, *read_receipts(self.data, entry).receipts])
             row: dict[str, Cell] = {
                 "slide": str(entry.located(self.folder)),
                 "mpp": entry.mpp,
@@ -132,7 +136,9 @@ class Study(Project):
         return {store.name: kinds for store in stores if (kinds := self.import_edits(store, other))}
 
     def segment(self, head: Head | None = None, *, types: Head | None = None, **options: Any) -> "DataFrame":
-        """Gives the summary. Its other options are `region`, `quality`, `tissue_only` and `is_corrected`."""
+        """Gives the summary. Its other options are `region`, `quality`, `tissue_only`, `keeps_artefacts` and
+        `is_corrected`.
+        """
         return self._summary(Segment.with_heads(self, head, types), options)
 
     def score(
@@ -143,7 +149,7 @@ class Study(Project):
         settings: ScoreSettings | None = None,
         **options: Any,
     ) -> "DataFrame":
-        """Gives scores.csv. Its other options are `regions`, `quality` and `is_corrected`."""
+        """Gives scores.csv. Its other options are `regions`, `quality`, `keeps_artefacts` and `is_corrected`."""
         if head is not None:
             options["head"] = self.find_head(head)
         if types != "auto":
@@ -161,7 +167,11 @@ class Study(Project):
 
     def classify(self, head: Head | None = None, **options: Any) -> "DataFrame":
         """Gives the summary, which has each class's area or probability. Its other options are those of `embed`."""
-        return self._summary(Classify(head=self.find_head(head)) if head else Classify(), options)
+        import pandas as pd
+
+        given = {"head": self.find_head(head)} if head else {}
+        summaries = [self._summary(kind(**given), options) for kind in analyses_for(given.get("head"), self)]
+        return pd.concat(summaries, ignore_index=True)
 
     def run(
         self,

@@ -1,10 +1,10 @@
 """Training and evaluating tile heads from folders of pictures, and the shipped ones on real tiles."""
 
-import gc
 import json
 import shutil
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,8 +23,9 @@ from napari_pluto.models.heads.classifier import load_classifier, tile_probabili
 from napari_pluto.models.heads.novelty import unfamiliar
 from napari_pluto.progress import progress_for
 from napari_pluto.slide.opening import open_slide
-from pluto_training.common.probe import class_scores, cut_folds
+from pluto_training.common.probe import cut_folds
 from pluto_training.common.recipe_files import read_recipe_as
+from pluto_training.common.scores import class_scores
 from pluto_training.tiles.features import embed_pictures
 from pluto_training.tiles.folders import read_groups, read_tile_folder
 from pluto_training.tiles.pictures import check_pictures, cut_tiles
@@ -33,7 +34,8 @@ from pluto_training.tiles.recipe import TileRecipe
 RECIPES = Path(__file__).parents[3] / "training" / "recipes"
 TISSUE = immunohistochemistry()
 load_once = cache(encoder.load_encoder)
-pytestmark = pytest.mark.filterwarnings("always")
+# Files that earlier tests left open must not be warned of among a command's own lines.
+pytestmark = pytest.mark.filterwarnings("always", "ignore::ResourceWarning")
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +45,6 @@ def warm_encoders(monkeypatch):
 
 @pytest.fixture
 def run(run):
-    gc.collect()  # Or files that earlier tests left open are warned of among a command's own lines.
     return lambda command: run(*command.split())
 
 
@@ -54,6 +55,12 @@ def write_tiles(folder, count=6, side=36, top=0):
             pixels = TISSUE[top : top + side, number * 20 : number * 20 + side, channels]
             Image.fromarray(pixels).save(folder / name / f"{number}.png")
     return folder
+
+
+def test_a_table_of_slides_matches_accents_however_they_are_stored(tmp_path):
+    pictures = [tmp_path / "a" / name for name in ("e\u0301.png", "ö.png", "c.png")]
+    (tmp_path / "files.csv").write_text("file,slide\na/é.png,S1\na/o\u0308.png,S1\na/c.png,S2\n", "utf-8")
+    assert read_groups(SimpleNamespace(path=tmp_path, pictures=pictures)).tolist() == [0, 0, 1]
 
 
 def test_small_pictures_train_a_head_that_is_evaluated_and_trained_further(run, tmp_path, monkeypatch):

@@ -2,16 +2,16 @@
 
 import threading
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import torch
 from filelock import FileLock, Timeout
 
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import PlutoError, is_out_of_memory
 from napari_pluto.models.runtime.device import choose_device
+from napari_pluto.progress import SILENT
 from pluto_training.common.reporter import Reporter
-from pluto_training.common.score_names import named
+from pluto_training.common.scores import named
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import compared
 from pluto_training.pretraining.data.catalogue import write_catalogue
@@ -30,7 +30,7 @@ _MANY_TILES = 500_000
 
 def pretrain(plan: Plan, folder: Path, device: str, stopping: threading.Event, reporter: Reporter | None) -> Outcome:
     """Called again on the same folder, it carries on. Of several processes, only the first has a reporter."""
-    fabric = join_processes(choose_device(device), plan.recipe.schedule.precision)
+    fabric = join_processes(choose_device(device, reporter or SILENT), plan.recipe.schedule.precision)
     with ExitStack() as stack:
         probe, is_ready = None, False
         try:
@@ -46,7 +46,9 @@ def pretrain(plan: Plan, folder: Path, device: str, stopping: threading.Event, r
         sampler = Sampler(folder / CATALOGUE_FILE, plan.weights, plan.mpps, plan.recipe.tiles)
         try:
             progress = Run(Learner(plan.recipe, fabric), sampler, folder, stopping, reporter, probe).fit()
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             raise PlutoError("The device has run out of memory. Lower at_once in the recipe's schedule.") from error
     return _outcome(progress, probe)
 
@@ -75,10 +77,9 @@ def _prepare(plan: Plan, folder: Path, reporter: Reporter) -> ProbeTiles | None:
         raise PlutoError(f"{folder} has a backbone, but no checkpoint to resume. Give another folder.")
     claim_folder(folder, plan, has_learnt)
     if not (has_learnt and (folder / CATALOGUE_FILE).exists()):
-        sources = [plan.files(source) for source in range(len(plan.paths))]
-        write_catalogue(folder / CATALOGUE_FILE, sources, partial(reporter.stage, "Listing the files"))
-    on_read = partial(reporter.stage, "Reading the probe's tiles")
-    return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, on_read) if plan.probe else None
+        sources = [plan.files_with_mpp(source, reporter) for source in range(len(plan.paths))]
+        write_catalogue(folder / CATALOGUE_FILE, sources, reporter)
+    return read_probe_tiles(plan.probe, plan.recipe.probe.patch_size, reporter) if plan.probe else None
 
 
 def _outcome(progress: RunState, probe: ProbeTiles | None) -> Outcome:

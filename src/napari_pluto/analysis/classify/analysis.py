@@ -1,7 +1,6 @@
 """Classifying a slide: embedding it unless that is stored, applying a head, and storing the answer."""
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,6 +21,7 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.classifications import Classification, read_classification, write_classification
+from napari_pluto.tables import column_names
 from napari_pluto.wording import option
 
 HEAD_SETTING = "classifier"
@@ -108,7 +108,7 @@ class Classify(TileArea[Classification]):
         return result
 
     def stored(self, store: SlideStore, progress: Progress = SILENT) -> Classification | None:
-        """The result of this very head if there is one, or else that of the latest head of its name."""
+        """The result of this exact head, or else the newest result of a head with the same name."""
         if (head := self.head or store.head(HEAD_SETTING)) is None:
             return None
         own = self._file(store, head, file_digest(head) if head.is_file() else "*")
@@ -149,7 +149,7 @@ class Classify(TileArea[Classification]):
         return [Table(name=_PREDICTIONS, columns=tuple(row), rows=[{**row}], **head)]
 
     def _file(self, store: SlideStore, head: Path, digest: str) -> Path:
-        """Of the results for the viewer's views and drawn regions, only the latest is kept."""
+        """Results for a view or for drawn regions get the prefix `within-`. Only the latest of those is kept."""
         area = self.area_digest if self.within is None else f"within-{self.area_digest}"
         return store.folder / "classifications" / head.name / f"{area}-{digest[:12]}.parquet"
 
@@ -165,8 +165,4 @@ def _existing(head: Path) -> Path:
 
 
 def _columns(kind: str, classes: Sequence[str]) -> list[str]:
-    # A class's name is the user's text, and these go to a terminal and a spreadsheet as they are.
-    names = [re.sub(r"\W+", "_", name) for name in classes]
-    if len(set(names)) < len(names):
-        names = [f"{name}_{number}" for number, name in enumerate(names, start=1)]
-    return [f"p_{name}" if kind == "mil" else f"{name}_mm2" for name in names]
+    return [f"p_{name}" if kind == "mil" else f"{name}_mm2" for name in column_names(classes)]

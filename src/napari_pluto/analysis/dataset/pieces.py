@@ -24,7 +24,7 @@ from napari_pluto.storage.datasets.manifest import DatasetManifest, ImageOrigin
 from napari_pluto.storage.objects.outlines import rasterise
 
 PIECE_SIDE = 1024
-"""The most reviewed pixels across one picture."""
+"""The largest side of a picture's reviewed area, in pixels."""
 _MAPS = ("instances", "classes", "reviewed")
 
 
@@ -36,7 +36,7 @@ class Piece:
     size: tuple[int, int]
     """Width and height."""
     maps: Callable[[], tuple[NDArray[np.integer], ...]] = tuple
-    """One for each of its files after the picture."""
+    """Makes the label maps, one for each of its files after the picture."""
 
 
 Plan = list[Callable[[], Piece | None]]
@@ -64,11 +64,11 @@ def plan_pieces(corrections: Corrections, mpp: float, manifest: DatasetManifest)
         partial(_piece, corrections, manifest, region_key(region), core, sure, step, mpp)
         for region in corrections.reviewed()
         for sure in [region.difference(unsure)]
-        for core in _cores(sure, step)
+        for core in cores_of(sure, step)
     ]
 
 
-def _cores(area: shapely.Geometry, step: int) -> Iterator[Box]:
+def cores_of(area: shapely.Geometry, step: int) -> Iterator[Box]:
     if area.is_empty:
         return
     left, top, right, bottom = np.divide(area.bounds, step)

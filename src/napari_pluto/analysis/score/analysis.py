@@ -13,22 +13,22 @@ from typing import Annotated, ClassVar, Literal, Self
 import shapely
 from pydantic import BaseModel, ConfigDict, Field, JsonValue
 
+from napari_pluto.analysis.artefacts.finding import detect_artefacts, leaves_artefacts_out
 from napari_pluto.analysis.cell_types.heads import choose_types_head
 from napari_pluto.analysis.cell_types.predict import slide_types
 from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
 from napari_pluto.analysis.contract import Analysis, Export, as_exported, run_analysis
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
-from napari_pluto.analysis.score.areas import without_holes
+from napari_pluto.analysis.score.areas import is_left_out, without_holes
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
 from napari_pluto.analysis.score.tables import HOTSPOT_COLUMNS, SCORE_COLUMNS
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.analysis.stains.estimate import slide_has_dab, stains_for
+from napari_pluto.analysis.stains.estimate import renew_estimate, slide_has_dab, stains_for
 from napari_pluto.analysis.stains.fit import FIT_VERSION
 from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import PlutoError
-from napari_pluto.locations import stem_of
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.heads.cell_types import read_types_card
 from napari_pluto.models.instances.card import read_card
@@ -37,7 +37,8 @@ from napari_pluto.project.project import store_for
 from napari_pluto.project.receipts import Table
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.annotations.regions import read_named_regions
+from napari_pluto.storage.annotations.placement import require_on_slide
+from napari_pluto.storage.annotations.regions import merge_regions, read_named_regions
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.cell_types import last_classifier
 from napari_pluto.storage.nuclei.columns import ObjectFeatures
@@ -50,7 +51,6 @@ from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.wording import option
 
 REPORT = "html"
-_REGION_SUFFIXES = (".geojson", ".json", ".geojson.gz", ".xml")
 _RANK_OF_REGIONS, _RANK_OF_TISSUE = 2, 4
 
 
@@ -90,6 +90,8 @@ class Score(Analysis[Scoring]):
     quality: str | None = None
     is_corrected: bool = True
     """If False, the slide's corrections, tissue edit, drawn regions, taught types and score settings are left out."""
+    keeps_artefacts: bool | None = None
+    """Whether ink, folds and blur are scored too."""
     shows_name: bool = True
     """Whether the report names the slide."""
     start: Annotated[tuple[float, float] | None, TRANSIENT] = None
@@ -125,13 +127,10 @@ class Score(Analysis[Scoring]):
 
     def for_slide(self, slide: Slide) -> Self:
         if not isinstance(path := self.regions, Path):
+            require_on_slide(
+                [merge_regions([each.geometry]) for each in self._given_regions() if not is_left_out(each)], slide
+            )
             return self
-        if path.is_dir():
-            stem = stem_of(slide.path)
-            files = [file for suffix in _REGION_SUFFIXES if (file := path / (stem + suffix)).is_file()]
-            if len(files) != 1:
-                raise PlutoError(f"{path} must hold one file of regions for this slide, such as {stem}.geojson.")
-            path = files[0]
         return self.model_copy(
             update={"regions": tuple(map(GivenRegion.model_validate, read_named_regions(path, slide)))}
         )
@@ -186,9 +185,13 @@ class Score(Analysis[Scoring]):
         if self.existing:
             outlines = open_store(store.folder / self.existing.outlines) if self.existing.outlines else None
             found = Segmentation(outlines, self.existing.region, store.corrections(), self.is_corrected)
+            if leaves_artefacts_out(store, self.keeps_artefacts, self.is_corrected):
+                detect_artefacts(store, found.extent(), progress)
         else:
             regions = self.regions_for(store)
             found = _without_holes(self._segment(area_to_segment(store, regions)).run(store, progress), regions)
+        if not ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
+            renew_estimate(store, progress)
         slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
         measure_nuclei(store, found.source, found.region, progress)
 
@@ -227,7 +230,8 @@ class Score(Analysis[Scoring]):
         self, store: SlideStore, found: Segmentation, table: NucleusTable, progress: Progress = SILENT
     ) -> Scoring:
         """The scores of nuclei that are loaded already."""
-        scoring = scoring_of(store, found, self.regions_for(store), self.settings_for(store, progress), table, progress)
+        regions, settings = self.regions_for(store), self.settings_for(store, progress)
+        scoring = scoring_of(store, found, regions, settings, table, progress, self.keeps_artefacts)
         return replace(scoring, types_note=self._types_choice(store, progress)[1])
 
     def summary(self, result: Scoring) -> Mapping[str, int | float]:
@@ -260,8 +264,8 @@ class Score(Analysis[Scoring]):
         ]
 
     def _segment(self, area: shapely.Geometry | None = None) -> Segment:
-        options = {name: getattr(self, name) for name in ("head", "quality", "is_corrected", "start", "device")}
-        return Segment(region=area, **options)
+        shared = "head", "quality", "is_corrected", "keeps_artefacts", "start", "device"
+        return Segment(region=area, **{name: getattr(self, name) for name in shared})
 
     def _given_regions(self) -> list[NamedRegion]:
         given = self.regions if isinstance(self.regions, tuple) else ()
@@ -288,13 +292,18 @@ class Score(Analysis[Scoring]):
         is_used = {
             "corrections": "nuclei" in scoring.edits,
             "tissue edits": "tissue" in scoring.edits,
+            "kept artefacts": "artefacts" in scoring.edits,
             "regions": self.regions is None and not scoring.is_whole_tissue,
             "taught types": "cell types" in scoring.edits,
             "settings": self._own_settings(store) != ScoreSettings(),
         }
         if used := " and ".join(name for name in is_used if is_used[name]):
             yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
+        if scoring.artefacts.shapes:
+            yield f"{option('keep_artefacts')} scores the artefacts too."
         as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
+        if not scoring.has_colour:
+            return
         looks_like_ihc = True
         with suppress(PlutoError, OSError):  # With no cached estimate, this needs the slide's file.
             looks_like_ihc = slide_has_dab(store)
@@ -328,6 +337,7 @@ def score(
     device: str = "auto",
     quality: str | None = None,
     is_corrected: bool | None = None,
+    keeps_artefacts: bool | None = None,
     on_progress: OnProgress | None = None,
 ) -> Scoring:
     """Count and grade a slide's nuclei, in each region and for each type. What is stored is not done again.
@@ -349,13 +359,14 @@ def score(
         "head": None if head is None else find_head(head),
         "quality": quality,
         "is_corrected": is_corrected,
+        "keeps_artefacts": keeps_artefacts,
         "device": device,
     }
     analysis = as_exported(
         Score.model_validate({name: each for name, each in options.items() if each is not None}), store
     )
     scoring = run_analysis(analysis.model_copy(update={"stains": {}}) if settings else analysis, store, progress)
-    for note in filter(None, (scoring.regions_note, scoring.types_note)):
+    for note in filter(None, (scoring.regions_note, scoring.types_note, scoring.artefacts_note)):
         progress.warn(note)
     return scoring
 

@@ -10,19 +10,16 @@ import numpy as np
 import shapely
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.storage.annotations.left_out import IGNORE, leaves_out
 from napari_pluto.storage.annotations.regions import merge_regions
-from napari_pluto.storage.annotations.uses import REVIEWED, UNSURE
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.columns import Source, store_of
+from napari_pluto.storage.nuclei.table import NucleusTable
 
-LEFT_OUT = UNSURE
+LEFT_OUT = IGNORE
 TISSUE = "tissue"
 MAX_AREAS = 5000
-_LEFT_OUT_NAMES = {
-    *("ignore", "exclude", "excluded", "exclusion", "necrosis", "necrotic"),
-    *("fold", "folds", "artefact", "artefacts", "artifact", "artifacts"),
-}
 _SLIVER = 1e-4
 """A share of an area. Rounding leaves gaps this small between tiles."""
 
@@ -38,6 +35,8 @@ class Area:
     """The area of its tissue that is not segmented. If none of it is segmented and it has no tissue, its whole area."""
     region_id: int = 0
     """Of the stored named region, if it is one."""
+    artefact_mm2: float | None = None
+    """The ink, folds and blur that were cut out of it. It is None if they were kept, or not looked for."""
 
 
 class SearchedArea(NamedTuple):
@@ -48,9 +47,7 @@ class SearchedArea(NamedTuple):
 
 
 def is_left_out(region: NamedRegion) -> bool:
-    """As in QuPath, a class that ends in a star is ignored; but its `Region*` marks an area to work in."""
-    label = region.label.strip()
-    return label.casefold() in _LEFT_OUT_NAMES or (label.endswith("*") and label != REVIEWED)
+    return leaves_out(region.label)
 
 
 def outline_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry) -> list[NamedRegion]:
@@ -73,6 +70,22 @@ def outline_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry) -> li
 def without_holes(area: shapely.Geometry, regions: Sequence[NamedRegion]) -> shapely.Geometry:
     holes = [region.geometry for region in regions if is_left_out(region)]
     return _polygons_of(area.difference(merge_regions(holes))) if holes else area
+
+
+def without_glass_beside(
+    ink: shapely.Geometry, tissue: shapely.Geometry, table: NucleusTable, coverage: SearchedArea | None
+) -> shapely.Geometry:
+    """Blotchy strokes pass for tissue, as does the glass between them. Such pieces touch ink and have no nuclei."""
+
+    def is_glass(piece: shapely.Geometry) -> bool:
+        if not ink.dwithin(piece, 1) or (coverage and coverage.missed.intersection(piece).area > 1):
+            return False
+        left, top, right, bottom = piece.bounds
+        near = (table.x >= left) & (table.x <= right) & (table.y >= top) & (table.y <= bottom)
+        return not shapely.contains_xy(piece, table.x[near], table.y[near]).any()
+
+    shapely.prepare(ink)
+    return shapely.MultiPolygon([piece for piece in shapely.get_parts(tissue) if piece.area and not is_glass(piece)])
 
 
 def left_out_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry, mpp: float) -> list[Area]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -17,6 +17,7 @@ from napari_pluto.analysis.score.tables import SCORE_COLUMNS, Row, hotspot_row, 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.store import SlideStore
+from napari_pluto.storage.artefacts import Artefacts
 from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
@@ -24,15 +25,16 @@ from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import SCHEMA, Objects
 from napari_pluto.storage.objects.store import Manifest
-from napari_pluto.storage.positivity import GRADE_NAMES, Grades, grades
+from napari_pluto.storage.positivity import GRADE_NAMES, USUAL_THRESHOLDS, Grades, Thresholds, grades
 from napari_pluto.storage.segmentation.export import GRADE, REGION, TYPE, Details
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.tables import write_table
 
-SHIPPED_TYPES_NOTE = (
+H_AND_E_TYPES_NOTE = (
     "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
     "Teach types on this stain in the viewer."
 )
+_GREY_NOTE = "The picture has no colour, so DAB cannot be told from haematoxylin, and nuclei are not graded."
 _EXPORTING = "Exporting"
 _FEW_CELLS = 100
 """With fewer, chance alone moves a percentage by up to ten points."""
@@ -49,6 +51,10 @@ class Scoring:
     slide_store: SlideStore
     left_out: Sequence[Area] = ()
     """The regions that are holes in the others."""
+    artefacts: Artefacts = field(default_factory=Artefacts)
+    """The ink, folds and blur that were cut out of the areas."""
+    are_artefacts_edited: bool = False
+    """Whether the user has kept, in the viewer, some that lie in the areas."""
     is_tissue_edited: bool = False
     """Whether the scored area is tissue that the user has painted."""
     drawn_regions: Sequence[str] = ()
@@ -59,6 +65,9 @@ class Scoring:
     """Says why the project's cell-types head was not used."""
     advice: Sequence[str] = ()
     """For a command's user: which of the slide's edits were applied, and any doubt about the stain."""
+    slide_thresholds: Thresholds = USUAL_THRESHOLDS
+    """Those that suit the slide's stain."""
+    has_colour: bool = True
 
     @property
     def slide_name(self) -> str:
@@ -76,6 +85,11 @@ class Scoring:
     def has_dab(self) -> bool:
         """Without it, as on H&E, nothing is positive or negative."""
         return self.stains.dab is not None
+
+    @property
+    def thresholds(self) -> Thresholds:
+        """Those of the settings, or else the slide's."""
+        return self.settings.thresholds or self.slide_thresholds
 
     @property
     def manifest(self) -> Manifest | None:
@@ -100,12 +114,12 @@ class Scoring:
 
     @cached_property
     def scores(self) -> list[RegionScore]:
-        return self.scorer.scores(self.stains, self.settings.thresholds, self.graded.name)
+        return self.scorer.scores(self.stains, self.thresholds, self.graded.name)
 
     @cached_property
     def grades(self) -> Grades:
         """For each row of `table`."""
-        return grades(self.graded_values, self.settings.thresholds)
+        return grades(self.graded_values, self.thresholds)
 
     @cached_property
     def edits(self) -> list[str]:
@@ -113,6 +127,7 @@ class Scoring:
         is_edited = {
             "nuclei": self.segmentation.has_corrections(),
             "tissue": self.is_tissue_edited,
+            "artefacts": self.are_artefacts_edited,
             "cell types": self.table.types is not None and self.table.types.is_taught,
         }
         return [name for name in is_edited if is_edited[name]]
@@ -122,6 +137,10 @@ class Scoring:
         """Says that only the slide's drawn regions were scored. It is empty if that is not so."""
         names = _some([f"'{name}'" for name in self.drawn_regions])
         return f"Only the regions that are drawn on this slide are scored: {names}." if names else ""
+
+    @property
+    def artefacts_note(self) -> str:
+        return self.artefacts.note(self.table.mpp)
 
     @cached_property
     def headlines(self) -> list[RegionScore]:
@@ -141,7 +160,9 @@ class Scoring:
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of the scores should know."""
-        notes = [SHIPPED_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_shipped else []
+        notes = [H_AND_E_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_from_h_and_e else []
+        if not self.has_colour:
+            notes.append(_GREY_NOTE)
         if empty := [f"'{area.name}'" for area in self.areas if area.geometry.is_empty]:
             notes.append(f"Nothing is left to score of {_some(empty)}: off the slide, or all left out.")
         if missed := [_sized(area.name, area.unsegmented_mm2) for area in self.areas if area.unsegmented_mm2]:
@@ -154,7 +175,7 @@ class Scoring:
             notes.append(f"The Ki-67 index of {_some(few)} rests on under {_FEW_CELLS} cells.")
         if self.left_out:
             notes.append(f"Left out: {_some([_sized(area.name, area.area_mm2) for area in self.left_out])}.")
-        return notes + [note for note in (self.types_note, self.regions_note) if note]
+        return notes + [note for note in (self.artefacts_note, self.types_note, self.regions_note) if note]
 
     def export(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
         """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
@@ -172,7 +193,8 @@ class Scoring:
         write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])
 
     def score_rows(self, slide: str) -> list[Row]:
-        return [score_row(slide, score) + self._made_with for score in self.scores]
+        cut = {area.name: area.artefact_mm2 and round(area.artefact_mm2, 6) for area in self.areas}
+        return [[*score_row(slide, score), cut[score.region], *self._made_with] for score in self.scores]
 
     def hotspot_rows(self, slide: str) -> list[Row]:
         kind, spots = self.hotspot_type, enumerate(self.hotspots, start=1)
@@ -180,7 +202,7 @@ class Scoring:
 
     @cached_property
     def _made_with(self) -> Row:
-        thresholds = (least if self.has_dab else None for least in self.settings.thresholds)
+        thresholds = (least if self.has_dab else None for least in self.thresholds)
         head, quality = (self.manifest.head_name, self.manifest.quality) if self.manifest else (None, None)
         types_head = self.table.types.head if self.table.types else None
         return [*thresholds, types_head, self.table.mpp, head, quality, 1 if self.edits else 0]

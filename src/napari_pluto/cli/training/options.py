@@ -21,14 +21,14 @@ def optional(value_type: Any, about: str, **settings: Any) -> Any:
 _OPTIONS = {
     "recipe": optional(Path, "A TOML file of settings."),
     "start_from": optional(str, "A head to carry on from, by name or file."),
-    "architecture": optional(Architecture, "Of a new head. [default: hover]", case_sensitive=False),
+    "architecture": optional(Architecture, "The architecture of a new head. [default: hover]", case_sensitive=False),
     "pyramid": optional(
         Literal["adapter", "plain"],
         "What a new Mask R-CNN or Mask2Former reads. [default: adapter]",
         case_sensitive=False,
     ),
     "classes": optional(
-        str, "Cell types for the values 1, 2, ... in classes/, between commas, with - for one to leave out."
+        str, "Names for the values 1, 2, ... in classes/ or masks/, between commas, with - for one to leave out."
     ),
     "hold_out": optional(float, "The share of objects that is only scored. [default: 0.2]", min=0, max=0.5),
     "test": optional(Path, "Slides from elsewhere, to score the head on.", metavar="TABLE.csv"),

@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future
+from functools import partial
+from pathlib import Path
 
 from qtpy.QtCore import QObject, QTimer, Signal
 
@@ -12,7 +14,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
 
 Work = Callable[[Progress], object]
-"""Its `Progress` raises `CancelledError` once the work is no longer wanted."""
+"""Work for a thread. Its `Progress` raises `CancelledError` once the result is no longer wanted."""
 _POLL_MS = 15
 
 
@@ -23,10 +25,12 @@ class Background(Part, QObject):
     failed = Signal(str)
     cancelled = Signal()
     ended = Signal()
-    """After any of the three above."""
+    """Follows any of the three above."""
+    busy_changed = Signal()
+    """Work has started or ended."""
 
     def __init__(self, parent: QObject, bar: ProgressBar | None = None, is_quiet: bool = False) -> None:
-        """A failure and the work's warnings are said through the parent, unless it `is_quiet`."""
+        """Failures and warnings are shown in the parent's tab, unless `is_quiet` is set."""
         super().__init__(parent)
         self._bar, self._is_quiet = bar, is_quiet
         self._run: _Run | None = None
@@ -35,6 +39,7 @@ class Background(Part, QObject):
         self._timer = QTimer(self)
         self._timer.setInterval(_POLL_MS)
         self._timer.timeout.connect(self._poll)
+        self.ended.connect(self.busy_changed)
         if bar is not None:
             bar.cancelled.connect(self.cancel)
 
@@ -47,12 +52,13 @@ class Background(Part, QObject):
         self.drop()
         self._run = run = _Run(work, title)
         self._show(run.latest)
-        # It is no daemon, so that half-written files are cleared away when napari quits.
+        # The thread is not a daemon, so that it can remove half-written files when napari quits.
         threading.Thread(target=run.run).start()
         self._timer.start()
+        self.busy_changed.emit()
 
     def cancel(self) -> None:
-        """The interface is free at once. The thread stops when it next uses its `Progress`."""
+        """Free the interface at once. The thread stops when it next uses its `Progress`."""
         if self.is_running:
             self.drop()
             self.cancelled.emit()
@@ -95,6 +101,36 @@ class Background(Part, QObject):
         if self._bar is not None:
             self._bar.begin(title)
             self._bar.advance(done, total)
+
+
+class Exporter(Background):
+    """Writes a file in the background, and tells the user how that ended."""
+
+    def __init__(self, parent: QObject, bar: ProgressBar) -> None:
+        super().__init__(parent, bar)
+        self.cancelled.connect(lambda: self.say("The export was cancelled, and nothing was written."))
+        self.finished.connect(lambda: self.say(f"Exported to {self._path}"))
+
+    def export(self, path: Path, write: Callable[[Path, Progress], object], title: str = "Exporting") -> None:
+        self._path = path
+        self.start(partial(write, path), title)
+
+
+class WarningCollector(Progress):
+    """Keeps the warnings for its caller to word, and passes on the rest."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress = progress
+        self.warnings: list[str] = []
+
+    def stage(self, title: str, done: int = 0, total: int = 0) -> None:
+        self._progress.stage(title, done, total)
+
+    def check(self) -> None:
+        self._progress.check()
+
+    def warn(self, text: str) -> None:
+        self.warnings.append(text)
 
 
 class _Run(Progress):

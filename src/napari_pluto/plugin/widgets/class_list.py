@@ -14,7 +14,10 @@ from superqt.utils import signals_blocked
 _DARK = 80
 """A darker swatch gets a rim, or it would be lost on napari's dark theme."""
 _RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
-_LEGEND_STYLE = "QTreeView { background: transparent; border: none; } QTreeView::item { background: none; padding: 0; }"
+_LEGEND_STYLE = """
+QTreeView { background: transparent; border: none; }
+QTreeView::item { background: none; padding: 0 8px 0 0; }
+"""
 
 
 class ClassList(QTreeWidget):
@@ -48,7 +51,7 @@ class ClassList(QTreeWidget):
 
     @property
     def chosen(self) -> int:
-        """-1 if there is no class."""
+        """The index of the chosen class, or -1 if there is no class."""
         return self.currentIndex().row()
 
     def choose(self, index: int) -> None:
@@ -128,9 +131,10 @@ def swatch(colour: Sequence[int]) -> QIcon:
     return icon
 
 
-def area_text(mm2: float) -> str:
-    """Without the unit."""
-    return f"{mm2:,.0f}" if mm2 >= 100 else np.format_float_positional(mm2, 3 if mm2 >= 1 else 2, False, False, "-")
+def area_text(mm2: float, least_digits: int = 2) -> str:
+    """The number alone, without its unit."""
+    digits = 3 if mm2 >= 1 else least_digits
+    return f"{mm2:,.0f}" if mm2 >= 100 else np.format_float_positional(mm2, digits, False, False, "-")
 
 
 def area_column(areas_mm2: ArrayLike) -> list[str]:

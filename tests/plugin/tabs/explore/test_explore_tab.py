@@ -2,11 +2,11 @@ import shutil
 
 import numpy as np
 import pytest
-from qtpy.QtCore import QEvent, QObject, QPointF, Qt
-from qtpy.QtGui import QMouseEvent
+from qtpy.QtCore import QObject, Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QApplication, QLineEdit
+from qtpy.QtWidgets import QLineEdit
 
+import gestures
 import made
 from gestures import PATIENCE
 from made_scene import SETTINGS, kinds_at, store_stripes
@@ -15,7 +15,6 @@ from napari_pluto.analysis.teach.examples import Drawing, examples_path, read_ex
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.canvas.places import canvas_place
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.tabs.explore.section import ExploreSection
 from napari_pluto.plugin.teaching.head_dialog import HeadDialog
@@ -62,19 +61,7 @@ def open_embedded(qtbot, tab, path, shade=240):
 
 
 def drag(qtbot, tab, *points):
-    """Real mouse events on the canvas, at level-0 points."""
-    canvas, places = (
-        canvas_widget(tab.controller.viewer),
-        [canvas_place(tab.controller.current, each) for each in points],
-    )
-    left, none = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
-    steps = [(QEvent.Type.MouseButtonPress, places[0], left, left)]
-    steps += [(QEvent.Type.MouseMove, place, none, left) for place in places[1:]]
-    for kind, place, button, held in [*steps, (QEvent.Type.MouseButtonRelease, places[-1], left, none)]:
-        QApplication.sendEvent(
-            canvas, QMouseEvent(kind, place, QPointF(place), button, held, Qt.KeyboardModifier.NoModifier)
-        )
-        QTest.qWait(25)  # napari drops moves that come faster.
+    gestures.drag(qtbot, tab, points, pause_ms=25)
     settle(qtbot, tab)
 
 
@@ -87,7 +74,7 @@ def teach_stripes(qtbot, tab, *points):
 
 
 def colour_at(tab, point):
-    layer = tab.scene.heatmap.layer
+    layer = tab.embedded.heatmap.layer
     row, column = np.rint(layer.world_to_data(tab.controller.current.image.data_to_world(point[::-1]))).astype(int)
     return f"#{layer.data[row, column, :3].tobytes().hex()}"
 
@@ -108,7 +95,7 @@ def pans(qtbot, tab):
 def test_stored_embeddings_give_colours_clusters_and_similar_tiles(tab, qtbot, tmp_path):
     open_embedded(qtbot, tab, tmp_path / "a.tif")
     assert tab.embedding.chooser.currentText() == "420 tiles at 0.5 mpp, 32 px"
-    assert tab.scene.heatmap.is_shown
+    assert tab.embedded.heatmap.is_shown
     assert not tab.controller.process.pid
     tab.choose(tab.clusters)
     tab.clusters.count.setValue(3)
@@ -117,14 +104,14 @@ def test_stored_embeddings_give_colours_clusters_and_similar_tiles(tab, qtbot, t
     assert [area for _, _, area in tab.clusters.legend.entries] == [f"{140 * 0.016**2:.2g} mm²"] * 3
 
     tab.choose(tab.similar)
-    assert not tab.scene.heatmap.is_shown
+    assert not tab.embedded.heatmap.is_shown
     drag(qtbot, tab, STRIPES[1])
-    assert np.array_equal(tab.similar.values > 0.5, kinds_at(tab.scene.features.tiles.centres) == 1)
+    assert np.array_equal(tab.similar.values > 0.5, kinds_at(tab.embedded.features.tiles.centres) == 1)
     assert pans(qtbot, tab)
     drag(qtbot, tab, GLASS)
     assert "No tile" in tab.messages[-1]
     assert tab.similar.marker.square.getRect() == (448, 192, 32, 32)
-    assert tab.scene.heatmap.is_shown
+    assert tab.embedded.heatmap.is_shown
     for page in (tab.colours, tab.clusters, tab.similar, tab.teaching):
         tab.choose(page)
         assert tab.minimumSizeHint().width() <= 277
@@ -136,7 +123,7 @@ def test_the_map_follows_drawing_moving_erasing_and_undoing(tab, qtbot, tmp_path
     canvas = canvas_widget(document.viewer)
     teach_stripes(qtbot, tab, STRIPES[0])
     assert "two classes" in page.save_button.toolTip()
-    assert not tab.scene.heatmap.is_shown
+    assert not tab.embedded.heatmap.is_shown
     page.classes.choose(1)
     page.tools["region"].click()
     drag(qtbot, tab, (330, 20), (950, 20), (950, 300), (330, 300))
@@ -146,7 +133,7 @@ def test_the_map_follows_drawing_moving_erasing_and_undoing(tab, qtbot, tmp_path
 
     page.tools["erase"].click()
     drag(qtbot, tab, STRIPES[1])
-    assert not tab.scene.heatmap.is_shown
+    assert not tab.embedded.heatmap.is_shown
     page.tools["stroke"].click()
     drag(qtbot, tab, STRIPES[1], (500, 250))
     page.tools["move"].click()
@@ -274,12 +261,12 @@ def test_settings_export_and_import(tab, qtbot, tmp_path):
     form.resolution.setEditText("1")
     box.embed_button.click()
     settle(qtbot, tab)
-    assert len(tab.scene.features.tiles) == len(coarse)
+    assert len(tab.embedded.features.tiles) == len(coarse)
     box.export_to(tmp_path / "a.h5")
     settle(qtbot, tab)
 
     document.viewer.layers.remove(document.image)
-    qtbot.waitUntil(lambda: tab.scene is None)
+    qtbot.waitUntil(lambda: tab.embedded is None)
     shutil.rmtree(document.store.folder / "embeddings")
     tab.controller.open(tmp_path / "a.tif")
     settle(qtbot, tab)
@@ -290,4 +277,4 @@ def test_settings_export_and_import(tab, qtbot, tmp_path):
     box.import_from(tmp_path / "a.h5")
     settle(qtbot, tab)
     assert np.array_equal(box.embeddings.features(), coarse.features())
-    assert tab.scene.heatmap.is_shown
+    assert tab.embedded.heatmap.is_shown

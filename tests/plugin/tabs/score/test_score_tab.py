@@ -44,7 +44,7 @@ def panel(shared_panel, qtbot, tmp_path, monkeypatch):
     monkeypatch.setattr(process._process, "write", lambda line: record(json.loads(line)))
     monkeypatch.setattr(panel.scoring.types, "types", lambda document, _: panel.typed.get(document.slide.path.name))
     panel.show_tab("Score")
-    panel.scoring.display.turn_to("Positivity")
+    panel.scoring.display.switch_to("Positivity")
     yield panel
     panel.controller.viewer.layers.clear()
     qtbot.waitUntil(lambda: panel.controller.current is None, timeout=PATIENCE)
@@ -68,7 +68,7 @@ def scored(qtbot, panel, name="a.png", regions=(WHOLE,), is_typed=False, **pictu
         table = NucleusLoader(objects).load()
         names = "tumour", "stromal"
         panel.typed[name] = CellTypePredictions(
-            table.key, (table.x > 140).astype(int), names, is_shipped=True, tumour="tumour"
+            table.key, (table.x > 140).astype(int), names, is_from_h_and_e=True, tumour="tumour"
         )
     document = panel.controller.open(slide.path, 0.5)
     settle(qtbot, panel)
@@ -87,7 +87,7 @@ def colour_at(document, x, y):
 
 
 def report(panel, kind, **fields):
-    panel.controller.process.reported.emit(Reply(job=panel.requests[-1]["job"], kind=kind, **fields))
+    panel.controller.process.replied.emit(Reply(job=panel.requests[-1]["job"], kind=kind, **fields))
 
 
 def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(qtbot, panel):
@@ -123,7 +123,7 @@ def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, pan
     assert "learned on H&E" in tab.notes.text()
     assert not panel.scroller.verticalScrollBar().maximum()
     assert panel.scroller.widget().minimumSizeHint().width() <= panel.scroller.viewport().width()
-    panel.typed["a.png"] = replace(panel.typed["a.png"], is_shipped=False)
+    panel.typed["a.png"] = replace(panel.typed["a.png"], is_from_h_and_e=False)
     tab.types.retyped.emit(document)
     settle(qtbot, panel)
     assert tab.headline.text() == "Ki-67 index 33.3%"

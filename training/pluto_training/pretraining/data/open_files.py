@@ -1,6 +1,7 @@
 """The slides and images that a process has open, and where their tissue or annotations lie."""
 
 import os
+import threading
 import warnings
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from numpy.random import Generator
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.annotations.regions import read_region
+from napari_pluto.storage.annotations.regions import kept_and_left_out, read_named_regions
 from pluto_training.pretraining.data.finding import TissueFile
 from pluto_training.pretraining.data.slide_tissue import tissue_mask
 
@@ -29,7 +30,7 @@ _LEAST_SIDE = 16
 class Opened:
     slide: Slide
     rows: np.ndarray | None = None
-    """The running count of the tissue's cells, row by row."""
+    """The running count of the tissue mask's true pixels, row by row."""
     packed: np.ndarray | None = None
     columns: int = 0
     regions: Sequence[shapely.Geometry] = ()
@@ -52,9 +53,14 @@ class OpenFiles:
     def __init__(self) -> None:
         self._process = os.getpid()
         self._recent: OrderedDict[tuple[TissueFile, float | None], tuple[Opened | str, int]] = OrderedDict()
-        """Each, or why it cannot be used, and the pixels that it holds in memory."""
+        """For each file: the open slide or why it cannot be used, and how many pixels it holds in memory."""
+        self._lock = threading.Lock()
 
     def open(self, entry: TissueFile, mpp: float | None) -> Opened:
+        with self._lock:
+            return self._open(entry, mpp)
+
+    def _open(self, entry: TissueFile, mpp: float | None) -> Opened:
         if self._process != os.getpid():  # A forked process must not share its parent's handles.
             self._process, self._recent = os.getpid(), OrderedDict()
         opened, pixels = self._recent.pop((entry, mpp)) if (entry, mpp) in self._recent else _attempt(entry, mpp)
@@ -82,17 +88,22 @@ def _attempt(entry: TissueFile, mpp: float | None) -> tuple[Opened | str, int]:
 def _with_places(slide: Slide, entry: TissueFile) -> Opened:
     if min(slide.width, slide.height) < _LEAST_SIDE:
         raise PlutoError(f"{slide.path.name} is under {_LEAST_SIDE} px wide.")
+    region = holes = None
     if entry.annotations:
         with warnings.catch_warnings(action="ignore"):  # They are about labels and details, which are not used.
-            region = read_region(entry.annotations, slide)
+            region, holes = kept_and_left_out(read_named_regions(entry.annotations, slide))
+    if entry.annotations and region is not None:
         parts = shapely.get_parts(shapely.clip_by_rect(region, 0, 0, slide.width, slide.height))
         if not len(parts):
             raise PlutoError(f"The annotations of {entry.annotations.name} lie off {slide.path.name}.")
         slide.require_mpp()
         return Opened(slide, regions=parts)
-    if entry.is_image and (slide.mpp is None or max(slide.width, slide.height) <= _MAX_FIELD_PX):
+    if holes is None and entry.is_image and (slide.mpp is None or max(slide.width, slide.height) <= _MAX_FIELD_PX):
         return Opened(slide)
     mask = tissue_mask(slide)
+    if holes is not None:
+        x, y = (np.argwhere(mask)[:, ::-1] + 0.5).T * [[slide.width / mask.shape[1]], [slide.height / len(mask)]]
+        mask[mask] = ~shapely.contains_xy(holes, x, y)
     if not mask.any():
         raise PlutoError(f"No tissue was found on {slide.path.name}.")
     return Opened(slide, mask.sum(axis=1).cumsum(), np.packbits(mask, axis=1), mask.shape[1])
