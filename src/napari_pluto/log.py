@@ -33,6 +33,7 @@ def _append(text: str) -> None:
     path = log_path()
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.exists() and path.stat().st_size > _MAX_BYTES:
-        path.replace(path.with_suffix(".old.txt"))
+        with suppress(PermissionError):  # On Windows, it cannot be moved while another process has it open.
+            path.replace(path.with_suffix(".old.txt"))
     with path.open("a", encoding="utf-8", errors="backslashreplace") as file:
         file.write(f"{datetime.now().astimezone():%Y-%m-%d %H:%M:%S %z}\n{text}\n")

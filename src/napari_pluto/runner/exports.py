@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_pluto.analysis.contract import Analysis, Export
+from napari_pluto.atomic import move
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import Progress
 from napari_pluto.project.entry import SlideEntry
@@ -154,7 +155,7 @@ class SlideExports:
             holder.suffixes = {form: each for form, each in holder.suffixes.items() if each != suffix}
             return
         discard(self.path(other), files.get(other), progress)
-        self.path(suffix).rename(self.path(other))
+        move(self.path(suffix), self.path(other))
         files[other] = files.pop(suffix)
         holder.suffixes = {form: other if each == suffix else each for form, each in holder.suffixes.items()}
         progress.warn(f"The earlier {self.path(suffix).name} is now {self.path(other).name}.")
@@ -176,7 +177,7 @@ class SlideExports:
                 if path.exists():
                     if not (self.path(suffix).exists() and path.samefile(self.path(suffix))):
                         discard(self.path(suffix), None, progress)
-                    path.rename(self.path(suffix))
+                    move(path, self.path(suffix))
             self._save()
 
     def _save(self) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from napari_pluto.atomic import move
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.storage.datasets.manifest import MANIFEST, DatasetKind, DatasetManifest, read_manifest
 
@@ -74,8 +75,8 @@ def changing(folder: Path, kind: DatasetKind) -> Iterator[PendingDataset]:
                 yield (state := PendingDataset(folder, manifest, new, _files_of(manifest)))
                 state._complete()
                 if folder.exists():
-                    folder.rename(old)
-                new.rename(folder)
+                    move(folder, old)
+                move(new, folder)
             finally:
                 _clear(work, folder)
     except Timeout as error:
@@ -90,7 +91,7 @@ def changing(folder: Path, kind: DatasetKind) -> Iterator[PendingDataset]:
 def _clear(work: Path, folder: Path) -> None:
     """This also puts back a data set whose export was killed between the two renames."""
     if (work / "old").exists() and (work / "new").exists() and not folder.exists():
-        (work / "old").rename(folder)
+        move(work / "old", folder)
     if work.exists():
         shutil.rmtree(work)
 
