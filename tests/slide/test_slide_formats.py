@@ -249,7 +249,9 @@ def test_resolution_in_xml_is_read_through_odd_bytes(tmp_path, kind):
 
 @pytest.mark.parametrize(("unit", "mpp"), [("micron", 0.25), ("\\u00B5m", 0.25), ("pixel", None)])
 def test_imagejs_resolution(tmp_path, unit, mpp):
-    tifffile.imwrite(tmp_path / "a.tif", PIXELS, imagej=True, resolution=(4, 4), metadata={"unit": unit})
+    # The text is given whole, since newer versions of tifffile would escape the backslash that ImageJ writes.
+    text = f"ImageJ=1.54f\nunit={unit}\n"
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS, resolution=(4, 4), resolutionunit=1, description=text, metadata=None)
     assert open_slide(tmp_path / "a.tif").mpp == mpp
 
 

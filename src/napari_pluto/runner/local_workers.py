@@ -68,8 +68,9 @@ class LocalWorkers:
         self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         # Only this user can read the folder. A command line, which all users can read, must not hold the key itself.
         self._certificate, self._key = (Path(self._folder.name, name) for name in ("certificate.pem", "key.pem"))
-        self._certificate.write_text(security.tls_worker_cert, encoding="ascii")
-        self._key.write_text(security.tls_worker_key, encoding="ascii")
+        own = security.get_tls_config_for_role("worker")
+        self._certificate.write_text(own["cert"], encoding="ascii")
+        self._key.write_text(own["key"], encoding="ascii")
 
     def close(self) -> None:
         """Kill the workers at once. A slide's stored tiles and exports are safe from a kill at any moment."""

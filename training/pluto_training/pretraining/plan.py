@@ -116,8 +116,8 @@ class Plan:
             listed = [ListedSlide(each.path, each.mpp) for each in (*filter(_may_have_mpp, self.files(source)), *plain)]
             for each in with_given_mpp(listed, given, progress):
                 settled[each.path] = each.mpp or open_slide(each.path, progress=QUIET).mpp
-        for each in self.files(source):
-            yield replace(each, mpp=settled.get(each.path, given)) if given else each
+        for found in self.files(source):
+            yield replace(found, mpp=settled.get(found.path, given)) if given else found
 
 
 def _may_have_mpp(found: TissueFile) -> bool:

@@ -47,7 +47,7 @@ def choose_device(name: str = "auto", progress: Progress = SILENT) -> torch.devi
 
 def find_device(name: str = "auto") -> DeviceChoice:
     """`auto` takes the first that works of the CUDA cards, Apple's MPS and the CPU. A named device must work."""
-    wanted, passed_over = name.strip().lower(), []
+    wanted, passed_over = name.strip().lower(), list[str]()
     if wanted == "cpu":
         return DeviceChoice(CPU)
     gpus = listed_gpus()
