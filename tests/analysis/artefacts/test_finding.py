@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import ndimage
 from skimage.data import immunohistochemistry
 
-from made_artefacts import PENS, blurred, folded, inked, negative_ihc
+from made_artefacts import PENS, band, blurred, folded, inked, negative_ihc
 from napari_pluto.analysis.artefacts.finding import detect_artefacts, found_artefacts, tile_codes, unspoiled
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide
@@ -68,6 +68,12 @@ def test_clean_fields_stay_in_when_dark_dim_or_on_glass(data, folder):
 def test_sheets_of_strong_dab_stay_in():
     pixels = 255 * (immunohistochemistry() / 255) ** 2.5
     assert not codes_of(pixels.astype(np.uint8), 0.5).any()
+
+
+@pytest.mark.parametrize("stain", [(0.14, 0.28, 0.39), (0.2, 0.21, 0.09)])
+def test_a_band_of_brown_or_blue_epithelium_is_no_fold(ki67, stain):
+    cytoplasm = 10 ** -(band(ki67.shape, 1, 70)[..., None] * np.array(stain))
+    assert not codes_of((ki67 * cytoplasm).astype(np.uint8)).any()
 
 
 def test_a_coarse_scan_is_not_called_blurred(made_ihc):

@@ -130,7 +130,7 @@ def _is_band(mask: Mask) -> bool:
 
 def _is_layered(band: Mask, floor: Planes, mean: Planes, is_tissue: Mask) -> bool:
     beside = _grown(band, 5) & ~_grown(band, 1)
-    if np.count_nonzero(beside & is_tissue) <= 0.7 * np.count_nonzero(beside):
+    if np.count_nonzero(beside & is_tissue) <= 0.6 * np.count_nonzero(beside):
         return False
     beside &= is_tissue
     inside, outside = (np.median(mean[:, each], axis=1) + 0.01 for each in (band, beside))
@@ -138,10 +138,13 @@ def _is_layered(band: Mask, floor: Planes, mean: Planes, is_tissue: Mask) -> boo
     if outside[1] - outside[[0, 2]].max() > _EOSIN:
         # On H&E a fold reads as no stain, and crypts and epidermis look much like one.
         return bool(gain.min() > 1.9 and gain.max() < 1.2 * gain.min() and rise.min() > 0.1)
-    # A band of epithelium is blue with counterstain, or brown with DAB. A fold deepens both.
+    # A band of epithelium is blue with counterstain, or brown with DAB. A fold deepens both, and has more nuclei too.
+    detail = (mean - floor).sum(axis=0)
+    if np.median(detail[band]) < 1.4 * np.median(detail[beside]):
+        return False
     red, green, blue = rise
-    is_both = red > 0.3 * blue and blue > max(0.06, 0.75 * green)
-    return bool(is_both and gain.min() > 1.8 and gain.max() < 1.7 * gain.min())
+    is_both = red > 0.25 * blue and blue > max(0.06, 0.75 * green)
+    return bool(is_both and gain.min() > 1.8 and gain.max() < (2.1 if red > 0.45 * blue else 1.7) * gain.min())
 
 
 def _blur(planes: Planes, mean: Planes, ink: Mask) -> Mask:

@@ -346,7 +346,7 @@ def score(
     `regions` are named regions, a shapely shape in level-0 pixels, or an annotation file. By default they are those
     that are drawn on the slide, which a warning then names, or else its tissue. `types` is a cell-types head, or None
     for no types. `is_corrected=False` leaves out the slide's corrections, tissue edit, drawn regions, taught types and
-    score settings. The rest is as for `segment`.
+    score settings. The rest, such as `keeps_artefacts`, is as for `segment`.
     """
     store = store_for(slide, out, progress := progress_for(on_progress))
     find_head = store.project.find_head
