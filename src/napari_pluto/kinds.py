@@ -82,8 +82,8 @@ _HEAD_KINDS = (
         does="maps regions",
         card="napari_pluto.models.maps.card:MapCard",
         command="classify",
-        tab="Segment",
-        how_to_label="map the tissue, correct it with the brush, review those areas, and export them",
+        tab="Map",
+        how_to_label="correct the map in the Map tab, mark those areas as reviewed, and export them",
     ),
     HeadKind(
         "tiles",

@@ -25,7 +25,7 @@ from napari_pluto.progress import OnProgress, progress_for
 from napari_pluto.project.project import Out, Project, store_for
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.maps.store import SIDE, TaughtLayer, Tile
+from napari_pluto.storage.maps.store import SIDE, MapRecord, TaughtLayer, Tile
 from napari_pluto.storage.maps.strokes import StrokeFile, Strokes
 from napari_pluto.storage.maps.taught import BACKGROUND, inputs_at
 from napari_pluto.storage.maps.tissue_map import TissueMap
@@ -60,12 +60,15 @@ class TaughtMap:
 
     def preview(self, store: SlideStore) -> TissueMap:
         """What the saved head will give on a slide, as far as it is mapped."""
-        found = TissueMap(store.folder, record_for(store, self.head), find_tissue(store).region)
-        layer = TaughtLayer(weight=self.layer["weight"].tolist(), bias=self.layer["bias"].tolist())
-        record = found.record.model_copy(update={"classes": self.classes, "colours": self.colours, "taught": layer})
-        return replace(found, record=record, corrections=StrokeFile(store.folder, "corrections").read())
+        corrections = StrokeFile(store.folder, "corrections").read()
+        return TissueMap(store.folder, self.record_for(store), find_tissue(store).region, corrections)
 
-    def save(self, name: str | os.PathLike[str]) -> Path:
+    def record_for(self, store: SlideStore) -> MapRecord:
+        layer = TaughtLayer(weight=self.layer["weight"].tolist(), bias=self.layer["bias"].tolist())
+        fields = {"classes": self.classes, "colours": self.colours, "taught": layer}
+        return record_for(store, self.head).model_copy(update=fields)
+
+    def save(self, name: str | os.PathLike[str], meant_for: str = "") -> Path:
         """Among the user's heads by name, or as a new .safetensors file. It maps no slide again."""
         if not os.fspath(name).endswith(SUFFIX):
             path = new_head_path(os.fspath(name))
@@ -76,7 +79,7 @@ class TaughtMap:
         labels = f"Squares under the user's strokes: {marked}"
         credit = DataCredit(name=slides, credit="the user", licence="unstated", images=len(self.slides), labels=labels)
         fields = {
-            "description": f"Taught by strokes on {slides}.",
+            "description": f"Taught by strokes on {slides}." + (f" Meant for {meant_for}." if meant_for else ""),
             "classes": self.classes,
             "taught_from": weights.card.network_classes,
             "colours": self.colours,

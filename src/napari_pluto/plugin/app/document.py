@@ -38,6 +38,10 @@ def fit_view(viewer: napari.Viewer, image: Image) -> None:
 
 class Document(Part, QObject):
     changed = Signal()
+    stored = Signal(object, object)
+    """A job has written to this folder. It also gives the tile, or None."""
+    tissue_saved = Signal()
+    """An edit of the tissue has reached the disk."""
 
     def __init__(self, viewer: napari.Viewer, image: Image, store: SlideStore, parent: QObject) -> None:
         super().__init__(parent)
@@ -173,8 +177,9 @@ class Document(Part, QObject):
         self.choose(results.kind.name)
 
     def show_stored(self, folder: Path, tile: TileIndex | None) -> None:
-        """Show objects that a job is writing, in a folder within the slide's. Other kinds of result are left alone."""
+        """Show objects that a job is writing, in a folder within the slide's. Other results go to `stored`."""
         folder = self.store.folder / folder
+        self.stored.emit(folder, tile)
         showing = [each for each in self.results.values() if each.store and each.store.folder == folder]
         if showing and tile is not None:
             showing[0].show_tiles([tile])

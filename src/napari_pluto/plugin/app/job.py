@@ -4,9 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import shapely
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.analysis.contract import Analysis
+from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.widgets import ProgressBar, one_shot
 from napari_pluto.plugin.widgets.tab import Part
@@ -15,6 +17,18 @@ from napari_pluto.runner.messages import Reply
 
 VIEW, REGIONS, WHOLE_SLIDE = "Current view", "Drawn regions", "Whole slide"
 RESUME_HINT = "What was finished is kept, and running it again carries on from there."
+
+
+def scope_options(document: Document, scope: str) -> dict[str, Any]:
+    """An analysis's options for a choice of Where. Its tiles go outwards from the middle of the view."""
+    options: dict[str, Any] = {"start": (view := document.view()).centre}
+    if scope == VIEW:
+        options["view"] = shapely.box(*view)
+    elif scope == REGIONS:
+        options["region"] = document.drawn_region()
+        if options["region"].is_empty:
+            raise PlutoError("No region is drawn. Click 'Draw a region', and drag around the tissue.")
+    return options
 
 
 class AnalysisJob(Part, QObject):

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from napari.layers import Image
+from napari.layers import Image, Layer
 from napari.utils.colormaps import Colormap
 from numpy.typing import ArrayLike
 from qtpy.QtCore import QObject, Qt, Signal
@@ -23,8 +23,8 @@ _HEATMAP_KEY = "napari_pluto.heatmap"
 _NOTHING = (1, 1, 4)
 
 
-class Heatmap(QObject):
-    """A layer with a pixel for each square of the tiles' grid. Showing it hides the slide's other heatmaps.
+class HeatmapLayer(QObject):
+    """A layer of colours between a slide and its outlines. Showing it hides the slide's other heatmaps.
 
     Keep one for as long as the slide is open: a new layer takes far longer than new colours.
     """
@@ -32,12 +32,61 @@ class Heatmap(QObject):
     changed = Signal()
     """It was hidden or shown, or its opacity changed, perhaps through napari's own controls."""
 
-    def __init__(self, document: Document, name: str) -> None:
+    def __init__(self, document: Document, layer: Layer) -> None:
         super().__init__()
-        self.document = document
-        self.raster: Raster | None = None
-        self._tiles: Tiles | None = None
-        self.layer = Image(
+        self.document, self.layer = document, layer
+        layer.metadata[_HEATMAP_KEY] = True
+        layer.events.visible.connect(self._hide_others)
+        layer.events.visible.connect(self._announce)
+        layer.events.opacity.connect(self._announce)
+
+    @property
+    def has_colours(self) -> bool:
+        return True
+
+    @property
+    def is_shown(self) -> bool:
+        return self.layer.visible and self.layer in self.document.viewer.layers
+
+    def set_shown(self, shown: bool) -> None:
+        """Hide it, or bring back its last colours, even if the user has deleted the layer."""
+        if not shown or not self.has_colours:
+            if self.layer.visible:
+                self.layer.visible = False
+        elif not self.is_shown and self.document.image in self.document.viewer.layers:  # It may be closing.
+            self.layer.visible = True
+            self.document.attach(self.layer)  # This hides it again if another slide is being shown.
+            if self.layer not in self.document.viewer.layers:
+                self._insert()
+                self.changed.emit()
+
+    def remove(self) -> None:
+        """Take the layer out of the viewer. Showing something puts it back."""
+        if self.layer in self.document.viewer.layers:
+            self.document.viewer.layers.remove(self.layer)
+
+    def _insert(self) -> None:
+        layers, outlines = self.document.viewer.layers, self.document.nuclei.outlines
+        active = layers.selection.active
+        above_slide = layers.index(self.document.image) + 1
+        layers.insert(max(above_slide, layers.index(outlines) if outlines in layers else 0), self.layer)
+        layers.selection.active = active
+
+    def _hide_others(self, event: Any) -> None:
+        if self.layer.visible:
+            for layer in self.document.layers:
+                if layer is not self.layer and layer.visible and _HEATMAP_KEY in layer.metadata:
+                    layer.visible = False
+
+    def _announce(self, event: Any) -> None:
+        self.changed.emit()
+
+
+class Heatmap(HeatmapLayer):
+    """A layer with a pixel for each square of the tiles' grid."""
+
+    def __init__(self, document: Document, name: str) -> None:
+        layer = Image(
             np.zeros(_NOTHING, np.uint8),
             name=f"{name} ({document.slide.path.stem})",
             rgb=True,
@@ -45,16 +94,15 @@ class Heatmap(QObject):
             contrast_limits=(0, 255),
             interpolation2d="nearest",
             opacity=OPACITY,
-            metadata={_HEATMAP_KEY: True},
             **placement(document.slide),
         )
-        self.layer.events.visible.connect(self._hide_others)
-        self.layer.events.visible.connect(self._announce)
-        self.layer.events.opacity.connect(self._announce)
+        super().__init__(document, layer)
+        self.raster: Raster | None = None
+        self._tiles: Tiles | None = None
 
     @property
-    def is_shown(self) -> bool:
-        return self.layer.visible and self.layer in self.document.viewer.layers
+    def has_colours(self) -> bool:
+        return self.raster is not None
 
     def show_classes(self, tiles: Tiles, winners: Labels, colours: ArrayLike) -> None:
         """`colours` is (C, 3), from 0 to 255. A winner of -1 leaves its tile clear."""
@@ -76,18 +124,6 @@ class Heatmap(QObject):
         self.layer.data = look_up(colours if colours.shape[1] == 4 else opaque(colours), self.raster.index)
         self.set_shown(True)
 
-    def set_shown(self, shown: bool) -> None:
-        """Hide it, or bring back its last colours, even if the user has deleted the layer."""
-        if not shown or self.raster is None:
-            if self.layer.visible:
-                self.layer.visible = False
-        elif not self.is_shown and self.document.image in self.document.viewer.layers:  # It may be closing.
-            self.layer.visible = True
-            self.document.attach(self.layer)  # This hides it again if another slide is being shown.
-            if self.layer not in self.document.viewer.layers:
-                self._insert()
-                self.changed.emit()
-
     def tile_at(self, x: float, y: float) -> int | None:
         """The number of the tile whose square holds a level-0 point."""
         return int(self.raster.index[square]) if self.raster and (square := self.raster.square_at(x, y)) else None
@@ -100,9 +136,7 @@ class Heatmap(QObject):
             self.set_shown(False)
 
     def remove(self) -> None:
-        """Take the layer out of the viewer. Showing something puts it back."""
-        if self.layer in self.document.viewer.layers:
-            self.document.viewer.layers.remove(self.layer)
+        super().remove()
         self.clear()
 
     def place(self, tiles: Tiles, raster: Raster) -> None:
@@ -113,22 +147,6 @@ class Heatmap(QObject):
         self.layer.units, self.layer.scale = where["units"], raster.step * pixel
         # napari puts the centre of a layer's first pixel at its origin, the slide's as well as ours.
         self.layer.translate = (np.array([raster.top, raster.left]) + (raster.step - 1) / 2) * pixel
-
-    def _insert(self) -> None:
-        layers, outlines = self.document.viewer.layers, self.document.nuclei.outlines
-        active = layers.selection.active
-        above_slide = layers.index(self.document.image) + 1
-        layers.insert(max(above_slide, layers.index(outlines) if outlines in layers else 0), self.layer)
-        layers.selection.active = active
-
-    def _hide_others(self, event: Any) -> None:
-        if self.layer.visible:
-            for layer in self.document.layers:
-                if layer is not self.layer and layer.visible and _HEATMAP_KEY in layer.metadata:
-                    layer.visible = False
-
-    def _announce(self, event: Any) -> None:
-        self.changed.emit()
 
 
 class Heatmaps(Part, QObject):
@@ -157,16 +175,16 @@ class Heatmaps(Part, QObject):
 class HeatmapControls(QObject):
     """A checkbox that shows a heatmap and a slider for its opacity. They stay in step with napari's own controls."""
 
-    def __init__(self, title: str, parent: QObject) -> None:
+    def __init__(self, title: str, parent: QObject, opacity: float = OPACITY) -> None:
         super().__init__(parent)
-        self.heatmap: Heatmap | None = None
+        self.heatmap: HeatmapLayer | None = None
         self.show_box, self.opacity = QCheckBox(title), QSlider(Qt.Orientation.Horizontal)
         self.opacity.setRange(0, 100)
-        self.opacity.setValue(round(100 * OPACITY))
+        self.opacity.setValue(round(100 * opacity))
         self.show_box.clicked.connect(self._set_shown)
         self.opacity.valueChanged.connect(self._set_opacity)
 
-    def control(self, heatmap: Heatmap | None) -> None:
+    def control(self, heatmap: HeatmapLayer | None) -> None:
         if self.heatmap is not None:
             self.heatmap.changed.disconnect(self._refresh)
         self.heatmap = heatmap

@@ -28,7 +28,7 @@ class Navigation(Part, QFrame):
         self._controller = controller
         self._document: Document | None = None
         self.ruler, self.map = self.own(Ruler(controller.viewer)), self.own(OverviewMap(self._canvas))
-        self.fit_button, self.ruler_button, self.map_button = map(QPushButton, ("Fit", "Ruler", "Map"))
+        self.fit_button, self.ruler_button, self.map_button = map(QPushButton, ("Fit", "Ruler", "Overview"))
         self.buttons = {power: QPushButton(f"{power}×") for power in MAGNIFICATIONS}
         self.power_label = QLabel()
         self._lay_out()

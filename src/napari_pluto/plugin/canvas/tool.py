@@ -6,7 +6,7 @@ import napari
 import numpy as np
 import shapely
 from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
-from qtpy.QtGui import QColor, QPainter, QPainterPath, QPolygonF, QTransform
+from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPolygonF, QTransform
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
@@ -59,7 +59,7 @@ class CanvasTool(CanvasOverlay):
         layer = self.viewer.layers.selection.active
         return layer is not None and layer.mode != "pan_zoom"
 
-    def set_gesture(self, gesture: Gesture, cursor: Qt.CursorShape = Qt.CursorShape.CrossCursor) -> None:
+    def set_gesture(self, gesture: Gesture, cursor: QCursor | Qt.CursorShape = Qt.CursorShape.CrossCursor) -> None:
         """Activate the tool with this gesture, or with "" deactivate it."""
         was_active = self.is_active
         if gesture not in ("", "watch"):

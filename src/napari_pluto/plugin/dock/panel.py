@@ -23,6 +23,7 @@ from napari_pluto.plugin.tabs.correct.annotations import AnnotationsSection
 from napari_pluto.plugin.tabs.correct.dataset import DatasetSection
 from napari_pluto.plugin.tabs.correct.section import CorrectSection
 from napari_pluto.plugin.tabs.explore.section import ExploreSection
+from napari_pluto.plugin.tabs.map.section import MapSection
 from napari_pluto.plugin.tabs.score.section import ScoreSection
 from napari_pluto.plugin.tabs.segment.results import ResultsSection
 from napari_pluto.plugin.tabs.segment.section import SegmentSection
@@ -34,7 +35,7 @@ from napari_pluto.project.project import Out
 from pluto_training.jobs.kind import BACKBONE
 
 _SPACING = 4
-_WITH_TISSUE = ("Segment", "Classify", "Explore")
+_WITH_TISSUE = ("Segment", "Map", "Classify", "Explore")
 """These tabs start jobs on the whole slide's tissue."""
 
 
@@ -54,6 +55,8 @@ class Panel(Tab):
         self.results = ResultsSection(controller, self.scoring.types.types)
         self.correcting = CorrectSection(controller)
         self.dataset, self.annotations = DatasetSection(controller), AnnotationsSection(controller)
+        self.map_dataset = DatasetSection(controller, "regions")
+        self.mapping = MapSection(controller, self.map_dataset)
         self.training = TrainingSection(device, self._heads_in_use)
         self.classifying, self.exploring = ClassifySection(controller), ExploreSection(controller)
         controller.savers.append(self.tissue.flush)
@@ -61,6 +64,7 @@ class Panel(Tab):
         self.tabs = QTabBar()
         self._pages: dict[str, tuple[QWidget, ...]] = {
             "Segment": (self.segmenting, self.results),
+            "Map": (self.mapping,),
             "Score": (self.scoring,),
             "Correct": (self.correcting, self.dataset, self.annotations),
             "Train": (self.training,),
@@ -75,6 +79,8 @@ class Panel(Tab):
         self.said.connect(self._show_message)
         self.annotations.busy_changed.connect(self.correcting.set_importing)
         self.dataset.exported.connect(self._train_on)
+        self.map_dataset.exported.connect(self._train_on)
+        self.segmenting.map_wanted.connect(self._map_tissue)
         self.training.head_chosen.connect(self._use_head)
         self.exploring.head_saved.connect(self.classifying.heads.choose)
         self.tabs.currentChanged.connect(lambda: self.say(""))
@@ -124,6 +130,11 @@ class Panel(Tab):
         self.tissue.setVisible(self.tabs.tabText(self.tabs.currentIndex()) in _WITH_TISSUE)
         self._say_why_waiting()
 
+    def _map_tissue(self, scope: str) -> None:
+        self.show_tab("Map")
+        self.mapping.scope.setCurrentText(scope)
+        self.mapping.start()
+
     def _train_on(self, data: Path, kind: str) -> None:
         self.training.use_data(data, kind)
         self.show_tab("Train")
@@ -132,11 +143,13 @@ class Panel(Tab):
         """The heads that training starts from. A shipped classifier is left out, as it may only be listed first."""
         classifier = self.classifying.heads.head
         own = classifier if classifier and SHIPPED_DIR not in classifier.parents else None
-        return list(filter(None, [*self.segmenting.heads_in_use(), self.scoring.types.heads.head, own]))
+        others = self.mapping.heads.head, self.scoring.types.heads.head, own
+        return [*self.segmenting.heads_in_use(), *filter(None, others)]
 
     def _use_head(self, head: Path, kind: str) -> None:
         choosers: dict[str, Callable[[Path], None]] = {
             "Segment": self.segmenting.use_head,
+            "Map": self.mapping.heads.choose,
             "Score": self.scoring.types.heads.choose,
             "Classify": self.classifying.heads.choose,
             "Explore": self.exploring.embedding.use_backbone,

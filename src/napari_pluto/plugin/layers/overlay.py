@@ -21,7 +21,8 @@ from napari_pluto.geometry import Box
 from napari_pluto.plugin.layers import palette
 from napari_pluto.plugin.layers.colouring import Colouring
 from napari_pluto.plugin.layers.dots import LONGEST_RADIUS, draw_dots, draw_points
-from napari_pluto.slide.pyramid import halved_shapes, indexed_box
+from napari_pluto.plugin.layers.level import LazyLevel
+from napari_pluto.slide.pyramid import halved_shapes
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.objects.density import Density, DensityGrid
 from napari_pluto.storage.objects.objects import Objects
@@ -32,8 +33,6 @@ from napari_pluto.storage.objects.summaries import Stamp, Summary, Tile, is_user
 _CHUNK = 64
 """Drawings are cached in squares this small, so that little is drawn outside the view."""
 _CACHED_CHUNKS = 4096
-_MOST_PIXELS = 8192**2
-"""Twice an 8K screen."""
 _DOTS_FROM_MPP = 1.1
 """Here a nucleus is about six pixels wide, and its outline is hardly more than a ring."""
 DENSITY_FROM_MPP = 4.4
@@ -277,24 +276,13 @@ def touching(bounds: Any, box: Box) -> Any:
     return (left <= box.right) & (right >= box.left) & (top <= box.bottom) & (bottom >= box.top)
 
 
-class _OverlayLevel:
-    dtype = np.dtype(np.uint32)
-    ndim = 2
-
+class _OverlayLevel(LazyLevel):
     def __init__(self, overlay: Overlay, shape: tuple[int, int]) -> None:
-        self.overlay, self.shape, self.size = overlay, shape, shape[0] * shape[1]
+        super().__init__(shape, np.uint32)
+        self.overlay = overlay
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Labels:
-        return np.asarray(self[:, :], dtype)
-
-    def __getitem__(self, key: Any) -> Labels:
-        box, within = indexed_box(key, self.shape)
-        return self.read(box)[within]
-
-    def read(self, box: Box) -> Labels:
+    def draw(self, box: Box) -> Labels:
         left, top, right, bottom = map(int, box)
-        if box.width * box.height > _MOST_PIXELS:
-            raise PlutoError("That is too much of the overlay to draw at once. Export the results instead.")
         rows, columns = (range(a // _CHUNK, math.ceil(b / _CHUNK)) for a, b in ((top, bottom), (left, right)))
         labels = self.overlay.draw(self.shape, rows, columns)
         return labels[top % _CHUNK :, left % _CHUNK :][: bottom - top, : right - left]

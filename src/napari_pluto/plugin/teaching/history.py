@@ -12,8 +12,34 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.plugin.widgets.tab import Part
 
 
-class ExampleHistory(Part, QObject):
+class History(Part, QObject):
+    """What a panel needs of a slide's classes and drawings, however they are stored."""
+
     changed = Signal()
+    examples: TrainingExamples
+
+    @property
+    def can_undo(self) -> bool:
+        raise NotImplementedError
+
+    @property
+    def can_redo(self) -> bool:
+        raise NotImplementedError
+
+    def change(self, examples: TrainingExamples) -> None:
+        raise NotImplementedError
+
+    def undo(self) -> None:
+        raise NotImplementedError
+
+    def redo(self) -> None:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        self.deleteLater()
+
+
+class ExampleHistory(History):
     failed = Signal(str)
 
     def __init__(self, path: Path, parent: QObject) -> None:
@@ -34,6 +60,14 @@ class ExampleHistory(Part, QObject):
         """Whether no write is waiting."""
         return self._writing is None or self._writing.done()
 
+    @property
+    def can_undo(self) -> bool:
+        return bool(self.past)
+
+    @property
+    def can_redo(self) -> bool:
+        return bool(self.future)
+
     def change(self, examples: TrainingExamples) -> None:
         if examples != self.examples:
             self.future.clear()
@@ -52,7 +86,7 @@ class ExampleHistory(Part, QObject):
         self._writer.shutdown()
         if self._writing is not None and not self._writing.result():
             self._write(self.examples)
-        self.deleteLater()
+        super().close()
 
     def _switch_to(self, examples: TrainingExamples, stack: list[TrainingExamples]) -> None:
         stack.append(self.examples)

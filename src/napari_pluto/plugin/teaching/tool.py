@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from typing import ClassVar
 
 import napari
 import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt, Signal
-from qtpy.QtGui import QColor, QPainter, QPainterPath, QPixmap, QPolygonF, QTransform
+from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPixmap, QPolygonF, QTransform
+from qtpy.QtWidgets import QWidget
 
 from napari_pluto.analysis.teach.examples import Drawing, TrainingExamples
 from napari_pluto.arrays import Floats
@@ -14,30 +16,32 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.overlay import stroke
 from napari_pluto.plugin.canvas.places import Point, screen_px
 from napari_pluto.plugin.canvas.tool import CLICK_SCREEN_PX, CanvasTool, Gesture
-from napari_pluto.plugin.teaching.history import ExampleHistory
+from napari_pluto.plugin.teaching.history import History
 
 _REACH_SCREEN_PX = 8
 _FILL_ALPHA = 50
-_GESTURES: dict[str, Gesture] = {"": "", "stroke": "line", "region": "loop", "move": "line", "erase": "line"}
 
 
 class ExampleTool(CanvasTool):
     mode_changed = Signal()
+    gestures: ClassVar[dict[str, Gesture]] = {"stroke": "line", "region": "loop", "move": "line", "erase": "line"}
 
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
-        self.history: ExampleHistory | None = None
+        self.history: History | None = None
         self.mode = ""
-        """One of "stroke", "region", "move" and "erase", or "" for no tool."""
+        """One of `gestures`, or "" for no tool."""
+        self.controls: tuple[QWidget, ...] = ()
+        """The tool's own settings, which a panel puts beside its buttons."""
         self.class_index = 0
         """The class that new drawings belong to."""
         self._held: int | None = None
         """The drawing that was last pressed to be moved or erased."""
         self._cached: tuple[tuple[object, ...], QPixmap] = ((), QPixmap())
-        self.traced.connect(self._apply)
+        self.traced.connect(self.apply)
         self.dropped.connect(lambda: self.take(""))
 
-    def open(self, document: Document | None, history: ExampleHistory | None) -> None:
+    def open(self, document: Document | None, history: History | None) -> None:
         if self.mode and (history is not self.history or document is not self.document):
             self.take("")
         self.history = history
@@ -45,40 +49,52 @@ class ExampleTool(CanvasTool):
 
     def take(self, mode: str) -> None:
         self.mode = mode
-        self.set_gesture(
-            _GESTURES[mode], Qt.CursorShape.SizeAllCursor if mode == "move" else Qt.CursorShape.CrossCursor
-        )
+        self.set_gesture(self.gestures.get(mode, ""), self.mode_cursor())
         self.mode_changed.emit()
+
+    def mode_cursor(self) -> QCursor:
+        return QCursor(Qt.CursorShape.SizeAllCursor if self.mode == "move" else Qt.CursorShape.CrossCursor)
 
     def takes_press(self, point: Point) -> bool:
         assert self.history is not None
         if self.mode in ("stroke", "region"):
             self._held = None
             return True
-        self._held = drawing_at(self.history.examples.drawings, point, _REACH_SCREEN_PX * self._screen_px())
+        self._held = drawing_at(self.history.examples.drawings, point, _REACH_SCREEN_PX * self.screen_px())
         self.update()
         return self._held is not None
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
-        assert self.history is not None
-        painter.drawPixmap(0, 0, self._cached_picture(self.history.examples, to_canvas))
-        if self.trail:
-            _paint(painter, self.history.examples, self._drawn(self.trail), to_canvas)
-
-    def _cached_picture(self, examples: TrainingExamples, to_canvas: QTransform) -> QPixmap:
-        """Draw all but the dragged drawing. This is cached, so that a stroke keeps up with the pointer."""
-        ratio, held = self.devicePixelRatioF(), self._held if self.trail else None
-        key = (examples, to_canvas, held, self.size() * ratio)
-        if key != self._cached[0]:
+        """What is drawn already is cached, so that a stroke keeps up with the pointer."""
+        ratio = self.devicePixelRatioF()
+        if (key := (*self.drawn_state(), to_canvas, self.size() * ratio)) != self._cached[0]:
             picture = QPixmap(self.size() * ratio)
             picture.setDevicePixelRatio(ratio)
             picture.fill(Qt.GlobalColor.transparent)
-            with QPainter(picture) as painter:
-                _paint(painter, examples, [each for at, each in enumerate(examples.drawings) if at != held], to_canvas)
+            with QPainter(picture) as on_picture:
+                on_picture.setRenderHint(QPainter.RenderHint.Antialiasing)
+                self.paint_drawn(on_picture, to_canvas)
             self._cached = key, picture
-        return self._cached[1]
+        painter.drawPixmap(0, 0, self._cached[1])
+        if self.trail:
+            self.paint_trail(painter, to_canvas)
 
-    def _apply(self, trail: Floats) -> None:
+    def drawn_state(self) -> tuple[object, ...]:
+        """All that `paint_drawn` depends on."""
+        assert self.history is not None
+        return self.history.examples, self._held if self.trail else None
+
+    def paint_drawn(self, painter: QPainter, to_canvas: QTransform) -> None:
+        """Paint all but the drawing that is being dragged."""
+        assert self.history is not None
+        examples, held = self.history.examples, self._held if self.trail else None
+        _paint(painter, examples, [each for at, each in enumerate(examples.drawings) if at != held], to_canvas)
+
+    def paint_trail(self, painter: QPainter, to_canvas: QTransform) -> None:
+        assert self.history is not None
+        _paint(painter, self.history.examples, self._drawn(self.trail), to_canvas)
+
+    def apply(self, trail: Floats) -> None:
         assert self.history is not None
         examples = self.history.examples
         at = len(examples.drawings) if self._held is None else self._held
@@ -92,13 +108,13 @@ class ExampleTool(CanvasTool):
             return []
         if self._held is not None:
             (x, y), (now_x, now_y), held = trail[0], trail[-1], self.history.examples.drawings[self._held]
-            is_click = math.dist((x, y), (now_x, now_y)) < CLICK_SCREEN_PX * self._screen_px()
+            is_click = math.dist((x, y), (now_x, now_y)) < CLICK_SCREEN_PX * self.screen_px()
             return [held if is_click else held.moved(now_x - x, now_y - y)]
-        line = shapely.LineString([trail[0], *trail]).simplify(self._screen_px() / 2)
+        line = shapely.LineString([trail[0], *trail]).simplify(self.screen_px() / 2)
         points = tuple((round(x, 1), round(y, 1)) for x, y in line.coords)
         return [Drawing(owner=self.class_index, kind="region" if self.mode == "region" else "stroke", points=points)]
 
-    def _screen_px(self) -> float:
+    def screen_px(self) -> float:
         assert self.document is not None
         return screen_px(self.document)
 
@@ -115,7 +131,6 @@ def drawing_at(drawings: Sequence[Drawing], point: Point, reach: float) -> int |
 
 
 def _paint(painter: QPainter, examples: TrainingExamples, drawings: Sequence[Drawing], to_canvas: QTransform) -> None:
-    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     view = QRectF(painter.viewport())
     for drawing in drawings:
         line = to_canvas.map(QPolygonF([QPointF(*point) for point in drawing.points]))

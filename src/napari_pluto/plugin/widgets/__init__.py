@@ -24,6 +24,7 @@ from qtpy.QtWidgets import (
 from napari_pluto.arrays import Pixels
 
 WAIT = "Wait for the running job, or cancel it."
+MAIN_BUTTON = "font-weight: bold; padding: 8px 2px;"
 WARNING_COLOUR = "#ffd24d"
 _BUSY_FRAME_SECONDS = 0.5
 _ANIMATION_FRAME = 213

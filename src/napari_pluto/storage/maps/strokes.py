@@ -170,6 +170,10 @@ class StrokeFile:
     def set_colour(self, name: str, colour: tuple[int, int, int]) -> None:
         self._change(lambda record: record.colours.update({name: colour}))
 
+    def set_colours(self, colours: Mapping[str, tuple[int, int, int]]) -> None:
+        """In place of all the others. The viewer lists these classes in this order, even those with no strokes."""
+        self._change(lambda record: setattr(record, "colours", dict(colours)))
+
     def _add(self, shape: shapely.Geometry, class_name: str) -> None:
         if not np.isfinite(shapely.get_coordinates(shape)).all() or not (area := merge_regions([shape])).area:
             raise PlutoError("A stroke must cover some area. Give a polygon, or a line with a width.")

@@ -32,6 +32,7 @@ from napari_pluto.storage.datasets.manifest import DatasetKind
 _KINDS = {
     "nuclei": "Nuclei in reviewed regions",
     "glands": "Glands in reviewed regions",
+    "regions": "The tissue map's strokes and reviewed areas",
     "tiles": "Tiles from named regions",
     "mil": "Slide labels",
 }
@@ -95,9 +96,10 @@ class DatasetSection(Part, QWidget):
     exported = Signal(object, str)
     """Gives the path of the data set, and the kind of training job for it."""
 
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, kind: DatasetKind | None = None) -> None:
+        """With no `kind`, the button exports the kind of object that is being corrected."""
         super().__init__()
-        self._controller = controller
+        self._controller, self._kind = controller, kind
         self.export_button, self.more_button = QPushButton("Export annotations for fine-tuning"), QPushButton("More…")
         self.progress, self.dialog = ProgressBar(), DatasetDialog(self)
         self._exporting = Background(self, self.progress)
@@ -137,10 +139,10 @@ class DatasetSection(Part, QWidget):
     @property
     def _corrected_kind(self) -> DatasetKind:
         current = self._controller.current
-        return cast(DatasetKind, (current.chosen.kind if current else NUCLEI).name)
+        return self._kind or cast(DatasetKind, (current.chosen.kind if current else NUCLEI).name)
 
     def _ask(self) -> None:
-        if self.dialog.what.currentData() in OBJECT_KINDS:
+        if self._kind or self.dialog.what.currentData() in OBJECT_KINDS:
             self.dialog.what.setCurrentIndex(self.dialog.what.findData(self._corrected_kind))
         self.dialog.open()
 

@@ -39,7 +39,7 @@ class ExploreSection(Tab):
             self.colours: (QPushButton("Colours"), "Colour the tiles by their looks."),
             self.clusters: (QPushButton("Clusters"), "Sort the tiles into groups that look alike."),
             self.similar: (QPushButton("Similar"), "Find tissue like the place that you click."),
-            self.teaching: (QPushButton("Teach"), "Draw examples of your own classes, and see them on all the slide."),
+            self.teaching: (QPushButton("Teach"), "Teach classes of whole tiles. For outlines, use the Map tab."),
         }
         self.page: Page | TeachPage = self.colours
         self.progress, self.mapping = ProgressBar(), Background(self)

@@ -16,6 +16,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.tabs.explore.pages import EmbeddedSlide
 from napari_pluto.plugin.teaching.history import ExampleHistory
 from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
+from napari_pluto.plugin.teaching.tool import ExampleTool
 from napari_pluto.plugin.widgets.background import Work
 from napari_pluto.plugin.widgets.class_list import area_column
 from napari_pluto.plugin.widgets.heatmap_colours import class_colours
@@ -44,7 +45,7 @@ class TeachPage(TeachingPanel):
     outdated = Signal()
 
     def __init__(self, viewer: napari.Viewer) -> None:
-        super().__init__(viewer, _TERMS)
+        super().__init__(ExampleTool(viewer), _TERMS)
         self.taught: TaughtClassifier | None = None
         """The fit that the map shows, or None while that is out of date."""
         self._histories: dict[Path, ExampleHistory] = {}
@@ -100,7 +101,7 @@ class TeachPage(TeachingPanel):
         if self.taught and len(self.examples.drawings) - 1 in self.taught.idle:
             return "The last drawing is on no embedded tile, so it teaches nothing."
         if not self.tool.mode:
-            return "Click a class, then draw on its tissue. The map needs two classes."
+            return "Click a class, then draw on it. This teaches whole tiles: the Map tab teaches far finer outlines."
         return super().advice()
 
     def close_histories(self, keep: set[Path]) -> None:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-import shapely
 from qtpy.QtCore import Qt, Signal
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QGroupBox, QPushButton, QWidget
@@ -18,9 +17,10 @@ from napari_pluto.models.backbone.starting_weights import needs_download
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.runtime.quality import BALANCED, QUALITIES
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE, AnalysisJob
+from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE, AnalysisJob, scope_options
 from napari_pluto.plugin.app.project_head import ProjectHeadButton
 from napari_pluto.plugin.widgets import (
+    MAIN_BUTTON,
     WAIT,
     Note,
     ProgressBar,
@@ -37,9 +37,11 @@ from napari_pluto.plugin.widgets.tab import Part
 class SegmentSection(Part, QGroupBox):
     ended = Signal(bool)
     """Gives whether the job finished."""
+    map_wanted = Signal(str)
+    """Map tissue was clicked. It gives the choice of Where."""
 
     def __init__(self, controller: Controller) -> None:
-        super().__init__("Find nuclei or glands")
+        super().__init__("Find nuclei, tissue or glands")
         self._controller = controller
         self._is_warm = False
         self.scope, self.quality = narrow_combo(), narrow_combo()
@@ -51,6 +53,7 @@ class SegmentSection(Part, QGroupBox):
         self.project_buttons = {kind: ProjectHeadButton(controller, kind) for kind in OBJECT_KINDS}
         self.buttons = {kind: QPushButton(f"Segment {kind}") for kind in OBJECT_KINDS}
         self.segment_button, self.draw_button = self.buttons[NUCLEI.name], QPushButton("Draw a region")
+        self.map_button = QPushButton("Map tissue")
         self.terms, self.progress = Note(), ProgressBar()
         self._form = form_layout(choices := QWidget(), ("Where", self.scope), ("Quality", self.quality))
         for kind, picker in self.pickers.items():
@@ -58,10 +61,13 @@ class SegmentSection(Part, QGroupBox):
             self._form.addRow(self.project_buttons[kind])
             picker.chosen.connect(partial(self._choose_head, kind))
             self.buttons[kind].clicked.connect(lambda _, kind=kind: self._start(kind))
-            self.buttons[kind].setStyleSheet("font-weight: bold; padding: 8px 2px;")
-        column_layout(self, choices, self.draw_button, row(*self.buttons.values()), self.terms, self.progress)
+        for button in (self.segment_button, self.map_button):
+            button.setStyleSheet(MAIN_BUTTON)
+        main, others = row(self.segment_button, self.map_button), row(self.buttons[GLANDS.name], self.draw_button)
+        column_layout(self, choices, main, others, self.terms, self.progress)
 
         self.quality.activated.connect(self._choose_quality)
+        self.map_button.clicked.connect(lambda: self.map_wanted.emit(self.scope.currentText()))
         self.draw_button.clicked.connect(self._draw)
         self.listen(controller.switched, self._show_choices)
         self.listen(controller.changed, self._refresh)
@@ -137,6 +143,7 @@ class SegmentSection(Part, QGroupBox):
         reason = controller.job_blocker(self.progress)
         for kind, button in self.buttons.items():
             set_blocker(button, reason, f"Outline the {kind}. You can keep panning meanwhile.")
+        set_blocker(self.map_button, reason, "Find the epithelium, the stroma and more. The Map tab shows them.")
         reason = "" if controller.current else controller.blocker
         reason = WAIT if job and job.document is controller.current else reason
         for control in (self.quality, *self.pickers.values()):
@@ -157,15 +164,9 @@ class SegmentSection(Part, QGroupBox):
         if (document := self._controller.measurable) is None:
             return
         try:
-            options = document.choices.options(kind) | {"start": (view := document.view()).centre}
+            options = document.choices.options(kind) | scope_options(document, self.scope.currentText())
         except PlutoError as error:
             return self.say(explain(error))
-        if self.scope.currentText() == VIEW:
-            options["view"] = shapely.box(*view)
-        elif self.scope.currentText() == REGIONS:
-            region = options["region"] = document.drawn_region()
-            if region.is_empty:
-                return self.say("No region is drawn. Click 'Draw a region', and drag around the tissue.")
         document.results[kind].ensure_outlines()
         document.results[kind].show_outlines(True)
         self.say("")

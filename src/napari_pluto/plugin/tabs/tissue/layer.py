@@ -126,4 +126,5 @@ class TissueLayer(QObject):
         except OSError as error:
             self.failed.emit(f"The tissue could not be saved ({one_line(error)}). Make that folder writable.")
             return False
+        self.document.tissue_saved.emit()
         return True

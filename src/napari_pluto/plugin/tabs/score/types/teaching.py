@@ -26,6 +26,7 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
 from napari_pluto.plugin.teaching.history import ExampleHistory
 from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
+from napari_pluto.plugin.teaching.tool import ExampleTool
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.progress import Progress
 from napari_pluto.storage.corrections.corrected import CorrectedStore
@@ -85,7 +86,7 @@ class TypesTeaching(TeachingPanel):
     """Gives the document whose nuclei have new types."""
 
     def __init__(self, viewer: napari.Viewer) -> None:
-        super().__init__(viewer, _TERMS, tumour_box := QCheckBox("Tumour"))
+        super().__init__(ExampleTool(viewer), _TERMS, tumour_box := QCheckBox("Tumour"))
         self.taught: TaughtTypes | None = None
         """The fit that the view shows, or None while that is out of date."""
         self._state: _TeachingState | None = None

@@ -1,0 +1,197 @@
+"""One slide's map on the canvas. A thread reads its tiles and counts its areas, and begins with what is in view."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import shapely
+from qtpy.QtCore import QObject, Signal
+
+from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.canvas.heatmap import HeatmapLayer
+from napari_pluto.plugin.io.reader import placement
+from napari_pluto.plugin.tabs.map.picture import COARSE, FINE, Labels, MapPicture, colormap, colours_of, read_codes
+from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import Progress
+from napari_pluto.storage.annotations.model import Colour
+from napari_pluto.storage.maps.store import SIDE, Tile
+from napari_pluto.storage.maps.strokes import Strokes
+from napari_pluto.storage.maps.tissue_map import TissueMap
+
+OPACITY = 0.5
+_AREAS = 0
+_Task = tuple[int, Tile]
+"""The step at which to read a tile, or `_AREAS` to count it."""
+_PORTION_SECONDS = 0.25
+_SETTLE_MS = 30
+_MOST_FINE_TILES = 256
+
+
+class ShownMap(Part, QObject):
+    changed = Signal()
+    """Its classes or its areas have changed."""
+
+    def __init__(self, document: Document, found: TissueMap, tiles: Iterable[Tile], parent: QObject) -> None:
+        """`tiles` are those that may hold a class."""
+        super().__init__(parent)
+        slide, self.document, self.found = document.slide, document, found
+        self.picture = MapPicture(slide.width, slide.height)
+        self.colours: dict[str, Colour] = colours_of(found)
+        self.heat_class: str | None = None
+        """The class whose probability is shown. With None, the classes are."""
+        self._tiles = set(tiles)
+        self._areas: dict[Tile, Any] = {}
+        self._done: set[_Task] = set()
+        self._outdated_meanwhile: set[Tile] = set()
+        """Tiles that changed while the thread may have been reading them."""
+        self.picture.square = found.square
+        options = {"name": f"Tissue map ({slide.path.stem})", "colormap": colormap(list(self.colours.values()))}
+        self.layer = Labels(self.picture.levels, opacity=OPACITY, **options, **placement(slide))
+        self.heatmap = HeatmapLayer(document, self.layer)
+        self._reading = Background(self)
+        self._reading.finished.connect(self._take)
+        self._timer = one_shot(self, _SETTLE_MS, self._read_next)
+        self.listen(document.viewer.scene.camera.events, self._read_soon)
+        self.listen(self.layer.events.set_data, self._read_soon)
+        self.heatmap.set_shown(True)
+        self._read_soon()
+
+    @property
+    def is_drawn(self) -> bool:
+        """Whether all that is in view is up to date."""
+        return self._done.issuperset(self._in_view())
+
+    @property
+    def areas_mm2(self) -> dict[str, float] | None:
+        """None until every tile has been counted once. After a change, they follow as its tiles are counted again."""
+        if len(self._areas) < len(self._tiles):
+            return None
+        total = sum(self._areas.values(), np.zeros(len(self.found.classes)))
+        return dict(zip(self.found.classes, total.tolist(), strict=True))
+
+    @property
+    def is_settled(self) -> bool:
+        return not self._reading.is_running and not self._timer.isActive()
+
+    def show_map(self, found: TissueMap, tiles: Iterable[Tile] | None = None) -> None:
+        """Show another map of the slide. The old colours stay until the new ones are read, if they mean the same."""
+        old, self.found = self.found, found
+        if _looks(old) != _looks(found):
+            self._reading.drop()
+            self._done, self._areas = set(), {}
+            if (old.classes, old.square) != (found.classes, found.square):
+                self.picture.square, self.picture.tiles = found.square, {FINE: {}, COARSE: {}}
+                self.heat_class = self.heat_class if self.heat_class in found.classes else None
+            self._drop_fine_tiles()
+        if tiles is not None:
+            self._tiles = set(tiles)
+            for kept in (self._areas, *self.picture.tiles.values()):
+                for tile in kept.keys() - self._tiles:
+                    del kept[tile]
+            self._done = {task for task in self._done if task[1] in self._tiles}
+            self._redraw()
+        if (colours := colours_of(found)) != self.colours:
+            self.colours, self.layer.colormap = colours, colormap(list(colours.values()))
+        self.outdate(found.tiles_under(_changed_area(old.corrections, found.corrections)), may_be_new=True)
+        self.changed.emit()
+
+    def correct(self, corrections: Strokes) -> None:
+        self.show_map(replace(self.found, corrections=corrections))
+
+    def show_heat(self, class_name: str | None) -> None:
+        self._reading.drop()
+        self.heat_class, self._done = class_name, {task for task in self._done if task[0] == _AREAS}
+        self._drop_fine_tiles()
+        self.heatmap.set_shown(True)
+        self._read_next()
+        self.changed.emit()
+
+    def outdate(self, tiles: list[Tile], may_be_new: bool = False) -> None:
+        """Read these tiles again."""
+        for tile in set(tiles) - self._tiles if may_be_new else ():
+            self._tiles.add(tile)
+            self._areas[tile] = 0
+        self._outdated_meanwhile.update(tiles)
+        self._done.difference_update((step, tile) for tile in tiles for step in (FINE, COARSE, _AREAS))
+        self._read_next()
+
+    def release(self) -> None:
+        self.heatmap.remove()
+
+    def _in_view(self) -> list[_Task]:
+        """From the middle outwards."""
+        if not self.heatmap.is_shown:
+            return []
+        side, step = SIDE * self.found.square, self.picture.step_of(self.picture.levels[self.layer.data_level].shape)
+        view = self.document.view().scaled(1 / side, 1 / side)
+        x, y = view.centre
+        seen = [(c, r) for c, r in self._tiles if view.left - 1 < c < view.right and view.top - 1 < r < view.bottom]
+        seen.sort(key=lambda tile: (tile[0] + 0.5 - x) ** 2 + (tile[1] + 0.5 - y) ** 2)
+        return [(step, tile) for tile in seen]
+
+    def _read_soon(self, event: Any = None) -> None:
+        if not self._timer.isActive():
+            self._timer.start()
+
+    def _read_next(self) -> None:
+        if self._reading.is_running:
+            return
+        tasks = [task for task in self._in_view() if task not in self._done]
+        for step in (_AREAS, COARSE):
+            tasks = tasks or [(step, tile) for tile in self._tiles if (step, tile) not in self._done]
+        if tasks:
+            self._outdated_meanwhile = set()
+            self._reading.start(partial(_read, self.found, self.heat_class, tasks))
+
+    def _take(self, results: dict[_Task, Any]) -> None:
+        results = {task: value for task, value in results.items() if task[1] in self._tiles}
+        for (step, tile), value in results.items():
+            (self._areas if step == _AREAS else self.picture.tiles[step])[tile] = value
+            if step == COARSE and (FINE, tile) not in self._done:
+                self.picture.tiles[FINE].pop(tile, None)
+            if tile not in self._outdated_meanwhile:
+                self._done.add((step, tile))
+        if len(self.picture.tiles[FINE]) > _MOST_FINE_TILES:
+            self._drop_fine_tiles()
+        if not results.keys().isdisjoint(self._in_view()):
+            self._redraw()
+        self._read_next()
+        self.changed.emit()
+
+    def _drop_fine_tiles(self) -> None:
+        """Forget those that are out of view."""
+        for tile in self.picture.tiles[FINE].keys() - {tile for step, tile in self._in_view() if step == FINE}:
+            del self.picture.tiles[FINE][tile]
+            self._done.discard((FINE, tile))
+
+    def _redraw(self) -> None:
+        self.layer.refresh(extent=False, thumbnail=False)
+
+
+def _looks(found: TissueMap) -> tuple[object, ...]:
+    """All that its labels depend on, besides the corrections."""
+    return found.grid, found.record.classes, found.record.taught, found.area, found.is_area_strict
+
+
+def _changed_area(old: Strokes, new: Strokes) -> shapely.Geometry:
+    """A shape that covers the strokes from the first that differs."""
+    before, after = (list(zip(each.class_names, each.shapes, strict=True)) for each in (old, new))
+    pairs = enumerate(zip(before, after, strict=False))
+    same = next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
+    return shapely.union_all(shapely.envelope([*old.shapes[same:], *new.shapes[same:]]))
+
+
+def _read(found: TissueMap, heat_class: str | None, tasks: list[_Task], progress: Progress) -> dict[_Task, Any]:
+    """Do as many tasks as there is time for."""
+    results, deadline = dict[_Task, Any](), time.monotonic() + _PORTION_SECONDS
+    for step, tile in tasks:
+        progress.check()
+        results[step, tile] = read_codes(found, tile, step, heat_class) if step else found.tile_areas_mm2(tile)
+        if time.monotonic() > deadline:
+            break
+    return results
