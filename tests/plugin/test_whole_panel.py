@@ -17,7 +17,7 @@ from napari_pluto import NamedRegion, ScoreSettings, Segmentation, open_correcti
 from napari_pluto.project.project import Project
 from napari_pluto.storage.nuclei.score_settings import write_settings
 
-TABS = ["Segment", "Score", "Correct", "Train", "Classify", "Explore"]
+TABS = ["Segment", "Map", "Score", "Correct", "Train", "Classify", "Explore"]
 SHOWN = {
     "Segment": lambda panel: panel.results.count_label.text(),
     "Score": lambda panel: panel.scoring.headline.text(),
@@ -87,7 +87,7 @@ def test_every_tab_fits_explains_itself_and_keeps_two_slides_apart(qtbot, viewer
         for tab in TABS[:: -1 if visit == 1 else 1]:  # So that a change of slide is also seen by the open tab.
             settle(qtbot, panel, tab)
             assert_fits_and_explains(qtbot, panel, tab)
-            assert tab == "Train" or SHOWN[tab](panel) == expected[tab], (name, tab, panel.message.text())
+            assert tab not in SHOWN or SHOWN[tab](panel) == expected[tab], (name, tab, panel.message.text())
             assert all(layer in document.layers for layer in viewer.layers if layer.visible)
 
 

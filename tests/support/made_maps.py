@@ -71,3 +71,14 @@ def mottled(shape, seed=0):
     small = blobs([-(-side // 4) for side in shape], seed=seed, width=4)
     pixels = colours[small].repeat(4, 0).repeat(4, 1)[: shape[0], : shape[1]]
     return (pixels + np.random.default_rng(seed).integers(-20, 20, (*shape, 1))).astype(np.uint8)
+
+
+def write_hollow_head(path, classes=CLASSES, seed=0):
+    """A head whose stored maps can be read and taught with no torch. It cannot run."""
+    from napari_pluto.models.cards import BackboneRecord
+    from napari_pluto.models.maps.card import MapCard
+    from napari_pluto.models.maps.head_file import write_map_weights
+
+    card = MapCard(classes=classes, backbone=BackboneRecord(id="none", revision="", fingerprint=""))
+    write_map_weights(path, card, {"seed": np.array([seed], np.float32)})
+    return path

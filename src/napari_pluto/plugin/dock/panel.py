@@ -121,7 +121,7 @@ class Panel(Tab):
         layout.setContentsMargins(_SPACING, _SPACING, _SPACING, 0)
         layout.addWidget(self.scroller, stretch=1)
         layout.addWidget(row(notice := PlainLabel(RESEARCH_ONLY), self.device, stretch=notice))
-        self.setMinimumWidth(325)
+        self.setMinimumWidth(355)
 
     def _show_page(self) -> None:
         for index, sections in enumerate(self._pages.values()):

@@ -29,6 +29,8 @@ class TeachingTerms:
     fewest_classes: int
     tab: str
     """Where a saved head is used."""
+    rows: int = 4
+    """Of the list of classes."""
 
 
 class TeachingPanel(DrawingPanel):
@@ -38,7 +40,7 @@ class TeachingPanel(DrawingPanel):
     """Gives the head's file."""
 
     def __init__(self, tool: ExampleTool, terms: TeachingTerms, *class_controls: QWidget) -> None:
-        super().__init__(tool, terms.tools, terms.one)
+        super().__init__(tool, terms.tools, terms.one, terms.rows)
         self._terms, self.saving = terms, Background(self)
         self.palette_colours = terms.palette
         """The colours that new classes get."""

@@ -2,14 +2,13 @@ import shapely
 
 from made import tissue, write_pyramid
 from made_corrections import rounds
-from napari_pluto.plugin.tabs.correct.dataset import DatasetSection
 from napari_pluto.project.project import open_corrections
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.storage.datasets.manifest import read_manifest
 
 
 def test_exporting_all_slides_or_this_one(panel, qtbot, tmp_path, pluto_home):
-    section = panel.findChild(DatasetSection)
+    section = panel.dataset
     with qtbot.waitSignal(panel.said, timeout=30_000, check_params_cb=bool) as said:
         section.export_button.click()
     assert "No region is marked as reviewed" in said.args[0]

@@ -7,7 +7,7 @@ import napari
 import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt
 from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPen, QPixmap, QPolygonF, QTransform
-from qtpy.QtWidgets import QSlider
+from qtpy.QtWidgets import QLabel, QSlider
 
 from napari_pluto.arrays import Floats
 from napari_pluto.plugin.canvas.overlay import path_of, stroke
@@ -35,7 +35,7 @@ class Brush(ExampleTool):
         self.width_slider.setToolTip("The brush's width on the screen. Zoom in for finer strokes.")
         self.width_slider.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.width_slider.valueChanged.connect(self._show_width)
-        self.controls = (self.width_slider,)
+        self.controls = (QLabel("Width"), self.width_slider)
         self._paths: tuple[object, dict[str, QPainterPath]] = None, {}
 
     def mode_cursor(self) -> QCursor:

@@ -55,7 +55,6 @@ class CorrectPage(DrawingPanel):
     def refit(self) -> None:
         if self._shown is not None and isinstance(self.history, CorrectionHistory):
             self._shown.correct(self.history.strokes)
-            self._shown.heatmap.set_shown(True)
 
     def advice(self) -> str:
         if self.tool.mode:

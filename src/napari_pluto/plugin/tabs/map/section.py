@@ -58,8 +58,10 @@ class MapSection(Tab):
         self.page: QWidget = self.areas
         self.page_buttons = {
             self.areas: _page_button("Areas", "Each class's area and heatmap, and the export."),
-            self.correcting: _page_button("Correct", "Paint over what is wrong, on this slide."),
-            self.teaching: _page_button("Teach", "Paint examples of your own classes, and see them on all the slide."),
+            self.correcting: _page_button("Correct map", "Paint over what is wrong, on this slide."),
+            self.teaching: _page_button(
+                "Teach classes", "Paint examples of your own classes, and see them on all the slide."
+            ),
         }
         self._lay_out()
 
@@ -105,12 +107,16 @@ class MapSection(Tab):
             job.finished.connect(lambda: self._announce(job))
             job.ended.connect(self.ended)
 
+    def release(self) -> None:
+        self._maps, self.current = {}, None
+        self._open_pages()
+
     def showEvent(self, event: QShowEvent) -> None:
         self.heads.refresh()
         self._open_pages()
 
     def hideEvent(self, event: QHideEvent) -> None:
-        if not event.spontaneous():
+        if self.current and not event.spontaneous():
             self._open_pages()
 
     def _lay_out(self) -> None:

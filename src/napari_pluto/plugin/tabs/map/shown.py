@@ -10,6 +10,8 @@ import numpy as np
 import shapely
 from qtpy.QtCore import QObject, Signal
 
+from napari_pluto.errors import PlutoError
+from napari_pluto.log import explain
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import HeatmapLayer
 from napari_pluto.plugin.io.reader import placement
@@ -37,14 +39,14 @@ class ShownMap(Part, QObject):
     """Its classes or its areas have changed."""
 
     def __init__(self, document: Document, found: TissueMap, tiles: Iterable[Tile], parent: QObject) -> None:
-        """`tiles` are those that may hold a class."""
+        """`tiles` are those that are mapped."""
         super().__init__(parent)
         slide, self.document, self.found = document.slide, document, found
         self.picture = MapPicture(slide.width, slide.height)
         self.colours: dict[str, Colour] = colours_of(found)
         self.heat_class: str | None = None
         """The class whose probability is shown. With None, the classes are."""
-        self._tiles = set(tiles)
+        self._tiles = {*tiles, *_changed_tiles(Strokes(), found)}
         self._areas: dict[Tile, Any] = {}
         self._done: set[_Task] = set()
         self._outdated_meanwhile: set[Tile] = set()
@@ -68,10 +70,10 @@ class ShownMap(Part, QObject):
 
     @property
     def areas_mm2(self) -> dict[str, float] | None:
-        """None until every tile has been counted once. After a change, they follow as its tiles are counted again."""
-        if len(self._areas) < len(self._tiles):
-            return None
+        """None until every tile has been counted once, and if one is damaged."""
         total = sum(self._areas.values(), np.zeros(len(self.found.classes)))
+        if len(self._areas) < len(self._tiles) or np.isnan(total).any():
+            return None
         return dict(zip(self.found.classes, total.tolist(), strict=True))
 
     @property
@@ -89,7 +91,7 @@ class ShownMap(Part, QObject):
                 self.heat_class = self.heat_class if self.heat_class in found.classes else None
             self._drop_fine_tiles()
         if tiles is not None:
-            self._tiles = set(tiles)
+            self._tiles = {*tiles, *_changed_tiles(Strokes(), found)}
             for kept in (self._areas, *self.picture.tiles.values()):
                 for tile in kept.keys() - self._tiles:
                     del kept[tile]
@@ -97,7 +99,7 @@ class ShownMap(Part, QObject):
             self._redraw()
         if (colours := colours_of(found)) != self.colours:
             self.colours, self.layer.colormap = colours, colormap(list(colours.values()))
-        self.outdate(found.tiles_under(_changed_area(old.corrections, found.corrections)), may_be_new=True)
+        self.outdate(_changed_tiles(old.corrections, found))
         self.changed.emit()
 
     def correct(self, corrections: Strokes) -> None:
@@ -111,9 +113,9 @@ class ShownMap(Part, QObject):
         self._read_next()
         self.changed.emit()
 
-    def outdate(self, tiles: list[Tile], may_be_new: bool = False) -> None:
-        """Read these tiles again."""
-        for tile in set(tiles) - self._tiles if may_be_new else ():
+    def outdate(self, tiles: list[Tile]) -> None:
+        """Read these tiles again, or for the first time."""
+        for tile in set(tiles) - self._tiles:
             self._tiles.add(tile)
             self._areas[tile] = 0
         self._outdated_meanwhile.update(tiles)
@@ -170,7 +172,7 @@ class ShownMap(Part, QObject):
             self._done.discard((FINE, tile))
 
     def _redraw(self) -> None:
-        self.layer.refresh(extent=False, thumbnail=False)
+        self.layer.refresh(extent=False)
 
 
 def _looks(found: TissueMap) -> tuple[object, ...]:
@@ -178,20 +180,28 @@ def _looks(found: TissueMap) -> tuple[object, ...]:
     return found.grid, found.record.classes, found.record.taught, found.area, found.is_area_strict
 
 
-def _changed_area(old: Strokes, new: Strokes) -> shapely.Geometry:
-    """A shape that covers the strokes from the first that differs."""
+def _changed_tiles(old: Strokes, found: TissueMap) -> list[Tile]:
+    """Those under the corrections from the first that differs."""
+    new = found.corrections
     before, after = (list(zip(each.class_names, each.shapes, strict=True)) for each in (old, new))
     pairs = enumerate(zip(before, after, strict=False))
     same = next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
-    return shapely.union_all(shapely.envelope([*old.shapes[same:], *new.shapes[same:]]))
+    changed = [*old.shapes[same:], *new.shapes[same:]]
+    return found.tiles_under(shapely.union_all(shapely.envelope(changed))) if changed else []
 
 
 def _read(found: TissueMap, heat_class: str | None, tasks: list[_Task], progress: Progress) -> dict[_Task, Any]:
     """Do as many tasks as there is time for."""
-    results, deadline = dict[_Task, Any](), time.monotonic() + _PORTION_SECONDS
+    results, fault, deadline = dict[_Task, Any](), "", time.monotonic() + _PORTION_SECONDS
     for step, tile in tasks:
         progress.check()
-        results[step, tile] = read_codes(found, tile, step, heat_class) if step else found.tile_areas_mm2(tile)
+        try:
+            results[step, tile] = read_codes(found, tile, step, heat_class) if step else found.tile_areas_mm2(tile)
+        except (PlutoError, OSError) as error:  # The other tiles are still shown.
+            results[step, tile] = np.zeros((1, 1), np.uint8) if step else np.nan
+            fault = explain(error)
         if time.monotonic() > deadline:
             break
+    if fault:
+        progress.warn(fault)
     return results

@@ -93,14 +93,13 @@ class SlideMap(Part, QObject):
         store, folder = self.document.store, stored.found.stored_tiles.folder
         stored.missing.difference_update(tile for where, tile in self._arrived if where == folder)
         found = replace(stored.found, corrections=StrokeFile(store.folder, "corrections").read())
+        tiles = set(stored.tiles) - stored.missing
         if self.shown is None:
-            self.shown = ShownMap(self.document, found, stored.tiles, self)
+            self.shown = ShownMap(self.document, found, tiles, self)
             self.shown.changed.connect(self.changed)
         else:
-            assert self.stored is not None
             is_taught = self._is_teaching and found.grid == self.shown.found.grid
-            self.shown.show_map(replace(found, record=self.shown.found.record) if is_taught else found, stored.tiles)
-            self.shown.outdate(list(self.stored.missing - stored.missing))  # Another program may have mapped them.
+            self.shown.show_map(replace(found, record=self.shown.found.record) if is_taught else found, tiles)
         self.stored = stored
         if self._is_chosen:
             mark_as_latest(store, stored.analysis)

@@ -17,6 +17,7 @@ from napari_pluto.models.maps.card import MAX_CLASSES, read_map_card
 from napari_pluto.plugin.tabs.map.areas import NO_MAP, area_notes
 from napari_pluto.plugin.tabs.map.brush import Brush
 from napari_pluto.plugin.tabs.map.histories import ExampleStrokes
+from napari_pluto.plugin.tabs.map.picture import free_colours
 from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.tabs.map.stored import StoredMap
 from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
@@ -25,7 +26,7 @@ from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.storage.annotations.model import Colour
+from napari_pluto.storage.annotations.model import Colour, from_hex
 from napari_pluto.storage.maps.store import MapRecord
 from napari_pluto.storage.maps.strokes import StrokeFile
 from napari_pluto.storage.maps.taught import BACKGROUND
@@ -44,6 +45,7 @@ _TERMS = TeachingTerms(
     most_classes=MAX_CLASSES - 1,
     fewest_classes=1,
     tab="Map",
+    rows=7,
 )
 _FILL_ALPHA = 150
 
@@ -89,6 +91,7 @@ class TeachPage(TeachingPanel):
         self._others: list[SlideStore] = []
         """The project's other slides that have strokes."""
         self._squares: dict[str, int] = {}
+        self._has_map: bool | None = None
         self._asked_for: shapely.Geometry | None = None
         self.keep_box, self.others_box = QCheckBox("Keep the map's own classes"), QCheckBox()
         self.keep_box.setToolTip("Your strokes then add classes to the head's, or refine them.")
@@ -107,7 +110,8 @@ class TeachPage(TeachingPanel):
             return self.refit()
         old, history, self.blocker = self.history, None, NO_MAP
         self.fitting.drop()
-        self.taught, self._squares, self._others, self._asked_for = None, {}, [], None
+        self.taught = self._asked_for = self._has_map = None
+        self._squares, self._others = {}, []
         if shown is not None and stored is not None:
             try:
                 self._prepare(shown.document.store, stored.head)
@@ -160,9 +164,9 @@ class TeachPage(TeachingPanel):
         if not head.is_file():
             raise PlutoError(f"The head '{head.stem}' is gone. Map the tissue again, to teach.")
         card, others = read_map_card(head), (each for each in store.project.stores() if each.folder != store.folder)
-        spare = iter(class_colours(MAX_CLASSES).tolist())
+        spare = free_colours(card.colours, MAX_CLASSES)
         names = (name for name in card.network_classes if name != BACKGROUND)
-        self._head_colours = {name: card.colours.get(name) or tuple(next(spare)) for name in names}
+        self._head_colours = {name: card.colours.get(name) or next(spare) for name in names}
         self._others = [each for each in others if each.mpp and len(StrokeFile(each.folder, "examples").read())]
         if self._teacher is None or self._teacher.head != head:
             self._teacher = _Teacher(head)
@@ -181,10 +185,11 @@ class TeachPage(TeachingPanel):
     def _show_fit(self, fit: _Fit) -> None:
         assert self._shown is not None
         assert self._stored is not None
+        had_map, self._has_map = self._has_map, fit.taught is not None or self.keep_box.isChecked()
         self.taught, self._squares = fit.taught, fit.taught.squares if fit.taught else {}
         record = self._stored.found.record
         if fit.taught and fit.record:
-            listed = {each.name: tuple(bytes.fromhex(each.colour[1:])) for each in self.examples.classes}
+            listed = {each.name: from_hex(each.colour) for each in self.examples.classes}
             colours = {name: listed.get(name, colour) for name, colour in fit.taught.colours.items()}
             self.taught, record = (
                 replace(fit.taught, colours=colours),
@@ -192,7 +197,8 @@ class TeachPage(TeachingPanel):
             )
         self._shown.show_map(replace(self._shown.found, record=record))
         # Until there is something to tell apart, the head's colours would be taken for those of the user's classes.
-        self._shown.heatmap.set_shown(fit.taught is not None or self.keep_box.isChecked())
+        if self._has_map != had_map:
+            self._shown.heatmap.set_shown(self._has_map)
         if fit.unmapped is not None and fit.unmapped != self._asked_for:  # A job that was cancelled is not repeated.
             self._asked_for = fit.unmapped
             self.tiles_wanted.emit(fit.unmapped)
