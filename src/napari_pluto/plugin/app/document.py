@@ -42,6 +42,8 @@ class Document(Part, QObject):
     """A job has written to this folder. It also gives the tile, or None."""
     tissue_saved = Signal()
     """An edit of the tissue has reached the disk."""
+    areas_changed = Signal()
+    """The user has changed which artefacts are left out."""
 
     def __init__(self, viewer: napari.Viewer, image: Image, store: SlideStore, parent: QObject) -> None:
         super().__init__(parent)
