@@ -99,9 +99,8 @@ def measure(slide: Path, out: Path, mm2: float) -> dict[str, tuple[float, float]
         for owner in range(2):
             time(f"View of {view}: a teaching stroke", partial(stroke, tab.teaching, owner, reach))
         assert shown.found.record.taught
-    print(
-        f"{mm2:g} mm²: the peak of memory grew by {(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) // 1024} MB"
-    )
+    grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    print(f"{mm2:g} mm²: the peak of memory grew by {grown // 1024} MB")
     panel.close()
     document.viewer.close()
     return found

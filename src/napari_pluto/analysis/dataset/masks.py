@@ -32,7 +32,9 @@ def has_strokes(store: SlideStore) -> bool:
 def plan_masks(store: SlideStore, manifest: DatasetManifest, note: Callable[[str], None]) -> Plan:
     """A reviewed area has the corrected map's classes. Elsewhere only the pixels under a stroke count."""
     corrections, examples, reviewed = (StrokeFile(store.folder, each).read() for each in get_args(Purpose))
-    found, area = MapTissue().stored(store), reviewed.by_class.get(REVIEWED)
+    (_, found), area = MapTissue.latest(store) or (None, None), reviewed.by_class.get(REVIEWED)
+    if area is not None and found is not None and found.is_area_strict:
+        area = area.intersection(found.area)  # Outside its region, a map is blank and yet no background.
     if area is not None and (found is None or set(found.tiles_under(area)) & set(found.missing_tiles())):
         raise PlutoError(f"{store.name} has reviewed areas that are not mapped. Map its tissue, and export it again.")
     painted = [corrections.by_class, examples.by_class]

@@ -64,6 +64,18 @@ class MapTissue(Analysis[TissueMap]):
             found.append(cls(head=head))
         return found
 
+    @classmethod
+    def latest(cls, store: SlideStore, progress: Progress = SILENT) -> tuple[Self, TissueMap] | None:
+        """The run that the viewer shows, and its map. That has the user's edits, even if the run left them out."""
+        remembered = [cls.from_remembered(options, store.project) for options in store.last_options(cls.name)]
+        for run in [*reversed(remembered), cls(), *cls.found_in(store)]:
+            if (found := run.with_edits().stored(store, progress)) is not None:
+                return run, found
+        return None
+
+    def with_edits(self) -> Self:
+        return self.model_copy(update={"is_corrected": True})
+
     @property
     def export_name(self) -> str:
         return head_name(self.head) if self.head else DEFAULT_HEAD

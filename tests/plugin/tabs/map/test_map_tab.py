@@ -14,7 +14,6 @@ from napari_pluto.analysis.tissue.finding import save_correction
 from napari_pluto.plugin.canvas.places import centre_on
 from napari_pluto.plugin.tabs.map.picture import CLASS_CODE, FINE
 from napari_pluto.project.project import store_for
-from napari_pluto.storage.maps.store import write_record
 from napari_pluto.storage.maps.tissue_map import TissueMap
 
 WIDTH, HEIGHT = 1277, 382

@@ -15,7 +15,6 @@ from napari_pluto.storage.maps.tissue_map import TissueMap
 @dataclass(frozen=True)
 class StoredMap:
     analysis: MapTissue
-    """As it was run. The viewer always shows the user's edits, even if the run left them out."""
     head: Path
     """Its file may be gone."""
     found: TissueMap
@@ -26,21 +25,18 @@ class StoredMap:
 
 def read_map(store: SlideStore, analysis: MapTissue | None, progress: Progress) -> StoredMap | None:
     """With no analysis, it is the slide's latest map."""
-    for each in [analysis] if analysis else _runs(store):
-        if found := each.model_copy(update={"is_corrected": True}).stored(store, progress):
-            stored = StoredMap(each, each.head_for(store), found, found.tiles(), set(found.missing_tiles()))
-            shapely.destroy_prepared(found.area)  # Threads will share it, which is not safe while it is prepared.
-            return stored
-    return None
+    if analysis is None:
+        analysis, found = MapTissue.latest(store, progress) or (None, None)
+    else:
+        found = analysis.with_edits().stored(store, progress)
+    if analysis is None or found is None:
+        return None
+    stored = StoredMap(analysis, analysis.head_for(store), found, found.tiles(), set(found.missing_tiles()))
+    shapely.destroy_prepared(found.area)  # Threads will share it, which is not safe while it is prepared.
+    return stored
 
 
 def mark_as_latest(store: SlideStore, analysis: MapTissue) -> None:
     """Have this map shown when the slide is reopened. Options that are remembered already stay as they are."""
     key, options = analysis.key, analysis.remembered(store.project)
     store.amend_options(lambda old: {each: old[each] for each in old if each != key} | {key: old.get(key, options)})
-
-
-def _runs(store: SlideStore) -> list[MapTissue]:
-    """The latest first."""
-    remembered = [MapTissue.from_remembered(each, store.project) for each in store.last_options(MapTissue.name)]
-    return [*reversed(remembered), *MapTissue.found_in(store)]
