@@ -15,7 +15,7 @@ from unittest.mock import patch
 from PIL import Image, ImageQt
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
-from qtpy.QtWidgets import QInputDialog, QWidget
+from qtpy.QtWidgets import QInputDialog, QLineEdit, QWidget
 
 from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.app.job import VIEW
@@ -27,7 +27,7 @@ from napari_pluto.slide.samples import cmu_sample, ihc_sample
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
 from gestures import circle, drag, rectangle
 
-JOBS = ("score", "classify", "tune")
+JOBS = ("map", "score", "classify", "tune")
 
 # In level-0 pixels. A model drew these by eye: they show the tools, and are no pathologist's reading.
 KERATIN = [
@@ -44,6 +44,12 @@ EPIDERMIS = [
 REVIEWED = [(1000, 950, 1450, 1190), (1000, 1205, 1400, 1395), (1050, 1620, 1400, 1765), (1000, 1780, 1450, 1950)]
 REGION = [(30, 40), (200, 15), (400, 20), (480, 110), (470, 300), (330, 380), (130, 370), (25, 250)]
 HOLE = circle(345, 120, 45)
+STROKES = [
+    ("keratin", [(1400, 1080), (1340, 1200), (1330, 1400), (1300, 1600)]),
+    ("keratin", [(1450, 1250), (1420, 1500), (1300, 1750)]),
+    ("epithelium", [(1190, 1000), (1190, 1250), (1160, 1550)]),
+    ("stroma", [(950, 1100), (930, 1500), (900, 1900)]),
+]
 AT_WORK, UNREVIEWED = (1230, 1170), (1230, 2170)
 
 
@@ -80,6 +86,23 @@ def save(name: str, *pictures: Image.Image) -> None:
 def segment(panel: Panel) -> None:
     panel.segmenting.segment_button.click()
     wait_until(lambda: not panel.segmenting.is_running and not panel.controller.current.is_loading)
+
+
+def map_tissue(panel: Panel, slide: Path) -> None:
+    tab, page = panel.mapping, panel.mapping.teaching
+    panel.controller.open(slide)
+    panel.segmenting.map_button.click()
+    wait_until(lambda: tab.is_settled)
+    for button in (tab.page_buttons[page], page.keep_box, page.add_button):
+        button.click()
+    QTest.keyClicks(editor := page.classes.findChild(QLineEdit), "keratin")
+    QTest.keyClick(editor, Qt.Key.Key_Return)
+    look_at(panel, (1150, 1400), 10)
+    for name, points in STROKES:
+        page.classes.choose([each.name for each in page.examples.classes].index(name))
+        drag(None, panel, points)
+        wait_until(lambda: tab.is_settled)
+    save("map", grab_work(panel))
 
 
 def score(panel: Panel) -> None:
@@ -187,7 +210,9 @@ def main() -> None:
         QTest.qWait(300)
         try:
             for job in arguments.only or JOBS:
-                if job == "score":
+                if job == "map":
+                    map_tissue(panel, slide)
+                elif job == "score":
                     score(panel)
                 elif job == "classify":
                     classify(panel, slide)
