@@ -40,7 +40,7 @@ def _pooled(array: np.ndarray, side: int, combine: np.ufunc) -> np.ndarray:
 def smoothed(plane: Planes) -> Planes:
     plane = np.pad(plane, 1, "edge")
     plane = plane[:-2] + 2 * plane[1:-1] + plane[2:]
-    return (plane[:, :-2] + 2 * plane[:, 1:-1] + plane[:, 2:]) / 16
+    return np.divide(plane[:, :-2] + 2 * plane[:, 1:-1] + plane[:, 2:], 16, dtype=np.float32)
 
 
 def curvature(plane: Planes) -> Planes:

@@ -22,7 +22,7 @@ def test_artefacts_are_shown_and_what_the_user_keeps_counts_in_python_too(panel,
     panel.controller.open(slide.path, 0.5)
     qtbot.waitUntil(section.isVisible, timeout=PATIENCE)
     shows(lambda count: count == without)
-    assert "Left out as artefacts: ink" in panel.scoring.notes.text()
+    qtbot.waitUntil(lambda: "Left out as artefacts: ink" in panel.scoring.notes.text(), timeout=PATIENCE)
     layer, image = section.shown.layer, panel.controller.current.image
     assert [layer.get_value(image.data_to_world((400, x)), world=True) for x in (100, 400)] == [0, 1]
 

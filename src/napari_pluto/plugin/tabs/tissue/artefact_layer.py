@@ -54,11 +54,11 @@ class ArtefactLayer(QObject):
         self._saved = self._rubbed_out(picture.left_out)
         self._is_left_out = True
         self._timer = one_shot(self, _SETTLE_MS, self.edited.emit)
-        colours = {0: "transparent", None: "transparent", **{kind.value: kind.colour for kind in Artefact}}
+        colours: dict[int | None, str] = {kind.value: kind.colour for kind in Artefact}
         self.layer = Labels(
             picture.left_out,
             name=f"Artefacts ({document.slide.path.stem})",
-            colormap=DirectLabelColormap(color_dict=colours),
+            colormap=DirectLabelColormap(color_dict=colours | {0: "transparent", None: "transparent"}),
             opacity=_OPACITY,
             units=("um", "um"),
             scale=(picture.square_um,) * 2,
