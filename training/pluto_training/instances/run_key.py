@@ -27,7 +27,8 @@ def run_key(
     start_from: Path | None,
     backbone: str = FINGERPRINT,
 ) -> str:
-    digest = hashlib.sha256(recipe.model_dump_json(include=_FIRST_SETTINGS).encode())
+    # Older versions of pydantic warn of a union whose fields are picked, though they write the same text.
+    digest = hashlib.sha256(recipe.model_dump_json(include=_FIRST_SETTINGS, warnings=False).encode())
     digest.update(file_digest(start_from).encode() if start_from else b"")
     digest.update(b"" if backbone == FINGERPRINT else backbone.encode())
     others = recipe.model_dump(exclude=_FIRST_SETTINGS | dict.fromkeys(_NO_BEARING, True), exclude_defaults=True)
