@@ -17,6 +17,8 @@ class Augmentation(Record):
     """The share of crops whose colour channels are swapped, as if by other dyes."""
     artefacts: Share = 0.0
     """The share of crops that are partly or wholly glass, ink, dust or blur, in which nothing is to be found."""
+    debris: Share = 0.0
+    """The share of other crops that are partly what looks most like nuclei: stained shreds on glass, or violet ink."""
     camera: Share = 0.0
     """The share of crops that are made soft, flat and tinted, as by a camera on a microscope."""
     zoom: float = Field(1.3, ge=1, le=2)
