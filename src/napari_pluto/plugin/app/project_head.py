@@ -14,10 +14,10 @@ from napari_pluto.project.entry import Settings
 class ProjectHeadButton(Part, QPushButton):
     """A button for under a `HeadPicker`. It is hidden while the slide's head is the project's too."""
 
-    def __init__(self, controller: Controller, kind: str) -> None:
-        """`kind` is what `SlideStore.choose_head` is given."""
+    def __init__(self, controller: Controller, kind: str, shipped: str = "") -> None:
+        """`kind` is what `SlideStore.choose_head` is given. `shipped` names the default head, if `kind` does not."""
         super().__init__("Use for all slides in this project")
-        self._controller, self._kind = controller, kind
+        self._controller, self._kind, self._shipped = controller, kind, shipped or kind
         self._head: Path | None = None
         self.setToolTip("A head is chosen for one slide. This makes it the head of every slide that has no other.")
         self.clicked.connect(self._choose)
@@ -32,7 +32,7 @@ class ProjectHeadButton(Part, QPushButton):
 
     def _is_projects(self, head: Path) -> bool:
         project = self._controller.project
-        chosen = project.heads.file(project.settings.heads.get(self._kind, self._kind))
+        chosen = project.heads.file(project.settings.heads.get(self._kind, self._shipped))
         if SHIPPED_DIR in (head.parent, chosen.parent) or not chosen.is_file():
             return head == chosen
         return file_digest(head) == file_digest(chosen)

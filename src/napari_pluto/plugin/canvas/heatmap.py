@@ -175,12 +175,12 @@ class Heatmaps(Part, QObject):
 class HeatmapControls(QObject):
     """A checkbox that shows a heatmap and a slider for its opacity. They stay in step with napari's own controls."""
 
-    def __init__(self, title: str, parent: QObject, opacity: float = OPACITY) -> None:
+    def __init__(self, title: str, parent: QObject) -> None:
         super().__init__(parent)
         self.heatmap: HeatmapLayer | None = None
         self.show_box, self.opacity = QCheckBox(title), QSlider(Qt.Orientation.Horizontal)
         self.opacity.setRange(0, 100)
-        self.opacity.setValue(round(100 * opacity))
+        self.opacity.setValue(round(100 * OPACITY))
         self.show_box.clicked.connect(self._set_shown)
         self.opacity.valueChanged.connect(self._set_opacity)
 

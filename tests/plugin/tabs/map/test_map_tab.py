@@ -223,20 +223,20 @@ def test_one_class_is_added_to_the_heads_own(qtbot, panel, mapped):
     page = panel.mapping.teaching
     shown = opened(qtbot, panel, mapped(), page)
     click(qtbot, page.keep_box)
-    assert names(page) == ["epithelium", "stroma"]
+    assert names(page) == (kept := ["epithelium", "stroma", "background"])
     click(qtbot, page.remove_button)
     assert "is one of the map's own classes" in panel.message.text()
     click(qtbot, page.add_button)
-    paint(qtbot, panel, page, 2, [(240, 100), (240, 230)])
-    assert shown.found.classes == ("epithelium", "stroma", "Class 3")
+    paint(qtbot, panel, page, 3, [(240, 100), (240, 230)])
+    assert shown.found.classes == ("epithelium", "stroma", "Class 4")
     assert len(set(shown.colours.values())) == 3
     assert drawn(shown)[[150, 300], [240, 80]].tolist() == [3, 2]
     click(qtbot, page.remove_button)
     settle(qtbot, panel)
-    assert names(page) == list(shown.found.classes) == ["epithelium", "stroma"]
+    assert (names(page), shown.found.classes) == (kept, ("epithelium", "stroma"))
     click(qtbot, page.undo_button)
     settle(qtbot, panel)
-    assert names(page) == list(shown.found.classes) == ["epithelium", "stroma", "Class 3"]
+    assert (names(page), shown.found.classes) == ([*kept, "Class 4"], ("epithelium", "stroma", "Class 4"))
 
 
 def test_a_trained_head_reaches_the_picker(qtbot, panel, mapped, tmp_path):
@@ -273,5 +273,6 @@ def test_map_tissue_runs_from_the_middle_of_the_view_and_can_be_cancelled(qtbot,
     click(qtbot, tab.map_button)
     settle(qtbot, panel)
     assert tiles == [(2, 0), (1, 0), (0, 0)]
+    assert not tab.project_button.isVisible()
     assert "Only part" not in tab.areas.note.text()
     assert tab.shown.areas_mm2 == pytest.approx(MapTissue().stored(document.store).areas_mm2)

@@ -12,7 +12,7 @@ from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.tabs.map.stored import StoredMap, read_map
 from napari_pluto.plugin.widgets import Note, PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Exporter
-from napari_pluto.plugin.widgets.class_list import ClassList, area_column
+from napari_pluto.plugin.widgets.class_list import ClassList, area_text
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
@@ -27,7 +27,7 @@ def area_notes(shown: ShownMap) -> dict[str, str]:
     """Each class's area, as text."""
     if (areas := shown.areas_mm2) is None:
         return dict.fromkeys(shown.found.classes, "…")
-    return dict(zip(areas, area_column(list(areas.values())), strict=True))
+    return {name: "<0.001 mm²" if 0 < mm2 < 0.001 else f"{area_text(mm2)} mm²" for name, mm2 in areas.items()}
 
 
 class AreasPage(Part, QWidget):

@@ -84,10 +84,10 @@ class Brush(ExampleTool):
                 assert isinstance(history, CorrectionHistory)
                 if len(trail) == 1 and (area := _part_at(history.reviewed, trail[0].tolist())):
                     return history.review(area.buffer(0.01, join_style="bevel"), is_reviewed=False)
-                return history.review(self._loop(trail))
+                return history.review(shape) if (shape := self._on_slide(self._loop(trail))).area else None
             radius = self.width_slider.value() / 2 * self.screen_px()
             shape = brush_shape(trail, radius) if self._is_round else self._loop(trail)
-            if shape.intersects(self._slide_box()):
+            if (shape := self._on_slide(shape)).area:
                 history.paint(shape, None if self.mode == "erase" else history.examples.classes[self.class_index].name)
 
     @property
@@ -99,9 +99,9 @@ class Brush(ExampleTool):
     def _is_round(self) -> bool:
         return self.mode in ("stroke", "erase")
 
-    def _slide_box(self) -> shapely.Geometry:
+    def _on_slide(self, shape: shapely.Geometry) -> shapely.Geometry:
         assert self.document is not None
-        return shapely.box(0, 0, self.document.slide.width, self.document.slide.height)
+        return shape.intersection(shapely.box(0, 0, self.document.slide.width, self.document.slide.height))
 
     def _loop(self, trail: Floats) -> shapely.Geometry:
         return loop_of(trail, "Drag a loop around the area.").simplify(self.screen_px() / 2)

@@ -7,6 +7,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.tabs.map.areas import NO_MAP, area_notes
 from napari_pluto.plugin.tabs.map.brush import Brush
 from napari_pluto.plugin.tabs.map.histories import CorrectionHistory
+from napari_pluto.plugin.tabs.map.picture import GLASS_COLOUR
 from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.teaching.drawing import DrawingPanel
 from napari_pluto.plugin.widgets import row
@@ -19,7 +20,6 @@ _TOOLS = {
     "erase": ("Erase", "Rub out your corrections, and the head's answer shows again."),
     REVIEWED: ("Mark reviewed", "Drag around an area that is right, for training. A click in one unmarks it."),
 }
-_GLASS = (255, 255, 255)
 
 
 class CorrectPage(DrawingPanel):
@@ -48,7 +48,7 @@ class CorrectPage(DrawingPanel):
     def follow(self) -> None:
         """The map's classes or areas have changed."""
         if self._shown is not None and isinstance(self.history, CorrectionHistory):
-            self.history.offer({**self._shown.colours, BACKGROUND: _GLASS})
+            self.history.offer({**self._shown.colours, BACKGROUND: GLASS_COLOUR})
             self.class_notes = area_notes(self._shown)
             self.refresh()
 

@@ -115,11 +115,15 @@ class ExampleStrokes(StrokeHistory):
         self._kept: Mapping[str, Colour] = {}
         self._reserved: Mapping[str, Colour] = {}
         self._others: Sequence[StrokeFile] = ()
+        self._theirs: dict[str, Colour | None] = {}
+        """The classes that have strokes on the other slides."""
         self._colours: dict[str, Colour] = {}
 
     def share(self, head_colours: Mapping[str, Colour], keeps_classes: bool, others: Sequence[StrokeFile]) -> None:
         """List the classes of other slides too, and the head's if they are kept. New classes avoid its colours."""
         self._reserved, self._kept, self._others = head_colours, head_colours if keeps_classes else {}, others
+        with self.reporting_errors():
+            self._read_others()
         self.reload()
 
     def paint(self, shape: shapely.Geometry, class_name: str | None) -> None:
@@ -143,13 +147,17 @@ class ExampleStrokes(StrokeHistory):
                 for file in (self.file, *self._others):
                     file.set_colour(name, new[name])
             self._save_classes(new)
+            self._read_others()
             if gone and not come:
                 self._remove(gone[0])
         self.reload()
 
+    def _read_others(self) -> None:
+        self._theirs = {name: file.colours().get(name) for file in self._others for name in file.read().by_class}
+
     def _remove(self, name: str) -> None:
         self.file.remove_class(name)
-        if any(name in _classes_in(file) for file in self._others):
+        if name in self._theirs:
             self.say(f"'{name}' has no strokes here now. It stays in the list, as another slide has some.")
 
     def _save_classes(self, colours: Mapping[str, Colour]) -> None:
@@ -157,18 +165,9 @@ class ExampleStrokes(StrokeHistory):
 
     def _follow(self) -> None:
         known = self.file.colours()
-        names = [*self._kept, *known, *self.strokes.by_class]
-        for file in self._others:
-            names += _classes_in(file)
-            known = file.colours() | known
-        known = {**self._reserved, **known}
+        names = [*self._kept, *known, *self.strokes.by_class, *self._theirs]
+        known = {**self._reserved, **{name: rgb for name, rgb in self._theirs.items() if rgb}, **known}
         names = list(dict.fromkeys(names or _FIRST_CLASSES))
         free = free_colours(known, len(names))
         self._colours = {name: known.get(name) or next(free) for name in names}
         self._list(self._colours)
-
-
-def _classes_in(file: StrokeFile) -> list[str]:
-    """Those that are listed on another slide, and have strokes."""
-    classes, colours = file.read().classes, file.colours()
-    return [name for name in classes if name in colours or not colours]

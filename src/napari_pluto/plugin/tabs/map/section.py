@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QButtonGroup, QLabel, QPushButton, QWidget
 
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.maps.card import KIND
+from napari_pluto.models.maps.card import DEFAULT_HEAD, KIND
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import LEFT_OUT_EDITS, Document
 from napari_pluto.plugin.app.job import REGIONS, VIEW, WHOLE_SLIDE, AnalysisJob, scope_options
@@ -19,7 +19,7 @@ from napari_pluto.plugin.app.project_head import ProjectHeadButton
 from napari_pluto.plugin.canvas.heatmap import HeatmapControls
 from napari_pluto.plugin.tabs.map.areas import AreasPage
 from napari_pluto.plugin.tabs.map.correcting import CorrectPage
-from napari_pluto.plugin.tabs.map.shown import OPACITY, ShownMap
+from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.tabs.map.slide_map import SlideMap
 from napari_pluto.plugin.tabs.map.teaching import TeachPage
 from napari_pluto.plugin.widgets import WAIT, PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
@@ -47,12 +47,12 @@ class MapSection(Tab):
         self.scope, self.heads, self.project_button = (
             narrow_combo(),
             HeadPicker(KIND),
-            ProjectHeadButton(controller, KIND),
+            ProjectHeadButton(controller, KIND, DEFAULT_HEAD),
         )
         self.scope.addItems([VIEW, REGIONS, WHOLE_SLIDE])
         self.map_button, self.draw_button = QPushButton("Map tissue"), QPushButton("Draw a region")
         self.progress, self.introduction = ProgressBar(), PlainLabel(_INTRODUCTION)
-        self.controls = HeatmapControls("Show map", self, OPACITY)
+        self.controls = HeatmapControls("Show map", self)
         self.areas = AreasPage(controller)
         self.correcting, self.teaching = CorrectPage(controller.viewer, exporter), TeachPage(controller.viewer)
         self.page: QWidget = self.areas

@@ -13,7 +13,7 @@ from qtpy.QtCore import QObject, Signal
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.canvas.heatmap import HeatmapLayer
+from napari_pluto.plugin.canvas.heatmap import OPACITY, HeatmapLayer
 from napari_pluto.plugin.io.reader import placement
 from napari_pluto.plugin.tabs.map.picture import COARSE, FINE, Labels, MapPicture, colormap, colours_of, read_codes
 from napari_pluto.plugin.widgets import one_shot
@@ -25,7 +25,6 @@ from napari_pluto.storage.maps.store import SIDE, Tile
 from napari_pluto.storage.maps.strokes import Strokes
 from napari_pluto.storage.maps.tissue_map import TissueMap
 
-OPACITY = 0.5
 _AREAS = 0
 _Task = tuple[int, Tile]
 """The step at which to read a tile, or `_AREAS` to count it."""

@@ -17,7 +17,7 @@ from napari_pluto.models.maps.card import MAX_CLASSES, read_map_card
 from napari_pluto.plugin.tabs.map.areas import NO_MAP, area_notes
 from napari_pluto.plugin.tabs.map.brush import Brush
 from napari_pluto.plugin.tabs.map.histories import ExampleStrokes
-from napari_pluto.plugin.tabs.map.picture import free_colours
+from napari_pluto.plugin.tabs.map.picture import GLASS_COLOUR, free_colours
 from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.tabs.map.stored import StoredMap
 from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
@@ -45,7 +45,7 @@ _TERMS = TeachingTerms(
     most_classes=MAX_CLASSES - 1,
     fewest_classes=1,
     tab="Map",
-    rows=7,
+    rows=8,
 )
 _FILL_ALPHA = 150
 
@@ -167,6 +167,7 @@ class TeachPage(TeachingPanel):
         spare = free_colours(card.colours, MAX_CLASSES)
         names = (name for name in card.network_classes if name != BACKGROUND)
         self._head_colours = {name: card.colours.get(name) or next(spare) for name in names}
+        self._head_colours[BACKGROUND] = GLASS_COLOUR
         self._others = [each for each in others if each.mpp and len(StrokeFile(each.folder, "examples").read())]
         if self._teacher is None or self._teacher.head != head:
             self._teacher = _Teacher(head)
@@ -179,7 +180,7 @@ class TeachPage(TeachingPanel):
             self.history.share(self._head_colours, self.keep_box.isChecked(), others)
 
     def _has_strokes(self, name: str) -> bool:
-        is_here = isinstance(self.history, ExampleStrokes) and name in self.history.strokes.classes
+        is_here = isinstance(self.history, ExampleStrokes) and name in self.history.strokes.by_class
         return is_here or name in self._squares or (self.keep_box.isChecked() and name in self._head_colours)
 
     def _show_fit(self, fit: _Fit) -> None:
