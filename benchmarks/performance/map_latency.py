@@ -35,6 +35,7 @@ def write_map(folder: Path, mm2: float, head: str) -> Path:
     from napari_pluto.analysis.tissue.finding import save_correction
     from napari_pluto.models.cards import find_head
     from napari_pluto.project.project import store_for
+    from napari_pluto.storage.maps.strokes import StrokeFile, brush_shape
 
     store = store_for(build_slide(folder / "large.tif", _SIDE, _MPP, mm2), folder)
     is_tissue = np.abs(np.linspace(-1, 1, 2000)) < 1000 * math.sqrt(mm2) / _MPP / _SIDE
@@ -43,11 +44,13 @@ def write_map(folder: Path, mm2: float, head: str) -> Path:
     (real,) = found.stored_tiles.folder.glob("*.npz")
     for column, row in found.missing_tiles():
         os.link(real, real.with_name(f"{column}_{row}.npz"))
+    for number, start in enumerate(_MIDDLE + np.random.default_rng(1).uniform(-3000, 2000, (_EARLIER_STROKES, 2))):
+        StrokeFile(store.folder, "examples").paint(brush_shape([start, start + 1200], 140), "ab"[number % 2])
     return store.path
 
 
 def measure(slide: Path, out: Path, mm2: float) -> dict[str, tuple[float, float]]:
-    from qtpy.QtCore import QTimer
+    from qtpy.QtCore import QEventLoop
     from viewer_latency import pause, wait_until
 
     from gestures import drag
@@ -67,11 +70,13 @@ def measure(slide: Path, out: Path, mm2: float) -> dict[str, tuple[float, float]
 
     def time(name: str, action: Callable[[], object], is_done: Callable[[], bool] = lambda: shown.is_drawn) -> None:
         """Until all that is in view has been painted anew. The slowest of a name counts."""
-        wait_until(lambda: tab.is_settled)
-        pause(0.2)
-        started, began = [], (perf_counter(), process_time())
-        QTimer.singleShot(0, lambda: started.append(action()))
-        wait_until(lambda: bool(started) and not tab.teaching.fitting.is_running and is_done())
+        while not tab.is_settled:
+            pause(0.3)
+        loop, began = QEventLoop(), (perf_counter(), process_time())
+        action()
+        shown.changed.connect(loop.quit)
+        while tab.teaching.fitting.is_running or not is_done():
+            loop.exec()
         canvas_widget(document.viewer).repaint()
         spent = np.subtract((perf_counter(), process_time()), began)
         found[name] = tuple(np.maximum(found.get(name, 0), spent))
@@ -88,14 +93,14 @@ def measure(slide: Path, out: Path, mm2: float) -> dict[str, tuple[float, float]
         time(f"View of {view}: a class's heatmap", partial(shown.show_heat, shown.found.classes[0]))
         shown.show_heat(None)
         tab.choose(tab.correcting)
+        while not tab.is_settled:
+            pause(0.3)
         time(
             f"View of {view}: a correction, and areas",
             partial(stroke, tab.correcting, 1, reach),
-            lambda: tab.is_settled,
+            lambda areas=shown.areas_mm2: shown.is_drawn and shown.areas_mm2 != areas,
         )
         tab.choose(tab.teaching)
-        for number in range(0 if len(tab.teaching.history.strokes) else _EARLIER_STROKES):
-            stroke(tab.teaching, number % 2, reach)
         for owner in range(2):
             time(f"View of {view}: a teaching stroke", partial(stroke, tab.teaching, owner, reach))
         assert shown.found.record.taught
@@ -108,7 +113,7 @@ def measure(slide: Path, out: Path, mm2: float) -> dict[str, tuple[float, float]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("areas", nargs="*", type=float, default=[25, 225])
+    parser.add_argument("areas", nargs="*", type=float, default=[100])
     parser.add_argument("--head", default="tissue-map")
     arguments = parser.parse_args()
     for area in arguments.areas:

@@ -38,7 +38,11 @@ def taught_probabilities(
     narrows the features to a few logits before it spreads them."""
     count = len(features)
     own, around = np.split(np.tensordot(np.concatenate(np.hsplit(weight[:, : 2 * count], 2)), features, 1), 2)
-    logits = _between_patches(own + _mean_around(around), rows[:, None], columns)
+    logits = own + _mean_around(around)
+    for axis, squares in ((2, columns), (1, rows)):
+        first, share = _places(squares)
+        share = share if axis == 2 else share[:, None]
+        logits = logits.take(first, axis) * (1 - share) + logits.take(first + 1, axis) * share
     logits += np.tensordot(weight[:, 2 * count :], _logs(probabilities, classes), 1) + bias[:, None, None]
     return np.rint(255 * softmax(logits, axis=0)).astype(np.uint8)
 
@@ -48,12 +52,17 @@ def _mean_around(maps: Floats) -> Floats:
 
 
 def _between_patches(maps: Floats, rows: Labels, columns: Labels) -> Floats:
-    (down, top), (across, left) = (np.modf((each + 0.5) / PATCH - 0.5 + FEATURE_MARGIN) for each in (rows, columns))
-    top, left, down, across = top.astype(int), left.astype(int), down.astype(np.float32), across.astype(np.float32)
+    (top, down), (left, across) = _places(rows), _places(columns)
     above, below = (maps[:, row, left] * (1 - across) + maps[:, row, left + 1] * across for row in (top, top + 1))
     return above * (1 - down) + below * down
 
 
+def _places(squares: Labels) -> tuple[Labels, Floats]:
+    """The patch before each square's centre, and how far that is on the way to the next."""
+    share, first = np.modf((squares + 0.5) / PATCH - 0.5 + FEATURE_MARGIN)
+    return first.astype(int), share.astype(np.float32)
+
+
 def _logs(probabilities: NDArray[np.uint8], classes: Sequence[str]) -> Floats:
     glass = probabilities[classes.index(BACKGROUND)] if BACKGROUND in classes else np.zeros_like(probabilities[0])
-    return _LOGS[np.concatenate([probabilities, 255 - glass[None]])]
+    return _LOGS.take(np.concatenate([probabilities, 255 - glass[None]]))

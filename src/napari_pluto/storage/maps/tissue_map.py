@@ -207,9 +207,8 @@ class TissueMap:
 
     def _probabilities(self, tile: Tile, rows: Labels, columns: Labels, is_coarse: bool) -> NDArray[np.uint8]:
         stored, step = self.stored_tiles, PATCH if is_coarse else 1
-        chances = stored.read(tile, "by_patch" if is_coarse else "probabilities")[:, rows // step][
-            :, :, columns // step
-        ]
+        chances = stored.read(tile, "by_patch" if is_coarse else "probabilities")
+        chances = chances.take(rows // step, 1).take(columns // step, 2)
         if self._layer is None:
             return chances
         return taught_probabilities(

@@ -28,7 +28,8 @@ from napari_pluto.storage.maps.tissue_map import TissueMap
 _AREAS = 0
 _Task = tuple[int, Tile]
 """The step at which to read a tile, or `_AREAS` to count it."""
-_PORTION_SECONDS = 0.25
+_PORTION_CPU_SECONDS, _PORTION_SECONDS = 0.3, 1.5
+"""Each portion costs a frame, so a busy machine gets no more of them. A slow disk still shows progress."""
 _SETTLE_MS = 30
 _MOST_FINE_TILES = 256
 
@@ -121,6 +122,10 @@ class ShownMap(Part, QObject):
         self._done.difference_update((step, tile) for tile in tiles for step in (FINE, COARSE, _AREAS))
         self._read_next()
 
+    def pause(self) -> None:
+        """Leave the processor to a fit, whose map will be shown next."""
+        self._reading.drop()
+
     def release(self) -> None:
         self.heatmap.remove()
 
@@ -171,7 +176,7 @@ class ShownMap(Part, QObject):
             self._done.discard((FINE, tile))
 
     def _redraw(self) -> None:
-        self.layer.refresh(extent=False)
+        self.layer.refresh(extent=False, thumbnail=self.is_drawn)
 
 
 def _looks(found: TissueMap) -> tuple[object, ...]:
@@ -192,6 +197,7 @@ def _changed_tiles(old: Strokes, found: TissueMap) -> list[Tile]:
 def _read(found: TissueMap, heat_class: str | None, tasks: list[_Task], progress: Progress) -> dict[_Task, Any]:
     """Do as many tasks as there is time for."""
     results, fault, deadline = dict[_Task, Any](), "", time.monotonic() + _PORTION_SECONDS
+    cpu_deadline = time.thread_time() + _PORTION_CPU_SECONDS
     for step, tile in tasks:
         progress.check()
         try:
@@ -199,7 +205,7 @@ def _read(found: TissueMap, heat_class: str | None, tasks: list[_Task], progress
         except (PlutoError, OSError) as error:  # The other tiles are still shown.
             results[step, tile] = np.zeros((1, 1), np.uint8) if step else np.nan
             fault = explain(error)
-        if time.monotonic() > deadline:
+        if time.monotonic() > deadline or time.thread_time() > cpu_deadline:
             break
     if fault:
         progress.warn(fault)

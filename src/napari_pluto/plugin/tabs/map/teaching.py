@@ -133,9 +133,12 @@ class TeachPage(TeachingPanel):
         self.refresh()
 
     def refit(self) -> None:
-        if self.history is not None and self._teacher is not None and self.document is not None:
+        if self.history is not None and self._teacher is not None and self._shown is not None:
+            self._shown.pause()
             self.taught, others = None, self._others if self.others_box.isChecked() else []
-            self.fitting.start(partial(self._teacher.fit, [self.document.store, *others], self.keep_box.isChecked()))
+            self.fitting.start(
+                partial(self._teacher.fit, [self._shown.document.store, *others], self.keep_box.isChecked())
+            )
             self.follow()
 
     def head_writer(self, name: str, meant_for: str) -> Callable[[], Path] | None:
