@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+CHECKING_SLIDES = "Checking the slides of the earlier version (once)"
 DOWNLOADING = "Downloading the backbone (once)"
 FINDING_ARTEFACTS = "Looking for ink, folds and blur"
 FINDING_TISSUE = "Finding the tissue"
 IDENTIFYING = "Checking the slide's pixels"
 LOADING = "Loading the model"
 WAITING = "Waiting for another run on this slide"
-PREPARATIONS = (DOWNLOADING, FINDING_ARTEFACTS, FINDING_TISSUE, IDENTIFYING, LOADING)
+PREPARATIONS = (CHECKING_SLIDES, DOWNLOADING, FINDING_ARTEFACTS, FINDING_TISSUE, IDENTIFYING, LOADING)
 """The stages that come before the work that was asked for. Their steps are not tiles."""
 
 OnProgress = Callable[[int, int], None]

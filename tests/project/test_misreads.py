@@ -141,6 +141,27 @@ def test_a_read_only_project_leaves_the_slide_out(lab, monkeypatch):
     assert [store.name for store in project.stores()] == ["plain.tif"]
     with pytest.raises(pluto.PlutoError, match="misread"):
         project.store(pluto.open_slide(path))
+    opened = []
+    monkeypatch.setattr(misreads, "open_slide", lambda file, **_: opened.append(file.name) or pluto.open_slide(file))
+    assert [store.name for store in Project.open(lab / "out").stores()] == ["plain.tif"]
+    assert opened == ["edited.tif"]
+
+
+def test_a_check_that_is_cancelled_goes_on_from_there(lab, monkeypatch):
+    def open_one(path, **_):
+        opened.append(path)
+        if len(opened) == 2:
+            raise KeyboardInterrupt
+        return pluto.open_slide(path)
+
+    opened = []
+    Project.open(None)
+    monkeypatch.setattr(misreads, "open_slide", open_one)
+    with pytest.raises(KeyboardInterrupt):
+        Project.open(lab / "out")
+    Project.open(lab / "out")
+    assert opened.count(opened[0]) == 1
+    assert opened.count(opened[1]) == 2
 
 
 def test_slides_that_were_read_rightly_are_looked_at_once(lab, monkeypatch):

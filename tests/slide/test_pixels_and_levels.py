@@ -78,6 +78,10 @@ def retag(path, **tags):
         ("j2k-ycbcr", 33003, 2, "", True),
         ("j2k-ycbcr", 33003, 2, "Aperio", False),
         ("j2k-transformed", 33003, 2, "Aperio", True),
+        ("j2k-rgb", 33003, 2, "Aperio", True),
+        ("j2k-ycbcr", 33005, 2, "Aperio", True),
+        ("j2k-rgb", 33005, 2, "Aperio", False),
+        ("j2k-ycbcr", 34712, 2, "", True),
         ("j2k-ycbcr", 34712, 6, "", True),
         ("j2k-transformed", 34712, 6, "", False),
     ],
@@ -198,6 +202,11 @@ def test_rgb_in_sixteen_bits_is_read_at_the_depth_that_the_camera_used(tmp_path,
     assert (whole(slide) == PIXELS).all()
     if name == "a.png":
         assert bool(slide.misread().causes) == (bits < 16)
+
+
+def test_twelve_bit_jpeg(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS.astype(np.uint16) << 4, bitspersample=12, compression="jpeg")
+    assert error(open_slide(tmp_path / "a.tif"), PIXELS) < 3
 
 
 def test_a_czis_scenes_lie_where_they_were_scanned(tmp_path):
@@ -328,6 +337,9 @@ APERIO = "Aperio Image Library v12\n{} (64x64) JPEG/RGB|MPP = 0.25"
         (APERIO.format("512x512"), 0.5, 0.5, 0.25),
         (APERIO.format("512x512"), 0.25, None, 0.25),
         (APERIO.format("256x256"), 0.5, None, 0.25),
+        (f"Converted from {APERIO.format('')}", 0.5, 0.5, 0.25),
+        (APERIO.format("1024x1024 -> 256x256"), None, None, 0.25),
+        (APERIO.format("256x256 -> 256x256"), None, 0.25, None),
         (OME, 0.5, None, 1),
     ],
 )

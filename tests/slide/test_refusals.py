@@ -45,6 +45,7 @@ def write_picture(path, pixels):
     ("name", "write", "pixels"),
     [
         ("grey.tif", tifffile.imwrite, DAPI),
+        ("lighter-background.png", write_picture, DAPI + 60),
         ("no-background.png", write_picture, DAPI * _NUCLEI),
         ("a.jpg", write_picture, BLUE_DAPI),
         ("16-bit.tif", tifffile.imwrite, BLUE_DAPI.astype(np.uint16) * 16),

@@ -4,6 +4,7 @@ import io
 import struct
 from itertools import product
 
+import imagecodecs
 import numpy as np
 import tifffile
 import zarr
@@ -243,4 +244,45 @@ def write_ome_zarr(path, pixels, version="0.4", axes="tczyx", inside="", unit="m
     ome = {"multiscales": [{"axes": described, "datasets": datasets}]}
     ome["omero"] = {"channels": [{"label": label} for label in labels]}
     group.attrs.update(ome if version == "0.4" else {"ome": ome | {"version": version}})
+    return path
+
+
+def write_scanned_czi(path, pixels, codec=None, factors=(1, 2, 4), corner=(-7001, 333), side=96):
+    """A mosaic with a pyramid, in the layout of the ZISRAW specification. `codec` may be "jpegxr"."""
+
+    def segment(kind, body):
+        return struct.pack("<16sQQ", kind, len(body), len(body)) + body
+
+    body, entries, start = b"", [], 32 + 512
+    for factor in factors:
+        level = np.dstack([shrunk(plane, factor) for plane in pixels.transpose(2, 0, 1)])
+        for index, (y, x) in enumerate(product(range(0, len(level), side), range(0, level.shape[1], side))):
+            tile = np.ascontiguousarray(level[y : y + side, x : x + side])
+            # Zeiss's reader wants the last byte of the pixel format's GUID to say BGR, where there is such a format.
+            data = (
+                imagecodecs.jpegxr_encode(tile).replace(b"\x8d\xc9\x0d", b"\x8d\xc9\x0c", 1)
+                if codec
+                else tile[..., ::-1].tobytes()
+            )
+            height, width = tile.shape[:2]
+            axes = [(b"X", corner[0] + x * factor, width * factor, 0, width)]
+            axes += [(b"Y", corner[1] + y * factor, height * factor, 0, height), (b"C", 0, 1, 0, 1), (b"S", 0, 1, 0, 1)]
+            axes += [(b"M", index, 1, 0, 1)] * (factor == 1)
+            fields = 2 + tile.itemsize, start + len(body), 0, 4 * bool(codec), 2 * (factor > 1), len(axes)
+            entries.append(struct.pack("<2siqiiB5xi", b"DV", *fields))
+            entries[-1] += b"".join(struct.pack("<4siifi", *axis) for axis in axes)
+            body += segment(
+                b"ZISRAWSUBBLOCK", (struct.pack("<iiq", 0, 0, len(data)) + entries[-1]).ljust(256, b"\0") + data
+            )
+    directory = segment(b"ZISRAWDIRECTORY", struct.pack("<i124x", len(entries)) + b"".join(entries))
+    distances = "".join(f'<Distance Id="{axis}"><Value>2.5E-07</Value></Distance>' for axis in "XY")
+    text = (
+        f"<ImageDocument><Metadata><Information><Image><SizeX>{pixels.shape[1]}</SizeX><SizeY>{len(pixels)}</SizeY>"
+        f"<SizeS>1</SizeS></Image></Information><Scaling><Items>{distances}</Items></Scaling></Metadata></ImageDocument>"
+    )
+    places = start + len(body), start + len(body) + len(directory)
+    header = segment(b"ZISRAWFILE", struct.pack("<ii8x32xiqqiq", 1, 0, 0, *places, 0, 0).ljust(512, b"\0"))
+    path.write_bytes(
+        header + body + directory + segment(b"ZISRAWMETADATA", struct.pack("<i252x", len(text)) + text.encode())
+    )
     return path

@@ -27,6 +27,7 @@ from made_stains import grid_of_nuclei, ihc_slide
 from napari_pluto.analysis.dataset.tiles import _areas_by_folder
 from napari_pluto.analysis.regions import read_region
 from napari_pluto.slide.opening import array_slide
+from napari_pluto.storage.annotations.regions import read_named_regions
 from pluto_training.pretraining.data.finding import TissueFile
 from pluto_training.pretraining.data.open_files import _with_places
 
@@ -56,6 +57,7 @@ WITH_A_HOLE = {
     "derived class": qupath(("Tumor", OUTER), ({"names": ["Ignore*", "Fold"]}, INNER)),
     "Necrosis": qupath(("Tumor", OUTER), ("Necrosis", INNER)),
     "Exclusion": camelyon("Tumor", "Exclusion"),
+    "Normal in Metastases": camelyon("Metastases", "Normal"),
     "group within Exclusion": asap(
         ("Polygon", "Tumor", OUTER),
         ("Polygon", "Ink", INNER),
@@ -185,6 +187,16 @@ def test_regions_that_do_not_fit_are_refused_with_the_likely_cause(section, tmp_
 )
 def test_regions_that_overhang_or_lie_on_glass_for_no_other_reason_are_taken(section, tmp_path, bounds):
     assert read_region(write_geojson(tmp_path / "r.geojson", feature(shapely.box(*bounds))), section).bounds == bounds
+
+
+def test_regions_on_tissue_in_the_top_left_corner_are_taken_with_a_note(tmp_path):
+    slide = array_slide(made.tissue(400), 0.5, "a")
+    for side, is_noted in ((100, True), (200, False)):
+        path, told = write_geojson(tmp_path / "r.geojson", feature(shapely.box(0, 0, side, side))), []
+        assert read_named_regions(
+            path, slide, SimpleNamespace(warn=told.append, stage=lambda *_: None, check=lambda: None)
+        )
+        assert ["reduced image" in line for line in told] == [True] * is_noted
 
 
 def test_a_region_around_the_slide_is_refused_if_its_holes_could_be_misplaced(section, tmp_path):

@@ -4,6 +4,7 @@ The slide's whole folder goes into `misread/`, unchanged, and a new one is made 
 """
 
 import csv
+import hashlib
 import json
 import os
 import shutil
@@ -15,11 +16,12 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
+from napari_pluto import locations
 from napari_pluto.arrays import Mask
 from napari_pluto.atomic import move, replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
-from napari_pluto.progress import QUIET, Progress
+from napari_pluto.progress import CHECKING_SLIDES, QUIET, Progress
 from napari_pluto.project import edits
 from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.receipts import (
@@ -82,19 +84,32 @@ def check_slides(project: "Project", progress: Progress, is_upgrade_saved: bool)
     located = [(each.released_fingerprint, each.located(project.folder)) for each in entries]
     located = [each for each in located if each[0] in unchecked and project.data not in each[1].parents]
     waiting = {fingerprint for fingerprint, _ in located}
-    for fingerprint, path in located:
-        progress.check()
-        try:
-            if fingerprint in waiting and _check_file(project, fingerprint, path, progress):
-                waiting.remove(fingerprint)
-        except _ReadOnlyError as error:
-            project.misread_folders.add(fingerprint[:16])
-            progress.warn(str(error))
-    with suppress(OSError):
-        if not waiting:
-            (project.data / _UNCHECKED).unlink()
-        elif waiting != unchecked and is_upgrade_saved:
-            write_versioned(project.data / _UNCHECKED, _Unchecked(fingerprints=sorted(waiting)))
+    is_read_only = not os.access(project.data, os.W_OK)
+    try:
+        for done, (fingerprint, path) in enumerate(located):
+            if not os.access(path, os.F_OK) or (is_read_only and _sound_mark(fingerprint, path).exists()):
+                continue
+            progress.stage(CHECKING_SLIDES, done, len(located))
+            try:
+                if fingerprint in waiting and _check_file(project, fingerprint, path, progress):
+                    waiting.remove(fingerprint)
+                    if is_read_only:
+                        with suppress(OSError, PlutoError), replacing(_sound_mark(fingerprint, path)) as scratch:
+                            scratch.touch()
+            except _ReadOnlyError as error:
+                project.misread_folders.add(fingerprint[:16])
+                progress.warn(str(error))
+    finally:  # A check that is cancelled goes on from there.
+        with suppress(OSError):
+            if not waiting:
+                (project.data / _UNCHECKED).unlink()
+            elif waiting != unchecked and is_upgrade_saved:
+                write_versioned(project.data / _UNCHECKED, _Unchecked(fingerprints=sorted(waiting)))
+
+
+def _sound_mark(fingerprint: str, path: Path) -> Path:
+    """A project that cannot note which slides were read rightly has an empty file for each in the user's cache."""
+    return locations.cache_dir() / "read-rightly" / hashlib.sha256(os.fsencode(f"{fingerprint} {path}")).hexdigest()
 
 
 class _ReadOnlyError(PlutoError):

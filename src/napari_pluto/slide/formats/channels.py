@@ -108,8 +108,10 @@ def _dark_and_lit_shares(level: Level) -> tuple[float, float]:
     dark = lit = count = 0
     for block in (block for block in blocks if np.ptp(block) > _FLAT):
         values = np.sort(block, axis=None, kind="stable")
-        lowest, low, median, high = values[(np.array([0.1, 0.4, 0.5, 0.75]) * len(values)).astype(int)]
-        dark += low < _DARK and high < 255
+        ranks = (np.array([0.02, 0.1, 0.4, 0.5, 0.75, 0.95]) * len(values)).astype(int)
+        least, lowest, low, median, high, highest = values[ranks].astype(int)
+        is_glowing = low < _LIGHT and low - least <= _FLAT and highest - low > _DARK  # On an even, lighter ground.
+        dark += (low < _DARK or is_glowing) and high < 255
         lit += lowest > _DARK and median > _LIGHT
         count += 1
     return dark / max(1, count), lit / max(1, count)

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ import imagecodecs
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, too_few_tiles, unsupported
 from napari_pluto.slide.formats.colours import has_colour_transform, jpeg_against_tags, looks_like_ycbcr
-from napari_pluto.slide.formats.reduced_levels import Size, is_plain_reduction, unpadded_size
+from napari_pluto.slide.formats.likeness import is_reduction
+from napari_pluto.slide.formats.reduced_levels import Size, unpadded_size
 from napari_pluto.slide.formats.vendors import RGB_CALLED_YCBCR, open_vendor
 from napari_pluto.slide.identity import Extents, Part, PixelSource, described
 from napari_pluto.slide.slide import Scan
@@ -85,9 +86,21 @@ def open_dicom(path: Path) -> Scan:
     full = headers[by_size[max(by_size)]]
     _require_readable(path, full, [headers[file] for file in levels])
     ycbcr = {size for size, file in by_size.items() if _is_ycbcr_called_rgb(file, headers[file])}
-    sizes = {size: _unpadded(headers[file], full) for size, file in by_size.items()}
+    # OpenSlide takes a level's scale from its size, which some scanners round up to whole tiles.
+    sizes, doubtful = dict[Size, Size | None](), set[Size]()
+    for size, file in by_size.items():
+        downsample, tile = _downsample(headers[file], full), (headers[file].Columns, headers[file].Rows)
+        sizes[size] = unpadded_size(_size(full), size, tile, downsample) if downsample else size
+        if not downsample or abs(_size(full)[0] / downsample - size[0]) > 2 + 0.02 * size[0]:
+            doubtful.add(size)
     source = PixelSource(files, partial(_parts, levels))
-    return open_vendor(found[0][0], source, ycbcr.__contains__, lambda size: sizes.get(size, size))
+    scan = open_vendor(found[0][0], source, ycbcr.__contains__, lambda size: sizes.get(size, size))
+    # It would also take a second scan for a level. Some converters give all levels the first one's spacing.
+    for finer, level in pairwise(scan.levels):
+        if (level.width, level.height) in doubtful and not is_reduction(finer, level):
+            what = "has several scans, or a level of unknown scale, in one DICOM series"
+            raise unsupported(path, what, "Give each scan's files, or only the largest file, a folder of its own.")
+    return scan
 
 
 def _no_slide(path: Path) -> PlutoError:
@@ -114,9 +127,6 @@ def _require_readable(path: Path, full: Any, levels: list[Any]) -> None:
     is_complete = full.get("DimensionOrganizationType") == "TILED_FULL" and "ConcatenationUID" not in full
     if is_complete and _frames(full) < tile_count:
         raise too_few_tiles(path, width, height)
-    # OpenSlide would take a second scan for a reduced level. Some converters give all levels the first one's spacing.
-    if any(_downsample(each, full) == 1 and not is_plain_reduction(_size(full), _size(each)) for each in levels):
-        raise unsupported(path, "has several scans in one DICOM series", "Give each one's files a folder of its own.")
     for syntax in (each.file_meta.TransferSyntaxUID for each in levels):
         if syntax not in _SYNTAXES:
             way_round = "Convert it to JPEG or JPEG 2000, for example with wsidicomizer, or to an OME-TIFF."
@@ -132,12 +142,6 @@ def _downsample(header: Any, full: Any) -> float | None:
         own, finest = (each.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0] for each in (header, full))
         return float(own.PixelSpacing[1]) / float(finest.PixelSpacing[1])
     return None
-
-
-def _unpadded(header: Any, full: Any) -> Size | None:
-    """OpenSlide takes a level's scale from its size, which some scanners round up to whole tiles."""
-    downsample, tile = _downsample(header, full), (header.Columns, header.Rows)
-    return unpadded_size(_size(full), _size(header), tile, downsample) if downsample else _size(header)
 
 
 def _is_ycbcr_called_rgb(path: Path, header: Any) -> bool:

@@ -5,7 +5,6 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,14 @@ from zarr.storage import LocalStore
 
 from napari_pluto.arrays import Mask, Pixels
 from napari_pluto.errors import PlutoError
-from napari_pluto.slide.faults import focal_stack, not_brightfield, require_pyramid, require_size, unsupported
+from napari_pluto.slide.faults import (
+    damaged_pixels,
+    focal_stack,
+    not_brightfield,
+    require_pyramid,
+    require_size,
+    unsupported,
+)
 from napari_pluto.slide.formats.channels import colour_order, depth_shift, require_sample_type, to_bytes
 from napari_pluto.slide.formats.chunks import chunked_level
 from napari_pluto.slide.formats.reduced_levels import TiledLevel, without_holes, without_padding
@@ -28,6 +34,7 @@ from napari_pluto.slide.slide import Level, Scan
 
 _CHUNK_NAME = re.compile(r"(c|\d+)(\.\d+)*")
 _MOST_CHANNELS = 10_000
+_NO_CHUNK = 2**64 - 1
 _DECODING = ("shape", "chunks", "chunk_grid", "order", "fill_value", "compressor", "filters", "codecs")
 
 
@@ -92,8 +99,8 @@ def _open_image(path: Path, image: _Image) -> Scan:
     stored = [
         TiledLevel(
             _level(path, array, names, order, shift),
-            _file_size(array, names),
-            partial(_stored_files, path, array, names),
+            (array.chunks[names.index("x")], array.chunks[names.index("y")]),
+            partial(_stored_chunks, path, array, names),
             image.downsample(index),
         )
         for index, array in enumerate(arrays)
@@ -118,20 +125,27 @@ def _open_image(path: Path, image: _Image) -> Scan:
     return Scan(levels, source, image.mpp(), misread=misread)
 
 
-def _file_size(array: Any, names: list[str]) -> tuple[int, int]:
-    """The width and height of what one file holds."""
-    return (array.shards or array.chunks)[names.index("x")], (array.shards or array.chunks)[names.index("y")]
-
-
-def _stored_files(path: Path, array: Any, names: list[str]) -> Mask:
-    y, x, (width, height) = names.index("y"), names.index("x"), _file_size(array, names)
-    stored = np.zeros((-(-array.shape[y] // height), -(-array.shape[x] // width)), bool)
-    start = len(str(path / array.path))
+def _stored_chunks(path: Path, array: Any, names: list[str]) -> Mask:
+    """Those that are there in every channel, by row and column."""
+    in_file = tuple(np.array(array.shards or array.chunks) // array.chunks)
+    stored, start = np.zeros(-(-np.array(array.shape) // array.chunks), bool), len(str(path / array.path))
     for file in _chunk_files(path / array.path):
-        with suppress(IndexError):  # An array that was made smaller leaves its other chunks behind.
-            numbers = re.findall(r"\d+", str(file)[start:])
-            stored[int(numbers[y]), int(numbers[x])] = True
-    return stored
+        numbers = map(int, re.findall(r"\d+", str(file)[start:]))
+        # It is empty for the chunks that an array leaves behind when it is made smaller.
+        part = stored[tuple(slice(at * count, (at + 1) * count) for at, count in zip(numbers, in_file, strict=False))]
+        with damaged_pixels(path):
+            part[:] = _in_shard(file, array, in_file)[tuple(map(slice, part.shape))] if array.shards else True
+    y, x = names.index("y"), names.index("x")
+    return np.moveaxis(stored, (y, x), (0, 1)).reshape(stored.shape[y], stored.shape[x], -1).all(axis=2)
+
+
+def _in_shard(shard: Path, array: Any, shape: tuple[int, ...]) -> Mask:
+    """zarr has no public way to a shard's index: an offset and a length for each chunk, and perhaps a checksum."""
+    codec, size = array.metadata.codecs[0], 16 * math.prod(shape)
+    with shard.open("rb") as file:
+        if codec.to_dict()["configuration"]["index_location"] == "end":
+            file.seek(-size - 4 * (len(codec.index_codecs) - 1), os.SEEK_END)
+        return np.frombuffer(file.read(size), np.uint64)[::2].reshape(shape) != _NO_CHUNK
 
 
 def _parts(metadata: list[Path], layout: bytes) -> Iterator[Part]:

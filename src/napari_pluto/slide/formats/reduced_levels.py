@@ -11,6 +11,7 @@ import numpy as np
 from napari_pluto.arrays import Mask, Pixels
 from napari_pluto.geometry import Box
 from napari_pluto.slide.formats.chunks import cut_span
+from napari_pluto.slide.formats.likeness import MOST_COMPARED_REDUCTION, is_reduction
 from napari_pluto.slide.slide import Level, resample
 
 Size = tuple[int, int]
@@ -46,21 +47,20 @@ def unpadded_size(full: Size, stored: Size, tile: Size, downsample: float) -> Si
     if downsample <= 1 or max(map(abs, excess)) <= _ROUNDING or any(map(float.__ge__, map(abs, excess), tile)):
         return stored
     if min(excess) < -_ROUNDING:
-        return None if is_whole_tiles and not is_plain_reduction(full, stored) else stored
+        return None if is_whole_tiles and not _is_plain_reduction(full, stored) else stored
     width, height = (min(have, max(1, round(side / downsample))) for have, side in zip(stored, full, strict=True))
     return width, height
 
 
 def without_padding(levels: Sequence[TiledLevel]) -> list[TiledLevel]:
-    full, kept, is_padded = _size(levels[0]), [levels[0]], False
+    full, kept = _size(levels[0]), [levels[0]]
     for each in levels[1:]:
-        downsample = each.downsample
-        if downsample is None and (is_padded or not is_plain_reduction(full, _size(each))):
-            downsample = _padded_downsample(full, each, full[0] / kept[-1].level.width)
-        size = unpadded_size(full, _size(each), each.tile, downsample) if downsample else _size(each)
-        is_padded |= size != _size(each)
-        if size:
-            kept.append(replace(each, level=replace(each.level, width=size[0], height=size[1])))
+        finer = kept[-1].level
+        downsamples = [each.downsample] if each.downsample else _downsamples(full, each, full[0] / finer.width)
+        sizes = dict.fromkeys(unpadded_size(full, _size(each), each.tile, factor) for factor in downsamples)
+        if readings := [replace(each.level, width=size[0], height=size[1]) for size in sizes if size]:
+            alike = (level for level in readings if len(readings) > 1 and is_reduction(finer, level))
+            kept.append(replace(each, level=next(alike, readings[0])))
     return kept
 
 
@@ -68,18 +68,22 @@ def _size(tiled: TiledLevel) -> Size:
     return tiled.level.width, tiled.level.height
 
 
-def is_plain_reduction(full: Size, size: Size) -> bool:
+def _is_plain_reduction(full: Size, size: Size) -> bool:
     factor = max(1, round(max(full) / max(size)))
     return all(abs(side / factor - have) <= _ROUNDING for side, have in zip(full, size, strict=True))
 
 
-def _padded_downsample(full: Size, tiled: TiledLevel, finer_downsample: float) -> float | None:
-    """The least power of two that gives the level's size, once that is rounded up to whole tiles."""
-    for factor in (2**power for power in range(1, 20) if 2**power > 1.5 * finer_downsample):
-        padded = tuple(math.ceil(side // factor / step) * step for side, step in zip(full, tiled.tile, strict=True))
-        if padded == _size(tiled):
-            return factor
-    return None
+def _downsamples(full: Size, tiled: TiledLevel, finer_downsample: float) -> list[float]:
+    """Those that explain a level's size, as it is or as a power of two that was rounded up to whole tiles."""
+    own = full[0] / tiled.level.width
+    padded = [
+        factor
+        for factor in (2**power for power in range(1, 20) if 2**power > 1.5 * finer_downsample)
+        if _size(tiled)
+        == tuple(math.ceil(side // factor / step) * step for side, step in zip(full, tiled.tile, strict=True))
+    ]
+    padded[1:] = [factor for factor in padded[1:] if factor <= MOST_COMPARED_REDUCTION * finer_downsample]
+    return [own, *padded] if not padded or _is_plain_reduction(full, _size(tiled)) else [*padded, own]
 
 
 def in_the_same_colours(levels: Sequence[TiledLevel]) -> list[TiledLevel]:

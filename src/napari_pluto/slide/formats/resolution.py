@@ -44,8 +44,8 @@ def believable_mpp(across: float | None, down: float | None) -> float | None:
 def tiff_mpp(text: str, page: Any, ome_element: str = "") -> float | None:
     """The vendor's `text` and the page's tags must agree, unless one of them is no microscope's resolution."""
     tagged = believable_mpp(*_tagged(page, _TIFF_UNITS.get(page.resolutionunit)))
-    # A converter's XML may quote all the text of the slide that it read.
-    aperio = None if text.startswith("<") else _aperio(text)
+    # A converter may quote all the text of the slide that it read.
+    aperio = None if text.startswith("<") or text.find("Aperio") > 0 else _aperio(text)
     if not (spacing := aperio or _other_vendors(text, page, ome_element)):
         return tagged
     stated = believable_mpp(*spacing)
@@ -72,7 +72,8 @@ def _reduction_since(text: str, page: Any) -> float | None:
     """By how much the image has shrunk since Aperio's text was written, which gives the size that it had then."""
     head = re.sub(r"\(\d+x\d+\)", "", text.partition("|")[0])  # Those in brackets are of tiles.
     sizes = [(int(width), int(height)) for width, height in re.findall(r"\b(\d+)x(\d+)\b", head)]
-    if (page.imagewidth, page.imagelength) in sizes:
+    # An arrow leads to the size of a level or a thumbnail, whose text still has the whole scan's MPP.
+    if (page.imagewidth, page.imagelength) in sizes and f"-> {page.imagewidth}x{page.imagelength}" not in head:
         return None
     for width, height in sizes:
         if (factor := width / page.imagewidth) >= 1.5 and abs(height / factor - page.imagelength) <= 2:
@@ -146,7 +147,8 @@ def _ome(element: str) -> Spacing | None:
 
 def _imagej(text: str, page: Any) -> Spacing | None:
     found = re.search(r"^unit=(.+)$", text, re.MULTILINE) if text.startswith("ImageJ=") else None
-    return _tagged(page, found[1]) if found else None
+    # A converter that keeps ImageJ's text writes tags of its own, in centimetres.
+    return _tagged(page, found[1]) if found and _TIFF_UNITS.get(page.resolutionunit) != "cm" else None
 
 
 def _tagged(page: Any, unit: str | None) -> Spacing:

@@ -10,6 +10,8 @@ import numpy as np
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.geometry import Box
+from napari_pluto.slide.faults import focal_stack
+from napari_pluto.slide.formats.likeness import ALIKE, is_reduction, likeness
 from napari_pluto.slide.identity import PixelSource, described
 from napari_pluto.slide.misread import SCENES, Misread
 from napari_pluto.slide.slide import LARGE_PIXELS, Level, Scan, level_for, require_readable, resample
@@ -52,6 +54,8 @@ def with_scenes(path: Path, main: Scan, main_name: str, candidates: Sequence[Can
                 scenes.append(scan)
             else:
                 unplaced += 1
+    if planes := sum(_is_focal_plane(scan.levels[0], full) for scan in scenes[1:]):
+        raise focal_stack(path, 1 + planes)
     notes = [f"{path.name} holds {len(scenes)} scenes, which are laid side by side as one slide."] * (len(scenes) > 1)
     if unplaced:
         notes.append(
@@ -63,15 +67,13 @@ def with_scenes(path: Path, main: Scan, main_name: str, candidates: Sequence[Can
 
 def _is_reduction(scan: Scan, main: Scan) -> bool:
     """Some converters store each level of a pyramid as an image of its own."""
-    small, full = scan.levels[0], main.levels[0]
-    skew = abs(small.height * full.width - small.width * full.height)
-    if 1.5 * small.width > full.width or skew > 2 * (full.width + full.height):
-        return False
-    levels = scan.levels[-1], main.levels[-1]
-    if any(level.width * level.height > LARGE_PIXELS for level in levels):
-        return True  # Two large scans never have the same proportions to a pixel.
-    first, second = (resample(each, Box(0, 0, each.width, each.height), 32, 32).mean(axis=2) for each in levels)
-    return bool((first - second).std() <= 0.3 * second.std() + 1)
+    small, reduction = scan.levels[0], main.levels[0].width / scan.levels[0].width
+    return reduction >= 1.5 and is_reduction(level_for(main.levels, reduction), small)
+
+
+def _is_focal_plane(level: Level, full: Level) -> bool:
+    """The same tissue in other pixels."""
+    return (level.width, level.height) == (full.width, full.height) and ALIKE < (likeness(full, level) or 0) < 1
 
 
 def _side_by_side(scenes: list[Scan]) -> Scan:

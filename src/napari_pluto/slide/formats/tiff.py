@@ -2,7 +2,7 @@
 
 import re
 import struct
-from dataclasses import replace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -12,18 +12,21 @@ from tifffile import COMPRESSION, PHOTOMETRIC, TIFF, TiffFile
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide import misread
 from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, too_few_tiles, unsupported
-from napari_pluto.slide.formats.channels import colour_order, depth_shift, require_sample_type
+from napari_pluto.slide.formats.channels import colour_order, require_sample_type
 from napari_pluto.slide.formats.leica import open_leica
 from napari_pluto.slide.formats.orientation import orientation_parts, upright_level
 from napari_pluto.slide.formats.reduced_levels import in_the_same_colours, without_holes, without_padding
-from napari_pluto.slide.formats.resolution import attribute, ome_pixels, released_tiff_mpp, tagged_downsample, tiff_mpp
+from napari_pluto.slide.formats.resolution import attribute, ome_pixels, released_tiff_mpp, tiff_mpp
 from napari_pluto.slide.formats.scenes import Candidate, with_scenes
 from napari_pluto.slide.formats.tiff_colours import PHOTOMETRICS, tile_colours
-from napari_pluto.slide.formats.tiff_level import page_parts, tiff_level, tile_grid, tile_size, tiled_level
+from napari_pluto.slide.formats.tiff_level import page_parts, tile_grid, tile_size
+from napari_pluto.slide.formats.tiff_pyramids import plain_pyramids, stored_levels
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.slide import Scan
 
 _PLAIN_KINDS = ("generic", "shaped", "uniform")
+_PICTURE_AXES = ("YX", "YXS", "SYX")
+_MOST_ALIKE_SCENES = 64
 _OVERLAP = re.compile(r"<TileJointInfo\s[^>]*\bOverlap[XY]=\"-?0*[1-9]|OverlapsXY=[ 0]*[1-9]")
 
 
@@ -32,6 +35,8 @@ def open_tiff(path: Path) -> Scan:
     # A BIF's scan follows its label and its thumbnail.
     if any(_OVERLAP.search(f"{page.tags.valueof('XMP', '')} {page.description}") for page in _first_pages(file)):
         raise unsupported(path, "has overlapping tiles in a layout, such as the Ventana DP 200's")
+    if file.is_imagej and len(file.pages) > 1 and file.pages[1].shape != file.pages.first.shape:
+        cast(Any, file).is_imagej = False  # A converter has kept ImageJ's text, and added levels.
     index, series = max(enumerate(file.series), key=lambda each: _area(each[1].keyframe))
     require_data(path, series.keyframe)
     if file.is_scn and series.axes == "YXS" and len(file.series) > 1:
@@ -42,57 +47,71 @@ def open_tiff(path: Path) -> Scan:
         ]
         if len(planes) > 1:
             raise focal_stack(path, len(planes))
-    main = _open_series(path, file, index)
-    if series.kind not in ("ome", *_PLAIN_KINDS):
-        return main
-    levels = {id(level.keyframe) for level in _levels(file, series)}
+    if _has_plain_pages(series):
+        pyramids = plain_pyramids(path, file, series.keyframe)
+        candidates = [
+            _candidate(file, pages[0].keyframe, "", "", partial(_open_stacks, path, file, [[page] for page in pages]))
+            for pages in pyramids
+        ]
+        main = max(candidates, key=lambda each: each.width * each.height)
+        return with_scenes(path, main.open(), main.name, [each for each in candidates if each is not main])
+    scan = _open_series(path, file, index)
+    if series.kind != "ome":
+        return scan
+    text = file.pages.first.description
     candidates = [
-        Candidate(
-            other.name if file.is_ome else f"{other.name} {key.description.partition('|')[0][:200]}",
-            key.imagewidth,
-            key.imagelength,
-            _mpp(file, at),
-            partial(_open_series, path, file, at),
-        )
+        _candidate(file, key, other.name, ome_pixels(text, key, at), partial(_open_series, path, file, at))
         for at, other in enumerate(file.series)
-        if (other.axes, other.dtype) == (series.axes, series.dtype)
-        and id(key := other.keyframe) not in levels
-        and not key.is_reduced
+        if at != index
+        and (other.axes, other.dtype) == (series.axes, series.dtype)
+        and not (key := other.keyframe).is_reduced
     ]
-    return with_scenes(path, main, series.name, candidates)
+    return with_scenes(path, scan, series.name, candidates)
+
+
+def _has_plain_pages(series: Any) -> bool:
+    """Whether each page is a picture. tifffile stacks those of one size, which if in colour may be scenes."""
+    key = series.keyframe
+    if series.kind not in _PLAIN_KINDS or key.axes not in _PICTURE_AXES or key.samplesperpixel > 4:
+        return False
+    may_be_scenes = series.kind != "shaped" and key.samplesperpixel >= 3 and len(series.pages) <= _MOST_ALIKE_SCENES
+    return series.axes in _PICTURE_AXES or may_be_scenes
+
+
+def _candidate(file: TiffFile, key: Any, name: str, ome_element: str, open_scan: Callable[[], Scan]) -> Candidate:
+    name = name or ("" if file.is_ome else key.description.partition("|")[0][:200])
+    mpp = tiff_mpp(file.pages.first.description, key, ome_element)
+    return Candidate(name, key.imagewidth, key.imagelength, mpp, open_scan)
 
 
 def _open_series(path: Path, file: TiffFile, index: int) -> Scan:
     series = file.series[index]
-    key, text = series.keyframe, file.pages.first.description
-    order = _channel_order(path, file, series, ome_pixels(text, key, index))
-    is_colour = len(order) > 1 or key.samplesperpixel >= 3
-    require_sample_type(path, series.dtype, is_colour)
-    stacks = [[level.pages[channel] for channel in order] for level in _levels(file, series)]
-    pages = [page for stack in stacks for page in stack]
-    if any(page is None for page in pages):
+    ome_element = ome_pixels(file.pages.first.description, series.keyframe, index)
+    order = _channel_order(path, file, series, ome_element)
+    stacks = [[level.pages[channel] for channel in order] for level in series.levels]
+    if any(page is None for stack in stacks for page in stack):
         raise PlutoError(f"{path.name} is one of a set of files, and others are missing. Copy them all.")
+    return _open_stacks(path, file, stacks, ome_element)
+
+
+def _open_stacks(path: Path, file: TiffFile, stacks: list[list[Any]], ome_element: str = "") -> Scan:
+    """A stack is a level: one page with every colour, or one for each."""
+    key, text = stacks[0][0].keyframe, file.pages.first.description
+    require_sample_type(path, key.dtype, is_colour=len(stacks[0]) > 1 or key.samplesperpixel >= 3)
+    pages = [page for stack in stacks for page in stack]
     for page in pages:
         page.parent.filehandle.open()  # tifffile leaves the other files of a set closed.
         _require_decodable(path, page)
 
     colours = [tile_colours(stack[0]) for stack in stacks]
-    is_deep = series.dtype.itemsize > 1 and key.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK)
-    shift = depth_shift(tiff_level(path, stacks[-1], colours[-1])) if is_deep else 8
-    stored = [
-        replace(
-            tiled_level(path, stack, each, shift),
-            downsample=tagged_downsample(each.key, key) if each.key.is_tiled else 1,
-        )
-        for stack, each in zip(stacks, colours, strict=True)
-    ]
+    stored = stored_levels(path, stacks, colours)
     cropped = without_padding(stored)
     has_doubtful_colours = any(each.was_misread for each in colours)
     kept = in_the_same_colours(cropped) if has_doubtful_colours else cropped
-    levels, holed_levels = without_holes(kept, spreads=series.kind == "svs")
+    levels, holed_levels = without_holes(kept, spreads=key.is_svs)
     # Scanners' own viewers, and so the annotations from them, ignore this tag.
     orientation = 1 if key.is_svs or file.is_philips or file.is_bif or file.is_ndpi else key.tags.valueof(274, 1)
-    mpp, is_turned = _mpp(file, index), orientation in misread.STEPS
+    mpp, is_turned = tiff_mpp(text, key, ome_element), orientation in misread.STEPS
 
     def released() -> misread.Misread:
         found = {
@@ -116,11 +135,6 @@ def _open_series(path: Path, file: TiffFile, index: int) -> Scan:
 
 def _first_pages(file: TiffFile) -> list[Any]:
     return [page.keyframe for page in file.pages[: 3 if file.pages.first.tags.get("XMP") else 1]]
-
-
-def _mpp(file: TiffFile, index: int) -> float | None:
-    key, text = file.series[index].keyframe, file.pages.first.description
-    return tiff_mpp(text, key, ome_pixels(text, key, index))
 
 
 def _area(key: Any) -> int:
@@ -178,33 +192,18 @@ def require_data(path: Path, page: Any) -> None:
         raise cut_off(path)
 
 
-def _levels(file: TiffFile, series: Any) -> list[Any]:
-    """tifffile finds a plain TIFF's levels only at steps of 2, 3 or 4, and takes the others for other pictures."""
-    if series.kind not in ("generic", "shaped"):
-        return list(series.levels)
-    key = series.keyframe
-
-    def is_reduction(level: Any) -> bool:
-        page = level.keyframe
-        skew = abs(page.imagelength * key.imagewidth - page.imagewidth * key.imagelength)
-        alike = (level.axes, level.dtype) == (series.axes, series.dtype)
-        return alike and page.is_reduced and page.is_tiled and skew <= key.imagewidth + key.imagelength
-
-    others = [level for other in file.series for level in other.levels if is_reduction(level)]
-    by_width = {level.keyframe.imagewidth: level for level in (*others, *series.levels)}
-    return [by_width[width] for width in sorted(by_width, reverse=True)]
-
-
 def _channel_order(path: Path, file: TiffFile, series: Any, ome_element: str) -> list[int]:
     """Which of a level's pages hold the picture."""
     key = series.keyframe
     plain = not file.is_ome or key.photometric != PHOTOMETRIC.MINISBLACK
-    if plain and series.axes in ("YX", "YXS", "SYX") and len(series.pages) == 1 and key.samplesperpixel <= 4:
+    if plain and series.axes in _PICTURE_AXES and len(series.pages) == 1 and key.samplesperpixel <= 4:
         return [0]
     if "Z" in series.axes:
         raise focal_stack(path, series.shape[series.axes.index("Z")])
     if set(series.axes) - set("CYXS") or not (file.is_ome or file.is_imagej):
-        raise not_brightfield(path, "fluorescence channels or a stack of planes")
+        raise not_brightfield(
+            path, "a stack of pictures" if key.samplesperpixel >= 3 else "fluorescence channels or a stack of planes"
+        )
     channels = re.split(r"<(?:\w+:)?Channel\s", ome_element)[1:]
     names = [attribute(channel, "Fluor") or attribute(channel, "Name") or "" for channel in channels]
     if any(attribute(channel, "ExcitationWavelength") for channel in channels):

@@ -23,6 +23,7 @@ from napari_pluto.slide.formats.colours import (
 from napari_pluto.slide.formats.picture import on_white
 
 JPEGS = (COMPRESSION.OJPEG, COMPRESSION.JPEG, COMPRESSION.ALT_JPEG, COMPRESSION.JPEG_LOSSY)
+_JPEG_2000S = (33003, 33004, 33005, 34712)
 _LABS = (PHOTOMETRIC.CIELAB, PHOTOMETRIC.ICCLAB)
 PHOTOMETRICS = (
     *(PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.PALETTE),
@@ -111,14 +112,12 @@ def _is_colour_jpeg(key: Any) -> bool:
 
 
 def _codec_colours(page: Any, is_tagged: bool) -> TileColours:
-    """Aperio's 33003 and libvips's 33004 hold YCbCr under an RGB tag, and Bio-Formats writes RGB under both."""
+    """Aperio's 33003 and libvips's 33004 hold YCbCr under an RGB tag, and converters write either under any number."""
     key = page.keyframe
-    if not is_tagged and key.compression not in (COMPRESSION.APERIO_JP2000_YCBC, COMPRESSION.JPEG_2000_LOSSY):
+    if not is_tagged and key.compression not in _JPEG_2000S:
         return TileColours(key)
     data, index = _fullest_tile(page)
     is_aperios = is_aperio_ycbcr(key) and has_full_chroma(data)
-    if is_aperios and not has_colour_transform(data):
-        return TileColours(key, is_ycbcr=True)
     samples = to_bytes(TileColours(key).decode(page, data, index), 8)
     if key.is_tiled:  # Its padding may be of any colour.
         row, column = divmod(index, -(-key.imagewidth // key.tilewidth))
@@ -126,8 +125,9 @@ def _codec_colours(page: Any, is_tagged: bool) -> TileColours:
     is_ycbcr = looks_like_ycbcr(samples)
     if is_ycbcr is None:
         is_from_libvips = key.compression == COMPRESSION.JPEG_2000_LOSSY and not key.parent.is_ome
-        is_ycbcr = has_full_chroma(data) and (is_from_libvips or (is_tagged and not has_colour_transform(data)))
-    was_converted = is_aperios or (is_tagged and not 33003 <= key.compression <= 34712)
+        is_declared = (is_tagged or is_aperios) and not has_colour_transform(data)
+        is_ycbcr = has_full_chroma(data) and (is_from_libvips or is_declared)
+    was_converted = is_aperios or (is_tagged and key.compression not in _JPEG_2000S)
     return TileColours(key, is_ycbcr, was_misread=is_ycbcr != was_converted)
 
 

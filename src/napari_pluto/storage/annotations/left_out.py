@@ -29,7 +29,7 @@ def leaves_out(label: str) -> bool:
 
 def cutouts(shapes: Sequence[shapely.Geometry], labels: Sequence[str]) -> Mask:
     """CAMELYON17 draws the holes in its `metastases` as the group `normal`. Elsewhere that is an ordinary class."""
-    found, names = np.zeros(len(shapes), bool), np.array(labels, object)
+    found, names = np.zeros(len(shapes), bool), np.array([label.strip().casefold() for label in labels], object)
     if (is_normal := names == "normal").any() and (is_tumour := names == "metastases").any():
         outlines = np.array(shapes, object)
         inside = shapely.intersection(outlines[is_normal], shapely.union_all(outlines[is_tumour]))

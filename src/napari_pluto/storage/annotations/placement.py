@@ -10,12 +10,14 @@ from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import MPP_RANGE, SAME_SCALE, Box
 from napari_pluto.storage.annotations.left_out import leaves_out
-from napari_pluto.storage.annotations.model import AREA_UM2, Annotation, Frame
+from napari_pluto.storage.annotations.model import AREA_UM2, Annotation, ConversionNotes, Frame
 
 _MOST_OFF = 0.5
 _MOST_OFF_AROUND = 0.9
 """The limit for shapes that come from no file, and for a file's only region if it surrounds the whole slide."""
 _DOWNSAMPLES = (2, 4, 8, 16, 32, 64)
+_CORNER = 4
+"""Regions that would fit at this many times their scale are remarked on. They may just as well be small."""
 _PROBES = 48
 _GLASS_LEVEL, _GLASS_SPREAD = 200, 16
 """Glass is brighter and flatter than this. The palest tissue has more texture."""
@@ -29,10 +31,10 @@ class ReadableSlide(Frame, Protocol):
     def read_resized(self, box: Box, width: int, height: int) -> Pixels: ...
 
 
-def require_fit(regions: Sequence[Annotation], slide: ReadableSlide, file_name: str, stated_mpp: float | None) -> None:
+def require_fit(regions: Sequence[Annotation], slide: ReadableSlide, file_name: str, report: ConversionNotes) -> None:
     """Check a file's regions against the slide's resolution, its edges and its pixels."""
     subject, name = f"The regions of {file_name}", slide.path.name
-    drawn_mpp, known = _drawn_mpp(regions) or stated_mpp, (slide.recorded_mpp, slide.mpp)
+    drawn_mpp, known = _drawn_mpp(regions) or report.stated_mpp, (slide.recorded_mpp, slide.mpp)
     # On a slide with no resolution of its own, the other tool's figure was a placeholder too.
     is_comparable = slide.recorded_mpp and drawn_mpp and MPP_RANGE[0] <= drawn_mpp <= MPP_RANGE[1]
     if is_comparable and drawn_mpp and not any(mpp and 1 / SAME_SCALE < drawn_mpp / mpp < SAME_SCALE for mpp in known):
@@ -48,6 +50,11 @@ def require_fit(regions: Sequence[Annotation], slide: ReadableSlide, file_name: 
     _require_on_slide(kept or shapes, slide, subject, _MOST_OFF_AROUND if is_around else _MOST_OFF)
     if kept:
         _require_on_tissue(kept, shapely.total_bounds(shapes), slide, subject)
+    if kept and not is_comparable and _fits(shapely.total_bounds(shapes) * _CORNER, slide):
+        report.say(
+            "Its regions all lie in the slide's top-left corner. If they were drawn on a reduced image, "
+            "scale them to level-0 pixels"
+        )
 
 
 def require_on_slide(shapes: Sequence[shapely.Geometry], slide: Frame) -> None:

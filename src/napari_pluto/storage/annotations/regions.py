@@ -24,7 +24,7 @@ def read_areas(path: Path, slide: ReadableSlide, report: ConversionNotes, progre
     """A file's regions and holes, once they are known to fit the slide."""
     if not (areas := regions_among(read_batches(path, slide, report, progress), report)):
         raise PlutoError(" ".join([f"{path.name} holds no polygons, so it gives no area.", *report.lines()]))
-    require_fit(areas, slide, path.name, report.stated_mpp)
+    require_fit(areas, slide, path.name, report)
     return areas
 
 
