@@ -68,11 +68,12 @@ def test_a_pyramid_that_a_converter_made_of_imagejs_picture(tmp_path):
     assert (slide.mpp, len(slide.levels), error(slide, PIXELS)) == (0.25, 2, 0)
 
 
-def test_scenes_with_one_outline_or_the_very_same_pixels_are_no_focal_planes(tmp_path):
+def test_scenes_with_one_outline_and_declared_copies_are_no_focal_planes(tmp_path):
     first, second = (np.pad(each[:90, :90], ((83, 83), (83, 83), (0, 0)), "maximum") for each in (PIXELS, OTHER))
-    for pair in ((first, second), (first, first)):
-        slide = open_slide(write_pages(tmp_path / "a.tif", [(each,) for each in pair]))
+    for name, pair in (("a.tif", (first, second)), ("a.ome.tif", (first, first))):
+        slide = open_slide(write_images(tmp_path / name, [("", each, 0.25) for each in pair]))
         assert (whole(slide)[:, SECOND:] == pair[1]).all()
+    assert "stack" in refusal(write_pages(tmp_path / "b.tif", [(first,), (first,)]))
 
 
 @pytest.mark.parametrize("name", ["a.tif", "a.ome.tif", "a.zarr"])

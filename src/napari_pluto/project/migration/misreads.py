@@ -84,14 +84,16 @@ def check_slides(project: "Project", progress: Progress, is_upgrade_saved: bool)
     located = [(each.released_fingerprint, each.located(project.folder)) for each in entries]
     located = [each for each in located if each[0] in unchecked and project.data not in each[1].parents]
     waiting = {fingerprint for fingerprint, _ in located}
-    is_read_only = not os.access(project.data, os.W_OK)
+    is_read_only = not (is_upgrade_saved and os.access(project.data, os.W_OK))
     try:
         for done, (fingerprint, path) in enumerate(located):
-            if not os.access(path, os.F_OK) or (is_read_only and _sound_mark(fingerprint, path).exists()):
+            if is_read_only and _sound_mark(fingerprint, path).exists():
+                waiting.discard(fingerprint)
+            if fingerprint not in waiting or not os.path.exists(path):  # noqa: PTH110 - Path's may raise.
                 continue
             progress.stage(CHECKING_SLIDES, done, len(located))
             try:
-                if fingerprint in waiting and _check_file(project, fingerprint, path, progress):
+                if _check_file(project, fingerprint, path, progress):
                     waiting.remove(fingerprint)
                     if is_read_only:
                         with suppress(OSError, PlutoError), replacing(_sound_mark(fingerprint, path)) as scratch:

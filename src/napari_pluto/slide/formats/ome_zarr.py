@@ -136,7 +136,7 @@ def _stored_chunks(path: Path, array: Any, names: list[str]) -> Mask:
         with damaged_pixels(path):
             part[:] = _in_shard(file, array, in_file)[tuple(map(slice, part.shape))] if array.shards else True
     y, x = names.index("y"), names.index("x")
-    return np.moveaxis(stored, (y, x), (0, 1)).reshape(stored.shape[y], stored.shape[x], -1).all(axis=2)
+    return np.moveaxis(stored, (y, x), (0, 1)).reshape(stored.shape[y], stored.shape[x], -1).min(axis=2)
 
 
 def _in_shard(shard: Path, array: Any, shape: tuple[int, ...]) -> Mask:

@@ -37,8 +37,13 @@ class Candidate:
     open: Callable[[], Scan]
 
 
-def with_scenes(path: Path, main: Scan, main_name: str, candidates: Sequence[Candidate]) -> Scan:
-    """The largest scene stays at (0, 0), and the others follow it in rows, at its resolution."""
+def with_scenes(
+    path: Path, main: Scan, main_name: str, candidates: Sequence[Candidate], are_pages: bool = False
+) -> Scan:
+    """The largest scene stays at (0, 0), and the others follow it in rows, at its resolution.
+
+    `are_pages` says that no metadata declares them separate images, so they are scenes only if they plainly differ.
+    """
     full, scenes, unplaced = main.levels[0], [main], 0
     for each in candidates:
         # Converters begin every image's name with the file's, which may hold any word.
@@ -54,7 +59,7 @@ def with_scenes(path: Path, main: Scan, main_name: str, candidates: Sequence[Can
                 scenes.append(scan)
             else:
                 unplaced += 1
-    if planes := sum(_is_focal_plane(scan.levels[0], full) for scan in scenes[1:]):
+    if planes := sum(_is_focal_plane(scan.levels[0], full, are_pages) for scan in scenes[1:]):
         raise focal_stack(path, 1 + planes)
     notes = [f"{path.name} holds {len(scenes)} scenes, which are laid side by side as one slide."] * (len(scenes) > 1)
     if unplaced:
@@ -71,9 +76,10 @@ def _is_reduction(scan: Scan, main: Scan) -> bool:
     return reduction >= 1.5 and is_reduction(level_for(main.levels, reduction), small)
 
 
-def _is_focal_plane(level: Level, full: Level) -> bool:
-    """The same tissue in other pixels."""
-    return (level.width, level.height) == (full.width, full.height) and ALIKE < (likeness(full, level) or 0) < 1
+def _is_focal_plane(level: Level, full: Level, is_page: bool) -> bool:
+    if (level.width, level.height) != (full.width, full.height):
+        return False
+    return is_reduction(full, level) if is_page else ALIKE < (likeness(full, level) or 0) < 1
 
 
 def _side_by_side(scenes: list[Scan]) -> Scan:

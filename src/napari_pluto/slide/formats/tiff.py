@@ -54,7 +54,9 @@ def open_tiff(path: Path) -> Scan:
             for pages in pyramids
         ]
         main = max(candidates, key=lambda each: each.width * each.height)
-        return with_scenes(path, main.open(), main.name, [each for each in candidates if each is not main])
+        return with_scenes(
+            path, main.open(), main.name, [each for each in candidates if each is not main], are_pages=True
+        )
     scan = _open_series(path, file, index)
     if series.kind != "ome":
         return scan
