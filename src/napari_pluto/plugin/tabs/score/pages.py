@@ -24,6 +24,7 @@ _GRADE_COLOURS = np.array(GRADE_COLOURS, np.uint8)
 _DAB_STEP, _LOWEST_DAB, _USUAL_HIGHEST_DAB, _HIGHEST_DAB = 0.02, -0.1, 1.2, 5.0
 _MEASURE_STEPS, _SAMPLED = 50, 50_000
 _NO_DAB = "This is taken for H&E, so no cell is positive or negative. If it is IHC, choose that under Stains."
+_NO_COLOUR = "This picture has no colour, so no cell is positive or negative."
 
 
 def grade_codes(selection: Selection) -> Codes:
@@ -107,6 +108,7 @@ class PositivityPage(Part, QWidget):
             return
         self._graded.setVisible(selection.scoring.has_dab)
         self._no_dab.setVisible(not selection.scoring.has_dab)
+        self._no_dab.setText(_NO_DAB if selection.scoring.has_colour else _NO_COLOUR)
         thresholds, edges = selection.scoring.thresholds, self.histogram.edges
         if not self.histogram.is_held:
             highest = max(_USUAL_HIGHEST_DAB, min(_HIGHEST_DAB, thresholds[-1] + 0.2))

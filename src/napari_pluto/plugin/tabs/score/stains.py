@@ -53,7 +53,7 @@ class StainFields(Part, QWidget):
             self._shown = None
             return
         settings, stains = selection.state.settings, selection.scoring.stains
-        found = "IHC" if stains.dab else "H&E"
+        found = "IHC" if stains.dab else "H&E" if selection.scoring.has_colour else "no colour"
         self.kind.setItemText(0, f"Automatic: {found}" if settings.has_dab is None else "Automatic")
         self.kind.setCurrentIndex(list(_KINDS.values()).index(settings.has_dab))
         if self._shown != (selection.state, stains):
@@ -64,8 +64,8 @@ class StainFields(Part, QWidget):
             set_blocker(edit, no_dab if name == "dab" else "", _FIELDS[name][1])
         set_blocker(self.estimate_button, no_dab, "From the view, which should show brown and blue nuclei and glass.")
         set_blocker(self.white_button, "", "Take the lightest part of the view for the background.")
-        reason = "" if settings.stains else "These are the slide's automatic values already."
-        set_blocker(self.reset_button, reason, "Go back to the values that were estimated from the whole slide.")
+        reason = "" if settings.stains or settings.thresholds else "These are the slide's automatic values already."
+        set_blocker(self.reset_button, reason, "Go back to the stains and thresholds that were estimated from the whole slide.")
 
     def _fill(self, stains: Stains) -> None:
         for name, edit in self.edits.items():
@@ -77,7 +77,7 @@ class StainFields(Part, QWidget):
 
     def _reset(self) -> None:
         if self._selection:
-            self._selection.state.change_settings(stains=None)
+            self._selection.state.change_settings(stains=None, thresholds=None)
 
     def _apply_typed(self, name: str) -> None:
         edit = self.edits[name]
