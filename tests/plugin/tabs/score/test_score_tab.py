@@ -97,7 +97,7 @@ def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(
     assert [colour_at(document, x, 40) for x in (80, 120, 160, 200)] == list(GRADE_COLOURS)
 
     histogram = tab.display.positivity.histogram
-    qtbot.mousePress(histogram, Qt.MouseButton.LeftButton, pos=QPoint(round(histogram.place_of(0.2)), 20))
+    qtbot.mousePress(histogram, Qt.MouseButton.LeftButton, pos=QPoint(round(histogram.place_of(histogram.thresholds[0])), 20))
     histogram.dragged.emit(0, 0.551)
     qtbot.mouseRelease(histogram, Qt.MouseButton.LeftButton)
     qtbot.waitUntil(lambda: tab.headline.text() == "Positive 20.0%", timeout=PATIENCE)
@@ -114,6 +114,9 @@ def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(
     panel.show_tab("Score")
     settle(qtbot, panel)
     assert results_table(panel) == [["Biopsy", "100", "20.0", "60", "2,500"]]
+    tab.display.positivity.stains.reset_button.click()
+    settle(qtbot, panel)
+    assert tab.headline.text() == "Positive 60.0%"
 
 
 def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, panel):
