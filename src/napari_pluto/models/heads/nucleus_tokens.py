@@ -123,15 +123,18 @@ def load_token_reader(
         backbone.fuse(max(settings.blocks))
         backbone.to(placement.device).set_precision(placement.dtype)
         if placement.is_int8:
-            side = _SAMPLE_PATCHES * settings.patch_size
-            samples = torch.from_numpy(sample_tiles(side, 8)).permute(0, 3, 1, 2) / 255
-            blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, settings.patch_size))
+            backbone_to_int8(backbone, settings.patch_size)
         if settings.network is None:
             return TokenReader(backbone, settings, placement.device)
         return NetworkReader(backbone, _loaded(settings, backbone, network or {}, placement), placement.device)
 
     name = canonical_name(which) if isinstance(which, str) else which.id
     return load_on_device(build, device, progress, allows_int8=name in INT8_BACKBONES)
+
+
+def backbone_to_int8(backbone: Backbone, patch_size: int) -> None:
+    samples = torch.from_numpy(sample_tiles(_SAMPLE_PATCHES * patch_size, 8)).permute(0, 3, 1, 2) / 255
+    blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, patch_size))
 
 
 def _loaded(settings: TokenSettings, backbone: Backbone, weights: Weights, placement: Placement) -> TypesNetwork:

@@ -10,13 +10,15 @@ import torch
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.for_heads import open_backbone
+from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import APPEARANCE, FEATURES, NETWORK_PREFIX
 from napari_pluto.models.heads.network_reader import NetworkReader
+from napari_pluto.models.heads.nucleus_tokens import backbone_to_int8
 from napari_pluto.models.heads.types_network import TypesNetwork
 from napari_pluto.models.instances.segmenter import load_segmenter
-from napari_pluto.models.runtime.device import choose_device, has_bfloat16
+from napari_pluto.models.runtime.device import choose_device, gains_from_int8, has_bfloat16
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.storage.nuclei.type_names import is_tumour
 from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
@@ -41,6 +43,8 @@ class NetworkRun:
         self.backbone: Backbone = open_backbone(recipe.backbone)
         self.backbone.fuse(max(recipe.tokens.blocks))
         self.backbone.to(self.device).set_precision(torch.bfloat16 if has_bfloat16(self.device) else torch.float32)
+        if gains_from_int8(self.device) and self.backbone.record.id in INT8_BACKBONES:
+            backbone_to_int8(self.backbone, recipe.tokens.patch_size)
         segmenter, sources = load_segmenter(find_head("nuclei"), plan.job.device), []
         for part in plan.parts:
             scenes = []
