@@ -10,8 +10,9 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from napari_pluto.atomic import copy_whole, replacing
+from napari_pluto.atomic import copy_whole, move, replacing
 from napari_pluto.models.cards import file_digest
+from napari_pluto.storage.artefacts import EDIT_FILE
 from napari_pluto.storage.corrections.database import FILE_NAME, transaction
 from napari_pluto.versioned import read_versioned, write_versioned
 
@@ -19,8 +20,12 @@ _TEACHING = "teaching/**/[!.]*.json"
 _KINDS = {
     FILE_NAME: "corrections and regions",
     "tissue/corrected.png": "tissue edits",
+    EDIT_FILE: "kept artefacts",
     "scoring/settings.json": "score settings",
     _TEACHING: "taught examples",
+    "maps/corrections.json": "corrections of the map",
+    "maps/reviewed.json": "reviewed areas of the map",
+    "maps/examples.json": "strokes that teach the map",
 }
 _FITTED = ".layer.json"
 """What was fitted to taught examples travels with them, but is no edit."""
@@ -126,5 +131,5 @@ def _copy_outlines(source: Path, folder: Path) -> None:
             scratch = folder / f".{target.name}.part" / target.name
             shutil.rmtree(scratch.parent, ignore_errors=True)
             shutil.copytree(manifest.parent, scratch, ignore=shutil.ignore_patterns("lock", ".*"))
-            scratch.rename(target)
+            move(scratch, target)
             scratch.parent.rmdir()

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from napari_pluto.atomic import move
 from napari_pluto.models.cards import file_digest
 from napari_pluto.project.entry import FileName, SlideEntry
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -95,7 +96,7 @@ def set_aside(path: Path) -> str:
     names = (f"{SET_ASIDE}/{stem}{f'-{number}' if number > 1 else ''}{path.suffix}" for number in count(1))
     name = next(name for name in names if not (path.parent / name).exists())
     (path.parent / SET_ASIDE).mkdir(exist_ok=True)
-    path.rename(path.parent / name)
+    move(path, path.parent / name)
     return name
 
 

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from napari_pluto.atomic import move
 from napari_pluto.locks import folder_lock
 from napari_pluto.progress import Progress
 from napari_pluto.project.receipts import (
@@ -30,7 +31,7 @@ def put_in_place(draft: Path, path: Path, written: ExportedFile | None, progress
     is_ours = written is not None and written.is_unchanged(path)
     if not is_ours and path.exists() and not filecmp.cmp(draft, path, shallow=False):
         discard(path, written, progress)
-    draft.replace(path)
+    move(draft, path)
 
 
 @contextmanager

@@ -22,10 +22,10 @@ from pluto_training.cell_types.data import (
     TypedImages,
     labelled_nuclei_of,
     read_typed,
-    split_names,
     type_scores,
 )
 from pluto_training.cell_types.tokens import tokens_at
+from pluto_training.common.class_names import split_names
 from pluto_training.common.datasets import Sample
 from pluto_training.common.reporter import counted
 from pluto_training.instances.scoring.evaluate import found_polygons

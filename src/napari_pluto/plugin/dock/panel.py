@@ -15,6 +15,7 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.warm_up import warm_up
 from napari_pluto.plugin.canvas.navigation import Navigation
 from napari_pluto.plugin.compat.guards import guard
+from napari_pluto.plugin.dock.device_chooser import DeviceChooser
 from napari_pluto.plugin.dock.slide_section import SlideSection
 from napari_pluto.plugin.io.reader import read_slides
 from napari_pluto.plugin.tabs.classify.section import ClassifySection
@@ -25,9 +26,10 @@ from napari_pluto.plugin.tabs.explore.section import ExploreSection
 from napari_pluto.plugin.tabs.score.section import ScoreSection
 from napari_pluto.plugin.tabs.segment.results import ResultsSection
 from napari_pluto.plugin.tabs.segment.section import SegmentSection
+from napari_pluto.plugin.tabs.tissue.artefacts import ArtefactSection
 from napari_pluto.plugin.tabs.tissue.section import TissueSection
 from napari_pluto.plugin.tabs.train.section import TrainingSection
-from napari_pluto.plugin.widgets import Note, PlainLabel, column_layout, one_shot
+from napari_pluto.plugin.widgets import Note, PlainLabel, column_layout, one_shot, row
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.project import Out
 from pluto_training.jobs.kind import BACKBONE
@@ -48,6 +50,7 @@ class Panel(Tab):
         guard(viewer, read_slides)
         self.controller = controller = Controller(viewer, out, device, self)
         self.slides, self.tissue = SlideSection(controller), TissueSection(controller)
+        self.artefacts = ArtefactSection(controller)
         self.navigation = self.own(Navigation(controller))
         self.segmenting, self.scoring = SegmentSection(controller), ScoreSection(controller)
         self.results = ResultsSection(controller, self.scoring.types.types)
@@ -55,7 +58,7 @@ class Panel(Tab):
         self.dataset, self.annotations = DatasetSection(controller), AnnotationsSection(controller)
         self.training = TrainingSection(device, self._heads_in_use)
         self.classifying, self.exploring = ClassifySection(controller), ExploreSection(controller)
-        controller.savers.append(self.tissue.flush)
+        controller.savers += [self.tissue.flush, self.artefacts.flush]
         # A QTabWidget would be as tall as its tallest page, whichever is shown.
         self.tabs = QTabBar()
         self._pages: dict[str, tuple[QWidget, ...]] = {
@@ -67,6 +70,7 @@ class Panel(Tab):
             "Explore": (self.exploring,),
         }
         self.busy_label, self.message, self.scroller = Note(), Note(), QScrollArea()
+        self.device = DeviceChooser(controller)
         self._lay_out()
         # The message has its size only once the layout has caught up.
         self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
@@ -77,6 +81,7 @@ class Panel(Tab):
         self.exploring.head_saved.connect(self.classifying.heads.choose)
         self.tabs.currentChanged.connect(lambda: self.say(""))
         self.tabs.currentChanged.connect(self._show_page)
+        self.listen(controller.device_changed, self.training.new.use_device)
         self.listen(controller.busy_changed, self._say_why_waiting)
         self.listen(controller.switched, self._say_why_waiting)
         self._show_page()
@@ -101,7 +106,7 @@ class Panel(Tab):
             self.tabs.addTab(name)
         sections = [section for page in self._pages.values() for section in page]
         content = column_layout(
-            QWidget(), self.slides, self.tabs, self.busy_label, self.tissue, *sections, self.message
+            QWidget(), self.slides, self.tabs, self.busy_label, self.tissue, self.artefacts, *sections, self.message
         )
         content.layout().addStretch()
         self.scroller.setWidget(content)
@@ -111,7 +116,7 @@ class Panel(Tab):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(_SPACING, _SPACING, _SPACING, 0)
         layout.addWidget(self.scroller, stretch=1)
-        layout.addWidget(PlainLabel(RESEARCH_ONLY))
+        layout.addWidget(row(notice := PlainLabel(RESEARCH_ONLY), self.device, stretch=notice))
         self.setMinimumWidth(325)
 
     def _show_page(self) -> None:
@@ -119,6 +124,7 @@ class Panel(Tab):
             for section in sections:
                 section.setVisible(index == self.tabs.currentIndex())
         self.tissue.setVisible(self.tabs.tabText(self.tabs.currentIndex()) in _WITH_TISSUE)
+        self.artefacts.set_offered(self.tabs.tabText(self.tabs.currentIndex()) in ("Segment", "Score"))
         self._say_why_waiting()
 
     def _train_on(self, data: Path, kind: str) -> None:
