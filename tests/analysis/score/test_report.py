@@ -78,7 +78,7 @@ def test_a_report_has_the_figures_shows_text_as_text_and_fetches_nothing(slide, 
     assert "Edge of SMITH-24|all|50|2,066|30|60.0|120|10|10|10" in page.text
     assert "Edge of SMITH-24|stroma|25|" in page.text
     assert f"|A|{scoring.hotspots[0].x:.0f}, {scoring.hotspots[0].y:.0f}|{scoring.hotspots[0].count}|" in page.text
-    for words in ("smith-24.svs", "For research, not diagnosis.", "Cell types head|mine", "1+ from 0.2", "SHA-256"):
+    for words in ("smith-24.svs", "For research, not diagnosis.", "Cell types head|mine", "1+ from 0.12", "SHA-256"):
         assert words in page.text
     assert "mine (SHA-256 abababababab)" in page.text
     assert not page.tags & {"script", "link", "iframe"}

@@ -8,7 +8,7 @@ import napari_pluto as pluto
 from made_stains import WHITE, grid_of_nuclei, stained, store_nuclei
 from napari_pluto import ScoreSettings
 from napari_pluto.analysis.stains.estimate import renew_estimate, slide_thresholds, stains_for
-from napari_pluto.analysis.stains.fit import fit_stains, has_colour
+from napari_pluto.analysis.stains.fit import fit_stains, has_colour, looks_like_h_and_e
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, DAB, unit
@@ -67,6 +67,14 @@ def test_a_grey_picture_gets_no_positivity(lamp, has_dab, tmp_path):
     scoring = scored(pixels, tmp_path / "a.png", has_dab=has_dab)
     assert (scoring.scores[0].count, scoring.scores[0].positive_percent) == (100, None)
     assert ["no colour" in note for note in (*scoring.notes, *scoring.advice)] == [True]
+
+
+def test_camera_fields_with_violet_haematoxylin_are_ihc_and_pale_h_and_e_is_not(data):
+    def are_h_and_e(folder, step):
+        files = sorted((data / folder / "images").iterdir())[::step]
+        return {looks_like_h_and_e([np.asarray(Image.open(file).reduce(4))]) for file in files}
+
+    assert (are_h_and_e("ihc/shidc/valid", 1), are_h_and_e("cell-types/brca-m2c/train", 3)) == ({False}, {True})
 
 
 def test_pale_blue_black_dab_and_blank_glass_are_not_grey():

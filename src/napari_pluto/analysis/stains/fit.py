@@ -27,7 +27,7 @@ _LEAST_SHARE = 0.003
 _DAB_IN_BLUE = 0.1
 """What dark blue nuclei may read as: half of the first threshold."""
 _SPREAD_OF_BLUE = 0.15
-_PINK_SHARE = 0.1
+_PINK_SHARE, _PLAINLY_PINK = 0.1, 0.35
 _WIDEST_SPOT, _NEAR_A_SPOT = 25, 7
 """In the fields' pixels, which are a micron wide."""
 _LIGHT_GAPS = 95
@@ -141,7 +141,9 @@ def looks_like_h_and_e(fields: Sequence[Pixels]) -> bool:
     red, green, blue = densities.T
     is_stained = green > _STAINED / 2
     pink = np.count_nonzero(is_stained & (green > 1.5 * red) & (green > 1.2 * blue))
-    return bool(pink > max(_PINK_SHARE * is_stained.sum(), 3 * _are_brown(densities, pixels).sum()))
+    # Violet haematoxylin is a little pink too, so short of plain eosin it takes next to no brown to make IHC.
+    times_the_brown = 3 if pink > _PLAINLY_PINK * is_stained.sum() else 50
+    return bool(pink > max(_PINK_SHARE * is_stained.sum(), times_the_brown * _are_brown(densities, pixels).sum()))
 
 
 def _are_brown(densities: Floats, pixels: Pixels) -> Mask:
