@@ -70,7 +70,7 @@ class EmbeddingGrid:
         lefts, rights = self._spans(columns, mask.shape[1], self.width)
         squares = np.zeros(self.shape, bool)
         for row, (top, bottom) in enumerate(zip(tops, bottoms, strict=True)):
-            counts = np.append(0, np.cumsum(mask[top:bottom].any(axis=0)))
+            counts = np.append([0], np.cumsum(mask[top:bottom].any(axis=0)))
             squares[row] = counts[rights] > counts[lefts]
         return squares
 

@@ -200,7 +200,7 @@ class GlandFinder:
 def _smoothed(outline: shapely.Polygon, pixel: float) -> shapely.Polygon:
     """The steps of a traced outline would add a twentieth to its length, and simplifying alone would shrink it."""
     corners = shapely.get_coordinates(outline)
-    along = np.append(0, np.cumsum(np.linalg.norm(np.diff(corners, axis=0), axis=1)))
+    along = np.append([0], np.cumsum(np.linalg.norm(np.diff(corners, axis=0), axis=1)))
     places = np.linspace(0, along[-1], 8 + int(2 * along[-1] / pixel), endpoint=False)
     points = [ndimage.gaussian_filter1d(np.interp(places, along, axis), 2, mode="wrap") for axis in corners.T]
     ring = shapely.linearrings(np.column_stack(points).round(DECIMALS)).simplify(pixel / 10, preserve_topology=False)

@@ -51,7 +51,7 @@ def find_keys(known: Keys, wanted: Keys) -> Labels:
     # Searching in order is several times quicker, as it stays in the processor's cache.
     order, wanted_order = np.argsort(known), np.argsort(wanted)
     rows = np.empty(len(wanted), np.int64)
-    rows[wanted_order] = np.append(order, -1)[find_sorted(known[order], wanted[wanted_order])]
+    rows[wanted_order] = np.append(order, [-1])[find_sorted(known[order], wanted[wanted_order])]
     return rows
 
 

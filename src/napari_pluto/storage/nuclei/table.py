@@ -108,7 +108,7 @@ class NucleusTable:
         """A class that the user gave a nucleus comes first, then `types`, then a class from the nuclei head."""
         if types is None:
             return replace(self, type_codes=self.class_codes, type_names=self.class_names, types=None)
-        codes = np.append(types.codes, -1).astype(np.int16)[find_keys(types.keys, self.key)]
+        codes = np.append(types.codes, [-1]).astype(np.int16)[find_keys(types.keys, self.key)]
         classed = np.flatnonzero((self.class_codes >= 0) & ((self.id >= FIRST_OWN_ID) | (codes < 0)))
         names, numbers = list(types.names), np.zeros(len(self.class_names), np.int16)
         for code in np.unique(self.class_codes[classed]):

@@ -138,7 +138,7 @@ def _geometries(objects: Objects) -> list[str]:
     points = pc.binary_join_element_wise(
         *(axis.dictionary.cast(pa.string()).take(axis.indices) for axis in (x, y)), ","
     )
-    lines = pc.binary_join(pa.ListArray.from_arrays(np.append(0, np.cumsum(rings.lengths)), points), "],[")
+    lines = pc.binary_join(pa.ListArray.from_arrays(np.append([0], np.cumsum(rings.lengths)), points), "],[")
     return pc.binary_join_element_wise('{"type":"Polygon","coordinates":[[[', lines, "]]]}", "").to_pylist()
 
 

@@ -210,4 +210,4 @@ def _best_rows(ids: _Integers, values: _Integers | Floats) -> _Integers:
 
 def _renumber(ids: Labels) -> Labels:
     """Consecutive ids, with 0 kept for the background."""
-    return np.unique(np.append(ids, 0), return_inverse=True)[1][:-1].reshape(ids.shape)
+    return np.unique(np.append(ids, [0]), return_inverse=True)[1][:-1].reshape(ids.shape)
