@@ -68,5 +68,6 @@ if __name__ == "__main__":
     head = warm_segmenter(find_head(sys.argv[1] if len(sys.argv) > 1 else "nuclei"), "auto")
     stain_strength(head)
     point_recall(head, "ihc/bcdata/valid", 0.25)
+    point_recall(head, "ihc/shidc/valid", 0.2)
     point_recall(head, "cell-types/brca-m2c/val", 0.5)
     shifted_grid(head)

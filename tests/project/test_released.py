@@ -27,6 +27,7 @@ from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.analysis.teach.examples import read_examples
 from napari_pluto.analysis.tissue.finding import find_tissue
+from napari_pluto.models import cards
 from napari_pluto.progress import Progress
 from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import read_folder_record, read_receipts
@@ -181,12 +182,31 @@ def test_released_rows_stay_in_the_tables_and_the_files_are_known(make_lab, fold
     assert {name for name, file in known.items() if file.is_unchanged(out / name)} == set(before)
 
 
+@pytest.fixture
+def released_nuclei_head(monkeypatch):
+    """The shipped head passes for that of the release, so that the results which it stored are current."""
+    true_digest, shipped = cards._digest.__wrapped__, cards.find_head("nuclei").absolute()
+    released = "cb3f369d15aadd9407c2786066f1d50b1a9747ed1114e153be38ee882188caea"
+
+    def digest(path, stamp):
+        return released if path == shipped else true_digest(path, stamp)
+
+    def store_in(folder, manifest):
+        """The release also named a store after the colours that it showed the head."""
+        return next(each for each in stores_of(folder) if each.manifest.head_sha256 == manifest.head_sha256)
+
+    digest.__wrapped__ = digest
+    monkeypatch.setattr(cards, "_digest", digest)
+    monkeypatch.setattr("napari_pluto.analysis.segment.plan.store_in", store_in)
+
+
 def run_cohort(analysis, project, listed=None):
     outcomes = Cohort(analysis, project, lambda event: None).run(listed)
     assert {(each.status, each.cause) for each in outcomes} <= {(Status.DONE, ""), (Status.SKIPPED, "")}
     return outcomes
 
 
+@pytest.mark.usefixtures("released_nuclei_head")
 def test_commands_with_no_slides_repeat_the_released_runs(make_lab):
     out = make_lab() / "out"
     before = {name: rows_of(out / name) for name in ("scores.csv", "hotspots.csv", "predictions.csv")}
@@ -198,6 +218,7 @@ def test_commands_with_no_slides_repeat_the_released_runs(make_lab):
         assert_has_rows(rows_of(out / name), released)
 
 
+@pytest.mark.usefixtures("released_nuclei_head")
 def test_files_that_the_user_changed_are_set_aside_and_other_slides_keep_their_rows(make_lab):
     lab = make_lab()
     out, released = lab / "out", rows_of(lab / "out" / "scores.csv")
@@ -208,6 +229,7 @@ def test_files_that_the_user_changed_are_set_aside_and_other_slides_keep_their_r
     assert_has_rows(rows_of(out / "scores.csv"), released)
 
 
+@pytest.mark.usefixtures("released_nuclei_head")
 def test_a_run_after_further_corrections_withdraws_the_released_rows(make_lab):
     lab = make_lab()
     project, listed = Project.open(lab / "out"), [ListedSlide(lab / "slides" / "edited.tif")]
@@ -217,6 +239,13 @@ def test_a_run_after_further_corrections_withdraws_the_released_rows(make_lab):
     run_cohort(Segment(), project, listed)
     assert {row["slide"] for row in rows_of(lab / "out" / "scores.csv")} == {"plain.tif"}
     assert not (lab / "out" / "edited.report.html").exists()
+
+
+@pytest.mark.parametrize("analysis", [Segment(), Score()], ids=["segment", "score"])
+def test_results_of_the_released_nuclei_head_are_not_taken_as_current(make_lab, analysis):
+    lab = make_lab()
+    with pytest.raises(pytest.fail.Exception, match="A model was loaded"):
+        run_cohort(analysis, Project.open(lab / "out"), [ListedSlide(lab / "slides" / "plain.tif")])
 
 
 def test_the_viewers_edits_are_copied_in_once_and_the_user_is_told(make_lab, monkeypatch):
