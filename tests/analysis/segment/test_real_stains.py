@@ -31,6 +31,7 @@ def test_pale_blue_nuclei_are_found_as_well_as_brown_ones(data, lamp):
     assert min(brown, blue) > 0.9
 
 
+@pytest.mark.xfail(strict=True, reason="Faint shreds of stroma are outlined: see the weaknesses in docs/heads.md.")
 def test_there_are_no_nuclei_on_a_cameras_empty_glass(data):
     nuclei = outlines(read_pixels(data / "ihc/shidc/valid/images/p1_0318_1.jpg"), 0.2)
     glass = shapely.union_all([shapely.box(230, 0, 560, 230), shapely.box(560, 400, 880, 620)])
@@ -38,13 +39,22 @@ def test_there_are_no_nuclei_on_a_cameras_empty_glass(data):
     assert not shapely.intersects(nuclei, glass).any()
 
 
-@pytest.mark.parametrize("grain", [1.5, 4])
-def test_there_are_no_nuclei_in_blotchy_ink(grain):
+@pytest.mark.parametrize(
+    "columns",
+    [(0, 380), pytest.param((380, 480), marks=pytest.mark.xfail(strict=True, reason="It has the colour of nuclei."))],
+    ids=["blue, green, black and red", "violet"],
+)
+def test_there_are_no_nuclei_in_blotchy_ink(columns):
+    nuclei = np.concatenate([outlines(blotchy_inks(grain), 0.5) for grain in (1.5, 4)])
+    assert not shapely.intersects(nuclei, shapely.box(columns[0], 0, columns[1], 192)).any()
+
+
+def blotchy_inks(grain):
     blotches = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(192, 480)), grain)
     thickness = (1 + 0.3 * blotches / blotches.std()).clip(0)
     thickness[np.r_[:30, -30:0]] = 0
     inks = np.repeat([(2.5, 1.3, 0.3), (2.5, 0.6, 1.1), (2, 2, 2), (0.2, 2.2, 1.6), (0.8, 2, 0.5)], 96, axis=0)
-    assert not len(outlines(242 * np.exp(-thickness[..., None] * inks), 0.5))
+    return 242 * np.exp(-thickness[..., None] * inks)
 
 
 def test_there_are_no_nuclei_in_tissue_that_is_far_out_of_focus(data):

@@ -16,8 +16,6 @@ from pluto_training.instances.loading import load_ahead
 from pluto_training.instances.loop import Task, fit
 from pluto_training.instances.muon import Muon
 from pluto_training.instances.objectives.hover_batches import HoverBatches
-from pluto_training.instances.objectives.hover_targets import twin_loss
-from pluto_training.instances.objectives.varied_crops import varied
 from pluto_training.instances.recipe import InstanceRecipe, Schedule
 
 
@@ -34,10 +32,6 @@ def test_copies_of_a_cut_differ_and_each_lines_up_with_its_own_targets(sources):
     pixels, targets, *_ = batches(sources, stain=0, dab=0, twins=0, copies=8)[1]
     assert len(pixels) == len({each.numpy().tobytes() for each in targets}) == 16
     assert len({round(each[0].sum().item()) for each in targets}) == 2
-    assert_lined_up(pixels, targets)
-
-
-def assert_lined_up(pixels, targets):
     for picture, (inside, horizontal, vertical, _) in zip(pixels, targets, strict=True):
         assert np.corrcoef(-picture[0].ravel(), inside.ravel())[0, 1] > 0.9
         core = (inside[1:, 1:] == 1) & (inside[:-1, 1:] == 1) & (inside[1:, :-1] == 1)
@@ -109,12 +103,3 @@ def test_a_head_trains_alone_within_a_slurm_job_of_several_tasks(tmp_path, monke
     steps = []
     fit(task, Schedule(steps=2), tmp_path, torch.device("cpu"), steps.append)
     assert steps[1].loss < steps[0].loss
-
-
-def test_reused_crops_are_varied_and_still_line_up_with_their_targets_and_twins(sources):
-    batch = batches(sources, stain=0, dab=0, reuse=8, vary_reused=True)[1]
-    pixels, targets, reviewed, _, twins, shift, *_ = varied(batch, [batch[:4]] * 8, 0.25, stride=1)
-    assert (pixels.shape, reviewed.shape, twins) == ((20, 3, 96, 96), (20, 96, 96), 4)
-    assert len({each.numpy().tobytes() for each in targets}) == 20
-    assert twin_loss(targets, twins, shift) == 0
-    assert_lined_up(pixels, targets)

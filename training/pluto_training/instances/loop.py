@@ -72,8 +72,6 @@ def fit(
         progress = load_checkpoint(checkpoint, models, optimizers)
 
     wrapped, *steppers = fabric.setup(model.train(), *optimizers)
-    if schedule.freeze_norms:
-        _freeze_norms(model, task.untrained)
     steps = range(progress["step"] + 1, schedule.steps + 1)
     saved_at = time.monotonic()
     for step, batch in zip(steps, load_ahead(task.batches, steps, device), strict=True):
@@ -115,12 +113,6 @@ def _fabric(device: torch.device) -> Fabric:
     devices = [device.index] if device.type == "cuda" else 1
     # The environment is named, or Fabric would take a SLURM job's other tasks for its own.
     return Fabric(accelerator=device.type, devices=devices, precision=precision, plugins=LightningEnvironment())
-
-
-def _freeze_norms(model: nn.Module, untrained: frozenset[str]) -> None:
-    for name, layer in model.named_modules():
-        if isinstance(layer, nn.BatchNorm2d) and f"{name}.running_mean" not in untrained:
-            layer.eval()
 
 
 def _optimizers(model: nn.Module, schedule: Schedule, untrained: frozenset[str]) -> list[Optimizer]:

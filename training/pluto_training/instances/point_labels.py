@@ -4,8 +4,6 @@ The points correct that head: they split what it merged, and recover what it saw
 still disagree, the pixels do not count in the loss.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,27 +24,22 @@ _FAINT = 0.2
 _SNAP_UM = 1.5
 """A point this near a nucleus marks that nucleus."""
 _RADIUS_UM = 5.0
-_THREADS = 6
 
 
 def outline_points(folder: Path, mpp: float, segmenter: Segmenter) -> list[Sample]:
-    tables = images_with_points(folder)
-    # On a CPU the network has the cores already.
-    with ThreadPoolExecutor(1 if segmenter.device.type == "cpu" else _THREADS) as pool:
-        return list(pool.map(partial(_outlined, mpp=mpp, segmenter=segmenter), tables, tables.values()))
-
-
-def _outlined(image: Path, table: Path, mpp: float, segmenter: Segmenter) -> Sample:
-    pixels = read_pixels(image)
-    blank = np.zeros(pixels.shape[:2], np.int32)
-    coarse = resample(Sample(image.stem, mpp, pixels, blank, blank == 0), segmenter.card.mpp)
-    fine_mpp = segmenter.card.mpp / UPSAMPLING
-    maps = _steady_maps(segmenter, coarse)
-    found = find_instances(maps, segmenter.card.watershed, segmenter.card.mpp)
-    fine = functional.interpolate(maps[None], scale_factor=UPSAMPLING, mode="bilinear")[0].cpu().numpy()
-    points = (places_of(read_table(table, required=("x", "y"))) + 0.5) * mpp / fine_mpp
-    instances, reviewed = reconcile(found, fine[FOREGROUND], fine[DEPTH], points, fine_mpp)
-    return Sample(image.stem, fine_mpp, resample(coarse, fine_mpp).pixels, instances, reviewed)
+    samples = []
+    for image, table in images_with_points(folder).items():
+        pixels = read_pixels(image)
+        blank = np.zeros(pixels.shape[:2], np.int32)
+        coarse = resample(Sample(image.stem, mpp, pixels, blank, blank == 0), segmenter.card.mpp)
+        fine_mpp = segmenter.card.mpp / UPSAMPLING
+        maps = _steady_maps(segmenter, coarse)
+        found = find_instances(maps, segmenter.card.watershed, segmenter.card.mpp)
+        fine = functional.interpolate(maps[None], scale_factor=UPSAMPLING, mode="bilinear")[0].cpu().numpy()
+        points = (places_of(read_table(table, required=("x", "y"))) + 0.5) * mpp / fine_mpp
+        instances, reviewed = reconcile(found, fine[FOREGROUND], fine[DEPTH], points, fine_mpp)
+        samples.append(Sample(image.stem, fine_mpp, resample(coarse, fine_mpp).pixels, instances, reviewed))
+    return samples
 
 
 def reconcile(found: Labels, probability: Floats, depth: Floats, points: Floats, mpp: float) -> tuple[Labels, Mask]:

@@ -28,8 +28,6 @@ class Schedule(Record):
     weight_decay: float = Field(0.03, ge=0)
     optimizer: Literal["muon", "adamw"] = "muon"
     max_gradient_norm: PositiveFloat = 2.0
-    freeze_norms: bool = False
-    """Keep a trained head's batch-norm statistics, which small batches from one laboratory would spoil."""
     validations: PositiveInt = 8
     """How many times the head is validated in a run."""
     keep: Literal["best", "last"] = "best"

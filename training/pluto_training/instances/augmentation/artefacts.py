@@ -30,35 +30,6 @@ def draw_artefact(side: int, mpp: float, random: Generator) -> Artefact:
     return kinds[random.choice(len(kinds), p=(0.22, 0.22, 0.09, 0.11, 0.11, 0.25))]((side, side), mpp, random)
 
 
-def draw_debris(side: int, mpp: float, random: Generator) -> Artefact:
-    if random.random() < 0.2:
-        return _opaque_ink((side, side), mpp, random, _counterstain)
-    return _shreds((side, side), mpp, random)
-
-
-def _shreds(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
-    """Loose stroma and fat leave faint, ragged wisps of counterstain, which a soft lens rounds into blobs."""
-    area = np.ones(shape, np.float32) if random.random() < 0.4 else _area(shape, mpp, random)
-    grain = log_uniform(3, 9, random) / mpp
-    height = smooth_noise(shape, grain, random) + random.uniform(0.3, 0.8) * smooth_noise(shape, grain / 2.5, random)
-    strands = np.exp(-((smooth_noise(shape, 4 * grain, random) / random.uniform(0.08, 0.4)) ** 2))
-    height += random.uniform(0, 1.8) * strands + 0.6 * smooth_noise(shape, 5 * grain, random)
-    shreds = np.tanh((height - random.uniform(0.8, 2.2)).clip(min=0) * random.uniform(0.5, 1.5)) + 0.12 * strands
-    shreds = ndimage.gaussian_filter(shreds, random.uniform(0.3, 1) / mpp)
-
-    def paint(pixels: Pixels, random: Generator) -> Pixels:
-        colour = 1 + (_counterstain(random) - 1) * random.uniform(0, 0.8)
-        lamp = random.uniform(0.03, 0.2) + random.uniform(0, 0.2) * np.array([0, 0, 1], np.float32)
-        lamp = lamp if area.min() == 1 else _lamp(pixels, random)
-        return _mixed(pixels, to_pixels(lamp + shreds[..., None] * colour * log_uniform(0.08, 0.4, random)), area)
-
-    return Artefact(area, paint)
-
-
-def _counterstain(random: Generator) -> Floats:
-    return random.uniform((0.35, 0.9, 0.15), (1, 1, 0.45)).astype(np.float32)
-
-
 def _glass(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
     """With the faint mottle of mounting medium, and often with dirt, in or out of focus."""
     area = _area(shape, mpp, random)
@@ -73,9 +44,7 @@ def _glass(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
     return Artefact(area, paint)
 
 
-def _opaque_ink(
-    shape: tuple[int, int], mpp: float, random: Generator, colour: Callable[[Generator], Floats] | None = None
-) -> Artefact:
+def _opaque_ink(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
     """A marker's, which dries in blotches and leaves gaps."""
     area = _area(shape, mpp, random)
     grain = log_uniform(1, 12, random) / mpp
@@ -88,7 +57,7 @@ def _opaque_ink(
         thickness *= _area(shape, mpp, random)
 
     def paint(pixels: Pixels, random: Generator) -> Pixels:
-        ink = thickness[..., None] * (colour or _ink_colour)(random) * log_uniform(0.6, 4, random)
+        ink = thickness[..., None] * _ink_colour(random) * log_uniform(0.6, 4, random)
         return _mixed(pixels, to_pixels(_lamp(pixels, random) + ink), area)
 
     return Artefact(area, paint)

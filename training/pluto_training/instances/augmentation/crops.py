@@ -13,7 +13,7 @@ from skimage.measure import label
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
 from pluto_training.common import stains
 from pluto_training.common.datasets import Sample, resample
-from pluto_training.instances.augmentation.artefacts import Artefact, draw_artefact, draw_debris
+from pluto_training.instances.augmentation.artefacts import Artefact, draw_artefact
 from pluto_training.instances.augmentation.ki67_stain import recolour_as_ki67
 from pluto_training.instances.augmentation.settings import Augmentation
 
@@ -82,8 +82,6 @@ class Crops:
         fine, instances, classes, reviewed = _warp(scene.sample, centre, matrix, side)
         pixels = np.asarray(Image.fromarray(fine).resize((side, side), Image.Resampling.LANCZOS))
         artefact = draw_artefact(side, self._mpp, random) if _happens(augmentation.artefacts, random) else None
-        if artefact is None and _happens(augmentation.debris, random):
-            artefact = draw_debris(side, self._mpp, random)
         cut = Crop(pixels, instances, classes, reviewed)
         first, *others = (
             self._photographed(self._stained(cut, scene, random), artefact, random) for _ in range(copies)

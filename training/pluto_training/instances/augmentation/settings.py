@@ -17,8 +17,6 @@ class Augmentation(Record):
     """The share of crops whose colour channels are swapped, as if by other dyes."""
     artefacts: Share = 0.0
     """The share of crops that are partly or wholly glass, ink, dust or blur, in which nothing is to be found."""
-    debris: Share = 0.0
-    """The share of other crops that are partly what looks most like nuclei: stained shreds on glass, or violet ink."""
     camera: Share = 0.0
     """The share of crops that are made soft, flat and tinted, as by a camera on a microscope."""
     zoom: float = Field(1.3, ge=1, le=2)
@@ -36,7 +34,5 @@ class Augmentation(Record):
     reuse: int = Field(1, ge=1, le=16)
     """How many steps learn from each crop. Its tokens are computed once, which pays if deep blocks are read.
 
-    Crops that are reused have no twins, unless they are varied.
+    Crops that are reused have no twins.
     """
-    vary_reused: bool = False
-    """Flip and tint a crop anew at each use, and compute its tokens again. A few cores can then feed a GPU."""
