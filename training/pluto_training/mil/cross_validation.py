@@ -13,7 +13,8 @@ from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import ModelError
 from napari_pluto.models.cards import Record
 from napari_pluto.models.heads.additive_mil import pool_bag
-from napari_pluto.models.heads.novelty import fit_novelty
+from napari_pluto.models.heads.known_tissue import fit_known_tissue
+from napari_pluto.models.heads.organs import OrganReader
 from napari_pluto.models.runtime.device import choose_device
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
 from napari_pluto.progress import Progress
@@ -49,6 +50,7 @@ def train_mil(
     start: Weights | None = None,
     device: str = "auto",
     reporter: Reporter = UNREPORTED,
+    reader: OrganReader | None = None,
 ) -> TrainedMil:
     """`folds` gives each bag's, from 0. Finished fits are kept under `runs`, and are not done again."""
     count = 0 if folds is None else int(folds.max()) + 1
@@ -79,10 +81,11 @@ def train_mil(
             probabilities[held_out] = _predict(weights, [train.bags[row] for row in held_out.tolist()], stage, reporter)
             reporter.scores((fold + 1) * steps, named(class_scores(train.labels[held_out], probabilities[held_out])))
         weights = fit("Final head", count * steps, np.arange(len(train.bags)))
-        novelty = fit_novelty(_sample(bag_file))
+        sample, owners = _sample(bag_file)
+        known = fit_known_tissue(sample, reader, owners)
 
     return TrainedMil(
-        weights | novelty,
+        weights | known,
         None if folds is None else evaluated(train, probabilities, folds),
         None if test is None else evaluated(test, _predict(weights, test.bags, "Scoring", reporter)),
     )
@@ -93,11 +96,13 @@ def _predict(weights: Weights, bags: Sequence[Bag], title: str, progress: Progre
     return np.array([pool_bag(weights, bag.batches()).probabilities for bag in counted(bags, title, progress)])
 
 
-def _sample(bag_file: BagFile) -> Floats:
+def _sample(bag_file: BagFile) -> tuple[Floats, Labels]:
+    """Some tiles of every bag, and the bag of each."""
     random, each = np.random.default_rng(0), -(-_NOVELTY_TILES // len(bag_file.sizes))
-    drawn = np.concatenate([bag_file.draw(bag, each, random) for bag in range(len(bag_file.sizes))])
+    drawn = ((tile, bag) for bag in range(len(bag_file.sizes)) for tile in bag_file.draw(bag, each, random))
     # A tile that two bags share would seem familiar even when it is held out.
-    return np.stack(list({tile.tobytes(): tile for tile in drawn}.values())).astype(np.float32)
+    tiles, bags = zip(*{tile.tobytes(): (tile, bag) for tile, bag in drawn}.values(), strict=True)
+    return np.stack(tiles).astype(np.float32), np.array(bags)
 
 
 def _fit_key(bag_file: BagFile, labels: Labels, rows: Labels, recipe: MilRecipe, start: Weights | None) -> str:

@@ -14,12 +14,14 @@ from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.heads.additive_mil import predict_bag
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, load_classifier, save_classifier
+from napari_pluto.models.heads.organs import organ_reader
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.common.reporter import UNREPORTED, Reporter, counted
 from pluto_training.common.scores import class_scores
 from pluto_training.mil.bags import LabelledBags
+from pluto_training.mil.cases import case_bags, case_numbers, read_cases
 from pluto_training.mil.folds import assign_folds
 from pluto_training.mil.labels import LabelTable, normalised, read_labels
 from pluto_training.mil.made_bags import make_bags
@@ -45,7 +47,7 @@ class MilPlan:
     job: MilSettings
     settings: EmbeddingSettings
     tables: tuple[LabelTable, ...]
-    """The training table and then any test table. Made bags have none."""
+    """The training table and then any test table. Made bags and cases of pictures have none."""
     folds: Labels | None
     start: Classifier | None
 
@@ -59,12 +61,19 @@ def plan_mil(job: MilSettings, progress: Progress = SILENT) -> MilPlan:
                 f"Leave out {option('folds')} and {option('test')}."
             )
         return MilPlan(job, _settings(job, start, ()), (), None, start)
+    if cases := job.recipe.cases:
+        if job.test:
+            raise PlutoError(f"The recipe's cases name their own test folder. Leave out {option('test')}.")
+        labels, groups = case_numbers(read_cases(job.data, cases, cases.train), cases)
+        folds = _folds(labels, groups, tuple(cases.classes), "case", job.recipe, progress)
+        return MilPlan(job, _settings(job, start, ()), (), folds, start)
     tables = [read_labels(job.data, job.slides, job.mpp, progress=progress)]
     if job.test:
         tables.append(read_labels(job.test, job.test_slides or job.slides, job.mpp, tables[0].classes, progress))
     faults, folds = [*map(missing_slides, tables), *(_overlap(tables[0], test, progress) for test in tables[1:])], None
     try:
-        folds = _folds(tables[0], job.recipe, progress)
+        unit = "patient" if tables[0].slides[0].group else "slide"
+        folds = _folds(*label_and_group_numbers(tables[0]), tables[0].classes, unit, job.recipe, progress)
     except PlutoError as error:
         faults.append(str(error))
     if any(faults):
@@ -75,13 +84,12 @@ def plan_mil(job: MilSettings, progress: Progress = SILENT) -> MilPlan:
     return MilPlan(job, settings, tuple(tables), folds, start)
 
 
-def _folds(table: LabelTable, recipe: MilRecipe, progress: Progress) -> Labels | None:
+def _folds(
+    labels: Labels, groups: Labels, classes: Sequence[str], unit: str, recipe: MilRecipe, progress: Progress
+) -> Labels | None:
     if recipe.folds == 0:
         return None
-    unit = "patient" if table.slides[0].group else "slide"
-    return assign_folds(
-        *label_and_group_numbers(table), table.classes, recipe.folds, recipe.schedule.seed, unit, progress
-    )
+    return assign_folds(labels, groups, classes, recipe.folds, recipe.schedule.seed, unit, progress)
 
 
 def _overlap(train: LabelTable, test: LabelTable, progress: Progress) -> str:
@@ -125,7 +133,8 @@ def fit_mil(plan: MilPlan, out: Path, reporter: Reporter = UNREPORTED) -> "Train
     from pluto_training.mil.cross_validation import train_mil
     from pluto_training.mil.report import write_outputs
 
-    trained = train_mil(train, plan.folds, test[0] if test else None, recipe, runs, start, job.device, reporter)
+    reader = organ_reader(plan.settings, identity)
+    trained = train_mil(train, plan.folds, test[0] if test else None, recipe, runs, start, job.device, reporter, reader)
     inherited = plan.start.card.training_data if plan.start else ()
     card = ClassifierCard(
         kind="mil",
@@ -151,6 +160,13 @@ def _bags(plan: MilPlan, reporter: Reporter) -> tuple[list[LabelledBags], str, D
         *sets, images = make_bags(job.data, made, plan.settings, recipe.schedule.seed, job.device, reporter)
         identity, name = identity_of(plan.settings.backbone), made.name
         labels = f"the labels of {made.count:,} bags of {made.size} tiles"
+    elif cases := recipe.cases:
+        cases = cases.model_copy(update={"mpp": job.mpp or cases.mpp})
+        pictures = read_cases(job.data, cases, cases.train)
+        parts = [pictures, read_cases(job.data, cases, cases.test)] if cases.test else [pictures]
+        sets = [case_bags(part, cases, plan.settings, job.device, reporter) for part in parts]
+        identity, name, images = identity_of(plan.settings.backbone), cases.name, sum(map(len, pictures.values()))
+        labels = f"the diagnoses of {len({case for case, _ in pictures}):,} cases"
     else:
         sets, identity = load_bags(plan.tables, plan.settings, job.embeddings, job.device, reporter)
         name, images = sets[0].name, len(sets[0].bags)

@@ -44,6 +44,21 @@ class MadeBags(Record):
     """The shares of a bag's tiles that have its class. Each share is used equally often."""
 
 
+class Cases(Record):
+    """Cases that are each several small pictures, such as camera fields, where there are no whole slides."""
+
+    name: str
+    table: str
+    """A CSV under DATA, with the columns `file` (a path from the table), `case` and `diagnosis`."""
+    mpp: float = Field(ge=0.05, le=100)
+    classes: dict[str, tuple[str, ...]] = Field(min_length=2)
+    """The diagnoses that make up each class. Pictures of any other are left out."""
+    train: str = "."
+    """The folder, from the table, whose pictures are trained on."""
+    test: str | None = None
+    """The same, for those that score the finished head."""
+
+
 class MilRecipe(Record):
     description: str = ""
     tissue: str = Field("", title="Meant for")
@@ -58,6 +73,7 @@ class MilRecipe(Record):
     embedding: EmbeddingSettings | None = None
     schedule: MilSchedule = MilSchedule()
     made_bags: MadeBags | None = None
+    cases: Cases | None = None
 
     @field_validator("folds")
     @classmethod

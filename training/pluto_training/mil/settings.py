@@ -35,6 +35,6 @@ MIL = JobKind(
     runner="pluto_training.mil.job:run",
     head_kind="mil",
     evaluator="pluto_training.mil.job:evaluate_head",
-    left_out=("recipe.embedding", "recipe.made_bags"),
+    left_out=("recipe.embedding", "recipe.made_bags", "recipe.cases"),
     settled_by_start=TILING,
 )

@@ -12,7 +12,8 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.cards import SUFFIX, DataCredit
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, linear_probabilities, save_classifier
-from napari_pluto.models.heads.novelty import fit_novelty
+from napari_pluto.models.heads.known_tissue import fit_known_tissue
+from napari_pluto.models.heads.organs import organ_reader
 from napari_pluto.models.weights_file import Weights
 from pluto_training.common.probe import Examples, Probe, choose_penalty, cut_folds
 from pluto_training.common.scores import class_scores
@@ -95,7 +96,9 @@ def _fit(
     features = np.concatenate([chunk.astype(np.float16) for chunk in _embedded(run, recipe, TRAINING, pictures)])
     examples, probe = Examples(features, rows, np.zeros(len(rows), bool), labels), Probe(n_classes, recipe.steps)
     penalty = choose_penalty(probe, examples, folds, recipe.penalties, run.reporter).penalty
-    return probe.fit(examples, is_training, penalty) | fit_novelty(features[: len(train.labels)]), penalty
+    reader = organ_reader(recipe.embedding, backbone_identity(recipe.embedding.backbone))
+    known = fit_known_tissue(features[: len(train.labels)], reader, train.labels)
+    return probe.fit(examples, is_training, penalty) | known, penalty
 
 
 def _embedded(run: BenchmarkRun, recipe: LinearRecipe, name: str, pictures: Sequence[Path]) -> Iterator[Floats]:

@@ -2,23 +2,40 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from napari_pluto import locations
 from napari_pluto.analysis.lanes import in_lanes
-from napari_pluto.arrays import Floats
+from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, PlutoError, one_line
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.cards import file_digest
 from napari_pluto.progress import SILENT, Progress
+from pluto_training.tiles.laboratories import from_other_laboratories
 from pluto_training.tiles.pictures import check_pictures, cut_tiles, enlargement, restained
 
 _CACHE_VERSION = 1
 """Raise it when the cutting or restaining of pictures changes."""
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Number 0 is the picture as it is. Every other number changes its tiles in its own way."""
+
+    number: int = 0
+    change: Callable[[Pixels, np.random.Generator], Pixels] = restained
+
+
+ORIGINAL = Copy()
+
+
+def laboratory_copies(count: int) -> list[Copy]:
+    return [Copy(number + 1, from_other_laboratories) for number in range(count)]
 
 
 def embed_pictures(
@@ -41,10 +58,15 @@ def embed_tiles(
     device: str,
     progress: Progress,
     title: str,
-    copy: int = 0,
+    copy: Copy = ORIGINAL,
+    most: int | None = None,
 ) -> list[Floats]:
-    """(n, D) for each picture that `check_pictures` has passed. Each `copy` above 0 is restained in its own way."""
-    keys = [f"{file_digest(path)} {enlargement(mpp, settings.tile_mpp):.6g} {copy}" for path in paths]
+    """(n, D) for each picture that `check_pictures` has passed. With `most`, no more of its tiles than that are drawn.
+
+    All copies of a picture have the same tiles, in the same order.
+    """
+    variant = f"{copy.number} {copy.change.__name__} {most}"
+    keys = [f"{file_digest(path)} {enlargement(mpp, settings.tile_mpp):.6g} {variant}" for path in paths]
     with _cache(settings) as cache:
         found = {}
         for key in keys:
@@ -53,7 +75,7 @@ def embed_tiles(
         missing = {key: path for key, path in zip(keys, paths, strict=True) if key not in found}
         total = len(found) + len(missing)
         progress.stage(title, len(found), total)
-        for batch in _embed(missing, mpp, settings, device, copy, progress) if missing else ():
+        for batch in _embed(missing, mpp, settings, device, copy, most, progress) if missing else ():
             with cache:
                 rows = [(key, len(features), features.astype("<f4").tobytes()) for key, features in batch.items()]
                 cache.executemany("INSERT OR REPLACE INTO pictures VALUES (?, ?, ?)", rows)
@@ -63,26 +85,33 @@ def embed_tiles(
 
 
 def _embed(
-    pictures: dict[str, Path], mpp: float, settings: EmbeddingSettings, device: str, copy: int, progress: Progress
+    pictures: dict[str, Path],
+    mpp: float,
+    settings: EmbeddingSettings,
+    device: str,
+    copy: Copy,
+    most: int | None,
+    progress: Progress,
 ) -> Iterator[dict[str, Floats]]:
     from napari_pluto.models.backbone.encoder import load_encoder  # A run that finds all in the cache needs no torch.
 
     encoder = load_encoder(settings, device, progress)
 
+    def cut(key: str) -> Pixels:
+        tiles, seed = cut_tiles(pictures[key], mpp, settings), int(key[:16], 16)
+        if most:
+            tiles = np.random.default_rng(seed).permutation(tiles)[:most]
+        return copy.change(tiles, np.random.default_rng([seed, copy.number])) if copy.number else tiles
+
     def work(keys: list[str], check: Check) -> dict[str, Floats]:
-        tiles = [cut_tiles(pictures[key], mpp, settings) for key in keys]
-        if copy:
-            tiles = [
-                restained(each, np.random.default_rng([int(key[:16], 16), copy]))
-                for key, each in zip(keys, tiles, strict=True)
-            ]
+        tiles = [cut(key) for key in keys]
         features = encoder.embed(np.concatenate(tiles), check)
         return dict(
             zip(keys, np.split(features, np.cumsum([len(each) for each in tiles[:-1]], dtype=int)), strict=True)
         )
 
     keys = list(pictures)
-    step = max(1, 2 * encoder.batch // len(cut_tiles(pictures[keys[0]], mpp, settings)))
+    step = max(1, 2 * encoder.batch // len(cut(keys[0])))
     batches = [keys[start : start + step] for start in range(0, len(keys), step)]
     with encoder.lanes(len(batches)) as lanes:
         yield from in_lanes(work, batches, lanes.pool, lanes.count, progress.check)

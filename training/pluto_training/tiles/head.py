@@ -1,6 +1,6 @@
 """Training and scoring a tile head, from folders of pictures."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -14,14 +14,15 @@ from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, load_classifier, require_same_backbone
-from napari_pluto.models.heads.novelty import fit_novelty
+from napari_pluto.models.heads.known_tissue import fit_known_tissue
+from napari_pluto.models.heads.organs import organ_reader
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.common.probe import Examples, Probe, choose_penalty, cut_folds, gather, picture_probabilities
 from pluto_training.common.reporter import UNREPORTED, Reporter
 from pluto_training.common.scores import class_scores
-from pluto_training.tiles.features import embed_tiles
+from pluto_training.tiles.features import ORIGINAL, Copy, embed_tiles, laboratory_copies
 from pluto_training.tiles.folders import TileFolder, pictures_mpp, read_groups, read_tile_folder
 from pluto_training.tiles.pictures import check_pictures, enlargement, picture_sizes
 from pluto_training.tiles.recipe import TileRecipe
@@ -86,8 +87,9 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
     recipe, start, train, settings, others = plan.recipe, plan.start, plan.train, plan.settings, list(plan.others)
     pictures = train.pictures + (others[0][0].pictures if recipe.validation else ())
     embed = partial(_embed, settings=settings, device=device, progress=reporter)
-    examples = embed(train, plan.mpp, recipe.copies)
-    pooled = examples.joined(embed(*others.pop(0), 0)) if recipe.validation else examples
+    copies = [*(Copy(number + 1) for number in range(recipe.copies)), *laboratory_copies(recipe.laboratories)]
+    examples = embed(train, plan.mpp, copies)
+    pooled = examples.joined(embed(*others.pop(0), ())) if recipe.validation else examples
     probe = Probe(len(train.classes), recipe.steps, _start_weights(start, train.classes, reporter) if start else None)
     name = recipe.train.name or train.path.resolve().name
     penalty, scores, held_out = float(np.median(recipe.penalties)), {}, None
@@ -98,7 +100,7 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
         held_out = HeldOut(tuple(compress(pictures, held)), pooled.labels[held], best.probabilities, before)
     weights = probe.fit(examples, np.ones(len(train.labels), bool), penalty)
     for source, (folder, folder_mpp) in zip(recipe.test, others, strict=True):
-        probabilities = picture_probabilities(weights, embed(folder, folder_mpp, 0))
+        probabilities = picture_probabilities(weights, embed(folder, folder_mpp, ()))
         scores[f"{source.name or source.path} test"] = class_scores(folder.labels, probabilities)
 
     credit = DataCredit(
@@ -115,7 +117,9 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
         training_data=tuple(dict.fromkeys([*(start.card.training_data if start else ()), credit])),
         scores=scores,
     )
-    return Classifier(card, weights | fit_novelty(examples.features)), held_out
+    reader = organ_reader(settings, card.backbone_identity)
+    known = fit_known_tissue(examples.features, reader, examples.labels[examples.owners])
+    return Classifier(card, weights | known), held_out
 
 
 def evaluate_head(
@@ -127,20 +131,16 @@ def evaluate_head(
     mpp = pictures_mpp(data, mpp)
     check_pictures(folder.pictures, mpp, head.card.embedding, progress)
     require_same_backbone(head.card)
-    examples = _embed(folder, mpp, 0, head.card.embedding, device, progress)
+    examples = _embed(folder, mpp, (), head.card.embedding, device, progress)
     return class_scores(folder.labels, picture_probabilities(head.weights, examples)) | {"images": len(folder.labels)}
 
 
 def _embed(
-    folder: TileFolder, mpp: float, copies: int, settings: EmbeddingSettings, device: str, progress: Progress
+    folder: TileFolder, mpp: float, copies: Sequence[Copy], settings: EmbeddingSettings, device: str, progress: Progress
 ) -> Examples:
-    stages = [
-        f"Embedding {folder.path.resolve().name}",
-        *(f"Embedding copy {copy + 1} of {copies}" for copy in range(copies)),
-    ]
-    embedded = [
-        embed_tiles(folder.pictures, mpp, settings, device, progress, stage, copy) for copy, stage in enumerate(stages)
-    ]
+    stages = {f"Embedding {folder.path.resolve().name}": ORIGINAL}
+    stages |= {f"Embedding copy {number} of {len(copies)}": copy for number, copy in enumerate(copies, start=1)}
+    embedded = [embed_tiles(folder.pictures, mpp, settings, device, progress, *stage) for stage in stages.items()]
     return gather(embedded, folder.labels)
 
 

@@ -33,6 +33,8 @@ class TileRecipe(Record):
     """The strengths of regularisation to choose from."""
     copies: int = Field(0, ge=0, le=32)
     """How many turned and restained copies of each picture are trained on beside it."""
+    laboratories: int = Field(0, ge=0, le=32)
+    """How many more copies are made as from other laboratories. For H&E only, since they change its hues widely."""
     embedding: EmbeddingSettings | None = None
     """By default, tiles that suit the pictures."""
     aliases: dict[str, str] = Field(default_factory=dict)

@@ -54,7 +54,7 @@ class Classify(TileArea[Classification]):
         if self.head is None or not self.head.is_file():
             return ("tiles",)
         card = read_classifier_card(self.head)
-        return "tiles", *_columns(card.kind, card.classes)
+        return "tiles", *_columns(card.kind, card.classes), "unknown_share"
 
     def head_for(self, store: SlideStore) -> Path:
         if (head := self.head or store.head(HEAD_SETTING)) is None:
@@ -127,7 +127,8 @@ class Classify(TileArea[Classification]):
         values = result.probabilities if result.kind == "mil" else result.areas_mm2
         names = _columns(result.kind, result.scores.classes)
         by_class = {} if values is None else dict(zip(names, values.tolist(), strict=True))
-        return {"tiles": len(result.scores.tiles), **by_class}
+        unknown = {} if result.unknown_share is None else {"unknown_share": result.unknown_share}
+        return {"tiles": len(result.scores.tiles), **by_class, **unknown}
 
     def exports(self, result: Classification, progress: Progress) -> Mapping[str, Export]:
         write, name = partial(result.scores.export, progress=progress), result.head_name

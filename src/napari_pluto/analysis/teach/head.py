@@ -14,7 +14,8 @@ from napari_pluto.locations import is_reserved_name
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import SUFFIX, DataCredit, list_heads
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, save_classifier
-from napari_pluto.models.heads.novelty import fit_novelty
+from napari_pluto.models.heads.known_tissue import fit_known_tissue
+from napari_pluto.models.heads.organs import organ_reader
 
 _SAFE_NAME = re.compile(r"\w([\w .+-]{0,58}[\w+])?")
 
@@ -42,7 +43,7 @@ def save_taught_head(
     examples: TrainingExamples,
     taught: TaughtClassifier,
 ) -> Path:
-    """Save the weights that drew the map. The head treats all of this slide's embedded tissue as familiar."""
+    """Save the weights that drew the map. The head knows all of this slide's embedded tissue."""
     assert taught.weights is not None
     slide = slide_path.name.encode(errors="replace").decode()
     counts = {each.name: int(count) for each, count in zip(examples.classes, taught.marked, strict=True) if count}
@@ -64,6 +65,7 @@ def save_taught_head(
         training_data=(credit,),
         limits="Taught on one slide, and not validated. Check its map on every other slide.",
     )
-    head = Classifier(card, taught.weights | fit_novelty(features.sample))
+    known = fit_known_tissue(features.sample, organ_reader(card.embedding, card.backbone_identity))
+    head = Classifier(card, taught.weights | known)
     save_classifier(path := new_head_path(name), head)
     return path

@@ -1,12 +1,12 @@
 """AdditiveMIL (Javed et al., 2022) in numpy: a slide's logits are the sum of what each of its tiles contributes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_pluto.arrays import Floats
+from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import PlutoError
 
 if TYPE_CHECKING:
@@ -46,19 +46,23 @@ def predict_bag(classifier: "Classifier", batches: Iterable[Floats]) -> BagPredi
 
 
 def pool_bag(weights: Mapping[str, Floats], batches: Iterable[Floats]) -> BagPrediction:
-    parts = [_read_tiles(weights, batch) for batch in batches if len(batch)]
+    return pool_tiles([read_tiles(weights, batch) for batch in batches if len(batch)])
+
+
+def pool_tiles(parts: Sequence[tuple[Floats, Floats]], left_out: Mask | None = None) -> BagPrediction:
+    """`parts` are from `read_tiles`. Tiles that are `left_out`, which may not be all, contribute nothing."""
     if not parts:
         raise PlutoError("The slide has no tissue to classify. Correct its tissue mask, or choose another slide.")
     # Summing a million small terms needs double precision.
     salience, evidence = (np.concatenate(column, dtype=np.float64) for column in zip(*parts, strict=True))
-    attention = _softmax(salience)
+    attention = _softmax(salience if left_out is None else np.where(left_out, -np.inf, salience))
     # g is a ReLU network with no biases, so g(a h) = a g(h): tiles can be scored before the bag's softmax is known.
     contributions = attention[:, None] * (evidence - evidence.mean(axis=1, keepdims=True))
     logits = contributions.sum(axis=0)
     return BagPrediction(logits, _softmax(logits), contributions.astype(np.float32), attention.astype(np.float32))
 
 
-def _read_tiles(weights: Mapping[str, Floats], features: Floats) -> tuple[Floats, Floats]:
+def read_tiles(weights: Mapping[str, Floats], features: Floats) -> tuple[Floats, Floats]:
     """f(h), which is (n,), and g(h), which is (n, C)."""
     standard = (features.astype(np.float32, copy=False) - weights["mean"]) / weights["scale"]
     hidden = np.maximum(standard @ weights["project.weight"].T + weights["project.bias"], 0)

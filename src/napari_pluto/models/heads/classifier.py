@@ -12,6 +12,7 @@ from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.cards import MAX_CLASSES, Card, damaged_head, parse_card
 from napari_pluto.models.heads.additive_mil import weight_shapes
+from napari_pluto.models.heads.known_tissue import known_tissue_shapes
 from napari_pluto.models.heads.novelty import novelty_shapes
 from napari_pluto.models.weights_file import Weights, read_weights, write_weights
 
@@ -48,7 +49,7 @@ class ClassifierCard(Card):
 class Classifier:
     card: ClassifierCard
     weights: Weights
-    """`weight` (C, D) and `bias` (C,), or those of `additive_mil`. Either kind may also have those of `fit_novelty`."""
+    """`weight` (C, D) and `bias` (C,), or those of `additive_mil`. Either may also have those of `known_tissue`."""
 
 
 def save_classifier(path: Path, classifier: Classifier) -> None:
@@ -63,7 +64,7 @@ def load_classifier(path: Path) -> Classifier:
     card, weights = read_classifier_card(path), read_weights(path)
     try:
         fits = all(weights[name].shape == shape for name, shape in _shapes(card, weights).items())
-    except (KeyError, IndexError, ValueError):
+    except (KeyError, IndexError, TypeError, ValueError):
         fits = False
     if not fits:
         raise damaged_head(path, ValueError("its weights do not match its card"))
@@ -74,9 +75,11 @@ def _shapes(card: ClassifierCard, weights: Weights) -> dict[str, tuple[int, ...]
     count = len(card.classes)
     if card.kind == "tiles":
         width = weights["weight"].shape[1]
-        return novelty_shapes(weights, width) | {"weight": (count, width), "bias": (count,)}
-    hidden, width = weights["project.weight"].shape
-    return novelty_shapes(weights, width) | weight_shapes(width, hidden, count)
+        own: dict[str, tuple[int, ...]] = {"weight": (count, width), "bias": (count,)}
+    else:
+        hidden, width = weights["project.weight"].shape
+        own = weight_shapes(width, hidden, count)
+    return own | novelty_shapes(weights, width) | known_tissue_shapes(weights, width)
 
 
 def require_same_backbone(card: ClassifierCard) -> None:

@@ -8,6 +8,23 @@ from napari_pluto.arrays import Floats, Labels
 from napari_pluto.models.weights_file import Weights
 
 
+def fit_steady_linear(
+    features: Floats, labels: Labels, n_classes: int, changes: Floats, steadiness: float, penalty: float, steps: int
+) -> Weights:
+    """As `fit_linear`, but it also holds the logits still under `changes`, such as those of restaining a tile.
+
+    `changes` are (M, D) differences of embeddings. The mean square of their effect is penalised `steadiness` times as
+    hard as the weights are.
+    """
+    scale = 1 / np.sqrt(features.var(axis=0) + 1e-8)
+    standard = changes * scale
+    variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
+    damping = (scale[:, None] * axes / np.sqrt(1 + steadiness * variances.clip(min=0)) @ axes.T).astype(np.float32)
+    damped = features @ damping
+    fitted = fit_linear(damped, labels, n_classes, penalty, steps, importance=damped.std(axis=0) + 1e-8)
+    return fitted | {"weight": fitted["weight"] @ damping.T}
+
+
 def fit_linear(
     features: Floats,
     labels: Labels,

@@ -37,6 +37,11 @@ def unfamiliar(weights: Weights, features: Floats) -> Mask:
     return found
 
 
+def relative_distances(weights: Weights, features: Floats) -> Floats:
+    """(N,), as multiples of the distance from which a tile is unfamiliar."""
+    return _distances(weights, features) / weights["novelty.limit"].clip(min=1e-6)
+
+
 def novelty_shapes(weights: Weights, width: int) -> dict[str, tuple[int, ...]]:
     """What the shapes should be, if these weights have any of ours."""
     if not any(name.startswith("novelty.") for name in weights):

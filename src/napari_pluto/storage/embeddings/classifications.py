@@ -18,7 +18,7 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.storage.embeddings.tiles import Tiles, TileScores
 from napari_pluto.versioned import refuse_newer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RECORD_KEY = b"napari_pluto"
 
 
@@ -27,12 +27,12 @@ class Classification:
     scores: TileScores
     """Probabilities from a tile head. From a MIL head, contributions that add up to the slide's centred logits."""
     probabilities: Floats | None
-    """(C,), the slide's. None from a tile head, or where there is no tissue."""
+    """(C,), the slide's. None from a tile head, or where there is no tissue, or most of it is unknown."""
     warnings: tuple[str, ...]
     """They should be shown wherever the result is."""
     kind: Literal["tiles", "mil"]
     areas_mm2: Floats | None = None
-    """(C,), the area in which each class is the likeliest. None from a MIL head, or where the mpp is unknown."""
+    """(C,), the area in which each class is the likeliest. None from a MIL head, with no mpp, or on unknown tissue."""
     head_name: str = ""
     head_digest: str = ""
 
@@ -41,15 +41,21 @@ class Classification:
         """The slide's likeliest class."""
         return None if self.probabilities is None else self.scores.classes[int(self.probabilities.argmax())]
 
+    @property
+    def unknown_share(self) -> float | None:
+        """The share of the tiles that the head does not know. None if it answers for anything, or there are none."""
+        unknown = self.scores.unknown
+        return None if unknown is None or not len(unknown) else float(unknown.mean())
+
     def export(self, path: str | os.PathLike[str]) -> None:
         """The tiles' scores, as CSV."""
         self.scores.export(path)
 
 
 class ClassificationRecord(BaseModel):
-    """The file's metadata. Its columns are the tiles' `x` and `y`, then the scores as `0`, `1` and so on."""
+    """The file's metadata. Its columns are the tiles' `x` and `y`, the scores as `0`, `1`…, and perhaps `unknown`."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 2
     kind: Literal["tiles", "mil"]
     head_name: str
     head_digest: str
@@ -80,6 +86,8 @@ def write_classification(path: Path, result: Classification, inputs: dict[str, s
     )
     names = ["x", "y", *map(str, range(len(scores.classes)))]
     table = pa.table([*tiles.corners.T, *scores.values.T], names, metadata={_RECORD_KEY: record.model_dump_json()})
+    if scores.unknown is not None:
+        table = table.append_column("unknown", pa.array(scores.unknown))
     with replacing(path) as scratch, scratch.open("wb") as file:
         pq.write_table(table, file, compression="zstd")
 
@@ -93,10 +101,11 @@ def read_classification(path: Path) -> tuple[Classification, ClassificationRecor
         record = ClassificationRecord.model_validate(fields)
         corners = np.column_stack([table["x"], table["y"]])
         values = np.column_stack([table[str(number)] for number in range(len(record.classes))])
+        unknown = np.asarray(table["unknown"], bool) if "unknown" in table.column_names else None
     except (OSError, ValueError, TypeError, KeyError, pa.ArrowException) as error:
         raise PlutoError(f"{path} is damaged ({one_line(error)}). Classify the slide again.") from error
     result = Classification(
-        TileScores(Tiles(corners, record.side, record.stride), record.classes, values),
+        TileScores(Tiles(corners, record.side, record.stride), record.classes, values, unknown),
         None if record.probabilities is None else np.array(record.probabilities),
         record.warnings,
         record.kind,

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_pluto.arrays import Floats
+from napari_pluto.arrays import Floats, Mask
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.progress import SILENT, Progress
@@ -93,25 +93,34 @@ class TileScores:
     tiles: Tiles
     classes: tuple[str, ...]
     values: Floats
-    """(N, C)"""
+    """(N, C). For an unknown tile, probabilities are NaN and contributions are zero."""
+    unknown: Mask | None = None
+    """(N,), true for tissue that the head does not know. None from a head that answers for anything."""
+
+    @property
+    def is_known(self) -> Mask:
+        return np.ones(len(self.tiles), bool) if self.unknown is None else ~self.unknown
 
     def export(self, path: str | os.PathLike[str], progress: Progress = SILENT) -> None:
-        """As CSV, a row a tile: the box of its central square, then its score for each class."""
+        """As CSV, a row a tile: the box of its central square, its score for each class, and if it is unknown."""
         path = Path(path)
         if path.suffix.lower() != ".csv":
             raise PlutoError(f"Cannot export to {path.name}. End its name with .csv.")
         squares, side = self.tiles.square_corners.round(2) + 0.0, f"{round(self.tiles.stride, 2):.10g}"
-        line = f"%.10g,%.10g,{side},{side}{',%.7g' * len(self.classes)}\r\n"
+        names, columns = [*map(inert, self.classes)], [squares, self.values]
+        if self.unknown is not None:
+            names, columns = [*names, "is_unknown"], [*columns, self.unknown[:, None]]
+        line = f"%.10g,%.10g,{side},{side}{',%.7g' * len(names)}\r\n"
         with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerow(["x", "y", "width", "height", *map(inert, self.classes)])
+            csv.writer(file).writerow(["x", "y", "width", "height", *names])
             for start in range(0, len(squares), _CSV_BATCH):
-                rows = np.hstack([each[start : start + _CSV_BATCH] for each in (squares, self.values)])
-                file.writelines(line % tuple(row) for row in rows.tolist())
+                rows = np.hstack([each[start : start + _CSV_BATCH] for each in columns])
+                file.writelines((line % tuple(row)).replace("nan", "") for row in rows.tolist())
                 progress.stage("Exporting", start + len(rows), len(squares))
 
 
 def read_tile_scores(path: Path) -> TileScores:
-    """Read what `TileScores.export` wrote. The table does not record overlap, so each tile is its central square."""
+    """Read a table that version 0.1 exported. It does not record overlap, so each tile is its central square."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
             rows = csv.reader(file)
