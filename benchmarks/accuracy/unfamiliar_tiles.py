@@ -1,56 +1,54 @@
-"""The share of tiles that a head finds unlike its training data, on its own tissue and on others. Uses no test split.
+"""How often each head gives an answer, on its own organ and on others. Each picture is classified as a slide.
 
-PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/unfamiliar_tiles.py [HEAD...]
+PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/unfamiliar_tiles.py [HEAD...] [--pictures N] [--only SET]
+
+No head and no setting was fitted to these pictures, though some sets' other splits were. See docs/classifiers.md.
 """
 
+import argparse
 import os
-import sys
+import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
 
-from napari_pluto import Box, open_slide
-from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.backbone.encoder import load_encoder
-from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.classifier import load_classifier
-from napari_pluto.models.heads.novelty import unfamiliar
-from pluto_training.tiles.pictures import cut_tiles
+import napari_pluto as pluto
 
 DATA = Path(os.environ["PLUTO_DATA"])
-COUNT = 50
 PICTURES = {
-    "lymph node (PatchCamelyon validation)": ("tiles/pcam/valid/*/*", 0.97),
-    "colon (NCT-CRC training)": ("tiles/nct-crc/train/*/*", 0.5),
-    "lung (WSSS4LUAD validation)": ("regions/wsss4luad/val/images/*", 1.0),
-    "breast (BRCA-M2C training)": ("cell-types/brca-m2c/train/images/*", 0.5),
-    "Ki-67 (BCData validation)": ("ihc/bcdata/valid/images/*", 0.25),
+    "colon (GlaS)": ("glands/glas/test?/images/*", 0.62),
+    "colon (NCT-CRC)": ("tiles/nct-crc/test/*/*", 0.5),
+    "colon (EBHI)": ("regions/ebhi/test/images/*", 1.2),
+    "colon (CoNSeP)": ("nuclei/consep/test/images/*", 0.25),
+    "lymph node (PatchCamelyon)": ("tiles/pcam/test/*/*", 0.97),
+    "breast (BCSS)": ("regions/bcss/images/*", 0.25),
+    "breast (BRCA-M2C)": ("cell-types/brca-m2c/test/images/*", 0.5),
+    "lung (WSSS4LUAD)": ("regions/wsss4luad/test/images/*", 1.0),
+    "Ki-67 (BCData)": ("ihc/bcdata/test/images/*", 0.25),
+    "skin (CMU)": ("slides/CMU-1-Small-Region.svs", None),
 }
 
 
-def picture_tiles(pattern: str, mpp: float, settings: EmbeddingSettings) -> np.ndarray:
-    random, paths = np.random.default_rng(0), sorted(DATA.glob(pattern))
-    chosen = np.resize(random.permutation(len(paths)), COUNT)
-    return np.stack([random.choice(cut_tiles(paths[number], mpp, settings)) for number in chosen])
-
-
-def skin_tiles(settings: EmbeddingSettings) -> np.ndarray:
-    slide, side = open_slide(DATA / "slides" / "CMU-1-Small-Region.svs"), settings.tile_size
-    pixels = slide.read(Box(0, 0, slide.width, slide.height), settings.tile_mpp)
-    tops, lefts = (range(0, length - side, side) for length in pixels.shape[:2])
-    tiles = np.stack([pixels[top : top + side, left : left + side] for top in tops for left in lefts])
-    on_tissue = (tiles.min(axis=3) < 200).mean(axis=(1, 2)) > 0.2
-    return np.random.default_rng(0).permutation(tiles[on_tissue])[:COUNT]
-
-
 def main() -> None:
-    for name in sys.argv[1:] or ("lymph-node", "colon-tissue"):
-        head = load_classifier(find_head(name))
-        settings = head.card.embedding
-        encoder = load_encoder(settings)
-        samples = {tissue: picture_tiles(*source, settings) for tissue, source in PICTURES.items()}
-        for tissue, tiles in (samples | {"skin (the CMU slide)": skin_tiles(settings)}).items():
-            print(f"{name}, {tissue}: {unfamiliar(head.weights, encoder.embed(tiles)).mean():.0%}", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("heads", nargs="*", default=["colon-tissue", "colon-mil", "lymph-node", "lymph-node-mil"])
+    parser.add_argument("--pictures", type=int, default=30, help="The most of each set.")
+    parser.add_argument("--only", action="append", help="A word in a set's name. May be repeated.")
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)
+    for name, (pattern, mpp) in PICTURES.items():
+        if not any(word in name for word in arguments.only or [""]):
+            continue
+        paths = sorted(DATA.glob(pattern))
+        paths = [paths[number] for number in np.random.default_rng(0).permutation(len(paths))[: arguments.pictures]]
+        with tempfile.TemporaryDirectory() as out:
+            for head in arguments.heads:
+                results = [pluto.classify(pluto.open_slide(path, mpp), head, out=out) for path in paths]
+                results = [each for each in results if len(each.scores.tiles)]
+                answered = sum(each.probabilities is not None or each.areas_mm2 is not None for each in results)
+                unknown = np.mean([each.unknown_share or 0 for each in results])
+                print(f"{head}, {name}: {answered} of {len(results)} answered, {unknown:.0%} unknown", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from sklearn.model_selection import StratifiedGroupKFold
 
 from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.models.heads.classifier import linear_probabilities
-from napari_pluto.models.heads.linear_fit import fit_linear
+from napari_pluto.models.heads.linear_fit import fit_damped_linear, fit_linear
 from napari_pluto.models.weights_file import Weights
 from pluto_training.common.reporter import UNREPORTED, Reporter
 from pluto_training.common.scores import class_scores, named
@@ -32,6 +32,14 @@ class Examples:
     labels: Labels
     """Each picture's class."""
 
+    def changes(self) -> Floats:
+        """Each copy's embedding less its original's. These must be the examples of one `gather`."""
+        originals = self.features[~self.is_copy]
+        return (self.features[self.is_copy].reshape(-1, *originals.shape) - originals).reshape(-1, originals.shape[1])
+
+    def only(self, rows: Mask) -> "Examples":
+        return Examples(self.features[rows], self.owners[rows], self.is_copy[rows], self.labels)
+
     def joined(self, others: "Examples") -> "Examples":
         return Examples(
             np.concatenate([self.features, others.features]),
@@ -53,11 +61,15 @@ class Probe:
     n_classes: int
     steps: int
     start: Weights | None = None
+    damping: Floats | None = None
 
     def fit(self, examples: Examples, pictures: Mask, penalty: float) -> Weights:
         rows = pictures[examples.owners]
         labels = examples.labels[examples.owners[rows]]
-        return fit_linear(examples.features[rows], labels, self.n_classes, penalty, self.steps, self.start)
+        features = examples.features[rows]
+        if self.damping is not None:
+            return fit_damped_linear(features, labels, self.n_classes, self.damping, penalty, self.steps, self.start)
+        return fit_linear(features, labels, self.n_classes, penalty, self.steps, self.start)
 
 
 def picture_probabilities(weights: Weights, examples: Examples) -> Floats:
@@ -68,7 +80,7 @@ def picture_probabilities(weights: Weights, examples: Examples) -> Floats:
     )
     sums = np.zeros((len(examples.labels), tiles.shape[1]))
     np.add.at(sums, owners, tiles)
-    return sums / np.bincount(owners)[:, None]
+    return sums / np.bincount(owners, minlength=len(sums)).clip(min=1)[:, None]
 
 
 def cut_folds(labels: Labels, groups: Labels) -> Labels:

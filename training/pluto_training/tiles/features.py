@@ -84,6 +84,11 @@ def embed_tiles(
     return [found[key] for key in keys]
 
 
+def drawn_tiles(picture: Path, tiles: Pixels, most: int | None) -> Pixels:
+    """No more than `most` of a picture's tiles, or of its mask's: the same ones each time."""
+    return np.random.default_rng(int(file_digest(picture)[:16], 16)).permutation(tiles)[:most] if most else tiles
+
+
 def _embed(
     pictures: dict[str, Path],
     mpp: float,
@@ -98,9 +103,7 @@ def _embed(
     encoder = load_encoder(settings, device, progress)
 
     def cut(key: str) -> Pixels:
-        tiles, seed = cut_tiles(pictures[key], mpp, settings), int(key[:16], 16)
-        if most:
-            tiles = np.random.default_rng(seed).permutation(tiles)[:most]
+        tiles, seed = drawn_tiles(pictures[key], cut_tiles(pictures[key], mpp, settings), most), int(key[:16], 16)
         return copy.change(tiles, np.random.default_rng([seed, copy.number])) if copy.number else tiles
 
     def work(keys: list[str], check: Check) -> dict[str, Floats]:

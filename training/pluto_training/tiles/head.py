@@ -15,6 +15,7 @@ from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, b
 from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, load_classifier, require_same_backbone
 from napari_pluto.models.heads.known_tissue import fit_known_tissue
+from napari_pluto.models.heads.linear_fit import damping_of
 from napari_pluto.models.heads.organs import organ_reader
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
@@ -24,8 +25,9 @@ from pluto_training.common.reporter import UNREPORTED, Reporter
 from pluto_training.common.scores import class_scores
 from pluto_training.tiles.features import ORIGINAL, Copy, embed_tiles, laboratory_copies
 from pluto_training.tiles.folders import TileFolder, pictures_mpp, read_groups, read_tile_folder
+from pluto_training.tiles.more_sources import mostly_masked, read_more
 from pluto_training.tiles.pictures import check_pictures, enlargement, picture_sizes
-from pluto_training.tiles.recipe import TileRecipe
+from pluto_training.tiles.recipe import TileRecipe, TileSource
 
 _USUAL_PATCH = 16
 
@@ -34,6 +36,7 @@ _USUAL_PATCH = 16
 class TilePlan:
     """A training run whose folders have passed their checks."""
 
+    data: Path
     recipe: TileRecipe
     start: Classifier | None
     aliases: dict[str, str]
@@ -42,6 +45,8 @@ class TilePlan:
     mpp: float
     others: tuple[tuple[TileFolder, float], ...]
     """Any validation folder and then the test folders, each with its mpp."""
+    more: tuple[tuple[TileFolder, float], ...]
+    """The same for the recipe's further training pictures."""
     split: str
     folds: Labels
     """The fold of each training picture, then of each validation picture. -1 means never held out."""
@@ -74,13 +79,17 @@ def plan_tiles(
         (read_tile_folder(data / each.path, aliases, train.classes, progress), pictures_mpp(data / each.path, each.mpp))
         for each in sources
     ]
-    for folder, folder_mpp in [(train, mpp), *others]:
+    more = tuple(
+        (read_more(data, each, aliases, train.classes, progress), pictures_mpp(data / each.path, each.mpp))
+        for each in recipe.more
+    )
+    for folder, folder_mpp in [(train, mpp), *others, *more]:
         check_pictures(folder.pictures, folder_mpp, settings, progress)
     if recipe.validation:
         split, folds = "validation", np.repeat([-1, 0], [len(train.labels), len(others[0][0].labels)])
     else:
         split, folds = _folds(train, progress)
-    return TilePlan(recipe, start, aliases, settings, train, mpp, tuple(others), split, folds)
+    return TilePlan(data, recipe, start, aliases, settings, train, mpp, tuple(others), more, split, folds)
 
 
 def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> tuple[Classifier, HeldOut | None]:
@@ -90,22 +99,34 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
     copies = [*(Copy(number + 1) for number in range(recipe.copies)), *laboratory_copies(recipe.laboratories)]
     examples = embed(train, plan.mpp, copies)
     pooled = examples.joined(embed(*others.pop(0), ())) if recipe.validation else examples
-    probe = Probe(len(train.classes), recipe.steps, _start_weights(start, train.classes, reporter) if start else None)
-    name = recipe.train.name or train.path.resolve().name
+    changes = [examples.changes()]
+    for extra, (folder, folder_mpp) in zip(recipe.more, plan.more, strict=True):
+        more = embed(folder, folder_mpp, laboratory_copies(extra.laboratories), most=extra.most)
+        changes.append(more.changes())
+        if extra.masks:
+            is_used = mostly_masked(folder.pictures, plan.data / extra.masks, folder_mpp, settings, extra.most)
+            if len(is_used) != np.count_nonzero(~more.is_copy):
+                raise PlutoError(f"The masks in {extra.masks} differ in size from their pictures. Correct them.")
+            more = more.only(np.tile(is_used, 1 + extra.laboratories))
+        examples, pooled = examples.joined(more), pooled.joined(more)
+    is_steadied = recipe.steadiness and any(map(len, changes))
+    damping = damping_of(examples.features, np.concatenate(changes), recipe.steadiness) if is_steadied else None
+    first = _start_weights(start, train.classes, reporter) if start else None
+    probe = Probe(len(train.classes), recipe.steps, first, damping)
+    folds = np.pad(plan.folds, (0, len(pooled.labels) - len(plan.folds)), constant_values=-1)
+    name = _credit(recipe.train, train).name
     penalty, scores, held_out = float(np.median(recipe.penalties)), {}, None
-    if (held := plan.folds >= 0).any():
-        best = choose_penalty(probe, pooled, plan.folds, recipe.penalties, reporter)
+    if (held := folds >= 0).any():
+        best = choose_penalty(probe, pooled, folds, recipe.penalties, reporter)
         penalty, scores[f"{name} {plan.split}"] = best.penalty, best.scores
         before = picture_probabilities(start.weights, pooled)[held] if start else None
         held_out = HeldOut(tuple(compress(pictures, held)), pooled.labels[held], best.probabilities, before)
-    weights = probe.fit(examples, np.ones(len(train.labels), bool), penalty)
+    weights = probe.fit(examples, np.ones(len(examples.labels), bool), penalty)
     for source, (folder, folder_mpp) in zip(recipe.test, others, strict=True):
         probabilities = picture_probabilities(weights, embed(folder, folder_mpp, ()))
         scores[f"{source.name or source.path} test"] = class_scores(folder.labels, probabilities)
 
-    credit = DataCredit(
-        name=name, credit=recipe.train.credit, licence=recipe.train.licence, images=len(train.labels), labels="tiles"
-    )
+    credits = map(_credit, (recipe.train, *recipe.more), (train, *(folder for folder, _ in plan.more)))
     card = ClassifierCard(
         kind="tiles",
         **recipe.model_dump(include={"description", "licence", "limits"}),
@@ -114,7 +135,7 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
         aliases={folder: class_name for folder, class_name in plan.aliases.items() if class_name in train.classes},
         embedding=settings,
         backbone_identity=backbone_identity(settings.backbone),
-        training_data=tuple(dict.fromkeys([*(start.card.training_data if start else ()), credit])),
+        training_data=tuple(dict.fromkeys([*(start.card.training_data if start else ()), *credits])),
         scores=scores,
     )
     reader = organ_reader(settings, card.backbone_identity)
@@ -135,12 +156,25 @@ def evaluate_head(
     return class_scores(folder.labels, picture_probabilities(head.weights, examples)) | {"images": len(folder.labels)}
 
 
+def _credit(source: TileSource, folder: TileFolder) -> DataCredit:
+    name = source.name or folder.path.resolve().name
+    return DataCredit(
+        name=name, credit=source.credit, licence=source.licence, images=len(folder.labels), labels="tiles"
+    )
+
+
 def _embed(
-    folder: TileFolder, mpp: float, copies: Sequence[Copy], settings: EmbeddingSettings, device: str, progress: Progress
+    folder: TileFolder,
+    mpp: float,
+    copies: Sequence[Copy],
+    settings: EmbeddingSettings,
+    device: str,
+    progress: Progress,
+    most: int | None = None,
 ) -> Examples:
     stages = {f"Embedding {folder.path.resolve().name}": ORIGINAL}
     stages |= {f"Embedding copy {number} of {len(copies)}": copy for number, copy in enumerate(copies, start=1)}
-    embedded = [embed_tiles(folder.pictures, mpp, settings, device, progress, *stage) for stage in stages.items()]
+    embedded = [embed_tiles(folder.pictures, mpp, settings, device, progress, *stage, most) for stage in stages.items()]
     return gather(embedded, folder.labels)
 
 

@@ -15,7 +15,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.cards import DataCredit, Record
-from napari_pluto.models.heads.linear_fit import fit_steady_linear
+from napari_pluto.models.heads.linear_fit import damping_of, fit_damped_linear
 from napari_pluto.models.heads.organs import OrganCard, layer_name
 from napari_pluto.models.weights_file import Weights, write_weights
 from napari_pluto.progress import SILENT, Progress
@@ -83,8 +83,8 @@ def fit_layer(views: Sequence[Sequence[Floats]], recipe: OrganRecipe) -> Weights
     features = np.concatenate([tiles for _, copies in parts for tiles in copies])
     labels = np.concatenate([np.full(copies[..., 0].size, number) for number, copies in parts])
     changes = np.concatenate([tiles - copies[0] for _, copies in parts for tiles in copies[1:]])
-    count = len(recipe.sources)
-    return fit_steady_linear(features, labels, count, changes, recipe.steadiness, recipe.penalty, recipe.steps)
+    damping = damping_of(features, changes, recipe.steadiness)
+    return fit_damped_linear(features, labels, len(recipe.sources), damping, recipe.penalty, recipe.steps)
 
 
 def train_organs(data: Path, recipe_file: Path, out: Path) -> None:

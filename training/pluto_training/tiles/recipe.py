@@ -19,6 +19,18 @@ class TileSource(Record):
     licence: str = "unstated"
 
 
+class MoreTiles(TileSource):
+    """Further pictures to train on, of some of the classes."""
+
+    table: str | None = None
+    """A CSV under DATA whose `file` and `diagnosis` columns label the pictures, in place of folders."""
+    masks: str | None = None
+    """A folder under DATA with a PNG for each picture. Only tiles that are mostly not zero in it are used."""
+    most: int | None = Field(None, ge=1)
+    """The most tiles that are drawn from one picture."""
+    laboratories: int = Field(0, ge=0, le=32)
+
+
 class TileRecipe(Record):
     description: str = ""
     tissue: str = Field("", title="Meant for")
@@ -35,11 +47,14 @@ class TileRecipe(Record):
     """How many turned and restained copies of each picture are trained on beside it."""
     laboratories: int = Field(0, ge=0, le=32)
     """How many more copies are made as from other laboratories. For H&E only, since they change its hues widely."""
+    steadiness: float = Field(0, ge=0)
+    """How much harder than the weights a change of answer between a picture and its copies is penalised."""
     embedding: EmbeddingSettings | None = None
     """By default, tiles that suit the pictures."""
     aliases: dict[str, str] = Field(default_factory=dict)
     """The class of each folder that is not named after its own."""
     train: TileSource = TileSource()
+    more: tuple[MoreTiles, ...] = ()
     validation: TileSource | None = None
     """By default, folds of the training pictures."""
     test: tuple[TileSource, ...] = ()

@@ -27,6 +27,6 @@ TILES = JobKind(
     runner="pluto_training.tiles.job:run",
     head_kind="tiles",
     evaluator="pluto_training.tiles.head:evaluate_head",
-    left_out=("recipe.embedding", "recipe.train.path", "recipe.train.mpp", "recipe.validation", "recipe.test"),
+    left_out=tuple(f"recipe.{name}" for name in ("embedding", "train.path", "train.mpp", "more", "validation", "test")),
     settled_by_start=TILING,
 )

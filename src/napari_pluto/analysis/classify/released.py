@@ -11,12 +11,22 @@ from pydantic import BaseModel
 from napari_pluto.analysis.classify.apply import ONLY_A_REGION, apply_head, class_areas_mm2
 from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.models.cards import file_digest, list_heads
-from napari_pluto.models.heads.classifier import load_classifier
+from napari_pluto.models.cards import SHIPPED_DIR, file_digest, list_heads
+from napari_pluto.models.heads.classifier import Classifier, load_classifier
 from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.embeddings.classifications import Classification
 from napari_pluto.storage.embeddings.tiles import read_tile_scores
+
+_FORMER_HEADS = {
+    "948cb68fc2a2": "references/colon-tissue-0.1.safetensors",
+    "4972a04e46aa": "lymph-node.safetensors",
+    "09e140860af3": "lymph-node-mil.safetensors",
+}
+"""Where the weights of the heads that version 1 shipped are now, by the start of their hash.
+
+Its viewer stored no scores, so its results cannot be opened without them.
+"""
 
 
 class _ViewerChoice(BaseModel):
@@ -49,9 +59,9 @@ def released_classification(store: SlideStore, name: str, progress: Progress) ->
     if (run := _runs(store).get(name)) is None:
         return None
     result, table = None, store.project.folder / f"{store.entry.stem}.{name}.csv"
-    if head := _find_head(store, run):
+    if head := _find_head(store, run) or _former_head(run):
         with suppress(ModelError):
-            result = _applied_again(store, head, progress)
+            result = _applied_again(store, _as_released(head), progress)
     # With another number of tiles, the shell was given a region or all the area, which it did not record.
     is_same_area = result and (not run.receipt or len(result.scores.tiles) == run.receipt.figures.get("tiles"))
     if run.receipt and not is_same_area and table.is_file():
@@ -85,8 +95,18 @@ def _find_head(store: SlideStore, run: _Run) -> Path | None:
     return next((head for head in heads if file_digest(head) == run.digest), None)
 
 
-def _applied_again(store: SlideStore, head: Path, progress: Progress) -> Classification | None:
+def _former_head(run: _Run) -> Path | None:
+    return SHIPPED_DIR / name if (name := _FORMER_HEADS.get(run.digest[:12])) else None
+
+
+def _as_released(head: Path) -> Classifier:
+    """No head refused any tissue then."""
     classifier = load_classifier(head)
+    weights = {name: array for name, array in classifier.weights.items() if not name.startswith("known.")}
+    return replace(classifier, weights=weights)
+
+
+def _applied_again(store: SlideStore, classifier: Classifier, progress: Progress) -> Classification | None:
     embeddings, wanted = Embed.from_settings(classifier.card.embedding).stored_so_far(store, progress)
     if embeddings is None or (wanted and not len(embeddings)):
         return None

@@ -8,23 +8,6 @@ from napari_pluto.arrays import Floats, Labels
 from napari_pluto.models.weights_file import Weights
 
 
-def fit_steady_linear(
-    features: Floats, labels: Labels, n_classes: int, changes: Floats, steadiness: float, penalty: float, steps: int
-) -> Weights:
-    """As `fit_linear`, but it also holds the logits still under `changes`, such as those of restaining a tile.
-
-    `changes` are (M, D) differences of embeddings. The mean square of their effect is penalised `steadiness` times as
-    hard as the weights are.
-    """
-    scale = 1 / np.sqrt(features.var(axis=0) + 1e-8)
-    standard = changes * scale
-    variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
-    damping = (scale[:, None] * axes / np.sqrt(1 + steadiness * variances.clip(min=0)) @ axes.T).astype(np.float32)
-    damped = features @ damping
-    fitted = fit_linear(damped, labels, n_classes, penalty, steps, importance=damped.std(axis=0) + 1e-8)
-    return fitted | {"weight": fitted["weight"] @ damping.T}
-
-
 def fit_linear(
     features: Floats,
     labels: Labels,
@@ -61,3 +44,28 @@ def fit_linear(
     best = minimize(loss, origin.ravel(), jac=True, method="L-BFGS-B", options=options).x.reshape(origin.shape)
     weight = best[:, :-1] / deviation
     return {"weight": weight.astype(np.float32), "bias": (best[:, -1] - weight @ mean).astype(np.float32)}
+
+
+def damping_of(features: Floats, changes: Floats, steadiness: float) -> Floats:
+    """(D, D), which damps the directions of `changes`: (M, D) differences of embeddings, such as restaining makes."""
+    scale = 1 / np.sqrt(features.var(axis=0) + 1e-8)
+    standard = changes * scale
+    variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
+    return (scale[:, None] * axes / np.sqrt(1 + steadiness * variances.clip(min=0)) @ axes.T).astype(np.float32)
+
+
+def fit_damped_linear(
+    features: Floats,
+    labels: Labels,
+    n_classes: int,
+    damping: Floats,
+    penalty: float,
+    steps: int,
+    start: Weights | None = None,
+) -> Weights:
+    """As `fit_linear`, but the penalty is harder along the directions that `damping` shrinks."""
+    damped = features @ damping
+    if start is not None:
+        start = start | {"weight": np.linalg.solve(damping, start["weight"].T).T}
+    fitted = fit_linear(damped, labels, n_classes, penalty, steps, start, importance=damped.std(axis=0) + 1e-8)
+    return fitted | {"weight": fitted["weight"] @ damping.T}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
-from napari_pluto.analysis.classify.apply import ONLY_A_REGION, apply_head
+from napari_pluto.analysis.classify.apply import MOST_UNKNOWN, ONLY_A_REGION, apply_head
 from napari_pluto.analysis.embed.plan import embedding_warnings, on_slide, tile_grid_for
 from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.arrays import Floats, Labels
@@ -46,13 +46,17 @@ class ClassifiedSlide:
     winners: Labels
     """(N,), each tile's highest class."""
     highest: Floats
-    """(N,), its score for that class."""
+    """(N,), its score for that class. From a tile head, it is NaN for unknown tissue."""
     limit: float
     """Where a scale of contributions ends, on either side of zero."""
 
     @property
     def is_mil(self) -> bool:
         return self.classification.kind == "mil"
+
+    @property
+    def has_answer(self) -> bool:
+        return (self.classification.unknown_share or 0) <= MOST_UNKNOWN
 
     @property
     def about_head(self) -> str:
@@ -116,10 +120,12 @@ def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> C
         share = 1.0
     # The tab says what share of the tissue was read, which tells more than this warning.
     result = replace(result, warnings=tuple(text for text in result.warnings if text != ONLY_A_REGION))
-    winners, highest, limit = values.argmax(axis=1), values.max(axis=1), robust_limit(values)
+    winners, highest, limit = values.argmax(axis=1), values.max(axis=1), robust_limit(values[result.scores.is_known])
     return ClassifiedSlide(store.slide, analysis, card, result, tiles.raster(), share, areas, winners, highest, limit)
 
 
 def robust_limit(contributions: Floats) -> float:
+    if not len(contributions):
+        return 1.0
     sizes = np.abs(contributions).max(axis=1)
     return float(max(np.quantile(sizes, _SCALE_QUANTILE, method="lower"), _FAINTEST_SCALE * sizes.max())) or 1.0

@@ -33,8 +33,9 @@ def save_picture(view: MapView, opacity: float, path: Path, progress: Progress) 
         page.write(f"Warning: {warning}", is_bold=True, background=WARNING_COLOUR)
     page.write(view.coverage())
     page.write_legend(view)
+    page.write(view.unknown_note())
     page.write(f"{view.title}. {view.threshold_note()}")
-    if view.scale:
+    if view.scale and view.has_values:
         page.write_scale(view.scale)
     page.write(f"{outcome.about_head} {RESEARCH_ONLY}")
     picture = Image.new("RGB", (page.width, slide.height + sum(line.height for line in page.lines)), "white")

@@ -19,7 +19,7 @@ from napari_pluto.plugin.tabs.classify.gallery import Gallery
 from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
 from napari_pluto.plugin.tabs.classify.picture import save_picture
 from napari_pluto.plugin.tabs.classify.view import MapView
-from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, narrow_combo, one_shot, row
+from napari_pluto.plugin.widgets import Note, PlainLabel, ProgressBar, column_layout, narrow_combo, one_shot, row
 from napari_pluto.plugin.widgets.background import Exporter
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
@@ -39,7 +39,7 @@ class ClassifyResults(Part, QWidget):
         self.view: MapView | None = None
         self.heatmaps, self.controls = Heatmaps(controller, "Classes", self), HeatmapControls("Show", self)
         self._is_wanted, self._has_tip, self._hint = True, False, _HOVER_HINT
-        self.coverage, self.hover_label = PlainLabel(), PlainLabel(_HOVER_HINT)
+        self.coverage, self.unknown_note, self.hover_label = PlainLabel(), Note(), PlainLabel(_HOVER_HINT)
         self.legend, self.colour_bar, self.gallery = ClassList(rows=8), ColourBar(), Gallery()
         self.chooser, self.export_button = narrow_combo(), QPushButton("Export…")
         self.threshold, self.exporting = QSlider(Qt.Orientation.Horizontal), Exporter(self, progress)
@@ -78,7 +78,7 @@ class ClassifyResults(Part, QWidget):
         if not keeps_choice:
             self.threshold.setValue(0)
         self.view = MapView(outcome, None, 0)
-        self.gallery.setVisible(outcome.is_mil)
+        self.gallery.setVisible(outcome.is_mil and outcome.has_answer)
         self._choose()
         self.show()
 
@@ -115,6 +115,7 @@ class ClassifyResults(Part, QWidget):
             self,
             self.coverage,
             self.legend,
+            self.unknown_note,
             choices,
             self.colour_bar,
             sliders,
@@ -139,7 +140,8 @@ class ClassifyResults(Part, QWidget):
         self.coverage.setText(view.coverage())
         self.coverage.setStyleSheet("font-weight: bold;" if view.outcome.tissue_share < 1 else "")
         self.legend.show_classes(view.classes, view.swatches(), view.class_results())
-        self.colour_bar.setVisible(view.scale is not None)
+        self.unknown_note.setText(view.unknown_note())
+        self.colour_bar.setVisible(view.scale is not None and view.has_values)
         if view.scale is not None:
             self.colour_bar.show_scale(view.scale.colormap, view.scale.limits, view.scale.ends)
         self._hint = view.threshold_note() or _HOVER_HINT

@@ -10,6 +10,9 @@ from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
 from napari_pluto.plugin.widgets.class_list import area_column, area_text
 from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, Limits, class_colours, look_up, opaque, value_colours
 
+UNKNOWN_COLOUR = (128, 128, 128, 255)
+"""No class or scale has a grey."""
+
 
 @dataclass(frozen=True)
 class Scale:
@@ -48,6 +51,10 @@ class MapView:
         return None if self.chosen is None else Scale("viridis", (0, 1), ("", ""))
 
     @property
+    def has_values(self) -> bool:
+        return self.outcome.classification.unknown_share != 1
+
+    @property
     def cut(self) -> float:
         """The threshold, in the values' own units."""
         return self.threshold * (self.outcome.limit if self.outcome.is_mil else 1)
@@ -55,9 +62,13 @@ class MapView:
     def colours(self) -> Pixels:
         """(N, 4)"""
         if scale := self.scale:
-            return value_colours(self.values, scale.colormap, scale.limits, self.cut)
-        winners = np.where(self.outcome.highest >= self.cut, self.outcome.winners, -1)
-        return look_up(opaque(class_colours(len(self.classes))), winners)
+            colours = value_colours(self.values, scale.colormap, scale.limits, self.cut)
+        else:
+            winners = np.where(self.outcome.highest >= self.cut, self.outcome.winners, -1)
+            colours = look_up(opaque(class_colours(len(self.classes))), winners)
+        if (unknown := self.outcome.classification.scores.unknown) is not None:
+            colours[unknown] = UNKNOWN_COLOUR
+        return colours
 
     def swatches(self) -> Pixels | None:
         """The classes' colours, where the map is drawn in them."""
@@ -66,6 +77,8 @@ class MapView:
     def class_results(self) -> list[str]:
         """For each class, the slide's probability or else the area where it is the likeliest."""
         outcome, result = self.outcome, self.outcome.classification
+        if not outcome.has_answer:
+            return ["no answer"] * len(self.classes)
         if result.probabilities is not None:
             return [f"{_percent(each)}{', unreliable' if result.warnings else ''}" for each in result.probabilities]
         areas = np.bincount(outcome.winners, outcome.areas_mm2 * (outcome.highest >= self.cut), len(self.classes))
@@ -76,11 +89,17 @@ class MapView:
         share, area = self.outcome.tissue_share, f"{area_text(self.outcome.areas_mm2.sum())} mm²"
         if share == 1:
             where = "all the tissue" if self.outcome.analysis.tissue_only else "all the slide with its glass"
-            return f"{'Probabilities for' if self.outcome.is_mil else 'Areas in'} {where}, {area}"
+            figures = "Probabilities for" if self.outcome.is_mil else "Areas in"
+            return f"{figures if self.outcome.has_answer else 'No answer for'} {where}, {area}"
         return f"Only part of the slide: {area}, {_percent(share, 0)} of its tissue"
 
+    def unknown_note(self) -> str:
+        if not (area := float(self.outcome.areas_mm2 @ ~self.outcome.classification.scores.is_known)):
+            return ""
+        return f"Grey is unknown tissue, {area_text(area)} mm², which is left out."
+
     def threshold_note(self) -> str:
-        if not self.threshold:
+        if not self.threshold or not self.outcome.has_answer:
             return ""
         if self.outcome.is_mil:
             return f"Tiles within ±{self.cut:.2g} are left clear."
@@ -88,6 +107,8 @@ class MapView:
         return f"{area_text(area)} mm² has a probability of {self.cut:.2f} or more."
 
     def describe(self, tile: int) -> str:
+        if (unknown := self.outcome.classification.scores.unknown) is not None and unknown[tile]:
+            return "tissue that this head does not know"
         name = self.classes[self.outcome.winners[tile] if self.chosen is None else self.chosen]
         value = self.values[tile]
         if self.outcome.is_mil:
