@@ -1,6 +1,8 @@
 """Goes through the tutorial in a real viewer, and saves its pictures.
 
 xvfb-run -a -s "-screen 0 1366x768x24" python docs/tutorial_pictures.py [CMU.svs] [--steps N] [--only JOB] [--to FOLDER]
+
+The colon pictures are read from PLUTO_DATA.
 """
 
 import argparse
@@ -12,13 +14,15 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest.mock import patch
 
+import pandas as pd
 from PIL import Image, ImageQt
 from qtpy.QtCore import Qt
 from qtpy.QtTest import QTest
 from qtpy.QtWidgets import QInputDialog, QWidget
+from skimage.io import imread, imsave
+from skimage.util import montage
 
 from napari_pluto.models.cards import find_head
-from napari_pluto.plugin.app.job import VIEW
 from napari_pluto.plugin.canvas.places import centre_on, set_magnification
 from napari_pluto.plugin.dock.launch import open_viewer
 from napari_pluto.plugin.dock.panel import Panel
@@ -103,16 +107,25 @@ def score(panel: Panel) -> None:
     viewer.theme = "dark"
 
 
-def classify(panel: Panel, slide: Path) -> None:
+def colon_sheet(path: Path) -> Path:
+    """As in the tutorial, but of cases that colon-mil did not learn from."""
+    folder = Path(os.environ["PLUTO_DATA"], "regions", "ebhi")
+    held_out = pd.read_csv(folder / "files.csv").query("file.str.startswith('test/')").groupby("diagnosis")["file"]
+    files = [*held_out.get_group("normal")[:10], *held_out.get_group("adenocarcinoma")[::6][:10]]
+    imsave(path, montage([imread(folder / file) for file in files], grid_shape=(4, 5), channel_axis=-1))
+    return path
+
+
+def classify(panel: Panel, sheet: Path) -> None:
     tab = panel.classifying
-    panel.controller.open(slide)
+    panel.controller.open(sheet)
+    QTest.keyClicks(panel.slides.mpp_edit, "1.2")
+    QTest.keyClick(panel.slides.mpp_edit, Qt.Key.Key_Return)
     panel.show_tab("Classify")
-    tab.heads.choose(find_head("lymph-node-mil"))
-    tab.scope.setCurrentText(VIEW)
-    look_at(panel, AT_WORK, 20)
+    tab.heads.choose(find_head("colon-mil"))
     tab.classify_button.click()
-    wait_until(lambda: not tab.is_running)
-    look_at(panel, AT_WORK, 16)
+    wait_until(lambda: not tab.is_running and tab.outcome)
+    tab.results.chooser.setCurrentText("adenocarcinoma")
     save("classify", grab_work(panel))
 
 
@@ -190,7 +203,7 @@ def main() -> None:
                 if job == "score":
                     score(panel)
                 elif job == "classify":
-                    classify(panel, slide)
+                    classify(panel, colon_sheet(Path(home, "colon.png")))
                 else:
                     open_and_segment(panel, slide)
                     correct_and_review(panel)

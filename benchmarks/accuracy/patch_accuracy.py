@@ -18,7 +18,9 @@ RECIPES = Path(__file__).parents[2] / "training" / "recipes"
 
 
 def plain_recipe(name: str) -> TileRecipe:
-    return read_recipe_as(TileRecipe, RECIPES / f"{name}.toml").model_copy(update={"copies": 0, "test": ()})
+    """A shipped recipe's main data, with nothing else that it tunes."""
+    recipe = read_recipe_as(TileRecipe, RECIPES / f"{name}.toml")
+    return TileRecipe(**{key: getattr(recipe, key) for key in ("embedding", "aliases", "train", "validation")})
 
 
 def main() -> None:

@@ -288,11 +288,12 @@ def test_a_classification_is_exported_without_its_head_its_embeddings_or_its_sli
         assert Path("copy", name).read_bytes() == Path("out", name).read_bytes()
 
 
-def test_the_skin_slide_gets_no_bare_metastasis_probability(run, cmu):
+def test_the_skin_slide_gets_no_metastasis_probability(run, cmu):
     Path("skin.svs").symlink_to(cmu)
     Path("dermis.json").write_text(json.dumps(shapely.geometry.mapping(shapely.box(1100, 1000, 1400, 1300))))
     printed = run("classify skin.svs --out out --head lymph-node-mil --region dermis.json")
     for text in (printed, table("out/predictions.csv")[0]["warning"], table("out/summary.csv")[0]["cause"]):
         assert "unlike those that the head was trained on" in text
         assert "lymph" in text
-        assert "Only a region" in text
+        assert "no prediction" in text
+    assert [table("out/predictions.csv")[0][name] for name in ("prediction", "p_normal", "p_tumour")] == [""] * 3

@@ -21,8 +21,10 @@ from napari_pluto.models.heads.classifier import (
     save_classifier,
     tile_probabilities,
 )
-from napari_pluto.models.heads.linear_fit import fit_linear
+from napari_pluto.models.heads.known_tissue import fit_known_tissue
+from napari_pluto.models.heads.linear_fit import damping_of, fit_damped_linear, fit_linear
 from napari_pluto.models.heads.novelty import fit_novelty, unfamiliar
+from napari_pluto.models.heads.organs import OrganReader
 from napari_pluto.models.instances.card import read_card
 
 
@@ -36,7 +38,9 @@ def classifier(kind="tiles"):
     features, labels = blobs([20, 20, 20])
     card = ClassifierCard(kind=kind, classes=("a", "b", "c"), embedding=EmbeddingSettings(), backbone_identity="x")
     mil = {name: np.ones(shape, np.float32) for name, shape in weight_shapes(12, 4, 3).items()}
-    return Classifier(card, (mil if kind == "mil" else fit_linear(features, labels, 3)) | fit_novelty(features))
+    reader = OrganReader(("own", "other"), np.zeros((2, 12), np.float32), np.array([5, 0], np.float32))
+    known = fit_known_tissue(features, reader)
+    return Classifier(card, (mil if kind == "mil" else fit_linear(features, labels, 3)) | known)
 
 
 @pytest.mark.parametrize("kind", ["tiles", "mil"])
@@ -110,6 +114,15 @@ def test_the_fit_stays_near_its_start_and_survives_few_or_equal_tiles():
     assert linear_probabilities(fit_linear(pair, np.array([2, 0]), 3), pair).argmax(axis=1).tolist() == [2, 0]
     same = np.ones((4, 12), np.float32)
     np.testing.assert_allclose(linear_probabilities(fit_linear(same, np.array([0, 0, 0, 1]), 2), same), 0.5, atol=1e-3)
+
+
+def test_a_damped_fit_ignores_a_feature_that_restaining_changes():
+    features, labels = blobs([200, 200])
+    changes = np.random.default_rng(0).normal(size=(100, 1)) * np.eye(1, 12)
+    plain = fit_linear(features, labels, 2)
+    undamped, damped = (fit_damped_linear(features, labels, 2, damping_of(features, changes, k), 0.03, 100) for k in (0, 1e4))
+    np.testing.assert_allclose(undamped["weight"], plain["weight"], atol=0.02)
+    assert abs(damped["weight"][0, 0]) < 0.01 * damped["weight"][1, 1]
 
 
 def test_novelty_allows_the_training_data_its_own_directions_and_no_others():

@@ -38,6 +38,8 @@ def test_another_stain_passes_and_another_organ_or_something_far_off_does_not():
     ]
     assert knows_its_organ(known)
     assert shares == pytest.approx([0, 1, 1], abs=0.1)
+    tolerant = fit_known_tissue(tiles_of([COLON] * 400), READER, tolerance=100)
+    assert strangeness(tolerant, other_stain * 9) == pytest.approx(strangeness(known, other_stain * 9) - 100, abs=1e-3)
     assert not can_refuse(fit_known_tissue(tiles_of([COLON] * 20), READER))
 
 

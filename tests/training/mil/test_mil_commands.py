@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import h5py
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.metrics import f1_score, roc_auc_score
 
 import napari_pluto as pluto
@@ -186,3 +187,31 @@ def test_the_shipped_head_follows_its_recipe_and_shares_the_tile_heads_embedding
     assert card.embedding == recipe.embedding == load_classifier(find_head("lymph-node")).card.embedding
     assert card.limits == recipe.limits
     assert "Not validated on whole slides" in card.limits
+
+
+def test_cases_of_pictures_become_bags_that_keep_each_case_in_one_fold(tmp_path):
+    pixels, lines = tissue(384), ["file,case,diagnosis", "lost.png,0,unsure"]
+    for number in range(12):
+        Image.fromarray(pixels[32 * number :, :64][:32]).save(tmp_path / f"{number}.png")
+        lines.append(f"{number}.png,{number // 3},{('Normal', 'polyp', 'cancer')[number % 3]}")
+    (tmp_path / "files.csv").write_text("\n".join(lines))
+    (tmp_path / "r.toml").write_text(
+        "embedding = {tile_size = 32, tile_mpp = 1, depth = 1}\n[cases]\nname = 'Made'\ntable = 'files.csv'\nmpp = 1\n"
+        "classes = {benign = ['normal', 'polyp'], malignant = ['cancer']}"
+    )
+    out = tmp_path / "h.safetensors"
+    run("train", "mil", tmp_path, "--recipe", tmp_path / "r.toml", "--folds", 2, "--steps", 2, "--out", out)
+    held_out, card = rows(out.with_suffix(".out-of-fold.csv")), load_classifier(out).card
+    assert (len(held_out), len({(row["group"], row["fold"]) for row in held_out})) == (8, 4)
+    assert (card.classes, card.training_data[0].images) == (("benign", "malignant"), 12)
+
+
+def test_colon_mil_follows_its_recipe_grades_another_laboratorys_colon_and_refuses_skin(data, cmu):
+    recipe = read_recipe_as(MilRecipe, Path(__file__).parents[3] / "training" / "recipes" / "colon-mil.toml")
+    card = load_classifier(find_head("colon-mil")).card
+    assert (card.embedding, card.limits, card.classes) == (recipe.embedding, recipe.limits, ("benign", "adenocarcinoma"))
+    for name, grade in {"train_2": "benign", "train_1": "adenocarcinoma"}.items():
+        slide = pluto.open_slide(data / "glands/glas/train/images" / f"{name}.jpg", 0.62)
+        assert pluto.classify(slide, "colon-mil").prediction == grade
+    with pytest.warns(UserWarning, match="It gives no prediction"):
+        assert pluto.classify(cmu, "colon-mil").probabilities is None

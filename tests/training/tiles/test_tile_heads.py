@@ -20,7 +20,7 @@ from napari_pluto.models.backbone import encoder
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.classifier import load_classifier, tile_probabilities
-from napari_pluto.models.heads.novelty import unfamiliar
+from napari_pluto.models.heads.known_tissue import strangeness
 from napari_pluto.progress import progress_for
 from napari_pluto.slide.opening import open_slide
 from pluto_training.common.probe import cut_folds
@@ -28,6 +28,7 @@ from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.common.scores import class_scores
 from pluto_training.tiles.features import embed_pictures
 from pluto_training.tiles.folders import read_groups, read_tile_folder
+from pluto_training.tiles.more_sources import mostly_masked
 from pluto_training.tiles.pictures import check_pictures, cut_tiles
 from pluto_training.tiles.recipe import TileRecipe
 
@@ -104,6 +105,25 @@ def test_a_recipe_names_classes_splits_and_copies(run, tmp_path):
     card = load_classifier(tmp_path / "a.safetensors").card
     assert (card.classes, card.training_data[0].images, card.embedding.stride) == (("blue", "DAB"), 6, 32)
     assert {name: each["auroc"] for name, each in card.scores.items()} == {"Made validation": 1, "Other test": 1}
+
+
+def test_further_sources_are_trained_on_inside_their_masks_and_credited(run, tmp_path):
+    write_tiles(tmp_path / "train", count=3)
+    (tmp_path / "fields").mkdir()
+    (tmp_path / "masks").mkdir()
+    Image.fromarray(TISSUE[:32, :96]).save(tmp_path / "fields" / "a.png")
+    Image.fromarray(np.uint8(np.arange(96) < 40)[None].repeat(32, axis=0)).save(tmp_path / "masks" / "a.png")
+    (tmp_path / "t.csv").write_text("file,diagnosis\nfields/a.png,Positive\nfields/gone.png,unsure\n")
+    (tmp_path / "r.toml").write_text(
+        'laboratories = 1\nsteadiness = 3\npenalties = [1]\naliases = {positive = "brown"}\n'
+        'train = {path = "train", mpp = 1}\n'
+        'more = [{name = "Fields", path = "fields", table = "t.csv", masks = "masks", mpp = 1, laboratories = 1}]\n'
+    )
+    assert run("train tiles . --recipe r.toml --tile-size 32 --out a.safetensors")[0] == 0
+    card = load_classifier(tmp_path / "a.safetensors").card
+    assert [(each.name, each.images) for each in card.training_data] == [("train", 6), ("Fields", 1)]
+    used = mostly_masked([tmp_path / "fields" / "a.png"], tmp_path / "masks", 1, card.embedding, None)
+    assert used.tolist() == [True, False, False]
 
 
 def test_a_stopped_run_resumes_and_a_changed_picture_is_embedded_again(tmp_path, monkeypatch):
@@ -200,7 +220,7 @@ def scored_sample(head, folder, mpp, count):
     tiles = read_tile_folder(folder, head.card.aliases, head.card.classes)
     rows = np.random.default_rng(0).choice(len(tiles.labels), count, replace=False)
     features = embed_pictures([tiles.pictures[row] for row in rows], mpp, head.card.embedding)
-    return class_scores(tiles.labels[rows], tile_probabilities(head, features)), unfamiliar(head.weights, features)
+    return class_scores(tiles.labels[rows], tile_probabilities(head, features)), strangeness(head.weights, features) > 0
 
 
 def test_lymph_node_finds_tumour_in_held_out_tiles_and_does_not_know_skin(data, cmu):
@@ -210,7 +230,7 @@ def test_lymph_node_finds_tumour_in_held_out_tiles_and_does_not_know_skin(data, 
     assert strange.mean() < 0.25
     dermis = open_slide(cmu).read(Box(1000, 1000, 1560, 2120), 0.97)[:576, :288]
     tiles = dermis.reshape(6, 96, 3, 96, 3).swapaxes(1, 2).reshape(-1, 96, 96, 3)
-    assert unfamiliar(head.weights, load_once(head.card.embedding, "auto").embed(tiles)).mean() > 0.7
+    assert (strangeness(head.weights, load_once(head.card.embedding, "auto").embed(tiles)) > 0).mean() > 0.7
 
 
 def test_colon_tissue_knows_its_own_tiles_and_beats_chance_on_another_laboratorys(data):

@@ -82,7 +82,7 @@ def train_mil(
             reporter.scores((fold + 1) * steps, named(class_scores(train.labels[held_out], probabilities[held_out])))
         weights = fit("Final head", count * steps, np.arange(len(train.bags)))
         sample, owners = _sample(bag_file)
-        known = fit_known_tissue(sample, reader, owners)
+        known = fit_known_tissue(sample, reader, owners, recipe.tolerance)
 
     return TrainedMil(
         weights | known,

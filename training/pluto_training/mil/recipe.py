@@ -70,6 +70,8 @@ class MilRecipe(Record):
     folds: NonNegativeInt | None = None
     """By default 5, or as many as the rarest class can fill. With 0 there is no cross-validation."""
     hidden: int = Field(64, ge=4, le=1024)
+    tolerance: float = Field(0, ge=-2, le=100)
+    """How much stranger than usual tissue may be before it is unknown, in log odds. At 100, nothing is."""
     embedding: EmbeddingSettings | None = None
     schedule: MilSchedule = MilSchedule()
     made_bags: MadeBags | None = None

@@ -139,7 +139,7 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
         scores=scores,
     )
     reader = organ_reader(settings, card.backbone_identity)
-    known = fit_known_tissue(examples.features, reader, examples.labels[examples.owners])
+    known = fit_known_tissue(examples.features, reader, examples.labels[examples.owners], recipe.tolerance)
     return Classifier(card, weights | known), held_out
 
 

@@ -50,10 +50,10 @@ class OrganSource(Record):
 class OrganRecipe(Record):
     description: str = ""
     licence: str = "unstated"
-    penalty: PositiveFloat = 0.03
+    penalty: PositiveFloat = 0.003
     steadiness: PositiveFloat = 3
     """How much harder than the weights a change under restaining is penalised."""
-    steps: PositiveInt = 100
+    steps: PositiveInt = 60
     views: tuple[OrganView, ...] = Field(min_length=1)
     sources: tuple[OrganSource, ...] = Field(min_length=2)
 

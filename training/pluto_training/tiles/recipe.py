@@ -49,6 +49,8 @@ class TileRecipe(Record):
     """How many more copies are made as from other laboratories. For H&E only, since they change its hues widely."""
     steadiness: float = Field(0, ge=0)
     """How much harder than the weights a change of answer between a picture and its copies is penalised."""
+    tolerance: float = Field(0, ge=-2, le=100)
+    """How much stranger than usual tissue may be before it is unknown, in log odds. At 100, nothing is."""
     embedding: EmbeddingSettings | None = None
     """By default, tiles that suit the pictures."""
     aliases: dict[str, str] = Field(default_factory=dict)

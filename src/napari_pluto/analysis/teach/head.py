@@ -13,7 +13,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.locations import is_reserved_name
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import SUFFIX, DataCredit, list_heads
-from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, save_classifier
+from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, linear_probabilities, save_classifier
 from napari_pluto.models.heads.known_tissue import fit_known_tissue
 from napari_pluto.models.heads.organs import organ_reader
 
@@ -65,7 +65,8 @@ def save_taught_head(
         training_data=(credit,),
         limits="Taught on one slide, and not validated. Check its map on every other slide.",
     )
-    known = fit_known_tissue(features.sample, organ_reader(card.embedding, card.backbone_identity))
+    classes = linear_probabilities(taught.weights, features.sample).argmax(axis=1)
+    known = fit_known_tissue(features.sample, organ_reader(card.embedding, card.backbone_identity), classes)
     head = Classifier(card, taught.weights | known)
     save_classifier(path := new_head_path(name), head)
     return path

@@ -13,21 +13,25 @@ from napari_pluto.models.heads.novelty import fit_novelty, relative_distances
 from napari_pluto.models.heads.organs import ANY_ORGAN, OrganReader
 from napari_pluto.models.weights_file import Weights
 
-_FAR = 4.0
+_FAR = 5.0
 """As a multiple of the distance from which a tile is unfamiliar. Other laboratories' H&E mostly stays under it."""
 _DISTANCE_WEIGHT = 4.0
 """Puts the log of the distance on about the scale of the organs' log odds."""
-_LEAST_LOG_ODDS = 1.0
-_OWN_SHARE = 0.2
+_LEAST_LOG_ODDS = 0.5
+_OWN_SHARE = 0.5
+"""An organ is a head's own if it has this much of the commonest organ's share of the training tiles."""
+_PASSING_SHARE = 0.7
+"""Of training tiles taken one by one. On a slide, their neighbours carry most of the others."""
 _FEWEST_TILES = 32
 _FEWEST_IN_GROUP = 12
 _MOST_TILES = 6000
 
 
-def fit_known_tissue(features: Floats, reader: OrganReader | None, groups: Labels | None = None) -> Weights:
+def fit_known_tissue(features: Floats, reader: OrganReader | None, groups: Labels | None = None, tolerance: float = 0) -> Weights:
     """Arrays to keep among a head's weights, from its (N, D) training embeddings.
 
     `groups` numbers the tiles' slides or classes, so that one which is rare and unlike the rest is known too.
+    `tolerance` is taken from every tile's `strangeness`.
     """
     novelty = fit_novelty(features)
     if len(features) < _FEWEST_TILES:
@@ -36,7 +40,8 @@ def fit_known_tissue(features: Floats, reader: OrganReader | None, groups: Label
     features = np.asarray(features[rows], np.float32)
     groups = np.zeros(len(rows), int) if groups is None else groups[rows]
     far = max(_FAR, _passing_level(relative_distances(novelty, features), groups))
-    organs = {} if reader is None else _fit_organs(features, reader, groups)
+    far *= np.exp(tolerance / _DISTANCE_WEIGHT)
+    organs = {} if reader is None else _fit_organs(features, reader, groups, tolerance)
     return novelty | {"known.far": np.array([far], np.float32)} | organs
 
 
@@ -69,11 +74,10 @@ def known_tissue_shapes(weights: Weights, width: int) -> dict[str, tuple[int, ..
     return shapes
 
 
-def _fit_organs(features: Floats, reader: OrganReader, groups: Labels) -> Weights:
+def _fit_organs(features: Floats, reader: OrganReader, groups: Labels, tolerance: float) -> Weights:
     row_shares, organs = softmax(features @ reader.weight.T + reader.bias, axis=1).mean(axis=0), np.array(reader.organs)
     shares = {organ: row_shares[organs == organ].sum() for organ in set(reader.organs) - {ANY_ORGAN}}
-    least = min(_OWN_SHARE * sum(shares.values()), max(shares.values()))
-    own = [organ for organ, share in shares.items() if share >= least]
+    own = [organ for organ, share in shares.items() if share >= _OWN_SHARE * max(shares.values())]
     if len(own) == len(shares):
         return {}
     weights = {
@@ -83,7 +87,7 @@ def _fit_organs(features: Floats, reader: OrganReader, groups: Labels) -> Weight
         "known.organ_count": np.array([len(own)], np.float32),
     }
     log_odds = max(_LEAST_LOG_ODDS, _passing_level(_foreign_log_odds(weights, features), groups))
-    return weights | {"known.log_odds": np.array([log_odds], np.float32)}
+    return weights | {"known.log_odds": np.array([log_odds + tolerance], np.float32)}
 
 
 def _foreign_log_odds(weights: Weights, features: Floats) -> Floats:
@@ -92,7 +96,7 @@ def _foreign_log_odds(weights: Weights, features: Floats) -> Floats:
 
 
 def _passing_level(values: Floats, groups: Labels) -> float:
-    """The limit under which nearly all training tiles lie, and half of those of nearly every group."""
+    """The limit under which most training tiles lie, in nearly every group too."""
     numbers, sizes = np.unique(groups, return_counts=True)
-    by_group = [np.median(values[groups == group]) for group in numbers[sizes >= _FEWEST_IN_GROUP]]
-    return float(max(np.quantile(values, 0.9), np.quantile(by_group or [-np.inf], 0.98, method="higher")))
+    by_group = [np.quantile(values[groups == group], _PASSING_SHARE) for group in numbers[sizes >= _FEWEST_IN_GROUP]]
+    return float(max(np.quantile(values, _PASSING_SHARE), np.quantile(by_group or [-np.inf], 0.98, method="higher")))

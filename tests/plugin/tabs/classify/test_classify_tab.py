@@ -20,10 +20,12 @@ from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, b
 from napari_pluto.models.cards import file_digest, find_head
 from napari_pluto.models.heads.additive_mil import weight_shapes
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, save_classifier
+from napari_pluto.models.heads.known_tissue import fit_known_tissue
 from napari_pluto.models.heads.novelty import fit_novelty
 from napari_pluto.plugin.canvas.places import centre_on
 from napari_pluto.plugin.tabs.classify.gallery import strongest
 from napari_pluto.plugin.tabs.classify.outcome import robust_limit
+from napari_pluto.plugin.tabs.classify.view import UNKNOWN_COLOUR
 from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 from napari_pluto.project.project import Project
 from napari_pluto.storage.embeddings.tiles import Tiles
@@ -188,6 +190,31 @@ def test_a_mil_head_shows_its_evidence_and_never_a_bare_doubtful_figure(qtbot, v
     section.heads.choose(tmp_path / "mil.safetensors")
     class_results(qtbot, section)
     assert results.coverage.text().endswith("50% of its tissue")
+
+
+def test_unknown_tissue_is_grey_and_gives_no_figure(qtbot, viewer, panel, tmp_path):
+    section, results = panel.classifying, panel.classifying.results
+    # The heads know only tiles that speak against tumour.
+    known = fit_known_tissue(np.random.default_rng(0).normal((1, 0, 0, 0), 0.01, (100, 4)), None)
+    section.heads.choose(write_head(tmp_path / "tiles.safetensors", "tiles", TILE_WEIGHTS | known))
+    panel.controller.open(embedded_slide(tmp_path / "a.tif", 2))
+    panel.show_tab("Classify")
+    assert class_results(qtbot, section) == {"normal": f"{16 * CELL_MM2:.3f} mm²", "tumour": "0 mm²"}
+    assert results.unknown_note.text().startswith(f"Grey is unknown tissue, {8 * CELL_MM2:.4f} mm²")
+    for shown in ("Class map", "tumour"):
+        results.chooser.setCurrentText(shown)
+        assert (results.heatmap.layer.data[0] == UNKNOWN_COLOUR).all(axis=1).tolist() == [True] * 2 + [False] * 4
+    point_at(viewer, 70, 130)
+    assert results.hover_label.text() == "Here: tissue that this head does not know"
+
+    panel.controller.open(embedded_slide(tmp_path / "b.tif", 5))
+    for head in (tmp_path / "tiles.safetensors", write_head(tmp_path / "mil.safetensors", "mil", MIL_WEIGHTS | known)):
+        section.heads.choose(head)
+        assert set(class_results(qtbot, section).values()) == {"no answer"}
+    assert not results.gallery.isVisible()
+    results.controls.opacity.setValue(100)
+    export(qtbot, panel, tmp_path / "map.png")
+    assert (np.asarray(Image.open(tmp_path / "map.png"))[:1000] == UNKNOWN_COLOUR[:3]).all()
 
 
 def test_the_last_classification_shows_whoever_made_it_and_without_its_head(qtbot, viewer, panel, tmp_path):
