@@ -120,7 +120,9 @@ def test_a_damped_fit_ignores_a_feature_that_restaining_changes():
     features, labels = blobs([200, 200])
     changes = np.random.default_rng(0).normal(size=(100, 1)) * np.eye(1, 12)
     plain = fit_linear(features, labels, 2)
-    undamped, damped = (fit_damped_linear(features, labels, 2, damping_of(features, changes, k), 0.03, 100) for k in (0, 1e4))
+    undamped, damped = (
+        fit_damped_linear(features, labels, 2, damping_of(features, changes, k), 0.03, 100) for k in (0, 1e4)
+    )
     np.testing.assert_allclose(undamped["weight"], plain["weight"], atol=0.02)
     assert abs(damped["weight"][0, 0]) < 0.01 * damped["weight"][1, 1]
 

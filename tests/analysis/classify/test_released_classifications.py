@@ -8,6 +8,7 @@ import pytest
 import napari_pluto as pluto
 from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.embed.analysis import ImportEmbeddings
+from napari_pluto.models.cards import SHIPPED_DIR, file_digest, find_head
 from napari_pluto.progress import SILENT
 from napari_pluto.project.project import store_for
 from released.copies import copy_lab, expected
@@ -47,6 +48,14 @@ def test_the_viewers_classification_opens_while_its_head_is_there(lab, name):
     result = stored_results(store_for(lab / "slides" / name, None))[wanted["head"]]
     rows = np.array([row.split() for row in wanted["tiles"]], float)
     np.testing.assert_allclose(np.hstack([result.scores.tiles.corners, result.scores.values]), rows, atol=1e-3)
+
+
+def test_a_former_shipped_heads_result_is_not_taken_for_the_present_ones(lab):
+    store = store_for(lab / "slides" / "twice.tif", None)
+    former, analysis = stored_results(store)["lymph-node-mil"], Classify(head=find_head("lymph-node-mil"))
+    assert (former.head_digest[:12], former.scores.unknown) == ("09e140860af3", None)
+    assert "unsaved" in analysis.inputs(store)
+    assert file_digest(SHIPPED_DIR / "references" / "colon-tissue-0.1.safetensors").startswith("948cb68fc2a2")
 
 
 def test_a_replaced_head_is_named(lab):

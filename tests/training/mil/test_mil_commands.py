@@ -209,7 +209,11 @@ def test_cases_of_pictures_become_bags_that_keep_each_case_in_one_fold(tmp_path)
 def test_colon_mil_follows_its_recipe_grades_another_laboratorys_colon_and_refuses_skin(data, cmu):
     recipe = read_recipe_as(MilRecipe, Path(__file__).parents[3] / "training" / "recipes" / "colon-mil.toml")
     card = load_classifier(find_head("colon-mil")).card
-    assert (card.embedding, card.limits, card.classes) == (recipe.embedding, recipe.limits, ("benign", "adenocarcinoma"))
+    assert (card.embedding, card.limits, card.classes) == (
+        recipe.embedding,
+        recipe.limits,
+        ("benign", "adenocarcinoma"),
+    )
     for name, grade in {"train_2": "benign", "train_1": "adenocarcinoma"}.items():
         slide = pluto.open_slide(data / "glands/glas/train/images" / f"{name}.jpg", 0.62)
         assert pluto.classify(slide, "colon-mil").prediction == grade

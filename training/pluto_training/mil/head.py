@@ -1,7 +1,7 @@
 """Training and scoring a MIL head, from tables of slides. Planning checks the tables, and is free of torch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -163,8 +163,10 @@ def _bags(plan: MilPlan, reporter: Reporter) -> tuple[list[LabelledBags], str, D
     elif cases := recipe.cases:
         cases = cases.model_copy(update={"mpp": job.mpp or cases.mpp})
         pictures = read_cases(job.data, cases, cases.train)
-        parts = [pictures, read_cases(job.data, cases, cases.test)] if cases.test else [pictures]
-        sets = [case_bags(part, cases, plan.settings, job.device, reporter) for part in parts]
+        sets = [case_bags(pictures, cases, plan.settings, job.device, reporter)]
+        if cases.test:
+            test = case_bags(read_cases(job.data, cases, cases.test), cases, plan.settings, job.device, reporter)
+            sets.append(replace(test, name=f"{cases.name} test"))
         identity, name, images = identity_of(plan.settings.backbone), cases.name, sum(map(len, pictures.values()))
         labels = f"the diagnoses of {len({case for case, _ in pictures}):,} cases"
     else:

@@ -27,7 +27,9 @@ _FEWEST_IN_GROUP = 12
 _MOST_TILES = 6000
 
 
-def fit_known_tissue(features: Floats, reader: OrganReader | None, groups: Labels | None = None, tolerance: float = 0) -> Weights:
+def fit_known_tissue(
+    features: Floats, reader: OrganReader | None, groups: Labels | None = None, tolerance: float = 0
+) -> Weights:
     """Arrays to keep among a head's weights, from its (N, D) training embeddings.
 
     `groups` numbers the tiles' slides or classes, so that one which is rare and unlike the rest is known too.
