@@ -78,6 +78,14 @@ _HEAD_KINDS = (
         how_to_label="give nuclei their classes in the Correct tab, review those areas, and export them",
     ),
     HeadKind(
+        "regions",
+        does="maps regions",
+        card="napari_pluto.models.maps.card:MapCard",
+        command="classify",
+        tab="Map",
+        how_to_label="correct the map in the Map tab, mark those areas as reviewed, and export them",
+    ),
+    HeadKind(
         "tiles",
         does="classifies tiles",
         card=_CLASSIFIER_CARD,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import shapely
 
-from napari_pluto.analysis.classify.analysis import Classify
+from napari_pluto.analysis.classify.api import analyses_for
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.analysis.resolution import with_given_mpp
@@ -136,7 +136,9 @@ class Study(Project):
         return {store.name: kinds for store in stores if (kinds := self.import_edits(store, other))}
 
     def segment(self, head: Head | None = None, *, types: Head | None = None, **options: Any) -> "DataFrame":
-        """Gives the summary. Its other options are `region`, `quality`, `tissue_only` and `is_corrected`."""
+        """Gives the summary. Its other options are `region`, `quality`, `tissue_only`, `keeps_artefacts` and
+        `is_corrected`.
+        """
         return self._summary(Segment.with_heads(self, head, types), options)
 
     def score(
@@ -147,7 +149,7 @@ class Study(Project):
         settings: ScoreSettings | None = None,
         **options: Any,
     ) -> "DataFrame":
-        """Gives scores.csv. Its other options are `regions`, `quality` and `is_corrected`."""
+        """Gives scores.csv. Its other options are `regions`, `quality`, `keeps_artefacts` and `is_corrected`."""
         if head is not None:
             options["head"] = self.find_head(head)
         if types != "auto":
@@ -165,7 +167,11 @@ class Study(Project):
 
     def classify(self, head: Head | None = None, **options: Any) -> "DataFrame":
         """Gives the summary, which has each class's area or probability. Its other options are those of `embed`."""
-        return self._summary(Classify(head=self.find_head(head)) if head else Classify(), options)
+        import pandas as pd
+
+        given = {"head": self.find_head(head)} if head else {}
+        summaries = [self._summary(kind(**given), options) for kind in analyses_for(given.get("head"), self)]
+        return pd.concat(summaries, ignore_index=True)
 
     def run(
         self,

@@ -11,6 +11,10 @@ from napari_pluto.models.instances.card import HeadCard
 from pluto_training.common.datasets import Sample, class_names, read_samples, require_kind
 
 
+def split_names(text: str | None) -> tuple[str, ...]:
+    return tuple(name.strip() for name in text.split(",")) if text else ()
+
+
 def classes_present(samples: Sequence[Sample], names: Sequence[str]) -> dict[int, str]:
     """The numbers that reviewed objects have, each with its name. A number with no name becomes "Class N"."""
     numbers = {

@@ -4,6 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import cast
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import FileEdit
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import (
@@ -32,6 +33,7 @@ from napari_pluto.storage.datasets.manifest import DatasetKind
 _KINDS = {
     "nuclei": "Nuclei in reviewed regions",
     "glands": "Glands in reviewed regions",
+    "regions": "The tissue map's strokes and reviewed areas",
     "tiles": "Tiles from named regions",
     "mil": "Slide labels",
 }
@@ -47,7 +49,7 @@ class DatasetDialog(QDialog):
         for kind, text in _KINDS.items():
             self.what.addItem(text, kind)
         self.scope.addItems(["All corrected slides", "This slide"])
-        self.folder = FileEdit(mode="d", value=locations.datasets_dir())
+        self.folder = FileEdit(mode=FileDialogMode.EXISTING_DIRECTORY, value=locations.datasets_dir())
         self.folder.choose_btn.text = "Choose…"
         self.folder.choose_btn.native.setAutoDefault(False)
         self.tile_size, self.tile_mpp, self.most_tiles = QSpinBox(), QDoubleSpinBox(), QSpinBox()
@@ -95,9 +97,10 @@ class DatasetSection(Part, QWidget):
     exported = Signal(object, str)
     """Gives the path of the data set, and the kind of training job for it."""
 
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, kind: DatasetKind | None = None) -> None:
+        """With no `kind`, the button exports the kind of object that is being corrected."""
         super().__init__()
-        self._controller = controller
+        self._controller, self._kind = controller, kind
         self.export_button, self.more_button = QPushButton("Export annotations for fine-tuning"), QPushButton("More…")
         self.progress, self.dialog = ProgressBar(), DatasetDialog(self)
         self._exporting = Background(self, self.progress)
@@ -137,10 +140,10 @@ class DatasetSection(Part, QWidget):
     @property
     def _corrected_kind(self) -> DatasetKind:
         current = self._controller.current
-        return cast(DatasetKind, (current.chosen.kind if current else NUCLEI).name)
+        return self._kind or cast(DatasetKind, (current.chosen.kind if current else NUCLEI).name)
 
     def _ask(self) -> None:
-        if self.dialog.what.currentData() in OBJECT_KINDS:
+        if self._kind or self.dialog.what.currentData() in OBJECT_KINDS:
             self.dialog.what.setCurrentIndex(self.dialog.what.findData(self._corrected_kind))
         self.dialog.open()
 
