@@ -141,11 +141,11 @@ def colon_sheet(path: Path) -> Path:
 
 def classify(panel: Panel, sheet: Path) -> None:
     tab = panel.classifying
-    panel.controller.open(sheet)
-    QTest.keyClicks(panel.slides.mpp_edit, "1.2")
-    QTest.keyClick(panel.slides.mpp_edit, Qt.Key.Key_Return)
+    panel.controller.open(sheet, 1.2)
+    wait_until(lambda: panel.controller.current)
     panel.show_tab("Classify")
     tab.heads.choose(find_head("colon-mil"))
+    wait_until(tab.classify_button.isEnabled)
     tab.classify_button.click()
     wait_until(lambda: not tab.is_running and tab.outcome)
     tab.results.chooser.setCurrentText("adenocarcinoma")
