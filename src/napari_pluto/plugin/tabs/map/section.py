@@ -56,7 +56,7 @@ class MapSection(Tab):
         self.areas = AreasPage(controller)
         self.correcting, self.teaching = CorrectPage(controller.viewer, exporter), TeachPage(controller.viewer)
         self.page: QWidget = self.areas
-        self.page_buttons = {
+        self.page_buttons: dict[QWidget, QPushButton] = {
             self.areas: _page_button("Areas", "Each class's area and heatmap, and the export."),
             self.correcting: _page_button("Correct map", "Paint over what is wrong, on this slide."),
             self.teaching: _page_button(

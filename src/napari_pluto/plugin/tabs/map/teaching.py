@@ -70,7 +70,7 @@ class _Teacher:
             progress.check()
             teacher = self._teacher = self._teacher or MapTeacher(self.head)
             taught = teacher.fit(stores, keeps_classes)
-            return _Fit(taught, taught and taught.record_for(stores[0]), teacher.unmapped(stores[0]))
+            return _Fit(taught, taught.record_for(stores[0]) if taught else None, teacher.unmapped(stores[0]))
 
 
 class TeachPage(TeachingPanel):
