@@ -70,7 +70,7 @@ def test_stored_results_open_without_the_head_or_the_slide(store, tmp_path):
     (store,) = Project.open(store.project.folder).stores()
     remembered = Segment.from_remembered(*store.last_options("segment"), store.project)
     for analysis in (remembered, *Segment.found_in(store)):
-        assert analysis.key == "segment mine"
+        assert analysis.subject == "segment mine"
         assert analysis.stored(store, SILENT).table() == expected
     assert Segment().stored(store, SILENT).table() == expected, "The shipped head has the same hash."
     assert Segment(quality="fast").stored(store, SILENT) is None
