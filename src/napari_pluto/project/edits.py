@@ -29,6 +29,8 @@ _KINDS = {
 }
 _FITTED = ".layer.json"
 """What was fitted to taught examples travels with them, but is no edit."""
+_COUNTED_WITH = ("tissue/artefacts-v*/[0-9]*.png", "scoring/stains-v*.json")
+"""What was found on the slide, without which its stored outlines give other counts and grades."""
 _FOLLOWED = "followed.json"
 
 
@@ -126,6 +128,10 @@ def copy_stored_file(source: Path, path: Path) -> None:
 
 def _copy_outlines(source: Path, folder: Path) -> None:
     """The edits were made on these very objects, and another run may round a few of them differently."""
+    if any(source.glob("*/manifest.json")) and not any(folder.glob("*/manifest.json")):  # No stored result changes.
+        for file in (file for pattern in _COUNTED_WITH for file in source.glob(pattern)):
+            if not (copy := folder / file.relative_to(source)).exists():
+                copy_whole(file, copy)
     for manifest in source.glob("*/manifest.json"):
         if not (target := folder / manifest.parent.name).exists():
             scratch = folder / f".{target.name}.part" / target.name

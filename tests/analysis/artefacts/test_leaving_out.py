@@ -1,4 +1,5 @@
 import csv
+import json
 
 import numpy as np
 import pytest
@@ -78,6 +79,21 @@ def test_what_the_user_keeps_is_an_edit_that_follows_the_slide(tmp_path):
     (folder / EDIT_FILE).write_text('{"format_version": 1, "kept": "nonsense"}')
     with pytest.raises(PlutoError, match="Delete it"):
         pluto.segment(slide)
+
+
+def test_outlines_that_follow_a_slide_bring_its_artefacts_and_its_estimated_stains(run, tmp_path):
+    slide = inked_slide(tmp_path / "a.png")
+    folder = store_for(slide, None).folder
+    write_edit(folder, ArtefactEdit(kept=shapely.box(0, 0, 800, 200).wkb_hex))
+    pluto.score(slide, types=None)
+    (estimate,) = folder.glob("scoring/stains-v*.json")
+    estimate.write_text(json.dumps(json.loads(estimate.read_text()) | {"least_dab": 0.27}))  # As by another version.
+    (score,) = pluto.score(slide, types=None).scores
+    store_for(slide, tmp_path / "study")
+    assert run("export", "study", "--to", "to")[0] == 0
+    (row,) = rows_of(tmp_path / "to/scores.csv")
+    assert (int(row["count"]), int(row["positive"]), row["threshold_1"]) == (score.count, score.positive, "0.27")
+    assert score.count < 576
 
 
 def test_the_glass_between_blotchy_strokes_does_not_thin_out_the_density(tmp_path):
