@@ -14,8 +14,10 @@ from huggingface_hub import errors as hub_errors
 from safetensors.torch import load_file, save_file
 from timm.layers import SwiGLUPacked
 
+import napari_pluto as pluto
 from faulty_device import Heard
 from made import tissue
+from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import files
 from napari_pluto.models.backbone.checkpoint import read_checkpoint
@@ -24,6 +26,9 @@ from napari_pluto.models.backbone.encoder import load_encoder
 from napari_pluto.models.backbone.starting_weights import REPOSITORY, find_backbone_file
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.runtime import fallback
+from napari_pluto.progress import SILENT
+from napari_pluto.project.project import store_for
+from napari_pluto.slide.opening import array_slide
 
 PLAIN = "vit_small_patch16_224"
 TINY = {"img_size": 32, "patch_size": 8, "embed_dim": 48, "depth": 2, "num_heads": 3}
@@ -68,10 +73,10 @@ def embed(backbone, **fields):
     return load_encoder(EmbeddingSettings(backbone=backbone, **{"tile_size": 32} | fields), "cpu").embed(PIXELS)
 
 
-def assert_matches(found, vit, mean=MEAN, std=STD):
+def assert_matches(found, vit, mean=MEAN, std=STD, atol=1e-3):
     tokens = vit.forward_features(torch.tensor((PIXELS / 255 - mean) / std).float().permute(0, 3, 1, 2))
     first = tokens[:, 0] if vit.cls_token is not None else vit.forward_head(tokens, pre_logits=True)
-    np.testing.assert_allclose(found, torch.cat([first, tokens[:, vit.num_prefix_tokens :].mean(1)], 1), atol=1e-3)
+    np.testing.assert_allclose(found, torch.cat([first, tokens[:, vit.num_prefix_tokens :].mean(1)], 1), atol=atol)
 
 
 @pytest.mark.parametrize(
@@ -292,3 +297,27 @@ def test_a_dinov2_that_states_no_normalisation_is_warned_of_unless_it_is_the_sta
     assert heard.warnings == []
     read_checkpoint(str(write_folder(tmp_path / "unstated", weights, config)), heard)
     assert "ImageNet's mean" in heard.warnings[0]
+
+
+@pytest.mark.filterwarnings("ignore:.*ImageNet's mean")
+def test_embed_assumes_no_normalisation_but_for_a_head_or_a_project_that_began_with_it(tmp_path):
+    vit, config = (
+        random_vit(init_values=1.0),
+        {"model_type": "dinov2", "num_hidden_layers": 2, "num_attention_heads": 3},
+    )
+    folder = write_folder(tmp_path / "unstated", as_transformers(vit, "dinov2"), config)
+    settings = EmbeddingSettings(backbone=folder, tile_size=32)
+    first, second = (array_slide(pixels, 0.5, name) for pixels, name in zip(PIXELS, "ab", strict=True))
+
+    def features(slide, out):
+        return pluto.embed(slide, settings, out=tmp_path / out, tissue_only=False).features()
+
+    with pytest.raises(ModelError, match=r"no preprocessor_config\.json.*image_mean"):
+        features(first, "old")
+    for_head = Embed.from_settings(settings, tissue_only=False, is_for_head=True)
+    for_head.run(store_for(first, tmp_path / "old"), SILENT)
+    assumed = np.concatenate([features(first, "old"), features(second, "old")])
+    (folder / "preprocessor_config.json").write_text(json.dumps({"image_mean": MEAN, "image_std": STD}))
+    stated = np.concatenate([features(first, "new"), features(second, "new")])
+    assert_matches(assumed, vit, timm.data.IMAGENET_DEFAULT_MEAN, timm.data.IMAGENET_DEFAULT_STD, atol=5e-3)
+    assert_matches(stated, vit, atol=5e-3)

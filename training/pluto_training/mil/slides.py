@@ -134,7 +134,7 @@ def load_bags(
     slides = [slide for table in tables for slide in table.slides]
     bags = {slide: read_h5(_path(slide)) for slide in slides if slide.is_features}
     if to_embed := [slide for slide in slides if not slide.is_features]:
-        analysis = Embed.from_settings(settings, device=device)
+        analysis = Embed.from_settings(settings, device=device, is_for_head=True)
         bags |= _embedded(to_embed, analysis, Project.open(out, reporter), reporter)
     if empty := [slide.name for slide in slides if not len(bags[slide])]:
         raise PlutoError(f"No tissue was found in {', '.join(empty)}. Correct the tissue, or delete those rows.")

@@ -64,7 +64,8 @@ class Classify(TileArea[Classification]):
     def embed_for(self, head: Path) -> Embed:
         """The embedding that the head reads."""
         area = {"region": self.region, "within": self.within, "tissue_only": self.tissue_only}
-        return Embed.from_settings(read_classifier_card(_existing(head)).embedding, device=self.device, **area)
+        settings = read_classifier_card(_existing(head)).embedding
+        return Embed.from_settings(settings, device=self.device, is_for_head=True, **area)
 
     def check(self, slide: Slide) -> None:
         if self.head:

@@ -18,6 +18,7 @@ from napari_pluto.analysis.embed.plan import (
     existing_store,
     plan_embedding,
     region_tiles,
+    require_normalisation,
     tile_grid_for,
 )
 from napari_pluto.analysis.options import TRANSIENT, Shape
@@ -87,6 +88,8 @@ class Embed(TileArea[Embeddings]):
     settings: dict[str, str | int | float | None] = {}  # noqa: RUF012 - pydantic copies it.
     """The fields of `EmbeddingSettings` that were given."""
     formats: tuple[str, ...] = ("h5",)
+    is_for_head: Annotated[bool, TRANSIENT] = False
+    """A head reads what it was trained on, even if the backbone's normalisation had to be assumed."""
 
     @classmethod
     def from_settings(cls, settings: EmbeddingSettings, **options: Any) -> Self:
@@ -144,6 +147,8 @@ class Embed(TileArea[Embeddings]):
                 )
             return found
         plan = self.plan(store, progress)
+        if not (self.is_for_head or plan.store.exists):
+            require_normalisation(store, self.embedding.backbone)
         for text in embedding_warnings(plan.store.manifest.origin, bool(plan.wanted.any())):
             progress.warn(text)
         return encoding.embed_missing(store, plan, self.embedding, self.device, progress)

@@ -13,6 +13,8 @@ from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.arrays import Mask
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
+from napari_pluto.models.backbone.files import find_files
+from napari_pluto.models.backbone.starting_weights import BUILT_IN
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.embedding_grid import EmbeddingGrid, Places
@@ -128,6 +130,20 @@ def existing_store(store: SlideStore, settings: EmbeddingSettings) -> EmbeddingS
         identity = backbone_identity(settings.backbone)
     found = native_store(store, settings, identity)
     return found if found.exists else None
+
+
+def require_normalisation(store: SlideStore, backbone: str) -> None:
+    """Pathology models of one architecture differ in it, so none is assumed for a project's first embeddings."""
+    if backbone in BUILT_IN or not (files := find_files(backbone)).lacks_preprocessor:
+        return
+    identity = files.identity()
+    stored = (each for slide in store.project.stores() for each in list_embedding_stores(slide.folder)[0])
+    if not any(each.manifest.origin.backbone_identity == identity for each in stored):
+        raise ModelError(
+            f"{files.name} has no preprocessor_config.json, so how to normalise its pixels is not known. Put one in "
+            'its folder, or in a downloaded copy, with the values of its model card: {"image_mean": [R, G, B], '
+            '"image_std": [R, G, B]}.'
+        )
 
 
 def _stores_with(store: SlideStore, settings: EmbeddingSettings) -> Iterator[EmbeddingStore]:

@@ -52,6 +52,11 @@ class BackboneFiles:
     """timm's or transformers' config.json. It is empty for a bare file of weights."""
     preprocessor: Json
 
+    @property
+    def lacks_preprocessor(self) -> bool:
+        """Whether it is in transformers' layout, without the one file there that says how to normalise pixels."""
+        return bool(self.config) and "architecture" not in self.config and not self.preprocessor
+
     def identity(self) -> str:
         """A hash of the weights and configuration. It is the same for a hub repository and a copy of it."""
         digests = [*map(_digest, self.weights)]
