@@ -38,19 +38,14 @@ def fit_bags(
         {name: torch.tensor(first.get(name, own.numpy())) for name, own in network.state_dict().items()}
     )
     optimizer = torch.optim.AdamW(network.to(device).parameters(), weight_decay=schedule.weight_decay)
-    order, background = _epochs(rows, random), rows[labels[rows] == 0]
-
-    def draw(bag: int) -> Floats:
-        added = random.integers(schedule.dilution + 1) if schedule.dilution and labels[bag] else 0
-        mixed = [bag, *random.choice(background, added)] if added else [bag]
-        return np.concatenate([bag_file.draw(each, schedule.bag_size, random) for each in mixed])
+    order = _epochs(rows, random)
 
     for step in range(1, steps + 1):
         batch, total = [next(order) for _ in range(schedule.batch_size)], 0.0
         largest = min(schedule.bag_size, max(bag_file.sizes[bag] for bag in batch))
-        at_once = max(1, _PASS_TILES // (largest * (1 + schedule.dilution)))
+        at_once = max(1, _PASS_TILES // largest)
         for bags in (batch[at : at + at_once] for at in range(0, len(batch), at_once)):
-            features, is_tile = _padded([draw(bag) for bag in bags], device)
+            features, is_tile = _padded([bag_file.draw(bag, schedule.bag_size, random) for bag in bags], device)
             truth = torch.tensor(labels[bags], device=device)
             attention, evidence = network(features, is_tile)
             # Attention soon settles on a few tiles. The even loss trains the rest, which a heatmap also shows.

@@ -22,8 +22,6 @@ class MilSchedule(Record):
     dropout: float = Field(0.25, ge=0, lt=1)
     even_attention: float = Field(0.5, ge=0, le=1)
     """The share of the loss that is taken with the same attention on every tile."""
-    dilution: int = Field(0, ge=0, le=16)
-    """The most bags of the first class that are mixed into a bag of another, where bags are purer than slides."""
     seed: int = Field(0, ge=0, lt=2**32)
 
     def steps_for(self, bags: int) -> int:
