@@ -35,8 +35,10 @@ def classify(
     from napari_pluto.cli.cohort import run_cohort
     from napari_pluto.project.project import Project
 
-    head_file = None if head is None else Project(out).find_head(head)
-    kinds = analyses_for(head_file, Project(out))[: 1 if slides else None]
+    project = Project(out)
+    head_file = None if head is None else project.find_head(head)
+    named = [entry for path in slides or () if (entry := project.slides.at_path(path.absolute()))]
+    kinds = analyses_for(head_file, project, named or None)[: 1 if slides else None]
     known = tuple(dict.fromkeys(form for kind in kinds for form in kind.all_formats))
     asked, has_failed = None if export is None else export_formats(export, known), False
     for kind in kinds:

@@ -10,7 +10,9 @@ from made import write_pyramid
 from made_maps import mottled
 from napari_pluto.analysis.maps import analysis
 from napari_pluto.analysis.maps.tiles import warm_mapper, with_margin
+from napari_pluto.models.cards import find_head
 from napari_pluto.models.maps.mapper import Mapper
+from napari_pluto.project.project import store_for
 from napari_pluto.tables import read_table
 
 
@@ -109,3 +111,11 @@ def test_reviewed_areas_and_strokes_are_exported_as_masks(slide, small_head, tmp
     assert image.shape == (200, 300, 3)
     np.testing.assert_array_equal(reviewed > 0, counted)
     np.testing.assert_array_equal(mask, found.labels().repeat(4, 0).repeat(4, 1) * counted)
+
+
+def test_a_named_slide_is_mapped_by_its_own_head_and_exported_under_that_name(run, slide, small_head, tmp_path):
+    write_pyramid(other := tmp_path / "b.tif", mottled((64, 64)), mpp=1.0)
+    store_for(other, "study").choose_head("classifier", find_head("lymph-node"))
+    store_for(slide, "study").choose_head("regions", small_head)
+    assert run("classify", slide, "--out", "study")[0] == 0
+    assert {path.name for path in (tmp_path / "study").glob("a.*")} == {"a.small.csv", "a.small.geojson"}

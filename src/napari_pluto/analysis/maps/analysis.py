@@ -77,12 +77,8 @@ class MapTissue(Analysis[TissueMap]):
         return self.model_copy(update={"is_corrected": True})
 
     @property
-    def export_name(self) -> str:
-        return head_name(self.head) if self.head else DEFAULT_HEAD
-
-    @property
     def subject(self) -> str:
-        return f"{self.name} {self.export_name}"
+        return f"{self.name} {head_name(self.head) if self.head else DEFAULT_HEAD}"
 
     @property
     def area(self) -> str:
@@ -176,7 +172,7 @@ class MapTissue(Analysis[TissueMap]):
             if len(others) < len(painted):
                 progress.warn("Your corrections of the map are applied.")
         rank, variant = {"region": 1, "": 3, "all-area": 5}[self.area], self.area or "tissue"
-        write, name = partial(result.export, progress=progress), self.export_name
+        write, name = partial(result.export, progress=progress), result.record.head_name
         return {form: Export(f"{name}.{form}", write, rank, f"{name}.{variant}.{form}") for form in self.formats}
 
     def _given_region(self, store: SlideStore) -> shapely.Geometry | None:

@@ -110,10 +110,11 @@ def _train(name: str, out: Path, workers: int | None = None, scheduler: str | No
 
 def _print_outcome(outcome: "Outcome") -> None:
     if outcome.before:
-        print(f"  {'held out':<18}{'before':>8}{'after':>8}")
+        width = max(18, *(len(name) + 1 for name in outcome.after))
+        print(f"  {'held out':<{width}}{'before':>8}{'after':>8}")
         for name, after in outcome.after.items():
             before = f"{outcome.before[name]:.3f}" if name in outcome.before else ""
-            print(f"  {name:<18}{before:>8}{after:>8.3f}")
+            print(f"  {name:<{width}}{before:>8}{after:>8.3f}")
     print(printable(outcome.verdict))
 
 
