@@ -89,7 +89,8 @@ def fit_layer(views: Sequence[Sequence[Floats]], recipe: OrganRecipe) -> Weights
 
 def train_organs(data: Path, recipe_file: Path, out: Path) -> None:
     """Train the organ reader on the recipe's pictures under DATA."""
-    recipe, weights = read_recipe_as(OrganRecipe, recipe_file), {}
+    recipe = read_recipe_as(OrganRecipe, recipe_file)
+    weights: Weights = {}
     identity, *others = {backbone_identity(view.embedding.backbone) for view in recipe.views}
     if others:
         raise PlutoError(f"The views of {recipe_file.name} are on several backbones. Give them all the same.")
