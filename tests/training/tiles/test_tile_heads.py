@@ -233,9 +233,9 @@ def test_lymph_node_finds_tumour_in_held_out_tiles_and_does_not_know_skin(data, 
     assert (strangeness(head.weights, load_once(head.card.embedding, "auto").embed(tiles)) > 0).mean() > 0.7
 
 
-def test_colon_tissue_knows_its_own_tiles_and_beats_chance_on_another_laboratorys(data):
+def test_colon_tissue_knows_its_own_tiles_and_beats_chance_on_other_patients(data):
     head, own = load_classifier(find_head("colon-tissue")), data / "tiles/kather-2016/all"
     scores, strange = scored_sample(head, own, 0.495, 24)
     assert (scores["auroc"] > 0.95, strange.mean() < 0.2) == (True, True)
-    assert scored_sample(head, data / "tiles/nct-crc/train", 0.5, 24)[0]["balanced_accuracy"] > 0.5
+    assert scored_sample(head, data / "tiles/nct-crc/test", 0.5, 48)[0]["balanced_accuracy"] > 0.5
     assert len(set(read_groups(read_tile_folder(own, {})))) == 10
