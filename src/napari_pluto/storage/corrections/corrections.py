@@ -1,6 +1,7 @@
 """A user's corrections to one kind of object on a slide. They belong to no model, so no run can overwrite them."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -102,6 +103,9 @@ class Corrections:
             return file.revision
 
     def notes(self) -> Notes:
+        with suppress(OSError):  # The transaction names the fault.
+            if not self.path.exists():
+                return Notes()  # Listing a project asks this of every slide, and a blank database is slow to make.
         with transaction(self.path) as file:
             return file.notes()
 
