@@ -1,6 +1,6 @@
 """The shipped cell types under other stains, how well a few clicks teach, and how long both take.
 
-On BRCA-M2C's and BCData's validation images. The clicks are drawn at random from the labelled points.
+On BRCA-M2C's validation images; ki67.py has real IHC. The clicks are drawn at random from the labelled points.
 
 PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/cell_types.py
 """
@@ -91,17 +91,5 @@ def on_h_and_e() -> None:
     teach(features, labels)
 
 
-def on_ki67() -> None:
-    """Only tumour cells are marked in these."""
-    images = read_typed(DATA / "ihc/bcdata/valid", 0.25, 0.5)
-    cells = [labelled_nuclei_of(sample) for sample in images.samples]
-    tokens = [tokens_at(READER, sample, each.points) for sample, each in zip(images.samples, cells, strict=True)]
-    is_tumour = CLASSIFIER.codes(HEAD.features(np.concatenate(tokens))) == CLASSIFIER.names.index(CLASSIFIER.tumour)
-    labels = np.concatenate([each.labels for each in cells])
-    for number, name in images.names.items():
-        print(f"Ki-67 {name} tumour cells that are typed as tumour: {is_tumour[labels == number - 1].mean():.2f}")
-
-
 if __name__ == "__main__":
     on_h_and_e()
-    on_ki67()

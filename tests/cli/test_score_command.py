@@ -7,7 +7,7 @@ import pytest
 import shapely
 
 import napari_pluto as pluto
-from made_stains import ihc_slide
+from made_stains import DABS, ihc_slide
 from made_types import shipped_typing
 from napari_pluto.analysis.cell_types.taught_files import taught_classifier, types_examples_path
 from napari_pluto.analysis.cell_types.teach import starting_examples
@@ -119,7 +119,8 @@ def test_clicks_in_the_viewer_give_the_same_types_here_even_outside_the_region(r
     assert [each.count for each in scoring.scores] == counts != untaught
     assert scoring.table.types.sha256 == file_digest(find_head("cell-types"))
     run(*command, "--no-corrections")
-    assert table(tmp_path, "count", "ki67_index") == [(str(count), "") for count in untaught]
+    index = str(round(100 * np.mean(np.resize(DABS, 50)[head.codes(features[:50]) == 0] > 0.2), 3))
+    assert table(tmp_path, "count", "ki67_index") == list(zip(map(str, untaught), ["", index, "", ""], strict=True))
 
 
 def test_painted_tissue_is_named_in_the_report_and_left_out_without_corrections(run, slides, tmp_path):

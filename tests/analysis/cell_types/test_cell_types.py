@@ -18,8 +18,15 @@ from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import type_nuclei, warm_reader
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import TypesHead, load_types_head, read_types_card, save_types_head
-from napari_pluto.models.heads.nucleus_tokens import TokenReader
+from napari_pluto.models.heads.cell_types import (
+    TokenSettings,
+    TypesHead,
+    load_types_head,
+    read_types_card,
+    save_types_head,
+)
+from napari_pluto.models.heads.network_reader import NetworkReader
+from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 from napari_pluto.progress import progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.storage.nuclei.cell_types import keep_classifier, stored_types
@@ -41,13 +48,13 @@ def head():
 @pytest.fixture
 def looked_at(monkeypatch):
     """How many nuclei each call of the backbone was for."""
-    counts, in_window = [], TokenReader._in_window
+    counts, in_field = [], NetworkReader._in_field
 
-    def count(reader, pixels, points):
+    def count(reader, pixels, points, check):
         counts.append(len(points))
-        return in_window(reader, pixels, points)
+        return in_field(reader, pixels, points, check)
 
-    monkeypatch.setattr(TokenReader, "_in_window", count)
+    monkeypatch.setattr(NetworkReader, "_in_field", count)
     return counts
 
 
@@ -57,7 +64,7 @@ def test_the_shipped_head_types_real_nuclei(head, data):
     points, labels = labelled_nuclei_of(sample)
     answers = classifier_of(head, "").codes(head.features(tokens_at(warm_reader(head, "cpu"), sample, points)))
     assert type_scores(labels, answers, SHIPPED_TYPES)["f1"] > 0.7
-    assert (head.card.classes, head.card.tumour, head.card.stain) == (SHIPPED_TYPES, SHIPPED_TYPES[0], "H&E")
+    assert (head.card.classes, head.card.tumour, head.card.stain) == (SHIPPED_TYPES, SHIPPED_TYPES[0], "H&E and IHC")
     assert {"f1", "detection_and_type_f1"} <= head.card.scores["BRCA-M2C test"].keys()
 
 
@@ -68,6 +75,22 @@ def test_a_nucleus_has_the_same_features_in_any_company(head):
         for some in (points, points[1:2])
     )
     assert np.abs(together[1] - alone).max() <= 3 < np.abs(together[1] - together[3]).max()
+
+
+def test_a_nucleus_has_the_same_token_of_its_own_in_any_company():
+    reader = load_token_reader(TokenSettings(blocks=(2,)), "dinov2-small-tissue", "cpu")
+    pixels, points = tissue(100)[:70], np.array([[0, 0], [50.4, 31], [52, 33]])
+    together, alone = (reader.read(lambda *_: pixels, (100, 70), some) for some in (points, points[1:2]))
+    assert np.abs(together[1] - alone).max() < 0.1 * np.abs(together[1] - together[2]).max()
+
+
+def test_the_shipped_head_gives_a_ki67_index_untaught_and_types_brown_and_blue_alike(data):
+    scoring = pluto.score(pluto.open_slide(data / "ihc/bcdata/valid/images/14.jpg", 0.25))
+    (index,), is_tumour = scoring.headlines, scoring.table.type_codes == 0
+    assert (index.is_ki67_index, index.positive_percent) == (True, pytest.approx(100 * 51 / 129, abs=6))
+    brown, blue = (is_tumour[(scoring.grades > 0) == is_brown].mean() for is_brown in (True, False))
+    assert min(brown, blue) > 0.7
+    assert brown == pytest.approx(blue, abs=0.15)
 
 
 def test_segment_gives_typed_nuclei_and_follows_corrections(run, tmp_path, looked_at):

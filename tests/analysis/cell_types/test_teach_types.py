@@ -9,7 +9,7 @@ import pytest
 from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store, shipped_typing
 from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.taught_files import digest_of, save_taught_types, taught_classifier
-from napari_pluto.analysis.cell_types.teach import load_typed_nuclei, starting_examples, teach_types
+from napari_pluto.analysis.cell_types.teach import NucleiInMemory, load_typed_nuclei, starting_examples, teach_types
 from napari_pluto.analysis.teach.examples import Drawing
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import load_types_head
@@ -39,13 +39,42 @@ def test_a_few_clicks_add_a_type_and_leave_the_others(store, head):
     types = stored_types(store, taught.classifier)
     assert (types.names, types.colours["endothelial"]) == ((*SHIPPED_TYPES, "endothelial"), (1, 2, 3))
     assert np.mean(types.codes == GROUPS) > 0.95
-    assert (types.tumour, types.is_from_h_and_e, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], True, 8)
+    assert (types.tumour, types.is_from_h_and_e, taught.marked["endothelial"]) == (SHIPPED_TYPES[0], False, 8)
 
 
 def test_clicks_overrule_the_head(store, head, tmp_path):
     examples = starting_examples(head).with_drawings(*clicks(3, 0, 8))
     codes = stored_types(store, taught_classifier(tmp_path, store, head, examples)).codes
     assert np.mean(codes == GROUPS % 3) > 0.95
+
+
+def test_types_from_h_and_e_count_as_taught_once_tumour_and_another_have_five_clicks(store, head):
+    head = head.model_copy(update={"is_from_h_and_e": True})
+    nuclei, examples = load_typed_nuclei(store, head), starting_examples(head)
+    taught = (
+        teach_types(nuclei, head, examples.with_drawings(*clicks(0, 0, 5), *clicks(2, 2, count))) for count in (4, 5)
+    )
+    assert [each.classifier.is_from_h_and_e for each in taught] == [True, False]
+
+
+def test_clicks_on_brown_tumour_and_blue_stroma_do_not_teach_that_brown_is_tumour(head):
+    random, places = np.random.default_rng(0), np.arange(600, dtype=np.float32)
+    is_brown, is_tumour = np.arange(600) % 2 == 0, np.arange(600) % 4 < 2
+    features = random.normal(0, 12, (600, 128))
+    features[:, 0] += 10 * is_tumour
+    features[:, 3:20] += 50 * is_brown[:, None] - 25
+    features[:, -1] = 50 * is_brown - 25
+    keys = random.integers(-(2**63), 2**63 - 1, 600)
+    nuclei = NucleiInMemory(keys, features.clip(-127, 127).astype(np.int8), places, places * 0, places * 0 + 0.4)
+    owners = {0: np.flatnonzero(is_brown & is_tumour)[:10], 2: np.flatnonzero(~is_brown & ~is_tumour)[:10]}
+    drawings = [Drawing(owner=at, kind="stroke", points=((row, 0),)) for at, rows in owners.items() for row in rows]
+
+    def percent_positive(start):
+        taught = teach_types(nuclei, start, starting_examples(start).with_drawings(*drawings)).classifier
+        return 100 * is_brown[taught.codes(nuclei.features) == 0].mean()
+
+    assert percent_positive(head) == pytest.approx(50, abs=5)
+    assert percent_positive(head.model_copy(update={"sees_dab": False})) > 65
 
 
 def test_a_fit_is_kept_beside_the_clicks_and_one_of_the_first_release_is_read(store, head, tmp_path):

@@ -25,7 +25,7 @@ LAYOUT = """
 backbone = "dinov2-small-tissue"
 tokens = {blocks = [1], context_um = [], network = {window = 32, widths = [8, 8, 8, 8]}}
 """
-TRAINING = "ihc_lean = 2\nnetwork.schedule = {batch_size = 4, learning_rate = 0.01, validations = 1}"
+TRAINING = "ihc_lean = 2\nleans.small = 0.5\nnetwork.schedule = {batch_size = 4, learning_rate = 0.01, validations = 1}"
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +83,7 @@ def test_a_recipe_trains_a_network_whose_file_types_as_it_did(trained, samples):
     features = head.features(values)
     assert np.mean(classifier.codes(features) == labels) > 0.9
     logits = features @ head.weights["weight"].T + head.weights["bias"]
-    np.testing.assert_allclose(logits, values[:, :2] + np.outer(values[:, 2], [0, 2]), atol=0.15)
+    np.testing.assert_allclose(logits, values[:, :2] + np.outer(values[:, 2], [0, 2]) + np.array([0.5, 0]), atol=0.15)
     assert classifier.sees_dab
     assert np.corrcoef(features[:, -1], values[:, 3])[0, 1] > 0.9
 

@@ -71,6 +71,8 @@ class TypesRecipe(Record):
     tokens: TokenSettings = TokenSettings()
     network: NetworkTraining | None = None
     """Trains the network that `tokens.network` describes. That needs tens of thousands of typed nuclei."""
+    leans: dict[str, float] = Field(default_factory=dict)
+    """Added to a network's logits, by type, to mend a type that it calls too often or too seldom."""
     ihc_lean: float = Field(0.0, ge=-10, le=10)
     """Added to a network's tumour logit on IHC, where a tumour cell lacks the cytoplasm that marks it on H&E."""
     steps: PositiveInt = 100
@@ -188,6 +190,8 @@ def plan_types(job: CellTypesSettings, progress: Progress = SILENT) -> TypesPlan
     if not 2 <= len(classes) <= MAX_TYPES:
         raise PlutoError(f"{job.data} has {len(classes)} type of nucleus. Label from 2 to {MAX_TYPES} types.")
     if recipe.network and tokens.network:
+        if unknown := sorted(recipe.leans.keys() - set(classes)):
+            raise PlutoError(f"The recipe's leans name {', '.join(unknown)}, and the types are {', '.join(classes)}.")
         tokens = tokens.model_copy(update={"network": tokens.network.model_copy(update={"types": len(classes)})})
         recipe = recipe.model_copy(update={"tokens": tokens})
     learnt = {each for credit in (start.card.training_data if start else ()) for each in credit.fingerprints}

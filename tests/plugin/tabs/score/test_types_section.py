@@ -13,7 +13,6 @@ from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.dock.panel import Panel
-from napari_pluto.plugin.tabs.score.types.section import LEARNED_ON_H_AND_E
 from napari_pluto.project.project import Project
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.storage.corrections.corrections import NamedRegion
@@ -57,7 +56,7 @@ def test_types_are_shown_hidden_taught_kept_and_saved_for_other_slides(qtbot, pa
     first = panel.controller.open(path := made_slide(tmp_path / "a.tif"))
     shipped = dict(zip(SHIPPED_TYPES, (33, 33, 64), strict=True))
     wait_for_counts(qtbot, panel, shipped)
-    assert (section.note.text(), section.note.isVisible()) == (LEARNED_ON_H_AND_E, True)
+    assert (section.note.text(), section.note.isVisible()) == ("", False)
     section.legend.topLevelItem(1).setCheckState(0, Qt.CheckState.Unchecked)
     qtbot.waitUntil(lambda: first.nuclei.overlay.colouring.is_shown is not None, timeout=PATIENCE)
     assert np.array_equal(first.nuclei.overlay.colouring.is_shown, GROUPS != 1)

@@ -90,7 +90,8 @@ class NetworkRun:
             "project": weights["project"][order],
             "shift": weights["shift"][order],
             "weight": (logits @ weights["weight"])[:, order],
-            "bias": logits @ weights["bias"],
+            "bias": logits @ weights["bias"]
+            + np.array([self.plan.recipe.leans.get(name, 0) for name in classes], np.float32),
         }
 
     def values_at(self, network: TypesNetwork, sample: Sample, points: Floats) -> Floats:
