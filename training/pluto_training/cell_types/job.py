@@ -73,8 +73,8 @@ class TypesRecipe(Record):
     """Trains the network that `tokens.network` describes. That needs tens of thousands of typed nuclei."""
     leans: dict[str, float] = Field(default_factory=dict)
     """Added to a network's logits, by type, to mend a type that it calls too often or too seldom."""
-    ihc_lean: float = Field(0.0, ge=-10, le=10)
-    """Added to a network's tumour logit on IHC, where a tumour cell lacks the cytoplasm that marks it on H&E."""
+    ihc_leans: dict[str, float] = Field(default_factory=dict)
+    """Added to those on IHC, where a tumour cell lacks the cytoplasm that marks it on H&E."""
     steps: PositiveInt = 100
     """The most iterations of L-BFGS in one fit."""
     penalties: tuple[PositiveFloat, ...] = Field((1, 0.3, 0.1, 0.03, 0.01), min_length=1, max_length=50)
@@ -190,7 +190,7 @@ def plan_types(job: CellTypesSettings, progress: Progress = SILENT) -> TypesPlan
     if not 2 <= len(classes) <= MAX_TYPES:
         raise PlutoError(f"{job.data} has {len(classes)} type of nucleus. Label from 2 to {MAX_TYPES} types.")
     if recipe.network and tokens.network:
-        if unknown := sorted(recipe.leans.keys() - set(classes)):
+        if unknown := sorted((recipe.leans | recipe.ihc_leans).keys() - set(classes)):
             raise PlutoError(f"The recipe's leans name {', '.join(unknown)}, and the types are {', '.join(classes)}.")
         tokens = tokens.model_copy(update={"network": tokens.network.model_copy(update={"types": len(classes)})})
         recipe = recipe.model_copy(update={"tokens": tokens})

@@ -20,7 +20,6 @@ from napari_pluto.models.heads.types_network import TypesNetwork
 from napari_pluto.models.instances.segmenter import load_segmenter
 from napari_pluto.models.runtime.device import choose_device, gains_from_int8, has_bfloat16
 from napari_pluto.models.weights_file import Weights
-from napari_pluto.storage.nuclei.type_names import is_tumour
 from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
 from pluto_training.cell_types.features import Reduction, head_weights
 from pluto_training.cell_types.job import TypesPlan
@@ -80,7 +79,7 @@ class NetworkRun:
         weights = head_weights(reduction, layer, examples)
 
         logits = np.eye(len(classes), given, dtype=np.float32)
-        logits[list(map(is_tumour, classes)), len(classes) + APPEARANCE.index("ihc")] = self.plan.recipe.ihc_lean
+        logits[:, len(classes) + APPEARANCE.index("ihc")] = [self.plan.recipe.ihc_leans.get(name, 0) for name in classes]
         order = np.r_[: len(classes), given:FEATURES, len(classes) : given]
         own = {
             NETWORK_PREFIX + name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().numpy()
