@@ -37,10 +37,11 @@ from napari_pluto.runner.stored_exports import export_stored
 from napari_pluto.runner.tables import update_tables
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.listing import ListedSlide
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier
 from napari_pluto.storage.nuclei.score_settings import read_settings
 from napari_pluto.storage.objects.store import stores_of
 from napari_pluto.storage.positivity import USUAL_THRESHOLDS
-from released.copies import copy_lab, expected, summarise, write_big_slide
+from released.copies import STORED, copy_lab, expected, summarise, write_big_slide
 
 EXPECTED = expected()
 FOLDERS = list(EXPECTED["results"])
@@ -183,8 +184,8 @@ def test_released_rows_stay_in_the_tables_and_the_files_are_known(make_lab, fold
 
 
 @pytest.fixture
-def released_nuclei_head(monkeypatch):
-    """The shipped head passes for that of the release, so that the results which it stored are current."""
+def released_heads(monkeypatch):
+    """The shipped heads pass for those of the release, so that the results which they stored are current."""
     true_digest, shipped = cards._digest.__wrapped__, cards.find_head("nuclei").absolute()
     released = "cb3f369d15aadd9407c2786066f1d50b1a9747ed1114e153be38ee882188caea"
 
@@ -198,6 +199,9 @@ def released_nuclei_head(monkeypatch):
     digest.__wrapped__ = digest
     monkeypatch.setattr(cards, "_digest", digest)
     monkeypatch.setattr("napari_pluto.analysis.segment.plan.store_in", store_in)
+    untaught = (STORED / "out/pluto-results/85a3f6f6e6b35ad6/37e438be5c56/facts-v1/types.json").read_bytes()
+    layer = CellTypeClassifier.model_validate_json(untaught)
+    monkeypatch.setattr("napari_pluto.analysis.cell_types.predict.classifier_of", lambda *_: layer)
 
 
 def run_cohort(analysis, project, listed=None):
@@ -206,7 +210,7 @@ def run_cohort(analysis, project, listed=None):
     return outcomes
 
 
-@pytest.mark.usefixtures("released_nuclei_head")
+@pytest.mark.usefixtures("released_heads")
 def test_commands_with_no_slides_repeat_the_released_runs(make_lab):
     out = make_lab() / "out"
     before = {name: rows_of(out / name) for name in ("scores.csv", "hotspots.csv", "predictions.csv")}
@@ -218,7 +222,7 @@ def test_commands_with_no_slides_repeat_the_released_runs(make_lab):
         assert_has_rows(rows_of(out / name), released)
 
 
-@pytest.mark.usefixtures("released_nuclei_head")
+@pytest.mark.usefixtures("released_heads")
 def test_files_that_the_user_changed_are_set_aside_and_other_slides_keep_their_rows(make_lab):
     lab = make_lab()
     out, released = lab / "out", rows_of(lab / "out" / "scores.csv")
@@ -229,7 +233,7 @@ def test_files_that_the_user_changed_are_set_aside_and_other_slides_keep_their_r
     assert_has_rows(rows_of(out / "scores.csv"), released)
 
 
-@pytest.mark.usefixtures("released_nuclei_head")
+@pytest.mark.usefixtures("released_heads")
 def test_a_run_after_further_corrections_withdraws_the_released_rows(make_lab):
     lab = make_lab()
     project, listed = Project.open(lab / "out"), [ListedSlide(lab / "slides" / "edited.tif")]

@@ -44,9 +44,11 @@ def stored_classifier(
     current = classifier_of(load_types_head(head), head.stem) if head.is_file() else None
     untaught = current if current and StoredFeatures(source, current).exists() else kept_head(source, name)
     if untaught is None:
-        # Earlier releases kept only the last layer that was used, with its teaching.
-        last = last_classifier(source)
-        return last if last and last.head == name and (is_taught or not last.clicks) else None
+        # Earlier releases kept only the last layer that was used, which may be a taught one.
+        if (untaught := last_classifier(source)) is None or untaught.head != name:
+            return None
+        if untaught.clicks:
+            return untaught if is_taught else None
     if not is_taught:
         return untaught
     return taught_classifier(

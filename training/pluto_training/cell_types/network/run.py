@@ -79,7 +79,9 @@ class NetworkRun:
         weights = head_weights(reduction, layer, examples)
 
         logits = np.eye(len(classes), given, dtype=np.float32)
-        logits[:, len(classes) + APPEARANCE.index("ihc")] = [self.plan.recipe.ihc_leans.get(name, 0) for name in classes]
+        logits[:, len(classes) + APPEARANCE.index("ihc")] = [
+            self.plan.recipe.ihc_leans.get(name, 0) for name in classes
+        ]
         order = np.r_[: len(classes), given:FEATURES, len(classes) : given]
         own = {
             NETWORK_PREFIX + name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().numpy()
