@@ -35,7 +35,7 @@ def tag(name: str, *content: object, **attributes: object) -> Markup:
 
 
 def joined(parts: Iterable[object]) -> Markup:
-    return Markup().join(parts)
+    return Markup().join(map(escape, parts))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], words: int = 1) -> Markup:

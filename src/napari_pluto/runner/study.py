@@ -62,7 +62,9 @@ class Study(Project):
 
     def add(self, *slides: Named | Sequence[Named], mpp: float | None = None) -> None:
         """Add slides, folders of them or CSV lists. `mpp` becomes each one's setting. All sound ones are added."""
-        named = [each for given in slides for each in (given if isinstance(given, list | tuple) else [given])]
+        named = [
+            each for given in slides for each in ([given] if isinstance(given, Slide | str | os.PathLike) else given)
+        ]
         failures = []
         for slide in (each for each in named if isinstance(each, Slide)):
             failures += self.add_listed([slide.path], mpp or slide.given_mpp)[1]

@@ -109,7 +109,7 @@ class TileScores:
         squares, side = self.tiles.square_corners.round(2) + 0.0, f"{round(self.tiles.stride, 2):.10g}"
         names, columns = [*map(inert, self.classes)], [squares, self.values]
         if self.unknown is not None:
-            names, columns = [*names, "is_unknown"], [*columns, self.unknown[:, None]]
+            names, columns = [*names, "is_unknown"], [*columns, self.unknown[:, None].astype(float)]
         line = f"%.10g,%.10g,{side},{side}{',%.7g' * len(names)}\r\n"
         with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerow(["x", "y", "width", "height", *names])

@@ -19,7 +19,8 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.corrections.notes import Colour, free_colour
 from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.columns import Keys, ObjectFeatures, Source, features_folder, find_sorted, keys_of
-from napari_pluto.storage.nuclei.table import CellTypePredictions, is_tumour
+from napari_pluto.storage.nuclei.table import CellTypePredictions
+from napari_pluto.storage.nuclei.type_names import is_tumour
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
 from napari_pluto.versioned import read_versioned, write_versioned

@@ -97,7 +97,9 @@ def test_a_dragged_threshold_recolours_and_recounts_without_a_model_and_is_kept(
     assert [colour_at(document, x, 40) for x in (80, 120, 160, 200)] == list(GRADE_COLOURS)
 
     histogram = tab.display.positivity.histogram
-    qtbot.mousePress(histogram, Qt.MouseButton.LeftButton, pos=QPoint(round(histogram.place_of(histogram.thresholds[0])), 20))
+    qtbot.mousePress(
+        histogram, Qt.MouseButton.LeftButton, pos=QPoint(round(histogram.place_of(histogram.thresholds[0])), 20)
+    )
     histogram.dragged.emit(0, 0.551)
     qtbot.mouseRelease(histogram, Qt.MouseButton.LeftButton)
     qtbot.waitUntil(lambda: tab.headline.text() == "Positive 20.0%", timeout=PATIENCE)

@@ -65,7 +65,9 @@ class StainFields(Part, QWidget):
         set_blocker(self.estimate_button, no_dab, "From the view, which should show brown and blue nuclei and glass.")
         set_blocker(self.white_button, "", "Take the lightest part of the view for the background.")
         reason = "" if settings.stains or settings.thresholds else "These are the slide's automatic values already."
-        set_blocker(self.reset_button, reason, "Go back to the stains and thresholds that were estimated from the whole slide.")
+        set_blocker(
+            self.reset_button, reason, "Go back to the stains and thresholds that were estimated from the whole slide."
+        )
 
     def _fill(self, stains: Stains) -> None:
         for name, edit in self.edits.items():

@@ -31,7 +31,8 @@ from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.progress import Progress
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.nuclei.cell_types import StoredFeatures, keep_classifier
-from napari_pluto.storage.nuclei.table import CellTypePredictions, is_tumour
+from napari_pluto.storage.nuclei.table import CellTypePredictions
+from napari_pluto.storage.nuclei.type_names import is_tumour
 
 _TERMS = TeachingTerms(
     one="type",
