@@ -25,7 +25,11 @@ LAYOUT = """
 backbone = "dinov2-small-tissue"
 tokens = {blocks = [1], context_um = [], network = {window = 32, widths = [8, 8, 8, 8]}}
 """
-TRAINING = "ihc_leans.tumour = 2\nleans.small = 0.5\nnetwork.schedule = {batch_size = 4, learning_rate = 0.01, validations = 1}"
+TRAINING = """
+ihc_leans.tumour = 2
+leans.small = 0.5
+network.schedule = {batch_size = 4, learning_rate = 0.01, validations = 1}
+"""
 
 
 @pytest.fixture(scope="module")

@@ -17,4 +17,4 @@ def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
     assert total.count == total.measured == document.nuclei.count > 20
     assert [score.type for score in types] == list(SHIPPED_TYPES)
     assert sum(score.count for score in types) == total.count
-    assert "learned on H&E" in tab.notes.text()
+    assert tab.notes.text() == "The Ki-67 index of 'Region 1' rests on under 100 cells."

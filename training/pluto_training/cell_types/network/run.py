@@ -74,7 +74,7 @@ class NetworkRun:
         reduction, given = Reduction(mean, np.diag(1 / deviation)[None]), len(classes) + len(APPEARANCE)
         layer = {"weight": np.eye(given, len(mean)) * deviation, "bias": mean[:given]}
         examples = Examples(
-            reduction(values), np.tile(np.arange(count), 2), np.arange(2 * count) >= count, np.zeros(count)
+            reduction(values), np.tile(np.arange(count), 2), np.arange(2 * count) >= count, np.zeros(count, int)
         )
         weights = head_weights(reduction, layer, examples)
 

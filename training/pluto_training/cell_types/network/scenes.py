@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from skimage.draw import disk
 from torch import Tensor
 
@@ -66,7 +67,7 @@ class Scenes:
     def __init__(self, sources: Sequence[tuple[float, Sequence[Scene]]], device: torch.device) -> None:
         scenes = [scene for _, some in sources for scene in some]
 
-        def joined(arrays: Sequence[np.ndarray]) -> Tensor:
+        def joined(arrays: Sequence[ArrayLike]) -> Tensor:
             return torch.from_numpy(np.concatenate(arrays)).to(device)
 
         self._pixels = joined([scene.pixels.reshape(-1, 3) for scene in scenes])
