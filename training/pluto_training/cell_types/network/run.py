@@ -20,7 +20,6 @@ from napari_pluto.models.heads.types_network import TypesNetwork
 from napari_pluto.models.instances.segmenter import load_segmenter
 from napari_pluto.models.runtime.device import choose_device, gains_from_int8, has_bfloat16
 from napari_pluto.models.weights_file import Weights
-from napari_pluto.storage.nuclei.type_names import is_tumour
 from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
 from pluto_training.cell_types.features import Reduction, head_weights
 from pluto_training.cell_types.job import TypesPlan
@@ -75,12 +74,14 @@ class NetworkRun:
         reduction, given = Reduction(mean, np.diag(1 / deviation)[None]), len(classes) + len(APPEARANCE)
         layer = {"weight": np.eye(given, len(mean)) * deviation, "bias": mean[:given]}
         examples = Examples(
-            reduction(values), np.tile(np.arange(count), 2), np.arange(2 * count) >= count, np.zeros(count)
+            reduction(values), np.tile(np.arange(count), 2), np.arange(2 * count) >= count, np.zeros(count, int)
         )
         weights = head_weights(reduction, layer, examples)
 
         logits = np.eye(len(classes), given, dtype=np.float32)
-        logits[list(map(is_tumour, classes)), len(classes) + APPEARANCE.index("ihc")] = self.plan.recipe.ihc_lean
+        logits[:, len(classes) + APPEARANCE.index("ihc")] = [
+            self.plan.recipe.ihc_leans.get(name, 0) for name in classes
+        ]
         order = np.r_[: len(classes), given:FEATURES, len(classes) : given]
         own = {
             NETWORK_PREFIX + name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().numpy()
@@ -90,7 +91,8 @@ class NetworkRun:
             "project": weights["project"][order],
             "shift": weights["shift"][order],
             "weight": (logits @ weights["weight"])[:, order],
-            "bias": logits @ weights["bias"],
+            "bias": logits @ weights["bias"]
+            + np.array([self.plan.recipe.leans.get(name, 0) for name in classes], np.float32),
         }
 
     def values_at(self, network: TypesNetwork, sample: Sample, points: Floats) -> Floats:
