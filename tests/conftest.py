@@ -66,3 +66,9 @@ def run(monkeypatch, capsys, tmp_path):
 
     monkeypatch.chdir(tmp_path)
     return run
+
+
+@pytest.fixture
+def no_organ_reader(monkeypatch):
+    """For made embeddings, which are narrower than those of the backbone that they name."""
+    monkeypatch.setattr("napari_pluto.analysis.teach.head.organ_reader", lambda *_: None)

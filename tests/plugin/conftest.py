@@ -1,4 +1,5 @@
 import gc
+from pathlib import Path
 
 import napari
 import pytest
@@ -11,6 +12,7 @@ from napari_pluto.plugin.dock.panel import Panel
 
 _FOLLOWING_HOME = """
 import pathlib, sys
+sys.path.append(sys.argv[2])
 from napari_pluto import locations
 locations.home = lambda: pathlib.Path(pathlib.Path(sys.argv[1]).read_text(encoding="utf-8"))
 from napari_pluto.runner.model_process import main
@@ -72,7 +74,8 @@ class _LastingProcess(ModelProcess):
     def __init__(self, parent, home_file):
         """Each test has a PLUTO_HOME of its own, which the process reads from `home_file`."""
         super().__init__(parent)
-        self._home_file, self.arguments = home_file, ("-P", "-c", _FOLLOWING_HOME, str(home_file))
+        support = Path(__file__).parents[1] / "support"  # The toy analysis is there.
+        self._home_file, self.arguments = home_file, ("-P", "-c", _FOLLOWING_HOME, str(home_file), str(support))
 
     def submit(self, *arguments):
         with replacing(self._home_file) as scratch:

@@ -183,7 +183,7 @@ def test_unsafe_and_taken_names_are_refused(name):
         new_head_path(name)
 
 
-def test_a_taught_head_gives_the_shown_map_and_works_on_another_slide(tmp_path):
+def test_a_taught_head_gives_the_shown_map_and_works_on_another_slide(tmp_path, no_organ_reader):
     first, second = blank_slide(tmp_path / "a.tif"), blank_slide(tmp_path / "b.tif", 241)
     features = FeatureCache(store_stripes(store_for(first, None)))
     other = store_stripes(store_for(second, None), seed=5)

@@ -132,7 +132,7 @@ def test_only_reviewed_pixels_count(trained):
 
 def test_mask2former_without_its_extra_says_what_to_install(trained, monkeypatch):
     training, path = trained
-    monkeypatch.setattr("napari_pluto.models.cards.find_spec", lambda name: None)
+    monkeypatch.setattr("napari_pluto.models.instances.card.find_spec", lambda name: None)
     if training.card.architecture == "mask2former":
         with pytest.raises(PlutoError, match=r"pip install 'napari-pluto\[mask2former\]'"):
             load_head(path, training.backbone)
