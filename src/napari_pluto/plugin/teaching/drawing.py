@@ -38,8 +38,8 @@ class DrawingPanel(Part, QWidget):
         for mode, button in self.tools.items():
             button.setCheckable(True)
             button.clicked.connect(lambda is_checked, mode=mode: self.tool.take(mode if is_checked else ""))
-        self.undo_button.clicked.connect(lambda: self._history.undo())
-        self.redo_button.clicked.connect(lambda: self._history.redo())
+        self.undo_button.clicked.connect(lambda: self.current_history.undo())
+        self.redo_button.clicked.connect(lambda: self.current_history.redo())
         steps = {QKeySequence.StandardKey.Undo: self.undo_button, QKeySequence.StandardKey.Redo: self.redo_button}
         for standard, button in steps.items():
             for keys in QKeySequence.keyBindings(standard):
@@ -50,7 +50,7 @@ class DrawingPanel(Part, QWidget):
 
     @property
     def examples(self) -> TrainingExamples:
-        return self._history.examples
+        return self.current_history.examples
 
     def refit(self) -> None:
         """The classes or the drawings have changed."""
@@ -108,7 +108,7 @@ class DrawingPanel(Part, QWidget):
         self._lay_tool()
 
     @property
-    def _history(self) -> History:
+    def current_history(self) -> History:
         assert self.history is not None
         return self.history
 

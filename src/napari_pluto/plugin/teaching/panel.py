@@ -74,7 +74,7 @@ class TeachingPanel(DrawingPanel):
         return self.examples.renamed(index, name)
 
     def change(self, examples: TrainingExamples) -> None:
-        self._history.change(examples)
+        self.current_history.change(examples)
 
     def save_head(self, name: str, meant_for: str = "") -> None:
         """Save the head in the background. `head_saved` follows."""

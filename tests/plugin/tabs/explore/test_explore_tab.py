@@ -158,7 +158,7 @@ def test_the_map_follows_drawing_moving_erasing_and_undoing(tab, qtbot, tmp_path
     assert len(page.history.examples.drawings) == 2
 
 
-def test_lessons_stay_with_their_slides_come_back_and_become_heads(tab, qtbot, tmp_path):
+def test_lessons_stay_with_their_slides_come_back_and_become_heads(tab, qtbot, tmp_path, no_organ_reader):
     first, page = open_embedded(qtbot, tab, tmp_path / "a.tif"), tab.teaching
     teach_stripes(qtbot, tab, *STRIPES[:2])
     page.classes.topLevelItem(0).setText(0, "Tumour")

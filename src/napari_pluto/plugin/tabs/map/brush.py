@@ -54,10 +54,10 @@ class Brush(ExampleTool):
         return True
 
     def drawn_state(self) -> tuple[object, ...]:
-        return self._history.examples, self._history.strokes
+        return self.current_history.examples, self.current_history.strokes
 
     def paint_drawn(self, painter: QPainter, to_canvas: QTransform) -> None:
-        history = self._history
+        history = self.current_history
         if self._paths[0] is not history.strokes:
             self._paths = history.strokes, {name: path_of(shape) for name, shape in history.strokes.by_class.items()}
         for each in history.examples.classes:
@@ -71,14 +71,16 @@ class Brush(ExampleTool):
     def paint_trail(self, painter: QPainter, to_canvas: QTransform) -> None:
         if not self._is_round:
             return CanvasTool.paint(self, painter, to_canvas)
-        colour = QColor("white" if self.mode == "erase" else self._history.examples.classes[self.class_index].colour)
+        colour = QColor(
+            "white" if self.mode == "erase" else self.current_history.examples.classes[self.class_index].colour
+        )
         colour.setAlpha(_TRAIL_ALPHA)
         pen = QPen(colour, self.width_slider.value(), cap=Qt.PenCapStyle.RoundCap, join=Qt.PenJoinStyle.RoundJoin)
         painter.setPen(pen)
         painter.drawPolyline(to_canvas.map(QPolygonF([QPointF(*point) for point in [self.trail[0], *self.trail]])))
 
     def apply(self, trail: Floats) -> None:
-        history = self._history
+        history = self.current_history
         with self.reporting_errors():
             if self.mode == REVIEWED:
                 assert isinstance(history, CorrectionHistory)
@@ -91,7 +93,7 @@ class Brush(ExampleTool):
                 history.paint(shape, None if self.mode == "erase" else history.examples.classes[self.class_index].name)
 
     @property
-    def _history(self) -> StrokeHistory:
+    def current_history(self) -> StrokeHistory:
         assert isinstance(self.history, StrokeHistory)
         return self.history
 
