@@ -113,6 +113,16 @@ def test_a_stored_map_shows_with_its_areas_heatmaps_and_export(qtbot, viewer, pa
     assert exported == pytest.approx(AREAS) == shown.areas_mm2
 
 
+def test_a_map_covers_the_tissue_only_while_its_tab_is_in_front(qtbot, panel, mapped):
+    panel.controller.open(mapped())
+    qtbot.waitUntil(lambda: panel.mapping.shown is not None, timeout=PATIENCE)
+    for tab in ("Segment", "Map", "Correct", "Map"):
+        panel.show_tab(tab)
+        settle(qtbot, panel)
+        assert panel.mapping.shown.heatmap.is_shown == (tab == "Map")
+    np.testing.assert_array_equal(drawn(panel.mapping.shown), NETWORK.repeat(4, 0).repeat(4, 1)[:HEIGHT, :WIDTH])
+
+
 def test_a_map_is_shown_as_it_was_made_and_follows_the_tissue(qtbot, viewer, panel, mapped, head):
     shown = opened(qtbot, panel, mapped(0))
     qtbot.waitUntil(lambda: panel.tissue.current is not None)

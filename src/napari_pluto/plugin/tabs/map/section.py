@@ -44,6 +44,7 @@ class MapSection(Tab):
         self._maps: dict[Document, SlideMap] = {}
         self.current: SlideMap | None = None
         self._opened: ShownMap | None = None
+        self._was_in_front = False
         self.scope, self.heads, self.project_button = (
             narrow_combo(),
             HeadPicker(KIND),
@@ -156,6 +157,10 @@ class MapSection(Tab):
     def _open_pages(self) -> None:
         """Give the pages the current map. What is being taught is shown only while its page is."""
         shown, stored = self.shown, self.current.stored if self.current else None
+        is_in_front = not self.isHidden()
+        if shown is not None and (shown is not self._opened or is_in_front != self._was_in_front):
+            shown.heatmap.set_shown(is_in_front)  # It would cover the tissue that the other tabs work on.
+        self._was_in_front = is_in_front
         if shown is not self._opened:
             self._opened = shown
             self.correcting.open(shown)

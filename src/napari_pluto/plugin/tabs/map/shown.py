@@ -60,7 +60,6 @@ class ShownMap(Part, QObject):
         self._timer = one_shot(self, _SETTLE_MS, self._read_next)
         self.listen(document.viewer.scene.camera.events, self._read_soon)
         self.listen(self.layer.events.set_data, self._read_soon)
-        self.heatmap.set_shown(True)
         self._read_soon()
 
     @property
