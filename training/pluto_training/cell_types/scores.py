@@ -97,4 +97,5 @@ def _partners(ours: Floats, theirs: Floats, reach: float) -> Labels:
     """A maximum matching: for each point in `ours`, the index of its partner in `theirs`, or -1."""
     near = KDTree(ours).sparse_distance_matrix(KDTree(theirs), reach, output_type="ndarray")
     graph = csr_array((np.ones(len(near)), (near["i"], near["j"])), shape=(len(ours), len(theirs)))
+    graph.indices, graph.indptr = graph.indices.astype(np.int32), graph.indptr.astype(np.int32)  # For scipy 1.14.
     return maximum_bipartite_matching(graph, "column")
