@@ -18,7 +18,6 @@ from napari_pluto.models.instances.card import (
 )
 from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.instances.augmentation.settings import Augmentation
-from pluto_training.instances.default_recipes import default_tables
 
 
 class Schedule(Record):
@@ -92,12 +91,6 @@ class InstanceRecipe(Record):
     def _patches_fit(self) -> Self:
         check_patch_size(self.patch_size, self.network)
         return self
-
-
-def default_recipe(
-    on_cpu: bool, is_tuning: bool, kind: InstanceKind = "nuclei", architecture: Architecture = "hover"
-) -> InstanceRecipe:
-    return InstanceRecipe.model_validate(default_tables(kind, architecture, on_cpu, is_tuning))
 
 
 def inherited(recipe: InstanceRecipe, start: HeadCard) -> InstanceRecipe:
