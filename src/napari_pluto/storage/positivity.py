@@ -9,7 +9,6 @@ Thresholds = tuple[float, float, float]
 """The least value of the graded measurement in a 1+, a 2+ and a 3+ nucleus."""
 Grades = NDArray[np.int8]
 GRADE_NAMES = ("Negative", "1+", "2+", "3+")
-GRADE_COLOURS = ((40, 130, 255), (255, 225, 0), (255, 130, 0), (255, 20, 20))
 USUAL_THRESHOLDS: Thresholds = (0.2, 0.4, 0.6)
 
 

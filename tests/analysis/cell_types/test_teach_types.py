@@ -11,9 +11,10 @@ from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.taught_files import digest_of, save_taught_types, taught_classifier
 from napari_pluto.analysis.cell_types.teach import NucleiInMemory, load_typed_nuclei, starting_examples, teach_types
 from napari_pluto.analysis.teach.examples import Drawing
+from napari_pluto.colours import class_colours
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import load_types_head
-from napari_pluto.storage.nuclei.cell_types import stored_types, type_colours
+from napari_pluto.storage.nuclei.cell_types import stored_types
 from napari_pluto.versioned import write_versioned
 
 
@@ -32,7 +33,7 @@ def clicks(group, owner, count):
 
 
 def test_a_few_clicks_add_a_type_and_leave_the_others(store, head):
-    examples = starting_examples(head).with_new_class(["#010203"]).renamed(3, "endothelial")
+    examples = starting_examples(head).with_new_class().renamed(3, "endothelial")
     nuclei = load_typed_nuclei(store, head)
     assert teach_types(nuclei, head, examples).classifier == head
     taught = teach_types(nuclei, head, examples.with_drawings(*clicks(3, 3, 8)))
@@ -99,7 +100,7 @@ def test_each_drawing_marks_the_nuclei_that_it_is_on(store, head):
 
 
 def test_a_saved_head_gives_the_taught_types_on_another_slide(store, head, tmp_path):
-    examples = starting_examples(head).without_class(0).without_class(0).renamed(0, "other").with_new_class(["#ff0000"])
+    examples = starting_examples(head).without_class(0).without_class(0).renamed(0, "other").with_new_class()
     examples = examples.renamed(1, "DCIS").with_tumour(1).with_drawings(*clicks(3, 1, 8), *clicks(2, 0, 5))
     taught = teach_types(load_typed_nuclei(store, head), head, examples)
     path = save_taught_types("own", "Ki-67", find_head("cell-types"), Path("a.svs"), taught, is_ihc=True)
@@ -114,5 +115,5 @@ def test_a_saved_head_gives_the_taught_types_on_another_slide(store, head, tmp_p
 
 
 def test_types_have_different_colours():
-    colours = type_colours(["a", "Tumour", "neoplastic", "stromal", "b"], {"b": (255, 225, 0)})
-    assert (len(set(colours.values())), colours["Tumour"], colours["b"]) == (5, (255, 20, 20), (255, 225, 0))
+    colours = class_colours(["a", "Tumour", "neoplastic", "stromal", "b"], {"b": (255, 225, 0)})
+    assert (len(set(colours.values())), colours["Tumour"], colours["b"]) == (5, (255, 170, 0), (255, 225, 0))

@@ -79,7 +79,7 @@ def test_clicks_outside_the_scored_region_outlive_new_versions_of_both_heads(tmp
     first = pluto.score(slide, shapely.box(128, 0, 256, 256), out=out).table
     rows = np.argsort(first.area_um2 * (first.x > 170))[-4:]
     clicks = [Drawing(owner=3, kind="stroke", points=((first.x[row], first.y[row]),)) for row in rows]
-    examples = starting_examples(shipped_typing()).with_new_class(["#010203"]).with_drawings(*clicks)
+    examples = starting_examples(shipped_typing()).with_new_class().with_drawings(*clicks)
     write_examples(types_examples_path(store_for(slide, out).folder, find_head("cell-types")), examples)
     left, taught = shapely.box(0, 0, 64, 256), "cell-types, taught on 4 nuclei of this slide"
     assert pluto.score(slide, left, out=out).table.types.head == taught

@@ -40,11 +40,13 @@ def test_a_job_is_cancelled_resumed_and_then_found_without_the_model(qtbot, pane
     assert not any([job.is_running, controller.job, bar.isVisible()])
     assert panel.message.text().startswith("Cancelled")
 
-    totals = []
-    process.replied.connect(lambda report: totals.append(report.total * (report.text == "Embedding")))
+    replies = []
+    process.replied.connect(replies.append)
     with qtbot.waitSignal(controller.submit(embed, document, bar).finished, timeout=PATIENCE):
         pass
     resumed = embed.stored(document.store, SILENT)
+    # The cancelled job's last replies may arrive after the next has been asked for.
+    totals = [each.total for each in replies if (each.job, each.text) == (replies[-1].job, "Embedding")]
     assert 0 < max(totals) < len(resumed)
     assert np.isfinite(resumed.features()).all()
 

@@ -4,7 +4,7 @@ from scipy import ndimage
 from made import write_pyramid
 from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.canvas.places import centre_on
-from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, class_colours, value_colours
+from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, value_colours
 from napari_pluto.storage.embeddings.tiles import Tiles
 
 GREEN = [(0, 255, 0)]
@@ -86,4 +86,3 @@ def test_the_diverging_scale_is_clear_at_zero_and_alike_on_both_sides():
     assert np.sign(colours[[0, 2, 6, 8], 0] - colours[[0, 2, 6, 8], 2]).tolist() == [-1, -1, 1, 1]
     assert np.flatnonzero(value_colours(values, DIVERGING, (-2, 2), 1)[:, 3]).tolist() == [0, 1, 7, 8]
     assert np.flatnonzero(value_colours(values, "viridis", (-2, 2), 1)[:, 3]).tolist() == [7, 8]
-    assert len(np.unique(class_colours(255), axis=0)) == 255

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_pluto.arrays import Floats, Labels, Pixels
-from napari_pluto.storage.corrections.notes import Colour
+from napari_pluto.colours import Colour
 from pluto_training.common.datasets import Sample
 
 _FIELD_UM, _SHOWN_MPP = 160, 0.25

@@ -12,13 +12,13 @@ from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import warm_reader
 from napari_pluto.analysis.stains.fit import looks_like_h_and_e
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.class_names import is_tumour
+from napari_pluto.colours import class_colours
 from napari_pluto.errors import Check
 from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.heads.cell_types import BOTH_STAINS, H_AND_E, TypesCard, TypesHead, save_types_head
 from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 from napari_pluto.models.weights_file import Weights
-from napari_pluto.storage.nuclei.cell_types import type_colours
-from napari_pluto.storage.nuclei.type_names import is_tumour
 from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
 from pluto_training.cell_types.features import fit_reduction, head_weights
 from pluto_training.cell_types.job import CellTypesSettings, TypesPlan, plan_types
@@ -162,7 +162,7 @@ def _start_layer(start: TypesHead, classes: Sequence[str]) -> Weights:
 
 
 def _show(plan: TypesPlan, held: list[_Item], answers: dict[str, Labels], reporter: Reporter) -> None:
-    colours, first = type_colours(plan.classes, plan.start.card.colours if plan.start else None), 0
+    colours, first = class_colours(plan.classes, plan.start.card.colours if plan.start else None), 0
     for item in held[:_SCENES]:
         rows = slice(first, first := first + len(item.labels))
         views = {view: dotted(item.sample, item.points, said[rows], colours) for view, said in answers.items()}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import shapely
 
+from napari_pluto.colours import class_colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project
@@ -16,7 +17,6 @@ from napari_pluto.storage.annotations.left_out import IGNORE, REVIEWED
 from napari_pluto.storage.annotations.model import DETECTION, Annotation, ConversionNotes
 from napari_pluto.storage.corrections.corrected import corrections_beside
 from napari_pluto.storage.corrections.corrections import Corrections
-from napari_pluto.storage.corrections.notes import default_colour
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
 UNSURE_NAME = "Unsure"
@@ -115,7 +115,7 @@ def detections(objects: Segmentation, progress: Progress = SILENT) -> Iterator[l
             Annotation(
                 shape,
                 name,
-                colours.get(name) or default_colour(name),
+                colours.get(name) or class_colour(name),
                 DETECTION,
                 measurements={} if area is None else {"area_um2": area},
             )

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 from napari_pluto.analysis.stains.estimate import slide_has_dab
+from napari_pluto.colours import class_colours
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
 from napari_pluto.models.heads.cell_types import BOTH_STAINS, H_AND_E, KIND, TypesHead, read_types_card
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, head_name, type_colours
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, head_name
 
 SHIPPED = "cell-types"
 IHC = "IHC"
@@ -44,7 +45,7 @@ def classifier_of(head: TypesHead, name: str) -> CellTypeClassifier:
         head_sha256=head.sha256,
         features=head.features_digest[:12],
         names=card.classes,
-        colours=tuple(type_colours(card.classes, card.colours).values()),
+        colours=tuple(class_colours(card.classes, card.colours).values()),
         tumour=card.tumour,
         is_from_h_and_e=card.stain in (H_AND_E, MOSTLY_H_AND_E),
         sees_dab=card.tokens.network is not None,

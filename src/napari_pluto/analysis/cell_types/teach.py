@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.colours import from_hex, to_hex
 from napari_pluto.models.heads.linear_fit import fit_linear
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
@@ -96,7 +97,7 @@ def _places(objects: Objects, mpp: float) -> Floats:
 def starting_examples(head: CellTypeClassifier) -> TrainingExamples:
     """The head's own types, and no clicks."""
     classes = (
-        TaughtClass(name=name, colour=f"#{bytes(colour).hex()}", stands_for=name, is_tumour=name == head.tumour)
+        TaughtClass(name=name, colour=to_hex(colour), stands_for=name, is_tumour=name == head.tumour)
         for name, colour in zip(head.names, head.colours, strict=True)
     )
     return TrainingExamples(classes=tuple(classes), drawings=())
@@ -138,7 +139,7 @@ def teach_types(nuclei: NucleiInMemory, head: CellTypeClassifier, training_examp
     changes = {
         "clicks": len(rows),
         "names": [each.name for each in clicked],
-        "colours": [tuple(bytes.fromhex(each.colour[1:])) for each in clicked],
+        "colours": [from_hex(each.colour) for each in clicked],
         "tumour": tumour,
         "is_from_h_and_e": head.is_from_h_and_e and (len(learnt) < 2 or tumour not in ("", *learnt)),
     }

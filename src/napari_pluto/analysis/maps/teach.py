@@ -14,6 +14,7 @@ from napari_pluto.analysis.maps.tiles import record_for
 from napari_pluto.analysis.teach.head import new_head_path
 from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.colours import class_colours
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.models.cards import SUFFIX, DataCredit, find_head_of_kind
@@ -29,7 +30,6 @@ from napari_pluto.storage.maps.store import SIDE, MapRecord, TaughtLayer, Tile
 from napari_pluto.storage.maps.strokes import StrokeFile, Strokes
 from napari_pluto.storage.maps.taught import BACKGROUND, inputs_at
 from napari_pluto.storage.maps.tissue_map import TissueMap
-from napari_pluto.storage.nuclei.cell_types import type_colours
 from napari_pluto.wording import option
 
 _A_TILE, _A_CLASS = 300, 2500
@@ -134,7 +134,7 @@ class MapTeacher:
             own = {name: rows[said[name][:, classes.index(name)] > _UNCONTESTED] for name, rows in own.items()}
         layer = _fitted(_beside(examples, own), start, classes, _PENALTY)
         own_colours = {name: colour for name, colour in self._weights.card.colours.items() if name in classes}
-        colours = type_colours([name for name in classes if name != BACKGROUND], own_colours | colours)
+        colours = class_colours([name for name in classes if name != BACKGROUND], own_colours | colours)
         squares = {name: len(rows) for name, rows in examples.items()}
         return TaughtMap(self.head, classes, colours, layer, squares, tuple(slides))
 

@@ -1,12 +1,14 @@
 """What the user has taught on one slide: classes and drawings, and the file that keeps them."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 import shapely
 from pydantic import Field, model_validator
 
+from napari_pluto.colours import Colour, free_colour, from_hex, to_hex, usual_colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import Record
 from napari_pluto.storage.annotations.regions import merge_regions
@@ -69,10 +71,11 @@ class TrainingExamples(Record):
     def with_drawings(self, *drawings: Drawing) -> "TrainingExamples":
         return TrainingExamples(classes=self.classes, drawings=drawings)
 
-    def with_new_class(self, palette: Sequence[str]) -> "TrainingExamples":
+    def with_new_class(self, reserved: Iterable[Colour] = ()) -> "TrainingExamples":
         names = {each.name.casefold() for each in self.classes}
         number = next(n for n in range(len(names) + 1, 2 * len(names) + 2) if f"class {n}" not in names)
-        colour = min(palette, key=[each.colour for each in self.classes].count)
+        used = {*reserved, *(from_hex(each.colour) for each in self.classes)}
+        colour = to_hex(free_colour(f"Class {number}", used))
         classes = (*self.classes, TaughtClass(name=f"Class {number}", colour=colour))
         return TrainingExamples(classes=classes, drawings=self.drawings)
 
@@ -91,6 +94,9 @@ class TrainingExamples(Record):
             raise PlutoError(f"'{name}' is a column of the exported tables. Give the class another name.")
         if any(each.name.casefold() == name.casefold() for at, each in enumerate(self.classes) if at != index):
             raise PlutoError(f"There is a class '{name}' already. Give this one another name.")
+        usual, used = usual_colour(name), [from_hex(each.colour) for each in self.classes]
+        if usual and usual not in used and re.fullmatch(r"Class \d+", self.classes[index].name):
+            return self._with_class(index, name=name, colour=to_hex(usual))
         return self._with_class(index, name=name)
 
     def recoloured(self, index: int, colour: str) -> "TrainingExamples":

@@ -7,6 +7,7 @@ import numpy as np
 from napari.layers import Image
 from qtpy.QtCore import QObject, Signal
 
+from napari_pluto.colours import GREEN, Colour, free_colour
 from napari_pluto.kinds import ObjectKind
 from napari_pluto.plugin.app.store_watcher import StoreWatcher
 from napari_pluto.plugin.io.reader import SLIDE_KEY
@@ -20,7 +21,6 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import Corrections, CorrectionsSnapshot
-from napari_pluto.storage.corrections.notes import GREEN, Colour, free_colour
 from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Summary, Tile
 

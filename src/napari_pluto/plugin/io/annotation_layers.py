@@ -10,12 +10,13 @@ import shapely
 from napari.utils.transforms import CompositeAffine
 
 from napari_pluto.arrays import Floats
+from napari_pluto.colours import Colour, class_colour
 from napari_pluto.plugin.io.reader import OWNER_KEY, LayerData, owner_name, placement
 from napari_pluto.plugin.layers.shapes import drawn_shape, feature_texts
 from napari_pluto.progress import Progress
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.label_image import trace_labels
-from napari_pluto.storage.annotations.model import DETECTION, Annotation, Colour, ConversionNotes, colour_of_class
+from napari_pluto.storage.annotations.model import DETECTION, Annotation, ConversionNotes
 from napari_pluto.storage.annotations.outlines import as_one, to_path
 
 OBJECTS_KEY = "napari_pluto.annotations"
@@ -150,7 +151,7 @@ def _is_unmoved(now: list[_Part], before: list[_Part]) -> bool:
 
 
 def _shown_colour(each: Annotation) -> Colour:
-    return each.colour or each.class_colour or (colour_of_class(each.class_name) if each.class_name else _YELLOW)
+    return each.colour or each.class_colour or (class_colour(each.class_name) if each.class_name else _YELLOW)
 
 
 def _to_world(state: Mapping[str, Any]) -> Floats:

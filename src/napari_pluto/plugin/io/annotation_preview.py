@@ -11,6 +11,7 @@ import shapely
 from napari.utils.notifications import show_warning
 
 from napari_pluto.analysis.annotations.importing import as_objects
+from napari_pluto.colours import Colour
 from napari_pluto.plugin.io.annotation_layers import OBJECTS_KEY, fits_shapes_layer, layers_of
 from napari_pluto.plugin.io.reader import OWNER_KEY, owner_name
 from napari_pluto.plugin.layers import palette
@@ -19,7 +20,7 @@ from napari_pluto.plugin.layers.overlay import Overlay
 from napari_pluto.progress import Progress
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.files import read_batches
-from napari_pluto.storage.annotations.model import REGION, Annotation, Colour, ConversionNotes
+from napari_pluto.storage.annotations.model import REGION, Annotation, ConversionNotes
 from napari_pluto.storage.annotations.uses import LARGEST_NUCLEUS_UM2, areas_among
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import Addition, corrections_in

@@ -6,7 +6,7 @@ import numpy as np
 from napari.utils.colormaps import AVAILABLE_COLORMAPS, CyclicLabelColormap
 
 from napari_pluto.arrays import Floats, Labels, Pixels
-from napari_pluto.storage.corrections.notes import GREEN, Colour
+from napari_pluto.colours import GREEN, GREY_COLOUR, Colour
 
 SIZE = 254
 """With more colours, napari would send the screen two bytes for each pixel."""
@@ -22,7 +22,6 @@ _FAINTEST_PER_MM2 = 100
 _HEAT_OPACITY = 0.7
 GREY = SIZE - 2
 """The code of a nucleus that a colouring says nothing of. All codes below it are the colouring's own."""
-GREY_COLOUR = (150, 150, 150)
 
 
 def object_labels(ids: Labels) -> Labels:

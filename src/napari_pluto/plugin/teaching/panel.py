@@ -1,6 +1,6 @@
 """The controls for teaching: classes to add and name, tools that draw examples, and saving the result as a head."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QColorDialog, QPushButton, QWidget
 
 from napari_pluto.analysis.teach.examples import TrainingExamples
+from napari_pluto.colours import Colour
 from napari_pluto.plugin.teaching.drawing import DrawingPanel, Tools
 from napari_pluto.plugin.teaching.head_dialog import HeadDialog
 from napari_pluto.plugin.teaching.tool import ExampleTool
@@ -24,7 +25,6 @@ class TeachingTerms:
     many: str
     drawings: str
     tools: Tools
-    palette: Sequence[str]
     most_classes: int
     fewest_classes: int
     tab: str
@@ -42,8 +42,8 @@ class TeachingPanel(DrawingPanel):
     def __init__(self, tool: ExampleTool, terms: TeachingTerms, *class_controls: QWidget) -> None:
         super().__init__(tool, terms.tools, terms.one, terms.rows)
         self._terms, self.saving = terms, Background(self)
-        self.palette_colours = terms.palette
-        """The colours that new classes get."""
+        self.reserved_colours: list[Colour] = []
+        """The colours that no new class gets."""
         self.classes.setToolTip(f"Choose the {terms.one} to give examples of. Double-click to rename it.")
         titles = (f"Add {terms.one}", "Colour…", "Remove", "Save as head…")
         self.add_button, self.colour_button, self.remove_button, self.save_button = map(QPushButton, titles)
@@ -95,7 +95,7 @@ class TeachingPanel(DrawingPanel):
         set_blocker(self.save_button, reason, f"Keep these {many}, to use on other slides.")
 
     def _add_class(self) -> None:
-        self.change(self.examples.with_new_class(self.palette_colours))
+        self.change(self.examples.with_new_class(self.reserved_colours))
         self.classes.choose(len(self.examples.classes) - 1)
         self.draw_next()
         self.classes.start_renaming()

@@ -1,6 +1,4 @@
-"""From tiles' classes and values to colours that stand out on H&E, and that colour-blind users can tell apart."""
-
-import colorsys
+"""From tiles' values to colours that stand out on H&E, and that colour-blind users can tell apart."""
 
 import numpy as np
 from napari.utils.colormaps import Colormap, ensure_colormap
@@ -11,9 +9,6 @@ from napari_pluto.arrays import Floats, Labels, Pixels
 Limits = tuple[float, float]
 _STEPS = 255
 """The number is odd, so that the middle of a scale has a step of its own."""
-_OKABE_ITO = ("0072b2", "e69f00", "009e73", "f0e442", "d55e00", "56b4e9", "000000", "cc79a7")
-"""The pink comes last, being the nearest to eosin."""
-_GOLDEN_TURN = 0.381966
 
 DIVERGING = Colormap(
     colors=["#0050c8ff", "#00c0f0b0", "#00c0f000", "#ffd20000", "#ffd200b0", "#f05000ff"],
@@ -21,15 +16,6 @@ DIVERGING = Colormap(
     name="against and for",
 )
 """Blue through clear to orange."""
-
-
-def class_colours(count: int) -> Pixels:
-    """Return (count, 3) colours. A class keeps its colour when more are added."""
-    colours = [list(bytes.fromhex(colour)) for colour in _OKABE_ITO[:count]]
-    for extra in range(count - len(colours)):
-        shares = colorsys.hsv_to_rgb((0.22 + extra * _GOLDEN_TURN) % 1, 0.85, 1 - 0.25 * (extra % 3))
-        colours.append([round(255 * share) for share in shares])
-    return np.array(colours, np.uint8).reshape(count, 3)
 
 
 def scale_colours(colormap: str | Colormap) -> Pixels:

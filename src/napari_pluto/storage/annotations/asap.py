@@ -13,17 +13,9 @@ import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats
+from napari_pluto.colours import Colour, class_colour, to_hex
 from napari_pluto.storage.annotations.left_out import is_exclusion
-from napari_pluto.storage.annotations.model import (
-    OBJECT_TYPES,
-    REGION,
-    Annotation,
-    Colour,
-    ConversionNotes,
-    colour_of_class,
-    read_hex,
-    to_hex,
-)
+from napari_pluto.storage.annotations.model import OBJECT_TYPES, REGION, Annotation, ConversionNotes, read_hex
 from napari_pluto.storage.annotations.outlines import as_one, checked, from_path, to_path
 from napari_pluto.storage.annotations.unpacking import MAX_DEPTH
 from napari_pluto.storage.annotations.xml_tags import Tag
@@ -123,8 +115,8 @@ def write_asap(batches: Iterable[list[Annotation]], file: TextIO, report: Conver
             group, colour = _NO_GROUP, _DEFAULT_COLOUR
             if each.class_name:
                 group = each.class_name + "_" * (each.class_name == _NO_GROUP)
-                colour = groups.setdefault(group, each.class_colour or colour_of_class(each.class_name))
-            shared = f'PartOfGroup={_quoted(group)} Color="{to_hex(each.colour or colour)}"'
+                colour = groups.setdefault(group, each.class_colour or class_colour(each.class_name))
+            shared = f'PartOfGroup={_quoted(group)} Color="{to_hex(each.colour or colour).upper()}"'
             shared += f" ObjectType={_quoted(each.object_type)}" * (each.object_type != REGION)
             for number, (kind, points) in enumerate(_parts(each.geometry, report)):
                 rows = "".join(
@@ -138,7 +130,7 @@ def write_asap(batches: Iterable[list[Annotation]], file: TextIO, report: Conver
                 )
     file.write("\t</Annotations>\n\t<AnnotationGroups>\n")
     for group, colour in groups.items():
-        opening = f'<Group Name={_quoted(group)} PartOfGroup="{_NO_GROUP}" Color="{to_hex(colour)}">'
+        opening = f'<Group Name={_quoted(group)} PartOfGroup="{_NO_GROUP}" Color="{to_hex(colour).upper()}">'
         file.write(f"\t\t{opening}\n\t\t\t<Attributes />\n\t\t</Group>\n")
     file.write("\t</AnnotationGroups>\n</ASAP_Annotations>\n")
 

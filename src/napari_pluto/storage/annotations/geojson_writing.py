@@ -7,7 +7,8 @@ from typing import Any, TextIO
 
 import shapely
 
-from napari_pluto.storage.annotations.model import CELL, Annotation, ConversionNotes, colour_of_class, qupath_class
+from napari_pluto.colours import class_colour
+from napari_pluto.storage.annotations.model import CELL, Annotation, ConversionNotes, qupath_class
 
 _encode = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
@@ -46,4 +47,4 @@ def _properties(each: Annotation, report: ConversionNotes) -> dict[str, Any]:
 def _classification(each: Annotation, report: ConversionNotes) -> dict[str, Any]:
     if each.class_colour is None:
         report.say("Gave a colour to classes that had none, because QuPath needs one")
-    return qupath_class(each.class_name, each.class_colour or colour_of_class(each.class_name))
+    return qupath_class(each.class_name, each.class_colour or class_colour(each.class_name))

@@ -7,8 +7,9 @@ from dataclasses import replace
 import numpy as np
 import shapely
 
+from napari_pluto.colours import Colour
 from napari_pluto.storage.annotations.left_out import IGNORE
-from napari_pluto.storage.annotations.model import AREA_UM2, Annotation, Colour, ConversionNotes
+from napari_pluto.storage.annotations.model import AREA_UM2, Annotation, ConversionNotes
 from napari_pluto.storage.annotations.outlines import checked, ellipse, from_path, mended
 from napari_pluto.storage.annotations.xml_tags import Tag
 

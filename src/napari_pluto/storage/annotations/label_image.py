@@ -12,17 +12,10 @@ from PIL import BmpImagePlugin, PngImagePlugin
 from scipy import ndimage
 
 from napari_pluto.arrays import Labels
+from napari_pluto.colours import Colour, from_hex
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
-from napari_pluto.storage.annotations.model import (
-    DETECTION,
-    REGION,
-    Annotation,
-    Colour,
-    ConversionNotes,
-    Frame,
-    from_hex,
-)
+from napari_pluto.storage.annotations.model import DETECTION, REGION, Annotation, ConversionNotes, Frame
 
 _PILLOW_READERS = {".png": PngImagePlugin.PngImageFile, ".bmp": BmpImagePlugin.BmpImageFile}
 """`Image.open` would apply a limit of its own, below ours."""

@@ -1,7 +1,5 @@
 """What every format is read into and written from, and the report of what was dropped or changed."""
 
-import colorsys
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +8,8 @@ from typing import Protocol, TypeVar
 
 import shapely
 
-Colour = tuple[int, int, int]
+from napari_pluto.colours import Colour, from_hex
+
 REGION, DETECTION, CELL, TILE = "annotation", "detection", "cell", "tile"
 OBJECT_TYPES = (REGION, DETECTION, CELL, TILE)
 AREA_UM2 = "Area µm^2"
@@ -88,21 +87,6 @@ def qupath_class(name: str, colour: Colour) -> dict[str, object]:
     """A Feature's `classification`."""
     parts = class_parts(name) or ["Unnamed"]
     return {"names": parts, "color": colour} if len(parts) > 1 else {"name": parts[0], "color": colour}
-
-
-def colour_of_class(name: str) -> Colour:
-    """A bright colour for a class that has none. A name gets the same one in every file."""
-    red, green, blue = colorsys.hsv_to_rgb(zlib.crc32(name.encode(errors="replace")) % 360 / 360, 0.85, 0.9)
-    return round(255 * red), round(255 * green), round(255 * blue)
-
-
-def to_hex(colour: Colour) -> str:
-    return f"#{bytes(colour).hex().upper()}"
-
-
-def from_hex(text: str) -> Colour:
-    red, green, blue = bytes.fromhex(text.strip().removeprefix("#"))
-    return red, green, blue
 
 
 def read_hex(text: str, report: ConversionNotes) -> Colour | None:

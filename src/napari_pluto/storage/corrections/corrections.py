@@ -12,6 +12,7 @@ import shapely
 from pydantic import TypeAdapter
 
 from napari_pluto.arrays import Floats
+from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.progress import OnProgress
@@ -24,7 +25,7 @@ from napari_pluto.storage.corrections.database import (
     Transaction,
     transaction,
 )
-from napari_pluto.storage.corrections.notes import Classes, Colour, Notes, ObjectClass, checked_name
+from napari_pluto.storage.corrections.notes import Classes, Notes, ObjectClass, checked_name
 from napari_pluto.storage.corrections.pending_edit import BATCH, FIRST_OWN_ID, PendingEdit, mended
 from napari_pluto.storage.objects.objects import EDGES, NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.storage.objects.outlines import Polygons

@@ -1,22 +1,15 @@
 """The corrections that are not shapes: a slide's object classes, its label and its patient."""
 
-import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from pydantic import BaseModel, ConfigDict
 
+from napari_pluto.colours import Colour, class_colour, free_colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import OBJECT_KINDS
 
-Colour = tuple[int, int, int]
-GREEN = (0, 255, 80)
-"""Neither H&E nor DAB comes near this colour."""
 MAX_CLASSES = 255
 MAX_NAME_LENGTH = 200
-_PLAIN_COLOURS = {"nucleus": GREEN, "gland": (0, 230, 255)}
-_COLOURS = [(255, 225, 0), (0, 230, 255), (255, 120, 0), (70, 120, 255), (255, 20, 20)]
-_SPARE_COLOURS = [(255, 255, 255), (0, 255, 220), (0, 130, 60), (0, 0, 0), (255, 60, 255)]
-"""These are more easily taken for a plain object, a reviewed area's border or H&E."""
 
 
 class ObjectClass(BaseModel):
@@ -37,16 +30,6 @@ class Notes(BaseModel):
     """By kind of object."""
 
 
-def default_colour(name: str) -> Colour:
-    return _PLAIN_COLOURS.get(name) or _COLOURS[zlib.crc32(name.encode()) % len(_COLOURS)]
-
-
-def free_colour(name: str, used: Collection[Colour]) -> Colour:
-    """An unused colour. The name's default comes first, so that a class looks the same on every slide."""
-    choices = [default_colour(name), *_COLOURS, *_SPARE_COLOURS]
-    return next((colour for colour in choices if colour not in used), choices[0])
-
-
 def checked_name(name: str) -> str:
     if len(name := name.strip().encode(errors="backslashreplace").decode()) > MAX_NAME_LENGTH:
         raise PlutoError(f"'{name[:30]}…' is longer than {MAX_NAME_LENGTH} characters. Use a shorter name.")
@@ -58,7 +41,7 @@ class Classes:
 
     def __init__(self, notes: Notes, kind: str) -> None:
         plain = OBJECT_KINDS[kind].singular if kind in OBJECT_KINDS else kind
-        self.all = notes.classes.setdefault(kind, [ObjectClass(name=plain, colour=default_colour(plain), numbers=(1,))])
+        self.all = notes.classes.setdefault(kind, [ObjectClass(name=plain, colour=class_colour(plain), numbers=(1,))])
 
     def names_by_number(self) -> dict[int, str]:
         return {number: each.name for each in self.all for number in each.numbers}

@@ -12,11 +12,12 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 
 from napari_pluto.arrays import Floats, Labels, Mask
+from napari_pluto.colours import Colour, class_colours
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.annotations.files import write_batches
-from napari_pluto.storage.annotations.model import Annotation, Colour, ConversionNotes, colour_of_class, in_batches
+from napari_pluto.storage.annotations.model import Annotation, ConversionNotes, in_batches
 from napari_pluto.storage.maps.outlines import joined_outlines
 from napari_pluto.storage.maps.store import PATCH, SIDE, MapGrid, MapRecord, MapTiles, Tile
 from napari_pluto.storage.maps.strokes import Strokes
@@ -50,7 +51,7 @@ class TissueMap:
 
     @property
     def colours(self) -> dict[str, Colour]:
-        return {name: self.record.colours.get(name) or colour_of_class(name) for name in self.classes}
+        return class_colours(self.classes, self.record.colours)
 
     @property
     def grid(self) -> MapGrid:

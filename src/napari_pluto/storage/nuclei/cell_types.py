@@ -4,7 +4,7 @@ Another layer on the same features, such as a taught one, needs no model and rew
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
 
@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from napari_pluto.arrays import Labels
+from napari_pluto.class_names import is_tumour
+from napari_pluto.colours import Colour
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.corrections.notes import Colour, free_colour
 from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.columns import Keys, ObjectFeatures, Source, features_folder, find_sorted, keys_of
 from napari_pluto.storage.nuclei.table import CellTypePredictions
-from napari_pluto.storage.nuclei.type_names import is_tumour
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -28,8 +28,6 @@ from napari_pluto.versioned import read_versioned, write_versioned
 FORMAT_VERSION = 1
 _FILE = "types.json"
 _BATCH = 4096
-_TUMOUR_COLOUR = (255, 20, 20)
-_COLOURS = {"lymphocyte": (0, 230, 255), "stromal": (255, 225, 0)}
 
 Features = NDArray[np.int8]
 """(N, F)"""
@@ -155,16 +153,6 @@ def keep_head(source: Source, classifier: CellTypeClassifier) -> None:
 def head_name(stem: str) -> str:
     """A head's name as records hold it. JSON takes valid Unicode alone."""
     return stem.encode(errors="backslashreplace").decode()
-
-
-def type_colours(names: Sequence[str], own: Mapping[str, Colour] | None = None) -> dict[str, Colour]:
-    """Each type gets a colour of its own, and the usual types always get the same ones."""
-    colours = {name: colour for name, colour in (own or {}).items() if name in names}
-    usual = {name: _TUMOUR_COLOUR if is_tumour(name) else _COLOURS.get(name.casefold()) for name in names}
-    for name in sorted(names, key=lambda name: usual[name] is None):
-        wanted, used = usual[name], colours.values()
-        colours.setdefault(name, wanted if wanted and wanted not in used else free_colour(name, used))
-    return {name: colours[name] for name in names}
 
 
 def _read(path: Path) -> CellTypeClassifier | None:

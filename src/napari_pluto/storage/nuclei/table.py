@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from napari_pluto.arrays import Floats, Labels, Mask
+from napari_pluto.class_names import is_tumour
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
@@ -23,7 +24,6 @@ from napari_pluto.storage.nuclei.columns import (
 )
 from napari_pluto.storage.nuclei.measurements import ABSORBANCE, MEASURES
 from napari_pluto.storage.nuclei.stains import Stains
-from napari_pluto.storage.nuclei.type_names import is_tumour
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.shape_measures import SHAPE_COLUMNS
 from napari_pluto.storage.objects.summaries import Stamp, Tile

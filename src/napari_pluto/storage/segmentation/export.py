@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 import shapely
 
 from napari_pluto.atomic import replacing
+from napari_pluto.colours import GRADE_COLOURS, Colour, class_colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.storage.annotations.model import qupath_class
-from napari_pluto.storage.corrections.notes import Colour, default_colour
 from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects
 from napari_pluto.storage.objects.rings import rings_of
 from napari_pluto.storage.objects.store import GEO
-from napari_pluto.storage.positivity import GRADE_COLOURS, GRADE_NAMES
+from napari_pluto.storage.positivity import GRADE_NAMES
 from napari_pluto.tables import inert
 
 FORMATS = ("geojson", "csv", "parquet")
@@ -115,7 +115,7 @@ def _write_geojson(
 def _classification(name: str, grade: str | None, colours: Mapping[str, Colour]) -> str:
     """QuPath fails on a class without a colour. It shows a class with two names as `tumour: 2+`."""
     if grade is None:
-        classification = qupath_class(name, colours.get(name, default_colour(name)))
+        classification = qupath_class(name, colours.get(name, class_colour(name)))
     else:
         classification = qupath_class(f"{name}: {grade}", GRADE_COLOURS[GRADE_NAMES.index(grade)])
     return json.dumps(classification, separators=(",", ":"))

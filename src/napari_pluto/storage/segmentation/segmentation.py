@@ -10,12 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 import shapely
 
+from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.progress import OnProgress
 from napari_pluto.storage.corrections.corrected import CorrectedStore, corrections_beside
 from napari_pluto.storage.corrections.corrections import Corrections
-from napari_pluto.storage.corrections.notes import Colour
 from napari_pluto.storage.nuclei.cell_types import CellTypeLookup
 from napari_pluto.storage.nuclei.table import CellTypePredictions
 from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects, joined

@@ -16,6 +16,7 @@ from gestures import PATIENCE, click
 from made import tissue, write_pyramid
 from napari_pluto import locations, open_slide
 from napari_pluto.analysis.embed.plan import plan_embedding
+from napari_pluto.colours import class_colour
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.cards import file_digest, find_head
 from napari_pluto.models.heads.additive_mil import weight_shapes
@@ -26,7 +27,6 @@ from napari_pluto.plugin.canvas.places import centre_on
 from napari_pluto.plugin.tabs.classify.gallery import strongest
 from napari_pluto.plugin.tabs.classify.outcome import robust_limit
 from napari_pluto.plugin.tabs.classify.view import UNKNOWN_COLOUR
-from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 from napari_pluto.project.project import Project
 from napari_pluto.storage.embeddings.tiles import Tiles
 
@@ -100,7 +100,9 @@ def test_a_tile_head_maps_measures_and_exports_each_slide_apart(qtbot, viewer, p
     assert section.about.text() == "For lymph nodes. Its data are small."
     document = panel.controller.open(first)
     assert class_results(qtbot, section) == {"normal": f"{16 * CELL_MM2:.3f} mm²", "tumour": f"{8 * CELL_MM2:.4f} mm²"}
-    assert results.heatmap.layer.data[0, :, :3].tolist() == class_colours(2)[[1, 1, 0, 0, 0, 0]].tolist()
+    assert results.heatmap.layer.data[0, :, :3].tolist() == [
+        list(class_colour(name)) for name in 2 * ["tumour"] + 4 * ["normal"]
+    ]
     point_at(viewer, 70, 130)
     assert results.hover_label.text() == f"Here: tumour, probability {1 / (1 + np.exp(-3)):.2f}"
 
@@ -109,7 +111,7 @@ def test_a_tile_head_maps_measures_and_exports_each_slide_apart(qtbot, viewer, p
     results.controls.opacity.setValue(100)
     assert export(qtbot, panel, tmp_path / "map.png").startswith("Exported")
     picture = np.asarray(Image.open(tmp_path / "map.png"))[: 1600 * 256 // 384]
-    coloured = np.argwhere((picture == class_colours(2)[1]).all(axis=2))
+    coloured = np.argwhere((picture == class_colour("tumour")).all(axis=2))
     assert np.abs(np.percentile(coloured, (0, 100), axis=0) - np.divide([[128, 0], [256, 128]], 384 / 1600)).max() < 2
     export(qtbot, panel, tmp_path / "map.csv")
     with (tmp_path / "map.csv").open() as file:

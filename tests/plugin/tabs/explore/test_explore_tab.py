@@ -218,7 +218,7 @@ def test_two_windows_keep_each_others_drawings(qtbot, tmp_path):
     first, second = ExampleHistory(path, parent), ExampleHistory(path, parent)
 
     def draw(history, name, x):
-        examples = history.examples.with_new_class(["#000000"])
+        examples = history.examples.with_new_class()
         examples = examples.renamed(owner := len(examples.classes) - 1, name)
         history.change(
             examples.with_drawings(*examples.drawings, Drawing(owner=owner, kind="stroke", points=((x, 0),)))

@@ -11,6 +11,7 @@ from qtpy.QtWidgets import QInputDialog
 from gestures import circle, click, click_slide, drag, press, rectangle
 from made_stains import WHITE, ihc_slide
 from napari_pluto.analysis.score.measure import measure_nuclei
+from napari_pluto.colours import GRADE_COLOURS, GREEN, GREY_COLOUR
 from napari_pluto.plugin.layers import palette
 from napari_pluto.plugin.layers.colouring import Colouring
 from napari_pluto.plugin.layers.overlay import Overlay
@@ -18,11 +19,9 @@ from napari_pluto.plugin.tabs.score.maps import CELLS, PERCENT, map_cells
 from napari_pluto.project.project import Project
 from napari_pluto.runner.messages import Reply
 from napari_pluto.storage.corrections.corrections import NamedRegion
-from napari_pluto.storage.corrections.notes import GREEN
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, write_settings
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import CellTypePredictions, NucleusLoader
-from napari_pluto.storage.positivity import GRADE_COLOURS
 
 PATIENCE = 60_000
 WHOLE = NamedRegion(shapely.box(20, 20, 420, 420), "Biopsy")
@@ -178,7 +177,7 @@ def test_regions_are_drawn_holed_renamed_and_deleted(qtbot, panel, monkeypatch):
         drag(qtbot, panel, trail)
         settle(qtbot, panel)
     assert [line[:2] for line in results_table(panel)] == [["Region 1", "49"], ["Hole 1", ""]]
-    assert {colour_at(document, 200, 200), colour_at(document, 400, 40)} == {palette.GREY_COLOUR}
+    assert {colour_at(document, 200, 200), colour_at(document, 400, 40)} == {GREY_COLOUR}
 
     monkeypatch.setattr(QInputDialog, "getText", lambda *_, **__: ("<b>Front</b>", True))
     tab.regions.rename_action.trigger()

@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 
 from napari_pluto.analysis.score.counts import RegionScore
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.colours import GRADE_COLOURS
 from napari_pluto.plots import Plot, short_name
 from napari_pluto.storage.nuclei.measurements import MEASURES
-from napari_pluto.storage.positivity import GRADE_COLOURS, GRADE_NAMES, grades
+from napari_pluto.storage.positivity import GRADE_NAMES, grades
 
 GRADE_INKS = [f"#{bytes(colour).hex()}" for colour in GRADE_COLOURS]
 _BINS, _MOST_BARS = 60, 12

@@ -6,11 +6,12 @@ import numpy as np
 from napari.utils.colormaps import Colormap
 
 from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.colours import GREY_COLOUR, class_colours
 from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
 from napari_pluto.plugin.widgets.class_list import area_column, area_text
-from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, Limits, class_colours, look_up, opaque, value_colours
+from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, Limits, look_up, opaque, value_colours
 
-UNKNOWN_COLOUR = (128, 128, 128, 255)
+UNKNOWN_COLOUR = (*GREY_COLOUR, 255)
 """No class or scale has a grey."""
 
 
@@ -65,14 +66,14 @@ class MapView:
             colours = value_colours(self.values, scale.colormap, scale.limits, self.cut)
         else:
             winners = np.where(self.outcome.highest >= self.cut, self.outcome.winners, -1)
-            colours = look_up(opaque(class_colours(len(self.classes))), winners)
+            colours = look_up(opaque(list(class_colours(self.classes).values())), winners)
         if (unknown := self.outcome.classification.scores.unknown) is not None:
             colours[unknown] = UNKNOWN_COLOUR
         return colours
 
     def swatches(self) -> Pixels | None:
         """The classes' colours, where the map is drawn in them."""
-        return class_colours(len(self.classes)) if self.chosen is None else None
+        return np.array(list(class_colours(self.classes).values()), np.uint8) if self.chosen is None else None
 
     def class_results(self) -> list[str]:
         """For each class, the slide's probability or else the area where it is the likeliest."""

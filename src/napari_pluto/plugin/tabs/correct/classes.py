@@ -6,11 +6,11 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QColor
 from qtpy.QtWidgets import QColorDialog, QInputDialog, QMenu, QPushButton, QWidget
 
+from napari_pluto.colours import Colour
 from napari_pluto.plugin.canvas.keys import native
 from napari_pluto.plugin.widgets import column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.storage.corrections.corrections import Corrections
-from napari_pluto.storage.corrections.notes import Colour
 
 CLASS_KEYS = [f"Ctrl+{digit}" for digit in range(1, 10)]
 Edit = Callable[[Corrections], object]

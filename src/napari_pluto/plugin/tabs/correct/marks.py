@@ -8,10 +8,10 @@ from qtpy.QtCore import QRect, Qt
 from qtpy.QtGui import QBrush, QColor, QPainter, QTransform
 
 from napari_pluto.analysis.score.areas import is_left_out
+from napari_pluto.colours import Colour, class_colour
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, path_of, stroke
 from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot, NamedRegion
-from napari_pluto.storage.corrections.notes import Colour, default_colour
 
 REVIEWED_COLOUR, UNSURE_COLOUR = (255, 255, 255), (255, 160, 0)
 _REGION_COLOUR, _LEFT_OUT_COLOUR = (255, 255, 0), (150, 150, 150)
@@ -84,5 +84,5 @@ def _mark_of(region: NamedRegion) -> _Mark:
     if is_left_out(region):
         name = region.name or ("Left out" if region.class_name.endswith("*") else region.class_name)
         return _Mark(region.geometry, name, _LEFT_OUT_COLOUR, is_hatched=True)
-    colour = region.colour or (default_colour(region.class_name) if region.class_name else _REGION_COLOUR)
+    colour = region.colour or (class_colour(region.class_name) if region.class_name else _REGION_COLOUR)
     return _Mark(region.geometry, region.name or region.class_name, colour)

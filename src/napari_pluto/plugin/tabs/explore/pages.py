@@ -13,6 +13,7 @@ from qtpy.QtWidgets import QLabel, QSlider, QSpinBox, QWidget
 from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.explore.maps import clusters, colour_map, similarity
 from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.colours import distinct_colours
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.canvas.overlay import stroke
@@ -21,7 +22,6 @@ from napari_pluto.plugin.widgets import PlainLabel, column_layout, row
 from napari_pluto.plugin.widgets.background import Work
 from napari_pluto.plugin.widgets.class_list import ClassList, area_column
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
-from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.embeddings.tiles import Raster
 
@@ -127,7 +127,7 @@ class ClustersPage(Page):
 
     def show_result(self, embedded: EmbeddedSlide, result: Labels) -> None:
         count = int(result.max()) + 1
-        colours, names = class_colours(count), [f"No. {number + 1}" for number in range(count)]
+        colours, names = np.array(distinct_colours(count), np.uint8), [f"No. {number + 1}" for number in range(count)]
         embedded.heatmap.show_classes(embedded.features.tiles, result, colours)
         self.legend.show_classes(names, colours, area_column(embedded.areas_mm2(result, count)))
 

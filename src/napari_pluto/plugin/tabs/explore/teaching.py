@@ -19,7 +19,6 @@ from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
 from napari_pluto.plugin.teaching.tool import ExampleTool
 from napari_pluto.plugin.widgets.background import Work
 from napari_pluto.plugin.widgets.class_list import area_column
-from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 
 _TERMS = TeachingTerms(
     one="class",
@@ -31,7 +30,6 @@ _TERMS = TeachingTerms(
         "move": ("Move", "Drag a drawing to another place."),
         "erase": ("Erase", "Click a drawing to delete it."),
     },
-    palette=[f"#{colour.tobytes().hex()}" for colour in class_colours(MAX_CLASSES)],
     most_classes=MAX_CLASSES,
     fewest_classes=0,
     tab="Classify",
@@ -117,7 +115,7 @@ class TeachPage(TeachingPanel):
         if path not in self._histories:
             history = self._histories[path] = ExampleHistory(path, self)
             if not history.examples.classes:
-                history.examples = history.examples.with_new_class(_TERMS.palette).with_new_class(_TERMS.palette)
+                history.examples = history.examples.with_new_class().with_new_class()
         return self._histories[path]
 
     def _announce_head(self, path: Path) -> None:

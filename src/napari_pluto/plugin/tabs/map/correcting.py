@@ -3,11 +3,11 @@
 import napari
 from qtpy.QtWidgets import QWidget
 
+from napari_pluto.colours import class_colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.tabs.map.areas import NO_MAP, area_notes
 from napari_pluto.plugin.tabs.map.brush import Brush
 from napari_pluto.plugin.tabs.map.histories import CorrectionHistory
-from napari_pluto.plugin.tabs.map.picture import GLASS_COLOUR
 from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.teaching.drawing import DrawingPanel
 from napari_pluto.plugin.widgets import row
@@ -48,7 +48,7 @@ class CorrectPage(DrawingPanel):
     def follow(self) -> None:
         """The map's classes or areas have changed."""
         if self._shown is not None and isinstance(self.history, CorrectionHistory):
-            self.history.offer({**self._shown.colours, BACKGROUND: GLASS_COLOUR})
+            self.history.offer({**self._shown.colours, BACKGROUND: class_colour(BACKGROUND)})
             self.class_notes = area_notes(self._shown)
             self.refresh()
 

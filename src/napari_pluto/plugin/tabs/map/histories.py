@@ -9,11 +9,10 @@ from qtpy.QtCore import QObject
 from qtpy.QtGui import QColor
 
 from napari_pluto.analysis.teach.examples import TaughtClass, TrainingExamples
+from napari_pluto.colours import Colour, class_colours, from_hex
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.maps.card import MAX_CLASSES
-from napari_pluto.plugin.tabs.map.picture import free_colours
 from napari_pluto.plugin.teaching.history import History
-from napari_pluto.storage.annotations.model import Colour, from_hex
 from napari_pluto.storage.maps.strokes import REVIEWED, StrokeFile, Strokes
 
 _FIRST_CLASSES = ("Class 1", "Class 2")
@@ -168,6 +167,6 @@ class ExampleStrokes(StrokeHistory):
         names = [*self._kept, *known, *self.strokes.by_class, *self._theirs]
         known = {**self._reserved, **{name: rgb for name, rgb in self._theirs.items() if rgb}, **known}
         names = list(dict.fromkeys(names or _FIRST_CLASSES))
-        free = free_colours(known, len(names))
-        self._colours = {name: known.get(name) or next(free) for name in names}
+        colours = class_colours([*known, *names], known)
+        self._colours = {name: colours[name] for name in names}
         self._list(self._colours)

@@ -1,6 +1,6 @@
 """A map as the arrays of a lazy multiscale Labels layer. They show the tiles that were read, and never read one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from napari.utils.colormaps import CyclicLabelColormap
@@ -8,20 +8,18 @@ from numpy.typing import NDArray
 
 from napari_pluto.arrays import Labels as Indices
 from napari_pluto.arrays import Pixels
+from napari_pluto.colours import Colour
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.compat.labels import HookedLabels
 from napari_pluto.plugin.layers.level import LazyLevel
 from napari_pluto.plugin.layers.palette import heat_colours
-from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 from napari_pluto.slide.pyramid import halved_shapes
-from napari_pluto.storage.annotations.model import Colour
 from napari_pluto.storage.maps.store import PATCH, SIDE, Tile
 from napari_pluto.storage.maps.tissue_map import TissueMap
 
 Codes = NDArray[np.uint8]
 """0 is clear, 1 to 100 is a probability in percent, and `CLASS_CODE` plus a label is a class."""
 CLASS_CODE = 100
-GLASS_COLOUR = (255, 255, 255)
 """That of the background in a list of classes."""
 FINE, COARSE = 1, PATCH
 """The steps, in squares, at which a tile is read."""
@@ -74,18 +72,6 @@ def read_codes(found: TissueMap, tile: Tile, step: int, heat_class: str | None) 
         return np.rint(CLASS_CODE * found.heatmap(heat_class, *squares)).astype(np.uint8)
     labels = found.labels(*squares)
     return np.where(labels > 0, labels + CLASS_CODE, 0).astype(np.uint8)
-
-
-def colours_of(found: TissueMap) -> dict[str, Colour]:
-    """The head's colours. A class that has none gets a free one that colour-blind users can tell from the rest."""
-    own = found.record.colours
-    free = free_colours(own, len(found.classes))
-    return {name: own.get(name) or next(free) for name in found.classes}
-
-
-def free_colours(used: Mapping[str, Colour], count: int) -> Iterator[Colour]:
-    """At least `count` colours that no class has."""
-    return ((r, g, b) for r, g, b in class_colours(len(used) + count).tolist() if (r, g, b) not in used.values())
 
 
 def probability_colours() -> Pixels:

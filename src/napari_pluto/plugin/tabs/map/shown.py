@@ -10,17 +10,17 @@ import numpy as np
 import shapely
 from qtpy.QtCore import QObject, Signal
 
+from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import OPACITY, HeatmapLayer
 from napari_pluto.plugin.io.reader import placement
-from napari_pluto.plugin.tabs.map.picture import COARSE, FINE, Labels, MapPicture, colormap, colours_of, read_codes
+from napari_pluto.plugin.tabs.map.picture import COARSE, FINE, Labels, MapPicture, colormap, read_codes
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
-from napari_pluto.storage.annotations.model import Colour
 from napari_pluto.storage.maps.store import SIDE, Tile
 from napari_pluto.storage.maps.strokes import Strokes
 from napari_pluto.storage.maps.tissue_map import TissueMap
@@ -43,7 +43,7 @@ class ShownMap(Part, QObject):
         super().__init__(parent)
         slide, self.document, self.found = document.slide, document, found
         self.picture = MapPicture(slide.width, slide.height)
-        self.colours: dict[str, Colour] = colours_of(found)
+        self.colours: dict[str, Colour] = found.colours
         self.heat_class: str | None = None
         """The class whose probability is shown. With None, the classes are."""
         self._tiles = {*tiles, *_changed_tiles(Strokes(), found)}
@@ -96,7 +96,7 @@ class ShownMap(Part, QObject):
                     del kept[tile]
             self._done = {task for task in self._done if task[1] in self._tiles}
             self._redraw()
-        if (colours := colours_of(found)) != self.colours:
+        if (colours := found.colours) != self.colours:
             self.colours, self.layer.colormap = colours, colormap(list(colours.values()))
         self.outdate(_changed_tiles(old.corrections, found))
         self.changed.emit()

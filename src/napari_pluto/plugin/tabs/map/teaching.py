@@ -12,21 +12,19 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QCheckBox
 
 from napari_pluto.analysis.maps.teach import MapTeacher, TaughtMap
+from napari_pluto.colours import Colour, class_colours, from_hex
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.maps.card import MAX_CLASSES, read_map_card
 from napari_pluto.plugin.tabs.map.areas import NO_MAP, area_notes
 from napari_pluto.plugin.tabs.map.brush import Brush
 from napari_pluto.plugin.tabs.map.histories import ExampleStrokes
-from napari_pluto.plugin.tabs.map.picture import GLASS_COLOUR, free_colours
 from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.tabs.map.stored import StoredMap
 from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
 from napari_pluto.plugin.widgets import set_blocker
 from napari_pluto.plugin.widgets.background import Background
-from napari_pluto.plugin.widgets.heatmap_colours import class_colours
 from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.storage.annotations.model import Colour, from_hex
 from napari_pluto.storage.maps.store import MapRecord
 from napari_pluto.storage.maps.strokes import StrokeFile
 from napari_pluto.storage.maps.taught import BACKGROUND
@@ -41,7 +39,6 @@ _TERMS = TeachingTerms(
         "region": ("Fill", "Drag around tissue of the chosen class."),
         "erase": ("Erase", "Rub out strokes."),
     },
-    palette=[f"#{colour.tobytes().hex()}" for colour in class_colours(2 * MAX_CLASSES)],
     most_classes=MAX_CLASSES - 1,
     fewest_classes=1,
     tab="Map",
@@ -167,15 +164,11 @@ class TeachPage(TeachingPanel):
         if not head.is_file():
             raise PlutoError(f"The head '{head.stem}' is gone. Map the tissue again, to teach.")
         card, others = read_map_card(head), (each for each in store.project.stores() if each.folder != store.folder)
-        spare = free_colours(card.colours, MAX_CLASSES)
-        names = (name for name in card.network_classes if name != BACKGROUND)
-        self._head_colours = {name: card.colours.get(name) or next(spare) for name in names}
-        self._head_colours[BACKGROUND] = GLASS_COLOUR
+        self._head_colours = class_colours(dict.fromkeys([*card.network_classes, BACKGROUND]), card.colours)
         self._others = [each for each in others if each.mpp and len(StrokeFile(each.folder, "examples").read())]
         if self._teacher is None or self._teacher.head != head:
             self._teacher = _Teacher(head)
-        reserved = [f"#{bytes(colour).hex()}" for colour in self._head_colours.values()]
-        self.palette_colours = [colour for colour in _TERMS.palette if colour not in reserved]
+        self.reserved_colours = list(self._head_colours.values())
 
     def _share(self) -> None:
         if isinstance(self.history, ExampleStrokes):

@@ -5,10 +5,10 @@ from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QButtonGroup, QPushButton, QWidget
 
 from napari_pluto.analysis.score.counts import ALL, UNTYPED
+from napari_pluto.colours import GREY_COLOUR
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.layers.colouring import Colouring
-from napari_pluto.plugin.layers.palette import GREY_COLOUR
 from napari_pluto.plugin.tabs.score.hotspots import HotspotsPage
 from napari_pluto.plugin.tabs.score.pages import Codes, MeasuresPage, PositivityPage, grade_codes
 from napari_pluto.plugin.tabs.score.regions import RegionTools

@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QLabel, QSizePolicy
 from superqt.utils import signals_blocked
 
 from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.colours import GRADE_COLOURS
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.stains import StainFields
 from napari_pluto.plugin.tabs.score.state import Selection
@@ -16,7 +17,7 @@ from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.heatmap_colours import scale_colours
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.nuclei.measurements import MEASURES
-from napari_pluto.storage.positivity import GRADE_COLOURS, GRADE_NAMES, grades
+from napari_pluto.storage.positivity import GRADE_NAMES, grades
 
 Codes = tuple[Labels, Pixels]
 """Each nucleus's index into the colours, or -1, and those colours."""

@@ -10,11 +10,11 @@ from qtpy.QtWidgets import QHeaderView, QTableView
 
 from napari_pluto.analysis.score.areas import Area, is_left_out
 from napari_pluto.analysis.score.counts import ALL, RegionScore
+from napari_pluto.colours import Colour
 from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.plugin.widgets.class_list import swatch
 from napari_pluto.storage.corrections.corrections import NamedRegion
-from napari_pluto.storage.corrections.notes import Colour
 
 _COLUMNS = {
     "Region, type": "Click a row to see its cells below. Double-click a region to rename it.",

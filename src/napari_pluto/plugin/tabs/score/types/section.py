@@ -6,6 +6,7 @@ from pathlib import Path
 from qtpy.QtCore import Signal
 from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 
+from napari_pluto.colours import Colour, class_colours
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import KIND
 from napari_pluto.plugin.app.controller import Controller
@@ -18,8 +19,7 @@ from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.head_picker import HeadPicker
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.storage.corrections.notes import Colour
-from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, StoredFeatures, type_colours
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, StoredFeatures
 from napari_pluto.storage.nuclei.table import CellTypePredictions
 
 LEARNED_ON_H_AND_E = (
@@ -78,7 +78,7 @@ class TypesSection(Part, QWidget):
         own = document.nuclei.colours() | (
             dict(zip(classifier.names, classifier.colours, strict=True)) if classifier else {}
         )
-        return type_colours([*own | dict.fromkeys(self._counts)], own)
+        return class_colours([*own | dict.fromkeys(self._counts)], own)
 
     def show_counts(self, counts: Mapping[str, int]) -> None:
         """Show how many nuclei of each type the current slide has."""

@@ -21,6 +21,7 @@ from napari_pluto.analysis.cell_types.teach import (
     teach_types,
 )
 from napari_pluto.analysis.teach.examples import TrainingExamples
+from napari_pluto.class_names import is_tumour
 from napari_pluto.models.heads.cell_types import MAX_TYPES
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
@@ -32,7 +33,6 @@ from napari_pluto.progress import Progress
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.nuclei.cell_types import StoredFeatures, keep_classifier
 from napari_pluto.storage.nuclei.table import CellTypePredictions
-from napari_pluto.storage.nuclei.type_names import is_tumour
 
 _TERMS = TeachingTerms(
     one="type",
@@ -43,7 +43,6 @@ _TERMS = TeachingTerms(
         "region": ("Lasso", "Drag around nuclei of the chosen type."),
         "erase": ("Erase", "Click a mark to delete it."),
     },
-    palette=["#00ff50", "#4678ff", "#ff7800", "#ffffff", "#ff3cff", "#00823c", "#000000", "#ff1414", "#00e6ff"],
     most_classes=MAX_TYPES,
     fewest_classes=1,
     tab="Score",

@@ -1,4 +1,4 @@
-"""What the name of a cell type means."""
+"""What the name of a class means."""
 
 import re
 
@@ -8,6 +8,11 @@ _TUMOUR = re.compile(
 )
 
 
+def words_of(name: str) -> str:
+    """The name in lower case, with single spaces for its punctuation."""
+    return " ".join(re.findall(r"[^\W_]+", name.casefold()))
+
+
 def is_tumour(type_name: str) -> bool:
     """Whether a name means tumour cells. "Non-tumour" and "tumour stroma" do not."""
-    return bool(_TUMOUR.fullmatch(" ".join(re.findall(r"[^\W_]+", type_name.casefold()))))
+    return bool(_TUMOUR.fullmatch(words_of(type_name)))
