@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -29,6 +30,9 @@ from napari_pluto.storage.positivity import GRADE_NAMES, USUAL_THRESHOLDS, Grade
 from napari_pluto.storage.segmentation.export import GRADE, REGION, TYPE, Details
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.tables import write_table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 H_AND_E_TYPES_NOTE = (
     "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
@@ -181,13 +185,21 @@ class Scoring:
         """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
         self.write_nuclei(Path(path), progress_for(on_progress))
 
+    def nuclei_frame(self) -> "pd.DataFrame":
+        """One row a nucleus, with the columns of `<slide>.nuclei.csv`."""
+        return self.segmentation.rows(self._details()).to_pandas()
+
     def write_nuclei(self, path: Path, progress: Progress = SILENT) -> None:
+        self.segmentation.export(path, partial(progress.stage, _EXPORTING), self._details())
+
+    def _details(self) -> Details:
+        """The columns that every file and table of the nuclei has."""
         measures = [each.name for each in self.measures if each.name not in SCHEMA.names]
         labels = [TYPE, GRADE, REGION] if self.has_dab else [TYPE, REGION]
         colours = self.table.types.colours if self.table.types else {}
         codes, names = self.scorer.region_names()
         add = partial(self._with_details, codes, pa.array(names, pa.string()))
-        self.segmentation.export(path, partial(progress.stage, _EXPORTING), Details(measures, labels, add, colours))
+        return Details(measures, labels, add, colours)
 
     def write_scores(self, path: str | os.PathLike[str]) -> None:
         write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])

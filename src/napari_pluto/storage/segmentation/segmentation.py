@@ -79,6 +79,14 @@ class Segmentation:
         """One row an object: id, class, x, y, area_um2, bbox, and geometry as WKB. Glands have their measures too."""
         return pa.concat_tables([objects.table for objects in (self._no_objects, *self.batches())])
 
+    def rows(self, details: Details | None = None, form: str = "csv") -> pa.Table:
+        """What a file of this format would hold."""
+        columns = exported_columns(Path(f"rows.{form}"))
+        batches = chain([self._no_objects], self._batches(columns, None))
+        more = [*details.measures, *details.labels] if details else GLAND_COLUMNS if self._has_glands else ()
+        batches_with_more = map(details.add, batches) if details else batches
+        return pa.concat_tables(objects.table.select([*columns, *more]) for objects in batches_with_more)
+
     def polygons(self) -> Polygons:
         """Shapely polygons in level-0 pixels, in the order of `table`."""
         return Objects(self.table()).polygons()
