@@ -164,7 +164,8 @@ class TeachPage(TeachingPanel):
         if not head.is_file():
             raise PlutoError(f"The head '{head.stem}' is gone. Map the tissue again, to teach.")
         card, others = read_map_card(head), (each for each in store.project.stores() if each.folder != store.folder)
-        self._head_colours = class_colours(dict.fromkeys([*card.network_classes, BACKGROUND]), card.colours)
+        names = [name for name in card.network_classes if name != BACKGROUND]
+        self._head_colours = class_colours([*names, BACKGROUND], card.colours)
         self._others = [each for each in others if each.mpp and len(StrokeFile(each.folder, "examples").read())]
         if self._teacher is None or self._teacher.head != head:
             self._teacher = _Teacher(head)
