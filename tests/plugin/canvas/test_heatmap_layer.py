@@ -2,9 +2,9 @@ import numpy as np
 from scipy import ndimage
 
 from made import write_pyramid
+from napari_pluto.figures.scales import DIVERGING, value_colours
 from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.canvas.places import centre_on
-from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, value_colours
 from napari_pluto.storage.embeddings.tiles import Tiles
 
 GREEN = [(0, 255, 0)]

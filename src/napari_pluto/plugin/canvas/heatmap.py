@@ -4,17 +4,16 @@ from typing import Any
 
 import numpy as np
 from napari.layers import Image, Layer
-from napari.utils.colormaps import Colormap
 from numpy.typing import ArrayLike
 from qtpy.QtCore import QObject, Qt, Signal
 from qtpy.QtWidgets import QCheckBox, QSlider
 from superqt.utils import signals_blocked
 
 from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.figures.scales import Limits, look_up, opaque, value_colours
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.io.reader import placement
-from napari_pluto.plugin.widgets.heatmap_colours import Limits, look_up, opaque, value_colours
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.embeddings.tiles import Raster, Tiles
 
@@ -109,9 +108,9 @@ class Heatmap(HeatmapLayer):
         self.show_colours(tiles, look_up(opaque(colours), winners))
 
     def show_values(
-        self, tiles: Tiles, values: Floats, colormap: str | Colormap, limits: Limits, threshold: float | None = None
+        self, tiles: Tiles, values: Floats, colormap: str, limits: Limits, threshold: float | None = None
     ) -> None:
-        """`colormap` is one of napari's, or `DIVERGING`. Tiles under the threshold are clear."""
+        """`colormap` is one of matplotlib's, or `DIVERGING`. Tiles under the threshold are clear."""
         self.show_colours(tiles, value_colours(values, colormap, limits, threshold))
 
     def show_colours(self, tiles: Tiles, colours: Pixels) -> None:

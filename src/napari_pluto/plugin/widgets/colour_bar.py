@@ -3,20 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from napari.utils.colormaps import Colormap
 from qtpy.QtCore import QRect
 from qtpy.QtGui import QColor, QImage, QPainter, QPaintEvent
 from qtpy.QtWidgets import QWidget
 
 from napari_pluto.arrays import Pixels
-from napari_pluto.plugin.widgets.heatmap_colours import Limits, scale_colours
+from napari_pluto.figures.scales import Limits, scale_colours, scale_labels
 
 _BAR_HEIGHT = 10
-
-
-def scale_labels(limits: Limits, ends: tuple[str, str]) -> tuple[str, str, str]:
-    low, high = limits
-    return f"{low:.2g} {ends[0]}".strip(), f"{(low + high) / 2:.2g}", f"{ends[1]} {high:.2g}".strip()
 
 
 class ColourBar(QWidget):
@@ -27,7 +21,7 @@ class ColourBar(QWidget):
         self._strip = QImage()
         self.setFixedHeight(_BAR_HEIGHT + self.fontMetrics().height() + 1)
 
-    def show_scale(self, colormap: str | Colormap, limits: Limits, ends: tuple[str, str] = ("", "")) -> None:
+    def show_scale(self, colormap: str, limits: Limits, ends: tuple[str, str] = ("", "")) -> None:
         """`ends` are words for what the low and the high end mean."""
         self.show_colours(scale_colours(colormap), scale_labels(limits, ends))
 

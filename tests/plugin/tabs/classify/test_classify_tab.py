@@ -17,6 +17,7 @@ from made import tissue, write_pyramid
 from napari_pluto import locations, open_slide
 from napari_pluto.analysis.embed.plan import plan_embedding
 from napari_pluto.colours import class_colour
+from napari_pluto.figures.scales import UNKNOWN_COLOUR, robust_limit
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
 from napari_pluto.models.cards import file_digest, find_head
 from napari_pluto.models.heads.additive_mil import weight_shapes
@@ -25,8 +26,6 @@ from napari_pluto.models.heads.known_tissue import fit_known_tissue
 from napari_pluto.models.heads.novelty import fit_novelty
 from napari_pluto.plugin.canvas.places import centre_on
 from napari_pluto.plugin.tabs.classify.gallery import strongest
-from napari_pluto.plugin.tabs.classify.outcome import robust_limit
-from napari_pluto.plugin.tabs.classify.view import UNKNOWN_COLOUR
 from napari_pluto.project.project import Project
 from napari_pluto.storage.embeddings.tiles import Tiles
 

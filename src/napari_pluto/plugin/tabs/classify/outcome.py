@@ -3,13 +3,12 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
 from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
 from napari_pluto.analysis.classify.apply import MOST_UNKNOWN, ONLY_A_REGION, apply_head
 from napari_pluto.analysis.embed.plan import embedding_warnings, on_slide, tile_grid_for
 from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.figures.scales import robust_limit
 from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.models.cards import SHIPPED_DIR, file_digest
 from napari_pluto.models.heads.classifier import ClassifierCard, load_classifier, read_classifier_card
@@ -26,9 +25,6 @@ _CHOICE_KEY = f"#{HEAD_SETTING}-chosen"
 Forgetting the last run's head would do as well, but the project would then stop repeating that head's exports.
 """
 _NEARLY_ALL = 0.999
-_SCALE_QUANTILE = 0.99
-_FAINTEST_SCALE = 0.01
-"""The smallest scale, as a share of the strongest tile. It keeps weak tiles faint when a few decide."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,10 +118,3 @@ def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> C
     result = replace(result, warnings=tuple(text for text in result.warnings if text != ONLY_A_REGION))
     winners, highest, limit = values.argmax(axis=1), values.max(axis=1), robust_limit(values[result.scores.is_known])
     return ClassifiedSlide(store.slide, analysis, card, result, tiles.raster(), share, areas, winners, highest, limit)
-
-
-def robust_limit(contributions: Floats) -> float:
-    if not len(contributions):
-        return 1.0
-    sizes = np.abs(contributions).max(axis=1)
-    return float(max(np.quantile(sizes, _SCALE_QUANTILE, method="lower"), _FAINTEST_SCALE * sizes.max())) or 1.0

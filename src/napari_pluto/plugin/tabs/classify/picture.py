@@ -9,12 +9,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from napari_pluto.atomic import replacing
+from napari_pluto.figures.scales import look_up, scale_colours, scale_labels
 from napari_pluto.geometry import Box
 from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.plugin.tabs.classify.view import MapView, Scale
 from napari_pluto.plugin.widgets import WARNING_COLOUR
-from napari_pluto.plugin.widgets.colour_bar import scale_labels
-from napari_pluto.plugin.widgets.heatmap_colours import look_up, scale_colours
 from napari_pluto.progress import Progress
 
 _SIDES = (1600, 5000)

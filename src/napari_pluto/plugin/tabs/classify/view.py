@@ -3,21 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
-from napari.utils.colormaps import Colormap
 
 from napari_pluto.arrays import Floats, Pixels
-from napari_pluto.colours import GREY_COLOUR, class_colours
+from napari_pluto.colours import class_colours
+from napari_pluto.figures.scales import DIVERGING, UNKNOWN_COLOUR, Limits, look_up, opaque, value_colours
 from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
 from napari_pluto.plugin.widgets.class_list import area_column, area_text
-from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, Limits, look_up, opaque, value_colours
-
-UNKNOWN_COLOUR = (*GREY_COLOUR, 255)
-"""No class or scale has a grey."""
 
 
 @dataclass(frozen=True)
 class Scale:
-    colormap: str | Colormap
+    colormap: str
     limits: Limits
     ends: tuple[str, str]
 

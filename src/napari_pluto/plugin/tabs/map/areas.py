@@ -6,8 +6,9 @@ from typing import Any
 from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 from superqt.utils import signals_blocked
 
+from napari_pluto.figures.scales import probability_colours
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.tabs.map.picture import CLASS_CODE, probability_colours
+from napari_pluto.plugin.tabs.map.picture import CLASS_CODE
 from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.tabs.map.stored import StoredMap, read_map
 from napari_pluto.plugin.widgets import Note, PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker

@@ -7,12 +7,11 @@ from napari.utils.colormaps import CyclicLabelColormap
 from numpy.typing import NDArray
 
 from napari_pluto.arrays import Labels as Indices
-from napari_pluto.arrays import Pixels
 from napari_pluto.colours import Colour
+from napari_pluto.figures.scales import probability_colours
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.compat.labels import HookedLabels
 from napari_pluto.plugin.layers.level import LazyLevel
-from napari_pluto.plugin.layers.palette import heat_colours
 from napari_pluto.slide.pyramid import halved_shapes
 from napari_pluto.storage.maps.store import PATCH, SIDE, Tile
 from napari_pluto.storage.maps.tissue_map import TissueMap
@@ -72,14 +71,6 @@ def read_codes(found: TissueMap, tile: Tile, step: int, heat_class: str | None) 
         return np.rint(CLASS_CODE * found.heatmap(heat_class, *squares)).astype(np.uint8)
     labels = found.labels(*squares)
     return np.where(labels > 0, labels + CLASS_CODE, 0).astype(np.uint8)
-
-
-def probability_colours() -> Pixels:
-    """(101, 4), by percent. Where a class is unlikely, the tissue shows through."""
-    shares = np.linspace(0, 1, CLASS_CODE + 1)
-    colours = heat_colours(shares)
-    colours[:, 3] = np.minimum(1, shares / 0.3)
-    return np.rint(255 * colours).astype(np.uint8)
 
 
 def colormap(colours: Sequence[Colour]) -> CyclicLabelColormap:

@@ -8,8 +8,8 @@ from scipy.ndimage import gaussian_filter
 
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.figures.scales import Limits, value_colours
 from napari_pluto.geometry import Box
-from napari_pluto.plugin.widgets.heatmap_colours import Limits, value_colours
 from napari_pluto.storage.embeddings.tiles import Raster, Tiles
 from napari_pluto.storage.objects.outlines import rasterise
 

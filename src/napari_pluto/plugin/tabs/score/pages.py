@@ -9,12 +9,12 @@ from superqt.utils import signals_blocked
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.colours import GRADE_COLOURS
+from napari_pluto.figures.scales import scale_colours
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.stains import StainFields
 from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.widgets import Fold, PlainLabel, column_layout, narrow_combo, one_shot, row
 from napari_pluto.plugin.widgets.class_list import ClassList
-from napari_pluto.plugin.widgets.heatmap_colours import scale_colours
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.nuclei.measurements import MEASURES
 from napari_pluto.storage.positivity import GRADE_NAMES, grades

@@ -1,0 +1,1 @@
+"""The one renderer: a part of a slide with results drawn over it, a scale bar and a legend."""
