@@ -1,21 +1,28 @@
-"""Measuring stored nuclei on the slide's pixels, a tile at a time. It needs no model."""
+"""Measuring stored nuclei, and the cells around them, on the slide's pixels, a tile at a time. It needs no model."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import shapely
 
-from napari_pluto.arrays import Floats
+from napari_pluto.analysis.cells.profiles import margin_um, measure_cells
+from napari_pluto.analysis.stains.area import ColourSamples
+from napari_pluto.analysis.stains.estimate import estimated_stains
+from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.geometry import Box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.nuclei.columns import ObjectFeatures, Source, keys_of, tiles_in
+from napari_pluto.storage.nuclei.columns import Keys, ObjectFeatures, Source, keys_of, tiles_in
+from napari_pluto.storage.nuclei.measurements import ABSORBANCE, channels_of
+from napari_pluto.storage.nuclei.neighbours import Neighbours
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF
-from napari_pluto.storage.nuclei.table import ABSORBANCE_COLUMNS, MEASUREMENTS_FOLDER
-from napari_pluto.storage.objects.objects import Objects
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, cells_folder
+from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects, are_within
 from napari_pluto.storage.objects.rings import fill, rings_of
 from napari_pluto.storage.objects.shape_measures import measure_shapes
+from napari_pluto.storage.objects.summaries import Tile
 
 MEASURING = "Measuring nuclei"
 _FINEST_MPP = 0.2
@@ -24,25 +31,78 @@ _MOST_PIXELS_A_SIDE = 4096
 
 
 def measure_nuclei(
-    store: SlideStore, source: Source, region: shapely.Geometry | None = None, progress: Progress = SILENT
+    store: SlideStore,
+    source: Source,
+    region: shapely.Geometry | None = None,
+    progress: Progress = SILENT,
+    expansion_um: float | None = None,
 ) -> None:
-    """Store the measurements of the nuclei that have none. If all have them, the slide is not opened."""
+    """Store the measurements that are missing. If none is, the slide is not opened.
+
+    With `expansion_um`, whole cells and the stained area are measured too, from the same reading of each tile.
+    """
     measurements, mpp = ObjectFeatures(source, MEASUREMENTS_FOLDER), store.require_mpp()
-    tiles = measurements.lacking(region, progress) if measurements.exists() else tiles_in(source, region)
+    lacking = set(measurements.lacking(region, progress) if measurements.exists() else tiles_in(source, region))
+    cells = _Cells(source, expansion_um, region, progress) if expansion_um else None
+    tiles = sorted(lacking | cells.tiles if cells else lacking, key=lambda tile: tile[::-1])
     for done, tile in enumerate(tiles):
         progress.stage(MEASURING, done, len(tiles))
-        if len(objects := measurements.missing(tile, region)):
-            columns = measure_shapes(objects.polygons(), mpp)
-            columns.update(zip(ABSORBANCE_COLUMNS, mean_absorbance(store.slide, objects), strict=True))
-            measurements.add(
-                tile, keys_of(objects), {name: values.astype(np.float32) for name, values in columns.items()}
-            )
+        nuclei = measurements.missing(tile, region) if tile in lacking else NO_OBJECTS
+        wanted = [*([nuclei.extent] if len(nuclei) else []), *(cells.boxes(tile) if cells else [])]
+        if wanted:
+            pixels, box = read_pixels(store.slide, Box(*shapely.total_bounds([shapely.box(*each) for each in wanted])))
+            if len(nuclei):
+                measurements.add(tile, keys_of(nuclei), measure_outlines(pixels, box, nuclei, mpp))
+            if cells:
+                cells.measure(store, tile, pixels, box)
     progress.stage(MEASURING, len(tiles), len(tiles))
 
 
-def mean_absorbance(slide: Slide, objects: Objects) -> Floats:
-    """(3, N), over the pixels whose centres are in each outline."""
-    extent, size = np.reshape(objects.extent, (2, 2)), np.array([slide.width, slide.height])
+class _Cells:
+    """The whole cells and the samples of colour that a region lacks."""
+
+    def __init__(self, source: Source, expansion_um: float, region: shapely.Geometry | None, progress: Progress):
+        self._source, self._expansion_um, self._region = source, expansion_um, region
+        self._stored, self._samples = ObjectFeatures(source, cells_folder(expansion_um)), ColourSamples(source)
+        self._neighbours = Neighbours(source, expansion_um)
+
+        def checked(tiles: list[Tile]) -> Iterator[Tile]:
+            for tile in tiles:
+                progress.check()
+                yield tile
+
+        self._unmeasured = {tile for tile in checked(tiles_in(source, region)) if len(self._missing(tile, False)[1])}
+        self._unsampled = {tile for tile in checked(self._samples.tiles(region)) if len(self._samples.missing(tile))}
+        self.tiles = self._unmeasured | self._unsampled
+
+    def boxes(self, tile: Tile) -> list[Box]:
+        """What `measure` will need of the slide."""
+        self._nuclei, self._keys = self._missing(tile) if tile in self._unmeasured else (NO_OBJECTS, np.empty(0, int))
+        self._points = self._samples.missing(tile) if tile in self._unsampled else np.empty((0, 2), int)
+        margin = margin_um(self._expansion_um) / self._source.density_grid.mpp
+        boxes = [self._nuclei.extent.widened(margin)] if len(self._nuclei) else []
+        return boxes + ([Box(*self._points.min(axis=0), *self._points.max(axis=0) + 1)] if len(self._points) else [])
+
+    def measure(self, store: SlideStore, tile: Tile, pixels: Pixels, box: Box) -> None:
+        if len(self._nuclei):
+            nuclei, rows = self._neighbours.around(self._nuclei)
+            mpp, stains = store.require_mpp(), estimated_stains(store)
+            self._stored.add(tile, self._keys, measure_cells(pixels, box, nuclei, rows, mpp, self._expansion_um, stains))
+        if len(self._points):
+            self._samples.add(tile, self._points, pixels, box)
+
+    def _missing(self, tile: Tile, has_outlines: bool = True) -> tuple[Objects, Keys]:
+        nuclei = self._source.read_columns(tile, SCHEMA.names if has_outlines else ["x", "y"])
+        keys, known = self._neighbours.cell_keys(tile), self._stored.read(tile)
+        is_missing = ~np.isin(keys, known["key"].to_numpy() if known else [])
+        if self._region is not None and is_missing.any():
+            is_missing &= are_within(self._region, *nuclei.centres.T)
+        return nuclei.rows(is_missing), keys[is_missing]
+
+
+def read_pixels(slide: Slide, wanted: Box) -> tuple[Pixels, Box]:
+    """As much of `wanted` as is on the slide, and the box that the pixels cover."""
+    extent, size = np.reshape(wanted, (2, 2)), np.array([slide.width, slide.height])
     step = max(
         math.ceil(_FINEST_MPP / slide.require_mpp()), math.ceil(np.ptp(extent, axis=0).max() / _MOST_PIXELS_A_SIDE)
     )
@@ -51,14 +111,27 @@ def mean_absorbance(slide: Slide, objects: Objects) -> Floats:
     first = (extent[0] // step).clip(0, last - 1)
     stop = np.ceil(extent[1] / step).clip(first + 1, last)
     box, (width, height) = Box(*(first * step).tolist(), *(stop * step).tolist()), (stop - first).astype(int).tolist()
-    pixels = slide.read_resized(box, width, height).reshape(-1, 3)
+    return slide.read_resized(box, width, height), box
+
+
+def measure_outlines(pixels: Pixels, box: Box, nuclei: Objects, mpp: float) -> dict[str, Floats]:
+    """The stored columns of nuclei, from any pixels that cover them. `measure_cells` gives those of their cells."""
+    columns = measure_shapes(nuclei.polygons(), mpp)
+    columns.update(zip(channels_of(ABSORBANCE), mean_absorbance(pixels, box, nuclei), strict=True))
+    return {name: values.astype(np.float32) for name, values in columns.items()}
+
+
+def mean_absorbance(pixels: Pixels, box: Box, objects: Objects) -> Floats:
+    """(3, N), over the pixels whose centres are in each outline."""
+    height, width, _ = pixels.shape
     labels = np.zeros((height, width), np.int32)
     fill(labels, box, rings_of(objects.table["geometry"].combine_chunks()), np.arange(1, len(objects) + 1))
-    places = np.flatnonzero(labels)
+    places = np.flatnonzero(labels > 0)
     owners = labels.ravel()[places] - 1
     # An outline that is under a pixel wide, or hidden by another, takes the pixel at its centre.
     bare = np.flatnonzero(np.bincount(owners, minlength=len(objects)) == 0)
-    columns, rows = (objects.centres[bare] // step - first).clip(0, [width - 1, height - 1]).astype(int).T
+    centres = (objects.centres[bare] - box[:2]) * [width / box.width, height / box.height]
+    columns, rows = centres.clip(0, [width - 1, height - 1]).astype(int).T
     places, owners = np.append(places, rows * width + columns), np.append(owners, bare)
-    sums = [np.bincount(owners, ABSORBANCE_OF[channel]) for channel in pixels[places].T]
+    sums = [np.bincount(owners, ABSORBANCE_OF.take(each)) for each in pixels.reshape(-1, 3).take(places, axis=0).T]
     return np.array(sums) / np.bincount(owners)

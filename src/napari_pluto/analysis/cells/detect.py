@@ -1,0 +1,61 @@
+"""Telling from a slide's cells where its DAB is. Each stained cell has a vote."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from napari_pluto.storage.nuclei.measurements import COMPLETENESS
+from napari_pluto.storage.nuclei.staining import PARTS, Staining
+from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.table import NucleusTable
+
+_MOST_VOTERS = 50_000
+_STAINED, _DARKER = 0.15, 0.08
+"""Optical densities: of a part that is stained, and by which it exceeds another."""
+_FEWEST_VOTES, _LEAST_SHARE = 3, 0.005
+_MAJORITY = 0.62
+
+
+class Votes(NamedTuple):
+    """How many cells have their DAB in each part."""
+
+    nuclear: int = 0
+    cytoplasmic: int = 0
+    membranous: int = 0
+    diffuse: int = 0
+    """Those with as much in the nucleus as around it."""
+    unstained: int = 0
+
+    @property
+    def stained(self) -> int:
+        return sum(self) - self.unstained
+
+    @property
+    def has_dab(self) -> bool:
+        return self.stained >= max(_FEWEST_VOTES, _LEAST_SHARE * sum(self))
+
+    @property
+    def winner(self) -> Staining | None:
+        """None if it is unclear. Without DAB it hardly matters, and nuclei are scored."""
+        outside = self.cytoplasmic + self.membranous
+        if not self.has_dab or self.nuclear >= _MAJORITY * self.stained:
+            return "nuclear"
+        if outside < _MAJORITY * self.stained or max(self.cytoplasmic, self.membranous) < _MAJORITY * outside:
+            return None
+        return "cytoplasmic" if self.cytoplasmic > self.membranous else "membranous"
+
+
+def count_votes(table: NucleusTable, stains: Stains) -> Votes:
+    """Of all the slide's measured cells, in a region or not."""
+    rows = np.flatnonzero(table.has_cell)
+    rows = rows[:: len(rows) // _MOST_VOTERS + 1]
+    nucleus, cytoplasm, membrane = (table.values(part.column, stains)[rows] for part in PARTS.values())
+    # Granules in a stained cytoplasm pass for short pieces of membrane.
+    is_ring = (cytoplasm < _STAINED) | ((table.stored[COMPLETENESS][rows] >= 0.4) & (membrane > 1.5 * cytoplasm))
+    is_membranous = (membrane >= _STAINED) & is_ring
+    # So does the edge of a dark nucleus that was outlined too tightly, or that lies beside another.
+    is_nuclear = (nucleus >= _STAINED) & (nucleus > cytoplasm + _DARKER) & (nucleus > 0.5 * membrane * is_membranous)
+    is_cytoplasmic = (cytoplasm >= _STAINED) & (cytoplasm > nucleus + _DARKER)
+    is_diffuse = np.minimum(nucleus, cytoplasm) >= _STAINED + _DARKER
+    kinds = np.select([is_nuclear, is_membranous, is_cytoplasmic, is_diffuse], [0, 2, 1, 3], 4)
+    return Votes(*np.bincount(kinds, minlength=len(Votes._fields)).tolist())

@@ -1,0 +1,200 @@
+"""A cell's cytoplasm and membrane, read along rays that leave its nucleus. docs/cells.md describes the method."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from napari_pluto.arrays import Floats, Labels, Mask, Pixels
+from napari_pluto.geometry import Box
+from napari_pluto.storage.nuclei.whole_cells import SEARCH_UM, Rays, cast_rays, directions
+from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, Stains
+from napari_pluto.storage.objects.objects import Objects
+
+_RAYS, _STEP_UM, _CELLS_AT_ONCE = 24, 0.5, 256
+_WIDEST_UM, _FLANK_UM = 3.0, 1.0
+"""A membrane is a ridge of DAB that is no wider than the first, and mostly falls off within the second of its crest."""
+_LEAST_RIDGE, _TIMES_THE_NOISE, _MOST_OF_CREST = 0.07, 3.2, 0.75
+_BROWN = 0.6
+"""The least DAB of a crest, for its haematoxylin. JPEG gives the rim of a dark blue nucleus a little."""
+_DAB_AS_DARK = 1.3
+"""The DAB that looks as dark as a haematoxylin of 1."""
+_LEAST_ARC = 0.16
+"""Of a cell's outline. Less is taken for noise, or for a neighbour's membrane."""
+_MIDWAY_UM, _OWN_SIDE_UM = 0.1, 0.4
+"""A crest that is more than the first past a border is read at the second before it."""
+_PLAIN_DAB = 0.1
+
+
+class CellStains(NamedTuple):
+    cytoplasm: Floats
+    """(N, 3): its mean absorbance."""
+    membrane: Floats
+    """(N, 3): the mean absorbance along its stained part. It is NaN if no membrane is seen."""
+    completeness: Floats
+
+
+def margin_um(expansion_um: float) -> float:
+    """How far around the nuclei's boxes pixels are read. Rays that meet an outline at a slant need the last micron."""
+    return expansion_um + SEARCH_UM + _FLANK_UM + 1
+
+
+def read_cells(
+    pixels: Pixels, box: Box, nuclei: Objects, rows: Labels, mpp: float, expansion_um: float, stains: Stains
+) -> CellStains:
+    """Of some rows of `nuclei`, whose other rows are their neighbours. `stains` only serve to find the membranes."""
+    rays, flat = cast_rays(nuclei, mpp, expansion_um, _RAYS), pixels.reshape(-1, 3)
+    size = np.array(pixels.shape[1::-1])
+    scale = size / [box.width, box.height]
+    outwards = (directions(_RAYS) * scale / mpp).astype(np.float32).T
+    sideways = (directions(_RAYS)[:, ::-1] * [-1, 1]).astype(np.float32).T
+    batches = []
+    for batch in np.array_split(rows, -(-len(rows) // _CELLS_AT_ONCE)):
+        centres = ((nuclei.centres[batch] - box[:2]) * scale).astype(np.float32).T[..., None]
+
+        def sample(radii: Floats, aside: float, centres: Floats = centres) -> tuple[Floats, Mask]:
+            x, y = (radii * outwards[at] + (centres[at] + aside * sideways[at]) for at in (0, 1))
+            columns, lines = x.clip(0, int(size[0]) - 0.5), y.clip(0, int(size[1]) - 0.5)
+            places = lines.astype(np.int32) * int(size[0]) + columns.astype(np.int32)
+            return ABSORBANCE_OF.take(flat.take(places, axis=0)), (x == columns) & (y == lines)
+
+        batches.append(_read_batch(sample, Rays(*(each[batch] for each in rays)), expansion_um, stains))
+    return CellStains(*map(np.concatenate, zip(*batches, strict=True)))
+
+
+_Sampler = Callable[[Floats, float], tuple[Floats, Mask]]
+"""From radii in microns and a shift across the rays in pixels, to the absorbances and which are on the slide."""
+
+
+class _Ridges(NamedTuple):
+    """(cell, ray): the highest ridge of DAB that each ray crosses."""
+
+    out: Floats
+    """Its distance from the nucleus. It is infinite if there is none."""
+    is_own: Mask
+    """Whether it is stained on the cell's own side of the border with a neighbour."""
+    colour: Floats
+    """(cell, ray, 3): the absorbance there."""
+    greying: Floats
+    """How much more haematoxylin it reads than its flanks."""
+
+
+def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stains) -> CellStains:
+    """Profiles are (step, cell, ray), and `out` is each step's distance from the nucleus."""
+    out = np.arange(-_FLANK_UM, expansion_um + SEARCH_UM + _FLANK_UM + 0.01, _STEP_UM, np.float32)[:, None, None]
+    absorbance, is_on_slide = sample(rays.nucleus + out, 0)
+    dab, edge = stains.density(absorbance, "dab"), np.minimum(rays.grown, rays.border) - rays.nucleus
+    ridges = _find_ridges(sample, rays, out, absorbance, dab, stains)
+    is_ridge = np.isfinite(ridges.out)
+
+    is_inside = is_on_slide & (out >= _FLANK_UM) & (out <= edge - _STEP_UM / 2)
+    weights = _cytoplasm(dab, out, is_inside, np.where(_has_neighbour(is_ridge), ridges.out, np.inf))
+    cytoplasm = np.matmul(weights[:, :, None], absorbance).sum(axis=0)[:, 0] / weights.sum(axis=(0, 2))[:, None]
+
+    # Where nuclei crowd, the cytoplasm between them is a ridge too, but no darker than the rest of it.
+    brown, is_roomy = stains.density(ridges.colour, "dab"), weights.sum(axis=(0, 2)) >= _RAYS / 2
+    is_dark = (brown >= stains.density(cytoplasm, "dab")[:, None] + _LEAST_RIDGE) | ~is_roomy[:, None]
+    # Nothing can be seen between two nuclei that touch, or off the slide.
+    is_seen = is_ridge | ((edge >= _STEP_UM) & (is_on_slide | (out > edge)).all(axis=0))
+    is_stained, completeness = _membranes(is_ridge, ridges.is_own & is_dark, is_seen)
+
+    # The paler half is where the line falls between pixels, or runs out.
+    ranks = np.where(is_stained, -brown, np.inf).argsort(axis=1).argsort(axis=1)
+    is_darker = (2 * ranks < is_stained.sum(axis=1)[:, None]) & (completeness >= _LEAST_ARC)[:, None]
+    shares = is_darker / np.where(is_darker.any(axis=1), is_darker.sum(axis=1), np.nan)[:, None]
+    # JPEG blurs colour more than lightness, so a thin brown line turns grey, which would read as haematoxylin.
+    greying = (shares * ridges.greying).sum(axis=1).clip(0)[:, None]
+    restored = greying * (_DAB_AS_DARK * np.array(stains.dab) - stains.haematoxylin)
+    return CellStains(cytoplasm, np.einsum("cr,crk->ck", shares, ridges.colour) + restored, completeness)
+
+
+def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, dab: Floats, stains: Stains) -> _Ridges:
+    floors, room = _opened(dab), rays.border - rays.nucleus
+    step, crest = _crests(dab - floors, out, room)
+    is_beyond = crest > room + _MIDWAY_UM
+    radii = rays.nucleus + np.where(is_beyond, room - _OWN_SIDE_UM, crest).clip(0, out.max())
+    # The pixels beside a crest have other noise, so their median does not gain from the search for a peak.
+    three, is_on_slide = map(np.stack, zip(*(sample(radii, aside) for aside in (-1, 0, 1)), strict=True))
+    colour = _at(three, stains.density(three, "dab").argsort(axis=0)[1])
+    (blue, brown), floor = stains.densities(colour), _at(floors, step)
+    noise = np.median(np.abs(np.diff(dab[..., ::4], axis=0)), axis=(0, 2))[:, None]
+    least = (_TIMES_THE_NOISE * noise).clip(_LEAST_RIDGE, 2 * _LEAST_RIDGE)
+    # A band that is as dark from the nucleus on for two microns is a narrow cytoplasm.
+    band = dab[(out.ravel() > 0) & (out.ravel() <= 2)].min(axis=0)
+
+    def stands_out(peak: Floats) -> Mask:
+        return (peak - floor >= least) & (np.maximum(floor, band) < _MOST_OF_CREST * peak) & np.isfinite(crest)
+
+    is_own = stands_out(brown) & (brown > _BROWN * blue) & is_on_slide[1]
+    flanks = (_at(absorbance, (step + shift).clip(0, len(out) - 1)) for shift in (-3, 3))
+    greying = blue - np.maximum(*(stains.density(flank, "haematoxylin") for flank in flanks))
+    return _Ridges(np.where(is_own | (is_beyond & stands_out(_at(dab, step))), crest, np.inf), is_own, colour, greying)
+
+
+def _at(profiles: NDArray[Any], step: Labels) -> NDArray[Any]:
+    """Each ray's value at its own step."""
+    places = step * step.size + np.arange(step.size).reshape(step.shape)
+    return profiles.reshape(-1, *profiles.shape[3:]).take(places, axis=0)
+
+
+def _opened(profiles: Floats) -> Floats:
+    """Without the peaks that are no wider than a membrane."""
+    reach = round(_WIDEST_UM / 2 / _STEP_UM)
+    for extreme in (np.minimum, np.maximum):
+        before, profiles = profiles, profiles.copy()
+        for shift in range(1, reach + 1):
+            extreme(profiles[shift:], before[:-shift], out=profiles[shift:])
+            extreme(profiles[:-shift], before[shift:], out=profiles[:-shift])
+    return profiles
+
+
+def _crests(ridges: Floats, out: Floats, room: Floats) -> tuple[Labels, Floats]:
+    """Each ray's step on its highest ridge, and the distance of that ridge's middle, which is infinite if none."""
+    smooth, places = 2 * ridges, out[1:-1]
+    smooth[1:] += ridges[:-1]
+    smooth[:-1] += ridges[1:]
+    before, here, after = smooth[:-2], smooth[1:-1], smooth[2:]
+    # Two cells share a membrane, which need not lie midway between their nuclei.
+    is_near = (places >= 0) & (places <= np.minimum(room * 4 / 3 + _STEP_UM, out.max() - _FLANK_UM))
+    merits = here * (is_near & (here >= before) & (here >= after))
+    merits *= 1 - np.float32(0.6) * (places > room + _STEP_UM)
+    step = merits.argmax(axis=0)
+    before, here, after, merit = (_at(each, step) for each in (before, here, after, merits))
+    middle = places.take(step) + _STEP_UM * (after - before) / (2 * (2 * here - before - after).clip(1e-6))
+    return step + 1, np.where(merit > 0, middle, np.inf)
+
+
+def _membranes(is_ridge: Mask, is_own: Mask, is_seen: Mask) -> tuple[Mask, Floats]:
+    """The rays that cross each cell's membrane, and their share of those that could."""
+
+    def share(is_stained: Mask) -> Floats:
+        return (is_stained.sum(axis=1) / np.maximum(is_seen.sum(axis=1), _RAYS / 2)).astype(np.float32)
+
+    # A ridge on a neighbour's side counts only where it closes the cell's own ring.
+    is_closed = (share(is_ridge) >= 0.8) & (share(is_own) >= 0.55)
+    is_stained = is_own | (is_ridge & is_closed[:, None])
+    is_stained &= _has_neighbour(is_stained)
+    is_bridged = is_seen & np.roll(is_stained, 1, axis=1) & np.roll(is_stained, -1, axis=1)
+    return is_stained & is_own, share(is_stained | is_bridged)
+
+
+def _has_neighbour(is_ridge: Mask) -> Mask:
+    """A ridge on one ray alone is a speck."""
+    return np.roll(is_ridge, 1, axis=1) | np.roll(is_ridge, -1, axis=1)
+
+
+def _cytoplasm(dab: Floats, out: Floats, is_inside: Mask, crest: Floats) -> Floats:
+    """The samples' weights. The cytoplasm ends at the membrane, or where its stain does, if the cell is that small."""
+    is_off_membrane = is_inside & (np.abs(out - crest) > _FLANK_UM + _STEP_UM / 4)
+    is_within = is_off_membrane & (out < crest)
+    is_close = is_within & (out >= 1.5) & (out <= 2)
+    level = ((dab * is_close).sum(axis=(0, 2)) / np.maximum(is_close.sum(axis=(0, 2)), 1))[:, None].astype(np.float32)
+    is_stained = (dab >= level / 2) | (level < _PLAIN_DAB)
+    # A step that the stain goes on from is not on its blurred edge.
+    goes_on = np.roll(is_stained, -1, axis=0) & is_within
+    for step in reversed(range(len(out) - 1)):
+        goes_on[step] |= goes_on[step + 1]
+    # The lesser weights count where a membrane or a neighbour hugs the nucleus, and leaves no other samples.
+    weights = np.float32(1e-3) * is_off_membrane + np.float32(1e-6) * (out == _STEP_UM)
+    return weights + (is_within & goes_on)

@@ -1,0 +1,28 @@
+"""Where in a cell the DAB is scored, and what the antibody is."""
+
+import re
+import unicodedata
+from typing import Literal, NamedTuple
+
+Staining = Literal["nuclear", "cytoplasmic", "membranous"]
+COMPLETE = 0.85
+"""The least completeness of a membrane that is called complete."""
+_KI67 = re.compile(r"(anti)?(m?ki67|mib1)(clone)?(ki67|mib1|309|sp6|mm1|k2)?")
+
+
+class Part(NamedTuple):
+    column: str
+    """The measurement that is graded."""
+    name: str
+
+
+PARTS: dict[Staining, Part] = {
+    "nuclear": Part("dab_od", "nuclei"),
+    "cytoplasmic": Part("cytoplasm_dab_od", "cytoplasm"),
+    "membranous": Part("membrane_dab_od", "membranes"),
+}
+
+
+def is_ki67(marker: str) -> bool:
+    """In any usual spelling, with or without its clone."""
+    return bool(_KI67.fullmatch("".join(filter(str.isalnum, unicodedata.normalize("NFKC", marker).casefold()))))
