@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_pluto.storage.nuclei.measurements import CELL_AREA, COMPLETENESS, CYTOPLASM, MEMBRANE, channels_of
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
 from napari_pluto.geometry import Box
 from napari_pluto.storage.nuclei.whole_cells import SEARCH_UM, Rays, cast_rays, directions
@@ -18,7 +19,7 @@ _WIDEST_UM, _FLANK_UM = 3.0, 1.0
 _LEAST_RIDGE, _TIMES_THE_NOISE, _MOST_OF_CREST = 0.07, 3.2, 0.75
 _BROWN = 0.6
 """The least DAB of a crest, for its haematoxylin. JPEG gives the rim of a dark blue nucleus a little."""
-_DAB_AS_DARK = 1.3
+_DAB_AS_DARK = 1.25
 """The DAB that looks as dark as a haematoxylin of 1."""
 _LEAST_ARC = 0.16
 """Of a cell's outline. Less is taken for noise, or for a neighbour's membrane."""
@@ -27,30 +28,25 @@ _MIDWAY_UM, _OWN_SIDE_UM = 0.1, 0.4
 _PLAIN_DAB = 0.1
 
 
-class CellStains(NamedTuple):
-    cytoplasm: Floats
-    """(N, 3): its mean absorbance."""
-    membrane: Floats
-    """(N, 3): the mean absorbance along its stained part. It is NaN if no membrane is seen."""
-    completeness: Floats
-
-
 def margin_um(expansion_um: float) -> float:
     """How far around the nuclei's boxes pixels are read. Rays that meet an outline at a slant need the last micron."""
     return expansion_um + SEARCH_UM + _FLANK_UM + 1
 
 
-def read_cells(
-    pixels: Pixels, box: Box, nuclei: Objects, rows: Labels, mpp: float, expansion_um: float, stains: Stains
-) -> CellStains:
-    """Of some rows of `nuclei`, whose other rows are their neighbours. `stains` only serve to find the membranes."""
+def measure_cells(
+    pixels: Pixels, box: Box, nuclei: Objects, count: int, mpp: float, expansion_um: float, stains: Stains
+) -> dict[str, Floats]:
+    """The stored columns of the first `count` cells, from any pixels that cover them and `margin_um` more.
+
+    The other `nuclei` are their neighbours. `stains` only serve to find the membranes.
+    """
     rays, flat = cast_rays(nuclei, mpp, expansion_um, _RAYS), pixels.reshape(-1, 3)
     size = np.array(pixels.shape[1::-1])
     scale = size / [box.width, box.height]
     outwards = (directions(_RAYS) * scale / mpp).astype(np.float32).T
     sideways = (directions(_RAYS)[:, ::-1] * [-1, 1]).astype(np.float32).T
     batches = []
-    for batch in np.array_split(rows, -(-len(rows) // _CELLS_AT_ONCE)):
+    for batch in np.array_split(np.arange(count), -(-count // _CELLS_AT_ONCE)):
         centres = ((nuclei.centres[batch] - box[:2]) * scale).astype(np.float32).T[..., None]
 
         def sample(radii: Floats, aside: float, centres: Floats = centres) -> tuple[Floats, Mask]:
@@ -60,7 +56,9 @@ def read_cells(
             return ABSORBANCE_OF.take(flat.take(places, axis=0)), (x == columns) & (y == lines)
 
         batches.append(_read_batch(sample, Rays(*(each[batch] for each in rays)), expansion_um, stains))
-    return CellStains(*map(np.concatenate, zip(*batches, strict=True)))
+    names = *channels_of(CYTOPLASM), *channels_of(MEMBRANE), COMPLETENESS
+    columns = dict(zip(names, np.concatenate(batches).T.astype(np.float32), strict=True))
+    return columns | {CELL_AREA: rays.areas_um2()[:count]}
 
 
 _Sampler = Callable[[Floats, float], tuple[Floats, Mask]]
@@ -80,13 +78,16 @@ class _Ridges(NamedTuple):
     """How much more haematoxylin it reads than its flanks."""
 
 
-def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stains) -> CellStains:
-    """Profiles are (step, cell, ray), and `out` is each step's distance from the nucleus."""
+def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stains) -> Floats:
+    """(cell, 7): the absorbances of the cytoplasm and of the membrane, NaN if there is none, and its completeness.
+
+    Profiles are (step, cell, ray), and `out` is each step's distance from the nucleus.
+    """
     out = np.arange(-_FLANK_UM, expansion_um + SEARCH_UM + _FLANK_UM + 0.01, _STEP_UM, np.float32)[:, None, None]
     absorbance, is_on_slide = sample(rays.nucleus + out, 0)
     dab, edge = stains.density(absorbance, "dab"), np.minimum(rays.grown, rays.border) - rays.nucleus
     ridges = _find_ridges(sample, rays, out, absorbance, dab, stains)
-    is_ridge = np.isfinite(ridges.out)
+    is_ridge, room = np.isfinite(ridges.out), np.minimum(rays.border - rays.nucleus, 1000)
 
     is_inside = is_on_slide & (out >= _FLANK_UM) & (out <= edge - _STEP_UM / 2)
     weights = _cytoplasm(dab, out, is_inside, np.where(_has_neighbour(is_ridge), ridges.out, np.inf))
@@ -97,16 +98,16 @@ def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stain
     is_dark = (brown >= stains.density(cytoplasm, "dab")[:, None] + _LEAST_RIDGE) | ~is_roomy[:, None]
     # Nothing can be seen between two nuclei that touch, or off the slide.
     is_seen = is_ridge | ((edge >= _STEP_UM) & (is_on_slide | (out > edge)).all(axis=0))
-    is_stained, completeness = _membranes(is_ridge, ridges.is_own & is_dark, is_seen)
+    is_stained, completeness = _membranes(ridges.out - room, ridges.is_own & is_dark, is_seen)
 
-    # The paler half is where the line falls between pixels, or runs out.
+    # The palest third is where the line falls between pixels, or runs out.
     ranks = np.where(is_stained, -brown, np.inf).argsort(axis=1).argsort(axis=1)
-    is_darker = (2 * ranks < is_stained.sum(axis=1)[:, None]) & (completeness >= _LEAST_ARC)[:, None]
+    is_darker = (ranks < is_stained.sum(axis=1)[:, None] * 2 / 3) & (completeness >= _LEAST_ARC)[:, None]
     shares = is_darker / np.where(is_darker.any(axis=1), is_darker.sum(axis=1), np.nan)[:, None]
     # JPEG blurs colour more than lightness, so a thin brown line turns grey, which would read as haematoxylin.
     greying = (shares * ridges.greying).sum(axis=1).clip(0)[:, None]
     restored = greying * (_DAB_AS_DARK * np.array(stains.dab) - stains.haematoxylin)
-    return CellStains(cytoplasm, np.einsum("cr,crk->ck", shares, ridges.colour) + restored, completeness)
+    return np.column_stack([cytoplasm, np.einsum("cr,crk->ck", shares, ridges.colour) + restored, completeness])
 
 
 def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, dab: Floats, stains: Stains) -> _Ridges:
@@ -165,14 +166,15 @@ def _crests(ridges: Floats, out: Floats, room: Floats) -> tuple[Labels, Floats]:
     return step + 1, np.where(merit > 0, middle, np.inf)
 
 
-def _membranes(is_ridge: Mask, is_own: Mask, is_seen: Mask) -> tuple[Mask, Floats]:
+def _membranes(past_border: Floats, is_own: Mask, is_seen: Mask) -> tuple[Mask, Floats]:
     """The rays that cross each cell's membrane, and their share of those that could."""
 
     def share(is_stained: Mask) -> Floats:
         return (is_stained.sum(axis=1) / np.maximum(is_seen.sum(axis=1), _RAYS / 2)).astype(np.float32)
 
     # A ridge on a neighbour's side counts only where it closes the cell's own ring.
-    is_closed = (share(is_ridge) >= 0.8) & (share(is_own) >= 0.55)
+    is_ridge, is_shared = np.isfinite(past_border), np.abs(past_border) <= _OWN_SIDE_UM
+    is_closed = (share(is_ridge) >= 0.8) & (share(is_own | is_shared) >= 0.6)
     is_stained = is_own | (is_ridge & is_closed[:, None])
     is_stained &= _has_neighbour(is_stained)
     is_bridged = is_seen & np.roll(is_stained, 1, axis=1) & np.roll(is_stained, -1, axis=1)

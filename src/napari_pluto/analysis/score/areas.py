@@ -117,12 +117,9 @@ def coverage_of(tissue: shapely.Geometry, source: Source) -> SearchedArea | None
     """None where all the nuclei are the user's own."""
     if not (store := store_of(source)):
         return None
-    made = store.manifest
-    side = made.tile_width or made.tile_side * made.head_mpp / made.mpp
     searched = [*source.corrections.reviewed()] if isinstance(source, CorrectedStore) else []
     for tile in store.tiles():
-        core = shapely.box(*np.array([*tile, tile[0] + 1, tile[1] + 1]) * side)
-        covered = store.covered(tile)
+        core, covered = store.core(tile), store.covered(tile)
         searched.append(core if covered is None else _polygons_of(covered.intersection(core)))
     everywhere = shapely.union_all([shapely.Polygon(), *searched])
     shapely.prepare(coverage := SearchedArea(everywhere, tissue.difference(everywhere) if searched else tissue))

@@ -1,11 +1,11 @@
 """Measuring stored nuclei, and the cells around them, on the slide's pixels, a tile at a time. It needs no model."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import shapely
 
+from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 from napari_pluto.analysis.cells.profiles import margin_um, measure_cells
 from napari_pluto.analysis.stains.area import ColourSamples
 from napari_pluto.analysis.stains.estimate import estimated_stains
@@ -16,9 +16,9 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.nuclei.columns import Keys, ObjectFeatures, Source, keys_of, tiles_in
 from napari_pluto.storage.nuclei.measurements import ABSORBANCE, channels_of
-from napari_pluto.storage.nuclei.neighbours import Neighbours
+from napari_pluto.storage.nuclei.stored_cells import StoredCells
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF
-from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, cells_folder
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER
 from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects, are_within
 from napari_pluto.storage.objects.rings import fill, rings_of
 from napari_pluto.storage.objects.shape_measures import measure_shapes
@@ -42,62 +42,28 @@ def measure_nuclei(
     With `expansion_um`, whole cells and the stained area are measured too, from the same reading of each tile.
     """
     measurements, mpp = ObjectFeatures(source, MEASUREMENTS_FOLDER), store.require_mpp()
-    lacking = set(measurements.lacking(region, progress) if measurements.exists() else tiles_in(source, region))
-    cells = _Cells(source, expansion_um, region, progress) if expansion_um else None
-    tiles = sorted(lacking | cells.tiles if cells else lacking, key=lambda tile: tile[::-1])
+    unmeasured = set(measurements.lacking(region, progress) if measurements.exists() else tiles_in(source, region))
+    cells, samples = StoredCells(source, expansion_um or USUAL_EXPANSION_UM), ColourSamples(source)
+    ungrown = set(cells.lacking(region, progress) if expansion_um else ())
+    unsampled = set(samples.lacking(region, progress) if expansion_um else ())
+    tiles = sorted(unmeasured | ungrown | unsampled, key=lambda tile: tile[::-1])
     for done, tile in enumerate(tiles):
         progress.stage(MEASURING, done, len(tiles))
-        nuclei = measurements.missing(tile, region) if tile in lacking else NO_OBJECTS
-        wanted = [*([nuclei.extent] if len(nuclei) else []), *(cells.boxes(tile) if cells else [])]
-        if wanted:
-            pixels, box = read_pixels(store.slide, Box(*shapely.total_bounds([shapely.box(*each) for each in wanted])))
-            if len(nuclei):
-                measurements.add(tile, keys_of(nuclei), measure_outlines(pixels, box, nuclei, mpp))
-            if cells:
-                cells.measure(store, tile, pixels, box)
+        nuclei = measurements.missing(tile, region) if tile in unmeasured else NO_OBJECTS
+        growing, keys = cells.missing(tile, region) if tile in ungrown else (NO_OBJECTS, keys_of(NO_OBJECTS))
+        points = samples.missing(tile) if tile in unsampled else np.empty((0, 2), int)
+        grown = growing.bounds + np.array([-1, -1, 1, 1]) * margin_um(cells.expansion_um) / mpp
+        if not len(corners := np.vstack([nuclei.bounds, grown, np.hstack([points, points + 1])]).reshape(-1, 2)):
+            continue
+        pixels, box = read_pixels(store.slide, Box(*corners.T.min(axis=1), *corners.T.max(axis=1)))
+        if len(nuclei):
+            measurements.add(tile, keys_of(nuclei), measure_outlines(pixels, box, nuclei, mpp))
+        if len(growing):
+            near, stains = cells.with_neighbours(growing), estimated_stains(store)
+            cells.add(tile, keys, measure_cells(pixels, box, near, len(growing), mpp, cells.expansion_um, stains))
+        if len(points):
+            samples.add(tile, points, pixels, box)
     progress.stage(MEASURING, len(tiles), len(tiles))
-
-
-class _Cells:
-    """The whole cells and the samples of colour that a region lacks."""
-
-    def __init__(self, source: Source, expansion_um: float, region: shapely.Geometry | None, progress: Progress):
-        self._source, self._expansion_um, self._region = source, expansion_um, region
-        self._stored, self._samples = ObjectFeatures(source, cells_folder(expansion_um)), ColourSamples(source)
-        self._neighbours = Neighbours(source, expansion_um)
-
-        def checked(tiles: list[Tile]) -> Iterator[Tile]:
-            for tile in tiles:
-                progress.check()
-                yield tile
-
-        self._unmeasured = {tile for tile in checked(tiles_in(source, region)) if len(self._missing(tile, False)[1])}
-        self._unsampled = {tile for tile in checked(self._samples.tiles(region)) if len(self._samples.missing(tile))}
-        self.tiles = self._unmeasured | self._unsampled
-
-    def boxes(self, tile: Tile) -> list[Box]:
-        """What `measure` will need of the slide."""
-        self._nuclei, self._keys = self._missing(tile) if tile in self._unmeasured else (NO_OBJECTS, np.empty(0, int))
-        self._points = self._samples.missing(tile) if tile in self._unsampled else np.empty((0, 2), int)
-        margin = margin_um(self._expansion_um) / self._source.density_grid.mpp
-        boxes = [self._nuclei.extent.widened(margin)] if len(self._nuclei) else []
-        return boxes + ([Box(*self._points.min(axis=0), *self._points.max(axis=0) + 1)] if len(self._points) else [])
-
-    def measure(self, store: SlideStore, tile: Tile, pixels: Pixels, box: Box) -> None:
-        if len(self._nuclei):
-            nuclei, rows = self._neighbours.around(self._nuclei)
-            mpp, stains = store.require_mpp(), estimated_stains(store)
-            self._stored.add(tile, self._keys, measure_cells(pixels, box, nuclei, rows, mpp, self._expansion_um, stains))
-        if len(self._points):
-            self._samples.add(tile, self._points, pixels, box)
-
-    def _missing(self, tile: Tile, has_outlines: bool = True) -> tuple[Objects, Keys]:
-        nuclei = self._source.read_columns(tile, SCHEMA.names if has_outlines else ["x", "y"])
-        keys, known = self._neighbours.cell_keys(tile), self._stored.read(tile)
-        is_missing = ~np.isin(keys, known["key"].to_numpy() if known else [])
-        if self._region is not None and is_missing.any():
-            is_missing &= are_within(self._region, *nuclei.centres.T)
-        return nuclei.rows(is_missing), keys[is_missing]
 
 
 def read_pixels(slide: Slide, wanted: Box) -> tuple[Pixels, Box]:

@@ -1,7 +1,7 @@
 """The area that is DAB-positive, from the colours of evenly spread pixels. Other thresholds or stains read no slide."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -38,11 +38,13 @@ class ColourSamples:
         self._side = math.ceil(max(_CLOSEST_UM / grid.mpp, math.sqrt(grid.width * grid.height / _MOST_POINTS)))
         self._mm2_each = (self._side * grid.mpp / 1000) ** 2
 
-    def tiles(self, region: shapely.Geometry | None) -> list[Tile]:
+    def lacking(self, region: shapely.Geometry | None, progress: Progress) -> Iterator[Tile]:
         """With or without nuclei. There are none if no head has run."""
-        store = self._store
-        tiles = store.tiles() if store else []
-        return [tile for tile in tiles if store and (region is None or region.intersects(store.core(tile)))]
+        if store := self._store:
+            for tile in store.tiles():
+                progress.check()
+                if (region is None or region.intersects(store.core(tile))) and len(self.missing(tile)):
+                    yield tile
 
     def missing(self, tile: Tile) -> Labels:
         """(N, 2): the x and y of the points that are not stored yet."""
@@ -60,7 +62,7 @@ class ColourSamples:
             return [None] * len(areas)
         found: list[list[Pixels] | None] = [[np.empty((0, 3), np.uint8)] for _ in areas]
         tree = shapely.STRtree(areas)
-        for tile in self.tiles(None):
+        for tile in self._store.tiles():
             progress.check()
             core = self._store.core(tile)
             if not len(near := [at for at in tree.query(core, "intersects") if not areas[at].touches(core)]):

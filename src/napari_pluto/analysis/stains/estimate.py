@@ -55,6 +55,11 @@ def stains_for(store: SlideStore, settings: ScoreSettings, progress: Progress = 
     return Stains(dab=None, white=estimate.glass or stains.white)
 
 
+def estimated_stains(store: SlideStore) -> Stains:
+    """As if the slide were H-DAB, whatever is set."""
+    return _estimate(store, SILENT).stains
+
+
 def slide_thresholds(store: SlideStore, progress: Progress = SILENT) -> Thresholds:
     """The usual ones, but for the first, which goes by how strongly the slide is stained."""
     return _estimate_if_possible(store, progress).least_dab, *USUAL_THRESHOLDS[1:]

@@ -35,6 +35,8 @@ _LIGHT_GAPS = 95
 _SPOT = 0.8
 """The most that a spot lets through of the light around it."""
 _NOISE = 0.02
+_MOST_HAZE = 0.09
+"""More DAB than this between the nuclei is a stain."""
 _STRONG_DAB, _LEAST_DAB = (0.7, 1.0, 1.25, 1.5), (0.08, 0.2, 0.2, 0.33)
 """What counts as brown goes by how dark a slide's strong DAB is. Most scans lie on the level stretch in the middle."""
 _GREY, _COLOURED_SHARE = 0.1, 0.1
@@ -53,11 +55,8 @@ def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
     Only the nuclei and what lies close to them have a say, so glass or padding around the tissue changes nothing.
     """
     white, pixels, smooth = _around_nuclei(fields)
+    white = _without_dab(white, fit_white(fields), pixels)
     densities = _densities(pixels, white)
-    if (is_pale := (densities.mean(axis=1) < _STAINED) & (densities.mean(axis=1) > -_NOISE)).any():
-        haze = float(np.median(Stains().densities(densities[is_pale])[1]))
-        white = _level(white * 10 ** (-haze * np.array(DAB)))
-        densities = _densities(pixels, white)
     first, second = Stains().densities(densities)
     turn = dab_in_blue = 0.0
     if (is_blue := _are_blue(densities, pixels)).mean() >= _LEAST_SHARE:
@@ -73,6 +72,29 @@ def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
         return stains, USUAL_THRESHOLDS[0]
     strong = np.percentile(dab[dab > _STAINED], 90)
     return stains, round(float(max(np.interp(strong, _STRONG_DAB, _LEAST_DAB), 2 * dab_in_blue)), 2)
+
+
+def _without_dab(white: Triple, lightest: Triple, pixels: Pixels) -> Triple:
+    """The white of the gaps, moved so that a faint haze reads no DAB, but a stained cytoplasm does."""
+
+    def dab_of(colour: Triple, against: Triple) -> float:
+        return float(Stains(white=against).density(-np.log10(np.divide(colour, 255)), "dab"))
+
+    def moved(dab: float) -> Triple:
+        return _level(white * 10 ** (-dab * np.array(DAB)))
+
+    if dab_of(white, lightest) > _MOST_HAZE:
+        white = lightest
+    densities = _densities(pixels, white)
+    first, second = Stains().densities(densities)
+    # If all around them is brown, blue nuclei read less than no DAB.
+    if (is_blue := first > _STAINED).mean() >= _LEAST_SHARE:
+        lack = min(-float(np.percentile(second[is_blue], 25)), dab_of(white, (255, 255, 255)))
+        if lack > _STAINED:
+            return moved(-lack)
+    is_pale = (densities.mean(axis=1) < _STAINED) & (densities.mean(axis=1) > -_NOISE)
+    haze = float(np.median(second[is_pale])) if is_pale.any() else 0
+    return moved(haze if haze <= _MOST_HAZE else 0)
 
 
 def _around_nuclei(fields: Sequence[Pixels]) -> tuple[Triple, Pixels, Pixels]:

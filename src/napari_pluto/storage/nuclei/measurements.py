@@ -4,12 +4,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from napari_pluto.arrays import Floats
 from napari_pluto.storage.nuclei.stains import Stains
 
 ABSORBANCE = "absorbance"
 """The stored (N, 3) means of -log10(value / 255). Densities are linear in them, so new stains need no pixels."""
-NUCLEAR_DAB = "dab_od"
+CYTOPLASM, MEMBRANE = "cytoplasm", "membrane"
+"""The same of a whole cell's parts."""
+NUCLEAR_DAB, CELL_AREA, COMPLETENESS = "dab_od", "cell_area_um2", "membrane_completeness"
+
+
+def channels_of(absorbance: str) -> tuple[str, ...]:
+    """The names of its three columns on disk."""
+    return tuple(f"{absorbance}_{channel}" for channel in ("red", "green", "blue"))
 
 
 @dataclass(frozen=True)
@@ -24,6 +33,7 @@ class Measure:
     """The stain that a slide must have for this to be measured."""
     compute: Callable[[Mapping[str, Floats], Stains], Floats] | None = None
     """From the stored columns. If None, it is stored under its own name."""
+    is_of_cell: bool = False
 
     @property
     def label(self) -> str:
@@ -31,7 +41,13 @@ class Measure:
 
 
 def _density(name: str, title: str, stain: Literal["haematoxylin", "dab"], absorbance: str = ABSORBANCE) -> Measure:
-    return Measure(name, title, "OD", 3, stain, lambda stored, stains: stains.density(stored[absorbance], stain))
+    return Measure(name, title, "OD", 3, stain, lambda stored, stains: stains.density(stored[absorbance], stain), absorbance != ABSORBANCE)
+
+
+def _membrane_dab(stored: Mapping[str, Floats], stains: Stains) -> Floats:
+    """0 for a cell that is measured, and shows no membrane."""
+    dab = stains.density(stored[MEMBRANE], "dab")
+    return np.where(np.isnan(dab), stored[COMPLETENESS] * np.float32(0 if stains.dab else np.nan), dab)
 
 
 MEASURES = {
@@ -45,10 +61,15 @@ MEASURES = {
         Measure("solidity", "Solidity", decimals=2),
         _density("haematoxylin_od", "Haematoxylin", "haematoxylin"),
         _density(NUCLEAR_DAB, "DAB", "dab"),
+        Measure(CELL_AREA, "Cell area", "µm²", is_of_cell=True),
+        _density("cytoplasm_dab_od", "Cytoplasm DAB", "dab", CYTOPLASM),
+        Measure("membrane_dab_od", "Membrane DAB", "OD", 3, "dab", _membrane_dab, is_of_cell=True),
+        Measure(COMPLETENESS, "Membrane completeness", decimals=2, stain="dab", is_of_cell=True),
     )
 }
 
 
-def measures_for(stains: Stains) -> list[Measure]:
+def measures_for(stains: Stains, has_cells: bool) -> list[Measure]:
     """Those that a slide with these stains has."""
-    return [each for each in MEASURES.values() if each.stain is None or getattr(stains, each.stain)]
+    possible = (each for each in MEASURES.values() if has_cells or not each.is_of_cell)
+    return [each for each in possible if each.stain is None or getattr(stains, each.stain)]

@@ -1,13 +1,15 @@
 """All of a slide's nuclei in memory, as columns: as the user has corrected them, with measurements and types."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from napari_pluto.storage.nuclei.stored_cells import cell_keys, cells_folder
 from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.class_names import is_tumour
 from napari_pluto.kinds import NUCLEI
@@ -22,7 +24,7 @@ from napari_pluto.storage.nuclei.columns import (
     find_sorted,
     keys_of,
 )
-from napari_pluto.storage.nuclei.measurements import ABSORBANCE, MEASURES
+from napari_pluto.storage.nuclei.measurements import ABSORBANCE, CELL_AREA, COMPLETENESS, CYTOPLASM, MEASURES, MEMBRANE, channels_of
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.shape_measures import SHAPE_COLUMNS
@@ -30,7 +32,7 @@ from napari_pluto.storage.objects.summaries import Stamp, Tile
 
 MEASUREMENTS_FOLDER = "measurements"
 """The name of the folder that they are stored in."""
-ABSORBANCE_COLUMNS = ("absorbance_red", "absorbance_green", "absorbance_blue")
+ABSORBANCE_COLUMNS = channels_of(ABSORBANCE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,8 @@ class NucleusTable:
     """-1 for a nucleus without a type."""
     type_names: tuple[str, ...]
     types: CellTypePredictions | None = None
+    cell_expansion_um: float | None = None
+    """None if it has no whole cells."""
     _computed: dict[str, tuple[Stains, Floats]] = field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
@@ -80,6 +84,11 @@ class NucleusTable:
     @property
     def is_measured(self) -> Mask:
         return ~np.isnan(self.stored[SHAPE_COLUMNS[0]])
+
+    @property
+    def has_cell(self) -> Mask:
+        """Whether each one's whole cell is measured, with the neighbours that it has now."""
+        return ~np.isnan(self.stored[CELL_AREA])
 
     @property
     def area_um2(self) -> Floats:
@@ -133,8 +142,10 @@ class NucleusLoader:
     def __init__(self, source: Source) -> None:
         self.source, self._measurements = source, ObjectFeatures(source, MEASUREMENTS_FOLDER)
         self._tiles: dict[Tile, _Loaded] = {}
+        self._cells = lru_cache(1)(lambda expansion_um: ObjectFeatures(source, cells_folder(expansion_um)))
 
-    def load(self, types: CellTypePredictions | None = None, progress: Progress = SILENT) -> NucleusTable:
+    def load(self, types: CellTypePredictions | None = None, progress: Progress = SILENT, expansion_um: float | None = None) -> NucleusTable:
+        """With `expansion_um`, it has the whole cells that were grown by so much."""
         table = self._outlines(progress)
         order = np.argsort(table["id"].to_numpy(), kind="stable")
         ids, keys, x, y, areas = (table[name].to_numpy()[order] for name in ("id", "key", *KEY_COLUMNS))
@@ -142,8 +153,11 @@ class NucleusLoader:
         names = tuple(sorted(set(classes.dictionary.to_pylist()) - {NUCLEI.singular}))
         numbers = [names.index(name) if name in names else -1 for name in classes.dictionary.to_pylist()]
         codes = np.array(numbers, np.int16)[classes.indices.to_numpy()][order]
-        measured, density_grid = self._measured(keys, progress), self.source.density_grid
-        absorbance = np.column_stack([measured.pop(name) for name in ABSORBANCE_COLUMNS])
+        density_grid = self.source.density_grid
+        measured = _columns(self._measurements.table(progress), keys, SHAPE_COLUMNS, [ABSORBANCE])
+        cells = self._cells(expansion_um).table(progress) if expansion_um else None
+        keys_of_cells = cell_keys(x, y, keys, density_grid.mpp) if cells else keys
+        measured |= _columns(cells, keys_of_cells, [CELL_AREA, COMPLETENESS], [CYTOPLASM, MEMBRANE])
         return NucleusTable(
             width=density_grid.width,
             height=density_grid.height,
@@ -152,11 +166,12 @@ class NucleusLoader:
             key=keys,
             x=x,
             y=y,
-            stored=measured | {"area_um2": areas.astype(np.float32), ABSORBANCE: absorbance},
+            stored=measured | {"area_um2": areas.astype(np.float32)},
             class_codes=codes,
             class_names=names,
             type_codes=codes,
             type_names=names,
+            cell_expansion_um=expansion_um,
         ).with_types(types)
 
     def _outlines(self, progress: Progress) -> pa.Table:
@@ -169,12 +184,19 @@ class NucleusLoader:
         self._tiles = {tile: self._tiles[tile] for tile in stamps}
         return pa.concat_tables([_keyed(NO_OBJECTS), *(each.table for each in self._tiles.values())])
 
-    def _measured(self, keys: Keys, progress: Progress) -> dict[str, Floats]:
-        names = [*SHAPE_COLUMNS, *ABSORBANCE_COLUMNS]
-        if (measurements := self._measurements.table(progress)) is None:
-            return {name: np.full(len(keys), np.nan, np.float32) for name in names}
-        rows = find_keys(measurements["key"].to_numpy(), keys)
-        return {name: np.append(measurements[name].to_numpy(), np.float32("nan"))[rows] for name in names}
+
+def _columns(stored: pa.Table | None, keys: Keys, numbers: Sequence[str], colours: Sequence[str]) -> dict[str, Floats]:
+    """In the order of `keys`, with NaN for those that are not stored. A colour is (N, 3)."""
+    if stored is None:
+        unknown = np.broadcast_to(np.float32("nan"), (len(keys), 3))
+        return dict.fromkeys(numbers, unknown[:, 0]) | dict.fromkeys(colours, unknown)
+    rows = find_keys(stored["key"].to_numpy(), keys)
+
+    def column(name: str) -> Floats:
+        return np.append(stored[name].to_numpy(), np.float32("nan"))[rows]
+
+    found = {name: column(name) for name in numbers}
+    return found | {name: np.column_stack([*map(column, channels_of(name))]) for name in colours}
 
 
 def _keyed(objects: Objects) -> pa.Table:

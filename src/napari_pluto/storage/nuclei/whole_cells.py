@@ -30,6 +30,9 @@ class Rays(NamedTuple):
     border: Floats
     """To the nearest line between it and a neighbour."""
 
+    def areas_um2(self) -> Floats:
+        return np.pi * np.mean(np.minimum(self.grown, self.border) ** 2, axis=1)
+
 
 def directions(count: int) -> Floats:
     """(count, 2): x and y."""
@@ -75,22 +78,22 @@ def rough_cells(nuclei: Objects, mpp: float, expansion_um: float) -> Polygons:
     return shapely.polygons(nuclei.centres[:, None] + radii[..., None] * directions(_CORNERS))
 
 
-def cell_outlines(nuclei: Objects, rows: Labels, mpp: float, expansion_um: float, slide: shapely.Polygon) -> Polygons:
-    """The valid outlines of some rows' cells. Each holds its whole nucleus, and nothing of any other."""
+def cell_outlines(nuclei: Objects, count: int, mpp: float, expansion_um: float, slide: shapely.Polygon) -> Polygons:
+    """The valid outlines of the first `count` cells. Each holds its whole nucleus, and nothing of any other."""
     grid, inner = 10.0**-DECIMALS, nuclei.polygons()
-    cells = shapely.transform(rough_cells(nuclei, mpp, expansion_um)[rows], lambda points: points.round(DECIMALS))
+    cells = shapely.transform(rough_cells(nuclei, mpp, expansion_um)[:count], lambda points: points.round(DECIMALS))
     is_cut = ~shapely.is_valid(cells)
     cells[is_cut] = shapely.make_valid(cells[is_cut], method="structure", keep_collapsed=False)
     is_off = ~shapely.covers(slide, cells)
     cells[is_off] = shapely.intersection(cells[is_off], slide, grid_size=grid)
     for at, other in shapely.STRtree(inner).query(cells, "overlaps").T:
-        if other != rows[at]:
+        if other != at:
             cells[at] = shapely.difference(cells[at], inner[other], grid_size=grid)
-    is_cut = ~shapely.covers(cells, inner[rows])
-    cells[is_cut] = shapely.union(cells[is_cut], inner[rows][is_cut], grid_size=grid)
+    is_cut = ~shapely.covers(cells, inner[:count])
+    cells[is_cut] = shapely.union(cells[is_cut], inner[:count][is_cut], grid_size=grid)
     for at in np.flatnonzero(shapely.get_type_id(cells) != shapely.GeometryType.POLYGON):
         parts = shapely.get_parts(cells[at])
-        cells[at] = shapely.union_all(parts[shapely.area(shapely.intersection(parts, inner[rows[at]])) > 0])
+        cells[at] = shapely.union_all(parts[shapely.area(shapely.intersection(parts, inner[at])) > 0])
     return cells
 
 

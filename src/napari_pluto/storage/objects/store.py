@@ -96,6 +96,12 @@ class ObjectStore:
         names = sorted(path.stem.split("_") for path in self.folder.glob(f"tiles/{'[0-9]' * 5}_{'[0-9]' * 5}.parquet"))
         return [(int(column), int(row)) for row, column in names]
 
+    def core(self, tile: Tile) -> shapely.Polygon:
+        """The square in which a tile's objects have their centres."""
+        made = self.manifest
+        side = made.tile_width or made.tile_side * made.head_mpp / made.mpp
+        return shapely.box(*(side * each for each in (*tile, tile[0] + 1, tile[1] + 1)))
+
     def has(self, tile: Tile) -> bool:
         return self._path(tile).exists()
 

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
 
+from napari_pluto.storage.objects.outlines import Polygons
 from napari_pluto.atomic import replacing
 from napari_pluto.colours import GRADE_COLOURS, Colour, class_colour
 from napari_pluto.errors import PlutoError
@@ -40,6 +41,8 @@ class Details:
     add: Callable[[Objects], Objects]
     """Gives a batch those columns."""
     colours: Mapping[str, Colour]
+    cells: Callable[[Objects], Polygons] | None = None
+    """Gives a batch's whole cells, if GeoJSON is to have those."""
 
 
 def export(
@@ -48,6 +51,7 @@ def export(
     colours: Mapping[str, Colour] | None = None,
     measures: Sequence[str] = (),
     labels: Sequence[str] = (),
+    cells: Callable[[Objects], Polygons] | None = None,
 ) -> None:
     """`measures` and `labels` name further columns that the batches have, of numbers and of text."""
     form = _format_of(path)
@@ -59,12 +63,12 @@ def export(
             if form == "csv":
                 _write_csv(batches, file, measures, labels)
             else:
-                _write_geojson(batches, file, measures, labels, colours or {})
+                _write_geojson(batches, file, measures, labels, colours or {}, cells)
 
 
 def exported_columns(path: Path) -> list[str]:
     """All that `export` needs of each batch."""
-    return {"csv": _CSV_COLUMNS, "geojson": [*_CSV_COLUMNS, "geometry"], "parquet": SCHEMA.names}[_format_of(path)]
+    return {"csv": _CSV_COLUMNS, "geojson": SCHEMA.names, "parquet": SCHEMA.names}[_format_of(path)]
 
 
 def _format_of(path: Path) -> str:
@@ -94,6 +98,7 @@ def _write_geojson(
     measures: Sequence[str],
     labels: Sequence[str],
     colours: Mapping[str, Colour],
+    cells: Callable[[Objects], Polygons] | None,
 ) -> None:
     file.write('{"type":"FeatureCollection","features":[')
     separator = "\n"
@@ -102,10 +107,14 @@ def _write_geojson(
         names = list(zip(objects.table["class"].to_pylist(), *texts, strict=False))
         classes = {each: _classification(each[1] or each[0], each[2], colours) for each in set(names)}
         measurements = _measurements(objects, ["area_um2", *measures])
+        geometries, kind = _geometries(objects.table["geometry"].combine_chunks()), "cell" if cells else "detection"
+        if cells:
+            outer = _geometries(pa.array(shapely.to_wkb(cells(objects)), pa.binary()))
+            geometries = [f'{cell},"nucleusGeometry":{inner}' for cell, inner in zip(outer, geometries, strict=True)]
         features = (
-            f'{{"type":"Feature","geometry":{geometry},"properties":{{"objectType":"detection",'
+            f'{{"type":"Feature","geometry":{geometry},"properties":{{"objectType":"{kind}",'
             f'"classification":{classes[name]},"measurements":{{{measured}}}}}}}'
-            for geometry, name, measured in zip(_geometries(objects), names, measurements, strict=True)
+            for geometry, name, measured in zip(geometries, names, measurements, strict=True)
         )
         file.write(separator + ",\n".join(features))
         separator = ",\n"
@@ -129,10 +138,10 @@ def _measurements(objects: Objects, columns: Sequence[str]) -> list[str]:
     return [",".join(filter(None, row)) for row in zip(*texts, strict=True)]
 
 
-def _geometries(objects: Objects) -> list[str]:
-    rings = rings_of(objects.table["geometry"].combine_chunks())
-    if not np.array_equal(rings.owners, np.arange(len(objects))):  # Some have holes.
-        return shapely.to_geojson(objects.polygons()).tolist()
+def _geometries(wkb: pa.BinaryArray) -> list[str]:
+    rings = rings_of(wkb)
+    if not np.array_equal(rings.owners, np.arange(len(wkb))):  # Some have holes.
+        return shapely.to_geojson(shapely.from_wkb(wkb)).tolist()
     # Outlines follow a grid, so a tile has few different numbers, and each is turned into text only once.
     x, y = (pa.array(axis).dictionary_encode() for axis in rings.points.T)
     points = pc.binary_join_element_wise(

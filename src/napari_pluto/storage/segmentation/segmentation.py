@@ -110,7 +110,7 @@ class Segmentation:
         batches = chain([self._no_objects], self._batches(exported_columns(Path(path)), on_progress))
         if details:
             colours = {**details.colours, **self.colours()}
-            export(map(details.add, batches), Path(path), colours, details.measures, details.labels)
+            export(map(details.add, batches), Path(path), colours, details.measures, details.labels, details.cells)
         else:
             export(batches, Path(path), self.colours(), GLAND_COLUMNS if self._has_glands else ())
 
