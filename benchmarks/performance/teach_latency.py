@@ -1,4 +1,4 @@
-"""How soon the Explore tab answers in a real viewer, and in how much memory, on slides of many tiles.
+"""How soon the Explore page answers in a real viewer, and in how much memory, on slides of many tiles.
 
 PLUTO_DATA=... xvfb-run -a -s "-screen 0 1600x1000x24" \\
     .venv/bin/python benchmarks/performance/teach_latency.py [TILES...]

@@ -17,7 +17,7 @@ from napari_pluto import NamedRegion, ScoreSettings, Segmentation, open_correcti
 from napari_pluto.project.project import Project
 from napari_pluto.storage.nuclei.score_settings import write_settings
 
-TABS = ["Segment", "Map", "Score", "Correct", "Train", "Classify", "Explore"]
+TABS = ["Segment", "Map", "Score", "Classify", "Correct", "Train", "Explore"]
 SHOWN = {
     "Segment": lambda panel: panel.results.count_label.text(),
     "Score": lambda panel: panel.scoring.headline.text(),
@@ -53,6 +53,8 @@ def settle(qtbot, panel, tab):
 def assert_fits_and_explains(qtbot, panel, tab):
     qtbot.waitUntil(lambda: not panel.scroller.verticalScrollBar().maximum(), timeout=30_000)
     assert panel.scroller.widget().width() <= panel.scroller.viewport().width(), tab
+    needed = panel.scroller.widget().minimumSizeHint().width() + panel.scroller.verticalScrollBar().sizeHint().width()
+    assert needed <= panel.scroller.width(), f"On a lower screen, the scroll bar would hide part of {tab}."
     assert panel.tabs.sizeHint().width() <= panel.tabs.width()
     assert panel.window().width() <= 1366
     for control in filter(QWidget.isVisible, panel.findChildren(QWidget)):
@@ -68,7 +70,7 @@ def test_controls_are_disabled_in_one_way():
 
 
 def test_every_tab_fits_explains_itself_and_keeps_two_slides_apart(qtbot, viewer, panel, tmp_path):
-    assert [panel.tabs.tabText(index) for index in range(panel.tabs.count())] == TABS
+    assert [panel.tabs.tabText(index) for index in range(panel.tabs.count())] == TABS[:-1]
     qtbot.mouseClick(panel.segmenting.segment_button, Qt.MouseButton.LeftButton)
     assert QToolTip.text() == "Open a slide first."
     for tab in TABS:

@@ -55,6 +55,14 @@ def test_a_cell_lies_on_its_tissue_to_a_screen_pixel(viewer, panel, tmp_path):
     assert_covers_the_mark(heatmap, cells[1] + 16, 12)
 
 
+def test_squares_at_the_edge_end_with_the_slide(viewer, panel, tmp_path):
+    document = panel.controller.open(write_pyramid(tmp_path / "red.tif", np.full((300, 400, 3), (255, 0, 0), np.uint8)))
+    heatmap = Heatmap(document, "Test")
+    heatmap.layer.opacity = 1
+    heatmap.show_classes(Tiles(np.mgrid[-56:400:224, -56:300:224].reshape(2, -1).T, 224, 224), np.zeros(6, int), GREEN)
+    assert_covers_the_mark(heatmap, (200, 150), 1)
+
+
 def test_one_heatmap_shows_at_a_time_under_the_outlines_and_goes_with_its_slide(qtbot, viewer, panel, tmp_path):
     paths = [write_pyramid(tmp_path / f"{grey}.tif", np.full((64, 64, 3), grey, np.uint8)) for grey in (100, 200)]
     document, tiles = panel.controller.open(paths[0]), Tiles(np.zeros((1, 2)), 32, 32)

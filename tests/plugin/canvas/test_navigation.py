@@ -41,7 +41,10 @@ def test_the_map_moves_the_view_and_the_buttons_magnify_it(qtbot, viewer, panel,
     qtbot.waitUntil(lambda: tools.map.thumbnail is not None)
     assert tools.map.grab().toImage().pixelColor(120, 20).red() < 60
     assert tools.map.view_rectangle().width() == tools.map.width() == 2 * tools.map.height()
+    assert not tools.map.isVisible()
 
+    viewer.scene.camera.zoom *= 2
+    assert tools.map.isVisible()
     drag(qtbot, tools.map, (10, 70), (120, 20))
     for power, button in tools.buttons.items():
         qtbot.mouseClick(button, LEFT)
@@ -60,6 +63,7 @@ def test_the_map_moves_the_view_and_the_buttons_magnify_it(qtbot, viewer, panel,
     assert document.view().centre == pytest.approx((1600, 0))
     qtbot.mouseClick(tools.fit_button, LEFT)
     assert document.view().centre == pytest.approx((800, 400))
+    qtbot.mouseClick(tools.buttons[40], LEFT)
     qtbot.mouseClick(tools.map_button, LEFT)
     assert not tools.map.isVisible()
 
@@ -118,6 +122,8 @@ def test_the_tools_follow_the_slide_and_leave_with_the_panel(qtbot, viewer, pane
     assert panel.scroller.widget().width() <= panel.scroller.viewport().width()
     assert canvas.rect().contains(tools.map.geometry())
     assert not tools.geometry().intersects(tools.map.geometry())
+    tools.layers_button.click()
+    qtbot.waitUntil(lambda: canvas.width() * canvas.height() >= 0.6 * 1366 * 700)
 
     with qtbot.waitSignal(tools.destroyed):
         viewer.window.remove_dock_widget(panel)

@@ -15,11 +15,14 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.io.reader import placement
 from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.tiles import Raster, Tiles
 
 OPACITY = 0.6
 _HEATMAP_KEY = "napari_pluto.heatmap"
 _NOTHING = (1, 1, 4)
+_CROPPED_SIDE = 1024
+"""Squares that overhang the slide are divided until the layer has about this many pixels, and then cropped."""
 
 
 class HeatmapLayer(QObject):
@@ -98,6 +101,7 @@ class Heatmap(HeatmapLayer):
         super().__init__(document, layer)
         self.raster: Raster | None = None
         self._tiles: Tiles | None = None
+        self._drawn: Raster | None = None
 
     @property
     def has_colours(self) -> bool:
@@ -119,8 +123,8 @@ class Heatmap(HeatmapLayer):
             return self.remove()
         if tiles is not self._tiles:
             self.place(tiles, tiles.raster())
-        assert self.raster is not None
-        self.layer.data = look_up(colours if colours.shape[1] == 4 else opaque(colours), self.raster.index)
+        assert self._drawn is not None
+        self.layer.data = look_up(colours if colours.shape[1] == 4 else opaque(colours), self._drawn.index)
         self.set_shown(True)
 
     def tile_at(self, x: float, y: float) -> int | None:
@@ -130,7 +134,7 @@ class Heatmap(HeatmapLayer):
     def clear(self) -> None:
         """Drop the colours, so that they cannot be shown again by mistake, but keep the layer."""
         if self.raster is not None:
-            self._tiles = self.raster = None
+            self._tiles = self.raster = self._drawn = None
             self.layer.data = np.zeros(_NOTHING, np.uint8)
             self.set_shown(False)
 
@@ -141,11 +145,25 @@ class Heatmap(HeatmapLayer):
     def place(self, tiles: Tiles, raster: Raster) -> None:
         """Place the layer over these tiles. Call it first with a large raster that was made in a thread."""
         self._tiles, self.raster = tiles, raster
+        self._drawn = raster = _within(raster, self.document.slide)
         where = placement(self.document.slide)
         pixel = np.array(where["scale"])
         self.layer.units, self.layer.scale = where["units"], raster.step * pixel
         # napari puts the centre of a layer's first pixel at its origin, the slide's as well as ours.
         self.layer.translate = (np.array([raster.top, raster.left]) + (raster.step - 1) / 2) * pixel
+
+
+def _within(raster: Raster, slide: Slide) -> Raster:
+    """napari cannot clip an image, and squares at the edge would spill past the slide."""
+    corner, size = np.array([raster.top, raster.left]), np.array([slide.height, slide.width])
+    if corner.min() >= 0 and (corner + np.multiply(raster.index.shape, raster.step) <= size).all():
+        return raster
+    parts = max(1, _CROPPED_SIDE // max(raster.index.shape))
+    step = raster.step / parts
+    first, end = np.rint([-corner / step, (size - corner) / step]).clip(0).astype(int)
+    index = raster.index.repeat(parts, axis=0).repeat(parts, axis=1)[first[0] : end[0], first[1] : end[1]]
+    top, left = corner + first * step
+    return Raster(index, left, top, step) if index.size else raster
 
 
 class Heatmaps(Part, QObject):

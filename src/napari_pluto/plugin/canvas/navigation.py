@@ -11,7 +11,7 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.overview_map import OverviewMap
 from napari_pluto.plugin.canvas.places import magnification, set_magnification
 from napari_pluto.plugin.canvas.ruler import Ruler
-from napari_pluto.plugin.compat.window import canvas_widget
+from napari_pluto.plugin.compat.window import canvas_widget, layer_docks
 from napari_pluto.plugin.widgets import set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 
@@ -29,6 +29,7 @@ class Navigation(Part, QFrame):
         self._document: Document | None = None
         self.ruler, self.map = self.own(Ruler(controller.viewer)), self.own(OverviewMap(self._canvas))
         self.fit_button, self.ruler_button, self.map_button = map(QPushButton, ("Fit", "Ruler", "Overview"))
+        self.layers_button, self._docks = QPushButton("Layers"), layer_docks(controller.viewer)
         self.buttons = {power: QPushButton(f"{power}×") for power in MAGNIFICATIONS}
         self.power_label = QLabel()
         self._lay_out()
@@ -38,6 +39,7 @@ class Navigation(Part, QFrame):
             button.clicked.connect(partial(self._magnify, power))
         self.ruler_button.toggled.connect(self._toggle_ruler)
         self.map_button.toggled.connect(self._refresh)
+        self.layers_button.clicked.connect(self._toggle_layers)
         self.listen(controller.changed, self._refresh)
         self.listen(controller.viewer.scene.camera.events, self._follow_view)
         self.listen(controller.viewer.canvas.events.size, self._follow_view)
@@ -59,7 +61,8 @@ class Navigation(Part, QFrame):
         layout.setContentsMargins(3, 3, 3, 3)
         layout.setSpacing(3)
         layout.setSizeConstraint(QHBoxLayout.SizeConstraint.SetFixedSize)
-        for widget in (self.fit_button, *self.buttons.values(), self.power_label, self.ruler_button, self.map_button):
+        tools = self.ruler_button, self.map_button, self.layers_button
+        for widget in (self.fit_button, *self.buttons.values(), self.power_label, *tools):
             widget.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # napari's keys stay with the canvas.
             layout.addWidget(widget)
         for button in (*self.buttons.values(), self.ruler_button, self.map_button):
@@ -70,7 +73,8 @@ class Navigation(Part, QFrame):
         self.power_label.setToolTip("The present magnification.")
         self.fit_button.setToolTip("Show the whole slide.")
         self.ruler_button.setToolTip("Drag on the slide to measure a length.")
-        self.map_button.setToolTip("Show or hide the overview map.")
+        self.map_button.setToolTip("Show the overview map while only part of the slide is in view.")
+        self.layers_button.setToolTip("Show or hide napari's own list of layers, and their controls.")
         self.setAttribute(Qt.WidgetAttribute.WA_NoMousePropagation)
         self.setCursor(Qt.CursorShape.ArrowCursor)
         self.move(_MARGIN, _MARGIN)
@@ -89,14 +93,14 @@ class Navigation(Part, QFrame):
             self.map.set_document(document)
             self._place()
         self.setVisible(document is not None)
-        self.map.setVisible(document is not None and self.map_button.isChecked())
         reason = "" if self._controller.measurable else NO_MPP
         for power, button in self.buttons.items():
             set_blocker(button, reason, f"{10 / power:g} µm a screen pixel")
-        self._show_power()
+        self._follow_view()
 
-    def _follow_view(self, event: Any) -> None:
+    def _follow_view(self, event: Any = None) -> None:
         self._show_power()
+        self.map.setVisible(self.map_button.isChecked() and self.map.shows_more_than_view())
         self.map.update()
 
     def _show_power(self) -> None:
@@ -113,6 +117,11 @@ class Navigation(Part, QFrame):
         if self._document:
             set_magnification(self._document, power)
         self._show_power()
+
+    def _toggle_layers(self) -> None:
+        are_shown = any(dock.isVisible() for dock in self._docks)
+        for dock in self._docks:
+            dock.setVisible(not are_shown)
 
     def _toggle_ruler(self, is_on: bool) -> None:
         self.ruler.measure_on(self._document if is_on else None)

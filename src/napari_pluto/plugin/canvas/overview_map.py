@@ -52,6 +52,13 @@ class OverviewMap(Part, QWidget):
         rectangle.moveCenter(QPointF(*view.centre))
         return rectangle.intersected(QRectF(self.rect()))
 
+    def shows_more_than_view(self) -> bool:
+        """If not, it would only hide the tissue."""
+        if self._document is None:
+            return False
+        seen = self.view_rectangle()
+        return seen.width() < self.width() - 1 or seen.height() < self.height() - 1
+
     def release(self) -> None:
         self._document = None
         self.hide()

@@ -8,6 +8,10 @@ def canvas_widget(viewer: napari.Viewer) -> QWidget:
     return viewer.window._qt_viewer.canvas.native
 
 
+def layer_docks(viewer: napari.Viewer) -> list[QWidget]:
+    return [viewer.window._qt_viewer.dockLayerControls, viewer.window._qt_viewer.dockLayerList]
+
+
 def new_labels_button(viewer: napari.Viewer) -> QPushButton:
     return viewer.window._qt_viewer.layerButtons.newLabelsButton
 

@@ -9,12 +9,15 @@ from qtpy.QtCore import QEventLoop, QTimer
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
+from napari_pluto.plugin.compat.window import layer_docks
 from napari_pluto.plugin.dock.panel import Panel
 from napari_pluto.slide.listing import ListedSlide
 
 
 def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) -> Panel:
     viewer = napari.Viewer(title="napari-pluto")
+    for dock in layer_docks(viewer):
+        dock.hide()
     panel = Panel(viewer, out, device)
     # Under the name that the Plugins menu uses, so that the menu does not open a second one.
     viewer.window.add_dock_widget(panel, name="Slide analysis (PLUTO)", area="right")

@@ -38,6 +38,8 @@ from pluto_training.jobs.kind import BACKBONE
 _SPACING = 4
 _WITH_TISSUE = ("Segment", "Map", "Classify", "Explore")
 """These tabs start jobs on the whole slide's tissue."""
+_CLASSIFY_PAGES = {"Classify": "Use a head", "Explore": "Explore and teach"}
+"""Both work on tiles, so they share a tab."""
 
 
 class Panel(Tab):
@@ -63,14 +65,14 @@ class Panel(Tab):
         self.classifying, self.exploring = ClassifySection(controller), ExploreSection(controller)
         controller.savers += [self.tissue.flush, self.artefacts.flush]
         # A QTabWidget would be as tall as its tallest page, whichever is shown.
-        self.tabs = QTabBar()
+        self.tabs, self.classify_pages = QTabBar(), QTabBar()
         self._pages: dict[str, tuple[QWidget, ...]] = {
             "Segment": (self.segmenting, self.results),
             "Map": (self.mapping,),
             "Score": (self.scoring,),
+            "Classify": (self.classifying,),
             "Correct": (self.correcting, self.dataset, self.annotations),
             "Train": (self.training,),
-            "Classify": (self.classifying,),
             "Explore": (self.exploring,),
         }
         self.busy_label, self.message, self.scroller = Note(), Note(), QScrollArea()
@@ -85,16 +87,24 @@ class Panel(Tab):
         self.segmenting.map_wanted.connect(self._map_tissue)
         self.training.head_chosen.connect(self._use_head)
         self.exploring.head_saved.connect(self.classifying.heads.choose)
-        self.tabs.currentChanged.connect(lambda: self.say(""))
-        self.tabs.currentChanged.connect(self._show_page)
+        for bar in (self.tabs, self.classify_pages):
+            bar.currentChanged.connect(lambda: self.say(""))
+            bar.currentChanged.connect(self._show_page)
         self.listen(controller.device_changed, self.training.new.use_device)
         self.listen(controller.busy_changed, self._say_why_waiting)
         self.listen(controller.switched, self._say_why_waiting)
         self._show_page()
         warm_up(self)
 
-    def show_tab(self, name: str) -> None:
-        self.tabs.setCurrentIndex(list(self._pages).index(name))
+    @property
+    def page(self) -> str:
+        name = self.tabs.tabText(self.tabs.currentIndex())
+        return list(_CLASSIFY_PAGES)[self.classify_pages.currentIndex()] if name == "Classify" else name
+
+    def show_tab(self, page: str) -> None:
+        if page in _CLASSIFY_PAGES:
+            self.classify_pages.setCurrentIndex(list(_CLASSIFY_PAGES).index(page))
+        self.tabs.setCurrentIndex(list(self._pages).index(_tab_of(page)))
 
     def event(self, event: QEvent) -> bool:
         # When its dock is closed, napari does not close a widget: it takes away its parent.
@@ -106,14 +116,17 @@ class Panel(Tab):
         return super().event(event)
 
     def _lay_out(self) -> None:
-        self.tabs.setStyleSheet("QTabBar::tab { padding: 4px 2px; }")
-        self.tabs.setUsesScrollButtons(False)
-        for name in self._pages:
-            self.tabs.addTab(name)
+        for bar, names in (
+            (self.tabs, dict.fromkeys(map(_tab_of, self._pages))),
+            (self.classify_pages, _CLASSIFY_PAGES.values()),
+        ):
+            bar.setStyleSheet("QTabBar::tab { padding: 4px 2px; }")
+            bar.setUsesScrollButtons(False)
+            for name in names:
+                bar.addTab(name)
         sections = [section for page in self._pages.values() for section in page]
-        content = column_layout(
-            QWidget(), self.slides, self.tabs, self.busy_label, self.tissue, self.artefacts, *sections, self.message
-        )
+        top = self.slides, self.tabs, self.classify_pages, self.busy_label
+        content = column_layout(QWidget(), *top, self.tissue, self.artefacts, *sections, self.message)
         content.layout().addStretch()
         self.scroller.setWidget(content)
         self.scroller.setWidgetResizable(True)
@@ -126,11 +139,12 @@ class Panel(Tab):
         self.setMinimumWidth(355)
 
     def _show_page(self) -> None:
-        for index, sections in enumerate(self._pages.values()):
+        for page, sections in self._pages.items():
             for section in sections:
-                section.setVisible(index == self.tabs.currentIndex())
-        self.tissue.setVisible(self.tabs.tabText(self.tabs.currentIndex()) in _WITH_TISSUE)
-        self.artefacts.set_offered(self.tabs.tabText(self.tabs.currentIndex()) in ("Segment", "Score"))
+                section.setVisible(page == self.page)
+        self.classify_pages.setVisible(self.page in _CLASSIFY_PAGES)
+        self.tissue.setVisible(self.page in _WITH_TISSUE)
+        self.artefacts.set_offered(self.page in ("Segment", "Score"))
         self._say_why_waiting()
 
     def _map_tissue(self, scope: str) -> None:
@@ -161,15 +175,19 @@ class Panel(Tab):
         choosers[tab](head)
 
     def _say_why_waiting(self) -> None:
-        controller, shown, text = self.controller, self.tabs.tabText(self.tabs.currentIndex()), ""
+        controller, shown, text = self.controller, self.page, ""
         if controller.current_image is not None and controller.current is None and shown != "Train":
             text = controller.blocker
         elif job := controller.job:
             owners = [name for name, (first, *_) in self._pages.items() if first.isAncestorOf(job.bar)]
-            text = f"The model is busy in the {owners[0]} tab." if owners and owners[0] != shown else ""
+            text = f"The model is busy in the {_tab_of(owners[0])} tab." if owners and owners[0] != shown else ""
         self.busy_label.setText(text)
 
     def _show_message(self, text: str) -> None:
         self.message.setText(text)
         if text:
             self._reveal_timer.start()
+
+
+def _tab_of(page: str) -> str:
+    return "Classify" if page in _CLASSIFY_PAGES else page

@@ -1,1 +1,1 @@
-"""Teaching by example, which the Map, Score and Explore tabs share."""
+"""Teaching by example, which the Map, Score and Explore pages share."""

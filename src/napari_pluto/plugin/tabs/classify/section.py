@@ -43,7 +43,7 @@ from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.head_picker import HeadPicker
 from napari_pluto.plugin.widgets.tab import Tab
 
-_NO_HEAD = "There is no head. Open one, or teach one in the Explore tab."
+_NO_HEAD = "There is no head. Open one, or teach one under 'Explore and teach'."
 
 
 class ClassifySection(Tab):

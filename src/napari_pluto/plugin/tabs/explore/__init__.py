@@ -1,1 +1,1 @@
-"""The Explore tab."""
+"""The Explore page."""

@@ -1,4 +1,4 @@
-"""The top of the Explore tab: embedding the slide, choosing among its embeddings, and their HDF5 files."""
+"""The top of the Explore page: embedding the slide, choosing among its embeddings, and their HDF5 files."""
 
 from contextlib import suppress
 from functools import partial

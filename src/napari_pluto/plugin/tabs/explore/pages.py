@@ -1,4 +1,4 @@
-"""The Explore tab's views that need no labels."""
+"""The Explore page's views that need no labels."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial

@@ -1,4 +1,4 @@
-"""The Explore tab: embedding a slide, and the maps that need no trained head."""
+"""The Explore page: embedding a slide, and the maps that need no trained head."""
 
 from typing import Any
 
