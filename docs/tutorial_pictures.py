@@ -113,7 +113,7 @@ def score(panel: Panel) -> None:
     tab, viewer = panel.scoring, panel.controller.viewer
     panel.controller.open(ihc_sample())
     panel.show_tab("Score")
-    for button, loop in ((tab.regions.draw_button, REGION), (tab.regions.cut_button, HOLE)):
+    for button, loop in ((tab.regions.buttons["draw"], REGION), (tab.regions.buttons["cut"], HOLE)):
         wait_until(lambda: tab.is_settled)
         button.click()
         drag(None, panel, loop)

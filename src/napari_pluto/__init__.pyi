@@ -5,6 +5,7 @@ from .analysis.dataset.export import export_dataset
 from .analysis.embed.api import embed
 from .analysis.maps.analysis import open_strokes
 from .analysis.maps.teach import teach_map
+from .analysis.outline.regions import Regions, open_regions
 from .analysis.score.analysis import score
 from .analysis.score.report.page import write_report
 from .analysis.score.scoring import Scoring
@@ -36,6 +37,7 @@ __all__ = [
     "Embeddings",
     "NamedRegion",
     "PlutoError",
+    "Regions",
     "ScoreSettings",
     "Scoring",
     "Segmentation",
@@ -50,6 +52,7 @@ __all__ = [
     "import_annotations",
     "open_corrections",
     "open_project",
+    "open_regions",
     "open_slide",
     "open_strokes",
     "read_annotations",

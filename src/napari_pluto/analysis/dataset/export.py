@@ -32,7 +32,7 @@ _NOTHING = {
     "nuclei": "No region is marked as reviewed for nuclei. Correct one in the viewer, and mark it.",
     "glands": "No region is marked as reviewed for glands. Correct one in the viewer, and mark it.",
     "regions": "The map has no strokes and no reviewed area. Correct or teach it in the viewer.",
-    "tiles": "There is no named region to cut tiles from. Draw a region in the viewer, and name it.",
+    "tiles": "There is no named region to cut tiles from. Draw a region in the Score tab, and name it.",
     "mil": "No slide has a label. Label slides in the viewer.",
 }
 _STEPS_A_SLIDE = 1000

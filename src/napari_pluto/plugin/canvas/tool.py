@@ -5,8 +5,8 @@ from typing import Literal
 import napari
 import numpy as np
 import shapely
-from qtpy.QtCore import QEvent, QObject, QPointF, Qt, Signal
-from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPolygonF, QTransform
+from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
+from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPixmap, QPolygonF, QTransform
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
@@ -15,14 +15,15 @@ from napari_pluto.plugin.canvas.places import Point, slide_point
 from napari_pluto.plugin.widgets import WARNING_COLOUR
 from napari_pluto.storage.annotations.regions import merge_regions
 
-Gesture = Literal["", "watch", "click", "loop", "line", "brush"]
+Gesture = Literal["", "watch", "click", "loop", "line", "box", "brush"]
 """watch: clicks are noticed, and nothing is kept from napari or from other tools.
 click: drags still pan, but with Shift they draw a loop.
-loop and line: drags draw, unless Space is held.
+loop, line and box: drags draw, unless Space is held.
 brush: napari's Labels layer paints, and the tool only hears of each press.
 """
 CLICK_SCREEN_PX = 4
 """A press that moves less than this is a click."""
+_DRAWING = ("loop", "line", "box")
 _PRESSES = (QEvent.Type.MouseButtonPress, QEvent.Type.MouseButtonDblClick)
 _MOUSE_EVENTS = (*_PRESSES, QEvent.Type.MouseMove, QEvent.Type.MouseButtonRelease)
 _HINT_MARGIN, _SCALE_BAR_ROOM = 10, 130
@@ -44,6 +45,8 @@ class CanvasTool(CanvasOverlay):
         self.gesture = gesture
         self.trail: list[Point] = []
         """Where the pointer has been during the drag that is being drawn."""
+        self.is_shifted = False
+        """Whether Shift was held at the last press."""
         self._hint, self._is_complaint = "", False
         self._press: QPointF | None = None
         self._has_moved = self._is_space_held = False
@@ -69,7 +72,7 @@ class CanvasTool(CanvasOverlay):
             self.canvas.installEventFilter(self)  # Installing it again puts it before the ruler.
             self.canvas.setFocus()
         self.gesture = gesture
-        if gesture in ("click", "loop", "line") and self.layer_has_tool:
+        if gesture in ("click", *_DRAWING) and self.layer_has_tool:
             self.viewer.layers.selection.active.mode = "pan_zoom"
         if self.is_active and gesture != "brush":
             self.canvas.setCursor(cursor)
@@ -96,20 +99,27 @@ class CanvasTool(CanvasOverlay):
         """A subclass may refuse a press, which napari then pans with."""
         return True
 
+    def draws_from(self, point: Point) -> bool:
+        """Whether a drag from this press draws a trail. If not, it pans, and only a click is noticed."""
+        return self.gesture in _DRAWING or (self.gesture == "click" and self.is_shifted)
+
     def point_at(self, point: Point | None) -> None:
         """A subclass may show what a click at this point would act on."""
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
         if self.trail:
-            path = QPainterPath()
-            path.addPolygon(QPolygonF([QPointF(*point) for point in self.trail]))
-            if self.gesture != "line":
-                path.closeSubpath()
-            stroke(painter, to_canvas.map(path), QColor("white"))
+            self.paint_trail(painter, to_canvas)
         if self._hint:
             room = self.rect().adjusted(_HINT_MARGIN, 0, -_SCALE_BAR_ROOM, -_HINT_MARGIN)
             flags = Qt.AlignmentFlag.AlignBottom.value | Qt.TextFlag.TextWordWrap.value
             caption(painter, room, flags, self._hint, QColor(WARNING_COLOUR if self._is_complaint else "white"))
+
+    def paint_trail(self, painter: QPainter, to_canvas: QTransform) -> None:
+        path, points = QPainterPath(), [QPointF(*point) for point in self.trail]
+        path.addPolygon(QPolygonF(QRectF(points[0], points[-1]) if self.gesture == "box" else points))
+        if self.gesture != "line":
+            path.closeSubpath()
+        stroke(painter, to_canvas.map(path), QColor("white"))
 
     def release(self) -> None:
         self.set_gesture("")
@@ -159,14 +169,25 @@ class CanvasTool(CanvasOverlay):
         if self.layer_has_tool:  # One of napari's tools was chosen after this one.
             if self.is_active:
                 self.drop()
-        elif self.gesture in ("watch", "click") and event.type() == QEvent.Type.MouseButtonDblClick:
+        elif self.gesture in ("watch", "click", "box") and event.type() == QEvent.Type.MouseButtonDblClick:
             return self.is_active  # A second click would delete a neighbour, and napari would zoom.
         elif self.takes_press(point):
             self._press, self._has_moved = event.position(), False
-            is_shifted = event.modifiers() & Qt.KeyboardModifier.ShiftModifier
-            if self.gesture in ("loop", "line") or (self.gesture == "click" and is_shifted):
+            self.is_shifted = bool(event.modifiers() & Qt.KeyboardModifier.ShiftModifier)
+            if self.draws_from(point):
                 self.trail = [point]
         return bool(self.trail)
+
+
+def ring_cursor(width: int) -> QCursor:
+    """The cursor of a brush that is this many screen pixels wide."""
+    ring, picture = QPainterPath(), QPixmap(width + 4, width + 4)
+    ring.addEllipse(QRectF(2, 2, width, width))
+    picture.fill(Qt.GlobalColor.transparent)
+    with QPainter(picture) as painter:
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        stroke(painter, ring, QColor("white"), 1.5)
+    return QCursor(picture)
 
 
 def loop_of(trail: Floats, advice: str) -> shapely.Geometry:

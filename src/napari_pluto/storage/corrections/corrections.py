@@ -31,6 +31,7 @@ from napari_pluto.storage.objects.objects import EDGES, NO_OBJECTS, SCHEMA, Obje
 from napari_pluto.storage.objects.outlines import Polygons
 
 MAX_ADDED_OBJECTS = 2_000_000
+REGION_EDIT = "Change named regions"
 _SWEPT_PER_EDIT = 200
 _REGION_DETAILS = TypeAdapter(tuple[str, str, Colour | None])
 
@@ -244,7 +245,7 @@ class Corrections:
             edit.drop(np.intersect1d(edit.file.shapes("", [Role.NAMED]).ids, np.array(remove, np.int64)))
             _put_regions(edit, add)
 
-        return self._edit("Change named regions", work)
+        return self._edit(REGION_EDIT, work)
 
     def add_class(self, name: str, colour: Colour | None = None) -> Change:
         return self._edit("Add class", lambda edit: edit.classes.ensure(edit.classes.require_new(name), colour))

@@ -223,19 +223,13 @@ def test_regions_are_marked_shown_and_unmarked(qtbot, panel, tmp_path, monkeypat
     press(panel, "Shift+U")
     drag(qtbot, panel, rectangle(100, 100, 160, 180))
     assert (255, 160, 0) in colours_near(document, 160, 150)
-    press(panel, "Shift+T")
-    for name, trail in (("stroma", rectangle(260, 30, 380, 100)), ("tumour", [(300, 60)])):
-        answer(monkeypatch, name)
-        drag(qtbot, panel, trail)
-        assert [(each.name, round(each.geometry.area)) for each in corrections.regions()] == [(name, 8400)]
     document.show_store(store_discs(document.store.project, path, [(100, 170)], head_sha256="1"))
     assert stored(document).keys() == before.keys() - {each for each in before if each.centroid.x > 240}
 
     press(panel, "Shift+X")
-    for point in ((120, 120), (300, 60)):
-        click_slide(qtbot, panel, point)
+    click_slide(qtbot, panel, (120, 120))
     drag(qtbot, panel, rectangle(130, 10, 260, 220))
-    assert (len(corrections.unsure()), corrections.regions()) == (0, [])
+    assert len(corrections.unsure()) == 0
     assert shapely.area(corrections.reviewed()).round().tolist() == [110 * 170]
     click_slide(qtbot, panel, (60, 60))
     assert (len(corrections.reviewed()), tab.marks.isVisible(), len(questions)) == (0, False, 1)

@@ -123,6 +123,16 @@ def test_a_map_covers_the_tissue_only_while_its_tab_is_in_front(qtbot, panel, ma
     np.testing.assert_array_equal(drawn(panel.mapping.shown), NETWORK.repeat(4, 0).repeat(4, 1)[:HEIGHT, :WIDTH])
 
 
+def test_a_class_of_the_map_becomes_a_region(qtbot, panel, mapped, monkeypatch):
+    document, tools = panel.controller.open(mapped()), panel.scoring.regions
+    monkeypatch.setattr("qtpy.QtWidgets.QInputDialog.getItem", lambda *given, **_: (given[3][1], True))
+    tools.menu.refresh()
+    tools.menu.map_action.trigger()
+    qtbot.waitUntil(lambda: not tools.editor.work.is_running, timeout=PATIENCE)
+    (region,) = document.nuclei.snapshot.regions
+    assert (region.name, region.geometry.area / 1e6) == ("stroma", pytest.approx(AREAS["stroma"]))
+
+
 def test_a_map_is_shown_as_it_was_made_and_follows_the_tissue(qtbot, viewer, panel, mapped, head):
     shown = opened(qtbot, panel, mapped(0))
     qtbot.waitUntil(lambda: panel.tissue.current is not None)

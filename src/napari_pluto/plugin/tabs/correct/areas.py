@@ -1,10 +1,10 @@
-"""Marking areas of a slide as reviewed or unsure, naming them, and taking those marks away."""
+"""Marking areas of a slide as reviewed or unsure, and taking those marks away."""
 
 from functools import partial
 
 import shapely
 from qtpy.QtCore import QPointF
-from qtpy.QtWidgets import QInputDialog, QMessageBox, QWidget
+from qtpy.QtWidgets import QMessageBox, QWidget
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
@@ -18,7 +18,7 @@ from napari_pluto.plugin.canvas.tool import loop_of
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.tabs.correct.objects import objects_in, shown_of
 from napari_pluto.slide.tiling import tile_grid
-from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot, NamedRegion
+from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot
 from napari_pluto.storage.objects.store import ObjectStore
 
 _UNSEGMENTED_SHARE = 0.03
@@ -62,22 +62,6 @@ def unsegmented_share(store: ObjectStore, area: shapely.Geometry) -> float:
     return float(1 - done / area.area)
 
 
-def name_region(results: ObjectResults, trail: Floats, parent: QWidget) -> None:
-    """A loop is a new region. A click renames the one that it is in."""
-    regions, advice = snapshot_of(results).regions, "Drag around a region to name it."
-    old = None
-    if len(trail) == 1:
-        around = [each for each in regions if each.geometry.intersects(shapely.Point(trail[0]))]
-        old = min(around, key=lambda each: each.geometry.area, default=None)
-    area = old.geometry if old else loop_of(trail, advice)
-    names = list(dict.fromkeys(each.label for each in reversed([*regions, *([old] if old else [])]) if each.label))
-    name, is_wanted = QInputDialog.getItem(parent, "Name this region", "Its name, such as tumour or stroma", names)
-    if is_wanted and not name.strip():
-        raise PlutoError("A region needs a name.")
-    if is_wanted and not (old and old.label == name):
-        shown_of(results).corrections.change_regions([NamedRegion(area, name)], [old.id] if old else [])
-
-
 def unmark(results: ObjectResults, trail: Floats) -> None:
     """A click removes the smallest mark under it. A loop clears the unsure areas in it, or else the reviewed."""
     snapshot, corrections = snapshot_of(results), shown_of(results).corrections
@@ -88,7 +72,6 @@ def unmark(results: ObjectResults, trail: Floats) -> None:
         removals = [partial(remove, loop) for area, remove in marks if area.intersects(loop)]
     else:
         whole = [(area, partial(remove, area)) for area, remove in marks]
-        whole += [(each.geometry, partial(corrections.change_regions, remove=[each.id])) for each in snapshot.regions]
         around = [mark for mark in whole if mark[0].intersects(shapely.Point(trail[0]))]
         removals = [remove for _, remove in sorted(around, key=lambda mark: mark[0].area)]
     if not removals:

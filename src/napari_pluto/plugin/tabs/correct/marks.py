@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 from qtpy.QtCore import QRect, Qt
-from qtpy.QtGui import QBrush, QColor, QPainter, QTransform
+from qtpy.QtGui import QBrush, QColor, QPainter, QPen, QTransform
 
 from napari_pluto.analysis.score.areas import is_left_out
 from napari_pluto.colours import Colour, class_colour
@@ -20,6 +20,8 @@ _MOST_DRAWN = 300
 _LEAST_CAPTIONED_PX = 60
 _LEAST_PX = 6
 """Small regions are drawn at least this large, so that they can be found from far out."""
+_MOST_RIMMED_CORNERS = 5000
+"""An outline with more in view, as from a map, is drawn as a hairline, which is many times quicker."""
 
 
 class _Mark(NamedTuple):
@@ -38,6 +40,8 @@ class RegionMarks(CanvasOverlay):
         self._snapshot: CorrectionsSnapshot | None = None
         self._marks: list[_Mark] = []
         self._tree = shapely.STRtree([])
+        self._outlines: dict[tuple[int, int], shapely.Geometry] = {}
+        """The simplified areas, by their row and the zoom."""
         self.listen(controller.changed, self._follow)
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
@@ -46,20 +50,29 @@ class RegionMarks(CanvasOverlay):
         near = self._tree.query(view)
         for row in near[np.argsort(-shapely.area(self._tree.geometries[near]))[:_MOST_DRAWN]]:
             mark = self._marks[row]
-            area = mark.area.simplify(pixel / 2, preserve_topology=False)
-            if mark.area.length < _LEAST_PX * pixel * 4 or area.is_empty:
-                area = mark.area.centroid.buffer(_LEAST_PX * pixel / 2, cap_style="square")
+            area = shapely.clip_by_rect(self._simplified(row, pixel), *view.buffer(_LEAST_PX * pixel).bounds)
             path, colour = to_canvas.map(path_of(area)), QColor(*mark.colour)
             if mark.is_hatched:
                 painter.fillPath(path, QBrush(colour, Qt.BrushStyle.BDiagPattern))
-            stroke(painter, path, colour)
-            if mark.text and path.boundingRect().width() > _LEAST_CAPTIONED_PX and area.intersects(view):
+            if path.elementCount() > _MOST_RIMMED_CORNERS:
+                painter.strokePath(path, QPen(colour, 0))
+            else:
+                stroke(painter, path, colour)
+            if mark.text and path.boundingRect().width() > _LEAST_CAPTIONED_PX:
                 points = shapely.get_coordinates(shapely.clip_by_rect(area, *view.bounds))
                 x, y = to_canvas.map(*points[points.sum(axis=1).argmin()]) if len(points) else (0, 0)
                 # Under the navigation bar, it could not be read.
                 room = QRect(round(x) + 6, max(round(y) + 4, 44 if x < 400 else 4), 200, 20)
                 text = painter.fontMetrics().elidedText(mark.text, Qt.TextElideMode.ElideRight, room.width())
                 caption(painter, room, Qt.TextFlag.TextSingleLine.value, text, colour)
+
+    def _simplified(self, row: int, pixel: float) -> shapely.Geometry:
+        area, level = self._marks[row].area, int(np.floor(np.log2(pixel)))
+        if (row, level) not in self._outlines:
+            self._outlines[row, level] = area.simplify(2.0**level * 0.7, preserve_topology=False)
+        if area.length < _LEAST_PX * pixel * 4 or self._outlines[row, level].is_empty:
+            return area.centroid.buffer(_LEAST_PX * pixel / 2, cap_style="square")
+        return self._outlines[row, level]
 
     def _follow(self) -> None:
         document = self._controller.current
@@ -68,7 +81,7 @@ class RegionMarks(CanvasOverlay):
         snapshot = None if results is None or is_hidden else results.snapshot
         if snapshot is not self._snapshot:
             self._snapshot, self._marks = snapshot, _marks_of(snapshot) if snapshot else []
-            self._tree = shapely.STRtree([mark.area for mark in self._marks])
+            self._tree, self._outlines = shapely.STRtree([mark.area for mark in self._marks]), {}
             self.lay_over(document if self._marks else None)
 
 

@@ -69,16 +69,14 @@ class CorrectSection(Tab):
             self.classes,
         ]
         reviewing = [
-            self.review_view_button,
+            tight_row(self.review_view_button, tools["unmark"], stretch=(2, 1)),
             tight_row(tools["reviewed"], tools["unsure"]),
-            tight_row(tools["name"], tools["unmark"]),
             self.review_label,
             tight_row(QLabel("Slide label"), self.label_edit, QLabel("Patient"), self.patient_edit),
         ]
         history = tight_row(self.kinds, self.undo_button, self.redo_button, stretch=(2, 3, 2))
         column(self, history, column(self._fixing, *fixing), column(QGroupBox("2. Review"), *reviewing))
         self.label_edit.setPlaceholderText("optional")
-        self.patient_edit.setPlaceholderText("optional")
         self.patient_edit.setPlaceholderText("optional")
 
     def _connect(self) -> None:

@@ -33,7 +33,7 @@ class Tool:
 
     @property
     def marks_area(self) -> bool:
-        return self.name in ("reviewed", "unsure", "name", "unmark")
+        return self.name in ("reviewed", "unsure", "unmark")
 
     @property
     def mode(self) -> str:
@@ -55,7 +55,6 @@ TOOLS = {
         Tool("erase", "Erase", "E", "brush", f"Rub out part of a {{one}}. {_SIZE}"),
         Tool("reviewed", "Mark reviewed", "R", "loop", "Drag around an area whose {many} are all right."),
         Tool("unsure", "Mark unsure", "U", "loop", "Drag around what training should leave out."),
-        Tool("name", "Name region", "T", "loop", "Drag around a region to name it. Click one to rename it."),
         Tool("unmark", "Unmark", "X", "loop", "Click a mark to remove it, or drag around a part."),
     )
 }
@@ -77,7 +76,6 @@ def apply_gesture(document: Document, tool: Tool, trail: Floats, class_name: str
         "merge": lambda: objects.merge(results, trail),
         "reviewed": lambda: areas.mark_reviewed(results, loop(), parent),
         "unsure": lambda: objects.shown_of(results).corrections.mark_unsure(loop()),
-        "name": lambda: areas.name_region(results, trail, parent),
         "unmark": lambda: areas.unmark(results, trail),
     }
     actions[tool.name]()

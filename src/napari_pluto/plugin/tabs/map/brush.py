@@ -5,14 +5,14 @@ from typing import ClassVar
 
 import napari
 import shapely
-from qtpy.QtCore import QPointF, QRectF, Qt
-from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPen, QPixmap, QPolygonF, QTransform
+from qtpy.QtCore import QPointF, Qt
+from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
 from qtpy.QtWidgets import QLabel, QSlider
 
 from napari_pluto.arrays import Floats
 from napari_pluto.plugin.canvas.overlay import path_of, stroke
 from napari_pluto.plugin.canvas.places import Point
-from napari_pluto.plugin.canvas.tool import CanvasTool, Gesture, loop_of
+from napari_pluto.plugin.canvas.tool import CanvasTool, Gesture, loop_of, ring_cursor
 from napari_pluto.plugin.tabs.map.histories import CorrectionHistory, StrokeHistory
 from napari_pluto.plugin.teaching.tool import ExampleTool
 from napari_pluto.storage.maps.strokes import REVIEWED, brush_shape
@@ -39,16 +39,7 @@ class Brush(ExampleTool):
         self._paths: tuple[object, dict[str, QPainterPath]] = None, {}
 
     def mode_cursor(self) -> QCursor:
-        if not self._is_round:
-            return super().mode_cursor()
-        width, ring = self.width_slider.value(), QPainterPath()
-        ring.addEllipse(QRectF(2, 2, width, width))
-        picture = QPixmap(width + 4, width + 4)
-        picture.fill(Qt.GlobalColor.transparent)
-        with QPainter(picture) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            stroke(painter, ring, QColor("white"), 1.5)
-        return QCursor(picture)
+        return ring_cursor(self.width_slider.value()) if self._is_round else super().mode_cursor()
 
     def takes_press(self, point: Point) -> bool:
         return True
@@ -70,7 +61,7 @@ class Brush(ExampleTool):
 
     def paint_trail(self, painter: QPainter, to_canvas: QTransform) -> None:
         if not self._is_round:
-            return CanvasTool.paint(self, painter, to_canvas)
+            return CanvasTool.paint_trail(self, painter, to_canvas)
         colour = QColor(
             "white" if self.mode == "erase" else self.current_history.examples.classes[self.class_index].colour
         )

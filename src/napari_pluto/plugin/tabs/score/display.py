@@ -11,7 +11,7 @@ from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.layers.colouring import Colouring
 from napari_pluto.plugin.tabs.score.hotspots import HotspotsPage
 from napari_pluto.plugin.tabs.score.pages import Codes, MeasuresPage, PositivityPage, grade_codes
-from napari_pluto.plugin.tabs.score.regions import RegionTools
+from napari_pluto.plugin.tabs.score.regions.tools import RegionTools
 from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.tabs.score.types.section import TypesSection
 from napari_pluto.plugin.widgets import column_layout, row

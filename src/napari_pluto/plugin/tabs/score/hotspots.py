@@ -15,7 +15,7 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.heatmap import Heatmaps
 from napari_pluto.plugin.tabs.score.maps import CELLS, COLORMAP, PERCENT, POSITIVE_CELLS, CellMap, map_cells
 from napari_pluto.plugin.tabs.score.pages import make_narrow, show_value
-from napari_pluto.plugin.tabs.score.regions import RegionTools
+from napari_pluto.plugin.tabs.score.regions.tools import RegionTools
 from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background

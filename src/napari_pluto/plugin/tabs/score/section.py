@@ -19,7 +19,7 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import LEFT_OUT_EDITS, Document
 from napari_pluto.plugin.tabs.score.display import Display
 from napari_pluto.plugin.tabs.score.picking import Picking
-from napari_pluto.plugin.tabs.score.regions import RegionTools
+from napari_pluto.plugin.tabs.score.regions.tools import RegionTools
 from napari_pluto.plugin.tabs.score.results_table import ResultRow, ResultsTable, headline, lines_of
 from napari_pluto.plugin.tabs.score.saving import Saving
 from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
@@ -97,7 +97,7 @@ class ScoreSection(Tab):
     def hideEvent(self, event: QHideEvent) -> None:
         if self._is_shown and not event.spontaneous():
             self._is_shown = False
-            self.regions.deactivate()
+            self.regions.take()
             self.types.set_teaching(False)
             self.picking.table.close_dock()
             self._refresh_timer.start()
@@ -112,10 +112,10 @@ class ScoreSection(Tab):
         self.score_button.clicked.connect(self._score)
         self.cells_button.clicked.connect(self.picking.open_table)
         self.results_table.picked.connect(self._choose)
-        self.results_table.doubleClicked.connect(lambda _: self.regions.ask_for_name())
-        self.results_table.wants_deletion.connect(self.regions.delete)
+        self.results_table.doubleClicked.connect(lambda _: self.regions.menu.ask_for_name())
+        self.results_table.wants_deletion.connect(self.regions.menu.delete)
         self.results_table.customContextMenuRequested.connect(self._show_menu)
-        self.regions.added.connect(self._choose_latest)
+        self.regions.editor.picked.connect(self._choose_region)
         self.regions.tool_changed.connect(self._stop_teaching_for_tool)
         types.retyped.connect(self._retype)
         types.wants_types.connect(self._predict_types)
@@ -172,7 +172,7 @@ class ScoreSection(Tab):
 
     def _offer_scoring(self, state: SlideScores | None) -> None:
         count = sum(not is_left_out(region) for region in state.regions) if state else 0
-        what = "the drawn shapes" if self.regions.has_shapes else "all the tissue"
+        what = "the drawn shapes" if self.regions.menu.has_shapes else "all the tissue"
         self.score_button.setText(f"Score {f'{count:,} regions' if count > 1 else 'the region' if count else what}")
         hint = "Find, measure and type the nuclei, with this slide's head and quality. Nothing is done twice."
         set_blocker(self.score_button, self._controller.job_blocker(self.progress), hint)
@@ -182,8 +182,12 @@ class ScoreSection(Tab):
         self._controller.flush()
         if (state := self.state) is None:
             return
-        self.regions.deactivate()
-        if all(map(is_left_out, state.regions)) and self.regions.has_shapes and not self.regions.take_shapes():
+        self.regions.take()
+        if (
+            all(map(is_left_out, state.regions))
+            and self.regions.menu.has_shapes
+            and not self.regions.menu.take_shapes()
+        ):
             return
         self.say("")
         document = state.document
@@ -235,13 +239,12 @@ class ScoreSection(Tab):
                 state.document.look_at(Box(*line.region.geometry.bounds))
             self._refresh_timer.start()
 
-    def _choose_latest(self) -> None:
-        if (state := self.state) and state.regions:
+    def _choose_region(self, region: NamedRegion) -> None:
+        if state := self.state:
             with suppress(OSError):  # The region's own saving has named the fault.
                 state.document.choices.count_edits()
-            latest = state.regions[-1]
-            if not is_left_out(latest):
-                state.chosen = latest.id, state.chosen[1] if state.chosen and state.chosen[1] != ALL else ""
+            state.chosen = region.id, state.chosen[1] if state.chosen and state.chosen[1] != ALL else ""
+            self._refresh()
 
     def _show_menu(self, place: QPoint) -> None:
         self.regions.menu.popup(self.results_table.viewport().mapToGlobal(place))

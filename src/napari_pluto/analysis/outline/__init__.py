@@ -1,0 +1,1 @@
+"""Outlines that the user makes: the edits of regions, and the smart outline."""

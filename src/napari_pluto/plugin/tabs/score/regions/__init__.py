@@ -1,0 +1,1 @@
+"""The tools that make and edit the regions of a slide."""
