@@ -36,7 +36,7 @@ def dask_pyramid(slide: Slide, to_srgb: bool = False) -> list[Any]:
     While a slide `needs_overview`, its coarse levels are only a blurred sketch.
     `to_srgb` applies the slide's ICC profile, if it has one.
     """
-    transform = _srgb_transform(slide) if to_srgb and slide.icc_profile else None
+    transform = srgb_transform(slide) if to_srgb and slide.icc_profile else None
     # What to enlarge where a finer level would be too much to read: next after each level, and last a sketch.
     coarser = dict(zip(slide.levels, (*slide.levels[1:], _sketch(slide.levels[-1])), strict=True))
     arrays = []
@@ -92,7 +92,7 @@ class _LevelArray:
         return (self._transform(pixels) if self._transform else pixels)[within]
 
 
-def _srgb_transform(slide: Slide) -> Callable[[Pixels], Pixels]:
+def srgb_transform(slide: Slide) -> Callable[[Pixels], Pixels]:
     try:
         profile = ImageCms.ImageCmsProfile(io.BytesIO(slide.icc_profile or b""))
         intent = ImageCms.Intent(ImageCms.getDefaultIntent(profile))

@@ -1,0 +1,104 @@
+"""Drawings that shade the slide: the tissue map, class maps and heatmaps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.colours import GREY_COLOUR, class_colours
+from napari_pluto.errors import PlutoError
+from napari_pluto.figures.canvas import Canvas
+from napari_pluto.figures.legend import ColourScale, Legend, Note, Swatches
+from napari_pluto.figures.scales import (
+    DIVERGING,
+    UNKNOWN_COLOUR,
+    look_up,
+    opaque,
+    probability_colours,
+    robust_limit,
+    scale_colours,
+    scale_labels,
+    value_colours,
+)
+from napari_pluto.storage.embeddings.classifications import Classification
+from napari_pluto.storage.embeddings.tiles import Raster
+from napari_pluto.storage.maps.tissue_map import TissueMap
+
+OPACITY = 0.5
+
+
+@dataclass(frozen=True)
+class Shading:
+    colours_at: Callable[[Floats, Floats], Pixels]
+    """As for `Canvas.shade`."""
+    legend: Legend
+    opacity: float
+
+    def draw(self, canvas: Canvas) -> Legend:
+        canvas.shade(self.colours_at, self.opacity)
+        return self.legend
+
+
+def tile_shading(raster: Raster, colours: Pixels, legend: Legend, opacity: float) -> Shading:
+    """`colours` is (N, 4), one for each number in the raster."""
+
+    def colours_at(x: Floats, y: Floats) -> Pixels:
+        rows, columns = ((each // raster.step).astype(np.intp) for each in (y - raster.top, x - raster.left))
+        height, width = raster.index.shape
+        is_on = ((rows >= 0) & (rows < height))[:, None] & (columns >= 0) & (columns < width)
+        numbers = raster.index[np.ix_(rows.clip(0, height - 1), columns.clip(0, width - 1))]
+        return look_up(colours, np.where(is_on, numbers, -1))
+
+    return Shading(colours_at, legend, opacity)
+
+
+def map_shading(found: TissueMap, heat_class: str | None, opacity: float) -> Shading:
+    """The map's classes, or the probability of one."""
+
+    def colours_at(x: Floats, y: Floats) -> Pixels:
+        (rows, down), (columns, across) = _squares(y / found.square, found.shape[0]), _squares(x / found.square, found.shape[1])
+        if heat_class is None:
+            codes = found.labels(rows, columns).astype(np.intp) - 1
+        else:
+            codes = np.rint(100 * found.heatmap(heat_class, rows, columns)).astype(np.intp)
+        return look_up(palette, codes[np.ix_(down, across)])
+
+    legend: Legend
+    if heat_class is None:
+        palette, legend = opaque(list(found.colours.values())), [Swatches("Tissue", found.colours)]
+    else:
+        found.label_of(heat_class)
+        palette = probability_colours()
+        legend = [ColourScale(f"Probability of {heat_class}", palette, ("0%", "50%", "100%"))]
+    return Shading(colours_at, legend, opacity)
+
+
+def classification_shading(result: Classification, heat_class: str | None, opacity: float) -> Shading:
+    """A tile head's class map, or one class's scores. A MIL head shows those of its prediction, unless told."""
+    scores, is_mil = result.scores, result.kind == "mil"
+    if heat_class not in (None, *scores.classes):
+        raise PlutoError(f"{result.head_name} has no class '{heat_class}'. Give one of: {', '.join(scores.classes)}.")
+    key: Swatches | ColourScale
+    if heat_class is None and not is_mil:
+        key = Swatches("Class map", class_colours(scores.classes))
+        colours = opaque(list(key.colours.values()))[scores.values.argmax(axis=1)]
+    else:
+        name = heat_class or result.prediction or scores.classes[0]
+        limit = robust_limit(scores.values[scores.is_known]) if is_mil else 1
+        colormap, limits = (DIVERGING, (-limit, limit)) if is_mil else ("viridis", (0, limit))
+        colours = value_colours(scores.values[:, scores.classes.index(name)], colormap, limits, None)
+        title = f"For and against {name}" if is_mil else f"Probability of {name}"
+        key = ColourScale(title, scale_colours(colormap), scale_labels(limits, ("against", "for") if is_mil else ("", "")))
+    colours[~scores.is_known] = UNKNOWN_COLOUR
+    unknown = Swatches("", {"Unknown tissue": GREY_COLOUR} if result.unknown_share else {})
+    warnings = [Note(f"Warning: {text}", is_warning=True) for text in result.warnings]
+    return tile_shading(scores.tiles.raster(), colours, [key, unknown, *warnings], opacity)
+
+
+def _squares(places: Floats, count: int) -> tuple[slice, Labels]:
+    """The squares to read for these evenly spaced places, and which of them each place is in."""
+    squares = places.astype(np.intp).clip(0, count - 1)
+    step = max(1, int(np.ptp(places) / len(places)))
+    read = range(squares[0], squares[-1] + 1, step)
+    return slice(read.start, read.stop, step), np.rint((squares - squares[0]) / step).astype(np.intp).clip(0, len(read) - 1)

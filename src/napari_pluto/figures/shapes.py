@@ -1,0 +1,131 @@
+"""Drawings of regions, and of nuclei and glands."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from napari_pluto.arrays import Floats, Labels, Mask, Pixels
+from napari_pluto.colours import GREY_COLOUR, Colour, free_colour
+from napari_pluto.figures.canvas import Canvas
+from napari_pluto.figures.legend import Legend, Swatches
+from napari_pluto.figures.scales import opaque
+from napari_pluto.kinds import OBJECT_KINDS
+from napari_pluto.storage.nuclei.table import NucleusTable
+from napari_pluto.storage.objects.objects import Objects
+from napari_pluto.storage.objects.rings import rings_of
+from napari_pluto.storage.segmentation.segmentation import Segmentation
+
+_DOTS_FROM_UM, _LARGE_DOTS_FROM_UM = 1.1, 16
+"""At these sizes of a pixel, a nucleus or a gland is about six pixels wide."""
+_LINE_UM, _LARGE_LINE_UM = 0.7, 3
+_DRAWING = "Drawing the outlines"
+_RIM = np.array([(0, 0, 0, 200)], np.uint8)
+
+
+class Outline(NamedTuple):
+    """A region, with a dark rim that shows on any stain."""
+
+    geometry: shapely.Geometry
+    label: str
+    colour: Colour
+    is_dashed: bool = False
+
+    def draw(self, canvas: Canvas) -> Legend:
+        canvas.progress.check()
+        if not (view := shapely.box(*canvas.box)).intersects(self.geometry.envelope):
+            return ()
+        shape, width = self.geometry.simplify(canvas.step / 4), max(1.5, canvas.em / 10)
+        edges = shapely.get_rings(parts := shapely.get_parts(shape))
+        lines = [shapely.get_coordinates(each) for each in (edges if len(edges) else parts)]
+        canvas.lines(lines, _RIM, 1.6 * width)
+        canvas.lines(lines, opaque(self.colour), width, self.is_dashed)
+        if self.label and len(points := shapely.get_coordinates(shapely.make_valid(shape).intersection(view))):
+            x, y = canvas.placed(points[points.sum(axis=1).argmin()])
+            canvas.labels.append((x + width, y + width, self.label, self.colour))
+        return ()
+
+
+class Dots(NamedTuple):
+    places: Floats
+    """(N, 2), in level-0 pixels."""
+    colour: Colour
+
+    def draw(self, canvas: Canvas) -> Legend:
+        places = self.places[((self.places >= canvas.box[:2]) & (self.places <= canvas.box[2:])).all(axis=1)]
+        diameter = max(canvas.em / 12, 3.5 / (canvas.um_per_pixel or 1))
+        canvas.dots(places, np.full(len(places), diameter), np.broadcast_to(opaque(self.colour), (len(places), 4)))
+        return ()
+
+
+@dataclass(frozen=True)
+class ObjectsByClass:
+    objects: Segmentation
+    colours: Mapping[str, Colour] = field(default_factory=dict)
+    """For classes that the objects have no colour for."""
+    opacity: float = 1
+
+    def draw(self, canvas: Canvas) -> Legend:
+        known, drawn = {**self.colours, **self.objects.colours()}, set[str]()
+
+        def colours_of(batch: Objects) -> Pixels:
+            classes = batch.table["class"].combine_chunks().dictionary_encode()
+            drawn.update(names := classes.dictionary.to_pylist())
+            for name in sorted(set(names) - known.keys()):
+                known[name] = free_colour(name, known.values())
+            return opaque([known[name] for name in names])[classes.indices.to_numpy()]
+
+        _draw_objects(canvas, self.objects, colours_of, self.opacity)
+        kind = OBJECT_KINDS[self.objects.kind]
+        if drawn == {kind.singular}:
+            return [Swatches("", {kind.name.capitalize(): known[kind.singular]})]
+        return [Swatches(kind.name.capitalize(), {name: known[name] for name in known if name in drawn})]
+
+
+@dataclass(frozen=True, eq=False)
+class NucleiByCode:
+    objects: Segmentation
+    table: NucleusTable
+    codes: Labels
+    """For each row of the table, its place in `colours`, or -1 for grey."""
+    colours: Pixels
+    """(K, 3)"""
+    legend: Legend
+    is_shown: Mask | None = None
+    opacity: float = 1
+
+    def draw(self, canvas: Canvas) -> Legend:
+        palette, greys = opaque([*self.colours, GREY_COLOUR]), list[bool]()
+
+        def colours_of(batch: Objects) -> Pixels:
+            rows = self.table.rows_of(batch.table["id"].to_numpy())
+            codes, is_shown = np.full(len(rows), -1), np.ones(len(rows), bool)
+            codes[rows >= 0] = self.codes[rows[rows >= 0]]
+            if self.is_shown is not None:
+                is_shown[rows >= 0] = self.is_shown[rows[rows >= 0]]
+            greys.append(bool((is_shown & (codes < 0)).any()))
+            return palette[codes] * is_shown[:, None]
+
+        _draw_objects(canvas, self.objects, colours_of, self.opacity)
+        return [*self.legend, *[Swatches("", {"Not scored": GREY_COLOUR})] * any(greys)]
+
+
+def has_dots(canvas: Canvas, is_large: bool = False) -> bool:
+    """Whether objects are too small in this figure for their outlines to matter."""
+    return (canvas.um_per_pixel or 0) >= (_LARGE_DOTS_FROM_UM if is_large else _DOTS_FROM_UM)
+
+
+def _draw_objects(canvas: Canvas, objects: Segmentation, colours_of: Callable[[Objects], Pixels], opacity: float) -> None:
+    """A tile at a time."""
+    is_large, um = OBJECT_KINDS[objects.kind].is_large, canvas.um_per_pixel or 1
+    are_dots = has_dots(canvas, is_large)
+    width = max(1, min((_LARGE_LINE_UM if is_large else _LINE_UM) / um, canvas.em / 10))
+    for batch in objects.near(canvas.box, not are_dots, lambda *steps: canvas.progress.stage(_DRAWING, *steps)):
+        colours = np.rint(colours_of(batch) * np.array([1, 1, 1, opacity])).astype(np.uint8)
+        if are_dots:
+            canvas.dots(batch.centres, 2 * np.sqrt(batch.table["area_um2"].to_numpy() / np.pi) / um, colours)
+        else:
+            rings = rings_of(batch.table["geometry"].combine_chunks())
+            canvas.lines(np.split(rings.points, np.cumsum(rings.lengths)[:-1]), colours[rings.owners], width)
