@@ -1,0 +1,72 @@
+"""Results as geopandas and anndata hold them. Both libraries are optional, and slow to import."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from napari_pluto.arrays import Floats
+from napari_pluto.colours import GREY_COLOUR, Colour, class_colours, to_hex
+from napari_pluto.errors import PlutoError
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from geopandas import GeoDataFrame
+    from pandas import DataFrame, Index
+
+    from napari_pluto.slide.slide import Slide
+
+_IMAGE_SIDE = 2000
+"""That of a Visium `hires` picture."""
+_MISSING = "none"
+
+
+def geo_frame(frame: "DataFrame", shapes: Any) -> "GeoDataFrame":
+    """The shapes are in level-0 pixels, so there is no coordinate system."""
+    return _optional("geopandas").GeoDataFrame(frame, geometry=np.array(shapes, object))
+
+
+def annotated_matrix(
+    values: "DataFrame",
+    about: "DataFrame",
+    places: Floats,
+    diameter: float,
+    slide: "Slide | None",
+    colours: Mapping[str, Mapping[str, Colour]] = {},
+) -> "AnnData":
+    """In the layout that scanpy and squidpy read. `colours` has those of each column of words in `about`."""
+    import pandas as pd
+
+    anndata = _optional("anndata")
+    obs, uns = about.set_axis(_names(about.index)), dict[str, Any]()
+    for name in obs.select_dtypes(exclude=["number", "bool"]):
+        # squidpy's statistics fail on a missing category.
+        words, known = obs[name].astype(object).fillna(_MISSING), {**colours.get(name, {}), _MISSING: GREY_COLOUR}
+        present = set(words)
+        order = [*(word for word in known if word in present), *sorted(present - known.keys())]
+        obs[name] = pd.Categorical(words, _names(order))
+        uns[f"{name}_colors"] = [to_hex(colour) for colour in class_colours(order, known).values()]
+    if slide is not None:
+        image = slide.thumbnail(_IMAGE_SIDE)
+        factors = {"tissue_hires_scalef": image.width / slide.width, "spot_diameter_fullres": diameter}
+        uns["spatial"] = {slide.path.stem: {"images": {"hires": np.array(image)}, "scalefactors": factors}}
+        uns |= {"mpp": slide.mpp} if slide.mpp else {}
+    var = pd.DataFrame(index=_names(values.columns))
+    matrix = values.to_numpy(np.float32, copy=True)
+    return anndata.AnnData(matrix, obs, var, uns, obsm={"spatial": np.array(places, float)})
+
+
+def _names(items: Any) -> "Index":
+    """Of plain Python strings, since anndata does not write pandas' own kind by default."""
+    import pandas as pd
+
+    return pd.Index([*map(str, items)], dtype=object)
+
+
+def _optional(name: str) -> ModuleType:
+    try:
+        return import_module(name)
+    except ModuleNotFoundError as error:
+        raise PlutoError(f"This needs {name}. Install it with: pip install 'napari-pluto[notebook]'") from error
