@@ -1,6 +1,6 @@
-"""Results as geopandas and anndata hold them. Both libraries are optional, and slow to import."""
+"""Results as pandas, geopandas and anndata hold them. All three are slow to import, and the last two optional."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -23,9 +23,31 @@ _IMAGE_SIDE = 2000
 _MISSING = "none"
 
 
+def table_frame(rows: Sequence[Any], columns: Sequence[str] | None = None) -> "DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(rows, columns=columns)
+    # A column with nothing in it is of numbers, as when pandas reads the file.
+    return frame.astype({name: float for name in frame if frame[name].isna().all()})
+
+
 def geo_frame(frame: "DataFrame", shapes: Any) -> "GeoDataFrame":
     """The shapes are in level-0 pixels, so there is no coordinate system."""
     return _optional("geopandas").GeoDataFrame(frame, geometry=np.array(shapes, object))
+
+
+def objects_matrix(
+    frame: "DataFrame",
+    measures: Sequence[str],
+    mpp: float | None,
+    slide: "Slide | None",
+    colours: Mapping[str, Mapping[str, Colour]],
+) -> "AnnData":
+    """From the rows of a CSV file of objects. Columns that are not `measures` describe them."""
+    frame = frame.set_axis(frame["id"].to_numpy())
+    diameter = 2 * np.sqrt(frame["area_um2"].median() / np.pi) / (mpp or 1) if len(frame) else 1
+    about = frame.drop(columns=list(measures))
+    return annotated_matrix(frame[list(measures)], about, frame[["x", "y"]].to_numpy(), diameter, slide, colours)
 
 
 def annotated_matrix(
@@ -50,7 +72,7 @@ def annotated_matrix(
         uns[f"{name}_colors"] = [to_hex(colour) for colour in class_colours(order, known).values()]
     if slide is not None:
         image = slide.thumbnail(_IMAGE_SIDE)
-        factors = {"tissue_hires_scalef": image.width / slide.width, "spot_diameter_fullres": diameter}
+        factors = {"tissue_hires_scalef": image.width / slide.width, "spot_diameter_fullres": float(diameter)}
         uns["spatial"] = {slide.path.stem: {"images": {"hires": np.array(image)}, "scalefactors": factors}}
         uns |= {"mpp": slide.mpp} if slide.mpp else {}
     var = pd.DataFrame(index=_names(values.columns))

@@ -79,11 +79,11 @@ def train(
     from pluto_training.jobs.command import train_head
     from pluto_training.jobs.kinds import find_kind
 
-    if not (job := find_kind(kind)).head_kind or job.head_kind == "backbone":
+    if (job := find_kind(kind)).head_kind not in HEAD_KINDS:
         raise PlutoError(f"A {kind} job makes no head. Give {option('kind')} one of: {', '.join(HEAD_KINDS)}.")
     out = Path(out)
     paths = {name: os.fspath(value) for name, value in options.items() if isinstance(value, os.PathLike)}
-    reporter = _CallbackReporter(out.with_suffix(".runs"), on_progress)
+    reporter = _CallbackReporter(out.parent / f"{out.stem}.runs", on_progress)
     outcome = train_head(job, options | paths | {"data": Path(data)}, out, reporter)
     report = out.parent / outcome.report if outcome.report else None
     return TrainedHead(out, outcome.verdict, outcome.before, outcome.after, outcome.is_worse, report)

@@ -19,7 +19,8 @@ th, td { text-align: left; vertical-align: top; padding: 0.2em 1.2em 0.2em 0; bo
 th, .number { overflow-wrap: normal } .number { text-align: right; white-space: nowrap }
 tr, figure, .card { break-inside: avoid }
 figure { display: inline-block; vertical-align: top; width: 48%; min-width: 16em; margin: 0.5em 1% 0.5em 0 }
-figure > * { width: 100% } figure > svg { max-height: 32em } figcaption { font-size: 0.87em; color: #555 }
+figure > * { width: 100% } figure > img { max-height: 32em; object-fit: contain; object-position: left }
+figcaption { font-size: 0.87em; color: #555 }
 .card { display: inline-block; vertical-align: top; margin: 0.4em 0.6em 0.4em 0; padding: 0.6em 1em; max-width: 16em;
   border: 1px solid #ccc; border-radius: 6px }
 .card b { display: block; font-size: 2em; line-height: 1.2 }

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, ClassVar, Generic, Self, TypeVar
 
@@ -16,6 +16,7 @@ from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import Table, read_receipts
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.plottable import Plottable, SlideFile
 
 __all__ = ["Analysis", "Export", "Table", "as_exported", "run_analysis"]
 
@@ -177,6 +178,8 @@ def run_analysis(analysis: Analysis[Result], store: SlideStore, progress: Progre
     exported = read_receipts(store.project.data, store.entry).receipts
     if analysis.is_remembered and analysis.key not in exported and (not exported or store.mpp == store.entry.mpp):
         store.remember_options(analysis.key, analysis.remembered(store.project))
+    if isinstance(result, Plottable):
+        return replace(result, slide_file=SlideFile(store.path.absolute(), store.mpp))
     return result
 
 

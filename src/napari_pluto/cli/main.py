@@ -7,7 +7,19 @@ from typing import Any
 
 import typer
 
-from napari_pluto.cli import annotations, classify, dataset, describe, doctor, embed, project, score, segment, viewer
+from napari_pluto.cli import (
+    annotations,
+    classify,
+    dataset,
+    describe,
+    doctor,
+    embed,
+    figure,
+    project,
+    score,
+    segment,
+    viewer,
+)
 from napari_pluto.cli.terminal import say
 from napari_pluto.cli.training import benchmark, jobs, pretrain, train
 from napari_pluto.cli.wildcards import expand_wildcards
@@ -30,6 +42,7 @@ for command in (
     embed.embed,
     classify.classify,
     score.score,
+    figure.figure,
     project.export,
     annotations.annotations,
     dataset.dataset,

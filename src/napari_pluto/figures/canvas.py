@@ -1,15 +1,13 @@
-"""A figure's pixels, and antialiased drawing on them in level-0 coordinates. Nothing that is drawn is kept."""
+"""A figure's pixels, and antialiased drawing on them in level-0 coordinates. Nothing that is drawn is kept.
+
+The viewer loads this at its start, so matplotlib is imported only where it is used.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
-from matplotlib.backends.backend_agg import RendererAgg
-from matplotlib.collections import Collection, PathCollection
-from matplotlib.figure import Figure
-from matplotlib.path import Path
-from matplotlib.transforms import IdentityTransform
 from PIL import Image
 
 from napari_pluto.arrays import Floats, Pixels
@@ -20,9 +18,10 @@ from napari_pluto.progress import Progress
 
 _BLOCK = 1024
 _DOTS_AT_ONCE = 10_000
+_DISC = np.sin(np.linspace(0, 2 * np.pi, 17)[:, None] + (0, np.pi / 2)) / 2
 _LEAST_DISC = 1.5
 """In pixels. A smaller dot is one pixel."""
-_LETTERS_ACROSS, _LEAST_EM = 40, 11
+_LETTERS_ACROSS, _LETTERS_DOWN, _LEAST_EM = 40, 8, 11
 """Letters are 6 points high when the figure is printed in a column of 85 mm."""
 
 
@@ -33,11 +32,14 @@ class Drawing(Protocol):
 
 class Canvas:
     def __init__(self, box: Box, width: int, height: int, mpp: float | None, progress: Progress) -> None:
+        from matplotlib.backends.backend_agg import RendererAgg
+        from matplotlib.figure import Figure
+
         self.box, self.width, self.height, self.progress = box, width, height, progress
         self.step = box.width / width
         """Level-0 pixels to one of the figure's."""
         self.um_per_pixel = self.step * mpp if mpp else None
-        self.em = max(_LEAST_EM, round(width / _LETTERS_ACROSS))
+        self.em = max(_LEAST_EM, round(min(width / _LETTERS_ACROSS, height / _LETTERS_DOWN)))
         """The size of letters. Lines' widths go by it too, so a figure looks the same at any size."""
         self.labels: list[tuple[float, float, str, Colour]] = []
         """Words to go on top of all drawings, with their places in the figure's pixels."""
@@ -73,8 +75,7 @@ class Canvas:
     def lines(self, lines: list[Floats], colours: Pixels, width: float, is_dashed: bool = False) -> None:
         """Each line is (N, 2). `colours` is (lines, 4), or (1, 4) for all."""
         style = {"linewidths": width, "linestyles": "--" if is_dashed else "-", "joinstyle": "round"}
-        paths = [Path(self._upwards(points)) for points in lines]
-        self._draw(PathCollection(paths, facecolors="none", edgecolors=colours / 255, capstyle="round", **style))
+        self._draw([*map(self._upwards, lines)], facecolors="none", edgecolors=colours / 255, capstyle="round", **style)
 
     def dots(self, places: Floats, diameters: Floats, colours: Pixels) -> None:
         """`places` is (N, 2), `diameters` are in the figure's pixels, and `colours` is (N, 4)."""
@@ -87,13 +88,18 @@ class Canvas:
         for start in range(0, len(discs), _DOTS_AT_ONCE):
             self.progress.check()
             some = discs[start : start + _DOTS_AT_ONCE]
-            where = {"offsets": self._upwards(places[some]), "offset_transform": IdentityTransform()}
-            sizes, faces = (diameters[some] / 2) ** 2, colours[some] / 255
-            self._draw(PathCollection([Path.unit_circle()], sizes, facecolors=faces, linewidths=0, **where))
+            where = {"offsets": self._upwards(places[some]), "sizes": diameters[some] ** 2}
+            self._draw([_DISC], facecolors=colours[some] / 255, linewidths=0, **where)
 
     def _upwards(self, points: Floats) -> Floats:
         return self.placed(points) * (1, -1) + (0, self.height)
 
-    def _draw(self, shapes: Collection) -> None:
-        shapes.set(figure=self._figure, transform=IdentityTransform(), antialiased=True, snap=False)
+    def _draw(self, outlines: list[Floats], **style: Any) -> None:
+        from matplotlib.collections import PathCollection
+        from matplotlib.path import Path
+        from matplotlib.transforms import IdentityTransform
+
+        pixels = IdentityTransform()
+        shapes = PathCollection([*map(Path, outlines)], transform=pixels, offset_transform=pixels, snap=False, **style)
+        shapes.set_figure(self._figure)
         shapes.draw(self._renderer)

@@ -56,8 +56,8 @@ def box_on(slide: Slide, bounds: Iterable[float]) -> Box:
     return box
 
 
-def width_for(box: Box, longer_side: int = USUAL_SIDE) -> int:
-    return max(LEAST_WIDTH, round(longer_side * min(1, box.width / box.height)))
+def width_for(box: Box, longer_side: int | None = None) -> int:
+    return max(LEAST_WIDTH, round((longer_side or USUAL_SIDE) * min(1, box.width / box.height)))
 
 
 def widest(box: Box) -> int:

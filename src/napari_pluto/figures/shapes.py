@@ -8,11 +8,13 @@ import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
-from napari_pluto.colours import GREY_COLOUR, Colour, free_colour
+from napari_pluto.colours import GREY_COLOUR, Colour, class_colour, free_colour
 from napari_pluto.figures.canvas import Canvas
 from napari_pluto.figures.legend import Legend, Swatches
 from napari_pluto.figures.scales import opaque
 from napari_pluto.kinds import OBJECT_KINDS
+from napari_pluto.storage.annotations.left_out import leaves_out
+from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.rings import rings_of
@@ -22,6 +24,7 @@ _DOTS_FROM_UM, _LARGE_DOTS_FROM_UM = 1.1, 16
 """At these sizes of a pixel, a nucleus or a gland is about six pixels wide."""
 _LINE_UM, _LARGE_LINE_UM = 0.7, 3
 _DRAWING = "Drawing the outlines"
+_REGION_COLOUR = (255, 255, 0)
 _RIM = np.array([(0, 0, 0, 200)], np.uint8)
 
 
@@ -31,7 +34,8 @@ class Outline(NamedTuple):
     geometry: shapely.Geometry
     label: str
     colour: Colour
-    is_dashed: bool = False
+    is_left_out: bool = False
+    """Such a region is dashed in a figure, and hatched in the viewer."""
 
     def draw(self, canvas: Canvas) -> Legend:
         canvas.progress.check()
@@ -41,7 +45,7 @@ class Outline(NamedTuple):
         edges = shapely.get_rings(parts := shapely.get_parts(shape))
         lines = [shapely.get_coordinates(each) for each in (edges if len(edges) else parts)]
         canvas.lines(lines, _RIM, 1.6 * width)
-        canvas.lines(lines, opaque(self.colour), width, self.is_dashed)
+        canvas.lines(lines, opaque(self.colour), width, self.is_left_out)
         if self.label and len(points := shapely.get_coordinates(shapely.make_valid(shape).intersection(view))):
             x, y = canvas.placed(points[points.sum(axis=1).argmin()])
             canvas.labels.append((x + width, y + width, self.label, self.colour))
@@ -112,12 +116,26 @@ class NucleiByCode:
         return [*self.legend, *[Swatches("", {"Not scored": GREY_COLOUR})] * any(greys)]
 
 
+def region_outline(region: NamedRegion) -> Outline:
+    if leaves_out(region.label):
+        name = region.name or ("Left out" if region.class_name.endswith("*") else region.class_name)
+        return Outline(region.geometry, name, GREY_COLOUR, is_left_out=True)
+    colour = region.colour or (class_colour(region.class_name) if region.class_name else _REGION_COLOUR)
+    return Outline(region.geometry, region.name or region.class_name, colour)
+
+
+def hotspot_outline(circle: shapely.Geometry, rank: int) -> Outline:
+    return Outline(circle, f"Hotspot {rank}", (255, 255, 255))
+
+
 def has_dots(canvas: Canvas, is_large: bool = False) -> bool:
     """Whether objects are too small in this figure for their outlines to matter."""
     return (canvas.um_per_pixel or 0) >= (_LARGE_DOTS_FROM_UM if is_large else _DOTS_FROM_UM)
 
 
-def _draw_objects(canvas: Canvas, objects: Segmentation, colours_of: Callable[[Objects], Pixels], opacity: float) -> None:
+def _draw_objects(
+    canvas: Canvas, objects: Segmentation, colours_of: Callable[[Objects], Pixels], opacity: float
+) -> None:
     """A tile at a time."""
     is_large, um = OBJECT_KINDS[objects.kind].is_large, canvas.um_per_pixel or 1
     are_dots = has_dots(canvas, is_large)

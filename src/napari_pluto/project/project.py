@@ -135,9 +135,12 @@ class Project:
         store = SlideStore(self, entry if entry.mpp else self.slides.update(entry, mpp=mpp), slide, mpp)
         # The viewer names these itself, beside a button.
         for other in self.projects_with_unseen_edits(store) if interface() != "viewer" else ():
+            folder, path, source = map(str, (self.folder, store.path, other.folder))
+            cure = shlex.join(["napari-pluto", "project", "import", folder, path, "--from", source])
+            if interface() == "python":
+                cure = f"open_project({folder!r}).bring_in_edits({path!r}, source={source!r})"
             progress.warn(
-                f"{store.name} has other edits in {other.title}, which are not used here. To use them: napari-pluto "
-                + shlex.join(["project", "import", str(self.folder), str(store.path), "--from", str(other.folder)])
+                f"{store.name} has other edits in {other.title}, which are not used here. To use them: {cure}"
             )
         mark_recent(store.identity, self.folder)
         return store

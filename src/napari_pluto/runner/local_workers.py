@@ -15,6 +15,7 @@ from dask.system import CPU_COUNT
 from distributed import Security
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.wording import option
 
 LOOPBACK = "127.0.0.1"
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -87,7 +88,7 @@ class LocalWorkers:
         for index, variables in enumerate(self._environments):
             if index not in self._processes or self._processes[index].poll() is not None:
                 if self._failed_starts >= _MAX_FAILED_STARTS * len(self._environments):
-                    raise PlutoError(f"The workers do not start. See {self._log}, or leave out --workers.")
+                    raise PlutoError(f"The workers do not start. See {self._log}, or leave out {option('workers')}.")
                 self._failed_starts += 1
                 self._processes[index] = self._start(variables)
 

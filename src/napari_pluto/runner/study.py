@@ -15,6 +15,7 @@ from napari_pluto.analysis.resolution import with_given_mpp
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Head, Segment
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.frames import table_frame
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.locations import stem_of
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
@@ -36,7 +37,7 @@ from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
-from napari_pluto.wording import option
+from napari_pluto.wording import interface, option
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -100,7 +101,7 @@ class Study(Project):
 
     def slide_table(self) -> "DataFrame":
         """As `napari-pluto project list`."""
-        return _data_frame(self.slide_rows())
+        return table_frame(self.slide_rows())
 
     def slide_rows(self) -> list[dict[str, Cell]]:
         rows = []
@@ -218,7 +219,7 @@ class Study(Project):
         if not parts:
             raise PlutoError(f"The project has no {name}. Score its slides first.")
         whole = joined(parts)
-        return _data_frame(whole.rows).reindex(columns=whole.columns)
+        return table_frame(whole.rows).reindex(columns=whole.columns)
 
     def export(self, to: str | os.PathLike[str], formats: Sequence[str] = ("geojson", "csv")) -> list[Path]:
         """Write the stored results with their corrections, and give the files. No model is run."""
@@ -232,7 +233,7 @@ class Study(Project):
 
     def _summary(self, analysis: Analysis[Any], options: dict[str, Any]) -> "DataFrame":
         header, *rows = summary_rows(self.run(analysis, **options))
-        return _data_frame([dict(zip(map(str, header), row, strict=True)) for row in rows])
+        return table_frame([dict(zip(map(str, header), row, strict=True)) for row in rows])
 
     def _entries(self, slides: Iterable[Named]) -> list[SlideEntry]:
         entries, found = self.slides.entries(), []
@@ -241,7 +242,8 @@ class Study(Project):
             named = [at_path] if at_path else [each for each in entries if str(path) in self._names(each)]
             if len(named) != 1:
                 count = "several slides" if named else "no slide"
-                raise PlutoError(f"The project has {count} named {path}. Give a path that 'project list' shows.")
+                listing = "'project list'" if interface() == "shell" else "slide_table()"
+                raise PlutoError(f"The project has {count} named {path}. Give a path that {listing} shows.")
             found += named
         return found
 
@@ -261,11 +263,3 @@ def open_project(folder: Out = None) -> Study:
 def _formats(formats: Sequence[str]) -> tuple[str, ...]:
     names = formats.replace(",", " ").split() if isinstance(formats, str) else formats
     return tuple(name.lower() for name in names if name.lower() != "none")
-
-
-def _data_frame(rows: Sequence[dict[str, Any]]) -> "DataFrame":
-    import pandas  # It is slow to import.
-
-    frame = pandas.DataFrame(rows)
-    # A column with nothing in it is of numbers, as when pandas reads the file.
-    return frame.astype({name: float for name in frame if frame[name].isna().all()})

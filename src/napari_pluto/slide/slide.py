@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Protocol
 
 import numpy as np
+from PIL import Image
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError
@@ -67,6 +68,10 @@ class Slide:
     misread: Callable[[], Misread] = field(default=Misread, repr=False)
     """What version 0.1 got wrong. Finding that out may read some pixels."""
 
+    def __repr__(self) -> str:
+        resolution = f"{self.mpp:g} µm a pixel" if self.mpp else "resolution unknown"
+        return f"<Slide {self.path.name}: {self.width:,} × {self.height:,} px, {resolution}>"
+
     @property
     def mpp(self) -> float | None:
         """The microns per level-0 pixel that are in force, if any are known."""
@@ -120,6 +125,16 @@ class Slide:
         """The pixels of a level-0 box at `mpp`. Whatever lies off the slide is white."""
         box, factor = Box(*box), self.require_mpp() / mpp
         return self.read_resized(box, max(1, round(box.width * factor)), max(1, round(box.height * factor)))
+
+    def thumbnail(self, size: int = 1000) -> Image.Image:
+        """The whole slide, with at most `size` pixels on its longer side. It is never enlarged."""
+        from napari_pluto.slide.overview import build_overview
+
+        if size < 1:
+            raise PlutoError(f"Give {option('size')} in pixels, such as 1000.")
+        factor = min(1, size / max(self.width, self.height))
+        width, height = (max(1, round(length * factor)) for length in (self.width, self.height))
+        return Image.fromarray(build_overview(self).read_resized(Box(0, 0, self.width, self.height), width, height))
 
     def read_resized(self, box: Box, width: int, height: int) -> Pixels:
         """The (height, width, 3) pixels of a level-0 box, from the coarsest level that has the detail."""

@@ -10,6 +10,7 @@ import pytest
 import shapely
 import tifffile
 from PIL import Image
+from scipy.ndimage import binary_erosion
 
 import napari_pluto as pluto
 from made_slides import write_svs
@@ -85,8 +86,8 @@ def test_a_report_has_the_figures_shows_text_as_text_and_fetches_nothing(slide, 
     assert len(page.embedded()) == len(page.links) == 6
     assert not re.search(r"url\(|@import|https?:", page.source)
     for jpeg in page.embedded("jpeg"):
-        red, green, _ = np.asarray(Image.open(io.BytesIO(jpeg))).astype(int).T
-        assert (green - red).max() < 60
+        is_green = np.asarray(Image.open(io.BytesIO(jpeg))).astype(int) @ (-1, 1, 0) > 60
+        assert not binary_erosion(is_green, np.ones((40, 40))).any()  # Regions' lines and numbers are green too.
 
 
 def test_untaught_types_give_no_index_and_what_is_left_out_or_not_scored_is_said(slide, tmp_path):

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.cards import SHIPPED_DIR, Record
+from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, Record
+from napari_pluto.wording import option
 from pluto_training.common.recipe_files import read_recipe_as
-from pluto_training.jobs.kind import JobKind, JobSettings
+from pluto_training.common.reporter import Reporter
+from pluto_training.jobs.kind import JobKind, JobSettings, Outcome
 from pluto_training.jobs.settings import SettingError, list_settings, make_settings, values_of
 
 
@@ -46,10 +48,27 @@ def settings_from_words(kind: JobKind, words: Sequence[str], recipe: Path | None
 def settings_from_options(kind: JobKind, options: Mapping[str, Any]) -> JobSettings:
     """Each option that is not None sets the setting of that name, even a nested one: `folds` sets `recipe.folds`."""
     listed, given = list_settings(kind), {name: value for name, value in options.items() if value is not None}
-    values = _recipe_values(kind, given.pop("recipe")) if "recipe" in given else {}
+    values = _recipe_values(kind, Path(given.pop("recipe"))) if "recipe" in given else {}
     for name, value in given.items():
-        values[name if name in listed else next(each for each in listed if each.endswith(f".{name}"))] = value
+        if not (named := [name] if name in listed else [each for each in listed if each.endswith(f".{name}")]):
+            likely = get_close_matches(name, [each.rpartition(".")[2] for each in listed], 1)
+            cure = f"Perhaps {option(likely[0])}?" if likely else "Leave it out."
+            raise PlutoError(f"Training {kind.name} takes no {option(name)}. {cure}")
+        values[named[0]] = value
     return make_settings(kind, values, is_portable=False)
+
+
+def train_head(kind: JobKind, options: Mapping[str, Any], out: Path, reporter: Reporter) -> Outcome:
+    """Check the data, and train in this process. Checkpoints go in the reporter's folder."""
+    if out.suffix.lower() != SUFFIX:  # This also keeps a mistyped name from writing over a slide.
+        raise PlutoError(f"{option('out')} is {out.name}, but must end in {SUFFIX}.")
+    if out.is_dir():
+        raise PlutoError(f"{option('out')} is the folder {out}. Give the name of a file.")
+    settings = settings_from_options(kind, options)
+    reporter.head, reporter.checkpoints = out, reporter.folder
+    reporter.stage("Checking the data")
+    kind.check(settings, reporter, out)
+    return kind.run(settings, reporter)
 
 
 def _recipe_values(kind: JobKind, path: Path) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import groupby
@@ -12,12 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from napari_pluto.analysis.score.areas import Area
-from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer, leading
+from napari_pluto.analysis.score.counts import ALL, UNTYPED, RegionScore, Scorer, leading
 from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
-from napari_pluto.analysis.score.tables import SCORE_COLUMNS, Row, hotspot_row, score_row
+from napari_pluto.analysis.score.tables import HOTSPOT_COLUMNS, SCORE_COLUMNS, Row, hotspot_row, score_row
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.colours import GRADE_COLOURS, Colour
+from napari_pluto.errors import PlutoError
+from napari_pluto.frames import objects_matrix, table_frame
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.store import SlideStore
+from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.artefacts import Artefacts
 from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
@@ -26,13 +31,16 @@ from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import SCHEMA, Objects
 from napari_pluto.storage.objects.store import Manifest
+from napari_pluto.storage.plottable import Plottable
 from napari_pluto.storage.positivity import GRADE_NAMES, USUAL_THRESHOLDS, Grades, Thresholds, grades
 from napari_pluto.storage.segmentation.export import GRADE, REGION, TYPE, Details
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.tables import write_table
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from anndata import AnnData
+    from geopandas import GeoDataFrame
+    from pandas import DataFrame
 
 H_AND_E_TYPES_NOTE = (
     "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
@@ -45,7 +53,7 @@ _FEW_CELLS = 100
 
 
 @dataclass(frozen=True)
-class Scoring:
+class Scoring(Plottable):
     """A slide's nuclei and their scores. `dataclasses.replace` with other stains or settings runs no model."""
 
     segmentation: Segmentation
@@ -73,6 +81,14 @@ class Scoring:
     """Those that suit the slide's stain."""
     has_colour: bool = True
 
+    def __repr__(self) -> str:
+        def described(score: RegionScore) -> str:
+            percent = "" if score.positive_percent is None else f", {score.positive_percent:.1f}% positive"
+            cells = "nuclei" if score.type == ALL else f"{score.type} nuclei"
+            return f"{score.region}: {score.count:,} {cells}{percent}"
+
+        return f"<Scoring of {self.slide_name}; {_some([*map(described, self.headlines)], '; ')}>"
+
     @property
     def slide_name(self) -> str:
         return self.slide_store.path.name
@@ -98,6 +114,10 @@ class Scoring:
     @property
     def manifest(self) -> Manifest | None:
         return self.segmentation.store.manifest if self.segmentation.store else None
+
+    @property
+    def type_colours(self) -> dict[str, Colour]:
+        return {**(self.table.types.colours if self.table.types else {}), **self.segmentation.colours()}
 
     @property
     def measures(self) -> list[Measure]:
@@ -185,9 +205,32 @@ class Scoring:
         """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
         self.write_nuclei(Path(path), progress_for(on_progress))
 
-    def nuclei_frame(self) -> "pd.DataFrame":
+    def nuclei_frame(self) -> "DataFrame":
         """One row a nucleus, with the columns of `<slide>.nuclei.csv`."""
-        return self.segmentation.rows(self._details()).to_pandas()
+        return self.segmentation.to_dataframe(self._details())
+
+    def scores_frame(self) -> "DataFrame":
+        """The slide's rows of scores.csv."""
+        return table_frame(self.score_rows(self.slide_name), SCORE_COLUMNS)
+
+    def hotspots_frame(self) -> "DataFrame":
+        """The slide's rows of hotspots.csv."""
+        return table_frame(self.hotspot_rows(self.slide_name), HOTSPOT_COLUMNS)
+
+    def to_geodataframe(self) -> "GeoDataFrame":
+        """`nuclei_frame`, with the outlines in level-0 pixels."""
+        return self.segmentation.to_geodataframe(self._details())
+
+    def to_anndata(self) -> "AnnData":
+        """The cells by their measurements. The other columns of `nuclei_frame` are in `obs`."""
+        frame, measures = self.nuclei_frame().fillna({TYPE: UNTYPED}), [each.name for each in self.measures]
+        colours = {TYPE: self.type_colours, GRADE: dict(zip(GRADE_NAMES, GRADE_COLOURS, strict=True))}
+        return objects_matrix(frame, measures, self.table.mpp, self.opened_slide(), colours)
+
+    def opened_slide(self) -> Slide | None:
+        with suppress(PlutoError):
+            return self.slide_store.slide
+        return None
 
     def write_nuclei(self, path: Path, progress: Progress = SILENT) -> None:
         self.segmentation.export(path, partial(progress.stage, _EXPORTING), self._details())
@@ -244,5 +287,5 @@ def _sized(name: str, mm2: float) -> str:
     return f"'{name}' ({mm2:.3g} mm²)"
 
 
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:3]) + (f" and {len(items) - 3:,} more" if items[3:] else "")
+def _some(items: list[str], between: str = ", ") -> str:
+    return between.join(items[:3]) + (f" and {len(items) - 3:,} more" if items[3:] else "")

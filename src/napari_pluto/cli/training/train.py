@@ -10,12 +10,12 @@ import typer
 
 from napari_pluto.atomic import replacing
 from napari_pluto.cli.describe import describe_head, describe_scores
-from napari_pluto.cli.terminal import AsJson, aligned, given, printable, require_suffix, say
+from napari_pluto.cli.terminal import AsJson, aligned, given, printable, say
 from napari_pluto.cli.training.options import CLUSTER, TILING, optional, steps_option, with_options
 from napari_pluto.cli.training.terminal import print_and_save, terminal_reporter
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import HEAD_KINDS, OBJECT_KINDS
-from napari_pluto.models.cards import SUFFIX, find_head, head_kind
+from napari_pluto.models.cards import find_head, head_kind
 from napari_pluto.wording import option
 
 if TYPE_CHECKING:
@@ -85,19 +85,11 @@ _add_command(
 
 def _train(name: str, out: Path, workers: int | None = None, scheduler: str | None = None, **options: Any) -> None:
     from pluto_training.instances.pictures import sheet
-    from pluto_training.jobs.command import settings_from_options
+    from pluto_training.jobs.command import train_head
     from pluto_training.jobs.kinds import find_kind
 
-    require_suffix(out.name, SUFFIX, "--out")
-    if out.is_dir():
-        raise PlutoError(f"--out is the folder {out}. Give the name of a file.")
-    kind, runs = find_kind(name), out.with_suffix(".runs")
-    settings = settings_from_options(kind, options)
-    with terminal_reporter(runs, workers, scheduler) as reporter:
-        reporter.head, reporter.checkpoints = out, runs
-        reporter.stage("Checking the data")
-        kind.check(settings, reporter, out)
-        outcome = kind.run(settings, reporter)
+    with terminal_reporter(runs := out.parent / f"{out.stem}.runs", workers, scheduler) as reporter:
+        outcome = train_head(find_kind(name), options, out, reporter)
     print(describe_head(out), end="\n\n")
     _print_outcome(outcome)
     if outcome.report:

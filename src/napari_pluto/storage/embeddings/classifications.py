@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -14,16 +14,24 @@ from pydantic import BaseModel, Field
 
 from napari_pluto.arrays import Floats
 from napari_pluto.atomic import replacing
+from napari_pluto.colours import class_colours
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.frames import annotated_matrix
 from napari_pluto.storage.embeddings.tiles import Tiles, TileScores
+from napari_pluto.storage.plottable import Plottable
 from napari_pluto.versioned import refuse_newer
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from geopandas import GeoDataFrame
+    from pandas import DataFrame
 
 FORMAT_VERSION = 2
 _RECORD_KEY = b"napari_pluto"
 
 
 @dataclass(frozen=True, eq=False)
-class Classification:
+class Classification(Plottable):
     scores: TileScores
     """Probabilities from a tile head. From a MIL head, contributions that add up to the slide's centred logits."""
     probabilities: Floats | None
@@ -36,6 +44,11 @@ class Classification:
     head_name: str = ""
     head_digest: str = ""
 
+    def __repr__(self) -> str:
+        answer = f"prediction '{self.prediction}'" if self.prediction else ", ".join(self.scores.classes)
+        warnings = "".join(f"\nWarning: {text}" for text in self.warnings)
+        return f"<Classification by the head '{self.head_name}': {len(self.scores.tiles):,} tiles; {answer}>{warnings}"
+
     @property
     def prediction(self) -> str | None:
         """The slide's likeliest class."""
@@ -46,6 +59,28 @@ class Classification:
         """The share of the tiles that the head does not know. None if it answers for anything, or there are none."""
         unknown = self.scores.unknown
         return None if unknown is None or not len(unknown) else float(unknown.mean())
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row a tile: its square, the `class` with the highest score or else "unknown", and each class's score."""
+        return self._tiles_frame().join(self._values_frame(), rsuffix="_score")
+
+    def to_geodataframe(self) -> "GeoDataFrame":
+        return self.scores.tiles.with_squares(self.to_dataframe())
+
+    def to_anndata(self) -> "AnnData":
+        """The tiles by their scores."""
+        tiles, colours = self.scores.tiles, {"class": class_colours(self.scores.classes)}
+        values, about = self._values_frame(), self._tiles_frame()
+        return annotated_matrix(values, about, tiles.centres, tiles.stride, self.opened_slide(), colours)
+
+    def _tiles_frame(self) -> "DataFrame":
+        highest = np.array(self.scores.classes)[self.scores.values.argmax(axis=1)]
+        return self.scores.tiles.to_dataframe().assign(**{"class": np.where(self.scores.is_known, highest, "unknown")})
+
+    def _values_frame(self) -> "DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame(self.scores.values, columns=self.scores.classes)
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """The tiles' scores, as CSV."""

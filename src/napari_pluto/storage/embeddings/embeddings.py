@@ -5,14 +5,20 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field
 
+from napari_pluto.frames import annotated_matrix
 from napari_pluto.geometry import Glass
 from napari_pluto.storage.embeddings.tiles import Tiles
+from napari_pluto.storage.plottable import Plottable
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from geopandas import GeoDataFrame
 
 Features = NDArray[np.float32]  # (N, D)
 Rows = NDArray[np.integer[Any]]  # (N,)
@@ -56,7 +62,7 @@ class FeatureSource(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Embeddings:
+class Embeddings(Plottable):
     """It holds no open file, so it can be pickled, and shared between threads."""
 
     tiles: Tiles
@@ -67,6 +73,10 @@ class Embeddings:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    def __repr__(self) -> str:
+        slide = self.origin.slide_name and f" of {self.origin.slide_name}"
+        return f"<Embeddings{slide}: {len(self):,} tiles × {self.width:,} features>"
 
     @property
     def width(self) -> int:
@@ -98,6 +108,17 @@ class Embeddings:
         size = max(1, _BATCH_BYTES // (4 * max(1, self.width)))
         for start in range(0, len(self), size):
             yield self.source.read(self.rows[start : start + size])
+
+    def to_geodataframe(self) -> "GeoDataFrame":
+        """The tiles' squares, in the order of `features`."""
+        return self.tiles.with_squares(self.tiles.to_dataframe())
+
+    def to_anndata(self) -> "AnnData":
+        """The tiles by their features."""
+        import pandas as pd
+
+        values, tiles = pd.DataFrame(self.features(), copy=False).add_prefix("feature_"), self.tiles
+        return annotated_matrix(values, tiles.to_dataframe(), tiles.centres, tiles.stride, self.opened_slide())
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """As HDF5, in TRIDENT's layout."""

@@ -6,16 +6,22 @@ import os
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.frames import geo_frame
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.tables import inert
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+    from pandas import DataFrame
 
 MAX_SQUARES = 100_000_000
 """The most squares in the rectangle around a slide's tiles. A 25 × 75 mm slide has 2 million of 31 µm."""
@@ -58,6 +64,15 @@ class Tiles:
     @property
     def square_corners(self) -> Floats:
         return self.corners + (self.side - self.stride) / 2
+
+    def to_dataframe(self) -> "DataFrame":
+        """The box of each central square."""
+        import pandas as pd
+
+        return pd.DataFrame(self.square_corners, columns=["x", "y"]).assign(width=self.stride, height=self.stride)
+
+    def with_squares(self, frame: "DataFrame") -> "GeoDataFrame":
+        return geo_frame(frame, shapely.box(*self.square_corners.T, *(self.square_corners + self.stride).T))
 
     def areas_mm2(self, width: int, height: int, mpp: float) -> Floats:
         """(N,), the area of each central square that lies on a slide of this size."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.colours import Colour, class_colours
 from napari_pluto.errors import PlutoError
+from napari_pluto.frames import geo_frame, table_frame
 from napari_pluto.geometry import Box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.annotations.files import write_batches
@@ -24,14 +26,19 @@ from napari_pluto.storage.maps.strokes import Strokes
 from napari_pluto.storage.maps.taught import BACKGROUND, taught_probabilities
 from napari_pluto.storage.objects.outlines import DECIMALS
 from napari_pluto.storage.objects.rings import Rings, fill, rings_of
+from napari_pluto.storage.plottable import Plottable
 from napari_pluto.tables import write_table
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
+    from pandas import DataFrame
 
 FORMATS = ("geojson", "csv")
 _ALL = slice(None)
 
 
 @dataclass(frozen=True, eq=False)
-class TissueMap:
+class TissueMap(Plottable):
     """Labels are 0 for glass, ink and whatever is outside the area or not yet mapped, and then 1, 2, ... for `classes`.
 
     Rows and columns count squares. Slices with a step of 4 or more read a coarse copy, and are quick on any slide.
@@ -44,6 +51,10 @@ class TissueMap:
     corrections: Strokes = field(default_factory=Strokes)
     is_area_strict: bool = False
     """Corrections count outside the tissue, but not outside a region that the user has given."""
+
+    def __repr__(self) -> str:
+        size = f"{self.grid.columns:,} × {self.grid.rows:,} squares of {self.square * self.grid.mpp:.3g} µm"
+        return f"<TissueMap by the head '{self.record.head_name}': {size}; {', '.join(self.classes)}>"
 
     @cached_property
     def classes(self) -> tuple[str, ...]:
@@ -167,6 +178,17 @@ class TissueMap:
             progress.check()
             for label, polygon in zip(labels, shapely.transform(polygons, to_pixels), strict=True):
                 yield Annotation(polygon, name := self.classes[label - 1], colours[name])
+
+    def to_dataframe(self) -> "DataFrame":
+        """One row a class: its area, and its share of the map."""
+        frame = table_frame(list(self.areas_mm2.items()), ("class", "area_mm2"))
+        return frame.assign(percent=100 * frame["area_mm2"] / frame["area_mm2"].sum())
+
+    def to_geodataframe(self) -> "GeoDataFrame":
+        """One row for each of `annotations`, in level-0 pixels."""
+        found, mm2 = list(self.annotations()), (self.grid.mpp / 1000) ** 2
+        frame = table_frame([(each.class_name, each.geometry.area * mm2) for each in found], ("class", "area_mm2"))
+        return geo_frame(frame, [each.geometry for each in found])
 
     def export(self, path: str | os.PathLike[str], progress: Progress = SILENT) -> None:
         """The polygons for QuPath (.geojson), or the areas (.csv)."""

@@ -6,12 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import shapely
 
 from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
+from napari_pluto.frames import geo_frame, objects_matrix
+from napari_pluto.geometry import Box
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.progress import OnProgress
 from napari_pluto.storage.corrections.corrected import CorrectedStore, corrections_beside
@@ -22,13 +25,20 @@ from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects, jo
 from napari_pluto.storage.objects.outlines import Polygons
 from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Tile
+from napari_pluto.storage.plottable import Plottable
 from napari_pluto.storage.segmentation.export import Details, export, exported_columns
 from napari_pluto.storage.segmentation.gland_measures import COLUMNS as GLAND_COLUMNS
 from napari_pluto.storage.segmentation.gland_measures import NucleusCounter, fullest_nuclei, measure_glands
+from napari_pluto.wording import count_of
+
+if TYPE_CHECKING:
+    from anndata import AnnData
+    from geopandas import GeoDataFrame
+    from pandas import DataFrame
 
 
 @dataclass(frozen=True)
-class Segmentation:
+class Segmentation(Plottable):
     """A slide's stored objects, or those in a region of it. They are read from disk when asked for.
 
     They are as the user has corrected them. With `corrections` and no `store`, they are the user's alone.
@@ -72,6 +82,11 @@ class Segmentation:
     def __len__(self) -> int:
         return sum(self._count(tile) for tile in self._tiles())
 
+    def __repr__(self) -> str:
+        head = f", by the head '{self.store.manifest.head_name}'" if self.store else ""
+        slide = f" of {self.store.manifest.slide_name}" if self.store else ""
+        return f"<Segmentation{slide}: {count_of(len(self), OBJECT_KINDS[self.kind].singular, self.kind)}{head}>"
+
     def batches(self) -> Iterator[Objects]:
         return self._batches(SCHEMA.names, None)
 
@@ -79,13 +94,20 @@ class Segmentation:
         """One row an object: id, class, x, y, area_um2, bbox, and geometry as WKB. Glands have their measures too."""
         return pa.concat_tables([objects.table for objects in (self._no_objects, *self.batches())])
 
-    def rows(self, details: Details | None = None, form: str = "csv") -> pa.Table:
-        """What a file of this format would hold."""
-        columns = exported_columns(Path(f"rows.{form}"))
-        batches = chain([self._no_objects], self._batches(columns, None))
-        more = [*details.measures, *details.labels] if details else GLAND_COLUMNS if self._has_glands else ()
-        batches_with_more = map(details.add, batches) if details else batches
-        return pa.concat_tables(objects.table.select([*columns, *more]) for objects in batches_with_more)
+    def to_dataframe(self, details: Details | None = None) -> "DataFrame":
+        """One row an object, with the columns of its CSV file."""
+        return self._rows("csv", details).to_pandas()
+
+    def to_geodataframe(self, details: Details | None = None) -> "GeoDataFrame":
+        """The same, with the outlines in level-0 pixels."""
+        rows = self._rows("geojson", details)
+        return geo_frame(rows.drop_columns("geometry").to_pandas(), Objects(rows).polygons())
+
+    def to_anndata(self) -> "AnnData":
+        """The objects by their measurements."""
+        frame = self.to_dataframe()
+        measures = ["area_um2", *(GLAND_COLUMNS if self._has_glands else ())]
+        return objects_matrix(frame, measures, self._mpp, self.opened_slide(), {"class": self.colours()})
 
     def polygons(self) -> Polygons:
         """Shapely polygons in level-0 pixels, in the order of `table`."""
@@ -94,6 +116,17 @@ class Segmentation:
     def extent(self) -> shapely.Geometry:
         """An area that holds all the objects."""
         return shapely.union_all([self._extent(tile) for tile in self._tiles() if self.source.summary(tile).count])
+
+    def near(self, box: Box, with_outlines: bool, on_progress: OnProgress) -> Iterator[Objects]:
+        """To draw: the objects whose bounds reach into a box, a tile at a time."""
+        tiles = [tile for tile in self._tiles() if box.overlaps(Box(*self._extent(tile).bounds))]
+        columns = [name for name in SCHEMA.names if with_outlines or name != "geometry"]
+        for done, tile in enumerate(tiles):
+            on_progress(done, len(tiles))
+            objects = self.source.read_columns(tile, columns).within(self.region)
+            objects = objects.rows(((objects.bounds[:, :2] < box[2:]) & (objects.bounds[:, 2:] > box[:2])).all(axis=1))
+            if len(objects):
+                yield self._type_lookup.classed(objects) if self.types else objects
 
     def touching(self, area: shapely.Geometry) -> Objects:
         """All stored objects that reach into an area, in the form that `Corrections` takes."""
@@ -122,16 +155,27 @@ class Segmentation:
     def _has_glands(self) -> bool:
         return OBJECT_KINDS[self.kind].is_large
 
+    @property
+    def _mpp(self) -> float | None:
+        return self.store.manifest.mpp if self.store else self.corrections.slide.mpp if self.corrections else None
+
+    def _rows(self, form: str, details: Details | None) -> pa.Table:
+        """What a file of this format would hold."""
+        columns = exported_columns(Path(f"rows.{form}"))
+        batches = chain([self._no_objects], self._batches(columns, None))
+        more = [*details.measures, *details.labels] if details else GLAND_COLUMNS if self._has_glands else ()
+        tables = ((details.add(objects) if details else objects).table for objects in batches)
+        return pa.concat_tables(table.select([*columns, *more]) for table in tables)
+
     def _batches(self, columns: Sequence[str], on_progress: OnProgress | None) -> Iterator[Objects]:
         tiles, nuclei = self._tiles(), self._nucleus_counter() if self._has_glands else None
-        mpp = self.store.manifest.mpp if self.store else self.corrections.slide.mpp if self.corrections else None
         for done, tile in enumerate(tiles):
             if on_progress:
                 on_progress(done, len(tiles))
             objects = self.source.read_columns(tile, SCHEMA.names if self._has_glands else columns).within(self.region)
             if self.types:
                 objects = self._type_lookup.classed(objects)
-            yield measure_glands(objects, mpp, nuclei) if self._has_glands else objects
+            yield measure_glands(objects, self._mpp, nuclei) if self._has_glands else objects
 
     @cached_property
     def _type_lookup(self) -> CellTypeLookup:

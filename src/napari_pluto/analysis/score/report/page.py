@@ -14,10 +14,12 @@ from markupsafe import Markup
 
 from napari_pluto.analysis.score.areas import TISSUE, Area
 from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer
-from napari_pluto.analysis.score.report.pictures import Dots, Outline, box_around, slide_figure
-from napari_pluto.analysis.score.report.plots import GRADE_INKS, bar_plot, histogram_plot
+from napari_pluto.analysis.score.report.pictures import box_around, slide_figure
+from napari_pluto.analysis.score.report.plots import bar_plot, histogram_plot
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.colours import GRADE_COLOURS, GREEN, from_hex
 from napari_pluto.errors import PlutoError
+from napari_pluto.figures.shapes import Dots, Outline
 from napari_pluto.geometry import Box
 from napari_pluto.html_page import fact_table, plot_figure, table, tag, write_page
 from napari_pluto.locations import stem_of
@@ -29,7 +31,7 @@ from napari_pluto.storage.positivity import GRADE_NAMES
 
 _WRITING = "Writing the report"
 _MOST_CARDS, _PLOT_INCHES = 4, 3
-_REGION_INK, _HOTSPOT_INK = "#007a3d", "#b0006d"
+_REGION_INK, _HOTSPOT_INK = GREEN, (255, 255, 255)
 _SHORTEST_NAME = 3
 """A slide called 1 gives nothing away, and a type called 'CD1' is not named after it."""
 _DOTS = "Blue dots are negative nuclei, and yellow, orange and red are 1+, 2+ and 3+."
@@ -110,13 +112,13 @@ class _ReportPage:
         artefacts = self.scoring.artefacts
         if artefacts.shapes:
             caption += f" Left out: {', '.join(f'{kind.word} in {kind.colour_name}' for kind in artefacts.shapes)}."
-        spoiled = [Outline(shape, "", kind.colour) for kind, shape in artefacts.shapes.items()]
+        spoiled = [Outline(shape, "", from_hex(kind.colour)) for kind, shape in artefacts.shapes.items()]
         circles = spoiled + [each._replace(label="") for each in self._circles()]
-        yield slide_figure(slide, Box(0, 0, slide.width, slide.height), caption, regions + circles)
+        yield slide_figure(slide, Box(0, 0, slide.width, slide.height), caption, [*regions, *circles])
         if shapes := [area.geometry for area in areas if not area.geometry.is_empty]:
             caption = "What was scored. " + (_DOTS if self.scoring.has_dab else "Each dot is a nucleus.")
             dots = self._dots(self.scoring.scorer.rows())
-            yield slide_figure(slide, box_around(shapes, slide), caption, regions + self._circles(), dots)
+            yield slide_figure(slide, box_around(shapes, slide), caption, [*dots, *regions, *self._circles()])
         rows = [(region.label, area.name, f"{area.area_mm2:.4g}") for region, area in zip(regions, areas, strict=True)]
         rows += [("Left out", hole.name, f"{hole.area_mm2:.4g}") for hole in self.scoring.left_out]
         sizes = artefacts.mm2(slide.require_mpp())
@@ -159,7 +161,7 @@ class _ReportPage:
         box, first = box_around([circles[0].geometry], self.slide), [circles[0]._replace(label="")]
         counted = scoring.scorer.rows(None, None if scoring.hotspot_type == ALL else scoring.hotspot_type)
         yield slide_figure(self.slide, box, f"Hotspot {circles[0].label}, as scanned.", first)
-        yield slide_figure(self.slide, box, f"The {nuclei} that count. {_DOTS}", first, self._dots(counted))
+        yield slide_figure(self.slide, box, f"The {nuclei} that count. {_DOTS}", [*self._dots(counted), *first])
 
     def method(self) -> Iterator[Markup]:
         scoring, slide, made, stains = self.scoring, self.slide, self.scoring.manifest, self.scoring.stains
@@ -209,8 +211,8 @@ class _ReportPage:
     def _dots(self, rows: np.ndarray) -> list[Dots]:
         places = np.column_stack([self.scoring.table.x[rows], self.scoring.table.y[rows]])
         if not self.scoring.has_dab:
-            return [Dots(places, GRADE_INKS[0])]
-        return [Dots(places[self.scoring.grades[rows] == grade], ink) for grade, ink in enumerate(GRADE_INKS)]
+            return [Dots(places, GRADE_COLOURS[0])]
+        return [Dots(places[self.scoring.grades[rows] == grade], ink) for grade, ink in enumerate(GRADE_COLOURS)]
 
 
 def _number(value: float | None, form: str) -> str:
