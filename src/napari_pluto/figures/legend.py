@@ -17,6 +17,7 @@ _MOST_SWATCHES, _LONGEST_TEXT = 40, 600
 
 class Swatches(NamedTuple):
     title: str
+    """Without one, they run on from those before."""
     colours: Mapping[str, Colour]
 
 
@@ -66,6 +67,8 @@ class _Lines:
         self.strips: list[Image.Image] = []
         self._width, self._em = width, em
         self._left, self._right = em // 2, width - em // 2
+        self._free_from: float = width
+        """Where more swatches may follow on the last strip."""
         self._plain, self._bold, self._small = font(em), font(em, is_bold=True), font(0.8 * em)
 
     def add_note(self, note: Note) -> None:
@@ -74,7 +77,8 @@ class _Lines:
             draw.text((self._left, 0.6 * self._em), line, "black", self._small, "lm")
 
     def add_swatches(self, swatches: Swatches) -> None:
-        em, middle, left = self._em, 0.75 * self._em, self._add_title(swatches.title)
+        em, middle = self._em, 0.75 * self._em
+        left = self._add_title(swatches.title) if swatches.title else self._free_from
         for name, colour in list(swatches.colours.items())[:_MOST_SWATCHES]:
             for number, line in enumerate(self._wrapped(name, self._plain, indent=1.3 * em)):
                 length = 1.3 * em + self._plain.getlength(line)
@@ -87,6 +91,7 @@ class _Lines:
                     draw.rectangle(square, tuple(colour), _RIM, max(1, em // 24))
                 draw.text((left + 1.3 * em, middle), line, "black", self._plain, "lm")
                 left += length + em
+        self._free_from = left
         if (more := len(swatches.colours) - _MOST_SWATCHES) > 0:
             self.add_note(Note(f"And {more:,} more."))
 
@@ -122,5 +127,6 @@ class _Lines:
             yield line
 
     def _strip(self, ems: float = 1.5, background: Colour = (255, 255, 255)) -> ImageDraw.ImageDraw:
+        self._free_from = self._width
         self.strips.append(Image.new("RGB", (self._width, round(ems * self._em)), background))
         return ImageDraw.Draw(self.strips[-1])

@@ -22,7 +22,7 @@ from napari_pluto.storage.segmentation.segmentation import Segmentation
 
 _DOTS_FROM_UM, _LARGE_DOTS_FROM_UM = 1.1, 16
 """At these sizes of a pixel, a nucleus or a gland is about six pixels wide."""
-_LINE_UM, _LARGE_LINE_UM = 0.7, 3
+_LINE_UM, _LARGE_LINE_UM = 0.8, 4
 _DRAWING = "Drawing the outlines"
 _REGION_COLOUR = (255, 255, 0)
 _RIM = np.array([(0, 0, 0, 200)], np.uint8)
@@ -41,7 +41,7 @@ class Outline(NamedTuple):
         canvas.progress.check()
         if not (view := shapely.box(*canvas.box)).intersects(self.geometry.envelope):
             return ()
-        shape, width = self.geometry.simplify(canvas.step / 4), max(1.5, canvas.em / 10)
+        shape, width = self.geometry.simplify(canvas.step / 4), max(1.5, canvas.em / 7)
         edges = shapely.get_rings(parts := shapely.get_parts(shape))
         lines = [shapely.get_coordinates(each) for each in (edges if len(edges) else parts)]
         canvas.lines(lines, _RIM, 1.6 * width)
@@ -56,12 +56,14 @@ class Dots(NamedTuple):
     places: Floats
     """(N, 2), in level-0 pixels."""
     colour: Colour
+    name: str = ""
+    """For the legend."""
 
     def draw(self, canvas: Canvas) -> Legend:
         places = self.places[((self.places >= canvas.box[:2]) & (self.places <= canvas.box[2:])).all(axis=1)]
         diameter = max(canvas.em / 12, 3.5 / (canvas.um_per_pixel or 1))
         canvas.dots(places, np.full(len(places), diameter), np.broadcast_to(opaque(self.colour), (len(places), 4)))
-        return ()
+        return [Swatches("", {self.name: self.colour})] if self.name else ()
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,7 @@ def _draw_objects(
     """A tile at a time."""
     is_large, um = OBJECT_KINDS[objects.kind].is_large, canvas.um_per_pixel or 1
     are_dots = has_dots(canvas, is_large)
-    width = max(1, min((_LARGE_LINE_UM if is_large else _LINE_UM) / um, canvas.em / 10))
+    width = max(1, min((_LARGE_LINE_UM if is_large else _LINE_UM) / um, canvas.em / 8))
     for batch in objects.near(canvas.box, not are_dots, lambda *steps: canvas.progress.stage(_DRAWING, *steps)):
         colours = np.rint(colours_of(batch) * np.array([1, 1, 1, opacity])).astype(np.uint8)
         if are_dots:

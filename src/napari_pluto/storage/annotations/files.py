@@ -11,13 +11,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 import shapely
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.frames import geo_frame, table_frame
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.annotations import asap, imagescope, ndpa, other_formats
 from napari_pluto.storage.annotations.geojson_reading import read_geojson
@@ -27,6 +28,10 @@ from napari_pluto.storage.annotations.model import Annotation, ConversionNotes, 
 from napari_pluto.storage.annotations.outlines import mended, moved
 from napari_pluto.storage.annotations.unpacking import MAX_DEPTH, TEXT_SUFFIXES, unpacked
 from napari_pluto.storage.annotations.xml_tags import root_tag, xml_tags
+from napari_pluto.wording import count_of
+
+if TYPE_CHECKING:
+    from geopandas import GeoDataFrame
 
 FILE_SUFFIXES = (*TEXT_SUFFIXES, ".gz", ".zip", ".roi")
 """What the viewer offers to open. An ImageJ ROI is among them so that its user is told how to convert it."""
@@ -50,6 +55,16 @@ class Annotations:
 
     def __iter__(self) -> Iterator[Annotation]:
         return iter(self.objects)
+
+    def __repr__(self) -> str:
+        classes = ", ".join(sorted({each.class_name or "unclassified" for each in self})[:10])
+        return f"<Annotations: {count_of(len(self), 'object')}{classes and f'; {classes}'}>"
+
+    def to_geodataframe(self) -> "GeoDataFrame":
+        """One row an object, with its measurements, in level-0 pixels."""
+        rows = [(each.class_name, each.name, each.object_type) for each in self]
+        about, measured = table_frame(rows, ("class", "name", "object_type")), [each.measurements for each in self]
+        return geo_frame(about.join(table_frame(measured), rsuffix="_measured"), [each.geometry for each in self])
 
 
 def read_annotations(path: str | os.PathLike[str], slide: Frame | None = None) -> Annotations:

@@ -34,7 +34,6 @@ _MOST_CARDS, _PLOT_INCHES = 4, 3
 _REGION_INK, _HOTSPOT_INK = GREEN, (255, 255, 255)
 _SHORTEST_NAME = 3
 """A slide called 1 gives nothing away, and a type called 'CD1' is not named after it."""
-_DOTS = "Blue dots are negative nuclei, and yellow, orange and red are 1+, 2+ and 3+."
 _METHOD = (
     "A nucleus counts in a region if its centre is in it, and not in one of its holes. Its grade comes from its mean "
     "DAB optical density, by colour deconvolution. Positive is 1+ or more. The H-score is the percentage of 1+, plus "
@@ -116,7 +115,7 @@ class _ReportPage:
         circles = spoiled + [each._replace(label="") for each in self._circles()]
         yield slide_figure(slide, Box(0, 0, slide.width, slide.height), caption, [*regions, *circles])
         if shapes := [area.geometry for area in areas if not area.geometry.is_empty]:
-            caption = "What was scored. " + (_DOTS if self.scoring.has_dab else "Each dot is a nucleus.")
+            caption = "What was scored. Each dot is a nucleus."
             dots = self._dots(self.scoring.scorer.rows())
             yield slide_figure(slide, box_around(shapes, slide), caption, [*dots, *regions, *self._circles()])
         rows = [(region.label, area.name, f"{area.area_mm2:.4g}") for region, area in zip(regions, areas, strict=True)]
@@ -161,7 +160,7 @@ class _ReportPage:
         box, first = box_around([circles[0].geometry], self.slide), [circles[0]._replace(label="")]
         counted = scoring.scorer.rows(None, None if scoring.hotspot_type == ALL else scoring.hotspot_type)
         yield slide_figure(self.slide, box, f"Hotspot {circles[0].label}, as scanned.", first)
-        yield slide_figure(self.slide, box, f"The {nuclei} that count. {_DOTS}", [*self._dots(counted), *first])
+        yield slide_figure(self.slide, box, f"The {nuclei} that count.", [*self._dots(counted), *first])
 
     def method(self) -> Iterator[Markup]:
         scoring, slide, made, stains = self.scoring, self.slide, self.scoring.manifest, self.scoring.stains
@@ -212,7 +211,8 @@ class _ReportPage:
         places = np.column_stack([self.scoring.table.x[rows], self.scoring.table.y[rows]])
         if not self.scoring.has_dab:
             return [Dots(places, GRADE_COLOURS[0])]
-        return [Dots(places[self.scoring.grades[rows] == grade], ink) for grade, ink in enumerate(GRADE_COLOURS)]
+        grades, keys = self.scoring.grades[rows], zip(GRADE_COLOURS, GRADE_NAMES, strict=True)
+        return [Dots(places[grades == grade], *key) for grade, key in enumerate(keys)]
 
 
 def _number(value: float | None, form: str) -> str:
