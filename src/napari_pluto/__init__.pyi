@@ -5,6 +5,7 @@ from .analysis.dataset.export import ExportedDataset, export_dataset
 from .analysis.embed.api import embed
 from .analysis.maps.analysis import open_strokes
 from .analysis.maps.teach import TaughtMap, teach_map
+from .analysis.outline.regions import Regions, open_regions
 from .analysis.score.analysis import score
 from .analysis.score.areas import Area
 from .analysis.score.counts import RegionScore
@@ -59,6 +60,7 @@ __all__ = [
     "Outcome",
     "PlutoError",
     "RegionScore",
+    "Regions",
     "ScoreSettings",
     "Scoring",
     "Segmentation",
@@ -82,6 +84,7 @@ __all__ = [
     "list_heads",
     "open_corrections",
     "open_project",
+    "open_regions",
     "open_slide",
     "open_strokes",
     "plot",
