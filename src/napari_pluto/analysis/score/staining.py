@@ -1,0 +1,59 @@
+"""What a scoring says of where its DAB is, and of its membranes."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from napari_pluto.analysis.score.counts import RegionScore
+from napari_pluto.storage.nuclei.measurements import COMPLETENESS
+from napari_pluto.storage.nuclei.staining import COMPLETE, PARTS
+from napari_pluto.wording import interface, option
+
+if TYPE_CHECKING:
+    from napari_pluto.analysis.score.scoring import Scoring
+
+
+class MembraneShares(NamedTuple):
+    """Percentages of the measured cells that are 1+, 2+ and 3+. With the negative ones they add up to 100."""
+
+    incomplete: tuple[float, ...]
+    complete: tuple[float, ...]
+
+
+def membrane_shares(scoring: "Scoring", area_number: int, score: RegionScore) -> MembraneShares | None:
+    if scoring.staining != "membranous" or not score.measured:
+        return None
+    rows = scoring.scorer.rows(area_number, score.type)
+    grades = scoring.grades[rows[scoring.values(COMPLETENESS)[rows] >= COMPLETE]]
+    complete = np.bincount(grades, minlength=len(score.grades))[1:]
+    shares = (100 * counts / score.measured for counts in (score.grades[1:] - complete, complete))
+    return MembraneShares(*(tuple(each.tolist()) for each in shares))
+
+
+def how_chosen(scoring: "Scoring") -> str:
+    """The staining, and what it rests on."""
+    votes, staining = scoring.votes, scoring.staining
+    if scoring.settings.staining != "auto":
+        return f"{staining}, as was chosen"
+    if staining is None:
+        return "unclear"
+    if not votes.has_dab:
+        return f"{staining}, since {'next to no cell has DAB' if sum(votes) else 'only nuclei are measured'}"
+    return f"{staining}, as in {getattr(votes, staining) / votes.stained:.0%} of the slide's stained cells"
+
+
+def staining_notes(scoring: "Scoring") -> Iterator[str]:
+    table, votes, is_auto = scoring.table, scoring.votes, scoring.settings.staining == "auto"
+    if scoring.has_dab and scoring.staining is None:
+        shares = [f"{getattr(votes, name) / votes.stained:.0%} in the {part.name}" for name, part in PARTS.items()]
+        ways = {"viewer": "Choose it under Positivity", "python": "Give staining='nuclear', 'cytoplasmic' or 'membranous'"}
+        how = ways.get(interface(), f"Give {option('staining', 'nuclear')}, cytoplasmic or membranous")
+        yield f"Where should DAB be scored? Stained cells have it {', '.join(shares)}, so none is graded yet. {how}."
+    elif is_auto and scoring.staining and scoring.staining != "nuclear":
+        yield f"The DAB was found in the {PARTS[scoring.staining].name}, and is scored there."
+    if table.cell_expansion_um and (scoring.shows_cells or is_auto):
+        rows = scoring.scorer.rows()
+        lacking = np.count_nonzero(table.is_measured[rows] & ~table.has_cell[rows])
+        if lacking and (scoring.shows_cells or not sum(votes)):
+            yield f"Cells whose cytoplasm and membrane are not measured until the slide is scored again: {lacking:,}."
