@@ -12,7 +12,7 @@ from napari_pluto.storage.nuclei.table import NucleusTable
 _MOST_VOTERS = 50_000
 _STAINED, _DARKER = 0.15, 0.08
 """Optical densities: of a part that is stained, and by which it exceeds another."""
-_FEWEST_VOTES, _LEAST_SHARE = 3, 0.005
+_PLENTY, _FEWEST_VOTES, _RARE, _FEWEST_OF_RARE = 0.05, 3, 0.003, 8
 _MAJORITY = 0.62
 
 
@@ -31,14 +31,17 @@ class Votes(NamedTuple):
         return sum(self) - self.unstained
 
     @property
-    def has_dab(self) -> bool:
-        return self.stained >= max(_FEWEST_VOTES, _LEAST_SHARE * sum(self))
+    def are_telling(self) -> bool:
+        """False if there are so few that they may be of pigment or of badly outlined nuclei."""
+        if self.stained >= max(_FEWEST_VOTES, _PLENTY * sum(self)):
+            return True
+        return self.stained >= max(_FEWEST_OF_RARE, _RARE * sum(self)) and self.nuclear < self.stained / 4
 
     @property
     def winner(self) -> Staining | None:
-        """None if it is unclear. Without DAB it hardly matters, and nuclei are scored."""
+        """None if it is unclear. With next to no DAB, nuclei are scored."""
         outside = self.cytoplasmic + self.membranous
-        if not self.has_dab or self.nuclear >= _MAJORITY * self.stained:
+        if not self.are_telling or self.nuclear >= max(_MAJORITY * (self.nuclear + outside), self.diffuse):
             return "nuclear"
         if outside < _MAJORITY * self.stained or max(self.cytoplasmic, self.membranous) < _MAJORITY * outside:
             return None

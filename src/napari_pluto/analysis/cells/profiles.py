@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from napari_pluto.storage.nuclei.measurements import CELL_AREA, COMPLETENESS, CYTOPLASM, MEMBRANE, channels_of
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
 from napari_pluto.geometry import Box
-from napari_pluto.storage.nuclei.whole_cells import SEARCH_UM, Rays, cast_rays, directions
+from napari_pluto.storage.nuclei.measurements import CELL_AREA, COMPLETENESS, CYTOPLASM, MEMBRANE, channels_of
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, Stains
+from napari_pluto.storage.nuclei.whole_cells import SEARCH_UM, Rays, cast_rays, directions
 from napari_pluto.storage.objects.objects import Objects
 
 _RAYS, _STEP_UM, _CELLS_AT_ONCE = 24, 0.5, 256
@@ -89,12 +89,16 @@ def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stain
     ridges = _find_ridges(sample, rays, out, absorbance, dab, stains)
     is_ridge, room = np.isfinite(ridges.out), np.minimum(rays.border - rays.nucleus, 1000)
 
+    brown, ridge_count = stains.density(ridges.colour, "dab"), is_ridge.sum(axis=1, keepdims=True)
+    # A ray that runs along a membrane shows no ridge, but is as dark as those that do.
+    crests = (brown * is_ridge).sum(axis=1, keepdims=True) / ridge_count.clip(1)
     is_inside = is_on_slide & (out >= _FLANK_UM) & (out <= edge - _STEP_UM / 2)
+    is_inside &= dab < np.where(ridge_count > _RAYS / 3, _MOST_OF_CREST * crests, np.inf).astype(np.float32)
     weights = _cytoplasm(dab, out, is_inside, np.where(_has_neighbour(is_ridge), ridges.out, np.inf))
     cytoplasm = np.matmul(weights[:, :, None], absorbance).sum(axis=0)[:, 0] / weights.sum(axis=(0, 2))[:, None]
 
     # Where nuclei crowd, the cytoplasm between them is a ridge too, but no darker than the rest of it.
-    brown, is_roomy = stains.density(ridges.colour, "dab"), weights.sum(axis=(0, 2)) >= _RAYS / 2
+    is_roomy = weights.sum(axis=(0, 2)) >= _RAYS / 2
     is_dark = (brown >= stains.density(cytoplasm, "dab")[:, None] + _LEAST_RIDGE) | ~is_roomy[:, None]
     # Nothing can be seen between two nuclei that touch, or off the slide.
     is_seen = is_ridge | ((edge >= _STEP_UM) & (is_on_slide | (out > edge)).all(axis=0))

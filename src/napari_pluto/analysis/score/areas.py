@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import count
 from typing import NamedTuple
 
-import numpy as np
 import shapely
 
 from napari_pluto.errors import PlutoError

@@ -5,7 +5,6 @@ import math
 import numpy as np
 import shapely
 
-from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 from napari_pluto.analysis.cells.profiles import margin_um, measure_cells
 from napari_pluto.analysis.stains.area import ColourSamples
 from napari_pluto.analysis.stains.estimate import estimated_stains
@@ -14,15 +13,15 @@ from napari_pluto.geometry import Box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.nuclei.columns import Keys, ObjectFeatures, Source, keys_of, tiles_in
+from napari_pluto.storage.nuclei.columns import ObjectFeatures, Source, keys_of, tiles_in
 from napari_pluto.storage.nuclei.measurements import ABSORBANCE, channels_of
-from napari_pluto.storage.nuclei.stored_cells import StoredCells
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF
+from napari_pluto.storage.nuclei.stored_cells import StoredCells
 from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER
-from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects, are_within
+from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
+from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.rings import fill, rings_of
 from napari_pluto.storage.objects.shape_measures import measure_shapes
-from napari_pluto.storage.objects.summaries import Tile
 
 MEASURING = "Measuring nuclei"
 _FINEST_MPP = 0.2

@@ -38,8 +38,8 @@ def how_chosen(scoring: "Scoring") -> str:
         return f"{staining}, as was chosen"
     if staining is None:
         return "unclear"
-    if not votes.has_dab:
-        return f"{staining}, since {'next to no cell has DAB' if sum(votes) else 'only nuclei are measured'}"
+    if not votes.are_telling:
+        return f"{staining}, since {'few cells or none have DAB' if sum(votes) else 'only nuclei are measured'}"
     return f"{staining}, as in {getattr(votes, staining) / votes.stained:.0%} of the slide's stained cells"
 
 

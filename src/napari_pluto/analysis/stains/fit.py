@@ -55,7 +55,7 @@ def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
     Only the nuclei and what lies close to them have a say, so glass or padding around the tissue changes nothing.
     """
     white, pixels, smooth = _around_nuclei(fields)
-    white = _without_dab(white, fit_white(fields), pixels)
+    white = _without_dab(white, pixels)
     densities = _densities(pixels, white)
     first, second = Stains().densities(densities)
     turn = dab_in_blue = 0.0
@@ -74,22 +74,18 @@ def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
     return stains, round(float(max(np.interp(strong, _STRONG_DAB, _LEAST_DAB), 2 * dab_in_blue)), 2)
 
 
-def _without_dab(white: Triple, lightest: Triple, pixels: Pixels) -> Triple:
+def _without_dab(white: Triple, pixels: Pixels) -> Triple:
     """The white of the gaps, moved so that a faint haze reads no DAB, but a stained cytoplasm does."""
-
-    def dab_of(colour: Triple, against: Triple) -> float:
-        return float(Stains(white=against).density(-np.log10(np.divide(colour, 255)), "dab"))
 
     def moved(dab: float) -> Triple:
         return _level(white * 10 ** (-dab * np.array(DAB)))
 
-    if dab_of(white, lightest) > _MOST_HAZE:
-        white = lightest
     densities = _densities(pixels, white)
     first, second = Stains().densities(densities)
     # If all around them is brown, blue nuclei read less than no DAB.
     if (is_blue := first > _STAINED).mean() >= _LEAST_SHARE:
-        lack = min(-float(np.percentile(second[is_blue], 25)), dab_of(white, (255, 255, 255)))
+        in_white = Stains().density(-np.log10(np.divide(white, 255)), "dab")
+        lack = min(-float(np.percentile(second[is_blue], 25)), float(in_white))
         if lack > _STAINED:
             return moved(-lack)
     is_pale = (densities.mean(axis=1) < _STAINED) & (densities.mean(axis=1) > -_NOISE)

@@ -6,9 +6,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 import shapely
 
-from napari_pluto.progress import Progress
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.geometry import Box
+from napari_pluto.progress import Progress
 from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, Keys, ObjectFeatures, Source, keys_of, tiles_in
 from napari_pluto.storage.nuclei.whole_cells import cell_outlines, neighbourhood_um
 from napari_pluto.storage.objects.objects import SCHEMA, Objects, are_within, joined

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from napari_pluto.storage.nuclei.stored_cells import cell_keys, cells_folder
 from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.class_names import is_tumour
 from napari_pluto.kinds import NUCLEI
@@ -24,8 +23,17 @@ from napari_pluto.storage.nuclei.columns import (
     find_sorted,
     keys_of,
 )
-from napari_pluto.storage.nuclei.measurements import ABSORBANCE, CELL_AREA, COMPLETENESS, CYTOPLASM, MEASURES, MEMBRANE, channels_of
+from napari_pluto.storage.nuclei.measurements import (
+    ABSORBANCE,
+    CELL_AREA,
+    COMPLETENESS,
+    CYTOPLASM,
+    MEASURES,
+    MEMBRANE,
+    channels_of,
+)
 from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.stored_cells import cell_keys, cells_folder
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.shape_measures import SHAPE_COLUMNS
 from napari_pluto.storage.objects.summaries import Stamp, Tile

@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import shapely
 
-from napari_pluto.storage.objects.outlines import Polygons
 from napari_pluto.atomic import replacing
 from napari_pluto.colours import GRADE_COLOURS, Colour, class_colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.storage.annotations.model import qupath_class
 from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects
+from napari_pluto.storage.objects.outlines import Polygons
 from napari_pluto.storage.objects.rings import rings_of
 from napari_pluto.storage.objects.store import GEO
 from napari_pluto.storage.positivity import GRADE_NAMES
