@@ -13,7 +13,7 @@ from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, Stains
 from napari_pluto.storage.nuclei.whole_cells import SEARCH_UM, Rays, cast_rays, directions
 from napari_pluto.storage.objects.objects import Objects
 
-_RAYS, _STEP_UM, _CELLS_AT_ONCE = 24, 0.5, 256
+_RAYS, _STEP_UM, _CELLS_AT_ONCE = 24, 0.5, 400
 _WIDEST_UM, _FLANK_UM = 3.0, 1.0
 """A membrane is a ridge of DAB that is no wider than the first, and mostly falls off within the second of its crest."""
 _LEAST_RIDGE, _TIMES_THE_NOISE, _MOST_OF_CREST = 0.07, 3.2, 0.75
@@ -41,6 +41,8 @@ def measure_cells(
     The other `nuclei` are their neighbours. `stains` only serve to find the membranes.
     """
     rays, flat = cast_rays(nuclei, mpp, expansion_um, _RAYS), pixels.reshape(-1, 3)
+    # Every other ray's steps are shifted by half of one, so that no thin ring falls between all of them.
+    rays = rays._replace(nucleus=rays.nucleus + np.resize(np.float32([-1, 1]) * _STEP_UM / 4, _RAYS))
     size = np.array(pixels.shape[1::-1])
     scale = size / [box.width, box.height]
     outwards = (directions(_RAYS) * scale / mpp).astype(np.float32).T
@@ -53,7 +55,7 @@ def measure_cells(
             x, y = (radii * outwards[at] + (centres[at] + aside * sideways[at]) for at in (0, 1))
             columns, lines = x.clip(0, int(size[0]) - 0.5), y.clip(0, int(size[1]) - 0.5)
             places = lines.astype(np.int32) * int(size[0]) + columns.astype(np.int32)
-            return ABSORBANCE_OF.take(flat.take(places, axis=0)), (x == columns) & (y == lines)
+            return ABSORBANCE_OF.take(flat.take(places, axis=0), mode="wrap"), (x == columns) & (y == lines)
 
         batches.append(_read_batch(sample, Rays(*(each[batch] for each in rays)), expansion_um, stains))
     names = *channels_of(CYTOPLASM), *channels_of(MEMBRANE), COMPLETENESS
@@ -87,7 +89,7 @@ def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stain
     absorbance, is_on_slide = sample(rays.nucleus + out, 0)
     dab, edge = stains.density(absorbance, "dab"), np.minimum(rays.grown, rays.border) - rays.nucleus
     ridges = _find_ridges(sample, rays, out, absorbance, dab, stains)
-    is_ridge, room = np.isfinite(ridges.out), np.minimum(rays.border - rays.nucleus, 1000)
+    is_ridge, room = np.isfinite(ridges.out), rays.border - rays.nucleus
 
     brown, ridge_count = stains.density(ridges.colour, "dab"), is_ridge.sum(axis=1, keepdims=True)
     # A ray that runs along a membrane shows no ridge, but is as dark as those that do.
@@ -187,7 +189,7 @@ def _membranes(past_border: Floats, is_own: Mask, is_seen: Mask) -> tuple[Mask, 
 
 def _has_neighbour(is_ridge: Mask) -> Mask:
     """A ridge on one ray alone is a speck."""
-    return np.roll(is_ridge, 1, axis=1) | np.roll(is_ridge, -1, axis=1)
+    return np.any([np.roll(is_ridge, shift, axis=1) for shift in (-2, -1, 1, 2)], axis=0)
 
 
 def _cytoplasm(dab: Floats, out: Floats, is_inside: Mask, crest: Floats) -> Floats:

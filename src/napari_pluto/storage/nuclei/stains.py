@@ -1,5 +1,6 @@
 """From colours to the optical densities of stains, by Ruifrok and Johnston's colour deconvolution."""
 
+from functools import lru_cache
 from typing import Annotated, Self
 
 import numpy as np
@@ -29,6 +30,11 @@ _Vector = Annotated[Triple, AfterValidator(unit)]
 _Level = Annotated[float, Field(ge=1, le=255)]
 
 
+@lru_cache(maxsize=16)
+def _inverse(*vectors: Triple) -> Floats:
+    return np.linalg.pinv(np.array(vectors))
+
+
 class Stains(BaseModel):
     """The defaults are QuPath's for H-DAB."""
 
@@ -50,7 +56,7 @@ class Stains(BaseModel):
         """Of "haematoxylin" or "dab", in base 10, from (..., 3) absorbances against pure white."""
         if stain == "dab" and not self.dab:
             return np.full(absorbance.shape[:-1], np.nan, np.float32)
-        unmix = np.linalg.pinv(np.array([self.haematoxylin, self.dab or EOSIN]))[:, int(stain == "dab")]
+        unmix = _inverse(self.haematoxylin, self.dab or EOSIN)[:, int(stain == "dab")]
         return absorbance @ unmix.astype(np.float32) - np.float32(-np.log10(np.divide(self.white, 255)) @ unmix)
 
     def densities(self, absorbance: Floats) -> tuple[Floats, Floats]:

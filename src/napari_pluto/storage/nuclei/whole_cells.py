@@ -18,6 +18,7 @@ USUAL_EXPANSION_UM = 5.0
 SEARCH_UM = 1.5
 """How far past a cell's outline its membrane may lie."""
 _SIDES, _CORNERS = 24, 48
+_TINY_UM, _FAR_UM = 0.01, 1000
 
 
 class Rays(NamedTuple):
@@ -55,20 +56,34 @@ def cast_rays(nuclei: Objects, mpp: float, expansion_um: float, count: int) -> R
     extents = np.vstack([np.maximum.reduceat(along, starts, axis=1), -np.minimum.reduceat(along, starts, axis=1)])
     extents = extents.T.round(3).astype(np.float32)
 
-    one, other = _pairs(nuclei, neighbourhood_um(expansion_um) / mpp)
-    apart = ((nuclei.centres[other] - nuclei.centres[one]) * mpp @ normals.T).round(3).astype(np.float32)
-    gaps = apart - extents[one] - np.roll(extents, _SIDES // 2, axis=1)[other]
-    side = gaps.argmax(axis=1)
-    cells, sides = np.append(one, other), np.append(side, (side + _SIDES // 2) % _SIDES)
-    lines = np.full(extents.shape, np.inf, np.float32)
-    np.minimum.at(lines, (cells, sides), extents[cells, sides] + np.tile(gaps[np.arange(len(side)), side] / 2, 2))
-
     cosines = (normals @ directions(count).T).astype(np.float32)
-    reaches = np.full((3, count, len(nuclei)), np.inf, np.float32)
-    distances = np.stack([extents.T, extents.T + np.float32(expansion_um), lines.T]).clip(0.01)
-    for ray, facing in enumerate(cosines.T > 0.01):
-        reaches[:, ray] = (distances[:, facing] / cosines[facing, ray, None]).min(axis=1)
-    return Rays(*reaches.transpose(0, 2, 1))
+    reaches = np.empty((2, count, len(nuclei)), np.float32)
+    sides = np.stack([extents.T, extents.T + np.float32(expansion_um)]).clip(_TINY_UM)
+    for ray, is_facing in enumerate(cosines.T > 0.1):
+        reaches[:, ray] = (sides[:, is_facing] / cosines[is_facing, ray, None]).min(axis=1)
+    return Rays(reaches[0].T, reaches[1].T, _borders(nuclei, extents, mpp, expansion_um, count))
+
+
+def _borders(nuclei: Objects, extents: Floats, mpp: float, expansion_um: float, count: int) -> Floats:
+    """The line between two nuclei lies across the direction in which their gap is widest."""
+    one, other = _pairs(nuclei, neighbourhood_um(expansion_um) / mpp)
+    apart = (nuclei.centres[other] - nuclei.centres[one]) * mpp
+    near, far = extents[one], np.roll(extents, _SIDES // 2, axis=1)[other]
+    gaps = (apart @ directions(_SIDES).T).round(3).astype(np.float32) - near - far
+    widest = (gaps.argmax(axis=1)[:, None] + [-1, 0, 1]) % _SIDES
+    (before, here, after), leads = (np.take_along_axis(each, widest, 1).T for each in (gaps, near - far))
+    turn = (after - before) / (2 * (2 * here - before - after).clip(1e-6))  # To the top of a parabola.
+    angles = (widest[:, 1] + turn) * 2 * np.pi / _SIDES
+    normals = np.column_stack([np.cos(angles), np.sin(angles)])
+    between, lead = (apart * normals).sum(axis=1), leads[1] + turn * (leads[2] - leads[0]) / 2
+    distances = np.append(between + lead, between - lead).clip(_TINY_UM) / 2
+    cells = np.append(one, other)
+    order = np.argsort(cells)
+    nearness = directions(count).astype(np.float32) @ (np.vstack([normals, -normals]) / distances[:, None])[order].T.astype(np.float32)
+    crowded, starts = np.unique(cells[order], return_index=True)
+    nearest = np.zeros((len(nuclei), count), np.float32)
+    nearest[crowded] = np.maximum.reduceat(nearness, starts, axis=1).T
+    return 1 / nearest.clip(1 / _FAR_UM)
 
 
 def rough_cells(nuclei: Objects, mpp: float, expansion_um: float) -> Polygons:
