@@ -71,7 +71,7 @@ def main(root: Path) -> None:
     timed("Scoring with new stains", lambda: scorer.scores(Stains(), (0.2, 0.4, 0.6), NUCLEAR_DAB))
     timed("Scoring with a new threshold", lambda: scorer.scores(Stains(), (0.25, 0.4, 0.6), NUCLEAR_DAB))
     is_positive = grades(table.values(NUCLEAR_DAB, Stains()), (0.2, 0.4, 0.6)) > 0
-    timed("Hotspots", lambda: find_hotspots(table, scorer.rows(), is_positive, 500, 100))
+    timed("Hotspots", lambda: find_hotspots(table, scorer.areas, scorer.rows(), is_positive, 500, 100))
     print(f"{len(table):,} nuclei; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB")
 
 

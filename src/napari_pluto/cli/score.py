@@ -1,5 +1,6 @@
 """`score`."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -23,6 +24,7 @@ from napari_pluto.models.runtime.quality import find_quality
 
 _HAS_DAB = {"h-dab": True, "h-e": False, "h&e": False, "auto": None}
 _FLAGS = {"hotspot_diameter_um": "hotspot-diameter", "hotspot_min_cells": "hotspot-cells"}
+_FLAGS |= {"distance_to": "distance-to", "within_um": "within", "band_um": "bands", "filters": "filter"}
 _Vector = Annotated[str | None, typer.Option(metavar="R,G,B", help="The stain's vector. By default it is estimated.")]
 
 
@@ -49,6 +51,27 @@ def score(
         str | None, typer.Option(help="A cell-types head's name or file, or none. By default the slide's.")
     ] = None,
     head: Annotated[str | None, typer.Option(help="A nuclei head's name or file. By default the slide's.")] = None,
+    map_head: Annotated[
+        str | None,
+        typer.Option("--map", help="The head that maps the tissue, or none. Its epithelium is tumour or normal."),
+    ] = None,
+    distance_to: Annotated[
+        str | None,
+        typer.Option(metavar="WHAT", help="A class of the map, regions:CLASS or cells:TYPE. By default epithelium."),
+    ] = None,
+    within: Annotated[
+        str | None, typer.Option(metavar="MICRONS", help="Score only what is inside that or this near, or none.")
+    ] = None,
+    bands: Annotated[
+        str | None,
+        typer.Option(metavar="MICRONS", help="Write bands.csv, with bands this wide on both sides, or none."),
+    ] = None,
+    filters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--filter", metavar="NAME=LEAST..MOST", help="Such as area=10..200 or circularity=0.5.., or none."
+        ),
+    ] = None,
     hotspot_diameter: Annotated[float | None, typer.Option(help="In microns. By default 500.")] = None,
     hotspot_cells: Annotated[int | None, typer.Option(help="The fewest in a hotspot. By default 100.")] = None,
     export: Annotated[
@@ -81,7 +104,12 @@ def score(
         thresholds=_three(thresholds, "thresholds", "0.2,0.4,0.6"),
         hotspot_diameter_um=hotspot_diameter,
         hotspot_min_cells=hotspot_cells,
+        distance_to=distance_to and distance_to.strip(),
+        filters=_ranges(filters) if filters else None,
     )
+    for name, text in (("within_um", within), ("band_um", bands)):
+        if text is not None:
+            settings[name] = _checked(ScoreSettings, **{name: _microns(text, _FLAGS[name])}).get(name)
     if stain:
         settings["has_dab"] = _HAS_DAB[stain]
     stains = _checked(
@@ -97,6 +125,7 @@ def score(
     options = given(
         head=head and find_head(head),
         types=types and ("none" if types.lower() == "none" else find_head(types)),
+        map=map_head and ("none" if map_head.lower() == "none" else find_head(map_head)),
         formats=formats,
         regions=given_region(region),
         settings=settings or None,
@@ -119,6 +148,28 @@ def _three(text: str | None, flag: str, example: str) -> list[float] | None:
     except ValueError:
         raise PlutoError(f"--{flag} is '{text}'. Give three numbers, such as {example}.") from None
     return [first, second, third]
+
+
+def _microns(text: str, flag: str) -> int | None:
+    if text.strip().lower() == "none":
+        return None
+    if not (found := re.fullmatch(r"\s*(-?[0-9]{1,9})(\.0)?\s*([uµμ]m)?\s*", text)):
+        raise PlutoError(f"--{flag} is '{text}'. Give whole microns, such as 50, or none.")
+    return int(found[1])
+
+
+def _ranges(texts: list[str]) -> dict[str, list[float | None]]:
+    """A measurement's name needs no unit."""
+    from napari_pluto.storage.nuclei.score_settings import FILTERED
+
+    ranges, names, number = {}, {name.split("_")[0]: name for name in FILTERED}, r"\s*([0-9]+(?:\.[0-9]+)?)?\s*"
+    for text in (text for text in texts if text.strip().lower() != "none"):
+        if not (found := re.fullmatch(rf"\s*(\w+)\s*={number}\.\.{number}", text.lower())):
+            raise PlutoError(f"--filter is '{text}'. Give a range, such as area=10..200, area=10.. or area=..200.")
+        if (name := names.get(found[1], found[1])) in ranges:
+            raise PlutoError(f"--filter names {name} twice. Give both ends at once, as in area=10..200.")
+        ranges[name] = [None if each is None else float(each) for each in found.groups()[1:]]
+    return ranges
 
 
 def _checked(model: type[BaseModel], **fields: object) -> dict[str, object]:

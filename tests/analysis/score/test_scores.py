@@ -15,6 +15,7 @@ from made_stains import DABS, WHITE, grid_of_nuclei, ihc_slide, stained, store_n
 from napari_pluto import NamedRegion, ScoreSettings, Stains
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.analysis.score.analysis import ExistingNuclei, Score
+from napari_pluto.analysis.score.areas import Area
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.hotspots import find_hotspots
 from napari_pluto.analysis.score.measure import measure_nuclei
@@ -215,7 +216,11 @@ def test_a_hotspot_needs_enough_cells_and_is_counted_exactly(slide):
     is_positive = (random.random(len(x)) < np.where(np.hypot(x - 1000, y - 3000) < 300, 0.7, 0.1)) | (x > 5000)
     table = replace(score(slide).table, x=x, y=y, stored={"perimeter_um": x}, width=8000, height=8000)
     rows = np.arange(len(x))
-    best, *others = spots = find_hotspots(table, rows, is_positive, 300, 100)
+
+    def found(shape, is_positive=is_positive, cells=100):
+        return find_hotspots(table, [Area("a", shape, 1)], rows, is_positive, 300, cells)
+
+    best, *others = spots = found(whole := shapely.box(0, 0, 8000, 8000))
     assert np.hypot(best.x - 1000, best.y - 3000) < 60
     assert len(others) == 2
     for spot in spots:
@@ -223,8 +228,14 @@ def test_a_hotspot_needs_enough_cells_and_is_counted_exactly(slide):
         assert (spot.count, spot.positive) == (inside.sum(), is_positive[inside].sum())
         assert spot.count >= 100
     assert not any(best.geometry.intersection(other.geometry).area for other in others)
-    assert find_hotspots(table, rows, is_positive, 300, 10)[0].count == 20
-    assert find_hotspots(table, rows, is_positive, 300, 1000) == find_hotspots(table, rows, x < 0, 300, 1) == []
+    assert found(whole, cells=10)[0].count == 20
+    assert found(whole, cells=1000) == found(whole, x < 0, 1) == []
+
+    # A circle fits in what is scored, though it may lie over a lumen.
+    for shape in (shapely.box(1000, 0, 1615, 4000), whole - shapely.Point(1000, 3000).buffer(150)):
+        assert [shape.covers(spot.geometry) for spot in found(shape)] == [True] * 3
+    assert found(shapely.box(700, 0, 1290, 4000)) == []
+    assert found(whole - shapely.Point(1000, 3000).buffer(30))[0] == best
 
 
 def test_exports_add_measurements_type_and_positivity(slide, tmp_path):

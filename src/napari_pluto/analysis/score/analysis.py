@@ -18,12 +18,14 @@ from napari_pluto.analysis.cell_types.heads import choose_types_head
 from napari_pluto.analysis.cell_types.predict import slide_types
 from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
 from napari_pluto.analysis.contract import Analysis, Export, as_exported, run_analysis
+from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.score.areas import is_left_out, without_holes
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.analysis.score.spatial.mapping import map_around
 from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
-from napari_pluto.analysis.score.tables import HOTSPOT_COLUMNS, SCORE_COLUMNS
+from napari_pluto.analysis.score.tables import COLUMNS, HOTSPOTS, SCORES
 from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.analysis.stains.estimate import renew_estimate, slide_has_dab, stains_for
 from napari_pluto.analysis.stains.fit import FIT_VERSION
@@ -32,6 +34,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.heads.cell_types import read_types_card
 from napari_pluto.models.instances.card import read_card
+from napari_pluto.models.maps.card import read_map_card
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.project.receipts import Table
@@ -81,6 +84,8 @@ class Score(Analysis[Scoring]):
     formats: tuple[str, ...] = ("geojson", "csv")
     head: HeadFile | None = None
     types: Annotated[Literal["none"] | HeadFile, Field(union_mode="left_to_right")] | None = None
+    map: Annotated[Literal["none"] | HeadFile, Field(union_mode="left_to_right")] | None = None
+    """The head that maps the tissue."""
     regions: tuple[GivenRegion, ...] | Path | None = None
     """A path is an annotation file, or a folder with one for each slide."""
     settings: dict[str, JsonValue] = Field(default_factory=dict)
@@ -104,7 +109,7 @@ class Score(Analysis[Scoring]):
 
     @property
     def table_names(self) -> tuple[str, ...]:
-        return "scores.csv", "hotspots.csv"
+        return tuple(COLUMNS)
 
     @property
     def is_remembered(self) -> bool:
@@ -145,6 +150,8 @@ class Score(Analysis[Scoring]):
             raise PlutoError(f"{self.head.stem} finds {kind}, and scores are of nuclei. Give a nuclei head.")
         if isinstance(self.types, Path):
             read_types_card(self.types)
+        if isinstance(self.map, Path):
+            read_map_card(self.map)
 
     def prepare(self) -> None:
         self._segment().prepare()
@@ -171,11 +178,13 @@ class Score(Analysis[Scoring]):
     def inputs(self, store: SlideStore) -> Mapping[str, str]:
         regions, types = self.regions_for(store), self.types_head(store)
         shapes = [(each.geometry.wkb_hex, each.name, each.class_name, bool(each.id)) for each in regions]
-        options = [shapes, self.settings, self.stains, self.shows_name, self.is_corrected, SCORE_COLUMNS]
+        options = [shapes, self.settings, self.stains, self.shows_name, self.is_corrected, COLUMNS]
+        mapped = mapping.inputs(store) if (mapping := self._mapping()) else {}
         return {
             **self._segment(area_to_segment(store, regions)).inputs(store),
             **tissue_inputs(store, is_corrected=self.is_corrected),
             **(types_inputs(store, types, self.is_corrected) if types else {}),
+            **{name: version for name, version in mapped.items() if name.startswith("map ")},
             f"score {hashlib.sha256(json.dumps(options, sort_keys=True).encode()).hexdigest()}": "",
             "score settings": self._own_settings(store).model_dump_json(),
             "stain estimate": str(FIT_VERSION),
@@ -211,6 +220,8 @@ class Score(Analysis[Scoring]):
                 is_taught=self.is_corrected,
                 segment_area=None if self.existing else segment_area,
             )
+        if self.existing is None and (mapping := self._mapping()):
+            map_around(mapping, store, area_to_segment(store, regions), progress)
         return self._load(store, found, types, progress)
 
     def stored(self, store: SlideStore, progress: Progress) -> Scoring | None:
@@ -231,7 +242,8 @@ class Score(Analysis[Scoring]):
     ) -> Scoring:
         """The scores of nuclei that are loaded already."""
         regions, settings = self.regions_for(store), self.settings_for(store, progress)
-        scoring = scoring_of(store, found, regions, settings, table, progress, self.keeps_artefacts)
+        tissue_map = mapping.stored(store, progress) if (mapping := self._mapping()) else None
+        scoring = scoring_of(store, found, regions, settings, table, progress, self.keeps_artefacts, tissue_map)
         return replace(scoring, types_note=self._types_choice(store, progress)[1])
 
     def summary(self, result: Scoring) -> Mapping[str, int | float]:
@@ -257,11 +269,14 @@ class Score(Analysis[Scoring]):
     def tables(self, result: Scoring, label: str) -> Sequence[Table]:
         return [
             Table(name=name, columns=columns, rows=[dict(zip(columns, row, strict=True)) for row in rows])
-            for name, columns, rows in (
-                ("scores.csv", SCORE_COLUMNS, result.score_rows(label)),
-                ("hotspots.csv", HOTSPOT_COLUMNS, result.hotspot_rows(label)),
-            )
+            for name, columns in COLUMNS.items()
+            if (rows := result.rows(name, label)) or name in (SCORES, HOTSPOTS)
         ]
+
+    def _mapping(self) -> MapTissue | None:
+        if self.map == "none":
+            return None
+        return MapTissue(head=self.map, is_corrected=self.is_corrected, start=self.start, device=self.device)
 
     def _segment(self, area: shapely.Geometry | None = None) -> Segment:
         shared = "head", "quality", "is_corrected", "keeps_artefacts", "start", "device"
@@ -293,6 +308,7 @@ class Score(Analysis[Scoring]):
             "corrections": "nuclei" in scoring.edits,
             "tissue edits": "tissue" in scoring.edits,
             "kept artefacts": "artefacts" in scoring.edits,
+            "corrections of the map": "tissue map" in scoring.edits,
             "regions": self.regions is None and not scoring.is_whole_tissue,
             "taught types": "cell types" in scoring.edits,
             "settings": self._own_settings(store) != ScoreSettings(),
@@ -332,6 +348,7 @@ def score(
     *,
     settings: ScoreSettings | None = None,
     types: str | os.PathLike[str] | None = "auto",
+    map: str | os.PathLike[str] | None = "auto",
     head: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
     device: str = "auto",
@@ -345,8 +362,9 @@ def score(
     An option that is not given is that of the slide's row in the project's scores.csv, or else the slide's setting.
     `regions` are named regions, a shapely shape in level-0 pixels, or an annotation file. By default they are those
     that are drawn on the slide, which a warning then names, or else its tissue. `types` is a cell-types head, or None
-    for no types. `is_corrected=False` leaves out the slide's corrections, tissue edit, drawn regions, taught types and
-    score settings. The rest, such as `keeps_artefacts`, is as for `segment`.
+    for no types, and `map` likewise the head that maps the tissue. `is_corrected=False` leaves out the slide's
+    corrections, tissue edit, drawn regions, taught types and score settings.
+    The rest, such as `keeps_artefacts`, is as for `segment`.
     """
     store = store_for(slide, out, progress := progress_for(on_progress))
     find_head = store.project.find_head
@@ -356,6 +374,7 @@ def score(
         "regions": Path(regions) if isinstance(regions, str | os.PathLike) else regions,
         "settings": settings and settings.model_dump(mode="json"),
         "types": None if types == "auto" else find_head(types) if types else "none",
+        "map": None if map == "auto" else find_head(map) if map else "none",
         "head": None if head is None else find_head(head),
         "quality": quality,
         "is_corrected": is_corrected,

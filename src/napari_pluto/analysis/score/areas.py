@@ -1,14 +1,15 @@
 """The areas that get a score: named regions less their holes, or else the slide's tissue."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
+from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.storage.annotations.left_out import IGNORE, leaves_out
 from napari_pluto.storage.annotations.regions import merge_regions
@@ -24,6 +25,16 @@ _SLIVER = 1e-4
 """A share of an area. Rounding leaves gaps this small between tiles."""
 
 
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """Points all over an area, in level-0 pixels, with the map's label at each and the size that each stands for."""
+
+    x: Floats
+    y: Floats
+    labels: Labels
+    mm2: Floats
+
+
 @dataclass(frozen=True)
 class Area:
     name: str
@@ -37,6 +48,13 @@ class Area:
     """Of the stored named region, if it is one."""
     artefact_mm2: float | None = None
     """The ink, folds and blur that were cut out of it. It is None if they were kept, or not looked for."""
+    extent: shapely.Geometry | None = None
+    """What `area_mm2` is the size of, if that is not `geometry`."""
+    samples: Samples | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def measured(self) -> shapely.Geometry:
+        return self.geometry if self.extent is None else self.extent
 
 
 class SearchedArea(NamedTuple):
@@ -61,15 +79,31 @@ def outline_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry) -> li
         area = merge_regions([region.geometry])
         area = area if whole.covers(area) else area.intersection(whole)
         near = holes.geometries[holes.query(area)]
-        return _polygons_of(area.difference(shapely.union_all(near)) if len(near) else area)
+        return polygons_of(area.difference(shapely.union_all(near)) if len(near) else area)
 
     names = _distinct_names(kept)
-    return [NamedRegion(outline(region), name, id=region.id) for region, name in zip(kept, names, strict=True)]
+    return [
+        NamedRegion(outline(each), name, class_of(each), id=each.id) for each, name in zip(kept, names, strict=True)
+    ]
+
+
+def class_of(region: NamedRegion) -> str:
+    return region.label.strip().removesuffix("*")
+
+
+def joined_by_class(outlined: Sequence[NamedRegion]) -> list[NamedRegion]:
+    """One region for each class that has several."""
+    shapes = defaultdict(list)
+    for region in outlined:
+        shapes[region.class_name].append(region.geometry)
+    return [
+        NamedRegion(polygons_of(shapely.union_all(each)), name) for name, each in shapes.items() if name and each[1:]
+    ]
 
 
 def without_holes(area: shapely.Geometry, regions: Sequence[NamedRegion]) -> shapely.Geometry:
     holes = [region.geometry for region in regions if is_left_out(region)]
-    return _polygons_of(area.difference(merge_regions(holes))) if holes else area
+    return polygons_of(area.difference(merge_regions(holes))) if holes else area
 
 
 def without_glass_beside(
@@ -90,7 +124,7 @@ def without_glass_beside(
 
 def left_out_areas(regions: Sequence[NamedRegion], whole: shapely.Geometry, mpp: float) -> list[Area]:
     holes = [region for region in regions if is_left_out(region)]
-    shapes = (_polygons_of(merge_regions([hole.geometry]).intersection(whole)) for hole in holes)
+    shapes = (polygons_of(merge_regions([hole.geometry]).intersection(whole)) for hole in holes)
     return [
         Area(name, shape, shape.area * (mpp / 1000) ** 2, region_id=hole.id)
         for hole, name, shape in zip(holes, _distinct_names(holes), shapes, strict=True)
@@ -106,11 +140,11 @@ def measure_area(region: NamedRegion, extent: shapely.Geometry, coverage: Search
     if coverage and not coverage.searched.covers(extent):
         searched, tissue = (extent.intersection(each).area if each.intersects(extent) else 0 for each in coverage)
         if searched <= sliver:
-            area, missed = 0, tissue if tissue > sliver else area
+            area, missed, extent = 0, tissue if tissue > sliver else area, shapely.Polygon()
         elif tissue > sliver:
-            area, missed = searched, tissue
+            area, missed, extent = searched, tissue, polygons_of(extent.intersection(coverage.searched))
     mm2_a_pixel = (mpp / 1000) ** 2
-    return Area(region.name, region.geometry, area * mm2_a_pixel, missed * mm2_a_pixel, region.id)
+    return Area(region.name, region.geometry, area * mm2_a_pixel, missed * mm2_a_pixel, region.id, extent=extent)
 
 
 def coverage_of(tissue: shapely.Geometry, source: Source) -> SearchedArea | None:
@@ -123,13 +157,13 @@ def coverage_of(tissue: shapely.Geometry, source: Source) -> SearchedArea | None
     for tile in store.tiles():
         core = shapely.box(*np.array([*tile, tile[0] + 1, tile[1] + 1]) * side)
         covered = store.covered(tile)
-        searched.append(core if covered is None else _polygons_of(covered.intersection(core)))
+        searched.append(core if covered is None else polygons_of(covered.intersection(core)))
     everywhere = shapely.union_all([shapely.Polygon(), *searched])
     shapely.prepare(coverage := SearchedArea(everywhere, tissue.difference(everywhere) if searched else tissue))
     return coverage
 
 
-def _polygons_of(area: shapely.Geometry) -> shapely.Geometry:
+def polygons_of(area: shapely.Geometry) -> shapely.Geometry:
     """Cutting also leaves lines and points, where shapes only touch."""
     if area.geom_type in ("Polygon", "MultiPolygon"):
         return area

@@ -1,17 +1,17 @@
 """Counts, percent positive, H-score and density, for each area and type."""
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from napari_pluto.analysis.score.areas import Area
-from napari_pluto.arrays import Floats, Labels
+from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import are_within
-from napari_pluto.storage.positivity import GRADE_NAMES, Thresholds, grades
+from napari_pluto.storage.positivity import GRADE_NAMES, Grades, Thresholds, grades
 
 ALL, UNTYPED = "all", "untyped"
 _STATES = 1 + len(GRADE_NAMES)
@@ -71,11 +71,39 @@ class Scorer:
 
     def __init__(self, table: NucleusTable, areas: Sequence[Area]) -> None:
         self.table, self.areas = table, list(areas)
-        self._members = _members(table, self.areas)
-        self._rows = np.concatenate([np.empty(0, np.int64), *self._members])
-        numbers = np.repeat(np.arange(len(areas)), [len(rows) for rows in self._members])
+        self.sizes_mm2 = [area.area_mm2 for area in areas]
+        """Of what a filter by distance leaves of each area."""
+        self.filtered_by: object = None
+        self._unfiltered: Scorer | None = None
+        self._other: tuple[Sequence[Area], Scorer] | None = None
         self._shape = len(areas), 1 + len(table.type_names), _STATES
-        self._bins = (numbers * self._shape[1] + 1 + table.type_codes[self._rows]) * _STATES + 1
+        self._take(_members(table, self.areas))
+
+    @property
+    def unfiltered(self) -> "Scorer":
+        return self._unfiltered or self
+
+    def keeping(self, is_kept: Mask, sizes_mm2: list[float], filtered_by: object) -> "Scorer":
+        """A scorer of just these of the unfiltered rows."""
+        if filtered_by is None:
+            return self.unfiltered
+        kept = copy(whole := self.unfiltered)
+        kept.sizes_mm2, kept.filtered_by, kept._unfiltered = sizes_mm2, filtered_by, whole
+        kept._take([rows[is_kept[rows]] for rows in whole._members])
+        return kept
+
+    def of_other(self, areas: Sequence[Area]) -> "Scorer":
+        """An unfiltered scorer of the same nuclei in other areas. The last is kept."""
+        whole = self.unfiltered
+        if whole._other is None or whole._other[0] is not areas:
+            whole._other = areas, Scorer(self.table, areas)
+        return whole._other[1]
+
+    def split(self, area_number: int, parts: Labels, part_count: int, grades: Grades) -> Labels:
+        """An area's counts by part, by type after the untyped, and by grade after the unmeasured."""
+        rows, shape = self._members[area_number], (part_count, *self._shape[1:])
+        bins = (parts.astype(int) * shape[1] + 1 + self.table.type_codes[rows]) * _STATES + 1 + grades[rows]
+        return np.bincount(bins, minlength=np.prod(shape)).reshape(shape)
 
     def scores(self, stains: Stains, thresholds: Thresholds, column: str) -> list[RegionScore]:
         """For each area the total, and then each type. Nuclei are graded by the measurement named `column`."""
@@ -85,13 +113,11 @@ class Scorer:
         names = [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
         is_untaught = self.table.types is not None and self.table.types.is_from_h_and_e
         scores, tumour = [], self.table.tumour_types if stains.dab and not is_untaught else []
-        for area, by_type in zip(self.areas, counts, strict=True):
+        for area, mm2, by_type in zip(self.areas, self.sizes_mm2, counts, strict=True):
             rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]
             rows += [(UNTYPED, by_type[0])] if names and by_type[0].any() else []
             scores += [
-                RegionScore(
-                    area.name, name, int(states.sum()), tuple(states[1:].tolist()), area.area_mm2, name in tumour
-                )
+                RegionScore(area.name, name, int(states.sum()), tuple(states[1:].tolist()), mm2, name in tumour)
                 for name, states in rows
             ]
         return scores
@@ -120,9 +146,11 @@ class Scorer:
             names += [area.name if code < 0 else f"{names[code]}; {area.name}" for code in earlier]
         return codes, names
 
-    @cached_property
-    def _in_any(self) -> Labels:
-        return np.flatnonzero(np.bincount(self._rows, minlength=len(self.table)))
+    def _take(self, members: list[Labels]) -> None:
+        self._members, self._rows = members, np.concatenate([np.empty(0, np.int64), *members])
+        numbers = np.repeat(np.arange(len(members)), [len(rows) for rows in members])
+        self._bins = (numbers * self._shape[1] + 1 + self.table.type_codes[self._rows]) * _STATES + 1
+        self._in_any = np.flatnonzero(np.bincount(self._rows, minlength=len(self.table)))
 
 
 def _members(table: NucleusTable, areas: Sequence[Area]) -> list[Labels]:

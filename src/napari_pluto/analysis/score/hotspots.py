@@ -1,17 +1,23 @@
 """Where the largest share of nuclei is positive."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import shapely
 
+from napari_pluto.analysis.score.areas import Area
 from napari_pluto.arrays import Floats, Labels, Mask
+from napari_pluto.geometry import Box
 from napari_pluto.storage.nuclei.table import NucleusTable
+from napari_pluto.storage.objects.outlines import rasterise
 
 _STEPS_A_RADIUS = 5
 _MOST_STEPS_A_SIDE = 2048
 _NEARBY = np.mgrid[-1:1.1:0.5, -1:1.1:0.5].reshape(2, -1).T
 """The centres that are tried around a step of the grid."""
+_LARGEST_GAP = 0.05
+"""A circle may lie over a hole, such as a lumen, of up to this share of its own size."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +40,15 @@ class Hotspot:
 
 
 def find_hotspots(
-    table: NucleusTable, rows: Labels, is_positive: Mask, diameter_um: float, min_cells: int, most: int = 3
+    table: NucleusTable,
+    areas: Sequence[Area],
+    rows: Labels,
+    is_positive: Mask,
+    diameter_um: float,
+    min_cells: int,
+    most: int = 3,
 ) -> list[Hotspot]:
-    """The circles with the largest share of positive nuclei among `rows`, best first and not overlapping.
+    """The circles within the areas with the largest share of positive nuclei among `rows`, best first and apart.
 
     A grid proposes places, and the nuclei there are counted exactly. Those that are not measured do not count.
     """
@@ -45,19 +57,23 @@ def find_hotspots(
         return []
     rows = rows[np.argsort(table.x[rows])]
     x, y, positive, radius = table.x[rows], table.y[rows], is_positive[rows], diameter_um / 2 / table.mpp
+    if (room := _room_for_centres(areas, radius)).is_empty:
+        return []
     step = max(radius / _STEPS_A_RADIUS, max(np.ptp(x), np.ptp(y)) / _MOST_STEPS_A_SIDE)
     places = ((np.array([y - y.min(), x - x.min()])) // step).astype(int)
     counts, positives = (
         _sums_in_circles(each, places.max(axis=1) + 1, radius / step) for each in (places, places[:, positive])
     )
-    merit = np.where((counts >= min_cells) & (positives > 0), _merit(positives, counts), -1)
+    box = Box(x.min(), y.min(), x.min() + counts.shape[1] * step, y.min() + counts.shape[0] * step)
+    has_room = rasterise(np.array([room.buffer(step)]), np.ones(1, bool), box, counts.shape)
+    merit = np.where(has_room & (counts >= min_cells) & (positives > 0), _merit(positives, counts), -1)
     across, down = (axis.min() + (np.arange(n) + 0.5) * step for axis, n in zip((x, y), merit.shape[::-1], strict=True))
     found: list[Hotspot] = []
     for place in np.argsort(-merit, axis=None)[: np.count_nonzero(merit >= 0)]:
         if merit.flat[place] < 0:
             continue
         row, column = divmod(int(place), len(across))
-        centres = (np.array([across[column], down[row]]) + _NEARBY * step).clip(0, [table.width, table.height])
+        centres = _moved_into(room, np.array([across[column], down[row]]) + _NEARBY * step)
         for other in found:
             centres = centres[np.hypot(*(centres - [other.x, other.y]).T) >= 2 * radius]
         merit[max(0, row - 1) : row + 2, max(0, column - 1) : column + 2] = -1
@@ -66,6 +82,22 @@ def find_hotspots(
                 break
             merit[np.hypot(across - best.x, down[:, None] - best.y) < 2 * radius] = -1
     return sorted(found, key=lambda each: (-each.positive_percent, -each.count))
+
+
+def _room_for_centres(areas: Sequence[Area], radius: float) -> shapely.Geometry:
+    def without_gaps(piece: shapely.Polygon) -> shapely.Polygon:
+        holes = [ring for ring in piece.interiors if shapely.Polygon(ring).area > _LARGEST_GAP * np.pi * radius**2]
+        return shapely.Polygon(piece.exterior, holes)
+
+    pieces = shapely.get_parts(shapely.union_all([shapely.Polygon(), *(area.measured for area in areas)]))
+    whole = shapely.union_all([shapely.Polygon(), *(without_gaps(each) for each in pieces if each.area > radius**2)])
+    # The extra allows for the simpler outline, and for arcs that are drawn as chords.
+    shapely.prepare(room := whole.simplify(radius / 200).buffer(-1.015 * radius))
+    return room
+
+
+def _moved_into(room: shapely.Geometry, points: Floats) -> Floats:
+    return shapely.get_coordinates(shapely.shortest_line(room, shapely.points(points)))[::2]
 
 
 def _merit(positives: Labels, counts: Labels) -> Floats:

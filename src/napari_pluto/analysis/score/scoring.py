@@ -1,8 +1,8 @@
 """What `score` returns."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -14,8 +14,37 @@ import pyarrow as pa
 from napari_pluto.analysis.score.areas import Area
 from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer, leading
 from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
-from napari_pluto.analysis.score.tables import SCORE_COLUMNS, Row, hotspot_row, score_row
+from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
+from napari_pluto.analysis.score.spatial.parts import (
+    BandScore,
+    CompartmentScore,
+    Composition,
+    bands_of,
+    compartments_of,
+    composition_of,
+)
+from napari_pluto.analysis.score.spatial.places import Distances, Places
+from napari_pluto.analysis.score.spatial.tables import (
+    COMPARTMENT,
+    band_rows,
+    compartment_rows,
+    place_columns,
+    total_rows,
+)
+from napari_pluto.analysis.score.tables import (
+    BANDS,
+    COLUMNS,
+    COMPARTMENTS,
+    HOTSPOTS,
+    SCORES,
+    TOTALS,
+    Row,
+    composition_cells,
+    hotspot_row,
+    score_row,
+)
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.artefacts import Artefacts
@@ -53,6 +82,9 @@ class Scoring:
     stains: Stains
     settings: ScoreSettings
     slide_store: SlideStore
+    places: Places
+    class_areas: Sequence[Area] = ()
+    """For each class that has several regions, all of them as one."""
     left_out: Sequence[Area] = ()
     """The regions that are holes in the others."""
     artefacts: Artefacts = field(default_factory=Artefacts)
@@ -72,6 +104,9 @@ class Scoring:
     slide_thresholds: Thresholds = USUAL_THRESHOLDS
     """Those that suit the slide's stain."""
     has_colour: bool = True
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "scorer", filtered(self))
 
     @property
     def slide_name(self) -> str:
@@ -126,12 +161,43 @@ class Scoring:
         return grades(self.graded_values, self.thresholds)
 
     @cached_property
+    def scores_by_area(self) -> list[list[RegionScore]]:
+        return [list(scores) for _, scores in groupby(self.scores, lambda score: score.region)]
+
+    @cached_property
+    def compartments(self) -> list[CompartmentScore]:
+        """For each region, class of the tissue map and type. There are none if the tissue is not mapped."""
+        return [each for number in range(len(self.areas)) for each in compartments_of(self, number)]
+
+    @cached_property
+    def compositions(self) -> list[Composition]:
+        """For each region, its tumour-stroma ratio and tumour cellularity."""
+        return [composition_of(self, number) for number in range(len(self.areas))]
+
+    @cached_property
+    def bands(self) -> list[BandScore]:
+        """For each region, band of distance and type."""
+        return [each for number in range(len(self.areas)) for each in bands_of(self, number)]
+
+    @cached_property
+    def totals(self) -> "Scoring | None":
+        """The scoring in which the regions of each class are one, if any class has several."""
+        if not self.class_areas:
+            return None
+        return replace(self, scorer=self.scorer.of_other(self.class_areas), class_areas=())
+
+    def distances(self, to: str | None = None, progress: Progress = SILENT) -> Distances:
+        """To a class of the map, `regions:CLASS` or `cells:TYPE`; by default, to that of the settings."""
+        return self.places.distances(to or self.settings.distance_to, self.table, progress)
+
+    @cached_property
     def edits(self) -> list[str]:
         """What the user has changed by hand, of all that these scores rest on."""
         is_edited = {
             "nuclei": self.segmentation.has_corrections(),
             "tissue": self.is_tissue_edited,
             "artefacts": self.are_artefacts_edited,
+            "tissue map": bool(self.places.tissue_map and self.places.tissue_map.corrections.classes),
             "cell types": self.table.types is not None and self.table.types.is_taught,
         }
         return [name for name in is_edited if is_edited[name]]
@@ -149,7 +215,7 @@ class Scoring:
     @cached_property
     def headlines(self) -> list[RegionScore]:
         """For each area, its Ki-67 index, or else its total."""
-        return [leading(list(scores)) for _, scores in groupby(self.scores, lambda score: score.region)]
+        return [leading(scores) for scores in self.scores_by_area]
 
     @property
     def hotspot_type(self) -> str:
@@ -159,7 +225,7 @@ class Scoring:
     def hotspots(self) -> list[Hotspot]:
         rows = self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
         size, least = self.settings.hotspot_diameter_um, self.settings.hotspot_min_cells
-        return find_hotspots(self.table, rows, self.grades > 0, size, least)
+        return find_hotspots(self.table, self.areas, rows, self.grades > 0, size, least)
 
     @cached_property
     def notes(self) -> list[str]:
@@ -179,6 +245,7 @@ class Scoring:
             notes.append(f"The Ki-67 index of {_some(few)} rests on under {_FEW_CELLS} cells.")
         if self.left_out:
             notes.append(f"Left out: {_some([_sized(area.name, area.area_mm2) for area in self.left_out])}.")
+        notes += filter_notes(self)
         return notes + [note for note in (self.artefacts_note, self.types_note, self.regions_note) if note]
 
     def export(self, path: str | os.PathLike[str], on_progress: OnProgress | None = None) -> None:
@@ -198,15 +265,35 @@ class Scoring:
         labels = [TYPE, GRADE, REGION] if self.has_dab else [TYPE, REGION]
         colours = self.table.types.colours if self.table.types else {}
         codes, names = self.scorer.region_names()
-        add = partial(self._with_details, codes, pa.array(names, pa.string()))
-        return Details(measures, labels, add, colours)
+        numbers, words = place_columns(self), {REGION: (codes, pa.array(names, pa.string()))}
+        if self.places.compartments:
+            words[COMPARTMENT] = self.places.compartment_codes(), pa.array(self.places.compartments)
+            labels.append(COMPARTMENT)
+        return Details([*measures, *numbers], labels, partial(self._with_details, numbers, words), colours)
 
-    def write_scores(self, path: str | os.PathLike[str]) -> None:
-        write_table(Path(path), [SCORE_COLUMNS, *self.score_rows(self.slide_name)])
+    def write_scores(self, path: str | os.PathLike[str], table: str = SCORES) -> None:
+        """This slide's part of scores.csv, or of another of the project's tables, such as `compartments.csv`."""
+        rows = self.rows(table, self.slide_name)
+        write_table(Path(path), [COLUMNS[table], *rows])
+
+    def rows(self, table: str, slide: str) -> list[Row]:
+        makers: dict[str, Callable[[Scoring, str], Iterable[Row]]] = {
+            SCORES: Scoring.score_rows,
+            HOTSPOTS: Scoring.hotspot_rows,
+            COMPARTMENTS: compartment_rows,
+            BANDS: band_rows,
+            TOTALS: total_rows,
+        }
+        if table not in makers:
+            raise PlutoError(f"There is no table '{table}'. Give one of: {', '.join(makers)}.")
+        return list(makers[table](self, slide))
 
     def score_rows(self, slide: str) -> list[Row]:
         cut = {area.name: area.artefact_mm2 and round(area.artefact_mm2, 6) for area in self.areas}
-        return [[*score_row(slide, score), cut[score.region], *self._made_with] for score in self.scores]
+        made_of = {each.region: composition_cells(each) for each in self.compositions}
+        return [
+            [*score_row(slide, each), cut[each.region], *made_of[each.region], *self._made_with] for each in self.scores
+        ]
 
     def hotspot_rows(self, slide: str) -> list[Row]:
         kind, spots = self.hotspot_type, enumerate(self.hotspots, start=1)
@@ -217,9 +304,21 @@ class Scoring:
         thresholds = (least if self.has_dab else None for least in self.thresholds)
         head, quality = (self.manifest.head_name, self.manifest.quality) if self.manifest else (None, None)
         types_head = self.table.types.head if self.table.types else None
-        return [*thresholds, types_head, self.table.mpp, head, quality, 1 if self.edits else 0]
+        map_head = self.places.tissue_map.record.head_name if self.places.tissue_map else None
+        return [
+            *thresholds,
+            types_head,
+            self.table.mpp,
+            head,
+            quality,
+            map_head,
+            filter_words(self) or None,
+            1 if self.edits else 0,
+        ]
 
-    def _with_details(self, region_codes: Labels, region_names: pa.Array, objects: Objects) -> Objects:
+    def _with_details(
+        self, numbers: Mapping[str, Floats], words: Mapping[str, tuple[Labels, pa.Array]], objects: Objects
+    ) -> Objects:
         rows, table = self.table.rows_of(objects.table["id"].to_numpy()), objects.table
         known = np.flatnonzero(rows >= 0)
         # An id may have gone to another nucleus since the table was loaded.
@@ -233,8 +332,10 @@ class Scoring:
         for name in (name for name in MEASURES if name not in SCHEMA.names):
             values = column(self.values(name), np.nan).round(4)
             table = table.append_column(name, pa.array(values, from_pandas=True))
+        for name, values in numbers.items():
+            table = table.append_column(name, pa.array(column(values, np.nan), from_pandas=True))
         labels = ((TYPE, self.table.type_codes, self.table.type_names), (GRADE, self.grades, GRADE_NAMES))
-        for name, codes, names in (*labels, (REGION, region_codes, region_names)):
+        for name, codes, names in (*labels, *((name, *each) for name, each in words.items())):
             chosen = column(codes, -1)
             table = table.append_column(name, pa.array(names, pa.string()).take(pa.array(chosen, mask=chosen < 0)))
         return Objects(table)

@@ -16,6 +16,7 @@ from napari_pluto.analysis.score.areas import (
     Area,
     coverage_of,
     is_left_out,
+    joined_by_class,
     left_out_areas,
     measure_area,
     outline_areas,
@@ -24,6 +25,7 @@ from napari_pluto.analysis.score.areas import (
 )
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.analysis.score.spatial.placing import place
 from napari_pluto.analysis.stains.estimate import slide_has_colour, slide_thresholds, stains_for
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_without_margin
 from napari_pluto.errors import PlutoError
@@ -32,6 +34,7 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.artefacts import Artefact
 from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.maps.tissue_map import TissueMap
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.segmentation.segmentation import Segmentation
@@ -45,6 +48,7 @@ def scoring_of(
     table: NucleusTable,
     progress: Progress = SILENT,
     keeps_artefacts: bool | None = None,
+    tissue_map: TissueMap | None = None,
 ) -> Scoring:
     """There is one area for each region that is not left out, or else one for the tissue."""
     mpp, tissue = store.require_mpp(), find_tissue(store, progress, is_corrected=found.is_corrected)
@@ -68,9 +72,14 @@ def scoring_of(
         extent = without_holes(tissue_without_margin(store, is_corrected=found.is_corrected), regions)
         areas = [measured(NamedRegion(without_holes(tissue.region, regions), TISSUE), extent)]
     is_kept = keeps_artefacts is not True and found_artefacts(store).within(extent).without(artefacts.region).shapes
+    totals = [measured(region, region.geometry) for region in joined_by_class(outlined)]
+    places = place(scorer := Scorer(table, areas), totals, regions, tissue_map, progress)
+    scorer.areas, totals = [*places.areas[: len(areas)]], [*places.areas[len(areas) :]]
     return Scoring(
         segmentation=found,
-        scorer=Scorer(table, areas),
+        scorer=scorer,
+        places=places,
+        class_areas=totals,
         stains=stains_for(store, settings, progress),
         settings=settings,
         slide_thresholds=slide_thresholds(store, progress),

@@ -2,18 +2,40 @@
 
 from napari_pluto.analysis.score.counts import RegionScore
 from napari_pluto.analysis.score.hotspots import Hotspot
+from napari_pluto.analysis.score.spatial.parts import Composition
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 
-_MADE_WITH = ("threshold_1", "threshold_2", "threshold_3", "types_head", "mpp", "nuclei_head", "quality", "edited")
+SCORES, HOTSPOTS, COMPARTMENTS, BANDS, TOTALS = (
+    f"{name}.csv" for name in ("scores", "hotspots", "compartments", "bands", "totals")
+)
+_MADE_WITH = (
+    *("threshold_1", "threshold_2", "threshold_3", "types_head", "mpp", "nuclei_head", "quality"),
+    *("map_head", "filters", "edited"),
+)
 """How a row was made, which may differ from slide to slide."""
+_COMPOSITION = ("epithelium_mm2", "stroma_mm2", "tumour_stroma_ratio", "stroma_percent", "tumour_cellularity")
 SCORE_COLUMNS = (
     *("slide", "region", "class", "count", "positive", "positive_percent", "h_score", "per_mm2"),
-    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", "artefact_mm2", *_MADE_WITH),
+    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", "artefact_mm2", *_COMPOSITION, *_MADE_WITH),
 )
 HOTSPOT_COLUMNS = (
     *("slide", "rank", "class", "count", "positive", "positive_percent", "x", "y"),
     *("diameter_um", "min_cells", *_MADE_WITH),
 )
+_OF_A_PART = (
+    *("class", "count", "area_mm2", "per_mm2", "positive", "positive_percent", "h_score"),
+    *("negative", "weak", "moderate", "strong"),
+)
+COMPARTMENT_COLUMNS = ("slide", "region", "compartment", *_OF_A_PART)
+BAND_COLUMNS = ("slide", "region", "distance_to", "from_um", "to_um", *_OF_A_PART)
+TOTAL_COLUMNS = ("slide", "region_class", "compartment", *_OF_A_PART, *_COMPOSITION)
+COLUMNS = {
+    SCORES: SCORE_COLUMNS,
+    HOTSPOTS: HOTSPOT_COLUMNS,
+    COMPARTMENTS: COMPARTMENT_COLUMNS,
+    BANDS: BAND_COLUMNS,
+    TOTALS: TOTAL_COLUMNS,
+}
 Row = list[str | int | float | None]
 """What is unknown is None."""
 
@@ -26,6 +48,18 @@ def score_row(slide: str, score: RegionScore) -> Row:
     percent, h_score, per_mm2 = (None if number is None else round(number, 3) for number in numbers)
     more = [*grades, round(score.area_mm2, 6), percent if score.is_ki67_index else None]
     return [slide, score.region, score.type, count, positive, percent, h_score, per_mm2, *more]
+
+
+def part_cells(score: RegionScore, has_dab: bool) -> Row:
+    """The last columns of a compartment, a band or a total."""
+    cells = dict(zip(SCORE_COLUMNS, score_row("", score), strict=False))
+    cells |= {"count": score.count, "area_mm2": round(score.area_mm2, 9)}
+    return [cells[name] if has_dab or name in _OF_A_PART[:4] else None for name in _OF_A_PART]
+
+
+def composition_cells(composition: Composition) -> Row:
+    numbers = ((getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in _COMPOSITION)
+    return [None if number is None else round(number, digits) for number, digits in numbers]
 
 
 def hotspot_row(slide: str, rank: int, type_name: str, spot: Hotspot, settings: ScoreSettings) -> Row:

@@ -11,6 +11,10 @@ from napari_pluto.storage.positivity import Thresholds
 from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
+EPITHELIUM, REGIONS, CELLS = "epithelium", "regions:", "cells:"
+REACH_UM = 500
+"""How far bands and `within_um` reach, and so how far around a region the tissue is mapped."""
+FILTERED = ("area_um2", "perimeter_um", "length_um", "width_um", "circularity", "solidity")
 
 
 class ScoreSettings(BaseModel):
@@ -25,6 +29,14 @@ class ScoreSettings(BaseModel):
     """If None, they are 0.2, 0.4 and 0.6, with the first lowered on a faint stain and raised on a very dark one."""
     hotspot_diameter_um: float = Field(500, ge=20, le=10_000)
     hotspot_min_cells: int = Field(100, ge=1)
+    distance_to: str = Field(EPITHELIUM, min_length=1, max_length=200)
+    """What `within_um` and the bands go by: a class of the tissue map, `regions:CLASS` or `cells:TYPE`."""
+    within_um: int | None = Field(None, ge=0, le=REACH_UM)
+    """If given, only what is inside that or this near to it is scored."""
+    band_um: int | None = Field(None, ge=5, le=REACH_UM)
+    """The width of the bands in bands.csv, if it is wanted."""
+    filters: dict[str, tuple[float | None, float | None]] = {}
+    """The least and the most of a size or shape, by its column's name, for a nucleus to be scored."""
 
     @property
     def graded_column(self) -> str:
@@ -37,6 +49,18 @@ class ScoreSettings(BaseModel):
         if thresholds and not 0 <= thresholds[0] <= thresholds[1] <= thresholds[2] <= 5:
             raise ValueError("give three optical densities from 0 to 5 in rising order, such as 0.2,0.4,0.6")
         return thresholds
+
+    @field_validator("filters")
+    @classmethod
+    def _are_ranges(cls, filters: dict[str, tuple[float | None, float | None]]) -> object:
+        for name, (least, most) in filters.items():
+            if name not in FILTERED:
+                raise ValueError(f"there is no filter on '{name}'. Give one of: {', '.join(FILTERED)}")
+            if (least or 0) < 0 or (most is not None and most < (least or 0)):
+                raise ValueError(f"give the least {name} first, and no number under 0")
+            if name in ("circularity", "solidity") and (least or 0) > 1:
+                raise ValueError(f"{name} is from 0 to 1")
+        return {name: filters[name] for name in FILTERED if filters.get(name, (None, None)) != (None, None)}
 
 
 def settings_path(folder: Path) -> Path:

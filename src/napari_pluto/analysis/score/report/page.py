@@ -147,7 +147,7 @@ class _ReportPage:
         nuclei = self._nuclei(scoring.hotspot_type)
         yield tag("h2", "Hotspots")
         if not scoring.hotspots:
-            yield tag("p", f"No circle {circle} {nuclei} has any that are positive.")
+            yield tag("p", f"No circle {circle} {nuclei} fits in what was scored and has any that are positive.")
             return
         yield tag("p", f"The circles {circle} {nuclei} in which the largest share is positive.")
         circles = self._circles()

@@ -142,7 +142,7 @@ class HotspotsPage(Part, QWidget):
             share = f"{spot.positive_percent:.1f}% of " if has_dab else ""
             self.found.addItem(f"{rank}: {share}{spot.count:,} cells")
         lacking = f"{self.least.value():,} {self._selection.cells}{', some of them positive' if has_dab else ''}"
-        self.say("" if hotspots else f"No circle holds {lacking}. Widen it, or ask for fewer cells.")
+        self.say("" if hotspots else f"No circle fits in what was scored and holds {lacking}. Change either number.")
         self._go()
 
     def _go(self) -> None:
@@ -170,4 +170,4 @@ def _search(scoring: Scoring, rows: Labels, progress: Progress) -> list[Hotspot]
     """Find the hotspots. On H&E all cells count as positive, so the fullest circles are found."""
     is_positive = scoring.grades > 0 if scoring.has_dab else np.ones(len(scoring.table), bool)
     size, least = scoring.settings.hotspot_diameter_um, scoring.settings.hotspot_min_cells
-    return find_hotspots(scoring.table, rows, is_positive, size, least)
+    return find_hotspots(scoring.table, scoring.areas, rows, is_positive, size, least)

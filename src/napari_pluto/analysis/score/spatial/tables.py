@@ -1,0 +1,46 @@
+"""Compartments, bands and the totals of region classes as tables, and each nucleus's place as columns."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_pluto.analysis.score.counts import ALL
+from napari_pluto.analysis.score.tables import Row, composition_cells, part_cells
+from napari_pluto.arrays import Floats
+from napari_pluto.storage.nuclei.score_settings import EPITHELIUM
+
+if TYPE_CHECKING:
+    from napari_pluto.analysis.score.scoring import Scoring
+
+COMPARTMENT = "compartment"
+
+
+def compartment_rows(scoring: "Scoring", slide: str) -> list[Row]:
+    return [[slide, each.region, each.compartment, *part_cells(each, scoring.has_dab)] for each in scoring.compartments]
+
+
+def band_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
+    for band in scoring.bands if scoring.settings.band_um else ():
+        target = str(scoring.distances().target)
+        yield [slide, band.region, target, band.from_um, band.to_um, *part_cells(band, scoring.has_dab)]
+
+
+def total_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
+    if totals := scoring.totals:
+        made_of = {each.region: composition_cells(each) for each in totals.compositions}
+        whole = [(ALL, each) for each in totals.scores if each.is_scored]
+        for name, score in (*whole, *((each.compartment, each) for each in totals.compartments)):
+            yield [slide, score.region, name, *part_cells(score, totals.has_dab), *made_of[score.region]]
+
+
+def place_columns(scoring: "Scoring") -> dict[str, Floats]:
+    """For each row of the table: its distances, and under a filter whether it is counted. NaN is unknown."""
+    columns = {}
+    for text in (EPITHELIUM, scoring.settings.distance_to):
+        if scoring.places.has(text, scoring.table):
+            distances = scoring.distances(text)
+            columns[distances.target.column] = np.where(np.isinf(distances.um), np.nan, distances.um)
+    if scoring.scorer.filtered_by:
+        columns["counted"] = np.bincount(scoring.scorer.rows(), minlength=len(scoring.table)).astype(float)
+    return columns
