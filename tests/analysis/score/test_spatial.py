@@ -79,7 +79,7 @@ def test_distances_and_areas_agree_with_shapely_and_parts_add_up(study):
         sliver = shapely.box(500.1, 0, 500.9, 1240)
         regions = [NamedRegion(WHOLE, "All"), NamedRegion(drawn, "", "Tumor"), NamedRegion(sliver, "Sliver")]
         x, y = random.uniform(0, 1240, (2, 900))
-        types = CellTypePredictions(first.table.key[:800], np.arange(800) % 2, ("tumour", "lymphocyte"))
+        types = CellTypePredictions(first.table.key[:800], np.arange(800) % 2, ("tumour", "lymphocyte"), tumour="tumour")
         table = replace(first.table, x=x, y=y).with_types(types)
         scoring = scoring_of(study.store, first.segmentation, regions, ScoreSettings(), table, tissue_map=found)
 

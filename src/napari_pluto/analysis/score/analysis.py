@@ -24,6 +24,7 @@ from napari_pluto.analysis.score.areas import is_left_out, without_holes
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.spatial.mapping import map_around
+from napari_pluto.analysis.score.spatial.tables import table_rows
 from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
 from napari_pluto.analysis.score.tables import COLUMNS, HOTSPOTS, SCORES
 from napari_pluto.analysis.segment.analysis import Segment
@@ -37,7 +38,7 @@ from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.maps.card import read_map_card
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import store_for
-from napari_pluto.project.receipts import Table
+from napari_pluto.project.receipts import Table, read_receipts
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.placement import require_on_slide
@@ -235,7 +236,8 @@ class Score(Analysis[Scoring]):
             measure_nuclei(store, found.source, found.region, progress)
         head = self.types_head(store, progress)
         types = stored_slide_types(store, found.source, head, progress, self.is_corrected) if head else None
-        return self._load(store, found, types, progress)
+        receipt = read_receipts(store.project.data, store.entry).receipts.get(self.key)
+        return replace(self._load(store, found, types, progress), is_released=bool(receipt and "released" in receipt.inputs))
 
     def count(
         self, store: SlideStore, found: Segmentation, table: NucleusTable, progress: Progress = SILENT
@@ -270,7 +272,7 @@ class Score(Analysis[Scoring]):
         return [
             Table(name=name, columns=columns, rows=[dict(zip(columns, row, strict=True)) for row in rows])
             for name, columns in COLUMNS.items()
-            if (rows := result.rows(name, label)) or name in (SCORES, HOTSPOTS)
+            if (rows := table_rows(result, name, label)) or name in (SCORES, HOTSPOTS)
         ]
 
     def _mapping(self) -> MapTissue | None:
@@ -340,54 +342,6 @@ def save_settings(store: SlideStore, settings: ScoreSettings) -> None:
     """Make these the slide's own, in place of any that its last run was given."""
     write_settings(store.folder, settings)
     store.forget_options(Score.name, "settings", "stains")
-
-
-def score(
-    slide: Slide | str | os.PathLike[str],
-    regions: Sequence[NamedRegion] | shapely.Geometry | str | os.PathLike[str] | None = None,
-    *,
-    settings: ScoreSettings | None = None,
-    types: str | os.PathLike[str] | None = "auto",
-    map: str | os.PathLike[str] | None = "auto",
-    head: str | os.PathLike[str] | None = None,
-    out: str | os.PathLike[str] | None = None,
-    device: str = "auto",
-    quality: str | None = None,
-    is_corrected: bool | None = None,
-    keeps_artefacts: bool | None = None,
-    on_progress: OnProgress | None = None,
-) -> Scoring:
-    """Count and grade a slide's nuclei, in each region and for each type. What is stored is not done again.
-
-    An option that is not given is that of the slide's row in the project's scores.csv, or else the slide's setting.
-    `regions` are named regions, a shapely shape in level-0 pixels, or an annotation file. By default they are those
-    that are drawn on the slide, which a warning then names, or else its tissue. `types` is a cell-types head, or None
-    for no types, and `map` likewise the head that maps the tissue. `is_corrected=False` leaves out the slide's
-    corrections, tissue edit, drawn regions, taught types and score settings.
-    The rest, such as `keeps_artefacts`, is as for `segment`.
-    """
-    store = store_for(slide, out, progress := progress_for(on_progress))
-    find_head = store.project.find_head
-    if isinstance(regions, shapely.Geometry):
-        regions = [NamedRegion(regions)]
-    options = {
-        "regions": Path(regions) if isinstance(regions, str | os.PathLike) else regions,
-        "settings": settings and settings.model_dump(mode="json"),
-        "types": None if types == "auto" else find_head(types) if types else "none",
-        "map": None if map == "auto" else find_head(map) if map else "none",
-        "head": None if head is None else find_head(head),
-        "quality": quality,
-        "is_corrected": is_corrected,
-        "keeps_artefacts": keeps_artefacts,
-        "device": device,
-    }
-    analysis = as_exported(
-        Score.model_validate({name: each for name, each in options.items() if each is not None}), store
-    )
-    scoring = run_analysis(analysis.model_copy(update={"stains": {}}) if settings else analysis, store, progress)
-    for note in filter(None, (scoring.regions_note, scoring.types_note, scoring.artefacts_note)):
-        progress.warn(note)
-    return scoring
 
 
 def _without_holes(found: Segmentation, regions: Sequence[NamedRegion]) -> Segmentation:

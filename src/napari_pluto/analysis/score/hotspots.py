@@ -41,7 +41,7 @@ class Hotspot:
 
 def find_hotspots(
     table: NucleusTable,
-    areas: Sequence[Area],
+    areas: Sequence[Area] | None,
     rows: Labels,
     is_positive: Mask,
     diameter_um: float,
@@ -51,13 +51,15 @@ def find_hotspots(
     """The circles within the areas with the largest share of positive nuclei among `rows`, best first and apart.
 
     A grid proposes places, and the nuclei there are counted exactly. Those that are not measured do not count.
+    With no areas, a circle needs only its centre on the slide.
     """
     rows = rows[table.is_measured[rows]]
     if len(rows) < min_cells or not is_positive[rows].any():
         return []
     rows = rows[np.argsort(table.x[rows])]
     x, y, positive, radius = table.x[rows], table.y[rows], is_positive[rows], diameter_um / 2 / table.mpp
-    if (room := _room_for_centres(areas, radius)).is_empty:
+    room = shapely.box(0, 0, table.width, table.height) if areas is None else _room_for_centres(areas, radius)
+    if room.is_empty:
         return []
     step = max(radius / _STEPS_A_RADIUS, max(np.ptp(x), np.ptp(y)) / _MOST_STEPS_A_SIDE)
     places = ((np.array([y - y.min(), x - x.min()])) // step).astype(int)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from contextlib import suppress
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -12,41 +13,20 @@ import numpy as np
 import pyarrow as pa
 
 from napari_pluto.analysis.score.areas import Area
-from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer, leading
+from napari_pluto.analysis.score.counts import ALL, UNTYPED, RegionScore, Scorer, leading
 from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
-from napari_pluto.analysis.score.spatial.parts import (
-    BandScore,
-    CompartmentScore,
-    Composition,
-    bands_of,
-    compartments_of,
-    composition_of,
-)
+from napari_pluto.analysis.score.spatial import parts
 from napari_pluto.analysis.score.spatial.places import Distances, Places
-from napari_pluto.analysis.score.spatial.tables import (
-    COMPARTMENT,
-    band_rows,
-    compartment_rows,
-    place_columns,
-    total_rows,
-)
-from napari_pluto.analysis.score.tables import (
-    BANDS,
-    COLUMNS,
-    COMPARTMENTS,
-    HOTSPOTS,
-    SCORES,
-    TOTALS,
-    Row,
-    composition_cells,
-    hotspot_row,
-    score_row,
-)
+from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, place_columns, table_rows
+from napari_pluto.analysis.score.tables import COLUMNS, SCORES, Row, composition_cells, hotspot_row, score_row
 from napari_pluto.arrays import Floats, Labels
+from napari_pluto.colours import GRADE_COLOURS, Colour
 from napari_pluto.errors import PlutoError
+from napari_pluto.frames import objects_matrix, table_frame
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.store import SlideStore
+from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.artefacts import Artefacts
 from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
@@ -55,13 +35,16 @@ from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import SCHEMA, Objects
 from napari_pluto.storage.objects.store import Manifest
+from napari_pluto.storage.plottable import Plottable
 from napari_pluto.storage.positivity import GRADE_NAMES, USUAL_THRESHOLDS, Grades, Thresholds, grades
 from napari_pluto.storage.segmentation.export import GRADE, REGION, TYPE, Details
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.tables import write_table
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from anndata import AnnData
+    from geopandas import GeoDataFrame
+    from pandas import DataFrame
 
 H_AND_E_TYPES_NOTE = (
     "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
@@ -74,7 +57,7 @@ _FEW_CELLS = 100
 
 
 @dataclass(frozen=True)
-class Scoring:
+class Scoring(Plottable):
     """A slide's nuclei and their scores. `dataclasses.replace` with other stains or settings runs no model."""
 
     segmentation: Segmentation
@@ -104,9 +87,19 @@ class Scoring:
     slide_thresholds: Thresholds = USUAL_THRESHOLDS
     """Those that suit the slide's stain."""
     has_colour: bool = True
+    is_released: bool = False
+    """Whether version 0.1 scored it. Its hotspots then stay as they were, though they need not fit in the areas."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scorer", filtered(self))
+
+    def __repr__(self) -> str:
+        def described(score: RegionScore) -> str:
+            percent = "" if score.positive_percent is None else f", {score.positive_percent:.1f}% positive"
+            cells = "nuclei" if score.type == ALL else f"{score.type} nuclei"
+            return f"{score.region}: {score.count:,} {cells}{percent}"
+
+        return f"<Scoring of {self.slide_name}; {_some([*map(described, self.headlines)], '; ')}>"
 
     @property
     def slide_name(self) -> str:
@@ -133,6 +126,10 @@ class Scoring:
     @property
     def manifest(self) -> Manifest | None:
         return self.segmentation.store.manifest if self.segmentation.store else None
+
+    @property
+    def type_colours(self) -> dict[str, Colour]:
+        return {**(self.table.types.colours if self.table.types else {}), **self.segmentation.colours()}
 
     @property
     def measures(self) -> list[Measure]:
@@ -165,19 +162,19 @@ class Scoring:
         return [list(scores) for _, scores in groupby(self.scores, lambda score: score.region)]
 
     @cached_property
-    def compartments(self) -> list[CompartmentScore]:
+    def compartments(self) -> list[parts.CompartmentScore]:
         """For each region, class of the tissue map and type. There are none if the tissue is not mapped."""
-        return [each for number in range(len(self.areas)) for each in compartments_of(self, number)]
+        return [each for number in range(len(self.areas)) for each in parts.compartments_of(self, number)]
 
     @cached_property
-    def compositions(self) -> list[Composition]:
+    def compositions(self) -> list[parts.Composition]:
         """For each region, its tumour-stroma ratio and tumour cellularity."""
-        return [composition_of(self, number) for number in range(len(self.areas))]
+        return [parts.composition_of(self, number) for number in range(len(self.areas))]
 
     @cached_property
-    def bands(self) -> list[BandScore]:
+    def bands(self) -> list[parts.BandScore]:
         """For each region, band of distance and type."""
-        return [each for number in range(len(self.areas)) for each in bands_of(self, number)]
+        return [each for number in range(len(self.areas)) for each in parts.bands_of(self, number)]
 
     @cached_property
     def totals(self) -> "Scoring | None":
@@ -225,7 +222,7 @@ class Scoring:
     def hotspots(self) -> list[Hotspot]:
         rows = self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
         size, least = self.settings.hotspot_diameter_um, self.settings.hotspot_min_cells
-        return find_hotspots(self.table, self.areas, rows, self.grades > 0, size, least)
+        return find_hotspots(self.table, None if self.is_released else self.areas, rows, self.grades > 0, size, least)
 
     @cached_property
     def notes(self) -> list[str]:
@@ -252,9 +249,34 @@ class Scoring:
         """The nuclei with their measurements, types, positivity and regions, as `.csv`, `.geojson` or `.parquet`."""
         self.write_nuclei(Path(path), progress_for(on_progress))
 
-    def nuclei_frame(self) -> "pd.DataFrame":
+    def nuclei_frame(self) -> "DataFrame":
         """One row a nucleus, with the columns of `<slide>.nuclei.csv`."""
-        return self.segmentation.rows(self._details()).to_pandas()
+        return self.segmentation.to_dataframe(self._details())
+
+    def scores_frame(self, table: str = SCORES) -> "DataFrame":
+        """The slide's rows of scores.csv, or of another of the project's tables, such as `bands.csv`."""
+        return table_frame(table_rows(self, table, self.slide_name), COLUMNS[table])
+
+    def compartments_frame(self) -> "DataFrame":
+        return self.scores_frame("compartments.csv")
+
+    def hotspots_frame(self) -> "DataFrame":
+        return self.scores_frame("hotspots.csv")
+
+    def to_geodataframe(self) -> "GeoDataFrame":
+        """`nuclei_frame`, with the outlines in level-0 pixels."""
+        return self.segmentation.to_geodataframe(self._details())
+
+    def to_anndata(self) -> "AnnData":
+        """The cells by their measurements. The other columns of `nuclei_frame` are in `obs`."""
+        frame, measures = self.nuclei_frame().fillna({TYPE: UNTYPED}), [each.name for each in self.measures]
+        colours = {TYPE: self.type_colours, GRADE: dict(zip(GRADE_NAMES, GRADE_COLOURS, strict=True))}
+        return objects_matrix(frame, measures, self.table.mpp, self.opened_slide(), colours)
+
+    def opened_slide(self) -> Slide | None:
+        with suppress(PlutoError):
+            return self.slide_store.slide
+        return None
 
     def write_nuclei(self, path: Path, progress: Progress = SILENT) -> None:
         self.segmentation.export(path, partial(progress.stage, _EXPORTING), self._details())
@@ -272,21 +294,9 @@ class Scoring:
         return Details([*measures, *numbers], labels, partial(self._with_details, numbers, words), colours)
 
     def write_scores(self, path: str | os.PathLike[str], table: str = SCORES) -> None:
-        """This slide's part of scores.csv, or of another of the project's tables, such as `compartments.csv`."""
-        rows = self.rows(table, self.slide_name)
+        """Write `scores_frame` as CSV."""
+        rows = table_rows(self, table, self.slide_name)
         write_table(Path(path), [COLUMNS[table], *rows])
-
-    def rows(self, table: str, slide: str) -> list[Row]:
-        makers: dict[str, Callable[[Scoring, str], Iterable[Row]]] = {
-            SCORES: Scoring.score_rows,
-            HOTSPOTS: Scoring.hotspot_rows,
-            COMPARTMENTS: compartment_rows,
-            BANDS: band_rows,
-            TOTALS: total_rows,
-        }
-        if table not in makers:
-            raise PlutoError(f"There is no table '{table}'. Give one of: {', '.join(makers)}.")
-        return list(makers[table](self, slide))
 
     def score_rows(self, slide: str) -> list[Row]:
         cut = {area.name: area.artefact_mm2 and round(area.artefact_mm2, 6) for area in self.areas}
@@ -345,5 +355,5 @@ def _sized(name: str, mm2: float) -> str:
     return f"'{name}' ({mm2:.3g} mm²)"
 
 
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:3]) + (f" and {len(items) - 3:,} more" if items[3:] else "")
+def _some(items: list[str], between: str = ", ") -> str:
+    return between.join(items[:3]) + (f" and {len(items) - 3:,} more" if items[3:] else "")

@@ -14,10 +14,17 @@ from markupsafe import Markup
 
 from napari_pluto.analysis.score.areas import TISSUE, Area
 from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer
-from napari_pluto.analysis.score.report.pictures import Dots, Outline, box_around, slide_figure
-from napari_pluto.analysis.score.report.plots import GRADE_INKS, bar_plot, histogram_plot
+from napari_pluto.analysis.score.report import tissue
+from napari_pluto.analysis.score.spatial.filters import filter_notes
+from napari_pluto.figures.maps import OPACITY, map_shading
+from napari_pluto.storage.nuclei.score_settings import REGIONS
+from napari_pluto.wording import number_or_dash
+from napari_pluto.analysis.score.report.pictures import box_around, slide_figure
+from napari_pluto.analysis.score.report.plots import bar_plot, histogram_plot
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.colours import GRADE_COLOURS, GREEN, from_hex
 from napari_pluto.errors import PlutoError
+from napari_pluto.figures.shapes import Dots, Outline
 from napari_pluto.geometry import Box
 from napari_pluto.html_page import fact_table, plot_figure, table, tag, write_page
 from napari_pluto.locations import stem_of
@@ -29,10 +36,9 @@ from napari_pluto.storage.positivity import GRADE_NAMES
 
 _WRITING = "Writing the report"
 _MOST_CARDS, _PLOT_INCHES = 4, 3
-_REGION_INK, _HOTSPOT_INK = "#007a3d", "#b0006d"
+_REGION_INK, _HOTSPOT_INK = GREEN, (255, 255, 255)
 _SHORTEST_NAME = 3
 """A slide called 1 gives nothing away, and a type called 'CD1' is not named after it."""
-_DOTS = "Blue dots are negative nuclei, and yellow, orange and red are 1+, 2+ and 3+."
 _METHOD = (
     "A nucleus counts in a region if its centre is in it, and not in one of its holes. Its grade comes from its mean "
     "DAB optical density, by colour deconvolution. Positive is 1+ or more. The H-score is the percentage of 1+, plus "
@@ -62,7 +68,7 @@ def save_report(slide: Slide, scoring: Scoring, path: Path, show_name: bool, pro
         raise PlutoError(f"Cannot write a report to {path.name}. End its name with .html.")
     scoring = scoring if show_name else _with_numbered_regions(scoring)
     report, parts = _ReportPage(build_overview(slide, progress), scoring, show_name), list[Markup]()
-    sections = (report.summary, report.overview, report.results, report.hotspots, report.method)
+    sections = (report.summary, report.overview, report.results, report.tissue, report.hotspots, report.method)
     for done, section in enumerate(sections):
         progress.stage(_WRITING, done, len(sections))
         parts += section()
@@ -78,7 +84,12 @@ def _with_numbered_regions(scoring: Scoring) -> Scoring:
 
     scorer = Scorer(scoring.table, numbered(scoring.areas, "Region"))
     drawn = [area.name for area in scorer.areas] if scoring.drawn_regions else []
-    return replace(scoring, scorer=scorer, left_out=numbered(scoring.left_out, "Hole"), drawn_regions=drawn)
+    (places, classes), settings = scoring.places.with_numbered_classes(), scoring.settings
+    if (target := scoring.places.find(settings.distance_to, scoring.table)).kind == REGIONS:
+        settings = settings.model_copy(update={"distance_to": REGIONS + classes.get(target.name, "…")})
+    joined = [replace(area, name=classes[area.name]) for area in scoring.class_areas]
+    scoring = replace(scoring, scorer=scorer, places=places, settings=settings, class_areas=joined)
+    return replace(scoring, left_out=numbered(scoring.left_out, "Hole"), drawn_regions=drawn)
 
 
 @dataclass(frozen=True)
@@ -93,14 +104,16 @@ class _ReportPage:
             if not score.is_scored:
                 name, value, of = "Not scored", "–", ""
             elif self.scoring.has_dab:
-                name, value = score.positivity_name, _number(score.positive_percent, "{:.1f}%")
+                name, value = score.positivity_name, number_or_dash(score.positive_percent, "{:.1f}%")
                 of = f"{score.positive:,} of {score.measured:,} {self._nuclei(score.type)}"
             else:
-                name, value, of = "Nuclei", f"{score.count:,}", _number(score.per_mm2, "{:,.0f} per mm²")
+                name, value, of = "Nuclei", f"{score.count:,}", number_or_dash(score.per_mm2, "{:,.0f} per mm²")
             yield tag("div", f"{score.region}: {name}", tag("b", value), of, class_="card")
         if headlines[_MOST_CARDS:]:
             yield tag("p", "The other regions are in the table of results.")
-        yield from (tag("p", note, class_="warning") for note in self.scoring.notes)
+        may_name_types = set(filter_notes(self.scoring))
+        for note in self.scoring.notes:
+            yield tag("p", self._redacted(note) if note in may_name_types else note, class_="warning")
 
     def overview(self) -> Iterator[Markup]:
         areas, slide = self.scoring.areas, self.slide
@@ -110,13 +123,13 @@ class _ReportPage:
         artefacts = self.scoring.artefacts
         if artefacts.shapes:
             caption += f" Left out: {', '.join(f'{kind.word} in {kind.colour_name}' for kind in artefacts.shapes)}."
-        spoiled = [Outline(shape, "", kind.colour) for kind, shape in artefacts.shapes.items()]
+        spoiled = [Outline(shape, "", from_hex(kind.colour)) for kind, shape in artefacts.shapes.items()]
         circles = spoiled + [each._replace(label="") for each in self._circles()]
-        yield slide_figure(slide, Box(0, 0, slide.width, slide.height), caption, regions + circles)
+        yield slide_figure(slide, Box(0, 0, slide.width, slide.height), caption, [*regions, *circles])
         if shapes := [area.geometry for area in areas if not area.geometry.is_empty]:
-            caption = "What was scored. " + (_DOTS if self.scoring.has_dab else "Each dot is a nucleus.")
+            caption = "What was scored. Each dot is a nucleus."
             dots = self._dots(self.scoring.scorer.rows())
-            yield slide_figure(slide, box_around(shapes, slide), caption, regions + self._circles(), dots)
+            yield slide_figure(slide, box_around(shapes, slide), caption, [*dots, *regions, *self._circles()])
         rows = [(region.label, area.name, f"{area.area_mm2:.4g}") for region, area in zip(regions, areas, strict=True)]
         rows += [("Left out", hole.name, f"{hole.area_mm2:.4g}") for hole in self.scoring.left_out]
         sizes = artefacts.mm2(slide.require_mpp())
@@ -139,6 +152,20 @@ class _ReportPage:
             bars = bar_plot(totals, scoring.has_dab, lambda score: score.region)
         yield plot_figure(as_svg(bars, _PLOT_INCHES), "The results as bars")
 
+    def tissue(self) -> Iterator[Markup]:
+        scoring, shapes = self.scoring, [area.geometry for area in self.scoring.areas if area.area_mm2]
+        if shapes and (tissue_map := scoring.places.tissue_map):
+            yield tag("h2", "Compartments")
+            regions = [Outline(shape, "", _REGION_INK) for shape in shapes]
+            shading = map_shading(tissue_map, None, OPACITY)
+            if any(self._redacted(name) != name for name in tissue_map.classes):
+                shading = replace(shading, legend=())
+            yield slide_figure(self.slide, box_around(shapes, self.slide), "The tissue map.", [shading, *regions])
+            yield from tissue.compartments(scoring, self._redacted)
+        elif any(each.tumour_cellularity is not None for each in scoring.compositions):
+            yield tissue.composition_table(scoring)
+        yield from (*tissue.distances(scoring, self._redacted), *tissue.totals(scoring, self._redacted))
+
     def hotspots(self) -> Iterator[Markup]:
         scoring, settings = self.scoring, self.scoring.settings
         if not scoring.has_dab:
@@ -159,11 +186,12 @@ class _ReportPage:
         box, first = box_around([circles[0].geometry], self.slide), [circles[0]._replace(label="")]
         counted = scoring.scorer.rows(None, None if scoring.hotspot_type == ALL else scoring.hotspot_type)
         yield slide_figure(self.slide, box, f"Hotspot {circles[0].label}, as scanned.", first)
-        yield slide_figure(self.slide, box, f"The {nuclei} that count. {_DOTS}", first, self._dots(counted))
+        yield slide_figure(self.slide, box, f"The {nuclei} that count.", [*self._dots(counted), *first])
 
     def method(self) -> Iterator[Markup]:
         scoring, slide, made, stains = self.scoring, self.slide, self.scoring.manifest, self.scoring.stains
         thresholds = zip(GRADE_NAMES[1:], scoring.thresholds, strict=True)
+        mapped = scoring.places.tissue_map
         vectors = {"haematoxylin": stains.haematoxylin, "DAB": stains.dab}
         facts = {
             "Slide": f"{slide.width:,} × {slide.height:,} px at {slide.require_mpp():g} µm a pixel",
@@ -173,6 +201,7 @@ class _ReportPage:
             "Backbone": self._redacted(_without_folders(made.backbone)) if made else "",
             "Corrected by hand": f"yes: {', '.join(scoring.edits)}" if scoring.edits else "no",
             "Cell types head": self._head(types.head, types.sha256) if (types := scoring.table.types) else "none",
+            "Tissue map head": self._head(mapped.record.head_name, mapped.record.head_sha256) if mapped else "none",
             "Stain vectors": "; ".join(f"{name} {_numbers(each, '.3f')}" for name, each in vectors.items() if each),
             "Background": f"RGB {_numbers(stains.white, '.0f')}",
             "DAB thresholds": ", ".join(f"{name} from {least:g}" for name, least in thresholds)
@@ -196,8 +225,8 @@ class _ReportPage:
 
     def _row(self, score: RegionScore) -> list[str]:
         kind = self._redacted(score.type) + (" (Ki-67 index)" if score.is_ki67_index else "")
-        counts = [f"{score.count:,}", _number(score.per_mm2, "{:,.0f}"), f"{score.positive:,}"]
-        shares = [_number(score.positive_percent, "{:.1f}"), _number(score.h_score, "{:.0f}")]
+        counts = [f"{score.count:,}", number_or_dash(score.per_mm2, "{:,.0f}"), f"{score.positive:,}"]
+        shares = [number_or_dash(score.positive_percent, "{:.1f}"), number_or_dash(score.h_score, "{:.0f}")]
         cells = [*counts, *shares, *(f"{count:,}" for count in score.grades[1:])]
         return [score.region, kind, *(cell if score.is_scored else "–" for cell in cells)]
 
@@ -209,12 +238,9 @@ class _ReportPage:
     def _dots(self, rows: np.ndarray) -> list[Dots]:
         places = np.column_stack([self.scoring.table.x[rows], self.scoring.table.y[rows]])
         if not self.scoring.has_dab:
-            return [Dots(places, GRADE_INKS[0])]
-        return [Dots(places[self.scoring.grades[rows] == grade], ink) for grade, ink in enumerate(GRADE_INKS)]
-
-
-def _number(value: float | None, form: str) -> str:
-    return "–" if value is None else form.format(value)
+            return [Dots(places, GRADE_COLOURS[0])]
+        grades, keys = self.scoring.grades[rows], zip(GRADE_COLOURS, GRADE_NAMES, strict=True)
+        return [Dots(places[grades == grade], *key) for grade, key in enumerate(keys)]
 
 
 def _numbers(values: tuple[float, ...], form: str) -> str:

@@ -1,6 +1,6 @@
 """The scores of an area's compartments and of its bands, which add up to the area's own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +15,15 @@ from napari_pluto.storage.nuclei.score_settings import REACH_UM
 if TYPE_CHECKING:
     from napari_pluto.analysis.score.scoring import Scoring
 
+ABOUT_COMPOSITION = (
+    "Epithelium is tumour or normal: the map does not tell them apart, so draw the regions around the tumour. The "
+    "ratio is its area over that of stroma, which includes lymphocyte-rich tissue, and no fat or debris. Cellularity "
+    "is the share of the nuclei that are typed as tumour."
+)
 PLOTTED_BAND_UM = 20
 """The width of the bands that are plotted if none are asked for."""
+_SLIVER = 0.02
+"""A share of the largest band. In less, a few cells make a spike."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +37,12 @@ class BandScore(RegionScore):
 
     from_um: int | None
     to_um: int | None
+
+    @property
+    def words(self) -> str:
+        if self.from_um is None:
+            return f"up to {self.to_um}"
+        return f"beyond {self.from_um}" if self.to_um is None else f"{self.from_um} to {self.to_um}"
 
 
 @dataclass(frozen=True)
@@ -89,6 +102,13 @@ def bands_of(scoring: "Scoring", number: int) -> list[BandScore]:
     ends, counts = [None, *edges.tolist(), None], np.bincount(bands, minlength=len(sizes))
     found = (each for each in _split(scoring, number, bands, sizes) if sizes[each[0]] or counts[each[0]])
     return [BandScore(**fields, from_um=ends[band], to_um=ends[band + 1]) for band, fields in found]
+
+
+def density_curve(bands: Sequence[BandScore], type_name: str) -> tuple[Floats, Floats]:
+    """The middle of each of one area's closed bands, and the type's density there. A sliver of a band has NaN."""
+    closed = [each for each in bands if each.type == type_name and None not in (each.from_um, each.to_um)]
+    start, end, count, mm2 = np.array([(b.from_um, b.to_um, b.count, b.area_mm2) for b in closed], float).reshape(-1, 4).T
+    return (start + end) / 2, count / np.where(mm2 > _SLIVER * mm2.max(initial=0), mm2, np.nan)
 
 
 def _profile(scoring: "Scoring", number: int) -> Profile:

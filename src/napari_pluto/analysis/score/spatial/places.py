@@ -1,7 +1,7 @@
 """Each scored nucleus's compartment, and its signed distance to a class of the map, to regions or to cells."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -110,6 +110,14 @@ class Places:
         codes = np.full(len(self.labels), -1, np.int16)
         codes[self.rows] = self.labels[self.rows] if self.tissue_map else -1
         return codes
+
+    def with_numbered_classes(self) -> tuple["Places", dict[str, str]]:
+        """For a report that must not tell the case, with the new name of each class of regions."""
+        names = dict.fromkeys(filter(None, map(class_of, self.regions)))
+        numbered = {name: f"Class {number}" for number, name in enumerate(names, start=1)}
+        regions = [NamedRegion(each.geometry, numbered.get(class_of(each), "")) for each in self.regions]
+        kept = {target: each for target, each in self._measured.items() if target.kind != REGIONS}
+        return replace(self, regions=regions, _measured=kept), numbered
 
     def distances(self, text: str, table: NucleusTable, progress: Progress = SILENT) -> Distances:
         """Those to epithelium are kept, and the latest others."""
