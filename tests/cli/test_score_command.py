@@ -21,6 +21,7 @@ from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.nuclei.score_settings import read_settings, settings_path, write_settings
 
 PLAIN = ("--out", "out", "--mpp", 0.5, "--types", "none")
+SMALL_HOTSPOTS = "--hotspot-diameter", 200, "--hotspot-cells", 50
 
 
 @pytest.fixture
@@ -46,7 +47,7 @@ def write_regions(path, *regions):
 
 def test_a_cohort_is_scored_past_a_bad_slide_and_not_twice(run, slides, tmp_path):
     (tmp_path / "bad.svs").write_bytes(b"nothing")
-    code, _, errors = run("score", "a.png", "bad.svs", "b.png", *PLAIN, "--stain", "h-dab", "--hotspot-cells", 50)
+    code, _, errors = run("score", "a.png", "bad.svs", "b.png", *PLAIN, "--stain", "h-dab", *SMALL_HOTSPOTS)
     assert code == 1
     assert "bad.svs" in errors
     assert "Warning" not in errors
@@ -57,7 +58,7 @@ def test_a_cohort_is_scored_past_a_bad_slide_and_not_twice(run, slides, tmp_path
     assert table(tmp_path, "slide", "rank", name="hotspots.csv")[0] == ("a.png", "1")
     assert table(tmp_path, "positivity", name="a.nuclei.csv")[:2] == [("Negative",), ("1+",)]
     (tmp_path / "out/scores.csv").unlink()
-    code, output, _ = run("score", "b.png", *PLAIN, "--stain", "h-dab", "--hotspot-cells", 50)
+    code, output, _ = run("score", "b.png", *PLAIN, "--stain", "h-dab", *SMALL_HOTSPOTS)
     assert code == 0
     assert "skipped" in output
     assert (tmp_path / "out/scores.csv").read_text().splitlines() == lines
@@ -148,7 +149,7 @@ def test_every_door_names_the_drawn_regions_that_it_scored(run, slides, tmp_path
 
 def test_no_slides_repeat_the_last_options_under_the_given_ones_and_so_does_python(run, slides, tmp_path):
     run("score", "a.png", *PLAIN, "--thresholds", "0.1,0.15,0.2")
-    assert run("score", "--out", "out", "--hotspot-cells", 50)[0] == 0
+    assert run("score", "--out", "out", *SMALL_HOTSPOTS)[0] == 0
     assert table(tmp_path, "slide", "h_score", "types_head")[0] == ("a.png", "150.0", "")
     assert table(tmp_path, "min_cells", name="hotspots.csv")[0] == ("50",)
     assert pluto.score(slides[0], out="out").scores[0].h_score == 150

@@ -83,7 +83,7 @@ def test_a_report_has_the_figures_shows_text_as_text_and_fetches_nothing(slide, 
         assert words in page.text
     assert "mine (SHA-256 abababababab)" in page.text
     assert not page.tags & {"script", "link", "iframe"}
-    assert len(page.embedded()) == len(page.links) == 6
+    assert len(page.embedded()) == len(page.links) == 7 + page.source.count("density against distance")
     assert not re.search(r"url\(|@import|https?:", page.source)
     for jpeg in page.embedded("jpeg"):
         is_green = np.asarray(Image.open(io.BytesIO(jpeg))).astype(int) @ (-1, 1, 0) > 60

@@ -79,7 +79,9 @@ def test_distances_and_areas_agree_with_shapely_and_parts_add_up(study):
         sliver = shapely.box(500.1, 0, 500.9, 1240)
         regions = [NamedRegion(WHOLE, "All"), NamedRegion(drawn, "", "Tumor"), NamedRegion(sliver, "Sliver")]
         x, y = random.uniform(0, 1240, (2, 900))
-        types = CellTypePredictions(first.table.key[:800], np.arange(800) % 2, ("tumour", "lymphocyte"), tumour="tumour")
+        types = CellTypePredictions(
+            first.table.key[:800], np.arange(800) % 2, ("tumour", "lymphocyte"), tumour="tumour"
+        )
         table = replace(first.table, x=x, y=y).with_types(types)
         scoring = scoring_of(study.store, first.segmentation, regions, ScoreSettings(), table, tissue_map=found)
 
@@ -112,7 +114,12 @@ def test_distances_and_areas_agree_with_shapely_and_parts_add_up(study):
 def test_the_ratio_follows_corrections_and_filters_narrow_every_number(study):
     scoring = study.score()
     counts = [(each.compartment, each.count, round(each.area_mm2 / 1.24, 6)) for each in scoring.compartments]
-    assert counts == [("epithelium", 300, 0.42), ("stroma", 300, 0.4), ("lymphocyte-rich", 150, 0.2), ("background", 150, 0.22)]
+    assert counts == [
+        ("epithelium", 300, 0.42),
+        ("stroma", 300, 0.4),
+        ("lymphocyte-rich", 150, 0.2),
+        ("background", 150, 0.22),
+    ]
     (made_of,) = scoring.compositions
     assert (made_of.tumour_stroma_ratio, made_of.stroma_percent) == pytest.approx((420 / 600, 100 * 600 / 1020))
     assert made_of.tumour_cellularity is None
@@ -165,7 +172,9 @@ def test_the_command_python_an_export_and_the_report_agree(study, run, tmp_path)
     for name in ("scores.csv", "compartments.csv", "bands.csv", "totals.csv"):
         scoring.write_scores(tmp_path / name, name)
         tables = [rows_of(folder / name) for folder in (study.out, tmp_path / "again", tmp_path)]
-        assert all([row | {"slide": ""} for row in each] == [row | {"slide": ""} for row in tables[0]] for each in tables)
+        assert all(
+            [row | {"slide": ""} for row in each] == [row | {"slide": ""} for row in tables[0]] for each in tables
+        )
     scores, parts = rows_of(study.out / "scores.csv"), rows_of(study.out / "compartments.csv")
     assert list(parts[0])[:7] == ["slide", "region", "compartment", "class", "count", "area_mm2", "per_mm2"]
     added = [sum(int(row["count"]) for row in rows) for _, rows in groupby(parts, lambda row: row["region"])]

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,7 +16,7 @@ from napari_pluto.analysis.artefacts.finding import detect_artefacts, leaves_art
 from napari_pluto.analysis.cell_types.heads import choose_types_head
 from napari_pluto.analysis.cell_types.predict import slide_types
 from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_inputs
-from napari_pluto.analysis.contract import Analysis, Export, as_exported, run_analysis
+from napari_pluto.analysis.contract import Analysis, Export
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.score.areas import is_left_out, without_holes
@@ -36,8 +35,7 @@ from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.heads.cell_types import read_types_card
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.maps.card import read_map_card
-from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
-from napari_pluto.project.project import store_for
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.receipts import Table, read_receipts
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
@@ -237,7 +235,9 @@ class Score(Analysis[Scoring]):
         head = self.types_head(store, progress)
         types = stored_slide_types(store, found.source, head, progress, self.is_corrected) if head else None
         receipt = read_receipts(store.project.data, store.entry).receipts.get(self.key)
-        return replace(self._load(store, found, types, progress), is_released=bool(receipt and "released" in receipt.inputs))
+        return replace(
+            self._load(store, found, types, progress), is_released=bool(receipt and "released" in receipt.inputs)
+        )
 
     def count(
         self, store: SlideStore, found: Segmentation, table: NucleusTable, progress: Progress = SILENT

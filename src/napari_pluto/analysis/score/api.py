@@ -62,5 +62,3 @@ def score(
     for note in filter(None, (scoring.regions_note, scoring.types_note, scoring.artefacts_note)):
         progress.warn(note)
     return scoring
-
-

@@ -1,9 +1,9 @@
 """What `score` returns."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby
 from pathlib import Path
@@ -15,8 +15,8 @@ import pyarrow as pa
 from napari_pluto.analysis.score.areas import Area
 from napari_pluto.analysis.score.counts import ALL, UNTYPED, RegionScore, Scorer, leading
 from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
-from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
 from napari_pluto.analysis.score.spatial import parts
+from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
 from napari_pluto.analysis.score.spatial.places import Distances, Places
 from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, place_columns, table_rows
 from napari_pluto.analysis.score.tables import COLUMNS, SCORES, Row, composition_cells, hotspot_row, score_row

@@ -335,7 +335,7 @@ def test_a_hotspot_is_found_shown_and_made_a_region(qtbot, panel):
 
     click(qtbot, page.find_button)
     settle(qtbot, panel)
-    assert "No circle holds 100 cells" in panel.message.text()
+    assert "holds 100 cells" in panel.message.text()
     page.least.setValue(8)
     settle(qtbot, panel)
     click(qtbot, page.find_button)

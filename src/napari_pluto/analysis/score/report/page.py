@@ -15,15 +15,13 @@ from markupsafe import Markup
 from napari_pluto.analysis.score.areas import TISSUE, Area
 from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer
 from napari_pluto.analysis.score.report import tissue
-from napari_pluto.analysis.score.spatial.filters import filter_notes
-from napari_pluto.figures.maps import OPACITY, map_shading
-from napari_pluto.storage.nuclei.score_settings import REGIONS
-from napari_pluto.wording import number_or_dash
 from napari_pluto.analysis.score.report.pictures import box_around, slide_figure
 from napari_pluto.analysis.score.report.plots import bar_plot, histogram_plot
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.analysis.score.spatial.filters import filter_notes
 from napari_pluto.colours import GRADE_COLOURS, GREEN, from_hex
 from napari_pluto.errors import PlutoError
+from napari_pluto.figures.maps import OPACITY, map_shading
 from napari_pluto.figures.shapes import Dots, Outline
 from napari_pluto.geometry import Box
 from napari_pluto.html_page import fact_table, plot_figure, table, tag, write_page
@@ -32,7 +30,9 @@ from napari_pluto.plots import as_svg
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.slide.overview import build_overview
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.nuclei.score_settings import REGIONS
 from napari_pluto.storage.positivity import GRADE_NAMES
+from napari_pluto.wording import number_or_dash
 
 _WRITING = "Writing the report"
 _MOST_CARDS, _PLOT_INCHES = 4, 3

@@ -30,7 +30,9 @@ def composition_table(scoring: Scoring) -> Markup:
 
 def compartments(scoring: Scoring, redact: Redact) -> Iterator[Markup]:
     yield from (composition_table(scoring), tag("p", ABOUT_COMPOSITION))
-    yield _parts_table(scoring, "Compartment", [(redact(each.compartment), each) for each in scoring.compartments], redact)
+    yield _parts_table(
+        scoring, "Compartment", [(redact(each.compartment), each) for each in scoring.compartments], redact
+    )
 
 
 def distances(scoring: Scoring, redact: Redact) -> Iterator[Markup]:

@@ -107,7 +107,9 @@ def bands_of(scoring: "Scoring", number: int) -> list[BandScore]:
 def density_curve(bands: Sequence[BandScore], type_name: str) -> tuple[Floats, Floats]:
     """The middle of each of one area's closed bands, and the type's density there. A sliver of a band has NaN."""
     closed = [each for each in bands if each.type == type_name and None not in (each.from_um, each.to_um)]
-    start, end, count, mm2 = np.array([(b.from_um, b.to_um, b.count, b.area_mm2) for b in closed], float).reshape(-1, 4).T
+    start, end, count, mm2 = (
+        np.array([(b.from_um, b.to_um, b.count, b.area_mm2) for b in closed], float).reshape(-1, 4).T
+    )
     return (start + end) / 2, count / np.where(mm2 > _SLIVER * mm2.max(initial=0), mm2, np.nan)
 
 

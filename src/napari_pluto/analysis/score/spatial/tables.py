@@ -6,9 +6,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_pluto.analysis.score.counts import ALL
-from napari_pluto.analysis.score.tables import BANDS, COLUMNS, COMPARTMENTS, HOTSPOTS, SCORES, TOTALS, Row, composition_cells, part_cells
-from napari_pluto.errors import PlutoError
+from napari_pluto.analysis.score.tables import (
+    BANDS,
+    COLUMNS,
+    COMPARTMENTS,
+    HOTSPOTS,
+    SCORES,
+    TOTALS,
+    Row,
+    composition_cells,
+    part_cells,
+)
 from napari_pluto.arrays import Floats
+from napari_pluto.errors import PlutoError
 from napari_pluto.storage.nuclei.score_settings import EPITHELIUM
 
 if TYPE_CHECKING:
