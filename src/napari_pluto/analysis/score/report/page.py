@@ -14,11 +14,14 @@ from markupsafe import Markup
 
 from napari_pluto.analysis.score.areas import TISSUE, Area
 from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer
+from napari_pluto.analysis.score.report import tissue
 from napari_pluto.analysis.score.report.pictures import box_around, slide_figure
 from napari_pluto.analysis.score.report.plots import bar_plot, histogram_plot
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.analysis.score.spatial.filters import filter_notes
 from napari_pluto.colours import GRADE_COLOURS, GREEN, from_hex
 from napari_pluto.errors import PlutoError
+from napari_pluto.figures.maps import OPACITY, map_shading
 from napari_pluto.figures.shapes import Dots, Outline
 from napari_pluto.geometry import Box
 from napari_pluto.html_page import fact_table, plot_figure, table, tag, write_page
@@ -27,7 +30,9 @@ from napari_pluto.plots import as_svg
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.slide.overview import build_overview
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.nuclei.score_settings import REGIONS
 from napari_pluto.storage.positivity import GRADE_NAMES
+from napari_pluto.wording import number_or_dash
 
 _WRITING = "Writing the report"
 _MOST_CARDS, _PLOT_INCHES = 4, 3
@@ -63,7 +68,7 @@ def save_report(slide: Slide, scoring: Scoring, path: Path, show_name: bool, pro
         raise PlutoError(f"Cannot write a report to {path.name}. End its name with .html.")
     scoring = scoring if show_name else _with_numbered_regions(scoring)
     report, parts = _ReportPage(build_overview(slide, progress), scoring, show_name), list[Markup]()
-    sections = (report.summary, report.overview, report.results, report.hotspots, report.method)
+    sections = (report.summary, report.overview, report.results, report.tissue, report.hotspots, report.method)
     for done, section in enumerate(sections):
         progress.stage(_WRITING, done, len(sections))
         parts += section()
@@ -79,7 +84,12 @@ def _with_numbered_regions(scoring: Scoring) -> Scoring:
 
     scorer = Scorer(scoring.table, numbered(scoring.areas, "Region"))
     drawn = [area.name for area in scorer.areas] if scoring.drawn_regions else []
-    return replace(scoring, scorer=scorer, left_out=numbered(scoring.left_out, "Hole"), drawn_regions=drawn)
+    (places, classes), settings = scoring.places.with_numbered_classes(), scoring.settings
+    if (target := scoring.places.find(settings.distance_to, scoring.table)).kind == REGIONS:
+        settings = settings.model_copy(update={"distance_to": REGIONS + classes.get(target.name, "…")})
+    joined = [replace(area, name=classes[area.name]) for area in scoring.class_areas]
+    scoring = replace(scoring, scorer=scorer, places=places, settings=settings, class_areas=joined)
+    return replace(scoring, left_out=numbered(scoring.left_out, "Hole"), drawn_regions=drawn)
 
 
 @dataclass(frozen=True)
@@ -94,14 +104,16 @@ class _ReportPage:
             if not score.is_scored:
                 name, value, of = "Not scored", "–", ""
             elif self.scoring.has_dab:
-                name, value = score.positivity_name, _number(score.positive_percent, "{:.1f}%")
+                name, value = score.positivity_name, number_or_dash(score.positive_percent, "{:.1f}%")
                 of = f"{score.positive:,} of {score.measured:,} {self._nuclei(score.type)}"
             else:
-                name, value, of = "Nuclei", f"{score.count:,}", _number(score.per_mm2, "{:,.0f} per mm²")
+                name, value, of = "Nuclei", f"{score.count:,}", number_or_dash(score.per_mm2, "{:,.0f} per mm²")
             yield tag("div", f"{score.region}: {name}", tag("b", value), of, class_="card")
         if headlines[_MOST_CARDS:]:
             yield tag("p", "The other regions are in the table of results.")
-        yield from (tag("p", note, class_="warning") for note in self.scoring.notes)
+        may_name_types = set(filter_notes(self.scoring))
+        for note in self.scoring.notes:
+            yield tag("p", self._redacted(note) if note in may_name_types else note, class_="warning")
 
     def overview(self) -> Iterator[Markup]:
         areas, slide = self.scoring.areas, self.slide
@@ -140,6 +152,20 @@ class _ReportPage:
             bars = bar_plot(totals, scoring.has_dab, lambda score: score.region)
         yield plot_figure(as_svg(bars, _PLOT_INCHES), "The results as bars")
 
+    def tissue(self) -> Iterator[Markup]:
+        scoring, shapes = self.scoring, [area.geometry for area in self.scoring.areas if area.area_mm2]
+        if shapes and (tissue_map := scoring.places.tissue_map):
+            yield tag("h2", "Compartments")
+            regions = [Outline(shape, "", _REGION_INK) for shape in shapes]
+            shading = map_shading(tissue_map, None, OPACITY)
+            if any(self._redacted(name) != name for name in tissue_map.classes):
+                shading = replace(shading, legend=())
+            yield slide_figure(self.slide, box_around(shapes, self.slide), "The tissue map.", [shading, *regions])
+            yield from tissue.compartments(scoring, self._redacted)
+        elif any(each.tumour_cellularity is not None for each in scoring.compositions):
+            yield tissue.composition_table(scoring)
+        yield from (*tissue.distances(scoring, self._redacted), *tissue.totals(scoring, self._redacted))
+
     def hotspots(self) -> Iterator[Markup]:
         scoring, settings = self.scoring, self.scoring.settings
         if not scoring.has_dab:
@@ -148,7 +174,7 @@ class _ReportPage:
         nuclei = self._nuclei(scoring.hotspot_type)
         yield tag("h2", "Hotspots")
         if not scoring.hotspots:
-            yield tag("p", f"No circle {circle} {nuclei} has any that are positive.")
+            yield tag("p", f"No circle {circle} {nuclei} fits in what was scored and has any that are positive.")
             return
         yield tag("p", f"The circles {circle} {nuclei} in which the largest share is positive.")
         circles = self._circles()
@@ -165,6 +191,7 @@ class _ReportPage:
     def method(self) -> Iterator[Markup]:
         scoring, slide, made, stains = self.scoring, self.slide, self.scoring.manifest, self.scoring.stains
         thresholds = zip(GRADE_NAMES[1:], scoring.thresholds, strict=True)
+        mapped = scoring.places.tissue_map
         vectors = {"haematoxylin": stains.haematoxylin, "DAB": stains.dab}
         facts = {
             "Slide": f"{slide.width:,} × {slide.height:,} px at {slide.require_mpp():g} µm a pixel",
@@ -174,6 +201,7 @@ class _ReportPage:
             "Backbone": self._redacted(_without_folders(made.backbone)) if made else "",
             "Corrected by hand": f"yes: {', '.join(scoring.edits)}" if scoring.edits else "no",
             "Cell types head": self._head(types.head, types.sha256) if (types := scoring.table.types) else "none",
+            "Tissue map head": self._head(mapped.record.head_name, mapped.record.head_sha256) if mapped else "none",
             "Stain vectors": "; ".join(f"{name} {_numbers(each, '.3f')}" for name, each in vectors.items() if each),
             "Background": f"RGB {_numbers(stains.white, '.0f')}",
             "DAB thresholds": ", ".join(f"{name} from {least:g}" for name, least in thresholds)
@@ -197,8 +225,8 @@ class _ReportPage:
 
     def _row(self, score: RegionScore) -> list[str]:
         kind = self._redacted(score.type) + (" (Ki-67 index)" if score.is_ki67_index else "")
-        counts = [f"{score.count:,}", _number(score.per_mm2, "{:,.0f}"), f"{score.positive:,}"]
-        shares = [_number(score.positive_percent, "{:.1f}"), _number(score.h_score, "{:.0f}")]
+        counts = [f"{score.count:,}", number_or_dash(score.per_mm2, "{:,.0f}"), f"{score.positive:,}"]
+        shares = [number_or_dash(score.positive_percent, "{:.1f}"), number_or_dash(score.h_score, "{:.0f}")]
         cells = [*counts, *shares, *(f"{count:,}" for count in score.grades[1:])]
         return [score.region, kind, *(cell if score.is_scored else "–" for cell in cells)]
 
@@ -213,10 +241,6 @@ class _ReportPage:
             return [Dots(places, GRADE_COLOURS[0])]
         grades, keys = self.scoring.grades[rows], zip(GRADE_COLOURS, GRADE_NAMES, strict=True)
         return [Dots(places[grades == grade], *key) for grade, key in enumerate(keys)]
-
-
-def _number(value: float | None, form: str) -> str:
-    return "–" if value is None else form.format(value)
 
 
 def _numbers(values: tuple[float, ...], form: str) -> str:
