@@ -68,8 +68,12 @@ def main(root: Path) -> None:
     scorer = timed(
         "Placing in regions", lambda: Scorer(table, [Area(f"{n}", half, 118) for n, half in enumerate(halves)])
     )
-    timed("Scoring with new stains", lambda: scorer.scores(Stains(), (0.2, 0.4, 0.6), NUCLEAR_DAB))
-    timed("Scoring with a new threshold", lambda: scorer.scores(Stains(), (0.25, 0.4, 0.6), NUCLEAR_DAB))
+
+    def scored(thresholds):
+        return scorer.scores(grades(scorer.table.values(NUCLEAR_DAB, Stains()), thresholds), "nuclear")
+
+    timed("Scoring with new stains", lambda: scored((0.2, 0.4, 0.6)))
+    timed("Scoring with a new threshold", lambda: scored((0.25, 0.4, 0.6)))
     is_positive = grades(table.values(NUCLEAR_DAB, Stains()), (0.2, 0.4, 0.6)) > 0
     timed("Hotspots", lambda: find_hotspots(table, scorer.areas, scorer.rows(), is_positive, 500, 100))
     print(f"{len(table):,} nuclei; peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB")

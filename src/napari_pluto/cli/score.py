@@ -1,6 +1,8 @@
 """`score`."""
 
 import re
+from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -18,12 +20,18 @@ from napari_pluto.cli.terminal import (
     Workers,
     export_formats,
     given,
+    say,
 )
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.quality import find_quality
+from napari_pluto.wording import count_of
 
 _HAS_DAB = {"h-dab": True, "h-e": False, "h&e": False, "auto": None}
-_FLAGS = {"hotspot_diameter_um": "hotspot-diameter", "hotspot_min_cells": "hotspot-cells"}
+_FLAGS = {
+    "cell_expansion_um": "cell-expansion",
+    "hotspot_diameter_um": "hotspot-diameter",
+    "hotspot_min_cells": "hotspot-cells",
+}
 _FLAGS |= {"distance_to": "distance-to", "within_um": "within", "band_um": "bands", "filters": "filter"}
 _Vector = Annotated[str | None, typer.Option(metavar="R,G,B", help="The stain's vector. By default it is estimated.")]
 
@@ -32,6 +40,13 @@ def score(
     out: Annotated[Path, typer.Option(help="The project's folder.")],
     slides: Slides = None,
     stain: Annotated[str | None, typer.Option(help="h-dab; h-e, for counts alone; or auto.")] = None,
+    marker: Annotated[str | None, typer.Option(help="The antibody, such as Ki-67 or HER2.")] = None,
+    staining: Annotated[
+        str | None, typer.Option(help="Where DAB is graded: nuclear, cytoplasmic, membranous, or by default auto.")
+    ] = None,
+    cell_expansion: Annotated[
+        float | None, typer.Option(help="Grow nuclei by so many microns, and export them as cells. By default 5.")
+    ] = None,
     region: Annotated[
         Path | None, typer.Option(help="An annotation file, or a folder with one named after each slide.")
     ] = None,
@@ -94,13 +109,19 @@ def score(
     from napari_pluto.cli.cohort import run_cohort
     from napari_pluto.project.project import Project
     from napari_pluto.storage.nuclei.score_settings import ScoreSettings
+    from napari_pluto.storage.nuclei.staining import PARTS
     from napari_pluto.storage.nuclei.stains import Stains
     from napari_pluto.storage.segmentation.export import FORMATS
 
     if stain is not None and (stain := stain.lower()) not in _HAS_DAB:
         raise PlutoError(f"--stain does not know '{stain}'. Give h-dab, h-e or auto.")
+    if staining is not None and (staining := staining.lower()) not in ("auto", *PARTS):
+        raise PlutoError(f"--staining does not know '{staining}'. Give auto, nuclear, cytoplasmic or membranous.")
     settings = _checked(
         ScoreSettings,
+        marker=marker,
+        staining=staining,
+        cell_expansion_um=cell_expansion,
         thresholds=_three(thresholds, "thresholds", "0.2,0.4,0.6"),
         hotspot_diameter_um=hotspot_diameter,
         hotspot_min_cells=hotspot_cells,
@@ -137,7 +158,22 @@ def score(
     )
     analysis = Score(device=device, **options)
     analysis.check_heads()
-    run_cohort(analysis, slides, out, mpp=mpp, workers=workers, scheduler=scheduler)
+    try:
+        run_cohort(analysis, slides, out, mpp=mpp, workers=workers, scheduler=scheduler)
+    except typer.Exit:
+        _say_stainings(out / analysis.table_names[0])
+        raise
+
+
+def _say_stainings(scores: Path) -> None:
+    """Of all the project's slides, so that one which differs from the rest stands out."""
+    from napari_pluto.tables import read_table
+
+    with suppress(PlutoError, OSError):
+        of_slides = {row.cells["slide"]: row.cells.get("staining") for row in read_table(scores, ("slide",))}
+        if counts := Counter(filter(None, of_slides.values())).most_common():
+            words = (f"{staining} in {count_of(count, 'slide')}" for staining, count in counts)
+            say(f"The staining is {', '.join(words)}.")
 
 
 def _three(text: str | None, flag: str, example: str) -> list[float] | None:

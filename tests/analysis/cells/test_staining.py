@@ -10,8 +10,6 @@ from PIL import Image
 import napari_pluto as pluto
 from made import features
 from made_cells import cells_slide, scattered_nuclei
-from made_stains import store_nuclei
-from napari_pluto import ScoreSettings
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.tables import SCORE_COLUMNS
@@ -76,7 +74,7 @@ def test_only_ki67_has_an_index_and_it_is_called_so_only_when_it_is_named(tmp_pa
     ):
         (headline,) = (tumour := as_tumour(scoring, **settings)).headlines
         assert (row_of(tumour)["ki67_index"], headline.type, headline.positivity_name) == (index, "tumour", name)
-        pluto.write_report(scoring.slide_store.slide, tumour, tmp_path / "a.html") if not settings else None
+    pluto.write_report(scoring.slide_store.slide, as_tumour(scoring), tmp_path / "a.html")
     assert "Ki-67" not in (tmp_path / "a.html").read_text(encoding="utf-8")
 
 
@@ -96,12 +94,14 @@ def test_membranes_are_shared_out_reported_and_exported_as_cells(tmp_path):
     scoring.export(tmp_path / "a.geojson")
     cells = features(tmp_path / "a.geojson")
     assert {each["properties"]["objectType"] for each in cells} == {"cell"}
-    inner, outer = ([shapely.from_geojson(json.dumps(each[name])) for each in cells] for name in ("nucleusGeometry", "geometry"))
+    inner, outer = (
+        [shapely.from_geojson(json.dumps(each[name])) for each in cells] for name in ("nucleusGeometry", "geometry")
+    )
     assert shapely.equals(inner, SIXTEEN).all()
     assert shapely.area(outer) == pytest.approx(shapely.area(shapely.buffer(SIXTEEN, 10)), rel=0.02)
     areas = [each["properties"]["measurements"]["cell_area_um2"] for each in cells]
     assert areas == pytest.approx(shapely.area(outer) / 4, rel=0.02)
-    pluto.import_annotations(slide, tmp_path / "a.geojson", out=tmp_path / "other")
+    pluto.import_annotations(tmp_path / "a.geojson", slide, out=tmp_path / "other")
     imported = pluto.Segmentation(None, corrections=pluto.open_corrections(slide, out=tmp_path / "other"))
     assert sorted(shapely.area(imported.polygons())) == pytest.approx(sorted(shapely.area(SIXTEEN)))
 
@@ -131,7 +131,9 @@ def test_h_and_e_has_cells_only_on_request_and_older_measurements_need_no_slide(
     scoring = score(slide, has_dab=False)
     assert [each.name for each in features_folder(scoring.segmentation.source).iterdir()] == ["measurements"]
     assert "cell_area_um2" not in scoring.nuclei_frame()
-    assert score(slide, has_dab=False, cell_expansion_um=2).nuclei_frame().cell_area_um2.mean() == pytest.approx(114, abs=2)
+    assert score(slide, has_dab=False, cell_expansion_um=2).nuclei_frame().cell_area_um2.mean() == pytest.approx(
+        114, abs=2
+    )
     shutil.rmtree(features_folder(scoring.segmentation.source) / "colours-v1")
     slide.path.unlink()
     project = pluto.open_project(tmp_path / "out")

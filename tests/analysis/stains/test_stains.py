@@ -5,10 +5,10 @@ from pydantic import ValidationError
 from shapely import affinity
 
 from made_stains import DABS, WHITE, grid_of_nuclei, stained
-from napari_pluto.geometry import Box
 from napari_pluto import PlutoError, ScoreSettings, Stains
 from napari_pluto.analysis.score.measure import mean_absorbance, read_pixels
 from napari_pluto.analysis.stains.estimate import estimate_stains, stains_for, white_of
+from napari_pluto.geometry import Box
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.nuclei.score_settings import read_settings, settings_path, write_settings
@@ -21,7 +21,11 @@ ALL = shapely.box(0, 0, 440, 440)
 
 
 def densities(slide, stains, nuclei=NUCLEI):
-    return stains.densities(mean_absorbance(*read_pixels(slide, Box(0, 0, slide.width, slide.height)), measure(nuclei, "nucleus", slide.mpp, 1)).T)
+    return stains.densities(
+        mean_absorbance(
+            *read_pixels(slide, Box(0, 0, slide.width, slide.height)), measure(nuclei, "nucleus", slide.mpp, 1)
+        ).T
+    )
 
 
 def automatic(slide, root):

@@ -128,7 +128,7 @@ def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, 
     noise = np.median(np.abs(np.diff(dab[..., ::4], axis=0)), axis=(0, 2))[:, None]
     least = (_TIMES_THE_NOISE * noise).clip(_LEAST_RIDGE, 2 * _LEAST_RIDGE)
     # A band that is as dark from the nucleus on for two microns is a narrow cytoplasm.
-    band = dab[(out.ravel() > 0) & (out.ravel() <= 2)].min(axis=0)
+    band = dab[(out.ravel() > 0) & (out.ravel() <= 2)].reshape(2, -1, *step.shape).mean(axis=1).min(axis=0)
 
     def stands_out(peak: Floats) -> Mask:
         return (peak - floor >= least) & (np.maximum(floor, band) < _MOST_OF_CREST * peak) & np.isfinite(crest)

@@ -20,7 +20,7 @@ from napari_pluto.analysis.contract import Analysis, Export
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.score.areas import is_left_out, without_holes
-from napari_pluto.analysis.score.measure import measure_nuclei
+from napari_pluto.analysis.score.measure import around_few, measure_nuclei
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.spatial.mapping import map_around
 from napari_pluto.analysis.score.spatial.tables import table_rows
@@ -42,11 +42,13 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.placement import require_on_slide
 from napari_pluto.storage.annotations.regions import merge_regions, read_named_regions
 from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.cell_types import last_classifier
 from napari_pluto.storage.nuclei.columns import ObjectFeatures
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, read_settings, write_settings
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, NucleusTable
+from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 from napari_pluto.storage.objects.store import open_store, stores_of
 from napari_pluto.storage.segmentation.export import FORMATS
 from napari_pluto.storage.segmentation.segmentation import Segmentation
@@ -201,11 +203,11 @@ class Score(Analysis[Scoring]):
         if not ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
             renew_estimate(store, progress)
         slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
-        measure_nuclei(store, found.source, found.region, progress)
+        self._measure(store, found, progress)
 
         def segment_area(area: shapely.Geometry) -> None:
             self._segment(area).run(store, progress)
-            measure_nuclei(store, found.source, found.region, progress)  # A tile that is redone may have new outlines.
+            self._measure(store, found, progress)  # A tile that is redone may have new outlines.
 
         types = None
         if head := self.types_head(store, progress):
@@ -231,13 +233,26 @@ class Score(Analysis[Scoring]):
         found = _without_holes(found, regions)
         # If the slide's file is away, or the project is read-only, a note counts the nuclei that are not measured.
         with suppress(PlutoError, OSError):
-            measure_nuclei(store, found.source, found.region, progress)
+            self._measure(store, found, progress)
         head = self.types_head(store, progress)
         types = stored_slide_types(store, found.source, head, progress, self.is_corrected) if head else None
         receipt = read_receipts(store.project.data, store.entry).receipts.get(self.key)
         return replace(
             self._load(store, found, types, progress), is_released=bool(receipt and "released" in receipt.inputs)
         )
+
+    def table_of(
+        self, store: SlideStore, loader: NucleusLoader, types: CellTypePredictions | None, progress: Progress
+    ) -> NucleusTable:
+        """A few nuclei that were drawn, and cells whose neighbours have changed, are measured first."""
+        table = loader.load(types, progress, expansion_um := self._expansion_um(store, progress))
+        is_new = ~table.is_measured & (table.id >= FIRST_OWN_ID)
+        is_stale = table.is_measured & ~table.has_cell & bool(expansion_um)
+        if few := around_few(table, is_new | is_stale) or around_few(table, is_new):
+            with suppress(PlutoError, OSError):  # A note counts those that cannot be measured.
+                measure_nuclei(store, loader.source, few, progress, expansion_um)
+                return loader.load(types, progress, expansion_um)
+        return table
 
     def count(
         self, store: SlideStore, found: Segmentation, table: NucleusTable, progress: Progress = SILENT
@@ -284,6 +299,14 @@ class Score(Analysis[Scoring]):
         shared = "head", "quality", "is_corrected", "keeps_artefacts", "start", "device"
         return Segment(region=area, **{name: getattr(self, name) for name in shared})
 
+    def _expansion_um(self, store: SlideStore, progress: Progress) -> float | None:
+        """H&E has no whole cells unless they are asked for."""
+        settings = self._overridden_settings(store)
+        return settings.cell_expansion_um or (USUAL_EXPANSION_UM if stains_for(store, settings, progress).dab else None)
+
+    def _measure(self, store: SlideStore, found: Segmentation, progress: Progress) -> None:
+        measure_nuclei(store, found.source, found.region, progress, self._expansion_um(store, progress))
+
     def _given_regions(self) -> list[NamedRegion]:
         given = self.regions if isinstance(self.regions, tuple) else ()
         return [NamedRegion(each.geometry, each.name, each.class_name) for each in given]
@@ -302,7 +325,7 @@ class Score(Analysis[Scoring]):
     def _load(
         self, store: SlideStore, found: Segmentation, types: CellTypePredictions | None, progress: Progress
     ) -> Scoring:
-        scoring = self.count(store, found, NucleusLoader(found.source).load(types, progress), progress)
+        scoring = self.count(store, found, self.table_of(store, NucleusLoader(found.source), types, progress), progress)
         return replace(scoring, advice=list(self._advice(store, scoring)))
 
     def _advice(self, store: SlideStore, scoring: Scoring) -> Iterator[str]:
@@ -329,7 +352,7 @@ class Score(Analysis[Scoring]):
             yield f"It looks like H&E, on which nothing is positive. If it is, give {as_h_and_e}."
         elif is_detected and not scoring.has_dab:
             yield f"It looks like H&E, so nuclei are not graded. If it is IHC, give {option('stain', 'h-dab')}."
-        elif is_detected and all((each.positive_percent or 0) < 1 for each in scoring.scores):
+        elif is_detected and scoring.staining and all((each.positive_percent or 0) < 1 for each in scoring.scores):
             yield f"It was taken for IHC, but has next to no DAB. If it is pale H&E, give {as_h_and_e}."
 
     def _write_report(self, scoring: Scoring, progress: Progress, path: Path) -> None:

@@ -8,10 +8,10 @@ import numpy as np
 
 from napari_pluto.analysis.score.areas import Area
 from napari_pluto.arrays import Floats, Labels, Mask
-from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.staining import Staining, is_ki67
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import are_within
-from napari_pluto.storage.positivity import GRADE_NAMES, Grades, Thresholds, grades
+from napari_pluto.storage.positivity import GRADE_NAMES, Grades
 
 ALL, UNTYPED = "all", "untyped"
 _STATES = 1 + len(GRADE_NAMES)
@@ -27,8 +27,19 @@ class RegionScore:
     grades: tuple[int, ...]
     """How many are negative, 1+, 2+ and 3+."""
     area_mm2: float
-    is_ki67_index: bool = False
+    is_tumour: bool = False
     """Whether these are tumour cells on IHC, by types that were not learned on H&E alone."""
+    staining: Staining | None = None
+    marker: str = ""
+
+    @property
+    def is_ki67_index(self) -> bool:
+        """Whether the percent positive is one, if a marker that is not named is Ki-67."""
+        return self.is_tumour and self.staining == "nuclear" and (not self.marker or is_ki67(self.marker))
+
+    @property
+    def is_called_ki67_index(self) -> bool:
+        return self.is_ki67_index and bool(self.marker)
 
     @property
     def is_scored(self) -> bool:
@@ -58,12 +69,12 @@ class RegionScore:
 
     @property
     def positivity_name(self) -> str:
-        return "Ki-67 index" if self.is_ki67_index else "Percent positive"
+        return "Ki-67 index" if self.is_called_ki67_index else "Percent positive"
 
 
 def leading(scores: Sequence[RegionScore]) -> RegionScore:
-    """The first Ki-67 index that has cells, or else the first total."""
-    return next((score for score in scores if score.is_ki67_index and score.measured), scores[0])
+    """The first of tumour cells that has any, or else the first total."""
+    return next((score for score in scores if score.is_tumour and score.measured), scores[0])
 
 
 class Scorer:
@@ -105,19 +116,27 @@ class Scorer:
         bins = (parts.astype(int) * shape[1] + 1 + self.table.type_codes[rows]) * _STATES + 1 + grades[rows]
         return np.bincount(bins, minlength=np.prod(shape)).reshape(shape)
 
-    def scores(self, stains: Stains, thresholds: Thresholds, column: str) -> list[RegionScore]:
-        """For each area the total, and then each type. Nuclei are graded by the measurement named `column`."""
-        graded = grades(self.table.values(column, stains), thresholds)[self._rows]
-        counts = np.bincount(self._bins + graded, minlength=np.prod(self._shape)).reshape(self._shape)
+    def scores(self, grades: Grades, staining: Staining | None = None, marker: str = "") -> list[RegionScore]:
+        """For each area the total, and then each type. Without a staining, nothing is graded."""
+        counts = np.bincount(self._bins + grades[self._rows], minlength=np.prod(self._shape)).reshape(self._shape)
         # A user's type must not pass for the total.
         names = [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
         is_untaught = self.table.types is not None and self.table.types.is_from_h_and_e
-        scores, tumour = [], self.table.tumour_types if stains.dab and not is_untaught else []
+        scores, tumour = [], self.table.tumour_types if staining and not is_untaught else []
         for area, mm2, by_type in zip(self.areas, self.sizes_mm2, counts, strict=True):
             rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]
             rows += [(UNTYPED, by_type[0])] if names and by_type[0].any() else []
             scores += [
-                RegionScore(area.name, name, int(states.sum()), tuple(states[1:].tolist()), mm2, name in tumour)
+                RegionScore(
+                    area.name,
+                    name,
+                    int(states.sum()),
+                    tuple(states[1:].tolist()),
+                    mm2,
+                    name in tumour,
+                    staining,
+                    marker,
+                )
                 for name, states in rows
             ]
         return scores

@@ -8,7 +8,7 @@ import shapely
 from napari_pluto.analysis.cells.profiles import margin_um, measure_cells
 from napari_pluto.analysis.stains.area import ColourSamples
 from napari_pluto.analysis.stains.estimate import estimated_stains
-from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.arrays import Floats, Mask, Pixels
 from napari_pluto.geometry import Box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
@@ -17,7 +17,7 @@ from napari_pluto.storage.nuclei.columns import ObjectFeatures, Source, keys_of,
 from napari_pluto.storage.nuclei.measurements import ABSORBANCE, channels_of
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF
 from napari_pluto.storage.nuclei.stored_cells import StoredCells
-from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, NucleusTable
 from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.rings import fill, rings_of
@@ -27,6 +27,8 @@ MEASURING = "Measuring nuclei"
 _FINEST_MPP = 0.2
 """A finer scan is read at a whole fraction of its size."""
 _MOST_PIXELS_A_SIDE = 4096
+_MOST_UNASKED = 2000
+"""More than this come from an import or a new expansion, and wait until the slide is scored again."""
 
 
 def measure_nuclei(
@@ -63,6 +65,12 @@ def measure_nuclei(
         if len(points):
             samples.add(tile, points, pixels, box)
     progress.stage(MEASURING, len(tiles), len(tiles))
+
+
+def around_few(table: NucleusTable, is_wanted: Mask) -> shapely.Geometry | None:
+    """A region that holds these nuclei, if they are few enough to be measured or typed unasked."""
+    x, y = table.x[is_wanted], table.y[is_wanted]
+    return shapely.union_all(shapely.box(x - 1, y - 1, x + 1, y + 1)) if 0 < len(x) <= _MOST_UNASKED else None
 
 
 def read_pixels(slide: Slide, wanted: Box) -> tuple[Pixels, Box]:

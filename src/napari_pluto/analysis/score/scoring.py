@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import groupby, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
+from napari_pluto.analysis.cells.detect import Votes, count_votes
 from napari_pluto.analysis.score.areas import Area
 from napari_pluto.analysis.score.counts import ALL, UNTYPED, RegionScore, Scorer, leading
 from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
@@ -19,7 +20,9 @@ from napari_pluto.analysis.score.spatial import parts
 from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
 from napari_pluto.analysis.score.spatial.places import Distances, Places
 from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, place_columns, table_rows
+from napari_pluto.analysis.score.staining import MembraneShares, membrane_shares, staining_notes
 from napari_pluto.analysis.score.tables import COLUMNS, SCORES, Row, composition_cells, hotspot_row, score_row
+from napari_pluto.analysis.stains.area import AreaColours
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.colours import GRADE_COLOURS, Colour
 from napari_pluto.errors import PlutoError
@@ -31,7 +34,9 @@ from napari_pluto.storage.artefacts import Artefacts
 from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
+from napari_pluto.storage.nuclei.staining import PARTS, Staining, is_ki67
 from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.stored_cells import StoredCells
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import SCHEMA, Objects
 from napari_pluto.storage.objects.store import Manifest
@@ -47,7 +52,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 H_AND_E_TYPES_NOTE = (
-    "The cell types were learned on H&E, so on IHC they are unreliable, and no score is called the Ki-67 index. "
+    "The cell types were learned on H&E, so on IHC they are unreliable, and tumour cells do not lead the scores. "
     "Teach types on this stain in the viewer."
 )
 _GREY_NOTE = "The picture has no colour, so DAB cannot be told from haematoxylin, and nuclei are not graded."
@@ -85,8 +90,10 @@ class Scoring(Plottable):
     advice: Sequence[str] = ()
     """For a command's user: which of the slide's edits were applied, and any doubt about the stain."""
     slide_thresholds: Thresholds = USUAL_THRESHOLDS
-    """Those that suit the slide's stain."""
+    """Those that suit the slide's stain, if it is nuclear."""
     has_colour: bool = True
+    colours: Sequence[AreaColours | None] = ()
+    """Of each area, as far as they are sampled."""
     is_released: bool = False
     """Whether version 0.1 scored it. Its hotspots then stay as they were, though they need not fit in the areas."""
 
@@ -118,10 +125,28 @@ class Scoring(Plottable):
         """Without it, as on H&E, nothing is positive or negative."""
         return self.stains.dab is not None
 
+    @cached_property
+    def votes(self) -> Votes:
+        return count_votes(self.table, self.stains)
+
+    @property
+    def staining(self) -> Staining | None:
+        """Where the DAB is graded. It is None on H&E, and if it is to be told from the slide but is unclear."""
+        if not self.has_dab:
+            return None
+        if self.settings.staining != "auto":
+            return self.settings.staining
+        return self.votes.winner or ("nuclear" if is_ki67(self.settings.marker) else None)
+
+    @property
+    def shows_cells(self) -> bool:
+        """Whether whole cells are drawn and exported."""
+        return self.staining not in (None, "nuclear") or self.settings.cell_expansion_um is not None
+
     @property
     def thresholds(self) -> Thresholds:
         """Those of the settings, or else the slide's."""
-        return self.settings.thresholds or self.slide_thresholds
+        return self.settings.thresholds or (self.slide_thresholds if self.staining == "nuclear" else USUAL_THRESHOLDS)
 
     @property
     def manifest(self) -> Manifest | None:
@@ -133,7 +158,7 @@ class Scoring(Plottable):
 
     @property
     def measures(self) -> list[Measure]:
-        return measures_for(self.stains)
+        return measures_for(self.stains, self.table.cell_expansion_um is not None)
 
     def values(self, name: str) -> Floats:
         """A measurement, by the name of its column, for each row of `table`."""
@@ -142,15 +167,15 @@ class Scoring(Plottable):
     @property
     def graded(self) -> Measure:
         """The measurement that makes a nucleus positive or negative."""
-        return MEASURES[self.settings.graded_column]
+        return MEASURES[PARTS[self.staining or "nuclear"].column]
 
     @property
     def graded_values(self) -> Floats:
-        return self.values(self.graded.name)
+        return self.values(self.graded.name) if self.staining else np.full(len(self.table), np.nan, np.float32)
 
     @cached_property
     def scores(self) -> list[RegionScore]:
-        return self.scorer.scores(self.stains, self.thresholds, self.graded.name)
+        return self.scorer.scores(self.grades, self.staining, self.settings.marker)
 
     @cached_property
     def grades(self) -> Grades:
@@ -181,11 +206,29 @@ class Scoring(Plottable):
         """The scoring in which the regions of each class are one, if any class has several."""
         if not self.class_areas:
             return None
-        return replace(self, scorer=self.scorer.of_other(self.class_areas), class_areas=())
+        return replace(self, scorer=self.scorer.of_other(self.class_areas), class_areas=(), colours=())
 
     def distances(self, to: str | None = None, progress: Progress = SILENT) -> Distances:
         """To a class of the map, `regions:CLASS` or `cells:TYPE`; by default, to that of the settings."""
         return self.places.distances(to or self.settings.distance_to, self.table, progress)
+
+    @cached_property
+    def area_numbers(self) -> dict[str, int]:
+        return {area.name: number for number, area in enumerate(self.areas)}
+
+    def membrane_shares(self, score: RegionScore) -> MembraneShares | None:
+        """Of one of `scores`, if membranes are graded."""
+        return membrane_shares(self, score)
+
+    @cached_property
+    def dab_area_percents(self) -> list[float | None]:
+        """For each area, the share of it that reaches the first threshold, in cells or not."""
+        return [
+            min(100.0, 100 * colours.dab_mm2(self.stains, self.thresholds[0]) / area.area_mm2)
+            if self.has_dab and colours and area.area_mm2 and not area.unsegmented_mm2
+            else None
+            for area, colours in zip_longest(self.areas, self.colours)
+        ]
 
     @cached_property
     def edits(self) -> list[str]:
@@ -211,7 +254,7 @@ class Scoring(Plottable):
 
     @cached_property
     def headlines(self) -> list[RegionScore]:
-        """For each area, its Ki-67 index, or else its total."""
+        """For each area, the score of its tumour cells, or else its total."""
         return [leading(scores) for scores in self.scores_by_area]
 
     @property
@@ -230,6 +273,7 @@ class Scoring(Plottable):
         notes = [H_AND_E_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_from_h_and_e else []
         if not self.has_colour:
             notes.append(_GREY_NOTE)
+        notes += staining_notes(self)
         if empty := [f"'{area.name}'" for area in self.areas if area.geometry.is_empty]:
             notes.append(f"Nothing is left to score of {_some(empty)}: off the slide, or all left out.")
         if missed := [_sized(area.name, area.unsegmented_mm2) for area in self.areas if area.unsegmented_mm2]:
@@ -238,8 +282,8 @@ class Scoring(Plottable):
             notes.append(f"Nuclei that are counted but not measured yet: {unmeasured:,}.")
         if self.table.types and (untyped := np.count_nonzero(self.table.type_codes[self.scorer.rows()] < 0)):
             notes.append(f"Nuclei that have no type yet, and count only in the total: {untyped:,}.")
-        if few := [f"'{each.region}'" for each in self.headlines if each.is_ki67_index and each.measured < _FEW_CELLS]:
-            notes.append(f"The Ki-67 index of {_some(few)} rests on under {_FEW_CELLS} cells.")
+        if few := [f"'{each.region}'" for each in self.headlines if each.is_tumour and each.measured < _FEW_CELLS]:
+            notes.append(f"The score of {_some(few)} rests on under {_FEW_CELLS} tumour cells.")
         if self.left_out:
             notes.append(f"Left out: {_some([_sized(area.name, area.area_mm2) for area in self.left_out])}.")
         notes += filter_notes(self)
@@ -291,7 +335,9 @@ class Scoring(Plottable):
         if self.places.compartments:
             words[COMPARTMENT] = self.places.compartment_codes(), pa.array(self.places.compartments)
             labels.append(COMPARTMENT)
-        return Details([*measures, *numbers], labels, partial(self._with_details, numbers, words), colours)
+        expansion_um = self.table.cell_expansion_um if self.shows_cells else None
+        cells = StoredCells(self.segmentation.source, expansion_um).outlines if expansion_um else None
+        return Details([*measures, *numbers], labels, partial(self._with_details, numbers, words), colours, cells)
 
     def write_scores(self, path: str | os.PathLike[str], table: str = SCORES) -> None:
         """Write `scores_frame` as CSV."""
@@ -301,9 +347,13 @@ class Scoring(Plottable):
     def score_rows(self, slide: str) -> list[Row]:
         cut = {area.name: area.artefact_mm2 and round(area.artefact_mm2, 6) for area in self.areas}
         made_of = {each.region: composition_cells(each) for each in self.compositions}
-        return [
-            [*score_row(slide, each), cut[each.region], *made_of[each.region], *self._made_with] for each in self.scores
-        ]
+
+        def row(score: RegionScore) -> Row:
+            brown = self.dab_area_percents[self.area_numbers[score.region]] if score.type == ALL else None
+            more = cut[score.region], *made_of[score.region], *stain_cells(brown, self.membrane_shares(score))
+            return [*score_row(slide, score), *more, *self._made_with]
+
+        return [*map(row, self.scores)]
 
     def hotspot_rows(self, slide: str) -> list[Row]:
         kind, spots = self.hotspot_type, enumerate(self.hotspots, start=1)
@@ -311,7 +361,7 @@ class Scoring(Plottable):
 
     @cached_property
     def _made_with(self) -> Row:
-        thresholds = (least if self.has_dab else None for least in self.thresholds)
+        thresholds = (least if self.staining else None for least in self.thresholds)
         head, quality = (self.manifest.head_name, self.manifest.quality) if self.manifest else (None, None)
         types_head = self.table.types.head if self.table.types else None
         map_head = self.places.tissue_map.record.head_name if self.places.tissue_map else None
@@ -323,6 +373,9 @@ class Scoring(Plottable):
             quality,
             map_head,
             filter_words(self) or None,
+            self.staining or ("unclear" if self.has_dab else None),
+            self.settings.marker or None,
+            self.table.cell_expansion_um,
             1 if self.edits else 0,
         ]
 
@@ -339,7 +392,7 @@ class Scoring(Plottable):
             found[known] = values[rows[known]]
             return found
 
-        for name in (name for name in MEASURES if name not in SCHEMA.names):
+        for name in (each.name for each in self.measures if each.name not in SCHEMA.names):
             values = column(self.values(name), np.nan).round(4)
             table = table.append_column(name, pa.array(values, from_pandas=True))
         for name, values in numbers.items():

@@ -21,10 +21,10 @@ class MembraneShares(NamedTuple):
     complete: tuple[float, ...]
 
 
-def membrane_shares(scoring: "Scoring", area_number: int, score: RegionScore) -> MembraneShares | None:
+def membrane_shares(scoring: "Scoring", score: RegionScore) -> MembraneShares | None:
     if scoring.staining != "membranous" or not score.measured:
         return None
-    rows = scoring.scorer.rows(area_number, score.type)
+    rows = scoring.scorer.rows(scoring.area_numbers[score.region], score.type)
     grades = scoring.grades[rows[scoring.values(COMPLETENESS)[rows] >= COMPLETE]]
     complete = np.bincount(grades, minlength=len(score.grades))[1:]
     shares = (100 * counts / score.measured for counts in (score.grades[1:] - complete, complete))
@@ -47,7 +47,10 @@ def staining_notes(scoring: "Scoring") -> Iterator[str]:
     table, votes, is_auto = scoring.table, scoring.votes, scoring.settings.staining == "auto"
     if scoring.has_dab and scoring.staining is None:
         shares = [f"{getattr(votes, name) / votes.stained:.0%} in the {part.name}" for name, part in PARTS.items()]
-        ways = {"viewer": "Choose it under Positivity", "python": "Give staining='nuclear', 'cytoplasmic' or 'membranous'"}
+        ways = {
+            "viewer": "Choose it under Positivity",
+            "python": "Give staining='nuclear', 'cytoplasmic' or 'membranous'",
+        }
         how = ways.get(interface(), f"Give {option('staining', 'nuclear')}, cytoplasmic or membranous")
         yield f"Where should DAB be scored? Stained cells have it {', '.join(shares)}, so none is graded yet. {how}."
     elif is_auto and scoring.staining and scoring.staining != "nuclear":

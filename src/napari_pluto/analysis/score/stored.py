@@ -26,6 +26,7 @@ from napari_pluto.analysis.score.areas import (
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.spatial.placing import place
+from napari_pluto.analysis.stains.area import ColourSamples
 from napari_pluto.analysis.stains.estimate import slide_has_colour, slide_thresholds, stains_for
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_without_margin
 from napari_pluto.errors import PlutoError
@@ -75,12 +76,14 @@ def scoring_of(
     totals = [measured(region, region.geometry) for region in joined_by_class(outlined)]
     places = place(scorer := Scorer(table, areas), totals, regions, tissue_map, progress)
     scorer.areas, totals = [*places.areas[: len(areas)]], [*places.areas[len(areas) :]]
+    stains = stains_for(store, settings, progress)
     return Scoring(
         segmentation=found,
         scorer=scorer,
         places=places,
         class_areas=totals,
-        stains=stains_for(store, settings, progress),
+        stains=stains,
+        colours=ColourSamples(found.source).within([area.geometry for area in areas], progress) if stains.dab else (),
         settings=settings,
         slide_thresholds=slide_thresholds(store, progress),
         has_colour=slide_has_colour(store, progress),

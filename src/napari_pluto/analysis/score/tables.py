@@ -3,6 +3,7 @@
 from napari_pluto.analysis.score.counts import RegionScore
 from napari_pluto.analysis.score.hotspots import Hotspot
 from napari_pluto.analysis.score.spatial.parts import Composition
+from napari_pluto.analysis.score.staining import MembraneShares
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 
 SCORES, HOTSPOTS, COMPARTMENTS, BANDS, TOTALS = (
@@ -10,13 +11,17 @@ SCORES, HOTSPOTS, COMPARTMENTS, BANDS, TOTALS = (
 )
 _MADE_WITH = (
     *("threshold_1", "threshold_2", "threshold_3", "types_head", "mpp", "nuclei_head", "quality"),
-    *("map_head", "filters", "edited"),
+    *("map_head", "filters", "staining", "marker", "cell_expansion_um", "edited"),
 )
 """How a row was made, which may differ from slide to slide."""
 _COMPOSITION = ("epithelium_mm2", "stroma_mm2", "tumour_stroma_ratio", "stroma_percent", "tumour_cellularity")
+_MEMBRANES = tuple(
+    f"{intensity}_{way}_percent" for way in MembraneShares._fields for intensity in ("weak", "moderate", "strong")
+)
 SCORE_COLUMNS = (
     *("slide", "region", "class", "count", "positive", "positive_percent", "h_score", "per_mm2"),
-    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", "artefact_mm2", *_COMPOSITION, *_MADE_WITH),
+    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", "artefact_mm2", *_COMPOSITION),
+    *("dab_area_percent", *_MEMBRANES, *_MADE_WITH),
 )
 HOTSPOT_COLUMNS = (
     *("slide", "rank", "class", "count", "positive", "positive_percent", "x", "y"),
@@ -60,6 +65,11 @@ def part_cells(score: RegionScore, has_dab: bool) -> Row:
 def composition_cells(composition: Composition) -> Row:
     numbers = ((getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in _COMPOSITION)
     return [None if number is None else round(number, digits) for number, digits in numbers]
+
+
+def stain_cells(dab_area_percent: float | None, shares: MembraneShares | None) -> Row:
+    numbers = dab_area_percent, *((*shares.incomplete, *shares.complete) if shares else [None] * len(_MEMBRANES))
+    return [None if number is None else round(number, 3) for number in numbers]
 
 
 def hotspot_row(slide: str, rank: int, type_name: str, spot: Hotspot, settings: ScoreSettings) -> Row:

@@ -25,10 +25,14 @@ class Colouring:
     """(N,), or None if all are shown."""
     has_dots: bool = True
     """Whether nuclei show as dots from far out. If not, the far view is left to a heatmap."""
+    expansion_um: float | None = None
+    """If given, the whole cells are outlined too."""
 
     def draws_like(self, other: "Colouring | None") -> bool:
         """Whether drawings that were made for the other can be kept."""
         if other is None or other.table.id is not self.table.id or other.has_dots != self.has_dots:
+            return False
+        if other.expansion_um != self.expansion_um:
             return False
         if self.is_shown is None or other.is_shown is None:
             return self.is_shown is other.is_shown

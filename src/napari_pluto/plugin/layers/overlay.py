@@ -24,8 +24,10 @@ from napari_pluto.plugin.layers.dots import LONGEST_RADIUS, draw_dots, draw_poin
 from napari_pluto.plugin.layers.level import LazyLevel
 from napari_pluto.slide.pyramid import halved_shapes
 from napari_pluto.storage.corrections.corrected import CorrectedStore
+from napari_pluto.storage.nuclei.whole_cells import neighbourhood_um, rough_cells
 from napari_pluto.storage.objects.density import Density, DensityGrid
-from napari_pluto.storage.objects.objects import Objects
+from napari_pluto.storage.objects.objects import SCHEMA, Objects, joined
+from napari_pluto.storage.objects.outlines import rasterise
 from napari_pluto.storage.objects.rings import fill, rings_of
 from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Stamp, Summary, Tile, is_user_tile
@@ -39,6 +41,7 @@ DENSITY_FROM_MPP = 4.4
 """Here a nucleus is little more than a pixel, and dots begin to fill the tissue."""
 _LARGE_DOTS_FROM_MPP = 16
 """Here a gland is about six pixels wide."""
+_WIDEST_NUCLEUS_UM = 20
 _Read = TypeVar("_Read")
 Source = ObjectStore | CorrectedStore
 
@@ -54,7 +57,7 @@ class _Dots(NamedTuple):
 # These caches serve all open slides, and each holds what a large screen shows. A new stamp makes a new entry.
 @lru_cache(maxsize=96)
 def _read_outlines(store: Source, tile: Tile, stamp: Stamp) -> Objects:
-    return store.read_columns(tile, ["id", "class", "area_um2", "bbox", "geometry"])
+    return store.read_columns(tile, SCHEMA.names)
 
 
 @lru_cache(maxsize=1024)
@@ -136,7 +139,7 @@ class Overlay:
         return is_far and not self._is_large and self.colouring is None
 
     def object_at(self, x: float, y: float) -> Objects | None:
-        """The smallest object at a level-0 point. It is read from the cache, and lacks the columns of its centre."""
+        """The smallest object at a level-0 point. It is read from the cache."""
         point, found = Box(x, y, x, y), []
         with self._lock:
             for _, objects in self._read(point, _read_outlines):
@@ -198,10 +201,21 @@ class Overlay:
             self._chunks[shape, is_density, row, column] = chunks[row - rows[0], :, column - columns.start].copy()
 
     def _draw_outlines(self, labels: Labels, box: Box) -> None:
+        if self.colouring and self.colouring.expansion_um:
+            return self._draw_cells(labels, box, self.colouring, self.colouring.expansion_um)
         for tile, objects in self._read(box, _read_outlines):
             shown = objects.table.select(["id", "class", "geometry"]).filter(touching(objects.bounds, box))
             values = self._values(shown["id"].to_numpy(), shown["class"].combine_chunks().dictionary_encode(), tile)
             fill(labels, box, rings_of(shown["geometry"].combine_chunks()), values)
+
+    def _draw_cells(self, labels: Labels, box: Box, colouring: Colouring, expansion_um: float) -> None:
+        """Each has a hole for its nucleus, so that both are outlined."""
+        near = box.widened((2 * neighbourhood_um(expansion_um) + _WIDEST_NUCLEUS_UM) / self.mpp)
+        nuclei = joined(each.rows(touching(each.bounds, near)) for _, each in self._read(near, _read_outlines))
+        if len(nuclei):
+            numbers = colouring.numbers_of(nuclei.table["id"].to_numpy())
+            labels[:] = rasterise(rough_cells(nuclei, self.mpp, expansion_um), numbers, box, labels.shape)
+            fill(labels, box, rings_of(nuclei.table["geometry"].combine_chunks()), np.zeros_like(numbers))
 
     def _draw_dots(self, labels: Labels, box: Box, step: float) -> None:
         margin, found = LONGEST_RADIUS * step, []

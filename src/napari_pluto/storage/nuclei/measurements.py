@@ -41,7 +41,15 @@ class Measure:
 
 
 def _density(name: str, title: str, stain: Literal["haematoxylin", "dab"], absorbance: str = ABSORBANCE) -> Measure:
-    return Measure(name, title, "OD", 3, stain, lambda stored, stains: stains.density(stored[absorbance], stain), absorbance != ABSORBANCE)
+    return Measure(
+        name,
+        title,
+        "OD",
+        3,
+        stain,
+        lambda stored, stains: stains.density(stored[absorbance], stain),
+        absorbance != ABSORBANCE,
+    )
 
 
 def _membrane_dab(stored: Mapping[str, Floats], stains: Stains) -> Floats:

@@ -5,12 +5,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from napari_pluto.storage.nuclei.measurements import NUCLEAR_DAB
+from napari_pluto.storage.nuclei.staining import Staining
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.positivity import Thresholds
 from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
+LONGEST_MARKER, MOST_EXPANSION_UM = 60, 15
 EPITHELIUM, REGIONS, CELLS = "epithelium", "regions:", "cells:"
 REACH_UM = 500
 """How far bands and `within_um` reach, and so how far around a region the tissue is mapped."""
@@ -26,7 +27,13 @@ class ScoreSettings(BaseModel):
     stains: Stains | None = None
     """If None, they are estimated from the slide."""
     thresholds: Thresholds | None = None
-    """If None, they are 0.2, 0.4 and 0.6, with the first lowered on a faint stain and raised on a very dark one."""
+    """If None, they are 0.2, 0.4 and 0.6, but the first goes by the strength of a nuclear stain."""
+    staining: Literal["auto"] | Staining = "auto"
+    """Where in a cell the DAB is graded. With "auto" that is told from the slide's cells."""
+    marker: str = Field("", max_length=LONGEST_MARKER)
+    """The antibody."""
+    cell_expansion_um: float | None = Field(None, ge=1, le=MOST_EXPANSION_UM)
+    """How far nuclei are grown into cells. If None it is 5 on IHC, and only cells that are scored are exported."""
     hotspot_diameter_um: float = Field(500, ge=20, le=10_000)
     hotspot_min_cells: int = Field(100, ge=1)
     distance_to: str = Field(EPITHELIUM, min_length=1, max_length=200)
@@ -38,10 +45,10 @@ class ScoreSettings(BaseModel):
     filters: dict[str, tuple[float | None, float | None]] = {}
     """The least and the most of a size or shape, by its column's name, for a nucleus to be scored."""
 
-    @property
-    def graded_column(self) -> str:
-        """The name of the measurement that the thresholds apply to."""
-        return NUCLEAR_DAB
+    @field_validator("marker")
+    @classmethod
+    def _on_one_line(cls, marker: str) -> str:
+        return " ".join(marker.split())
 
     @field_validator("thresholds")
     @classmethod

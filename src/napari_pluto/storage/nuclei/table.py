@@ -152,7 +152,9 @@ class NucleusLoader:
         self._tiles: dict[Tile, _Loaded] = {}
         self._cells = lru_cache(1)(lambda expansion_um: ObjectFeatures(source, cells_folder(expansion_um)))
 
-    def load(self, types: CellTypePredictions | None = None, progress: Progress = SILENT, expansion_um: float | None = None) -> NucleusTable:
+    def load(
+        self, types: CellTypePredictions | None = None, progress: Progress = SILENT, expansion_um: float | None = None
+    ) -> NucleusTable:
         """With `expansion_um`, it has the whole cells that were grown by so much."""
         table = self._outlines(progress)
         order = np.argsort(table["id"].to_numpy(), kind="stable")

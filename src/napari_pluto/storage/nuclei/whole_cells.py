@@ -79,7 +79,9 @@ def _borders(nuclei: Objects, extents: Floats, mpp: float, expansion_um: float, 
     distances = np.append(between + lead, between - lead).clip(_TINY_UM) / 2
     cells = np.append(one, other)
     order = np.argsort(cells)
-    nearness = directions(count).astype(np.float32) @ (np.vstack([normals, -normals]) / distances[:, None])[order].T.astype(np.float32)
+    nearness = directions(count).astype(np.float32) @ (np.vstack([normals, -normals]) / distances[:, None])[
+        order
+    ].T.astype(np.float32)
     crowded, starts = np.unique(cells[order], return_index=True)
     nearest = np.zeros((len(nuclei), count), np.float32)
     nearest[crowded] = np.maximum.reduceat(nearness, starts, axis=1).T

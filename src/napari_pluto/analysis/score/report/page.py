@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ from napari_pluto.analysis.score.report.pictures import box_around, slide_figure
 from napari_pluto.analysis.score.report.plots import bar_plot, histogram_plot
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.spatial.filters import filter_notes
+from napari_pluto.analysis.score.staining import MembraneShares, how_chosen
 from napari_pluto.colours import GRADE_COLOURS, GREEN, from_hex
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.maps import OPACITY, map_shading
@@ -31,6 +33,7 @@ from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.slide.overview import build_overview
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.nuclei.score_settings import REGIONS
+from napari_pluto.storage.nuclei.staining import COMPLETE
 from napari_pluto.storage.positivity import GRADE_NAMES
 from napari_pluto.wording import number_or_dash
 
@@ -40,10 +43,14 @@ _REGION_INK, _HOTSPOT_INK = GREEN, (255, 255, 255)
 _SHORTEST_NAME = 3
 """A slide called 1 gives nothing away, and a type called 'CD1' is not named after it."""
 _METHOD = (
-    "A nucleus counts in a region if its centre is in it, and not in one of its holes. Its grade comes from its mean "
-    "DAB optical density, by colour deconvolution. Positive is 1+ or more. The H-score is the percentage of 1+, plus "
-    "twice that of 2+, plus three times that of 3+. Only the percentage for tumour cells, by types that were taught on "
-    "IHC, is called the Ki-67 index, and it is one only if the stain is for Ki-67."
+    "A nucleus counts in a region if its centre is in it, and not in one of its holes. Its grade comes from the DAB "
+    "optical density of {}, by colour deconvolution. Positive is 1+ or more. The H-score is the percentage of 1+, plus "
+    "twice that of 2+, plus three times that of 3+. These are measurements, and no clinical category."
+)
+_GRADED = {"nuclear": "the nucleus", "cytoplasmic": "its cytoplasm", "membranous": "the stained part of its membrane"}
+_MEMBRANES = (
+    f"The percentage of cells at each intensity. A membrane is complete if {COMPLETE:.0%} of the way round is stained. "
+    "Membrane scores have not been checked against pathologists' scores."
 )
 
 
@@ -68,7 +75,15 @@ def save_report(slide: Slide, scoring: Scoring, path: Path, show_name: bool, pro
         raise PlutoError(f"Cannot write a report to {path.name}. End its name with .html.")
     scoring = scoring if show_name else _with_numbered_regions(scoring)
     report, parts = _ReportPage(build_overview(slide, progress), scoring, show_name), list[Markup]()
-    sections = (report.summary, report.overview, report.results, report.tissue, report.hotspots, report.method)
+    sections = (
+        report.summary,
+        report.overview,
+        report.results,
+        report.stains,
+        report.tissue,
+        report.hotspots,
+        report.method,
+    )
     for done, section in enumerate(sections):
         progress.stage(_WRITING, done, len(sections))
         parts += section()
@@ -103,7 +118,7 @@ class _ReportPage:
         for score in headlines[:_MOST_CARDS]:
             if not score.is_scored:
                 name, value, of = "Not scored", "–", ""
-            elif self.scoring.has_dab:
+            elif self.scoring.staining:
                 name, value = score.positivity_name, number_or_dash(score.positive_percent, "{:.1f}%")
                 of = f"{score.positive:,} of {score.measured:,} {self._nuclei(score.type)}"
             else:
@@ -139,17 +154,17 @@ class _ReportPage:
     def results(self) -> Iterator[Markup]:
         scoring = self.scoring
         header = ["Region", "Type", "Nuclei", "Per mm²"]
-        header += ["Positive", "% positive", "H-score", *GRADE_NAMES[1:]] if scoring.has_dab else []
+        header += ["Positive", "% positive", "H-score", *GRADE_NAMES[1:]] if scoring.staining else []
         yield tag("h2", "Results")
         yield table(header, (self._row(score)[: len(header)] for score in scoring.scores), words=2)
         if not any(score.count for score in scoring.scores):
             return
         yield plot_figure(as_svg(histogram_plot(scoring), _PLOT_INCHES), "Histogram of the scored nuclei")
         if len(scoring.areas) == 1:
-            bars = bar_plot(scoring.scores, scoring.has_dab, lambda score: self._redacted(score.type))
+            bars = bar_plot(scoring.scores, bool(scoring.staining), lambda score: self._redacted(score.type))
         else:
             totals = [score for score in scoring.scores if score.type == ALL]
-            bars = bar_plot(totals, scoring.has_dab, lambda score: score.region)
+            bars = bar_plot(totals, bool(scoring.staining), lambda score: score.region)
         yield plot_figure(as_svg(bars, _PLOT_INCHES), "The results as bars")
 
     def tissue(self) -> Iterator[Markup]:
@@ -166,9 +181,27 @@ class _ReportPage:
             yield tissue.composition_table(scoring)
         yield from (*tissue.distances(scoring, self._redacted), *tissue.totals(scoring, self._redacted))
 
+    def stains(self) -> Iterator[Markup]:
+        scoring = self.scoring
+        if membranes := [(each, shares) for each in scoring.scores if (shares := scoring.membrane_shares(each))]:
+            columns = [f"{grade} {way}" for way in MembraneShares._fields for grade in GRADE_NAMES[1:]]
+            rows = (
+                [each.region, self._redacted(each.type), *(f"{share:.1f}" for share in chain(*shares))]
+                for each, shares in membranes
+            )
+            yield from (
+                tag("h2", "Membranes"),
+                tag("p", _MEMBRANES),
+                table(["Region", "Type", *columns], rows, words=2),
+            )
+        percents = zip(scoring.areas, scoring.dab_area_percents, strict=True)
+        if brown := [(area.name, f"{percent:.1f}") for area, percent in percents if percent is not None]:
+            yield tag("h2", "Stained area")
+            yield table(("Region", f"% of the area with DAB of {scoring.thresholds[0]:g} or more"), brown)
+
     def hotspots(self) -> Iterator[Markup]:
         scoring, settings = self.scoring, self.scoring.settings
-        if not scoring.has_dab:
+        if not scoring.staining:
             return
         circle = f"{settings.hotspot_diameter_um:g} µm across with at least {settings.hotspot_min_cells:,}"
         nuclei = self._nuclei(scoring.hotspot_type)
@@ -202,6 +235,9 @@ class _ReportPage:
             "Corrected by hand": f"yes: {', '.join(scoring.edits)}" if scoring.edits else "no",
             "Cell types head": self._head(types.head, types.sha256) if (types := scoring.table.types) else "none",
             "Tissue map head": self._head(mapped.record.head_name, mapped.record.head_sha256) if mapped else "none",
+            "Marker": self._redacted(scoring.settings.marker),
+            "Staining": how_chosen(scoring) if scoring.has_dab else "",
+            "Cells": f"nuclei grown by {scoring.table.cell_expansion_um:g} µm" if scoring.shows_cells else "",
             "Stain vectors": "; ".join(f"{name} {_numbers(each, '.3f')}" for name, each in vectors.items() if each),
             "Background": f"RGB {_numbers(stains.white, '.0f')}",
             "DAB thresholds": ", ".join(f"{name} from {least:g}" for name, least in thresholds)
@@ -210,7 +246,9 @@ class _ReportPage:
             "Made by": f"napari-pluto {version('napari-pluto')}" + (f" on {date.today()}" if self.show_name else ""),
         }
         yield from (tag("h2", "Heads and settings"), fact_table(facts))
-        yield tag("p", _METHOD if scoring.has_dab else _METHOD.partition(" Its grade")[0])
+        yield tag(
+            "p", _METHOD.format(_GRADED[scoring.staining]) if scoring.staining else _METHOD.partition(" Its grade")[0]
+        )
 
     def _redacted(self, text: str) -> str:
         """A user's words, unless they hold the slide's name, however it is spaced, cased or accented."""
@@ -221,10 +259,11 @@ class _ReportPage:
         return self._redacted(_without_folders(name)) + (f" (SHA-256 {sha256[:12]})" if sha256 else "")
 
     def _nuclei(self, type_name: str) -> str:
-        return "nuclei" if type_name == ALL else f"{self._redacted(type_name)} nuclei"
+        word = "nuclei" if self.scoring.staining in (None, "nuclear") else "cells"
+        return word if type_name == ALL else f"{self._redacted(type_name)} {word}"
 
     def _row(self, score: RegionScore) -> list[str]:
-        kind = self._redacted(score.type) + (" (Ki-67 index)" if score.is_ki67_index else "")
+        kind = self._redacted(score.type) + (" (Ki-67 index)" if score.is_called_ki67_index else "")
         counts = [f"{score.count:,}", number_or_dash(score.per_mm2, "{:,.0f}"), f"{score.positive:,}"]
         shares = [number_or_dash(score.positive_percent, "{:.1f}"), number_or_dash(score.h_score, "{:.0f}")]
         cells = [*counts, *shares, *(f"{count:,}" for count in score.grades[1:])]
@@ -237,7 +276,7 @@ class _ReportPage:
 
     def _dots(self, rows: np.ndarray) -> list[Dots]:
         places = np.column_stack([self.scoring.table.x[rows], self.scoring.table.y[rows]])
-        if not self.scoring.has_dab:
+        if not self.scoring.staining:
             return [Dots(places, GRADE_COLOURS[0])]
         grades, keys = self.scoring.grades[rows], zip(GRADE_COLOURS, GRADE_NAMES, strict=True)
         return [Dots(places[grades == grade], *key) for grade, key in enumerate(keys)]

@@ -18,18 +18,18 @@ _BINS, _MOST_BARS = 60, 12
 
 def histogram_plot(scoring: Scoring) -> Plot:
     """A histogram of the graded measurement with its thresholds, or on H&E of the nuclei's areas."""
-    name, thresholds = scoring.graded.name if scoring.has_dab else "area_um2", scoring.thresholds
+    name, thresholds = scoring.graded.name if scoring.staining else "area_um2", scoring.thresholds
     values = scoring.values(name)
     top = float(np.quantile(np.nan_to_num(values[scoring.scorer.rows()]), 0.995))
     edges = np.linspace(0, max(top, 1.2 * thresholds[-1], 0.1), _BINS + 1)
     counts, middles = scoring.scorer.histogram(values, edges), (edges[1:] + edges[:-1]) / 2
 
     def draw(axes: Axes) -> None:
-        inks = [GRADE_INKS[grade] for grade in grades(middles, thresholds)] if scoring.has_dab else GRADE_INKS[0]
+        inks = [GRADE_INKS[grade] for grade in grades(middles, thresholds)] if scoring.staining else GRADE_INKS[0]
         axes.bar(middles, counts, edges[1], color=inks)
         axes.set(xlabel=MEASURES[name].label, ylabel="Nuclei", xlim=edges[[0, -1]])
         axes.spines[["top", "right"]].set_visible(False)
-        if scoring.has_dab:
+        if scoring.staining:
             for threshold, grade in zip(thresholds, GRADE_NAMES[1:], strict=True):
                 axes.axvline(threshold, color="0.2", linestyle=":", linewidth=1)
                 axes.text(threshold, 1, f" {grade}", transform=axes.get_xaxis_transform(), va="top")

@@ -133,4 +133,4 @@ def _split(scoring: "Scoring", number: int, parts: Labels, sizes: Floats) -> Ite
         # The area's rows are its total, its types, and last, if it has any, the untyped.
         for whole, states in zip(wholes, [by_type.sum(axis=0), *by_type[1:], by_type[0]], strict=False):
             counts = {"count": int(states.sum()), "grades": tuple(states[1:].tolist()), "area_mm2": float(sizes[part])}
-            yield part, {"region": whole.region, "type": whole.type, "is_ki67_index": whole.is_ki67_index, **counts}
+            yield part, vars(whole) | counts

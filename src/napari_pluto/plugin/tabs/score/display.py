@@ -93,7 +93,8 @@ class Display(Part, QWidget):
             codes = codes | (selection.state.is_counted.view(np.int8) - 1)  # As np.where would give -1, but quicker.
         is_shown = np.array([*(name not in hidden for name in table.type_names), True])
         has_dots = self.page != HOTSPOTS or not self.hotspots.has_map
-        return Colouring(table, codes, colours, None if is_shown.all() else is_shown[table.type_codes], has_dots)
+        shown, has_cells = None if is_shown.all() else is_shown[table.type_codes], selection.scoring.shows_cells
+        return Colouring(table, codes, colours, shown, has_dots, table.cell_expansion_um if has_cells else None)
 
     def _codes(self, selection: Selection) -> Codes:
         if self.page == MEASURES:

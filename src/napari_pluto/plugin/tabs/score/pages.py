@@ -1,5 +1,6 @@
 """The Score tab's pages for positivity and for measurements. Each page colours the nuclei in its own way."""
 
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,9 +12,9 @@ from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.colours import GRADE_COLOURS
 from napari_pluto.figures.scales import scale_colours
 from napari_pluto.plugin.tabs.score.histogram import Histogram
-from napari_pluto.plugin.tabs.score.stains import StainFields
+from napari_pluto.plugin.tabs.score.stains import StainFields, StainingFields
 from napari_pluto.plugin.tabs.score.state import Selection
-from napari_pluto.plugin.widgets import Fold, PlainLabel, column_layout, narrow_combo, one_shot, row
+from napari_pluto.plugin.widgets import Fold, Note, PlainLabel, column_layout, narrow_combo, one_shot, row
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.nuclei.measurements import MEASURES
@@ -69,20 +70,21 @@ class PositivityPage(Part, QWidget):
         self._selection: Selection | None = None
         self._counts = _Counts()
         self.histogram, self.legend, self.stains = Histogram(), ClassList(rows=2), StainFields()
-        self.histogram.setToolTip("The cells by the mean DAB optical density of their nuclei. Drag a threshold.")
+        self.staining, self.shares = StainingFields(), Note()
+        self.shares.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
+        self.histogram.setToolTip("The cells by their DAB optical density. Drag a threshold.")
         self.boxes = [QDoubleSpinBox() for _ in GRADE_NAMES[1:]]
         fields: list[QWidget] = []
         for number, (name, box) in enumerate(zip(GRADE_NAMES[1:], self.boxes, strict=True)):
             box.setRange(0, _HIGHEST_DAB)
             box.setSingleStep(0.01)
             make_narrow(box)
-            box.setToolTip(f"A nucleus is {name} from this mean DAB optical density.")
+            box.setToolTip(f"A cell is {name} from this DAB optical density.")
             box.valueChanged.connect(partial(self.move_threshold, number))
             fields += [QLabel(f"{name} ≥"), box]
         self._graded, self._no_dab, self.fold = QWidget(), PlainLabel(_NO_DAB), Fold("Stains", self.stains)
-        column_layout(
-            self._graded, self.histogram, row(*fields, stretch=(0, 1) * len(self.boxes), spacing=4), self.legend
-        )
+        thresholds = row(*fields, stretch=(0, 1) * len(self.boxes), spacing=4)
+        column_layout(self._graded, self.staining, self.histogram, thresholds, self.legend, self.shares)
         column_layout(self, self._graded, self._no_dab, self.fold)
         self._wanted: tuple[float, ...] | None = None
         # The mouse moves more often than the slide can be drawn.
@@ -104,6 +106,7 @@ class PositivityPage(Part, QWidget):
             self._wanted = None
         self._selection = selection
         self.stains.follow(selection)
+        self.staining.follow(selection)
         if selection is None:
             self._counts = _Counts()
             return
@@ -115,10 +118,10 @@ class PositivityPage(Part, QWidget):
             highest = max(_USUAL_HIGHEST_DAB, min(_HIGHEST_DAB, thresholds[-1] + 0.2))
             edges = np.arange(_LOWEST_DAB, highest + _DAB_STEP / 2, _DAB_STEP)
         colours = _GRADE_COLOURS[grades(edges[:-1] + _DAB_STEP / 2, thresholds)]
-        self.histogram.show_bars(
-            self._counts.of(selection, selection.scoring.graded.name, edges), edges, colours, thresholds
-        )
+        counts = self._counts.of(selection, selection.scoring.graded.name, edges)
+        self.histogram.show_bars(counts * bool(selection.scoring.staining), edges, colours, thresholds)
         self.legend.show_classes(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in selection.score.grades])
+        self.shares.setText("\n".join(_shares(selection)))
         for box, threshold in zip(self.boxes, thresholds, strict=True):
             show_value(box, threshold)
 
@@ -126,6 +129,15 @@ class PositivityPage(Part, QWidget):
         thresholds, self._wanted = self._wanted, None
         if self._selection and thresholds:
             self._selection.state.change_settings(thresholds=thresholds)
+
+
+def _shares(selection: Selection) -> Iterator[str]:
+    if shares := selection.scoring.membrane_shares(selection.score):
+        for name, percents in shares._asdict().items():
+            words = (f"{percent:.1f}% {grade}" for grade, percent in zip(GRADE_NAMES[1:], percents, strict=True))
+            yield f"{name.capitalize()}: {', '.join(words)}"
+    if (percent := selection.scoring.dab_area_percents[selection.area_number]) is not None:
+        yield f"DAB covers {percent:.1f}% of the area."
 
 
 class MeasuresPage(QWidget):

@@ -19,7 +19,7 @@ from napari_pluto.storage.corrections.corrections import NamedRegion
 _COLUMNS = {
     "Region, type": "Click a row to see its cells below. Double-click a region to rename it.",
     "Cells": "The nuclei whose centres are in the region.",
-    "Pos. %": "The share that is 1+, 2+ or 3+. For tumour cells, this is the Ki-67 index.",
+    "Pos. %": "The share that is 1+, 2+ or 3+.",
     "H-score": "The percentage of 1+, twice that of 2+, and three times that of 3+: from 0 to 300.",
     "/mm²": "Cells per mm² of the region, less its holes.",
 }
@@ -78,10 +78,8 @@ def headline(selection: Selection) -> tuple[str, str]:
     if score.positive_percent is None:
         title = f"{score.count:,} {'cell' if score.count == 1 else 'cells'}"
         return title, f"In {place}" if score.type == ALL else f"{score.type}, in {place}"
-    name = score.positivity_name if score.is_ki67_index else "Positive"
+    name = score.positivity_name if score.is_called_ki67_index else "Positive"
     caption = f"{score.positive:,} of {score.measured:,} {selection.cells} in {place}"
-    if score.is_ki67_index:
-        caption += ", if the antibody is Ki-67"
     return f"{name} {score.positive_percent:.1f}%", caption
 
 
@@ -110,7 +108,7 @@ class _ResultsModel(QAbstractTableModel):
         if role == Qt.ItemDataRole.DisplayRole:
             return line.texts()[column]
         if role == Qt.ItemDataRole.ToolTipRole:
-            is_index = column == _GRADED[0] and line.score and line.score.is_ki67_index
+            is_index = column == _GRADED[0] and line.score and line.score.is_called_ki67_index
             return "Ki-67 index" if is_index else plain_tip(line.texts()[0])
         if role == Qt.ItemDataRole.TextAlignmentRole:
             return _side(column)

@@ -28,10 +28,10 @@ from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import NamedRegion
 
 _INTRODUCTION = (
-    "Scoring finds each nucleus, measures it and tells its type. You get counts, percent positive, the H-score and "
-    "the Ki-67 index. Draw regions first to score those alone, which is quicker."
+    "Scoring finds each nucleus, measures it and tells its type. You get counts, percent positive and the "
+    "H-score. Draw regions first to score those alone, which is quicker."
 )
-_UNTAUGHT = "The types were learned on H&E. For a Ki-67 index, teach them under Types."
+_UNTAUGHT = "The types were learned on H&E. To score the tumour cells, teach them under Types."
 _GIVEN_REGIONS = "These regions were given to the last run. If you draw here, the drawn regions take their place."
 _SHAPES_EVENTS = ("data", "visible", "inserted", "removed")
 

@@ -1,11 +1,12 @@
-"""The stain, its vectors and the background's white: told from the slide, estimated from the view, or typed."""
+"""Where the DAB is and of which marker; and the stain, its vectors and the white, as estimated or typed."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import shapely
-from qtpy.QtWidgets import QLineEdit, QPushButton, QWidget
+from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QLineEdit, QPushButton, QWidget
+from superqt.utils import signals_blocked
 
 from napari_pluto.analysis.stains.estimate import estimate_stains, white_of
 from napari_pluto.errors import one_line
@@ -14,7 +15,10 @@ from napari_pluto.plugin.widgets import ProgressBar, column_layout, form_layout,
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.slide.slide import Slide
+from napari_pluto.storage.nuclei.score_settings import LONGEST_MARKER, MOST_EXPANSION_UM
+from napari_pluto.storage.nuclei.staining import PARTS
 from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 
 _KINDS = {"Automatic": None, "IHC (haematoxylin and DAB)": True, "H&E": False}
 _FIELDS = {
@@ -22,6 +26,41 @@ _FIELDS = {
     "dab": ("DAB", "Its optical density in red, green and blue, as in QuPath."),
     "white": ("Background", "The red, green and blue of bare glass, up to 255."),
 }
+
+
+class StainingFields(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._state: SlideScores | None = None
+        self.part, self.marker = narrow_combo(), QLineEdit()
+        self.part.addItem("Automatic", "auto")
+        for staining, part in PARTS.items():
+            self.part.addItem(f"DAB in {part.name}", staining)
+        self.part.setToolTip("The part of each cell whose DAB is graded.")
+        self.marker.setPlaceholderText("Marker")
+        self.marker.setMaxLength(LONGEST_MARKER)
+        self.marker.setToolTip("The antibody, such as HER2. With Ki-67, the tumour cells' figure is called its index.")
+        column_layout(self, row(self.part, self.marker, stretch=(2, 1), spacing=4))
+        self.part.activated.connect(lambda _: self._change(staining=self.part.currentData()))
+        self.marker.editingFinished.connect(self._apply_marker)
+
+    def follow(self, selection: Selection | None) -> None:
+        before, self._state = self._state, selection.state if selection else None
+        if selection:
+            settings, found = selection.state.settings, selection.scoring.votes.winner
+            self.part.setItemText(0, f"Automatic: {PARTS[found].name}" if found else "Where is the DAB?")
+            self.part.setCurrentIndex(self.part.findData(settings.staining))
+            if before is not self._state or not self.marker.isModified():
+                self.marker.setText(settings.marker)
+
+    def _apply_marker(self) -> None:
+        if self.marker.isModified():
+            self.marker.setModified(False)
+            self._change(marker=self.marker.text())
+
+    def _change(self, **fields: Any) -> None:
+        if self._state:
+            self._state.change_settings(**fields)
 
 
 class StainFields(Part, QWidget):
@@ -37,6 +76,15 @@ class StainFields(Part, QWidget):
         for name, edit in self.edits.items():
             form.addRow(_FIELDS[name][0], edit)
             edit.editingFinished.connect(partial(self._apply_typed, name))
+        self.cells, self.expansion = QCheckBox("Whole cells"), QDoubleSpinBox()
+        self.expansion.setRange(1, MOST_EXPANSION_UM)
+        self.expansion.setDecimals(1)
+        self.expansion.setSuffix(" µm")
+        self.expansion.setKeyboardTracking(False)
+        self.expansion.setToolTip("How far each nucleus is grown, unless it meets a neighbour.")
+        form.addRow(self.cells, self.expansion)
+        self.cells.clicked.connect(lambda is_checked: self._grow(self.expansion.value() if is_checked else None))
+        self.expansion.valueChanged.connect(self._grow)
         column_layout(self, fields, row(self.estimate_button, self.white_button, self.reset_button), self.progress)
         self._work = Background(self, self.progress)
         self._work.finished.connect(self._change)
@@ -59,6 +107,12 @@ class StainFields(Part, QWidget):
         if self._shown != (selection.state, stains):
             self._shown = selection.state, stains
             self._fill(stains)
+        self.cells.setChecked(selection.scoring.shows_cells)
+        is_needed = selection.scoring.staining not in (None, "nuclear")
+        set_blocker(self.cells, "They are what is scored." if is_needed else "", "Show and export whole cells.")
+        if self.expansion.value() != (expansion := settings.cell_expansion_um or USUAL_EXPANSION_UM):
+            with signals_blocked(self.expansion):
+                self.expansion.setValue(expansion)
         no_dab = "" if stains.dab else "H&E has no DAB."
         for name, edit in self.edits.items():
             set_blocker(edit, no_dab if name == "dab" else "", _FIELDS[name][1])
@@ -76,6 +130,10 @@ class StainFields(Part, QWidget):
     def _choose_kind(self, index: int) -> None:
         if self._selection:
             self._selection.state.change_settings(has_dab=list(_KINDS.values())[index])
+
+    def _grow(self, expansion_um: float | None) -> None:
+        if self._selection:
+            self._selection.state.change_settings(cell_expansion_um=expansion_um)
 
     def _reset(self) -> None:
         if self._selection:

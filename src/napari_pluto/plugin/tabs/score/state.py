@@ -13,7 +13,7 @@ from qtpy.QtCore import QObject, Signal
 from napari_pluto.analysis.score.analysis import Score, save_settings
 from napari_pluto.analysis.score.areas import is_left_out
 from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer, leading
-from napari_pluto.analysis.score.measure import measure_nuclei
+from napari_pluto.analysis.score.measure import around_few
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.stains.estimate import stains_for
 from napari_pluto.arrays import Labels, Mask
@@ -30,13 +30,11 @@ from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.columns import ObjectFeatures
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
-from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, NucleusTable
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
 TypesOf = Callable[[Progress], CellTypePredictions | None]
 _SETTLE_MS, _SAVE_MS = 100, 500
-_MOST_TYPED_UNASKED = 2000
-"""More drawn nuclei than this come from an import, and are typed only when the user clicks Score."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +132,7 @@ class SlideScores(Part, QObject):
         """The area around the nuclei that the user has drawn since the rest were typed."""
         if self.scoring is None or (table := self.scoring.table).types is None:
             return None
-        return _around_drawn_nuclei(table, self.is_counted & (table.type_codes < 0))
+        return around_few(table, self.is_counted & (table.type_codes < 0) & (table.id >= FIRST_OWN_ID))
 
     def set_wanted(self, is_wanted: bool) -> None:
         """Reload on becoming wanted, since the tissue may have been painted or a script may have run."""
@@ -161,7 +159,9 @@ class SlideScores(Part, QObject):
         if self.settings != before:
             self._is_edited = True
             self.scoring = self.scoring and replace(self.scoring, settings=self.settings)
-            if (self.settings.stains, self.settings.has_dab) != (before.stains, before.has_dab):
+            if (self.settings.has_dab, self.settings.cell_expansion_um) != (before.has_dab, before.cell_expansion_um):
+                self.reload()
+            elif self.settings.stains != before.stains:
                 self._recount()
             self._save_timer.start()
             self.changed.emit()
@@ -246,10 +246,7 @@ def _load(
     assert isinstance(source, CorrectedStore)
     if not ObjectFeatures(source, MEASUREMENTS_FOLDER).exists():
         return None
-    table = loader.load(types := types_of(progress), progress)
-    if drawn := _around_drawn_nuclei(table, ~table.is_measured):
-        measure_nuclei(store, source, drawn, progress)
-        table = loader.load(types, progress)
+    table = score.table_of(store, loader, types_of(progress), progress)
     scoring = score.count(store, Segmentation(source.store, corrections=source.corrections), table, progress)
     if score.regions and (kept := [region for region in regions if not is_left_out(region)]):
         areas = [replace(area, region_id=region.id) for area, region in zip(scoring.areas, kept, strict=True)]
@@ -269,9 +266,3 @@ def _with_cached_values(scoring: Scoring) -> Scoring:
     scoring.values(scoring.graded.name)
     scoring.scorer.rows()
     return scoring
-
-
-def _around_drawn_nuclei(table: NucleusTable, is_wanted: Mask) -> shapely.Geometry | None:
-    rows = np.flatnonzero(is_wanted & (table.id >= FIRST_OWN_ID))
-    x, y = table.x[rows], table.y[rows]
-    return shapely.union_all(shapely.box(x - 1, y - 1, x + 1, y + 1)) if 0 < len(rows) <= _MOST_TYPED_UNASKED else None

@@ -85,7 +85,9 @@ class ResultsSection(Part, QGroupBox):
 
         def export(path: Path, progress: Progress) -> None:
             if score and ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
-                table = NucleusLoader(found.source).load(self._types_of(document, progress), progress)
+                table = score.table_of(
+                    document.store, NucleusLoader(found.source), self._types_of(document, progress), progress
+                )
                 score.count(document.store, found, table, progress).write_nuclei(path, progress)
             else:
                 found.export(path, partial(progress.stage, "Exporting"))

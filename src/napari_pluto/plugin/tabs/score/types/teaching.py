@@ -47,7 +47,7 @@ _TERMS = TeachingTerms(
     fewest_classes=1,
     tab="Score",
 )
-_TUMOUR_TIP = "Whether the chosen type is tumour. Only the tumour type's percent positive is called the Ki-67 index."
+_TUMOUR_TIP = "Whether the chosen type is tumour. The tumour type's percent positive is the main result."
 
 
 @dataclass
