@@ -24,7 +24,7 @@ LEAST_WIDTH, MOST_SIDE, MOST_PIXELS = 200, 20_000, 64_000_000
 USUAL_SIDE, DPI, DPI_RANGE = 2000, 300, (10, 4800)
 SUFFIXES = (".png", ".tif", ".tiff", ".jpg", ".jpeg")
 _SOFTWARE = "napari-pluto figure"
-_LONGEST_LABEL = 30
+_LONGEST_LABEL, _MARGIN = 30, 0.05
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,11 @@ def box_on(slide: Slide, bounds: Iterable[float]) -> Box:
     if not (box.width >= 1 and box.height >= 1):
         raise PlutoError(f"That area holds nothing of {slide.path.name}. Give one on the slide, in its level-0 pixels.")
     return box
+
+
+def with_margin(box: Box) -> Box:
+    margin = max(1, _MARGIN * max(box.width, box.height))
+    return Box(box.left - margin, box.top - margin, box.right + margin, box.bottom + margin)
 
 
 def width_for(box: Box, longer_side: int | None = None) -> int:

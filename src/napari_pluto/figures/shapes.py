@@ -8,18 +8,21 @@ import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
-from napari_pluto.colours import GREY_COLOUR, Colour, class_colour, free_colour
+from napari_pluto.colours import GRADE_COLOURS, GREY_COLOUR, Colour, class_colour, free_colour
 from napari_pluto.figures.canvas import Canvas
 from napari_pluto.figures.legend import Legend, Swatches
 from napari_pluto.figures.scales import opaque
+from napari_pluto.geometry import Box
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.storage.annotations.left_out import leaves_out
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.rings import rings_of
+from napari_pluto.storage.positivity import GRADE_NAMES
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
+GRADE_KEY = Swatches("Positivity", dict(zip(GRADE_NAMES, GRADE_COLOURS, strict=True)))
 _DOTS_FROM_UM, _LARGE_DOTS_FROM_UM = 1.1, 16
 """At these sizes of a pixel, a nucleus or a gland is about six pixels wide."""
 _LINE_UM, _LARGE_LINE_UM = 0.8, 4
@@ -39,8 +42,17 @@ class Outline(NamedTuple):
 
     def draw(self, canvas: Canvas) -> Legend:
         canvas.progress.check()
-        if not (view := shapely.box(*canvas.box)).intersects(self.geometry.envelope):
+        if self.geometry.is_empty or not canvas.box.overlaps(Box(*self.geometry.bounds)):
             return ()
+        shape, width = self.geometry.simplify(canvas.step / 4, preserve_topology=False), max(1.5, canvas.em / 7)
+        edges = shapely.get_rings(parts := shapely.get_parts(self.geometry if shape.is_empty else shape))
+        lines = [shapely.get_coordinates(each) for each in (edges if len(edges) else parts)]
+        canvas.lines(lines, _RIM, 1.6 * width)
+        canvas.lines(lines, opaque(self.colour), width, self.is_left_out)
+        if self.label and len(points := _within(np.concatenate(lines), canvas.box)):
+            x, y = canvas.placed(points[points.sum(axis=1).argmin()])
+            canvas.labels.append((x + width, y + width, self.label, self.colour))
+        return ()
         shape, width = self.geometry.simplify(canvas.step / 4), max(1.5, canvas.em / 7)
         edges = shapely.get_rings(parts := shapely.get_parts(shape))
         lines = [shapely.get_coordinates(each) for each in (edges if len(edges) else parts)]
@@ -60,7 +72,7 @@ class Dots(NamedTuple):
     """For the legend."""
 
     def draw(self, canvas: Canvas) -> Legend:
-        places = self.places[((self.places >= canvas.box[:2]) & (self.places <= canvas.box[2:])).all(axis=1)]
+        places = _within(self.places, canvas.box)
         diameter = max(canvas.em / 12, 3.5 / (canvas.um_per_pixel or 1))
         canvas.dots(places, np.full(len(places), diameter), np.broadcast_to(opaque(self.colour), (len(places), 4)))
         return [Swatches("", {self.name: self.colour})] if self.name else ()
@@ -101,8 +113,12 @@ class NucleiByCode:
     legend: Legend
     is_shown: Mask | None = None
     opacity: float = 1
+    has_dots: bool = True
+    """Whether they are drawn where they are too small for outlines. If not, that is left to a heatmap."""
 
     def draw(self, canvas: Canvas) -> Legend:
+        if not self.has_dots and _are_dots(canvas):
+            return ()
         palette, greys = opaque([*self.colours, GREY_COLOUR]), list[bool]()
 
         def colours_of(batch: Objects) -> Pixels:
@@ -115,7 +131,8 @@ class NucleiByCode:
             return palette[codes] * is_shown[:, None]
 
         _draw_objects(canvas, self.objects, colours_of, self.opacity)
-        return [*self.legend, *[Swatches("", {"Not scored": GREY_COLOUR})] * any(greys)]
+        grey = "Not scored" if len(self.colours) else "Nuclei"
+        return [*self.legend, Swatches("", {grey: GREY_COLOUR} if any(greys) else {})]
 
 
 def region_outline(region: NamedRegion) -> Outline:
@@ -130,9 +147,13 @@ def hotspot_outline(circle: shapely.Geometry, rank: int) -> Outline:
     return Outline(circle, f"Hotspot {rank}", (255, 255, 255))
 
 
-def has_dots(canvas: Canvas, is_large: bool = False) -> bool:
+def _are_dots(canvas: Canvas, is_large: bool = False) -> bool:
     """Whether objects are too small in this figure for their outlines to matter."""
     return (canvas.um_per_pixel or 0) >= (_LARGE_DOTS_FROM_UM if is_large else _DOTS_FROM_UM)
+
+
+def _within(points: Floats, box: Box) -> Floats:
+    return points[((points >= box[:2]) & (points <= box[2:])).all(axis=1)]
 
 
 def _draw_objects(
@@ -140,7 +161,7 @@ def _draw_objects(
 ) -> None:
     """A tile at a time."""
     is_large, um = OBJECT_KINDS[objects.kind].is_large, canvas.um_per_pixel or 1
-    are_dots = has_dots(canvas, is_large)
+    are_dots = _are_dots(canvas, is_large)
     width = max(1, min((_LARGE_LINE_UM if is_large else _LINE_UM) / um, canvas.em / 8))
     for batch in objects.near(canvas.box, not are_dots, lambda *steps: canvas.progress.stage(_DRAWING, *steps)):
         colours = np.rint(colours_of(batch) * np.array([1, 1, 1, opacity])).astype(np.uint8)

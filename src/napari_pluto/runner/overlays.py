@@ -14,13 +14,20 @@ from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.colours import GRADE_COLOURS, class_colours
+from napari_pluto.colours import class_colours
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.canvas import Drawing
 from napari_pluto.figures.legend import Note, Swatches
 from napari_pluto.figures.maps import Shading, classification_shading, map_shading, tile_shading
 from napari_pluto.figures.scales import opaque
-from napari_pluto.figures.shapes import NucleiByCode, ObjectsByClass, Outline, hotspot_outline, region_outline
+from napari_pluto.figures.shapes import (
+    GRADE_KEY,
+    NucleiByCode,
+    ObjectsByClass,
+    Outline,
+    hotspot_outline,
+    region_outline,
+)
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
@@ -30,7 +37,6 @@ from napari_pluto.storage.embeddings.classifications import Classification
 from napari_pluto.storage.embeddings.embeddings import Embeddings
 from napari_pluto.storage.maps.tissue_map import TissueMap
 from napari_pluto.storage.plottable import Plottable
-from napari_pluto.storage.positivity import GRADE_NAMES
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.wording import option
 
@@ -79,7 +85,7 @@ def _scored_nuclei(scoring: Scoring, by: str | None) -> Drawing:
     if by == TYPES and not table.type_names:
         raise PlutoError(f"The nuclei of {scoring.slide_name} have no types. Score it with a cell-types head.")
     if scoring.has_dab and by != TYPES:
-        codes, key = scoring.grades, Swatches("Positivity", dict(zip(GRADE_NAMES, GRADE_COLOURS, strict=True)))
+        codes, key = scoring.grades, GRADE_KEY
     elif table.type_names:
         codes, key = table.type_codes, Swatches("Nuclei", class_colours(table.type_names, scoring.type_colours))
     else:

@@ -8,7 +8,7 @@ from typing import Any
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, Record
-from napari_pluto.wording import option
+from napari_pluto.wording import interface, option
 from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.common.reporter import Reporter
 from pluto_training.jobs.kind import JobKind, JobSettings, Outcome
@@ -55,7 +55,12 @@ def settings_from_options(kind: JobKind, options: Mapping[str, Any]) -> JobSetti
             cure = f"Perhaps {option(likely[0])}?" if likely else "Leave it out."
             raise PlutoError(f"Training {kind.name} takes no {option(name)}. {cure}")
         values[named[0]] = value
-    return make_settings(kind, values, is_portable=False)
+    try:
+        return make_settings(kind, values, is_portable=False)
+    except SettingError as error:
+        if (name := error.name.rpartition(".")[2]) in given and interface() == "python":
+            raise PlutoError(f"{error} Check {option(name)}.") from error
+        raise
 
 
 def train_head(kind: JobKind, options: Mapping[str, Any], out: Path, reporter: Reporter) -> Outcome:

@@ -1,19 +1,22 @@
 """One colour a tile, as a layer over its slide."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from napari.layers import Image, Layer
-from numpy.typing import ArrayLike
 from qtpy.QtCore import QObject, Qt, Signal
 from qtpy.QtWidgets import QCheckBox, QSlider
 from superqt.utils import signals_blocked
 
-from napari_pluto.arrays import Floats, Labels, Pixels
-from napari_pluto.figures.scales import Limits, look_up, opaque, value_colours
+from napari_pluto.arrays import Labels, Pixels
+from napari_pluto.colours import Colour
+from napari_pluto.figures.legend import Legend, Swatches
+from napari_pluto.figures.maps import tile_shading
+from napari_pluto.figures.scales import look_up, opaque
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.io.reader import placement
+from napari_pluto.plugin.io.reader import DRAWING_KEY, placement
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.tiles import Raster, Tiles
@@ -107,24 +110,21 @@ class Heatmap(HeatmapLayer):
     def has_colours(self) -> bool:
         return self.raster is not None
 
-    def show_classes(self, tiles: Tiles, winners: Labels, colours: ArrayLike) -> None:
-        """`colours` is (C, 3), from 0 to 255. A winner of -1 leaves its tile clear."""
-        self.show_colours(tiles, look_up(opaque(colours), winners))
+    def show_classes(self, tiles: Tiles, winners: Labels, colours: Sequence[Colour], names: Sequence[str] = ()) -> None:
+        """A winner of -1 leaves its tile clear."""
+        key = Swatches("Classes", dict(zip(names, colours, strict=False)))
+        self.show_colours(tiles, look_up(opaque(colours), winners), [key])
 
-    def show_values(
-        self, tiles: Tiles, values: Floats, colormap: str, limits: Limits, threshold: float | None = None
-    ) -> None:
-        """`colormap` is one of matplotlib's, or `DIVERGING`. Tiles under the threshold are clear."""
-        self.show_colours(tiles, value_colours(values, colormap, limits, threshold))
-
-    def show_colours(self, tiles: Tiles, colours: Pixels) -> None:
-        """`colours` is (N, 3), or (N, 4) with opacities."""
+    def show_colours(self, tiles: Tiles, colours: Pixels, legend: Legend = ()) -> None:
+        """`colours` is (N, 3), or (N, 4) with opacities. The legend is for figures."""
         if not len(tiles):
             return self.remove()
         if tiles is not self._tiles:
             self.place(tiles, tiles.raster())
         assert self._drawn is not None
-        self.layer.data = look_up(colours if colours.shape[1] == 4 else opaque(colours), self._drawn.index)
+        raster, colours = self._drawn, colours if colours.shape[1] == 4 else opaque(colours)
+        self.layer.data = look_up(colours, raster.index)
+        self.layer.metadata[DRAWING_KEY] = lambda: tile_shading(raster, colours, legend, self.layer.opacity)
         self.set_shown(True)
 
     def tile_at(self, x: float, y: float) -> int | None:
@@ -136,6 +136,7 @@ class Heatmap(HeatmapLayer):
         if self.raster is not None:
             self._tiles = self.raster = self._drawn = None
             self.layer.data = np.zeros(_NOTHING, np.uint8)
+            self.layer.metadata.pop(DRAWING_KEY, None)
             self.set_shown(False)
 
     def remove(self) -> None:

@@ -1,11 +1,14 @@
 """A clear widget over the canvas, to paint on in a slide's level-0 pixels."""
 
+from collections.abc import Sequence
+
 import napari
 import shapely
 from qtpy.QtCore import QEvent, QObject, QPointF, QRect, Qt
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QPaintEvent, QPen, QPolygonF, QTransform
 from qtpy.QtWidgets import QWidget
 
+from napari_pluto.figures.shapes import Outline
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.places import canvas_place
 from napari_pluto.plugin.compat.window import canvas_widget
@@ -38,6 +41,10 @@ class CanvasOverlay(Part, QWidget):
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
         """Draw in the canvas's pixels. `to_canvas` maps level-0 pixels to them."""
+
+    def outlines(self) -> Sequence[Outline]:
+        """What of this belongs in a figure."""
+        return ()
 
     def release(self) -> None:
         self.lay_over(None)

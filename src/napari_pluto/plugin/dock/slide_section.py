@@ -5,6 +5,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QLineEdit, QPushButton, QWidget
 
 from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.figure.dialog import FigureDialog
 from napari_pluto.plugin.io.reader import SLIDE_KEY
 from napari_pluto.plugin.widgets import PlainLabel, column_layout, narrow_combo, plain_tip, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
@@ -38,12 +39,16 @@ class SlideSection(Part, QWidget):
         self.size_label.setWordWrap(False)
         self.import_button = QPushButton("Bring them in")
         self.import_button.setToolTip("They take the place of this project's edits, of which a copy is kept.")
-        self._mpp_row = row(QLabel("Microns per pixel"), self.mpp_edit, self.size_label, stretch=self.size_label)
+        self.figure_button = QPushButton("Figure…")
+        self._mpp_row = row(
+            QLabel("Microns per pixel"), self.mpp_edit, self.size_label, self.figure_button, stretch=self.size_label
+        )
         top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
         checking = controller.opener.overview_bar, controller.opener.identity_bar, self.check_button
         project = self.project_label, self.elsewhere_label, self.import_button
         column_layout(self, top, *checking, self._mpp_row, self.details, *project, self.colour_box)
 
+        self.figure_button.clicked.connect(self.open_figure_dialog)
         self.open_button.clicked.connect(self._ask_for_slide)
         self.folder_button.clicked.connect(self._ask_for_folder)
         self.colour_box.clicked.connect(self._apply_profile)
@@ -59,6 +64,12 @@ class SlideSection(Part, QWidget):
     def _slide(self) -> Slide | None:
         image = self._controller.current_image
         return None if image is None else image.metadata[SLIDE_KEY]
+
+    def open_figure_dialog(self) -> FigureDialog:
+        document = self._controller.require_current()
+        dialog = FigureDialog(document, document.image.metadata.get(_SRGB_KEY, False), self)
+        dialog.open()
+        return dialog
 
     def _ask_for_slide(self) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in SUFFIXES)
@@ -104,6 +115,7 @@ class SlideSection(Part, QWidget):
         self.chooser.setCurrentIndex(controller.images.index(image))
         self.chooser.setToolTip(plain_tip(f"{slide.path.name} is shown. Each slide keeps its own results."))
         self.colour_box.setChecked(image.metadata.get(_SRGB_KEY, False))
+        set_blocker(self.figure_button, "" if document else controller.blocker, "Save what is shown, with a scale bar.")
         set_blocker(self.mpp_edit, "" if document else controller.blocker, "It is saved with the slide.")
         if controller.typed_mpp is None:
             self.mpp_edit.setText(f"{slide.mpp:g}" if slide.mpp else "")

@@ -20,6 +20,8 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES, covers, label_image_shape
 
 SLIDE_KEY = "napari_pluto.slide"
+DRAWING_KEY = "napari_pluto.drawing"
+"""In a layer's metadata, a function that gives the layer as a figure's `Drawing`."""
 OWNER_KEY = "napari_pluto.drawn_on"
 """In the metadata of a layer: the `owner_name` of the slide that it belongs to."""
 BUILDING_OVERVIEW = "Building an overview"

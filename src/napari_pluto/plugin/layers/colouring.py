@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from napari_pluto.arrays import Labels, Mask, Pixels
+from napari_pluto.figures.legend import Legend
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.layers import palette
 from napari_pluto.storage.nuclei.table import NucleusTable
@@ -25,6 +26,8 @@ class Colouring:
     """(N,), or None if all are shown."""
     has_dots: bool = True
     """Whether nuclei show as dots from far out. If not, the far view is left to a heatmap."""
+    legend: Legend = ()
+    """For figures."""
 
     def draws_like(self, other: "Colouring | None") -> bool:
         """Whether drawings that were made for the other can be kept."""

@@ -156,7 +156,10 @@ class Overlay:
 
     def density_at(self, x: float, y: float) -> float:
         """Objects per mm² around a level-0 point."""
-        return float(self._density.per_mm2(Box(x, y, x, y), (1, 1))[0, 0])
+        return float(self.densities(Box(x, y, x, y), (1, 1))[0, 0])
+
+    def densities(self, box: Box, shape: tuple[int, int]) -> Floats:
+        return self._density.per_mm2(box, shape)
 
     def draw(self, shape: tuple[int, int], rows: range, columns: range) -> Labels:
         """Draw these chunks of the level that has this shape, as one array."""

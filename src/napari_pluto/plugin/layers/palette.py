@@ -54,6 +54,13 @@ def heat_colours(shares: Floats) -> Floats:
     return colours
 
 
+def heat_scale() -> tuple[Pixels, list[str]]:
+    """The colours of a bar for density, and its labels."""
+    thousands = np.linspace(0, 1, 5)[1:] ** 2 * DENSEST_PER_MM2 / 1000
+    colours = np.rint(255 * heat_colours(np.linspace(0, 1, 255))).astype(np.uint8)
+    return colours, ["0", *(f"{each:g}k" for each in thousands)]
+
+
 def colormap(class_colours: Sequence[Colour] = ()) -> CyclicLabelColormap:
     """The colormap for outlines and density. `class_colours` is in the order of the classes' numbers."""
     colours = np.zeros((1 + SIZE, 4))

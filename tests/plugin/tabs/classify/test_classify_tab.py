@@ -215,7 +215,7 @@ def test_unknown_tissue_is_grey_and_gives_no_figure(qtbot, viewer, panel, tmp_pa
     assert not results.gallery.isVisible()
     results.controls.opacity.setValue(100)
     export(qtbot, panel, tmp_path / "map.png")
-    assert (np.asarray(Image.open(tmp_path / "map.png"))[:1000] == UNKNOWN_COLOUR[:3]).all()
+    assert (np.asarray(Image.open(tmp_path / "map.png"))[:900] == UNKNOWN_COLOUR[:3]).all()
 
 
 def test_the_last_classification_shows_whoever_made_it_and_without_its_head(qtbot, viewer, panel, tmp_path):

@@ -3,25 +3,22 @@
 import io
 from collections.abc import Sequence
 
-import numpy as np
 import shapely
 from markupsafe import Markup
 
 from napari_pluto.figures.canvas import Drawing
-from napari_pluto.figures.render import FigureSpec, box_on, render, width_for
+from napari_pluto.figures.render import FigureSpec, box_on, render, width_for, with_margin
 from napari_pluto.geometry import Box
 from napari_pluto.html_page import data_url, tag
 from napari_pluto.slide.slide import Slide
 
 _SIDE = 1000
 """Of the picture, in its own pixels."""
-_MARGIN = 0.06
 
 
 def box_around(geometries: Sequence[shapely.Geometry], slide: Slide) -> Box:
     """With a margin, and within the slide."""
-    bounds = Box(*shapely.total_bounds(geometries))
-    return box_on(slide, bounds + max(1, _MARGIN * max(bounds.width, bounds.height)) * np.array([-1, -1, 1, 1]))
+    return box_on(slide, with_margin(Box(*shapely.total_bounds(geometries))))
 
 
 def slide_figure(slide: Slide, box: Box, caption: str, drawings: Sequence[Drawing]) -> Markup:

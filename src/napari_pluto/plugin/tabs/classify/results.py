@@ -10,6 +10,7 @@ from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QLabel, QPushButton, QSlider, QToolTip, QWidget
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.figures.render import save_figure
 from napari_pluto.locations import stem_of
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
@@ -17,7 +18,6 @@ from napari_pluto.plugin.canvas.heatmap import Heatmap, HeatmapControls, Heatmap
 from napari_pluto.plugin.canvas.places import centre_on
 from napari_pluto.plugin.tabs.classify.gallery import Gallery
 from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
-from napari_pluto.plugin.tabs.classify.picture import save_picture
 from napari_pluto.plugin.tabs.classify.view import MapView
 from napari_pluto.plugin.widgets import Note, PlainLabel, ProgressBar, column_layout, narrow_combo, one_shot, row
 from napari_pluto.plugin.widgets.background import Exporter
@@ -136,7 +136,7 @@ class ClassifyResults(Part, QWidget):
             return
         view = self.view = MapView(self.view.outcome, self.chooser.currentData(), self.threshold.value() / 100)
         self._is_wanted = True
-        self.heatmap.show_colours(view.outcome.classification.scores.tiles, view.colours())
+        self.heatmap.show_colours(view.outcome.classification.scores.tiles, view.colours(), view.legend())
         self.coverage.setText(view.coverage())
         self.coverage.setStyleSheet("font-weight: bold;" if view.outcome.tissue_share < 1 else "")
         self.legend.show_classes(view.classes, view.swatches(), view.class_results())
@@ -187,7 +187,7 @@ def _export(view: MapView, opacity: float, path: Path, progress: Progress) -> No
     if path.resolve() == view.outcome.slide.path.resolve():
         raise PlutoError(f"{path.name} is the slide itself. Give another name.")
     if path.suffix.lower() == ".png":
-        save_picture(view, opacity, path, progress)
+        save_figure(view.figure(opacity), path, progress)
     elif path.suffix.lower() == ".csv":
         view.outcome.classification.scores.export(path, progress)
     else:

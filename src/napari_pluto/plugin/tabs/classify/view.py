@@ -6,9 +6,26 @@ import numpy as np
 
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.colours import class_colours
-from napari_pluto.figures.scales import DIVERGING, UNKNOWN_COLOUR, Limits, look_up, opaque, value_colours
+from napari_pluto.figures.legend import ColourScale, Legend, Note, Swatches
+from napari_pluto.figures.maps import doubts_about, tile_shading
+from napari_pluto.figures.render import FigureSpec, width_for
+from napari_pluto.figures.scales import (
+    DIVERGING,
+    UNKNOWN_COLOUR,
+    Limits,
+    look_up,
+    opaque,
+    scale_colours,
+    scale_labels,
+    value_colours,
+)
+from napari_pluto.geometry import Box
+from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
 from napari_pluto.plugin.widgets.class_list import area_column, area_text
+
+_FIGURE_SIDES = (1600, 5000)
+"""The least and the most pixels along the slide's longer side. Between them, each tile gets one."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,25 @@ class MapView:
     def swatches(self) -> Pixels | None:
         """The classes' colours, where the map is drawn in them."""
         return np.array(list(class_colours(self.classes).values()), np.uint8) if self.chosen is None else None
+
+    def legend(self) -> Legend:
+        """For a figure."""
+        result, scale = self.outcome.classification, self.scale
+        keys: list[Swatches | ColourScale] = [] if scale else [Swatches(self.title, class_colours(self.classes))]
+        if scale and self.has_values:
+            keys.append(ColourScale(self.title, scale_colours(scale.colormap), scale_labels(scale.limits, scale.ends)))
+        return [*keys, *doubts_about(result), Note(self.threshold_note())]
+
+    def figure(self, opacity: float) -> FigureSpec:
+        """The whole slide with this map, and all that is needed to read it."""
+        slide, raster, result = self.outcome.slide, self.outcome.raster, self.outcome.classification
+        box = Box(0, 0, slide.width, slide.height)
+        side = int(np.clip(max(box.width, box.height) / raster.step, *_FIGURE_SIDES))
+        numbers = "; ".join(f"{name}: {text}" for name, text in zip(self.classes, self.class_results(), strict=True))
+        about = f"{slide.path.name}, by the head {result.head_name}. {self.outcome.about_head} {RESEARCH_ONLY}"
+        caption = [*map(Note, (f"{self.coverage()}. {numbers}.", self.unknown_note(), about))]
+        shading = tile_shading(raster, self.colours(), self.legend(), opacity)
+        return FigureSpec(slide, box, width_for(box, side), [shading], caption)
 
     def class_results(self) -> list[str]:
         """For each class, the slide's probability or else the area where it is the likeliest."""

@@ -1,20 +1,16 @@
 """The reviewed, unsure and named regions, drawn over the slide."""
 
-from typing import NamedTuple
-
 import numpy as np
 import shapely
 from qtpy.QtCore import QRect, Qt
 from qtpy.QtGui import QBrush, QColor, QPainter, QPen, QTransform
 
-from napari_pluto.analysis.score.areas import is_left_out
-from napari_pluto.colours import Colour, class_colour
+from napari_pluto.figures.shapes import Outline, region_outline
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, path_of, stroke
-from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot, NamedRegion
+from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot
 
 REVIEWED_COLOUR, UNSURE_COLOUR = (255, 255, 255), (255, 160, 0)
-_REGION_COLOUR, _LEFT_OUT_COLOUR = (255, 255, 0), (150, 150, 150)
 _MOST_DRAWN = 300
 """An import may have thousands of regions, so only this many of the largest in view are drawn."""
 _LEAST_CAPTIONED_PX = 60
@@ -24,13 +20,6 @@ _MOST_RIMMED_CORNERS = 5000
 """An outline with more in view, as from a map, is drawn as a hairline, which is many times quicker."""
 
 
-class _Mark(NamedTuple):
-    area: shapely.Geometry
-    text: str
-    colour: Colour
-    is_hatched: bool = False
-
-
 class RegionMarks(CanvasOverlay):
     """It follows the current slide's chosen kind of object, and hides with its outlines."""
 
@@ -38,7 +27,7 @@ class RegionMarks(CanvasOverlay):
         super().__init__(controller.viewer)
         self._controller = controller
         self._snapshot: CorrectionsSnapshot | None = None
-        self._marks: list[_Mark] = []
+        self._marks: list[Outline] = []
         self._tree = shapely.STRtree([])
         self._outlines: dict[tuple[int, int], shapely.Geometry] = {}
         """The simplified areas, by their row and the zoom."""
@@ -52,22 +41,25 @@ class RegionMarks(CanvasOverlay):
             mark = self._marks[row]
             area = shapely.clip_by_rect(self._simplified(row, pixel), *view.buffer(_LEAST_PX * pixel).bounds)
             path, colour = to_canvas.map(path_of(area)), QColor(*mark.colour)
-            if mark.is_hatched:
+            if mark.is_left_out:
                 painter.fillPath(path, QBrush(colour, Qt.BrushStyle.BDiagPattern))
             if path.elementCount() > _MOST_RIMMED_CORNERS:
                 painter.strokePath(path, QPen(colour, 0))
             else:
                 stroke(painter, path, colour)
-            if mark.text and path.boundingRect().width() > _LEAST_CAPTIONED_PX:
+            if mark.label and path.boundingRect().width() > _LEAST_CAPTIONED_PX:
                 points = shapely.get_coordinates(shapely.clip_by_rect(area, *view.bounds))
                 x, y = to_canvas.map(*points[points.sum(axis=1).argmin()]) if len(points) else (0, 0)
                 # Under the navigation bar, it could not be read.
                 room = QRect(round(x) + 6, max(round(y) + 4, 44 if x < 400 else 4), 200, 20)
-                text = painter.fontMetrics().elidedText(mark.text, Qt.TextElideMode.ElideRight, room.width())
+                text = painter.fontMetrics().elidedText(mark.label, Qt.TextElideMode.ElideRight, room.width())
                 caption(painter, room, Qt.TextFlag.TextSingleLine.value, text, colour)
 
+    def outlines(self) -> list[Outline]:
+        return self._marks
+
     def _simplified(self, row: int, pixel: float) -> shapely.Geometry:
-        area, level = self._marks[row].area, int(np.floor(np.log2(pixel)))
+        area, level = self._marks[row].geometry, int(np.floor(np.log2(pixel)))
         if (row, level) not in self._outlines:
             self._outlines[row, level] = area.simplify(2.0**level * 0.7, preserve_topology=False)
         if area.length < _LEAST_PX * pixel * 4 or self._outlines[row, level].is_empty:
@@ -81,21 +73,13 @@ class RegionMarks(CanvasOverlay):
         snapshot = None if results is None or is_hidden else results.snapshot
         if snapshot is not self._snapshot:
             self._snapshot, self._marks = snapshot, _marks_of(snapshot) if snapshot else []
-            self._tree, self._outlines = shapely.STRtree([mark.area for mark in self._marks]), {}
+            self._tree, self._outlines = shapely.STRtree([mark.geometry for mark in self._marks]), {}
             self.lay_over(document if self._marks else None)
 
 
-def _marks_of(snapshot: CorrectionsSnapshot) -> list[_Mark]:
+def _marks_of(snapshot: CorrectionsSnapshot) -> list[Outline]:
     return [
-        *(_Mark(area, "Reviewed", REVIEWED_COLOUR) for area in snapshot.reviewed),
-        *(_Mark(area, "Unsure", UNSURE_COLOUR, is_hatched=True) for area in snapshot.unsure),
-        *map(_mark_of, snapshot.regions),
+        *(Outline(area, "Reviewed", REVIEWED_COLOUR) for area in snapshot.reviewed),
+        *(Outline(area, "Unsure", UNSURE_COLOUR, is_left_out=True) for area in snapshot.unsure),
+        *map(region_outline, snapshot.regions),
     ]
-
-
-def _mark_of(region: NamedRegion) -> _Mark:
-    if is_left_out(region):
-        name = region.name or ("Left out" if region.class_name.endswith("*") else region.class_name)
-        return _Mark(region.geometry, name, _LEFT_OUT_COLOUR, is_hatched=True)
-    colour = region.colour or (class_colour(region.class_name) if region.class_name else _REGION_COLOUR)
-    return _Mark(region.geometry, region.name or region.class_name, colour)

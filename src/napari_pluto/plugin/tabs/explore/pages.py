@@ -14,6 +14,8 @@ from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.explore.maps import clusters, colour_map, similarity
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.colours import distinct_colours
+from napari_pluto.figures.legend import ColourScale
+from napari_pluto.figures.scales import scale_colours, value_colours
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.canvas.overlay import stroke
@@ -128,7 +130,7 @@ class ClustersPage(Page):
     def show_result(self, embedded: EmbeddedSlide, result: Labels) -> None:
         count = int(result.max()) + 1
         colours, names = np.array(distinct_colours(count), np.uint8), [f"No. {number + 1}" for number in range(count)]
-        embedded.heatmap.show_classes(embedded.features.tiles, result, colours)
+        embedded.heatmap.show_classes(embedded.features.tiles, result, colours, names)
         self.legend.show_classes(names, colours, area_column(embedded.areas_mm2(result, count)))
 
 
@@ -183,4 +185,6 @@ class SimilarPage(Page):
         self.threshold_label.setText(f"Show from {least:.2f}")
         if self.embedded is not None and self.values is not None:
             tiles, values = self.embedded.features.tiles, self.values.clip(min=0)
-            self.embedded.heatmap.show_values(tiles, values, _SIMILARITY_COLOURS, _SIMILARITY_LIMITS, least)
+            colours = value_colours(values, _SIMILARITY_COLOURS, _SIMILARITY_LIMITS, least)
+            key = ColourScale("Similarity", scale_colours(_SIMILARITY_COLOURS), self.bar.labels)
+            self.embedded.heatmap.show_colours(tiles, colours, [key])

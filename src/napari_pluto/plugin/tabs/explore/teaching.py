@@ -74,7 +74,9 @@ class TeachPage(TeachingPanel):
             notes = [f"{count:,} {'tile' if count == 1 else 'tiles'} marked" for count in result.marked.tolist()]
         else:
             colours = [QColor(each.colour).getRgb()[:3] for each in classes]
-            embedded.heatmap.show_classes(embedded.features.tiles, result.winners, colours)
+            embedded.heatmap.show_classes(
+                embedded.features.tiles, result.winners, colours, [each.name for each in classes]
+            )
             notes = area_column(embedded.areas_mm2(result.winners, len(classes)))
         named = zip(classes, notes, result.marked, strict=True)
         self.class_notes = {each.name: note if count else "no examples" for each, note, count in named}

@@ -12,10 +12,11 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
+from napari_pluto.figures.maps import map_shading
 from napari_pluto.log import explain
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import OPACITY, HeatmapLayer
-from napari_pluto.plugin.io.reader import placement
+from napari_pluto.plugin.io.reader import DRAWING_KEY, placement
 from napari_pluto.plugin.tabs.map.picture import COARSE, FINE, Labels, MapPicture, colormap, read_codes
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.plugin.widgets.background import Background
@@ -54,6 +55,7 @@ class ShownMap(Part, QObject):
         self.picture.square = found.square
         options = {"name": f"Tissue map ({slide.path.stem})", "colormap": colormap(list(self.colours.values()))}
         self.layer = Labels(self.picture.levels, opacity=OPACITY, **options, **placement(slide))
+        self.layer.metadata[DRAWING_KEY] = lambda: map_shading(self.found, self.heat_class, self.layer.opacity)
         self.heatmap = HeatmapLayer(document, self.layer)
         self._reading = Background(self)
         self._reading.finished.connect(self._take)

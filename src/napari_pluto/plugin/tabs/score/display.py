@@ -6,6 +6,7 @@ from qtpy.QtWidgets import QButtonGroup, QPushButton, QWidget
 
 from napari_pluto.analysis.score.counts import ALL, UNTYPED
 from napari_pluto.colours import GREY_COLOUR
+from napari_pluto.figures.legend import Swatches
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.layers.colouring import Colouring
@@ -88,18 +89,21 @@ class Display(Part, QWidget):
     def _colouring(self, selection: Selection) -> Colouring:
         """Nuclei outside the regions, or in their holes, are grey."""
         table, hidden = selection.scoring.table, self.types.hidden(selection.state.document)
-        codes, colours = self._codes(selection)
+        codes, colours, legend = self._codes(selection)
         if not self.types.is_teaching:
             codes = codes | (selection.state.is_counted.view(np.int8) - 1)  # As np.where would give -1, but quicker.
         is_shown = np.array([*(name not in hidden for name in table.type_names), True])
         has_dots = self.page != HOTSPOTS or not self.hotspots.has_map
-        return Colouring(table, codes, colours, None if is_shown.all() else is_shown[table.type_codes], has_dots)
+        shown_rows = None if is_shown.all() else is_shown[table.type_codes]
+        return Colouring(table, codes, colours, shown_rows, has_dots, legend)
 
     def _codes(self, selection: Selection) -> Codes:
         if self.page == MEASURES:
             return self.measures.codes(selection)
         if self.page != TYPES and selection.scoring.has_dab:
             return grade_codes(selection)
-        table, known = selection.scoring.table, self.types.colours(selection.state.document)
-        colours = [known.get(name, GREY_COLOUR) for name in table.type_names]
-        return table.type_codes, np.array(colours, np.uint8).reshape(-1, 3)
+        document = selection.state.document
+        table, known = selection.scoring.table, self.types.colours(document)
+        colours, hidden = {name: known.get(name, GREY_COLOUR) for name in table.type_names}, self.types.hidden(document)
+        key = Swatches("Nuclei", {name: colour for name, colour in colours.items() if name not in hidden})
+        return table.type_codes, np.array([*colours.values()], np.uint8).reshape(-1, 3), [key]

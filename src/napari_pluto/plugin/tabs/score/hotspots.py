@@ -10,6 +10,8 @@ from napari_pluto.analysis.score.counts import ALL
 from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.arrays import Labels
+from napari_pluto.figures.legend import ColourScale
+from napari_pluto.figures.scales import scale_colours
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.heatmap import Heatmaps
@@ -123,10 +125,12 @@ class HotspotsPage(Part, QWidget):
         assert self._selection is not None
         heatmap = self.heatmaps[self._selection.state.document]
         heatmap.place(found.tiles, found.raster)
-        heatmap.show_colours(found.tiles, found.colours)
         self.bar.show_scale(COLORMAP, found.limits)
         unit, high = "%" if self.kinds.currentText() == PERCENT else "", found.limits[1]
         self.bar.labels = "0", f"{high / 2:,g}{unit}", f"{high:,g}{unit}"
+        cells = "" if self._selection.score.type == ALL else f", among {self._selection.cells}"
+        key = ColourScale(self.kinds.currentText() + cells, scale_colours(COLORMAP), self.bar.labels)
+        heatmap.show_colours(found.tiles, found.colours, [key])
 
     def _find(self) -> None:
         if selection := self._selection:

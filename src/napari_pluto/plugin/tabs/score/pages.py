@@ -9,7 +9,9 @@ from superqt.utils import signals_blocked
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.colours import GRADE_COLOURS
+from napari_pluto.figures.legend import ColourScale, Legend
 from napari_pluto.figures.scales import scale_colours
+from napari_pluto.figures.shapes import GRADE_KEY
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.stains import StainFields
 from napari_pluto.plugin.tabs.score.state import Selection
@@ -19,8 +21,8 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.nuclei.measurements import MEASURES
 from napari_pluto.storage.positivity import GRADE_NAMES, grades
 
-Codes = tuple[Labels, Pixels]
-"""Each nucleus's index into the colours, or -1, and those colours."""
+Codes = tuple[Labels, Pixels, Legend]
+"""Each nucleus's index into the colours, or -1; those colours; and a figure's legend."""
 _GRADE_COLOURS = np.array(GRADE_COLOURS, np.uint8)
 _DAB_STEP, _LOWEST_DAB, _USUAL_HIGHEST_DAB, _HIGHEST_DAB = 0.02, -0.1, 1.2, 5.0
 _MEASURE_STEPS, _SAMPLED = 50, 50_000
@@ -29,7 +31,7 @@ _NO_COLOUR = "This picture has no colour, so no cell is positive or negative."
 
 
 def grade_codes(selection: Selection) -> Codes:
-    return selection.scoring.grades, _GRADE_COLOURS
+    return selection.scoring.grades, _GRADE_COLOURS, [GRADE_KEY]
 
 
 def make_narrow(box: QAbstractSpinBox) -> None:
@@ -156,7 +158,10 @@ class MeasuresPage(QWidget):
     def codes(self, selection: Selection) -> Codes:
         low, high = self._edges(selection)[[0, -1]].astype(np.float32)
         steps = ((self._values(selection) - low) * (_MEASURE_STEPS / (high - low))).clip(0, _MEASURE_STEPS - 1)
-        return np.where(np.isnan(steps), -1, steps).astype(np.int8), self._colours
+        key = ColourScale(
+            self.chooser.currentText(), self._colours, [f"{each:.3g}" for each in np.linspace(low, high, 3)]
+        )
+        return np.where(np.isnan(steps), -1, steps).astype(np.int8), self._colours, [key]
 
     def _values(self, selection: Selection) -> Floats:
         return selection.scoring.values(self.chooser.currentData())

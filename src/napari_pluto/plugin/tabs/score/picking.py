@@ -9,6 +9,7 @@ from qtpy.QtGui import QColor, QPainter, QPainterPath, QTransform
 
 from napari_pluto.analysis.score.hotspots import Hotspot
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.figures.shapes import Outline, hotspot_outline
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.overlay import caption, stroke
 from napari_pluto.plugin.canvas.places import centre_on, magnification, set_magnification
@@ -45,6 +46,10 @@ class Rings(CanvasTool):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer, "watch")
         self.rings: list[Ring] = []
+        self.hotspots: Sequence[Hotspot] = ()
+
+    def outlines(self) -> list[Outline]:
+        return [hotspot_outline(spot.geometry, rank) for rank, spot in enumerate(self.hotspots, start=1)]
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
         for x, y, radius, text in self.rings:
@@ -92,6 +97,7 @@ class Picking(Part, QObject):
         self.rings.rings = rings_of(self._hotspots) + (
             [ring_around(selection.scoring, row)] if selection and row >= 0 else []
         )
+        self.rings.hotspots = self._hotspots
         self.rings.lay_over(selection.state.document if selection else None)
 
     def _pick_at(self, x: float, y: float) -> None:

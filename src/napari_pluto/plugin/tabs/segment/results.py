@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QApplication, QCheckBox, QGroupBox, QPushButton, QToolTip
 
@@ -39,9 +38,7 @@ _DENSITY_HINT = "Nuclei per mm². Zoom in for outlines."
 
 def _density_legend() -> ColourBar:
     legend = ColourBar()
-    colours = np.rint(255 * palette.heat_colours(np.linspace(0, 1, 255))).astype(np.uint8)
-    thousands = np.linspace(0, 1, 5)[1:] ** 2 * palette.DENSEST_PER_MM2 / 1000
-    legend.show_colours(colours, ["0", *(f"{each:g}k" for each in thousands)])
+    legend.show_colours(*palette.heat_scale())
     legend.setToolTip("Nuclei per mm². Zoom in to see each nucleus.")
     return legend
 

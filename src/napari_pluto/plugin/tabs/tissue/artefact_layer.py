@@ -11,7 +11,11 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.analysis.artefacts.finding import artefact_picture
 from napari_pluto.arrays import Mask
+from napari_pluto.colours import from_hex
+from napari_pluto.figures.legend import Swatches
 from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.figure.shown import labels_shading
+from napari_pluto.plugin.io.reader import DRAWING_KEY
 from napari_pluto.plugin.tabs.tissue.layer import brush_for, insert_over_slide
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.progress import Progress
@@ -64,6 +68,8 @@ class ArtefactLayer(QObject):
             scale=(picture.square_um,) * 2,
             translate=((picture.square_um - self._mpp) / 2,) * 2,
         )
+        key = Swatches("Artefacts", {kind.word: from_hex(kind.colour) for kind in Artefact})
+        self.layer.metadata[DRAWING_KEY] = lambda: labels_shading(document, self.layer, [key])
         insert_over_slide(document, self.layer)
         for emitter, listener in self._connections():
             emitter.connect(listener)

@@ -10,8 +10,12 @@ from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.analysis.tissue.finding import forget_correction, save_correction
 from napari_pluto.arrays import Mask
+from napari_pluto.colours import from_hex
 from napari_pluto.errors import one_line
+from napari_pluto.figures.legend import Swatches
 from napari_pluto.plugin.app.document import Document
+from napari_pluto.plugin.figure.shown import labels_shading
+from napari_pluto.plugin.io.reader import DRAWING_KEY
 from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.storage.tissue import Tissue
 
@@ -54,6 +58,8 @@ class TissueLayer(QObject):
             units=("um", "um"),
             **self._placement(tissue.mask),
         )
+        key = Swatches("", {"Tissue": from_hex(_COLOUR)})
+        self.layer.metadata[DRAWING_KEY] = lambda: labels_shading(document, self.layer, [key])
         insert_over_slide(document, self.layer)
         for emitter, listener in self._connections():
             emitter.connect(listener)

@@ -1,0 +1,1 @@
+"""Saving what the viewer shows as a figure."""
