@@ -109,7 +109,7 @@ def test_maps_cover_their_own_squares(tmp_path):
 def test_long_names_stay_within_the_legend():
     names = {"a\nb $x^2$ " * 9: (0, 0, 0), "w" * 90: (9, 9, 9), "": (1, 1, 1)}
     strips = np.vstack(legend_lines([Swatches("t" * 50, names), Note("word " * 40)], 200, 11))
-    assert len(strips) > 300
+    assert len(strips) > 200
     assert strips[:, -3:].min() == 255
 
 

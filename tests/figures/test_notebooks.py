@@ -17,9 +17,9 @@ import shapely
 from PIL import Image
 
 import napari_pluto as pluto
+from made import write_pyramid
 from made_maps import mottled
 from made_projects import write_region
-from made_slides import write_pyramid
 from made_stains import DABS, grid_of_nuclei, ihc_slide, stained, store_nuclei
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -36,7 +36,7 @@ def no_windows():
     plt.close("all")
 
 
-def test_the_examples_run_and_their_files_open(run, encoder, no_organ_reader, no_windows):
+def test_the_examples_run_and_their_files_open(run, no_windows):
     nuclei = grid_of_nuclei()
     Path("slides").mkdir()
     path = write_pyramid(Path("slides/a.tif"), stained(nuclei, (440, 440), 0.5, DABS, (235, 215, 225)), mpp=0.5)

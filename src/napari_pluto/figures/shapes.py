@@ -53,15 +53,6 @@ class Outline(NamedTuple):
             x, y = canvas.placed(points[points.sum(axis=1).argmin()])
             canvas.labels.append((x + width, y + width, self.label, self.colour))
         return ()
-        shape, width = self.geometry.simplify(canvas.step / 4), max(1.5, canvas.em / 7)
-        edges = shapely.get_rings(parts := shapely.get_parts(shape))
-        lines = [shapely.get_coordinates(each) for each in (edges if len(edges) else parts)]
-        canvas.lines(lines, _RIM, 1.6 * width)
-        canvas.lines(lines, opaque(self.colour), width, self.is_left_out)
-        if self.label and len(points := shapely.get_coordinates(shapely.make_valid(shape).intersection(view))):
-            x, y = canvas.placed(points[points.sum(axis=1).argmin()])
-            canvas.labels.append((x + width, y + width, self.label, self.colour))
-        return ()
 
 
 class Dots(NamedTuple):

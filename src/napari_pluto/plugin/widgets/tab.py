@@ -96,7 +96,7 @@ class Tab(Part, QWidget):
 
 def _say_above(node: QObject, text: str) -> None:
     while (node := getattr(node, "_owner", None) or node.parent()) is not None:
-        if isinstance(node, Tab):
+        if isinstance(node, Part):
             return node.say(text)
 
 
