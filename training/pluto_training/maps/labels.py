@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
+from scipy.stats import multivariate_normal
 
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError
@@ -17,7 +18,8 @@ from pluto_training.maps.recipe import Growth
 
 Choices = Labels
 
-_VOTE_UM, _CROWD_UM, _GAP_UM = 9, 16, 14
+_VOTE_UM, _CROWD_UM, _GAP_UM, _BORDER_UM, _NUCLEUS_UM = 8, 16, 10, 3, 5
+_SURE, _FEWEST_UM2, _FEW_CELLS = 0.4, 300, 1e-4
 _EPITHELIAL_VOTES = 2.5
 """An epithelial cell covers about this many times the area of another."""
 _FEW_LYMPHOCYTES, _MANY_LYMPHOCYTES = 1500e-6, 3500e-6
@@ -51,10 +53,11 @@ def without_clear_classes(choices: Choices, pixels: Pixels, mpp: float, clear: i
 
 
 def grow_regions(
-    shape: tuple[int, int], mpp: float, places: Floats, types: Sequence[str], growth: Growth, classes: Sequence[str]
+    pixels: Pixels, mpp: float, places: Floats, types: Sequence[str], growth: Growth, classes: Sequence[str]
 ) -> Choices:
-    """Regions from the (row, column) and type of every nucleus. As a pathologist's outline does, a nest of
-    epithelium takes in the lymphocytes within it."""
+    """Regions from the (row, column) and type of every nucleus. Distance alone would swallow the collagen between
+    two nests, so the picture's own colours settle their borders. A nest takes in the lymphocytes within it."""
+    shape = pixels.shape[:2]
 
     def marks(is_kept: Mask) -> Floats:
         counts = np.zeros(shape, np.float32)
@@ -62,24 +65,28 @@ def grow_regions(
         return counts
 
     def distance_um(mask: Mask) -> Floats:
-        return ndimage.distance_transform_edt(~mask, mpp) if mask.any() else np.full(shape, np.inf)
+        return ndimage.distance_transform_edt(~mask, mpp) if mask.any() else np.full(shape, 1e3)
 
     names = np.array(types, str)
     epithelial, others = marks(names == growth.epithelial), marks(names != growth.epithelial)
-    votes = _EPITHELIAL_VOTES * ndimage.gaussian_filter(epithelial, _VOTE_UM / mpp)
-    against = ndimage.gaussian_filter(others, _VOTE_UM / mpp)
+    votes, against = (ndimage.gaussian_filter(each, _VOTE_UM / mpp) + _FEW_CELLS for each in (epithelial, others))
     to_epithelial, to_other = distance_um(epithelial > 0), distance_um(others > 0)
-    is_enclosed = distance_um(to_epithelial > growth.reach_um + _GAP_UM) > _GAP_UM
-    is_outside = (to_epithelial > growth.doubt_um) & ~is_enclosed
-    is_outside |= (against > 3 * votes) & (to_other < growth.reach_um)
+    # Halfway between the distance to a nucleus and that to the outline of a nest, which bridges small gaps.
+    in_nest = distance_um(to_epithelial > growth.reach_um + _GAP_UM) - _GAP_UM
+    depth = (in_nest + growth.reach_um - to_epithelial) / 2
+    odds = depth.clip(-18, 5) / _BORDER_UM + np.log(_EPITHELIAL_VOTES * votes / against).clip(-4, 0.5) - 0.5
+    colour = _colour_odds(pixels, mpp, odds > 1, odds < -1) if growth.by_colour else np.zeros(shape)
+    colour *= 1 - np.exp(-((to_epithelial / _NUCLEUS_UM) ** 2))
+    odds, colour = ndimage.gaussian_filter([odds + colour, colour], 3 / mpp, axes=(1, 2))
+    # Some nuclei of a nest go unmarked, so their absence alone does not make stroma.
+    is_outside = (odds < -_SURE) & ((to_epithelial > growth.doubt_um) | (to_other < to_epithelial) | (colour < -1))
     crowd = ndimage.gaussian_filter(marks(names == growth.lymphocyte), _CROWD_UM / mpp)
 
     def bits(*names: str) -> int:
         return bits_of(names, classes)
 
     rules = [
-        (is_enclosed & (votes > against) & (to_epithelial < growth.reach_um), bits("epithelium")),
-        (is_enclosed & (votes > against), bits("epithelium", BACKGROUND)),
+        (odds > _SURE, bits("epithelium")),
         (~is_outside, bits()),
         (crowd > _MANY_LYMPHOCYTES, bits("lymphocyte-rich")),
         (crowd > _FEW_LYMPHOCYTES, bits("lymphocyte-rich", "stroma")),
@@ -87,3 +94,15 @@ def grow_regions(
     ]
     masks, choices = zip(*rules, strict=True)
     return np.select(masks, choices, bits("stroma", "fat", "debris", BACKGROUND)).astype(np.int32)
+
+
+def _colour_odds(pixels: Pixels, mpp: float, inside: Mask, outside: Mask) -> Floats:
+    """The log odds that a place is coloured like those inside rather than those outside."""
+    density = ndimage.gaussian_filter(to_density(pixels), 1.5 / mpp, axes=(0, 1))
+    if min(inside.sum(), outside.sum()) * mpp**2 < _FEWEST_UM2:
+        return np.zeros(inside.shape)
+    within, without = (
+        multivariate_normal(density[mask].mean(axis=0), np.cov(density[mask].T) + 1e-5 * np.eye(3)).logpdf(density)
+        for mask in (inside, outside)
+    )
+    return (within - without).clip(-4, 2.5)

@@ -18,8 +18,10 @@ class Growth(Record):
     """The types' names in `points/`, or their values in `classes/`."""
     reach_um: PositiveFloat = 10
     """Epithelium reaches this far from its nuclei."""
-    doubt_um: PositiveFloat = 20
+    doubt_um: PositiveFloat = 25
     """It may reach this far, where no other nuclei lie."""
+    by_colour: bool = True
+    """Whether colour may move a border. It should not where cells have pale mucus beside their nuclei."""
 
 
 class MapSource(Record):
@@ -33,8 +35,8 @@ class MapSource(Record):
     """For each value in `masks/`, the classes that such a pixel may be. Other values are unlabelled."""
     pictures: dict[str, tuple[ClassName, ...]] = Field(default_factory=dict)
     """Without masks: for each pattern of file names, the classes that its pixels may be, or none if unlabelled."""
-    centre_um: PositiveFloat | None = None
-    """The classes of `pictures` hold only for a square this wide in the middle of each."""
+    picks: dict[str, str] = Field(default_factory=dict)
+    """Named lists of words. In a pattern, `{name}` stands for any word of that list."""
     grow: Growth | None = None
     is_dim: bool = False
     """Its glass is grey, so all its pictures are brightened alike."""

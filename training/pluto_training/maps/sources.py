@@ -22,7 +22,7 @@ from pluto_training.maps.recipe import MapRecipe, MapSource
 
 FINER = 0.7
 """Pictures are kept this much finer than the head works, so that turning them does not blur them."""
-_GROWING_MPP = 2.0
+_GROWING_MPP = 1.5
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,11 @@ def _files_of(folder: Path, source: MapSource) -> Iterator[tuple[Path, tuple[str
     if not source.pictures:
         yield from ((path, ()) for path in image_files(folder))
     for pattern, names in source.pictures.items():
-        if not (paths := sorted(folder.glob(pattern))):
-            raise PlutoError(f"No file of {folder} matches {pattern}. Mend the recipe, or give another folder.")
-        yield from ((path, names) for path in paths)
+        mark = next((f"{{{name}}}" for name in source.picks if f"{{{name}}}" in pattern), "")
+        for each in [pattern.replace(mark, word) for word in source.picks[mark[1:-1]].split()] if mark else [pattern]:
+            if not (paths := sorted(folder.glob(each))):
+                raise PlutoError(f"No file of {folder} matches {each}. Mend the recipe, or give another folder.")
+            yield from ((path, names) for path in paths)
 
 
 def _cases(table: Path) -> dict[Path, str]:
@@ -109,14 +111,12 @@ def _choices(
     path: Path, pixels: Pixels, mpp: float, source: MapSource, names: tuple[str, ...], classes: Sequence[str]
 ) -> Choices:
     """On any grid that covers the picture."""
-    choices = np.full(pixels.shape[:2], bits_of((), classes), np.int32)
     if source.grow:
         places, types = _typed_nuclei(path, pixels)
-        height, width = (round(side * mpp / _GROWING_MPP) for side in pixels.shape[:2])
-        return grow_regions((height, width), _GROWING_MPP, places * mpp / _GROWING_MPP, types, source.grow, classes)
+        scale = mpp / _GROWING_MPP
+        return grow_regions(resized(pixels, scale), _GROWING_MPP, places * scale, types, source.grow, classes)
+    choices = np.full(pixels.shape[:2], bits_of(names, classes), np.int32)
     if source.pictures:
-        top, left = (int(max(0, side - (source.centre_um or np.inf) / mpp) / 2) for side in pixels.shape[:2])
-        choices[top : len(choices) - top, left : pixels.shape[1] - left] = bits_of(names, classes)
         return choices
     mask = read_map(path.parents[1] / "masks" / f"{path.stem}.png", pixels)
     for value, allowed in source.masks.items():
