@@ -10,12 +10,12 @@ from pathlib import Path
 import pyarrow as pa
 import shapely
 
+from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.progress import OnProgress
 from napari_pluto.storage.corrections.corrected import CorrectedStore, corrections_beside
 from napari_pluto.storage.corrections.corrections import Corrections
-from napari_pluto.storage.corrections.notes import Colour
 from napari_pluto.storage.nuclei.cell_types import CellTypeLookup
 from napari_pluto.storage.nuclei.table import CellTypePredictions
 from napari_pluto.storage.objects.objects import NO_OBJECTS, SCHEMA, Objects, joined
@@ -78,6 +78,14 @@ class Segmentation:
     def table(self) -> pa.Table:
         """One row an object: id, class, x, y, area_um2, bbox, and geometry as WKB. Glands have their measures too."""
         return pa.concat_tables([objects.table for objects in (self._no_objects, *self.batches())])
+
+    def rows(self, details: Details | None = None, form: str = "csv") -> pa.Table:
+        """What a file of this format would hold."""
+        columns = exported_columns(Path(f"rows.{form}"))
+        batches = chain([self._no_objects], self._batches(columns, None))
+        more = [*details.measures, *details.labels] if details else GLAND_COLUMNS if self._has_glands else ()
+        batches_with_more = map(details.add, batches) if details else batches
+        return pa.concat_tables(objects.table.select([*columns, *more]) for objects in batches_with_more)
 
     def polygons(self) -> Polygons:
         """Shapely polygons in level-0 pixels, in the order of `table`."""
