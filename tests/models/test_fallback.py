@@ -130,11 +130,11 @@ def test_lanes_that_fail_together_fall_back_once(gpu):
 
 
 def test_nuclei_that_are_nan_in_half_precision_are_stored_as_float32_finds_them(half_precision, tmp_path, monkeypatch):
-    monkeypatch.setattr(tiles, "_loaded", {})
+    tiles._last.forget()
     slide = open_slide(write_pyramid(tmp_path / "a.tif", tissue(128)))
     with spoiling(in_half_precision), pytest.warns(UserWarning, match="not numbers. The CPU in float32 is used"):
         found = segment(slide, out=tmp_path / "faulty", device="cpu")
-    tiles._loaded.clear()
+    tiles._last.forget()
     monkeypatch.setattr(fallback, "fastest_dtype", lambda device: torch.float32)
     assert len(segment(slide, out=tmp_path / "sound", device="cpu")) == len(found) > 3
 

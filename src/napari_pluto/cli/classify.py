@@ -8,6 +8,7 @@ import typer
 from napari_pluto.cli.annotations import RegionFile
 from napari_pluto.cli.embedding_options import AllArea, given_area
 from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Slides, Workers, export_formats, given
+from napari_pluto.errors import PlutoError
 
 
 def classify(
@@ -25,6 +26,9 @@ def classify(
     ] = None,
     region: RegionFile = None,
     all_area: AllArea = None,
+    corrections: Annotated[
+        bool | None, typer.Option(help="Apply your brush strokes and tissue edits to a map. It is the default.")
+    ] = None,
     mpp: Mpp = None,
     device: Device = "auto",
     workers: Workers = None,
@@ -32,6 +36,7 @@ def classify(
 ) -> None:
     """Map the tissue of slides, or classify their tiles, or whole slides with a MIL head. Stored work is kept."""
     from napari_pluto.analysis.classify.api import analyses_for
+    from napari_pluto.analysis.maps.analysis import MapTissue
     from napari_pluto.cli.cohort import run_cohort
     from napari_pluto.project.project import Project
 
@@ -40,14 +45,11 @@ def classify(
     named = [entry for path in slides or () if (entry := project.slides.at_path(path.absolute()))]
     kinds = analyses_for(head_file, project, named or None)[: 1 if slides else None]
     known = tuple(dict.fromkeys(form for kind in kinds for form in kind.all_formats))
-    asked, has_failed = None if export is None else export_formats(export, known), False
+    if corrections is False and MapTissue not in kinds:
+        raise PlutoError("--no-corrections is for heads that map regions. Leave it out.")
+    asked, analyses = None if export is None else export_formats(export, known), []
     for kind in kinds:
         formats = asked and tuple(form for form in asked if form in kind.all_formats)
-        analysis = kind(**given(head=head_file, formats=formats, device=device), **given_area(region, all_area))
-        try:
-            run_cohort(analysis, slides, out, mpp=mpp, workers=workers, scheduler=scheduler)
-        except typer.Exit as ended:
-            if ended.exit_code > 1:  # It was interrupted.
-                raise
-            has_failed |= bool(ended.exit_code)
-    raise typer.Exit(int(has_failed))
+        options = given(head=head_file, formats=formats, is_corrected=corrections if kind is MapTissue else None)
+        analyses.append(kind(device=device, **options, **given_area(region, all_area)))
+    run_cohort(analyses[0], slides, out, mpp=mpp, workers=workers, scheduler=scheduler, then=analyses[1:])

@@ -35,14 +35,18 @@ def run_cohort(
     mpp: float | None,
     workers: int | None,
     scheduler: str | None,
+    then: Sequence[Analysis[Any]] = (),
 ) -> None:
-    """Run the slides, or else the project's, and print a summary. The exit code is 1 if a slide failed."""
+    """Run the slides, or else the project's, and print one summary, also of the analyses that follow. The exit
+    code is 1 if a slide failed."""
     listed = with_given_mpp(list_slides(slides), mpp, TERMINAL) if slides else None
     if mpp and not slides:
         raise PlutoError("--mpp would change every slide of the project. Name the slides that it is for.")
-    project = Project.open(out, TERMINAL)
-    with progress_bar() as bar:
-        outcomes = Cohort(analysis, project, _Display(bar).show).run(listed, workers, scheduler)
+    project, outcomes = Project.open(out, TERMINAL), list[Outcome]()
+    for each in (analysis, *then):
+        if not any(outcome.status == Status.STOPPED for outcome in outcomes):
+            with progress_bar() as bar:
+                outcomes += Cohort(each, project, _Display(bar).show).run(listed, workers, scheduler)
     _print_summary(outcomes, project, out)
 
 

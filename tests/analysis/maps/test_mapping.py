@@ -7,6 +7,7 @@ from PIL import Image
 
 import napari_pluto as pluto
 from made import write_pyramid
+from made_embeddings import write_head
 from made_maps import mottled
 from napari_pluto.analysis.maps import analysis
 from napari_pluto.analysis.maps.tiles import warm_mapper, with_margin
@@ -67,6 +68,23 @@ def test_the_command_exports_follows_corrections_and_needs_no_head_later(run, sl
         assert areas(tmp_path / folder / "a.mine.csv") == {"epithelium": 0, "stroma": 0.06}
         (only,) = pluto.read_annotations(tmp_path / folder / "a.mine.geojson")
         assert (only.class_name, only.geometry.bounds) == ("stroma", (0, 0, 300, 200))
+
+
+def test_a_repeat_sums_up_maps_and_tile_heads_together_and_can_leave_corrections_out(run, slide, small_head, encoder):
+    write_head(tiles := slide.with_name("t.safetensors"), "tiles")
+    for head in (tiles, small_head):
+        assert run("classify", slide, "--out", "study", "--head", head)[0] == 0
+    before = areas(path := slide.parent / "study" / "a.small.csv")
+    for summary in path.parent.glob("summary*.csv"):
+        summary.unlink()
+    pluto.open_strokes(slide, out="study").paint(shapely.box(0, 0, 300, 200), "stroma")
+    assert run("classify", "--out", "study", "--no-corrections")[0] == 0
+    rows = read_table(path.with_name("summary.csv"), ("tiles", "stroma_mm2"))
+    assert [(bool(row.cells["tiles"]), bool(row.cells["stroma_mm2"])) for row in rows] == [(True, False), (False, True)]
+    assert areas(path) == before
+    assert run("classify", "--out", "study", "--corrections")[0] == 0
+    assert areas(path) == {"epithelium": 0, "stroma": 0.06}
+    assert "heads that map regions" in run("classify", slide, "--out", "study", "--head", tiles, "--no-corrections")[2]
 
 
 def test_corrections_follow_a_slide_into_a_project(slide, small_head, tmp_path):

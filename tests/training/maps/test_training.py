@@ -18,7 +18,7 @@ from pluto_training.maps.labels import LabelledPicture, bits_of, grow_regions
 from pluto_training.maps.mosaics import Mosaics
 from pluto_training.maps.recipe import Augmentation, Growth, MapRecipe, MapSource
 from pluto_training.maps.scores import overlaps, pooled_dice
-from pluto_training.maps.sources import Part
+from pluto_training.maps.sources import Part, read_part
 
 COLOURS = np.array([(240, 240, 240), (110, 50, 160), (230, 130, 180)], np.uint8)
 SMALL = """
@@ -129,12 +129,31 @@ def test_a_nest_takes_in_its_lymphocytes_and_an_aggregate_is_its_own():
     classes = read_recipe_as(MapRecipe, RECIPES_DIR / "tissue-map.toml").classes
     nest, crowd = np.mgrid[20:100:12, 20:100:12].reshape(2, -1).T, np.mgrid[20:100:8, 200:280:8].reshape(2, -1).T
     places, types = np.vstack([nest, crowd, [(50, 50)]]), ["e"] * len(nest) + ["l"] * (len(crowd) + 1)
-    choices = grow_regions((120, 300), 1.0, places, types, Growth(epithelial="e", lymphocyte="l"), classes)
+    pixels = np.full((120, 300, 3), (230, 150, 190), np.uint8)
+    choices = grow_regions(pixels, 1.0, places, types, Growth(epithelial="e", lymphocyte="l"), classes)
     assert (choices[50, 50], choices[50, 240]) == (
         bits_of(["epithelium"], classes),
         bits_of(["lymphocyte-rich"], classes),
     )
     assert not choices[50, 140] & bits_of(["epithelium"], classes)
+
+
+def test_collagen_between_two_nests_is_told_by_its_colour():
+    classes = read_recipe_as(MapRecipe, RECIPES_DIR / "tissue-map.toml").classes
+    places = np.array([(row, column) for row in range(5, 120, 10) for column in (15, 25, 35, 45, 69, 79, 89, 99)])
+    pixels, growth = np.full((120, 200, 3), (230, 150, 190), np.uint8), Growth(epithelial="e", lymphocyte="l")
+    for nests, is_between in ((np.r_[10:49, 65:104], False), (np.r_[10:104], True)):
+        pixels[:, nests] = 130, 90, 160
+        choices = grow_regions(pixels, 1.0, places, ["e"] * len(places), growth, classes)
+        assert (choices[60, [40, 57, 80]] == bits_of(["epithelium"], classes)).tolist() == [True, is_between, True]
+
+
+def test_picked_pictures_take_a_later_patterns_classes(tmp_path):
+    for name in "abc":
+        Image.new("RGB", (16, 16)).save(tmp_path / f"{name}.png")
+    source = MapSource(mpp=1, pictures={"*": ("x",), "{odd}.png": ("y",)}, picks={"odd": "a\nc"}, hold_out=0)
+    pictures = read_part(tmp_path, source, MapRecipe(classes=("x", "y"))).training
+    assert {each.name: each.choices[0, 0] for each in pictures} == {"a": 2, "b": 1, "c": 2}
 
 
 def test_dice_counts_only_what_the_labels_settle():

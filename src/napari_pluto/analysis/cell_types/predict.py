@@ -19,13 +19,13 @@ from napari_pluto.analysis.cell_types.teach import clicked_area, load_typed_nucl
 from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.analysis.resolution import require_detail
 from napari_pluto.analysis.teach.examples import read_examples
+from napari_pluto.analysis.warm import LastModel
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
-from napari_pluto.models.runtime.huge_pages import use_huge_pages
-from napari_pluto.progress import LOADING, SILENT, Progress
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import snapped
@@ -47,7 +47,7 @@ if TYPE_CHECKING:
     from napari_pluto.models.heads.nucleus_tokens import NucleusReader
 
 TYPING = "Typing nuclei"
-_loaded: dict[tuple[str, str], "NucleusReader"] = {}
+_last = LastModel["NucleusReader"]()
 
 
 def slide_types(
@@ -135,16 +135,13 @@ def type_nuclei(
 
 def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "NucleusReader":
     """The last backbone that was used stays loaded."""
-    key = head.features_digest, device
-    if (reader := _loaded.get(key)) is None:
-        progress.stage(LOADING)
-        use_huge_pages()
+
+    def load() -> "NucleusReader":
         from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 
-        _loaded.clear()
-        reader = _loaded[key] = load_token_reader(head.card.tokens, head.card.backbone, device, progress, head.network)
-    else:
-        reader.report_to(progress)
+        return load_token_reader(head.card.tokens, head.card.backbone, device, progress, head.network)
+
+    reader = _last.get((head.features_digest, device), load, progress)
     if head.weights["project"].shape[1] != reader.width:
         raise ModelError("The cell-types head is damaged: its weights do not match its backbone. Train it again.")
     return reader

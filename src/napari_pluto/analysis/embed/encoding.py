@@ -11,12 +11,12 @@ import numpy as np
 
 from napari_pluto.analysis.embed.plan import EmbeddingPlan
 from napari_pluto.analysis.lanes import in_lanes
+from napari_pluto.analysis.warm import LastModel
 from napari_pluto.arrays import Floats, Mask
 from napari_pluto.errors import Check, PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.models.runtime.huge_pages import use_huge_pages
-from napari_pluto.progress import LOADING, SILENT, Progress
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.embedding_grid import Block, Places
 from napari_pluto.slide.slide import Slide
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 EMBEDDING = "Embedding"
 _SAVE_SECONDS = 2
-_loaded: dict[tuple[EmbeddingSettings, str, str], "Encoder"] = {}
+_last = LastModel["Encoder"]()
 
 
 def embed_missing(
@@ -89,14 +89,10 @@ def _batches(
 
 def warm_encoder(settings: EmbeddingSettings, device: str, progress: Progress = SILENT) -> "Encoder":
     """Load an encoder. The one that was used last stays loaded."""
-    key = settings, backbone_identity(settings.backbone), device
-    if (encoder := _loaded.get(key)) is None:
-        progress.stage(LOADING)
-        use_huge_pages()
+
+    def load() -> "Encoder":
         from napari_pluto.models.backbone.encoder import load_encoder
 
-        _loaded.clear()
-        encoder = _loaded[key] = load_encoder(settings, device, progress)
-    else:
-        encoder.report_to(progress)
-    return encoder
+        return load_encoder(settings, device, progress)
+
+    return _last.get((settings, backbone_identity(settings.backbone), device), load, progress)

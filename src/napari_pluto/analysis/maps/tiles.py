@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.analysis.resolution import require_detail
+from napari_pluto.analysis.warm import LastModel
 from napari_pluto.errors import Check
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.maps.card import PATCH, REACH, STRIDE, MapNetwork
 from napari_pluto.models.maps.head_file import read_map_weights
-from napari_pluto.models.runtime.huge_pages import use_huge_pages
-from napari_pluto.progress import LOADING, SILENT, Progress
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, tile_grid
@@ -24,7 +24,7 @@ from napari_pluto.storage.maps.store import FEATURE_MARGIN, SIDE, MapGrid, MapRe
 if TYPE_CHECKING:
     from napari_pluto.models.maps.mapper import Mapper
 
-_loaded: dict[tuple[str, str], "Mapper"] = {}
+_last = LastModel["Mapper"]()
 
 
 def grid_for(slide: Slide | SlideStore, network: MapNetwork) -> TileGrid:
@@ -86,14 +86,10 @@ def with_margin(features: NDArray[np.int8]) -> NDArray[np.int8]:
 
 def warm_mapper(head: Path, device: str, progress: Progress = SILENT) -> "Mapper":
     """The last network that was used stays loaded."""
-    key = read_map_weights(head).network_digest, device
-    if (mapper := _loaded.get(key)) is None:
-        progress.stage(LOADING)
-        use_huge_pages()
+
+    def load() -> "Mapper":
         from napari_pluto.models.maps.mapper import load_mapper
 
-        _loaded.clear()
-        mapper = _loaded[key] = load_mapper(head, device, progress)
-    else:
-        mapper.report_to(progress)
-    return mapper
+        return load_mapper(head, device, progress)
+
+    return _last.get((read_map_weights(head).network_digest, device), load, progress)

@@ -12,13 +12,13 @@ from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.analysis.segment.field import find_in_field, tile_objects
 from napari_pluto.analysis.segment.glands import GlandFinder
 from napari_pluto.analysis.segment.plan import SegmentationPlan
+from napari_pluto.analysis.warm import LastModel
 from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.models.cards import file_digest
-from napari_pluto.models.runtime.huge_pages import use_huge_pages
 from napari_pluto.models.runtime.quality import BALANCED, Quality
-from napari_pluto.progress import LOADING, SILENT, Progress
+from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, TileIndex
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects, joined
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from napari_pluto.models.instances.segmenter import Segmenter
 
 _GLIMPSE_REACH = 48
-_loaded: dict[tuple[Path, str, str, Quality], "Segmenter"] = {}
+_last = LastModel["Segmenter"]()
 
 
 def segment_planned_tiles(
@@ -108,14 +108,10 @@ def _nuclei(
 
 def warm_segmenter(head: Path, device: str, progress: Progress = SILENT, quality: Quality = BALANCED) -> "Segmenter":
     """The last head that was used stays loaded."""
-    key = head, file_digest(head), device, quality
-    if (segmenter := _loaded.get(key)) is None:
-        progress.stage(LOADING)
-        use_huge_pages()
+
+    def load() -> "Segmenter":
         from napari_pluto.models.instances.segmenter import load_segmenter
 
-        _loaded.clear()
-        segmenter = _loaded[key] = load_segmenter(head, device, progress, quality)
-    else:
-        segmenter.report_to(progress)
-    return segmenter
+        return load_segmenter(head, device, progress, quality)
+
+    return _last.get((head, file_digest(head), device, quality), load, progress)

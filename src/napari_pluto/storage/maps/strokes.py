@@ -38,11 +38,19 @@ class _Stroke(BaseModel):
     """Empty for a step that clears all the earlier ones."""
 
 
+class Teaching(BaseModel, frozen=True):
+    """What the viewer learns from, besides a slide's examples."""
+
+    keeps_classes: bool = False
+    uses_other_slides: bool = False
+
+
 class _Record(BaseModel):
     format_version: Literal[1] = 1
     strokes: list[_Stroke] = []
     undone: list[_Stroke] = []
     colours: dict[str, tuple[int, int, int]] = {}
+    teaching: Teaching | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +181,12 @@ class StrokeFile:
     def set_colours(self, colours: Mapping[str, tuple[int, int, int]]) -> None:
         """In place of all the others. The viewer lists these classes in this order, even those with no strokes."""
         self._change(lambda record: setattr(record, "colours", dict(colours)))
+
+    def teaching(self) -> Teaching | None:
+        return self._read().teaching
+
+    def set_teaching(self, teaching: Teaching) -> None:
+        self._change(lambda record: setattr(record, "teaching", teaching))
 
     def _add(self, shape: shapely.Geometry, class_name: str) -> None:
         if not np.isfinite(shapely.get_coordinates(shape)).all() or not (area := merge_regions([shape])).area:

@@ -248,6 +248,12 @@ def test_one_class_is_added_to_the_heads_own(qtbot, panel, mapped):
     settle(qtbot, panel)
     assert (names(page), shown.found.classes) == ([*kept, "Class 4"], ("epithelium", "stroma", "Class 4"))
 
+    page.keep_box.setChecked(False)  # As in a new window.
+    for each in (panel.mapping.areas, page):
+        panel.mapping.choose(each)
+        settle(qtbot, panel)
+    assert (page.keep_box.isChecked(), names(page)) == (True, [*kept, "Class 4"])
+
 
 def test_a_trained_head_reaches_the_picker(qtbot, panel, mapped, tmp_path):
     shown = opened(qtbot, panel, mapped())

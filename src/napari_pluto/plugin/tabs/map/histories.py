@@ -13,7 +13,7 @@ from napari_pluto.colours import Colour, class_colours, from_hex
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.maps.card import MAX_CLASSES
 from napari_pluto.plugin.teaching.history import History
-from napari_pluto.storage.maps.strokes import REVIEWED, StrokeFile, Strokes
+from napari_pluto.storage.maps.strokes import REVIEWED, StrokeFile, Strokes, Teaching
 
 _FIRST_CLASSES = ("Class 1", "Class 2")
 
@@ -111,6 +111,7 @@ class CorrectionHistory(StrokeHistory):
 class ExampleStrokes(StrokeHistory):
     def __init__(self, folder: Path, parent: QObject) -> None:
         super().__init__([StrokeFile(folder, "examples")], parent)
+        self._teaching = Teaching()
         self._kept: Mapping[str, Colour] = {}
         self._reserved: Mapping[str, Colour] = {}
         self._others: Sequence[StrokeFile] = ()
@@ -118,14 +119,21 @@ class ExampleStrokes(StrokeHistory):
         """The classes that have strokes on the other slides."""
         self._colours: dict[str, Colour] = {}
 
-    def share(self, head_colours: Mapping[str, Colour], keeps_classes: bool, others: Sequence[StrokeFile]) -> None:
+    def share(self, head_colours: Mapping[str, Colour], teaching: Teaching, others: Sequence[StrokeFile]) -> None:
         """List the classes of other slides too, and the head's if they are kept. New classes avoid its colours."""
-        self._reserved, self._kept, self._others = head_colours, head_colours if keeps_classes else {}, others
+        self._reserved, self._teaching, self._others = head_colours, teaching, others
+        self._kept = head_colours if teaching.keeps_classes else {}
         with self.reporting_errors():
             self._read_others()
         self.reload()
 
+    def save_teaching(self) -> None:
+        with self.reporting_errors():
+            if self.file.teaching() != self._teaching:
+                self.file.set_teaching(self._teaching)
+
     def paint(self, shape: shapely.Geometry, class_name: str | None) -> None:
+        self.save_teaching()
         with self.reporting_errors():
             if class_name and self.file.colours().get(class_name) != self._colours[class_name]:
                 self._save_classes(self._colours)

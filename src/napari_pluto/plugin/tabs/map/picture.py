@@ -19,7 +19,6 @@ from napari_pluto.storage.maps.tissue_map import TissueMap
 Codes = NDArray[np.uint8]
 """0 is clear, 1 to 100 is a probability in percent, and `CLASS_CODE` plus a label is a class."""
 CLASS_CODE = 100
-"""That of the background in a list of classes."""
 FINE, COARSE = 1, PATCH
 """The steps, in squares, at which a tile is read."""
 

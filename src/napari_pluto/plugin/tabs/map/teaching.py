@@ -26,7 +26,7 @@ from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.maps.store import MapRecord
-from napari_pluto.storage.maps.strokes import StrokeFile
+from napari_pluto.storage.maps.strokes import StrokeFile, Teaching
 from napari_pluto.storage.maps.taught import BACKGROUND
 from napari_pluto.wording import count_of
 
@@ -93,7 +93,7 @@ class TeachPage(TeachingPanel):
         self.keep_box, self.others_box = QCheckBox("Keep the map's own classes"), QCheckBox()
         self.keep_box.setToolTip("Your strokes then add classes to the head's, or refine them.")
         for box in (self.keep_box, self.others_box):
-            box.clicked.connect(self._share)
+            box.clicked.connect(self._choose)
             self.layout().insertWidget(self.layout().count() - 1, box)
         self.fitting.finished.connect(self._show_fit)
         self.fitting.ended.connect(self.refresh)
@@ -113,6 +113,10 @@ class TeachPage(TeachingPanel):
             try:
                 self._prepare(shown.document.store, stored.head)
                 history = ExampleStrokes(shown.document.store.folder, self)
+                # A slide that has no choices of its own goes on with the last slide's.
+                if chosen := history.file.teaching():
+                    self.keep_box.setChecked(chosen.keeps_classes)
+                    self.others_box.setChecked(chosen.uses_other_slides)
             except PlutoError as error:
                 self.blocker = str(error)
         self.edit_examples(shown and shown.document, history)
@@ -171,10 +175,16 @@ class TeachPage(TeachingPanel):
             self._teacher = _Teacher(head)
         self.reserved_colours = list(self._head_colours.values())
 
+    def _choose(self) -> None:
+        if isinstance(self.history, ExampleStrokes):
+            self._share()
+            self.history.save_teaching()
+
     def _share(self) -> None:
         if isinstance(self.history, ExampleStrokes):
-            others = [StrokeFile(each.folder, "examples") for each in self._others if self.others_box.isChecked()]
-            self.history.share(self._head_colours, self.keep_box.isChecked(), others)
+            chosen = Teaching(keeps_classes=self.keep_box.isChecked(), uses_other_slides=self.others_box.isChecked())
+            others = [StrokeFile(each.folder, "examples") for each in self._others if chosen.uses_other_slides]
+            self.history.share(self._head_colours, chosen, others)
 
     def _has_strokes(self, name: str) -> bool:
         is_here = isinstance(self.history, ExampleStrokes) and name in self.history.strokes.by_class
