@@ -87,7 +87,8 @@ def measure(slide: Path, out: Path, mm2: float) -> dict[str, tuple[float, float]
         start = _MIDDLE + reach * random.uniform(-0.8, 0.5, 2)
         drag(None, panel, np.linspace(start, start + 0.3 * reach, 5))
 
-    for view, reach in (("2 mm", 1000 / _MPP), ("all the tissue", 500 * math.sqrt(mm2) / _MPP)):
+    for view, mm in (("2 mm", 2), ("6 mm", 6), ("all the tissue", math.sqrt(mm2))):
+        reach = 500 * mm / _MPP
         document.look_at(Box(_MIDDLE - reach, _MIDDLE - reach, _MIDDLE + reach, _MIDDLE + reach))
         tab.choose(tab.areas)
         time(f"View of {view}: a class's heatmap", partial(shown.show_heat, shown.found.classes[0]))
@@ -101,8 +102,9 @@ def measure(slide: Path, out: Path, mm2: float) -> dict[str, tuple[float, float]
             lambda areas=shown.areas_mm2: shown.is_drawn and shown.areas_mm2 != areas,
         )
         tab.choose(tab.teaching)
-        for owner in range(2):
-            time(f"View of {view}: a teaching stroke", partial(stroke, tab.teaching, owner, reach))
+        teach = partial(stroke, tab.teaching, reach=reach)
+        time(f"View of {view}: a teaching stroke", partial(teach, 0), lambda: not shown._unread())
+        time(f"View of {view}: the same, at full detail", partial(teach, 1))
         assert shown.found.record.taught
     grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     print(f"{mm2:g} mm²: the peak of memory grew by {grown // 1024} MB")

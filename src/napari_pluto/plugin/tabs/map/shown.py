@@ -31,7 +31,7 @@ _Task = tuple[int, Tile]
 _PORTION_CPU_SECONDS, _PORTION_SECONDS = 0.3, 1.5
 """Each portion costs a frame, so a busy machine gets no more of them. A slow disk still shows progress."""
 _SETTLE_MS = 30
-_MOST_FINE_TILES = 256
+_FEW_TILES, _MOST_FINE_TILES = 16, 256
 
 
 class ShownMap(Part, QObject):
@@ -139,6 +139,10 @@ class ShownMap(Part, QObject):
         seen.sort(key=lambda tile: (tile[0] + 0.5 - x) ** 2 + (tile[1] + 0.5 - y) ** 2)
         return [(step, tile) for tile in seen]
 
+    def _unread(self) -> list[Tile]:
+        """The tiles in view that are not up to date at any step."""
+        return [tile for _, tile in self._in_view() if self._done.isdisjoint([(FINE, tile), (COARSE, tile)])]
+
     def _read_soon(self, event: Any = None) -> None:
         if not self._timer.isActive():
             self._timer.start()
@@ -147,6 +151,8 @@ class ShownMap(Part, QObject):
         if self._reading.is_running:
             return
         tasks = [task for task in self._in_view() if task not in self._done]
+        if len(tasks) > _FEW_TILES:  # A coarse tile takes an eighth of the time, so the whole view follows at once.
+            tasks = list(dict.fromkeys([*((COARSE, tile) for tile in self._unread()), *tasks]))
         for step in (_AREAS, COARSE):
             tasks = tasks or [(step, tile) for tile in self._tiles if (step, tile) not in self._done]
         if tasks:
@@ -155,6 +161,7 @@ class ShownMap(Part, QObject):
 
     def _take(self, results: dict[_Task, Any]) -> None:
         results = {task: value for task, value in results.items() if task[1] in self._tiles}
+        awaited = {*self._in_view(), *((COARSE, tile) for tile in self._unread())}
         for (step, tile), value in results.items():
             (self._areas if step == _AREAS else self.picture.tiles[step])[tile] = value
             if step == COARSE and (FINE, tile) not in self._done:
@@ -163,7 +170,7 @@ class ShownMap(Part, QObject):
                 self._done.add((step, tile))
         if len(self.picture.tiles[FINE]) > _MOST_FINE_TILES:
             self._drop_fine_tiles()
-        if not results.keys().isdisjoint(self._in_view()):
+        if not awaited.isdisjoint(results):
             self._redraw()
         self._read_next()
         self.changed.emit()
