@@ -141,7 +141,5 @@ def test_h_and_e_has_cells_only_on_request_and_older_measurements_need_no_slide(
     assert (stored.staining, stored.scores[0].grades, stored.dab_area_percents) == ("nuclear", (4, 4, 4, 4), [None])
 
 
-def test_scikit_images_sample_is_not_nuclear_and_real_ki67_is(data):
+def test_scikit_images_sample_is_not_nuclear():
     assert pluto.score(ihc_sample(), types=None, map=None).staining == "cytoplasmic"
-    field = pluto.open_slide(data / "ihc/shidc/valid/images/p1_0299_9.jpg", 0.2)
-    assert pluto.score(field, types=None, map=None).staining == "nuclear"

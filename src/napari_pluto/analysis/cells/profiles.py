@@ -129,9 +129,12 @@ def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, 
     least = (_TIMES_THE_NOISE * noise).clip(_LEAST_RIDGE, 2 * _LEAST_RIDGE)
     # A band that is as dark from the nucleus on for two microns is a narrow cytoplasm.
     band = dab[(out.ravel() > 0) & (out.ravel() <= 2)].reshape(2, -1, *step.shape).mean(axis=1).min(axis=0)
+    # On a few rays alone, it is a membrane that fills the gap to a close neighbour.
+    is_banded = np.mean(band >= _MOST_OF_CREST * brown, axis=1, keepdims=True) >= 0.45
+    beside = np.where(is_banded, np.maximum(floor, band), floor)
 
     def stands_out(peak: Floats) -> Mask:
-        return (peak - floor >= least) & (np.maximum(floor, band) < _MOST_OF_CREST * peak) & np.isfinite(crest)
+        return (peak - floor >= least) & (beside < _MOST_OF_CREST * peak) & np.isfinite(crest)
 
     is_own = stands_out(brown) & (brown > _BROWN * blue) & is_on_slide[1]
     flanks = (_at(absorbance, (step + shift).clip(0, len(out) - 1)) for shift in (-3, 3))

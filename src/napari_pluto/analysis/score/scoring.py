@@ -21,7 +21,7 @@ from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_wor
 from napari_pluto.analysis.score.spatial.places import Distances, Places
 from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, place_columns, table_rows
 from napari_pluto.analysis.score.staining import MembraneShares, membrane_shares, staining_notes
-from napari_pluto.analysis.score.tables import COLUMNS, SCORES, Row, composition_cells, hotspot_row, score_row
+from napari_pluto.analysis.score.tables import COLUMNS, SCORES, Row, composition_cells, hotspot_row, score_row, stain_cells
 from napari_pluto.analysis.stains.area import AreaColours
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.colours import GRADE_COLOURS, Colour

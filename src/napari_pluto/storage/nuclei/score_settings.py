@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator
 
+from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.storage.nuclei.staining import Staining
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.positivity import Thresholds
@@ -68,6 +69,16 @@ class ScoreSettings(BaseModel):
             if name in ("circularity", "solidity") and (least or 0) > 1:
                 raise ValueError(f"{name} is from 0 to 1")
         return {name: filters[name] for name in FILTERED if filters.get(name, (None, None)) != (None, None)}
+
+
+def as_options(settings: ScoreSettings | None, **fields: str | None) -> dict[str, JsonValue] | None:
+    """All of `settings`, and over them the fields that are given. None if nothing is."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    try:
+        ScoreSettings.model_validate(given)
+    except ValidationError as error:
+        raise PlutoError(one_line(error)) from error
+    return ((settings.model_dump(mode="json") if settings else {}) | given) or None
 
 
 def settings_path(folder: Path) -> Path:

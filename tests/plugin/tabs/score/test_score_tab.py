@@ -131,8 +131,11 @@ def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, pan
     panel.typed["a.png"] = replace(panel.typed["a.png"], is_from_h_and_e=False)
     tab.types.retyped.emit(document)
     settle(qtbot, panel)
+    assert tab.headline.text() == "Positive 33.3%"
+    qtbot.keyClicks(tab.display.positivity.staining.marker, "ki67\r")
+    settle(qtbot, panel)
     assert tab.headline.text() == "Ki-67 index 33.3%"
-    assert tab.notes.text().endswith("rests on under 100 cells.")
+    assert tab.notes.text().endswith("rests on under 100 tumour cells.")
     tab.results_table.selectRow(2)
     click(qtbot, tab.display.buttons["Types"])
     settle(qtbot, panel)
