@@ -122,7 +122,6 @@ def test_cells_meet_across_a_seam_and_follow_corrections(tmp_path):
     assert gains.min() == 0
     assert {x < 960 for x in after.table.x[gains > 10]} == {True, False}
     corrections.undo()
-    slide.path.rename(tmp_path / "away.png")
     assert np.array_equal(score(slide).values("cell_area_um2"), first.values("cell_area_um2"))
 
 

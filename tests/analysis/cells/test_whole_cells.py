@@ -61,5 +61,7 @@ def test_cells_hold_their_nuclei_never_overlap_and_cover_what_is_near(seed):
 
 
 def test_ki67_is_known_in_its_usual_spellings():
-    assert all(map(is_ki67, ["Ki67", "ki-67", "KI 67", "Ki\N{EN DASH}67", "MIB-1", "mib1", "Ki-67 (MIB-1)", "anti-Ki67 30-9"]))
+    assert all(
+        map(is_ki67, ["Ki67", "ki-67", "KI 67", "Ki\N{EN DASH}67", "MIB-1", "mib1", "Ki-67 (MIB-1)", "anti-Ki67 30-9"])
+    )
     assert not any(map(is_ki67, ["", "HER2", "p53", "Ki-1", "CD67", "not Ki-67", "p16/Ki-67"]))

@@ -291,7 +291,12 @@ def test_positivity_is_of_a_named_column_and_h_and_e_has_no_dab_column(slide):
     assert scoring.graded.label == "DAB (OD)"
     assert replace(scoring, settings=ScoreSettings(staining="cytoplasmic")).scores[0].grades == (100, 0, 0, 0)
     assert [each.name for each in scoring.measures] == list(MEASURES)
-    assert set(MEASURES) - {each.name for each in replace(scoring, stains=Stains(dab=None)).measures} == {"dab_od", "cytoplasm_dab_od", "membrane_dab_od", "membrane_completeness"}
+    assert set(MEASURES) - {each.name for each in replace(scoring, stains=Stains(dab=None)).measures} == {
+        "dab_od",
+        "cytoplasm_dab_od",
+        "membrane_dab_od",
+        "membrane_completeness",
+    }
 
 
 def test_a_real_ki67_picture_is_scored_near_its_points_and_its_halves_add_up(data):

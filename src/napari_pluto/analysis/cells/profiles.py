@@ -94,8 +94,11 @@ def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stain
     brown, ridge_count = stains.density(ridges.colour, "dab"), is_ridge.sum(axis=1, keepdims=True)
     # A ray that runs along a membrane shows no ridge, but is as dark as those that do.
     crests = (brown * is_ridge).sum(axis=1, keepdims=True) / ridge_count.clip(1)
+    like_a_crest = np.where(ridge_count > _RAYS / 3, _MOST_OF_CREST * crests, np.inf).astype(np.float32)
+    at_edge = np.searchsorted(out.ravel(), edge - _OWN_SIDE_UM - _STEP_UM / 2).clip(0, len(out) - 1)
+    is_along = ~is_ridge & (_at(dab, at_edge) >= like_a_crest) & (edge == room)
     is_inside = is_on_slide & (out >= _FLANK_UM) & (out <= edge - _STEP_UM / 2)
-    is_inside &= dab < np.where(ridge_count > _RAYS / 3, _MOST_OF_CREST * crests, np.inf).astype(np.float32)
+    is_inside &= dab < like_a_crest
     weights = _cytoplasm(dab, out, is_inside, np.where(_has_neighbour(is_ridge), ridges.out, np.inf))
     cytoplasm = np.matmul(weights[:, :, None], absorbance).sum(axis=0)[:, 0] / weights.sum(axis=(0, 2))[:, None]
 
@@ -104,7 +107,7 @@ def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stain
     is_dark = (brown >= stains.density(cytoplasm, "dab")[:, None] + _LEAST_RIDGE) | ~is_roomy[:, None]
     # Nothing can be seen between two nuclei that touch, or off the slide.
     is_seen = is_ridge | ((edge >= _STEP_UM) & (is_on_slide | (out > edge)).all(axis=0))
-    is_stained, completeness = _membranes(ridges.out - room, ridges.is_own & is_dark, is_seen)
+    is_stained, completeness = _membranes(ridges.out - room, ridges.is_own & is_dark, is_along, is_seen)
 
     # The palest third is where the line falls between pixels, or runs out.
     ranks = np.where(is_stained, -brown, np.inf).argsort(axis=1).argsort(axis=1)
@@ -175,7 +178,7 @@ def _crests(ridges: Floats, out: Floats, room: Floats) -> tuple[Labels, Floats]:
     return step + 1, np.where(merit > 0, middle, np.inf)
 
 
-def _membranes(past_border: Floats, is_own: Mask, is_seen: Mask) -> tuple[Mask, Floats]:
+def _membranes(past_border: Floats, is_own: Mask, is_along: Mask, is_seen: Mask) -> tuple[Mask, Floats]:
     """The rays that cross each cell's membrane, and their share of those that could."""
 
     def share(is_stained: Mask) -> Floats:
@@ -183,11 +186,11 @@ def _membranes(past_border: Floats, is_own: Mask, is_seen: Mask) -> tuple[Mask, 
 
     # A ridge on a neighbour's side counts only where it closes the cell's own ring.
     is_ridge, is_shared = np.isfinite(past_border), np.abs(past_border) <= _OWN_SIDE_UM
-    is_closed = (share(is_ridge) >= 0.8) & (share(is_own | is_shared) >= 0.6)
+    is_closed = (share(is_ridge | is_along) >= 0.8) & (share(is_own | is_shared) >= 0.6)
     is_stained = is_own | (is_ridge & is_closed[:, None])
     is_stained &= _has_neighbour(is_stained)
     is_bridged = is_seen & np.roll(is_stained, 1, axis=1) & np.roll(is_stained, -1, axis=1)
-    return is_stained & is_own, share(is_stained | is_bridged)
+    return is_stained & is_own, share(is_stained | is_bridged | (is_along & is_seen & _has_neighbour(is_stained)))
 
 
 def _has_neighbour(is_ridge: Mask) -> Mask:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import shapely
 
-from napari_pluto.analysis.score.staining import staining_notes
 from napari_pluto.analysis.contract import as_exported, run_analysis
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.analysis.score.staining import staining_notes
 from napari_pluto.progress import OnProgress, progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.slide import Slide
@@ -62,6 +62,8 @@ def score(
         Score.model_validate({name: each for name, each in options.items() if each is not None}), store
     )
     scoring = run_analysis(analysis.model_copy(update={"stains": {}}) if settings else analysis, store, progress)
-    for note in filter(None, (*staining_notes(scoring), scoring.regions_note, scoring.types_note, scoring.artefacts_note)):
+    for note in filter(
+        None, (*staining_notes(scoring), scoring.regions_note, scoring.types_note, scoring.artefacts_note)
+    ):
         progress.warn(note)
     return scoring

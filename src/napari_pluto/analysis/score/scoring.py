@@ -1,7 +1,7 @@
 """What `score` returns."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -10,20 +10,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow as pa
 
 from napari_pluto.analysis.cells.detect import Votes, count_votes
 from napari_pluto.analysis.score.areas import Area
 from napari_pluto.analysis.score.counts import ALL, UNTYPED, RegionScore, Scorer, leading
+from napari_pluto.analysis.score.details import details_of
 from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.spatial import parts
 from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
 from napari_pluto.analysis.score.spatial.places import Distances, Places
-from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, place_columns, table_rows
+from napari_pluto.analysis.score.spatial.tables import table_rows
 from napari_pluto.analysis.score.staining import MembraneShares, membrane_shares, staining_notes
-from napari_pluto.analysis.score.tables import COLUMNS, SCORES, Row, composition_cells, hotspot_row, score_row, stain_cells
+from napari_pluto.analysis.score.tables import (
+    COLUMNS,
+    SCORES,
+    Row,
+    composition_cells,
+    hotspot_row,
+    score_row,
+    stain_cells,
+)
 from napari_pluto.analysis.stains.area import AreaColours
-from napari_pluto.arrays import Floats, Labels
+from napari_pluto.arrays import Floats
 from napari_pluto.colours import GRADE_COLOURS, Colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.frames import objects_matrix, table_frame
@@ -31,18 +39,15 @@ from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.artefacts import Artefacts
-from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 from napari_pluto.storage.nuclei.staining import PARTS, Staining, is_ki67
 from napari_pluto.storage.nuclei.stains import Stains
-from napari_pluto.storage.nuclei.stored_cells import StoredCells
 from napari_pluto.storage.nuclei.table import NucleusTable
-from napari_pluto.storage.objects.objects import SCHEMA, Objects
 from napari_pluto.storage.objects.store import Manifest
 from napari_pluto.storage.plottable import Plottable
 from napari_pluto.storage.positivity import GRADE_NAMES, USUAL_THRESHOLDS, Grades, Thresholds, grades
-from napari_pluto.storage.segmentation.export import GRADE, REGION, TYPE, Details
+from napari_pluto.storage.segmentation.export import GRADE, TYPE
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.tables import write_table
 
@@ -295,7 +300,7 @@ class Scoring(Plottable):
 
     def nuclei_frame(self) -> "DataFrame":
         """One row a nucleus, with the columns of `<slide>.nuclei.csv`."""
-        return self.segmentation.to_dataframe(self._details())
+        return self.segmentation.to_dataframe(details_of(self))
 
     def scores_frame(self, table: str = SCORES) -> "DataFrame":
         """The slide's rows of scores.csv, or of another of the project's tables, such as `bands.csv`."""
@@ -309,7 +314,7 @@ class Scoring(Plottable):
 
     def to_geodataframe(self) -> "GeoDataFrame":
         """`nuclei_frame`, with the outlines in level-0 pixels."""
-        return self.segmentation.to_geodataframe(self._details())
+        return self.segmentation.to_geodataframe(details_of(self))
 
     def to_anndata(self) -> "AnnData":
         """The cells by their measurements. The other columns of `nuclei_frame` are in `obs`."""
@@ -323,21 +328,7 @@ class Scoring(Plottable):
         return None
 
     def write_nuclei(self, path: Path, progress: Progress = SILENT) -> None:
-        self.segmentation.export(path, partial(progress.stage, _EXPORTING), self._details())
-
-    def _details(self) -> Details:
-        """The columns that every file and table of the nuclei has."""
-        measures = [each.name for each in self.measures if each.name not in SCHEMA.names]
-        labels = [TYPE, GRADE, REGION] if self.has_dab else [TYPE, REGION]
-        colours = self.table.types.colours if self.table.types else {}
-        codes, names = self.scorer.region_names()
-        numbers, words = place_columns(self), {REGION: (codes, pa.array(names, pa.string()))}
-        if self.places.compartments:
-            words[COMPARTMENT] = self.places.compartment_codes(), pa.array(self.places.compartments)
-            labels.append(COMPARTMENT)
-        expansion_um = self.table.cell_expansion_um if self.shows_cells else None
-        cells = StoredCells(self.segmentation.source, expansion_um).outlines if expansion_um else None
-        return Details([*measures, *numbers], labels, partial(self._with_details, numbers, words), colours, cells)
+        self.segmentation.export(path, partial(progress.stage, _EXPORTING), details_of(self))
 
     def write_scores(self, path: str | os.PathLike[str], table: str = SCORES) -> None:
         """Write `scores_frame` as CSV."""
@@ -349,7 +340,7 @@ class Scoring(Plottable):
         made_of = {each.region: composition_cells(each) for each in self.compositions}
 
         def row(score: RegionScore) -> Row:
-            brown = self.dab_area_percents[self.area_numbers[score.region]] if score.type == ALL else None
+            brown = self.dab_area_percents[self.area_numbers[score.region]]
             more = cut[score.region], *made_of[score.region], *stain_cells(brown, self.membrane_shares(score))
             return [*score_row(slide, score), *more, *self._made_with]
 
@@ -378,30 +369,6 @@ class Scoring(Plottable):
             self.table.cell_expansion_um,
             1 if self.edits else 0,
         ]
-
-    def _with_details(
-        self, numbers: Mapping[str, Floats], words: Mapping[str, tuple[Labels, pa.Array]], objects: Objects
-    ) -> Objects:
-        rows, table = self.table.rows_of(objects.table["id"].to_numpy()), objects.table
-        known = np.flatnonzero(rows >= 0)
-        # An id may have gone to another nucleus since the table was loaded.
-        known = known[self.table.key[rows[known]] == keys_of(objects)[known]]
-
-        def column(values: np.ndarray, unknown: float) -> np.ndarray:
-            found = np.full(len(rows), unknown, type(unknown))
-            found[known] = values[rows[known]]
-            return found
-
-        for name in (each.name for each in self.measures if each.name not in SCHEMA.names):
-            values = column(self.values(name), np.nan).round(4)
-            table = table.append_column(name, pa.array(values, from_pandas=True))
-        for name, values in numbers.items():
-            table = table.append_column(name, pa.array(column(values, np.nan), from_pandas=True))
-        labels = ((TYPE, self.table.type_codes, self.table.type_names), (GRADE, self.grades, GRADE_NAMES))
-        for name, codes, names in (*labels, *((name, *each) for name, each in words.items())):
-            chosen = column(codes, -1)
-            table = table.append_column(name, pa.array(names, pa.string()).take(pa.array(chosen, mask=chosen < 0)))
-        return Objects(table)
 
 
 def _sized(name: str, mm2: float) -> str:

@@ -37,6 +37,7 @@ _SPOT = 0.8
 _NOISE = 0.02
 _MOST_HAZE = 0.09
 """More DAB than this between the nuclei is a stain."""
+_FEWEST_GAPS = 0.05
 _STRONG_DAB, _LEAST_DAB = (0.7, 1.0, 1.25, 1.5), (0.08, 0.2, 0.2, 0.33)
 """What counts as brown goes by how dark a slide's strong DAB is. Most scans lie on the level stretch in the middle."""
 _GREY, _COLOURED_SHARE = 0.1, 0.1
@@ -86,7 +87,8 @@ def _without_dab(white: Triple, pixels: Pixels) -> Triple:
     if (is_blue := first > _STAINED).mean() >= _LEAST_SHARE:
         in_white = Stains().density(-np.log10(np.divide(white, 255)), "dab")
         lack = min(-float(np.percentile(second[is_blue], 25)), float(in_white))
-        if lack > _STAINED:
+        has_gaps = np.mean(np.abs(densities).max(axis=1) < _MOST_HAZE) > _FEWEST_GAPS
+        if lack > (_STAINED if has_gaps else 0):
             return moved(-lack)
     is_pale = (densities.mean(axis=1) < _STAINED) & (densities.mean(axis=1) > -_NOISE)
     haze = float(np.median(second[is_pale])) if is_pale.any() else 0

@@ -64,7 +64,9 @@ class StoredCells:
         reach = nuclei.extent.widened(neighbourhood_um(self.expansion_um) / self._mpp)
         near = joined(map(self._whole, self._tiles_near(reach)))
         is_near = ((near.bounds[:, :2] <= reach[2:]) & (near.bounds[:, 2:] >= reach[:2])).all(axis=1)
-        return joined([Objects(nuclei.table.select(SCHEMA.names)), near.rows(is_near & ~np.isin(keys_of(near), keys_of(nuclei)))])
+        return joined(
+            [Objects(nuclei.table.select(SCHEMA.names)), near.rows(is_near & ~np.isin(keys_of(near), keys_of(nuclei)))]
+        )
 
     def outlines(self, nuclei: Objects) -> Polygons:
         """Of their cells."""
