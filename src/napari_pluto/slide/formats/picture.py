@@ -8,7 +8,6 @@ from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 from PIL import ExifTags, Image, JpegImagePlugin, PngImagePlugin
 
@@ -76,6 +75,8 @@ def _unpack(reader: Callable[[Path], Image.Image], path: Path) -> tuple[Image.Im
 
 def _unpack_deep(path: Path) -> tuple[Image.Image, int]:
     """A 16-bit PNG, and the bits that were dropped. Pillow keeps the upper eight, which a camera may leave empty."""
+    import imagecodecs  # The trainers read pictures too, on machines that may lack it.
+
     with damaged_pixels(path):
         samples = imagecodecs.png_decode(path.read_bytes())
     height, width = samples.shape[:2]
