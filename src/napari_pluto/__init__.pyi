@@ -6,6 +6,7 @@ from .analysis.embed.api import embed
 from .analysis.maps.analysis import open_strokes
 from .analysis.maps.teach import TaughtMap, teach_map
 from .analysis.outline.regions import Regions, open_regions
+from .analysis.outline.smart import outline
 from .analysis.score.analysis import score
 from .analysis.score.areas import Area
 from .analysis.score.counts import RegionScore
@@ -87,6 +88,7 @@ __all__ = [
     "open_regions",
     "open_slide",
     "open_strokes",
+    "outline",
     "plot",
     "read_annotations",
     "score",

@@ -117,6 +117,10 @@ class Analysis(BaseModel, Generic[Result]):
     def summary(self, result: Result) -> Mapping[str, int | float]:
         return {}
 
+    def answer(self, result: Result) -> Mapping[str, int | float | str]:
+        """What the model process tells the viewer. One that stores nothing gives its result here."""
+        return self.summary(result)
+
     def exports(self, result: Result, progress: Progress) -> Mapping[str, Export]:
         """By format."""
         return {}

@@ -55,6 +55,6 @@ class Reply(BaseModel):
     folder: Path | None = None
     """Where results are `stored`, from the slide's folder."""
     tile: tuple[int, int] | None = None
-    summary: dict[str, int | float] = {}
+    summary: dict[str, int | float | str] = {}
     """Of a job that has finished."""
     device: DeviceReport | None = None

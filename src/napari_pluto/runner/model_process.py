@@ -55,7 +55,7 @@ class _Server:
         with self._printing:
             print(Reply(**fields).model_dump_json(), file=self._reports, flush=True)
 
-    def _run(self, request: Request) -> dict[str, int | float]:
+    def _run(self, request: Request) -> dict[str, int | float | str]:
         if not request.analysis:
             return {}
         analysis = request.load_analysis()
@@ -66,7 +66,7 @@ class _Server:
             slide = open_slide(path_of_uri(request.slide), request.mpp)
             # The viewer has told the user whatever there was to say about the slide's entering the project.
             store = Project.open(path_of_uri(request.project)).store(slide, _Reporting(self, request.job, None))
-            return dict(analysis.summary(run_analysis(analysis, store, _Reporting(self, request.job, store.folder))))
+            return dict(analysis.answer(run_analysis(analysis, store, _Reporting(self, request.job, store.folder))))
         finally:
             if "napari_pluto.models.runtime.fallback" in sys.modules:  # A job that needed no model loads no torch.
                 self.report(kind="device", job=request.job, device=_device_report(analysis.device))

@@ -27,6 +27,8 @@ _MOST_BOXES_ACROSS, _CLOSE_BOXES_ACROSS = 48, 16
 """The mask has 256 squares a side. A box that fits into the view more often than the first gets a closer window."""
 _MARGIN = 0.02
 """How far an outline may reach past its box, as a share of the box's size."""
+_THRESHOLD = -1.0
+"""A logit. At 0 the network's outlines lie inside the glands of GlaS's training images."""
 _TOLERANCE_SQUARES = 0.1
 _KEPT_WINDOWS = 4
 """An encoded window takes 17 MB."""
@@ -51,15 +53,15 @@ class SmartOutline(Analysis[shapely.Geometry]):
         return False
 
     def run(self, store: SlideStore, progress: Progress) -> shapely.Geometry:
-        return self.outline(store.slide, store.identity, progress)
+        return self.outline(store.slide, progress)
 
     def answer(self, result: shapely.Geometry) -> Mapping[str, str]:
         return {"wkb": result.wkb_hex}
 
-    def outline(self, slide: Slide, identity: str, progress: Progress = SILENT) -> shapely.Geometry:
-        """A valid polygon, which is empty if nothing was found. `identity` tells the slide from any other."""
+    def outline(self, slide: Slide, progress: Progress = SILENT) -> shapely.Geometry:
+        """A valid polygon, which is empty if nothing was found."""
         outliner = _warm_outliner(self.device, progress)
-        if (encoded := _encoded.pop(key := (identity, self.window), None)) is None:
+        if (encoded := _encoded.pop(key := (slide.stamp(), self.window), None)) is None:
             progress.stage("Reading the view")
             encoded = outliner.encode(slide.read_resized(self.window, SIDE, SIDE))
         _encoded[key] = encoded
@@ -73,7 +75,7 @@ class SmartOutline(Analysis[shapely.Geometry]):
         clicks = np.reshape([*self.inside, *self.outside], (-1, 2))
         is_inside = [True] * len(self.inside) + [False] * len(self.outside)
         logits = outliner.logits(encoded, (corners - origin) / size * SIDE, (clicks - origin) / size * SIDE, is_inside)
-        found = shapely.transform(_positive_part(logits), lambda points: origin + points * size)
+        found = shapely.transform(_positive_part(logits - _THRESHOLD), lambda points: origin + points * size)
         allowed = shapely.box(*(corners + _MARGIN * np.ptp(corners, axis=0) * [[-1], [1]]).ravel())
         return self._meant_part(found.intersection(allowed))
 
@@ -82,7 +84,9 @@ class SmartOutline(Analysis[shapely.Geometry]):
         pieces = sorted(shapely.get_parts(mended([found])), key=lambda piece: -piece.area)
         inside, outside = shapely.MultiPoint(self.inside), shapely.MultiPoint(self.outside)
         kept = [
-            shapely.Polygon(piece.exterior, [ring for ring in piece.interiors if shapely.Polygon(ring).intersects(outside)])
+            shapely.Polygon(
+                piece.exterior, [ring for ring in piece.interiors if shapely.Polygon(ring).intersects(outside)]
+            )
             for piece in pieces
             if piece is pieces[0] or piece.intersects(inside)
         ]
@@ -122,7 +126,10 @@ def window_for(box: Box, view: Box, earlier: Box | None = None) -> Box:
     """The view, unless the box is too small in it. Then a closer window, which is the `earlier` one if that will do."""
     side = max(box.width, box.height)
     for window in filter(None, (view, earlier)):
-        if shapely.box(*window).covers(shapely.box(*box)) and max(window.width, window.height) <= _MOST_BOXES_ACROSS * side:
+        if (
+            shapely.box(*window).covers(shapely.box(*box))
+            and max(window.width, window.height) <= _MOST_BOXES_ACROSS * side
+        ):
             return window
     corners = np.reshape(shapely.MultiPoint([box[:2], box[2:], view[:2], view[2:]]).bounds, (2, 2))
     close = np.add(box.centre, [[-_CLOSE_BOXES_ACROSS * side / 2], [_CLOSE_BOXES_ACROSS * side / 2]])
@@ -141,11 +148,11 @@ def outline(
     """The outline of the region, gland or nucleus in a box (left, top, right, bottom). It is empty if none is found.
 
     `inside` and `outside` are points that it should hold, or leave out. `view` is the box that the network sees, by
-    default four times as wide and high. Calls with the same `Slide` and view share its encoding, which is the slow part.
+    default four times as wide and high. Calls on the same view share its encoding, which is the slow part.
     """
     slide = slide if isinstance(slide, Slide) else open_slide(slide)
     box = on_slide(Box(*box), slide)
     reach = 2 * max(box.width, box.height)
     seen = on_slide(Box(*view) if view else Box(*np.add(box.centre, [[-reach], [reach]]).ravel()), slide)
     prompt = SmartOutline(window=window_for(box, seen), box=box, inside=inside, outside=outside, device=device)
-    return prompt.outline(slide, slide)
+    return prompt.outline(slide)

@@ -51,7 +51,7 @@ def find_backbone_file(progress: Progress = SILENT) -> Path:
         ) from error
 
 
-def download_bar(progress: Progress) -> Any:
+def download_bar(progress: Progress, title: str = DOWNLOADING) -> Any:
     """A tqdm class for the hub's downloads. With nobody to report to it is None, and the hub draws its own bar."""
     if progress is SILENT:
         return None
@@ -61,6 +61,8 @@ def download_bar(progress: Progress) -> Any:
             super().__init__(total=total, initial=initial, file=io.StringIO())
 
         def display(self, *_: Any, **__: Any) -> None:
-            progress.stage(DOWNLOADING, int(self.n), int(self.total or 0))
+            progress.stage(title, int(self.n), int(self.total or 0))
+
+        refresh = display  # tqdm's own would keep its lock if a cancel is raised.
 
     return Bar

@@ -21,6 +21,7 @@ from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.corrections.corrections import Corrections, CorrectionsSnapshot
+from napari_pluto.storage.nuclei.cell_types import CellTypeLookup
 from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Summary, Tile
 
@@ -103,7 +104,20 @@ class ObjectResults(Part, QObject):
         renamed = self.snapshot.classes.renamed()
         for name in sorted(self.overlay.model_classes - colours.keys() - renamed.keys()):
             colours[name] = free_colour(name, colours.values())
-        return colours
+        return colours | self.type_colours
+
+    @property
+    def type_colours(self) -> dict[str, Colour]:
+        """Those of the cell types, while they are shown."""
+        return self.overlay.types.colours if self.overlay and self.overlay.types else {}
+
+    def show_types(self, types: CellTypeLookup | None) -> None:
+        """Draw each nucleus with its type as its class, unless the user has given it one."""
+        if self.overlay and self.overlay.types is not types:
+            self.overlay.show_types(types)
+            if self.outlines is not None:
+                self.outlines.refresh(extent=False, thumbnail=False)
+            self._add_new_classes()
 
     def ensure_outlines(self) -> None:
         """Add the overlay's layer, if it is not there. That takes a while, so it is done before any job."""

@@ -24,6 +24,27 @@ _NOTHING = (1, 1, 4)
 _CROPPED_SIDE = 1024
 """Squares that overhang the slide are divided until the layer has about this many pixels, and then cropped."""
 
+_held: dict[Document, list[Layer]] = {}
+"""The slides whose heatmaps are kept hidden, with the one that is to come back."""
+
+
+def hold_heatmaps(document: Document) -> None:
+    """Hide the slide's heatmap, and any that a job would show, until `release_heatmaps`. Its eye still shows it."""
+    _held[document] = (shown := _shown_heatmaps(document)) or _held.get(document, [])
+    for layer in shown:
+        layer.visible = False
+
+
+def release_heatmaps(document: Document) -> None:
+    for layer in _held.pop(document, []):
+        if layer in document.layers and not _shown_heatmaps(document):
+            layer.visible = True
+            document.attach(layer)  # This hides it again if another slide is being shown.
+
+
+def _shown_heatmaps(document: Document) -> list[Layer]:
+    return [layer for layer in document.layers if layer.visible and _HEATMAP_KEY in layer.metadata]
+
 
 class HeatmapLayer(QObject):
     """A layer of colours between a slide and its outlines. Showing it hides the slide's other heatmaps.
@@ -52,6 +73,8 @@ class HeatmapLayer(QObject):
 
     def set_shown(self, shown: bool) -> None:
         """Hide it, or bring back its last colours, even if the user has deleted the layer."""
+        if self.layer in (held := _held.get(self.document, [])):
+            held.clear()
         if not shown or not self.has_colours:
             if self.layer.visible:
                 self.layer.visible = False
@@ -61,6 +84,8 @@ class HeatmapLayer(QObject):
             if self.layer not in self.document.viewer.layers:
                 self._insert()
                 self.changed.emit()
+            if self.document in _held:
+                hold_heatmaps(self.document)
 
     def remove(self) -> None:
         """Take the layer out of the viewer. Showing something puts it back."""
@@ -76,8 +101,8 @@ class HeatmapLayer(QObject):
 
     def _hide_others(self, event: Any) -> None:
         if self.layer.visible:
-            for layer in self.document.layers:
-                if layer is not self.layer and layer.visible and _HEATMAP_KEY in layer.metadata:
+            for layer in _shown_heatmaps(self.document):
+                if layer is not self.layer:
                     layer.visible = False
 
     def _announce(self, event: Any) -> None:

@@ -57,7 +57,7 @@ class Panel(Tab):
         self.navigation = self.own(Navigation(controller))
         self.segmenting, self.scoring = SegmentSection(controller), ScoreSection(controller)
         self.results = ResultsSection(controller, self.scoring.types.types)
-        self.correcting = CorrectSection(controller)
+        self.correcting = CorrectSection(controller, lambda *given: self.scoring.types.types(*given))
         self.dataset, self.annotations = DatasetSection(controller), AnnotationsSection(controller)
         self.map_dataset = DatasetSection(controller, "regions")
         self.mapping = MapSection(controller, self.map_dataset)

@@ -24,6 +24,7 @@ from napari_pluto.plugin.layers.dots import LONGEST_RADIUS, draw_dots, draw_poin
 from napari_pluto.plugin.layers.level import LazyLevel
 from napari_pluto.slide.pyramid import halved_shapes
 from napari_pluto.storage.corrections.corrected import CorrectedStore
+from napari_pluto.storage.nuclei.cell_types import CellTypeLookup
 from napari_pluto.storage.objects.density import Density, DensityGrid
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.rings import fill, rings_of
@@ -53,13 +54,15 @@ class _Dots(NamedTuple):
 
 # These caches serve all open slides, and each holds what a large screen shows. A new stamp makes a new entry.
 @lru_cache(maxsize=96)
-def _read_outlines(store: Source, tile: Tile, stamp: Stamp) -> Objects:
-    return store.read_columns(tile, ["id", "class", "area_um2", "bbox", "geometry"])
+def _read_outlines(store: Source, tile: Tile, stamp: Stamp, types: CellTypeLookup | None) -> Objects:
+    objects = store.read_columns(tile, ["id", "class", "x", "y", "area_um2", "bbox", "geometry"])
+    return types.classed(objects) if types else objects
 
 
 @lru_cache(maxsize=1024)
-def _read_dots(store: Source, tile: Tile, stamp: Stamp) -> _Dots:
-    ids, classes, *numbers = store.read_columns(tile, ["id", "class", "x", "y", "area_um2"]).table
+def _read_dots(store: Source, tile: Tile, stamp: Stamp, types: CellTypeLookup | None) -> _Dots:
+    objects = store.read_columns(tile, ["id", "class", "x", "y", "area_um2"])
+    ids, classes, *numbers = (types.classed(objects) if types else objects).table
     x, y, areas = np.array([column.to_numpy() for column in numbers], np.float32)
     return _Dots(x, y, areas, ids.to_numpy(), classes.combine_chunks().dictionary_encode())
 
@@ -93,6 +96,7 @@ class Overlay:
         """Start afresh with a store, whose tiles show once they are `put`."""
         with self._lock:
             self.source, self.count, self.colouring = store, 0, None
+            self.types: CellTypeLookup | None = None
             self._density = Density(DensityGrid(self.width, self.height, self.mpp))
             self._summaries: dict[Tile, Summary] = {}
             self._damaged: set[Tile] = set()
@@ -125,6 +129,11 @@ class Overlay:
                 self._chunks = {}
             self.colouring = colouring
 
+    def show_types(self, types: CellTypeLookup | None) -> None:
+        with self._lock:
+            self.types, self._chunks = types, {}
+            forget_tiles()  # They would keep the former types in memory.
+
     def drop_drawings(self) -> None:
         with self._lock:
             self._chunks = {}
@@ -136,7 +145,7 @@ class Overlay:
         return is_far and not self._is_large and self.colouring is None
 
     def object_at(self, x: float, y: float) -> Objects | None:
-        """The smallest object at a level-0 point. It is read from the cache, and lacks the columns of its centre."""
+        """The smallest object at a level-0 point. It is read from the cache."""
         point, found = Box(x, y, x, y), []
         with self._lock:
             for _, objects in self._read(point, _read_outlines):
@@ -223,7 +232,7 @@ class Overlay:
 
     def _class_labels(self, classes: pa.DictionaryArray, tile: Tile) -> Labels:
         names = classes.dictionary.to_pylist()
-        if not is_user_tile(tile):
+        if not is_user_tile(tile) and self.types is None:
             self.model_classes = self.model_classes.union(names)
         self.class_names += [name for name in names if name not in self.class_names]
         return palette.class_labels([self.class_names.index(name) for name in names])[classes.indices.to_numpy()]
@@ -244,7 +253,7 @@ class Overlay:
                 grid[top:bottom, left:right] = True
         self._chunks = {key: chunk for key, chunk in self._chunks.items() if not is_changed[key[:2]][key[2:]]}
 
-    def _read(self, box: Box, reader: Callable[[Source, Tile, Stamp], _Read]) -> Iterator[tuple[Tile, _Read]]:
+    def _read(self, box: Box, reader: Callable[..., _Read]) -> Iterator[tuple[Tile, _Read]]:
         if self._extents is None:
             extents = np.array([summary.extent for summary in self._summaries.values()]).reshape(-1, 4)
             self._extents = list(self._summaries), extents
@@ -252,7 +261,7 @@ class Overlay:
         for tile in (tiles[index] for index in np.flatnonzero(touching(extents, box))):
             if self.source is not None and tile not in self._damaged:
                 try:
-                    yield tile, reader(self.source, tile, self._summaries[tile].stamp)
+                    yield tile, reader(self.source, tile, self._summaries[tile].stamp, self.types)
                 except PlutoError as error:
                     self._damaged.add(tile)
                     self._on_damage(str(error))

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from napari_pluto.arrays import Labels
 from napari_pluto.class_names import is_tumour
-from napari_pluto.colours import Colour
+from napari_pluto.colours import Colour, class_colours
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
@@ -104,6 +104,7 @@ class CellTypeLookup:
     """Looks up the types of one batch after another."""
 
     def __init__(self, types: CellTypePredictions) -> None:
+        self.colours = class_colours(types.names, types.colours)
         order = np.argsort(types.keys)
         self._keys, self._codes, self._names = types.keys[order], types.codes[order], np.array(types.names, object)
         self._spellings, self._tumour = {name.casefold(): name for name in types.names}, types.tumour

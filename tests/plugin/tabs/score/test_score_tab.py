@@ -11,7 +11,8 @@ from qtpy.QtWidgets import QInputDialog
 from gestures import circle, click, click_slide, drag, press, rectangle
 from made_stains import WHITE, ihc_slide
 from napari_pluto.analysis.score.measure import measure_nuclei
-from napari_pluto.colours import GRADE_COLOURS, GREEN, GREY_COLOUR
+from napari_pluto.colours import GRADE_COLOURS, GREEN, GREY_COLOUR, class_colour
+from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.canvas.places import screen_px
 from napari_pluto.plugin.layers import palette
 from napari_pluto.plugin.layers.colouring import Colouring
@@ -20,6 +21,7 @@ from napari_pluto.plugin.tabs.score.maps import CELLS, PERCENT, map_cells
 from napari_pluto.project.project import Project
 from napari_pluto.runner.messages import Reply
 from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.embeddings.tiles import Tiles
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, write_settings
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import CellTypePredictions, NucleusLoader
@@ -164,6 +166,23 @@ def test_stains_are_typed_or_refused_and_h_and_e_has_no_positivity(qtbot, panel)
     assert tab.headline.text() == "100 cells"
     assert tab.results_table.isColumnHidden(2)
     assert not tab.display.positivity.histogram.isVisible()
+
+
+def test_the_correct_tab_shows_the_types_and_no_heatmap(qtbot, panel):
+    document, tab = scored(qtbot, panel, is_typed=True), panel.correcting
+    heatmap, tumour, stromal = Heatmap(document, "Classes"), class_colour("tumour"), class_colour("stromal")
+    heatmap.show_classes(Tiles(np.zeros((1, 2)), 400, 400), np.zeros(1, int), [tumour])
+    panel.show_tab("Correct")
+    qtbot.waitUntil(lambda: [colour_at(document, x, 40) for x in (80, 200)] == [tumour, stromal], timeout=PATIENCE)
+    assert [entry[0] for entry in tab.classes.list.entries] == ["nucleus", "tumour", "stromal"]
+    assert not heatmap.is_shown
+    heatmap.set_shown(True)  # As a job does when it ends.
+    assert not heatmap.is_shown
+    tab.classes.pick(1)
+    click_slide(qtbot, panel, (200, 40))
+    qtbot.waitUntil(lambda: colour_at(document, 200, 40) == tumour, timeout=PATIENCE)
+    panel.show_tab("Segment")
+    assert (heatmap.is_shown, document.nuclei.type_colours) == (True, {})
 
 
 def test_regions_are_drawn_holed_renamed_and_deleted(qtbot, panel, monkeypatch):

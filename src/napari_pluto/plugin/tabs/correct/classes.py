@@ -1,6 +1,6 @@
 """The classes of the objects being corrected: the overlay's legend, and where they are named and coloured."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from qtpy.QtCore import Signal
 from qtpy.QtGui import QColor
@@ -25,6 +25,7 @@ class ClassBox(QWidget):
         super().__init__()
         self._edit = edit
         self._colours: dict[str, Colour] = {}
+        self._types: Collection[str] = ()
         self.list = ClassList("choose")
         self.add_button, self.edit_button = QPushButton("New class…"), QPushButton("Edit")
         menu = QMenu(self)
@@ -39,7 +40,8 @@ class ClassBox(QWidget):
         column_layout(self, row(self.list, buttons, stretch=self.list, spacing=3))
         self.add_button.clicked.connect(self._add)
         self.list.picked.connect(self.picked)
-        self.list.itemDoubleClicked.connect(self._rename)
+        self.list.itemDoubleClicked.connect(lambda: self.edit_button.isEnabled() and self._rename())
+        self.picked.connect(self._offer_editing)
 
     @property
     def chosen(self) -> str:
@@ -50,7 +52,10 @@ class ClassBox(QWidget):
             self.list.choose(index)
             self.picked.emit()
 
-    def show_classes(self, colours: Mapping[str, Colour]) -> None:
+    def show_classes(self, colours: Mapping[str, Colour], types: Collection[str]) -> None:
+        """`types` are those of the classes that are the slide's cell types."""
+        self._types = types
+        self._offer_editing()
         if list(colours.items()) == list(self._colours.items()):
             return
         chosen, names, self._colours = self.chosen, list(colours), dict(colours)
@@ -58,6 +63,11 @@ class ClassBox(QWidget):
         self.list.show_classes(names, list(colours.values()), keys)
         self.list.choose(names.index(chosen) if chosen in names else 0)
         set_blocker(self.remove_action, "" if len(colours) > 1 else "The only class cannot be removed.")
+        self._offer_editing()
+
+    def _offer_editing(self) -> None:
+        reason = "Cell types are changed in the Score tab, under Types." if self.chosen in self._types else ""
+        set_blocker(self.edit_button, reason, "Rename, colour or remove the chosen class.")
 
     def _add(self) -> None:
         name, is_wanted = QInputDialog.getText(self, "New class", "Its name, such as tumour or lymphocyte")

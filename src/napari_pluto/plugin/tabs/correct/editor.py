@@ -1,6 +1,7 @@
 """The Correct tab's editor: the active tool, the region that is being painted, and showing each edit."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from qtpy.QtCore import QObject, Signal
@@ -13,12 +14,13 @@ from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.app.object_results import ObjectResults
 from napari_pluto.plugin.canvas.places import Point, centre_on
+from napari_pluto.plugin.canvas.smart_outline import Prompt, SmartOutliner
 from napari_pluto.plugin.tabs.correct import areas, objects
 from napari_pluto.plugin.tabs.correct.classes import Edit
 from napari_pluto.plugin.tabs.correct.paint import PaintLayer
 from napari_pluto.plugin.tabs.correct.pointer import Pointer
 from napari_pluto.plugin.tabs.correct.tools import TOOLS, Tool, apply_gesture, require_close
-from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.widgets import ProgressBar, one_shot
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.corrections.corrections import Corrections
 
@@ -44,6 +46,10 @@ class Editor(Part, QObject):
         self.pointer.traced.connect(self._apply)
         self.pointer.pressed.connect(self._begin_stroke)
         self.pointer.dropped.connect(self.take)
+        self.smart_bar = ProgressBar()
+        self.smart = self.own(SmartOutliner(controller, self.smart_bar))
+        self.pointer.pressed.connect(self.smart.prepare)
+        self.smart.hinted.connect(lambda text: self._show_hint(text, is_error=bool(text)))
         # napari announces a stroke before it has drawn all of it.
         self._stroke_timer = one_shot(self, 0, self._save_stroke)
         self._message_timer = one_shot(self, _MESSAGE_MS, lambda: self._show_hint(""))
@@ -65,7 +71,7 @@ class Editor(Part, QObject):
     def take(self, name: str = "") -> None:
         """Activate the tool of this name, or with no name deactivate the present one."""
         tool = None if self.blocker else TOOLS.get(name)
-        if tool and tool.marks_area:
+        if tool and (tool.marks_area or tool.name == "smart"):
             self.commit()
         try:
             if tool:
@@ -158,6 +164,7 @@ class Editor(Part, QObject):
     def _activate(self, tool: Tool | None) -> None:
         self.tool = tool
         self.pointer.set_gesture(tool.gesture if tool else "")
+        self.smart.set_active(tool is TOOLS["smart"])
         self._show_hint("")
         self.changed.emit()
 
@@ -174,8 +181,23 @@ class Editor(Part, QObject):
         self.pointer.lay_over(document if self._page.isVisible() and (text or self.paint) else None)
 
     def _apply(self, trail: Floats) -> None:
-        if tool := self.tool:
+        if (tool := self.tool) is TOOLS["smart"]:
+            try:
+                require_close(self._document)
+                self.smart.prompt(trail, partial(self._keep_outline, self._chosen_class()))
+            except PlutoError as error:
+                self._show_hint(str(error), is_error=True)
+        elif tool:
             self.edit(lambda _: apply_gesture(self._document, tool, trail, self._chosen_class(), self._page))
+
+    def _keep_outline(self, class_name: str, prompt: Prompt) -> None:
+        def edit(corrections: Corrections) -> None:
+            with prompt.replacing(corrections):
+                self._document.chosen.show_corrections()  # The objects that its last outline replaced are back.
+                objects.add(self._document.chosen, prompt.outline, class_name)
+
+        if not self.edit(edit):
+            self._document.show_corrections()
 
     def _check_out(self) -> PaintLayer:
         paint = self.paint = PaintLayer(self._document)

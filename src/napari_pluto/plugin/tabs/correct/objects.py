@@ -32,8 +32,7 @@ def reclassify(results: ObjectResults, trail: Floats, reach: float, class_name: 
     shown_of(results).corrections.reclassify(others, class_name)
 
 
-def add(results: ObjectResults, trail: Floats, class_name: str) -> None:
-    loop = loop_of(trail, f"Drag around the {results.kind.singular}.")
+def add(results: ObjectResults, loop: shapely.Geometry, class_name: str) -> None:
     checkout = _around(results, loop)
     in_map = shapely.transform(loop, lambda points: _in_map(checkout, points))
     pixels, replaced = raster.enclosed(checkout.labels, in_map)

@@ -7,6 +7,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QGroupBox, QLabel, QLineEdit, QPushButton, QSizePolicy
 
+from napari_pluto.models.outliner.files import missing_extra
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.kind_chooser import KindChooser
 from napari_pluto.plugin.app.object_results import ObjectResults
@@ -15,6 +16,7 @@ from napari_pluto.plugin.tabs.correct.classes import CLASS_KEYS, ClassBox
 from napari_pluto.plugin.tabs.correct.editor import Editor
 from napari_pluto.plugin.tabs.correct.marks import RegionMarks
 from napari_pluto.plugin.tabs.correct.tools import TOOLS
+from napari_pluto.plugin.tabs.correct.view import CorrectingView, TypesOf
 from napari_pluto.plugin.widgets import PlainLabel, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot
@@ -24,12 +26,12 @@ _SPACING = 3
 
 
 class CorrectSection(Tab):
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, types_of: TypesOf) -> None:
         super().__init__()
         self._controller = controller
         self._labelled: tuple[ObjectResults, str, str] | None = None
         """The results, label and patient that the fields were last filled with."""
-        self.marks = self.own(RegionMarks(controller))
+        self.marks, self.view = self.own(RegionMarks(controller)), CorrectingView(controller, types_of, self)
         self.editor = editor = Editor(controller, self, lambda: self.classes.chosen)
         self.kinds, self.classes, self.review_label = KindChooser(controller), ClassBox(editor.edit), PlainLabel()
         self.buttons = {name: _button(tool.title, tool.keys) for name, tool in TOOLS.items()}
@@ -53,20 +55,23 @@ class CorrectSection(Tab):
         self._save_label()
 
     def showEvent(self, event: QShowEvent) -> None:
+        self.view.set_wanted(True)
         self._refresh()
 
     def hideEvent(self, event: QHideEvent) -> None:
         if not event.spontaneous() and self.keys.bound:
             self._deactivate()
+            self.view.set_wanted(False)
 
     def _lay_out(self) -> None:
         tools = self.buttons
         tight_row, column = partial(row, spacing=_SPACING), partial(column_layout, spacing=_SPACING)
         fixing = [
-            tight_row(tools["delete"], tools["class"]),
+            tight_row(tools["delete"], tools["class"], tools["smart"], stretch=(3, 4, 5)),
             tight_row(tools["add"], tools["split"], tools["merge"]),
             tight_row(tools["brush"], tools["erase"], self.commit_button, self.discard_button, stretch=(5, 5, 4, 4)),
             self.classes,
+            self.editor.smart_bar,
         ]
         reviewing = [
             tight_row(self.review_view_button, tools["unmark"], stretch=(2, 1)),
@@ -121,7 +126,7 @@ class CorrectSection(Tab):
     def _use_class(self) -> None:
         """Keep a tool that draws, since it gives the class to new objects. Otherwise switch to Set class."""
         tool = self.editor.tool
-        self.editor.take(tool.name if tool and tool.name in ("add", "brush") else "class")
+        self.editor.take(tool.name if tool and tool.name in ("add", "brush", "smart") else "class")
 
     def _save_label(self) -> None:
         fields = self.label_edit, self.patient_edit
@@ -140,13 +145,14 @@ class CorrectSection(Tab):
         document, editor, reason = self._controller.current, self.editor, self.editor.blocker
         results = document.chosen if document else None
         snapshot = results.snapshot if results else None
-        self.classes.show_classes(results.colours() if results else {})
+        self.classes.show_classes(results.colours() if results else {}, results.type_colours if results else {})
         words = {"one": "nucleus", "many": "nuclei", "chosen": self.classes.chosen}
         if results:
             words |= {"one": results.kind.singular, "many": results.kind.name}
         for name, button in self.buttons.items():
             button.setChecked(editor.tool is TOOLS[name])
-            set_blocker(button, reason, f"{TOOLS[name].hint.format(**words)} ({native(TOOLS[name].keys)})")
+            lack = missing_extra() if name == "smart" else ""
+            set_blocker(button, reason or lack, f"{TOOLS[name].hint.format(**words)} ({native(TOOLS[name].keys)})")
         steps = zip((self.undo_button, self.redo_button), ("undo", "redo"), (UNDO_KEYS, REDO_KEYS), strict=True)
         for (button, verb, keys), step in zip(steps, snapshot.history if snapshot else (None, None), strict=True):
             lack = "" if step else f"There is nothing to {verb}."

@@ -10,6 +10,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.places import screen_px
+from napari_pluto.plugin.canvas.smart_outline import REFINE_HINT
 from napari_pluto.plugin.canvas.tool import Gesture, loop_of
 from napari_pluto.plugin.tabs.correct import areas, objects
 
@@ -48,6 +49,7 @@ TOOLS = {
     for tool in (
         Tool("delete", "Delete", "D", "click", "Click a {one} to delete it. Shift-drag around several."),
         Tool("class", "Set class", "C", "click", "Click a {one} to make it '{chosen}'. Shift-drag around several."),
+        Tool("smart", "Smart outline", "O", "box", f"Drag a box around a {{one}}. {REFINE_HINT} {_PAN}"),
         Tool("add", "Add", "N", "loop", f"Drag around a {{one}} to add it, or to redraw its outline. {_PAN}"),
         Tool("split", "Split", "S", "line", f"Drag a line across a {{one}} to cut it in two. {_PAN}"),
         Tool("merge", "Merge", "M", "line", f"Drag from one {{one}} into the next to join them. {_PAN}"),
@@ -71,7 +73,7 @@ def apply_gesture(document: Document, tool: Tool, trail: Floats, class_name: str
     actions: dict[str, Callable[[], object]] = {
         "delete": lambda: objects.delete(results, trail, reach),
         "class": lambda: objects.reclassify(results, trail, reach, class_name),
-        "add": lambda: objects.add(results, trail, class_name),
+        "add": lambda: objects.add(results, loop_of(trail, f"Drag around the {results.kind.singular}."), class_name),
         "split": lambda: objects.split(results, trail),
         "merge": lambda: objects.merge(results, trail),
         "reviewed": lambda: areas.mark_reviewed(results, loop(), parent),

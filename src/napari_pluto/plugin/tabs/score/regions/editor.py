@@ -29,8 +29,11 @@ class RegionEditor(Part, QObject):
         self._controller, self._chosen = controller, chosen
         self._edited: Document | None = None
         self._ids_before: set[int] = set()
+        self._waiting: list[tuple[Callable[[Regions], object], str]] = []
         self.work = Background(self, bar)
         self.work.finished.connect(self._show)
+        self.work.cancelled.connect(lambda: self._waiting.clear())
+        self.work.ended.connect(self._edit_next)
         self.listen(controller.closing, self._leave)
 
     @property
@@ -52,8 +55,11 @@ class RegionEditor(Part, QObject):
 
     def edit(self, edit: Callable[[Regions], object], title: str = "") -> bool:
         """Gives whether it was made or begun. One with a `title` runs in a thread. If it gives text, that is said."""
-        if self.work.is_running:
-            self.say("Wait for the last edit of regions, or cancel it.")
+        if self.work.is_running and self._edited is not self._controller.current:
+            self.say("Wait for the edit of the other slide's regions, or cancel it.")
+        elif self.work.is_running:
+            self._waiting.append((edit, title))
+            return True
         elif (document := self._controller.current) and document.nuclei.snapshot:
             self._edited, self._ids_before = document, {each.id for each in self.regions}
             corners = shapely.get_num_coordinates([each.geometry for each in self.regions]).sum()
@@ -64,6 +70,12 @@ class RegionEditor(Part, QObject):
                 self._show(edit(Regions(document.store)))
                 return True
         return False
+
+    def _edit_next(self) -> None:
+        if self._edited is not self._controller.current:
+            self._waiting.clear()
+        while self._waiting and not self.work.is_running:
+            self.edit(*self._waiting.pop(0))
 
     def _show(self, outcome: object) -> None:
         assert self._edited is not None
@@ -79,4 +91,5 @@ class RegionEditor(Part, QObject):
     def _leave(self, document: Document) -> None:
         if document is self._edited:
             self.work.drop()
+            self._waiting.clear()
             self._edited = None

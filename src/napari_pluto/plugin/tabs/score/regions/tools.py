@@ -11,9 +11,11 @@ from qtpy.QtWidgets import QPushButton, QWidget
 from napari_pluto.analysis.outline.regions import Regions
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.outliner.files import missing_extra
 from napari_pluto.plugin.app.controller import NO_MPP, Controller
 from napari_pluto.plugin.canvas.keys import Keys, native
 from napari_pluto.plugin.canvas.places import screen_px
+from napari_pluto.plugin.canvas.smart_outline import REFINE_HINT, Prompt, SmartOutliner
 from napari_pluto.plugin.canvas.tool import CanvasTool, Gesture, loop_of
 from napari_pluto.plugin.tabs.score.regions.editor import RegionEditor
 from napari_pluto.plugin.tabs.score.regions.menu import RegionMenu
@@ -33,6 +35,7 @@ class _Tool(NamedTuple):
 _SHIFT, _SIZE = "With Shift, it joins the chosen region.", "[ and ] set the size."
 _TOOLS = {
     "draw": _Tool("Draw a region", "loop", f"Drag around the tissue to score. {_SHIFT}"),
+    "smart": _Tool("Smart outline", "box", f"Drag a box around a region. {REFINE_HINT}"),
     "cut": _Tool("Cut a hole", "loop", "Drag around a fold, necrosis or anything else to leave out."),
     "edit": _Tool("Corners", "click", "Click a region, then drag its corners or sides. Shift-click removes a corner."),
     "brush": _Tool("Brush", "line", f"Start on a region to grow it, or outside to paint a new one. {_SIZE}"),
@@ -52,10 +55,13 @@ class RegionTools(Part, QWidget):
         self.undo_button, self.more_button, self.progress = QPushButton("Undo"), QPushButton("More"), ProgressBar()
         self.editor = RegionEditor(controller, chosen, self.progress, self)
         self.menu, self.pointer = RegionMenu(controller, self.editor, self), self.own(RegionPointer(controller.viewer))
+        self.smart = self.own(SmartOutliner(controller, smart_bar := ProgressBar()))
         self.more_button.setMenu(self.menu)
         *making, edit, brush, erase = self.buttons.values()
         rows = making, (edit, brush, erase, self.undo_button, self.more_button)
-        column_layout(self, *(row(*each, spacing=_SPACING) for each in rows), self.progress, spacing=_SPACING)
+        column_layout(
+            self, *(row(*each, spacing=_SPACING) for each in rows), self.progress, smart_bar, spacing=_SPACING
+        )
 
         for name, button in self.buttons.items():
             button.setCheckable(True)
@@ -68,6 +74,8 @@ class RegionTools(Part, QWidget):
             keys.bind(key, partial(self.pointer.scale_brush, factor), lambda: self.pointer.gesture == "line")
         self.pointer.traced.connect(self._apply)
         self.pointer.clicked.connect(self._choose_at)
+        self.pointer.pressed.connect(self.smart.prepare)
+        self.smart.hinted.connect(self._show_hint)
         self.pointer.dropped.connect(self.take)
         self.editor.work.busy_changed.connect(self.refresh)
         self.listen(controller.closing, lambda _: self.take())
@@ -84,6 +92,7 @@ class RegionTools(Part, QWidget):
             self.take()
         for name, button in self.buttons.items():
             lack = "Draw a region first." if name in ("edit", "erase") and not self.editor.regions else ""
+            lack = missing_extra() if name == "smart" else lack
             set_blocker(button, reason or ("" if name == self._tool else lack), _TOOLS[name].hint)
         lack = "" if snapshot and snapshot.history[0] == REGION_EDIT else "The last edit was not of regions."
         set_blocker(self.undo_button, reason or lack, f"Undo the last edit of regions ({native(_UNDO_KEYS)}).")
@@ -102,6 +111,7 @@ class RegionTools(Part, QWidget):
             button.setChecked(each == name)
         self.pointer.use(_TOOLS[name].gesture if name else "")
         self.pointer.lay_over(document if name else None)
+        self.smart.set_active(name == "smart")
         self._show_hint()
         if name and document:
             document.nuclei.show_outlines(True)  # Regions hide with them.
@@ -135,6 +145,9 @@ class RegionTools(Part, QWidget):
                 return None
             shape = held.moved_to(trail[-1]) if len(trail) > 1 else held.removed()
             return lambda regions: regions.reshape(chosen, shape)
+        if self._tool == "smart":
+            self.smart.prompt(trail, partial(self._keep_outline, chosen if self.pointer.is_shifted else None))
+            return None
         if self._tool in ("draw", "cut"):
             # Few corners are easier to edit, and the hand is no steadier than this.
             loop = loop_of(trail, "Hold the mouse button down, and drag right around the area.").simplify(pixel / 2)
@@ -151,6 +164,13 @@ class RegionTools(Part, QWidget):
     def _adding(self, shape: shapely.Geometry, to: NamedRegion | None = None) -> Callable[[Regions], object]:
         region = self.editor.chosen if self.pointer.is_shifted else to
         return lambda regions: regions.merge(region, shape) if region else regions.add(shape)
+
+    def _keep_outline(self, joined: NamedRegion | None, prompt: Prompt) -> None:
+        def edit(regions: Regions) -> object:
+            with prompt.replacing(regions.store.corrections()):
+                return regions.merge(joined, prompt.outline) if joined else regions.add(prompt.outline)
+
+        self.editor.edit(edit)
 
     def _choose_at(self, x: float, y: float) -> None:
         if self._tool == "edit" and self.pointer.held is None:
