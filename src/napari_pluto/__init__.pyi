@@ -7,7 +7,7 @@ from .analysis.maps.analysis import open_strokes
 from .analysis.maps.teach import TaughtMap, teach_map
 from .analysis.outline.regions import Regions, open_regions
 from .analysis.outline.smart import outline
-from .analysis.score.analysis import score
+from .analysis.score.api import score
 from .analysis.score.areas import Area
 from .analysis.score.counts import RegionScore
 from .analysis.score.hotspots import Hotspot

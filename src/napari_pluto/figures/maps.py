@@ -96,9 +96,12 @@ def classification_shading(result: Classification, heat_class: str | None, opaci
             title, scale_colours(colormap), scale_labels(limits, ("against", "for") if is_mil else ("", ""))
         )
     colours[~scores.is_known] = UNKNOWN_COLOUR
+    return tile_shading(scores.tiles.raster(), colours, [key, *doubts_about(result)], opacity)
+
+
+def doubts_about(result: Classification) -> Legend:
     unknown = Swatches("", {"Unknown tissue": GREY_COLOUR} if result.unknown_share else {})
-    warnings = [Note(f"Warning: {text}", is_warning=True) for text in result.warnings]
-    return tile_shading(scores.tiles.raster(), colours, [key, unknown, *warnings], opacity)
+    return [unknown, *(Note(f"Warning: {text}", is_warning=True) for text in result.warnings)]
 
 
 def _squares(places: Floats, count: int) -> tuple[slice, Labels]:
