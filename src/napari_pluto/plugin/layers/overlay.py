@@ -25,6 +25,7 @@ from napari_pluto.plugin.layers.level import LazyLevel
 from napari_pluto.slide.pyramid import halved_shapes
 from napari_pluto.storage.corrections.corrected import CorrectedStore
 from napari_pluto.storage.nuclei.whole_cells import neighbourhood_um, rough_cells
+from napari_pluto.storage.nuclei.cell_types import CellTypeLookup
 from napari_pluto.storage.objects.density import Density, DensityGrid
 from napari_pluto.storage.objects.objects import SCHEMA, Objects, joined
 from napari_pluto.storage.objects.outlines import rasterise
@@ -56,13 +57,15 @@ class _Dots(NamedTuple):
 
 # These caches serve all open slides, and each holds what a large screen shows. A new stamp makes a new entry.
 @lru_cache(maxsize=96)
-def _read_outlines(store: Source, tile: Tile, stamp: Stamp) -> Objects:
-    return store.read_columns(tile, SCHEMA.names)
+def _read_outlines(store: Source, tile: Tile, stamp: Stamp, types: CellTypeLookup | None) -> Objects:
+    objects = store.read_columns(tile, SCHEMA.names)
+    return types.classed(objects) if types else objects
 
 
 @lru_cache(maxsize=1024)
-def _read_dots(store: Source, tile: Tile, stamp: Stamp) -> _Dots:
-    ids, classes, *numbers = store.read_columns(tile, ["id", "class", "x", "y", "area_um2"]).table
+def _read_dots(store: Source, tile: Tile, stamp: Stamp, types: CellTypeLookup | None) -> _Dots:
+    objects = store.read_columns(tile, ["id", "class", "x", "y", "area_um2"])
+    ids, classes, *numbers = (types.classed(objects) if types else objects).table
     x, y, areas = np.array([column.to_numpy() for column in numbers], np.float32)
     return _Dots(x, y, areas, ids.to_numpy(), classes.combine_chunks().dictionary_encode())
 
@@ -96,6 +99,7 @@ class Overlay:
         """Start afresh with a store, whose tiles show once they are `put`."""
         with self._lock:
             self.source, self.count, self.colouring = store, 0, None
+            self.types: CellTypeLookup | None = None
             self._density = Density(DensityGrid(self.width, self.height, self.mpp))
             self._summaries: dict[Tile, Summary] = {}
             self._damaged: set[Tile] = set()
@@ -127,6 +131,11 @@ class Overlay:
             if colouring is None or not colouring.draws_like(self.colouring):
                 self._chunks = {}
             self.colouring = colouring
+
+    def show_types(self, types: CellTypeLookup | None) -> None:
+        with self._lock:
+            self.types, self._chunks = types, {}
+            forget_tiles()  # They would keep the former types in memory.
 
     def drop_drawings(self) -> None:
         with self._lock:
@@ -240,7 +249,7 @@ class Overlay:
 
     def _class_labels(self, classes: pa.DictionaryArray, tile: Tile) -> Labels:
         names = classes.dictionary.to_pylist()
-        if not is_user_tile(tile):
+        if not is_user_tile(tile) and self.types is None:
             self.model_classes = self.model_classes.union(names)
         self.class_names += [name for name in names if name not in self.class_names]
         return palette.class_labels([self.class_names.index(name) for name in names])[classes.indices.to_numpy()]
@@ -261,7 +270,7 @@ class Overlay:
                 grid[top:bottom, left:right] = True
         self._chunks = {key: chunk for key, chunk in self._chunks.items() if not is_changed[key[:2]][key[2:]]}
 
-    def _read(self, box: Box, reader: Callable[[Source, Tile, Stamp], _Read]) -> Iterator[tuple[Tile, _Read]]:
+    def _read(self, box: Box, reader: Callable[..., _Read]) -> Iterator[tuple[Tile, _Read]]:
         if self._extents is None:
             extents = np.array([summary.extent for summary in self._summaries.values()]).reshape(-1, 4)
             self._extents = list(self._summaries), extents
@@ -269,7 +278,7 @@ class Overlay:
         for tile in (tiles[index] for index in np.flatnonzero(touching(extents, box))):
             if self.source is not None and tile not in self._damaged:
                 try:
-                    yield tile, reader(self.source, tile, self._summaries[tile].stamp)
+                    yield tile, reader(self.source, tile, self._summaries[tile].stamp, self.types)
                 except PlutoError as error:
                     self._damaged.add(tile)
                     self._on_damage(str(error))

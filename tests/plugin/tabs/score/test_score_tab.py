@@ -9,9 +9,11 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QInputDialog
 
 from gestures import circle, click, click_slide, drag, press, rectangle
+from made_cells import cells_slide, scattered_nuclei
 from made_stains import WHITE, ihc_slide
 from napari_pluto.analysis.score.measure import measure_nuclei
-from napari_pluto.colours import GRADE_COLOURS, GREEN, GREY_COLOUR
+from napari_pluto.colours import GRADE_COLOURS, GREEN, GREY_COLOUR, class_colour
+from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.canvas.places import screen_px
 from napari_pluto.plugin.layers import palette
 from napari_pluto.plugin.layers.colouring import Colouring
@@ -20,9 +22,11 @@ from napari_pluto.plugin.tabs.score.maps import CELLS, PERCENT, map_cells
 from napari_pluto.project.project import Project
 from napari_pluto.runner.messages import Reply
 from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.embeddings.tiles import Tiles
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, write_settings
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import CellTypePredictions, NucleusLoader
+from napari_pluto.storage.objects.store import stores_of
 
 PATIENCE = 60_000
 WHOLE = NamedRegion(shapely.box(20, 20, 420, 420), "Biopsy")
@@ -167,6 +171,23 @@ def test_stains_are_typed_or_refused_and_h_and_e_has_no_positivity(qtbot, panel)
     assert tab.headline.text() == "100 cells"
     assert tab.results_table.isColumnHidden(2)
     assert not tab.display.positivity.histogram.isVisible()
+
+
+def test_the_correct_tab_shows_the_types_and_no_heatmap(qtbot, panel):
+    document, tab = scored(qtbot, panel, is_typed=True), panel.correcting
+    heatmap, tumour, stromal = Heatmap(document, "Classes"), class_colour("tumour"), class_colour("stromal")
+    heatmap.show_classes(Tiles(np.zeros((1, 2)), 400, 400), np.zeros(1, int), [tumour])
+    panel.show_tab("Correct")
+    qtbot.waitUntil(lambda: [colour_at(document, x, 40) for x in (80, 200)] == [tumour, stromal], timeout=PATIENCE)
+    assert [entry[0] for entry in tab.classes.list.entries] == ["nucleus", "tumour", "stromal"]
+    assert not heatmap.is_shown
+    heatmap.set_shown(True)  # As a job does when it ends.
+    assert not heatmap.is_shown
+    tab.classes.pick(1)
+    click_slide(qtbot, panel, (200, 40))
+    qtbot.waitUntil(lambda: colour_at(document, 200, 40) == tumour, timeout=PATIENCE)
+    panel.show_tab("Segment")
+    assert (heatmap.is_shown, document.nuclei.type_colours) == (True, {})
 
 
 def test_regions_are_drawn_holed_renamed_and_deleted(qtbot, panel, monkeypatch):
@@ -401,3 +422,32 @@ def test_a_colouring_shows_on_every_level_and_new_colours_draw_nothing_again(tmp
     assert codes_on_each_level([3, 5]) == {(3, 5)}
     monkeypatch.setattr(overlay, "_draw_block", pytest.fail)
     assert codes_on_each_level([8, -1]) == {(8, palette.GREY)}
+
+
+def test_an_unclear_slide_asks_and_whole_cells_are_drawn_and_follow_a_correction(qtbot, panel):
+    nuclei = scattered_nuclei(4, 4, 16)
+    slide = cells_slide(panel.folder / "a.png", nuclei, out=panel.folder, nucleus=(0.5, 0), membrane=(0, 0.7), out_um=3)
+    store = Project.open(panel.folder).store(slide)
+    measure_nuclei(store, stores_of(store.folder)[0], expansion_um=5)
+    tab, document, page = panel.scoring, panel.controller.open(slide.path, 0.5), panel.scoring.display.positivity
+    settle(qtbot, panel)
+    assert (tab.headline.text(), page.staining.part.currentText()) == ("16 cells", "Where is the DAB?")
+    assert "Choose it under Positivity" in tab.notes.text()
+    page.staining.part.setCurrentIndex(3)
+    page.staining.part.activated.emit(3)
+    settle(qtbot, panel)
+    assert tab.headline.text() == "Positive 50.0%"
+    assert "Complete: 0.0% 1+, 0.0% 2+, 50.0% 3+" in page.shares.text()
+    (x, y), (_, below) = shapely.get_coordinates(shapely.centroid(nuclei[:2]))
+    midway = x, (y + below) / 2
+    assert [colour_at(document, x, at) for at in (y, y - 14, midway[1] + 4)] == [None, *GRADE_COLOURS[::3]]
+
+    before = tab.state.scoring.values("cell_area_um2")[1]
+    store.corrections().delete(tab.state.scoring.segmentation.source.at(x, y))
+    tab.state.reload()
+    settle(qtbot, panel)
+    assert tab.state.scoring.values("cell_area_um2")[0] > before
+    page.stains.expansion.setValue(1)
+    settle(qtbot, panel)
+    assert tab.headline.text() == "Positive 0.0%"
+    assert not panel.requests
