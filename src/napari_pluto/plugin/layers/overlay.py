@@ -24,8 +24,8 @@ from napari_pluto.plugin.layers.dots import LONGEST_RADIUS, draw_dots, draw_poin
 from napari_pluto.plugin.layers.level import LazyLevel
 from napari_pluto.slide.pyramid import halved_shapes
 from napari_pluto.storage.corrections.corrected import CorrectedStore
-from napari_pluto.storage.nuclei.whole_cells import neighbourhood_um, rough_cells
 from napari_pluto.storage.nuclei.cell_types import CellTypeLookup
+from napari_pluto.storage.nuclei.whole_cells import neighbourhood_um, rough_cells
 from napari_pluto.storage.objects.density import Density, DensityGrid
 from napari_pluto.storage.objects.objects import SCHEMA, Objects, joined
 from napari_pluto.storage.objects.outlines import rasterise

@@ -449,5 +449,5 @@ def test_an_unclear_slide_asks_and_whole_cells_are_drawn_and_follow_a_correction
     assert tab.state.scoring.values("cell_area_um2")[0] > before
     page.stains.expansion.setValue(1)
     settle(qtbot, panel)
-    assert tab.headline.text() == "Positive 0.0%"
+    assert tab.state.scoring.values("cell_area_um2") == pytest.approx(3.14 * 5**2, abs=2)
     assert not panel.requests
