@@ -55,7 +55,7 @@ def measure_cells(
             x, y = (radii * outwards[at] + (centres[at] + aside * sideways[at]) for at in (0, 1))
             columns, lines = x.clip(0, int(size[0]) - 0.5), y.clip(0, int(size[1]) - 0.5)
             places = lines.astype(np.int32) * int(size[0]) + columns.astype(np.int32)
-            return ABSORBANCE_OF.take(flat.take(places, axis=0), mode="wrap"), (x == columns) & (y == lines)
+            return ABSORBANCE_OF.take(flat.take(places, axis=0)), (x == columns) & (y == lines)
 
         batches.append(_read_batch(sample, Rays(*(each[batch] for each in rays)), expansion_um, stains))
     names = *channels_of(CYTOPLASM), *channels_of(MEMBRANE), COMPLETENESS
@@ -109,14 +109,21 @@ def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stain
     is_seen = is_ridge | ((edge >= _STEP_UM) & (is_on_slide | (out > edge)).all(axis=0))
     is_stained, completeness = _membranes(ridges.out - room, ridges.is_own & is_dark, is_along, is_seen)
 
-    # The palest third is where the line falls between pixels, or runs out.
-    ranks = np.where(is_stained, -brown, np.inf).argsort(axis=1).argsort(axis=1)
-    is_darker = (ranks < is_stained.sum(axis=1)[:, None] * 2 / 3) & (completeness >= _LEAST_ARC)[:, None]
-    shares = is_darker / np.where(is_darker.any(axis=1), is_darker.sum(axis=1), np.nan)[:, None]
+    membrane = _membrane_colour(ridges, brown, is_stained & (completeness >= _LEAST_ARC)[:, None], stains)
+    return np.column_stack([cytoplasm, membrane, completeness])
+
+
+def _membrane_colour(ridges: _Ridges, brown: Floats, is_stained: Mask, stains: Stains) -> Floats:
+    """Without the palest third of the rays, which is where the line falls between pixels, or runs out."""
+    colours, rows = np.full((len(brown), 3), np.nan), np.flatnonzero(is_stained.any(axis=1))
+    ranks = np.where(is_stained, -brown, np.inf)[rows].argsort(axis=1).argsort(axis=1)
+    is_darker = ranks < is_stained[rows].sum(axis=1, keepdims=True) * 2 / 3
+    shares = is_darker / is_darker.sum(axis=1, keepdims=True)
     # JPEG blurs colour more than lightness, so a thin brown line turns grey, which would read as haematoxylin.
-    greying = (shares * ridges.greying).sum(axis=1).clip(0)[:, None]
+    greying = (shares * ridges.greying[rows]).sum(axis=1, keepdims=True).clip(0)
     restored = greying * (_DAB_AS_DARK * np.array(stains.dab) - stains.haematoxylin)
-    return np.column_stack([cytoplasm, np.einsum("cr,crk->ck", shares, ridges.colour) + restored, completeness])
+    colours[rows] = np.einsum("cr,crk->ck", shares, ridges.colour[rows]) + restored
+    return colours
 
 
 def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, dab: Floats, stains: Stains) -> _Ridges:
@@ -126,9 +133,10 @@ def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, 
     radii = rays.nucleus + np.where(is_beyond, room - _OWN_SIDE_UM, crest).clip(0, out.max())
     # The pixels beside a crest have other noise, so their median does not gain from the search for a peak.
     three, is_on_slide = map(np.stack, zip(*(sample(radii, aside) for aside in (-1, 0, 1)), strict=True))
-    colour = _at(three, stains.density(three, "dab").argsort(axis=0)[1])
+    first, second, third = stains.density(three, "dab")
+    colour = _at(three, np.where((first > second) != (first > third), 0, 1 + ((first > second) != (second > third))))
     (blue, brown), floor = stains.densities(colour), _at(floors, step)
-    noise = np.median(np.abs(np.diff(dab[..., ::4], axis=0)), axis=(0, 2))[:, None]
+    noise = np.median(np.abs(np.diff(dab[..., ::6], axis=0)), axis=(0, 2))[:, None]
     least = (_TIMES_THE_NOISE * noise).clip(_LEAST_RIDGE, 2 * _LEAST_RIDGE)
     # A band that is as dark from the nucleus on for two microns is a narrow cytoplasm.
     band = dab[(out.ravel() > 0) & (out.ravel() <= 2)].reshape(2, -1, *step.shape).mean(axis=1).min(axis=0)

@@ -56,7 +56,7 @@ def measure_nuclei(
         grown = growing.bounds + np.array([-1, -1, 1, 1]) * margin_um(cells.expansion_um) / mpp
         if not len(corners := np.vstack([nuclei.bounds, grown, np.hstack([points, points + 1])]).reshape(-1, 2)):
             continue
-        pixels, box = read_pixels(store.slide, Box(*corners.T.min(axis=1), *corners.T.max(axis=1)))
+        pixels, box = read_pixels(store.slide, Box(*map(np.min, corners.T), *map(np.max, corners.T)))
         if len(nuclei):
             measurements.add(tile, keys_of(nuclei), measure_outlines(pixels, box, nuclei, mpp))
         if len(growing):

@@ -16,7 +16,7 @@ from napari_pluto.storage.objects.objects import are_within
 from napari_pluto.storage.objects.summaries import Tile
 
 _CHANNELS = ("red", "green", "blue")
-_CLOSEST_UM, _MOST_POINTS = 2, 2_000_000
+_CLOSEST_UM, _MOST_POINTS = 3, 2_000_000
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -43,7 +43,7 @@ class ColourSamples:
         if store := self._store:
             for tile in store.tiles():
                 progress.check()
-                if (region is None or region.intersects(store.core(tile))) and len(self.missing(tile)):
+                if (region is None or region.intersects(store.core(tile))) and self._lacks(tile):
                     yield tile
 
     def missing(self, tile: Tile) -> Labels:
@@ -77,6 +77,10 @@ class ColourSamples:
                 if (parts := found[at]) is not None:
                     parts.append(pixels if areas[at].covers(core) else pixels[are_within(areas[at], x + 0.5, y + 0.5)])
         return [AreaColours(np.concatenate(parts), self._mm2_each) if parts else None for parts in found]
+
+    def _lacks(self, tile: Tile) -> bool:
+        known = self._features.read(tile)
+        return (len(known) if known else 0) < len(self._points(tile))
 
     def _points(self, tile: Tile) -> Labels:
         assert self._store is not None
