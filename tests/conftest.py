@@ -15,6 +15,14 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 collect_ignore = ["plugin"]
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_real_home(tmp_path_factory):
+    """Fixtures that outlast a test must not see or write the user's own work, or their last project."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PLUTO_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def pluto_home(tmp_path, monkeypatch):
     monkeypatch.setenv("PLUTO_HOME", str(tmp_path / "home"))

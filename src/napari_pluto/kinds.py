@@ -56,6 +56,8 @@ GLANDS = ObjectKind(
 )
 OBJECT_KINDS = {kind.name: kind for kind in (NUCLEI, GLANDS)}
 
+CLASSIFIER = "classifier"
+"""The name under which a slide's or a project's choice of tile head or MIL head is kept."""
 _CLASSIFIER_CARD = "napari_pluto.models.heads.classifier:ClassifierCard"
 _HEAD_KINDS = (
     *(
@@ -99,7 +101,7 @@ _HEAD_KINDS = (
         card=_CLASSIFIER_CARD,
         command="classify",
         tab="Classify",
-        how_to_label="give each slide its label in the Correct tab, and export them under More…",
+        how_to_label="label the slides in the Cases tab, and click 'Train on the labels'",
     ),
 )
 HEAD_KINDS = {kind.name: kind for kind in _HEAD_KINDS}

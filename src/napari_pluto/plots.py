@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import matplotlib
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from napari_pluto.arrays import Pixels
+from napari_pluto.atomic import replacing
 
 Plot = Callable[[Axes], None]
 _MAX_NAME = 24
@@ -37,6 +39,12 @@ def as_svg(draw: Plot, height_inches: float = _HEIGHT_INCHES) -> bytes:
 
 def as_pixels(draw: Plot) -> Pixels:
     return np.asarray(Image.open(io.BytesIO(_saved(draw, _HEIGHT_INCHES, format="png"))).convert("RGB"))
+
+
+def save_plot(draw: Plot, path: Path) -> None:
+    """In the format of its suffix, and fine enough for print."""
+    with replacing(path) as scratch:
+        scratch.write_bytes(_saved(draw, _HEIGHT_INCHES, format=path.suffix[1:].lower(), dpi=300))
 
 
 def _saved(draw: Plot, height_inches: float, **options: Any) -> bytes:

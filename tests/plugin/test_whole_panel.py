@@ -17,7 +17,7 @@ from napari_pluto import NamedRegion, ScoreSettings, Segmentation, open_correcti
 from napari_pluto.project.project import Project
 from napari_pluto.storage.nuclei.score_settings import write_settings
 
-TABS = ["Segment", "Map", "Score", "Correct", "Train", "Classify", "Explore"]
+TABS = ["Cases", "Segment", "Map", "Score", "Correct", "Train", "Classify", "Explore"]
 SHOWN = {
     "Segment": lambda panel: panel.results.count_label.text(),
     "Score": lambda panel: panel.scoring.headline.text(),

@@ -3,7 +3,7 @@
 import csv
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -48,7 +48,18 @@ def remove(folder: _Folder, slides: Annotated[list[Path], typer.Argument(help="B
 @app.command("list")
 def list_slides(folder: _Folder, as_json: AsJson = False) -> None:
     """Print the slides as CSV, with their resolutions, labels and results."""
-    rows = _existing(folder).slide_rows()
+    _print_rows(_existing(folder).slide_rows(), as_json)
+
+
+@app.command()
+def table(folder: _Folder, as_json: AsJson = False) -> None:
+    """Print the whole study as CSV: a row for each slide, with its label, your columns and its results."""
+    from napari_pluto.runner.case_table import case_rows, read_cases
+
+    _print_rows(case_rows(read_cases(_existing(folder))), as_json)
+
+
+def _print_rows(rows: Sequence[Mapping[str, object]], as_json: bool) -> None:
     if as_json:
         print(json.dumps(rows, indent=2))
     elif rows:

@@ -39,10 +39,16 @@ class Settings(BaseModel):
     """By kind: a shipped head's name, or the path of the project's copy of a head."""
     quality: str | None = None
     mpp: float | None = Field(None, gt=0)
+    scoring: Options = {}
+    """Fields of `ScoreSettings`. A slide has only those that it holds at their defaults against the project's."""
 
     def overridden_by(self, other: "Settings") -> "Settings":
-        heads = self.heads | other.heads
-        return Settings(heads=heads, quality=other.quality or self.quality, mpp=other.mpp or self.mpp)
+        return Settings(
+            heads=self.heads | other.heads,
+            quality=other.quality or self.quality,
+            mpp=other.mpp or self.mpp,
+            scoring=self.scoring | other.scoring,
+        )
 
 
 class SlideEntry(BaseModel):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -97,6 +97,11 @@ class Project:
     def choose(self, settings: Settings) -> None:
         """For every slide that does not override them."""
         self._change(settings=settings)
+
+    def replace_settings(self, settings: Settings, amend: Callable[[dict[str, Options]], dict[str, Options]]) -> None:
+        """`amend` gives what remains of the options of the last runs, which would otherwise override them."""
+        with folder_lock(self.data):
+            write_versioned(self._file, _Record(settings=settings, last_options=amend(self._read().last_options)))
 
     def last_options(self, name: str) -> list[Options]:
         return options_named(self._read().last_options, name)

@@ -1,5 +1,7 @@
 """What was exported, and from what, so that a later run knows what is current and which files are its own."""
 
+import hashlib
+import json
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -9,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 
 from napari_pluto.atomic import move
 from napari_pluto.models.cards import file_digest
-from napari_pluto.project.entry import FileName, SlideEntry
+from napari_pluto.project.entry import FileName, Options, Settings, SlideEntry
 from napari_pluto.versioned import read_versioned, write_versioned
 
 SET_ASIDE = "set-aside"
@@ -64,6 +66,8 @@ class Receipt(BaseModel):
     """By format: the file that holds this result, which may be a fuller result's."""
     edits: str = ""
     """The digest of the slide's edits at the time."""
+    choices: str = ""
+    """The `choices_digest` at the time. With `edits`, it tells at a glance that a result may be out of date."""
     summary: dict[str, int | float] = {}
     warnings: list[str] = []
     tables: list[Table] = []
@@ -88,6 +92,11 @@ class FolderRecord(BaseModel):
     """By table: the variant that has the plain name, and its version."""
     columns: dict[str, tuple[str, ...]] = {}
     """By table, for when it has no rows left."""
+
+
+def choices_digest(settings: Settings, mpp: float | None, options: Options | None) -> str:
+    chosen = [settings.model_dump(exclude={"mpp"}), mpp, options]
+    return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def set_aside(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""The projects in which this user has worked on a slide. No figure depends on this list."""
+"""The projects in which this user has worked on a slide, and those opened in the viewer. No figure depends on them."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +18,11 @@ class _Recent(BaseModel):
     uris: list[str]
 
 
+class _Opened(_Recent):
+    is_first_open: bool = False
+    """Whether the latest was still open when the viewer was last used."""
+
+
 def recent_projects(identity: str) -> list[Path]:
     """Their folders, the latest first."""
     with suppress(PlutoError):
@@ -30,6 +35,29 @@ def mark_recent(identity: str, project_folder: Path) -> None:
         uris = [folder.as_uri() for folder in dict.fromkeys([project_folder, *folders])]
         with suppress(OSError):  # A cluster's workers may have no home to write to.
             write_versioned(_path(identity), _Recent(uris=uris[:_MOST]))
+
+
+def opened_projects() -> list[Path]:
+    """The folders that the viewer has had open, the latest first."""
+    return [locations.path_of_uri(uri) for uri in _read_opened().uris]
+
+
+def last_project() -> Path | None:
+    """The one that was open when the viewer was last used."""
+    return next(iter(opened_projects()), None) if _read_opened().is_first_open else None
+
+
+def mark_opened(project_folder: Path | None) -> None:
+    """None says that the project was closed."""
+    uris = [folder.as_uri() for folder in dict.fromkeys([project_folder, *opened_projects()]) if folder]
+    with suppress(OSError):
+        write_versioned(_path("opened"), _Opened(uris=uris[:_MOST], is_first_open=project_folder is not None))
+
+
+def _read_opened() -> _Opened:
+    with suppress(PlutoError):
+        return read_versioned(_path("opened"), _Opened, 1, "")
+    return _Opened(uris=[])
 
 
 def _path(identity: str) -> Path:

@@ -142,6 +142,10 @@ class Enrolment:
         self._enrolled.add(entry.id)
         return self._slides.update(entry, **paths)
 
+    def move(self, entry: SlideEntry, slide: Slide) -> SlideEntry:
+        """For a caller that knows this to be the entry's slide, at a place that no other entry has."""
+        return self._add(slide, self._slides.update(entry), paths_of(slide.path, self._slides.project_folder))
+
     def _add(self, slide: Slide, earlier: SlideEntry | None, paths: dict[str, str]) -> SlideEntry:
         with self._slides.editing() as save:
             if entry := self._slides.at_path(slide.path):  # Another process has just added it.

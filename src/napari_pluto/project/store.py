@@ -5,7 +5,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from napari_pluto.errors import PlutoError
+from pydantic import ValidationError
+
+from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import CROPPED_SUFFIXES, Glass
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
 from napari_pluto.project.entry import Options, Settings, SlideEntry
@@ -14,6 +16,7 @@ from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrections import Corrections, corrections_in
 from napari_pluto.storage.corrections.database import SlideRecord
+from napari_pluto.storage.nuclei.score_settings import ScoreSettings, read_settings, write_settings
 
 if TYPE_CHECKING:
     from napari_pluto.project.project import Project
@@ -21,6 +24,19 @@ if TYPE_CHECKING:
 
 def options_named(by_key: dict[str, Options], name: str) -> list[Options]:
     return [options for key, options in by_key.items() if key.split()[0] == name]
+
+
+def score_settings_of(fields: Options) -> ScoreSettings:
+    try:
+        return ScoreSettings.model_validate(fields)
+    except ValidationError as error:
+        raise PlutoError(f"These settings for scoring cannot be used ({one_line(error)}). Change them.") from error
+
+
+def changed_fields(settings: ScoreSettings) -> Options:
+    """Those that are not at their defaults."""
+    defaults = ScoreSettings().model_dump(mode="json")
+    return {name: value for name, value in settings.model_dump(mode="json").items() if value != defaults[name]}
 
 
 class SlideStore:
@@ -86,6 +102,22 @@ class SlideStore:
     @property
     def settings(self) -> Settings:
         return self.project.settings.overridden_by(self.entry.settings)
+
+    def score_settings(self, with_own: bool = True) -> ScoreSettings:
+        """The project's, with the slide's own on top."""
+        if not with_own:
+            return score_settings_of(self.project.settings.scoring)
+        return score_settings_of(self.settings.scoring | changed_fields(read_settings(self.folder)))
+
+    def choose_score_settings(self, settings: ScoreSettings) -> None:
+        """Only the fields that differ from the project's become the slide's own, so that the rest still follow it."""
+        shared, wanted = self.score_settings(with_own=False).model_dump(mode="json"), settings.model_dump(mode="json")
+        differing = {name: value for name, value in wanted.items() if value != shared[name]}
+        write_settings(self.folder, own := score_settings_of(differing))
+        held = {name: differing[name] for name in differing.keys() - changed_fields(own).keys()}
+        self.entry = self.project.slides.change(
+            self.entry, lambda entry: {"settings": entry.settings.model_copy(update={"scoring": held})}
+        )
 
     def head(self, kind: str) -> Path | None:
         """The one that was chosen for the slide or the project, or else the shipped one of that name."""

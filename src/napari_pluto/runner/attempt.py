@@ -15,7 +15,7 @@ from napari_pluto.progress import Progress
 from napari_pluto.project.edits import edits_digest
 from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.project import Project
-from napari_pluto.project.receipts import Receipt
+from napari_pluto.project.receipts import Receipt, choices_digest
 from napari_pluto.project.store import SlideStore
 from napari_pluto.runner.events import Advance, Case, Notice, OnEvent, Outcome, Status
 from napari_pluto.runner.exports import current_receipt, editing_exports, inputs_of
@@ -88,15 +88,15 @@ def _run(case: Case, progress: CaseProgress) -> Outcome:
         return skipped
 
     edits, told_before = edits_digest(store.folder), len(progress.warnings)
+    choices = _choices(analysis, store) if case.is_exported else ""
     result = analysis.run(store, progress)
     summary = dict(analysis.summary(result))
     if case.is_exported:
         inputs = inputs_of(analysis, store)
         tables = list(analysis.tables(result, store.name))
         wanted = {form: each for form, each in analysis.exports(result, progress).items() if form in analysis.formats}
-        receipt = Receipt(
-            inputs=inputs, edits=edits, summary=summary, warnings=progress.warnings[told_before:], tables=tables
-        )
+        told = progress.warnings[told_before:]
+        receipt = Receipt(inputs=inputs, edits=edits, choices=choices, summary=summary, warnings=told, tables=tables)
         if edits != edits_digest(store.folder):  # The result may lack that edit, so the next run must not skip it.
             receipt.inputs["edited meanwhile"] = ""
         with editing_exports(project, store.entry, progress) as exports:
@@ -127,10 +127,15 @@ def _skipped(case: Case, store: SlideStore, progress: Progress) -> Outcome | Non
     for text in receipt.warnings:
         progress.warn(text)
     _remember(analysis, store)
-    if receipt.tables and receipt.edits != (edits := edits_digest(store.folder)):  # They did not bear on it.
-        with suppress(PermissionError), editing_exports(store.project, store.entry, progress) as exports:
-            exports.note_edits(analysis.key, edits)
+    now = edits_digest(store.folder), _choices(analysis, store)
+    if (receipt.edits, receipt.choices) != now:  # What has changed did not bear on it.
+        with suppress(OSError), editing_exports(store.project, store.entry, progress) as exports:
+            exports.note_current(analysis.key, *now)
     return Outcome(case, Status.SKIPPED, receipt.summary)
+
+
+def _choices(analysis: Analysis[Any], store: SlideStore) -> str:
+    return choices_digest(store.settings, store.mpp, analysis.remembered(store.project))
 
 
 def _remember(analysis: Analysis[Any], store: SlideStore) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -13,13 +13,13 @@ from napari_pluto.analysis.contract import Analysis
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.locations import stem_of
 from napari_pluto.progress import Progress
-from napari_pluto.project.entry import SlideEntry
+from napari_pluto.project.entry import Options, SlideEntry
 from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import Table, read_receipts
 from napari_pluto.project.slide_list import Enrolment
 from napari_pluto.project.store import options_named
 from napari_pluto.runner.attempt import CaseProgress, attempt, check_case, outcome_of
-from napari_pluto.runner.events import Case, Checked, Event, Notice, OnEvent, Outcome, Planned, Status
+from napari_pluto.runner.events import Case, Checked, Event, Notice, OnEvent, Outcome, Planned, Status, Stopped
 from napari_pluto.runner.exports import editing_exports
 from napari_pluto.runner.tables import require_room, slides_edited_since, update_tables
 from napari_pluto.slide.listing import ListedSlide
@@ -45,6 +45,10 @@ class Cohort:
     on_event: OnEvent
     is_exported: bool = True
     """As for a `Case`."""
+    chosen: Mapping[str, Options] | None = None
+    """If only some of the project's slides are repeated: by the id of each, any options for it alone."""
+    check: Callable[[], None] = lambda: None
+    """It raises `Stopped` to stop a run in this process."""
     _next_tables: float = 0
     _outcomes: dict[int, Outcome] = field(default_factory=dict)
     _by_stem: dict[str, set[Path]] = field(default_factory=dict)
@@ -68,7 +72,7 @@ class Cohort:
         try:
             if cases:
                 self._run(cases, workers, scheduler)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Stopped):
             self.on_event(Notice("Stopped. Run the same command again to carry on."))
         except PlutoError as error:
             left = [case for case in cases if self._outcomes[case.number].status == Status.STOPPED]
@@ -91,6 +95,7 @@ class Cohort:
         project = self.project
         if not (entries := project.slides.entries()):
             raise PlutoError(f"{project.folder} is no project with slides. Name some slides, or add them to it.")
+        entries = [entry for entry in entries if self.chosen is None or entry.id in self.chosen]
         pairs = ((entry, analysis) for entry in entries for analysis in self._as_last_set(entry))
         for number, (entry, analysis) in enumerate(pairs):
             yield Case(number, entry.located(project.folder), analysis, project.folder, is_repeat=True), {}
@@ -98,6 +103,8 @@ class Cohort:
     def _as_last_set(self, entry: SlideEntry) -> list[Analysis[Any]]:
         """Each of the slide's results again, with the given options on top. A new slide is run as the others were."""
         given = self.analysis
+        if self.chosen and (own := self.chosen[entry.id]):
+            given = given.over(given.from_remembered(own, self.project))
         for remembered in (options_named(entry.last_options, given.name), self.project.last_options(given.name)):
             earlier = [given.from_remembered(options, self.project) for options in remembered]
             if repeats := [again for each in earlier if (again := given.over(each)).key == each.key]:
@@ -109,7 +116,8 @@ class Cohort:
         for case, _ in planned:
             self._by_stem.setdefault(stem_of(case.path).casefold(), set()).add(case.path)
         for count, (case, columns) in enumerate(planned, start=1):
-            progress = CaseProgress(case, lambda event: None)
+            self.check()
+            progress = CaseProgress(case, lambda event: None, self.check)
             checked = outcome_of(case, progress, partial(self._check_one, case, columns, enrolment, progress))
             if isinstance(checked, Outcome):
                 self._tell(checked)
@@ -153,7 +161,8 @@ class Cohort:
     def _run(self, cases: list[Case], workers: int | None, scheduler: str | None) -> None:
         if workers is None and scheduler is None:
             for case in cases:
-                self._tell(attempt(case, self._tell))
+                self.check()
+                self._tell(attempt(case, self._tell, self.check))
             return
         from napari_pluto.runner import cluster  # dask is slow to import.
 

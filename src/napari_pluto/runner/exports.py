@@ -98,9 +98,9 @@ class SlideExports:
         for name in sorted(told):
             progress.warn(f"Its results of '{name}' were out of date, and are removed. Run '{name}' again.")
 
-    def note_edits(self, key: str, digest: str) -> None:
+    def note_current(self, key: str, edits: str, choices: str) -> None:
         if receipt := self.record.receipts.get(key):
-            receipt.edits = digest
+            receipt.edits, receipt.choices = edits, choices
             self._save()
 
     def withdraw_rows(self, key: str) -> None:

@@ -2,16 +2,27 @@
 
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, JsonValue
 
 from napari_pluto.analysis.contract import Analysis
+from napari_pluto.project.entry import Options
+from napari_pluto.project.project import Project
 from napari_pluto.project.store import SlideStore
+from napari_pluto.runner.events import Status
+
+
+class ChosenCases(NamedTuple):
+    """Slides of a project that are run as a cohort."""
+
+    project: Project
+    options: dict[str, Options]
+    """As `Cohort.chosen`."""
 
 
 class Request(BaseModel):
-    """A new request cancels the one before it. With no analysis it does nothing more, and with no slide it warms up."""
+    """It cancels the one before it. With no analysis it does nothing more, and with no project it warms up."""
 
     job: int
     analysis: str = ""
@@ -21,14 +32,19 @@ class Request(BaseModel):
     slide: str = ""
     """These two are file URIs, which are always valid Unicode."""
     mpp: float | None = None
+    cases: dict[str, Options] | None = None
+    """In place of one slide, the `options` of some `ChosenCases`."""
 
     @classmethod
-    def of(cls, job: int, analysis: Analysis[Any], store: SlideStore | None = None) -> "Request":
+    def of(cls, job: int, analysis: Analysis[Any], target: SlideStore | ChosenCases | None = None) -> "Request":
         kind = type(analysis)
         options = analysis.model_dump(mode="json", include=analysis.model_fields_set)
         request = cls(job=job, analysis=f"{kind.__module__}:{kind.__qualname__}", options=options)
-        if store:
-            request.project, request.slide, request.mpp = store.project.folder.as_uri(), store.path.as_uri(), store.mpp
+        if isinstance(target, ChosenCases):
+            request.project, request.cases = target.project.folder.as_uri(), target.options
+        elif target:
+            request.project, request.slide = target.project.folder.as_uri(), target.path.as_uri()
+            request.mpp = target.mpp
         return request
 
     def load_analysis(self) -> Analysis[Any]:
@@ -47,7 +63,7 @@ class DeviceReport(BaseModel):
 
 class Reply(BaseModel):
     job: int
-    kind: Literal["stage", "stored", "warning", "device", "finished", "failed"]
+    kind: Literal["stage", "stored", "warning", "device", "case", "finished", "failed"]
     text: str = ""
     """A stage's title, a warning, or why the job failed."""
     done: int = 0
@@ -58,3 +74,7 @@ class Reply(BaseModel):
     summary: dict[str, int | float] = {}
     """Of a job that has finished."""
     device: DeviceReport | None = None
+    slide: str = ""
+    """In a cohort, the file URI of the slide that a stage is of, or whose `case` has ended."""
+    status: Status | None = None
+    """Of a case that has ended. If it failed, `text` says why."""

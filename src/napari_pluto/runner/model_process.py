@@ -9,16 +9,20 @@ import sys
 import threading
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, BinaryIO, TextIO
 
-from napari_pluto.analysis.contract import run_analysis
+from napari_pluto.analysis.contract import Analysis, run_analysis
 from napari_pluto.locations import path_of_uri
 from napari_pluto.log import explain
 from napari_pluto.progress import DOWNLOADING, Progress
 from napari_pluto.project.project import Project
+from napari_pluto.runner.cohort import Cohort
+from napari_pluto.runner.events import Advance, Checked, Event, Notice, Outcome, Stopped
 from napari_pluto.runner.messages import DeviceReport, Reply, Request
+from napari_pluto.runner.summary import write_summary
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.wording import set_interface
 
@@ -44,7 +48,7 @@ class _Server:
                 continue
             try:
                 self.report(kind="finished", job=request.job, summary=self._run(request))
-            except CancelledError:
+            except (CancelledError, Stopped):
                 self.report(kind="finished", job=request.job)
             except Exception as error:  # The next job may well succeed.
                 self.report(kind="failed", job=request.job, text=explain(error))
@@ -60,9 +64,11 @@ class _Server:
             return {}
         analysis = request.load_analysis()
         try:
-            if not request.slide:
+            if not request.project:
                 analysis.warm_up()
                 return {}
+            if request.cases is not None:
+                return self._run_cohort(request, analysis)
             slide = open_slide(path_of_uri(request.slide), request.mpp)
             # The viewer has told the user whatever there was to say about the slide's entering the project.
             store = Project.open(path_of_uri(request.project)).store(slide, _Reporting(self, request.job, None))
@@ -70,6 +76,29 @@ class _Server:
         finally:
             if "napari_pluto.models.runtime.fallback" in sys.modules:  # A job that needed no model loads no torch.
                 self.report(kind="device", job=request.job, device=_device_report(analysis.device))
+
+    def _run_cohort(self, request: Request, analysis: Analysis[Any]) -> dict[str, int | float]:
+        """The very run that a command with no slides makes."""
+        report, progress = partial(self.report, job=request.job), _Reporting(self, request.job, None)
+
+        def check() -> None:
+            if request.job != self.latest_job:
+                raise Stopped
+
+        def tell(event: Event) -> None:
+            match event:
+                case Advance(case, title, done, total):
+                    report(kind="stage", slide=case.path.as_uri(), text=title, done=done, total=total)
+                case Checked(done, total):
+                    report(kind="stage", text="Checking the slides", done=done, total=total)
+                case Outcome(case, status):
+                    report(kind="case", slide=case.path.as_uri(), status=status, text=event.cause)
+                case Notice(text, None):
+                    report(kind="warning", text=text)
+
+        project = Project.open(path_of_uri(request.project))
+        write_summary(project, Cohort(analysis, project, tell, chosen=request.cases, check=check).run(None), progress)
+        return {}
 
 
 def _device_report(chosen: str) -> DeviceReport:

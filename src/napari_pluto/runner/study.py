@@ -20,18 +20,20 @@ from napari_pluto.locations import stem_of
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.entry import Settings, SlideEntry
+from napari_pluto.project.moved import find_moved
 from napari_pluto.project.packing import pack
 from napari_pluto.project.project import Out, Project
 from napari_pluto.project.receipts import Cell, read_receipts
 from napari_pluto.project.slide_list import Enrolment
 from napari_pluto.project.store import SlideStore
+from napari_pluto.runner.case_table import case_rows, read_cases
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Event, Notice, Outcome, Status
 from napari_pluto.runner.exports import editing_exports
 from napari_pluto.runner.stored_exports import export_stored
 from napari_pluto.runner.summary import summary_rows, write_summary
 from napari_pluto.runner.tables import joined, project_tables, update_tables
-from napari_pluto.slide.listing import list_slides
+from napari_pluto.slide.listing import ListedSlide, list_slides
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrections import NamedRegion
@@ -77,6 +79,9 @@ class Study(Project):
     ) -> tuple[int, list[str]]:
         """Gives how many were added, and why each of the others was not."""
         listed = with_given_mpp(list_slides(paths), checked_mpp(mpp) if mpp else None, progress)
+        return self.enrol(listed, progress)
+
+    def enrol(self, listed: Sequence[ListedSlide], progress: Progress = SILENT) -> tuple[int, list[str]]:
         enrolment, failures = Enrolment(self.slides, progress), []
         for done, each in enumerate(listed):
             progress.stage("Adding slides", done, len(listed))
@@ -97,6 +102,14 @@ class Study(Project):
                 exports.withdraw_all(SILENT)
             self.remove_entry(entry)
         update_tables(self, [], SILENT)
+
+    def find_moved(self, folder: str | os.PathLike[str]) -> int:
+        """Look for the missing slides in a folder, at any depth and under any name. Gives how many were found."""
+        return find_moved(self, Path(folder), SILENT)
+
+    def case_table(self) -> "DataFrame":
+        """The whole study, with a row for each slide. It is the viewer's table, and `napari-pluto project table`."""
+        return _data_frame(case_rows(read_cases(self)))
 
     def slide_table(self) -> "DataFrame":
         """As `napari-pluto project list`."""

@@ -36,7 +36,7 @@ class Finder:
 
     def _read_index(self, folder: Path) -> dict[str, list[Path]]:
         index = defaultdict(list)
-        for path in _slides_in(folder, self._is_deep, self._suffixes):
+        for path in slides_in(folder, self._is_deep, self._suffixes):
             for key in {_file_key(path.name), _file_key(stem_of(path))}:
                 index[key].append(path)
         return index
@@ -50,7 +50,7 @@ def _is_folder_slide(path: Path) -> bool:
     return os.path.isdir(path) and (is_zarr(path) or bool(dicom_series(path)))  # noqa: PTH112
 
 
-def _slides_in(top: Path, is_deep: bool, suffixes: Sequence[str]) -> Iterator[Path]:
+def slides_in(top: Path, is_deep: bool, suffixes: Sequence[str]) -> Iterator[Path]:
     for parent, folders, files in os.walk(top):
         named = (Path(parent, name) for name in sorted(files) if not name.startswith("."))
         yield from (path for path in named if path.suffix.lower() in suffixes)

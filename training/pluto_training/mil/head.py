@@ -80,7 +80,7 @@ def plan_mil(job: MilSettings, progress: Progress = SILENT) -> MilPlan:
         raise PlutoError(" ".join(filter(None, faults)))
     settings = _settings(job, start, tables)
     check_slides(tables, settings, progress)
-    settings = settings_of_imports(tables[0], settings, job.embeddings, progress)
+    settings = settings_of_imports(tables[0], settings, job.project, progress)
     return MilPlan(job, settings, tuple(tables), folds, start)
 
 
@@ -170,7 +170,7 @@ def _bags(plan: MilPlan, reporter: Reporter) -> tuple[list[LabelledBags], str, D
         identity, name, images = identity_of(plan.settings.backbone), cases.name, sum(map(len, pictures.values()))
         labels = f"the diagnoses of {len({case for case, _ in pictures}):,} cases"
     else:
-        sets, identity = load_bags(plan.tables, plan.settings, job.embeddings, job.device, reporter)
+        sets, identity = load_bags(plan.tables, plan.settings, job.project, job.device, reporter)
         name, images = sets[0].name, len(sets[0].bags)
         labels = f"the labels of {images:,} slides"
     credit = DataCredit(name=name, credit=recipe.data_credit, licence=recipe.data_licence, images=images, labels=labels)
@@ -199,7 +199,7 @@ def score_table(head: Classifier, job: MilSettings, reporter: Reporter) -> dict[
     if missing := missing_slides(table):
         raise PlutoError(missing)
     check_slides([table], head.card.embedding, reporter)
-    (bags,), identity = load_bags([table], head.card.embedding, job.embeddings, job.device, reporter)
+    (bags,), identity = load_bags([table], head.card.embedding, job.project, job.device, reporter)
     _require_own_backbone(head, bags, identity)
     probabilities = np.array(
         [predict_bag(head, bag.batches()).probabilities for bag in counted(bags.bags, "Scoring", reporter)]

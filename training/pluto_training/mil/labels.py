@@ -12,6 +12,8 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.progress import SILENT, Progress
+from napari_pluto.project.project import Project
+from napari_pluto.runner.case_table import read_cases
 from napari_pluto.slide.finder import Finder
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.storage.embeddings.hdf5 import SUFFIXES as FEATURE_SUFFIXES
@@ -59,12 +61,15 @@ def read_labels(
     classes: Sequence[str] | None = None,
     progress: Progress = SILENT,
 ) -> LabelTable:
-    """Slides are beside the table, or at any depth in `folder`. `classes` are a head's, which the labels must match."""
-    if not path.is_file():
-        raise PlutoError(f"{path} is not a file. Give a CSV table with the columns slide and label.")
+    """`path` is a table, or a project. A table's slides are beside it, or at any depth in `folder`.
+
+    `classes` are a head's, which the labels must match.
+    """
+    if not (path.is_file() or Project(path).exists):
+        raise PlutoError(f"{path} is not a file. Give a CSV table with the columns slide and label, or a project.")
     if folder and not folder.is_dir():
         raise PlutoError(f"{folder} is not a folder. Give {option('slides')} the folder that holds the slides.")
-    rows = read_table(path, required=("label",))
+    rows = read_table(path, required=("label",)) if path.is_file() else _project_rows(Project.open(path, progress))
     slide_column, group_column = _columns(path, rows, progress)
     rows = _labelled(path, rows, slide_column, progress)
     labels = _unified_spellings([row.cells["label"] for row in rows], classes or ())
@@ -79,6 +84,20 @@ def read_labels(
         progress.warn(f"Rows of {path.name} that repeat an earlier one are left out: {repeats:,}.")
     found = _with_mpp([each for _, each in slides.values()], mpp, progress)
     return LabelTable(path, finder.folder, _classes(path, labels, classes), found)
+
+
+def _project_rows(project: Project) -> list[Row]:
+    """A slide with no patient is its own group."""
+    cases = read_cases(project)
+    has_patients = any(case.patient for case in cases)
+    return [
+        Row(
+            f"{project.folder.name}, {case.name}",
+            {"slide": str(case.path), "label": case.label, "mpp": str(case.entry.mpp or "")}
+            | ({"group": case.patient or case.name} if has_patients else {}),
+        )
+        for case in cases
+    ]
 
 
 def _with_mpp(slides: list[LabelledSlide], mpp: float | None, progress: Progress) -> tuple[LabelledSlide, ...]:

@@ -12,7 +12,7 @@ from pluto_training.mil.recipe import MilRecipe
 
 class MilSettings(EmbeddingJobSettings):
     data: Annotated[Path, Chooser("file", "*.csv")] = Field(title="Slide labels")
-    """A CSV table of slide and label, and perhaps group (the patient) and mpp."""
+    """A CSV table of slide and label, and perhaps group (the patient) and mpp. Or a project's folder."""
     start_from: Annotated[Path | None, Chooser("head", "mil")] = None
     """A head to carry on from, and to compare with. It brings its own tile and patch sizes."""
     test: Annotated[Path | None, Chooser("file", "*.csv")] = Field(None, title="Test table")
@@ -22,8 +22,13 @@ class MilSettings(EmbeddingJobSettings):
     test_slides: Path | None = None
     """The same for the test table."""
     embeddings: Path | None = None
-    """A project whose embeddings are reused and added to. By default, the default project."""
+    """A project whose embeddings are reused and added to. By default, that of the labels, or the default project."""
     recipe: MilRecipe = MilRecipe()
+
+    @property
+    def project(self) -> Path | None:
+        """Where the embeddings are kept."""
+        return self.embeddings or (self.data if self.data.is_dir() else None)
 
 
 MIL = JobKind(

@@ -15,6 +15,7 @@ from napari_pluto.analysis.embed.plan import embedding_warnings
 from napari_pluto.analysis.options import HeadFile
 from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.kinds import CLASSIFIER
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.heads.classifier import read_classifier_card
 from napari_pluto.progress import SILENT, Progress
@@ -24,8 +25,6 @@ from napari_pluto.storage.embeddings.classifications import Classification, read
 from napari_pluto.tables import column_names
 from napari_pluto.wording import option
 
-HEAD_SETTING = "classifier"
-"""The name under which a slide's or a project's choice of tile head or MIL head is kept."""
 _PREDICTIONS = "predictions.csv"
 
 
@@ -57,7 +56,7 @@ class Classify(TileArea[Classification]):
         return "tiles", *_columns(card.kind, card.classes), "unknown_share"
 
     def head_for(self, store: SlideStore) -> Path:
-        if (head := self.head or store.head(HEAD_SETTING)) is None:
+        if (head := self.head or store.head(CLASSIFIER)) is None:
             raise PlutoError(f"No classifier is chosen for {store.name}. Give one with {option('head')}.")
         return head
 
@@ -110,7 +109,7 @@ class Classify(TileArea[Classification]):
 
     def stored(self, store: SlideStore, progress: Progress = SILENT) -> Classification | None:
         """The result of this exact head, or else the newest result of a head with the same name."""
-        if (head := self.head or store.head(HEAD_SETTING)) is None:
+        if (head := self.head or store.head(CLASSIFIER)) is None:
             return None
         own = self._file(store, head, file_digest(head) if head.is_file() else "*")
         files = [own] if own.is_file() else own.parent.glob(self._file(store, head, "*").name)

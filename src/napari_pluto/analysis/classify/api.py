@@ -4,10 +4,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
+from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.analysis.embed.api import Region, area_options
 from napari_pluto.analysis.maps.analysis import MapTissue
+from napari_pluto.kinds import CLASSIFIER
 from napari_pluto.models.cards import head_kind
 from napari_pluto.models.maps.card import KIND as REGIONS
 from napari_pluto.progress import OnProgress, progress_for
@@ -31,7 +32,7 @@ def analyses_for(
         own = (setting in entry.settings.heads or options_named(entry.last_options, name) for entry in entries)
         return bool(setting in project.settings.heads or project.last_options(name) or any(own))
 
-    settings: dict[type[Classify | MapTissue], str] = {Classify: HEAD_SETTING, MapTissue: REGIONS}
+    settings: dict[type[Classify | MapTissue], str] = {Classify: CLASSIFIER, MapTissue: REGIONS}
     return [analysis for analysis, setting in settings.items() if is_used(analysis.name, setting)] or [Classify]
 
 

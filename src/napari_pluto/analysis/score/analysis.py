@@ -42,7 +42,7 @@ from napari_pluto.storage.annotations.regions import merge_regions, read_named_r
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.cell_types import last_classifier
 from napari_pluto.storage.nuclei.columns import ObjectFeatures
-from napari_pluto.storage.nuclei.score_settings import ScoreSettings, read_settings, write_settings
+from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, NucleusTable
 from napari_pluto.storage.objects.store import open_store, stores_of
@@ -272,7 +272,7 @@ class Score(Analysis[Scoring]):
         return [NamedRegion(each.geometry, each.name, each.class_name) for each in given]
 
     def _own_settings(self, store: SlideStore) -> ScoreSettings:
-        return read_settings(store.folder) if self.is_corrected else ScoreSettings()
+        return store.score_settings(with_own=self.is_corrected)
 
     def _overridden_settings(self, store: SlideStore) -> ScoreSettings:
         return ScoreSettings.model_validate(dict(self._own_settings(store)) | self.settings)
@@ -295,7 +295,7 @@ class Score(Analysis[Scoring]):
             "kept artefacts": "artefacts" in scoring.edits,
             "regions": self.regions is None and not scoring.is_whole_tissue,
             "taught types": "cell types" in scoring.edits,
-            "settings": self._own_settings(store) != ScoreSettings(),
+            "settings": self._own_settings(store) != store.score_settings(with_own=False),
         }
         if used := " and ".join(name for name in is_used if is_used[name]):
             yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
@@ -322,7 +322,7 @@ class Score(Analysis[Scoring]):
 
 def save_settings(store: SlideStore, settings: ScoreSettings) -> None:
     """Make these the slide's own, in place of any that its last run was given."""
-    write_settings(store.folder, settings)
+    store.choose_score_settings(settings)
     store.forget_options(Score.name, "settings", "stains")
 
 

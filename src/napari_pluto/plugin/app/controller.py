@@ -13,16 +13,17 @@ from napari_pluto.analysis.contract import Analysis
 from napari_pluto.errors import PlutoError
 from napari_pluto.log import explain
 from napari_pluto.plugin.app.document import Document, fit_view
-from napari_pluto.plugin.app.job import RESUME_HINT, AnalysisJob
+from napari_pluto.plugin.app.job import RESUME_HINT, AnalysisJob, ModelJob
 from napari_pluto.plugin.app.model_process import ModelProcess
 from napari_pluto.plugin.app.opening import SlideOpener
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.io.reader import SLIDE_KEY
 from napari_pluto.plugin.widgets import WAIT, ProgressBar
 from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.project.columns import typed_mpp
 from napari_pluto.project.project import Out, Project
 from napari_pluto.project.store import SlideStore
-from napari_pluto.runner.messages import Reply
+from napari_pluto.runner.messages import ChosenCases, Reply
 
 NO_SLIDE = "Open a slide first."
 NO_MPP = "Type the slide's microns per pixel first."
@@ -44,7 +45,7 @@ class Controller(Part, QObject):
     def __init__(self, viewer: napari.Viewer, out: Out, device: str, parent: QObject) -> None:
         """With no `out`, each slide opens in the project in which it was last worked on."""
         super().__init__(parent)
-        self.viewer, self.device, self._out = viewer, device, out
+        self.viewer, self.device = viewer, device
         self.images: list[Image] = []
         """The layer of each open slide, including those that have no document yet."""
         self.current_image: Image | None = None
@@ -54,8 +55,9 @@ class Controller(Part, QObject):
         self.savers: list[Callable[[], bool]] = []
         """Functions that save pending edits before a job starts. Each returns False if it could not."""
         self.opener, self.process = SlideOpener(out, self), ModelProcess(self)
-        self._job: AnalysisJob | None = None
-        self._job_number = 0
+        self._job: ModelJob | None = None
+        self.job_number = 0
+        """That of the replies to the latest job."""
         self._warmed: Analysis[Any] | None = None
         self._notes: dict[Image | None, list[str]] = {}
         """The messages from opening each slide. They are shown again whenever that slide is chosen."""
@@ -83,8 +85,8 @@ class Controller(Part, QObject):
 
     @property
     def project(self) -> Project:
-        """The current slide's project, or else the one that the window was opened with."""
-        return self.current.store.project if self.current else Project(self._out)
+        """The current slide's project, or else the one that is open."""
+        return self.current.store.project if self.current else Project(self.opener.out)
 
     @property
     def blocker(self) -> str:
@@ -96,11 +98,11 @@ class Controller(Part, QObject):
         return "" if self.measurable or self.typed_mpp is not None else NO_MPP
 
     @property
-    def job(self) -> AnalysisJob | None:
+    def job(self) -> ModelJob | None:
         """The job that the model process is running."""
         return self._job if self._job and self._job.is_running else None
 
-    def job_shown_in(self, bar: ProgressBar) -> AnalysisJob | None:
+    def job_shown_in(self, bar: ProgressBar) -> ModelJob | None:
         """The running job, if this bar shows its progress."""
         return self.job if self.job and self.job.bar is bar else None
 
@@ -130,16 +132,13 @@ class Controller(Part, QObject):
         if text is None or (document := self.current) is None:
             return
         try:
-            mpp = float(text.replace(",", "."))
+            mpp = typed_mpp(text)
             if mpp == document.slide.mpp:  # It may have been only an option of this window, or of the last run.
                 document.store.choose(mpp=mpp)
             else:
-                document.slide.with_mpp(mpp)  # It refuses an implausible one.
                 self._close(document)
                 self.say("")
                 document.set_mpp(mpp)
-        except ValueError:
-            self.say(f"'{text}' is not a number. Type the microns per pixel, such as 0.25.")
         except (PlutoError, OSError) as error:
             self.say(explain(error))
         self._announce()
@@ -153,6 +152,18 @@ class Controller(Part, QObject):
                 self.say(f"Brought in from {source.title}: {', '.join(copied)}.")
         self._announce()
 
+    def reload(self, document: Document) -> None:
+        """Show the slide as its project has it now, after a run over the cases or a change of their settings."""
+        self.flush()
+        self._close(document)
+        with self.reporting_errors():
+            document.reload()
+        self._announce()
+
+    def close_slide(self, image: Image) -> None:
+        self.viewer.layers.remove(image)
+        self._sync()
+
     def flush(self) -> None:
         """Have every tab save its pending edits."""
         self.flushing.emit()
@@ -164,18 +175,24 @@ class Controller(Part, QObject):
     def submit(self, analysis: Analysis[Any], document: Document, bar: ProgressBar) -> AnalysisJob:
         """Run an analysis in the model process. The job never ends before this returns, even if it is refused."""
         job = AnalysisJob(analysis, document, bar, f" ({document.store.name})" if len(self.images) > 1 else "")
-        if self.job or not document.slide.mpp:
-            job.refuse(BUSY if self.job else NO_MPP)
+        if self.job or document.slide.mpp:
+            self.start(job, document.store)
+        else:
+            job.refuse(NO_MPP)
+        return job
+
+    def start(self, job: ModelJob, target: SlideStore | ChosenCases) -> None:
+        if self.job:
+            job.refuse(BUSY)
         elif not self.save_edits():
             job.refuse("Your edits of the tissue cannot be saved, so the job was not started.")
         else:
             if self._job is not None:
                 self._job.setParent(None)
             self._job = job
-            self._job_number = self.process.submit(analysis.model_copy(update={"device": self.device}), document.store)
-            job.stopped.connect(partial(self._on_stop, document.store))
+            self.job_number = self.process.submit(job.analysis.model_copy(update={"device": self.device}), target)
+            job.stopped.connect(partial(self._on_stop, job))
             self.busy_changed.emit()
-        return job
 
     def warm_up(self, analysis: Analysis[Any]) -> None:
         """Load an analysis's model before the user's click."""
@@ -263,24 +280,25 @@ class Controller(Part, QObject):
     def _close(self, document: Document) -> None:
         if self._job and self._job.document is document:
             self._job.cancel()
-            self._job_number = 0  # Tiles that were stored meanwhile have no layer to be shown in.
+            self.job_number = 0  # Tiles that were stored meanwhile have no layer to be shown in.
         self._notes.pop(document.image, None)
         self.closing.emit(document)
 
     def _on_reply(self, reply: Reply) -> None:
-        if (job := self._job) is None or reply.job != self._job_number:
+        if (job := self._job) is None or reply.job != self.job_number:
             return
         try:
-            if reply.folder is not None:  # A tile that was stored just before a cancel is still shown.
+            if job.document and reply.folder is not None:  # A tile that was stored just before a cancel is still shown.
                 job.document.show_stored(reply.folder, reply.tile)
         except PlutoError as error:
             job.fail(explain(error))
         job.follow(reply)
 
-    def _on_stop(self, store: SlideStore) -> None:
+    def _on_stop(self, job: ModelJob) -> None:
         self.process.cancel()
-        with self.reporting_errors():
-            store.refresh()
+        if job.document:
+            with self.reporting_errors():
+                job.document.store.refresh()
         self.busy_changed.emit()
 
     def _on_death(self) -> None:

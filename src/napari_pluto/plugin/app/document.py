@@ -101,6 +101,15 @@ class Document(Part, QObject):
         if self.store.mpp:
             self._show_latest()
 
+    def reload(self) -> None:
+        self.store.refresh()
+        if (mpp := self.store.entry.settings.mpp) not in (None, self.store.mpp) and mpp == self.store.entry.mpp:
+            self.store.choose(mpp=mpp)
+        for results in self.results.values():
+            results.close()
+        forget_tiles()
+        self.restore()
+
     def opening_notes(self) -> list[str]:
         """How the slide's last run differs from what the user would expect."""
         mpp, recorded, notes = self.slide.mpp, self.slide.recorded_mpp, []

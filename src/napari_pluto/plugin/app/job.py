@@ -31,8 +31,11 @@ def scope_options(document: Document, scope: str) -> dict[str, Any]:
     return options
 
 
-class AnalysisJob(Part, QObject):
-    """A job from `Controller.submit`. Its messages go to its bar's tab, and it stops before it signals."""
+class ModelJob(Part, QObject):
+    """A job of the model process. Its messages go to its bar's tab, and it stops before it signals."""
+
+    document: Document | None = None
+    """None for a run over a project's cases."""
 
     finished = Signal(object)
     """Gives the analysis's summary. The result itself is read with `analysis.stored`."""
@@ -43,9 +46,9 @@ class AnalysisJob(Part, QObject):
     stopped = Signal()
     """Tells the controller that the job has stopped. It comes first, and also when the job is dropped."""
 
-    def __init__(self, analysis: Analysis[Any], document: Document, bar: ProgressBar, title_suffix: str = "") -> None:
+    def __init__(self, analysis: Analysis[Any], bar: ProgressBar, title_suffix: str = "") -> None:
         super().__init__(bar)
-        self.analysis, self.document, self.bar = analysis, document, bar
+        self.analysis, self.bar = analysis, bar
         self.is_running = True
         self.warnings: list[str] = []
         self._title_suffix = title_suffix
@@ -94,3 +97,13 @@ class AnalysisJob(Part, QObject):
             self.say(message)
         emit_outcome()
         self.ended.emit(is_finished)
+
+
+class AnalysisJob(ModelJob):
+    """A job on one open slide, from `Controller.submit`."""
+
+    document: Document
+
+    def __init__(self, analysis: Analysis[Any], document: Document, bar: ProgressBar, title_suffix: str = "") -> None:
+        super().__init__(analysis, bar, title_suffix)
+        self.document = document

@@ -8,7 +8,7 @@ from qtpy.QtCore import QCoreApplication, QObject, QProcess, QProcessEnvironment
 
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.project.store import SlideStore
-from napari_pluto.runner.messages import Reply, Request
+from napari_pluto.runner.messages import ChosenCases, Reply, Request
 
 
 class ModelProcess(QObject):
@@ -36,10 +36,10 @@ class ModelProcess(QObject):
         """The process's id, or 0 while it is not running."""
         return self._process.processId()
 
-    def submit(self, analysis: Analysis[Any], store: SlideStore | None = None) -> int:
-        """Replace the running job, and return the new one's number. With no store, only load the model."""
+    def submit(self, analysis: Analysis[Any], target: SlideStore | ChosenCases | None = None) -> int:
+        """Replace the running job, and return the new one's number. With no target, only load the model."""
         self._ensure_started()
-        self._send(Request.of(self._job + 1, analysis, store))
+        self._send(Request.of(self._job + 1, analysis, target))
         return self._job
 
     def _ensure_started(self) -> None:

@@ -37,7 +37,7 @@ class SlideOpener(Part, QObject):
 
     def __init__(self, out: Out, parent: QObject) -> None:
         super().__init__(parent)
-        self._out = out
+        self.out = out
         self.overview_bar, self.identity_bar = ProgressBar(), ProgressBar()
         self.building, self.identifying = Background(self, self.overview_bar), Background(self, self.identity_bar)
         self._unbuilt: deque[Slide] = deque()
@@ -73,7 +73,7 @@ class SlideOpener(Part, QObject):
         slide = image.metadata[SLIDE_KEY]
         try:
             if slide.width * slide.height <= _MOST_PIXELS_AT_ONCE or slide.known_identity():
-                return self.identified.emit(image, *_enter(slide, self._out, Progress()))
+                return self.identified.emit(image, *_enter(slide, self.out, Progress()))
             self._unidentified.append(image)
             self._identify()
         except (PlutoError, OSError) as error:
@@ -95,6 +95,11 @@ class SlideOpener(Part, QObject):
             self._unidentified.remove(image)
             self._identify()
 
+    def forget_unbuilt(self) -> None:
+        """Give up the slides that still wait for their overviews."""
+        self.building.drop()
+        self._unbuilt.clear()
+
     def _show(self, slide: Slide) -> None:
         with self.reporting_errors():
             data, options, _ = slide_layer_data(slide)
@@ -113,7 +118,7 @@ class SlideOpener(Part, QObject):
 
     def _identify(self) -> None:
         if self._unidentified and not self.identifying.is_running:
-            self.identifying.start(partial(_enter, self._unidentified[0].metadata[SLIDE_KEY], self._out), IDENTIFYING)
+            self.identifying.start(partial(_enter, self._unidentified[0].metadata[SLIDE_KEY], self.out), IDENTIFYING)
 
     def _stop(self, reason: str) -> None:
         self._stopped[self._unidentified[0]] = reason

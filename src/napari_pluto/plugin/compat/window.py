@@ -8,6 +8,11 @@ def canvas_widget(viewer: napari.Viewer) -> QWidget:
     return viewer.window._qt_viewer.canvas.native
 
 
+def drop_targets(viewer: napari.Viewer) -> list[QWidget]:
+    """The widgets on which napari takes dropped files: the canvas's holder, and the welcome screen."""
+    return [viewer.window._qt_viewer, viewer.window._qt_viewer._welcome_widget]
+
+
 def new_labels_button(viewer: napari.Viewer) -> QPushButton:
     return viewer.window._qt_viewer.layerButtons.newLabelsButton
 

@@ -15,12 +15,17 @@ from napari_pluto.slide.listing import ListedSlide
 
 def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) -> Panel:
     viewer = napari.Viewer(title="napari-pluto")
-    panel = Panel(viewer, out, device)
+    panel = Panel(viewer, out, device, resumes=not slides)
     # Under the name that the Plugins menu uses, so that the menu does not open a second one.
     viewer.window.add_dock_widget(panel, name="Slide analysis (PLUTO)", area="right")
     _wait(100)  # The canvas takes its final size, which the view is fitted to.
+    if out and len(slides) > 1:
+        panel.cases.add(slides)
+        return panel
     for slide in slides:
         panel.controller.open(slide.path, slide.mpp)
+    if not slides:
+        panel.show_tab("Cases")
     return panel
 
 

@@ -17,7 +17,8 @@ from napari_pluto.plugin.canvas.navigation import Navigation
 from napari_pluto.plugin.compat.guards import guard
 from napari_pluto.plugin.dock.device_chooser import DeviceChooser
 from napari_pluto.plugin.dock.slide_section import SlideSection
-from napari_pluto.plugin.io.reader import read_slides
+from napari_pluto.plugin.io.reader import SLIDE_KEY, read_slides
+from napari_pluto.plugin.tabs.cases.section import CasesSection
 from napari_pluto.plugin.tabs.classify.section import ClassifySection
 from napari_pluto.plugin.tabs.correct.annotations import AnnotationsSection
 from napari_pluto.plugin.tabs.correct.dataset import DatasetSection
@@ -41,8 +42,13 @@ _WITH_TISSUE = ("Segment", "Map", "Classify", "Explore")
 
 
 class Panel(Tab):
-    def __init__(self, napari_viewer: napari.Viewer, out: Out = None, device: str = "auto") -> None:
-        """`out` is the project. With none, each slide opens in the one in which it was last worked on."""
+    def __init__(
+        self, napari_viewer: napari.Viewer, out: Out = None, device: str = "auto", resumes: bool = True
+    ) -> None:
+        """`out` is the project. With none, the last one comes back if `resumes` is set and no slide is open.
+
+        While no project is open, each slide opens in the one in which it was last worked on.
+        """
         super().__init__()
         wording.set_interface("viewer")
         self._is_shut = False
@@ -50,7 +56,8 @@ class Panel(Tab):
         viewer = getattr(napari_viewer, "__wrapped__", napari_viewer)
         guard(viewer, read_slides)
         self.controller = controller = Controller(viewer, out, device, self)
-        self.slides, self.tissue = SlideSection(controller), TissueSection(controller)
+        self.cases = CasesSection(controller)
+        self.slides, self.tissue = SlideSection(controller, self.cases), TissueSection(controller)
         self.artefacts = ArtefactSection(controller)
         self.navigation = self.own(Navigation(controller))
         self.segmenting, self.scoring = SegmentSection(controller), ScoreSection(controller)
@@ -65,6 +72,7 @@ class Panel(Tab):
         # A QTabWidget would be as tall as its tallest page, whichever is shown.
         self.tabs = QTabBar()
         self._pages: dict[str, tuple[QWidget, ...]] = {
+            "Cases": (self.cases,),
             "Segment": (self.segmenting, self.results),
             "Map": (self.mapping,),
             "Score": (self.scoring,),
@@ -80,6 +88,8 @@ class Panel(Tab):
         self._reveal_timer = one_shot(self, 20, lambda: self.scroller.ensureWidgetVisible(self.message, 0, 0))
         self.said.connect(self._show_message)
         self.annotations.busy_changed.connect(self.correcting.set_importing)
+        self.cases.training_wanted.connect(self._train_on)
+        self.cases.wanted.connect(lambda: self.show_tab("Cases"))
         self.dataset.exported.connect(self._train_on)
         self.map_dataset.exported.connect(self._train_on)
         self.segmenting.map_wanted.connect(self._map_tissue)
@@ -90,7 +100,8 @@ class Panel(Tab):
         self.listen(controller.device_changed, self.training.new.use_device)
         self.listen(controller.busy_changed, self._say_why_waiting)
         self.listen(controller.switched, self._say_why_waiting)
-        self._show_page()
+        self.show_tab("Segment")
+        self.cases.start(out, resumes and not any(SLIDE_KEY in layer.metadata for layer in viewer.layers))
         warm_up(self)
 
     def show_tab(self, name: str) -> None:
@@ -114,6 +125,7 @@ class Panel(Tab):
         content = column_layout(
             QWidget(), self.slides, self.tabs, self.busy_label, self.tissue, self.artefacts, *sections, self.message
         )
+        content.layout().setStretchFactor(self.cases, 1)
         content.layout().addStretch()
         self.scroller.setWidget(content)
         self.scroller.setWidgetResizable(True)

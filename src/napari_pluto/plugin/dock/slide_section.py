@@ -6,6 +6,7 @@ from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QLineEdit, QPushButto
 
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.io.reader import SLIDE_KEY
+from napari_pluto.plugin.tabs.cases.section import CasesSection
 from napari_pluto.plugin.widgets import PlainLabel, column_layout, narrow_combo, plain_tip, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.project.project import Project
@@ -22,9 +23,9 @@ _SRGB_KEY = "napari_pluto.in_srgb"
 
 
 class SlideSection(Part, QWidget):
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, cases: CasesSection) -> None:
         super().__init__()
-        self._controller = controller
+        self._controller, self._cases = controller, cases
         self._elsewhere: list[Project] = []
         """The other projects that have edits of the current slide."""
         self.open_button, self.folder_button = QPushButton(), QPushButton()
@@ -39,10 +40,10 @@ class SlideSection(Part, QWidget):
         self.import_button = QPushButton("Bring them in")
         self.import_button.setToolTip("They take the place of this project's edits, of which a copy is kept.")
         self._mpp_row = row(QLabel("Microns per pixel"), self.mpp_edit, self.size_label, stretch=self.size_label)
-        top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
+        self._top = top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
         checking = controller.opener.overview_bar, controller.opener.identity_bar, self.check_button
         project = self.project_label, self.elsewhere_label, self.import_button
-        column_layout(self, top, *checking, self._mpp_row, self.details, *project, self.colour_box)
+        column_layout(self, cases.stepper, top, *checking, self._mpp_row, self.details, *project, self.colour_box)
 
         self.open_button.clicked.connect(self._ask_for_slide)
         self.folder_button.clicked.connect(self._ask_for_folder)
@@ -53,6 +54,7 @@ class SlideSection(Part, QWidget):
         self.mpp_edit.editingFinished.connect(controller.apply_typed_mpp)
         self.mpp_edit.textEdited.connect(controller.type_mpp)
         self.listen(controller.switched, self._refresh)
+        self.listen(cases.study.changed, self._refresh)
         self._refresh()
 
     @property
@@ -91,7 +93,10 @@ class SlideSection(Part, QWidget):
         self.open_button.setText("Open…" if slide else "Open slide…")
         self.folder_button.setText("Folder…" if slide else "Open folder…")
         self.details.setText(_ASK_FOR_MPP if slide else _INVITATION)
-        self.details.setVisible(slide is None or (document is not None and not slide.mpp))
+        # Where a project has cases, its list is how slides are opened and chosen.
+        has_cases = bool(self._cases.study.cases)
+        self._top.setVisible(not has_cases)
+        self.details.setVisible(not has_cases if slide is None else document is not None and not slide.mpp)
         self.chooser.setVisible(slide is not None)
         self._mpp_row.setVisible(slide is not None)
         self.colour_box.setVisible(slide is not None and slide.icc_profile is not None)
@@ -114,7 +119,8 @@ class SlideSection(Part, QWidget):
             self.size_label.setToolTip(f"{slide.width:,} × {slide.height:,} pixels")
         else:
             self.size_label.clear()
-            self.mpp_edit.setFocus()
+            if not self._cases.isVisible():  # That tab has its own box, for all the cases at once.
+                self.mpp_edit.setFocus()
 
     def _refresh_project(self) -> None:
         project, document = self._controller.project, self._controller.current

@@ -29,7 +29,7 @@ LayerData = tuple[Any, dict[str, Any], str]
 
 def get_reader(path: str | list[str]) -> Callable[[str | list[str]], list[LayerData]] | None:
     paths = [path] if isinstance(path, str) else path
-    return read_slides if all(_is_slide(Path(each)) for each in paths) else None
+    return read_slides if all(is_slide(Path(each)) for each in paths) else None
 
 
 def read_slides(path: str | list[str]) -> list[LayerData]:
@@ -91,7 +91,7 @@ def is_label_image(path: Path) -> bool:
     return channels == 1 and covers(width, height, image.metadata[SLIDE_KEY])
 
 
-def _is_slide(path: Path) -> bool:
+def is_slide(path: Path) -> bool:
     if path.is_dir():
         return is_zarr(path) or bool(dicom_series(path))
     return path.suffix.lower() in SUFFIXES and not is_label_image(path)

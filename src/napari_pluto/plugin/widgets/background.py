@@ -47,6 +47,11 @@ class Background(Part, QObject):
     def is_running(self) -> bool:
         return self._run is not None
 
+    @property
+    def shows_progress(self) -> bool:
+        """Whether the user is watching it run."""
+        return self.is_running and self._bar is not None
+
     def start(self, work: Work, title: str = "") -> None:
         """Call `work(progress)` in a thread. The bar shows `title` until the work names a stage of its own."""
         self.drop()

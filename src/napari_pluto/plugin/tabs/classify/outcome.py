@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
+from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.classify.apply import MOST_UNKNOWN, ONLY_A_REGION, apply_head
 from napari_pluto.analysis.embed.plan import embedding_warnings, on_slide, tile_grid_for
 from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.html_page import RESEARCH_ONLY
+from napari_pluto.kinds import CLASSIFIER
 from napari_pluto.models.cards import SHIPPED_DIR, file_digest
 from napari_pluto.models.heads.classifier import ClassifierCard, load_classifier, read_classifier_card
 from napari_pluto.progress import Progress
@@ -20,7 +21,7 @@ from napari_pluto.storage.embeddings.classifications import Classification
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Origin
 from napari_pluto.storage.embeddings.tiles import Raster
 
-_CHOICE_KEY = f"#{HEAD_SETTING}-chosen"
+_CHOICE_KEY = f"#{CLASSIFIER}-chosen"
 """An empty entry among a slide's last options, whose place says which runs came before the choice of head.
 
 Forgetting the last run's head would do as well, but the project would then stop repeating that head's exports.
@@ -76,17 +77,17 @@ def limits_of(card: ClassifierCard) -> str:
 
 
 def choose_classifier(store: SlideStore, head: Path) -> None:
-    store.choose_head(HEAD_SETTING, head)
+    store.choose_head(CLASSIFIER, head)
     store.amend_options(lambda old: {key: old[key] for key in old if key != _CHOICE_KEY} | {_CHOICE_KEY: {}})
 
 
 def last_analysis(store: SlideStore) -> Classify:
     """The slide's last run, unless a head was chosen since. Its head is None if there was neither."""
-    options, chosen = store.entry.last_options, store.head(HEAD_SETTING)
+    options, chosen = store.entry.last_options, store.head(CLASSIFIER)
     if keys := [key for key in options if key.split()[0] in (Classify.name, _CHOICE_KEY)]:
         run = Classify.from_remembered(options[keys[-1]], store.project)
         return run.model_copy(update={"head": run.head or chosen})
-    released = [] if HEAD_SETTING in store.entry.settings.heads else Classify.found_in(store)
+    released = [] if CLASSIFIER in store.entry.settings.heads else Classify.found_in(store)
     return released[0] if released else Classify(head=chosen)
 
 

@@ -9,8 +9,9 @@ from qtpy.QtCore import Signal
 from qtpy.QtGui import QShowEvent
 from qtpy.QtWidgets import QFileDialog, QPushButton
 
-from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
+from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.errors import PlutoError
+from napari_pluto.kinds import CLASSIFIER
 from napari_pluto.log import explain
 from napari_pluto.models.cards import SUFFIX
 from napari_pluto.models.heads.classifier import ClassifierCard, read_classifier_card
@@ -61,7 +62,7 @@ class ClassifySection(Tab):
         """A head that was chosen while no slide was open. It goes to the next slide alone."""
         self._card: ClassifierCard | None = None
         self._refusal, self._early_warnings = "", list[str]()
-        self.heads, self.project_button = HeadPicker("tiles", "mil"), ProjectHeadButton(controller, HEAD_SETTING)
+        self.heads, self.project_button = HeadPicker("tiles", "mil"), ProjectHeadButton(controller, CLASSIFIER)
         self.open_button, self.limits_button = QPushButton("Open head…"), QPushButton("Limits")
         self.about, self.warning = PlainLabel(), Note()
         self.scope, self.classify_button = narrow_combo(), QPushButton("Classify")
@@ -208,7 +209,7 @@ class ClassifySection(Tab):
         self.say("")
         with suppress(PlutoError, OSError):  # Stored embeddings can be classified in a project that is read-only.
             choose_classifier(document.store, head)
-            head = document.store.head(HEAD_SETTING)
+            head = document.store.head(CLASSIFIER)
         analysis = Classify(head=head) if within is None else Classify(head=head, within=within)
         job = self._controller.submit(analysis, document, self.progress)
         job.finished.connect(partial(self._finish, document, analysis))
@@ -237,7 +238,7 @@ class ClassifySection(Tab):
         else:
             self.about.setText(f"{purpose_of(card)} {limits}".strip() if card else "")
         self.warning.setText("\n".join(f"\N{WARNING SIGN} {text}" for text in warnings))
-        is_chosen = self._document is not None and HEAD_SETTING in self._document.store.entry.settings.heads
+        is_chosen = self._document is not None and CLASSIFIER in self._document.store.entry.settings.heads
         self.project_button.offer(self.heads.head if is_chosen and not is_crowded else None)
         running = WAIT if self.is_running else ""
         reason = self._controller.job_blocker(self.progress) or self._refusal
