@@ -2,9 +2,9 @@ import numpy as np
 from scipy import ndimage
 
 from made import write_pyramid
+from napari_pluto.figures.scales import DIVERGING, value_colours
 from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.canvas.places import centre_on
-from napari_pluto.plugin.widgets.heatmap_colours import DIVERGING, value_colours
 from napari_pluto.storage.embeddings.tiles import Tiles
 
 GREEN = [(0, 255, 0)]
@@ -53,6 +53,14 @@ def test_a_cell_lies_on_its_tissue_to_a_screen_pixel(viewer, panel, tmp_path):
     heatmap.show_classes(Tiles(corners, 0.5, 0.5), np.where(np.abs(corners[:, 0] - 24_015.75) < 16, 0, -1), GREEN)
     assert heatmap.layer.data.shape[1] > 2**15
     assert_covers_the_mark(heatmap, cells[1] + 16, 12)
+
+
+def test_squares_at_the_edge_end_with_the_slide(viewer, panel, tmp_path):
+    document = panel.controller.open(write_pyramid(tmp_path / "red.tif", np.full((300, 400, 3), (255, 0, 0), np.uint8)))
+    heatmap = Heatmap(document, "Test")
+    heatmap.layer.opacity = 1
+    heatmap.show_classes(Tiles(np.mgrid[-56:400:224, -56:300:224].reshape(2, -1).T, 224, 224), np.zeros(6, int), GREEN)
+    assert_covers_the_mark(heatmap, (200, 150), 1)
 
 
 def test_one_heatmap_shows_at_a_time_under_the_outlines_and_goes_with_its_slide(qtbot, viewer, panel, tmp_path):
