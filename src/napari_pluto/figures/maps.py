@@ -57,7 +57,10 @@ def map_shading(found: TissueMap, heat_class: str | None, opacity: float) -> Sha
     """The map's classes, or the probability of one."""
 
     def colours_at(x: Floats, y: Floats) -> Pixels:
-        (rows, down), (columns, across) = _squares(y / found.square, found.shape[0]), _squares(x / found.square, found.shape[1])
+        (rows, down), (columns, across) = (
+            _squares(y / found.square, found.shape[0]),
+            _squares(x / found.square, found.shape[1]),
+        )
         if heat_class is None:
             codes = found.labels(rows, columns).astype(np.intp) - 1
         else:
@@ -89,7 +92,9 @@ def classification_shading(result: Classification, heat_class: str | None, opaci
         colormap, limits = (DIVERGING, (-limit, limit)) if is_mil else ("viridis", (0, limit))
         colours = value_colours(scores.values[:, scores.classes.index(name)], colormap, limits, None)
         title = f"For and against {name}" if is_mil else f"Probability of {name}"
-        key = ColourScale(title, scale_colours(colormap), scale_labels(limits, ("against", "for") if is_mil else ("", "")))
+        key = ColourScale(
+            title, scale_colours(colormap), scale_labels(limits, ("against", "for") if is_mil else ("", ""))
+        )
     colours[~scores.is_known] = UNKNOWN_COLOUR
     unknown = Swatches("", {"Unknown tissue": GREY_COLOUR} if result.unknown_share else {})
     warnings = [Note(f"Warning: {text}", is_warning=True) for text in result.warnings]
@@ -101,4 +106,6 @@ def _squares(places: Floats, count: int) -> tuple[slice, Labels]:
     squares = places.astype(np.intp).clip(0, count - 1)
     step = max(1, int(np.ptp(places) / len(places)))
     read = range(squares[0], squares[-1] + 1, step)
-    return slice(read.start, read.stop, step), np.rint((squares - squares[0]) / step).astype(np.intp).clip(0, len(read) - 1)
+    return slice(read.start, read.stop, step), np.rint((squares - squares[0]) / step).astype(np.intp).clip(
+        0, len(read) - 1
+    )

@@ -8,14 +8,13 @@ def canvas_widget(viewer: napari.Viewer) -> QWidget:
     return viewer.window._qt_viewer.canvas.native
 
 
-<<<<<<< HEAD
 def drop_targets(viewer: napari.Viewer) -> list[QWidget]:
     """The widgets on which napari takes dropped files: the canvas's holder, and the welcome screen."""
     return [viewer.window._qt_viewer, viewer.window._qt_viewer._welcome_widget]
-=======
+
+
 def layer_docks(viewer: napari.Viewer) -> list[QWidget]:
     return [viewer.window._qt_viewer.dockLayerControls, viewer.window._qt_viewer.dockLayerList]
->>>>>>> next
 
 
 def new_labels_button(viewer: napari.Viewer) -> QPushButton:

@@ -16,13 +16,9 @@ from napari_pluto.slide.listing import ListedSlide
 
 def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) -> Panel:
     viewer = napari.Viewer(title="napari-pluto")
-<<<<<<< HEAD
-    panel = Panel(viewer, out, device, resumes=not slides)
-=======
     for dock in layer_docks(viewer):
         dock.hide()
-    panel = Panel(viewer, out, device)
->>>>>>> next
+    panel = Panel(viewer, out, device, resumes=not slides)
     # Under the name that the Plugins menu uses, so that the menu does not open a second one.
     viewer.window.add_dock_widget(panel, name="Slide analysis (PLUTO)", area="right")
     _wait(100)  # The canvas takes its final size, which the view is fitted to.

@@ -136,15 +136,9 @@ class Panel(Tab):
             for name in names:
                 bar.addTab(name)
         sections = [section for page in self._pages.values() for section in page]
-<<<<<<< HEAD
-        content = column_layout(
-            QWidget(), self.slides, self.tabs, self.busy_label, self.tissue, self.artefacts, *sections, self.message
-        )
-        content.layout().setStretchFactor(self.cases, 1)
-=======
         top = self.slides, self.tabs, self.classify_pages, self.busy_label
         content = column_layout(QWidget(), *top, self.tissue, self.artefacts, *sections, self.message)
->>>>>>> next
+        content.layout().setStretchFactor(self.cases, 1)
         content.layout().addStretch()
         self.scroller.setWidget(content)
         self.scroller.setWidgetResizable(True)

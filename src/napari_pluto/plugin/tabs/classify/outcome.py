@@ -3,13 +3,7 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-<<<<<<< HEAD
-import numpy as np
-
 from napari_pluto.analysis.classify.analysis import Classify
-=======
-from napari_pluto.analysis.classify.analysis import HEAD_SETTING, Classify
->>>>>>> next
 from napari_pluto.analysis.classify.apply import MOST_UNKNOWN, ONLY_A_REGION, apply_head
 from napari_pluto.analysis.embed.plan import embedding_warnings, on_slide, tile_grid_for
 from napari_pluto.analysis.tissue.finding import find_tissue
