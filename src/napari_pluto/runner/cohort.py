@@ -46,7 +46,7 @@ class Cohort:
     is_exported: bool = True
     """As for a `Case`."""
     chosen: Mapping[str, Options] | None = None
-    """If only some of the project's slides are repeated: by the id of each, any options for it alone."""
+    """If only some of the project's slides are repeated: their ids in order, each with any options for it alone."""
     check: Callable[[], None] = lambda: None
     """It raises `Stopped` to stop a run in this process."""
     _next_tables: float = 0
@@ -95,7 +95,9 @@ class Cohort:
         project = self.project
         if not (entries := project.slides.entries()):
             raise PlutoError(f"{project.folder} is no project with slides. Name some slides, or add them to it.")
-        entries = [entry for entry in entries if self.chosen is None or entry.id in self.chosen]
+        if self.chosen is not None:
+            by_id = {entry.id: entry for entry in entries}
+            entries = [by_id[each] for each in self.chosen if each in by_id]
         pairs = ((entry, analysis) for entry in entries for analysis in self._as_last_set(entry))
         for number, (entry, analysis) in enumerate(pairs):
             yield Case(number, entry.located(project.folder), analysis, project.folder, is_repeat=True), {}

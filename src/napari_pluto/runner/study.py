@@ -110,7 +110,7 @@ class Study(Project):
 
     def case_table(self) -> "DataFrame":
         """The whole study, with a row for each slide. It is the viewer's table, and `napari-pluto project table`."""
-        return data_frame(case_rows(read_cases(self)))
+        return table_frame(case_rows(read_cases(self)))
 
     def slide_table(self) -> "DataFrame":
         """As `napari-pluto project list`."""

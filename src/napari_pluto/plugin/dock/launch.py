@@ -23,7 +23,7 @@ def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) ->
     viewer.window.add_dock_widget(panel, name="Slide analysis (PLUTO)", area="right")
     _wait(100)  # The canvas takes its final size, which the view is fitted to.
     if out and len(slides) > 1:
-        panel.cases.add(slides)
+        panel.cases.take(slides)
         return panel
     for slide in slides:
         panel.controller.open(slide.path, slide.mpp)

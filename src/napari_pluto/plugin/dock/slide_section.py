@@ -5,7 +5,7 @@ from pathlib import Path
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QLabel, QLineEdit, QPushButton, QWidget
 
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.io.reader import SLIDE_KEY
+from napari_pluto.plugin.io.reader import SLIDE_KEY, is_slide
 from napari_pluto.plugin.tabs.cases.section import CasesSection
 from napari_pluto.plugin.widgets import PlainLabel, column_layout, narrow_combo, plain_tip, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
@@ -29,7 +29,7 @@ class SlideSection(Part, QWidget):
         self._elsewhere: list[Project] = []
         """The other projects that have edits of the current slide."""
         self.open_button, self.folder_button = QPushButton(), QPushButton()
-        self.folder_button.setToolTip("For a slide that is a folder: DICOM or OME-Zarr.")
+        self.folder_button.setToolTip("A slide that is a folder (DICOM or OME-Zarr), a folder of slides, or a project.")
         self.colour_box, self.check_button = QCheckBox("Apply the colour profile"), QPushButton("Check the pixels")
         self.colour_box.setToolTip("Show the colours as the scanner's profile corrects them. Analysis is not affected.")
         self.chooser, self.mpp_edit, self.details = narrow_combo(), QLineEdit(), PlainLabel()
@@ -40,10 +40,10 @@ class SlideSection(Part, QWidget):
         self.import_button = QPushButton("Bring them in")
         self.import_button.setToolTip("They take the place of this project's edits, of which a copy is kept.")
         self._mpp_row = row(QLabel("Microns per pixel"), self.mpp_edit, self.size_label, stretch=self.size_label)
-        self._top = top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
+        self._top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
         checking = controller.opener.overview_bar, controller.opener.identity_bar, self.check_button
         project = self.project_label, self.elsewhere_label, self.import_button
-        column_layout(self, cases.stepper, top, *checking, self._mpp_row, self.details, *project, self.colour_box)
+        column_layout(self, cases.stepper, self._top, *checking, self._mpp_row, self.details, *project, self.colour_box)
 
         self.open_button.clicked.connect(self._ask_for_slide)
         self.folder_button.clicked.connect(self._ask_for_folder)
@@ -54,7 +54,13 @@ class SlideSection(Part, QWidget):
         self.mpp_edit.editingFinished.connect(controller.apply_typed_mpp)
         self.mpp_edit.textEdited.connect(controller.type_mpp)
         self.listen(controller.switched, self._refresh)
-        self.listen(cases.study.changed, self._refresh)
+        for signal in (
+            cases.study.changed,
+            cases.study.work.busy_changed,
+            cases.shown_changed,
+            controller.busy_changed,
+        ):
+            self.listen(signal, self._follow_cases)
         self._refresh()
 
     @property
@@ -69,8 +75,11 @@ class SlideSection(Part, QWidget):
             self._controller.open(Path(path))
 
     def _ask_for_folder(self) -> None:
-        if path := QFileDialog.getExistingDirectory(self, "Open a DICOM or OME-Zarr folder", self._folder()):
-            self._controller.open(Path(path))
+        if path := QFileDialog.getExistingDirectory(self, "Open folder", self._folder()):
+            if is_slide(Path(path)):
+                self._controller.open(Path(path))
+            else:
+                self._cases.take([Path(path)])
 
     def _folder(self) -> str:
         return str(self._slide.path.parent) if self._slide else ""
@@ -89,14 +98,11 @@ class SlideSection(Part, QWidget):
 
     def _refresh(self) -> None:
         controller, slide = self._controller, self._slide
-        image, document = controller.current_image, controller.current
+        image = controller.current_image
         self.open_button.setText("Open…" if slide else "Open slide…")
         self.folder_button.setText("Folder…" if slide else "Open folder…")
         self.details.setText(_ASK_FOR_MPP if slide else _INVITATION)
-        # Where a project has cases, its list is how slides are opened and chosen.
-        has_cases = bool(self._cases.study.cases)
-        self._top.setVisible(not has_cases)
-        self.details.setVisible(not has_cases if slide is None else document is not None and not slide.mpp)
+        self._follow_cases()
         self.chooser.setVisible(slide is not None)
         self._mpp_row.setVisible(slide is not None)
         self.colour_box.setVisible(slide is not None and slide.icc_profile is not None)
@@ -109,7 +115,6 @@ class SlideSection(Part, QWidget):
         self.chooser.setCurrentIndex(controller.images.index(image))
         self.chooser.setToolTip(plain_tip(f"{slide.path.name} is shown. Each slide keeps its own results."))
         self.colour_box.setChecked(image.metadata.get(_SRGB_KEY, False))
-        set_blocker(self.mpp_edit, "" if document else controller.blocker, "It is saved with the slide.")
         if controller.typed_mpp is None:
             self.mpp_edit.setText(f"{slide.mpp:g}" if slide.mpp else "")
         if slide.mpp:
@@ -119,8 +124,19 @@ class SlideSection(Part, QWidget):
             self.size_label.setToolTip(f"{slide.width:,} × {slide.height:,} pixels")
         else:
             self.size_label.clear()
-            if not self._cases.isVisible():  # That tab has its own box, for all the cases at once.
+            if self.details.isVisible():
                 self.mpp_edit.setFocus()
+
+    def _follow_cases(self) -> None:
+        """Where a project has cases, its list is how slides are opened, and it asks for the mpp of them all."""
+        controller, study, slide = self._controller, self._cases.study, self._slide
+        self._top.setVisible(not study.cases)
+        is_asked_there = bool(study.cases) and self._cases.isVisible()
+        needs_mpp = slide is not None and controller.current is not None and not slide.mpp
+        self.details.setVisible(needs_mpp and not is_asked_there if slide else not study.cases)
+        # A run over the cases stores the mpp that it began with.
+        reason = ("" if needs_mpp else study.blocker) if controller.current else controller.blocker
+        set_blocker(self.mpp_edit, reason, "It is saved with the slide.")
 
     def _refresh_project(self) -> None:
         project, document = self._controller.project, self._controller.current

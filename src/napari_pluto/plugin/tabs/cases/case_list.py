@@ -12,6 +12,7 @@ from qtpy.QtWidgets import (
     QMessageBox,
     QPushButton,
     QStyledItemDelegate,
+    QStyleOptionViewItem,
     QTableView,
     QWidget,
 )
@@ -25,7 +26,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.runner.case_table import CaseRecord
 from napari_pluto.wording import count_of
 
-_WIDTHS = {NAME: 124, STATUS: 76, RESULT: 62, LABEL: 70}
+_WIDTHS = {NAME: 116, STATUS: 80, RESULT: 62, LABEL: 74}
 _SETTLE_MS = 120
 """A key that is held down runs through the list, and only the case that it stops at is opened."""
 
@@ -44,7 +45,12 @@ def set_up_table(view: QTableView, rows: SortedCells, row_height: int) -> None:
     view.sortByColumn(0, Qt.SortOrder.AscendingOrder)
 
 
-class _KeepingText(QStyledItemDelegate):
+class _CellDelegate(QStyledItemDelegate):
+    def initStyleOption(self, option: QStyleOptionViewItem, index: QModelIndex) -> None:
+        super().initStyleOption(option, index)
+        if index.column() == NAME:  # A study's file names often begin alike.
+            option.textElideMode = Qt.TextElideMode.ElideMiddle
+
     def setEditorData(self, editor: QLineEdit, index: QModelIndex) -> None:
         if not editor.isModified():  # A run updates the rows while the user types.
             super().setEditorData(editor, index)
@@ -61,8 +67,7 @@ class CaseList(Part, QTableView):
         self.rows = SortedCells(self.source, self)
         set_up_table(self, self.rows, thumbnails.SIZE.height() + 2)
         self.setIconSize(thumbnails.SIZE)
-        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
-        self.setItemDelegate(_KeepingText(self))
+        self.setItemDelegate(_CellDelegate(self))
         self.setTabKeyNavigation(False)
         self.setMinimumHeight(120)
         self.horizontalHeader().setDefaultSectionSize(80)
@@ -213,8 +218,8 @@ class Stepper(Part, QWidget):
             button.setFixedWidth(36)
             button.clicked.connect(lambda _=False, by=by: cases.step(by))
             QShortcut(QKeySequence(keys), self, partial(cases.step, by)).setAutoRepeat(False)
-        cases.moved.connect(self._refresh)
-        study.changed.connect(self._refresh)
+        for signal in (cases.moved, study.changed, study.controller.switched):
+            self.listen(signal, self._refresh)
         self._refresh()
 
     def _refresh(self) -> None:

@@ -15,13 +15,12 @@ from napari_pluto.runner.case_table import CaseRecord, CaseStatus
 
 Role = Qt.ItemDataRole
 NAME, STATUS, RESULT, LABEL, PATIENT, MPP, OVERRIDES = range(7)
-FAILED = "failed"
+WAITING, RUNNING, FAILED = "waiting", "running", "failed"
 AMBER, GREY = QColor("#e69f00"), QColor("#8a8f98")
-RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _TITLES = ("Case", "Status", "Result", "Label", "Patient", "mpp", "Own settings")
 _TYPED = {LABEL: "label", PATIENT: "patient", MPP: "mpp"}
 _RESULT_TITLES = {"ki67_index": "Ki-67 %", "positive_percent": "Pos. %", "h_score": "H-score", "count": "Cells"}
-_STATUS_COLOURS = {CaseStatus.DONE: None, CaseStatus.NEW: GREY}
+_STATUS_COLOURS = {CaseStatus.DONE: None, RUNNING: QColor("#3d9bd6"), CaseStatus.NEW: GREY, WAITING: GREY}
 _STATUS_TIPS = {
     CaseStatus.OUTDATED: "Its edits or settings have changed. Run it again to update its results, which is quick.",
     CaseStatus.MISSING: "Its file is not where it was.",
@@ -129,9 +128,9 @@ class CaseModel(CellModel):
         if role == Role.DecorationRole and column == NAME:
             return self.thumbnails.get(case.path)
         if role == Role.TextAlignmentRole and column == RESULT:
-            return RIGHT
+            return Qt.AlignmentFlag.AlignCenter
         if role == Role.ForegroundRole and column == STATUS:
-            return _STATUS_COLOURS.get(case.status(self.subject), AMBER) if case.path not in self.activity else AMBER
+            return _STATUS_COLOURS.get(str(self.cell(row, column)), AMBER)
         if role == Role.ForegroundRole and column == RESULT:
             return GREY if case.status(self.subject) == CaseStatus.OUTDATED else None
         return plain_tip(self._tip(row, column)) if role == Role.ToolTipRole else None

@@ -71,24 +71,19 @@ class ProjectActions(Part, QObject):
     def ask_for_slides(self) -> None:
         patterns = " ".join(f"*{suffix}" for suffix in (*SUFFIXES, ".csv", ".tsv"))
         kinds = f"Slides, and CSV lists of them ({patterns});;All files (*)"
-        self.add_paths(
-            list(map(Path, QFileDialog.getOpenFileNames(self._widget, "Add slides", self._folder(), kinds)[0]))
-        )
+        if paths := QFileDialog.getOpenFileNames(self._widget, "Add slides", self._folder(), kinds)[0]:
+            self.add(list(map(Path, paths)))
 
     def ask_for_folder(self) -> None:
         if path := QFileDialog.getExistingDirectory(self._widget, "Add a folder of slides", self._folder()):
             self.add([Path(path)])
 
-    def add_paths(self, paths: Sequence[Path]) -> None:
-        """A project's folder is opened, and anything else is added."""
-        if len(paths) == 1 and Project(paths[0]).exists:
-            self.open(paths[0])
-        elif paths:
-            self.add(paths)
-
     def add(self, slides: Sequence[Path | ListedSlide]) -> None:
-        """With no project open, it asks for a new one first."""
+        """With no project open, it asks for a new one first. Another project's folder is opened instead."""
         first = slides[0] if isinstance(slides[0], Path) else slides[0].path
+        is_open = self._study.project is not None and self._study.project.folder == first
+        if len(slides) == 1 and Project(first).exists and not is_open:  # The open one may lie among its slides.
+            return self.open(first)
         if self._study.project is None and not self.ask_for_new(first if first.is_dir() else first.parent):
             return
         project, listed = self._study.require_project(), [each for each in slides if isinstance(each, ListedSlide)]

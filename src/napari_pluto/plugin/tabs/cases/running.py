@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtWidgets import QPushButton, QWidget
+from qtpy.QtWidgets import QComboBox, QPushButton, QSizePolicy, QWidget
 
 from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.contract import Analysis
@@ -18,10 +18,11 @@ from napari_pluto.locations import path_of_uri
 from napari_pluto.plugin.app.controller import BUSY
 from napari_pluto.plugin.app.job import ModelJob
 from napari_pluto.plugin.tabs.cases.case_list import CaseList
-from napari_pluto.plugin.tabs.cases.model import FAILED
+from napari_pluto.plugin.tabs.cases.model import FAILED, RUNNING, WAITING
 from napari_pluto.plugin.tabs.cases.study import OpenStudy
-from napari_pluto.plugin.widgets import MAIN_BUTTON, ProgressBar, column_layout, narrow_combo, row, set_blocker
+from napari_pluto.plugin.widgets import MAIN_BUTTON, Note, ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
+from napari_pluto.progress import PREPARATIONS
 from napari_pluto.project.entry import Options
 from napari_pluto.project.overrides import heads_of
 from napari_pluto.runner.case_table import CaseRecord
@@ -38,7 +39,8 @@ _ANALYSES: dict[str, tuple[type[Analysis[Any]], str]] = {
     "Embed": (Embed, ""),
 }
 """Each with the kind of head that it must be given, if it would not take that by itself."""
-_WAITING = ("waiting", "")
+_LONGEST_STAGE = 0.8
+"""About the share of a case's time that its first stage takes, such as segmenting before measuring."""
 
 
 class _CohortJob(ModelJob):
@@ -54,15 +56,18 @@ class RunSection(Part, QWidget):
         super().__init__()
         self._study, self._cases, self._model = study, cases, cases.source
         self._outcomes, self._total, self._job_number = Counter[Status](), 0, 0
-        self._first_fault = ""
-        self.analysis, self.progress = narrow_combo(), ProgressBar()
+        self._first_fault, self._share = "", 0.0
+        """`_share` is how much of the running case is done."""
+        self.analysis, self.progress, self.stage = QComboBox(), ProgressBar(), Note()
+        self.stage.setWordWrap(False)
+        self.analysis.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
         self.analysis.addItems(_ANALYSES)
         self.analysis.setToolTip("What is run, and whose status and result the list shows.")
-        self.all_button, self.chosen_button = QPushButton(), QPushButton()
+        self.all_button, self.chosen_button = QPushButton("Run for all"), QPushButton()
         self.all_button.setStyleSheet(f"QPushButton {{ {MAIN_BUTTON} padding: 5px 8px; }}")
-        buttons = row(self.analysis, self.all_button, self.chosen_button, stretch=(3, 3, 0), spacing=4)
-        column_layout(self, buttons, self.progress)
-        self.all_button.clicked.connect(lambda: self.run(list(study.cases.values())))
+        buttons = row(self.analysis, self.all_button, self.chosen_button, stretch=self.analysis, spacing=4)
+        column_layout(self, buttons, self.progress, self.stage)
+        self.all_button.clicked.connect(lambda: self.run([*cases.listed, *study.cases.values()]))
         self.chosen_button.clicked.connect(lambda: self.run(cases.chosen))
         self.analysis.currentTextChanged.connect(self._show_results)
         self.listen(study.controller.process.replied, self._follow)
@@ -75,7 +80,7 @@ class RunSection(Part, QWidget):
         return self._study.controller.job_shown_in(self.progress) is not None
 
     def run(self, cases: Sequence[CaseRecord]) -> None:
-        """Finished cases are skipped, so this also resumes a run."""
+        """In their order. Finished cases are skipped, so this also resumes a run."""
         controller, project = self._study.controller, self._study.require_project()
         controller.apply_typed_mpp()
         controller.flush()
@@ -90,8 +95,8 @@ class RunSection(Part, QWidget):
                     return self.say("Choose the project's classifier under 'Settings…' first.")
             job = _CohortJob(kind(), self.progress)
             job.ended.connect(lambda is_finished: self._end(job, is_finished))
-            self._outcomes, self._total, self._first_fault = Counter(), len(cases), ""
-            self._model.activity |= {case.path: _WAITING for case in cases}
+            self._outcomes, self._total, self._first_fault, self._share = Counter(), len(options), "", 0
+            self._model.activity |= {case.path: (WAITING, "") for case in cases}
             self._model.show_activity()
             controller.start(job, ChosenCases(project, options))
             self._job_number = controller.job_number
@@ -109,14 +114,23 @@ class RunSection(Part, QWidget):
         elif reply.status:
             activity.pop(path, None)
         else:
-            activity[path] = f"running{f' {reply.done / reply.total:.0%}' if reply.total else '…'}", reply.text
-        self._outcomes.update([reply.status] if reply.status else [])
+            activity[path] = RUNNING, reply.text
         self._model.show_activity()
+        self._advance(path, reply)
+
+    def _advance(self, path: Path, reply: Reply) -> None:
+        if reply.status:
+            self._outcomes[reply.status] += 1
+            self._share = 0
+        else:
+            share = reply.done / reply.total if reply.total else 0
+            self._share = max(self._share, 0 if reply.text in PREPARATIONS else _LONGEST_STAGE * share)
+            self.stage.setText(f"{path.name}: {reply.text}{f', {share:.0%}' if share else '…'}")
         # Cases that were finished earlier take no time, and must not count towards the time that is left.
-        done, passed = self._outcomes[Status.DONE], self._outcomes.total()
+        done, left = self._outcomes[Status.DONE], max(1, self._total - self._outcomes.total())
         if reply.kind == "stage" or done:
             self.progress.begin(f"Running {count_of(self._total, 'case')}")
-            self.progress.advance(done, max(done, self._total - passed + done))
+            self.progress.advance(round(100 * (done + self._share)), 100 * (done + left))
 
     def _show_outcome(self, path: Path, reply: Reply) -> None:
         self._study.refresh(case.entry.stem for case in self._study.cases.values() if case.path == path)
@@ -126,6 +140,7 @@ class RunSection(Part, QWidget):
     def _end(self, job: ModelJob, is_finished: bool) -> None:
         self._model.activity = {path: each for path, each in self._model.activity.items() if each[0] == FAILED}
         self._model.show_activity()
+        self.stage.setText("")
         self._study.refresh()
         if is_finished:
             counts = self._outcomes
@@ -143,8 +158,7 @@ class RunSection(Part, QWidget):
     def _refresh(self) -> None:
         study, chosen = self._study, len(self._cases.chosen)
         reason = study.blocker or (BUSY if study.controller.job else "" if study.cases else "Add some slides first.")
-        self.all_button.setText(f"Run for all {len(study.cases):,}" if len(study.cases) > 1 else "Run for all")
-        self.chosen_button.setText(f"Run {chosen:,} chosen" if chosen else "Run chosen")
+        self.chosen_button.setText(f"For {chosen:,} chosen" if chosen else "For chosen")
         hint = "With the project's settings, and each case's own. Nothing is done twice, so this also resumes a run."
         set_blocker(self.all_button, reason, hint)
         set_blocker(self.chosen_button, reason or ("" if chosen else "Choose some cases in the list first."), hint)

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import Signal
-from qtpy.QtGui import QShowEvent
+from qtpy.QtGui import QHideEvent, QShowEvent
 from qtpy.QtWidgets import QLineEdit, QMenu, QPushButton, QSizePolicy, QWidget
 
 from napari_pluto.plugin.app.controller import Controller
@@ -48,6 +48,7 @@ class _Prompt(QWidget):
 class CasesSection(Tab):
     wanted = Signal()
     """The user should now see this tab."""
+    shown_changed = Signal()
     training_wanted = Signal(object, str)
     """Gives the data, and the kind of training job for it."""
 
@@ -84,9 +85,10 @@ class CasesSection(Tab):
             if self.study.project is not None:
                 self.wanted.emit()
 
-    def add(self, slides: Sequence[ListedSlide]) -> None:
+    def take(self, given: Sequence[Path | ListedSlide]) -> None:
+        """Add slides, folders or lists, or open a project's folder."""
         self.wanted.emit()
-        self.projects.add(slides)
+        self.projects.add(given)
 
     def release(self) -> None:
         self.settings.close()
@@ -96,13 +98,16 @@ class CasesSection(Tab):
         self._controller.flush()
         self.list.source.thumbnails.forget_blanks()
         self.study.refresh()
+        self.shown_changed.emit()
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self.shown_changed.emit()
 
     def _lay_out(self) -> None:
         self.start_button.setStyleSheet(f"QPushButton {{ {MAIN_BUTTON} }}")
         self.filter_edit.setPlaceholderText("Filter by name, status, label…")
         self.filter_edit.setClearButtonEnabled(True)
-        self.mpp_edit.setPlaceholderText("0.25")
-        self.mpp_edit.setToolTip("About 0.25 for a 40× scan, and 0.5 for 20×.")
+        self.mpp_edit.setPlaceholderText("?")
         self.mpp_edit.setFixedWidth(self.fontMetrics().horizontalAdvance("0.2500") + 14)
         self.list.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
         for button, fill in ((self.project_button, self._fill_project_menu), (self.recent_button, self._fill_recent)):
@@ -127,7 +132,7 @@ class CasesSection(Tab):
     def _connect(self) -> None:
         study, projects = self.study, self.projects
         drops = Drops(self, drop_targets(self._controller.viewer), lambda: study.project is not None)
-        drops.dropped.connect(self._take_drop)
+        drops.dropped.connect(self.take)
         for button, action in (
             (self.start_button, projects.ask_for_folder),
             (self.new_button, projects.ask_for_new),
@@ -173,10 +178,6 @@ class CasesSection(Tab):
         for folder in self.projects.recent():
             menu.addAction(f"{folder.name}  ({folder.parent})".replace("&", "&&"), partial(self.projects.open, folder))
 
-    def _take_drop(self, paths: list[Path]) -> None:
-        self.wanted.emit()
-        self.projects.add_paths(paths)
-
     def _show_added(self, path: Path | None) -> None:
         self._shows_first = path is None
         if path is not None and self.study.require_project().slides.at_path(path):
@@ -220,7 +221,8 @@ class CasesSection(Tab):
         self.project_button.setToolTip(plain_tip(str(study.project.folder)))
         lacking, missing = len(self._without_mpp()), sum(case.is_missing for case in study.cases.values())
         own = ", ".join(study.shown.overrides) if study.shown else ""
-        self.mpp_prompt.show_text(f"Microns per pixel of the {count_of(lacking, 'case')} with none:" if lacking else "")
+        need = f"{count_of(lacking, 'case needs', 'cases need')} the microns per pixel: about 0.25 at 40×, 0.5 at 20×."
+        self.mpp_prompt.show_text(need if lacking else "")
         self.missing_prompt.show_text(f"{count_of(missing, 'slide is', 'slides are')} missing." if missing else "")
         self.own_prompt.show_text(own and f"This case has its own {own}.")
         for button, hint in (

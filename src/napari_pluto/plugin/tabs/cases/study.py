@@ -129,6 +129,8 @@ class OpenStudy(Part, QObject):
             label = entry.label if column == "label" else cases[0].label
             patient = entry.patient if column == "patient" else cases[0].patient
             self.cases[entry.id] = replace(cases[0], entry=entry, label=label, patient=patient)
+            for document in self.controller.documents:
+                document.store.refresh()
             self.refresh([entry.stem])
             self.changed.emit()
 

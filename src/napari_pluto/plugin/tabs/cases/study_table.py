@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QComboBox, QDialog, QLabel, QPushButton, QTableView, 
 from napari_pluto.arrays import Pixels
 from napari_pluto.plots import as_pixels, save_plot
 from napari_pluto.plugin.tabs.cases.case_list import set_up_table
-from napari_pluto.plugin.tabs.cases.model import AMBER, GREY, RIGHT, CellModel, Role, SortedCells, shown_text
+from napari_pluto.plugin.tabs.cases.model import AMBER, GREY, CellModel, Role, SortedCells, shown_text
 from napari_pluto.plugin.tabs.cases.study import OpenStudy
 from napari_pluto.plugin.widgets import (
     Note,
@@ -40,6 +40,7 @@ _NO_RESULTS = ("slide", "status", "label", "patient", "mpp", "path")
 _NO_GROUPS = ("slide", "warnings", "path")
 _PLOT_SIZE = (460, 440)
 _WIDEST_COLUMN = 200
+_RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 _SETTLE_MS = 300
 
 
@@ -74,7 +75,7 @@ class _RowsModel(CellModel):
             return plain_tip(str(cell))
         if role == Role.ForegroundRole and status != CaseStatus.DONE:
             return AMBER if self.columns[index.column()] == "status" else GREY
-        return RIGHT if role == Role.TextAlignmentRole and isinstance(cell, int | float) else None
+        return _RIGHT if role == Role.TextAlignmentRole and isinstance(cell, int | float) else None
 
 
 class StudyTable(Tab):
@@ -83,6 +84,8 @@ class StudyTable(Tab):
     def __init__(self, study: OpenStudy, parent: QWidget) -> None:
         super().__init__()
         self._study = study
+        self._cases: list[Row] = []
+        self._drawn: tuple[list[Row], str, str] | None = None
         self.dialog = QDialog(parent)
         self.model, self.view = _RowsModel(self), QTableView()
         self.sorted = SortedCells(self.model, self)
@@ -104,7 +107,7 @@ class StudyTable(Tab):
         plot.setFixedWidth(_PLOT_SIZE[0])
         column_layout(self, row(table, plot, stretch=table, spacing=12), bar, self.message)
         column_layout(self.dialog, self).layout().setContentsMargins(10, 10, 10, 10)
-        self.dialog.resize(1200, 560)
+        self.dialog.resize(1200, 530)
         for button in (self.table_button, self.plot_button):
             button.setAutoDefault(False)
 
@@ -116,7 +119,7 @@ class StudyTable(Tab):
         self.by.activated.connect(self._draw)
         self.plotting.finished.connect(self._show_plot)
         self.plotting.failed.connect(self.plot.setText)
-        self.plotting.busy_changed.connect(self._offer_plot)
+        self.plotting.ended.connect(self._offer_plot)
         self.table_button.clicked.connect(self._export_table)
         self.plot_button.clicked.connect(self._export_plot)
         self.view.doubleClicked.connect(self._show_case)
@@ -170,14 +173,15 @@ class StudyTable(Tab):
 
     def _draw(self) -> None:
         rows, result, by = self._cases, self.result.currentText(), self.by.currentText()
-        self.plotting.start(lambda _: as_pixels(result_plot(rows, result, by)))
+        if (drawn := (rows, result, by)) != self._drawn:
+            self._drawn = drawn
+            self.plotting.start(lambda _: as_pixels(result_plot(rows, result, by)))
 
     def _show_plot(self, pixels: Pixels) -> None:
         self.plot.setPixmap(QPixmap.fromImage(image_of(pixels)))
 
     def _offer_plot(self) -> None:
-        is_drawn = not self.plotting.is_running and not self.plot.text()
-        set_blocker(self.plot_button, "" if is_drawn else "There is no plot yet.", "As PNG, SVG or PDF.")
+        set_blocker(self.plot_button, self.plot.text(), "As PNG, SVG or PDF.")
 
     def _export_table(self) -> None:
         name = "cases.csv" if self.tables.currentIndex() == 0 else self.tables.currentText()

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import QObject, QSize, Qt, Signal
-from qtpy.QtGui import QPainter, QPixmap
+from qtpy.QtGui import QIcon, QPainter, QPixmap
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
@@ -31,14 +31,14 @@ class Thumbnails(Part, QObject):
 
     def __init__(self, parent: QObject) -> None:
         super().__init__(parent)
-        self._pictures: dict[Path, QPixmap] = {}
+        self._pictures: dict[Path, QIcon] = {}
         self._waiting: deque[Path] = deque(maxlen=_MOST_WAITING)
         self._blank = _framed(None)
         self.reading = Background(self, is_quiet=True)
         self.reading.finished.connect(self._take)
         self._start_timer = one_shot(self, 0, self._read_next)
 
-    def get(self, path: Path) -> QPixmap:
+    def get(self, path: Path) -> QIcon:
         """It is blank until it has been read."""
         if path not in self._pictures and path not in self._waiting:
             self._waiting.append(path)
@@ -73,7 +73,7 @@ def _read(paths: list[Path], progress: Progress) -> dict[Path, Pixels]:
     return read
 
 
-def _framed(pixels: Pixels | None) -> QPixmap:
+def _framed(pixels: Pixels | None) -> QIcon:
     """All have one size, so that the names line up."""
     frame = QPixmap(SIZE * _DENSITY)
     frame.fill(Qt.GlobalColor.transparent)
@@ -82,4 +82,6 @@ def _framed(pixels: Pixels | None) -> QPixmap:
         painter.drawImage(frame.rect().center() - picture.rect().center(), picture)
         painter.end()
     frame.setDevicePixelRatio(_DENSITY)
-    return frame
+    icon = QIcon(frame)
+    icon.addPixmap(frame, QIcon.Mode.Selected)  # Qt would tint the stains.
+    return icon

@@ -76,8 +76,6 @@ class CorrectSection(Tab):
         ]
         history = tight_row(self.kinds, self.undo_button, self.redo_button, stretch=(2, 3, 2))
         column(self, history, column(self._fixing, *fixing), column(QGroupBox("2. Review"), *reviewing))
-        self.label_edit.setPlaceholderText("optional")
-        self.patient_edit.setPlaceholderText("optional")
 
     def _connect(self) -> None:
         editor, keys = self.editor, self.keys
@@ -158,6 +156,8 @@ class CorrectSection(Tab):
         set_blocker(self.review_view_button, reason, seen)
         set_blocker(self.kinds, reason, "The objects to correct.")
         set_blocker(self.classes, reason, "")
+        self.label_edit.setPlaceholderText((document and document.store.entry.label) or "optional")
+        self.patient_edit.setPlaceholderText((document and document.store.entry.patient) or "optional")
         set_blocker(self.label_edit, reason, "The slide's label, such as its diagnosis, for training on whole slides.")
         set_blocker(self.patient_edit, reason, "A patient's slides are never split between training and validation.")
         self._fixing.setTitle(f"1. Fix ({results.kind.counted(results.count)})" if results else "1. Fix")

@@ -71,6 +71,8 @@ class SlideScores(Part, QObject):
         self.is_counted: Mask = np.zeros(0, bool)
         """For each row of the table, whether it is in any area."""
         self.settings = ScoreSettings()
+        with suppress(PlutoError):  # Counting names the fault.
+            self.settings = document.store.score_settings()
         self.chosen: tuple[int, str] | None = None
         """The region's id and the type that the user has chosen."""
         self.left_out_edits = False

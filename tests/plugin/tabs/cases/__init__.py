@@ -1,0 +1,1 @@
+"""Tests of `napari_pluto.plugin.tabs.cases`."""
