@@ -6,7 +6,7 @@ from .analysis.embed.api import embed
 from .analysis.maps.analysis import open_strokes
 from .analysis.maps.teach import TaughtMap, teach_map
 from .analysis.outline.regions import Regions, open_regions
-from .analysis.score.analysis import score
+from .analysis.score.api import score
 from .analysis.score.areas import Area
 from .analysis.score.counts import RegionScore
 from .analysis.score.hotspots import Hotspot
