@@ -141,10 +141,10 @@ class CaseList(Part, QTableView):
         self._is_marking = False
 
     def _save_typing(self) -> None:
-        editor = self.indexWidget(self.currentIndex())
-        if isinstance(editor, QLineEdit) and editor.isModified():
-            editor.setModified(False)
-            self.commitData(editor)
+        for editor in self.findChildren(QLineEdit):
+            if editor.isModified():
+                editor.setModified(False)
+                self.commitData(editor)
 
     def _case_menu(self, place: QPoint) -> None:
         menu, cases = self._menu(), self.chosen
