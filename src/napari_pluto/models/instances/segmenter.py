@@ -12,7 +12,7 @@ from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.instances.calibration import to_int8
-from napari_pluto.models.instances.card import HeadCard, read_card
+from napari_pluto.models.instances.card import BLANK, HeadCard, read_card
 from napari_pluto.models.instances.detector import Detector
 from napari_pluto.models.instances.detector_windows import detect_in_windows
 from napari_pluto.models.instances.found import Instances, vote_on_classes
@@ -45,7 +45,7 @@ class Segmenter(DeviceModel):
     def maps(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Tensor:
         """A HoVer head's (4, H, W) maps of pixels at its mpp, and then one for each class if it has several.
 
-        The network sees the pixels mirrored out by `padding`, and then up to whole windows.
+        The network sees the pixels mirrored, or with glass added, out by `padding`, and then up to whole windows.
         """
         if isinstance(self.head, Detector):
             raise TypeError("only a HoVer head has maps")
@@ -54,8 +54,10 @@ class Segmenter(DeviceModel):
         window = self.card.network.window
         below += -(top + height + below) % window
         right += -(left + width + right) % window
-        padded = torch.from_numpy(np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric"))
-        padded = to_device(padded, self.device)
+        widths = (top, below), (left, right), (0, 0)
+        is_blank = self.head.settings.blank_edges
+        pixels = np.pad(pixels, widths, constant_values=BLANK) if is_blank else np.pad(pixels, widths, "symmetric")
+        padded = to_device(torch.from_numpy(pixels), self.device)
         maps = predict_maps(self.backbone, self.head, padded, self.batch, check)
         orientations = max(self.quality.orientations, self.head.settings.orientations)
         for axes in _FLIPS[1:orientations]:

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Floats, Pixels
 from pluto_training.common.stains import background_density, to_density, to_pixels
-from pluto_training.instances.augmentation.noise import log_uniform, smooth_noise
+from pluto_training.instances.augmentation.noise import log_uniform, shreds, smooth_noise
 
 _BLUR_UM = (3, 8)
 """Deviations at which nobody could outline a nucleus. A soft camera's is under 1."""
@@ -21,13 +21,11 @@ class Artefact:
     """For each pixel, from 0 to 1, how far the tissue can no longer be seen."""
     paint: Callable[[Pixels, Generator], Pixels]
     """Lays it over a stained crop. Its colour differs from call to call, and its shape does not."""
-    cuts: bool = False
-    """Its edge is so sharp that what is left of an object beside it is still to be found."""
 
 
 def draw_artefact(side: int, mpp: float, random: Generator) -> Artefact:
-    kinds = (_glass, _opaque_ink, _clear_ink, _dust, _blur, _scan_edge)
-    return kinds[random.choice(len(kinds), p=(0.22, 0.22, 0.09, 0.11, 0.11, 0.25))]((side, side), mpp, random)
+    kinds = (_glass, _opaque_ink, _clear_ink, _dust, _blur, _loose_stroma)
+    return kinds[random.choice(len(kinds), p=(0.17, 0.27, 0.08, 0.1, 0.08, 0.3))]((side, side), mpp, random)
 
 
 def _glass(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
@@ -94,17 +92,16 @@ def _blur(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
     return Artefact(area, paint)
 
 
-def _scan_edge(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
-    """Straight, blank bands, as where a scanner skipped tiles. Nuclei there must count as at a picture's own edge."""
-    area = np.zeros(shape, np.float32)
-    for lines in (area, area.T):
-        start = random.integers(len(lines))
-        lines[start : start + round(random.uniform(8, 40) / mpp)] = 1
+def _loose_stroma(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
+    """It takes a little counterstain, but is fainter and greyer than nuclei."""
+    area, amount = _area(shape, mpp, random), shreds(shape, mpp, random)
 
     def paint(pixels: Pixels, random: Generator) -> Pixels:
-        return _mixed(pixels, to_pixels(_lamp(pixels, random)), area)
+        colour = 1 + (_violet(random) - 1) * random.uniform(0.1, 0.7)
+        density = amount[..., None] * colour * log_uniform(0.07, 0.4, random)
+        return _mixed(pixels, to_pixels(_lamp(pixels, random) + density), area)
 
-    return Artefact(area, paint, cuts=True)
+    return Artefact(area, paint)
 
 
 def _area(shape: tuple[int, int], mpp: float, random: Generator) -> Floats:
@@ -141,8 +138,14 @@ def _grey(random: Generator) -> Floats:
     return random.normal(1, 0.06, 3).astype(np.float32)
 
 
+def _violet(random: Generator) -> Floats:
+    return random.uniform((0.3, 0.9, 0.15), (1, 1, 0.45)).astype(np.float32)
+
+
 def _ink_colour(random: Generator) -> Floats:
-    """Densities of red, green and blue: black, or any hue."""
+    """Densities of red, green and blue: black, any hue, or that of nuclei, which is the hardest to learn."""
+    if random.random() < 0.3:
+        return _violet(random)
     colour = _grey(random) if random.random() < 0.2 else random.uniform(0.03, 1, 3).astype(np.float32)
     return colour / colour.max()
 

@@ -1,16 +1,18 @@
 """Random training crops of labelled images, turned, stretched and stained anew, for any architecture."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from PIL import Image
 from skimage.measure import label
 
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
+from napari_pluto.models.instances.card import BLANK
 from pluto_training.common import stains
 from pluto_training.common.datasets import Sample, resample
 from pluto_training.instances.augmentation.artefacts import Artefact, draw_artefact
@@ -62,7 +64,7 @@ class Crops:
         self._scenes: list[_Scene] = []
         chances = []
         for weight, samples in sources:
-            scenes = [_scene(resample(sample, mpp / FINE)) for sample in samples]
+            scenes = [_scene(resample(sample, mpp / FINE), not augmentation.edges) for sample in samples]
             # Crowded images teach more, but must not crowd out the rest.
             interest = np.array([np.sqrt(len(scene.centres) * augmentation.crowding + 4) for scene in scenes])
             self._scenes += scenes
@@ -88,7 +90,8 @@ class Crops:
         )
         if artefact:
             instances, reviewed = _without_hidden(instances, reviewed, artefact)
-        return Crop(first, instances, classes, reviewed, tuple(others))
+        crop = Crop(first, instances, classes, reviewed, tuple(others))
+        return _with_edges(crop, self._mpp, random) if _happens(augmentation.edges, random) else crop
 
     def _stained(self, cut: Crop, scene: _Scene, random: Generator) -> Pixels:
         augmentation, pixels = self._augmentation, cut.pixels
@@ -123,13 +126,33 @@ def _happens(share: float, random: Generator) -> bool:
 
 def _without_hidden(instances: Labels, reviewed: Mask, artefact: Artefact) -> tuple[Labels, Mask]:
     """Hidden objects are gone, and those that are partly hidden do not count."""
-    cover = np.pad(artefact.hidden, CONTEXT, mode="edge").repeat(FINE, axis=0).repeat(FINE, axis=1)
-    if artefact.cuts:
-        return instances * (cover == 0), reviewed | (cover > 0)
-    pieces = label(instances, connectivity=1)
+    cover, pieces = _on_labels(artefact.hidden), label(instances, connectivity=1)
     shares = np.bincount(pieces.ravel(), cover.ravel()) / np.bincount(pieces.ravel()).clip(min=1)
     is_touched, is_gone = ((shares > limit)[pieces] & (pieces > 0) for limit in _PARTLY_HIDDEN)
     return instances * ~is_gone, (reviewed | (cover > _PARTLY_HIDDEN[1])) & (is_gone | ~is_touched)
+
+
+def _with_edges(crop: Crop, mpp: float, random: Generator) -> Crop:
+    """Blank bands, as past a picture's edge or where a scanner skipped tiles. An object that they cut still counts."""
+    is_blank = np.zeros(crop.pixels.shape[:2], bool)
+    for lines in (is_blank, is_blank.T):
+        width = round(random.uniform(8, 32) / mpp)
+        start = random.integers(-width // 2, len(lines))
+        lines[max(0, start) : start + width] = True
+
+    def banded(pixels: Pixels) -> Pixels:
+        glass = stains.to_pixels(stains.background_density(pixels))
+        white = np.uint8(random.choice([BLANK, random.integers(220, 256)]))
+        return np.where(is_blank[..., None], glass if random.random() < 0.25 else white, pixels)
+
+    first, *others = map(banded, (crop.pixels, *crop.restained))
+    is_cut = _on_labels(is_blank)
+    return Crop(first, crop.instances * ~is_cut, crop.classes, crop.reviewed | is_cut, tuple(others))
+
+
+def _on_labels(values: NDArray[Any]) -> NDArray[Any]:
+    """From the grid of a crop's pixels to that of its labels."""
+    return np.pad(values, CONTEXT, mode="edge").repeat(FINE, axis=0).repeat(FINE, axis=1)
 
 
 def at_pixels(labels: Labels) -> Labels:
@@ -137,7 +160,12 @@ def at_pixels(labels: Labels) -> Labels:
     return labels[INNER][::FINE, ::FINE]
 
 
-def _scene(sample: Sample) -> _Scene:
+def _scene(sample: Sample, learns_mirrored: bool) -> _Scene:
+    """An object that the image's edge mirrors looks like two that touch, but is labelled as one."""
+    if not learns_mirrored:
+        ids = sample.instances
+        is_cut = np.isin(ids, np.concatenate([ids[0], ids[-1], ids[:, 0], ids[:, -1]])) & (ids > 0)
+        sample = replace(sample, reviewed=sample.reviewed & ~is_cut)
     positions = np.argwhere((sample.instances > 0) & sample.reviewed)
     _, ids, sizes = np.unique(sample.instances[tuple(positions.T)], return_inverse=True, return_counts=True)
     centres = np.stack([np.bincount(ids, axis) / sizes for axis in positions.T], axis=1)
