@@ -69,6 +69,10 @@ class TileGrid:
             columns, rows = columns[order], rows[order]
         return list(zip(columns.tolist(), rows.tolist(), strict=True))
 
+    def bounds(self, area: shapely.Geometry | None) -> shapely.Geometry:
+        """The level-0 box around the cores of the tiles that overlap `area`."""
+        return shapely.box(*shapely.total_bounds([shapely.box(*self.core(tile)) for tile in self.plan(area, None)]))
+
     def _grown(self, tile: TileIndex, margin: int, wanted: Box | None = None) -> Box:
         size = np.array([self.width, self.height])
         start = np.multiply(tile, self.side)

@@ -56,6 +56,12 @@ def test_ink_folds_and_blur_are_found_on_real_tissue(ki67):
     assert not codes_of(blurred(ki67, 1, 0.8)[0]).any()
 
 
+def test_a_fold_of_three_layers_is_found_on_h_and_e(data):
+    for path in sorted((data / "cell-types/brca-m2c/val/images").iterdir())[2:5:2]:
+        pixels = np.pad(at_one_micron(Image.open(path), 0.5), ((0, 400), (0, 400), (0, 0)), "symmetric")
+        assert_found(*folded(pixels[:400, :400], 1, 70), Artefact.FOLDS)
+
+
 @pytest.mark.parametrize("folder", FIELDS)
 def test_clean_fields_stay_in_when_dark_dim_or_on_glass(data, folder):
     for path in sorted((data / folder / "images").iterdir())[:4]:

@@ -9,9 +9,13 @@ from PIL import Image
 import napari_pluto as pluto
 from made_artefacts import inked, inked_slide, negative_ihc
 from made_stains import store_nuclei
+from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.errors import PlutoError
+from napari_pluto.progress import SILENT
 from napari_pluto.project.project import store_for
+from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.artefacts import EDIT_FILE, ArtefactEdit, write_edit
+from napari_pluto.storage.segmentation.segmentation import Segmentation
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHELL = ("--out", "out", "--mpp", 0.5)
@@ -39,7 +43,18 @@ def test_ink_is_neither_positive_nor_a_hotspot_and_its_area_is_told(slide, tmp_p
     assert scoring.areas[0].area_mm2 + scoring.areas[0].artefact_mm2 == pytest.approx(kept.areas[0].area_mm2)
     assert scoring.scores[0].per_mm2 == pytest.approx(kept.scores[0].per_mm2, rel=0.03)
     assert len(pluto.segment(slide, out=tmp_path / "out")) == scoring.scores[0].count == len(scoring.segmentation)
-    assert len(pluto.segment(slide, out=tmp_path / "out", tissue_only=False)) == 576
+    assert len(pluto.segment(slide, out=tmp_path / "out", tissue_only=False)) == scoring.scores[0].count
+
+
+@pytest.mark.parametrize("scope", [{"view": shapely.box(0, 0, 20, 20)}, {"tissue_only": False}], ids=["view", "all"])
+def test_no_outlines_are_stored_in_ink_until_it_is_kept(tmp_path, scope):
+    pixels, ink = inked(negative_ihc()[0][:288, :480], 0.5, "black", 80, 0.5)
+    store = store_for(array_slide(pixels, 0.5, "a"), tmp_path)
+    shares = []
+    for keeps in (None, True):
+        stored = Segmentation(Segment(keeps_artefacts=keeps, **scope).run(store, SILENT).store).table()
+        shares.append(ink[stored["y"].to_numpy().astype(int), stored["x"].to_numpy().astype(int)].mean())
+    assert shares[0] == 0 < shares[1]
 
 
 def test_each_region_has_its_own_share_and_one_under_ink_has_no_score(slide, tmp_path):

@@ -11,14 +11,14 @@ from napari_pluto.analysis.artefacts.survey import COARSE, FINE, FLOOR, MEAN, Pl
 from napari_pluto.arrays import Mask
 from napari_pluto.storage.artefacts import Artefact, Codes
 
-DETECTOR_VERSION = 1
+DETECTOR_VERSION = 2
 """Raise it with any change to what is found."""
 
 _RIM = 2
 """What is left out around ink and folds: their soft edge, and the nuclei that reach under it."""
 _MOST_DIMNESS, _MOST_BELOW_GLASS, _MOST_CAST = 0.3, 0.15, 0.12
 _LEAST_INK_AREA, _LEAST_LINE = 40, 16
-_LEAST_FOLD_LENGTH = 17
+_LEAST_FOLD_LENGTH, _LEAST_PALE_FOLD_AREA = 17, 120
 _EOSIN = 0.035
 """By how much green is denser than red and blue, where there is any."""
 _FOCUS_WINDOW, _LEAST_BLUR_AREA = 7, 80
@@ -136,7 +136,9 @@ def _is_layered(band: Mask, floor: Planes, mean: Planes, is_tissue: Mask) -> boo
     inside, outside = (np.median(mean[:, each], axis=1) + 0.01 for each in (band, beside))
     gain, rise = inside / outside, np.median(floor[:, band], axis=1) - np.median(floor[:, beside], axis=1)
     if outside[1] - outside[[0, 2]].max() > _EOSIN:
-        # On H&E a fold reads as no stain, and crypts and epidermis look much like one.
+        # On H&E a fold reads as no stain, and crypts and epidermis look much like one of two layers.
+        if gain.min() > 2.4 and band.sum() > _LEAST_PALE_FOLD_AREA:
+            return bool(gain.max() < 1.3 * gain.min() and rise.min() > 0.05)
         return bool(gain.min() > 1.9 and gain.max() < 1.2 * gain.min() and rise.min() > 0.1)
     # A band of epithelium is blue with counterstain, or brown with DAB. A fold deepens both, and has more nuclei too.
     detail = (mean - floor).sum(axis=0)

@@ -72,7 +72,7 @@ class Segment(Analysis[Segmentation]):
     """Only the objects whose centres are in it are kept."""
     tissue_only: bool = True
     keeps_artefacts: bool | None = None
-    """Whether ink, folds and blur are segmented too. A view, and a run that is not `tissue_only`, always take them."""
+    """Whether ink, folds and blur are segmented too."""
     quality: str | None = None
     is_corrected: bool = True
     """If False, the user's corrections, tissue edit and taught types are left out."""
@@ -171,8 +171,7 @@ class Segment(Analysis[Segmentation]):
             inputs |= tissue_inputs(store, is_corrected=self.is_corrected)
         else:
             inputs["all the area"] = ""
-        if self._minds_artefacts:
-            inputs |= artefact_inputs(store, self.keeps_artefacts, self.is_corrected)
+        inputs |= artefact_inputs(store, self.keeps_artefacts, self.is_corrected)
         if self.is_corrected:
             inputs[f"{kind} corrections"] = str(store.corrections(kind).revision())
         else:
@@ -209,8 +208,8 @@ class Segment(Analysis[Segmentation]):
                 f"{store.name} was segmented by an earlier version of the head '{head.stem}'. "
                 "The new version's results replace those, and your corrections stay."
             )
-        if self._minds_artefacts and leaves_artefacts_out(store, self.keeps_artefacts, self.is_corrected):
-            detect_artefacts(store, plan.region, progress)
+        if leaves_artefacts_out(store, self.keeps_artefacts, self.is_corrected):
+            detect_artefacts(store, plan.grid.bounds(self.view) if plan.region is None else plan.region, progress)
         erased, found = self._erased(store, plan, progress), self._result(store, plan.store, plan.region)
         if found.artefacts_note:
             plan = plan.within(found.region)
@@ -262,10 +261,6 @@ class Segment(Analysis[Segmentation]):
     def _is_for_tissue(self) -> bool:
         return self.tissue_only and self.region is None and self.view is None
 
-    @property
-    def _minds_artefacts(self) -> bool:
-        return self.tissue_only and self.view is None
-
     def _given_region(self, store: SlideStore) -> shapely.Geometry | None:
         def tissue() -> shapely.Geometry:
             head = self.head_for(store)
@@ -315,10 +310,10 @@ class Segment(Analysis[Segmentation]):
 
     def _result(self, store: SlideStore, objects: ObjectStore, area: shapely.Geometry | None) -> Segmentation:
         found = Segmentation(objects, area, is_corrected=self.is_corrected)
-        if self._minds_artefacts:
-            artefacts = artefacts_to_leave_out(store, self.keeps_artefacts, self.is_corrected)
-            if note := artefacts.within(area).note(store.require_mpp()):
-                found = replace(found, region=artefacts.cut_from(area), artefacts_note=note)
+        artefacts = artefacts_to_leave_out(store, self.keeps_artefacts, self.is_corrected)
+        area = shapely.box(0, 0, store.width, store.height) if area is None else area
+        if note := artefacts.within(area).note(store.require_mpp()):
+            found = replace(found, region=artefacts.cut_from(area), artefacts_note=note)
         if not self._is_for_tissue:
             return found
         return replace(found, tissue_mm2=float(find_tissue(store, is_corrected=self.is_corrected).area_mm2))
@@ -343,7 +338,7 @@ def segment(
     Without `head` and `quality`, they are those chosen for the slide, or else the shipped nuclei head and balanced.
     `region` is a shapely shape in level-0 pixels, or an annotation file; without one it is the slide's tissue, or with
     `tissue_only=False` the whole slide. Results are stored in the project `out`, or else in the default project.
-    Ink, folds and blur are left out of the tissue or the region, unless `keeps_artefacts`.
+    Ink, folds and blur are left out, unless `keeps_artefacts`.
     `is_corrected=False` leaves out the user's edits. `on_progress` is told how many tiles are done and of how many,
     and may raise to stop. With a cell-types head, as `head` or as `types`, each nucleus's class is its type.
     """
