@@ -53,3 +53,7 @@ def worded_for(name: Interface) -> Iterator[None]:
         yield
     finally:
         set_interface(before)
+
+
+def number_or_dash(value: float | None, form: str) -> str:
+    return "–" if value is None else form.format(value)
