@@ -53,9 +53,9 @@ def test_a_classifier_comes_back_as_it_was_saved_and_is_listed_by_kind(pluto_hom
     np.testing.assert_equal(loaded.weights, head.weights)
     assert list_heads(kind)[-1] == path
     assert [each.stem for each in list_heads("nuclei")] == ["nuclei"]
-    with pytest.raises(PlutoError, match="napari-pluto classify"):
+    with pytest.raises(PlutoError, match=r"Run it with classify\(\)"):
         read_card(path)
-    with pytest.raises(PlutoError, match="napari-pluto segment"):
+    with pytest.raises(PlutoError, match=r"Run it with segment\(\)"):
         load_classifier(find_head("nuclei"))
 
 

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from napari_pluto import locations
 from napari_pluto.errors import ModelError, PlutoError, one_line
 from napari_pluto.kinds import HEAD_KINDS
-from napari_pluto.wording import option
+from napari_pluto.wording import interface, option
 
 FORMAT_VERSION = 1
 CARD_KEY = "napari_pluto.card"
@@ -120,7 +120,8 @@ def parse_card(path: Path, card_type: type[_Card], kinds: Collection[str]) -> _C
     fields = _card_fields(path)
     if fields["kind"] not in kinds:
         kind = HEAD_KINDS[fields["kind"]]
-        raise ModelError(f"{path.stem} {kind.does}. Run it with 'napari-pluto {kind.command}', or choose another head.")
+        command = f"{kind.command}()" if interface() == "python" else f"'napari-pluto {kind.command}'"
+        raise ModelError(f"{path.stem} {kind.does}. Run it with {command}, or choose another head.")
     try:
         return card_type.model_validate(fields)
     except (ValueError, PlutoError) as error:
@@ -132,7 +133,8 @@ def _card_fields(path: Path) -> dict[str, Any]:
         with safe_open(path, framework="numpy") as file:
             metadata = file.metadata() or {}
         if CARD_KEY not in metadata:
-            raise ModelError(f"{path.name} is not a napari-pluto head. 'napari-pluto heads' lists them.")
+            listing = "list_heads()" if interface() == "python" else "'napari-pluto heads'"
+            raise ModelError(f"{path.name} is not a napari-pluto head. {listing} lists them.")
         fields = dict(json.loads(metadata[CARD_KEY]))
         if fields.get("format_version", 0) > FORMAT_VERSION:
             raise ModelError(f"{path.name} was written by a newer napari-pluto. Upgrade to use it.")

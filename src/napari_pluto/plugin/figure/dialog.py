@@ -108,6 +108,7 @@ class FigureDialog(Part, QDialog):
         self.bar_box.setChecked(bool(self._shown.slide.mpp))
         set_blocker(self.bar_box, "" if self._shown.slide.mpp else "Type the slide's microns per pixel first.")
         self.legend_box.setChecked(True)
+        self.size_label.setWordWrap(False)
         self.preview.setFixedSize(*_PREVIEW_SIZE)
         self.preview.setAlignment(Qt.AlignmentFlag.AlignCenter)
         for button in (self.save_button, self.close_button):
