@@ -36,7 +36,7 @@ from napari_pluto.slide.listing import list_slides
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrections import NamedRegion
-from napari_pluto.storage.nuclei.score_settings import ScoreSettings
+from napari_pluto.storage.nuclei.score_settings import ScoreSettings, as_options
 from napari_pluto.wording import interface, option
 
 if TYPE_CHECKING:
@@ -150,6 +150,8 @@ class Study(Project):
         head: Head | None = None,
         types: Head | None = "auto",
         settings: ScoreSettings | None = None,
+        marker: str | None = None,
+        staining: str | None = None,
         **options: Any,
     ) -> "DataFrame":
         """Gives scores.csv. Its other options are `regions`, `quality`, `keeps_artefacts` and `is_corrected`."""
@@ -157,8 +159,8 @@ class Study(Project):
             options["head"] = self.find_head(head)
         if types != "auto":
             options["types"] = self.find_head(types) if types else "none"
-        if settings:
-            options["settings"] = settings.model_dump(mode="json")
+        if given := as_options(settings, marker=marker, staining=staining):
+            options["settings"] = given
         if isinstance(options.get("regions"), shapely.Geometry):
             options["regions"] = [NamedRegion(options["regions"])]
         self.run(Score(), **options)

@@ -9,11 +9,12 @@ import shapely
 from napari_pluto.analysis.contract import as_exported, run_analysis
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.scoring import Scoring
+from napari_pluto.analysis.score.staining import staining_notes
 from napari_pluto.progress import OnProgress, progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrections import NamedRegion
-from napari_pluto.storage.nuclei.score_settings import ScoreSettings
+from napari_pluto.storage.nuclei.score_settings import ScoreSettings, as_options
 
 
 def score(
@@ -21,6 +22,8 @@ def score(
     regions: Sequence[NamedRegion] | shapely.Geometry | str | os.PathLike[str] | None = None,
     *,
     settings: ScoreSettings | None = None,
+    marker: str | None = None,
+    staining: str | None = None,
     types: str | os.PathLike[str] | None = "auto",
     map: str | os.PathLike[str] | None = "auto",
     head: str | os.PathLike[str] | None = None,
@@ -38,7 +41,7 @@ def score(
     that are drawn on the slide, which a warning then names, or else its tissue. `types` is a cell-types head, or None
     for no types, and `map` likewise the head that maps the tissue. `is_corrected=False` leaves out the slide's
     corrections, tissue edit, drawn regions, taught types and score settings. The rest, such as `keeps_artefacts`, is as
-    for `segment`.
+    for `segment`. `marker` and `staining` set those two fields of the settings.
     """
     store = store_for(slide, out, progress := progress_for(on_progress))
     find_head = store.project.find_head
@@ -46,7 +49,7 @@ def score(
         regions = [NamedRegion(regions)]
     options = {
         "regions": Path(regions) if isinstance(regions, str | os.PathLike) else regions,
-        "settings": settings and settings.model_dump(mode="json"),
+        "settings": as_options(settings, marker=marker, staining=staining),
         "types": None if types == "auto" else find_head(types) if types else "none",
         "map": None if map == "auto" else find_head(map) if map else "none",
         "head": None if head is None else find_head(head),
@@ -59,6 +62,8 @@ def score(
         Score.model_validate({name: each for name, each in options.items() if each is not None}), store
     )
     scoring = run_analysis(analysis.model_copy(update={"stains": {}}) if settings else analysis, store, progress)
-    for note in filter(None, (scoring.regions_note, scoring.types_note, scoring.artefacts_note)):
+    for note in filter(
+        None, (*staining_notes(scoring), scoring.regions_note, scoring.types_note, scoring.artefacts_note)
+    ):
         progress.warn(note)
     return scoring
