@@ -84,7 +84,7 @@ def _scored_nuclei(scoring: Scoring, by: str | None) -> Drawing:
         raise PlutoError(f"{scoring.slide_name} was scored without DAB, so its nuclei have no grades. Show {TYPES}.")
     if by == TYPES and not table.type_names:
         raise PlutoError(f"The nuclei of {scoring.slide_name} have no types. Score it with a cell-types head.")
-    if scoring.has_dab and by != TYPES:
+    if scoring.staining and by != TYPES:
         codes, key = scoring.grades, GRADE_KEY
     elif table.type_names:
         codes, key = table.type_codes, Swatches("Nuclei", class_colours(table.type_names, scoring.type_colours))

@@ -95,7 +95,8 @@ class Display(Part, QWidget):
         is_shown = np.array([*(name not in hidden for name in table.type_names), True])
         has_dots = self.page != HOTSPOTS or not self.hotspots.has_map
         shown_rows = None if is_shown.all() else is_shown[table.type_codes]
-        return Colouring(table, codes, colours, shown_rows, has_dots, legend)
+        expansion_um = table.cell_expansion_um if selection.scoring.shows_cells else None
+        return Colouring(table, codes, colours, shown_rows, has_dots, legend, expansion_um)
 
     def _codes(self, selection: Selection) -> Codes:
         if self.page == MEASURES:
