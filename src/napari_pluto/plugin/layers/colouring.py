@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from napari_pluto.arrays import Labels, Mask, Pixels
+from napari_pluto.figures.legend import Legend
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.layers import palette
 from napari_pluto.storage.nuclei.table import NucleusTable
@@ -25,10 +26,16 @@ class Colouring:
     """(N,), or None if all are shown."""
     has_dots: bool = True
     """Whether nuclei show as dots from far out. If not, the far view is left to a heatmap."""
+    legend: Legend = ()
+    """For figures."""
+    expansion_um: float | None = None
+    """If given, the whole cells are outlined too."""
 
     def draws_like(self, other: "Colouring | None") -> bool:
         """Whether drawings that were made for the other can be kept."""
         if other is None or other.table.id is not self.table.id or other.has_dots != self.has_dots:
+            return False
+        if other.expansion_um != self.expansion_um:
             return False
         if self.is_shown is None or other.is_shown is None:
             return self.is_shown is other.is_shown

@@ -24,8 +24,11 @@ from napari_pluto.plugin.layers.dots import LONGEST_RADIUS, draw_dots, draw_poin
 from napari_pluto.plugin.layers.level import LazyLevel
 from napari_pluto.slide.pyramid import halved_shapes
 from napari_pluto.storage.corrections.corrected import CorrectedStore
+from napari_pluto.storage.nuclei.cell_types import CellTypeLookup
+from napari_pluto.storage.nuclei.whole_cells import neighbourhood_um, rough_cells
 from napari_pluto.storage.objects.density import Density, DensityGrid
-from napari_pluto.storage.objects.objects import Objects
+from napari_pluto.storage.objects.objects import SCHEMA, Objects, joined
+from napari_pluto.storage.objects.outlines import rasterise
 from napari_pluto.storage.objects.rings import fill, rings_of
 from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Stamp, Summary, Tile, is_user_tile
@@ -39,6 +42,7 @@ DENSITY_FROM_MPP = 4.4
 """Here a nucleus is little more than a pixel, and dots begin to fill the tissue."""
 _LARGE_DOTS_FROM_MPP = 16
 """Here a gland is about six pixels wide."""
+_WIDEST_NUCLEUS_UM = 20
 _Read = TypeVar("_Read")
 Source = ObjectStore | CorrectedStore
 
@@ -53,13 +57,15 @@ class _Dots(NamedTuple):
 
 # These caches serve all open slides, and each holds what a large screen shows. A new stamp makes a new entry.
 @lru_cache(maxsize=96)
-def _read_outlines(store: Source, tile: Tile, stamp: Stamp) -> Objects:
-    return store.read_columns(tile, ["id", "class", "area_um2", "bbox", "geometry"])
+def _read_outlines(store: Source, tile: Tile, stamp: Stamp, types: CellTypeLookup | None) -> Objects:
+    objects = store.read_columns(tile, SCHEMA.names)
+    return types.classed(objects) if types else objects
 
 
 @lru_cache(maxsize=1024)
-def _read_dots(store: Source, tile: Tile, stamp: Stamp) -> _Dots:
-    ids, classes, *numbers = store.read_columns(tile, ["id", "class", "x", "y", "area_um2"]).table
+def _read_dots(store: Source, tile: Tile, stamp: Stamp, types: CellTypeLookup | None) -> _Dots:
+    objects = store.read_columns(tile, ["id", "class", "x", "y", "area_um2"])
+    ids, classes, *numbers = (types.classed(objects) if types else objects).table
     x, y, areas = np.array([column.to_numpy() for column in numbers], np.float32)
     return _Dots(x, y, areas, ids.to_numpy(), classes.combine_chunks().dictionary_encode())
 
@@ -93,6 +99,7 @@ class Overlay:
         """Start afresh with a store, whose tiles show once they are `put`."""
         with self._lock:
             self.source, self.count, self.colouring = store, 0, None
+            self.types: CellTypeLookup | None = None
             self._density = Density(DensityGrid(self.width, self.height, self.mpp))
             self._summaries: dict[Tile, Summary] = {}
             self._damaged: set[Tile] = set()
@@ -125,6 +132,11 @@ class Overlay:
                 self._chunks = {}
             self.colouring = colouring
 
+    def show_types(self, types: CellTypeLookup | None) -> None:
+        with self._lock:
+            self.types, self._chunks = types, {}
+            forget_tiles()  # They would keep the former types in memory.
+
     def drop_drawings(self) -> None:
         with self._lock:
             self._chunks = {}
@@ -136,7 +148,7 @@ class Overlay:
         return is_far and not self._is_large and self.colouring is None
 
     def object_at(self, x: float, y: float) -> Objects | None:
-        """The smallest object at a level-0 point. It is read from the cache, and lacks the columns of its centre."""
+        """The smallest object at a level-0 point. It is read from the cache."""
         point, found = Box(x, y, x, y), []
         with self._lock:
             for _, objects in self._read(point, _read_outlines):
@@ -156,7 +168,10 @@ class Overlay:
 
     def density_at(self, x: float, y: float) -> float:
         """Objects per mm² around a level-0 point."""
-        return float(self._density.per_mm2(Box(x, y, x, y), (1, 1))[0, 0])
+        return float(self.densities(Box(x, y, x, y), (1, 1))[0, 0])
+
+    def densities(self, box: Box, shape: tuple[int, int]) -> Floats:
+        return self._density.per_mm2(box, shape)
 
     def draw(self, shape: tuple[int, int], rows: range, columns: range) -> Labels:
         """Draw these chunks of the level that has this shape, as one array."""
@@ -198,10 +213,21 @@ class Overlay:
             self._chunks[shape, is_density, row, column] = chunks[row - rows[0], :, column - columns.start].copy()
 
     def _draw_outlines(self, labels: Labels, box: Box) -> None:
+        if self.colouring and self.colouring.expansion_um:
+            return self._draw_cells(labels, box, self.colouring, self.colouring.expansion_um)
         for tile, objects in self._read(box, _read_outlines):
             shown = objects.table.select(["id", "class", "geometry"]).filter(touching(objects.bounds, box))
             values = self._values(shown["id"].to_numpy(), shown["class"].combine_chunks().dictionary_encode(), tile)
             fill(labels, box, rings_of(shown["geometry"].combine_chunks()), values)
+
+    def _draw_cells(self, labels: Labels, box: Box, colouring: Colouring, expansion_um: float) -> None:
+        """Each has a hole for its nucleus, so that both are outlined."""
+        near = box.widened((2 * neighbourhood_um(expansion_um) + _WIDEST_NUCLEUS_UM) / self.mpp)
+        nuclei = joined(each.rows(touching(each.bounds, near)) for _, each in self._read(near, _read_outlines))
+        if len(nuclei):
+            numbers = colouring.numbers_of(nuclei.table["id"].to_numpy())
+            labels[:] = rasterise(rough_cells(nuclei, self.mpp, expansion_um), numbers, box, labels.shape)
+            fill(labels, box, rings_of(nuclei.table["geometry"].combine_chunks()), np.zeros_like(numbers))
 
     def _draw_dots(self, labels: Labels, box: Box, step: float) -> None:
         margin, found = LONGEST_RADIUS * step, []
@@ -223,7 +249,7 @@ class Overlay:
 
     def _class_labels(self, classes: pa.DictionaryArray, tile: Tile) -> Labels:
         names = classes.dictionary.to_pylist()
-        if not is_user_tile(tile):
+        if not is_user_tile(tile) and self.types is None:
             self.model_classes = self.model_classes.union(names)
         self.class_names += [name for name in names if name not in self.class_names]
         return palette.class_labels([self.class_names.index(name) for name in names])[classes.indices.to_numpy()]
@@ -244,7 +270,7 @@ class Overlay:
                 grid[top:bottom, left:right] = True
         self._chunks = {key: chunk for key, chunk in self._chunks.items() if not is_changed[key[:2]][key[2:]]}
 
-    def _read(self, box: Box, reader: Callable[[Source, Tile, Stamp], _Read]) -> Iterator[tuple[Tile, _Read]]:
+    def _read(self, box: Box, reader: Callable[..., _Read]) -> Iterator[tuple[Tile, _Read]]:
         if self._extents is None:
             extents = np.array([summary.extent for summary in self._summaries.values()]).reshape(-1, 4)
             self._extents = list(self._summaries), extents
@@ -252,7 +278,7 @@ class Overlay:
         for tile in (tiles[index] for index in np.flatnonzero(touching(extents, box))):
             if self.source is not None and tile not in self._damaged:
                 try:
-                    yield tile, reader(self.source, tile, self._summaries[tile].stamp)
+                    yield tile, reader(self.source, tile, self._summaries[tile].stamp, self.types)
                 except PlutoError as error:
                     self._damaged.add(tile)
                     self._on_damage(str(error))
