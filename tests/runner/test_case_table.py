@@ -33,7 +33,7 @@ def test_the_table_pools_regions_and_follows_edits_and_settings(run):
     assert cells(project, "slide", "status") == [("a.png", "not run"), ("b.png", "not run")]
     assert run("score", "slides", *PLAIN)[0] == 0
     assert cells(project, "status", "count", "positive_percent") == [("done", 100, 50), ("done", 100, 0)]
-    assert cells(project, "own_settings") == [("has_dab; no cell types",)] * 2
+    assert cells(project, "own_settings") == [("stain; choice of no cell types",)] * 2
 
     # The first column has ten negative nuclei, and the second and third have ten of each.
     corrections = pluto.open_corrections(first, out="out")

@@ -14,6 +14,7 @@ from napari_pluto.project.store import SlideStore, changed_fields, score_setting
 from napari_pluto.storage.nuclei.score_settings import read_settings, settings_path
 
 _SHIPPED = {"nuclei": "nuclei", "glands": "glands", "cell-types": "cell-types", "regions": DEFAULT_HEAD}
+_WORDS = {"has_dab": "stain", "stains": "stain colours"}
 
 
 def heads_of(settings: Settings) -> dict[str, str]:
@@ -39,9 +40,15 @@ def overrides(project: Project, shared: Settings, entry: SlideEntry) -> list[str
     names += ["quality"] if (own.quality or BALANCED.name) != (shared.quality or BALANCED.name) else []
     if own.scoring != shared.scoring:
         ours, theirs = score_settings_of(own.scoring), score_settings_of(shared.scoring)
-        names += [name for name, value in ours if value != getattr(theirs, name)]
-    names += ["stains"] if any(options.get("stains") for options in entry.last_options.values()) else []
-    names += ["no cell types"] if any(each.get("types") == "none" for each in entry.last_options.values()) else []
+        names += [
+            _WORDS.get(name, name.removesuffix("_um").replace("_", " "))
+            for name, value in ours
+            if value != getattr(theirs, name)
+        ]
+    names += [_WORDS["stains"]] if any(options.get("stains") for options in entry.last_options.values()) else []
+    names += (
+        ["choice of no cell types"] if any(each.get("types") == "none" for each in entry.last_options.values()) else []
+    )
     return list(dict.fromkeys(names))
 
 

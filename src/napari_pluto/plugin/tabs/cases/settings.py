@@ -27,7 +27,16 @@ _HEADS = {
     CLASSIFIER: "Classifier",
 }
 _AUTOMATIC = "automatic"
-_LABELS = {"has_dab": "Stain", "stains": "Stain colours", "thresholds": "Thresholds (1+, 2+, 3+)"}
+_LABELS = {
+    "has_dab": "Stain",
+    "stains": "Stain colours",
+    "thresholds": "Thresholds (1+, 2+, 3+)",
+    "hotspot_min_cells": "Least cells in a hotspot",
+    "within_um": "Score only within (µm)",
+    "band_um": "Width of bands (µm)",
+    "filters": "Filters of size and shape",
+}
+_UNSET = {"thresholds": _AUTOMATIC, "cell_expansion_um": _AUTOMATIC}
 _CHOICES = {"has_dab": {None: _AUTOMATIC, True: "IHC (H-DAB)", False: "H&E"}}
 
 
@@ -38,17 +47,18 @@ class _Field:
         self._setting, self._taken, kind = setting, None, setting.type
         self.label = _LABELS.get(setting.name, setting.label.replace(" um", " (µm)"))
         self.widget: QComboBox | QCheckBox | QLineEdit
-        if kind is bool or get_origin(kind) is Literal:
+        words = [word for each in (kind, *get_args(kind)) if get_origin(each) is Literal for word in get_args(each)]
+        if kind is bool or words:
             self.widget = QComboBox()
-            values = {True: "yes", False: "no"} if kind is bool else {each: str(each) for each in get_args(kind)}
+            values = {True: "yes", False: "no"} if kind is bool else {each: str(each) for each in words}
             choices = _CHOICES.get(setting.name) or ({None: _AUTOMATIC} if setting.is_optional else {}) | values
             for value, title in choices.items():
                 self.widget.addItem(title, value)
-        elif any(isinstance(each, type) and issubclass(each, BaseModel) for each in (kind, *get_args(kind))):
+        elif get_origin(kind) is dict or (isinstance(kind, type) and issubclass(kind, BaseModel)):
             self.widget = QCheckBox("As taken from a slide")
         else:
             self.widget = QLineEdit()
-            self.widget.setPlaceholderText(_AUTOMATIC if setting.default is None else _spelt(setting.default))
+            self.widget.setPlaceholderText(_spelt(setting.default) or _UNSET.get(setting.name, "not set"))
 
     def value(self) -> Any:
         if isinstance(self.widget, QComboBox):
