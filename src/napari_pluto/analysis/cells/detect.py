@@ -54,8 +54,8 @@ def count_votes(table: NucleusTable, stains: Stains) -> Votes:
     rows = rows[:: len(rows) // _MOST_VOTERS + 1]
     nucleus, cytoplasm, membrane = (table.values(part.column, stains)[rows] for part in PARTS.values())
     # Granules in a stained cytoplasm pass for short pieces of membrane.
-    is_ring = (cytoplasm < _STAINED) | ((table.stored[COMPLETENESS][rows] >= 0.4) & (membrane > 1.5 * cytoplasm))
-    is_membranous = (membrane >= _STAINED) & is_ring
+    is_long = table.stored[COMPLETENESS][rows] >= np.where(cytoplasm < _STAINED, 0.2, 0.4)
+    is_membranous = is_long & (membrane >= np.maximum(_STAINED, 1.5 * cytoplasm))
     # So does the edge of a dark nucleus that was outlined too tightly, or that lies beside another.
     is_nuclear = (nucleus >= _STAINED) & (nucleus > cytoplasm + _DARKER) & (nucleus > 0.5 * membrane * is_membranous)
     is_cytoplasmic = (cytoplasm >= _STAINED) & (cytoplasm > nucleus + _DARKER)

@@ -21,6 +21,9 @@ _BROWN = 0.6
 """The least DAB of a crest, for its haematoxylin. JPEG gives the rim of a dark blue nucleus a little."""
 _DAB_AS_DARK = 1.25
 """The DAB that looks as dark as a haematoxylin of 1."""
+_COUNTERSTAIN, _MOST_GREYING = 0.07, 0.35
+_INSIDE_UM = 1.0
+"""A head may outline a nucleus together with a membrane that hugs it."""
 _LEAST_ARC = 0.16
 """Of a cell's outline. Less is taken for noise, or for a neighbour's membrane."""
 _MIDWAY_UM, _OWN_SIDE_UM = 0.1, 0.4
@@ -85,7 +88,8 @@ def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stain
 
     Profiles are (step, cell, ray), and `out` is each step's distance from the nucleus.
     """
-    out = np.arange(-_FLANK_UM, expansion_um + SEARCH_UM + _FLANK_UM + 0.01, _STEP_UM, np.float32)[:, None, None]
+    out = np.arange(-_INSIDE_UM - _STEP_UM, expansion_um + SEARCH_UM + _FLANK_UM + 0.01, _STEP_UM, np.float32)
+    out = out[:, None, None]
     absorbance, is_on_slide = sample(rays.nucleus + out, 0)
     dab, edge = stains.density(absorbance, "dab"), np.minimum(rays.grown, rays.border) - rays.nucleus
     ridges = _find_ridges(sample, rays, out, absorbance, dab, stains)
@@ -130,7 +134,7 @@ def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, 
     floors, room = _opened(dab), rays.border - rays.nucleus
     step, crest = _crests(dab - floors, out, room)
     is_beyond = crest > room + _MIDWAY_UM
-    radii = rays.nucleus + np.where(is_beyond, room - _OWN_SIDE_UM, crest).clip(0, out.max())
+    radii = rays.nucleus + np.where(is_beyond, room - _OWN_SIDE_UM, crest).clip(out.min(), out.max())
     # The pixels beside a crest have other noise, so their median does not gain from the search for a peak.
     three, is_on_slide = map(np.stack, zip(*(sample(radii, aside) for aside in (-1, 0, 1)), strict=True))
     first, second, third = stains.density(three, "dab")
@@ -138,19 +142,33 @@ def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, 
     (blue, brown), floor = stains.densities(colour), _at(floors, step)
     noise = np.median(np.abs(np.diff(dab[..., ::6], axis=0)), axis=(0, 2))[:, None]
     least = (_TIMES_THE_NOISE * noise).clip(_LEAST_RIDGE, 2 * _LEAST_RIDGE)
-    # A band that is as dark from the nucleus on for two microns is a narrow cytoplasm.
-    band = dab[(out.ravel() > 0) & (out.ravel() <= 2)].reshape(2, -1, *step.shape).mean(axis=1).min(axis=0)
-    # On a few rays alone, it is a membrane that fills the gap to a close neighbour.
-    is_banded = np.mean(band >= _MOST_OF_CREST * brown, axis=1, keepdims=True) >= 0.45
-    beside = np.where(is_banded, np.maximum(floor, band), floor)
+    # A band that is as dark from the nucleus on for two microns is a narrow cytoplasm. On a few rays alone, it is a
+    # membrane that fills the gap to a close neighbour.
+    close = absorbance[(out.ravel() > 0) & (out.ravel() <= 2)].reshape(2, -1, *colour.shape).mean(axis=1)
+    is_band = _darkness(close, stains).min(axis=0) >= _MOST_OF_CREST * _darkness(colour, stains)
+    is_band &= is_band.mean(axis=1, keepdims=True) >= 0.45
+
+    # JPEG gives a brown nucleus a browner rim.
+    in_nucleus = stains.density(sample(rays.nucleus / 2, 0)[0], "dab").mean(axis=1, keepdims=True)
+    is_rim = (crest < _STEP_UM) & (in_nucleus > 0.4 * brown)
+    is_candidate = np.isfinite(crest) & ~is_band & ~is_rim
 
     def stands_out(peak: Floats) -> Mask:
-        return (peak - floor >= least) & (beside < _MOST_OF_CREST * peak) & np.isfinite(crest)
+        return (peak - floor >= least) & (floor < _MOST_OF_CREST * peak) & is_candidate
 
     is_own = stands_out(brown) & (brown > _BROWN * blue) & is_on_slide[1]
     flanks = (_at(absorbance, (step + shift).clip(0, len(out) - 1)) for shift in (-3, 3))
-    greying = blue - np.maximum(*(stains.density(flank, "haematoxylin") for flank in flanks))
+    inner, outer = (stains.density(flank, "haematoxylin") for flank in flanks)
+    # A flank may lie in a nucleus.
+    greying = blue - np.minimum(np.maximum(inner, outer), np.minimum(inner, outer) + _COUNTERSTAIN)
+    greying = np.minimum(greying, _MOST_GREYING * brown)
     return _Ridges(np.where(is_own | (is_beyond & stands_out(_at(dab, step))), crest, np.inf), is_own, colour, greying)
+
+
+def _darkness(absorbance: Floats, stains: Stains) -> Floats:
+    """As a density of DAB. JPEG keeps its detail, and blurs that of the colour."""
+    blue, brown = stains.densities(absorbance)
+    return brown + _DAB_AS_DARK * blue
 
 
 def _at(profiles: NDArray[Any], step: Labels) -> NDArray[Any]:
@@ -177,7 +195,7 @@ def _crests(ridges: Floats, out: Floats, room: Floats) -> tuple[Labels, Floats]:
     smooth[:-1] += ridges[1:]
     before, here, after = smooth[:-2], smooth[1:-1], smooth[2:]
     # Two cells share a membrane, which need not lie midway between their nuclei.
-    is_near = (places >= 0) & (places <= np.minimum(room * 4 / 3 + _STEP_UM, out.max() - _FLANK_UM))
+    is_near = places <= np.minimum(room * 4 / 3 + _STEP_UM, out.max() - _FLANK_UM)
     merits = here * (is_near & (here >= before) & (here >= after))
     merits *= 1 - np.float32(0.6) * (places > room + _STEP_UM)
     step = merits.argmax(axis=0)

@@ -46,13 +46,20 @@ def how_chosen(scoring: "Scoring") -> str:
 def staining_notes(scoring: "Scoring") -> Iterator[str]:
     table, votes, is_auto = scoring.table, scoring.votes, scoring.settings.staining == "auto"
     if scoring.has_dab and scoring.staining is None:
-        shares = [f"{getattr(votes, name) / votes.stained:.0%} in the {part.name}" for name, part in PARTS.items()]
+        places = {name: f"have it in the {part.name}" for name, part in PARTS.items()} | {
+            "diffuse": "are brown all through"
+        }
+        shares = [
+            f"{getattr(votes, name) / votes.stained:.0%} {place}"
+            for name, place in places.items()
+            if getattr(votes, name)
+        ]
         ways = {
             "viewer": "Choose it under Positivity",
             "python": "Give staining='nuclear', 'cytoplasmic' or 'membranous'",
         }
         how = ways.get(interface(), f"Give {option('staining', 'nuclear')}, cytoplasmic or membranous")
-        yield f"Where should DAB be scored? Stained cells have it {', '.join(shares)}, so none is graded yet. {how}."
+        yield f"Where should DAB be scored? Of the stained cells, {', '.join(shares)}. None is graded yet. {how}."
     elif is_auto and scoring.staining and scoring.staining != "nuclear":
         yield f"The DAB was found in the {PARTS[scoring.staining].name}, and is scored there."
     if table.cell_expansion_um and (scoring.shows_cells or is_auto):
