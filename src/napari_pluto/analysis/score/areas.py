@@ -21,6 +21,8 @@ from napari_pluto.storage.nuclei.table import NucleusTable
 LEFT_OUT = IGNORE
 TISSUE = "tissue"
 MAX_AREAS = 5000
+_FIRST_CLASS_ID = -(10**9)
+"""No region has an id so low."""
 _SLIVER = 1e-4
 """A share of an area. Rounding leaves gaps this small between tiles."""
 
@@ -96,9 +98,8 @@ def joined_by_class(outlined: Sequence[NamedRegion]) -> list[NamedRegion]:
     shapes = defaultdict(list)
     for region in outlined:
         shapes[region.class_name].append(region.geometry)
-    return [
-        NamedRegion(polygons_of(shapely.union_all(each)), name) for name, each in shapes.items() if name and each[1:]
-    ]
+    several = enumerate((name for name, each in shapes.items() if name and each[1:]), start=_FIRST_CLASS_ID)
+    return [NamedRegion(polygons_of(shapely.union_all(shapes[name])), name, id=id) for id, name in several]
 
 
 def without_holes(area: shapely.Geometry, regions: Sequence[NamedRegion]) -> shapely.Geometry:

@@ -150,10 +150,13 @@ class Scorer:
         self._members, self._rows = members, np.concatenate([np.empty(0, np.int64), *members])
         numbers = np.repeat(np.arange(len(members)), [len(rows) for rows in members])
         self._bins = (numbers * self._shape[1] + 1 + self.table.type_codes[self._rows]) * _STATES + 1
-        self._in_any = np.flatnonzero(np.bincount(self._rows, minlength=len(self.table)))
+        self.is_in_any: Mask = np.bincount(self._rows, minlength=len(self.table)) > 0
+        self._in_any = np.flatnonzero(self.is_in_any)
 
 
 def _members(table: NucleusTable, areas: Sequence[Area]) -> list[Labels]:
+    if not areas:
+        return []
     order = np.argsort(table.x)
     x, y = table.x[order], table.y[order]
 

@@ -12,6 +12,7 @@ from napari_pluto.kinds import NUCLEI
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import KIND as CELL_TYPES
 from napari_pluto.models.instances.card import read_card
+from napari_pluto.models.maps.card import KIND as MAP
 from napari_pluto.models.runtime.quality import BALANCED
 from napari_pluto.project.entry import Options
 from napari_pluto.project.store import SlideStore
@@ -69,6 +70,8 @@ class SlideChoices:
         store.choose_head(kind, head)
         if kind == CELL_TYPES:
             store.forget_options(Score.name, "types")
+        if kind == MAP:
+            store.forget_options(Score.name, "map")
         keys = [key for key, run in self._remembered() if run.head and self._kind_of(run) == kind]
         if kind == NUCLEI.name:
             for key in keys:

@@ -367,7 +367,7 @@ def test_what_is_saved_has_the_thresholds_on_the_screen(qtbot, panel, tmp_path, 
     tab.display.positivity.boxes[0].setValue(0.35)
     qtbot.waitUntil(lambda: tab.headline.text() == "Positive 40.0%", timeout=PATIENCE)
     panel.results.export_to(tmp_path / "cells.csv")
-    for act in (tab.saving.table_button.click, tab.saving.nameless_action.trigger):
+    for act in (tab.saving.table_actions["scores.csv"].trigger, tab.saving.nameless_action.trigger):
         act()
         settle(qtbot, panel)
     qtbot.waitUntil((tmp_path / "cells.csv").exists, timeout=PATIENCE)

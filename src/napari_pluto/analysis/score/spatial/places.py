@@ -21,7 +21,7 @@ from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.objects import are_within
 from napari_pluto.tables import column_names
 
-_PIECE_UM, _LEAST_UM = 4, 0.01
+_PIECE_UM, _LEAST_UM, _MOST_KEPT = 4, 0.01, 4
 
 
 class Target(NamedTuple):
@@ -78,7 +78,7 @@ class Places:
     regions: Sequence[NamedRegion]
     is_all_mapped: bool = True
     """If False, there is tissue beyond the regions' surroundings that the map leaves out."""
-    _measured: dict[Target, tuple[object, Distances]] = field(default_factory=dict, repr=False)
+    _latest: list[tuple[object, Distances]] = field(default_factory=list, init=False, repr=False)
 
     @property
     def compartments(self) -> tuple[str, ...]:
@@ -116,19 +116,16 @@ class Places:
         names = dict.fromkeys(filter(None, map(class_of, self.regions)))
         numbered = {name: f"Class {number}" for number, name in enumerate(names, start=1)}
         regions = [NamedRegion(each.geometry, numbered.get(class_of(each), "")) for each in self.regions]
-        kept = {target: each for target, each in self._measured.items() if target.kind != REGIONS}
-        return replace(self, regions=regions, _measured=kept), numbered
+        return replace(self, regions=regions), numbered
 
     def distances(self, text: str, table: NucleusTable, progress: Progress = SILENT) -> Distances:
-        """Those to epithelium are kept, and the latest others."""
+        """The latest few are kept. The viewer asks for them from two threads."""
         target = self.find(text, table)
-        types, known = table.type_codes if target.kind == CELLS else None, self._measured.get(target)
-        if known is None or known[0] is not types:
-            known = types, self._measure(target, table, progress)
-            for other in set(self._measured) - {self.find(EPITHELIUM, table), *list(self._measured)[-1:]}:
-                self._measured.pop(other, None)
-            self._measured[target] = known
-        return known[1]
+        types = table.type_codes if target.kind == CELLS else None
+        known = [each for each in self._latest[:] if each[0] is types and each[1].target == target]
+        found = known[0] if known else (types, self._measure(target, table, progress))
+        self._latest[:] = [found, *(each for each in self._latest if each is not found)][:_MOST_KEPT]
+        return found[1]
 
     def _measure(self, target: Target, table: NucleusTable, progress: Progress) -> Distances:
         border, inside, own = self._border(target, table, progress)

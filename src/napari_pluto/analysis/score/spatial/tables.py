@@ -62,5 +62,5 @@ def place_columns(scoring: "Scoring") -> dict[str, Floats]:
             distances = scoring.distances(text)
             columns[distances.target.column] = np.where(np.isinf(distances.um), np.nan, distances.um)
     if scoring.scorer.filtered_by:
-        columns["counted"] = np.bincount(scoring.scorer.rows(), minlength=len(scoring.table)).astype(float)
+        columns["counted"] = scoring.scorer.is_in_any.astype(float)
     return columns

@@ -187,7 +187,7 @@ class MapSection(Tab):
         if (current := self.current) is None:
             return self.say(f"A head is chosen for a slide. Open one, and choose '{head.stem}' here.")
         with self.reporting_errors():
-            current.document.store.choose_head(KIND, head)
+            current.document.choices.choose_head(KIND, head)
             current.show_head(head)
         self._show_head()
         self.choose(self.areas)

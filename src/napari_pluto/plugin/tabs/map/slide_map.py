@@ -79,6 +79,8 @@ class SlideMap(Part, QObject):
             self._load(analysis.model_copy(update={"view": None, "start": None}), is_one_of_several)
             if self.shown:
                 self.shown.heatmap.set_shown(True)
+        elif folder.parent.name == FOLDER and not (self.stored and folder == self.stored.found.stored_tiles.folder):
+            self._load(MapTissue())  # Scoring maps the tissue too.
 
     def _show(self, stored: StoredMap | None) -> None:
         with self.reporting_errors():

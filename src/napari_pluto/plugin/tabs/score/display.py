@@ -10,18 +10,21 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.layers.colouring import Colouring
 from napari_pluto.plugin.tabs.score.hotspots import HotspotsPage
+from napari_pluto.plugin.tabs.score.maps import CELLS
 from napari_pluto.plugin.tabs.score.pages import Codes, MeasuresPage, PositivityPage, grade_codes
 from napari_pluto.plugin.tabs.score.regions.tools import RegionTools
+from napari_pluto.plugin.tabs.score.spatial import SpatialPage
 from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.tabs.score.types.section import TypesSection
 from napari_pluto.plugin.widgets import column_layout, row
 from napari_pluto.plugin.widgets.tab import Part
 
-POSITIVITY, TYPES, MEASURES, HOTSPOTS = "Positivity", "Types", "Measures", "Hotspots"
+POSITIVITY, TYPES, SPATIAL, MEASURES, HOTSPOTS = "Positivity", "Types", "Spatial", "Measures", "Hotspots"
 _HINTS = {
     POSITIVITY: "Colour the nuclei by their DAB, and set the thresholds.",
     TYPES: "Colour the nuclei by their types, hide some, or teach your own.",
-    MEASURES: "Colour the nuclei by size, shape or stain.",
+    SPATIAL: "Compartments, the tumour-stroma ratio, and distances to tumour.",
+    MEASURES: "Colour the nuclei by size, shape or stain, and filter them.",
     HOTSPOTS: "Show a heatmap, and find where the positive cells crowd.",
 }
 
@@ -33,8 +36,8 @@ class Display(Part, QWidget):
     def __init__(self, controller: Controller, regions: RegionTools) -> None:
         super().__init__()
         self.positivity, self.types = PositivityPage(), TypesSection(controller)
-        self.measures, self.hotspots = MeasuresPage(), HotspotsPage(controller, regions)
-        pages: list[QWidget] = [self.positivity, self.types, self.measures, self.hotspots]
+        self.spatial, self.measures, self.hotspots = SpatialPage(), MeasuresPage(), HotspotsPage(controller, regions)
+        pages: list[QWidget] = [self.positivity, self.types, self.spatial, self.measures, self.hotspots]
         self._pages = dict(zip(_HINTS, pages, strict=True))
         self.buttons, group = {name: QPushButton(name) for name in _HINTS}, QButtonGroup(self)
         self.page = POSITIVITY
@@ -51,6 +54,7 @@ class Display(Part, QWidget):
             "QPushButton:checked { font-weight: bold; border-bottom-color: #3a9bff; }"
         )
         group.buttonClicked.connect(lambda button: self.switch_to(button.text()))
+        self.spatial.changed.connect(self.changed)
         for signal in (self.measures.changed, self.hotspots.changed, self.types.restyled, self.types.teaching_changed):
             signal.connect(self.changed)
 
@@ -59,6 +63,11 @@ class Display(Part, QWidget):
         if page != TYPES:
             self.types.set_teaching(False)
         self.changed.emit()
+
+    def show_density(self) -> None:
+        """Of the chosen row's type."""
+        self.hotspots.kind = CELLS
+        self.switch_to(HOTSPOTS)
 
     def follow(self, selection: Selection | None) -> None:
         """Show a row of the results. With None, the outlines have their classes' colours again."""
@@ -96,6 +105,8 @@ class Display(Part, QWidget):
         return Colouring(table, codes, colours, None if is_shown.all() else is_shown[table.type_codes], has_dots)
 
     def _codes(self, selection: Selection) -> Codes:
+        if self.page == SPATIAL:
+            return self.spatial.codes(selection)
         if self.page == MEASURES:
             return self.measures.codes(selection)
         if self.page != TYPES and selection.scoring.has_dab:

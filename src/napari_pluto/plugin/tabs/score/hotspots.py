@@ -39,6 +39,8 @@ class HotspotsPage(Part, QWidget):
         self._selection: Selection | None = None
         self.heatmaps = Heatmaps(controller, "Cell map", self)
         self.hotspots: list[Hotspot] = []
+        self.kind = ""
+        """The heatmap that was asked for from elsewhere, until it is shown."""
         self._mapped: object = None
         self._searched: object = None
         """What the heatmap and the hotspots were last worked out from."""
@@ -83,6 +85,9 @@ class HotspotsPage(Part, QWidget):
             if len(kinds) != self.kinds.count():
                 self.kinds.clear()
                 self.kinds.addItems(kinds)
+            if self.kind:
+                self.kinds.setCurrentText(self.kind)
+                self.kind = ""
             for name, box in self._boxes.items():
                 show_value(box, min(round(getattr(selection.state.settings, name)), box.maximum()))
             self.about.setText("Among all cells" if selection.score.type == ALL else f"Among {selection.cells}")

@@ -1,10 +1,11 @@
 """The Score tab's pages for positivity and for measurements. Each page colours the nuclei in its own way."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 from qtpy.QtCore import Qt, Signal
-from qtpy.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QLabel, QSizePolicy, QWidget
+from qtpy.QtWidgets import QAbstractSpinBox, QDoubleSpinBox, QLabel, QPushButton, QSizePolicy, QWidget
 from superqt.utils import signals_blocked
 
 from napari_pluto.arrays import Floats, Labels, Pixels
@@ -17,6 +18,7 @@ from napari_pluto.plugin.widgets import Fold, PlainLabel, column_layout, narrow_
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.nuclei.measurements import MEASURES
+from napari_pluto.storage.nuclei.score_settings import FILTERED
 from napari_pluto.storage.positivity import GRADE_NAMES, grades
 
 Codes = tuple[Labels, Pixels]
@@ -139,13 +141,26 @@ class MeasuresPage(QWidget):
         self.chooser, self.histogram, self.summary = narrow_combo(), Histogram(), PlainLabel()
         for measure in MEASURES.values():
             self.chooser.addItem(measure.label, measure.name)
-        column_layout(self, self.chooser, self.histogram, self.summary)
+        self._selection: Selection | None = None
+        self.limits, self.clear_button = (QDoubleSpinBox(), QDoubleSpinBox()), QPushButton("Clear")
+        for number, box in enumerate(self.limits):
+            make_narrow(box)
+            box.setSpecialValueText("any")
+            box.setToolTip("Nuclei outside this range are not scored. 0 is no limit.")
+            box.valueChanged.connect(partial(self._limit, number))
+        self.clear_button.setToolTip("Take away every filter on size and shape.")
+        self.clear_button.clicked.connect(lambda: self._selection and self._selection.state.change_settings(filters={}))
+        fields = QLabel("Count from"), self.limits[0], QLabel("to"), self.limits[1], self.clear_button
+        self._filter = row(*fields, stretch=(0, 1, 0, 1, 0), spacing=4)
+        column_layout(self, self.chooser, self.histogram, self.summary, self._filter)
         self.chooser.currentIndexChanged.connect(self.changed)
 
     def follow(self, selection: Selection | None) -> None:
+        self._selection = selection
         if selection is None:
             self._counts = _Counts()
             return
+        self._show_filter(selection.state.settings.filters, self.chooser.currentData())
         edges, values = self._edges(selection), self._values(selection)[selection.rows]
         self.histogram.show_bars(self._counts.of(selection, self.chooser.currentData(), edges), edges, self._colours)
         if len(values := values[~np.isnan(values)]):
@@ -157,6 +172,25 @@ class MeasuresPage(QWidget):
         low, high = self._edges(selection)[[0, -1]].astype(np.float32)
         steps = ((self._values(selection) - low) * (_MEASURE_STEPS / (high - low))).clip(0, _MEASURE_STEPS - 1)
         return np.where(np.isnan(steps), -1, steps).astype(np.int8), self._colours
+
+    def _show_filter(self, filters: Mapping[str, tuple[float | None, float | None]], name: str) -> None:
+        self._filter.setVisible(name in FILTERED)
+        self.clear_button.setEnabled(bool(filters))
+        for box, limit in zip(self.limits, filters.get(name, (None, None)), strict=True):
+            with signals_blocked(box):
+                box.setRange(0, 1e6 if MEASURES[name].unit else 1)
+                box.setSingleStep(1 if MEASURES[name].unit else 0.05)
+            show_value(box, limit or 0)
+
+    def _limit(self, number: int, value: float) -> None:
+        """A limit that passes the other takes that away."""
+        if self._selection:
+            state, name = self._selection.state, self.chooser.currentData()
+            limits = list(state.settings.filters.get(name, (None, None)))
+            limits[number] = value or None
+            if limits[0] and limits[1] and limits[0] > limits[1]:
+                limits[1 - number] = None
+            state.change_settings(filters=state.settings.filters | {name: limits})
 
     def _values(self, selection: Selection) -> Floats:
         return selection.scoring.values(self.chooser.currentData())

@@ -2,17 +2,22 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
+import numpy as np
 from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
-from qtpy.QtGui import QFont, QKeyEvent
+from qtpy.QtGui import QFont, QImage, QKeyEvent
 from qtpy.QtWidgets import QHeaderView, QTableView
 
 from napari_pluto.analysis.score.areas import Area, is_left_out
 from napari_pluto.analysis.score.counts import ALL, RegionScore
 from napari_pluto.colours import Colour
+from napari_pluto.figures.scales import scale_colours
+from napari_pluto.plugin.tabs.score.maps import COLORMAP
 from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
-from napari_pluto.plugin.widgets import plain_tip
+from napari_pluto.plugin.widgets import image_of, plain_tip
 from napari_pluto.plugin.widgets.class_list import swatch
 from napari_pluto.storage.corrections.corrections import NamedRegion
 
@@ -22,9 +27,10 @@ _COLUMNS = {
     "Pos. %": "The share that is 1+, 2+ or 3+. For tumour cells, this is the Ki-67 index.",
     "H-score": "The percentage of 1+, twice that of 2+, and three times that of 3+: from 0 to 300.",
     "/mm²": "Cells per mm² of the region, less its holes.",
+    "": "Show a map of these cells' density.",
 }
-_WIDEST = ("", "", "100.0", "300", "left out")
-_GRADED = (2, 3)
+_WIDEST = ("", "", "100.0", "300", "left out", "00")
+_GRADED, _DENSITY = (2, 3), 5
 _MOST_ROWS_IN_SIGHT = 6
 _UNKNOWN, _NO_BREAK = "–", "\N{NO-BREAK SPACE}"
 
@@ -65,6 +71,10 @@ def lines_of(state: SlideScores) -> list[ResultRow]:
             lines += [ResultRow(region, area, score) for score in (found if found[0].count else found[:1])]
         else:
             lines.append(ResultRow(region))
+    if totals := state.scoring and state.scoring.totals:
+        for area, found in zip(totals.areas, totals.scores_by_area, strict=True):
+            joined = NamedRegion(area.geometry, id=area.region_id)
+            lines += [ResultRow(joined, replace(area, name=f"All {area.name}"), score) for score in found]
     return lines + [ResultRow(region) for region in state.regions if is_left_out(region)]
 
 
@@ -72,7 +82,7 @@ def headline(selection: Selection) -> tuple[str, str]:
     """The chosen row's main result, and what it is of."""
     score, area = selection.score, selection.scoring.areas[selection.area_number]
     region = re.sub(r" (?=\d+$)", _NO_BREAK, area.name) if area.region_id else "the tissue"
-    place = f"{region}, {area.area_mm2:.3g}{_NO_BREAK}mm²"
+    place = f"{region}, {score.area_mm2:.3g}{_NO_BREAK}mm²"
     if not score.is_scored:
         return "Not scored yet", ""
     if score.positive_percent is None:
@@ -107,6 +117,9 @@ class _ResultsModel(QAbstractTableModel):
     def data(self, index: QModelIndex, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
         line, column = self.lines[index.row()], index.column()
         is_type = line.key[1] != ALL
+        if column == _DENSITY:
+            shown = {Qt.ItemDataRole.DecorationRole: _density_icon(), Qt.ItemDataRole.ToolTipRole: _COLUMNS[""]}
+            return shown.get(role) if _has_map(line, column) else None
         if role == Qt.ItemDataRole.DisplayRole:
             return line.texts()[column]
         if role == Qt.ItemDataRole.ToolTipRole:
@@ -126,6 +139,8 @@ class ResultsTable(QTableView):
     picked = Signal(object)
     """The user has chosen this line."""
     wants_deletion = Signal()
+    wants_density = Signal()
+    """Of the chosen line."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -136,6 +151,9 @@ class ResultsTable(QTableView):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.horizontalHeader().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
         self.selectionModel().selectionChanged.connect(self._announce)
+        self.clicked.connect(
+            lambda index: _has_map(self.lines[index.row()], index.column()) and self.wants_density.emit()
+        )
 
     @property
     def lines(self) -> list[ResultRow]:
@@ -176,7 +194,7 @@ class ResultsTable(QTableView):
         for column, (title, widest) in list(enumerate(zip(_COLUMNS, _WIDEST, strict=True)))[1:]:
             texts = (title, widest or most)
             self.setColumnHidden(column, column in _GRADED and not has_grades)
-            self.setColumnWidth(column, max(map(metrics.horizontalAdvance, texts)) + 8)
+            self.setColumnWidth(column, max(map(metrics.horizontalAdvance, texts)) + (0 if column == _DENSITY else 8))
         rows = min(len(self.lines), _MOST_ROWS_IN_SIGHT) * self.verticalHeader().defaultSectionSize()
         self.setFixedHeight(header.sizeHint().height() + rows + 2 * self.frameWidth())
 
@@ -194,12 +212,22 @@ def set_up_rows(table: QTableView) -> None:
     table.setTabKeyNavigation(False)
     table.setStyleSheet("QHeaderView::section { padding: 1px 2px; }")
     table.horizontalHeader().setHighlightSections(False)
-    table.horizontalHeader().setMinimumSectionSize(20)
+    table.horizontalHeader().setMinimumSectionSize(16)
     rows = table.verticalHeader()
     rows.hide()
     rows.setMinimumSectionSize(1)
     rows.setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
     rows.setDefaultSectionSize(table.fontMetrics().height() + 3)
+
+
+def _has_map(line: ResultRow, column: int) -> bool:
+    return column == _DENSITY and line.score is not None and line.score.count > 0
+
+
+@cache
+def _density_icon() -> QImage:
+    from_middle = np.hypot(*np.mgrid[-1:1:11j, -1:1:11j])
+    return image_of(scale_colours(COLORMAP)[(255 * (1 - from_middle / 1.42)).astype(int), :3])
 
 
 def _side(column: int) -> Qt.AlignmentFlag:

@@ -28,8 +28,8 @@ from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import NamedRegion
 
 _INTRODUCTION = (
-    "Scoring finds each nucleus, measures it and tells its type. You get counts, percent positive, the H-score and "
-    "the Ki-67 index. Draw regions first to score those alone, which is quicker."
+    "Scoring finds each nucleus, measures it and tells its type, and maps the tissue. You get counts, percent "
+    "positive, the H-score, the Ki-67 index and the tumour-stroma ratio. Draw regions first to score less, sooner."
 )
 _UNTAUGHT = "The types were learned on H&E. For a Ki-67 index, teach them under Types."
 _GIVEN_REGIONS = "These regions were given to the last run. If you draw here, the drawn regions take their place."
@@ -112,6 +112,7 @@ class ScoreSection(Tab):
         self.score_button.clicked.connect(self._score)
         self.cells_button.clicked.connect(self.picking.open_table)
         self.results_table.picked.connect(self._choose)
+        self.results_table.wants_density.connect(self.display.show_density)
         self.results_table.doubleClicked.connect(lambda _: self.regions.menu.ask_for_name())
         self.results_table.wants_deletion.connect(self.regions.menu.delete)
         self.results_table.customContextMenuRequested.connect(self._show_menu)

@@ -69,7 +69,7 @@ class SlideScores(Part, QObject):
         self.scoring: Scoring | None = None
         """The scores, or None until some nuclei are measured."""
         self.is_counted: Mask = np.zeros(0, bool)
-        """For each row of the table, whether it is in any area."""
+        """For each row of the table, whether it is in any area and passes the filters."""
         self.settings = ScoreSettings()
         self.chosen: tuple[int, str] | None = None
         """The region's id and the type that the user has chosen."""
@@ -124,9 +124,12 @@ class SlideScores(Part, QObject):
         """The row that the user chose, or else the latest region's: its tumour cells if the types are reliable."""
         if (scoring := self.scoring) is None:
             return None
-        ids, (region_id, type_name) = [area.region_id for area in scoring.areas], self.chosen or (None, "")
+        region_id, type_name = self.chosen or (None, "")
+        if region_id in [area.region_id for area in scoring.class_areas]:
+            scoring = scoring.totals or scoring
+        ids = [area.region_id for area in scoring.areas]
         number = ids.index(region_id) if region_id in ids else len(ids) - 1
-        scores = [score for score in scoring.scores if score.region == scoring.areas[number].name]
+        scores = scoring.scores_by_area[number]
         wanted = [each for each in scores if each.type == type_name]
         return Selection(self, scoring, number, wanted[0] if wanted else leading(scores))
 
@@ -160,7 +163,7 @@ class SlideScores(Part, QObject):
             return
         if self.settings != before:
             self._is_edited = True
-            self.scoring = self.scoring and replace(self.scoring, settings=self.settings)
+            self._show(self.scoring)
             if (self.settings.stains, self.settings.has_dab) != (before.stains, before.has_dab):
                 self._recount()
             self._save_timer.start()
@@ -199,7 +202,7 @@ class SlideScores(Part, QObject):
                 self.say(explain(error))
         elif self.scoring and self._wants_recount:
             self.flush()  # The stain decides whether the project's cell types are used.
-            self._work.start(partial(_recount, store, self.scoring, self._types_of))
+            self._work.start(partial(_recount, store, self.scoring, self.settings, self._types_of))
         self._is_load, self._wants_load, self._wants_recount = self._wants_load, False, False
         self.changed.emit()
 
@@ -216,13 +219,19 @@ class SlideScores(Part, QObject):
     def _take(self, scoring: Scoring | None) -> None:
         if scoring and self._is_load and self.settings is self._read_after:
             self.settings = scoring.settings
-        self.scoring = scoring and replace(scoring, settings=self.settings)
-        if scoring:
-            self.is_counted = np.zeros(len(scoring.table), bool)
-            self.is_counted[scoring.scorer.rows()] = True
+        self._show(scoring)
         if self.is_updating and not self._start_timer.isActive():
             self._start_timer.start(0)
         self.changed.emit()
+
+    def _show(self, scoring: Scoring | None) -> None:
+        """With the present settings, except that new distances are measured off the interface thread."""
+        self.scoring = None
+        if scoring:
+            if (measured_to := scoring.settings.distance_to) != self.settings.distance_to:
+                self._recount()
+            self.scoring = replace(scoring, settings=self.settings.model_copy(update={"distance_to": measured_to}))
+            self.is_counted = self.scoring.scorer.is_in_any
 
     def _save(self) -> None:
         self._save_timer.stop()
@@ -254,20 +263,28 @@ def _load(
     if score.regions and (kept := [region for region in regions if not is_left_out(region)]):
         areas = [replace(area, region_id=region.id) for area, region in zip(scoring.areas, kept, strict=True)]
         scoring = replace(scoring, scorer=Scorer(table, areas))
-    return _with_cached_values(replace(scoring, drawn_regions=[]))  # The table names them, so no note need do so.
+    return _with_cached_values(
+        replace(scoring, drawn_regions=[]), progress
+    )  # The table names them, so no note need do so.
 
 
-def _recount(store: SlideStore, scoring: Scoring, types_of: TypesOf, progress: Progress) -> Scoring:
-    """Count the same nuclei again, with the present types and stains."""
+def _recount(
+    store: SlideStore, scoring: Scoring, settings: ScoreSettings, types_of: TypesOf, progress: Progress
+) -> Scoring:
+    """Count the same nuclei again, with the present types and settings."""
     if (types := types_of(progress)) is not scoring.table.types:
         scoring = replace(scoring, scorer=Scorer(scoring.table.with_types(types), scoring.areas))
-    return _with_cached_values(replace(scoring, stains=stains_for(store, scoring.settings, progress)))
+    scoring.distances(settings.distance_to, progress)
+    return _with_cached_values(
+        replace(scoring, settings=settings, stains=stains_for(store, settings, progress)), progress
+    )
 
 
-def _with_cached_values(scoring: Scoring) -> Scoring:
+def _with_cached_values(scoring: Scoring, progress: Progress) -> Scoring:
     """Fill the caches here, so that the interface thread need not."""
     scoring.values(scoring.graded.name)
-    scoring.scorer.rows()
+    scoring.distances(progress=progress)
+    scoring.scorer.of_other(scoring.class_areas)
     return scoring
 
 

@@ -1,0 +1,197 @@
+"""The Score tab's page for the chosen row's compartments, and for its distances to a border."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from qtpy.QtCore import Qt, Signal
+from qtpy.QtWidgets import QCheckBox, QLabel, QSpinBox, QWidget
+from superqt.utils import signals_blocked
+
+from napari_pluto.analysis.score.spatial.parts import (
+    ABOUT_COMPOSITION,
+    PLOTTED_BAND_UM,
+    bands_of,
+    compartments_of,
+    composition_of,
+    density_curve,
+)
+from napari_pluto.analysis.score.spatial.places import Distances, whole_microns
+from napari_pluto.arrays import Labels, Pixels
+from napari_pluto.colours import GREY_COLOUR
+from napari_pluto.plugin.tabs.score.histogram import Histogram
+from napari_pluto.plugin.tabs.score.pages import Codes, make_narrow, show_value
+from napari_pluto.plugin.tabs.score.state import Selection
+from napari_pluto.plugin.widgets import Fold, Note, column_layout, narrow_combo, one_shot, row
+from napari_pluto.plugin.widgets.class_list import ClassList, area_text
+from napari_pluto.storage.nuclei.score_settings import REACH_UM
+from napari_pluto.wording import number_or_dash
+
+_UNMAPPED = "The tissue here is not mapped yet. Click Score."
+_STEPS = 10
+_RAMPS = ((120, 50, 0), (255, 190, 0)), ((0, 230, 255), (60, 0, 170))
+_DISTANCE_COLOURS = np.vstack([np.linspace(*ends, _STEPS) for ends in _RAMPS]).astype(np.uint8)
+"""Warm inside the border and cold outside, and brightest beside it. Each is for `PLOTTED_BAND_UM`."""
+
+
+class SpatialPage(QWidget):
+    changed = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.summary, self.caption, self.legend, self.distances = Note(), Note(), ClassList(rows=99), DistancePlot()
+        self.summary.setStyleSheet("QLabel { font-weight: bold; }")
+        for label in (self.summary, self.caption):
+            label.setToolTip(f"<p>{ABOUT_COMPOSITION}</p>")
+        self.legend.setHeaderHidden(False)
+        self.legend.header().setStyleSheet("QHeaderView::section { padding: 0 8px 0 0; background: transparent; }")
+        self.legend.setToolTip("The chosen row's cells in each class of the tissue map. Correct it in the Map tab.")
+        self.fold = Fold("Distances", self.distances)
+        column_layout(self, self.summary, self.caption, self.legend, self.fold)
+        self.fold.button.toggled.connect(self.changed)
+
+    def follow(self, selection: Selection | None) -> None:
+        is_open = self.fold.button.isChecked()
+        self.distances.follow(selection if is_open else None)
+        if selection is None:
+            return
+        scoring, number = selection.scoring, selection.area_number
+        made_of, tissue_map = composition_of(scoring, number), scoring.places.tissue_map
+        facts = {
+            "Tumour : stroma {:.2f}": made_of.tumour_stroma_ratio,
+            "{:.0f}% stroma": made_of.stroma_percent,
+            "cellularity {:.0f}%": made_of.tumour_cellularity,
+        }
+        words = " · ".join(form.format(value) for form, value in facts.items() if value is not None)
+        self.summary.setText("" if is_open else words[:1].upper() + words[1:])
+        self.caption.setText(_UNMAPPED if not tissue_map else "" if is_open else "Epithelium is tumour or normal.")
+        parts = [each for each in compartments_of(scoring, number) if each.type == selection.score.type]
+        parts = [each for each in parts if each.area_mm2 or each.count]
+        self.legend.setVisible(bool(parts) and not is_open)
+        if parts and tissue_map:
+            columns = {
+                "mm²": [area_text(each.area_mm2) for each in parts],
+                "Cells": [f"{each.count:,}" for each in parts],
+                "Pos. %": [number_or_dash(each.positive_percent, "{:.1f}") for each in parts],
+                "/mm²": [number_or_dash(each.per_mm2, "{:,.0f}") for each in parts],
+            }
+            if not scoring.has_dab:
+                del columns["Pos. %"]
+            names = [each.compartment for each in parts]
+            self.legend.show_classes(names, [tissue_map.colours.get(n, GREY_COLOUR) for n in names], *columns.values())
+            self._head_legend(["Compartment", *columns], len(names))
+
+    def codes(self, selection: Selection) -> Codes:
+        if self.fold.button.isChecked():
+            return self.distances.codes(selection)
+        places = selection.scoring.places
+        colours = places.tissue_map.colours.values() if places.tissue_map else ()
+        return places.labels.view(np.int8), np.array([GREY_COLOUR, *colours], np.uint8)
+
+    def _head_legend(self, titles: list[str], rows: int) -> None:
+        legend = self.legend
+        legend.setHeaderLabels(titles)
+        for column in range(1, len(titles)):
+            legend.headerItem().setTextAlignment(column, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
+        legend.setFixedHeight(rows * legend.fontMetrics().height() + legend.header().sizeHint().height())
+
+
+class DistancePlot(QWidget):
+    """Density against distance, with the filter's limit as a threshold that can be dragged."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._selection: Selection | None = None
+        self._plotted: object = None
+        self._coded: tuple[Distances | None, Labels] = None, np.zeros(0, np.int8)
+        self.targets, self.plot, self.caption = narrow_combo(), Histogram(), Note()
+        self.targets.setToolTip("A class of the tissue map, the regions of a class, or the nearest cell of a type.")
+        self.fields = {
+            "within_um": (QCheckBox("Only within"), QSpinBox()),
+            "band_um": (QCheckBox("Bands of"), QSpinBox()),
+        }
+        tips = (
+            "Score only what is inside the border, or this near to it.",
+            "Divide each region into bands this wide, inside and outside the border, for the report and bands.csv.",
+        )
+        for (name, (switch, box)), least, tip in zip(self.fields.items(), (0, 5), tips, strict=True):
+            box.setRange(least, REACH_UM)
+            box.setValue(50)
+            box.setSingleStep(10)
+            box.setSuffix(" µm")
+            make_narrow(box)
+            for each in (switch, box):
+                each.setToolTip(tip)
+            switch.toggled.connect(partial(self._set, name))
+            box.valueChanged.connect(partial(self._turn_on, name))
+        fields = row(*(each for pair in self.fields.values() for each in pair), stretch=(0, 1, 0, 1), spacing=4)
+        column_layout(self, row(QLabel("To"), self.targets, stretch=self.targets), self.plot, self.caption, fields)
+        self.targets.activated.connect(self._choose_target)
+        self._dragged_to = 0
+        # The mouse moves more often than the slide can be drawn.
+        self._drag_timer = one_shot(self, 0, lambda: self.fields["within_um"][1].setValue(self._dragged_to))
+        self.plot.dragged.connect(self._drag)
+
+    def follow(self, selection: Selection | None) -> None:
+        self._selection = selection
+        if selection is None:
+            self._plotted, self._coded = None, (None, np.zeros(0, np.int8))
+            return
+        scoring, settings = selection.scoring, selection.state.settings
+        chosen = scoring.places.find(settings.distance_to, scoring.table)
+        targets = list(dict.fromkeys([*scoring.places.targets(scoring.table), chosen]))
+        if [*map(str, targets)] != [self.targets.itemData(at) for at in range(self.targets.count())]:
+            self.targets.clear()
+            for target in targets:
+                self.targets.addItem(target.words, str(target))
+        self.targets.setCurrentIndex(targets.index(chosen))
+        for name, (switch, box) in self.fields.items():
+            with signals_blocked(switch):
+                switch.setChecked((value := getattr(settings, name)) is not None)
+            show_value(box, box.value() if value is None else value)
+        self._draw(selection)
+        self.plot.thresholds = () if settings.within_um is None else (settings.within_um,)
+        self.plot.update()
+
+    def codes(self, selection: Selection) -> Codes:
+        if (distances := selection.scoring.distances()) is not self._coded[0]:
+            self._coded = distances, _steps(whole_microns(np.nan_to_num(distances.um)))
+        return self._coded[1], _DISTANCE_COLOURS
+
+    def _draw(self, selection: Selection) -> None:
+        """The plot goes on past the filter's limit, and does not depend on it."""
+        scoring, settings, kind = selection.scoring, selection.scoring.settings, selection.score.type
+        basis = scoring.scorer.unfiltered, scoring.distances(), settings.filters, settings.band_um
+        if (plotted := (basis, selection.area_number, kind)) == self._plotted:
+            return
+        self._plotted, width = plotted, settings.band_um or PLOTTED_BAND_UM
+        unlimited = replace(scoring, settings=settings.model_copy(update={"within_um": None}))
+        middles, densities = density_curve(bands_of(unlimited, selection.area_number), kind)
+        middles, densities = middles[~np.isnan(densities)], densities[~np.isnan(densities)]
+        self.plot.setVisible(bool(len(middles)))
+        if not len(middles):
+            return self.caption.setText(f"There is no {scoring.distances().target.words} near this region.")
+        edges = np.arange(middles[0] - width / 2, middles[-1] + width, width)
+        heights = np.histogram(middles, edges, weights=densities)[0]
+        colours: Pixels = _DISTANCE_COLOURS[_steps(edges[:-1] + width / 2)]
+        self.plot.show_bars(heights**2, edges, colours)  # Its bars go by the square root.
+        self.caption.setText(f"{selection.cells} per mm² (top: {heights.max():,.0f}) by µm; negative is inside")
+
+    def _set(self, name: str, is_on: bool) -> None:
+        if self._selection:
+            self._selection.state.change_settings(**{name: self.fields[name][1].value() if is_on else None})
+
+    def _turn_on(self, name: str, _: int) -> None:
+        self._set(name, True)
+
+    def _drag(self, _: int, um: float) -> None:
+        self._dragged_to = round(um)
+        self._drag_timer.start()
+
+    def _choose_target(self) -> None:
+        if self._selection:
+            self._selection.state.change_settings(distance_to=self.targets.currentData())
+
+
+def _steps(microns: np.ndarray) -> Labels:
+    return (np.ceil(microns / PLOTTED_BAND_UM) + _STEPS - 1).clip(0, 2 * _STEPS - 1).astype(np.int8)
