@@ -227,7 +227,7 @@ def _has_map(line: ResultRow, column: int) -> bool:
 @cache
 def _density_icon() -> QImage:
     from_middle = np.hypot(*np.mgrid[-1:1:11j, -1:1:11j])
-    return image_of(scale_colours(COLORMAP)[(255 * (1 - from_middle / 1.42)).astype(int), :3])
+    return image_of(scale_colours(COLORMAP, 256)[(255 * (1 - from_middle / 1.42)).astype(int), :3])
 
 
 def _side(column: int) -> Qt.AlignmentFlag:
