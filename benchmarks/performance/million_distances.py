@@ -37,15 +37,19 @@ TISSUE = shapely.box(0, 0, SIDE, SIDE).segmentize(100)
 
 
 def made_map(folder: Path, side: int) -> TissueMap:
-    """Nests of about 100 µm. The last third of the tissue has none, so that many cells are far from any."""
     size = {"width": side, "height": side, "rows": -(-side // SQUARE), "columns": -(-side // SQUARE)}
     grid = MapGrid(**size, mpp=MPP, square=SQUARE, network="0" * 12, classes=CLASSES)
     found = TissueMap(folder, MapRecord(head_name="made", head_sha256="", grid=grid, classes=CLASSES), TISSUE)
-    random, across = np.random.default_rng(0), SIDE // SQUARE // TILE
+    return with_nests(found, SIDE // SQUARE // TILE)
+
+
+def with_nests(found: TissueMap, across: int) -> TissueMap:
+    """Write these many tiles each way, with nests of about 100 µm. The last third has none, so many cells are far off."""
+    random, numbers = np.random.default_rng(0), np.array([found.grid.classes.index(name) for name in CLASSES[1:]])
     for tile in product(range(across), repeat=2):
         noise = ndimage.zoom(random.random((3, 16, 16), np.float32), (1, 16, 16), order=1)
         noise[0] *= tile[0] < across * 2 / 3
-        chances = np.arange(len(CLASSES))[:, None, None] == 1 + noise.argmax(axis=0)
+        chances = np.arange(len(found.grid.classes))[:, None, None] == numbers[noise.argmax(axis=0)]
         found.stored_tiles.write(tile, 255 * chances.astype(np.uint8), np.zeros((1, 1, 1), np.int8))
     return found
 

@@ -1,4 +1,4 @@
-"""How soon the Score tab follows a threshold with a million nuclei, and how its other work holds up.
+"""How soon the Score tab follows a threshold or a distance with a million nuclei, and how its other work holds up.
 
 PLUTO_DATA=... xvfb-run -a -s "-screen 0 1366x768x24" \\
     .venv/bin/python benchmarks/performance/threshold_latency.py [--help]
@@ -12,16 +12,21 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
 from large_slides import build_slide
+from million_distances import with_nests
 from million_nuclei import MPP, SIDE_PX, apart, peak_mb, repeat, segment_sample
 
 import napari_pluto as pluto
+from napari_pluto.analysis.maps.analysis import SHIPPED_HEAD
+from napari_pluto.analysis.maps.tiles import record_for
 from napari_pluto.analysis.score.areas import LEFT_OUT
 from napari_pluto.project.project import Project
 from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.maps.tissue_map import TissueMap
 from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, ObjectFeatures, keys_of
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, write_settings
 from napari_pluto.storage.nuclei.stains import DAB, HAEMATOXYLIN, Stains
@@ -32,6 +37,7 @@ from napari_pluto.storage.objects.store import open_store
 TYPES = ("tumour", "lymphocyte", "stromal")
 MOVES = (0.1, 0.22, 0.06, 0.16, 0.2)
 """Of the 1+ threshold, which ends where it began."""
+DISTANCES_UM = (20, 80, 10, 120, 50)
 
 
 def prepare(folder: Path, count: int) -> None:
@@ -53,6 +59,8 @@ def prepare(folder: Path, count: int) -> None:
     hole = NamedRegion(shapely.Point(side / 4, side / 4).buffer(side / 20), "Fold", LEFT_OUT)
     regions = [NamedRegion(halves[0], "Left"), NamedRegion(halves[1], "Right"), hole]
     opened.corrections().change_regions(regions)
+    tissue_map = TissueMap(opened.folder, record_for(opened, SHIPPED_HEAD))
+    with_nests(tissue_map, max(tissue_map.tiles_under(shapely.box(0, 0, side, side)))[0] + 2)
     write_settings(opened.folder, ScoreSettings(has_dab=True, stains=Stains()))
 
 
@@ -90,14 +98,14 @@ def view(folder: Path, screenshot: Path | None) -> None:
 
     timed(f"Loading {len(keys):,} nuclei", lambda: panel.show_tab("Score"))
     tab.state.change_settings(thresholds=ScoreSettings().thresholds)
-    histogram, table = tab.display.positivity.histogram, tab.state.scoring.table
+    table, spatial = tab.state.scoring.table, tab.display.spatial
 
-    def move(threshold: float) -> np.ndarray:
+    def move(histogram: Any, threshold: float) -> np.ndarray:
         """By the clock, and in this thread's processor time, which other programs do not lengthen."""
-        before, began = tab.headline.text(), np.array([time.perf_counter(), time.thread_time()])
+        before, began = tab.caption.text(), np.array([time.perf_counter(), time.thread_time()])
         place = QPoint(round(histogram.place_of(threshold)), 10)
         QTest.mousePress(histogram, Qt.MouseButton.LeftButton, pos=place)
-        wait_until(lambda: tab.headline.text() != before and tab.is_settled)
+        wait_until(lambda: tab.caption.text() != before and tab.is_settled)
         QTest.qWait(0)  # Whatever is waiting to be painted.
         spent = [time.perf_counter(), time.thread_time()] - began
         QTest.mouseRelease(histogram, Qt.MouseButton.LeftButton, pos=place)
@@ -107,14 +115,14 @@ def view(folder: Path, screenshot: Path | None) -> None:
     frames = []
     canvas_widget(viewer).frameSwapped.connect(lambda: frames.append(1))
 
-    def sweep() -> None:
+    def sweep(histogram: Any = tab.display.positivity.histogram, moves: tuple[float, ...] = MOVES) -> None:
         # Just before a level gives way to the next, the most of it is in view.
         for screen_mpp in 0.98 * MPP * 4.0 ** np.arange(5):
             camera.center, camera.zoom = (0, table.y.mean() * MPP, table.x.mean() * MPP), 1 / screen_mpp
             pause(1)
             frames.clear()
-            clock, processor = 1000 * np.array([move(threshold) for threshold in MOVES]).T
-            if len(frames) < len(MOVES):
+            clock, processor = 1000 * np.array([move(histogram, each) for each in moves]).T
+            if len(frames) < len(moves):
                 raise RuntimeError("A move was not drawn.")
             line = f"{np.median(clock):4.0f} ms, worst {clock.max():4.0f} ms"
             line += f"; on the processor {np.median(processor):.0f} and {processor.max():.0f} ms"
@@ -122,6 +130,13 @@ def view(folder: Path, screenshot: Path | None) -> None:
 
     print("From moving a threshold until the view and the scores are drawn:")
     sweep()
+    timed("Showing compartments", lambda: tab.display.switch_to("Spatial"))
+    timed("Showing distances", spatial.fold.button.click)
+    timed("Filtering by distance", spatial.distances.fields["within_um"][0].click)
+    print("From moving the distance:")
+    sweep(spatial.distances.plot, DISTANCES_UM)
+    tab.state.change_settings(within_um=None)
+    tab.display.switch_to("Positivity")
     timed("Listing the cells", tab.cells_button.click)
     timed("Sorting them by DAB", lambda: cells.sortByColumn(4, Qt.SortOrder.DescendingOrder))
     print("With the cells listed:")

@@ -13,6 +13,7 @@ from made_maps import blobs, store_labels, write_hollow_head
 from made_stains import ihc_slide
 from napari_pluto import NamedRegion, ScoreSettings
 from napari_pluto.analysis.maps.tiles import record_for
+from napari_pluto.analysis.score.spatial.parts import density_curves
 from napari_pluto.analysis.score.stored import scoring_of
 from napari_pluto.project.project import store_for
 from napari_pluto.storage.maps.tissue_map import TissueMap
@@ -123,6 +124,9 @@ def test_the_ratio_follows_corrections_and_filters_narrow_every_number(study):
     (made_of,) = scoring.compositions
     assert (made_of.tumour_stroma_ratio, made_of.stroma_percent) == pytest.approx((420 / 600, 100 * 600 / 1020))
     assert made_of.tumour_cellularity is None
+    assert made_of.per_mm2("all") == pytest.approx([300 / (0.42 * 1.24), 450 / (0.6 * 1.24)])
+    edges, (densities,) = density_curves(scoring, 0, ["all"])
+    assert densities[edges[1:] % 40 == 20][-5:] == pytest.approx([30 / (0.01 * 1.24)] * 5, rel=0.1)
 
     near = with_settings(scoring, within_um=60)
     assert (near.scores[0].count, near.scores[0].area_mm2) == (360, pytest.approx(0.48 * 1.24, rel=0.002))

@@ -154,6 +154,8 @@ class Score(Analysis[Scoring]):
 
     def prepare(self) -> None:
         self._segment().prepare()
+        if mapping := self._mapping():
+            mapping.prepare()
 
     def warm_up(self) -> None:
         self._segment().warm_up()

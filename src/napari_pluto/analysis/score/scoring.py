@@ -289,7 +289,7 @@ class Scoring(Plottable):
         codes, names = self.scorer.region_names()
         numbers, words = place_columns(self), {REGION: (codes, pa.array(names, pa.string()))}
         if self.places.compartments:
-            words[COMPARTMENT] = self.places.compartment_codes(), pa.array(self.places.compartments)
+            words[COMPARTMENT] = self.places.compartment_codes, pa.array(self.places.compartments)
             labels.append(COMPARTMENT)
         return Details([*measures, *numbers], labels, partial(self._with_details, numbers, words), colours)
 
@@ -300,9 +300,15 @@ class Scoring(Plottable):
 
     def score_rows(self, slide: str) -> list[Row]:
         cut = {area.name: area.artefact_mm2 and round(area.artefact_mm2, 6) for area in self.areas}
-        made_of = {each.region: composition_cells(each) for each in self.compositions}
+        made_of = {each.region: each for each in self.compositions}
         return [
-            [*score_row(slide, each), cut[each.region], *made_of[each.region], *self._made_with] for each in self.scores
+            [
+                *score_row(slide, each),
+                cut[each.region],
+                *composition_cells(made_of[each.region], each.type),
+                *self._made_with,
+            ]
+            for each in self.scores
         ]
 
     def hotspot_rows(self, slide: str) -> list[Row]:

@@ -13,7 +13,10 @@ _MADE_WITH = (
     *("map_head", "filters", "edited"),
 )
 """How a row was made, which may differ from slide to slide."""
-_COMPOSITION = ("epithelium_mm2", "stroma_mm2", "tumour_stroma_ratio", "stroma_percent", "tumour_cellularity")
+_COMPOSITION = (
+    *("epithelium_mm2", "stroma_mm2", "tumour_stroma_ratio", "stroma_percent", "tumour_cellularity"),
+    *("per_mm2_in_epithelium", "per_mm2_in_stroma"),
+)
 SCORE_COLUMNS = (
     *("slide", "region", "class", "count", "positive", "positive_percent", "h_score", "per_mm2"),
     *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", "artefact_mm2", *_COMPOSITION, *_MADE_WITH),
@@ -57,8 +60,9 @@ def part_cells(score: RegionScore, has_dab: bool) -> Row:
     return [cells[name] if has_dab or name in _OF_A_PART[:4] else None for name in _OF_A_PART]
 
 
-def composition_cells(composition: Composition) -> Row:
-    numbers = ((getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in _COMPOSITION)
+def composition_cells(composition: Composition, type_name: str) -> Row:
+    numbers = [(getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in _COMPOSITION[:-2]]
+    numbers += [(density, 3) for density in composition.per_mm2(type_name)]
     return [None if number is None else round(number, digits) for number, digits in numbers]
 
 

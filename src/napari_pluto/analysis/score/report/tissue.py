@@ -1,14 +1,14 @@
 """The report's parts on compartments, distances and the totals of region classes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 
 from napari_pluto.analysis.score.counts import ALL, UNTYPED, RegionScore
 from napari_pluto.analysis.score.scoring import Scoring
-from napari_pluto.analysis.score.spatial.parts import ABOUT_COMPOSITION, BandScore, bands_of, density_curve
+from napari_pluto.analysis.score.spatial.parts import ABOUT_COMPOSITION, density_curves
+from napari_pluto.arrays import Floats
 from napari_pluto.colours import class_colours, to_hex
 from napari_pluto.html_page import plot_figure, table, tag
 from napari_pluto.plots import Plot, as_svg, short_name
@@ -30,6 +30,12 @@ def composition_table(scoring: Scoring) -> Markup:
 
 def compartments(scoring: Scoring, redact: Redact) -> Iterator[Markup]:
     yield from (composition_table(scoring), tag("p", ABOUT_COMPOSITION))
+    rows = (
+        [each.region, redact(name), *(number_or_dash(density, "{:,.0f}") for density in each.per_mm2(name))]
+        for each in scoring.compositions
+        for name in each.counts
+    )
+    yield table(("Region", "Type", "Per mm² in epithelium", "Per mm² in all stroma"), rows, words=2)
     yield _parts_table(
         scoring, "Compartment", [(redact(each.compartment), each) for each in scoring.compartments], redact
     )
@@ -40,12 +46,14 @@ def distances(scoring: Scoring, redact: Redact) -> Iterator[Markup]:
         return
     target = redact(scoring.distances().target.words)
     yield tag("h2", f"Distance to {target}")
-    for number, area in enumerate(scoring.areas[:_MOST_PLOTS]):
-        if np.isfinite(density_curve(bands := bands_of(scoring, number), ALL)[1]).any():
-            plot = _density_plot(scoring, bands, area.name, target, redact)
-            yield plot_figure(as_svg(plot, _PLOT_INCHES), f"{area.name}: density against distance")
+    for number, scores in enumerate(scoring.scores_by_area[:_MOST_PLOTS]):
+        region, names = scores[0].region, [each.type for each in scores[1:] if each.type != UNTYPED] or [ALL]
+        edges, curves = density_curves(scoring, number, names)
+        if curves.size:
+            plot = _density_plot(scoring, edges, dict(zip(names, curves, strict=True)), region, redact)
+            yield plot_figure(as_svg(plot, _PLOT_INCHES), f"{region}: density against distance")
         else:
-            yield tag("p", f"{area.name} has no {target} near it.")
+            yield tag("p", f"{region}: there is no {target} near what was scored.")
     if scoring.settings.band_um:
         yield _parts_table(scoring, "Band (µm)", [(each.words, each) for each in scoring.bands], redact)
 
@@ -71,15 +79,17 @@ def _parts_table(scoring: Scoring, title: str, parts: Sequence[tuple[str, Region
     return table(header, rows, words=3)
 
 
-def _density_plot(scoring: Scoring, bands: Sequence[BandScore], title: str, target: str, redact: Redact) -> Plot:
-    names = list(dict.fromkeys(each.type for each in bands if each.count and each.type not in (ALL, UNTYPED))) or [ALL]
-    colours = class_colours(names, scoring.table.types.colours if scoring.table.types else None)
+def _density_plot(scoring: Scoring, edges: Floats, curves: Mapping[str, Floats], title: str, redact: Redact) -> Plot:
+    colours = class_colours(curves, scoring.table.types.colours if scoring.table.types else None)
+    target = redact(scoring.distances().target.words)
 
     def draw(axes: Axes) -> None:
-        for name in names:
-            label = short_name(redact(name))
-            axes.plot(*density_curve(bands, name), marker=".", color=to_hex(colours[name]), label=label)
-        axes.axvline(0, color="0.2", linestyle=":", linewidth=1)
+        for name, curve in curves.items():
+            line = {"marker": ".", "color": to_hex(colours[name]), "label": short_name(redact(name))}
+            axes.plot((edges[1:] + edges[:-1]) / 2, curve, **line)
+        axes.axvline(0, color="0.2", linewidth=1)
+        if scoring.settings.within_um is not None:
+            axes.axvline(scoring.settings.within_um, color="0.2", linestyle=":", linewidth=1, label="filter")
         axes.set(title=short_name(title), ylabel="Nuclei per mm²", ylim=(0, None))
         axes.set_xlabel(f"µm from {short_name(target)} (negative inside)")
         axes.legend(frameon=False, fontsize="small")

@@ -7,10 +7,12 @@ import numpy as np
 
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.storage.nuclei.measurements import MEASURES
-from napari_pluto.storage.nuclei.score_settings import EPITHELIUM
+from napari_pluto.storage.nuclei.score_settings import EPITHELIUM, REGIONS
 
 if TYPE_CHECKING:
     from napari_pluto.analysis.score.scoring import Scoring
+
+_NEXT_TO_UM = 8
 
 
 def filtered(scoring: "Scoring") -> Scorer:
@@ -48,6 +50,10 @@ def filter_notes(scoring: "Scoring") -> Iterator[str]:
         known = ", ".join(map(str, places.targets(scoring.table)[:20])) or "nothing"
         unmapped = "" if places.tissue_map else "The tissue is not mapped. "
         yield f"{unmapped}Distances to '{settings.distance_to}' cannot be measured. This slide has: {known}."
+    elif settings.band_um and (found := scoring.distances()).target.kind == REGIONS:
+        # A point beside the border may stand for a square that is inside it.
+        if all((each.microns < _NEXT_TO_UM).all() for each in found.profiles.values()):
+            yield f"Nothing outside the {found.target.words} is scored. For outer bands, add a region around them."
     if scorer.filtered_by:
         kept, count = len(scorer.rows()), len(scorer.unfiltered.rows())
         yield f"Filters keep {kept:,} of {count:,} nuclei: {filter_words(scoring)}."

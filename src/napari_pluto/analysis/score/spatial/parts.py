@@ -1,7 +1,7 @@
 """The scores of an area's compartments and of its bands, which add up to the area's own."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,10 +20,9 @@ ABOUT_COMPOSITION = (
     "ratio is its area over that of stroma, which includes lymphocyte-rich tissue, and no fat or debris. Cellularity "
     "is the share of the nuclei that are typed as tumour."
 )
-PLOTTED_BAND_UM = 20
-"""The width of the bands that are plotted if none are asked for."""
+USUAL_BAND_UM, CURVE_STEP_UM = 50, 10
 _SLIVER = 0.02
-"""A share of the largest band. In less, a few cells make a spike."""
+"""A share of a curve's largest step. In less, a few cells make a spike."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +54,13 @@ class Composition:
     """With the lymphocyte-rich tissue."""
     tumour_cellularity: float | None
     """The percentage of the typed nuclei that are tumour cells."""
+    counts: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By type, in the epithelium and in the stroma."""
+
+    def per_mm2(self, type_name: str) -> list[float | None]:
+        """In the epithelium and in the stroma."""
+        sizes = self.epithelium_mm2, self.stroma_mm2
+        return [self.counts[type_name][side] / mm2 if mm2 else None for side, mm2 in enumerate(sizes)]
 
     @property
     def tumour_stroma_ratio(self) -> float | None:
@@ -72,11 +78,15 @@ def composition_of(scoring: "Scoring", number: int) -> Composition:
     is_unreliable = scoring.has_dab and table.types is not None and table.types.is_from_h_and_e
     count = sum(each.count for each in typed) if table.tumour_types and not is_unreliable else 0
     cellularity = 100 * sum(each.count for each in typed if each.type in table.tumour_types) / count if count else None
-    sizes = dict(zip(names := scoring.places.compartments, _compartment_sizes(scoring, number).tolist(), strict=False))
-    if not scores[0].is_scored or tumour_class(names) not in names:
+    parts, tumour = compartments_of(scoring, number), tumour_class(scoring.places.compartments)
+    if not parts or tumour not in scoring.places.compartments:
         return Composition(scores[0].region, None, None, cellularity)
-    stroma = sum(sizes.get(name, 0) for name in STROMA)
-    return Composition(scores[0].region, sizes[tumour_class(names)], stroma, cellularity)
+    sizes, counts = [0.0, 0.0], {each.type: [0, 0] for each in scores}
+    for each in (each for each in parts if each.compartment in (tumour, *STROMA)):
+        side = each.compartment != tumour
+        sizes[side] += each.area_mm2 if each.type == ALL else 0
+        counts[each.type][side] += each.count
+    return Composition(scores[0].region, sizes[0], sizes[1], cellularity, counts)
 
 
 def compartments_of(scoring: "Scoring", number: int) -> list[CompartmentScore]:
@@ -93,7 +103,7 @@ def bands_of(scoring: "Scoring", number: int) -> list[BandScore]:
     """From the inside outwards. Those that hold nothing are left out."""
     if not scoring.places.has(scoring.settings.distance_to, scoring.table):
         return []
-    distances, width = scoring.distances(), scoring.settings.band_um or PLOTTED_BAND_UM
+    distances, width = scoring.distances(), scoring.settings.band_um or USUAL_BAND_UM
     edges = np.arange(-(REACH_UM // width), REACH_UM // width + 1) * width
     band_at = np.searchsorted(edges, np.arange(-REACH_UM, REACH_UM + 2))
     profile, microns = _profile(scoring, number), whole_microns(distances.um[scoring.scorer.rows(number)])
@@ -104,13 +114,16 @@ def bands_of(scoring: "Scoring", number: int) -> list[BandScore]:
     return [BandScore(**fields, from_um=ends[band], to_um=ends[band + 1]) for band, fields in found]
 
 
-def density_curve(bands: Sequence[BandScore], type_name: str) -> tuple[Floats, Floats]:
-    """The middle of each of one area's closed bands, and the type's density there. A sliver of a band has NaN."""
-    closed = [each for each in bands if each.type == type_name and None not in (each.from_um, each.to_um)]
-    start, end, count, mm2 = (
-        np.array([(b.from_um, b.to_um, b.count, b.area_mm2) for b in closed], float).reshape(-1, 4).T
-    )
-    return (start + end) / 2, count / np.where(mm2 > _SLIVER * mm2.max(initial=0), mm2, np.nan)
+def density_curves(scoring: "Scoring", number: int, type_names: Sequence[str]) -> tuple[Floats, Floats]:
+    """Edges in microns, and each type's density between them, or NaN. They go on past any filter by distance."""
+    scoring = replace(scoring, settings=scoring.settings.model_copy(update={"within_um": None}))
+    profile, um = _profile(scoring, number), scoring.distances().um
+    edges = np.arange(-REACH_UM, REACH_UM + 1, CURVE_STEP_UM)
+    mm2 = np.histogram(profile.microns - 0.5, edges, weights=profile.mm2)[0]
+    mm2[mm2 <= _SLIVER * mm2.max()] = np.nan
+    counts = [np.histogram(whole_microns(um[scoring.scorer.rows(number, name)]) - 0.5, edges)[0] for name in type_names]
+    first, last = known[[0, -1]] if len(known := np.flatnonzero(~np.isnan(mm2))) else (0, -1)
+    return edges[first : last + 2], (np.array(counts) / mm2)[:, first : last + 1]
 
 
 def _profile(scoring: "Scoring", number: int) -> Profile:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -105,6 +106,7 @@ class Places:
     def has(self, text: str, table: NucleusTable) -> bool:
         return self.find(text, table) in self.targets(table)
 
+    @cached_property
     def compartment_codes(self) -> Labels:
         """For each row of the table a place in `compartments`, or -1 if it is not scored."""
         codes = np.full(len(self.labels), -1, np.int16)

@@ -48,10 +48,11 @@ def _band_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
 
 def _total_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
     if totals := scoring.totals:
-        made_of = {each.region: composition_cells(each) for each in totals.compositions}
+        made_of = {each.region: each for each in totals.compositions}
         whole = [(ALL, each) for each in totals.scores if each.is_scored]
         for name, score in (*whole, *((each.compartment, each) for each in totals.compartments)):
-            yield [slide, score.region, name, *part_cells(score, totals.has_dab), *made_of[score.region]]
+            cells = part_cells(score, totals.has_dab) + composition_cells(made_of[score.region], score.type)
+            yield [slide, score.region, name, *cells]
 
 
 def place_columns(scoring: "Scoring") -> dict[str, Floats]:

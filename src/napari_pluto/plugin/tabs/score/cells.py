@@ -23,11 +23,13 @@ COLUMNS = {
     "grade": "Positivity",
     # What is graded comes next to the grade.
     **{each.name: each.label for each in sorted(MEASURES.values(), key=lambda each: each.stain != "dab")},
+    "compartment": "Compartment",
+    "distance": "Distance (µm)",
     "x": "x (px)",
     "y": "y (px)",
 }
 _NAMES = list(COLUMNS)
-_WORDS = ("region", "type", "grade")
+_WORDS = ("region", "type", "grade", "compartment")
 _HEIGHT = 170
 
 
@@ -41,6 +43,8 @@ def region_numbers(scoring: Scoring) -> Labels:
 
 def _column(scoring: Scoring, regions: Labels, name: str) -> Any:
     """One column's values. A column of words is given as their codes."""
+    if name in ("compartment", "distance"):
+        return scoring.places.compartment_codes if name == "compartment" else scoring.distances().um
     if name in _WORDS:
         return regions if name == "region" else scoring.table.type_codes if name == "type" else scoring.grades
     return scoring.values(name) if name in MEASURES else getattr(scoring.table, name)
@@ -50,7 +54,7 @@ def _sorted(scoring: Scoring, name: str, is_falling: bool) -> tuple[Scoring, Lab
     """Sort the cells, with unknown values last. Grades sort by DAB, so that thresholds do not reorder them."""
     regions = region_numbers(scoring)
     values = _column(scoring, regions, scoring.graded.name if name == "grade" else name)
-    if name in ("region", "type"):
+    if name in ("region", "type", "compartment"):
         values = np.where(values < 0, np.nan, values)
     return scoring, regions, np.argsort(-values if is_falling else values, kind="stable")
 
@@ -82,9 +86,11 @@ class _CellModel(QAbstractTableModel):
         value = _column(scoring, self.regions, name)[self.order[index.row()]]
         if name not in _WORDS:
             decimals = MEASURES[name].decimals if name in MEASURES else 0
-            return str(value) if name == "id" else "" if np.isnan(value) else f"{value:.{decimals}f}"
+            return str(value) if name == "id" else "" if not np.isfinite(value) else f"{value:.{decimals}f}"
         if value < 0:
             return ""
+        if name == "compartment":
+            return scoring.places.compartments[value]
         if name == "region":
             return scoring.areas[value].name
         return scoring.table.type_names[value] if name == "type" else GRADE_NAMES[value]
@@ -178,6 +184,7 @@ class CellTable(Part, QTableView):
         cells.endResetModel()
         if scoring:
             self.setColumnHidden(_NAMES.index("grade"), not scoring.has_dab)
+            self.setColumnHidden(_NAMES.index("compartment"), not scoring.places.compartments)
             for name, measure in MEASURES.items():
                 self.setColumnHidden(_NAMES.index(name), measure not in scoring.measures)
         self.choose(self._chosen_id)

@@ -49,7 +49,8 @@ class Display(Part, QWidget):
             button.setCheckable(True)
             button.setToolTip(_HINTS[name])
             group.addButton(button)
-        column_layout(self, choices := row(*self.buttons.values(), spacing=1), *self._pages.values())
+        choices = row(*self.buttons.values(), stretch=[len(name) + 4 for name in _HINTS], spacing=1)
+        column_layout(self, choices, *self._pages.values())
         choices.setStyleSheet(
             "QPushButton { padding: 4px 1px; border-radius: 0; border-bottom: 2px solid transparent; }"
             "QPushButton:checked { font-weight: bold; border-bottom-color: #3a9bff; }"

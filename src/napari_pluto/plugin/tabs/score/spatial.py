@@ -1,6 +1,5 @@
 """The Score tab's page for the chosen row's compartments, and for its distances to a border."""
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,16 +7,16 @@ from qtpy.QtCore import Qt, Signal
 from qtpy.QtWidgets import QCheckBox, QLabel, QSpinBox, QWidget
 from superqt.utils import signals_blocked
 
+from napari_pluto.analysis.score.counts import ALL
 from napari_pluto.analysis.score.spatial.parts import (
     ABOUT_COMPOSITION,
-    PLOTTED_BAND_UM,
-    bands_of,
+    USUAL_BAND_UM,
     compartments_of,
     composition_of,
-    density_curve,
+    density_curves,
 )
 from napari_pluto.analysis.score.spatial.places import Distances, whole_microns
-from napari_pluto.arrays import Labels, Pixels
+from napari_pluto.arrays import Labels
 from napari_pluto.colours import GREY_COLOUR
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.pages import Codes, make_narrow, show_value
@@ -28,10 +27,11 @@ from napari_pluto.storage.nuclei.score_settings import REACH_UM
 from napari_pluto.wording import number_or_dash
 
 _UNMAPPED = "The tissue here is not mapped yet. Click Score."
-_STEPS = 10
+_CAVEAT = "Epithelium is tumour or normal."
+_STEPS, _STEP_UM = 10, 20
 _RAMPS = ((120, 50, 0), (255, 190, 0)), ((0, 230, 255), (60, 0, 170))
 _DISTANCE_COLOURS = np.vstack([np.linspace(*ends, _STEPS) for ends in _RAMPS]).astype(np.uint8)
-"""Warm inside the border and cold outside, and brightest beside it. Each is for `PLOTTED_BAND_UM`."""
+"""Warm inside the border and cold outside, and brightest beside it."""
 
 
 class SpatialPage(QWidget):
@@ -57,14 +57,15 @@ class SpatialPage(QWidget):
             return
         scoring, number = selection.scoring, selection.area_number
         made_of, tissue_map = composition_of(scoring, number), scoring.places.tissue_map
-        facts = {
-            "Tumour : stroma {:.2f}": made_of.tumour_stroma_ratio,
-            "{:.0f}% stroma": made_of.stroma_percent,
-            "cellularity {:.0f}%": made_of.tumour_cellularity,
-        }
-        words = " · ".join(form.format(value) for form, value in facts.items() if value is not None)
-        self.summary.setText("" if is_open else words[:1].upper() + words[1:])
-        self.caption.setText(_UNMAPPED if not tissue_map else "" if is_open else "Epithelium is tumour or normal.")
+        ratio, caption = made_of.tumour_stroma_ratio, [_CAVEAT if tissue_map else _UNMAPPED]
+        if made_of.tumour_cellularity is not None:
+            caption.insert(0, f"Tumour cellularity {made_of.tumour_cellularity:.0f}%.")
+        if selection.score.type != ALL and made_of.counts:
+            densities = (number_or_dash(each, "{:,.0f}") for each in made_of.per_mm2(selection.score.type))
+            caption.append("These cells per mm²: {} in it, and {} in all stroma.".format(*densities))
+        has_ratio = ratio is not None and not is_open
+        self.summary.setText(f"Tumour : stroma {ratio:.2f} ({made_of.stroma_percent:.0f}% stroma)" if has_ratio else "")
+        self.caption.setText("" if is_open and tissue_map else " ".join(caption))
         parts = [each for each in compartments_of(scoring, number) if each.type == selection.score.type]
         parts = [each for each in parts if each.area_mm2 or each.count]
         self.legend.setVisible(bool(parts) and not is_open)
@@ -93,7 +94,7 @@ class SpatialPage(QWidget):
         legend.setHeaderLabels(titles)
         for column in range(1, len(titles)):
             legend.headerItem().setTextAlignment(column, Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter)
-        legend.setFixedHeight(rows * legend.fontMetrics().height() + legend.header().sizeHint().height())
+        legend.setFixedHeight(rows * legend.fontMetrics().height() + legend.header().sizeHint().height() + 4)
 
 
 class DistancePlot(QWidget):
@@ -116,7 +117,7 @@ class DistancePlot(QWidget):
         )
         for (name, (switch, box)), least, tip in zip(self.fields.items(), (0, 5), tips, strict=True):
             box.setRange(least, REACH_UM)
-            box.setValue(50)
+            box.setValue(USUAL_BAND_UM)
             box.setSingleStep(10)
             box.setSuffix(" µm")
             make_narrow(box)
@@ -161,21 +162,15 @@ class DistancePlot(QWidget):
     def _draw(self, selection: Selection) -> None:
         """The plot goes on past the filter's limit, and does not depend on it."""
         scoring, settings, kind = selection.scoring, selection.scoring.settings, selection.score.type
-        basis = scoring.scorer.unfiltered, scoring.distances(), settings.filters, settings.band_um
-        if (plotted := (basis, selection.area_number, kind)) == self._plotted:
+        basis = scoring.scorer.unfiltered, scoring.distances(), settings.filters, selection.area_number, kind
+        if basis == self._plotted:
             return
-        self._plotted, width = plotted, settings.band_um or PLOTTED_BAND_UM
-        unlimited = replace(scoring, settings=settings.model_copy(update={"within_um": None}))
-        middles, densities = density_curve(bands_of(unlimited, selection.area_number), kind)
-        middles, densities = middles[~np.isnan(densities)], densities[~np.isnan(densities)]
-        self.plot.setVisible(bool(len(middles)))
-        if not len(middles):
+        self._plotted, (edges, (densities,)) = basis, density_curves(scoring, selection.area_number, [kind])
+        self.plot.setVisible(bool(len(densities)))
+        if not len(heights := np.nan_to_num(densities)):
             return self.caption.setText(f"There is no {scoring.distances().target.words} near this region.")
-        edges = np.arange(middles[0] - width / 2, middles[-1] + width, width)
-        heights = np.histogram(middles, edges, weights=densities)[0]
-        colours: Pixels = _DISTANCE_COLOURS[_steps(edges[:-1] + width / 2)]
-        self.plot.show_bars(heights**2, edges, colours)  # Its bars go by the square root.
-        self.caption.setText(f"{selection.cells} per mm² (top: {heights.max():,.0f}) by µm; negative is inside")
+        self.plot.show_bars(heights**2, edges, _DISTANCE_COLOURS[_steps(edges[1:])])  # Its bars go by the square root.
+        self.caption.setText(f"Per mm², up to {heights.max():,.0f}, by µm. Negative is inside.")
 
     def _set(self, name: str, is_on: bool) -> None:
         if self._selection:
@@ -194,4 +189,4 @@ class DistancePlot(QWidget):
 
 
 def _steps(microns: np.ndarray) -> Labels:
-    return (np.ceil(microns / PLOTTED_BAND_UM) + _STEPS - 1).clip(0, 2 * _STEPS - 1).astype(np.int8)
+    return (np.ceil(microns / _STEP_UM) + _STEPS - 1).clip(0, 2 * _STEPS - 1).astype(np.int8)
