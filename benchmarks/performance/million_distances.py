@@ -44,7 +44,7 @@ def made_map(folder: Path, side: int) -> TissueMap:
 
 
 def with_nests(found: TissueMap, across: int) -> TissueMap:
-    """Write these many tiles each way, with nests of about 100 µm. The last third has none, so many cells are far off."""
+    """Write a square of tiles with nests of about 100 µm. The last third has none, so many cells are far off."""
     random, numbers = np.random.default_rng(0), np.array([found.grid.classes.index(name) for name in CLASSES[1:]])
     for tile in product(range(across), repeat=2):
         noise = ndimage.zoom(random.random((3, 16, 16), np.float32), (1, 16, 16), order=1)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_pluto.analysis.score.counts import Scorer
+from napari_pluto.analysis.score.spatial.places import Distances
 from napari_pluto.storage.nuclei.measurements import MEASURES
 from napari_pluto.storage.nuclei.score_settings import EPITHELIUM, REGIONS
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
     from napari_pluto.analysis.score.scoring import Scoring
 
 _NEXT_TO_UM = 8
+"""A sample this near to an area may stand for a square that is inside it."""
 
 
 def filtered(scoring: "Scoring") -> Scorer:
@@ -43,6 +45,10 @@ def filter_words(scoring: "Scoring") -> str:
     return "; ".join(words)
 
 
+def _is_all_inside(distances: Distances) -> bool:
+    return all((each.microns < _NEXT_TO_UM).all() for each in distances.profiles.values())
+
+
 def filter_notes(scoring: "Scoring") -> Iterator[str]:
     settings, places, scorer = scoring.settings, scoring.places, scoring.scorer
     is_asked = settings.within_um is not None or settings.band_um or settings.distance_to != EPITHELIUM
@@ -50,10 +56,8 @@ def filter_notes(scoring: "Scoring") -> Iterator[str]:
         known = ", ".join(map(str, places.targets(scoring.table)[:20])) or "nothing"
         unmapped = "" if places.tissue_map else "The tissue is not mapped. "
         yield f"{unmapped}Distances to '{settings.distance_to}' cannot be measured. This slide has: {known}."
-    elif settings.band_um and (found := scoring.distances()).target.kind == REGIONS:
-        # A point beside the border may stand for a square that is inside it.
-        if all((each.microns < _NEXT_TO_UM).all() for each in found.profiles.values()):
-            yield f"Nothing outside the {found.target.words} is scored. For outer bands, add a region around them."
+    elif settings.band_um and (found := scoring.distances()).target.kind == REGIONS and _is_all_inside(found):
+        yield f"Nothing outside the {found.target.words} is scored. For outer bands, add a region around them."
     if scorer.filtered_by:
         kept, count = len(scorer.rows()), len(scorer.unfiltered.rows())
         yield f"Filters keep {kept:,} of {count:,} nuclei: {filter_words(scoring)}."

@@ -15,9 +15,10 @@ from napari_pluto.analysis.score.spatial.parts import (
     composition_of,
     density_curves,
 )
-from napari_pluto.analysis.score.spatial.places import Distances, whole_microns
+from napari_pluto.analysis.score.spatial.places import Distances
 from napari_pluto.arrays import Labels
 from napari_pluto.colours import GREY_COLOUR
+from napari_pluto.figures.legend import ColourScale, Swatches
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.pages import Codes, make_narrow, show_value
 from napari_pluto.plugin.tabs.score.state import Selection
@@ -86,8 +87,9 @@ class SpatialPage(QWidget):
         if self.fold.button.isChecked():
             return self.distances.codes(selection)
         places = selection.scoring.places
-        colours = places.tissue_map.colours.values() if places.tissue_map else ()
-        return places.labels.view(np.int8), np.array([GREY_COLOUR, *colours], np.uint8)
+        colours = places.tissue_map.colours if places.tissue_map else {}
+        key = Swatches("Compartment", colours)
+        return places.labels.view(np.int8), np.array([GREY_COLOUR, *colours.values()], np.uint8), [key]
 
     def _head_legend(self, titles: list[str], rows: int) -> None:
         legend = self.legend
@@ -156,8 +158,10 @@ class DistancePlot(QWidget):
 
     def codes(self, selection: Selection) -> Codes:
         if (distances := selection.scoring.distances()) is not self._coded[0]:
-            self._coded = distances, _steps(whole_microns(np.nan_to_num(distances.um)))
-        return self._coded[1], _DISTANCE_COLOURS
+            self._coded = distances, np.where(np.isfinite(distances.um), _steps(np.nan_to_num(distances.um)), -1)
+        ends = f"-{_STEPS * _STEP_UM}", "0", f"{_STEPS * _STEP_UM}"
+        key = ColourScale(f"Distance to {distances.target.words} (µm)", _DISTANCE_COLOURS, ends)
+        return self._coded[1], _DISTANCE_COLOURS, [key]
 
     def _draw(self, selection: Selection) -> None:
         """The plot goes on past the filter's limit, and does not depend on it."""
