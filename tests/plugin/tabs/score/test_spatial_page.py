@@ -9,6 +9,7 @@ from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.colours import GREY_COLOUR
 from napari_pluto.plugin.tabs.score.maps import CELLS
 from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.maps.store import write_record
 from napari_pluto.storage.maps.strokes import StrokeFile
 from napari_pluto.storage.maps.tissue_map import TissueMap
 
@@ -35,7 +36,8 @@ def test_compartments_follow_the_map_and_filters_are_kept_with_the_slide(qtbot, 
 
     # The epithelium ends at x = 144, which is 8 µm short of the fourth column of nuclei.
     store.choose_head("regions", head := write_hollow_head(panel.folder / "made.safetensors"))
-    store_labels(TissueMap(store.folder, record_for(store, head)), np.repeat([1, 2], [18, 37])[None].repeat(55, 0))
+    write_record(store.folder, record := record_for(store, head))
+    store_labels(TissueMap(store.folder, record), np.repeat([1, 2], [18, 37])[None].repeat(55, 0))
     after(tab.state.reload)
     after(table.selectRow, len(table.lines) - 3)
     assert [entry[::3] for entry in page.legend.entries] == [("epithelium", "30"), ("stroma", "70")]
