@@ -44,7 +44,7 @@ def test_compartments_follow_the_map_and_filters_are_kept_with_the_slide(qtbot, 
     after(panel.show_tab, "Segment")
     StrokeFile(store.folder, "corrections").paint(shapely.box(0, 0, 224, 440), "epithelium")
     after(panel.show_tab, "Score")
-    assert page.summary.text() == "Tumour : stroma 1.00 (50% stroma)"
+    assert page.summary.text() == "Tumour : stroma 1.04 (49% stroma)"
 
     after(page.fold.button.click)
     assert after(page.distances.fields["within_um"][0].click)[-1] == ["stromal", "50"]

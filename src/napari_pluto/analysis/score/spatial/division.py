@@ -18,7 +18,7 @@ from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.rings import fill, rings_of
 
 _UNMAPPED_SQUARE_UM = 4
-_SAMPLES_AN_AREA, _SAMPLES_IN_ALL, _WIDEST_STRIDE = 60_000, 2_000_000, 6
+_SAMPLES_AN_AREA, _SAMPLES_IN_ALL, _WIDEST_STRIDE, _MOST_ZOOM = 60_000, 2_000_000, 6, 8
 _Piece = tuple[Floats, Floats, Labels, Floats]
 """Some samples: x and y in squares, their labels, and how many squares each stands for."""
 
@@ -51,25 +51,29 @@ class _Sampler:
     """Counts every square of an area, and shares each label's count among points that are spread evenly over it."""
 
     def __init__(self, area: Area, square: float, wanted: float) -> None:
-        self._area, self._square, self._pieces = area, square, list[_Piece]()
-        shape = shapely.transform(area.measured, lambda points: points / square)
-        self._box = Box(*shape.bounds) if area.area_mm2 and shape.area else Box(0, -1, 0, -1)
+        # In a small area many squares lie on the outline, so each is cut into finer ones.
+        self._zoom = int(
+            np.clip(math.sqrt(4 * wanted / max(1, area.measured.envelope.area / square**2)), 1, _MOST_ZOOM)
+        )
+        self._area, self._square, self._pieces = area, square / self._zoom, list[_Piece]()
+        shape = shapely.transform(area.measured, lambda points: points / self._square)
+        self._box = Box(*shape.bounds).scaled(1 / self._zoom, 1 / self._zoom) if area.area_mm2 and shape.area else None
+        """In the map's own squares."""
         self._rings = rings_of(pa.array([shape.wkb] if shape.area else [], pa.binary()))
         self._stride = int(np.clip(math.ceil(math.sqrt(shape.area / wanted)), 1, _WIDEST_STRIDE))
         self._nearest: list[_Piece] = []
         """It stands for an area so thin that it holds no square's centre."""
 
     def add(self, first_row: int, strip: Labels) -> None:
-        top, bottom = (
-            max(first_row, math.floor(self._box.top)),
-            min(first_row + len(strip), math.ceil(self._box.bottom)),
-        )
-        if top >= bottom:
+        if (box := self._box) is None or box.bottom <= first_row or box.top >= first_row + len(strip):
             return
-        left = max(0, math.floor(self._box.left))
-        labels = strip[top - first_row : bottom - first_row, left : math.ceil(self._box.right)]
+        top, left, zoom = max(first_row, math.floor(box.top)), max(0, math.floor(box.left)), self._zoom
+        labels = strip[top - first_row : math.ceil(box.bottom) - first_row, left : math.ceil(box.right)]
+        labels, top, left = labels.repeat(zoom, 0).repeat(zoom, 1), top * zoom, left * zoom
         (height, width), is_inside = labels.shape, np.zeros(labels.shape, bool)
-        fill(is_inside, Box(left, top, left + width, bottom), self._rings, np.ones(1, bool))
+        fill(is_inside, Box(left, top, left + width, top + height), self._rings, np.ones(1, bool))
+        if not labels.size:
+            return
         if not len(counts := np.bincount(labels[is_inside])):
             self._nearest = [(np.array([left + 0.5]), np.array([top + 0.5]), labels[0, :1].copy(), np.ones(1))]
             return
