@@ -60,6 +60,7 @@ def test_compartments_follow_the_map_and_filters_are_kept_with_the_slide(qtbot, 
     cells = tab.picking.table.model()
     assert {"epithelium", "20"} <= {cells.index(3, column).data() for column in range(cells.columnCount())}
 
+    tab.picking.table.close_dock()
     after(click, qtbot, tab.display.buttons["Measures"])
     assert after(tab.display.measures.limits[0].setValue, 100)[0] == ["All Tumor", "0"]
     tab.state.flush()
