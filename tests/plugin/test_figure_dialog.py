@@ -18,7 +18,7 @@ PURPLE, YELLOW = (90, 0, 200), (255, 255, 0)
 
 def test_a_figure_has_the_overlays_as_they_are_shown(qtbot, panel, tmp_path, monkeypatch):
     slide, _ = ihc_slide(tmp_path / "a.png")
-    pluto.score(slide, types=None, settings=pluto.ScoreSettings(has_dab=True))
+    pluto.score(slide, types=None, map=None, settings=pluto.ScoreSettings(has_dab=True))
     pluto.open_corrections(slide).change_regions([pluto.NamedRegion(shapely.box(20, 20, 220, 120), "Front")])
     document = panel.controller.open(slide.path)
     qtbot.waitUntil(lambda: document.nuclei.count == 100, timeout=60_000)

@@ -13,15 +13,18 @@ from qtpy.QtCore import Qt
 
 import napari_pluto as pluto
 from gestures import PATIENCE, click, click_slide, drag
+from made_maps import blobs, store_labels
 from made_stains import ihc_slide
 from made_types import shipped_typing
 from napari_pluto import NamedRegion
+from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.tissue.finding import find_tissue, save_correction, saved_correction
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import FEATURES
 from napari_pluto.plugin.app.document import LEFT_OUT_EDITS
 from napari_pluto.plugin.dock.panel import Panel
+from napari_pluto.progress import SILENT
 from napari_pluto.project.project import Project
 from napari_pluto.slide.samples import ihc_sample
 from napari_pluto.storage.nuclei.cell_types import StoredFeatures
@@ -66,6 +69,14 @@ def in_viewer(panel, tmp_path):
     return read_rows(tmp_path / "viewer.csv")
 
 
+@pytest.fixture(autouse=True)
+def _made_maps(monkeypatch):
+    """No network may be loaded beside a viewer, so this process makes up the maps that it needs."""
+    monkeypatch.setattr(
+        MapTissue, "_complete", lambda _, store, head, found, progress: store_labels(found, blobs(found.shape))
+    )
+
+
 @pytest.fixture
 def in_shell(run):
     def score_into(out, *arguments):
@@ -84,13 +95,14 @@ def in_python(path, out, tmp_path):
 
 
 def typed_slide(path, out=None, **picture):
-    """A picture with no mpp of its own. Its nuclei and their features are stored at 0.5, so no model need run."""
+    """A picture with no mpp of its own. Its nuclei, features and map are stored at 0.5, so no model need run."""
     slide, nuclei = ihc_slide(path, out, **picture)
     objects = nuclei.read((0, 0)).objects
     features = np.random.default_rng(0).normal(0, 8, (len(objects), FEATURES))
     features[:, :3] = 100 * np.eye(3)[np.arange(len(objects)) % 3] - 30
     StoredFeatures(nuclei, shipped_typing()).put((0, 0), keys_of(objects), features.astype(np.int8))
-    return Project.open(out).store(slide)
+    MapTissue().run(store := Project.open(out).store(slide), SILENT)
+    return store
 
 
 def score(qtbot, panel):

@@ -9,14 +9,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 def test_artefacts_are_shown_and_what_the_user_keeps_counts_in_python_too(panel, qtbot, tmp_path):
     slide, section = inked_slide(tmp_path / "a.png"), panel.artefacts
-    without = pluto.score(slide, types=None, keeps_artefacts=False).scores[0].count
+    without = pluto.score(slide, types=None, map=None, keeps_artefacts=False).scores[0].count
 
     def shows(is_right):
         qtbot.waitUntil(
             lambda: (found := panel.scoring.state.scoring) is not None and is_right(found.scores[0].count),
             timeout=PATIENCE,
         )
-        assert pluto.score(slide, types=None).scores[0].count == panel.scoring.state.scoring.scores[0].count
+        assert pluto.score(slide, types=None, map=None).scores[0].count == panel.scoring.state.scoring.scores[0].count
 
     panel.show_tab("Score")
     panel.controller.open(slide.path, 0.5)
