@@ -38,7 +38,7 @@ def panel(shared_panel, qtbot, tmp_path, monkeypatch):
     """No model runs. What is asked of it is in `requests`, and the types are in `typed`."""
     panel, process = shared_panel, shared_panel.controller.process
     panel.folder, panel.requests, panel.typed = tmp_path, [], {}
-    monkeypatch.setattr(panel.controller.opener, "_out", tmp_path)
+    monkeypatch.setattr(panel.controller.opener, "out", tmp_path)
 
     def record(request):
         if request["analysis"]:
