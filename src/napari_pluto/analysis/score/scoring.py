@@ -337,11 +337,12 @@ class Scoring(Plottable):
 
     def score_rows(self, slide: str) -> list[Row]:
         cut = {area.name: area.artefact_mm2 and round(area.artefact_mm2, 6) for area in self.areas}
-        made_of = {each.region: composition_cells(each) for each in self.compositions}
+        made_of = {each.region: each for each in self.compositions}
 
         def row(score: RegionScore) -> Row:
             brown = self.dab_area_percents[self.area_numbers[score.region]]
-            more = cut[score.region], *made_of[score.region], *stain_cells(brown, self.membrane_shares(score))
+            composition = composition_cells(made_of[score.region], score.type)
+            more = cut[score.region], *composition, *stain_cells(brown, self.membrane_shares(score))
             return [*score_row(slide, score), *more, *self._made_with]
 
         return [*map(row, self.scores)]
