@@ -13,6 +13,8 @@ from .analysis.score.counts import RegionScore
 from .analysis.score.hotspots import Hotspot
 from .analysis.score.report.page import write_report
 from .analysis.score.scoring import Scoring
+from .analysis.score.spatial.parts import BandScore, CompartmentScore, Composition
+from .analysis.score.spatial.places import Distances
 from .analysis.segment.analysis import segment
 from .errors import ModelError, PlutoError, UnknownResolutionError
 from .geometry import Box
@@ -44,10 +46,14 @@ __all__ = [
     "Annotation",
     "Annotations",
     "Area",
+    "BandScore",
     "Box",
     "Change",
     "Classification",
+    "CompartmentScore",
+    "Composition",
     "Corrections",
+    "Distances",
     "EmbeddingSettings",
     "Embeddings",
     "ExportedAnnotations",

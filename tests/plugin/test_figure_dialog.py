@@ -11,6 +11,7 @@ from napari_pluto.colours import GRADE_COLOURS, GREEN
 from napari_pluto.figures import render
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.canvas.heatmap import Heatmap
+from napari_pluto.plugin.figure.shown import Density
 from napari_pluto.storage.embeddings.tiles import Tiles
 
 PURPLE, YELLOW = (90, 0, 200), (255, 255, 0)
@@ -38,6 +39,11 @@ def test_a_figure_has_the_overlays_as_they_are_shown(qtbot, panel, tmp_path, mon
 
     document.look_at(Box(150, 190, 170, 210))
     assert saved("Current view")(GREEN)[:, 400:480].any()
+
+    density = Density(document.nuclei.overlay, None, 1, least_um=0)
+    far = render.render(render.FigureSpec(slide, Box(0, 0, 440, 440), 200, [density]))
+    assert far.height > 200
+    assert far.getpixel((110, 110)) != slide.thumbnail(200).getpixel((110, 110))
 
     heatmap = Heatmap(document, "Made")
     heatmap.show_classes(Tiles(np.array([(300.0, 200)]), 100, 100), np.zeros(1, int), [PURPLE], ["made"])

@@ -70,7 +70,7 @@ class Canvas:
             colours, under = colours_at(x, y), Image.fromarray(block)
             mask = Image.fromarray(np.rint(colours[..., 3] * np.float32(opacity)).astype(np.uint8))
             under.paste(Image.fromarray(colours[..., :3]), mask=mask)
-            block[:] = under
+            block[:] = np.asarray(under)
 
     def lines(self, lines: list[Floats], colours: Pixels, width: float, is_dashed: bool = False) -> None:
         """Each line is (N, 2). `colours` is (lines, 4), or (1, 4) for all."""

@@ -57,8 +57,7 @@ def box_on(slide: Slide, bounds: Iterable[float]) -> Box:
 
 
 def with_margin(box: Box) -> Box:
-    margin = max(1, _MARGIN * max(box.width, box.height))
-    return Box(box.left - margin, box.top - margin, box.right + margin, box.bottom + margin)
+    return box.widened(max(1, _MARGIN * max(box.width, box.height)))
 
 
 def width_for(box: Box, longer_side: int | None = None) -> int:

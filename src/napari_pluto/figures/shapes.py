@@ -17,7 +17,8 @@ from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.storage.annotations.left_out import leaves_out
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.nuclei.table import NucleusTable
-from napari_pluto.storage.objects.objects import Objects
+from napari_pluto.storage.nuclei.whole_cells import neighbourhood_um, rough_cells
+from napari_pluto.storage.objects.objects import SCHEMA, Objects, joined
 from napari_pluto.storage.objects.rings import rings_of
 from napari_pluto.storage.positivity import GRADE_NAMES
 from napari_pluto.storage.segmentation.segmentation import Segmentation
@@ -106,6 +107,8 @@ class NucleiByCode:
     opacity: float = 1
     has_dots: bool = True
     """Whether they are drawn where they are too small for outlines. If not, that is left to a heatmap."""
+    expansion_um: float | None = None
+    """If given, the whole cells are outlined too."""
 
     def draw(self, canvas: Canvas) -> Legend:
         if not self.has_dots and _are_dots(canvas):
@@ -121,9 +124,17 @@ class NucleiByCode:
             greys.append(bool((is_shown & (codes < 0)).any()))
             return palette[codes] * is_shown[:, None]
 
-        _draw_objects(canvas, self.objects, colours_of, self.opacity)
+        _draw_objects(canvas, self.objects, colours_of, self.opacity, self._cells if self.expansion_um else None)
         grey = "Not scored" if len(self.colours) else "Nuclei"
         return [*self.legend, Swatches("", {grey: GREY_COLOUR} if any(greys) else {})]
+
+    def _cells(self, nuclei: Objects) -> list[Floats]:
+        assert self.expansion_um is not None
+        mpp, ids = self.table.mpp, nuclei.table["id"].to_numpy()
+        near = self.objects.touching(shapely.box(*nuclei.extent.widened(neighbourhood_um(self.expansion_um) / mpp)))
+        others = near.rows(~np.isin(near.table["id"].to_numpy(), ids))
+        cells = rough_cells(joined([Objects(nuclei.table.select(SCHEMA.names)), others]), mpp, self.expansion_um)
+        return [*map(shapely.get_coordinates, cells[: len(nuclei)])]
 
 
 def region_outline(region: NamedRegion) -> Outline:
@@ -148,7 +159,11 @@ def _within(points: Floats, box: Box) -> Floats:
 
 
 def _draw_objects(
-    canvas: Canvas, objects: Segmentation, colours_of: Callable[[Objects], Pixels], opacity: float
+    canvas: Canvas,
+    objects: Segmentation,
+    colours_of: Callable[[Objects], Pixels],
+    opacity: float,
+    cells_of: Callable[[Objects], list[Floats]] | None = None,
 ) -> None:
     """A tile at a time."""
     is_large, um = OBJECT_KINDS[objects.kind].is_large, canvas.um_per_pixel or 1
@@ -161,3 +176,5 @@ def _draw_objects(
         else:
             rings = rings_of(batch.table["geometry"].combine_chunks())
             canvas.lines(np.split(rings.points, np.cumsum(rings.lengths)[:-1]), colours[rings.owners], width)
+            if cells_of:
+                canvas.lines(cells_of(batch), colours, max(1, width / 2))

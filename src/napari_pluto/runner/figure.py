@@ -54,8 +54,9 @@ def figure(
     heatmap, or none. `opacity` is that of maps. No model is run.
     """
     progress = progress_for(on_progress)
-    options = {"width": width, "opacity": opacity, "scale_bar": scale_bar, "legend": legend}
-    spec = plan_figure(slide, out, region, show, progress, **options)  # type: ignore[arg-type]
+    spec = plan_figure(
+        slide, out, region, show, progress, width=width, opacity=opacity, scale_bar=scale_bar, legend=legend
+    )
     if to is None:
         return render(spec, progress)
     return save_outside(Project(out), spec, Path(to), progress, dpi)
@@ -144,11 +145,11 @@ def _regions_of(scoring: Scoring) -> list[NamedRegion]:
 
 
 def _bounds(region: Area, slide: Slide) -> Sequence[float]:
-    if isinstance(region, NamedRegion):
-        region = region.geometry
     if isinstance(region, str | os.PathLike):
         area = read_region(Path(region), slide)
-        region = area if isinstance(area, shapely.Geometry) else None
+        return _bounds(area if isinstance(area, shapely.Geometry) else None, slide)
+    if isinstance(region, NamedRegion):
+        return region.geometry.bounds
     if region is None:
         return Box(0, 0, slide.width, slide.height)
     if len(bounds := region.bounds if isinstance(region, shapely.Geometry) else region) != len(Box._fields):

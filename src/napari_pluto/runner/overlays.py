@@ -92,7 +92,11 @@ def _scored_nuclei(scoring: Scoring, by: str | None) -> Drawing:
         return ObjectsByClass(scoring.segmentation)
     counted, rows = np.full(len(table), -1, np.int16), scoring.scorer.rows()
     counted[rows] = codes[rows]
-    return NucleiByCode(scoring.segmentation, table, counted, np.array([*key.colours.values()], np.uint8), [key])
+    colours, cells = (
+        np.array([*key.colours.values()], np.uint8),
+        table.cell_expansion_um if scoring.shows_cells else None,
+    )
+    return NucleiByCode(scoring.segmentation, table, counted, colours, [key], expansion_um=cells)
 
 
 @dataclass(frozen=True)
@@ -142,13 +146,13 @@ class StoredResults:
         if kind == NUCLEI.name and self._scoring is not None:
             return [(self._scoring, None)]
         stored = (each.stored(self.store, self.progress) for each in self._analyses if isinstance(each, Segment))
-        found = next((each for each in stored if each is not None and each.kind == kind), None)
-        if found is None and not len(found := Segmentation(None, corrections=self.store.corrections(kind))):
-            return []
-        return [(found, None)]
+        if (found := next((each for each in stored if each is not None and each.kind == kind), None)) is not None:
+            return [(found, None)]
+        own = Segmentation(None, corrections=self.store.corrections(kind))
+        return [(own, None)] if len(own) else []
 
     @cached_property
-    def _analyses(self) -> list[object]:
+    def _analyses(self) -> Sequence[object]:
         """The latest first."""
         return [analysis for analysis, _ in stored_analyses(self.store)][::-1] if self.store.mpp else []
 

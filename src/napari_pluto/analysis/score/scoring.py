@@ -320,6 +320,7 @@ class Scoring(Plottable):
         """The cells by their measurements. The other columns of `nuclei_frame` are in `obs`."""
         frame, measures = self.nuclei_frame().fillna({TYPE: UNTYPED}), [each.name for each in self.measures]
         colours = {TYPE: self.type_colours, GRADE: dict(zip(GRADE_NAMES, GRADE_COLOURS, strict=True))}
+        colours[COMPARTMENT] = self.places.tissue_map.colours if self.places.tissue_map else {}
         return objects_matrix(frame, measures, self.table.mpp, self.opened_slide(), colours)
 
     def opened_slide(self) -> Slide | None:

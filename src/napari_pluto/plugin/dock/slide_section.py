@@ -41,7 +41,7 @@ class SlideSection(Part, QWidget):
         self.import_button.setToolTip("They take the place of this project's edits, of which a copy is kept.")
         self.figure_button = QPushButton("Figure…")
         self._mpp_row = row(
-            QLabel("Microns per pixel"), self.mpp_edit, self.size_label, self.figure_button, stretch=self.size_label
+            QLabel("µm per pixel"), self.mpp_edit, self.size_label, self.figure_button, stretch=self.size_label
         )
         top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
         checking = controller.opener.overview_bar, controller.opener.identity_bar, self.check_button

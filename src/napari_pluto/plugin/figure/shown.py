@@ -23,9 +23,6 @@ from napari_pluto.plugin.layers.shapes import drawn_shape
 from napari_pluto.storage.embeddings.tiles import Raster
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
-_LEAST_DENSITY_UM = 2000
-"""The width of the narrowest figure that shows density."""
-
 
 def shown_drawings(document: Document) -> list[Drawing]:
     """In the order of the layers, and then what is painted over the canvas."""
@@ -55,22 +52,24 @@ def _objects(results: ObjectResults, opacity: float) -> Iterator[Drawing]:
     objects = Segmentation(results.store, corrections=results.corrections)
     if (colouring := results.overlay.colouring) is None:
         outlines = ObjectsByClass(objects, results.colours(), opacity)
-        yield _Density(results.overlay, outlines, opacity) if results.shows_density else outlines
+        yield Density(results.overlay, outlines, opacity) if results.shows_density else outlines
     else:
         coded = colouring.table, colouring.codes, colouring.colours, colouring.legend, colouring.is_shown
-        yield NucleiByCode(objects, *coded, opacity, colouring.has_dots)
+        yield NucleiByCode(objects, *coded, opacity, colouring.has_dots, colouring.expansion_um)
 
 
 @dataclass(frozen=True)
-class _Density:
+class Density:
     """A figure of a small region shows its nuclei, though the viewer is far out."""
 
     overlay: Overlay
     close_up: Drawing
     opacity: float
+    least_um: float = 2000
+    """The width of the narrowest figure that shows density."""
 
     def draw(self, canvas: Canvas) -> Legend:
-        if canvas.box.width * self.overlay.mpp < _LEAST_DENSITY_UM:
+        if canvas.box.width * self.overlay.mpp < self.least_um:
             return self.close_up.draw(canvas)
         key = ColourScale("Nuclei per mm²", *palette.heat_scale())
 
