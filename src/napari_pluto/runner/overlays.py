@@ -14,6 +14,7 @@ from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.segment.analysis import Segment
+from napari_pluto.arrays import Labels
 from napari_pluto.colours import class_colours
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.canvas import Drawing
@@ -84,6 +85,7 @@ def _scored_nuclei(scoring: Scoring, by: str | None) -> Drawing:
         raise PlutoError(f"{scoring.slide_name} was scored without DAB, so its nuclei have no grades. Show {TYPES}.")
     if by == TYPES and not table.type_names:
         raise PlutoError(f"The nuclei of {scoring.slide_name} have no types. Score it with a cell-types head.")
+    codes: Labels
     if scoring.staining and by != TYPES:
         codes, key = scoring.grades, GRADE_KEY
     elif table.type_names:
@@ -92,10 +94,8 @@ def _scored_nuclei(scoring: Scoring, by: str | None) -> Drawing:
         return ObjectsByClass(scoring.segmentation)
     counted, rows = np.full(len(table), -1, np.int16), scoring.scorer.rows()
     counted[rows] = codes[rows]
-    colours, cells = (
-        np.array([*key.colours.values()], np.uint8),
-        table.cell_expansion_um if scoring.shows_cells else None,
-    )
+    colours = np.array([*key.colours.values()], np.uint8)
+    cells = table.cell_expansion_um if scoring.shows_cells else None
     return NucleiByCode(scoring.segmentation, table, counted, colours, [key], expansion_um=cells)
 
 
