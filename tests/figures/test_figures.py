@@ -83,8 +83,8 @@ def test_nuclei_are_drawn_where_they_are_in_their_grades_colours(run):
     assert len(np.unique(around[around[:, 2] > 250], axis=0)) > 5  # The line's edges are blended.
 
     whole = pluto.score(slide, types=None, settings=pluto.ScoreSettings(has_dab=True, cell_expansion_um=3), out="out")
-    cells = is_colour(pluto.figure(slide, show=whole, region=(180, 20, 220, 60), width=800), GRADE_COLOURS[3])
-    edges = np.flatnonzero(np.diff(cells[400])).reshape(-1, 2).mean(axis=1) / 20 - 20
+    cells = is_colour(pluto.figure(slide, show=whole, region=(180, 20, 220, 60), width=1600), GRADE_COLOURS[3])
+    edges = np.flatnonzero(np.diff(cells[800])).reshape(-1, 2).mean(axis=1) / 40 - 20
     assert edges == pytest.approx([-15, -9, 9, 15], abs=0.5)
 
     dots = pluto.figure(slide, out="out", width=200, legend=False)
