@@ -27,7 +27,7 @@ def details_of(scoring: "Scoring") -> Details:
     codes, names = scoring.scorer.region_names()
     numbers, words = place_columns(scoring), {REGION: (codes, pa.array(names, pa.string()))}
     if scoring.places.compartments:
-        words[COMPARTMENT] = scoring.places.compartment_codes(), pa.array(scoring.places.compartments)
+        words[COMPARTMENT] = scoring.places.compartment_codes, pa.array(scoring.places.compartments)
         labels.append(COMPARTMENT)
     expansion_um = scoring.table.cell_expansion_um if scoring.shows_cells else None
     cells = StoredCells(scoring.segmentation.source, expansion_um).outlines if expansion_um else None
