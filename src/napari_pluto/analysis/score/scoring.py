@@ -19,7 +19,7 @@ from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.spatial import parts
 from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
 from napari_pluto.analysis.score.spatial.places import Distances, Places
-from napari_pluto.analysis.score.spatial.tables import table_rows
+from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, table_rows
 from napari_pluto.analysis.score.staining import MembraneShares, membrane_shares, staining_notes
 from napari_pluto.analysis.score.tables import (
     COLUMNS,
@@ -320,6 +320,7 @@ class Scoring(Plottable):
         """The cells by their measurements. The other columns of `nuclei_frame` are in `obs`."""
         frame, measures = self.nuclei_frame().fillna({TYPE: UNTYPED}), [each.name for each in self.measures]
         colours = {TYPE: self.type_colours, GRADE: dict(zip(GRADE_NAMES, GRADE_COLOURS, strict=True))}
+        colours[COMPARTMENT] = self.places.tissue_map.colours if self.places.tissue_map else {}
         return objects_matrix(frame, measures, self.table.mpp, self.opened_slide(), colours)
 
     def opened_slide(self) -> Slide | None:

@@ -43,7 +43,7 @@ class SlideSection(Part, QWidget):
         self._top = row(self.chooser, self.open_button, self.folder_button, stretch=self.chooser)
         self.figure_button = QPushButton("Figure…")
         self._mpp_row = row(
-            QLabel("Microns per pixel"), self.mpp_edit, self.size_label, self.figure_button, stretch=self.size_label
+            QLabel("µm per pixel"), self.mpp_edit, self.size_label, self.figure_button, stretch=self.size_label
         )
         checking = controller.opener.overview_bar, controller.opener.identity_bar, self.check_button
         project = self.project_label, self.elsewhere_label, self.import_button
