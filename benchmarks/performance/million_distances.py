@@ -69,7 +69,7 @@ def main(folder: Path, side: int) -> None:
     scorer = Scorer(table, [Area("tissue", TISSUE, TISSUE.area * (MPP / 1000) ** 2)])
     hole = NamedRegion(shapely.Point(SIDE / 2, SIDE / 2).buffer(SIDE / 4), "Ignore*")
     places = timed("Compartments", lambda: place(scorer, [], [hole], tissue_map, SILENT))
-    scoring = Scoring(None, Scorer(table, places.areas), Stains(), ScoreSettings(), None, places)
+    scoring = Scoring(None, Scorer(table, places.areas), Stains(), ScoreSettings(staining="nuclear"), None, places)
     timed("Distances to epithelium", scoring.distances)
     print(f"Peak memory so far: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:,.0f} MB")
     timed("Distances to a region", lambda: scoring.distances("regions:Ignore"))

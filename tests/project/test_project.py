@@ -176,7 +176,8 @@ def test_export_needs_neither_a_model_nor_the_slides(run, slides, another_machin
     another_machine()
     assert run("export", "out", "--to", "files")[0] == 0
     assert sorted(path.name for path in Path("files").glob("?.*")) == [
-        *("a.nuclei.csv", "a.nuclei.geojson", "b.nuclei.csv", "b.nuclei.geojson")
+        *("a.nuclei.csv", "a.nuclei.geojson", "a.tissue-map.csv", "a.tissue-map.geojson"),
+        *("b.nuclei.csv", "b.nuclei.geojson"),
     ]
     assert (len(rows("files/a.nuclei.csv", "dab_od")), len(rows("files/b.nuclei.csv"))) == (90, 100)
     assert scores("files") == [("a.png", "90", "50.0")]

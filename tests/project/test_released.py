@@ -217,7 +217,12 @@ def test_commands_with_no_slides_repeat_the_released_runs(make_lab):
     names, project = {path.name.replace(".regions", "") for path in out.glob("*.*")}, Project.open(out)
     for analysis, results in ((Score(), 2), (Segment(), 3), (Embed(), 2), (Classify(), 4)):
         assert len(run_cohort(analysis, project)) == results
-    assert {path.name.replace(".regions", "") for path in out.iterdir()} == names | {"pluto-results"}
+    assert {path.name.replace(".regions", "") for path in out.iterdir()} == names | {
+        "pluto-results",
+        "compartments.csv",
+    }
+    # A new run keeps only the hotspots that fit in the regions.
+    assert 0 < len(rows_of(out / "hotspots.csv")) < len(before.pop("hotspots.csv"))
     for name, released in before.items():
         assert_has_rows(rows_of(out / name), released)
 
