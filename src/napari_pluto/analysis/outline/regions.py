@@ -109,9 +109,11 @@ class Regions:
         if not math.isfinite(distance_um):
             raise PlutoError("The distance is no number. Give it in microns.")
         region, distance = self[region], distance_um / self.store.require_mpp()
-        # A map's region has thousands of pieces, which take minutes if they are buffered as one shape.
-        pieces = shapely.buffer(shapely.get_parts(region.geometry), distance, quad_segs=16)
-        return self._reshaped(region, shapely.union_all(pieces))
+        pieces, moved = shapely.get_parts(region.geometry), []
+        for done, piece in enumerate(pieces):  # A map's region has thousands.
+            self.progress.stage("Moving the border", done, len(pieces))
+            moved.append(piece.buffer(distance))
+        return self._reshaped(region, shapely.union_all(moved))
 
     def rename(self, region: RegionOrName, name: str) -> NamedRegion:
         """A region that was named after its class takes the new name as its class too. A hole stays a hole."""

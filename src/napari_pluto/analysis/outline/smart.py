@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import shapely
+from scipy.ndimage import gaussian_filter
 from skimage.measure import find_contours
 
 from napari_pluto.analysis.contract import Analysis
@@ -29,6 +30,8 @@ _MARGIN = 0.02
 """How far an outline may reach past its box, as a share of the box's size."""
 _THRESHOLD = -1.0
 """A logit. At 0 the network's outlines lie inside the glands of GlaS's training images."""
+_SMOOTHING = 0.02
+"""As a share of the box's size. Without it, an outline is frayed."""
 _TOLERANCE_SQUARES = 0.1
 _KEPT_WINDOWS = 4
 """An encoded window takes 17 MB."""
@@ -75,6 +78,7 @@ class SmartOutline(Analysis[shapely.Geometry]):
         clicks = np.reshape([*self.inside, *self.outside], (-1, 2))
         is_inside = [True] * len(self.inside) + [False] * len(self.outside)
         logits = outliner.logits(encoded, (corners - origin) / size * SIDE, (clicks - origin) / size * SIDE, is_inside)
+        logits = gaussian_filter(logits, (_SMOOTHING * np.ptp(corners, axis=0) / size * len(logits))[::-1])
         found = shapely.transform(_positive_part(logits - _THRESHOLD), lambda points: origin + points * size)
         allowed = shapely.box(*(corners + _MARGIN * np.ptp(corners, axis=0) * [[-1], [1]]).ravel())
         return self._meant_part(found.intersection(allowed))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import shapely
-from qtpy.QtCore import QPointF, Qt, Signal
+from qtpy.QtCore import QPointF, Qt, QTimer, Signal
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QTransform
 
 from napari_pluto.analysis.outline.smart import SmartOutline, on_slide, window_for
@@ -21,7 +21,7 @@ from napari_pluto.storage.corrections.corrections import Corrections
 
 REFINE_HINT = "Then click what it missed, or what it should leave out."
 _BUSY = "The model is busy with another job. Your boxes are outlined as soon as that ends or is cancelled."
-_MARK_PX = 5
+_MARK_PX, _BAR_DELAY_MS = 5, 500
 
 
 @dataclass(eq=False)
@@ -52,15 +52,32 @@ class Prompt:
             self.revision = None if corrections.revision() == before else corrections.revision()
 
 
+class _LateBar(ProgressBar):
+    """It shows only for slow work, or the panel would jump at every click."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._timer = one_shot(self, _BAR_DELAY_MS, partial(self.setVisible, True))
+
+    def show(self) -> None:
+        if not self._timer.isActive():
+            self._timer.start()
+
+    def hide(self) -> None:
+        for timer in self.findChildren(QTimer):  # The base class hides it before there is one.
+            timer.stop()
+        super().hide()
+
+
 class SmartOutliner(CanvasOverlay):
     """A tool with the gesture "box" hands it presses and trails. Boxes wait their turn, so none is lost."""
 
     hinted = Signal(str)
     """Gives what the user should know now, or "" once there is nothing."""
 
-    def __init__(self, controller: Controller, bar: ProgressBar) -> None:
+    def __init__(self, controller: Controller) -> None:
         super().__init__(controller.viewer)
-        self._controller, self._bar = controller, bar
+        self._controller, self.bar = controller, _LateBar()
         self._latest: Prompt | None = None
         self._waiting: list[Prompt] = []
         self._sent: Prompt | None = None
@@ -71,7 +88,7 @@ class SmartOutliner(CanvasOverlay):
 
     @property
     def is_settled(self) -> bool:
-        return not self._waiting and self._controller.job_shown_in(self._bar) is None
+        return not self._waiting and self._controller.job_shown_in(self.bar) is None
 
     def set_active(self, is_active: bool) -> None:
         """The model loads and reads the view while the user aims."""
@@ -128,7 +145,7 @@ class SmartOutliner(CanvasOverlay):
         return prompt if shapely.intersects_xy([near, shapely.box(*prompt.window)], *point).all() else None
 
     def _send_next(self) -> None:
-        if not self._waiting or self._controller.job_shown_in(self._bar):
+        if not self._waiting or self._controller.job_shown_in(self.bar):
             return
         if self._controller.job:
             return self.hinted.emit(_BUSY)
@@ -139,7 +156,8 @@ class SmartOutliner(CanvasOverlay):
 
     def _submit(self, analysis: SmartOutline, prompt: Prompt | None) -> None:
         assert self.document is not None
-        job, self._sent = self._controller.submit(analysis, self.document, self._bar), prompt
+        job, self._sent = self._controller.submit(analysis, self.document, self.bar), prompt
+        self.say("")
         job.finished.connect(partial(self._take, prompt))
         job.failed.connect(self._give_up)
         job.cancelled.connect(lambda: self._give_up("The smart outline was cancelled."))
@@ -161,6 +179,6 @@ class SmartOutliner(CanvasOverlay):
 
     def _forget(self) -> None:
         self._latest, self._waiting, self._sent, self._view = None, [], None, None
-        if job := self._controller.job_shown_in(self._bar):
+        if job := self._controller.job_shown_in(self.bar):
             job.drop()
         self.update()

@@ -20,7 +20,7 @@ from napari_pluto.plugin.tabs.correct.classes import Edit
 from napari_pluto.plugin.tabs.correct.paint import PaintLayer
 from napari_pluto.plugin.tabs.correct.pointer import Pointer
 from napari_pluto.plugin.tabs.correct.tools import TOOLS, Tool, apply_gesture, require_close
-from napari_pluto.plugin.widgets import ProgressBar, one_shot
+from napari_pluto.plugin.widgets import one_shot
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.corrections.corrections import Corrections
 
@@ -46,8 +46,7 @@ class Editor(Part, QObject):
         self.pointer.traced.connect(self._apply)
         self.pointer.pressed.connect(self._begin_stroke)
         self.pointer.dropped.connect(self.take)
-        self.smart_bar = ProgressBar()
-        self.smart = self.own(SmartOutliner(controller, self.smart_bar))
+        self.smart = self.own(SmartOutliner(controller))
         self.pointer.pressed.connect(self.smart.prepare)
         self.smart.hinted.connect(lambda text: self._show_hint(text, is_error=bool(text)))
         # napari announces a stroke before it has drawn all of it.

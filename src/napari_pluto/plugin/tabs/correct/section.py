@@ -71,7 +71,7 @@ class CorrectSection(Tab):
             tight_row(tools["add"], tools["split"], tools["merge"]),
             tight_row(tools["brush"], tools["erase"], self.commit_button, self.discard_button, stretch=(5, 5, 4, 4)),
             self.classes,
-            self.editor.smart_bar,
+            self.editor.smart.bar,
         ]
         reviewing = [
             tight_row(self.review_view_button, tools["unmark"], stretch=(2, 1)),

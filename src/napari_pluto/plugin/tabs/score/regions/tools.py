@@ -55,12 +55,12 @@ class RegionTools(Part, QWidget):
         self.undo_button, self.more_button, self.progress = QPushButton("Undo"), QPushButton("More"), ProgressBar()
         self.editor = RegionEditor(controller, chosen, self.progress, self)
         self.menu, self.pointer = RegionMenu(controller, self.editor, self), self.own(RegionPointer(controller.viewer))
-        self.smart = self.own(SmartOutliner(controller, smart_bar := ProgressBar()))
+        self.smart = self.own(SmartOutliner(controller))
         self.more_button.setMenu(self.menu)
         *making, edit, brush, erase = self.buttons.values()
         rows = making, (edit, brush, erase, self.undo_button, self.more_button)
         column_layout(
-            self, *(row(*each, spacing=_SPACING) for each in rows), self.progress, smart_bar, spacing=_SPACING
+            self, *(row(*each, spacing=_SPACING) for each in rows), self.progress, self.smart.bar, spacing=_SPACING
         )
 
         for name, button in self.buttons.items():
