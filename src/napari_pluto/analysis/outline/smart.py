@@ -157,6 +157,6 @@ def outline(
     slide = slide if isinstance(slide, Slide) else open_slide(slide)
     box = on_slide(Box(*box), slide)
     reach = 2 * max(box.width, box.height)
-    seen = on_slide(Box(*view) if view else Box(*np.add(box.centre, [[-reach], [reach]]).ravel()), slide)
+    seen = on_slide(Box(*(np.add(box.centre, [[-reach], [reach]]).ravel() if view is None else view)), slide)
     prompt = SmartOutline(window=window_for(box, seen), box=box, inside=inside, outside=outside, device=device)
     return prompt.outline(slide)

@@ -23,6 +23,7 @@ from napari_pluto.project.project import Project
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileIndex
+from napari_pluto.storage.annotations.regions import kept_and_left_out
 from napari_pluto.storage.objects.store import ObjectStore, open_store, stores_of
 
 LEFT_OUT_EDITS = (
@@ -210,8 +211,9 @@ class Document(Part, QObject):
         self.regions.mode = "add_polygon_lasso"
 
     def drawn_region(self) -> shapely.Geometry:
-        """What is drawn on every visible Shapes layer but another slide's, in level-0 pixels."""
-        return shapes_region(self.drawn_layers(), self.to_slide)
+        """What is drawn on every visible Shapes layer but another slide's, or else the slide's regions less holes."""
+        drawn, snapshot = shapes_region(self.drawn_layers(), self.to_slide), self.nuclei.snapshot
+        return (kept_and_left_out(snapshot.regions)[0] or drawn) if snapshot and drawn.is_empty else drawn
 
     def drawn_layers(self, with_points: bool = False) -> list[Layer]:
         """The visible Shapes layers, and Points layers if wanted, except those of other slides."""

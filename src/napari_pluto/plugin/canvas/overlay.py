@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+from collections.abc import Callable
+
 import napari
 import shapely
 from qtpy.QtCore import QEvent, QObject, QPointF, QRect, Qt
-from qtpy.QtGui import QColor, QPainter, QPainterPath, QPaintEvent, QPen, QPolygonF, QTransform
+from qtpy.QtGui import QColor, QPainter, QPainterPath, QPaintEvent, QPen, QPixmap, QPolygonF, QTransform
 from qtpy.QtWidgets import QWidget
 
 from napari_pluto.figures.shapes import Outline
@@ -25,6 +27,7 @@ class CanvasOverlay(Part, QWidget):
         self.viewer, self.canvas = viewer, canvas_widget(viewer)
         super().__init__(self.canvas)
         self.document: Document | None = None
+        self._cached: tuple[object, QPixmap] = None, QPixmap()
         self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
         self.hide()
         self.lower()
@@ -45,6 +48,21 @@ class CanvasOverlay(Part, QWidget):
     def outlines(self) -> Sequence[Outline]:
         """What of this belongs in a figure."""
         return ()
+
+    def paint_cached(
+        self, painter: QPainter, to_canvas: QTransform, paint: Callable[[QPainter, QTransform], None], state: object
+    ) -> None:
+        """Call `paint` only if the view or `state` has changed, so that a stroke over it keeps up with the pointer."""
+        ratio = self.devicePixelRatioF()
+        if (key := (state, to_canvas, self.size() * ratio)) != self._cached[0]:
+            picture = QPixmap(self.size() * ratio)
+            picture.setDevicePixelRatio(ratio)
+            picture.fill(Qt.GlobalColor.transparent)
+            with QPainter(picture) as on_picture:
+                on_picture.setRenderHint(QPainter.RenderHint.Antialiasing)
+                paint(on_picture, to_canvas)
+            self._cached = key, picture
+        painter.drawPixmap(0, 0, self._cached[1])
 
     def release(self) -> None:
         self.lay_over(None)

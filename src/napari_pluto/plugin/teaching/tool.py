@@ -7,7 +7,7 @@ from typing import ClassVar
 import napari
 import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt, Signal
-from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPixmap, QPolygonF, QTransform
+from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPolygonF, QTransform
 from qtpy.QtWidgets import QWidget
 
 from napari_pluto.analysis.teach.examples import Drawing, TrainingExamples
@@ -37,7 +37,6 @@ class ExampleTool(CanvasTool):
         """The class that new drawings belong to."""
         self._held: int | None = None
         """The drawing that was last pressed to be moved or erased."""
-        self._cached: tuple[tuple[object, ...], QPixmap] = ((), QPixmap())
         self.traced.connect(self.apply)
         self.dropped.connect(lambda: self.take(""))
 
@@ -65,17 +64,7 @@ class ExampleTool(CanvasTool):
         return self._held is not None
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
-        """What is drawn already is cached, so that a stroke keeps up with the pointer."""
-        ratio = self.devicePixelRatioF()
-        if (key := (*self.drawn_state(), to_canvas, self.size() * ratio)) != self._cached[0]:
-            picture = QPixmap(self.size() * ratio)
-            picture.setDevicePixelRatio(ratio)
-            picture.fill(Qt.GlobalColor.transparent)
-            with QPainter(picture) as on_picture:
-                on_picture.setRenderHint(QPainter.RenderHint.Antialiasing)
-                self.paint_drawn(on_picture, to_canvas)
-            self._cached = key, picture
-        painter.drawPixmap(0, 0, self._cached[1])
+        self.paint_cached(painter, to_canvas, self.paint_drawn, self.drawn_state())
         if self.trail:
             self.paint_trail(painter, to_canvas)
 

@@ -261,7 +261,7 @@ def test_regions_are_reshaped_brushed_and_combined(qtbot, panel, monkeypatch):
     assert areas() == {"Left": pytest.approx(sum(before.values()), abs=1)}
     tools.menu.expand_action.trigger()
     settle(qtbot, panel)
-    assert tools.editor.chosen.geometry.bounds == (10, 10, 430, 430)
+    assert tools.editor.chosen.geometry.bounds == document.drawn_region().bounds == (10, 10, 430, 430)
 
 
 def test_regions_come_from_a_file_once_and_a_bad_file_is_named(qtbot, panel, tmp_path):

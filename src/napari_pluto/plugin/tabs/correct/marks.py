@@ -34,6 +34,9 @@ class RegionMarks(CanvasOverlay):
         self.listen(controller.changed, self._follow)
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        self.paint_cached(painter, to_canvas, self._paint_marks, self._snapshot)
+
+    def _paint_marks(self, painter: QPainter, to_canvas: QTransform) -> None:
         assert self.document is not None
         view, pixel = shapely.box(*self.document.view()), abs(to_canvas.determinant()) ** -0.5
         near = self._tree.query(view)

@@ -98,7 +98,8 @@ class RegionTools(Part, QWidget):
         set_blocker(self.undo_button, reason or lack, f"Undo the last edit of regions ({native(_UNDO_KEYS)}).")
         set_blocker(self.more_button, reason, "Merge, subtract, expand, rename, and other ways to add regions.")
         self.menu.refresh()
-        chosen = self.editor.chosen if self._tool == "edit" else None
+        # During an edit its corners are out of date, and dragging one would undo that edit.
+        chosen = self.editor.chosen if self._tool == "edit" and not self.editor.work.is_running else None
         self.pointer.show_corners(chosen.geometry if chosen else None)
 
     def add(self, regions: Sequence[NamedRegion], stem: str = "Region") -> None:
