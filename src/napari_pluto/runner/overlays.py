@@ -14,6 +14,7 @@ from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.segment.analysis import Segment
+from napari_pluto.arrays import Labels
 from napari_pluto.colours import class_colours
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.canvas import Drawing
@@ -84,7 +85,8 @@ def _scored_nuclei(scoring: Scoring, by: str | None) -> Drawing:
         raise PlutoError(f"{scoring.slide_name} was scored without DAB, so its nuclei have no grades. Show {TYPES}.")
     if by == TYPES and not table.type_names:
         raise PlutoError(f"The nuclei of {scoring.slide_name} have no types. Score it with a cell-types head.")
-    if scoring.has_dab and by != TYPES:
+    codes: Labels
+    if scoring.staining and by != TYPES:
         codes, key = scoring.grades, GRADE_KEY
     elif table.type_names:
         codes, key = table.type_codes, Swatches("Nuclei", class_colours(table.type_names, scoring.type_colours))
@@ -92,7 +94,9 @@ def _scored_nuclei(scoring: Scoring, by: str | None) -> Drawing:
         return ObjectsByClass(scoring.segmentation)
     counted, rows = np.full(len(table), -1, np.int16), scoring.scorer.rows()
     counted[rows] = codes[rows]
-    return NucleiByCode(scoring.segmentation, table, counted, np.array([*key.colours.values()], np.uint8), [key])
+    colours = np.array([*key.colours.values()], np.uint8)
+    cells = table.cell_expansion_um if scoring.shows_cells else None
+    return NucleiByCode(scoring.segmentation, table, counted, colours, [key], expansion_um=cells)
 
 
 @dataclass(frozen=True)
@@ -142,13 +146,13 @@ class StoredResults:
         if kind == NUCLEI.name and self._scoring is not None:
             return [(self._scoring, None)]
         stored = (each.stored(self.store, self.progress) for each in self._analyses if isinstance(each, Segment))
-        found = next((each for each in stored if each is not None and each.kind == kind), None)
-        if found is None and not len(found := Segmentation(None, corrections=self.store.corrections(kind))):
-            return []
-        return [(found, None)]
+        if (found := next((each for each in stored if each is not None and each.kind == kind), None)) is not None:
+            return [(found, None)]
+        own = Segmentation(None, corrections=self.store.corrections(kind))
+        return [(own, None)] if len(own) else []
 
     @cached_property
-    def _analyses(self) -> list[object]:
+    def _analyses(self) -> Sequence[object]:
         """The latest first."""
         return [analysis for analysis, _ in stored_analyses(self.store)][::-1] if self.store.mpp else []
 

@@ -72,7 +72,7 @@ def typed(scoring, names=("tumour", "stroma"), head="mine", **fields):
 
 
 def test_a_report_has_the_figures_shows_text_as_text_and_fetches_nothing(slide, tmp_path):
-    scoring = typed(scored(slide), sha256="ab" * 32)
+    scoring = typed(scored(slide, marker="Ki-67"), sha256="ab" * 32)
     write_report(slide, scoring, tmp_path / "r.html")
     page = Page(tmp_path / "r.html")
     assert f"{ODD}: Ki-67 index|58.3%|14 of 24 tumour nuclei" in page.text

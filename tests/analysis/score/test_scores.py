@@ -150,7 +150,7 @@ def test_only_tumour_cells_on_ihc_have_a_ki67_index(slide):
     assert scoring.hotspot_type == "tumour"
     assert (scoring.headlines, scoring.score_rows("a")[1][13]) == ([scoring.scores[1]], 60)
     assert scoring.notes[0].endswith("only in the total: 10.")
-    assert "under 100 cells" in scoring.notes[1]
+    assert "under 100 tumour cells" in scoring.notes[1]
     untaught = typed(scoring, tumour="tumour", is_from_h_and_e=True)
     assert (untaught.headlines, untaught.hotspot_type) == ([scoring.scores[0]], "all")
     assert [row[13] for row in untaught.score_rows("a")] == [None] * 4
@@ -289,15 +289,21 @@ def test_the_viewers_job_measures_a_region_and_then_the_rest(tmp_path):
 def test_positivity_is_of_a_named_column_and_h_and_e_has_no_dab_column(slide):
     scoring = score(slide)
     assert scoring.graded.label == "DAB (OD)"
-    assert scoring.scorer.scores(scoring.stains, (0.1, 0.4, 0.6), "haematoxylin_od")[0].grades == (0, 0, 100, 0)
+    assert replace(scoring, settings=ScoreSettings(staining="cytoplasmic")).scores[0].grades == (100, 0, 0, 0)
     assert [each.name for each in scoring.measures] == list(MEASURES)
-    assert set(MEASURES) - {each.name for each in replace(scoring, stains=Stains(dab=None)).measures} == {"dab_od"}
+    assert set(MEASURES) - {each.name for each in replace(scoring, stains=Stains(dab=None)).measures} == {
+        "dab_od",
+        "cytoplasm_dab_od",
+        "membrane_dab_od",
+        "membrane_completeness",
+    }
 
 
 def test_a_real_ki67_picture_is_scored_near_its_points_and_its_halves_add_up(data):
     slide = pluto.open_slide(data / "ihc/bcdata/valid/images/0.jpg", 0.25)
     points = read_table(data / "ihc/bcdata/valid/points/0.csv", ("class",))
     (whole,) = score(slide, None).scores
+    assert whole.staining == "nuclear"
     assert whole.positive_percent == pytest.approx(
         100 * np.mean([row.cells["class"] == "positive" for row in points]), abs=8
     )

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats, Labels
@@ -21,6 +20,8 @@ from napari_pluto.storage.nuclei.table import NucleusTable
 LEFT_OUT = IGNORE
 TISSUE = "tissue"
 MAX_AREAS = 5000
+_FIRST_CLASS_ID = -(10**9)
+"""No region has an id so low."""
 _SLIVER = 1e-4
 """A share of an area. Rounding leaves gaps this small between tiles."""
 
@@ -96,9 +97,8 @@ def joined_by_class(outlined: Sequence[NamedRegion]) -> list[NamedRegion]:
     shapes = defaultdict(list)
     for region in outlined:
         shapes[region.class_name].append(region.geometry)
-    return [
-        NamedRegion(polygons_of(shapely.union_all(each)), name) for name, each in shapes.items() if name and each[1:]
-    ]
+    several = enumerate((name for name, each in shapes.items() if name and each[1:]), start=_FIRST_CLASS_ID)
+    return [NamedRegion(polygons_of(shapely.union_all(shapes[name])), name, id=id) for id, name in several]
 
 
 def without_holes(area: shapely.Geometry, regions: Sequence[NamedRegion]) -> shapely.Geometry:
@@ -151,12 +151,9 @@ def coverage_of(tissue: shapely.Geometry, source: Source) -> SearchedArea | None
     """None where all the nuclei are the user's own."""
     if not (store := store_of(source)):
         return None
-    made = store.manifest
-    side = made.tile_width or made.tile_side * made.head_mpp / made.mpp
     searched = [*source.corrections.reviewed()] if isinstance(source, CorrectedStore) else []
     for tile in store.tiles():
-        core = shapely.box(*np.array([*tile, tile[0] + 1, tile[1] + 1]) * side)
-        covered = store.covered(tile)
+        core, covered = store.core(tile), store.covered(tile)
         searched.append(core if covered is None else polygons_of(covered.intersection(core)))
     everywhere = shapely.union_all([shapely.Polygon(), *searched])
     shapely.prepare(coverage := SearchedArea(everywhere, tissue.difference(everywhere) if searched else tissue))

@@ -13,7 +13,7 @@ from qtpy.QtCore import QObject, Signal
 from napari_pluto.analysis.score.analysis import Score, save_settings
 from napari_pluto.analysis.score.areas import is_left_out
 from napari_pluto.analysis.score.counts import ALL, RegionScore, Scorer, leading
-from napari_pluto.analysis.score.measure import measure_nuclei
+from napari_pluto.analysis.score.measure import around_few
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.stains.estimate import stains_for
 from napari_pluto.arrays import Labels, Mask
@@ -30,13 +30,11 @@ from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.columns import ObjectFeatures
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
-from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, NucleusTable
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
 TypesOf = Callable[[Progress], CellTypePredictions | None]
 _SETTLE_MS, _SAVE_MS = 100, 500
-_MOST_TYPED_UNASKED = 2000
-"""More drawn nuclei than this come from an import, and are typed only when the user clicks Score."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +67,10 @@ class SlideScores(Part, QObject):
         self.scoring: Scoring | None = None
         """The scores, or None until some nuclei are measured."""
         self.is_counted: Mask = np.zeros(0, bool)
-        """For each row of the table, whether it is in any area."""
+        """For each row of the table, whether it is in any area and passes the filters."""
         self.settings = ScoreSettings()
+        with suppress(PlutoError):  # Counting names the fault.
+            self.settings = document.store.score_settings()
         self.chosen: tuple[int, str] | None = None
         """The region's id and the type that the user has chosen."""
         self.left_out_edits = False
@@ -124,9 +124,12 @@ class SlideScores(Part, QObject):
         """The row that the user chose, or else the latest region's: its tumour cells if the types are reliable."""
         if (scoring := self.scoring) is None:
             return None
-        ids, (region_id, type_name) = [area.region_id for area in scoring.areas], self.chosen or (None, "")
+        region_id, type_name = self.chosen or (None, "")
+        if region_id in [area.region_id for area in scoring.class_areas]:
+            scoring = scoring.totals or scoring
+        ids = [area.region_id for area in scoring.areas]
         number = ids.index(region_id) if region_id in ids else len(ids) - 1
-        scores = [score for score in scoring.scores if score.region == scoring.areas[number].name]
+        scores = scoring.scores_by_area[number]
         wanted = [each for each in scores if each.type == type_name]
         return Selection(self, scoring, number, wanted[0] if wanted else leading(scores))
 
@@ -134,7 +137,7 @@ class SlideScores(Part, QObject):
         """The area around the nuclei that the user has drawn since the rest were typed."""
         if self.scoring is None or (table := self.scoring.table).types is None:
             return None
-        return _around_drawn_nuclei(table, self.is_counted & (table.type_codes < 0))
+        return around_few(table, self.is_counted & (table.type_codes < 0) & (table.id >= FIRST_OWN_ID))
 
     def set_wanted(self, is_wanted: bool) -> None:
         """Reload on becoming wanted, since the tissue may have been painted or a script may have run."""
@@ -160,8 +163,10 @@ class SlideScores(Part, QObject):
             return
         if self.settings != before:
             self._is_edited = True
-            self.scoring = self.scoring and replace(self.scoring, settings=self.settings)
-            if (self.settings.stains, self.settings.has_dab) != (before.stains, before.has_dab):
+            self._show(self.scoring)
+            if (self.settings.has_dab, self.settings.cell_expansion_um) != (before.has_dab, before.cell_expansion_um):
+                self.reload()
+            elif self.settings.stains != before.stains:
                 self._recount()
             self._save_timer.start()
             self.changed.emit()
@@ -199,7 +204,7 @@ class SlideScores(Part, QObject):
                 self.say(explain(error))
         elif self.scoring and self._wants_recount:
             self.flush()  # The stain decides whether the project's cell types are used.
-            self._work.start(partial(_recount, store, self.scoring, self._types_of))
+            self._work.start(partial(_recount, store, self.scoring, self.settings, self._types_of))
         self._is_load, self._wants_load, self._wants_recount = self._wants_load, False, False
         self.changed.emit()
 
@@ -216,13 +221,19 @@ class SlideScores(Part, QObject):
     def _take(self, scoring: Scoring | None) -> None:
         if scoring and self._is_load and self.settings is self._read_after:
             self.settings = scoring.settings
-        self.scoring = scoring and replace(scoring, settings=self.settings)
-        if scoring:
-            self.is_counted = np.zeros(len(scoring.table), bool)
-            self.is_counted[scoring.scorer.rows()] = True
+        self._show(scoring)
         if self.is_updating and not self._start_timer.isActive():
             self._start_timer.start(0)
         self.changed.emit()
+
+    def _show(self, scoring: Scoring | None) -> None:
+        """With the present settings, except that new distances are measured off the interface thread."""
+        self.scoring = None
+        if scoring:
+            if (measured_to := scoring.settings.distance_to) != self.settings.distance_to:
+                self._recount()
+            self.scoring = replace(scoring, settings=self.settings.model_copy(update={"distance_to": measured_to}))
+            self.is_counted = self.scoring.scorer.is_in_any
 
     def _save(self) -> None:
         self._save_timer.stop()
@@ -246,32 +257,30 @@ def _load(
     assert isinstance(source, CorrectedStore)
     if not ObjectFeatures(source, MEASUREMENTS_FOLDER).exists():
         return None
-    table = loader.load(types := types_of(progress), progress)
-    if drawn := _around_drawn_nuclei(table, ~table.is_measured):
-        measure_nuclei(store, source, drawn, progress)
-        table = loader.load(types, progress)
+    table = score.table_of(store, loader, types_of(progress), progress)
     scoring = score.count(store, Segmentation(source.store, corrections=source.corrections), table, progress)
     if score.regions and (kept := [region for region in regions if not is_left_out(region)]):
         areas = [replace(area, region_id=region.id) for area, region in zip(scoring.areas, kept, strict=True)]
         scoring = replace(scoring, scorer=Scorer(table, areas))
-    return _with_cached_values(replace(scoring, drawn_regions=[]))  # The table names them, so no note need do so.
+    # The table names the regions, so no note need do so.
+    return _with_cached_values(replace(scoring, drawn_regions=[]), progress)
 
 
-def _recount(store: SlideStore, scoring: Scoring, types_of: TypesOf, progress: Progress) -> Scoring:
-    """Count the same nuclei again, with the present types and stains."""
+def _recount(
+    store: SlideStore, scoring: Scoring, settings: ScoreSettings, types_of: TypesOf, progress: Progress
+) -> Scoring:
+    """Count the same nuclei again, with the present types and settings."""
     if (types := types_of(progress)) is not scoring.table.types:
         scoring = replace(scoring, scorer=Scorer(scoring.table.with_types(types), scoring.areas))
-    return _with_cached_values(replace(scoring, stains=stains_for(store, scoring.settings, progress)))
+    scoring.distances(settings.distance_to, progress)
+    return _with_cached_values(
+        replace(scoring, settings=settings, stains=stains_for(store, settings, progress)), progress
+    )
 
 
-def _with_cached_values(scoring: Scoring) -> Scoring:
+def _with_cached_values(scoring: Scoring, progress: Progress) -> Scoring:
     """Fill the caches here, so that the interface thread need not."""
     scoring.values(scoring.graded.name)
-    scoring.scorer.rows()
+    scoring.distances(progress=progress)
+    scoring.scorer.of_other(scoring.class_areas)
     return scoring
-
-
-def _around_drawn_nuclei(table: NucleusTable, is_wanted: Mask) -> shapely.Geometry | None:
-    rows = np.flatnonzero(is_wanted & (table.id >= FIRST_OWN_ID))
-    x, y = table.x[rows], table.y[rows]
-    return shapely.union_all(shapely.box(x - 1, y - 1, x + 1, y + 1)) if 0 < len(rows) <= _MOST_TYPED_UNASKED else None
