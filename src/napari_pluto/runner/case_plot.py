@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ def number_in(cell: Cell) -> float | None:
     return number if math.isfinite(number) else None
 
 
+@lru_cache(maxsize=2**14)
 def sort_key(cell: Cell) -> tuple[float, str]:
     """Numbers come first, by size, and then text, in which case 2 comes before case 10."""
     number = number_in(cell)

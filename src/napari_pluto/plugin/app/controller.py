@@ -7,6 +7,7 @@ from typing import Any
 
 import napari
 from napari.layers import Image
+from napari.utils import resize_dask_cache
 from qtpy.QtCore import QObject, Signal
 
 from napari_pluto.analysis.contract import Analysis
@@ -161,8 +162,10 @@ class Controller(Part, QObject):
         self._announce()
 
     def close_slide(self, image: Image) -> None:
-        self.viewer.layers.remove(image)
-        self._sync()
+        with self.viewer.layers.batched_update():  # napari collects all garbage after each layer, or each batch.
+            self.viewer.layers.remove(image)
+            self._sync()
+        resize_dask_cache().cache.clear()
 
     def flush(self) -> None:
         """Have every tab save its pending edits."""

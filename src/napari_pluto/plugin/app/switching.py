@@ -1,10 +1,14 @@
 """Showing one case at a time, so that a project of any size has the layers of one slide."""
 
+import gc
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from napari.layers import Image, Layer
 from qtpy.QtCore import QObject
 
+from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.io.reader import SLIDE_KEY
 from napari_pluto.plugin.widgets import one_shot
@@ -12,6 +16,12 @@ from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
 
 _RETRY_MS = 300
+
+
+@cache
+def _spare_lasting_objects() -> None:
+    """napari collects garbage whenever a layer goes, which is slow unless it passes over the window and modules."""
+    gc.freeze()
 
 
 class CaseSwitcher(Part, QObject):
@@ -37,7 +47,12 @@ class CaseSwitcher(Part, QObject):
         if path != self.shown and self.leave():
             for image in [each for each in self._left if each.metadata[SLIDE_KEY].path == path]:
                 del self._left[image]
-            self._controller.open(path)
+            if not self._controller.viewer.layers:
+                _spare_lasting_objects()
+            entry = None
+            with suppress(PlutoError):  # Opening it names the fault.
+                entry = self._controller.project.slides.at_path(path)
+            self._controller.open(path, entry.mpp if entry else None)  # It is quicker than rescaling the layers.
 
     def leave(self, waits: bool = True) -> bool:
         """Close every slide. False if some edit could not be saved, which the user has been told."""

@@ -27,13 +27,13 @@ def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) ->
         return panel
     for slide in slides:
         panel.controller.open(slide.path, slide.mpp)
-    if not slides:
-        panel.show_tab("Cases")
     return panel
 
 
 def view(slides: Sequence[ListedSlide], out: Path | None, device: str) -> None:
-    open_viewer(slides, out, device)
+    panel = open_viewer(slides, out, device)
+    if not slides:
+        panel.show_tab("Cases")
     napari.run()
 
 

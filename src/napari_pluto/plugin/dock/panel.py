@@ -92,6 +92,7 @@ class Panel(Tab):
         self.annotations.busy_changed.connect(self.correcting.set_importing)
         self.cases.training_wanted.connect(self._train_on)
         self.cases.wanted.connect(lambda: self.show_tab("Cases"))
+        self.listen(controller.viewer.layers.events.inserted, self._leave_empty_list)
         self.dataset.exported.connect(self._train_on)
         self.map_dataset.exported.connect(self._train_on)
         self.segmenting.map_wanted.connect(self._map_tissue)
@@ -158,6 +159,11 @@ class Panel(Tab):
         self.tissue.setVisible(self.page in _WITH_TISSUE)
         self.artefacts.set_offered(self.page in ("Segment", "Score"))
         self._say_why_waiting()
+
+    def _leave_empty_list(self) -> None:
+        """A slide that is opened outside any project has nothing to do with the cases."""
+        if self.page == "Cases" and self.cases.study.project is None:
+            self.show_tab("Segment")
 
     def _map_tissue(self, scope: str) -> None:
         self.show_tab("Map")

@@ -195,8 +195,11 @@ class CaseList(Part, QTableView):
         if reason := study.blocker:
             return self.say(reason)
         if QMessageBox.question(self, "Remove", question) == QMessageBox.StandardButton.Yes:
-            paths = [case.path for case in cases]
-            if all(each.slide.path not in paths for each in study.controller.documents) or study.switcher.leave(False):
+            paths, ids = [case.path for case in cases], {case.entry.id for case in cases}
+            is_open = study.switcher.shown in paths or any(
+                each.store.entry.id in ids for each in study.controller.documents
+            )
+            if not is_open or study.switcher.leave(waits=False):
                 study.do(lambda _: project.remove(*paths), "Removing")
 
 

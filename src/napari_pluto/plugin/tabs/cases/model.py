@@ -100,12 +100,14 @@ class CaseModel(CellModel):
 
     def cell(self, row: int, column: int) -> Cell:
         case = self.cases[row]
+        if column == NAME:
+            return case.name
         if column == STATUS:
             return self.activity[case.path][0] if case.path in self.activity else str(case.status(self.subject))
         if column >= len(_TITLES):
             return case.entry.columns.get(self.own_columns[column - len(_TITLES)], "")
-        result, overrides = case.results.get(self.result), ", ".join(case.overrides)
-        return (case.name, None, result, case.label, case.patient, case.entry.mpp, overrides)[column]
+        others = case.results.get(self.result), case.label, case.patient, case.entry.mpp, ", ".join(case.overrides)
+        return others[column - RESULT]
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Role.DisplayRole) -> Any:
         if orientation != Qt.Orientation.Horizontal or role not in (Role.DisplayRole, Role.ToolTipRole):
@@ -153,10 +155,10 @@ class CaseModel(CellModel):
     def show_results(self, subject: str, result: str = "") -> None:
         self.subject, self._wanted_result = subject, result
         self._follow()
+        self.show_activity()
 
     def show_activity(self) -> None:
-        if self.cases:
-            self.dataChanged.emit(self.index(0, STATUS), self.index(len(self.cases) - 1, STATUS))
+        self._show_column(STATUS)
 
     def _tip(self, row: int, column: int) -> str:
         case = self.cases[row]
@@ -181,7 +183,7 @@ class CaseModel(CellModel):
                 del self.cases[row]
                 self.endRemoveRows()
         before, self.cases = self.cases, [now.pop(case.entry.id) for case in self.cases]
-        changed = [row for row, case in enumerate(before) if case is not self.cases[row]]
+        changed = [row for row, case in enumerate(before) if case != self.cases[row]]
         if changed:
             self.dataChanged.emit(self.index(changed[0], 0), self.index(changed[-1], self.columnCount() - 1))
         if now:
@@ -191,7 +193,12 @@ class CaseModel(CellModel):
         for name in dict.fromkeys(name for case in self.cases for name in case.entry.columns):
             self.add_column(name)
         names = self.result_names()
-        self.result = self._wanted_result if self._wanted_result in names else next(iter(names), "")
-        self.headerDataChanged.emit(Qt.Orientation.Horizontal, RESULT, RESULT)
+        result = self._wanted_result if self._wanted_result in names else next(iter(names), "")
+        if result != self.result:
+            self.result = result
+            self.headerDataChanged.emit(Qt.Orientation.Horizontal, RESULT, RESULT)
+            self._show_column(RESULT)
+
+    def _show_column(self, column: int) -> None:
         if self.cases:
-            self.dataChanged.emit(self.index(0, STATUS), self.index(len(self.cases) - 1, RESULT))
+            self.dataChanged.emit(self.index(0, column), self.index(len(self.cases) - 1, column))

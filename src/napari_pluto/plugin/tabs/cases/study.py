@@ -53,6 +53,8 @@ class OpenStudy(Part, QObject):
 
     @property
     def shown(self) -> CaseRecord | None:
+        if document := self.controller.current:
+            return self.cases.get(document.store.entry.id)
         path = self.switcher.shown
         return next((case for case in self.cases.values() if case.path == path), None) if path else None
 
@@ -114,7 +116,7 @@ class OpenStudy(Part, QObject):
 
     def reload_slides(self, paths: Sequence[Path] | None = None) -> None:
         for document in list(self.controller.documents):
-            if paths is None or document.slide.path in paths:
+            if paths is None or document.store.entry.located(document.store.project.folder) in paths:
                 self.controller.reload(document)
 
     def set_cells(self, cases: Sequence[CaseRecord], column: str, text: str) -> None:
