@@ -14,7 +14,10 @@ _MADE_WITH = (
     *("map_head", "filters", "staining", "marker", "cell_expansion_um", "edited"),
 )
 """How a row was made, which may differ from slide to slide."""
-_COMPOSITION = ("epithelium_mm2", "stroma_mm2", "tumour_stroma_ratio", "stroma_percent", "tumour_cellularity")
+_COMPOSITION = (
+    *("epithelium_mm2", "stroma_mm2", "tumour_stroma_ratio", "stroma_percent", "tumour_cellularity"),
+    *("per_mm2_in_epithelium", "per_mm2_in_stroma"),
+)
 _MEMBRANES = tuple(
     f"{intensity}_{way}_percent" for way in MembraneShares._fields for intensity in ("weak", "moderate", "strong")
 )
@@ -62,8 +65,9 @@ def part_cells(score: RegionScore, has_dab: bool) -> Row:
     return [cells[name] if has_dab or name in _OF_A_PART[:4] else None for name in _OF_A_PART]
 
 
-def composition_cells(composition: Composition) -> Row:
-    numbers = ((getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in _COMPOSITION)
+def composition_cells(composition: Composition, type_name: str) -> Row:
+    numbers = [(getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in _COMPOSITION[:-2]]
+    numbers += [(density, 3) for density in composition.per_mm2(type_name)]
     return [None if number is None else round(number, digits) for number, digits in numbers]
 
 

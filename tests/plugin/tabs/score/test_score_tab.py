@@ -38,7 +38,7 @@ def panel(shared_panel, qtbot, tmp_path, monkeypatch):
     """No model runs. What is asked of it is in `requests`, and the types are in `typed`."""
     panel, process = shared_panel, shared_panel.controller.process
     panel.folder, panel.requests, panel.typed = tmp_path, [], {}
-    monkeypatch.setattr(panel.controller.opener, "_out", tmp_path)
+    monkeypatch.setattr(panel.controller.opener, "out", tmp_path)
 
     def record(request):
         if request["analysis"]:
@@ -391,7 +391,7 @@ def test_what_is_saved_has_the_thresholds_on_the_screen(qtbot, panel, tmp_path, 
     tab.display.positivity.boxes[0].setValue(0.35)
     qtbot.waitUntil(lambda: tab.headline.text() == "Positive 40.0%", timeout=PATIENCE)
     panel.results.export_to(tmp_path / "cells.csv")
-    for act in (tab.saving.table_button.click, tab.saving.nameless_action.trigger):
+    for act in (tab.saving.table_actions["scores.csv"].trigger, tab.saving.nameless_action.trigger):
         act()
         settle(qtbot, panel)
     qtbot.waitUntil((tmp_path / "cells.csv").exists, timeout=PATIENCE)
