@@ -68,7 +68,8 @@ class _Server:
                 analysis.warm_up()
                 return {}
             if request.cases is not None:
-                return self._run_cohort(request, analysis)
+                self._run_cohort(request, analysis)
+                return {}
             slide = open_slide(path_of_uri(request.slide), request.mpp)
             # The viewer has told the user whatever there was to say about the slide's entering the project.
             store = Project.open(path_of_uri(request.project)).store(slide, _Reporting(self, request.job, None))
@@ -77,7 +78,7 @@ class _Server:
             if "napari_pluto.models.runtime.fallback" in sys.modules:  # A job that needed no model loads no torch.
                 self.report(kind="device", job=request.job, device=_device_report(analysis.device))
 
-    def _run_cohort(self, request: Request, analysis: Analysis[Any]) -> dict[str, int | float]:
+    def _run_cohort(self, request: Request, analysis: Analysis[Any]) -> None:
         """The very run that a command with no slides makes."""
         report, progress = partial(self.report, job=request.job), _Reporting(self, request.job, None)
 
@@ -98,7 +99,6 @@ class _Server:
 
         project = Project.open(path_of_uri(request.project))
         write_summary(project, Cohort(analysis, project, tell, chosen=request.cases, check=check).run(None), progress)
-        return {}
 
 
 def _device_report(chosen: str) -> DeviceReport:

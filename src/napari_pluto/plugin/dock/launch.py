@@ -11,6 +11,8 @@ from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.compat.window import layer_docks
 from napari_pluto.plugin.dock.panel import Panel
+from napari_pluto.project.project import Project
+from napari_pluto.project.recent import mark_opened
 from napari_pluto.slide.listing import ListedSlide
 
 
@@ -32,6 +34,8 @@ def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) ->
 
 def view(slides: Sequence[ListedSlide], out: Path | None, device: str) -> None:
     panel = open_viewer(slides, out, device)
+    if out:
+        mark_opened(Project(out).folder)
     if not slides:
         panel.show_tab("Cases")
     napari.run()

@@ -79,7 +79,7 @@ class CasesSection(Tab):
     def start(self, out: Out, resumes: bool) -> None:
         """Open the project that was named, or else, with `resumes`, the last one."""
         if out is not None:
-            self.study.use(Study(out))
+            self.study.use(Study(out), is_remembered=False)  # A script's folder is not the user's last project.
         elif resumes:
             self.projects.resume()
             if self.study.project is not None:

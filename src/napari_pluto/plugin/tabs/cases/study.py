@@ -68,7 +68,7 @@ class OpenStudy(Part, QObject):
         assert self.project is not None
         return self.project
 
-    def use(self, project: Study | None) -> bool:
+    def use(self, project: Study | None, is_remembered: bool = True) -> bool:
         """Close the slides, and open this project or none. False if their edits could not be saved."""
         if self.controller.job and self.controller.job.document is None:
             self.controller.job.cancel()
@@ -78,7 +78,8 @@ class OpenStudy(Part, QObject):
         self._reading.drop()
         self.project, self.cases, self._wanted_stems = project, {}, set()
         self.controller.opener.out = folder = project.folder if project is not None else None
-        mark_opened(folder)
+        if is_remembered:
+            mark_opened(folder)
         self.switched.emit()
         self.changed.emit()
         self.refresh()
