@@ -33,12 +33,12 @@ def test_the_table_pools_regions_and_follows_edits_and_settings(run):
     assert cells(project, "slide", "status") == [("a.png", "not run"), ("b.png", "not run")]
     assert run("score", "slides", *PLAIN)[0] == 0
     assert cells(project, "status", "count", "positive_percent") == [("done", 100, 50), ("done", 100, 0)]
-    assert cells(project, "own_settings") == [("stain; choice of no cell types",)] * 2
+    assert cells(project, "own_settings") == [("stain; choice of no types",)] * 2
 
     # The first column has ten negative nuclei, and the second and third have ten of each.
     corrections = pluto.open_corrections(first, out="out")
     corrections.change_regions([NamedRegion(shapely.box(0, 0, 60, 440)), NamedRegion(shapely.box(60, 0, 140, 440))])
-    assert cells(project, "status") == [("out of date",), ("done",)]
+    assert cells(project, "status") == [("outdated",), ("done",)]
     project.score()
     assert cells(project, "status", "regions", "count", "positive_percent")[0] == ("done", 2, 30, 33.333)
     corrections.change_regions([NamedRegion(FIRST_ROW)])
@@ -46,7 +46,7 @@ def test_the_table_pools_regions_and_follows_edits_and_settings(run):
     assert cells(project, "regions", "count", "positive_percent")[0] == (3, None, None)
 
     choose_for_project(project, Settings(scoring={"thresholds": [0.4, 0.5, 0.6]}))
-    assert cells(project, "status") == [("out of date",)] * 2
+    assert cells(project, "status") == [("outdated",)] * 2
     store = project.store(second)
     assert store.score_settings().thresholds == (0.4, 0.5, 0.6)
     store.choose_score_settings(ScoreSettings(hotspot_min_cells=5))

@@ -14,6 +14,8 @@ from napari_pluto.project.store import SlideStore, changed_fields, score_setting
 from napari_pluto.storage.nuclei.score_settings import read_settings, settings_path
 
 _SHIPPED = {"nuclei": "nuclei", "glands": "glands", "cell-types": "cell-types", "regions": DEFAULT_HEAD}
+_OTHER_HEADS = {"types": "cell-types", "map": "regions"}
+"""The kind of head that each of these options names, unless it is "none"."""
 _WORDS = {"has_dab": "stain", "stains": "stain colours"}
 
 
@@ -45,10 +47,9 @@ def overrides(project: Project, shared: Settings, entry: SlideEntry) -> list[str
             for name, value in ours
             if value != getattr(theirs, name)
         ]
-    names += [_WORDS["stains"]] if any(options.get("stains") for options in entry.last_options.values()) else []
-    names += (
-        ["choice of no cell types"] if any(each.get("types") == "none" for each in entry.last_options.values()) else []
-    )
+    score = entry.last_options.get("score", {})
+    names += [_WORDS["stains"]] if score.get("stains") else []
+    names += [f"choice of no {name}" for name in _OTHER_HEADS if score.get(name) == "none"]
     return list(dict.fromkeys(names))
 
 
@@ -76,8 +77,9 @@ def _as_settings(project: Project, key: str, options: Options) -> Settings:
     heads = {}
     if isinstance(head := options.get("head"), str):
         heads[_setting_for(project, head)] = head
-    if isinstance(types := options.get("types"), str) and types != "none":
-        heads["cell-types"] = types
+    for name, kind in _OTHER_HEADS.items():
+        if isinstance(head := options.get(name), str) and head != "none":
+            heads[kind] = head
     scoring = options.get("settings") if key == "score" else None
     quality = options.get("quality")
     return Settings(
@@ -94,7 +96,7 @@ def _following(project: Project, shared: Settings, runs: dict[str, Options]) -> 
         heads = _as_settings(project, key, options).heads
         # But for scores, a head is part of a run's key, so a run with another head is forgotten.
         if key == "score" or all(head == in_force.get(kind, head) for kind, head in heads.items()):
-            dropped = ("quality", "head", "types", "settings", "stains") if key == "score" else ("quality",)
+            dropped = ("quality", "head", *_OTHER_HEADS, "settings", "stains") if key == "score" else ("quality",)
             kept[key] = {name: value for name, value in options.items() if name not in dropped}
     return kept
 

@@ -68,6 +68,6 @@ def result_plot(rows: Sequence[Row], result: str, by: str) -> Plot:
         axes.set(xlim=(-0.6, len(names) - 0.4), xlabel=short_name(by), ylabel="".join(filter(str.isprintable, result)))
         axes.spines[["top", "right"]].set_visible(False)
         if any(is_old for group in groups.values() for _, is_old in group):
-            axes.set_title("Hollow dots are out of date.", fontsize="small")
+            axes.set_title("Hollow dots are outdated.", fontsize="small")
 
     return draw

@@ -26,7 +26,7 @@ _FIRST, _LAST = ("slide", "status", "label", "patient"), ("mpp", "own_settings",
 class CaseStatus(StrEnum):
     NEW = "not run"
     DONE = "done"
-    OUTDATED = "out of date"
+    OUTDATED = "outdated"
     NO_MPP = "needs mpp"
     MISSING = "missing"
     DAMAGED = "damaged"
@@ -90,22 +90,29 @@ def _read_case(project: Project, shared: Settings, entry: SlideEntry) -> CaseRec
         is_current[key] = is_whole and receipt.edits in ("", edits) and receipt.choices in ("", choices)
     kept = {key: each for key, each in sorted(receipts.items()) if "withdrawn" not in each.inputs}
     results = _scores(kept["score"]) if "score" in kept else {}
-    for key in kept.keys() - {"score"}:
+    for key in (key for key in kept if key != "score"):
         results |= {f"{key}: {name}": value for name, value in _summary(kept[key]).items()}
     return replace(
         case,
         label=notes.label or entry.label,
         patient=notes.group or entry.patient,
         is_current=is_current,
-        results=dict(sorted(results.items(), key=lambda each: each[0].rpartition(": ")[0])),
+        results=results,
         tables=[table for receipt in kept.values() for table in receipt.tables],
         warnings=list(dict.fromkeys(text for receipt in kept.values() for text in receipt.warnings)),
     )
 
 
+def result_key(column: str) -> str:
+    """That of the analysis which a column of results comes from."""
+    return column.partition(": ")[0] if ": " in column else "score"
+
+
 def case_rows(cases: Sequence[CaseRecord]) -> list[Row]:
     """All the rows have the same columns."""
-    results = list(dict.fromkeys(name for case in cases for name in case.results))
+    names = dict.fromkeys(name for case in cases for name in case.results)
+    # The many columns of single classes come last.
+    results = sorted(names, key=lambda name: (" " in name) + (" " in name and result_key(name) == "score"))
     own, rows = _own_columns(cases, [*_FIRST, *results, *_LAST]), []
     for case in cases:
         row: Row = {"slide": case.name, "status": str(case.status()), **_description(case, own)}
@@ -171,7 +178,7 @@ def _scores(receipt: Receipt) -> Row:
 def _by_class(rows: Iterable[Row], *columns: str) -> Row:
     groups, results = defaultdict(list), Row()
     for row in rows:
-        groups[" ".join(str(row[column]) for column in columns)].append(row)
+        groups[" ".join(str(row[column]) for column in columns).replace(": ", ":")].append(row)
     for name, group in groups.items():
         results |= {f"{name} count": _sum(group, "count"), f"{name} per_mm2": _density(group)}
         results[f"{name} positive_percent"] = _mean_of_cells(group, "positive_percent")

@@ -156,7 +156,7 @@ def test_cases_keep_their_own_edits_and_settings(qtbot, viewer, panel, answers, 
     assert "thresholds" in cases.own_prompt.label.text()
     click(qtbot, cases.follow_button)
     settle(qtbot, cases)
-    assert column(cases, STATUS) == ["out of date", "done *", "done *"]
+    assert column(cases, STATUS) == ["outdated", "done *", "done *"]
     assert controller.current.store.score_settings().thresholds == (0.4, 0.5, 0.6)
 
     cases.projects.ask_to_pack(True)

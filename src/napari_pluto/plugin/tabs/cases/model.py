@@ -11,7 +11,7 @@ from napari_pluto.plugin.tabs.cases.thumbnails import Thumbnails
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.project.receipts import Cell
 from napari_pluto.runner.case_plot import sort_key
-from napari_pluto.runner.case_table import CaseRecord, CaseStatus
+from napari_pluto.runner.case_table import CaseRecord, CaseStatus, result_key
 
 Role = Qt.ItemDataRole
 NAME, STATUS, RESULT, LABEL, PATIENT, MPP, OVERRIDES = range(7)
@@ -94,8 +94,7 @@ class CaseModel(CellModel):
     def result_names(self) -> list[str]:
         """Those of the chosen analysis that some case has, the most telling first."""
         names = dict.fromkeys(name for case in self.cases for name in case.results)
-        prefix = "" if self.subject == "score" else self.subject
-        mine = (name for name in names if name.startswith(prefix) and (prefix or ": " not in name))
+        mine = (name for name in names if result_key(name).startswith(self.subject))
         return [name for name in mine if any(case.results.get(name) is not None for case in self.cases)]
 
     def cell(self, row: int, column: int) -> Cell:

@@ -134,7 +134,7 @@ class SettingsDialog(QDialog):
         study.controller.flush()
         self._show(study.require_project().settings)
         count = sum(bool(case.overrides) for case in study.cases.values())
-        self.everywhere.setText(f"Also in place of the settings that {count_of(count, 'case has', 'cases have')} alone")
+        self.everywhere.setText(f"Also for the {count_of(count, 'case')} with other settings, which are then dropped")
         self.everywhere.setChecked(False)
         self.everywhere.setVisible(bool(count))
         self.fault.setText("")
