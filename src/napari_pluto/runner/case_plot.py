@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ def number_in(cell: Cell) -> float | None:
     return number if math.isfinite(number) else None
 
 
+@lru_cache(maxsize=2**14)
 def sort_key(cell: Cell) -> tuple[float, str]:
     """Numbers come first, by size, and then text, in which case 2 comes before case 10."""
     number = number_in(cell)
@@ -66,6 +68,6 @@ def result_plot(rows: Sequence[Row], result: str, by: str) -> Plot:
         axes.set(xlim=(-0.6, len(names) - 0.4), xlabel=short_name(by), ylabel="".join(filter(str.isprintable, result)))
         axes.spines[["top", "right"]].set_visible(False)
         if any(is_old for group in groups.values() for _, is_old in group):
-            axes.set_title("Hollow dots are out of date.", fontsize="small")
+            axes.set_title("Hollow dots are outdated.", fontsize="small")
 
     return draw
