@@ -31,6 +31,11 @@ def table_frame(rows: Sequence[Any], columns: Sequence[str] | None = None) -> "D
     return frame.astype({name: float for name in frame if frame[name].isna().all()})
 
 
+def side_by_side(left: "DataFrame", right: "DataFrame", suffix: str) -> "DataFrame":
+    """A column of `right` whose name is taken gets the suffix."""
+    return left.merge(right, left_index=True, right_index=True, suffixes=("", suffix))
+
+
 def geo_frame(frame: "DataFrame", shapes: Any) -> "GeoDataFrame":
     """The shapes are in level-0 pixels, so there is no coordinate system."""
     return _optional("geopandas").GeoDataFrame(frame, geometry=np.array(shapes, object))

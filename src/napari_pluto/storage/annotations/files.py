@@ -18,7 +18,7 @@ import shapely
 
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.frames import geo_frame, table_frame
+from napari_pluto.frames import geo_frame, side_by_side, table_frame
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.annotations import asap, imagescope, ndpa, other_formats
 from napari_pluto.storage.annotations.geojson_reading import read_geojson
@@ -64,7 +64,7 @@ class Annotations:
         """One row an object, with its measurements, in level-0 pixels."""
         rows = [(each.class_name, each.name, each.object_type) for each in self]
         about, measured = table_frame(rows, ("class", "name", "object_type")), [each.measurements for each in self]
-        return geo_frame(about.join(table_frame(measured), rsuffix="_measured"), [each.geometry for each in self])
+        return geo_frame(side_by_side(about, table_frame(measured), "_measured"), [each.geometry for each in self])
 
 
 def read_annotations(path: str | os.PathLike[str], slide: Frame | None = None) -> Annotations:

@@ -16,7 +16,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.atomic import replacing
 from napari_pluto.colours import class_colours
 from napari_pluto.errors import PlutoError, one_line
-from napari_pluto.frames import annotated_matrix
+from napari_pluto.frames import annotated_matrix, side_by_side
 from napari_pluto.storage.embeddings.tiles import Tiles, TileScores
 from napari_pluto.storage.plottable import Plottable
 from napari_pluto.versioned import refuse_newer
@@ -62,7 +62,7 @@ class Classification(Plottable):
 
     def to_dataframe(self) -> "DataFrame":
         """One row a tile: its square, the `class` with the highest score or else "unknown", and each class's score."""
-        return self._tiles_frame().join(self._values_frame(), rsuffix="_score")
+        return side_by_side(self._tiles_frame(), self._values_frame(), "_score")
 
     def to_geodataframe(self) -> "GeoDataFrame":
         return self.scores.tiles.with_squares(self.to_dataframe())
