@@ -27,7 +27,7 @@ from napari_pluto.analysis.score.spatial.tables import table_rows
 from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
 from napari_pluto.analysis.score.tables import COLUMNS, HOTSPOTS, SCORES
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.analysis.stains.estimate import renew_estimate, slide_has_dab, stains_for
+from napari_pluto.analysis.stains.estimate import is_estimate_older, renew_estimate, slide_has_dab, stains_for
 from napari_pluto.analysis.stains.fit import FIT_VERSION
 from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import PlutoError
@@ -44,9 +44,10 @@ from napari_pluto.storage.annotations.regions import merge_regions, read_named_r
 from napari_pluto.storage.corrections.corrections import NamedRegion
 from napari_pluto.storage.corrections.pending_edit import FIRST_OWN_ID
 from napari_pluto.storage.nuclei.cell_types import last_classifier
-from napari_pluto.storage.nuclei.columns import ObjectFeatures
+from napari_pluto.storage.nuclei.columns import ObjectFeatures, Source
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.stored_cells import cells_folder
 from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, CellTypePredictions, NucleusLoader, NucleusTable
 from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 from napari_pluto.storage.objects.store import open_store, stores_of
@@ -235,7 +236,7 @@ class Score(Analysis[Scoring]):
         found = _without_holes(found, regions)
         # If the slide's file is away, or the project is read-only, a note counts the nuclei that are not measured.
         with suppress(PlutoError, OSError):
-            self._measure(store, found, progress)
+            self._measure(store, found, progress, is_stored=True)
         head = self.types_head(store, progress)
         types = stored_slide_types(store, found.source, head, progress, self.is_corrected) if head else None
         receipt = read_receipts(store.project.data, store.entry).receipts.get(self.key)
@@ -247,7 +248,7 @@ class Score(Analysis[Scoring]):
         self, store: SlideStore, loader: NucleusLoader, types: CellTypePredictions | None, progress: Progress
     ) -> NucleusTable:
         """A few nuclei that were drawn, and cells whose neighbours have changed, are measured first."""
-        table = loader.load(types, progress, expansion_um := self._expansion_um(store, progress))
+        table = loader.load(types, progress, expansion_um := self._expansion_um(store, progress, loader.source))
         is_new = ~table.is_measured & (table.id >= FIRST_OWN_ID)
         is_stale = table.is_measured & ~table.has_cell & bool(expansion_um)
         if few := around_few(table, is_new | is_stale) or around_few(table, is_new):
@@ -301,13 +302,18 @@ class Score(Analysis[Scoring]):
         shared = "head", "quality", "is_corrected", "keeps_artefacts", "start", "device"
         return Segment(region=area, **{name: getattr(self, name) for name in shared})
 
-    def _expansion_um(self, store: SlideStore, progress: Progress) -> float | None:
-        """H&E has no whole cells unless they are asked for."""
+    def _expansion_um(self, store: SlideStore, progress: Progress, stored: Source | None = None) -> float | None:
+        """H&E has no whole cells unless they are asked for. Nor have the `stored` scores of an earlier release."""
         settings = self._overridden_settings(store)
-        return settings.cell_expansion_um or (USUAL_EXPANSION_UM if stains_for(store, settings, progress).dab else None)
+        if settings.cell_expansion_um or not stains_for(store, settings, progress).dab:
+            return settings.cell_expansion_um
+        if stored and settings.staining in ("auto", "nuclear") and is_estimate_older(store):
+            return USUAL_EXPANSION_UM if ObjectFeatures(stored, cells_folder(USUAL_EXPANSION_UM)).exists() else None
+        return USUAL_EXPANSION_UM
 
-    def _measure(self, store: SlideStore, found: Segmentation, progress: Progress) -> None:
-        measure_nuclei(store, found.source, found.region, progress, self._expansion_um(store, progress))
+    def _measure(self, store: SlideStore, found: Segmentation, progress: Progress, is_stored: bool = False) -> None:
+        expansion_um = self._expansion_um(store, progress, found.source if is_stored else None)
+        measure_nuclei(store, found.source, found.region, progress, expansion_um)
 
     def _given_regions(self) -> list[NamedRegion]:
         given = self.regions if isinstance(self.regions, tuple) else ()

@@ -60,7 +60,9 @@ def staining_notes(scoring: "Scoring") -> Iterator[str]:
         }
         how = ways.get(interface(), f"Give {option('staining', 'nuclear')}, cytoplasmic or membranous")
         yield f"Where should DAB be scored? Of the stained cells, {', '.join(shares)}. None is graded yet. {how}."
-    elif is_auto and scoring.staining and scoring.staining != "nuclear":
+    elif (
+        is_auto and scoring.staining and scoring.staining != "nuclear" and interface() != "viewer"
+    ):  # Its list says so.
         yield f"The DAB was found in the {PARTS[scoring.staining].name}, and is scored there."
     if table.cell_expansion_um and (scoring.shows_cells or is_auto):
         rows = scoring.scorer.rows()

@@ -79,6 +79,11 @@ def renew_estimate(store: SlideStore, progress: Progress = SILENT) -> None:
     _estimate(store, progress, oldest=FIT_VERSION)
 
 
+def is_estimate_older(store: SlideStore) -> bool:
+    """Whether that of an earlier method stands."""
+    return not _path(store, FIT_VERSION).exists() and any(_path(store, each).exists() for each in range(1, FIT_VERSION))
+
+
 def estimate_stains(slide: Slide, area: shapely.Geometry) -> Stains:
     """From an area that shows both stains and some background."""
     return fit_stain_vectors(sample_fields(slide, area))

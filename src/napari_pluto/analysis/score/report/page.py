@@ -33,7 +33,7 @@ from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.slide.overview import build_overview
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.nuclei.score_settings import REGIONS
-from napari_pluto.storage.nuclei.staining import COMPLETE
+from napari_pluto.storage.nuclei.staining import COMPLETE, PARTS
 from napari_pluto.storage.positivity import GRADE_NAMES
 from napari_pluto.wording import number_or_dash
 
@@ -121,6 +121,7 @@ class _ReportPage:
             elif self.scoring.staining:
                 name, value = score.positivity_name, number_or_dash(score.positive_percent, "{:.1f}%")
                 of = f"{score.positive:,} of {score.measured:,} {self._nuclei(score.type)}"
+                of += "" if self.scoring.staining == "nuclear" else f", by their {PARTS[self.scoring.staining].name}"
             else:
                 name, value, of = "Nuclei", f"{score.count:,}", number_or_dash(score.per_mm2, "{:,.0f} per mm²")
             yield tag("div", f"{score.region}: {name}", tag("b", value), of, class_="card")
@@ -241,7 +242,7 @@ class _ReportPage:
             "Stain vectors": "; ".join(f"{name} {_numbers(each, '.3f')}" for name, each in vectors.items() if each),
             "Background": f"RGB {_numbers(stains.white, '.0f')}",
             "DAB thresholds": ", ".join(f"{name} from {least:g}" for name, least in thresholds)
-            if scoring.has_dab
+            if scoring.staining
             else "",
             "Made by": f"napari-pluto {version('napari-pluto')}" + (f" on {date.today()}" if self.show_name else ""),
         }

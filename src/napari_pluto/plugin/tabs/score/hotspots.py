@@ -83,7 +83,7 @@ class HotspotsPage(Part, QWidget):
             self.hotspots = []
         self._found_row.setVisible(bool(self.hotspots))
         if selection:
-            kinds = [*([PERCENT, POSITIVE_CELLS] if selection.scoring.has_dab else []), CELLS, NO_MAP]
+            kinds = [*([PERCENT, POSITIVE_CELLS] if selection.scoring.staining else []), CELLS, NO_MAP]
             if len(kinds) != self.kinds.count():
                 self.kinds.clear()
                 self.kinds.addItems(kinds)
@@ -94,7 +94,7 @@ class HotspotsPage(Part, QWidget):
                 show_value(box, min(round(getattr(selection.state.settings, name)), box.maximum()))
             self.about.setText("Among all cells" if selection.score.type == ALL else f"Among {selection.cells}")
             self.about.setToolTip("Click a row of the table above to choose the type of cell.")
-            best = "largest share of positive" if selection.scoring.has_dab else "most"
+            best = "largest share of positive" if selection.scoring.staining else "most"
             reason = "Wait for the results to be updated." if selection.state.is_updating else ""
             set_blocker(self.find_button, reason, f"The three circles with the {best} cells.")
         self._follow_with_map()
@@ -145,7 +145,7 @@ class HotspotsPage(Part, QWidget):
 
     def _show_found(self, hotspots: list[Hotspot]) -> None:
         assert self._selection is not None
-        self.hotspots, has_dab = hotspots, self._selection.scoring.has_dab
+        self.hotspots, has_dab = hotspots, self._selection.scoring.staining
         self.found.clear()
         for rank, spot in enumerate(hotspots, start=1):
             share = f"{spot.positive_percent:.1f}% of " if has_dab else ""
@@ -177,6 +177,6 @@ class HotspotsPage(Part, QWidget):
 
 def _search(scoring: Scoring, rows: Labels, progress: Progress) -> list[Hotspot]:
     """Find the hotspots. On H&E all cells count as positive, so the fullest circles are found."""
-    is_positive = scoring.grades > 0 if scoring.has_dab else np.ones(len(scoring.table), bool)
+    is_positive = scoring.grades > 0 if scoring.staining else np.ones(len(scoring.table), bool)
     size, least = scoring.settings.hotspot_diameter_um, scoring.settings.hotspot_min_cells
     return find_hotspots(scoring.table, scoring.areas, rows, is_positive, size, least)
