@@ -45,6 +45,8 @@ from released.copies import STORED, copy_lab, expected, summarise, write_big_sli
 
 EXPECTED = expected()
 FOLDERS = list(EXPECTED["results"])
+AS_RELEASED = Score(settings={"staining": "nuclear"})
+"""With the upgrade step, since the fixtures' DAB is not in the nuclei alone."""
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -215,7 +217,7 @@ def test_commands_with_no_slides_repeat_the_released_runs(make_lab):
     out = make_lab() / "out"
     before = {name: rows_of(out / name) for name in ("scores.csv", "hotspots.csv", "predictions.csv")}
     names, project = {path.name.replace(".regions", "") for path in out.glob("*.*")}, Project.open(out)
-    for analysis, results in ((Score(), 2), (Segment(), 3), (Embed(), 2), (Classify(), 4)):
+    for analysis, results in ((AS_RELEASED, 2), (Segment(), 3), (Embed(), 2), (Classify(), 4)):
         assert len(run_cohort(analysis, project)) == results
     assert {path.name.replace(".regions", "") for path in out.iterdir()} == names | {
         "pluto-results",
@@ -233,7 +235,7 @@ def test_files_that_the_user_changed_are_set_aside_and_other_slides_keep_their_r
     out, released = lab / "out", rows_of(lab / "out" / "scores.csv")
     for name in ("scores.csv", "plain.nuclei.geojson"):
         (out / name).write_bytes((out / name).read_bytes().replace(b"1", b"7"))
-    run_cohort(Score(), Project.open(out), [ListedSlide(lab / "slides" / "plain.tif")])
+    run_cohort(AS_RELEASED, Project.open(out), [ListedSlide(lab / "slides" / "plain.tif")])
     assert sorted(path.name.split(".")[0] for path in (out / "set-aside").iterdir()) == ["plain", "scores"]
     assert_has_rows(rows_of(out / "scores.csv"), released)
 
