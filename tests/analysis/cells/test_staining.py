@@ -14,7 +14,6 @@ from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.tables import SCORE_COLUMNS
 from napari_pluto.progress import SILENT
-from napari_pluto.slide.samples import ihc_sample
 from napari_pluto.storage.nuclei.columns import features_folder
 from napari_pluto.storage.nuclei.table import CellTypePredictions
 
@@ -138,7 +137,3 @@ def test_h_and_e_has_cells_only_on_request_and_older_measurements_need_no_slide(
     project = pluto.open_project(tmp_path / "out")
     stored = Score(types="none", map="none").stored(project.stores()[0], SILENT)
     assert (stored.staining, stored.scores[0].grades, stored.dab_area_percents) == ("nuclear", (4, 4, 4, 4), [None])
-
-
-def test_scikit_images_sample_is_not_nuclear():
-    assert pluto.score(ihc_sample(), types=None, map=None).staining == "cytoplasmic"

@@ -236,7 +236,7 @@ class Score(Analysis[Scoring]):
         found = _without_holes(found, regions)
         # If the slide's file is away, or the project is read-only, a note counts the nuclei that are not measured.
         with suppress(PlutoError, OSError):
-            self._measure(store, found, progress, is_stored=True)
+            self._measure(store, found, progress)
         head = self.types_head(store, progress)
         types = stored_slide_types(store, found.source, head, progress, self.is_corrected) if head else None
         receipt = read_receipts(store.project.data, store.entry).receipts.get(self.key)
@@ -248,7 +248,7 @@ class Score(Analysis[Scoring]):
         self, store: SlideStore, loader: NucleusLoader, types: CellTypePredictions | None, progress: Progress
     ) -> NucleusTable:
         """A few nuclei that were drawn, and cells whose neighbours have changed, are measured first."""
-        table = loader.load(types, progress, expansion_um := self._expansion_um(store, progress, loader.source))
+        table = loader.load(types, progress, expansion_um := self._expansion_um(store, loader.source, progress))
         is_new = ~table.is_measured & (table.id >= FIRST_OWN_ID)
         is_stale = table.is_measured & ~table.has_cell & bool(expansion_um)
         if few := around_few(table, is_new | is_stale) or around_few(table, is_new):
@@ -302,18 +302,17 @@ class Score(Analysis[Scoring]):
         shared = "head", "quality", "is_corrected", "keeps_artefacts", "start", "device"
         return Segment(region=area, **{name: getattr(self, name) for name in shared})
 
-    def _expansion_um(self, store: SlideStore, progress: Progress, stored: Source | None = None) -> float | None:
-        """H&E has no whole cells unless they are asked for. Nor have the `stored` scores of an earlier release."""
+    def _expansion_um(self, store: SlideStore, source: Source, progress: Progress) -> float | None:
+        """H&E has no whole cells unless they are asked for. Nor has a slide that an earlier release scored."""
         settings = self._overridden_settings(store)
         if settings.cell_expansion_um or not stains_for(store, settings, progress).dab:
             return settings.cell_expansion_um
-        if stored and settings.staining in ("auto", "nuclear") and is_estimate_older(store):
-            return USUAL_EXPANSION_UM if ObjectFeatures(stored, cells_folder(USUAL_EXPANSION_UM)).exists() else None
+        if settings.staining == "auto" and "staining" not in self.settings and is_estimate_older(store):
+            return USUAL_EXPANSION_UM if ObjectFeatures(source, cells_folder(USUAL_EXPANSION_UM)).exists() else None
         return USUAL_EXPANSION_UM
 
-    def _measure(self, store: SlideStore, found: Segmentation, progress: Progress, is_stored: bool = False) -> None:
-        expansion_um = self._expansion_um(store, progress, found.source if is_stored else None)
-        measure_nuclei(store, found.source, found.region, progress, expansion_um)
+    def _measure(self, store: SlideStore, found: Segmentation, progress: Progress) -> None:
+        measure_nuclei(store, found.source, found.region, progress, self._expansion_um(store, found.source, progress))
 
     def _given_regions(self) -> list[NamedRegion]:
         given = self.regions if isinstance(self.regions, tuple) else ()
@@ -350,6 +349,8 @@ class Score(Analysis[Scoring]):
             yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
         if scoring.artefacts.shapes:
             yield f"{option('keep_artefacts')} scores the artefacts too."
+        if scoring.has_dab and not scoring.table.cell_expansion_um:
+            yield f"Its nuclei are graded, as before. {option('staining', 'auto')} tells where its DAB is."
         as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
         if not scoring.has_colour:
             return

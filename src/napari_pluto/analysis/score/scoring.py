@@ -269,6 +269,7 @@ class Scoring(Plottable):
     @cached_property
     def hotspots(self) -> list[Hotspot]:
         rows = self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
+        rows = rows[self.grades[rows] >= 0]
         size, least = self.settings.hotspot_diameter_um, self.settings.hotspot_min_cells
         return find_hotspots(self.table, None if self.is_released else self.areas, rows, self.grades > 0, size, least)
 

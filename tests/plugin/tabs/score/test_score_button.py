@@ -15,6 +15,7 @@ def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
     total, *types = (line.score for line in tab.results_table.lines)
     assert (total.region, tab.score_button.text()) == ("Region 1", "Score the region")
     assert total.count == total.measured == document.nuclei.count > 20
+    assert total.staining == "cytoplasmic"
     assert [score.type for score in types] == list(SHIPPED_TYPES)
     assert sum(score.count for score in types) == total.count
     assert tab.notes.text() == "The score of 'Region 1' rests on under 100 tumour cells."

@@ -119,7 +119,7 @@ def density_curves(scoring: "Scoring", number: int, type_names: Sequence[str]) -
     scoring = replace(scoring, settings=scoring.settings.model_copy(update={"within_um": None}))
     profile, um = _profile(scoring, number), scoring.distances().um
     edges = np.arange(-REACH_UM, REACH_UM + 1, CURVE_STEP_UM)
-    mm2 = np.histogram(profile.microns - 0.5, edges, weights=profile.mm2)[0]
+    mm2 = np.histogram(profile.microns - 0.5, edges, weights=profile.mm2)[0].astype(float)
     mm2[mm2 <= _SLIVER * mm2.max()] = np.nan
     counts = [np.histogram(whole_microns(um[scoring.scorer.rows(number, name)]) - 0.5, edges)[0] for name in type_names]
     first, last = known[[0, -1]] if len(known := np.flatnonzero(~np.isnan(mm2))) else (0, -1)
