@@ -81,12 +81,11 @@ def _parts_table(scoring: Scoring, title: str, parts: Sequence[tuple[str, Region
 
 def _density_plot(scoring: Scoring, edges: Floats, curves: Mapping[str, Floats], title: str, redact: Redact) -> Plot:
     colours = class_colours(curves, scoring.table.types.colours if scoring.table.types else None)
-    target = redact(scoring.distances().target.words)
+    target, middles = redact(scoring.distances().target.words), (edges[1:] + edges[:-1]) / 2
 
     def draw(axes: Axes) -> None:
         for name, curve in curves.items():
-            line = {"marker": ".", "color": to_hex(colours[name]), "label": short_name(redact(name))}
-            axes.plot((edges[1:] + edges[:-1]) / 2, curve, **line)
+            axes.plot(middles, curve, marker=".", color=to_hex(colours[name]), label=short_name(redact(name)))
         axes.axvline(0, color="0.2", linewidth=1)
         if scoring.settings.within_um is not None:
             axes.axvline(scoring.settings.within_um, color="0.2", linestyle=":", linewidth=1, label="filter")

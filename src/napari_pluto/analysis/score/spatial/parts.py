@@ -108,7 +108,7 @@ def bands_of(scoring: "Scoring", number: int) -> list[BandScore]:
     band_at = np.searchsorted(edges, np.arange(-REACH_UM, REACH_UM + 2))
     profile, microns = _profile(scoring, number), whole_microns(distances.um[scoring.scorer.rows(number)])
     bands = band_at[microns + REACH_UM]
-    sizes = np.bincount(band_at[profile.microns + REACH_UM], profile.mm2, len(edges) + 1)
+    sizes = np.bincount(band_at[profile.microns + REACH_UM], profile.mm2, len(edges) + 1).astype(float)
     ends, counts = [None, *edges.tolist(), None], np.bincount(bands, minlength=len(sizes))
     found = (each for each in _split(scoring, number, bands, sizes) if sizes[each[0]] or counts[each[0]])
     return [BandScore(**fields, from_um=ends[band], to_um=ends[band + 1]) for band, fields in found]
@@ -123,12 +123,13 @@ def density_curves(scoring: "Scoring", number: int, type_names: Sequence[str]) -
     mm2[mm2 <= _SLIVER * mm2.max()] = np.nan
     counts = [np.histogram(whole_microns(um[scoring.scorer.rows(number, name)]) - 0.5, edges)[0] for name in type_names]
     first, last = known[[0, -1]] if len(known := np.flatnonzero(~np.isnan(mm2))) else (0, -1)
-    return edges[first : last + 2], (np.array(counts) / mm2)[:, first : last + 1]
+    return edges[first : last + 2].astype(float), (np.array(counts) / mm2)[:, first : last + 1]
 
 
 def _profile(scoring: "Scoring", number: int) -> Profile:
     profile, within = scoring.distances().profiles[scoring.areas[number].samples], scoring.settings.within_um
-    return profile if within is None else Profile(*(each[profile.microns <= within] for each in profile))
+    near = slice(None) if within is None else profile.microns <= within
+    return Profile(profile.labels[near], profile.microns[near], profile.mm2[near])
 
 
 def _compartment_sizes(scoring: "Scoring", number: int) -> Floats:

@@ -142,7 +142,7 @@ class Places:
             microns, steps = whole_microns(signed(samples.x, samples.y, samples.labels)), 2 * REACH_UM + 2
             sizes = np.bincount(samples.labels.astype(int) * steps + microns + REACH_UM, samples.mm2)
             labels, places = np.divmod(np.flatnonzero(sizes), steps)
-            return Profile(labels, places - REACH_UM, sizes[sizes > 0])
+            return Profile(labels, places - REACH_UM, sizes[sizes > 0].astype(float))
 
         um = np.full(len(table), np.nan)
         for rows, is_own in ((np.setdiff1d(self.rows, own, assume_unique=True), False), (own, True)):
