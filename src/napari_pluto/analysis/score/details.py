@@ -1,6 +1,6 @@
 """What a scoring adds to each nucleus that is exported."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -52,8 +52,11 @@ def _with_details(
         table = table.append_column(name, pa.array(values, from_pandas=True))
     for name, values in numbers.items():
         table = table.append_column(name, pa.array(column(values, np.nan), from_pandas=True))
-    labels = ((TYPE, scoring.table.type_codes, scoring.table.type_names), (GRADE, scoring.grades, GRADE_NAMES))
-    for name, codes, names in (*labels, *((name, *each) for name, each in words.items())):
+    labels: dict[str, tuple[Labels, Sequence[str]]] = {
+        TYPE: (scoring.table.type_codes, scoring.table.type_names),
+        GRADE: (scoring.grades, GRADE_NAMES),
+    }
+    for name, (codes, names) in (labels | dict(words)).items():
         chosen = column(codes, -1)
         table = table.append_column(name, pa.array(names, pa.string()).take(pa.array(chosen, mask=chosen < 0)))
     return Objects(table)

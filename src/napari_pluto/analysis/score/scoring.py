@@ -19,13 +19,12 @@ from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.spatial import parts
 from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
 from napari_pluto.analysis.score.spatial.places import Distances, Places
-from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, table_rows
+from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, composition_cells, table_rows
 from napari_pluto.analysis.score.staining import MembraneShares, membrane_shares, staining_notes
 from napari_pluto.analysis.score.tables import (
     COLUMNS,
     SCORES,
     Row,
-    composition_cells,
     hotspot_row,
     score_row,
     stain_cells,

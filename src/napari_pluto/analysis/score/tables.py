@@ -2,7 +2,6 @@
 
 from napari_pluto.analysis.score.counts import RegionScore
 from napari_pluto.analysis.score.hotspots import Hotspot
-from napari_pluto.analysis.score.spatial.parts import Composition
 from napari_pluto.analysis.score.staining import MembraneShares
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
 
@@ -14,7 +13,7 @@ _MADE_WITH = (
     *("map_head", "filters", "staining", "marker", "cell_expansion_um", "edited"),
 )
 """How a row was made, which may differ from slide to slide."""
-_COMPOSITION = (
+COMPOSITION = (
     *("epithelium_mm2", "stroma_mm2", "tumour_stroma_ratio", "stroma_percent", "tumour_cellularity"),
     *("per_mm2_in_epithelium", "per_mm2_in_stroma"),
 )
@@ -23,7 +22,7 @@ _MEMBRANES = tuple(
 )
 SCORE_COLUMNS = (
     *("slide", "region", "class", "count", "positive", "positive_percent", "h_score", "per_mm2"),
-    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", "artefact_mm2", *_COMPOSITION),
+    *("negative", "weak", "moderate", "strong", "area_mm2", "ki67_index", "artefact_mm2", *COMPOSITION),
     *("dab_area_percent", *_MEMBRANES, *_MADE_WITH),
 )
 HOTSPOT_COLUMNS = (
@@ -36,7 +35,7 @@ _OF_A_PART = (
 )
 COMPARTMENT_COLUMNS = ("slide", "region", "compartment", *_OF_A_PART)
 BAND_COLUMNS = ("slide", "region", "distance_to", "from_um", "to_um", *_OF_A_PART)
-TOTAL_COLUMNS = ("slide", "region_class", "compartment", *_OF_A_PART, *_COMPOSITION)
+TOTAL_COLUMNS = ("slide", "region_class", "compartment", *_OF_A_PART, *COMPOSITION)
 COLUMNS = {
     SCORES: SCORE_COLUMNS,
     HOTSPOTS: HOTSPOT_COLUMNS,
@@ -63,12 +62,6 @@ def part_cells(score: RegionScore, has_dab: bool) -> Row:
     cells = dict(zip(SCORE_COLUMNS, score_row("", score), strict=False))
     cells |= {"count": score.count, "area_mm2": round(score.area_mm2, 9)}
     return [cells[name] if has_dab or name in _OF_A_PART[:4] else None for name in _OF_A_PART]
-
-
-def composition_cells(composition: Composition, type_name: str) -> Row:
-    numbers = [(getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in _COMPOSITION[:-2]]
-    numbers += [(density, 3) for density in composition.per_mm2(type_name)]
-    return [None if number is None else round(number, digits) for number, digits in numbers]
 
 
 def stain_cells(dab_area_percent: float | None, shares: MembraneShares | None) -> Row:

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_pluto.analysis.score.counts import ALL
+from napari_pluto.analysis.score.spatial.parts import Composition
 from napari_pluto.analysis.score.tables import (
     BANDS,
     COLUMNS,
     COMPARTMENTS,
+    COMPOSITION,
     HOTSPOTS,
     SCORES,
     TOTALS,
     Row,
-    composition_cells,
     part_cells,
 )
 from napari_pluto.arrays import Floats
@@ -33,6 +34,12 @@ def table_rows(scoring: "Scoring", table: str, slide: str) -> list[Row]:
     if table in (SCORES, HOTSPOTS):
         return scoring.score_rows(slide) if table == SCORES else scoring.hotspot_rows(slide)
     return list({COMPARTMENTS: _compartment_rows, BANDS: _band_rows, TOTALS: _total_rows}[table](scoring, slide))
+
+
+def composition_cells(composition: Composition, type_name: str) -> Row:
+    numbers = [(getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in COMPOSITION[:-2]]
+    numbers += [(density, 3) for density in composition.per_mm2(type_name)]
+    return [None if number is None else round(number, digits) for number, digits in numbers]
 
 
 def _compartment_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
