@@ -1,8 +1,6 @@
 """A clear widget over the canvas, to paint on in a slide's level-0 pixels."""
 
-from collections.abc import Sequence
-
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import napari
 import shapely

@@ -111,7 +111,8 @@ class SmartOutliner(CanvasOverlay):
         if len(trail) > 1:
             slide = self.document.slide
             box = on_slide(Box(*shapely.MultiPoint(trail[[0, -1]]).bounds), slide)
-            window = window_for(box, on_slide(self.document.view(), slide), self._latest and self._latest.window)
+            earlier = self._latest.window if self._latest else None
+            window = window_for(box, on_slide(self.document.view(), slide), earlier)
             prompt = self._latest = Prompt(window, box, keep)
         elif refined := self._refined_at(click := (float(trail[0, 0]), float(trail[0, 1]))):
             prompt = refined

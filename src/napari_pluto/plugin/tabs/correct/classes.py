@@ -40,7 +40,7 @@ class ClassBox(QWidget):
         column_layout(self, row(self.list, buttons, stretch=self.list, spacing=3))
         self.add_button.clicked.connect(self._add)
         self.list.picked.connect(self.picked)
-        self.list.itemDoubleClicked.connect(lambda: self.edit_button.isEnabled() and self._rename())
+        self.list.itemDoubleClicked.connect(lambda: self._rename() if self.edit_button.isEnabled() else None)
         self.picked.connect(self._offer_editing)
 
     @property

@@ -51,7 +51,8 @@ class RegionMarks(CanvasOverlay):
             else:
                 stroke(painter, path, colour)
             if mark.label and path.boundingRect().width() > _LEAST_CAPTIONED_PX:
-                points = shapely.get_coordinates(shapely.clip_by_rect(area, *view.bounds))
+                pieces = shapely.get_parts(shapely.clip_by_rect(area, *view.bounds))
+                points = shapely.get_coordinates(max(pieces, key=lambda piece: piece.area, default=None))
                 x, y = to_canvas.map(*points[points.sum(axis=1).argmin()]) if len(points) else (0, 0)
                 # Under the navigation bar, it could not be read.
                 room = QRect(round(x) + 6, max(round(y) + 4, 44 if x < 400 else 4), 200, 20)

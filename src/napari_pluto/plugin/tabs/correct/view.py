@@ -30,7 +30,7 @@ class CorrectingView(Part, QObject):
         self.reading.finished.connect(self._show_types)
         self.listen(controller.changed, self._follow)
         self.listen(controller.busy_changed, self._follow_job)
-        self.listen(controller.closing, lambda document: document is self._document and self.release())
+        self.listen(controller.closing, lambda document: self.release() if document is self._document else None)
 
     def set_wanted(self, is_wanted: bool) -> None:
         self._is_wanted = is_wanted

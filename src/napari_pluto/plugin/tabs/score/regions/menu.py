@@ -90,8 +90,8 @@ class RegionMenu(Part, QMenu):
                 self._editor.edit(partial(_rename, region, name))
 
     def delete(self) -> None:
-        if (region := self._editor.chosen) and self._editor.edit(lambda regions: regions.delete(region)):
-            self.say("Deleted. Undo brings it back.")
+        if region := self._editor.chosen:
+            self._editor.edit(partial(_delete, region))
 
     def _add_view(self) -> None:
         view = shapely.box(*self._controller.require_current().view())
@@ -156,6 +156,11 @@ def _named(areas: Sequence[Annotation]) -> list[NamedRegion]:
 def _rename(region: NamedRegion, name: str, regions: Regions) -> str:
     is_new_hole = is_left_out(regions.rename(region, name)) and not is_left_out(region)
     return f"A region that is called '{name}' is a hole. Undo takes the name back." if is_new_hole else ""
+
+
+def _delete(region: NamedRegion, regions: Regions) -> str:
+    regions.delete(region)
+    return "Deleted. Undo brings it back."
 
 
 def _import(path: Path, regions: Regions) -> str:
