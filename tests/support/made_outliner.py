@@ -13,12 +13,12 @@ class DarkOutliner:
 
     def encode(self, pixels):
         self.encodings += 1
-        return (140 - pixels[..., 1].reshape(256, 4, 256, 4).mean(axis=(1, 3))) / 2
+        return (120 - pixels[..., 1].reshape(256, 4, 256, 4).mean(axis=(1, 3))) / 2
 
     def logits(self, encoded, box, points, is_inside):
         logits, (y, x) = encoded.copy(), 4 * np.indices(encoded.shape) + 2
         for point, is_in in zip(points, is_inside, strict=True):
-            logits[np.hypot(x - point[0], y - point[1]) < 25] = 50 if is_in else -50
+            logits[np.hypot(x - point[0], y - point[1]) < 25] = 40 if is_in else -40
         return logits
 
 
