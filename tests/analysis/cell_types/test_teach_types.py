@@ -33,7 +33,7 @@ def clicks(group, owner, count):
 
 
 def test_a_few_clicks_add_a_type_and_leave_the_others(store, head):
-    examples = starting_examples(head).with_new_class().renamed(3, "endothelial")
+    examples = starting_examples(head).with_new_class().renamed(3, "endothelial").recoloured(3, "#010203")
     nuclei = load_typed_nuclei(store, head)
     assert teach_types(nuclei, head, examples).classifier == head
     taught = teach_types(nuclei, head, examples.with_drawings(*clicks(3, 3, 8)))
