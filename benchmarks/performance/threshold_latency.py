@@ -26,6 +26,7 @@ from napari_pluto.analysis.maps.tiles import record_for
 from napari_pluto.analysis.score.areas import LEFT_OUT
 from napari_pluto.project.project import Project
 from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.storage.maps.store import write_record
 from napari_pluto.storage.maps.tissue_map import TissueMap
 from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, ObjectFeatures, keys_of
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, write_settings
@@ -60,6 +61,7 @@ def prepare(folder: Path, count: int) -> None:
     regions = [NamedRegion(halves[0], "Left"), NamedRegion(halves[1], "Right"), hole]
     opened.corrections().change_regions(regions)
     tissue_map = TissueMap(opened.folder, record_for(opened, SHIPPED_HEAD))
+    write_record(opened.folder, tissue_map.record)
     with_nests(tissue_map, max(tissue_map.tiles_under(shapely.box(0, 0, side, side)))[0] + 2)
     write_settings(opened.folder, ScoreSettings(has_dab=True, stains=Stains()))
 
