@@ -21,8 +21,8 @@ ABOUT_COMPOSITION = (
     "is the share of the nuclei that are typed as tumour."
 )
 USUAL_BAND_UM, CURVE_STEP_UM = 50, 10
-_SLIVER = 0.02
-"""A share of a curve's largest step. In less, a few cells make a spike."""
+_SLIVER_SHARE, _SLIVER_MM2 = 0.02, 0.01
+"""In a step of a curve with less than this share of the largest, and this area, a few cells make a spike."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,7 +120,7 @@ def density_curves(scoring: "Scoring", number: int, type_names: Sequence[str]) -
     profile, um = _profile(scoring, number), scoring.distances().um
     edges = np.arange(-REACH_UM, REACH_UM + 1, CURVE_STEP_UM)
     mm2 = np.histogram(profile.microns - 0.5, edges, weights=profile.mm2)[0].astype(float)
-    mm2[mm2 <= _SLIVER * mm2.max()] = np.nan
+    mm2[mm2 <= min(_SLIVER_SHARE * mm2.max(), _SLIVER_MM2)] = np.nan
     counts = [np.histogram(whole_microns(um[scoring.scorer.rows(number, name)]) - 0.5, edges)[0] for name in type_names]
     first, last = known[[0, -1]] if len(known := np.flatnonzero(~np.isnan(mm2))) else (0, -1)
     return edges[first : last + 2].astype(float), (np.array(counts) / mm2)[:, first : last + 1]

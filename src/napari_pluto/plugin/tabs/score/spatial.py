@@ -184,7 +184,7 @@ class DistancePlot(QWidget):
         self._set(name, True)
 
     def _drag(self, _: int, um: float) -> None:
-        self._dragged_to = round(um)
+        self._dragged_to = 5 * round(um / 5)
         self._drag_timer.start()
 
     def _choose_target(self) -> None:
