@@ -13,6 +13,7 @@ from made_projects import FIRST_ROW, PLAIN, two_slides
 from napari_pluto import NamedRegion, ScoreSettings
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.plots import as_svg
+from napari_pluto.progress import SILENT
 from napari_pluto.project.columns import set_cell
 from napari_pluto.project.entry import Settings
 from napari_pluto.project.overrides import choose_for_project, follow_project
@@ -20,7 +21,10 @@ from napari_pluto.runner.case_plot import result_plot
 from napari_pluto.runner.case_table import case_rows, read_cases
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Outcome, Status, Stopped
+from pluto_training.mil.job import check
 from pluto_training.mil.labels import read_labels
+from pluto_training.mil.recipe import MilRecipe
+from pluto_training.mil.settings import MilSettings
 
 
 def cells(project, *columns):
@@ -31,9 +35,9 @@ def test_the_table_pools_regions_and_follows_edits_and_settings(run):
     first, second = two_slides()
     project = pluto.open_project("out")
     assert cells(project, "slide", "status") == [("a.png", "not run"), ("b.png", "not run")]
-    assert run("score", "slides", *PLAIN)[0] == 0
+    assert run("score", "slides", *PLAIN, "--map", "none")[0] == 0
     assert cells(project, "status", "count", "positive_percent") == [("done", 100, 50), ("done", 100, 0)]
-    assert cells(project, "own_settings") == [("stain; choice of no types",)] * 2
+    assert cells(project, "own_settings") == [("stain; choice of no types; choice of no map",)] * 2
 
     # The first column has ten negative nuclei, and the second and third have ten of each.
     corrections = pluto.open_corrections(first, out="out")
@@ -65,6 +69,8 @@ def test_the_table_pools_regions_and_follows_edits_and_settings(run):
     assert b"$x$ &lt;b&gt;" in as_svg(result_plot(case_rows(read_cases(project)), "count", "label"))
     labelled = [(each.path, each.label, each.group, each.mpp) for each in read_labels(Path("out")).slides]
     assert labelled == [(first.path, "+", "P1", 0.5), (second.path, "$x$ <b>", "b.png", 0.5)]
+    job = MilSettings(data=project.folder, recipe=MilRecipe(folds=0))
+    assert (check(job, SILENT), job.project) == ("2 slides of 2 classes.", project.folder)
 
 
 def test_chosen_cases_run_in_their_order_and_a_stop_keeps_the_finished(run):
@@ -76,7 +82,7 @@ def test_chosen_cases_run_in_their_order_and_a_stop_keeps_the_finished(run):
             raise Stopped
 
     chosen = {entry.id: {} for entry in reversed(project.slides.entries())}
-    score = Score(types="none", settings={"has_dab": True})
+    score = Score(types="none", map="none", settings={"has_dab": True})
     outcomes = Cohort(score, project, ended.append, chosen=chosen, check=stop_after_one).run(None)
     assert [(each.case.path.name, each.status) for each in outcomes] == [
         ("b.png", Status.DONE),

@@ -141,8 +141,8 @@ def test_cases_keep_their_own_edits_and_settings(qtbot, viewer, panel, answers, 
     settle(qtbot, cases)
     controller.current.store.choose_score_settings(pluto.ScoreSettings(has_dab=True, thresholds=(0.2, 0.4, 0.6)))
     project = cases.study.project
-    for entry in project.slides.entries():  # Typing would need the model.
-        project.slides.update(entry, last_options={"score": {"types": "none"}})
+    for entry in project.slides.entries():  # These would need the model.
+        project.slides.update(entry, last_options={"score": {"types": "none", "map": "none"}})
     click(qtbot, cases.running.all_button)
     click(qtbot, cases.running.progress.cancel_button)
     assert panel.message.text().startswith("Cancelled.")
