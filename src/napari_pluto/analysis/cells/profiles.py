@@ -45,7 +45,7 @@ def measure_cells(
     """
     rays, flat = cast_rays(nuclei, mpp, expansion_um, _RAYS), pixels.reshape(-1, 3)
     # Every other ray's steps are shifted by half of one, so that no thin ring falls between all of them.
-    rays = rays._replace(nucleus=rays.nucleus + np.resize(np.float32([-1, 1]) * _STEP_UM / 4, _RAYS))
+    rays = rays._replace(nucleus=rays.nucleus + np.resize(np.array([-1, 1], np.float32) * _STEP_UM / 4, _RAYS))
     size = np.array(pixels.shape[1::-1])
     scale = size / [box.width, box.height]
     outwards = (directions(_RAYS) * scale / mpp).astype(np.float32).T
@@ -88,7 +88,7 @@ def _read_batch(sample: _Sampler, rays: Rays, expansion_um: float, stains: Stain
 
     Profiles are (step, cell, ray), and `out` is each step's distance from the nucleus.
     """
-    out = np.arange(-_INSIDE_UM - _STEP_UM, expansion_um + SEARCH_UM + _FLANK_UM + 0.01, _STEP_UM, np.float32)
+    out = np.arange(-_INSIDE_UM - _STEP_UM, expansion_um + SEARCH_UM + _FLANK_UM + 0.01, _STEP_UM, dtype=np.float32)
     out = out[:, None, None]
     absorbance, is_on_slide = sample(rays.nucleus + out, 0)
     dab, edge = stains.density(absorbance, "dab"), np.minimum(rays.grown, rays.border) - rays.nucleus

@@ -65,7 +65,6 @@ def staining_notes(scoring: "Scoring") -> Iterator[str]:
     ):  # Its list says so.
         yield f"The DAB was found in the {PARTS[scoring.staining].name}, and is scored there."
     if table.cell_expansion_um and (scoring.shows_cells or is_auto):
-        rows = scoring.scorer.rows()
-        lacking = np.count_nonzero(table.is_measured[rows] & ~table.has_cell[rows])
+        lacking = np.count_nonzero((table.is_measured & ~table.has_cell)[scoring.scorer.rows()])
         if lacking and (scoring.shows_cells or not sum(votes)):
             yield f"Cells whose cytoplasm and membrane are not measured until the slide is scored again: {lacking:,}."

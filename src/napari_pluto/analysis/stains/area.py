@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 import shapely
@@ -20,13 +20,15 @@ _CLOSEST_UM, _MOST_POINTS = 3, 2_000_000
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class AreaColours(NamedTuple):
-    pixels: Pixels
-    """(N, 3)"""
-    mm2_each: float
+class AreaColours:
+    def __init__(self, pixels: Pixels, mm2_each: float) -> None:
+        """`pixels` are (N, 3)."""
+        self._mm2_each = mm2_each
+        # Kept, so that a dragged threshold is one comparison.
+        self._dab = lru_cache(1)(lambda stains: stains.density(ABSORBANCE_OF.take(pixels), "dab"))
 
     def dab_mm2(self, stains: Stains, least: float) -> float:
-        return np.count_nonzero(stains.density(ABSORBANCE_OF.take(self.pixels), "dab") >= least) * self.mm2_each
+        return int(np.count_nonzero(self._dab(stains) >= least)) * self._mm2_each
 
 
 class ColourSamples:
@@ -61,11 +63,12 @@ class ColourSamples:
         if not self._store:
             return [None] * len(areas)
         found: list[list[Pixels] | None] = [[np.empty((0, 3), np.uint8)] for _ in areas]
-        tree = shapely.STRtree(areas)
+        shapely.prepare((tree := shapely.STRtree(areas)).geometries)
         for tile in self._store.tiles():
             progress.check()
             core = self._store.core(tile)
-            if not len(near := [at for at in tree.query(core, "intersects") if not areas[at].touches(core)]):
+            inner = shapely.box(*Box(*core.bounds).widened(-0.25))
+            if not (near := [at for at in tree.query(inner) if areas[at].intersects(inner)]):
                 continue
             known, count = self._features.read(tile), len(self._points(tile))
             if not known or len(known) < count:
