@@ -132,7 +132,7 @@ class Panel(Tab):
             (self.tabs, dict.fromkeys(map(_tab_of, self._pages))),
             (self.classify_pages, _CLASSIFY_PAGES.values()),
         ):
-            bar.setStyleSheet("QTabBar::tab { padding: 4px 2px; }")
+            bar.setStyleSheet("QTabBar::tab { padding: 4px 1px; }")
             bar.setUsesScrollButtons(False)
             for name in names:
                 bar.addTab(name)
