@@ -35,7 +35,7 @@ def prepared(path, columns, dab, label):
     corrections.set_label(label, "")
     store = Project.open().store(slide)
     write_settings(store.folder, ScoreSettings(has_dab=True))
-    score(slide, types=None)
+    score(slide, types=None, map=None)
     return path, len(store_stripes(store))
 
 
