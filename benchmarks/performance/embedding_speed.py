@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from napari_pluto.models.runtime.huge_pages import use_huge_pages
+from napari_pluto.models.runtime.start_up import use_huge_pages
 
 use_huge_pages()  # The plain loops get them too.
 

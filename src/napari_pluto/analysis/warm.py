@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from napari_pluto.models.runtime.huge_pages import use_huge_pages
+from napari_pluto.models.runtime.start_up import prepare_for_models
 from napari_pluto.progress import LOADING, Progress
 
 if TYPE_CHECKING:
@@ -19,10 +19,10 @@ class LastModel(Generic[Model]):
         self._loaded: dict[Hashable, Model] = {}
 
     def get(self, key: Hashable, load: Callable[[], Model], progress: Progress) -> Model:
-        """`load` is the place to import torch, which must not come before the huge pages are asked for."""
+        """`load` is the place to import torch, which must not come before `prepare_for_models`."""
         if (model := self._loaded.get(key)) is None:
             progress.stage(LOADING)
-            use_huge_pages()
+            prepare_for_models()
             self.forget()
             model = self._loaded[key] = load()
         else:

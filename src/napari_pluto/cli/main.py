@@ -24,6 +24,7 @@ from napari_pluto.cli.terminal import say
 from napari_pluto.cli.training import benchmark, jobs, pretrain, train
 from napari_pluto.cli.wildcards import expand_wildcards
 from napari_pluto.log import explain
+from napari_pluto.models.runtime.start_up import own_the_process
 from napari_pluto.wording import worded_for
 
 app = typer.Typer(
@@ -58,6 +59,7 @@ app.add_typer(benchmark.app, name="benchmark")
 
 
 def main() -> None:
+    own_the_process()
     # These log the faults that we go on to report in one line.
     for library in ("tifffile", "huggingface_hub", "pooch"):
         logging.getLogger(library).addHandler(logging.NullHandler())

@@ -17,6 +17,7 @@ from typing import Any, BinaryIO, TextIO
 from napari_pluto.analysis.contract import Analysis, run_analysis
 from napari_pluto.locations import path_of_uri
 from napari_pluto.log import explain
+from napari_pluto.models.runtime.start_up import own_the_process, prepare_for_models
 from napari_pluto.progress import DOWNLOADING, Progress
 from napari_pluto.project.project import Project
 from napari_pluto.runner.cohort import Cohort
@@ -148,8 +149,10 @@ def main() -> None:
     # Whatever a library prints must not reach the channel.
     reports = os.fdopen(os.dup(sys.stdout.fileno()), "w", encoding="utf-8")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    own_the_process()
     if sys.platform == "win32":
         # There, loading torch's libraries hangs while another thread waits on standard input.
+        prepare_for_models()
         import napari_pluto.models.backbone.encoder
         import napari_pluto.models.instances.segmenter
         import napari_pluto.models.maps.mapper  # noqa: F401

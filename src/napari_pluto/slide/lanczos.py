@@ -1,6 +1,7 @@
 """Pillow's Lanczos resize, but for rounding, as small matrix products: several times faster, and free of the GIL."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -34,10 +35,12 @@ def resize(pixels: Pixels, box: Box, width: int, height: int) -> Pixels:
         mixed = across @ windows[lefts]
         mixed += 0.5
         rounded = mixed.clip(0, 255, out=mixed).astype(np.uint8)
-        target[:] = rounded.reshape(-1, 3, band)[:width].transpose(2, 0, 1)
+        for channel in range(3):  # All at once, numpy would copy in loops of three bytes.
+            target[..., channel] = rounded.reshape(-1, 3, band)[:width, channel].T
     return resized.reshape(-1, width, 3)[:height]
 
 
+@lru_cache(8)
 def _weights(length: int, start: float, stop: float, count: int) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
     """For each block of outputs on one axis: its first input, and its (outputs, inputs) weights."""
     step = (stop - start) / count

@@ -10,7 +10,7 @@ from skimage.measure import find_contours, regionprops
 from made import discs
 from napari_pluto import Box
 from napari_pluto.storage.objects.outlines import rasterise, trace
-from napari_pluto.storage.objects.pixel_sides import find_sides
+from napari_pluto.storage.objects.pixel_sides import find_runs
 
 
 @given(arrays(np.int32, (12, 12), elements=st.integers(0, 3), fill=st.nothing()), st.floats(0.02, 4))
@@ -32,14 +32,14 @@ def test_a_polygon_holds_exactly_its_pixels(seed):
 
 @given(arrays(np.int32, (9, 11), elements=st.integers(0, 3), fill=st.nothing()))
 def test_outlines_and_centres_are_scikit_images(labels):
-    sides, objects = find_sides(labels), regionprops(labels)
-    assert sides.centres() == pytest.approx(np.reshape([each.centroid[::-1] for each in objects], (-1, 2)) + 0.5)
-    points, numbers = sides.outer_rings(np.ones(len(objects), bool))
-    for number, each in enumerate(objects):
+    runs, objects = find_runs(labels), regionprops(labels)
+    assert runs.centres() == pytest.approx(np.reshape([each.centroid[::-1] for each in objects], (-1, 2)) + 0.5)
+    points, offsets = runs.outer_rings(np.ones(len(objects), bool))
+    for corners, each in zip(np.split(points, offsets)[1:-1], objects, strict=True):
         contours = find_contours(np.pad(labels == each.label, 1), 0.5, fully_connected="high")
         rings = [shapely.Polygon(contour[:, ::-1] - 0.5) for contour in contours]
-        assert any(ring.equals(shapely.Polygon(points[numbers == number])) for ring in rings)
-        assert shapely.Polygon(points[numbers == number]).area == max(ring.area for ring in rings)
+        assert any(ring.equals(shapely.Polygon(corners)) for ring in rings)
+        assert shapely.Polygon(corners).area == max(ring.area for ring in rings)
 
 
 def test_a_small_nucleus_keeps_its_area():

@@ -1,7 +1,7 @@
 """Running the backbone over the tiles that are not stored yet. torch is imported only when there is one."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 EMBEDDING = "Embedding"
 _SAVE_SECONDS = 2
+_Batch = list[tuple[Block, Places]]
 _last = LastModel["Encoder"]()
 
 
@@ -73,18 +74,32 @@ def _batches(
         wanted, to_do = task
         return plan.grid.read(slide, wanted), to_do
 
-    def run(task: tuple[Block, Places], check: Check) -> tuple[Places, Features]:
-        block, places = task
-        return places, encoder.embed(block.tiles(places), check)
+    def run(batch: _Batch, check: Check) -> tuple[Places, Features]:
+        tiles = np.concatenate([block.tiles(places) for block, places in batch])
+        return np.concatenate([places for _, places in batch]), encoder.embed(tiles, check)
 
     size = encoder.batch
     with (
         encoder.lanes(-(-int(np.count_nonzero(plan.wanted)) // size)) as lanes,
         ThreadPoolExecutor(lanes.count, "reader") as readers,
-        closing(in_lanes(read, plan.blocks(slide, missing), readers, 1, check)) as blocks,
+        # Blocks are large, so only about one for each reader is read ahead.
+        closing(in_lanes(read, plan.blocks(slide, missing), readers, -(-lanes.count // 3), check)) as blocks,
     ):
-        tasks = ((block, places[at : at + size]) for block, places in blocks for at in range(0, len(places), size))
-        yield from in_lanes(run, tasks, lanes.pool, lanes.count, check)
+        yield from in_lanes(run, _filled(blocks, size), lanes.pool, lanes.count, check)
+
+
+def _filled(blocks: Iterable[tuple[Block, Places]], size: int) -> Iterator[_Batch]:
+    """Batches that run on from one block to the next, so that all but the last are full."""
+    batch, room = _Batch(), size
+    for block, places in blocks:
+        while len(places):
+            taken, places = places[:room], places[room:]
+            batch.append((block, taken))
+            if not (room := room - len(taken)):
+                yield batch
+                batch, room = [], size
+    if batch:
+        yield batch
 
 
 def warm_encoder(settings: EmbeddingSettings, device: str, progress: Progress = SILENT) -> "Encoder":

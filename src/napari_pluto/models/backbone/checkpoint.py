@@ -69,6 +69,16 @@ def create(architecture: str, **arguments: Any) -> Any:
     return timm.model_entrypoint(architecture)(pretrained=False, **arguments)
 
 
+def create_empty(architecture: str, **arguments: Any) -> Any:
+    """With no memory behind its weights. Filling them in even so would be slow, and would import torch's compiler."""
+    with torch.device("meta"):
+        return create(architecture, **arguments | ({"weight_init": "skip"} if _is_plain(architecture) else {}))
+
+
+def _is_plain(architecture: str) -> bool:
+    return architecture in timm.list_models(module="vision_transformer")
+
+
 def read_checkpoint(backbone: str, progress: Progress = SILENT) -> Checkpoint:
     if backbone == starting_weights.REPOSITORY:
         pinned = load_backbone(progress=progress)
@@ -171,8 +181,7 @@ def _transformers_config(files: BackboneFiles) -> tuple[Json, Normalisation | No
 
 def _arguments(name: str, architecture: str, stated: Json, weights: Weights) -> Json:
     """timm's arguments. Those that a configuration leaves out, as UNI's and Virchow's do, follow from the shapes."""
-    is_plain = architecture in timm.list_models(module="vision_transformer")
-    if not is_plain or "blocks.0.mlp.fc1.weight" not in weights:
+    if not _is_plain(architecture) or "blocks.0.mlp.fc1.weight" not in weights:
         return stated
     hidden, width = weights["blocks.0.mlp.fc1.weight"].shape
     shown: Json = {
@@ -190,15 +199,10 @@ def _arguments(name: str, architecture: str, stated: Json, weights: Weights) -> 
         shown["no_embed_class"] = math.isqrt(patches) ** 2 != patches
     if not shown["class_token"]:
         shown["global_pool"] = "map" if "attn_pool.latent" in weights else "avg"
-    if "num_heads" not in stated and width != _usual_width(architecture):
+    if "num_heads" not in stated and width != create_empty(architecture, depth=1).embed_dim:
         if width not in _USUAL_HEADS:
             raise ModelError(f"{name} does not say how many attention heads it has. Put its config.json beside it.")
         shown["num_heads"] = _USUAL_HEADS[width]
     if weights["blocks.0.mlp.fc2.weight"].shape[1] * 2 == hidden:
         return shown | {"act_layer": nn.SiLU} | stated | {"mlp_layer": SwiGLUPacked}
     return shown | stated
-
-
-def _usual_width(architecture: str) -> int:
-    with torch.device("meta"):
-        return create(architecture, depth=1).embed_dim

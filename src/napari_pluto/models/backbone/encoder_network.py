@@ -9,7 +9,7 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 
 from napari_pluto.errors import ModelError
-from napari_pluto.models.backbone.checkpoint import Checkpoint, Normalisation, create
+from napari_pluto.models.backbone.checkpoint import Checkpoint, Normalisation, create, create_empty
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.backbone.files import damaged_backbone
 from napari_pluto.models.backbone.vit import fold_layer_scales, resize_patch_kernel
@@ -56,8 +56,7 @@ def resized_vit(checkpoint: Checkpoint, patch_size: int, grid: int) -> Any:
         raise ValueError(f"it has {checkpoint.depth} blocks, and its configuration says otherwise")
     arguments = checkpoint.arguments | {"depth": checkpoint.depth, "num_classes": 0, "in_chans": 3}
     arguments |= {"img_size": grid * patch_size, "patch_size": patch_size}
-    with torch.device("meta"):
-        vit = create(checkpoint.architecture, **arguments)
+    vit = create_empty(checkpoint.architecture, **arguments)
 
     weights = dict(checkpoint.weights)
     if (kernel := weights["patch_embed.proj.weight"]).shape[-1] != patch_size:

@@ -153,7 +153,7 @@ def load_backbone(path: Path | None = None, progress: Progress = SILENT) -> Back
     """Load DINOv2 ViT-S weights in Hugging Face's layout; by default, the pinned starting weights."""
     path = path or starting_weights.find_backbone_file(progress)
     with torch.device("meta"):
-        vit = timm.create_model("vit_small_patch14_dinov2")
+        vit = timm.create_model("vit_small_patch14_dinov2", weight_init="skip")
     assert isinstance(vit, VisionTransformer)
     try:
         weights = to_timm(load_file(path))
@@ -183,5 +183,5 @@ def fingerprint_of(weights: dict[str, Tensor]) -> str:
     # Taken in float16, so that a half-size copy of a backbone is the same backbone.
     digest = hashlib.sha256()
     for name in sorted(weights):
-        digest.update(weights[name].half().numpy().tobytes())
+        digest.update(weights[name].half().contiguous().numpy())
     return digest.hexdigest()

@@ -1,11 +1,14 @@
 """Choosing a device that works, the fastest precision that it has, and how to keep it busy."""
 
+import math
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -17,8 +20,10 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 
 CPU = torch.device("cpu")
-MAX_LANES = 4
-"""Each lane holds a tile in memory."""
+_MOST_DRIVERS = 4
+"""Each holds a tile's activations in memory."""
+_lane = threading.local()
+Result = TypeVar("Result")
 _CPU_TOKENS, _GPU_TOKENS = 800, 25_600
 """Tokens in a batch: few enough to stay in a CPU's cache, and enough to fill a GPU."""
 _TOLERANCE = 0.05
@@ -137,6 +142,13 @@ def has_bfloat16(device: torch.device) -> bool:
     return fastest_dtype(device) == torch.bfloat16
 
 
+def frozen_dtype(device: torch.device) -> torch.dtype:
+    """For a frozen backbone in training. With no gradients to underflow, float16 serves a GPU without bfloat16."""
+    if has_bfloat16(device):
+        return torch.bfloat16
+    return torch.float32 if device.type == "cpu" or device_fault(device, torch.float16) else torch.float16
+
+
 def gains_from_int8(device: torch.device) -> bool:
     """Only on an x86 CPU that lacks bfloat16, which is about as fast and rounds less."""
     return fastest_dtype(device) == torch.float32 and bool(torch.cpu.get_capabilities().get("avx2"))
@@ -169,32 +181,46 @@ class Lanes:
 
 @contextmanager
 def lanes_for(device: torch.device, most: int) -> Iterator[Lanes]:
-    """Threads that each take a tile from start to end, and share torch's cores.
+    """Threads that each take a tile from start to end: one for each core, and one for each that waits for a GPU.
 
-    That keeps cores busier than spreading each operation over all of them. On CUDA each has a stream of its own, so
-    one's copies overlap another's kernels.
+    They hand the network's work to a few drivers, so memory stays bounded. On a CPU the drivers share torch's cores,
+    which keeps those busier than spreading each operation over all. On CUDA each has a stream of its own, so one's
+    copies overlap another's kernels. MPS cannot be driven from two threads, so it has one.
     """
     cores = torch.get_num_threads()
-    # A GPU has work to overlap even beside one core, but MPS cannot be driven from two threads.
-    count = min(most, {"cpu": min(cores, MAX_LANES), "cuda": MAX_LANES}.get(device.type, 1))
+    on_cpu = cores // math.ceil(cores / _MOST_DRIVERS)
+    driver_count = min(most, {"cpu": on_cpu, "cuda": _MOST_DRIVERS}.get(device.type, 1))
+    count = min(most, cores if device.type == "cpu" else cores + driver_count)
+    threads, numbers = max(1, cores // driver_count), iter(range(driver_count))
 
-    numbers = iter(range(count))
-
-    def prepare() -> None:
-        torch.set_num_threads(max(1, cores // count))
+    def prepare_driver() -> None:
+        torch.set_num_threads(threads)
         if device.type == "cuda":
             torch.cuda.set_stream(_stream(device, next(numbers)))
+
+    def prepare_lane(drivers: ThreadPoolExecutor) -> None:
+        torch.set_num_threads(threads)  # The number that was set last holds for every new thread.
+        _lane.drivers = drivers
 
     if device.type == "cuda":
         torch.cuda.synchronize(device)  # The weights came on the default stream.
     try:
-        with ThreadPoolExecutor(count, "lane", prepare) as pool:
+        with (
+            ThreadPoolExecutor(driver_count, "driver", prepare_driver) as drivers,
+            ThreadPoolExecutor(count, "lane", prepare_lane, (drivers,)) as pool,
+        ):
             yield Lanes(pool, count)
     finally:
         torch.set_num_threads(cores)
 
 
+def on_driver(work: Callable[[], Result]) -> Result:
+    """In a lane, wait while a driver does the work. Anywhere else, do it."""
+    drivers: ThreadPoolExecutor | None = getattr(_lane, "drivers", None)
+    return drivers.submit(work).result() if drivers else work()
+
+
 @cache
-def _stream(device: torch.device, lane: int) -> torch.cuda.Stream:
+def _stream(device: torch.device, driver: int) -> torch.cuda.Stream:
     """torch keeps freed memory for the stream that used it, so new streams for each slide would hoard it."""
     return torch.cuda.Stream(device)

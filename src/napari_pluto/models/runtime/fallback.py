@@ -20,6 +20,7 @@ from napari_pluto.models.runtime.device import (
     first_line,
     gains_from_int8,
     lanes_for,
+    on_driver,
     out_of_memory,
 )
 from napari_pluto.progress import SILENT, Progress
@@ -95,6 +96,9 @@ class DeviceModel:
 
         Its result must be on the CPU, since a GPU reports a fault only when it is waited for.
         """
+        return on_driver(lambda: self._until_done(work))
+
+    def _until_done(self, work: Callable[[], Result]) -> Result:
         while True:
             placement, batch = self.placement, self.batch
             try:

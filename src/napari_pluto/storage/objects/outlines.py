@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from napari_pluto.arrays import Labels
 from napari_pluto.geometry import Box
-from napari_pluto.storage.objects.pixel_sides import find_sides
+from napari_pluto.storage.objects.pixel_sides import find_runs
 from napari_pluto.storage.objects.rings import fill, rings_of
 
 Polygons = NDArray[np.object_]
@@ -15,6 +15,8 @@ DECIMALS = 2
 """Outlines are rounded when made, as QuPath would round them, so what is checked is what is exported."""
 _TOLERANCE = 0.34
 """In pixels of the map. The nearest pixel centre is 0.35 from a traced outline, so none changes sides."""
+_SAFE_STEP = 10.0**-DECIMALS / 2**0.5 / (2**0.5 / 4 - _TOLERANCE)
+"""With map pixels this wide, rounding cannot use up what the tolerance leaves of that, so no outline meets itself."""
 
 
 def trace(labels: Labels, box: Box, core: Box) -> Polygons:
@@ -24,21 +26,25 @@ def trace(labels: Labels, box: Box, core: Box) -> Polygons:
 
 def trace_with_ids(labels: Labels, box: Box, core: Box) -> tuple[Polygons, Labels]:
     step = np.array([box.width / labels.shape[1], box.height / labels.shape[0]])
-    sides = find_sides(labels)
+    runs = find_runs(labels)
     # Rounded, so that two tiles agree about a centre on their seam.
-    centres, limits = (box[:2] + sides.centres() * step).round(4), np.round(core, 4)
+    centres, limits = (box[:2] + runs.centres() * step).round(4), np.round(core, 4)
     is_owned = ((limits[:2] <= centres) & (centres < limits[2:])).all(axis=1)
-    points, owners = sides.outer_rings(is_owned)
+    points, offsets = runs.outer_rings(is_owned)
     if not len(points):
         return np.empty(0, object), np.empty(0, int)
     # As lines, they are simplified without a costly check of each polygon.
-    lines = shapely.simplify(shapely.linestrings(points, indices=owners), _TOLERANCE, preserve_topology=False)
-    points, owners = shapely.get_coordinates(lines, return_index=True)
-    polygons = shapely.polygons(shapely.linearrings((box[:2] + points * step).round(DECIMALS), indices=owners))
+    lines = shapely.from_ragged_array(shapely.GeometryType.LINESTRING, points, (offsets,))
+    lines = shapely.simplify(lines, _TOLERANCE, preserve_topology=False)
+    points = (shapely.get_coordinates(lines) * step + box[:2]).round(DECIMALS)
+    offsets = np.r_[0, shapely.get_num_coordinates(lines).cumsum()]
+    polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, (offsets, np.arange(len(offsets))))
+    if step.min() >= _SAFE_STEP:
+        return polygons, runs.ids[is_owned]
     for index in np.flatnonzero(~shapely.is_valid(polygons)):
         polygons[index] = _repair(polygons[index])
     has_area = shapely.area(polygons) > 0
-    return polygons[has_area], sides.ids[is_owned][has_area]
+    return polygons[has_area], runs.ids[is_owned][has_area]
 
 
 def _repair(polygon: shapely.Polygon) -> shapely.Polygon:
