@@ -109,7 +109,9 @@ def test_the_tools_follow_the_slide_and_leave_with_the_panel(qtbot, viewer, pane
     assert (tools.ruler.isVisible(), tools.map.height(), tools.fit_button.isEnabled()) == (False, 160, True)
     assert not tools.buttons[20].isEnabled()
     assert "microns per pixel" in tools.buttons[20].toolTip()
+    assert viewer.layers.extent.units == ("pixel", "pixel")  # If layers disagree, it is None and napari warns.
     document.set_mpp(0.5)
+    assert viewer.layers.extent.units == ("micrometer", "micrometer")
     qtbot.mouseClick(tools.buttons[20], LEFT)
     assert document.view().width == pytest.approx(canvas.width())
 

@@ -18,7 +18,7 @@ from napari_pluto.plugin.app.job import RESUME_HINT, AnalysisJob, ModelJob
 from napari_pluto.plugin.app.model_process import ModelProcess
 from napari_pluto.plugin.app.opening import SlideOpener
 from napari_pluto.plugin.compat.window import canvas_widget
-from napari_pluto.plugin.io.reader import SLIDE_KEY
+from napari_pluto.plugin.io.reader import SLIDE_KEY, placement
 from napari_pluto.plugin.widgets import WAIT, ProgressBar
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.project.columns import typed_mpp
@@ -65,6 +65,7 @@ class Controller(Part, QObject):
         self.opener.shown.connect(self._adopt)
         self.opener.identified.connect(self._add_document)
         self.opener.changed.connect(self._announce)
+        self.changed.connect(self._share_units)
         self.process.replied.connect(self._on_reply)
         self.process.died.connect(self._on_death)
         self.listen_later(self._sync, viewer.layers.events.inserted, viewer.layers.events.removed).start()
@@ -233,6 +234,16 @@ class Controller(Part, QObject):
                 each.visible = each is image
         if image is not None:
             fit_view(self.viewer, image)
+        self._share_units()
+
+    def _share_units(self) -> None:
+        """Hidden slides take the shown one's units. With pixels beside microns, napari would warn and use neither."""
+        if self.current_image is None:
+            return
+        units = placement(self.current_image.metadata[SLIDE_KEY])["units"]
+        for layer in (*self.images, *(layer for each in self.documents for layer in each.layers)):
+            if layer.units[-1] != units[-1]:
+                layer.units = units
 
     def _sync(self) -> None:
         """Follow slides that are opened or closed through napari itself."""

@@ -64,7 +64,7 @@ def owner_name(slide: Slide) -> str:
 
 def placement(slide: Slide) -> dict[str, Any]:
     """A layer's scale and units: microns, or pixels while the resolution is unknown."""
-    return {"scale": (slide.mpp or 1.0,) * 2, "units": ("um" if slide.mpp else "pixel",) * 2}
+    return {"scale": (slide.mpp or 1.0,) * 2, "units": ("micrometer" if slide.mpp else "pixel",) * 2}
 
 
 def open_ihc_sample() -> list[LayerData]:
