@@ -73,7 +73,7 @@ def in_viewer(panel, tmp_path):
 def _made_maps(monkeypatch):
     """No network may be loaded beside a viewer, so this process makes up the maps that it needs."""
     monkeypatch.setattr(
-        MapTissue, "_complete", lambda _, store, head, found, progress: store_labels(found, blobs(found.shape))
+        MapTissue, "_complete", lambda _, store, found, progress: store_labels(found, blobs(found.shape))
     )
 
 

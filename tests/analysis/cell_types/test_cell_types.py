@@ -50,9 +50,9 @@ def looked_at(monkeypatch):
     """How many nuclei each call of the backbone was for."""
     counts, in_field = [], NetworkReader._in_field
 
-    def count(reader, pixels, points, check):
+    def count(reader, pixels, points, *others):
         counts.append(len(points))
-        return in_field(reader, pixels, points, check)
+        return in_field(reader, pixels, points, *others)
 
     monkeypatch.setattr(NetworkReader, "_in_field", count)
     return counts

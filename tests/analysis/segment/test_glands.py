@@ -41,7 +41,7 @@ class InkFinder:
     card = SimpleNamespace(kind="glands", classes=("dark", "pale"), min_area_um2=20)
     searches = 0
 
-    def find(self, pixels, padding, check):
+    def find(self, pixels, padding, check, known):
         self.searches += 1
         dark, count = ndimage.label(pixels[..., 1] < 80)
         pale, more = ndimage.label(abs(pixels[..., 1] - 120.0) < 30)

@@ -1,9 +1,10 @@
 """Typing a slide's stored nuclei, several tiles at a time. torch is imported only when a nucleus lacks its features."""
 
-from collections.abc import Callable
-from contextlib import closing
+import math
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import shapely
@@ -18,27 +19,26 @@ from napari_pluto.analysis.cell_types.taught_files import (
 from napari_pluto.analysis.cell_types.teach import clicked_area, load_typed_nuclei, teach_types
 from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.analysis.resolution import require_detail
+from napari_pluto.analysis.seen import Seen
 from napari_pluto.analysis.teach.examples import read_examples
 from napari_pluto.analysis.warm import LastModel
-from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.arrays import Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import snapped
 from napari_pluto.storage.nuclei.cell_types import (
     CellTypeClassifier,
-    Features,
     StoredFeatures,
     keep_classifier,
     keep_head,
     last_classifier,
     stored_types,
 )
-from napari_pluto.storage.nuclei.columns import Keys, Source, keys_of, tiles_in
+from napari_pluto.storage.nuclei.columns import Source, keys_of, store_of, tiles_in
 from napari_pluto.storage.nuclei.table import CellTypePredictions
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
@@ -99,38 +99,71 @@ def type_nuclei(
     progress: Progress = SILENT,
 ) -> CellTypeClassifier:
     """Store the features of the nuclei that have none, and give the head's own layer, which turns them into types."""
-    loaded = load_types_head(head)
-    require_detail(store.slide, loaded.card.tokens.mpp, "cell types need")
-    classifier = classifier_of(loaded, head.stem)
-    stored = StoredFeatures(source, classifier)
-    last = last_classifier(source)
-    if last is None or (last.head, last.head_sha256) != (
-        classifier.head,
-        classifier.head_sha256,
-    ):  # Otherwise it may be taught.
-        keep_classifier(source, classifier)
-    keep_head(source, classifier)
-    with folder_lock(stored.folder, progress):
-        tiles = stored.lacking(region, progress) if stored.exists() else tiles_in(source, region)
-        if not tiles:
-            return classifier
-        slide, reader = store.slide, warm_reader(loaded, device, progress)
-        progress.stage(TYPING, 0, len(tiles))
+    with Typist.of(store, source, head, progress) as typist:
+        stored = typist.stored
+        if tiles := stored.lacking(region, progress) if stored.exists() else tiles_in(source, region):
+            reader = typist.warm_up(device)
+            progress.stage(TYPING, 0, len(tiles))
 
-        def work(task: tuple[Tile, Objects], check: Check) -> tuple[Tile, Keys, Features]:
-            tile, objects = task
-            return tile, keys_of(objects), loaded.features(_tokens(slide, reader, objects.centres, check))
+            def work(task: tuple[Tile, Objects], check: Check) -> None:
+                typist.type(*task, check)
 
-        tasks = ((tile, stored.missing(tile, region)) for tile in tiles)
-        with (
-            reader.lanes(len(tiles)) as lanes,
-            closing(in_lanes(work, tasks, lanes.pool, lanes.count, progress.check)) as found,
-        ):
-            for done, (tile, keys, features) in enumerate(found, start=1):
-                if len(keys):
-                    stored.put(tile, keys, features)
-                progress.stage(TYPING, done, len(tiles))
-    return classifier
+            tasks = ((tile, stored.missing(tile, region)) for tile in tiles)
+            with (
+                reader.lanes(_tile_count(source) or len(tiles)) as lanes,
+                closing(in_lanes(work, tasks, lanes.pool, lanes.count, progress.check)) as typed,
+            ):
+                for done, _ in enumerate(typed, start=1):
+                    progress.stage(TYPING, done, len(tiles))
+    return typist.classifier
+
+
+class Typist:
+    """Stores the features of a slide's nuclei, a tile at a time and in any lane."""
+
+    _reader: "NucleusReader"
+
+    def __init__(self, store: SlideStore, source: Source, head: Path, progress: Progress) -> None:
+        self._head, self._slide, self._progress = load_types_head(head), store.slide, progress
+        require_detail(self._slide, self._head.card.tokens.mpp, "cell types need")
+        self.classifier = classifier_of(self._head, head.stem)
+        self.stored = StoredFeatures(source, self.classifier)
+
+    @classmethod
+    @contextmanager
+    def of(cls, store: SlideStore, source: Source, head: Path, progress: Progress) -> Iterator[Self]:
+        """It is the only one that writes these features meanwhile."""
+        typist = cls(store, source, head, progress)
+        classifier, last = typist.classifier, last_classifier(source)
+        # The last layer of this very head stays, since it may be taught.
+        if last is None or (last.head, last.head_sha256) != (classifier.head, classifier.head_sha256):
+            keep_classifier(source, classifier)
+        keep_head(source, classifier)
+        with folder_lock(typist.stored.folder, progress):
+            yield typist
+
+    def warm_up(self, device: str) -> "NucleusReader":
+        """Call this before `type`."""
+        self._reader = warm_reader(self._head, device, self._progress)
+        return self._reader
+
+    def type(self, tile: Tile, nuclei: Objects, check: Check, seen: Seen | None = None) -> None:
+        if not len(nuclei):
+            return
+        slide = self._slide
+        scale = snapped(self._reader.settings.mpp / slide.require_mpp())
+        width, height = (max(1, int(side / scale)) for side in (slide.width, slide.height))
+
+        def read(left: int, top: int, right: int, bottom: int) -> Pixels:
+            box = Box(left, top, right, bottom)
+            pixels = seen.crop(box, scale) if seen else None
+            return (
+                slide.read_resized(box.scaled(scale, scale), right - left, bottom - top) if pixels is None else pixels
+            )
+
+        points, known = np.divide(nuclei.centres, scale), seen.tokens if seen else None
+        tokens = self._reader.read(read, (width, height), points, check, known)
+        self.stored.put(tile, keys_of(nuclei), self._head.features(tokens))
 
 
 def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "NucleusReader":
@@ -147,11 +180,9 @@ def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "N
     return reader
 
 
-def _tokens(slide: Slide, reader: "NucleusReader", centres: Floats, check: Check) -> Floats:
-    scale = snapped(reader.settings.mpp / slide.require_mpp())
-    width, height = (max(1, int(side / scale)) for side in (slide.width, slide.height))
-
-    def read(left: int, top: int, right: int, bottom: int) -> Pixels:
-        return slide.read_resized(Box(left, top, right, bottom).scaled(scale, scale), right - left, bottom - top)
-
-    return reader.read(read, (width, height), np.divide(centres, scale), check)
+def _tile_count(source: Source) -> int:
+    """That of the segmenter's grid. With its lanes, and so its threads, numbers are rounded as in its pass."""
+    if (store := store_of(source)) is None:
+        return 0
+    side = store.core((0, 0)).bounds[2]
+    return math.ceil(store.manifest.width / side) * math.ceil(store.manifest.height / side)

@@ -2,12 +2,12 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar, Self, get_args
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self, get_args
 
 import shapely
 
@@ -32,6 +32,9 @@ from napari_pluto.storage.maps.taught import BACKGROUND
 from napari_pluto.storage.maps.tissue_map import FORMATS, TissueMap
 from napari_pluto.tables import column_names
 from napari_pluto.wording import option
+
+if TYPE_CHECKING:
+    from napari_pluto.models.maps.mapper import Mapper
 
 MAPPING = "Mapping the tissue"
 SHIPPED_HEAD = SHIPPED_DIR / f"{DEFAULT_HEAD}{SUFFIX}"
@@ -127,6 +130,12 @@ class MapTissue(Analysis[TissueMap]):
         return inputs | ({} if is_whole else {"unmapped": ""})
 
     def run(self, store: SlideStore, progress: Progress) -> TissueMap:
+        if self._to_do(found := self.begin(store, progress)):
+            self._complete(store, found, progress)
+        return found
+
+    def begin(self, store: SlideStore, progress: Progress) -> TissueMap:
+        """The map, with its record stored. It may still lack tiles."""
         head = self.head_for(store)
         if not head.is_file():
             if (found := self.stored(store, progress)) is not None and not found.missing_tiles():
@@ -140,9 +149,17 @@ class MapTissue(Analysis[TissueMap]):
         if record != read_record(store.folder, record.head_name, record.grid.mpp) and _is_writable(store):
             write_record(store.folder, record)
         progress.stored(found.stored_tiles.folder)
-        if self._to_do(found):
-            self._complete(store, head, found, progress)
         return found
+
+    @contextmanager
+    def sole_mapper(self, store: SlideStore, found: TissueMap, progress: Progress) -> Iterator["Mapper"]:
+        """Load the network, and keep other runs from the map's tiles."""
+        mapper, folder = warm_mapper(self.head_for(store), self.device, progress), found.stored_tiles.folder
+        with folder_lock(folder, progress, f"Another run is mapping {store.name}. Waiting for it."):
+            # Every write is under this lock, so these are from a run that was killed.
+            for scratch in folder.glob(".*.part"):
+                scratch.unlink(missing_ok=True)
+            yield mapper
 
     def stored(self, store: SlideStore, progress: Progress = SILENT) -> TissueMap | None:
         """That of this very head if its network's tiles are there, or else that of the latest head of its name."""
@@ -199,13 +216,9 @@ class MapTissue(Analysis[TissueMap]):
             tiles.sort(key=lambda tile: (tile[0] - column) ** 2 + (tile[1] - row) ** 2)
         return tiles
 
-    def _complete(self, store: SlideStore, head: Path, found: TissueMap, progress: Progress) -> None:
-        mapper, stored = warm_mapper(head, self.device, progress), found.stored_tiles
-        with folder_lock(stored.folder, progress, f"Another run is mapping {store.name}. Waiting for it."):
-            # Every write is under this lock, so these are from a run that was killed.
-            for scratch in stored.folder.glob(".*.part"):
-                scratch.unlink(missing_ok=True)
-            tiles = self._to_do(found)
+    def _complete(self, store: SlideStore, found: TissueMap, progress: Progress) -> None:
+        with self.sole_mapper(store, found, progress) as mapper:
+            tiles, stored = self._to_do(found), found.stored_tiles
             progress.stage(MAPPING, 0, len(tiles))
             with closing(map_tiles(store.slide, tiles, mapper, progress.check)) as mapped:
                 for done, (tile, probabilities, features) in enumerate(mapped, start=1):

@@ -1,7 +1,7 @@
 """Mapping a slide, several tiles at a time. torch is imported only when a tile needs the network."""
 
 import math
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,6 +24,8 @@ from napari_pluto.storage.maps.store import FEATURE_MARGIN, SIDE, MapGrid, MapRe
 if TYPE_CHECKING:
     from napari_pluto.models.maps.mapper import Mapper
 
+MappedTile = tuple[Tile, NDArray[np.uint8], NDArray[np.int8]]
+"""With its probabilities and features, as they are stored."""
 _last = LastModel["Mapper"]()
 
 
@@ -58,13 +60,20 @@ def head_name(head: Path) -> str:
 
 def map_tiles(
     slide: Slide, tiles: Sequence[Tile], mapper: "Mapper", check: Check = lambda: None
-) -> Generator[tuple[Tile, NDArray[np.uint8], NDArray[np.int8]], None, None]:
-    """Give each tile's probabilities and features in order, as they are stored."""
+) -> Generator[MappedTile, None, None]:
+    grid = grid_for(slide, mapper.settings)
+    # The number of lanes depends on the whole slide, so that a resumed run rounds numbers as the first one did.
+    with mapper.lanes(grid.rows * grid.columns) as lanes:
+        yield from in_lanes(tile_mapper(slide, mapper), tiles, lanes.pool, lanes.count, check)
+
+
+def tile_mapper(slide: Slide, mapper: "Mapper") -> Callable[[Tile, Check], MappedTile]:
+    """Its tiles share the windows in which they overlap."""
     from napari_pluto.models.maps.mapper import WindowCache
 
     grid, window, cache = grid_for(slide, mapper.settings), mapper.settings.window, WindowCache()
 
-    def work(tile: Tile, check: Check) -> tuple[Tile, NDArray[np.uint8], NDArray[np.int8]]:
+    def work(tile: Tile, check: Check) -> MappedTile:
         field = grid.field(tile)
         pixels = slide.read_resized(field.scaled(grid.scale, grid.scale), int(field.width), int(field.height))
         probabilities, features = mapper.map(
@@ -75,9 +84,7 @@ def map_tiles(
         features = with_margin(features)[:, top // PATCH :, left // PATCH :][:, :side, :side]
         return tile, probabilities[:, top // STRIDE :, left // STRIDE :][:, :SIDE, :SIDE], features
 
-    # The number of lanes depends on the whole slide, so that a resumed run rounds numbers as the first one did.
-    with mapper.lanes(grid.rows * grid.columns) as lanes:
-        yield from in_lanes(work, tiles, lanes.pool, lanes.count, check)
+    return work
 
 
 def with_margin(features: NDArray[np.int8]) -> NDArray[np.int8]:

@@ -21,8 +21,9 @@ from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.score.areas import is_left_out, without_holes
 from napari_pluto.analysis.score.measure import around_few, measure_nuclei
+from napari_pluto.analysis.score.one_pass import OnePass, in_strips, pixels_kept, with_neighbours
 from napari_pluto.analysis.score.scoring import Scoring
-from napari_pluto.analysis.score.spatial.mapping import map_around
+from napari_pluto.analysis.score.spatial.mapping import mapping_around
 from napari_pluto.analysis.score.spatial.tables import table_rows
 from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
 from napari_pluto.analysis.score.tables import COLUMNS, HOTSPOTS, SCORES
@@ -200,32 +201,23 @@ class Score(Analysis[Scoring]):
             found = Segmentation(outlines, self.existing.region, store.corrections(), self.is_corrected)
             if leaves_artefacts_out(store, self.keeps_artefacts, self.is_corrected):
                 detect_artefacts(store, found.extent(), progress)
-        else:
-            regions = self.regions_for(store)
-            found = _without_holes(self._segment(area_to_segment(store, regions)).run(store, progress), regions)
-        if not ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
-            renew_estimate(store, progress)
-        slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
-        self._measure(store, found, progress)
-
-        def segment_area(area: shapely.Geometry) -> None:
-            self._segment(area).run(store, progress)
-            self._measure(store, found, progress)  # A tile that is redone may have new outlines.
-
-        types = None
-        if head := self.types_head(store, progress):
-            types = slide_types(
-                store,
-                found.source,
-                head,
-                found.region,
-                progress,
-                device=self.device,
-                is_taught=self.is_corrected,
-                segment_area=None if self.existing else segment_area,
+            _estimate_stains(store, found, progress)
+            return self._load(store, found, self._fill_in(store, found, progress), progress)
+        with pixels_kept(store):
+            area = area_to_segment(store, regions := self.regions_for(store))
+            plan, found = (segment := self._segment(area)).plan(store, progress)
+            _estimate_stains(store, found := _without_holes(found, regions), progress)
+            if (expansion_um := self._expansion_um(store, found.source, progress)) and area is not None:
+                segment = self._segment(with_neighbours(store, area, expansion_um, self.is_corrected))
+                plan, _ = segment.plan(store, progress)
+            mapping = (own := self._mapping()) and mapping_around(own, store, area, progress)
+            along = OnePass(
+                store, found, self.types_head(store, progress), expansion_um, mapping, self.device, progress
             )
-        if self.existing is None and (mapping := self._mapping()):
-            map_around(mapping, store, area_to_segment(store, regions), progress)
+            segment.complete(store, plan if self.start else in_strips(plan), progress, along.tiles)
+            types = self._fill_in(store, found, progress)
+            if mapping:
+                mapping.run(store, progress)
         return self._load(store, found, types, progress)
 
     def stored(self, store: SlideStore, progress: Progress) -> Scoring | None:
@@ -314,6 +306,27 @@ class Score(Analysis[Scoring]):
     def _measure(self, store: SlideStore, found: Segmentation, progress: Progress) -> None:
         measure_nuclei(store, found.source, found.region, progress, self._expansion_um(store, found.source, progress))
 
+    def _fill_in(self, store: SlideStore, found: Segmentation, progress: Progress) -> CellTypePredictions | None:
+        """Measure and type the nuclei that are not yet."""
+
+        def segment_area(area: shapely.Geometry) -> None:
+            self._segment(area).run(store, progress)
+            self._measure(store, found, progress)  # A tile that is redone may have new outlines.
+
+        self._measure(store, found, progress)
+        if (head := self.types_head(store, progress)) is None:
+            return None
+        return slide_types(
+            store,
+            found.source,
+            head,
+            found.region,
+            progress,
+            device=self.device,
+            is_taught=self.is_corrected,
+            segment_area=None if self.existing else segment_area,
+        )
+
     def _given_regions(self) -> list[NamedRegion]:
         given = self.regions if isinstance(self.regions, tuple) else ()
         return [NamedRegion(each.geometry, each.name, each.class_name) for each in given]
@@ -374,6 +387,12 @@ def save_settings(store: SlideStore, settings: ScoreSettings) -> None:
     """Make these the slide's own, in place of any that its last run was given."""
     store.choose_score_settings(settings)
     store.forget_options(Score.name, "settings", "stains")
+
+
+def _estimate_stains(store: SlideStore, found: Segmentation, progress: Progress) -> None:
+    if not ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
+        renew_estimate(store, progress)
+    slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
 
 
 def _without_holes(found: Segmentation, regions: Sequence[NamedRegion]) -> Segmentation:

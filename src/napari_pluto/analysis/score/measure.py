@@ -1,6 +1,7 @@
 """Measuring stored nuclei, and the cells around them, on the slide's pixels, a tile at a time. It needs no model."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import shapely
@@ -18,10 +19,10 @@ from napari_pluto.storage.nuclei.measurements import ABSORBANCE, channels_of
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF
 from napari_pluto.storage.nuclei.stored_cells import StoredCells
 from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, NucleusTable
-from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 from napari_pluto.storage.objects.rings import fill, rings_of
 from napari_pluto.storage.objects.shape_measures import measure_shapes
+from napari_pluto.storage.objects.summaries import Tile, is_user_tile
 
 MEASURING = "Measuring nuclei"
 _FINEST_MPP = 0.2
@@ -42,29 +43,54 @@ def measure_nuclei(
 
     With `expansion_um`, whole cells and the stained area are measured too, from the same reading of each tile.
     """
-    measurements, mpp = ObjectFeatures(source, MEASUREMENTS_FOLDER), store.require_mpp()
-    unmeasured = set(measurements.lacking(region, progress) if measurements.exists() else tiles_in(source, region))
-    cells, samples = StoredCells(source, expansion_um or USUAL_EXPANSION_UM), ColourSamples(source)
-    ungrown = set(cells.lacking(region, progress) if expansion_um else ())
-    unsampled = set(samples.lacking(region, progress) if expansion_um else ())
-    tiles = sorted(unmeasured | ungrown | unsampled, key=lambda tile: tile[::-1])
+    measurer = Measurer(store, source, region, expansion_um)
+    tiles = measurer.lacking(progress)
     for done, tile in enumerate(tiles):
         progress.stage(MEASURING, done, len(tiles))
-        nuclei = measurements.missing(tile, region) if tile in unmeasured else NO_OBJECTS
-        growing, keys = cells.missing(tile, region) if tile in ungrown else (NO_OBJECTS, keys_of(NO_OBJECTS))
-        points = samples.missing(tile) if tile in unsampled else np.empty((0, 2), int)
-        grown = growing.bounds + np.array([-1, -1, 1, 1]) * margin_um(cells.expansion_um) / mpp
+        measurer.measure(tile)
+    progress.stage(MEASURING, len(tiles), len(tiles))
+
+
+class Measurer:
+    """Of the nuclei in a region. Their neighbours are looked for `among` some tiles, or else in all."""
+
+    def __init__(
+        self,
+        store: SlideStore,
+        source: Source,
+        region: shapely.Geometry | None,
+        expansion_um: float | None,
+        among: Sequence[Tile] | None = None,
+    ) -> None:
+        self._store, self._source, self._region = store, source, region
+        self._nuclei, self._samples = ObjectFeatures(source, MEASUREMENTS_FOLDER), ColourSamples(source)
+        self._cells = StoredCells(source, expansion_um, among) if expansion_um else None
+
+    def lacking(self, progress: Progress) -> list[Tile]:
+        nuclei, region = self._nuclei, self._region
+        tiles = set(nuclei.lacking(region, progress) if nuclei.exists() else tiles_in(self._source, region))
+        if self._cells:
+            tiles.update(self._cells.lacking(region, progress), self._samples.lacking(region, progress))
+        return sorted(tiles, key=lambda tile: tile[::-1])
+
+    def measure(self, tile: Tile) -> None:
+        """Store what the tile lacks."""
+        mpp, cells = self._store.require_mpp(), self._cells
+        nuclei, growing, keys = self._nuclei.missing(tile, self._region), NO_OBJECTS, keys_of(NO_OBJECTS)
+        if cells and self._source.summary(tile).count:
+            growing, keys = cells.missing(tile, self._region)
+        points = self._samples.missing(tile) if cells and not is_user_tile(tile) else np.empty((0, 2), int)
+        grown = growing.bounds + np.array([-1, -1, 1, 1]) * margin_um(cells.expansion_um if cells else 0) / mpp
         if not len(corners := np.vstack([nuclei.bounds, grown, np.hstack([points, points + 1])]).reshape(-1, 2)):
-            continue
-        pixels, box = read_pixels(store.slide, Box(*map(np.min, corners.T), *map(np.max, corners.T)))
+            return
+        pixels, box = read_pixels(self._store.slide, Box(*map(np.min, corners.T), *map(np.max, corners.T)))
         if len(nuclei):
-            measurements.add(tile, keys_of(nuclei), measure_outlines(pixels, box, nuclei, mpp))
-        if len(growing):
-            near, stains = cells.with_neighbours(growing), estimated_stains(store)
+            self._nuclei.add(tile, keys_of(nuclei), measure_outlines(pixels, box, nuclei, mpp))
+        if cells and len(growing):
+            near, stains = cells.with_neighbours(growing), estimated_stains(self._store)
             cells.add(tile, keys, measure_cells(pixels, box, near, len(growing), mpp, cells.expansion_um, stains))
         if len(points):
-            samples.add(tile, points, pixels, box)
-    progress.stage(MEASURING, len(tiles), len(tiles))
+            self._samples.add(tile, points, pixels, box)
 
 
 def around_few(table: NucleusTable, is_wanted: Mask) -> shapely.Geometry | None:

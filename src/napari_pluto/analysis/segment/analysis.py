@@ -33,7 +33,13 @@ from napari_pluto.analysis.segment.plan import (
     sole_writer,
     tissue_region,
 )
-from napari_pluto.analysis.segment.tiles import first_glimpse, segment_planned_tiles, segment_tile, warm_segmenter
+from napari_pluto.analysis.segment.tiles import (
+    SegmentTiles,
+    first_glimpse,
+    segment_planned_tiles,
+    segment_tile,
+    warm_segmenter,
+)
 from napari_pluto.analysis.tissue.finding import erased_tissue, find_tissue, saved_correction, tissue_inputs
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
@@ -188,7 +194,8 @@ class Segment(Analysis[Segmentation]):
             return inputs | {"missing tiles": str(len(missing_tiles(objects, area)))}
         return inputs | {"missing tiles": "all"}
 
-    def run(self, store: SlideStore, progress: Progress) -> Segmentation:
+    def plan(self, store: SlideStore, progress: Progress) -> tuple[SegmentationPlan, Segmentation]:
+        """What is left to do, and the result, which has its objects once that is complete."""
         head, quality = _existing(self.head_for(store)), self.quality_for(store)
         plan = plan_segmentation(
             store,
@@ -210,15 +217,18 @@ class Segment(Analysis[Segmentation]):
             )
         if leaves_artefacts_out(store, self.keeps_artefacts, self.is_corrected):
             detect_artefacts(store, plan.grid.bounds(self.view) if plan.region is None else plan.region, progress)
-        erased, found = self._erased(store, plan, progress), self._result(store, plan.store, plan.region)
-        if found.artefacts_note:
-            plan = plan.within(found.region)
-        self._complete(plan, erased, quality, progress)
+        found = self._result(store, plan.store, plan.region)
+        return plan.within(found.region) if found.artefacts_note else plan, found
+
+    def run(self, store: SlideStore, progress: Progress) -> Segmentation:
+        plan, found = self.plan(store, progress)
+        self.complete(store, plan, progress)
         if not self.types:
             return found
 
         def segment_area(area: shapely.Geometry) -> None:
-            Segment(head=head, region=area, keeps_artefacts=True, quality=quality.name, device=self.device).run(
+            quality = self.quality_for(store).name
+            Segment(head=plan.head, region=area, keeps_artefacts=True, quality=quality, device=self.device).run(
                 store, progress
             )
 
@@ -279,11 +289,19 @@ class Segment(Analysis[Segmentation]):
     def _erased(self, store: SlideStore, plan: SegmentationPlan, progress: Progress) -> shapely.Geometry:
         """The area whose stored objects are dropped, so that the viewer's count of all of them agrees with this."""
         if self._is_for_tissue and self.is_corrected and saved_correction(store):
-            return erased_tissue(store, progress).difference(plan.region)
+            tissue = tissue_region(store, plan.store.manifest.kind, self.is_corrected, progress)
+            return erased_tissue(store, progress).difference(tissue)
         return shapely.Polygon()
 
-    def _complete(self, plan: SegmentationPlan, erased: shapely.Geometry, quality: Quality, progress: Progress) -> None:
+    def complete(
+        self,
+        store: SlideStore,
+        plan: SegmentationPlan,
+        progress: Progress,
+        segment_tiles: SegmentTiles = segment_planned_tiles,
+    ) -> None:
         """With nothing left to do, this loads no model and takes no lock."""
+        erased, quality = self._erased(store, plan, progress), self.quality_for(store)
         if not plan.tiles and not any(plan.without_area(erased)):
             if plan.store.exists():
                 plan.store.mark_as_latest()
@@ -302,7 +320,7 @@ class Segment(Analysis[Segmentation]):
             if self.start and (glimpse := first_glimpse(plan, segmenter, self.start, progress.check)):
                 plan.store.write(plan.tiles[0], glimpse)
                 progress.stored(folder, plan.tiles[0])
-            with closing(segment_planned_tiles(plan, segmenter, progress.check)) as parts:
+            with closing(segment_tiles(plan, segmenter, progress.check)) as parts:
                 for done, (tile, part) in enumerate(parts, start=1):
                     plan.store.write(tile, part)
                     progress.stored(folder, tile)

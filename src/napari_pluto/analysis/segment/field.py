@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from napari_pluto.analysis.seen import Seen
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import Check
 from napari_pluto.geometry import Box
@@ -26,20 +27,24 @@ class Field(NamedTuple):
     """What the labels cover, in level-0 pixels."""
     names: NDArray[np.object_]
     """The class of each id."""
+    seen: Seen
 
 
 def find_in_field(
     slide: Slide, grid: TileGrid, tile: TileIndex, wanted: Box | None, segmenter: "Segmenter", check: Check
 ) -> Field | None:
     """None if the field is blank."""
+    from napari_pluto.models.backbone.known_tokens import KnownTokens
+
     field = grid.field(tile, wanted)
     box = field.scaled(grid.scale, grid.scale)
     pixels = slide.read_resized(box, int(field.width), int(field.height))
     if (pixels.max(axis=0).max(axis=0) - pixels.min(axis=0).min(axis=0) <= _BLANK_RANGE).all():
         return None
-    found = segmenter.find(pixels, grid.padding(tile, wanted), check)
+    seen = Seen(pixels, field, grid.scale, KnownTokens())
+    found = segmenter.find(pixels, grid.padding(tile, wanted), check, seen.tokens)
     classes = np.zeros(found.labels.max() + 1, int) if found.classes is None else found.classes
-    return Field(found.labels, box, np.array(segmenter.card.classes, object)[classes])
+    return Field(found.labels, box, np.array(segmenter.card.classes, object)[classes], seen)
 
 
 def tile_objects(slide: Slide, grid: TileGrid, tile: TileIndex, polygons: Polygons, names: list[str]) -> Objects:

@@ -1,7 +1,6 @@
 """Segmenting a slide, several tiles at a time. torch is imported only when a tile needs the network."""
 
 from collections.abc import Callable, Generator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,7 @@ import numpy as np
 import shapely
 
 from napari_pluto.analysis.lanes import in_lanes
+from napari_pluto.analysis.seen import Seen
 from napari_pluto.analysis.segment.field import find_in_field, tile_objects
 from napari_pluto.analysis.segment.glands import GlandFinder
 from napari_pluto.analysis.segment.plan import SegmentationPlan
@@ -28,6 +28,7 @@ from napari_pluto.storage.objects.store import ObjectStore, StoredTile
 if TYPE_CHECKING:
     from napari_pluto.models.instances.segmenter import Segmenter
 
+SegmentTiles = Callable[[SegmentationPlan, "Segmenter", Check], Generator[tuple[TileIndex, StoredTile], None, None]]
 _GLIMPSE_REACH = 48
 _last = LastModel["Segmenter"]()
 
@@ -89,21 +90,21 @@ def _finder(
 ) -> Callable[[TileIndex, shapely.Geometry | None, Check], Objects]:
     if OBJECT_KINDS[segmenter.card.kind].is_large:
         return GlandFinder(slide, grid, segmenter, gland_pieces).owned
-    return partial(_nuclei, slide, grid, segmenter)
+    return lambda tile, area, check: nuclei_in_tile(slide, grid, segmenter, tile, area, check)[0]
 
 
-def _nuclei(
+def nuclei_in_tile(
     slide: Slide, grid: TileGrid, segmenter: "Segmenter", tile: TileIndex, area: shapely.Geometry | None, check: Check
-) -> Objects:
+) -> tuple[Objects, Seen | None]:
     """Only the part of the tile that the area needs is put through the network."""
     core = shapely.box(*grid.core(tile))
     if area is not None and area.disjoint(core):
-        return NO_OBJECTS
+        return NO_OBJECTS, None
     wanted = None if area is None else Box(*area.intersection(core).bounds)
     if (field := find_in_field(slide, grid, tile, wanted, segmenter, check)) is None:
-        return NO_OBJECTS
+        return NO_OBJECTS, None
     polygons, ids = trace_with_ids(field.labels, field.box, grid.core(tile))
-    return tile_objects(slide, grid, tile, polygons, field.names[ids].tolist()).within(area)
+    return tile_objects(slide, grid, tile, polygons, field.names[ids].tolist()).within(area), field.seen
 
 
 def warm_segmenter(head: Path, device: str, progress: Progress = SILENT, quality: Quality = BALANCED) -> "Segmenter":

@@ -16,6 +16,7 @@ from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
 from napari_pluto.models.backbone.files import canonical_name
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
+from napari_pluto.models.backbone.known_tokens import KnownTokens
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import BackboneRecord
@@ -43,8 +44,18 @@ class TokenReader(DeviceModel):
     def width(self) -> int:
         return self.settings.groups * self.backbone.width
 
-    def read(self, read: Read, size: tuple[int, int], points: Floats, check: Check = lambda: None) -> Floats:
-        """(N, width), at (N, 2) x and y in an image of that width and height, all at the settings' mpp."""
+    def read(
+        self,
+        read: Read,
+        size: tuple[int, int],
+        points: Floats,
+        check: Check = lambda: None,
+        known: KnownTokens | None = None,
+    ) -> Floats:
+        """(N, width), at (N, 2) x and y in an image of that width and height, all at the settings' mpp.
+
+        Nothing that is `known` helps, since each nucleus has a token of its own.
+        """
         patch = self.settings.patch_size
         side, extent = _PATCHES_A_WINDOW * patch, np.array(size)
         points = points.clip(0, extent - 1e-3)
@@ -122,11 +133,14 @@ def load_token_reader(
             raise ModelError(f"The backbone has no block {max(settings.blocks)}. Give blocks up to {backbone.depth}.")
         backbone.fuse(max(settings.blocks))
         backbone.to(placement.device).set_precision(placement.dtype)
-        if placement.is_int8:
-            backbone_to_int8(backbone, settings.patch_size)
         if settings.network is None:
+            if placement.is_int8:
+                backbone_to_int8(backbone, settings.patch_size)
             return TokenReader(backbone, settings, placement.device)
-        return NetworkReader(backbone, _loaded(settings, backbone, network or {}, placement), placement.device)
+        reader = NetworkReader(backbone, _loaded(settings, backbone, network or {}, placement), placement.device)
+        if placement.is_int8:
+            reader.to_int8()
+        return reader
 
     name = canonical_name(which) if isinstance(which, str) else which.id
     return load_on_device(build, device, progress, allows_int8=name in INT8_BACKBONES)

@@ -1,5 +1,6 @@
 """Turning a backbone and its head to eight bits, with ranges that are measured on one fixed picture."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,17 +9,21 @@ import torch
 from torch import Tensor, nn
 
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.instances.hover import Convolution, HoverHead, Residual, predict_maps
+from napari_pluto.models.instances.hover import Convolution, Residual
 from napari_pluto.models.runtime.int8 import Int8Convolution, Int8Linear, Range, coding_for
 from napari_pluto.models.runtime.sample_tiles import one_thread, sample_picture
 
 
 @torch.no_grad()
-def to_int8(backbone: Backbone, head: HoverHead) -> None:
-    """Change a float32 backbone and a fused head in place. They can then only predict, and only together."""
-    seen = _measure_ranges(backbone, head)
+def to_int8(backbone: Backbone, head: nn.Module, window: int, predict: Callable[[Tensor], object]) -> None:
+    """Change a fused float32 backbone and head in place. They can then only predict.
+
+    `predict` passes (H, W, 3) bytes through both. The backbone's ranges do not depend on the head, so two heads that
+    read the same windows get the same tokens.
+    """
+    seen = _measure_ranges(backbone, head, window, predict)
     block: Any
-    for block in backbone.vit.blocks[: max(head.settings.blocks)]:
+    for block in backbone.vit.blocks:
         attention, mlp = block.attn, block.mlp
         attention.qkv, attention.proj = (
             Int8Linear(layer, coding_for(seen[layer], layer.weight)) for layer in (attention.qkv, attention.proj)
@@ -37,7 +42,9 @@ def to_int8(backbone: Backbone, head: HoverHead) -> None:
             layer[0], layer[2] = Int8Convolution(layer[0], coding, output), nn.Identity()
 
 
-def _measure_ranges(backbone: Backbone, head: HoverHead) -> dict[nn.Module, Range]:
+def _measure_ranges(
+    backbone: Backbone, head: nn.Module, window: int, predict: Callable[[Tensor], object]
+) -> dict[nn.Module, Range]:
     seen = {}
 
     def record(channel_axis: int, layer: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -50,9 +57,9 @@ def _measure_ranges(backbone: Backbone, head: HoverHead) -> dict[nn.Module, Rang
         if isinstance(layer, nn.Linear | nn.Conv2d)
     ]
     picture = sample_picture()
-    extra = -len(picture) % head.settings.window
+    extra = -len(picture) % window
     with one_thread():
-        predict_maps(backbone, head, torch.from_numpy(np.pad(picture, [(0, extra), (0, extra), (0, 0)], "wrap")))
+        predict(torch.from_numpy(np.pad(picture, [(0, extra), (0, extra), (0, 0)], "wrap")))
     for hook in hooks:
         hook.remove()
     return seen

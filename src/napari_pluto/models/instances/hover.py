@@ -5,7 +5,7 @@ which seeds the watershed far more steadily than the other maps' gradients do al
 adds a map for each.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -123,6 +123,12 @@ def fuse_norms(network: nn.Module) -> None:
             layer[0], layer[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
 
 
+def windows_at_once(device: torch.device) -> int:
+    """Half a tile's: smaller batches are slower, and larger ones are slow to cancel. CUDA takes a whole tile's, since
+    it spends longer on starting the kernels than on running them."""
+    return 128 if device.type == "cuda" else 64
+
+
 def windowed_tokens(
     backbone: Backbone,
     pixels: Tensor,
@@ -135,7 +141,7 @@ def windowed_tokens(
     """(B, 3, H, W) to (B, C, H / patch, W / patch), `at_once` windows at a time. Sides are whole windows."""
     batch, _, height, width = pixels.shape
     rows, columns = height // side, width // side
-    windows = pixels.reshape(batch, 3, rows, side, columns, side).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
+    windows = pixels.reshape(batch, 3, rows, side, columns, side).permute(0, 2, 4, 1, 3, 5).flatten(0, 2).contiguous()
     parts = []
     for some in windows.split(at_once or len(windows)):
         check()
@@ -146,14 +152,22 @@ def windowed_tokens(
 
 @torch.no_grad()
 def predict_maps(
-    backbone: Backbone, head: HoverHead, pixels: Tensor, batch: int = 128, check: Check = lambda: None
+    backbone: Backbone,
+    head: HoverHead,
+    pixels: Tensor,
+    batch: int = 128,
+    check: Check = lambda: None,
+    on_tokens: Callable[[Tensor], None] | None = None,
 ) -> Tensor:
     """(H, W, 3) bytes to (maps, H, W) in float32, with foreground, depth and classes from 0 to 1.
 
     The backbone takes `batch` windows at a time.
     """
     image = pixels.to(head.to_maps.weight.device).permute(2, 0, 1)[None].float() / 255
-    maps = head(image, head.read_tokens(backbone, image, batch, check), check).float()
+    tokens = head.read_tokens(backbone, image, batch, check)
+    if on_tokens:
+        on_tokens(tokens)
+    maps = head(image, tokens, check).float()
     maps = _resized(maps, image.shape[-2:])[0].contiguous()
     maps[FOREGROUND].sigmoid_(), maps[DEPTH].sigmoid_()
     maps[FIRST_CLASS:] = maps[FIRST_CLASS:].softmax(dim=0)

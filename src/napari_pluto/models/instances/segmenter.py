@@ -1,5 +1,6 @@
 """A head on its backbone, ready to turn pixel arrays into instance maps."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from napari_pluto.arrays import Labels, Pixels
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.for_heads import backbone_of
+from napari_pluto.models.backbone.known_tokens import KnownTokens, Reading
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.instances.calibration import to_int8
@@ -17,7 +19,7 @@ from napari_pluto.models.instances.detector import Detector
 from napari_pluto.models.instances.detector_windows import detect_in_windows
 from napari_pluto.models.instances.found import Instances, vote_on_classes
 from napari_pluto.models.instances.head_file import InstanceHead, load_head
-from napari_pluto.models.instances.hover import DEPTH, HORIZONTAL, VERTICAL, HoverHead, predict_maps
+from napari_pluto.models.instances.hover import DEPTH, HORIZONTAL, VERTICAL, HoverHead, predict_maps, windows_at_once
 from napari_pluto.models.instances.watershed import find_instances
 from napari_pluto.models.runtime.device import to_device
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
@@ -28,10 +30,6 @@ NO_PADDING = ((0, 0), (0, 0))
 Padding = tuple[tuple[int, int], tuple[int, int]]
 """Pixels (above, below), (left, right)."""
 _FLIPS = ((), (0, 1), (0,), (1,))
-_BATCH = 64
-"""Half a tile's windows. Smaller batches are slower, and larger ones are slow to cancel."""
-_CUDA_BATCH = 128
-"""A whole tile's, since a GPU spends longer on starting the kernels than on running them."""
 
 
 class Segmenter(DeviceModel):
@@ -40,9 +38,15 @@ class Segmenter(DeviceModel):
     def __init__(self, backbone: Backbone, head: InstanceHead, card: HeadCard, quality: Quality = BALANCED) -> None:
         self.backbone, self.head, self.card, self.quality = backbone, head, card, quality
         device = next(head.parameters()).device
-        super().__init__(device, _CUDA_BATCH if device.type == "cuda" else _BATCH)
+        super().__init__(device, windows_at_once(device))
 
-    def maps(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Tensor:
+    def maps(
+        self,
+        pixels: Pixels,
+        padding: Padding = NO_PADDING,
+        check: Check = lambda: None,
+        known: KnownTokens | None = None,
+    ) -> Tensor:
         """A HoVer head's (4, H, W) maps of pixels at its mpp, and then one for each class if it has several.
 
         The network sees the pixels mirrored, or with glass added, out by `padding`, and then up to whole windows.
@@ -58,7 +62,10 @@ class Segmenter(DeviceModel):
         is_blank = self.head.settings.blank_edges
         pixels = np.pad(pixels, widths, constant_values=BLANK) if is_blank else np.pad(pixels, widths, "symmetric")
         padded = to_device(torch.from_numpy(pixels), self.device)
-        maps = predict_maps(self.backbone, self.head, padded, self.batch, check)
+        blocks = self.head.settings.blocks
+        reading = Reading(self.backbone.record.fingerprint, self.placement, self.head.patch_size, blocks, window)
+        keep = partial(known.keep, reading, pixels) if known else None
+        maps = predict_maps(self.backbone, self.head, padded, self.batch, check, keep)
         orientations = max(self.quality.orientations, self.head.settings.orientations)
         for axes in _FLIPS[1:orientations]:
             flipped = predict_maps(self.backbone, self.head, padded.flip(axes), self.batch, check)
@@ -72,16 +79,25 @@ class Segmenter(DeviceModel):
         """An id for each object, on a grid that covers `pixels` exactly and may be finer."""
         return self.find(pixels, padding, check).labels
 
-    def find(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Instances:
-        """The objects in pixels at the head's mpp, with their classes. `padding` sets where the windows begin."""
-        return self.run(lambda: self._find(pixels, padding, check))
+    def find(
+        self,
+        pixels: Pixels,
+        padding: Padding = NO_PADDING,
+        check: Check = lambda: None,
+        known: KnownTokens | None = None,
+    ) -> Instances:
+        """The objects in pixels at the head's mpp, with their classes. `padding` sets where the windows begin.
 
-    def _find(self, pixels: Pixels, padding: Padding, check: Check) -> Instances:
+        A HoVer head leaves its tokens in `known`.
+        """
+        return self.run(lambda: self._find(pixels, padding, check, known))
+
+    def _find(self, pixels: Pixels, padding: Padding, check: Check, known: KnownTokens | None) -> Instances:
         mpp = self.card.mpp * self.quality.coarsening
         if isinstance(self.head, Detector):
             (top, _), (left, _) = padding
             return detect_in_windows(self.backbone, self.head, pixels, (top, left), mpp, self.batch, check)
-        maps = self.maps(pixels, padding, check)
+        maps = self.maps(pixels, padding, check, known)
         return vote_on_classes(find_instances(maps, self.card.watershed, mpp), maps[DEPTH + 1 :])
 
 
@@ -100,7 +116,7 @@ def load_segmenter(
             head.fuse()
             head.to(placement.device, placement.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
             if placement.is_int8:
-                to_int8(backbone, head)
+                to_int8(backbone, head, head.settings.window, partial(predict_maps, backbone, head))
         else:
             head.to(placement.device)  # Boxes need float32, so a detector lowers its precision layer by layer.
         return Segmenter(backbone, head, card, quality)

@@ -1,6 +1,7 @@
 """A level that is put together from separately stored chunks, the latest of which stay decoded."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from itertools import product
 from pathlib import Path
@@ -9,11 +10,12 @@ import numpy as np
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.slide.faults import damaged_pixels, require_size, too_large
-from napari_pluto.slide.slide import LARGE_PIXELS, MAX_WHOLE_PIXELS, Level, require_readable
+from napari_pluto.slide.slide import LARGE_PIXELS, MAX_WHOLE_PIXELS, Level, Slide, require_readable
 
 # Two fields of a 40× scan, so that neighbours share the chunks along their seam.
 _CACHE_PIXELS = 12 * 2**20
 _MOST_CHUNKS = 16_000_000
+_KEPT_SIDE = 512
 
 
 def chunked_level(
@@ -43,6 +45,22 @@ def chunked_level(
         return pixels
 
     return Level(shape[1], shape[0], read, piecewise=height * width < LARGE_PIXELS // 16)
+
+
+def keeping_pixels(slide: Slide, count: int) -> Slide:
+    """The same slide, with the latest `count` pixels of its finest level kept, whatever its format.
+
+    Other levels are left alone, since a library may resample them by the box that is asked for.
+    """
+    finest, *others = slide.levels
+
+    def read(row: int, column: int) -> Pixels:
+        top, left = row * _KEPT_SIDE, column * _KEPT_SIDE
+        bottom, right = min(top + _KEPT_SIDE, finest.height), min(left + _KEPT_SIDE, finest.width)
+        return finest.read(slice(top, bottom), slice(left, right))
+
+    kept = chunked_level(slide.path, (finest.height, finest.width), (_KEPT_SIDE, _KEPT_SIDE), read, count)
+    return replace(slide, levels=(replace(finest, read=kept.read), *others))
 
 
 def cut_span(span: slice, step: int) -> list[tuple[int, slice, slice]]:

@@ -1,6 +1,6 @@
 """The measurements of whole cells. A cell depends on its neighbours, and so does the key that it is stored under."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -41,7 +41,9 @@ def cells_folder(expansion_um: float) -> str:
 class StoredCells:
     """For one pass over a source's tiles, in which neighbours are found across the seams."""
 
-    def __init__(self, source: Source, expansion_um: float) -> None:
+    def __init__(self, source: Source, expansion_um: float, among: Sequence[Tile] | None = None) -> None:
+        """Neighbours are looked for `among` these tiles, or else in all."""
+        self._among = among
         self.source, self.expansion_um, self._mpp = source, expansion_um, source.density_grid.mpp
         self._features = ObjectFeatures(source, cells_folder(expansion_um))
         self._centres = lru_cache(256)(self._read_centres)
@@ -85,7 +87,7 @@ class StoredCells:
 
     @cached_property
     def _extents(self) -> tuple[list[Tile], shapely.STRtree]:
-        tiles = tiles_in(self.source, None)
+        tiles = [tile for tile in self._among or self.source.tiles() if self.source.summary(tile).count]
         return tiles, shapely.STRtree([shapely.box(*self.source.summary(tile).extent) for tile in tiles])
 
     def _tiles_near(self, box: Box) -> list[Tile]:

@@ -37,13 +37,14 @@ def area_to_map(shapes: Sequence[shapely.Geometry], tissue: shapely.Geometry, mp
     return polygons_of(shapely.union_all([polygons_of(tissue.intersection(surroundings(shapes, mpp))), *shapes]))
 
 
-def map_around(mapping: MapTissue, store: SlideStore, area: shapely.Geometry | None, progress: Progress) -> None:
-    """Map what the scores of an area, or else of the tissue, need."""
+def mapping_around(
+    mapping: MapTissue, store: SlideStore, area: shapely.Geometry | None, progress: Progress
+) -> MapTissue | None:
+    """For what the scores of an area, or else of the tissue, need. None if that is nothing."""
     tissue = find_tissue(store, progress, is_corrected=mapping.is_corrected).region
     if area is not None:
-        mapping.model_copy(update={"region": area_to_map([area], tissue, store.require_mpp())}).run(store, progress)
-    elif not tissue.is_empty:
-        mapping.run(store, progress)
+        return mapping.model_copy(update={"region": area_to_map([area], tissue, store.require_mpp())})
+    return None if tissue.is_empty else mapping
 
 
 def strips(tissue_map: TissueMap, progress: Progress) -> Iterator[tuple[int, Labels]]:
