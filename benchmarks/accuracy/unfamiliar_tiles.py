@@ -2,7 +2,8 @@
 
 PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/unfamiliar_tiles.py [HEAD...] [--pictures N] [--only SET]
 
-No head and no setting was fitted to these pictures, though some sets' other splits were. See docs/classifiers.md.
+No head and no setting was fitted to these pictures, though some sets' other splits were.
+See docs/reference/classifiers.md.
 """
 
 import argparse

@@ -46,9 +46,9 @@ def test_the_examples_run_and_their_files_open(run, no_windows):
         Path(f"pictures/{number % 2}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(mottled((224, 224), number) // (1 + number % 2)).save(f"pictures/{number % 2}/{number}.png")
     made = {}
-    for code in (*examples("notebooks.md", "python"), *examples("figures.md", "python")):
+    for code in (*examples("notebooks.md", "python"), *examples("reference/figures.md", "python")):
         exec(code, made)
-    for line in examples("figures.md", "sh")[0].splitlines():
+    for line in examples("reference/figures.md", "sh")[0].splitlines():
         assert run(*shlex.split(line.replace("4000", "400"))[1:])[0] == 0
 
     scoring, cells, table = made["scoring"], made["cells"], pd.read_csv("study/a.nuclei.csv")

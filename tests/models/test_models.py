@@ -129,7 +129,7 @@ def test_each_cpu_precision_agrees_with_plain_float32(monkeypatch, precision):
     backbone = backbone_of(read_card(head := find_head("nuclei")).backbone)
     plain, fast = Segmenter(backbone, *load_head(head, backbone)), load_segmenter(head, "cpu")
     assert 0 < (plain.maps(pixels) - fast.maps(pixels))[0].abs().mean() < 0.01
-    # In that hue `nuclei` falls short of this in eight bits: see its weaknesses in docs/heads.md.
+    # In that hue `nuclei` falls short of this in eight bits: see its weaknesses in docs/models/heads.md.
     for picture in [tissue(192)] if precision == "int8" else [tissue(192), pixels]:
         assert instance_scores(plain.instances(picture), fast.instances(picture))["pq"] > 0.9
 

@@ -1,4 +1,4 @@
-"""Telling tissue from glass, ink and a coverslip's edge. docs/slides.md describes the method.
+"""Telling tissue from glass, ink and a coverslip's edge. docs/reference/slides.md describes the method.
 
 Tissue that is missed loses its nuclei unseen, and glass that is kept only costs time, so every doubt goes to tissue.
 """

@@ -31,7 +31,7 @@ def test_pale_blue_nuclei_are_found_as_well_as_brown_ones(data, lamp):
     assert min(brown, blue) > 0.9
 
 
-@pytest.mark.xfail(strict=True, reason="Faint shreds of stroma are outlined: see the weaknesses in docs/heads.md.")
+@pytest.mark.xfail(strict=True, reason="Faint shreds of stroma are outlined: see docs/models/heads.md.")
 def test_there_are_no_nuclei_on_a_cameras_empty_glass(data):
     nuclei = outlines(read_pixels(data / "ihc/shidc/valid/images/p1_0318_1.jpg"), 0.2)
     glass = shapely.union_all([shapely.box(230, 0, 560, 230), shapely.box(560, 400, 880, 620)])

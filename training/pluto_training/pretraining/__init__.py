@@ -1,1 +1,1 @@
-"""Pretraining the backbone without labels. docs/pretraining.md says which choices are the paper's."""
+"""Pretraining the backbone without labels. docs/reference/pretraining.md says which choices are the paper's."""

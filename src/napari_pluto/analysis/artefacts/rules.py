@@ -1,4 +1,4 @@
-"""Telling ink, folds and blur from tissue, in a survey. docs/artefacts.md describes the method.
+"""Telling ink, folds and blur from tissue, in a survey. docs/reference/artefacts.md describes the method.
 
 Nearly all tissue has a light gap every few cells, and whatever lies over it darkens those gaps too. So ink and folds
 are found in the floor, the density of the lightest pixels. Densities are in base 10, and lengths in squares of 8 µm.

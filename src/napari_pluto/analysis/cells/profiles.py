@@ -1,4 +1,4 @@
-"""A cell's cytoplasm and membrane, read along rays that leave its nucleus. docs/cells.md describes the method."""
+"""A cell's cytoplasm and membrane, read along rays that leave its nucleus. See docs/reference/cells.md."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

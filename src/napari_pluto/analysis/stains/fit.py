@@ -1,4 +1,4 @@
-"""Estimating the background and the stains' colours from pixels. docs/scoring.md describes the method."""
+"""Estimating the background and the stains' colours from pixels. docs/reference/scoring.md describes the method."""
 
 from collections.abc import Sequence
 
