@@ -119,7 +119,9 @@ def test_a_region_has_the_numbers_that_it_has_in_the_whole_slide(strip, at_once,
 def test_types_do_not_depend_on_the_route_where_the_nuclei_head_sees_other_pixels(tmp_path):
     slide = pluto.open_slide(write_pyramid(tmp_path / "a.tif", tissue(150)))
     pluto.segment(slide, out=tmp_path / "first", quality="fast")
-    assert_same(*(numbers(Score(quality="fast").run(store_for(slide, tmp_path / out), QUIET)) for out in ("first", "b")))
+    assert_same(
+        *(numbers(Score(quality="fast").run(store_for(slide, tmp_path / out), QUIET)) for out in ("first", "b"))
+    )
 
 
 def test_tokens_are_shared_only_for_the_same_pixels_read_in_the_same_way():

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,7 @@ from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_in
 from napari_pluto.analysis.contract import Analysis, Export
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
+from napari_pluto.analysis.score.advice import advice_on
 from napari_pluto.analysis.score.areas import is_left_out, without_holes
 from napari_pluto.analysis.score.measure import around_few, measure_nuclei
 from napari_pluto.analysis.score.one_pass import OnePass, in_strips, pixels_kept, with_neighbours
@@ -54,7 +55,6 @@ from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 from napari_pluto.storage.objects.store import open_store, stores_of
 from napari_pluto.storage.segmentation.export import FORMATS
 from napari_pluto.storage.segmentation.segmentation import Segmentation
-from napari_pluto.wording import option
 
 REPORT = "html"
 _RANK_OF_REGIONS, _RANK_OF_TISSUE = 2, 4
@@ -346,36 +346,7 @@ class Score(Analysis[Scoring]):
         self, store: SlideStore, found: Segmentation, types: CellTypePredictions | None, progress: Progress
     ) -> Scoring:
         scoring = self.count(store, found, self.table_of(store, NucleusLoader(found.source), types, progress), progress)
-        return replace(scoring, advice=list(self._advice(store, scoring)))
-
-    def _advice(self, store: SlideStore, scoring: Scoring) -> Iterator[str]:
-        is_used = {
-            "corrections": "nuclei" in scoring.edits,
-            "tissue edits": "tissue" in scoring.edits,
-            "kept artefacts": "artefacts" in scoring.edits,
-            "corrections of the map": "tissue map" in scoring.edits,
-            "regions": self.regions is None and not scoring.is_whole_tissue,
-            "taught types": "cell types" in scoring.edits,
-            "settings": self._own_settings(store) != store.score_settings(with_own=False),
-        }
-        if used := " and ".join(name for name in is_used if is_used[name]):
-            yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
-        if scoring.artefacts.shapes:
-            yield f"{option('keep_artefacts')} scores the artefacts too."
-        if scoring.has_dab and not scoring.table.cell_expansion_um:
-            yield f"Its nuclei are graded, as before. {option('staining', 'auto')} tells where its DAB is."
-        as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
-        if not scoring.has_colour:
-            return
-        looks_like_ihc = True
-        with suppress(PlutoError, OSError):  # With no cached estimate, this needs the slide's file.
-            looks_like_ihc = slide_has_dab(store)
-        if scoring.has_dab and not looks_like_ihc:
-            yield f"It looks like H&E, on which nothing is positive. If it is, give {as_h_and_e}."
-        elif is_detected and not scoring.has_dab:
-            yield f"It looks like H&E, so nuclei are not graded. If it is IHC, give {option('stain', 'h-dab')}."
-        elif is_detected and scoring.staining and all((each.positive_percent or 0) < 1 for each in scoring.scores):
-            yield f"It was taken for IHC, but has next to no DAB. If it is pale H&E, give {as_h_and_e}."
+        return replace(scoring, advice=list(advice_on(scoring, store, self.is_corrected, self.regions is None)))
 
     def _write_report(self, scoring: Scoring, progress: Progress, path: Path) -> None:
         from napari_pluto.analysis.score.report.page import save_report  # It is slow to import.

@@ -133,10 +133,7 @@ class OnePass:
         if self.mapping is None:
             return
         tissue_map = self.mapping.begin(self.store, self.progress)
-        if (
-            not tissue_map.missing_tiles()
-            or math.prod(-(-each // SIDE) for each in tissue_map.shape) < _FEWEST_MAP_TILES
-        ):
+        if not tissue_map.missing_tiles() or math.prod(tissue_map.grid.tiles_across) < _FEWEST_MAP_TILES:
             return
         mapper = held.enter_context(self.mapping.sole_mapper(self.store, tissue_map, self.progress))
         mapped, stored = tile_mapper(plan.slide, mapper), tissue_map.stored_tiles

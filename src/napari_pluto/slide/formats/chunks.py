@@ -1,5 +1,6 @@
 """A level that is put together from separately stored chunks, the latest of which stay decoded."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
@@ -16,6 +17,7 @@ from napari_pluto.slide.slide import LARGE_PIXELS, MAX_WHOLE_PIXELS, Level, Slid
 _CACHE_PIXELS = 12 * 2**20
 _MOST_CHUNKS = 16_000_000
 _KEPT_SIDE = 512
+_LOCKS = 101
 
 
 def chunked_level(
@@ -34,13 +36,16 @@ def chunked_level(
     if shape[0] // height * (shape[1] // width) > _MOST_CHUNKS:
         raise too_large(path, *shape[::-1], f"a level may have {_MOST_CHUNKS:,} tiles", "Give it larger tiles.")
     decoded = lru_cache(max(2, cache_pixels // (height * width)))(decode)
+    # A thread that wants the chunk which another is decoding waits for it.
+    locks = [threading.Lock() for _ in range(_LOCKS)]
 
     def read(rows: slice, columns: slice) -> Pixels:
         require_readable(columns.stop - columns.start, rows.stop - rows.start)
         pixels = np.empty((rows.stop - rows.start, columns.stop - columns.start, 3), np.uint8)
         with damaged_pixels(path):
             for (row, y, to_y), (column, x, to_x) in product(cut_span(rows, height), cut_span(columns, width)):
-                piece = decoded(row, column)
+                with locks[hash((row, column)) % _LOCKS]:
+                    piece = decoded(row, column)
                 pixels[to_y, to_x] = 255 if piece is None else piece[y, x]
         return pixels
 
