@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -49,7 +50,8 @@ def time_jobs(folder: Path, rounds: int) -> dict[str, list[float]]:
     pluto.segment(folder / "slide.tif", region=shapely.box(0, 0, 99, 99), out=tempfile.mkdtemp(dir=folder), **options)
     module = next(each for name, each in sys.modules.items() if name.endswith(".segmenter") and "pluto" in name)
     labels = np.load(folder / "labels.npy")
-    module.Segmenter._find = lambda _, pixels, *__: module.Instances(labels[: 2 * len(pixels), : 2 * pixels.shape[1]])
+    found = cache(lambda height, width, _: module.Instances(labels[: 2 * height, : 2 * width].copy()))
+    module.Segmenter._find = lambda _, pixels, *__: found(*pixels.shape)
 
     cores, times = sorted(os.sched_getaffinity(0)), {name: [] for name in jobs}
     for _ in range(rounds):

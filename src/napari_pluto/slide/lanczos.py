@@ -28,11 +28,14 @@ def resize(pixels: Pixels, box: Box, width: int, height: int) -> Pixels:
     # The first product turns the band on its side, so that the second mixes whole rows of it too.
     turned = np.empty((runs, run, band), np.float32)
     windows = sliding_window_view(turned.reshape(-1, 3 * band), across.shape[2], axis=0).swapaxes(1, 2)
+    # Evenly spaced windows are a view. Any others must be copied.
+    is_even = len(gaps := np.unique(np.diff(lefts))) == 1 and gaps[0] > 0
+    chosen = slice(lefts[0], lefts[-1] + 1, gaps[0]) if is_even else lefts
     resized = np.empty((len(tops), band, width, 3), np.uint8)
     for top, weights, target in zip(tops, down, resized, strict=True):
         rows[:, : samples.shape[1]] = samples[top : top + reach]
         np.matmul(rows.reshape(reach, runs, run).transpose(1, 2, 0), weights, out=turned)
-        mixed = across @ windows[lefts]
+        mixed = across @ windows[chosen]
         mixed += 0.5
         rounded = mixed.clip(0, 255, out=mixed).astype(np.uint8)
         for channel in range(3):  # All at once, numpy would copy in loops of three bytes.

@@ -1,6 +1,7 @@
 """An open slide, and reading it at any resolution."""
 
 import math
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -24,6 +25,8 @@ MAX_WHOLE_PIXELS = 20_000**2
 """The most that is unpacked in one piece, for formats that leave no choice."""
 LARGE_PIXELS = 40_000_000
 """More than can be read in a moment."""
+READERS = min(8, os.cpu_count() or 1)
+"""Threads for the surveys that come before a model runs. Each holds a large piece of the slide."""
 _PIECE = 4096
 _CACHED_FROM_DOWNSAMPLE = 8
 

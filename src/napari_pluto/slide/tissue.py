@@ -4,6 +4,7 @@ Tissue that is missed loses its nuclei unseen, and glass that is kept only costs
 """
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -17,7 +18,7 @@ from napari_pluto.arrays import Mask
 from napari_pluto.geometry import Box
 from napari_pluto.progress import FINDING_TISSUE, SILENT, Progress
 from napari_pluto.slide.overview import build_overview
-from napari_pluto.slide.slide import Slide, SlideSize
+from napari_pluto.slide.slide import READERS, Slide, SlideSize
 
 DETECTOR_VERSION = 4
 """Raise it with any change to the masks, so that those which are cached are made again."""
@@ -105,7 +106,9 @@ def _survey(slide: Slide, square_um: float, progress: Progress) -> _Survey:
     base, detail = np.empty((2, 3, rows, columns), np.uint8)
     blank = np.empty((rows, columns), bool)
     corners = list(product(range(0, rows, _BLOCK_SQUARES), range(0, columns, _BLOCK_SQUARES)))
-    for done, (top, left) in enumerate(corners, start=1):
+
+    def survey_block(corner: tuple[int, int]) -> None:
+        top, left = corner
         # Read with all that the filters reach, so that no seam shows.
         y, x = max(0, top - _DETAIL_REACH_PX), max(0, left - _DETAIL_REACH_PX)
         reach = _BLOCK_SQUARES + _DETAIL_REACH_PX
@@ -118,7 +121,10 @@ def _survey(slide: Slide, square_um: float, progress: Progress) -> _Survey:
         block = np.s_[..., top : top + _BLOCK_SQUARES, left : left + _BLOCK_SQUARES]
         base[block], detail[block] = _halve(smooth)[kept], _halve(density - smooth)[kept]
         blank[block] = _halve(density)[kept].max(axis=0) == 0
-        progress.stage(FINDING_TISSUE, done, len(corners))
+
+    with ThreadPoolExecutor(READERS) as readers:
+        for done, _ in enumerate(readers.map(survey_block, corners), start=1):
+            progress.stage(FINDING_TISSUE, done, len(corners))
     return _Survey(base, detail, blank, square_um)
 
 

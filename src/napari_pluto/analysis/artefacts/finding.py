@@ -4,22 +4,22 @@ They are looked for a tile at a time, only where they matter, and from the pixel
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
-from itertools import product
 
 import numpy as np
 import shapely
 
 from napari_pluto.analysis.artefacts.rules import DETECTOR_VERSION, find_codes
 from napari_pluto.analysis.artefacts.survey import MPP, SQUARE, Planes, survey
+from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.arrays import Pixels
 from napari_pluto.geometry import Box
 from napari_pluto.models.cards import file_digest
 from napari_pluto.progress import FINDING_ARTEFACTS, SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.slide.slide import Slide, SlideSize
+from napari_pluto.slide.slide import READERS, Slide, SlideSize
 from napari_pluto.storage.artefacts import (
     EDIT_FILE,
     SQUARE_UM,
@@ -33,7 +33,7 @@ from napari_pluto.storage.objects.summaries import Tile
 
 _BLOCK = TILE_SQUARES // 2
 """Surveys are made in blocks that straddle the tiles' edges, so that 3 × 3 of them hold a tile and its surroundings."""
-_STRIP, _KEPT_BLOCKS, _READERS = 16, 128, 4
+_STRIP, _KEPT_BLOCKS = 16, 128
 _COARSEST_FOR_FOCUS = 1.25
 """A coarser scan looks blurred when it is read at 1 µm."""
 
@@ -106,15 +106,26 @@ def tiles_over(slide: SlideSize, area: shapely.Geometry) -> list[Tile]:
 
 
 def tile_codes(slide: Slide, tiles: Sequence[Tile]) -> Iterator[tuple[Tile, Codes]]:
-    block, (height, width) = lru_cache(_KEPT_BLOCKS)(partial(_survey_block, slide)), _shape(slide)
-    with ThreadPoolExecutor(_READERS) as readers:
-        for column, row in tiles:
-            across, down = _blocks_around(column, width), _blocks_around(row, height)
-            blocks = list(readers.map(block, product(down, across)))
-            planes = np.block([blocks[start : start + len(across)] for start in range(0, len(blocks), len(across))])
+    readers, (height, width) = ThreadPoolExecutor(READERS), _shape(slide)
+    block = lru_cache(_KEPT_BLOCKS)(partial(readers.submit, _survey_block, slide))
+
+    def begin(tile: Tile) -> Callable[[], tuple[Tile, Codes]]:
+        """Its blocks are queued before what waits for them, so the readers cannot all be waiting."""
+        across, down = _blocks_around(tile[0], width), _blocks_around(tile[1], height)
+        blocks = [[block((rows, columns)) for columns in across] for rows in down]
+        top, left = tile[1] * TILE_SQUARES - down[0].start, tile[0] * TILE_SQUARES - across[0].start
+
+        def finish() -> tuple[Tile, Codes]:
+            planes = np.block([[each.result() for each in row] for row in blocks])
             codes = find_codes(planes, slide.require_mpp() <= _COARSEST_FOR_FOCUS)
-            top, left = row * TILE_SQUARES - down[0].start, column * TILE_SQUARES - across[0].start
-            yield (column, row), codes[top : top + TILE_SQUARES, left : left + TILE_SQUARES]
+            return tile, codes[top : top + TILE_SQUARES, left : left + TILE_SQUARES]
+
+        return finish
+
+    try:
+        yield from in_lanes(lambda finish, _: finish(), map(begin, tiles), readers, READERS, SILENT.check)
+    finally:
+        readers.shutdown(cancel_futures=True)
 
 
 def _blocks_around(tile: int, length: int) -> list[range]:

@@ -4,6 +4,7 @@ Their ranges are fixed beforehand, not taken from each input, so a nucleus's res
 kernels are the oneDNN ones that torch's own compiler emits.
 """
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 _WEIGHT_LEVELS = 63
 """Without VNNI, pairs of products are added in 16 bits, which full-size weights would overflow."""
+_ROW_PLACES, _PIECE_VALUES = 16, 2**17
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,14 @@ class Coding:
         """The channels are the last axis."""
         if values.dtype == torch.uint8:
             return values
-        half_up = values.new_full(self.step.shape, self.zero + 0.5)
-        return to_bytes(torch.addcmul(half_up, values, 1 / self.step).clamp_(0, 255))
+        # torch is quickest on long rows, in pieces that stay in the cache.
+        repeats = math.gcd(values.numel() // len(self.step), _ROW_PLACES)
+        gain = (1 / self.step).repeat(repeats)
+        rows, half_up = values.reshape(-1, len(gain)), torch.full_like(gain, self.zero + 0.5)
+        coded, at_once = torch.empty(rows.shape, dtype=torch.uint8), max(1, _PIECE_VALUES // len(gain))
+        for piece, target in zip(rows.split(at_once), coded.split(at_once), strict=True):
+            target.numpy()[:] = torch.addcmul(half_up, piece, gain).clamp_(0, 255).numpy()
+        return coded.view(values.shape)
 
 
 def to_bytes(values: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.geometry import Box
 from napari_pluto.storage.objects.outlines import DECIMALS, Polygons
+from napari_pluto.storage.objects.rings import wkb_of
 
 EDGES = ("xmin", "ymin", "xmax", "ymax")
 SCHEMA = pa.schema(
@@ -95,6 +96,6 @@ def measured(polygons: Polygons, class_names: ArrayLike, ids: ArrayLike, um2_per
         y,
         (shapely.area(polygons) * um2_per_pixel).round(3),
         pa.StructArray.from_arrays(list(shapely.bounds(polygons).T), EDGES),
-        shapely.to_wkb(polygons),
+        wkb_of(polygons),
     ]
     return Objects(pa.table(columns, schema=SCHEMA))

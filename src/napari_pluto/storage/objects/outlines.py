@@ -1,14 +1,13 @@
 """Between instance maps and polygons, so that the two agree: a pixel is inside if its centre is."""
 
 import numpy as np
-import pyarrow as pa
 import shapely
 from numpy.typing import NDArray
 
 from napari_pluto.arrays import Labels
 from napari_pluto.geometry import Box
 from napari_pluto.storage.objects.pixel_sides import find_runs
-from napari_pluto.storage.objects.rings import fill, rings_of
+from napari_pluto.storage.objects.rings import fill, rings_of, wkb_of
 
 Polygons = NDArray[np.object_]
 DECIMALS = 2
@@ -36,7 +35,9 @@ def trace_with_ids(labels: Labels, box: Box, core: Box) -> tuple[Polygons, Label
     # As lines, they are simplified without a costly check of each polygon.
     lines = shapely.from_ragged_array(shapely.GeometryType.LINESTRING, points, (offsets,))
     lines = shapely.simplify(lines, _TOLERANCE, preserve_topology=False)
-    points = (shapely.get_coordinates(lines) * step + box[:2]).round(DECIMALS)
+    points = shapely.get_coordinates(lines)
+    for axis in range(2):  # Both at once, numpy would work in loops of two numbers.
+        points[:, axis] = (box[axis] + points[:, axis] * step[axis]).round(DECIMALS)
     offsets = np.r_[0, shapely.get_num_coordinates(lines).cumsum()]
     polygons = shapely.from_ragged_array(shapely.GeometryType.POLYGON, points, (offsets, np.arange(len(offsets))))
     if step.min() >= _SAFE_STEP:
@@ -56,5 +57,5 @@ def _repair(polygon: shapely.Polygon) -> shapely.Polygon:
 def rasterise(polygons: Polygons, values: Labels, box: Box, shape: tuple[int, ...]) -> Labels:
     """A map of `box` with each polygon's value inside it."""
     labels = np.zeros(shape, values.dtype)
-    fill(labels, box, rings_of(pa.array(shapely.to_wkb(polygons), pa.binary())), values)
+    fill(labels, box, rings_of(wkb_of(polygons)), values)
     return labels

@@ -1,11 +1,12 @@
 """Stored outlines as plain arrays of points, which are drawn and written faster than shapely's polygons."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import shapely
+from numpy.typing import NDArray
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.geometry import Box
@@ -33,6 +34,21 @@ def rings_of(wkb: pa.BinaryArray) -> Rings:
     parts, owners = shapely.get_parts(shapely.from_wkb(wkb, on_invalid="ignore"), return_index=True)
     rings, of_part = shapely.get_rings(parts, return_index=True)
     return Rings(shapely.get_coordinates(rings), shapely.get_num_coordinates(rings), owners[of_part])
+
+
+def wkb_of(polygons: NDArray[np.object_]) -> pa.BinaryArray:
+    """The bytes that shapely would write. Plain polygons are put together here, in a fraction of its time."""
+    counts = shapely.get_num_coordinates(polygons)
+    has_one_ring = (shapely.get_type_id(polygons) == shapely.GeometryType.POLYGON) & (counts > 0)
+    if not has_one_ring.all() or shapely.get_num_interior_rings(polygons).any() or shapely.has_z(polygons).any():
+        return pa.array(shapely.to_wkb(polygons), pa.binary())
+
+    def cut(values: NDArray[Any], sizes: Labels) -> pa.BinaryArray:
+        buffers = [None, pa.py_buffer(np.r_[0, sizes.cumsum()].astype(np.int32)), pa.py_buffer(values)]
+        return pa.Array.from_buffers(pa.binary(), len(sizes), buffers)
+
+    points = cut(shapely.get_coordinates(polygons), counts * _POINT_BYTES)
+    return pc.binary_join_element_wise(_ONE_RING, cut(counts.astype("<u4"), np.full(len(counts), 4)), points, b"")
 
 
 def fill(labels: Labels, box: Box, rings: Rings, values: Labels) -> None:
