@@ -1,10 +1,12 @@
 """Seconds for each mm² of tissue: our whole job at each quality, beside the forward pass alone of each peer.
 
-PLUTO_DATA=... PYTHONPATH=peers .venv/bin/python benchmarks/performance/speed.py [DEVICE]     (see peer_networks.py)
+PLUTO_DATA=... PYTHONPATH=peers .venv/bin/python benchmarks/performance/speed.py [DEVICE] [--brief]
+
+peer_networks.py says how to install the peers.
 """
 
+import argparse
 import os
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -29,10 +31,14 @@ from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.hover import predict_maps
 from napari_pluto.models.runtime.device import choose_device, fastest_dtype, gains_from_int8
 from napari_pluto.models.runtime.int8 import Coding, Int8Linear
-from napari_pluto.models.runtime.quality import QUALITIES, Quality
+from napari_pluto.models.runtime.quality import BALANCED, QUALITIES, Quality
 
 TISSUE_MM2 = 6.0
-DEVICE = choose_device(sys.argv[1] if sys.argv[1:] else "auto")
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("device", nargs="?", default="auto")
+parser.add_argument("--brief", action="store_true", help="only the balanced quality, beside InstanSeg")
+GIVEN = parser.parse_args()
+DEVICE = choose_device(GIVEN.device)
 PRECISION = "int8" if gains_from_int8(DEVICE) else str(fastest_dtype(DEVICE)).removeprefix("torch.")
 
 
@@ -103,15 +109,20 @@ def peak(precision: str, side: int = 2048) -> float:
 @torch.no_grad()
 def main() -> None:
     print(f"{DEVICE}, {torch.get_num_threads()} threads, {PRECISION}")
+    qualities, peers = ([BALANCED], PEERS[:1]) if GIVEN.brief else (QUALITIES, PEERS)
     with tempfile.TemporaryDirectory() as folder:
         slide = build_slide(Path(folder) / "slide.tif", 16_000, tissue_mm2=TISSUE_MM2)
-        ours = {quality.name: our_job(slide, quality) for quality in QUALITIES}["balanced"]
-        print(f"PLUTO balanced, pixel arrays to instance maps: {our_instance_maps(pluto.open_slide(slide)):.2f} s/mm²")
-    for peer in PEERS:
+        ours = {quality.name: our_job(slide, quality) for quality in qualities}["balanced"]
+        if not GIVEN.brief:
+            seconds = our_instance_maps(pluto.open_slide(slide))
+            print(f"PLUTO balanced, pixel arrays to instance maps: {seconds:.2f} s/mm²")
+    for peer in peers:
         for precision in (None, PRECISION):
             seconds = peer_forward(peer, precision)
             name = f"{peer.name} at {peer.mpp} mpp, {precision or 'as it ships'}"
             print(f"{name}, forward pass alone: {seconds:.1f} s/mm², {seconds / ours:.1f}× our whole balanced job")
+    if GIVEN.brief:
+        return
     rate = operations_per_mm2() / ours
     for precision in dict.fromkeys((PRECISION, "float32")):
         most = peak(precision)

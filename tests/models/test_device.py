@@ -1,5 +1,9 @@
 """What a GPU may do wrong, played on the CPU."""
 
+import subprocess
+import sys
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -7,13 +11,17 @@ import torch
 from faulty_device import Heard
 from made import tissue
 from napari_pluto.errors import ModelError
+from napari_pluto.models.backbone import vit
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.cards import find_head
+from napari_pluto.models.heads.cell_types import TokenSettings
+from napari_pluto.models.heads.nucleus_tokens import TokenReader
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.models.runtime import device as device_module
 from napari_pluto.models.runtime.device import choose_device, device_fault
+from napari_pluto.models.runtime.fallback import DeviceModel
 from napari_pluto.models.runtime.nvidia import NvidiaCard
 
 
@@ -115,3 +123,75 @@ def test_a_plain_error_halves_the_batch_only_if_it_is_about_memory(segmenter, mo
     said = "MPS backend out of memory (MPS allocated: 9.02 GB)"
     assert np.mean((segmenter.instances(tissue(192)) > 0) == (expected > 0)) > 0.999
     assert segmenter.batch == 2
+
+
+@pytest.mark.parametrize(
+    ("device", "cores", "lane_count", "driver_count"),
+    [("cpu", 1, 1, 1), ("cpu", 6, 6, 3), ("cpu", 16, 16, 4), ("cuda", 16, 20, 4), ("mps", 8, 9, 1)],
+)
+def test_every_core_has_a_lane_and_a_few_threads_drive_the_device(monkeypatch, device, cores, lane_count, driver_count):
+    streams, threads = {}, []
+    monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "set_stream", lambda stream: streams.update({threading.get_ident(): stream}))
+    monkeypatch.setattr(device_module, "_stream", lambda device, number: number)
+    model = DeviceModel(torch.device(device))
+    all_lanes, all_drivers = threading.Barrier(lane_count, timeout=300), threading.Barrier(driver_count, timeout=300)
+
+    def drive():
+        all_drivers.wait()
+        return threading.get_ident()
+
+    def take_a_tile(number):
+        all_lanes.wait()
+        return model.run(drive if number < driver_count else threading.get_ident)
+
+    with model.lanes(100) as lanes:
+        drivers = set(lanes.pool.map(take_a_tile, range(lanes.count)))
+    assert (lanes.count, len(drivers)) == (lane_count, driver_count)
+    assert threads[-2:] == [cores // driver_count, cores]
+    assert sorted(map(streams.get, drivers & streams.keys())) == (list(range(4)) if device == "cuda" else [])
+
+
+def test_windows_in_one_batch_give_the_tokens_that_each_does_alone(segmenter):
+    reader = TokenReader(segmenter.backbone, TokenSettings(blocks=(1,)), torch.device("cpu"))
+    pixels, points = tissue(512)[:240], np.random.default_rng(0).uniform(0, (480, 240), (9, 2))
+    found = []
+    for reader.batch in (1, 8):
+        found.append(reader.read(lambda x0, y0, x1, y1: pixels[y0:y1, x0:x1], (480, 240), points))
+    np.testing.assert_allclose(*found, atol=1e-3)
+
+
+def test_a_frozen_backbone_works_in_float16_beside_a_head_in_float32(segmenter, monkeypatch):
+    backbone, pixels, seen = segmenter.backbone, torch.from_numpy(tissue()[:32, :32]).permute(2, 0, 1)[None] / 255, []
+    plain = backbone(pixels, blocks=[1])[0].patches
+    monkeypatch.setattr(backbone, "_mixes_float16", False)  # So that the shared backbone is put back.
+    monkeypatch.setattr(vit, "has_only_float16", lambda device: True)
+    with backbone.vit.blocks[0].mlp.register_forward_hook(lambda _, __, output: seen.append(output.dtype)):
+        mixed = backbone.for_training_on(torch.device("cpu"))(pixels, blocks=[1])[0].patches
+    assert (seen, mixed.dtype) == ([torch.float16], torch.float32)
+    assert torch.cosine_similarity(plain, mixed).min() > 0.999
+
+
+LATE_COMPILER = """
+import gc, sys
+from napari_pluto.models.runtime import start_up
+start_up.own_the_process()
+start_up.prepare_for_models()
+from napari_pluto.models.backbone.vit import load_backbone
+load_backbone()
+assert gc.isenabled() and not {"sympy", "torch._dynamo", "torch._dynamo.utils"} & sys.modules.keys()
+
+import timm, torch
+network = timm.create_model("naflexvit_base_patch16_gap", depth=1, embed_dim=24)
+assert network(torch.zeros(1, 3, 32, 32)).shape == (1, 1000)
+assert torch.compiler.disable.__module__ == "torch.compiler"
+supported = getattr(sys.modules["torchvision.ops.roi_align"], "is_compile_supported", None)
+import torch._dynamo.utils
+assert supported is None or supported("cpu") == torch._dynamo.utils.is_compile_supported("cpu")
+"""
+
+
+def test_our_own_process_loads_a_model_without_torchs_compiler_and_can_still_use_it():
+    subprocess.run([sys.executable, "-c", LATE_COMPILER], check=True)

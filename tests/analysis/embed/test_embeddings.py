@@ -208,6 +208,7 @@ def test_two_runs_at_once_do_each_tile_once(encoder, slide, tmp_path):
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: embed(slide, SMALL, out=tmp_path, tissue_only=False), range(2))
     assert sum(encoder.sizes) == len(first)
+    assert sum(size < encoder.batch for size in encoder.sizes) <= 1  # Batches run on from one block to the next.
     assert_same(first, second)
 
 

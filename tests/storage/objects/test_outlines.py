@@ -11,6 +11,7 @@ from made import discs
 from napari_pluto import Box
 from napari_pluto.storage.objects.outlines import rasterise, trace
 from napari_pluto.storage.objects.pixel_sides import find_runs
+from napari_pluto.storage.objects.rings import wkb_of
 
 
 @given(arrays(np.int32, (12, 12), elements=st.integers(0, 3), fill=st.nothing()), st.floats(0.02, 4))
@@ -57,3 +58,10 @@ def test_rasterising_agrees_with_shapely(seed):
     rows, columns = np.indices((15, 60))
     drawn = rasterise(parts, np.ones(len(parts), int), Box(0, 0, 30, 30), (15, 60))
     assert (drawn == shapely.contains_xy(polygon, (columns + 0.5) / 2, (rows + 0.5) * 2)).all()
+
+
+def test_polygons_are_written_as_shapely_writes_them():
+    plain = [shapely.box(0, 0, 9.25, 9), shapely.Point(1, 2).buffer(3)]
+    odd = [plain[0] - shapely.box(1, 1, 2, 2), shapely.Polygon(), shapely.MultiPolygon(plain), None]
+    for shapes in ([], plain, *([*plain, each] for each in (*odd, shapely.force_3d(plain[0])))):
+        assert wkb_of(np.array(shapes, object)).to_pylist() == [shapely.to_wkb(each) for each in shapes]

@@ -42,11 +42,11 @@ class InstanceRun:
         self.recipe = inherited(recipe, start_card) if start_card else recipe
         self.device = choose_device(device, progress)
         self.data = read_training_data(data, self.recipe, start_card, progress)
-        old = backbone_of(start_card.backbone, progress).to(self.device) if start_card else None
+        old = backbone_of(start_card.backbone, progress).for_training_on(self.device) if start_card else None
         if old and not recipe.backbone:
             self.backbone = old
         else:
-            self.backbone = open_backbone(recipe.backbone or DEFAULT_BACKBONE, progress).to(self.device)
+            self.backbone = open_backbone(recipe.backbone or DEFAULT_BACKBONE, progress).for_training_on(self.device)
         if old and old.width != self.backbone.width:
             raise PlutoError(
                 f"{recipe.backbone} has another width than the head's own backbone. Train a new head on it."

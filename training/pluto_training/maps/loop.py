@@ -50,7 +50,7 @@ class Trainer:
         self.recipe, self.device = recipe, device
         self._is_reduced = has_bfloat16(device)
         backbone.fuse(depth=max(head.settings.blocks))
-        backbone.to(device).set_precision(torch.bfloat16 if self._is_reduced else torch.float32)
+        backbone.for_training_on(device).set_precision(torch.bfloat16 if self._is_reduced else torch.float32)
         if gains_from_int8(device) and backbone.record.id in INT8_BACKBONES:
             backbone_to_int8(backbone, head.settings.window)
         self.backbone, self._kept = backbone, deque[tuple[Tensor, ...]](maxlen=_KEPT_CROPS)

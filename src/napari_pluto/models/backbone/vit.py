@@ -3,10 +3,11 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import timm
 import torch
@@ -22,6 +23,7 @@ from torch.nn import functional
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import starting_weights
 from napari_pluto.models.cards import BackboneRecord
+from napari_pluto.models.runtime.device import has_only_float16
 from napari_pluto.progress import SILENT, Progress
 
 _HUB_TO_TIMM = {
@@ -61,6 +63,7 @@ class Backbone(nn.Module):
         self.width: int = vit.embed_dim
         self.depth = len(vit.blocks)
         self._resized_positions: dict[tuple[object, ...], Tensor] = {}
+        self._mixes_float16 = False
 
     def forward(self, pixels: Tensor, patch_size: int = 16, blocks: Sequence[int] = ()) -> list[Tokens]:
         """Normalised tokens after each of `blocks` (from 1; by default the last). Later ones are not run.
@@ -74,7 +77,8 @@ class Backbone(nn.Module):
         tokens = self.embed(pixels, patch_size)
         found = {}
         for number, block in enumerate(self.vit.blocks[: max(blocks)], start=1):
-            tokens = block(tokens)
+            with torch.autocast(tokens.device.type, torch.float16) if self._mixes_float16 else nullcontext():
+                tokens = block(tokens)
             if number in blocks:
                 normed = self.vit.norm(tokens)
                 found[number] = Tokens(normed[:, 0], normed[:, 1:].unflatten(1, grid).permute(0, 3, 1, 2))
@@ -86,6 +90,11 @@ class Backbone(nn.Module):
         self.vit.blocks, self.depth = self.vit.blocks[:depth], depth
         for block in self.vit.blocks:
             fold_layer_scales(block)
+
+    def for_training_on(self, device: torch.device) -> Self:
+        """Where a head must train in float32, this still works in float16, since it has no gradients to underflow."""
+        self._mixes_float16 = has_only_float16(device)
+        return self.to(device)
 
     def set_precision(self, dtype: torch.dtype) -> None:
         """The embeddings stay in float32, since the pseudo-inverse would magnify their rounding."""

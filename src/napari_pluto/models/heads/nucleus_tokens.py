@@ -6,12 +6,13 @@ to it, so a nucleus's tokens do not depend on which others are asked for.
 """
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
 from napari_pluto.models.backbone.files import canonical_name
@@ -23,6 +24,7 @@ from napari_pluto.models.heads.cell_types import Read, TokenSettings
 from napari_pluto.models.heads.network_reader import NetworkReader
 from napari_pluto.models.heads.types_network import TypesNetwork
 from napari_pluto.models.instances.hover import fuse_norms
+from napari_pluto.models.runtime.device import tiles_at_once
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
 from napari_pluto.models.runtime.sample_tiles import sample_tiles
 from napari_pluto.models.weights_file import Weights
@@ -34,9 +36,18 @@ _MOST_AT_ONCE = 512
 _SAMPLE_PATCHES = 7
 
 
+class _Window(NamedTuple):
+    pixels: Pixels
+    points: Floats
+    rows: Labels
+    """Where its points are among all that were asked for."""
+
+
 class TokenReader(DeviceModel):
+    """Its `batch` counts windows."""
+
     def __init__(self, backbone: Backbone, settings: TokenSettings, device: torch.device) -> None:
-        super().__init__(device)
+        super().__init__(device, tiles_at_once(device, _MOST_AT_ONCE))
         self.backbone, self.settings = backbone, settings
 
     @property
@@ -52,6 +63,7 @@ class TokenReader(DeviceModel):
         last = np.maximum((extent + side // 2) // side - 1, 0)
         places = np.minimum(points // side, last).astype(int)
         tokens = np.empty((len(points), self.width), np.float32)
+        by_shape: dict[tuple[int, ...], list[_Window]] = {}
         for place in np.unique(places, axis=0):
             start = place * side - patch // 2
             stop = start + patch * (1 - (-np.where(place == last, extent - place * side, side) // patch))
@@ -60,38 +72,47 @@ class TokenReader(DeviceModel):
             pixels = np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric")
             inside = np.flatnonzero((places == place).all(axis=1))
             for rows in np.split(inside, range(_MOST_AT_ONCE, len(inside), _MOST_AT_ONCE)):
+                by_shape.setdefault(pixels.shape, []).append(_Window(pixels, points[rows] - start, rows))
+        for left_to_do in by_shape.values():
+            while left_to_do:
                 check()
-                tokens[rows] = self.run(partial(self._in_window, pixels, points[rows] - start))
+                for found in self.run(partial(self._first_batch, left_to_do)):
+                    rows = left_to_do.pop(0).rows
+                    tokens[rows] = found[: len(rows)]
         return tokens
 
     @torch.inference_mode()
-    def _in_window(self, pixels: Pixels, points: Floats) -> Floats:
-        patch, backbone = self.settings.patch_size, self.backbone
-        corners = np.rint(points).astype(int) - patch // 2
-        patches = np.stack([pixels[y : y + patch, x : x + patch] for x, y in corners])
-        height, width = pixels.shape[:2]
+    def _first_batch(self, windows: list[_Window]) -> Floats:
+        """(windows, points, width). A window with fewer points than the others repeats its last."""
+        patch, backbone, windows = self.settings.patch_size, self.backbone, windows[: self.batch]
+        most = max(len(each.points) for each in windows)
+        points = np.stack([each.points.take(range(most), axis=0, mode="clip") for each in windows])
+        pixels, corners = np.stack([each.pixels for each in windows]), np.rint(points).astype(int) - patch // 2
+        patches = [pixels[number, y : y + patch, x : x + patch] for number, row in enumerate(corners) for x, y in row]
+        height, width = pixels.shape[1:3]
         centres = np.mgrid[:height:patch, :width:patch][::-1].reshape(2, -1).T + patch / 2
-        offsets = torch.tensor(points[:, None] - centres, dtype=torch.float32, device=self.device)
+        offsets = torch.tensor(points[:, :, None] - centres, dtype=torch.float32, device=self.device)
 
         # A token is its pixels' projection plus its place's, so black pictures let one place be swapped for another.
-        grid, places = self._embed_with_black(pixels[None])
-        own, no_place = self._embed_with_black(patches)
-        nearness = (1 - offsets.abs() / patch).clamp(min=0).prod(dim=2)
-        own = own[:, -1] - no_place[-1] + nearness / nearness.sum(dim=1, keepdim=True) @ places[-len(centres) :]
-        tokens, first_own = torch.cat([grid[0], own])[None].to(backbone.dtype), grid.shape[1]
+        grid, places = self._embed_with_black(pixels)
+        own, no_place = self._embed_with_black(np.stack(patches))
+        nearness = (1 - offsets.abs() / patch).clamp(min=0).prod(dim=3)
+        own = own[:, -1].unflatten(0, (-1, most)) - no_place[-1]
+        own += nearness / nearness.sum(dim=2, keepdim=True) @ places[-len(centres) :]
+        tokens, first_own = torch.cat([grid, own], dim=1).to(backbone.dtype), grid.shape[1]
         mask = tokens.new_zeros(1, 1, 1, tokens.shape[1])
         mask[..., first_own:] = -torch.inf
 
-        squares = offsets.square().sum(dim=2) * self.settings.mpp**2
-        shares = [(squares / (-2 * spread**2)).softmax(dim=1) for spread in self.settings.context_um]
+        squares = offsets.square().sum(dim=3) * self.settings.mpp**2
+        shares = [(squares / (-2 * spread**2)).softmax(dim=2) for spread in self.settings.context_um]
         groups = []
         for number, block in enumerate(backbone.vit.blocks[: max(self.settings.blocks)], start=1):
             tokens = block(tokens, attn_mask=mask)
             if number in self.settings.blocks:
-                normed = backbone.vit.norm(tokens[0]).float()
-                around = normed[first_own - len(centres) : first_own]
-                groups += [normed[first_own:], *(each @ around for each in shares)]
-        return require_finite(torch.cat(groups, dim=1).cpu()).numpy()
+                normed = backbone.vit.norm(tokens).float()
+                around = normed[:, first_own - len(centres) : first_own]
+                groups += [normed[:, first_own:], *(each @ around for each in shares)]
+        return require_finite(torch.cat(groups, dim=2).cpu()).numpy()
 
     def _embed_with_black(self, pictures: Pixels) -> tuple[Tensor, Tensor]:
         batch = torch.from_numpy(np.concatenate([pictures, np.zeros_like(pictures[:1])])).to(self.device)

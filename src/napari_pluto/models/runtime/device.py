@@ -142,11 +142,9 @@ def has_bfloat16(device: torch.device) -> bool:
     return fastest_dtype(device) == torch.bfloat16
 
 
-def frozen_dtype(device: torch.device) -> torch.dtype:
-    """For a frozen backbone in training. With no gradients to underflow, float16 serves a GPU without bfloat16."""
-    if has_bfloat16(device):
-        return torch.bfloat16
-    return torch.float32 if device.type == "cpu" or device_fault(device, torch.float16) else torch.float16
+def has_only_float16(device: torch.device) -> bool:
+    """Whether it is a GPU without bfloat16, such as a T4 or Apple's, whose float16 works."""
+    return device.type != "cpu" and not has_bfloat16(device) and not device_fault(device, torch.float16)
 
 
 def gains_from_int8(device: torch.device) -> bool:

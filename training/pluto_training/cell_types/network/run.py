@@ -41,7 +41,8 @@ class NetworkRun:
         self.plan, self.training, self.device = plan, recipe.network, choose_device(plan.job.device)
         self.backbone: Backbone = open_backbone(recipe.backbone)
         self.backbone.fuse(max(recipe.tokens.blocks))
-        self.backbone.to(self.device).set_precision(torch.bfloat16 if has_bfloat16(self.device) else torch.float32)
+        self.backbone.for_training_on(self.device)
+        self.backbone.set_precision(torch.bfloat16 if has_bfloat16(self.device) else torch.float32)
         if gains_from_int8(self.device) and self.backbone.record.id in INT8_BACKBONES:
             backbone_to_int8(self.backbone, recipe.tokens.patch_size)
         segmenter, sources = load_segmenter(find_head("nuclei"), plan.job.device), []
