@@ -10,7 +10,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
 from scipy import ndimage
 
-from gestures import PATIENCE, click, segment
+from gestures import PATIENCE, circle, click, drag, segment
 from made import features, tissue, write_pyramid
 from made_results import made_store, squares
 from napari_pluto import Segmentation, open_slide
@@ -128,10 +128,11 @@ def test_drawn_regions_and_two_slides_keep_to_themselves(qtbot, panel, case, tmp
     click(qtbot, panel.segmenting.draw_button)
     click(qtbot, panel.segmenting.segment_button)
     assert "No region is drawn" in panel.message.text()
-    document.regions.add_ellipses(np.array([[100, 200], [50, 80]]))
+    drag(qtbot, panel, circle(200, 100, 50))
+    assert [region.name for region in document.store.corrections().regions()] == ["Region 1"]
     segment(qtbot, panel, "Drawn regions")
     x, y = shapely.get_coordinates(shapely.centroid(Segmentation(document.nuclei.store).polygons())).T
-    assert 0.8 < np.hypot((x - 200.5) / 80, (y - 100.5) / 50).max() <= 1
+    assert 35 < np.hypot(x - 200, y - 100).max() <= 51
     assert (other.nuclei.count, other.image.visible) == (0, False)
 
 

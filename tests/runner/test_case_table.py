@@ -11,14 +11,16 @@ from PIL import Image
 import napari_pluto as pluto
 from made_projects import FIRST_ROW, PLAIN, two_slides
 from napari_pluto import NamedRegion, ScoreSettings
-from napari_pluto.analysis.score.analysis import Score
+from napari_pluto.analysis.score.analysis import GivenRegion, Score
 from napari_pluto.plots import as_svg
 from napari_pluto.progress import SILENT
 from napari_pluto.project.columns import set_cell
 from napari_pluto.project.entry import Settings
 from napari_pluto.project.overrides import choose_for_project, follow_project
+from napari_pluto.project.receipts import Receipt, Table
 from napari_pluto.runner.case_plot import result_plot
-from napari_pluto.runner.case_table import case_rows, read_cases
+from napari_pluto.runner.case_scores import pooled_scores
+from napari_pluto.runner.case_table import case_rows, count_stored, read_cases
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Outcome, Status, Stopped
 from pluto_training.mil.job import check
@@ -43,6 +45,10 @@ def test_the_table_pools_regions_and_follows_edits_and_settings(run):
     corrections = pluto.open_corrections(first, out="out")
     corrections.change_regions([NamedRegion(shapely.box(0, 0, 60, 440)), NamedRegion(shapely.box(60, 0, 140, 440))])
     assert cells(project, "status") == [("outdated",), ("done",)]
+    exported = Path("out/scores.csv").read_bytes()
+    count_stored(project, "a", SILENT)
+    assert cells(project, "status", "regions", "count", "positive_percent")[0] == ("scored", 2, 30, 33.333)
+    assert Path("out/scores.csv").read_bytes() == exported
     project.score()
     assert cells(project, "status", "regions", "count", "positive_percent")[0] == ("done", 2, 30, 33.333)
     corrections.change_regions([NamedRegion(FIRST_ROW)])
@@ -90,6 +96,26 @@ def test_chosen_cases_run_in_their_order_and_a_stop_keeps_the_finished(run):
     ]
     assert cells(project, "status") == [("not run",), ("done",)]
     assert set(project.table().slide) == {"b.png"}
+
+    off_the_slide = score.model_copy(update={"regions": (GivenRegion(geometry=shapely.box(900, 900, 999, 999)),)})
+    cause = Cohort(off_the_slide, project, ended.append).run(None)[0].cause
+    assert cells(project, "status") == [("failed",), ("done",)]
+    assert cells(project, "warnings")[0] == (cause,)
+    Cohort(score, project, ended.append).run(None)
+    choose_for_project(project, Settings())
+    assert cells(project, "status") == [("done",)] * 2
+
+
+def test_regions_pool_their_tissue_before_the_ratio_is_taken():
+    columns = "class", "count", "area_mm2", "epithelium_mm2", "stroma_mm2", "tumour_stroma_ratio", "per_mm2_in_stroma"
+    rows = [
+        *(("all", 100, 4, 3, 1, 3, 40), ("lymphocyte", 30, 4, 3, 1, 3, 20)),
+        *(("all", 50, 3, 0, 3, 0, 16), ("lymphocyte", 12, 3, 0, 3, 0, 4)),
+    ]
+    table = Table(name="scores.csv", columns=columns, rows=[dict(zip(columns, row, strict=True)) for row in rows])
+    pooled = pooled_scores(Receipt(inputs={}, summary={"nuclei": 150}, tables=[table]))
+    wanted = {"tumour_stroma_ratio": 0.75, "stroma_mm2": 4, "per_mm2_in_stroma": 22, "lymphocyte per_mm2_in_stroma": 8}
+    assert {name: pooled[name] for name in wanted} == wanted
 
 
 @pytest.mark.parametrize(("names", "found"), [(("x", "y"), 2), (("p", "q"), 0)])

@@ -73,6 +73,12 @@ class Receipt(BaseModel):
     tables: list[Table] = []
 
 
+class Failure(BaseModel):
+    cause: str
+    choices: str
+    """The `choices_digest` at the time, without options. After other choices, the cause may be gone."""
+
+
 class SlideReceipts(BaseModel):
     format_version: Literal[1] = 1
     stem: FileName
@@ -81,6 +87,10 @@ class SlideReceipts(BaseModel):
     """By the key of each analysis."""
     files: dict[str, ExportedFile] = {}
     """By suffix."""
+    unexported: dict[str, Receipt] = {}
+    """Results that were counted since, in the viewer. They have no files, and no rows in the project's tables."""
+    failures: dict[str, Failure] = {}
+    """Why the last run failed, by key."""
 
 
 class FolderRecord(BaseModel):

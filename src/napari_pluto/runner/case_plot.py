@@ -12,11 +12,20 @@ from matplotlib.axes import Axes
 from napari_pluto.errors import PlutoError
 from napari_pluto.plots import Plot, short_name
 from napari_pluto.project.receipts import Cell
-from napari_pluto.runner.case_table import CaseStatus, Row
+from napari_pluto.runner.case_scores import Row
+from napari_pluto.runner.case_table import CaseStatus
 
 _MOST_GROUPS = 30
 _LEAST_FOR_A_BOX = 5
 _BLUE = "#0072b2"
+_TITLES = {
+    "ki67_index": "Ki-67 index (%)",
+    "positive_percent": "Positive cells (%)",
+    "h_score": "H-score",
+    "tumour_stroma_ratio": "Tumour-stroma ratio",
+    "count": "Cells",
+    "per_mm2": "Cells per mm²",
+}
 
 
 def number_in(cell: Cell) -> float | None:
@@ -65,7 +74,8 @@ def result_plot(rows: Sequence[Row], result: str, by: str) -> Plot:
             f"{short_name(name) or blank}{' ' if is_crowded else chr(10)}(n = {len(groups[name])})" for name in names
         ]
         axes.set_xticks(range(len(names)), labels, rotation=90 * is_crowded)
-        axes.set(xlim=(-0.6, len(names) - 0.4), xlabel=short_name(by), ylabel="".join(filter(str.isprintable, result)))
+        title = _TITLES.get(result) or "".join(filter(str.isprintable, result))
+        axes.set(xlim=(-0.6, len(names) - 0.4), xlabel=short_name(by), ylabel=title)
         axes.spines[["top", "right"]].set_visible(False)
         if any(is_old for group in groups.values() for _, is_old in group):
             axes.set_title("Hollow dots are outdated.", fontsize="small")

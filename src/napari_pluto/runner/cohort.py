@@ -198,7 +198,7 @@ class Cohort:
         finished = [each.case for each in outcomes if each.status in (Status.DONE, Status.SKIPPED)]
         for outcome in outcomes:
             if outcome.status == Status.FAILED:
-                self._withdraw(outcome.case, finished, progress)
+                self._withdraw(outcome.case, outcome.cause, finished, progress)
         if finished and not is_repeat:
             shared = self.analysis.for_other_slides()
             project.remember_options(shared.key, shared.remembered(project))
@@ -209,7 +209,7 @@ class Cohort:
                 "Run the command with no slides to bring them up to date."
             )
 
-    def _withdraw(self, case: Case, finished: list[Case], progress: Progress) -> None:
+    def _withdraw(self, case: Case, cause: str, finished: list[Case], progress: Progress) -> None:
         """A failed slide has no rows. But if none got through, the command was wrong, and sound slides keep theirs."""
         entry = self.project.slides.at_path(case.path)
         if entry is None or any(
@@ -222,8 +222,10 @@ class Cohort:
             elif self.project.slides.is_missing(entry):
                 if finished and not case.is_repeat:  # A repeat also meets the slides that were put away when done.
                     exports.withdraw_rows(case.analysis.key)
-            elif finished or not _opens(case):
-                exports.withdraw_rows(case.analysis.key)
+            else:
+                exports.note_failure(case.analysis.key, cause)
+                if finished or not _opens(case):
+                    exports.withdraw_rows(case.analysis.key)
 
 
 def _opens(case: Case) -> bool:

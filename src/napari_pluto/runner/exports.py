@@ -12,7 +12,16 @@ from napari_pluto.locks import folder_lock
 from napari_pluto.progress import Progress
 from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.project import Project
-from napari_pluto.project.receipts import ExportedFile, Receipt, read_receipts, receipts_path, set_aside, write_receipts
+from napari_pluto.project.receipts import (
+    ExportedFile,
+    Failure,
+    Receipt,
+    choices_digest,
+    read_receipts,
+    receipts_path,
+    set_aside,
+    write_receipts,
+)
 from napari_pluto.project.store import SlideStore
 from napari_pluto.runner.own_files import discard, drafts_folder, put_in_place
 
@@ -88,6 +97,7 @@ class SlideExports:
                 files[suffix] = claim.as_written(self.path(suffix))
         receipt.suffixes |= {form: place.suffix for form, place in places.items()}
         receipts[key] = receipt
+        self._forget_since(key)
         for form, place in places.items():
             if place.suffix != exports[form].suffix:
                 own, fuller = self.path(place.suffix).name, self.path(exports[form].suffix).name
@@ -101,7 +111,19 @@ class SlideExports:
     def note_current(self, key: str, edits: str, choices: str) -> None:
         if receipt := self.record.receipts.get(key):
             receipt.edits, receipt.choices = edits, choices
+            self._forget_since(key)
             self._save()
+
+    def note_unexported(self, key: str, receipt: Receipt) -> None:
+        self._forget_since(key)
+        self.record.unexported[key] = receipt
+        self._save()
+
+    def note_failure(self, key: str, cause: str) -> None:
+        settings = self._project.settings.overridden_by(self._entry.settings)
+        cause = cause.encode(errors="backslashreplace").decode()
+        self.record.failures[key] = Failure(cause=cause, choices=choices_digest(settings, self._entry.mpp, None))
+        self._save()
 
     def withdraw_rows(self, key: str) -> None:
         """Take a result out of the tables. The next run does not skip it."""
@@ -111,11 +133,16 @@ class SlideExports:
 
     def withdraw_all(self, progress: Progress) -> None:
         self.record.receipts.clear()
+        self.record.unexported.clear()
         self._sweep(progress)
 
     def is_of_other_pixels(self) -> bool:
         own = (self._entry.identity, self._entry.released_fingerprint)
         return any(receipt.inputs.get("slide") not in own for receipt in self.record.receipts.values())
+
+    def _forget_since(self, key: str) -> None:
+        self.record.unexported.pop(key, None)
+        self.record.failures.pop(key, None)
 
     def _contradict(self, old: Receipt, new: Receipt) -> bool:
         differing = {name for name in old.inputs.keys() & new.inputs.keys() if old.inputs[name] != new.inputs[name]}

@@ -86,10 +86,10 @@ def test_the_ruler_measures_what_is_shown_and_is_no_region(qtbot, viewer, panel,
     assert list(viewer.layers) == layers
     assert document.drawn_region().is_empty
 
-    document.start_drawing()
-    document.regions.mode = "add_rectangle"
+    shapes = viewer.add_shapes(scale=document.image.scale, units=document.image.units)
+    shapes.mode = "add_rectangle"
     drag(qtbot, canvas, (200, 200), (300, 300))
-    assert (tools.ruler.text, len(document.regions.data)) == ("", 1)
+    assert (tools.ruler.text, len(shapes.data)) == ("", 1)
     tools.ruler_button.click()
     assert not tools.ruler.isVisible()
 

@@ -236,6 +236,14 @@ class Score(Analysis[Scoring]):
             self._load(store, found, types, progress), is_released=bool(receipt and "released" in receipt.inputs)
         )
 
+    def is_whole(self, scoring: Scoring, store: SlideStore, progress: Progress) -> bool:
+        """Whether what is stored leaves a run nothing to find, measure, type or map."""
+        rows, table = scoring.scorer.rows(), scoring.table
+        is_typed = not self.types_head(store, progress) or (table.types and (table.type_codes[rows] >= 0).all())
+        is_mapped = self._mapping() is None or scoring.places.tissue_map is not None
+        is_segmented = not any(area.unsegmented_mm2 for area in scoring.areas)
+        return bool(is_segmented and table.is_measured[rows].all() and is_typed and is_mapped)
+
     def table_of(
         self, store: SlideStore, loader: NucleusLoader, types: CellTypePredictions | None, progress: Progress
     ) -> NucleusTable:

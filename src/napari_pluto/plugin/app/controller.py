@@ -40,6 +40,8 @@ class Controller(Part, QObject):
     """Gives a document that is about to be closed or reloaded. Tabs save and drop their state for it."""
     flushing = Signal()
     """Results are about to be read or replaced, so pending edits must be saved now."""
+    region_wanted = Signal()
+    """A tab asks for the tool that draws one of the slide's regions."""
     busy_changed = Signal()
     device_changed = Signal(str)
 

@@ -53,7 +53,6 @@ class Document(Part, QObject):
         self.results = {name: ObjectResults(kind, viewer, image, store, self) for name, kind in OBJECT_KINDS.items()}
         self.nuclei = self.chosen = self.results[NUCLEI.name]
         """`chosen` is the kind of object that is counted, exported and corrected."""
-        self.regions: Shapes | None = None
         self._attached: list[Layer] = []
         self._hidden_layers: list[Layer] | None = None
         """The layers to show again when the user returns to this slide. It is None while the slide is shown."""
@@ -70,7 +69,7 @@ class Document(Part, QObject):
 
     @property
     def layers(self) -> list[Layer]:
-        mine = (self.image, *(results.outlines for results in self.results.values()), self.regions, *self._attached)
+        mine = (self.image, *(results.outlines for results in self.results.values()), *self._attached)
         return [layer for layer in mine if layer is not None and layer in self.viewer.layers]
 
     def attach(self, layer: Layer) -> None:
@@ -204,21 +203,6 @@ class Document(Part, QObject):
             results.show_corrections()
         self.changed.emit()
 
-    def start_drawing(self) -> None:
-        if self.regions not in self.layers:
-            self.regions = self.viewer.add_shapes(
-                name=f"Regions ({self.slide.path.stem})",
-                face_color="transparent",
-                edge_color="yellow",
-                metadata={OWNER_KEY: owner_name(self.slide)},
-                **placement(self.slide),
-            )
-        assert self.regions is not None
-        self.regions.current_edge_width = 3 / self.viewer.scene.camera.zoom / self.regions.scale[-1]
-        self.regions.visible = True
-        self.viewer.layers.selection.active = self.regions
-        self.regions.mode = "add_polygon_lasso"
-
     def drawn_region(self) -> shapely.Geometry:
         """What is drawn on every visible Shapes layer but another slide's, or else the slide's regions less holes."""
         drawn, snapshot = shapes_region(self.drawn_layers(), self.to_slide), self.nuclei.snapshot
@@ -257,8 +241,7 @@ class Document(Part, QObject):
         for results in self.results.values():
             results.close()
         forget_tiles()
-        # The user's drawings stay: they are the user's to delete.
         for layer in self.layers:
-            if layer is not self.image and layer is not self.regions:
+            if layer is not self.image:
                 self.viewer.layers.remove(layer)
         self.deleteLater()

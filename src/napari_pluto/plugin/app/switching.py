@@ -91,7 +91,7 @@ class CaseSwitcher(Part, QObject):
         controller, layers = self._controller, self._controller.viewer.layers
         if (image := controller.current_image) is None:
             return
-        ours = [layer for each in controller.documents for layer in each.layers if layer is not each.regions]
+        ours = [layer for each in controller.documents for layer in each.layers]
         theirs = [layer for layer in layers if layer not in ours and SLIDE_KEY not in layer.metadata]
         for layer in theirs:
             layers.remove(layer)

@@ -8,7 +8,7 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.runner.messages import DeviceReport, Reply
 
-_ARROW_PX = 44
+_ARROW_PX = 60
 _HINT = "The device that the models run on, from the next job. GPUs are listed once a model has loaded."
 
 

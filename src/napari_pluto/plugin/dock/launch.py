@@ -24,6 +24,8 @@ def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) ->
     # Under the name that the Plugins menu uses, so that the menu does not open a second one.
     viewer.window.add_dock_widget(panel, name="Slide analysis (PLUTO)", area="right")
     _wait(100)  # The canvas takes its final size, which the view is fitted to.
+    if not slides:
+        panel.show_tab("Cases")
     if out and len(slides) > 1:
         panel.cases.take(slides)
         return panel
@@ -33,11 +35,9 @@ def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) ->
 
 
 def view(slides: Sequence[ListedSlide], out: Path | None, device: str) -> None:
-    panel = open_viewer(slides, out, device)
+    open_viewer(slides, out, device)
     if out:
         mark_opened(Project(out).folder)
-    if not slides:
-        panel.show_tab("Cases")
     napari.run()
 
 

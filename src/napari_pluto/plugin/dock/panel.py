@@ -100,12 +100,15 @@ class Panel(Tab):
         self.exploring.head_saved.connect(self.classifying.heads.choose)
         for bar in (self.tabs, self.classify_pages):
             bar.currentChanged.connect(lambda: self.say(""))
+            bar.currentChanged.connect(lambda: self.scoring.regions.take())
             bar.currentChanged.connect(self._show_page)
         self.listen(controller.device_changed, self.training.new.use_device)
         self.listen(controller.busy_changed, self._say_why_waiting)
         self.listen(controller.switched, self._say_why_waiting)
-        self.show_tab("Segment")
-        self.cases.start(out, resumes and not any(SLIDE_KEY in layer.metadata for layer in viewer.layers))
+        has_slide = any(SLIDE_KEY in layer.metadata for layer in viewer.layers)
+        self.show_tab("Cases" if resumes and out is None and not has_slide else "Segment")
+        self._show_page()
+        self.cases.start(out, resumes and not has_slide)
         warm_up(self)
 
     @property

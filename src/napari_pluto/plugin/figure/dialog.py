@@ -28,6 +28,7 @@ from napari_pluto.locations import stem_of
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.figure.shown import shown_drawings
 from napari_pluto.plugin.widgets import (
+    WAIT,
     PlainLabel,
     ProgressBar,
     form_layout,
@@ -74,7 +75,7 @@ class FigureDialog(Part, QDialog):
             signal.connect(self._refresh)
         self.dpi_box.valueChanged.connect(self._show_size)
         self.previewing.finished.connect(self._show_preview)
-        self.saving.busy_changed.connect(lambda: self.save_button.setEnabled(not self.saving.is_running))
+        self.saving.busy_changed.connect(lambda: set_blocker(self.save_button, WAIT if self.saving.is_running else ""))
         self.save_button.clicked.connect(self._ask_where)
         self.close_button.clicked.connect(self.reject)
         self.finished.connect(self._end)
@@ -138,9 +139,8 @@ class FigureDialog(Part, QDialog):
 
     def _show_size(self) -> None:
         spec = self.spec
-        printed = (
-            f"{spec.width:,} × {spec.height:,} px, which prints {25.4 * spec.width / self.dpi_box.value():.0f} mm wide"
-        )
+        size = f"{spec.width:,} × {spec.height:,} px{' + legend' if spec.has_legend else ''}"
+        printed = f"{size}; prints {25.4 * spec.width / self.dpi_box.value():.0f} mm wide"
         scale = f"; {spec.slide.mpp * spec.box.width / spec.width:.3g} µm a pixel" if spec.slide.mpp else ""
         self.size_label.setText(printed + scale)
 

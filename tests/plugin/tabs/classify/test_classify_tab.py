@@ -12,7 +12,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog
 
 import napari_pluto as pluto
-from gestures import PATIENCE, click
+from gestures import PATIENCE, click, drag, rectangle
 from made import tissue, write_pyramid
 from napari_pluto import locations, open_slide
 from napari_pluto.analysis.embed.plan import plan_embedding
@@ -172,7 +172,8 @@ def test_a_mil_head_shows_its_evidence_and_never_a_bare_doubtful_figure(qtbot, v
     section.scope.setCurrentText("Drawn regions")
     click(qtbot, section.classify_button)
     assert "No region is drawn" in panel.message.text()
-    document.regions.add_rectangles(np.array([[200, 10], [240, 100]]))
+    document.fit_view()
+    drag(qtbot, panel, rectangle(10, 200, 100, 240))
     classify(qtbot, panel, "Drawn regions")
     assert class_results(qtbot, section)["tumour"] == f"{1 / (1 + np.exp(-4)):.1%}"
     assert results.coverage.text().startswith("Only part of the slide")

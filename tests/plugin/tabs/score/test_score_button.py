@@ -1,13 +1,13 @@
 from gestures import PATIENCE, click
 from made_types import SHIPPED_TYPES
+from napari_pluto.plugin.io.reader import placement
 from napari_pluto.slide.samples import ihc_sample
 
 
 def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
     tab, document = panel.scoring, panel.controller.open(ihc_sample())
     panel.show_tab("Score")
-    document.start_drawing()
-    document.regions.add_rectangles([[20, 20], [300, 300]])
+    document.viewer.add_shapes([[[20, 20], [300, 300]]], **placement(document.slide))
     qtbot.waitUntil(lambda: tab.score_button.text() == "Score the drawn shapes")
     click(qtbot, tab.score_button)
     qtbot.waitUntil(lambda: tab.is_settled, timeout=PATIENCE)

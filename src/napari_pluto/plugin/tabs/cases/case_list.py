@@ -1,5 +1,6 @@
 """The list of cases, and the buttons that step through it from any tab."""
 
+import os
 from functools import partial
 
 from qtpy.QtCore import QModelIndex, QPoint, Qt, Signal
@@ -26,7 +27,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.runner.case_table import CaseRecord
 from napari_pluto.wording import count_of
 
-_WIDTHS = {NAME: 116, STATUS: 80, RESULT: 62, LABEL: 74}
+_WIDTHS = {NAME: 138, STATUS: 78, RESULT: 62, LABEL: 62}
 _SETTLE_MS = 120
 """A key that is held down runs through the list, and only the case that it stops at is opened."""
 
@@ -49,6 +50,7 @@ class _CellDelegate(QStyledItemDelegate):
     def initStyleOption(self, option: QStyleOptionViewItem, index: QModelIndex) -> None:
         super().initStyleOption(option, index)
         if index.column() == NAME:  # A study's file names often begin alike.
+            option.text = os.path.splitext(option.text)[0]  # noqa: PTH122
             option.textElideMode = Qt.TextElideMode.ElideMiddle
 
     def setEditorData(self, editor: QLineEdit, index: QModelIndex) -> None:

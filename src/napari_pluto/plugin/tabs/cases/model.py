@@ -15,13 +15,26 @@ from napari_pluto.runner.case_table import CaseRecord, CaseStatus, result_key
 
 Role = Qt.ItemDataRole
 NAME, STATUS, RESULT, LABEL, PATIENT, MPP, OVERRIDES = range(7)
-WAITING, RUNNING, FAILED = "waiting", "running", "failed"
+WAITING, RUNNING = "waiting", "running"
 AMBER, GREY = QColor("#e69f00"), QColor("#8a8f98")
 _TITLES = ("Case", "Status", "Result", "Label", "Patient", "mpp", "Own settings")
 _TYPED = {LABEL: "label", PATIENT: "patient", MPP: "mpp"}
-_RESULT_TITLES = {"ki67_index": "Ki-67 %", "positive_percent": "Pos. %", "h_score": "H-score", "count": "Cells"}
-_STATUS_COLOURS = {CaseStatus.DONE: None, RUNNING: QColor("#3d9bd6"), CaseStatus.NEW: GREY, WAITING: GREY}
+_RESULT_TITLES = {
+    "ki67_index": "Ki-67 %",
+    "positive_percent": "Pos. %",
+    "h_score": "H-score",
+    "tumour_stroma_ratio": "TSR",
+    "count": "Cells",
+}
+_STATUS_COLOURS = {
+    CaseStatus.DONE: None,
+    CaseStatus.SCORED: None,
+    RUNNING: QColor("#3d9bd6"),
+    CaseStatus.NEW: GREY,
+    WAITING: GREY,
+}
 _STATUS_TIPS = {
+    CaseStatus.SCORED: "Its numbers are up to date. Run it to write its exports and its rows of scores.csv, too.",
     CaseStatus.OUTDATED: "Its edits or settings have changed. Run it again to update its results, which is quick.",
     CaseStatus.MISSING: "Its file is not where it was.",
     CaseStatus.NO_MPP: "Its file does not record the microns per pixel.",
@@ -74,7 +87,7 @@ class CaseModel(CellModel):
         self.cases: list[CaseRecord] = []
         self.own_columns: list[str] = []
         self.activity: dict[Path, tuple[str, str]] = {}
-        """For a case that is waiting, running or has failed: that status, and what there is to say of it."""
+        """For the cases of the present run: their status, and what there is to say of it."""
         self.subject = "score"
         """What the keys of the analysis whose status and result are shown begin with."""
         self.result = self._wanted_result = ""
@@ -167,7 +180,7 @@ class CaseModel(CellModel):
             return self.data(self.index(row, column)) or ("Double-click to type." if self.typed_name(column) else "")
         own = f"* It has its own {', '.join(case.overrides)}." if case.overrides else ""
         why = self.activity[case.path][1] if case.path in self.activity else _STATUS_TIPS.get(case.status(self.subject))
-        return "\n".join(filter(None, (why, case.fault, own, *case.warnings)))
+        return "\n".join(filter(None, (why, case.fault, *case.causes, own, *case.warnings)))
 
     def _clear(self) -> None:
         self.beginResetModel()

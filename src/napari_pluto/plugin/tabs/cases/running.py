@@ -18,14 +18,14 @@ from napari_pluto.locations import path_of_uri
 from napari_pluto.plugin.app.controller import BUSY
 from napari_pluto.plugin.app.job import ModelJob
 from napari_pluto.plugin.tabs.cases.case_list import CaseList
-from napari_pluto.plugin.tabs.cases.model import FAILED, RUNNING, WAITING
+from napari_pluto.plugin.tabs.cases.model import RUNNING, WAITING
 from napari_pluto.plugin.tabs.cases.study import OpenStudy
 from napari_pluto.plugin.widgets import MAIN_BUTTON, Note, ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import PREPARATIONS
 from napari_pluto.project.entry import Options
 from napari_pluto.project.overrides import heads_of
-from napari_pluto.runner.case_table import CaseRecord
+from napari_pluto.runner.case_table import CaseRecord, CaseStatus
 from napari_pluto.runner.events import Status
 from napari_pluto.runner.messages import ChosenCases, Reply
 from napari_pluto.wording import count_of
@@ -110,7 +110,7 @@ class RunSection(Part, QWidget):
         if not self.is_running or reply.job != self._job_number:
             return
         if reply.status == Status.FAILED:
-            activity[path], self._first_fault = (FAILED, reply.text), self._first_fault or reply.text
+            activity[path], self._first_fault = (CaseStatus.FAILED, reply.text), self._first_fault or reply.text
         elif reply.status:
             activity.pop(path, None)
         else:
@@ -138,7 +138,7 @@ class RunSection(Part, QWidget):
             self._study.reload_slides([path])
 
     def _end(self, job: ModelJob, is_finished: bool) -> None:
-        self._model.activity = {path: each for path, each in self._model.activity.items() if each[0] == FAILED}
+        self._model.activity = {}
         self._model.show_activity()
         self.stage.setText("")
         self._study.refresh()
@@ -151,8 +151,6 @@ class RunSection(Part, QWidget):
     def _show_results(self, title: str) -> None:
         kind, head_kind = _ANALYSES[title]
         subject = f"{kind.name} {head_kind or 'nuclei'}" if kind is Segment else kind.name
-        if not self.is_running:
-            self._model.activity = {}
         self._model.show_results(subject)
 
     def _refresh(self) -> None:

@@ -82,8 +82,6 @@ class CasesSection(Tab):
             self.study.use(Study(out), is_remembered=False)  # A script's folder is not the user's last project.
         elif resumes:
             self.projects.resume()
-            if self.study.project is not None:
-                self.wanted.emit()
 
     def take(self, given: Sequence[Path | ListedSlide]) -> None:
         """Add slides, folders or lists, or open a project's folder."""
@@ -94,10 +92,8 @@ class CasesSection(Tab):
         self.settings.close()
 
     def showEvent(self, event: QShowEvent) -> None:
-        """Another tab, or a command, may have changed the cases."""
-        self._controller.flush()
         self.list.source.thumbnails.forget_blanks()
-        self.study.refresh()
+        self.study.catch_up()
         self.shown_changed.emit()
 
     def hideEvent(self, event: QHideEvent) -> None:

@@ -30,12 +30,14 @@ _AUTOMATIC = "automatic"
 _LABELS = {
     "has_dab": "Stain",
     "stains": "Stain colours",
+    "staining": "Where the DAB is",
     "thresholds": "Thresholds (1+, 2+, 3+)",
     "hotspot_min_cells": "Least cells in a hotspot",
     "within_um": "Score only within (µm)",
     "band_um": "Width of bands (µm)",
     "filters": "Filters of size and shape",
 }
+_WORDS = {"auto": _AUTOMATIC}
 _UNSET = {"thresholds": _AUTOMATIC, "cell_expansion_um": _AUTOMATIC}
 _CHOICES = {"has_dab": {None: _AUTOMATIC, True: "IHC (H-DAB)", False: "H&E"}}
 
@@ -50,7 +52,7 @@ class _Field:
         words = [word for each in (kind, *get_args(kind)) if get_origin(each) is Literal for word in get_args(each)]
         if kind is bool or words:
             self.widget = QComboBox()
-            values = {True: "yes", False: "no"} if kind is bool else {each: str(each) for each in words}
+            values = {True: "yes", False: "no"} if kind is bool else {each: _WORDS.get(each, each) for each in words}
             choices = _CHOICES.get(setting.name) or ({None: _AUTOMATIC} if setting.is_optional else {}) | values
             for value, title in choices.items():
                 self.widget.addItem(title, value)

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from qtpy.QtCore import QObject, Signal
+from qtpy.QtWidgets import QWidget
 
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.switching import CaseSwitcher
@@ -18,7 +19,7 @@ from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.overrides import follow_project
 from napari_pluto.project.project import Project
 from napari_pluto.project.recent import mark_opened
-from napari_pluto.runner.case_table import CaseRecord, read_cases
+from napari_pluto.runner.case_table import CaseRecord, CaseStatus, count_stored, read_cases
 from napari_pluto.runner.study import Study
 
 
@@ -28,9 +29,10 @@ class OpenStudy(Part, QObject):
     changed = Signal()
     """Cases have come, gone or changed."""
 
-    def __init__(self, controller: Controller, parent: QObject) -> None:
-        super().__init__(parent)
-        self.controller, self.switcher = controller, CaseSwitcher(controller, parent)
+    def __init__(self, controller: Controller, tab: QWidget) -> None:
+        super().__init__(tab)
+        self._tab = tab
+        self.controller, self.switcher = controller, CaseSwitcher(controller, tab)
         self.project: Study | None = None
         self.cases: dict[str, CaseRecord] = {}
         """By the id of each slide's entry."""
@@ -41,15 +43,20 @@ class OpenStudy(Part, QObject):
         self._reading = Background(self)
         self._wants_all = self._is_reading_all = False
         self._wanted_stems: set[str] = set()
-        self._last_shown = ""
+        self._last_shown = self._last_run = ""
+        self._counting = Background(self, is_quiet=True)
+        self._to_count: list[str] = []
+        """The stems of slides that may have been scored in their own tab. The first is being counted."""
+        self._counting.ended.connect(self._end_count)
         self._reading.finished.connect(self._take)
         self._reading.ended.connect(self._read_next)
         self.work.ended.connect(self._end_work)
         self.listen(controller.switched, self._refresh_shown)
+        self.listen(controller.busy_changed, self._follow_job)
 
     @property
     def is_settled(self) -> bool:
-        return not (self._reading.is_running or self.work.is_running)
+        return not (self._reading.is_running or self.work.is_running or self._to_count)
 
     @property
     def shown(self) -> CaseRecord | None:
@@ -76,7 +83,8 @@ class OpenStudy(Part, QObject):
             return False
         self.work.drop()
         self._reading.drop()
-        self.project, self.cases, self._wanted_stems = project, {}, set()
+        self._counting.drop()
+        self.project, self.cases, self._wanted_stems, self._to_count = project, {}, set(), []
         self.controller.opener.out = folder = project.folder if project is not None else None
         if is_remembered:
             mark_opened(folder)
@@ -90,6 +98,12 @@ class OpenStudy(Part, QObject):
         self._wants_all |= stems is None
         self._wanted_stems.update(stems or ())
         self._read_next()
+
+    def catch_up(self) -> None:
+        """Take up what another tab, or a command, has changed."""
+        self.controller.flush()
+        self.refresh()
+        self._count(self._last_shown)
 
     def do(self, work: Work, title: str, then: Callable[[], None] = lambda: None) -> None:
         """Change the project in the background. The work may give a line for the user. `then` follows a cancel too."""
@@ -146,6 +160,28 @@ class OpenStudy(Part, QObject):
         document = self.controller.current
         before, self._last_shown = self._last_shown, document.store.entry.stem if document else ""
         self.refresh(filter(None, (before, self._last_shown)))
+        if before != self._last_shown:
+            self._count(before)
+
+    def _follow_job(self) -> None:
+        """A job may end after its slide, or its tab, was left."""
+        job = self.controller.job
+        before, self._last_run = self._last_run, job.document.store.entry.stem if job and job.document else ""
+        if before != self._last_shown or self._tab.isVisible():
+            self._count(before)
+
+    def _count(self, stem: str) -> None:
+        if stem not in ("", self._last_run, *self._to_count[1:]) and self.project is not None and not self.blocker:
+            self._to_count.append(stem)
+            self._count_next()
+
+    def _count_next(self) -> None:
+        if self._to_count and not self._counting.is_running:
+            self._counting.start(partial(count_stored, self.require_project(), self._to_count[0]))
+
+    def _end_count(self) -> None:
+        self.refresh([self._to_count.pop(0)])
+        self._count_next()
 
     def _read_next(self) -> None:
         if self.project is not None and not self._reading.is_running and (self._wants_all or self._wanted_stems):
@@ -154,6 +190,9 @@ class OpenStudy(Part, QObject):
             self._wants_all, self._wanted_stems = False, set()
 
     def _take(self, read: list[CaseRecord]) -> None:
+        for case in () if self.cases else read:  # The viewer may have been closed right after scoring it.
+            if not case.results and case.status("score") == CaseStatus.OUTDATED:
+                self._count(case.entry.stem)
         # A case that was typed in meanwhile is newer than what was read, and is read again next.
         newer = {key: case for key, case in self.cases.items() if case.entry.stem in self._wanted_stems}
         cases = ({} if self._is_reading_all else self.cases) | {case.entry.id: case for case in read}

@@ -30,7 +30,8 @@ from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.receipts import Cell
 from napari_pluto.runner.case_plot import number_in, result_plot
-from napari_pluto.runner.case_table import CaseStatus, Row, case_rows, table_rows
+from napari_pluto.runner.case_scores import Row
+from napari_pluto.runner.case_table import CaseStatus, case_rows, table_rows
 from napari_pluto.tables import write_table
 from napari_pluto.wording import count_of
 
@@ -73,7 +74,7 @@ class _RowsModel(CellModel):
             return shown_text(cell)
         if role == Role.ToolTipRole and cell is not None:
             return plain_tip(str(cell))
-        if role == Role.ForegroundRole and status != CaseStatus.DONE:
+        if role == Role.ForegroundRole and status not in (CaseStatus.DONE, CaseStatus.SCORED):
             return AMBER if self.columns[index.column()] == "status" else GREY
         return _RIGHT if role == Role.TextAlignmentRole and isinstance(cell, int | float) else None
 
@@ -127,8 +128,7 @@ class StudyTable(Tab):
         study.switched.connect(self.dialog.close)
 
     def open(self) -> None:
-        self._study.controller.flush()
-        self._study.refresh()
+        self._study.catch_up()
         self.dialog.setWindowTitle(f"The study: {self._study.require_project().folder.name}")
         self.dialog.show()
         self.dialog.raise_()
@@ -151,6 +151,8 @@ class StudyTable(Tab):
         rows = self._cases if self.tables.currentIndex() == 0 else table_rows(cases, self.tables.currentText())
         if rows != self.model.rows:
             self.model.show_rows(rows)
+            for column, name in enumerate(self.model.columns):  # Such as positivity on H&E. Exports have them all.
+                self.view.setColumnHidden(column, all(row[name] in (None, "") for row in rows))
             self.view.resizeColumnsToContents()
         statuses = [row["status"] for row in self._cases]
         others = [

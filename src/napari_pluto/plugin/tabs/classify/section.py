@@ -192,8 +192,8 @@ class ClassifySection(Tab):
             self.results.show_outcome(self._document, outcome)
 
     def _offer_drawing(self, scope: str) -> None:
-        if scope == REGIONS and self._document is not None:
-            self._document.start_drawing()
+        if scope == REGIONS and self._document is not None and self._document.drawn_region().is_empty:
+            self._controller.region_wanted.emit()
 
     def _start(self) -> None:
         self._controller.apply_typed_mpp()
@@ -204,7 +204,7 @@ class ClassifySection(Tab):
         if self.scope.currentText() == VIEW:
             within = shapely.box(*document.view())
         elif self.scope.currentText() == REGIONS and (within := document.drawn_region()).is_empty:
-            document.start_drawing()
+            self._controller.region_wanted.emit()
             return self.say("No region is drawn. Drag around the tissue, and click Classify again.")
         self.say("")
         with suppress(PlutoError, OSError):  # Stored embeddings can be classified in a project that is read-only.

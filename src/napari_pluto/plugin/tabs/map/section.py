@@ -69,7 +69,7 @@ class MapSection(Tab):
         for page, button in self.page_buttons.items():
             button.clicked.connect(lambda _=False, page=page: self.choose(page))
         self.map_button.clicked.connect(self.start)
-        self.draw_button.clicked.connect(self._draw)
+        self.draw_button.clicked.connect(controller.region_wanted)
         self.scope.currentIndexChanged.connect(self._refresh)
         self.heads.chosen.connect(self._choose_head)
         self.teaching.head_saved.connect(self._use_taught)
@@ -202,11 +202,6 @@ class MapSection(Tab):
             analysis = MapTissue(head=self.current.stored.head, view=strokes, tissue_only=False)
             job = self._controller.submit(analysis, self.current.document, self.progress)
             job.ended.connect(self.teaching.refit)
-
-    def _draw(self) -> None:
-        self._controller.apply_typed_mpp()
-        if document := self._controller.current:
-            document.start_drawing()
 
     def _announce(self, job: AnalysisJob) -> None:
         if not job.warnings and job.document is not self._controller.current:

@@ -154,10 +154,8 @@ class SegmentSection(Part, QGroupBox):
                 controller.warm_up(Segment(head=self.pickers[NUCLEI.name].head, quality=self.quality.currentData()))
 
     def _draw(self) -> None:
-        self._controller.apply_typed_mpp()
-        if document := self._controller.current:
-            self.scope.setCurrentText(REGIONS)
-            document.start_drawing()
+        self.scope.setCurrentText(REGIONS)
+        self._controller.region_wanted.emit()
 
     def _start(self, kind: str) -> None:
         self._controller.apply_typed_mpp()

@@ -34,7 +34,7 @@ class _Tool(NamedTuple):
 
 _SHIFT, _SIZE = "With Shift, it joins the chosen region.", "[ and ] set the size."
 _TOOLS = {
-    "draw": _Tool("Draw a region", "loop", f"Drag around the tissue to score. {_SHIFT}"),
+    "draw": _Tool("Draw a region", "loop", f"Drag around the tissue. {_SHIFT}"),
     "smart": _Tool("Smart outline", "box", f"Drag a box around a region. {REFINE_HINT}"),
     "cut": _Tool("Cut a hole", "loop", "Drag around a fold, necrosis or anything else to leave out."),
     "edit": _Tool("Corners", "click", "Click a region, then drag its corners or sides. Shift-click removes a corner."),
@@ -79,6 +79,7 @@ class RegionTools(Part, QWidget):
         self.pointer.dropped.connect(self.take)
         self.editor.work.busy_changed.connect(self.refresh)
         self.listen(controller.closing, lambda _: self.take())
+        self.listen(controller.region_wanted, self._lend)
 
     @property
     def has_tool(self) -> bool:
@@ -119,6 +120,11 @@ class RegionTools(Part, QWidget):
         if had != name:
             self.tool_changed.emit()
 
+    def _lend(self) -> None:
+        self._controller.apply_typed_mpp()
+        if self._controller.measurable:
+            self.take("draw")
+
     def _owns_history(self) -> bool:
         """Undo and Redo are napari's while one of its tools is in use, and another tool's while that is."""
         tools = self.pointer.canvas.findChildren(CanvasTool)
@@ -136,8 +142,8 @@ class RegionTools(Part, QWidget):
         if self._tool in ("draw", "cut") and not self.pointer.is_shifted:
             self.take()
         self._show_hint()
-        if edit:
-            self.editor.edit(edit)
+        if edit and self.editor.edit(edit) and not self.isVisible():
+            self.say("The region is saved with the slide. The Score tab edits and deletes regions.")
 
     def _edit_for(self, trail: Floats) -> Callable[[Regions], object] | None:
         pixel, chosen, held = screen_px(self._controller.require_current()), self.editor.chosen, self.pointer.held
