@@ -21,7 +21,8 @@ _BROWN = 0.6
 """The least DAB of a crest, for its haematoxylin. JPEG gives the rim of a dark blue nucleus a little."""
 _DAB_AS_DARK = 1.25
 """The DAB that looks as dark as a haematoxylin of 1."""
-_COUNTERSTAIN, _MOST_GREYING = 0.07, 0.35
+_COUNTERSTAIN, _MOST_GREYING, _DAB_FOR_GREY = 0.07, 0.35, 1.1
+"""The last is under `_DAB_AS_DARK`, since JPEG also darkens the middle of a wide line."""
 _INSIDE_UM = 1.0
 """A head may outline a nucleus together with a membrane that hugs it."""
 _LEAST_ARC = 0.16
@@ -125,7 +126,7 @@ def _membrane_colour(ridges: _Ridges, brown: Floats, is_stained: Mask, stains: S
     shares = is_darker / is_darker.sum(axis=1, keepdims=True)
     # JPEG blurs colour more than lightness, so a thin brown line turns grey, which would read as haematoxylin.
     greying = (shares * ridges.greying[rows]).sum(axis=1, keepdims=True).clip(0)
-    restored = greying * (_DAB_AS_DARK * np.array(stains.dab) - stains.haematoxylin)
+    restored = greying * (_DAB_FOR_GREY * np.array(stains.dab) - stains.haematoxylin)
     colours[rows] = np.einsum("cr,crk->ck", shares, ridges.colour[rows]) + restored
     return colours
 
@@ -157,6 +158,8 @@ def _find_ridges(sample: _Sampler, rays: Rays, out: Floats, absorbance: Floats, 
         return (peak - floor >= least) & (floor < _MOST_OF_CREST * peak) & is_candidate
 
     is_own = stands_out(brown) & (brown > _BROWN * blue) & is_on_slide[1]
+    # The foot of a neighbour's membrane reaches over the border.
+    is_own &= ~is_beyond | (brown - floor >= 0.4 * (_at(dab, step) - floor))
     flanks = (_at(absorbance, (step + shift).clip(0, len(out) - 1)) for shift in (-3, 3))
     inner, outer = (stains.density(flank, "haematoxylin") for flank in flanks)
     # A flank may lie in a nucleus.
@@ -194,8 +197,8 @@ def _crests(ridges: Floats, out: Floats, room: Floats) -> tuple[Labels, Floats]:
     smooth[1:] += ridges[:-1]
     smooth[:-1] += ridges[1:]
     before, here, after = smooth[:-2], smooth[1:-1], smooth[2:]
-    # Two cells share a membrane, which need not lie midway between their nuclei.
-    is_near = places <= np.minimum(room * 4 / 3 + _STEP_UM, out.max() - _FLANK_UM)
+    # Two cells share a membrane, which may lie anywhere up to five sixths of the way from one nucleus to the other.
+    is_near = places <= np.minimum(room * 5 / 3 + _STEP_UM, out.max() - _FLANK_UM)
     merits = here * (is_near & (here >= before) & (here >= after))
     merits *= 1 - np.float32(0.6) * (places > room + _STEP_UM)
     step = merits.argmax(axis=0)
@@ -212,7 +215,7 @@ def _membranes(past_border: Floats, is_own: Mask, is_along: Mask, is_seen: Mask)
 
     # A ridge on a neighbour's side counts only where it closes the cell's own ring.
     is_ridge, is_shared = np.isfinite(past_border), np.abs(past_border) <= _OWN_SIDE_UM
-    is_closed = (share(is_ridge | is_along) >= 0.8) & (share(is_own | is_shared) >= 0.6)
+    is_closed = (share(is_ridge | is_along) >= 0.8) & (share(is_own | is_shared) >= 0.3)
     is_stained = is_own | (is_ridge & is_closed[:, None])
     is_stained &= _has_neighbour(is_stained)
     is_bridged = is_seen & np.roll(is_stained, 1, axis=1) & np.roll(is_stained, -1, axis=1)

@@ -24,7 +24,7 @@ def details_of(scoring: "Scoring") -> Details:
     measures = [each.name for each in scoring.measures if each.name not in SCHEMA.names]
     labels = [TYPE, GRADE, REGION] if scoring.has_dab else [TYPE, REGION]
     colours = scoring.table.types.colours if scoring.table.types else {}
-    codes, names = scoring.scorer.region_names()
+    codes, names = scoring.scorer.unfiltered.region_names()
     numbers, words = place_columns(scoring), {REGION: (codes, pa.array(names, pa.string()))}
     if scoring.places.compartments:
         words[COMPARTMENT] = scoring.places.compartment_codes, pa.array(scoring.places.compartments)
@@ -48,7 +48,7 @@ def _with_details(
         return found
 
     for name in (each.name for each in scoring.measures if each.name not in SCHEMA.names):
-        values = column(scoring.values(name), np.nan).round(4)
+        values = column(scoring.values(name), np.nan).round(4) + 0.0  # Or a tiny negative is written as -0.
         table = table.append_column(name, pa.array(values, from_pandas=True))
     for name, values in numbers.items():
         table = table.append_column(name, pa.array(column(values, np.nan), from_pandas=True))

@@ -140,9 +140,12 @@ def fit_stain_vectors(fields: Sequence[Pixels]) -> Stains:
 
 def looks_like_h_and_e(fields: Sequence[Pixels]) -> bool:
     """Eosin absorbs far more green than red or blue, as neither haematoxylin nor DAB does."""
+    pixels = _flat(fields)
+    # Where brown fills the fields, their lightest pixels are blue nuclei, beside which it would look pink.
+    if _are_brown(ABSORBANCE_OF[pixels], pixels).mean() > 0.5:
+        return False
     # A field without glass has a pink white.
     red, green, blue = fit_white(fields)
-    pixels = _flat(fields)
     densities = _densities(pixels, (red, max(green, (red + blue) / 2), blue))
     red, green, blue = densities.T
     is_stained = green > _STAINED / 2

@@ -15,8 +15,8 @@ from napari_pluto.storage.objects.rings import rings_of
 
 USUAL_EXPANSION_UM = 5.0
 """As in QuPath."""
-SEARCH_UM = 1.5
-"""How far past a cell's outline its membrane may lie."""
+SEARCH_UM = 3.0
+"""How far past a cell's outline its membrane may lie, as it does on the far side of a nucleus that is off centre."""
 _SIDES, _CORNERS = 24, 48
 _TINY_UM, _FAR_UM = 0.01, 1000
 

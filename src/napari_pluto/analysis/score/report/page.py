@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from importlib.metadata import version
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +19,7 @@ from napari_pluto.analysis.score.report.pictures import box_around, slide_figure
 from napari_pluto.analysis.score.report.plots import bar_plot, histogram_plot
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.spatial.filters import filter_notes
-from napari_pluto.analysis.score.staining import MembraneShares, how_chosen
+from napari_pluto.analysis.score.staining import how_chosen
 from napari_pluto.colours import GRADE_COLOURS, GREEN, from_hex
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.maps import OPACITY, map_shading
@@ -185,16 +184,13 @@ class _ReportPage:
     def stains(self) -> Iterator[Markup]:
         scoring = self.scoring
         if membranes := [(each, shares) for each in scoring.scores if (shares := scoring.membrane_shares(each))]:
-            columns = [f"{grade} {way}" for way in MembraneShares._fields for grade in GRADE_NAMES[1:]]
             rows = (
-                [each.region, self._redacted(each.type), *(f"{share:.1f}" for share in chain(*shares))]
+                [each.region, self._redacted(each.type), way, *(f"{percent:.1f}" for percent in percents)]
                 for each, shares in membranes
+                for way, percents in shares._asdict().items()
             )
-            yield from (
-                tag("h2", "Membranes"),
-                tag("p", _MEMBRANES),
-                table(["Region", "Type", *columns], rows, words=2),
-            )
+            header = ["Region", "Type", "Membrane", *(f"% {grade}" for grade in GRADE_NAMES[1:])]
+            yield from (tag("h2", "Membranes"), tag("p", _MEMBRANES), table(header, rows, words=3))
         percents = zip(scoring.areas, scoring.dab_area_percents, strict=True)
         if brown := [(area.name, f"{percent:.1f}") for area, percent in percents if percent is not None]:
             yield tag("h2", "Stained area")
