@@ -198,7 +198,11 @@ def _ranges(texts: list[str]) -> dict[str, list[float | None]]:
     """A measurement's name needs no unit."""
     from napari_pluto.storage.nuclei.score_settings import FILTERED
 
-    ranges, names, number = {}, {name.split("_")[0]: name for name in FILTERED}, r"\s*([0-9]+(?:\.[0-9]+)?|\.[0-9]+)?\s*"
+    ranges, names, number = (
+        {},
+        {name.split("_")[0]: name for name in FILTERED},
+        r"\s*([0-9]+(?:\.[0-9]+)?|\.[0-9]+)?\s*",
+    )
     for text in (text for text in texts if text.strip().lower() != "none"):
         if not (found := re.fullmatch(rf"\s*(\w+)\s*={number}\.\.{number}", text.lower())):
             raise PlutoError(f"--filter is '{text}'. Give a range, such as area=10..200, area=10.. or area=..200.")

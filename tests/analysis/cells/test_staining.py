@@ -61,6 +61,10 @@ def test_the_slide_tells_where_its_dab_is(tmp_path, stains, staining, grades):
     if staining is None:
         assert as_tumour(scoring, staining="cytoplasmic").scores[0].grades == (8, 0, 8, 0)
         assert as_tumour(scoring, marker="Ki67").staining == "nuclear"
+    if staining is None or not any(grades[1:]):
+        assert {as_tumour(scoring, marker=each).staining for each in ("Her-2/neu", "PD-L1 22C3")} == {"membranous"}
+    else:
+        assert as_tumour(scoring, marker="HER2").staining == staining
 
 
 def test_only_ki67_has_an_index_and_it_is_called_so_only_when_it_is_named(tmp_path):

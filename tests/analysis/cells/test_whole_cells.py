@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import shapely
 from scipy import ndimage
+from shapely.affinity import translate
 
 from made_cells import scattered_nuclei, stained_cells
 from made_stains import WHITE
 from napari_pluto.analysis.cells.profiles import measure_cells
 from napari_pluto.geometry import Box
 from napari_pluto.storage.nuclei.measurements import CYTOPLASM, MEASURES, MEMBRANE, channels_of
-from napari_pluto.storage.nuclei.staining import is_ki67
+from napari_pluto.storage.nuclei.staining import COMPLETE, is_ki67
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.whole_cells import cell_outlines
 from napari_pluto.storage.objects.objects import measure
@@ -42,6 +43,18 @@ def test_known_stains_are_read_back(mpp, step_um, stains):
         assert MEASURES[f"{part}_dab_od"].compute(stored, known) == pytest.approx(densities, abs=0.05)
     completeness = np.resize(stains.get("completeness", 1), len(nuclei)) * (truth[MEMBRANE] > 0)
     assert stored["membrane_completeness"] == pytest.approx(completeness, abs=0.1)
+
+
+def test_a_sheet_of_stained_membranes_is_complete_though_its_nuclei_are_off_centre():
+    """The outlines are moved by 1.75 µm, each in its own direction."""
+    centred = scattered_nuclei(6, 6, 16, 3.5)
+    turns = np.random.default_rng(0).uniform(0, 2 * np.pi, len(centred))
+    moved = [translate(each, 3.5 * np.cos(turn), 3.5 * np.sin(turn)) for each, turn in zip(centred, turns, strict=True)]
+    pixels = stained_cells(centred, membrane=0.6, out_um=6, width_um=0.75)
+    box = Box(0, 0, *pixels.shape[1::-1])
+    nuclei = measure(np.array(moved), "nucleus", 0.5, 1)
+    stored = measure_cells(pixels, box, nuclei, len(moved), 0.5, 5, Stains(white=WHITE))
+    assert np.mean(stored["membrane_completeness"] >= COMPLETE) > 0.85
 
 
 @pytest.mark.parametrize("seed", range(3))

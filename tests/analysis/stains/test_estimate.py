@@ -11,7 +11,7 @@ from napari_pluto.analysis.stains.estimate import renew_estimate, slide_threshol
 from napari_pluto.analysis.stains.fit import fit_stains, has_colour, looks_like_h_and_e
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide
-from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, DAB, unit
+from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, DAB, HAEMATOXYLIN, unit
 
 NUCLEI, SHAPE = grid_of_nuclei(), (440, 440)
 
@@ -90,3 +90,11 @@ def test_an_earlier_estimate_stands_until_the_slide_is_scored_again(tmp_path):
     renew_estimate(store)
     stains = stains_for(store, ScoreSettings())
     assert (stains.white, stains.dab, slide_thresholds(store)[0]) == (pytest.approx(WHITE, abs=3), DAB, 0.08)
+
+
+def test_brown_that_fills_the_picture_is_not_eosin():
+    y, x = np.indices((128, 128))
+    is_nucleus = np.hypot(x % 16 - 8, y % 16 - 8) < 4
+    blue = np.where(is_nucleus, np.random.default_rng(0).normal(0.6, 0.11, x.shape), 0.08)
+    densities = blue[..., None] * HAEMATOXYLIN + 0.5 * ~is_nucleus[..., None] * np.array(DAB)
+    assert not looks_like_h_and_e([(243 * 10**-densities).astype(np.uint8)])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from napari_pluto.storage.nuclei.measurements import COMPLETENESS
-from napari_pluto.storage.nuclei.staining import PARTS, Staining
+from napari_pluto.storage.nuclei.staining import PARTS, Staining, usual_staining
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import NucleusTable
 
@@ -39,13 +39,20 @@ class Votes(NamedTuple):
 
     @property
     def winner(self) -> Staining | None:
-        """None if it is unclear. With next to no DAB, nuclei are scored."""
+        """None if it is unclear, or there is next to no DAB."""
+        if not self.are_telling:
+            return None
         outside = self.cytoplasmic + self.membranous
-        if not self.are_telling or self.nuclear >= max(_MAJORITY * (self.nuclear + outside), self.diffuse):
+        if self.nuclear >= max(_MAJORITY * (self.nuclear + outside), self.diffuse):
             return "nuclear"
         if outside < _MAJORITY * self.stained or max(self.cytoplasmic, self.membranous) < _MAJORITY * outside:
             return None
         return "cytoplasmic" if self.cytoplasmic > self.membranous else "membranous"
+
+    def staining(self, marker: str) -> Staining | None:
+        """What the cells do not tell, the marker may. Failing that, a slide with next to no DAB is nuclear."""
+        usual = usual_staining(marker) if sum(self) else None  # With no whole cells, only nuclei can be graded.
+        return self.winner or usual or (None if self.are_telling else "nuclear")
 
 
 def count_votes(table: NucleusTable, stains: Stains) -> Votes:

@@ -361,7 +361,9 @@ class Score(Analysis[Scoring]):
             yield f"It looks like H&E, on which nothing is positive. If it is, give {as_h_and_e}."
         elif is_detected and not scoring.has_dab:
             yield f"It looks like H&E, so nuclei are not graded. If it is IHC, give {option('stain', 'h-dab')}."
-        elif is_detected and scoring.staining and all((each.positive_percent or 0) < 1 for each in scoring.scores):
+        elif scoring.staining and (found := scoring.votes.winner) and found != scoring.staining:
+            yield f"It is scored as {scoring.staining}, as was chosen, but its DAB looks {found}."
+        elif is_detected and len(grades := scoring.grades[scoring.grades >= 0]) and (grades > 0).mean() < 0.01:
             yield f"It was taken for IHC, but has next to no DAB. If it is pale H&E, give {as_h_and_e}."
 
     def _write_report(self, scoring: Scoring, progress: Progress, path: Path) -> None:

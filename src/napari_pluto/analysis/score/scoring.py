@@ -40,7 +40,7 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.artefacts import Artefacts
 from napari_pluto.storage.nuclei.measurements import MEASURES, Measure, measures_for
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings
-from napari_pluto.storage.nuclei.staining import PARTS, Staining, is_ki67
+from napari_pluto.storage.nuclei.staining import PARTS, Staining
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.store import Manifest
@@ -138,9 +138,7 @@ class Scoring(Plottable):
         """Where the DAB is graded. It is None on H&E, and if it is to be told from the slide but is unclear."""
         if not self.has_dab:
             return None
-        if self.settings.staining != "auto":
-            return self.settings.staining
-        return self.votes.winner or ("nuclear" if is_ki67(self.settings.marker) else None)
+        return self.votes.staining(self.settings.marker) if self.settings.staining == "auto" else self.settings.staining
 
     @property
     def shows_cells(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 Staining = Literal["nuclear", "cytoplasmic", "membranous"]
 COMPLETE = 0.85
 """The least completeness of a membrane that is called complete."""
+_MEMBRANE_MARKER = re.compile(r"(anti)?(her2|c?erbb2|pdl1|cd274)")
 _KI67 = re.compile(r"(anti)?(m?ki67|mib1)(clone)?(ki67|mib1|309|sp6|mm1|k2)?")
 
 
@@ -25,4 +26,13 @@ PARTS: dict[Staining, Part] = {
 
 def is_ki67(marker: str) -> bool:
     """In any usual spelling, with or without its clone."""
-    return bool(_KI67.fullmatch("".join(filter(str.isalnum, unicodedata.normalize("NFKC", marker).casefold()))))
+    return bool(_KI67.fullmatch(_bare(marker)))
+
+
+def usual_staining(marker: str) -> Staining | None:
+    """Of Ki-67, HER2 and PD-L1."""
+    return "nuclear" if is_ki67(marker) else "membranous" if _MEMBRANE_MARKER.match(_bare(marker)) else None
+
+
+def _bare(marker: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", marker).casefold()))

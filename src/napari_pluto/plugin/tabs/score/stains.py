@@ -47,7 +47,8 @@ class StainingFields(QWidget):
     def follow(self, selection: Selection | None) -> None:
         before, self._state = self._state, selection.state if selection else None
         if selection:
-            settings, found = selection.state.settings, selection.scoring.votes.winner
+            settings = selection.state.settings
+            found = selection.scoring.votes.staining(settings.marker)
             self.part.setItemText(0, f"Automatic: {PARTS[found].name}" if found else "Where is the DAB?")
             self.part.setCurrentIndex(self.part.findData(settings.staining))
             if before is not self._state or not self.marker.isModified():
