@@ -31,8 +31,11 @@ _FLAGS = {
     "cell_expansion_um": "cell-expansion",
     "hotspot_diameter_um": "hotspot-diameter",
     "hotspot_min_cells": "hotspot-cells",
+    "distance_to": "distance-to",
+    "within_um": "within",
+    "band_um": "bands",
+    "filters": "filter",
 }
-_FLAGS |= {"distance_to": "distance-to", "within_um": "within", "band_um": "bands", "filters": "filter"}
 _Vector = Annotated[str | None, typer.Option(metavar="R,G,B", help="The stain's vector. By default it is estimated.")]
 
 

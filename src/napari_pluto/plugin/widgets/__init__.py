@@ -128,7 +128,7 @@ class _Explainer(QObject):
 class Fold(QWidget):
     """A collapsible group of controls that few users need."""
 
-    def __init__(self, title: str, *widgets: QWidget) -> None:
+    def __init__(self, title: str, *widgets: QWidget, beside: QWidget | None = None) -> None:
         super().__init__()
         self._title, self.button, self.body = title, QPushButton(), QWidget()
         self.button.setCheckable(True)
@@ -136,7 +136,7 @@ class Fold(QWidget):
         self.button.setCursor(Qt.CursorShape.PointingHandCursor)
         self.button.setStyleSheet("QPushButton { background: none; border: none; padding: 2px 0; text-align: left; }")
         column_layout(self.body, *widgets)
-        column_layout(self, self.button, self.body)
+        column_layout(self, row(self.button, beside, stretch=self.button) if beside else self.button, self.body)
         self.button.toggled.connect(self._show)
         self._show(False)
 

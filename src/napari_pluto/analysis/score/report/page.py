@@ -118,7 +118,9 @@ class _ReportPage:
             if not score.is_scored:
                 name, value, of = "Not scored", "–", ""
             elif self.scoring.staining:
-                name, value = score.positivity_name, number_or_dash(score.positive_percent, "{:.1f}%")
+                marker = "" if score.is_called_ki67_index else self._redacted(self.scoring.settings.marker)
+                name = score.positivity_name + (f" for {marker}" if marker else "")
+                value = number_or_dash(score.positive_percent, "{:.1f}%")
                 of = f"{score.positive:,} of {score.measured:,} {self._nuclei(score.type)}"
                 of += "" if self.scoring.staining == "nuclear" else f", by their {PARTS[self.scoring.staining].name}"
             else:

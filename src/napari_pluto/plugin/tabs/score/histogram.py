@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 
-_BARS_HEIGHT, _STRIP_HEIGHT, _HANDLE_RADIUS = 54, 6, 7
+_BARS_HEIGHT, _STRIP_HEIGHT, _HANDLE_RADIUS = 42, 6, 7
 _MARGIN = _HANDLE_RADIUS + 1
 
 

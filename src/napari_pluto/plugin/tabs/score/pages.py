@@ -73,7 +73,7 @@ class PositivityPage(Part, QWidget):
         self._selection: Selection | None = None
         self._counts = _Counts()
         self.histogram, self.legend, self.stains = Histogram(), ClassList(rows=2), StainFields()
-        self.staining, self.shares = StainingFields(), Note()
+        self.staining, self.shares, self.area = StainingFields(), Note(), QLabel()
         self.shares.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
         self.histogram.setToolTip("The cells by their DAB optical density. Drag a threshold.")
         self.boxes = [QDoubleSpinBox() for _ in GRADE_NAMES[1:]]
@@ -85,9 +85,10 @@ class PositivityPage(Part, QWidget):
             box.setToolTip(f"A cell is {name} from this DAB optical density.")
             box.valueChanged.connect(partial(self.move_threshold, number))
             fields += [QLabel(f"{name} ≥"), box]
-        self._graded, self._no_dab, self.fold = QWidget(), PlainLabel(_NO_DAB), Fold("Stains", self.stains)
+        self._graded, self._no_dab = QWidget(), PlainLabel(_NO_DAB)
+        self.fold = Fold("Stains", self.stains, beside=self.area)
         thresholds = row(*fields, stretch=(0, 1) * len(self.boxes), spacing=4)
-        column_layout(self._graded, self.staining, self.histogram, thresholds, self.legend, self.shares)
+        column_layout(self._graded, self.staining, self.histogram, thresholds, self.legend, self.shares, spacing=2)
         column_layout(self, self._graded, self._no_dab, self.fold)
         self._wanted: tuple[float, ...] | None = None
         # The mouse moves more often than the slide can be drawn.
@@ -125,6 +126,8 @@ class PositivityPage(Part, QWidget):
         self.histogram.show_bars(counts * bool(selection.scoring.staining), edges, colours, thresholds)
         self.legend.show_classes(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in selection.score.grades])
         self.shares.setText("\n".join(_shares(selection)))
+        percent = selection.scoring.dab_area_percents[selection.area_number]
+        self.area.setText("" if percent is None else f"DAB covers {percent:.1f}% of the area")
         for box, threshold in zip(self.boxes, thresholds, strict=True):
             show_value(box, threshold)
 
@@ -139,8 +142,6 @@ def _shares(selection: Selection) -> Iterator[str]:
         for name, percents in shares._asdict().items():
             words = (f"{percent:.1f}% {grade}" for grade, percent in zip(GRADE_NAMES[1:], percents, strict=True))
             yield f"{name.capitalize()}: {', '.join(words)}"
-    if (percent := selection.scoring.dab_area_percents[selection.area_number]) is not None:
-        yield f"DAB covers {percent:.1f}% of the area."
 
 
 class MeasuresPage(QWidget):

@@ -81,10 +81,10 @@ def lines_of(state: SlideScores) -> list[ResultRow]:
 def headline(selection: Selection) -> tuple[str, str]:
     """The chosen row's main result, and what it is of."""
     score, area = selection.score, selection.scoring.areas[selection.area_number]
-    region = re.sub(r" (?=\d+$)", _NO_BREAK, area.name) if area.region_id else "the tissue"
-    place = f"{region}, {score.area_mm2:.3g}{_NO_BREAK}mm²"
+    region = re.sub(r" (?=\d+$)", _NO_BREAK, area.name) + ", " if area.region_id else ""
+    place = f"{region}{score.area_mm2:.3g}{_NO_BREAK}mm²"
     if not score.is_scored:
-        return "Not scored yet", ""
+        return ("No cells", "Nothing is so near.") if area.area_mm2 else ("Not scored yet", "")
     if score.positive_percent is None:
         title = f"{score.count:,} {'cell' if score.count == 1 else 'cells'}"
         return title, f"In {place}" if score.type == ALL else f"{score.type}, in {place}"
