@@ -21,7 +21,9 @@ _STEP = 4
 _COARSEST_SIDE = 4096
 
 
-def build_slide(path: Path, side_px: int, mpp: float = 0.25, tissue_mm2: float | None = None) -> Path:
+def build_slide(
+    path: Path, side_px: int, mpp: float = 0.25, tissue_mm2: float | None = None, is_ihc: bool = False
+) -> Path:
     """Write a square JPEG BigTIFF with levels 4× apart. With `tissue_mm2`, a centred square is tissue, amid glass.
 
     The tissue repeats, so each different tile is encoded and stored once: 200,000 px a side takes about 25 MB.
@@ -29,7 +31,7 @@ def build_slide(path: Path, side_px: int, mpp: float = 0.25, tissue_mm2: float |
     tissue_px = side_px if tissue_mm2 is None else round(1000 * math.sqrt(tissue_mm2) / mpp)
     if tissue_px > side_px:
         raise ValueError(f"{tissue_mm2:g} mm² of tissue needs a side of {tissue_px} px.")
-    start, pattern, factor = (side_px - tissue_px) // 2, _pattern(mpp), 1
+    start, pattern, factor = (side_px - tissue_px) // 2, _pattern(mpp, is_ihc), 1
     sources = []
     with tifffile.TiffWriter(path, bigtiff=True) as file:
         while True:
@@ -59,9 +61,14 @@ def build_slide(path: Path, side_px: int, mpp: float = 0.25, tissue_mm2: float |
     return path
 
 
-def _pattern(mpp: float) -> np.ndarray:
+def _pattern(mpp: float, is_ihc: bool) -> np.ndarray:
     """A region beside its mirror images, which repeats without a seam. Its sides are whole tiles."""
-    region = Image.open(Path(os.environ["PLUTO_DATA"]) / "regions" / "bcss" / "images" / "1019.jpg")
+    data = Path(os.environ["PLUTO_DATA"])
+    if is_ihc:
+        fields = np.stack([Image.open(path) for path in sorted(data.glob("ihc/bcdata/valid/images/*"))[:16]])
+        region = Image.fromarray(np.vstack([np.hstack(row) for row in np.split(fields, 4)]))
+    else:
+        region = Image.open(data / "regions" / "bcss" / "images" / "1019.jpg")
     # Cut at the source's resolution, so that nuclei keep their size in microns.
     width, height = (int(length * _SOURCE_MPP / mpp) // (_TILE // 2) * (_TILE // 2) for length in region.size)
     box = (0, 0, width * mpp / _SOURCE_MPP, height * mpp / _SOURCE_MPP)

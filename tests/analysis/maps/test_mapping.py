@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,19 @@ def test_a_stopped_run_resumes_and_tiled_equals_untiled(tmp_path, small_head, mo
     assert (found.shape, set(np.unique(found.labels()))) == ((275, 298), {0, 1, 2})
     assert np.abs(found.heatmap("stroma") * 255 - whole[2, :275, :298]).max() <= 3
     np.testing.assert_array_equal(found.stored_tiles.read((1, 1), "features"), with_margin(features)[:, 64:, 64:])
+
+
+def test_glass_far_from_the_tissue_is_mapped_only_when_asked_for_and_changes_nothing(tmp_path, small_head):
+    pixels = np.full((200, 900, 3), 243, np.uint8)
+    pixels[:, :200] = mottled((200, 200))
+    write_pyramid(path := tmp_path / "a.tif", pixels, mpp=1.0)
+    found = pluto.classify(path, small_head)
+    before, whole = found.heatmap("stroma"), replace(found, area=None)
+    assert found.stored_tiles.blocks((0, 0)).sum(axis=1).tolist() == [2, 2, 0, 0, 0, 0, 0, 0]
+    assert (found.missing_tiles(), whole.missing_tiles(), whole.labels()[:, 64:].any()) == ([], [(0, 0)], False)
+    assert not pluto.classify(path, small_head, tissue_only=False).missing_tiles()
+    assert before.any()
+    np.testing.assert_array_equal(found.heatmap("stroma"), before)
 
 
 def test_the_command_exports_follows_corrections_and_needs_no_head_later(run, slide, small_head, tmp_path, monkeypatch):

@@ -119,9 +119,8 @@ def test_a_region_has_the_numbers_that_it_has_in_the_whole_slide(strip, at_once,
 def test_types_do_not_depend_on_the_route_where_the_nuclei_head_sees_other_pixels(tmp_path):
     slide = pluto.open_slide(write_pyramid(tmp_path / "a.tif", tissue(150)))
     pluto.segment(slide, out=tmp_path / "first", quality="fast")
-    assert_same(
-        *(numbers(Score(quality="fast").run(store_for(slide, tmp_path / out), QUIET)) for out in ("first", "b"))
-    )
+    stores = store_for(slide, tmp_path / "first"), store_for(slide, tmp_path / "at-once")
+    assert_same(*(numbers(Score(quality="fast").run(store, QUIET)) for store in stores))
 
 
 def test_tokens_are_shared_only_for_the_same_pixels_read_in_the_same_way():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_pluto.analysis.maps.tiles import map_tiles, record_for, warm_mapper
+from napari_pluto.analysis.maps.tiles import TileMapper, record_for, warm_mapper
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.maps.card import BACKGROUND, read_map_card
@@ -48,8 +48,7 @@ def _mapped(picture: LabelledPicture, head: Path, device: str, progress: Progres
     slide, mapper = array_slide(picture.pixels, picture.mpp, picture.name), warm_mapper(head, device, progress)
     with tempfile.TemporaryDirectory() as folder:
         found = TissueMap(Path(folder), record_for(slide, head))
-        for mapped in map_tiles(slide, found.tiles(), mapper, progress.check):
-            found.stored_tiles.write(*mapped)
+        list(TileMapper(slide, found, mapper).all_of(found.tiles(), progress.check))
         labels = found.labels()
     sides = zip(picture.choices.shape, found.shape, strict=True)
     return labels[np.ix_(*(((np.arange(n) + 0.5) // found.square).astype(int).clip(max=m - 1) for n, m in sides))]

@@ -7,12 +7,12 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, ClassVar, Self, get_args
+from typing import Annotated, ClassVar, Self, get_args
 
 import shapely
 
 from napari_pluto.analysis.contract import Analysis, Export
-from napari_pluto.analysis.maps.tiles import grid_for, head_name, map_tiles, record_for, warm_mapper
+from napari_pluto.analysis.maps.tiles import TileMapper, grid_for, head_name, record_for, warm_mapper
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.regions import RegionOption, read_region, region_shape
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_inputs
@@ -32,9 +32,6 @@ from napari_pluto.storage.maps.taught import BACKGROUND
 from napari_pluto.storage.maps.tissue_map import FORMATS, TissueMap
 from napari_pluto.tables import column_names
 from napari_pluto.wording import option
-
-if TYPE_CHECKING:
-    from napari_pluto.models.maps.mapper import Mapper
 
 MAPPING = "Mapping the tissue"
 SHIPPED_HEAD = SHIPPED_DIR / f"{DEFAULT_HEAD}{SUFFIX}"
@@ -152,14 +149,14 @@ class MapTissue(Analysis[TissueMap]):
         return found
 
     @contextmanager
-    def sole_mapper(self, store: SlideStore, found: TissueMap, progress: Progress) -> Iterator["Mapper"]:
+    def sole_mapper(self, store: SlideStore, found: TissueMap, progress: Progress) -> Iterator[TileMapper]:
         """Load the network, and keep other runs from the map's tiles."""
         mapper, folder = warm_mapper(self.head_for(store), self.device, progress), found.stored_tiles.folder
         with folder_lock(folder, progress, f"Another run is mapping {store.name}. Waiting for it."):
             # Every write is under this lock, so these are from a run that was killed.
             for scratch in folder.glob(".*.part"):
                 scratch.unlink(missing_ok=True)
-            yield mapper
+            yield TileMapper(store.slide, found, mapper, None if found.area is None else self._filled(store, progress))
 
     def stored(self, store: SlideStore, progress: Progress = SILENT) -> TissueMap | None:
         """That of this very head if its network's tiles are there, or else that of the latest head of its name."""
@@ -207,6 +204,11 @@ class MapTissue(Analysis[TissueMap]):
             return replace(found, area=find_tissue(store, progress, is_corrected=self.is_corrected).region)
         return found
 
+    def _filled(self, store: SlideStore, progress: Progress) -> shapely.Geometry:
+        """The tissue with its holes. A tile that is mapped for all of that serves most regions that come later."""
+        parts = shapely.get_parts(find_tissue(store, progress, is_corrected=self.is_corrected).region)
+        return shapely.union_all([shapely.Polygon(), *shapely.polygons(shapely.get_exterior_ring(parts))])
+
     def _to_do(self, found: TissueMap) -> list[Tile]:
         tiles = found.missing_tiles()
         if self.view is not None:
@@ -218,12 +220,11 @@ class MapTissue(Analysis[TissueMap]):
 
     def _complete(self, store: SlideStore, found: TissueMap, progress: Progress) -> None:
         with self.sole_mapper(store, found, progress) as mapper:
-            tiles, stored = self._to_do(found), found.stored_tiles
+            tiles = self._to_do(found)
             progress.stage(MAPPING, 0, len(tiles))
-            with closing(map_tiles(store.slide, tiles, mapper, progress.check)) as mapped:
-                for done, (tile, probabilities, features) in enumerate(mapped, start=1):
-                    stored.write(tile, probabilities, features)
-                    progress.stored(stored.folder, tile)
+            with closing(mapper.all_of(tiles, progress.check)) as mapped:
+                for done, tile in enumerate(mapped, start=1):
+                    progress.stored(found.stored_tiles.folder, tile)
                     progress.stage(MAPPING, done, len(tiles))
 
 

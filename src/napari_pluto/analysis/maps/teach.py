@@ -140,7 +140,8 @@ class MapTeacher:
 
     def _marked(self, found: TissueMap, strokes: Strokes, used: _Cache) -> Iterator[_Examples]:
         for name, shape in strokes.by_class.items():
-            tiles = [tile for tile in found.tiles_under(shape) if found.stored_tiles.has(tile)]
+            missing = set(replace(found, area=shape).missing_tiles())
+            tiles = [tile for tile in found.tiles_under(shape) if tile not in missing]
             for tile in tiles[:: len(tiles) // _MOST_TILES + 1]:
                 places = np.flatnonzero(_painted(found, tile, strokes, {name: 0}) == 0)
                 yield self._at(found, tile, {name: _thinned(places, _A_TILE)}, used)

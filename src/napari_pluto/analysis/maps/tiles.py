@@ -1,16 +1,18 @@
 """Mapping a slide, several tiles at a time. torch is imported only when a tile needs the network."""
 
 import math
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import shapely
 from numpy.typing import NDArray
 
 from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.analysis.resolution import require_detail
 from napari_pluto.analysis.warm import LastModel
+from napari_pluto.arrays import Mask
 from napari_pluto.errors import Check
 from napari_pluto.models.cards import file_digest
 from napari_pluto.models.maps.card import PATCH, REACH, STRIDE, MapNetwork
@@ -19,13 +21,12 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, tile_grid
-from napari_pluto.storage.maps.store import FEATURE_MARGIN, SIDE, MapGrid, MapRecord, TaughtLayer, Tile
+from napari_pluto.storage.maps.store import BLOCK, FEATURE_MARGIN, SIDE, MapGrid, MapRecord, TaughtLayer, Tile
+from napari_pluto.storage.maps.tissue_map import TissueMap
 
 if TYPE_CHECKING:
     from napari_pluto.models.maps.mapper import Mapper
 
-MappedTile = tuple[Tile, NDArray[np.uint8], NDArray[np.int8]]
-"""With its probabilities and features, as they are stored."""
 _last = LastModel["Mapper"]()
 
 
@@ -58,33 +59,50 @@ def head_name(head: Path) -> str:
     return head.stem.encode(errors="replace").decode()
 
 
-def map_tiles(
-    slide: Slide, tiles: Sequence[Tile], mapper: "Mapper", check: Check = lambda: None
-) -> Generator[MappedTile, None, None]:
-    grid = grid_for(slide, mapper.settings)
-    # The number of lanes depends on the whole slide, so that a resumed run rounds numbers as the first one did.
-    with mapper.lanes(grid.rows * grid.columns) as lanes:
-        yield from in_lanes(tile_mapper(slide, mapper), tiles, lanes.pool, lanes.count, check)
+class TileMapper:
+    """Maps and stores the tiles that a map lacks, in any lane. They share the windows in which they overlap.
 
+    Of a tile it maps the blocks under the map's area or under `also`, and those that were mapped before. A shape
+    that is None is the whole slide.
+    """
 
-def tile_mapper(slide: Slide, mapper: "Mapper") -> Callable[[Tile, Check], MappedTile]:
-    """Its tiles share the windows in which they overlap."""
-    from napari_pluto.models.maps.mapper import WindowCache
+    def __init__(self, slide: Slide, found: TissueMap, mapper: "Mapper", also: shapely.Geometry | None = None) -> None:
+        from napari_pluto.models.maps.mapper import WindowCache
 
-    grid, window, cache = grid_for(slide, mapper.settings), mapper.settings.window, WindowCache()
+        self._slide, self._stored, self._mapper = slide, found.stored_tiles, mapper
+        self._grid, self._cache = grid_for(slide, mapper.settings), WindowCache()
+        self.missing = {
+            tile: found.blocks_under(found.area, tile) | found.blocks_under(also, tile) | self._stored.blocks(tile)
+            for tile in found.missing_tiles()
+        }
 
-    def work(tile: Tile, check: Check) -> MappedTile:
+    def all_of(self, tiles: Sequence[Tile], check: Check = lambda: None) -> Generator[Tile, None, None]:
+        """Give each in order, once it is stored."""
+        # The number of lanes depends on the whole slide, so that a resumed run rounds numbers as the first one did.
+        with self._mapper.lanes(self._grid.rows * self._grid.columns) as lanes:
+            yield from in_lanes(self.map, tiles, lanes.pool, lanes.count, check)
+
+    def map(self, tile: Tile, check: Check) -> Tile:
+        blocks, grid, window = self.missing[tile], self._grid, self._mapper.settings.window
         field = grid.field(tile)
-        pixels = slide.read_resized(field.scaled(grid.scale, grid.scale), int(field.width), int(field.height))
-        probabilities, features = mapper.map(
-            pixels, check, cache, (int(field.top // window), int(field.left // window))
-        )
+        pixels = self._slide.read_resized(field.scaled(grid.scale, grid.scale), int(field.width), int(field.height))
         left, top = tile[0] * grid.side - int(field.left), tile[1] * grid.side - int(field.top)
+        is_needed = _in_reach(len(pixels), top, window) @ blocks @ _in_reach(pixels.shape[1], left, window).T
+        first = int(field.top // window), int(field.left // window)
+        probabilities, features = self._mapper.map(pixels, check, self._cache, first, is_needed)
         side = grid.side // PATCH + 2 * FEATURE_MARGIN
         features = with_margin(features)[:, top // PATCH :, left // PATCH :][:, :side, :side]
-        return tile, probabilities[:, top // STRIDE :, left // STRIDE :][:, :SIDE, :SIDE], features
+        probabilities = probabilities[:, top // STRIDE :, left // STRIDE :][:, :SIDE, :SIDE]
+        _, rows, columns = probabilities.shape
+        is_mapped = blocks.repeat(BLOCK, 0).repeat(BLOCK, 1)[:rows, :columns]
+        self._stored.write(tile, probabilities * is_mapped, features, blocks)
+        return tile
 
-    return work
+
+def _in_reach(length: int, core_start: int, window: int) -> Mask:
+    """(windows, blocks), along one side of a field: whether a block of its core depends on a window."""
+    windows, blocks = np.arange(0, length, window)[:, None], core_start + np.arange(0, SIDE, BLOCK) * STRIDE
+    return (windows < blocks + BLOCK * STRIDE + REACH) & (windows + window > blocks - REACH)
 
 
 def with_margin(features: NDArray[np.int8]) -> NDArray[np.int8]:

@@ -7,6 +7,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -18,7 +19,6 @@ import shapely
 from napari_pluto.analysis.cell_types.predict import Typist
 from napari_pluto.analysis.lanes import in_lanes
 from napari_pluto.analysis.maps.analysis import MapTissue
-from napari_pluto.analysis.maps.tiles import tile_mapper
 from napari_pluto.analysis.score.areas import polygons_of
 from napari_pluto.analysis.score.measure import Measurer
 from napari_pluto.analysis.segment.plan import SegmentationPlan
@@ -106,7 +106,7 @@ class OnePass:
                 tile, covered = task
                 nuclei, seen = nuclei_in_tile(plan.slide, plan.grid, segmenter, tile, covered, check)
                 if typist:
-                    typist.type(tile, nuclei.within(self.found.region), check, seen)
+                    typist.type(tile, nuclei.within(self._region()), check, seen)
                 return tile, StoredTile(nuclei, covered)
 
             lanes = held.enter_context(segmenter.lanes(plan.grid.rows * plan.grid.columns))
@@ -116,6 +116,10 @@ class OnePass:
                 ready.extend(waiting.pop(tile, ()))
             list(in_lanes(lambda job, check: job(check), ready, lanes.pool, lanes.count, check))
 
+    def _region(self) -> shapely.Geometry | None:
+        """A copy, since a shape that is prepared for searches serves one thread at a time."""
+        return copy(self.found.region)
+
     def _measuring(self, plan: SegmentationPlan) -> Iterator[tuple[list[TileIndex], Job]]:
         """Each job, after the tiles that it waits for. Whole cells need the nuclei across the seams."""
         source = self.found.source
@@ -123,7 +127,7 @@ class OnePass:
 
         def measure(tile: TileIndex, around: list[TileIndex], _: Check) -> None:
             among = [*filter(plan.store.has, around), *drawn]
-            Measurer(self.store, source, self.found.region, self.expansion_um, among).measure(tile)
+            Measurer(self.store, source, self._region(), self.expansion_um, among).measure(tile)
 
         for tile in plan.tiles:
             around = [(tile[0] + x, tile[1] + y) for x, y in product((-1, 0, 1), repeat=2)]
@@ -136,14 +140,12 @@ class OnePass:
         if not tissue_map.missing_tiles() or math.prod(tissue_map.grid.tiles_across) < _FEWEST_MAP_TILES:
             return
         mapper = held.enter_context(self.mapping.sole_mapper(self.store, tissue_map, self.progress))
-        mapped, stored = tile_mapper(plan.slide, mapper), tissue_map.stored_tiles
 
         def map_tile(tile: TileIndex, check: Check) -> None:
-            stored.write(*mapped(tile, check))
-            self.progress.stored(stored.folder, tile)
+            self.progress.stored(tissue_map.stored_tiles.folder, mapper.map(tile, check))
 
         step = SIDE * tissue_map.square / (plan.grid.side * plan.grid.scale)
-        for tile in tissue_map.missing_tiles():
+        for tile in mapper.missing:
             columns, rows = (range(int(each * step), math.ceil((each + 1) * step)) for each in tile)
             yield [(column, row) for column in columns for row in rows], partial(map_tile, tile)
 

@@ -1,5 +1,6 @@
 """A head on its backbone, ready to turn pixel arrays into class probabilities."""
 
+import math
 import threading
 from collections import OrderedDict
 from functools import partial
@@ -11,7 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from napari_pluto.arrays import Pixels
+from napari_pluto.arrays import Mask, Pixels
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
 from napari_pluto.models.backbone.for_heads import backbone_of
@@ -26,8 +27,8 @@ from napari_pluto.progress import SILENT, Progress
 
 _CACHED_PATCHES = 130_000
 """About two rows of a large slide's tiles, in 50 MB."""
-_MOST_WINDOWS = 50
-"""Half a tile's. A GPU would take more, but a batch that is not full is padded."""
+_MOST_WINDOWS = 32
+"""Half a tile's own. A batch that is not full is padded, so its size is one that divides this."""
 _INT8_SAMPLES = 8
 
 Place = tuple[int, int]
@@ -57,19 +58,30 @@ class Mapper(DeviceModel):
 
     def __init__(self, backbone: Backbone, head: MapHead) -> None:
         device, patches = head.to_logits.weight.device, (head.settings.window // PATCH) ** 2
-        super().__init__(device, min(_MOST_WINDOWS, tiles_at_once(device, patches)))
+        super().__init__(device, min(_MOST_WINDOWS, 2 ** int(math.log2(tiles_at_once(device, patches)))))
         self.backbone, self.head, self.settings = backbone, head, head.settings
 
     def map(
-        self, pixels: Pixels, check: Check = lambda: None, cache: WindowCache | None = None, first: Place = (0, 0)
+        self,
+        pixels: Pixels,
+        check: Check = lambda: None,
+        cache: WindowCache | None = None,
+        first: Place = (0, 0),
+        is_needed: Mask | None = None,
     ) -> tuple[NDArray[np.uint8], NDArray[np.int8]]:
         """Probabilities (classes, H / 4, W / 4) in 255ths and features (FEATURES, H / 16, W / 16), of pixels at the
-        head's mpp. They are first mirrored out to whole windows. `first` is the place of their first window."""
+        head's mpp. They are first mirrored out to whole windows. `first` is the place of their first window.
+
+        The backbone skips any window that `is_needed` leaves out, so what lies within `REACH` of one means nothing.
+        """
         side, cache = self.settings.window, cache or WindowCache()
         padded = np.pad(pixels, [(0, -length % side) for length in pixels.shape[:2]] + [(0, 0)], "symmetric")
         rows, columns = len(padded) // side, padded.shape[1] // side
         windows = padded.reshape(rows, side, columns, side, 3).swapaxes(1, 2)
-        found = {(r, c): cache.get((first[0] + r, first[1] + c)) for r, c in product(range(rows), range(columns))}
+        places = list(product(range(rows), range(columns)))
+        found = {
+            (r, c): cache.get((first[0] + r, first[1] + c)) for r, c in places if is_needed is None or is_needed[r, c]
+        }
         left = [place for place, window in found.items() if window is None]
         while left:
             check()
@@ -78,7 +90,9 @@ class Mapper(DeviceModel):
                 found[row, column] = window = window.clone()
                 cache.put((first[0] + row, first[1] + column), window)
             del left[: len(described)]
-        patches = from_windows(torch.stack([each for each in found.values() if each is not None]), 1, rows)
+        known = {place: window for place, window in found.items() if window is not None}
+        blank = torch.zeros_like(next(iter(known.values())))
+        patches = from_windows(torch.stack([known.get(place, blank) for place in places]), 1, rows)
         check()
         probabilities = self.run(partial(self._decode, padded, patches[:, FEATURES:]))
         return probabilities, patches[0, :FEATURES].float().round().clamp(-127, 127).to(torch.int8).contiguous().numpy()

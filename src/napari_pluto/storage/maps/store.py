@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
+from napari_pluto.arrays import Mask
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -22,6 +23,8 @@ SIDE = 256
 """Of a tile, in squares."""
 PATCH = 4
 """The squares across a patch, which has one set of features."""
+BLOCK = 32
+"""The squares across a block. A tile at the edge of the tissue is mapped only in the blocks that hold some."""
 FEATURE_MARGIN = 3
 """The patches around a tile whose features it keeps too, so that a taught map has no seams."""
 _CURE = "Delete it, and map the slide again."
@@ -70,7 +73,7 @@ class MapRecord(BaseModel, frozen=True):
 
 @dataclass(frozen=True)
 class MapTiles:
-    """A tile is written once and whole, so one that is there is finished."""
+    """A tile is written at once, and is replaced only by one that has more blocks."""
 
     slide_folder: Path
     grid: MapGrid
@@ -86,11 +89,17 @@ class MapTiles:
         places = (path.stem.split("_") for path in self.folder.glob("[0-9]*_[0-9]*.npz"))
         return sorted((int(column), int(row)) for column, row in places if column.isdecimal() and row.isdecimal())
 
-    def write(self, tile: Tile, probabilities: NDArray[np.uint8], features: NDArray[np.int8]) -> None:
-        """`probabilities` is (classes, rows, columns) in 255ths, over whole patches. `features` has its margin."""
+    def write(
+        self, tile: Tile, probabilities: NDArray[np.uint8], features: NDArray[np.int8], blocks: Mask | None = None
+    ) -> None:
+        """`probabilities` is (classes, rows, columns) in 255ths, over whole patches. `features` has its margin.
+
+        `blocks` are those that are mapped, unless all are.
+        """
         classes, rows, _ = probabilities.shape
         by_patch = probabilities.reshape(classes, rows // PATCH, PATCH, -1, PATCH).mean(axis=(2, 4), dtype=np.float32)
         arrays = {"probabilities": probabilities, "by_patch": by_patch.round().astype(np.uint8), "features": features}
+        arrays["blocks"] = np.ones((SIDE // BLOCK,) * 2, bool) if blocks is None else blocks
         with replacing(self._path(tile)) as scratch, zipfile.ZipFile(scratch, "w") as archive:
             for name, array in arrays.items():
                 # Features hardly compress, and are read at each stroke of teaching.
@@ -101,6 +110,12 @@ class MapTiles:
     def read(self, tile: Tile, name: Literal["probabilities", "by_patch", "features"]) -> NDArray[Any]:
         path = self._path(tile)
         return (_squares if name == "probabilities" else _patches)(path, name, path.stat().st_mtime_ns)
+
+    def blocks(self, tile: Tile) -> Mask:
+        """Those that are mapped, by row and column."""
+        if not (path := self._path(tile)).exists():
+            return np.zeros((SIDE // BLOCK,) * 2, bool)
+        return _blocks(path, "blocks", path.stat().st_mtime_ns)
 
     def _path(self, tile: Tile) -> Path:
         return self.folder / "{}_{}.npz".format(*tile)
@@ -116,7 +131,7 @@ def _load(path: Path, name: str, _modified: int) -> NDArray[Any]:
     return array
 
 
-_squares, _patches = lru_cache(32)(_load), lru_cache(512)(_load)
+_squares, _patches, _blocks = lru_cache(32)(_load), lru_cache(512)(_load), lru_cache(8192)(_load)
 
 
 def _record_path(slide_folder: Path, head_name: str, mpp: float) -> Path:

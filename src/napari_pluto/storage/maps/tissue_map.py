@@ -21,7 +21,7 @@ from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.annotations.files import write_batches
 from napari_pluto.storage.annotations.model import Annotation, ConversionNotes, in_batches
 from napari_pluto.storage.maps.outlines import joined_outlines
-from napari_pluto.storage.maps.store import PATCH, SIDE, MapGrid, MapRecord, MapTiles, Tile
+from napari_pluto.storage.maps.store import BLOCK, PATCH, SIDE, MapGrid, MapRecord, MapTiles, Tile
 from napari_pluto.storage.maps.strokes import Strokes
 from napari_pluto.storage.maps.taught import BACKGROUND, taught_probabilities
 from napari_pluto.storage.objects.outlines import DECIMALS
@@ -140,9 +140,24 @@ class TissueMap(Plottable):
         )
         return sorted({*self.tiles_under(self.area), *painted}, key=lambda tile: tile[::-1])
 
+    def blocks_under(self, shape: shapely.Geometry | None, tile: Tile) -> Mask:
+        """Those of a tile that a level-0 shape overlaps, or all that are on the slide."""
+        x, y = (
+            edges.take(at * SIDE + np.arange(0, SIDE + 1, BLOCK), mode="clip")
+            for edges, at in zip(self.edges, tile, strict=True)
+        )
+        is_under = np.outer(np.diff(y), np.diff(x)) > 0
+        if shape is not None:
+            shapely.prepare(shape)
+            is_under &= shapely.intersects(shape, shapely.box(x[:-1], y[:-1, None], x[1:], y[1:, None]))
+        return is_under
+
     def missing_tiles(self) -> list[Tile]:
-        stored = set(self.stored_tiles.stored())
-        return [tile for tile in self.tiles_under(self.area) if tile not in stored]
+        def is_missing(tile: Tile) -> bool:
+            is_mapped = self.stored_tiles.blocks(tile)
+            return not is_mapped.any() or not (is_mapped.all() or is_mapped[self.blocks_under(self.area, tile)].all())
+
+        return list(filter(is_missing, self.tiles_under(self.area)))
 
     @cached_property
     def edges(self) -> tuple[Floats, Floats]:
@@ -220,7 +235,8 @@ class TissueMap(Plottable):
                     chosen = (
                         self._labels[chances.argmax(axis=0)] if label is None else chances[self._labels == label][0]
                     )
-                    found[band, part] = chosen * is_inside[:, part]
+                    is_mapped = stored.blocks((column, row)).take(down // BLOCK, 0).take(across // BLOCK, 1)
+                    found[band, part] = chosen * (is_inside[:, part] & is_mapped)
             if len(self.corrections):
                 numbers = dict(zip((BACKGROUND, *self.classes), range(len(self.classes) + 1), strict=True))
                 painted = self._applied.painted(self._box(rows[band], columns), is_inside.shape, numbers)
