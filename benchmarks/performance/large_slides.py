@@ -65,7 +65,8 @@ def _pattern(mpp: float, is_ihc: bool) -> np.ndarray:
     """A region beside its mirror images, which repeats without a seam. Its sides are whole tiles."""
     data = Path(os.environ["PLUTO_DATA"])
     if is_ihc:
-        fields = np.stack([Image.open(path) for path in sorted(data.glob("ihc/bcdata/valid/images/*"))[:16]])
+        paths = sorted(data.glob("ihc/bcdata/valid/images/*"))
+        fields = np.stack([Image.open(paths[at % len(paths)]) for at in range(16)])
         region = Image.fromarray(np.vstack([np.hstack(row) for row in np.split(fields, 4)]))
     else:
         region = Image.open(data / "regions" / "bcss" / "images" / "1019.jpg")
