@@ -76,11 +76,11 @@ def main(beside: Path | None, mm2: float, rounds: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
         store_inputs(folder := Path(scratch), mm2)
         ours = running.enter_context(start_server(Path(__file__).resolve().parents[2], folder))
-        servers = {ARTEFACTS: ours, TWO: ours, ONE: ours}
+        servers = {TWO: ours, ONE: ours}
         if beside:
             servers[OTHER] = running.enter_context(start_server(beside, folder))
-        answers = {job: [] for job in servers}
-        for job, server in [*servers.items()] * rounds:
+        answers = {job: [] for job in (*servers, ARTEFACTS)}
+        for job, server in [(ARTEFACTS, ours), *[*servers.items()] * rounds]:
             print(job, file=server.stdin, flush=True)
             answers[job].append(json.loads(server.stdout.readline()))
     best = {job: np.min(each, axis=0) for job, each in answers.items()}

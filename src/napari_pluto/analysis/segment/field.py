@@ -43,8 +43,10 @@ def find_in_field(
         return None
     seen = Seen(pixels, field, grid.scale, KnownTokens())
     found = segmenter.find(pixels, grid.padding(tile, wanted), check, seen.tokens)
-    classes = np.zeros(found.labels.max() + 1, int) if found.classes is None else found.classes
-    return Field(found.labels, box, np.array(segmenter.card.classes, object)[classes], seen)
+    names = np.array(segmenter.card.classes, object)
+    # With one class, a view serves for any id, which spares a search for the highest.
+    names = np.broadcast_to(names[:1], np.iinfo(np.int32).max) if found.classes is None else names[found.classes]
+    return Field(found.labels, box, names, seen)
 
 
 def tile_objects(slide: Slide, grid: TileGrid, tile: TileIndex, polygons: Polygons, names: list[str]) -> Objects:
