@@ -14,7 +14,7 @@ def test_one_click_takes_a_drawn_shape_to_figures_for_each_type(qtbot, panel):
     assert panel.message.text() == ""
     total, *types = (line.score for line in tab.results_table.lines)
     assert (total.region, tab.score_button.text()) == ("Region 1", "Score the region")
-    assert total.count == total.measured == document.nuclei.count > 20
+    assert document.nuclei.count > total.count == total.measured > 20  # Whole cells need their neighbours outside.
     assert total.staining == "cytoplasmic"
     assert [score.type for score in types] == list(SHIPPED_TYPES)
     assert sum(score.count for score in types) == total.count
