@@ -47,7 +47,7 @@ def test_the_table_pools_regions_and_follows_edits_and_settings(run):
     assert cells(project, "status") == [("outdated",), ("done",)]
     exported = Path("out/scores.csv").read_bytes()
     count_stored(project, "a", SILENT)
-    assert cells(project, "status", "regions", "count", "positive_percent")[0] == ("scored", 2, 30, 33.333)
+    assert cells(project, "status", "regions", "count", "positive_percent")[0] == ("not exported", 2, 30, 33.333)
     assert Path("out/scores.csv").read_bytes() == exported
     project.score()
     assert cells(project, "status", "regions", "count", "positive_percent")[0] == ("done", 2, 30, 33.333)

@@ -21,6 +21,7 @@ from napari_pluto.runner.events import Advance, Case, Notice, OnEvent, Outcome, 
 from napari_pluto.runner.exports import current_receipt, editing_exports, inputs_of
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
+from napari_pluto.wording import interface
 
 
 class CaseProgress(Progress):
@@ -97,7 +98,8 @@ def _run(case: Case, progress: CaseProgress) -> Outcome:
         wanted = {form: each for form, each in analysis.exports(result, progress).items() if form in analysis.formats}
         told = progress.warnings[told_before:]
         receipt = Receipt(inputs=inputs, edits=edits, choices=choices, summary=summary, warnings=told, tables=tables)
-        if edits != edits_digest(store.folder):  # The result may lack that edit, so the next run must not skip it.
+        # The result may lack a change that was made meanwhile, so the next run must not skip it.
+        if (edits, choices) != (edits_digest(store.folder), _choices(analysis, store)):
             receipt.inputs["edited meanwhile"] = ""
         with editing_exports(project, store.entry, progress) as exports:
             exports.publish(analysis.key, receipt, wanted, progress)
@@ -114,7 +116,8 @@ def _require_same_pixels(case: Case, slide: Slide, entry: SlideEntry | None, pro
     """The options that are repeated were those of other pixels, and may hold their regions."""
     is_in_doubt = case.is_repeat and entry and entry.identity and entry.stamp != slide.stamp()
     if is_in_doubt and entry and slide.identity(progress) != entry.identity:
-        raise PlutoError(f"{slide.path} has other pixels than when it was last analysed. Name it to analyse it as new.")
+        cure = f"{'Open it' if interface() == 'viewer' else 'Name it'} to analyse it as new"
+        raise PlutoError(f"{slide.path} has other pixels than when it was last analysed. {cure}.")
 
 
 def _skipped(case: Case, store: SlideStore, progress: Progress) -> Outcome | None:

@@ -23,8 +23,8 @@ _FIRST, _LAST = ("slide", "status", "label", "patient"), ("mpp", "own_settings",
 class CaseStatus(StrEnum):
     NEW = "not run"
     DONE = "done"
-    SCORED = "scored"
-    """In its own tab, so that it has numbers but no exports."""
+    UNEXPORTED = "not exported"
+    """It was counted in the viewer, so its numbers are up to date, but its files are not."""
     FAILED = "failed"
     OUTDATED = "outdated"
     NO_MPP = "needs mpp"
@@ -57,7 +57,7 @@ class CaseRecord:
         if self.fault or self.is_missing:
             return CaseStatus.DAMAGED if self.fault else CaseStatus.MISSING
         found = {status for key, status in self.statuses.items() if key.startswith(subject)}
-        worst_first = CaseStatus.FAILED, CaseStatus.OUTDATED, CaseStatus.SCORED, CaseStatus.DONE
+        worst_first = CaseStatus.FAILED, CaseStatus.OUTDATED, CaseStatus.UNEXPORTED, CaseStatus.DONE
         status = next((each for each in worst_first if each in found), CaseStatus.NEW)
         return CaseStatus.NO_MPP if status in (CaseStatus.NEW, CaseStatus.FAILED) and not self.entry.mpp else status
 
@@ -107,7 +107,7 @@ def _read_case(project: Project, shared: Settings, entry: SlideEntry) -> CaseRec
     settings = shared.overridden_by(entry.settings)
     statuses = {"score": CaseStatus.OUTDATED} if "score" in entry.last_options else {}
     receipts, causes = dict[str, Receipt](), []
-    for made, status in ((record.receipts, CaseStatus.DONE), (record.unexported, CaseStatus.SCORED)):
+    for made, status in ((record.receipts, CaseStatus.DONE), (record.unexported, CaseStatus.UNEXPORTED)):
         for key, receipt in made.items():
             # A run that is no longer repeated, as with a head that was given up, is no part of the study.
             if statuses.get(key) != CaseStatus.DONE and (key in entry.last_options or not receipt.choices):

@@ -25,7 +25,7 @@ from napari_pluto.runner.tables import require_room, slides_edited_since, update
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.storage.annotations.regions import region_file
-from napari_pluto.wording import option
+from napari_pluto.wording import interface, option
 
 
 @dataclass(frozen=True)
@@ -204,9 +204,10 @@ class Cohort:
             project.remember_options(shared.key, shared.remembered(project))
         self._update_tables(finished)
         if behind := slides_edited_since(project, {name for case in finished for name in case.analysis.table_names}):
+            cure = "Run them again" if interface() == "viewer" else "Run the command with no slides"
             progress.warn(
                 f"Slides that were edited since their rows were made: {len(behind):,}, such as {behind[0]}. "
-                "Run the command with no slides to bring them up to date."
+                f"{cure} to bring them up to date."
             )
 
     def _withdraw(self, case: Case, cause: str, finished: list[Case], progress: Progress) -> None:

@@ -27,7 +27,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.runner.case_table import CaseRecord
 from napari_pluto.wording import count_of
 
-_WIDTHS = {NAME: 138, STATUS: 78, RESULT: 62, LABEL: 62}
+_WIDTHS = {NAME: 132, STATUS: 88, RESULT: 60, LABEL: 60}
 _SETTLE_MS = 120
 """A key that is held down runs through the list, and only the case that it stops at is opened."""
 

@@ -28,13 +28,13 @@ _RESULT_TITLES = {
 }
 _STATUS_COLOURS = {
     CaseStatus.DONE: None,
-    CaseStatus.SCORED: None,
+    CaseStatus.UNEXPORTED: None,
     RUNNING: QColor("#3d9bd6"),
     CaseStatus.NEW: GREY,
     WAITING: GREY,
 }
 _STATUS_TIPS = {
-    CaseStatus.SCORED: "Its numbers are up to date. Run it to write its exports and its rows of scores.csv, too.",
+    CaseStatus.UNEXPORTED: "Its numbers are up to date. Run it to write its exports and its rows of scores.csv, too.",
     CaseStatus.OUTDATED: "Its edits or settings have changed. Run it again to update its results, which is quick.",
     CaseStatus.MISSING: "Its file is not where it was.",
     CaseStatus.NO_MPP: "Its file does not record the microns per pixel.",

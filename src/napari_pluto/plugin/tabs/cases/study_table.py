@@ -74,7 +74,7 @@ class _RowsModel(CellModel):
             return shown_text(cell)
         if role == Role.ToolTipRole and cell is not None:
             return plain_tip(str(cell))
-        if role == Role.ForegroundRole and status not in (CaseStatus.DONE, CaseStatus.SCORED):
+        if role == Role.ForegroundRole and status not in (CaseStatus.DONE, CaseStatus.UNEXPORTED):
             return AMBER if self.columns[index.column()] == "status" else GREY
         return _RIGHT if role == Role.TextAlignmentRole and isinstance(cell, int | float) else None
 
