@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,10 +19,12 @@ from napari_pluto.analysis.cell_types.stored import stored_slide_types, types_in
 from napari_pluto.analysis.contract import Analysis, Export
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
+from napari_pluto.analysis.score.advice import advice_on
 from napari_pluto.analysis.score.areas import is_left_out, without_holes
 from napari_pluto.analysis.score.measure import around_few, measure_nuclei
+from napari_pluto.analysis.score.one_pass import OnePass, in_strips, pixels_kept, with_neighbours
 from napari_pluto.analysis.score.scoring import Scoring
-from napari_pluto.analysis.score.spatial.mapping import map_around
+from napari_pluto.analysis.score.spatial.mapping import mapping_around
 from napari_pluto.analysis.score.spatial.tables import table_rows
 from napari_pluto.analysis.score.stored import area_to_segment, scoring_of
 from napari_pluto.analysis.score.tables import COLUMNS, HOTSPOTS, SCORES
@@ -53,7 +55,6 @@ from napari_pluto.storage.nuclei.whole_cells import USUAL_EXPANSION_UM
 from napari_pluto.storage.objects.store import open_store, stores_of
 from napari_pluto.storage.segmentation.export import FORMATS
 from napari_pluto.storage.segmentation.segmentation import Segmentation
-from napari_pluto.wording import option
 
 REPORT = "html"
 _RANK_OF_REGIONS, _RANK_OF_TISSUE = 2, 4
@@ -200,32 +201,23 @@ class Score(Analysis[Scoring]):
             found = Segmentation(outlines, self.existing.region, store.corrections(), self.is_corrected)
             if leaves_artefacts_out(store, self.keeps_artefacts, self.is_corrected):
                 detect_artefacts(store, found.extent(), progress)
-        else:
-            regions = self.regions_for(store)
-            found = _without_holes(self._segment(area_to_segment(store, regions)).run(store, progress), regions)
-        if not ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
-            renew_estimate(store, progress)
-        slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
-        self._measure(store, found, progress)
-
-        def segment_area(area: shapely.Geometry) -> None:
-            self._segment(area).run(store, progress)
-            self._measure(store, found, progress)  # A tile that is redone may have new outlines.
-
-        types = None
-        if head := self.types_head(store, progress):
-            types = slide_types(
-                store,
-                found.source,
-                head,
-                found.region,
-                progress,
-                device=self.device,
-                is_taught=self.is_corrected,
-                segment_area=None if self.existing else segment_area,
+            _estimate_stains(store, found, progress)
+            return self._load(store, found, self._fill_in(store, found, progress), progress)
+        with pixels_kept(store):
+            area = area_to_segment(store, regions := self.regions_for(store))
+            plan, found = (segment := self._segment(area)).plan(store, progress)
+            _estimate_stains(store, found := _without_holes(found, regions), progress)
+            if (expansion_um := self._expansion_um(store, found.source, progress)) and area is not None:
+                segment = self._segment(with_neighbours(store, area, expansion_um, self.is_corrected))
+                plan, _ = segment.plan(store, progress)
+            mapping = (own := self._mapping()) and mapping_around(own, store, area, progress)
+            along = OnePass(
+                store, found, self.types_head(store, progress), expansion_um, mapping, self.device, progress
             )
-        if self.existing is None and (mapping := self._mapping()):
-            map_around(mapping, store, area_to_segment(store, regions), progress)
+            segment.complete(store, plan if self.start else in_strips(plan), progress, along.tiles)
+            types = self._fill_in(store, found, progress)
+            if mapping:
+                mapping.run(store, progress)
         return self._load(store, found, types, progress)
 
     def stored(self, store: SlideStore, progress: Progress) -> Scoring | None:
@@ -314,6 +306,27 @@ class Score(Analysis[Scoring]):
     def _measure(self, store: SlideStore, found: Segmentation, progress: Progress) -> None:
         measure_nuclei(store, found.source, found.region, progress, self._expansion_um(store, found.source, progress))
 
+    def _fill_in(self, store: SlideStore, found: Segmentation, progress: Progress) -> CellTypePredictions | None:
+        """Measure and type the nuclei that are not yet."""
+
+        def segment_area(area: shapely.Geometry) -> None:
+            self._segment(area).run(store, progress)
+            self._measure(store, found, progress)  # A tile that is redone may have new outlines.
+
+        self._measure(store, found, progress)
+        if (head := self.types_head(store, progress)) is None:
+            return None
+        return slide_types(
+            store,
+            found.source,
+            head,
+            found.region,
+            progress,
+            device=self.device,
+            is_taught=self.is_corrected,
+            segment_area=None if self.existing else segment_area,
+        )
+
     def _given_regions(self) -> list[NamedRegion]:
         given = self.regions if isinstance(self.regions, tuple) else ()
         return [NamedRegion(each.geometry, each.name, each.class_name) for each in given]
@@ -333,36 +346,7 @@ class Score(Analysis[Scoring]):
         self, store: SlideStore, found: Segmentation, types: CellTypePredictions | None, progress: Progress
     ) -> Scoring:
         scoring = self.count(store, found, self.table_of(store, NucleusLoader(found.source), types, progress), progress)
-        return replace(scoring, advice=list(self._advice(store, scoring)))
-
-    def _advice(self, store: SlideStore, scoring: Scoring) -> Iterator[str]:
-        is_used = {
-            "corrections": "nuclei" in scoring.edits,
-            "tissue edits": "tissue" in scoring.edits,
-            "kept artefacts": "artefacts" in scoring.edits,
-            "corrections of the map": "tissue map" in scoring.edits,
-            "regions": self.regions is None and not scoring.is_whole_tissue,
-            "taught types": "cell types" in scoring.edits,
-            "settings": self._own_settings(store) != store.score_settings(with_own=False),
-        }
-        if used := " and ".join(name for name in is_used if is_used[name]):
-            yield f"Your {used} from the viewer are applied. {option('no_corrections')} leaves them out."
-        if scoring.artefacts.shapes:
-            yield f"{option('keep_artefacts')} scores the artefacts too."
-        if scoring.has_dab and not scoring.table.cell_expansion_um:
-            yield f"Its nuclei are graded, as before. {option('staining', 'auto')} tells where its DAB is."
-        as_h_and_e, is_detected = option("stain", "h-e"), scoring.settings.has_dab is None
-        if not scoring.has_colour:
-            return
-        looks_like_ihc = True
-        with suppress(PlutoError, OSError):  # With no cached estimate, this needs the slide's file.
-            looks_like_ihc = slide_has_dab(store)
-        if scoring.has_dab and not looks_like_ihc:
-            yield f"It looks like H&E, on which nothing is positive. If it is, give {as_h_and_e}."
-        elif is_detected and not scoring.has_dab:
-            yield f"It looks like H&E, so nuclei are not graded. If it is IHC, give {option('stain', 'h-dab')}."
-        elif is_detected and scoring.staining and all((each.positive_percent or 0) < 1 for each in scoring.scores):
-            yield f"It was taken for IHC, but has next to no DAB. If it is pale H&E, give {as_h_and_e}."
+        return replace(scoring, advice=list(advice_on(scoring, store, self.is_corrected, self.regions is None)))
 
     def _write_report(self, scoring: Scoring, progress: Progress, path: Path) -> None:
         from napari_pluto.analysis.score.report.page import save_report  # It is slow to import.
@@ -374,6 +358,12 @@ def save_settings(store: SlideStore, settings: ScoreSettings) -> None:
     """Make these the slide's own, in place of any that its last run was given."""
     store.choose_score_settings(settings)
     store.forget_options(Score.name, "settings", "stains")
+
+
+def _estimate_stains(store: SlideStore, found: Segmentation, progress: Progress) -> None:
+    if not ObjectFeatures(found.source, MEASUREMENTS_FOLDER).exists():
+        renew_estimate(store, progress)
+    slide_has_dab(store, progress)  # The estimate is cached, so that counting again needs no pixels.
 
 
 def _without_holes(found: Segmentation, regions: Sequence[NamedRegion]) -> Segmentation:
