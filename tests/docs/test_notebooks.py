@@ -1,7 +1,5 @@
 import inspect
 import pickle
-import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -21,12 +19,7 @@ from made import write_pyramid
 from made_maps import mottled
 from made_projects import write_region
 from made_stains import DABS, grid_of_nuclei, ihc_slide, stained, store_nuclei
-
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def examples(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
+from manual import commands, examples
 
 
 @pytest.fixture
@@ -48,8 +41,8 @@ def test_the_examples_run_and_their_files_open(run, no_windows):
     made = {}
     for code in (*examples("notebooks.md", "python"), *examples("reference/figures.md", "python")):
         exec(code, made)
-    for line in examples("reference/figures.md", "sh")[0].splitlines():
-        assert run(*shlex.split(line.replace("4000", "400"))[1:])[0] == 0
+    for command in commands("reference/figures.md"):
+        assert run(*(word.replace("4000", "400") for word in command))[0] == 0
 
     scoring, cells, table = made["scoring"], made["cells"], pd.read_csv("study/a.nuclei.csv")
     pd.testing.assert_frame_equal(scoring.nuclei_frame(), table, check_dtype=False)
