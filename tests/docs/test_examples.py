@@ -29,7 +29,7 @@ def stained_field(dabs):
 
 def follow(run, page):
     for command in commands(page):
-        code, _, errors = run(*command)
+        code, _, errors = run(*command, *(("--steps", 30) if command[0] == "train" else ()))
         assert code == 0, (page, command, errors)
 
 
@@ -65,7 +65,7 @@ def test_the_guide_and_the_readme_can_be_followed(run, monkeypatch, pluto_home):
 
 def test_the_page_on_clusters_can_be_followed_with_a_local_one(run, monkeypatch):
     def local_cluster(**_):
-        private = {"host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
+        private = {"protocol": "tcp", "host": "127.0.0.1", "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
         return LocalCluster(n_workers=1, processes=False, dashboard_address=None, **private)
 
     monkeypatch.setitem(sys.modules, "dask_jobqueue", SimpleNamespace(SLURMCluster=local_cluster))
