@@ -107,7 +107,7 @@ def write_ki67_study(folder: Path) -> Path:
         density = -np.log10(red.clip(10) / 255)
         blue = density * (0.55 + 0.6 * nuclei - 0.9 * brown) + 0.1 * nuclei
         light = 244 * 10 ** -(blue[..., None] * HAEMATOXYLIN + (brown * (0.3 + 1.5 * density))[..., None] * DAB)
-        imsave(folder / (name := f"generated-{number:02}.png"), light.astype(np.uint8))
+        imsave(folder / (name := f"{number:02}.png"), light.astype(np.uint8))
         rows.append({"slide": name, "label": "high" if share > 0.25 else "low", "mpp": 0.25})
     pd.DataFrame(rows).to_csv(table := folder / "cases.csv", index=False)
     return table
@@ -115,7 +115,7 @@ def write_ki67_study(folder: Path) -> Path:
 
 def ki67(panel: Panel, home: Path) -> None:
     cases, tab = panel.cases, panel.scoring
-    cases.study.use(pluto.open_project(home / "ki67"))
+    cases.study.use(pluto.open_project(home / "generated Ki-67"))
     cases.take([write_ki67_study(home)])
     wait_until(lambda: cases.study.is_settled and panel.controller.current)
     cases.running.all_button.click()
@@ -146,6 +146,7 @@ def stroma(panel: Panel, home: Path) -> None:
     tab.display.buttons["Spatial"].click()
     tab.display.spatial.fold.button.click()
     save("distances", grab(panel.window()))
+    panel.results.show_box.click()
     panel.show_tab("Map")
     wait_until(lambda: panel.mapping.is_settled)
     save("map", grab(panel.window()))

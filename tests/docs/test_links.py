@@ -62,19 +62,9 @@ def test_the_scripts_and_recipes_that_the_manual_names_are_there():
 
 def test_the_guide_calls_buttons_by_their_labels():
     source = "".join(map(read, sources("src", "training")))
-    # The viewer puts these together from parts, and napari has the last two.
-    joined = {
-        "Segment nuclei",
-        "Segment glands",
-        "Score the region",
-        "Add class",
-        "Steps",
-        "Marker",
-        "File",
-        "Open Sample",
-    }
-    joined.add("Plugins")
+    joined = {"Segment nuclei", "Segment glands", "Score the region", "Add class", "Steps"}  # Put together from parts.
+    of_napari = {"File", "Open Sample", "Plugins"}
     for page in (ROOT / "docs" / "guide").iterdir():
         bold = (" ".join(text.split()) for text in re.findall(r"\*\*([^*]+)\*\*", prose(page)))
         labels = {label for text in bold if text[0].isupper() and len(text) < 40 for label in text.split(" > ")}
-        assert [label for label in labels - joined if f'"{label}' not in source] == [], page.name
+        assert [label for label in labels - joined - of_napari if f'"{label}' not in source] == [], page.name
