@@ -33,6 +33,7 @@ PICTURES = {
     "touching": (0.25, 14, 4, {"out_um": 5}),
     "noise": (0.5, 22, 4, {"noise": 6}),
     "JPEG": (0.5, 22, 4, {"noise": 3, "jpeg": 80}),
+    "wide, JPEG": (0.5, 22, 4, {"noise": 3, "jpeg": 75, "out_um": 5, "width_um": 2}),
 }
 COLUMNS = {"nucleus": "dab_od", "cytoplasm": "cytoplasm_dab_od", "membrane": "membrane_dab_od"}
 

@@ -124,7 +124,8 @@ class Segmentation(Plottable):
         for done, tile in enumerate(tiles):
             on_progress(done, len(tiles))
             objects = self.source.read_columns(tile, columns).within(self.region)
-            objects = objects.rows(((objects.bounds[:, :2] < box[2:]) & (objects.bounds[:, 2:] > box[:2])).all(axis=1))
+            left, top, right, bottom = objects.bounds.T
+            objects = objects.rows((left < box.right) & (top < box.bottom) & (right > box.left) & (bottom > box.top))
             if len(objects):
                 yield self._type_lookup.classed(objects) if self.types else objects
 
