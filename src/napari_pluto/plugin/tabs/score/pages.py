@@ -16,7 +16,7 @@ from napari_pluto.figures.shapes import GRADE_KEY
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.stains import StainFields, StainingFields
 from napari_pluto.plugin.tabs.score.state import Selection
-from napari_pluto.plugin.widgets import Fold, Note, PlainLabel, column_layout, narrow_combo, one_shot, row
+from napari_pluto.plugin.widgets import Fold, Note, PlainLabel, column_layout, narrow_combo, one_shot, row, set_blocker
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.nuclei.measurements import MEASURES
@@ -162,7 +162,6 @@ class MeasuresPage(QWidget):
             box.setSpecialValueText("any")
             box.setToolTip("Nuclei outside this range are not scored. 0 is no limit.")
             box.valueChanged.connect(partial(self._limit, number))
-        self.clear_button.setToolTip("Take away every filter on size and shape.")
         self.clear_button.clicked.connect(lambda: self._selection and self._selection.state.change_settings(filters={}))
         fields = QLabel("Count from"), self.limits[0], QLabel("to"), self.limits[1], self.clear_button
         self._filter = row(*fields, stretch=(0, 1, 0, 1, 0), spacing=4)
@@ -192,7 +191,9 @@ class MeasuresPage(QWidget):
 
     def _show_filter(self, filters: Mapping[str, tuple[float | None, float | None]], name: str) -> None:
         self._filter.setVisible(name in FILTERED)
-        self.clear_button.setEnabled(bool(filters))
+        set_blocker(
+            self.clear_button, "" if filters else "No filter is set.", "Take away every filter on size and shape."
+        )
         for box, limit in zip(self.limits, filters.get(name, (None, None)), strict=True):
             with signals_blocked(box):
                 box.setRange(0, 1e6 if MEASURES[name].unit else 1)

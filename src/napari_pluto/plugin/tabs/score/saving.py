@@ -51,9 +51,10 @@ class Saving(Part, QWidget):
         set_blocker(self.report_button, reason, "One HTML file with the overview, regions, scores and settings.")
         set_blocker(self.table_button, reason, "The scores as CSV. For each cell, use Export in the Segment tab.")
         if scoring := self._scoring:
-            self.table_actions[COMPARTMENTS].setEnabled(bool(scoring.places.tissue_map))
-            self.table_actions[BANDS].setEnabled(bool(scoring.settings.band_um))
-            self.table_actions[TOTALS].setEnabled(bool(scoring.class_areas))
+            actions = self.table_actions
+            set_blocker(actions[COMPARTMENTS], "" if scoring.places.tissue_map else "Click Score, to map the tissue.")
+            set_blocker(actions[BANDS], "" if scoring.settings.band_um else "Tick 'Bands of', under Spatial.")
+            set_blocker(actions[TOTALS], "" if scoring.class_areas else "No class has several regions.")
 
     def _ask_for_report(self, show_name: bool) -> None:
         if self._selection and (scoring := self._scoring):
