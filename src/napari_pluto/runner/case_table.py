@@ -32,6 +32,9 @@ class CaseStatus(StrEnum):
     DAMAGED = "damaged"
 
 
+UP_TO_DATE = CaseStatus.DONE, CaseStatus.UNEXPORTED
+
+
 @dataclass(frozen=True)
 class CaseRecord:
     """What a project knows of one slide. Reading it opens no slide."""

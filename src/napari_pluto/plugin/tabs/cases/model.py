@@ -11,7 +11,7 @@ from napari_pluto.plugin.tabs.cases.thumbnails import Thumbnails
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.project.receipts import Cell
 from napari_pluto.runner.case_plot import sort_key
-from napari_pluto.runner.case_table import CaseRecord, CaseStatus, result_key
+from napari_pluto.runner.case_table import UP_TO_DATE, CaseRecord, CaseStatus, result_key
 
 Role = Qt.ItemDataRole
 NAME, STATUS, RESULT, LABEL, PATIENT, MPP, OVERRIDES = range(7)
@@ -146,7 +146,7 @@ class CaseModel(CellModel):
         if role == Role.ForegroundRole and column == STATUS:
             return _STATUS_COLOURS.get(str(self.cell(row, column)), AMBER)
         if role == Role.ForegroundRole and column == RESULT:
-            return GREY if case.status(self.subject) == CaseStatus.OUTDATED else None
+            return None if case.status(self.subject) in UP_TO_DATE else GREY
         return plain_tip(self._tip(row, column)) if role == Role.ToolTipRole else None
 
     def flags(self, index: QModelIndex) -> Qt.ItemFlag:
