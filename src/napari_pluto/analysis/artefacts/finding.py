@@ -6,7 +6,7 @@ They are looked for a tile at a time, only where they matter, and from the pixel
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 import shapely
@@ -107,7 +107,7 @@ def tiles_over(slide: SlideSize, area: shapely.Geometry) -> list[Tile]:
 
 def tile_codes(slide: Slide, tiles: Sequence[Tile]) -> Iterator[tuple[Tile, Codes]]:
     readers, (height, width) = ThreadPoolExecutor(READERS), _shape(slide)
-    block = lru_cache(_KEPT_BLOCKS)(partial(readers.submit, _survey_block, slide))
+    block = lru_cache(_KEPT_BLOCKS)(lambda squares: readers.submit(_survey_block, slide, squares))
 
     def begin(tile: Tile) -> Callable[[], tuple[Tile, Codes]]:
         """Its blocks are queued before what waits for them, so the readers cannot all be waiting."""

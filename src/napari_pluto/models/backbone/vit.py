@@ -192,5 +192,5 @@ def fingerprint_of(weights: dict[str, Tensor]) -> str:
     # Taken in float16, so that a half-size copy of a backbone is the same backbone.
     digest = hashlib.sha256()
     for name in sorted(weights):
-        digest.update(weights[name].half().contiguous().numpy())
+        digest.update(weights[name].half().contiguous().numpy().data)
     return digest.hexdigest()

@@ -88,8 +88,8 @@ class TokenReader(DeviceModel):
             while left_to_do:
                 check()
                 for found in self.run(partial(self._first_batch, left_to_do)):
-                    rows = left_to_do.pop(0).rows
-                    tokens[rows] = found[: len(rows)]
+                    window = left_to_do.pop(0)
+                    tokens[window.rows] = found[: len(window.rows)]
         return tokens
 
     @torch.inference_mode()
