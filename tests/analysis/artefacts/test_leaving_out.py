@@ -19,7 +19,7 @@ from napari_pluto.storage.segmentation.segmentation import Segmentation
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SHELL = ("--out", "out", "--mpp", 0.5)
-SETTINGS = pluto.ScoreSettings(hotspot_diameter_um=100, hotspot_min_cells=10)
+SETTINGS = pluto.ScoreSettings(hotspot_diameter_um=100, hotspot_min_cells=10, staining="nuclear")
 
 
 @pytest.fixture
@@ -100,6 +100,7 @@ def test_outlines_that_follow_a_slide_bring_its_artefacts_and_its_estimated_stai
     slide = inked_slide(tmp_path / "a.png")
     folder = store_for(slide, None).folder
     write_edit(folder, ArtefactEdit(kept=shapely.box(0, 0, 800, 200).wkb_hex))
+    store_for(slide, None).choose_score_settings(SETTINGS)  # Kept ink leaves the staining unclear.
     pluto.score(slide, types=None)
     (estimate,) = folder.glob("scoring/stains-v*.json")
     estimate.write_text(json.dumps(json.loads(estimate.read_text()) | {"least_dab": 0.27}))  # As by another version.
