@@ -8,7 +8,7 @@ import napari_pluto as pluto
 from made_stains import WHITE, grid_of_nuclei, stained, store_nuclei
 from napari_pluto import ScoreSettings
 from napari_pluto.analysis.stains.estimate import renew_estimate, slide_thresholds, stains_for
-from napari_pluto.analysis.stains.fit import fit_stains, has_colour, looks_like_h_and_e
+from napari_pluto.analysis.stains.fit import around_nuclei, fit_stains, has_colour, looks_like_h_and_e
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF, DAB, HAEMATOXYLIN, unit
@@ -52,7 +52,8 @@ def test_grey_haematoxylin_keeps_the_threshold_up_on_a_faint_stain(tmp_path):
 def test_glass_around_a_picture_does_not_change_its_dab(name, factor, glass, data):
     field = np.asarray(Image.open(data / "ihc" / name).reduce(factor))
     (alone, least), (inside, least_inside) = (
-        fit_stains([each]) for each in (field, np.pad(field, ((90, 40), (60, 70), (0, 0)), constant_values=glass))
+        fit_stains(around_nuclei([each]))
+        for each in (field, np.pad(field, ((90, 40), (60, 70), (0, 0)), constant_values=glass))
     )
     change = alone.density(ABSORBANCE_OF[field], "dab") - inside.density(ABSORBANCE_OF[field], "dab")
     assert np.abs(change).max() < 0.008
@@ -79,7 +80,7 @@ def test_camera_fields_with_violet_haematoxylin_are_ihc_and_pale_h_and_e_is_not(
 
 def test_pale_blue_black_dab_and_blank_glass_are_not_grey():
     for first, second in ((0.12, 0), (0.15, [0, 2.2]), (0, 0)):
-        assert has_colour([stained(NUCLEI, SHAPE, first, second)[::2, ::2]])
+        assert has_colour(around_nuclei([stained(NUCLEI, SHAPE, first, second)[::2, ::2]]))
 
 
 def test_an_earlier_estimate_stands_until_the_slide_is_scored_again(tmp_path):

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from napari_pluto.analysis.artefacts.finding import unspoiled
 from napari_pluto.analysis.stains.fit import (
     FIT_VERSION,
+    around_nuclei,
     fit_stain_vectors,
     fit_stains,
     fit_white,
@@ -109,7 +110,8 @@ def _estimate(store: SlideStore, progress: Progress, oldest: int = 1) -> _Estima
     fields = sample_fields(slide, shapely.box(0, 0, slide.width, slide.height) if tissue.is_empty else tissue)
     fields = unspoiled(fields)
     progress.check()
-    (stains, least_dab), is_coloured = fit_stains(fields), has_colour(fields)
+    around = around_nuclei(fields)
+    (stains, least_dab), is_coloured = fit_stains(around), has_colour(around)
     estimate = _Estimate(
         stains=stains,
         has_dab=is_coloured and not looks_like_h_and_e(fields),

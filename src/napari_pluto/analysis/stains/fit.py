@@ -42,6 +42,8 @@ _STRONG_DAB, _LEAST_DAB = (0.7, 1.0, 1.25, 1.5), (0.08, 0.2, 0.2, 0.33)
 """What counts as brown goes by how dark a slide's strong DAB is. Most scans lie on the level stretch in the middle."""
 _GREY, _COLOURED_SHARE = 0.1, 0.1
 
+AroundNuclei = tuple[Triple, Pixels, Pixels]
+
 
 def fit_white(fields: Sequence[Pixels], percentile: float = _LIGHTEST_PERCENTILE) -> Triple:
     pixels = _flat(fields)
@@ -49,13 +51,13 @@ def fit_white(fields: Sequence[Pixels], percentile: float = _LIGHTEST_PERCENTILE
     return _level(np.median(pixels[lightness >= _NEARLY * np.percentile(lightness, percentile)], axis=0))
 
 
-def fit_stains(fields: Sequence[Pixels]) -> tuple[Stains, float]:
+def fit_stains(around: AroundNuclei) -> tuple[Stains, float]:
     """The standard stains, changed only so far that neither the background nor dark blue reads as DAB; and the least
     DAB of a positive nucleus.
 
     Only the nuclei and what lies close to them have a say, so glass or padding around the tissue changes nothing.
     """
-    white, pixels, smooth = _around_nuclei(fields)
+    white, pixels, smooth = around
     white = _without_dab(white, pixels)
     densities = _densities(pixels, white)
     first, second = Stains().densities(densities)
@@ -95,7 +97,7 @@ def _without_dab(white: Triple, pixels: Pixels) -> Triple:
     return moved(haze if haze <= _MOST_HAZE else 0)
 
 
-def _around_nuclei(fields: Sequence[Pixels]) -> tuple[Triple, Pixels, Pixels]:
+def around_nuclei(fields: Sequence[Pixels]) -> AroundNuclei:
     """The colour of the lightest gaps between dark spots, and the pixels in and near those: sharp, then blurred."""
     gaps, near, blurred = [], [], []
     for field in fields:
@@ -111,9 +113,9 @@ def _around_nuclei(fields: Sequence[Pixels]) -> tuple[Triple, Pixels, Pixels]:
     return fit_white(gaps, _LIGHT_GAPS), np.concatenate(near), np.concatenate(blurred)
 
 
-def has_colour(fields: Sequence[Pixels]) -> bool:
+def has_colour(around: AroundNuclei) -> bool:
     """False for a grey picture, even under a tinted lamp or with a coloured mark on it. Blank glass is not grey."""
-    white, pixels, _ = _around_nuclei(fields)
+    white, pixels, _ = around
     densities = _densities(pixels, white)
     stained = densities[densities.mean(axis=1) > _STAINED / 2]
     is_coloured = np.ptp(stained, axis=1) > _NOISE + _GREY * stained.mean(axis=1)
