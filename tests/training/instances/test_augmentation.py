@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from torch import nn
 
 from made import discs, write_data_set
@@ -56,7 +57,7 @@ def test_each_use_of_a_crop_differs_and_its_twin_lies_at_the_batchs_shift(source
 
 def test_blank_bands_cut_the_labels_to_the_pixel(sources):
     for crop in Crops(sources, 0.5, Augmentation(edges=1)).draw([96] * 10, np.random.default_rng(0)):
-        is_blank = np.ptp(crop.pixels, axis=1).max(axis=1) == 0
+        is_blank = ndimage.binary_erosion(np.ptp(crop.pixels, axis=1).max(axis=1) == 0)
         assert is_blank.any()
         assert not at_pixels(crop.instances)[is_blank].any()
         assert at_pixels(crop.reviewed)[is_blank].all()

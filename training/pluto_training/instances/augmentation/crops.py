@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 from PIL import Image
 from skimage.measure import label
 
@@ -126,7 +125,8 @@ def _happens(share: float, random: Generator) -> bool:
 
 def _without_hidden(instances: Labels, reviewed: Mask, artefact: Artefact) -> tuple[Labels, Mask]:
     """Hidden objects are gone, and those that are partly hidden do not count."""
-    cover, pieces = _on_labels(artefact.hidden), label(instances, connectivity=1)
+    cover = np.pad(artefact.hidden, CONTEXT, mode="edge").repeat(FINE, axis=0).repeat(FINE, axis=1)
+    pieces = label(instances, connectivity=1)
     shares = np.bincount(pieces.ravel(), cover.ravel()) / np.bincount(pieces.ravel()).clip(min=1)
     is_touched, is_gone = ((shares > limit)[pieces] & (pieces > 0) for limit in _PARTLY_HIDDEN)
     return instances * ~is_gone, (reviewed | (cover > _PARTLY_HIDDEN[1])) & (is_gone | ~is_touched)
@@ -134,25 +134,24 @@ def _without_hidden(instances: Labels, reviewed: Mask, artefact: Artefact) -> tu
 
 def _with_edges(crop: Crop, mpp: float, random: Generator) -> Crop:
     """Blank bands, as past a picture's edge or where a scanner skipped tiles. An object that they cut still counts."""
-    is_blank = np.zeros(crop.pixels.shape[:2], bool)
+    side = len(crop.pixels)
+    is_blank = np.zeros((side * FINE, side * FINE), bool)
     for lines in (is_blank, is_blank.T):
-        width = round(random.uniform(8, 32) / mpp)
+        width = round(random.uniform(8, 32) / mpp * FINE)
         start = random.integers(-width // 2, len(lines))
         lines[max(0, start) : start + width] = True
+    # Within a slide, the edge may lie between pixels, and rings when it is resized.
+    method = Image.Resampling.LANCZOS if random.random() < 0.6 else Image.Resampling.NEAREST
+    share = np.asarray(Image.fromarray(is_blank.astype(np.float32)).resize((side, side), method))[..., None]
 
     def banded(pixels: Pixels) -> Pixels:
         glass = stains.to_pixels(stains.background_density(pixels))
-        white = np.uint8(random.choice([BLANK, random.integers(220, 256)]))
-        return np.where(is_blank[..., None], glass if random.random() < 0.25 else white, pixels)
+        colour = glass if random.random() < 0.25 else random.choice([BLANK, random.integers(220, 256)])
+        return (pixels * (1 - share) + share * np.float32(colour)).round().clip(0, 255).astype(np.uint8)
 
     first, *others = map(banded, (crop.pixels, *crop.restained))
-    is_cut = _on_labels(is_blank)
+    is_cut = np.pad(is_blank, CONTEXT * FINE, mode="edge")
     return Crop(first, crop.instances * ~is_cut, crop.classes, crop.reviewed | is_cut, tuple(others))
-
-
-def _on_labels(values: NDArray[Any]) -> NDArray[Any]:
-    """From the grid of a crop's pixels to that of its labels."""
-    return np.pad(values, CONTEXT, mode="edge").repeat(FINE, axis=0).repeat(FINE, axis=1)
 
 
 def at_pixels(labels: Labels) -> Labels:
