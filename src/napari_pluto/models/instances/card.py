@@ -15,8 +15,6 @@ Architecture = Literal["hover", "mask-rcnn", "mask2former"]
 
 Width = Annotated[int, Field(ge=4, le=1024)]
 Share = Annotated[float, Field(ge=0, le=1)]
-BLANK = 245
-"""The grey level of that glass which a head with `blank_edges` sees past a slide's edge."""
 
 
 class HoverSettings(Record):
@@ -34,8 +32,6 @@ class HoverSettings(Record):
     """For objects too large to see whole: depth and offsets are measured from the nearest edge, up to this far in."""
     orientations: Literal[1, 2, 4] = 1
     """The maps of at least this many flips of a tile are averaged. A head at a coarse mpp can afford several."""
-    blank_edges: bool = False
-    """Past a slide's edge the head sees glass, as it would if the tissue ended there, and not a mirror image."""
 
 
 class WatershedSettings(Record):

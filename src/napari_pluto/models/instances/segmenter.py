@@ -11,13 +11,14 @@ from napari_pluto.errors import Check
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
+from napari_pluto.models.instances.blank_fill import mirrored_into_fill
 from napari_pluto.models.instances.calibration import to_int8
-from napari_pluto.models.instances.card import BLANK, HeadCard, read_card
+from napari_pluto.models.instances.card import HeadCard, read_card
 from napari_pluto.models.instances.detector import Detector
 from napari_pluto.models.instances.detector_windows import detect_in_windows
 from napari_pluto.models.instances.found import Instances, vote_on_classes
 from napari_pluto.models.instances.head_file import InstanceHead, load_head
-from napari_pluto.models.instances.hover import DEPTH, HORIZONTAL, VERTICAL, HoverHead, predict_maps
+from napari_pluto.models.instances.hover import DEPTH, FOREGROUND, HORIZONTAL, VERTICAL, HoverHead, predict_maps
 from napari_pluto.models.instances.watershed import find_instances
 from napari_pluto.models.runtime.device import to_device
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
@@ -45,7 +46,7 @@ class Segmenter(DeviceModel):
     def maps(self, pixels: Pixels, padding: Padding = NO_PADDING, check: Check = lambda: None) -> Tensor:
         """A HoVer head's (4, H, W) maps of pixels at its mpp, and then one for each class if it has several.
 
-        The network sees the pixels mirrored, or with glass added, out by `padding`, and then up to whole windows.
+        The network sees the pixels mirrored out by `padding`, and then up to whole windows.
         """
         if isinstance(self.head, Detector):
             raise TypeError("only a HoVer head has maps")
@@ -54,10 +55,8 @@ class Segmenter(DeviceModel):
         window = self.card.network.window
         below += -(top + height + below) % window
         right += -(left + width + right) % window
-        widths = (top, below), (left, right), (0, 0)
-        is_blank = self.head.settings.blank_edges
-        pixels = np.pad(pixels, widths, constant_values=BLANK) if is_blank else np.pad(pixels, widths, "symmetric")
-        padded = to_device(torch.from_numpy(pixels), self.device)
+        padded = torch.from_numpy(np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric"))
+        padded = to_device(padded, self.device)
         maps = predict_maps(self.backbone, self.head, padded, self.batch, check)
         orientations = max(self.quality.orientations, self.head.settings.orientations)
         for axes in _FLIPS[1:orientations]:
@@ -81,7 +80,12 @@ class Segmenter(DeviceModel):
         if isinstance(self.head, Detector):
             (top, _), (left, _) = padding
             return detect_in_windows(self.backbone, self.head, pixels, (top, left), mpp, self.batch, check)
+        is_fill = None
+        if self.card.kind == "nuclei":
+            pixels, is_fill = mirrored_into_fill(pixels)
         maps = self.maps(pixels, padding, check)
+        if is_fill is not None and is_fill.any():
+            maps[FOREGROUND].masked_fill_(to_device(torch.from_numpy(is_fill), maps.device), 0)
         return vote_on_classes(find_instances(maps, self.card.watershed, mpp), maps[DEPTH + 1 :])
 
 

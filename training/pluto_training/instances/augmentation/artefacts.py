@@ -48,14 +48,14 @@ def _opaque_ink(shape: tuple[int, int], mpp: float, random: Generator) -> Artefa
     grain = log_uniform(1, 12, random) / mpp
     blotches = smooth_noise(shape, grain, random) + random.uniform(0, 0.7) * smooth_noise(shape, grain / 3, random)
     thickness = np.exp(blotches * random.uniform(0.03, 0.6))
-    if random.random() < 0.35:
+    if grain * mpp < 4 and random.random() < 0.4:  # Coarser islands would look like nuclei that are black with DAB.
         thickness *= (random.uniform(1, 4) * (blotches + random.uniform(-0.2, 1.5))).clip(0, 1)
     # The ink may end well within the glass, so that its own edge is seen too.
     if random.random() < 0.5:
         thickness *= _area(shape, mpp, random)
 
     def paint(pixels: Pixels, random: Generator) -> Pixels:
-        ink = thickness[..., None] * _ink_colour(random) * log_uniform(0.6, 4, random)
+        ink = thickness[..., None] * _ink_colour(random) * log_uniform(0.6, 3, random)
         return _mixed(pixels, to_pixels(_lamp(pixels, random) + ink), area)
 
     return Artefact(area, paint)

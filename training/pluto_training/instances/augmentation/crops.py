@@ -1,7 +1,7 @@
 """Random training crops of labelled images, turned, stretched and stained anew, for any architecture."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import Any
 
@@ -11,7 +11,6 @@ from PIL import Image
 from skimage.measure import label
 
 from napari_pluto.arrays import Floats, Labels, Mask, Pixels
-from napari_pluto.models.instances.card import BLANK
 from pluto_training.common import stains
 from pluto_training.common.datasets import Sample, resample
 from pluto_training.instances.augmentation.artefacts import Artefact, draw_artefact
@@ -63,7 +62,7 @@ class Crops:
         self._scenes: list[_Scene] = []
         chances = []
         for weight, samples in sources:
-            scenes = [_scene(resample(sample, mpp / FINE), not augmentation.edges) for sample in samples]
+            scenes = [_scene(resample(sample, mpp / FINE)) for sample in samples]
             # Crowded images teach more, but must not crowd out the rest.
             interest = np.array([np.sqrt(len(scene.centres) * augmentation.crowding + 4) for scene in scenes])
             self._scenes += scenes
@@ -133,7 +132,7 @@ def _without_hidden(instances: Labels, reviewed: Mask, artefact: Artefact) -> tu
 
 
 def _with_edges(crop: Crop, mpp: float, random: Generator) -> Crop:
-    """Blank bands, as past a picture's edge or where a scanner skipped tiles. An object that they cut still counts."""
+    """Blank bands, as where a scanner skipped tiles. An object that they cut still counts."""
     side = len(crop.pixels)
     is_blank = np.zeros((side * FINE, side * FINE), bool)
     for lines in (is_blank, is_blank.T):
@@ -146,7 +145,7 @@ def _with_edges(crop: Crop, mpp: float, random: Generator) -> Crop:
 
     def banded(pixels: Pixels) -> Pixels:
         glass = stains.to_pixels(stains.background_density(pixels))
-        colour = glass if random.random() < 0.25 else random.choice([BLANK, random.integers(220, 256)])
+        colour = glass if random.random() < 0.25 else random.integers(220, 256)
         return (pixels * (1 - share) + share * np.float32(colour)).round().clip(0, 255).astype(np.uint8)
 
     first, *others = map(banded, (crop.pixels, *crop.restained))
@@ -159,12 +158,7 @@ def at_pixels(labels: Labels) -> Labels:
     return labels[INNER][::FINE, ::FINE]
 
 
-def _scene(sample: Sample, learns_mirrored: bool) -> _Scene:
-    """An object that the image's edge mirrors looks like two that touch, but is labelled as one."""
-    if not learns_mirrored:
-        ids = sample.instances
-        is_cut = np.isin(ids, np.concatenate([ids[0], ids[-1], ids[:, 0], ids[:, -1]])) & (ids > 0)
-        sample = replace(sample, reviewed=sample.reviewed & ~is_cut)
+def _scene(sample: Sample) -> _Scene:
     positions = np.argwhere((sample.instances > 0) & sample.reviewed)
     _, ids, sizes = np.unique(sample.instances[tuple(positions.T)], return_inverse=True, return_counts=True)
     centres = np.stack([np.bincount(ids, axis) / sizes for axis in positions.T], axis=1)

@@ -33,7 +33,7 @@ def recolour_as_ki67(pixels: Pixels, background: Floats, instances: Labels, mpp:
     blue *= 1 - brown.clip(0, 1) * random.uniform(0, 1)
     brown += _stray_dab(brown, cytoplasm, 1 - nuclear, mpp, random)
     # Unstained fibres still bend the light, and dense DAB is black, not a deeper orange.
-    grey = cytoplasm * random.uniform(0, min(0.15, 0.6 * strength)) + brown**2 * random.uniform(0, 0.12)
+    grey = cytoplasm * random.uniform(0, min(0.15, 0.6 * strength)) + brown**2 * log_uniform(0.01, 0.8, random)
 
     if strength > _WEAK and random.random() < 0.4:
         # Torn stroma lies in shreds of the size of nuclei, which take less of the counterstain than they do.

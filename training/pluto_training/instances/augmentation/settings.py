@@ -18,7 +18,7 @@ class Augmentation(Record):
     artefacts: Share = 0.0
     """The share of crops that are partly or wholly glass, shreds, ink, dust or blur, with nothing to be found."""
     edges: Share = 0.0
-    """The share of crops that blank bands cut, as a picture's edge does for a head with `blank_edges`."""
+    """The share of crops that blank bands cut, as where a scanner skipped tiles."""
     camera: Share = 0.0
     """The share of crops that are made soft, flat and tinted, as by a camera on a microscope."""
     zoom: float = Field(1.3, ge=1, le=2)
