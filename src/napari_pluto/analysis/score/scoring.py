@@ -19,13 +19,12 @@ from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.spatial import parts
 from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
 from napari_pluto.analysis.score.spatial.places import Distances, Places
-from napari_pluto.analysis.score.spatial.tables import table_rows
+from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, composition_cells, table_rows
 from napari_pluto.analysis.score.staining import MembraneShares, membrane_shares, staining_notes
 from napari_pluto.analysis.score.tables import (
     COLUMNS,
     SCORES,
     Row,
-    composition_cells,
     hotspot_row,
     score_row,
     stain_cells,
@@ -269,6 +268,7 @@ class Scoring(Plottable):
     @cached_property
     def hotspots(self) -> list[Hotspot]:
         rows = self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
+        rows = rows[self.grades[rows] >= 0]
         size, least = self.settings.hotspot_diameter_um, self.settings.hotspot_min_cells
         return find_hotspots(self.table, None if self.is_released else self.areas, rows, self.grades > 0, size, least)
 
@@ -320,6 +320,7 @@ class Scoring(Plottable):
         """The cells by their measurements. The other columns of `nuclei_frame` are in `obs`."""
         frame, measures = self.nuclei_frame().fillna({TYPE: UNTYPED}), [each.name for each in self.measures]
         colours = {TYPE: self.type_colours, GRADE: dict(zip(GRADE_NAMES, GRADE_COLOURS, strict=True))}
+        colours[COMPARTMENT] = self.places.tissue_map.colours if self.places.tissue_map else {}
         return objects_matrix(frame, measures, self.table.mpp, self.opened_slide(), colours)
 
     def opened_slide(self) -> Slide | None:
@@ -337,11 +338,12 @@ class Scoring(Plottable):
 
     def score_rows(self, slide: str) -> list[Row]:
         cut = {area.name: area.artefact_mm2 and round(area.artefact_mm2, 6) for area in self.areas}
-        made_of = {each.region: composition_cells(each) for each in self.compositions}
+        made_of = {each.region: each for each in self.compositions}
 
         def row(score: RegionScore) -> Row:
             brown = self.dab_area_percents[self.area_numbers[score.region]]
-            more = cut[score.region], *made_of[score.region], *stain_cells(brown, self.membrane_shares(score))
+            composition = composition_cells(made_of[score.region], score.type)
+            more = cut[score.region], *composition, *stain_cells(brown, self.membrane_shares(score))
             return [*score_row(slide, score), *more, *self._made_with]
 
         return [*map(row, self.scores)]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
 import shapely
@@ -16,17 +16,19 @@ from napari_pluto.storage.objects.objects import are_within
 from napari_pluto.storage.objects.summaries import Tile
 
 _CHANNELS = ("red", "green", "blue")
-_CLOSEST_UM, _MOST_POINTS = 2, 2_000_000
+_CLOSEST_UM, _MOST_POINTS = 3, 2_000_000
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
-class AreaColours(NamedTuple):
-    pixels: Pixels
-    """(N, 3)"""
-    mm2_each: float
+class AreaColours:
+    def __init__(self, pixels: Pixels, mm2_each: float) -> None:
+        """`pixels` are (N, 3)."""
+        self._mm2_each = mm2_each
+        # Kept, so that a dragged threshold is one comparison.
+        self._dab = lru_cache(1)(lambda stains: stains.density(ABSORBANCE_OF.take(pixels), "dab"))
 
     def dab_mm2(self, stains: Stains, least: float) -> float:
-        return np.count_nonzero(stains.density(ABSORBANCE_OF.take(self.pixels), "dab") >= least) * self.mm2_each
+        return int(np.count_nonzero(self._dab(stains) >= least)) * self._mm2_each
 
 
 class ColourSamples:
@@ -43,7 +45,7 @@ class ColourSamples:
         if store := self._store:
             for tile in store.tiles():
                 progress.check()
-                if (region is None or region.intersects(store.core(tile))) and len(self.missing(tile)):
+                if (region is None or region.intersects(store.core(tile))) and self._lacks(tile):
                     yield tile
 
     def missing(self, tile: Tile) -> Labels:
@@ -61,11 +63,12 @@ class ColourSamples:
         if not self._store:
             return [None] * len(areas)
         found: list[list[Pixels] | None] = [[np.empty((0, 3), np.uint8)] for _ in areas]
-        tree = shapely.STRtree(areas)
+        shapely.prepare((tree := shapely.STRtree(areas)).geometries)
         for tile in self._store.tiles():
             progress.check()
             core = self._store.core(tile)
-            if not len(near := [at for at in tree.query(core, "intersects") if not areas[at].touches(core)]):
+            inner = shapely.box(*Box(*core.bounds).widened(-0.25))
+            if not (near := [at for at in tree.query(inner) if areas[at].intersects(inner)]):
                 continue
             known, count = self._features.read(tile), len(self._points(tile))
             if not known or len(known) < count:
@@ -77,6 +80,10 @@ class ColourSamples:
                 if (parts := found[at]) is not None:
                     parts.append(pixels if areas[at].covers(core) else pixels[are_within(areas[at], x + 0.5, y + 0.5)])
         return [AreaColours(np.concatenate(parts), self._mm2_each) if parts else None for parts in found]
+
+    def _lacks(self, tile: Tile) -> bool:
+        known = self._features.read(tile)
+        return (len(known) if known else 0) < len(self._points(tile))
 
     def _points(self, tile: Tile) -> Labels:
         assert self._store is not None

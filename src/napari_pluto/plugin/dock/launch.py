@@ -11,6 +11,8 @@ from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
 from napari_pluto.plugin.compat.window import layer_docks
 from napari_pluto.plugin.dock.panel import Panel
+from napari_pluto.project.project import Project
+from napari_pluto.project.recent import mark_opened
 from napari_pluto.slide.listing import ListedSlide
 
 
@@ -18,17 +20,24 @@ def open_viewer(slides: Sequence[ListedSlide], out: Path | None, device: str) ->
     viewer = napari.Viewer(title="napari-pluto")
     for dock in layer_docks(viewer):
         dock.hide()
-    panel = Panel(viewer, out, device)
+    panel = Panel(viewer, out, device, resumes=not slides)
     # Under the name that the Plugins menu uses, so that the menu does not open a second one.
     viewer.window.add_dock_widget(panel, name="Slide analysis (PLUTO)", area="right")
     _wait(100)  # The canvas takes its final size, which the view is fitted to.
+    if out and len(slides) > 1:
+        panel.cases.take(slides)
+        return panel
     for slide in slides:
         panel.controller.open(slide.path, slide.mpp)
     return panel
 
 
 def view(slides: Sequence[ListedSlide], out: Path | None, device: str) -> None:
-    open_viewer(slides, out, device)
+    panel = open_viewer(slides, out, device)
+    if out:
+        mark_opened(Project(out).folder)
+    if not slides:
+        panel.show_tab("Cases")
     napari.run()
 
 

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_pluto.analysis.score.counts import ALL
+from napari_pluto.analysis.score.spatial.parts import Composition
 from napari_pluto.analysis.score.tables import (
     BANDS,
     COLUMNS,
     COMPARTMENTS,
+    COMPOSITION,
     HOTSPOTS,
     SCORES,
     TOTALS,
     Row,
-    composition_cells,
     part_cells,
 )
 from napari_pluto.arrays import Floats
@@ -35,6 +36,12 @@ def table_rows(scoring: "Scoring", table: str, slide: str) -> list[Row]:
     return list({COMPARTMENTS: _compartment_rows, BANDS: _band_rows, TOTALS: _total_rows}[table](scoring, slide))
 
 
+def composition_cells(composition: Composition, type_name: str) -> Row:
+    numbers = [(getattr(composition, name), 6 if name.endswith("mm2") else 3) for name in COMPOSITION[:-2]]
+    numbers += [(density, 3) for density in composition.per_mm2(type_name)]
+    return [None if number is None else round(number, digits) for number, digits in numbers]
+
+
 def _compartment_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
     for each in scoring.compartments:
         yield [slide, each.region, each.compartment, *part_cells(each, scoring.has_dab)]
@@ -48,10 +55,11 @@ def _band_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
 
 def _total_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
     if totals := scoring.totals:
-        made_of = {each.region: composition_cells(each) for each in totals.compositions}
+        made_of = {each.region: each for each in totals.compositions}
         whole = [(ALL, each) for each in totals.scores if each.is_scored]
         for name, score in (*whole, *((each.compartment, each) for each in totals.compartments)):
-            yield [slide, score.region, name, *part_cells(score, totals.has_dab), *made_of[score.region]]
+            cells = part_cells(score, totals.has_dab) + composition_cells(made_of[score.region], score.type)
+            yield [slide, score.region, name, *cells]
 
 
 def place_columns(scoring: "Scoring") -> dict[str, Floats]:
@@ -62,5 +70,5 @@ def place_columns(scoring: "Scoring") -> dict[str, Floats]:
             distances = scoring.distances(text)
             columns[distances.target.column] = np.where(np.isinf(distances.um), np.nan, distances.um)
     if scoring.scorer.filtered_by:
-        columns["counted"] = np.bincount(scoring.scorer.rows(), minlength=len(scoring.table)).astype(float)
+        columns["counted"] = scoring.scorer.is_in_any.astype(float)
     return columns
