@@ -1,9 +1,8 @@
-"""What fine-tuning with default settings gains on a laboratory that the head has never seen, and how long it takes.
+"""What fine-tuning with default settings gains on organs that the nuclei head has not learnt from.
 
-PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/fine_tuning.py FOLDER
+PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/fine_tuning.py [HEAD]
 
-A head is trained without CoNSeP (once: FOLDER keeps it), tuned on five CoNSeP training images, and both are scored on
-CoNSeP's test split.
+It is tuned on five NuInsSeg images of each of its three validation organs, and scored on five others of each.
 """
 
 import json
@@ -12,15 +11,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from pluto_training.common.recipe_files import RECIPES_DIR
-
-DATA = Path(os.environ["PLUTO_DATA"])
-CONSEP, MPP = DATA / "nuclei" / "consep", 0.25
-IMAGES = [f"train_{number}" for number in (1, 6, 11, 16, 21)]
-"""Evenly spaced, since neighbouring images show the same kind of tissue."""
+NUINSSEG, MPP = Path(os.environ["PLUTO_DATA"]) / "nuclei" / "nuinsseg" / "train", 0.22
+ORGANS, IMAGES = ("human_kidney", "human_pylorus", "human_lung"), 5
 
 
 def pluto(*arguments: object) -> str:
@@ -28,29 +22,25 @@ def pluto(*arguments: object) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def cpu_seconds() -> float:
-    return os.times().children_user + os.times().children_system
+def every_other(first: int, folder: Path) -> Path:
+    for part in ("images", "instances"):
+        (folder / part).mkdir(parents=True)
+        for organ in ORGANS:
+            for path in sorted((NUINSSEG / part).glob(f"{organ}_*"))[first::2][:IMAGES]:
+                shutil.copy(path, folder / part)
+    return folder
 
 
-def main(folder: Path) -> None:
-    base = folder / "without-consep.safetensors"
-    if not base.exists():
-        pluto("train", "nuclei", DATA, "--recipe", RECIPES_DIR / "nuclei-without-consep.toml", "--out", base)
+def main(head: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        five, tuned = Path(scratch, "five"), Path(scratch, "tuned.safetensors")
-        for path in (CONSEP / "train").glob("*/*"):
-            if path.stem in IMAGES and path.parent.name in ("images", "instances"):
-                (five / path.parent.name).mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, five / path.parent.name / path.name)
-        started, used = time.perf_counter(), cpu_seconds()
-        print(pluto("train", "nuclei", five, "--mpp", MPP, "--start-from", base, "--out", tuned))
-        print(f"Fine-tuning took {time.perf_counter() - started:.0f} s, and {cpu_seconds() - used:.0f} s of CPU time.")
-        before, after = (
-            json.loads(pluto("evaluate", head, CONSEP / "test", "--mpp", MPP, "--json")) for head in (base, tuned)
-        )
+        taught, others = every_other(0, Path(scratch, "taught")), every_other(1, Path(scratch, "others"))
+        tuned = Path(scratch, "tuned.safetensors")
+        print(pluto("train", "nuclei", taught, "--mpp", MPP, "--start-from", head, "--out", tuned))
+        print(f"Fine-tuning took {os.times().children_user + os.times().children_system:.0f} s of CPU time.")
+        before, after = (json.loads(pluto("evaluate", each, others, "--mpp", MPP, "--json")) for each in (head, tuned))
     for name in ("pq", "aji", "dice", "f1"):
-        print(f"CoNSeP test {name}: {before[name]:.3f} to {after[name]:.3f} ({after[name] - before[name]:+.3f})")
+        print(f"{name}: {before[name]:.3f} to {after[name]:.3f} ({after[name] - before[name]:+.3f})")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1] if len(sys.argv) > 1 else "nuclei")

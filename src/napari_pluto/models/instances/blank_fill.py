@@ -10,8 +10,8 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Mask, Pixels
 
-_BAND, _ROW_STEP, _LEAST_BANDS = 16, 4, 5
-"""Edges are looked for in bands of rows, of which every fourth is read, and must run straight through five of nine."""
+_BAND, _ROW_STEP, _LEAST_BANDS = 16, 4, 6
+"""Edges are looked for in bands of rows, of which every fourth is read, and must run straight through six of eleven."""
 _RINGING, _LEAST_WIDTH = 8, 8
 """The pixels beside an edge that resizing and JPEG disturb, and those after them that must be even."""
 _EVEN, _LEAST_STEP = 6, 15
@@ -58,7 +58,7 @@ def _edges(bands: NDArray[np.int16]) -> NDArray[np.intp]:
     is_edge[band, edge] = is_sharp & (np.ptp(near[:, -_LEAST_WIDTH:], axis=(1, 2)) <= _EVEN)
     if is_edge.any():
         in_line = ndimage.convolve1d(
-            ndimage.maximum_filter1d(is_edge.view(np.uint8), 2), np.ones(9), 0, mode="constant"
+            ndimage.maximum_filter1d(is_edge.view(np.uint8), 2), np.ones(11), 0, mode="constant"
         )
         is_edge &= in_line >= _LEAST_BANDS
         is_edge[:, 1:] &= ~is_edge[:, :-1]
