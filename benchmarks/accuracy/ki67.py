@@ -129,10 +129,12 @@ def report_in_slide(images: list[Path], fields: list[Field], mpp: float, head: s
         pairs = [(one, other) for one, other, field in zip(inside, alone, fields, strict=True) if field.is_counted]
         counts, positives = np.sum([[(each.count, each.positive) for each in pair] for pair in pairs], axis=0).T
         moves = np.abs([one.positive_percent - other.positive_percent for one, other in pairs])
+        changes = np.abs([100 * (one.count / other.count - 1) for one, other in pairs])
         print(
             f"{title} in a slide: count {100 * (counts[0] / counts[1] - 1):+.1f}%, percent positive "
             f"{-100 * np.diff(positives / counts)[0]:+.1f} together; "
-            f"a field moves {moves.mean():.1f}, at most {moves.max():.1f}"
+            f"a field moves {moves.mean():.1f} points, at most {moves.max():.1f}, "
+            f"and its count {changes.mean():.1f}%, at most {changes.max():.1f}%"
         )
 
 

@@ -46,9 +46,7 @@ class Source(Record):
     validation: tuple[str, ...] | None = None
     """Patterns of the image names to hold out. By default, the recipe's `hold_out` chooses."""
     labels: Literal["outlines", "points"] = "outlines"
-    """Points are turned into outlines by an earlier head, and never validate."""
-    outlined_by: str | None = None
-    """That head's name or file. By default, it is the one that training starts from."""
+    """Points are turned into outlines by the head that training starts from, and never validate."""
     credit: str = "unstated"
     licence: str = "unstated"
 

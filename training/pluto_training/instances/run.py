@@ -9,10 +9,10 @@ from napari_pluto.errors import Check, PlutoError
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.cards import DataCredit, find_head
+from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.instances.card import HeadCard, WatershedSettings, read_card
 from napari_pluto.models.instances.head_file import InstanceHead, load_head, new_head, save_head
-from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
+from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.models.runtime.device import choose_device
 from napari_pluto.progress import SILENT, Progress
 from pluto_training.common.datasets import Sample, fingerprint, require_mpp
@@ -20,7 +20,7 @@ from pluto_training.common.hold_out import Split
 from pluto_training.instances.loop import Scores, Step, Task, fit
 from pluto_training.instances.objectives.objective import objective_for
 from pluto_training.instances.point_labels import outline_points
-from pluto_training.instances.recipe import InstanceRecipe, Source, inherited
+from pluto_training.instances.recipe import InstanceRecipe, inherited
 from pluto_training.instances.run_key import run_key
 from pluto_training.instances.scoring.metrics import mean_scores
 from pluto_training.instances.scoring.validation import Found, at_most, find, score
@@ -59,7 +59,7 @@ class InstanceRun:
         self.parts = list(self.data.parts)
         if start_from and start_card and old:
             self.start = Segmenter(old, load_head(start_from, old)[0].to(self.device), start_card)
-        self.parts += [self._outlined(data, source) for source in self.recipe.train if source.labels == "points"]
+            self.parts += _outlined_points(data, self.recipe, self.start)
         self.card = _card(self.recipe, self.backbone, self.parts, self.data.classes, start_card)
         self.validation = {
             f"{part.name} validation": _validation_samples(part, self.card.mpp)
@@ -113,14 +113,15 @@ class InstanceRun:
             for name, samples in self.validation.items()
         }
 
-    def _outlined(self, data: Path, source: Source) -> Part:
-        folder = data / source.path
-        segmenter = (
-            load_segmenter(find_head(source.outlined_by), str(self.device)) if source.outlined_by else self.start
-        )
-        assert segmenter
-        samples = outline_points(folder, require_mpp(folder, source.mpp), segmenter)
-        return Part(source, source.name or folder.resolve().name, Split(samples, [], "nothing"))
+
+def _outlined_points(data: Path, recipe: InstanceRecipe, start: Segmenter) -> list[Part]:
+    parts = []
+    for source in recipe.train:
+        if source.labels == "points":
+            folder = data / source.path
+            samples = outline_points(folder, require_mpp(folder, source.mpp), start)
+            parts.append(Part(source, source.name or folder.resolve().name, Split(samples, [], "nothing")))
+    return parts
 
 
 def _validation_samples(part: Part, mpp: float) -> list[Sample]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_pluto.models.backbone.starting_weights import FINGERPRINT
-from napari_pluto.models.cards import file_digest, find_head
+from napari_pluto.models.cards import file_digest
 from pluto_training.instances.recipe import InstanceRecipe
 from pluto_training.instances.training_data import Part
 
@@ -37,8 +37,6 @@ def run_key(
         digest.update(ascii((changed, tuple(classes))).encode())
     for part in parts:
         digest.update(part.source.model_dump_json(include={"mpp", "weight", "validation"}).encode())
-        if part.source.outlined_by:
-            digest.update(file_digest(find_head(part.source.outlined_by)).encode())
         if part.source.validation is None and part.source.labels == "outlines":
             digest.update(ascii([sample.mpp for sample in part.split.training]).encode())
         for sample in part.split.training + part.split.held_out:

@@ -8,8 +8,8 @@ import numpy as np
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import MAX_ENLARGEMENT
 from napari_pluto.kinds import OBJECT_KINDS
-from napari_pluto.models.cards import MAX_CLASSES, find_head
-from napari_pluto.models.instances.card import HeadCard, read_card
+from napari_pluto.models.cards import MAX_CLASSES
+from napari_pluto.models.instances.card import HeadCard
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.common.class_names import classes_present, renumbered
@@ -45,8 +45,7 @@ def read_training_data(
 ) -> TrainingData:
     """The sources that have outlines. Raises a `PlutoError` for whatever in the data would make the run fail."""
     for source in recipe.train:
-        head = read_card(find_head(source.outlined_by)) if source.outlined_by else start
-        if source.labels == "points" and (head is None or (head.kind, head.architecture) != ("nuclei", "hover")):
+        if source.labels == "points" and (start is None or (start.kind, start.architecture) != ("nuclei", "hover")):
             raise PlutoError(
                 f"{source.path} has points, which a HoVer head must outline. Give one with {option('start_from')}."
             )
