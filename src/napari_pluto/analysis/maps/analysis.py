@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Annotated, ClassVar, Self, get_args
 import shapely
 
 from napari_pluto.analysis.contract import Analysis, Export
-from napari_pluto.analysis.maps.tiles import grid_for, head_name, map_tiles, record_for, warm_mapper
+from napari_pluto.analysis.maps.tiles import TileMapper, grid_for, head_name, record_for, warm_mapper
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.regions import RegionOption, read_region, region_shape
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_inputs
@@ -127,6 +127,12 @@ class MapTissue(Analysis[TissueMap]):
         return inputs | ({} if is_whole else {"unmapped": ""})
 
     def run(self, store: SlideStore, progress: Progress) -> TissueMap:
+        if self._to_do(found := self.begin(store, progress)):
+            self._complete(store, found, progress)
+        return found
+
+    def begin(self, store: SlideStore, progress: Progress) -> TissueMap:
+        """The map, with its record stored. It may still lack tiles."""
         head = self.head_for(store)
         if not head.is_file():
             if (found := self.stored(store, progress)) is not None and not found.missing_tiles():
@@ -140,9 +146,17 @@ class MapTissue(Analysis[TissueMap]):
         if record != read_record(store.folder, record.head_name, record.grid.mpp) and _is_writable(store):
             write_record(store.folder, record)
         progress.stored(found.stored_tiles.folder)
-        if self._to_do(found):
-            self._complete(store, head, found, progress)
         return found
+
+    @contextmanager
+    def sole_mapper(self, store: SlideStore, found: TissueMap, progress: Progress) -> Iterator[TileMapper]:
+        """Load the network, and keep other runs from the map's tiles."""
+        mapper, folder = warm_mapper(self.head_for(store), self.device, progress), found.stored_tiles.folder
+        with folder_lock(folder, progress, f"Another run is mapping {store.name}. Waiting for it."):
+            # Every write is under this lock, so these are from a run that was killed.
+            for scratch in folder.glob(".*.part"):
+                scratch.unlink(missing_ok=True)
+            yield TileMapper(store.slide, found, mapper, None if found.area is None else self._filled(store, progress))
 
     def stored(self, store: SlideStore, progress: Progress = SILENT) -> TissueMap | None:
         """That of this very head if its network's tiles are there, or else that of the latest head of its name."""
@@ -190,6 +204,11 @@ class MapTissue(Analysis[TissueMap]):
             return replace(found, area=find_tissue(store, progress, is_corrected=self.is_corrected).region)
         return found
 
+    def _filled(self, store: SlideStore, progress: Progress) -> shapely.Geometry:
+        """The tissue with its holes. A tile that is mapped for all of that serves most regions that come later."""
+        parts = shapely.get_parts(find_tissue(store, progress, is_corrected=self.is_corrected).region)
+        return shapely.union_all([shapely.Polygon(), *shapely.polygons(shapely.get_exterior_ring(parts))])
+
     def _to_do(self, found: TissueMap) -> list[Tile]:
         tiles = found.missing_tiles()
         if self.view is not None:
@@ -199,18 +218,13 @@ class MapTissue(Analysis[TissueMap]):
             tiles.sort(key=lambda tile: (tile[0] - column) ** 2 + (tile[1] - row) ** 2)
         return tiles
 
-    def _complete(self, store: SlideStore, head: Path, found: TissueMap, progress: Progress) -> None:
-        mapper, stored = warm_mapper(head, self.device, progress), found.stored_tiles
-        with folder_lock(stored.folder, progress, f"Another run is mapping {store.name}. Waiting for it."):
-            # Every write is under this lock, so these are from a run that was killed.
-            for scratch in stored.folder.glob(".*.part"):
-                scratch.unlink(missing_ok=True)
+    def _complete(self, store: SlideStore, found: TissueMap, progress: Progress) -> None:
+        with self.sole_mapper(store, found, progress) as mapper:
             tiles = self._to_do(found)
             progress.stage(MAPPING, 0, len(tiles))
-            with closing(map_tiles(store.slide, tiles, mapper, progress.check)) as mapped:
-                for done, (tile, probabilities, features) in enumerate(mapped, start=1):
-                    stored.write(tile, probabilities, features)
-                    progress.stored(stored.folder, tile)
+            with closing(mapper.all_of(tiles, progress.check)) as mapped:
+                for done, tile in enumerate(mapped, start=1):
+                    progress.stored(found.stored_tiles.folder, tile)
                     progress.stage(MAPPING, done, len(tiles))
 
 
