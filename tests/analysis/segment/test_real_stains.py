@@ -39,14 +39,15 @@ def test_there_are_no_nuclei_on_a_cameras_empty_glass(data):
     assert not shapely.intersects(nuclei, glass).any()
 
 
-@pytest.mark.parametrize(
-    "columns",
-    [(0, 380), pytest.param((380, 480), marks=pytest.mark.xfail(strict=True, reason="It has the colour of nuclei."))],
-    ids=["blue, green, black and red", "violet"],
-)
-def test_there_are_no_nuclei_in_blotchy_ink(columns):
-    nuclei = np.concatenate([outlines(blotchy_inks(grain), 0.5) for grain in (1.5, 4)])
-    assert not shapely.intersects(nuclei, shapely.box(columns[0], 0, columns[1], 192)).any()
+@pytest.mark.xfail(strict=True, reason="It outlines many blotches of violet ink, and now and then one of another hue.")
+def test_the_head_by_itself_finds_no_nuclei_in_blotchy_ink():
+    assert not any(len(outlines(blotchy_inks(grain), 0.5)) for grain in (1.5, 4))
+
+
+@pytest.mark.filterwarnings("ignore:Left out as artefacts")
+def test_no_ink_of_any_colour_has_nuclei_in_a_result(tmp_path):
+    slide = array_slide(np.vstack([blotchy_inks(1.5), blotchy_inks(4)]).astype(np.uint8), 0.5, "a")
+    assert len(pluto.segment(slide, out=tmp_path, tissue_only=False)) == 0
 
 
 def blotchy_inks(grain):

@@ -5,7 +5,6 @@ import sys
 import numpy as np
 import pytest
 import torch
-from scipy import ndimage
 from torch import nn
 
 from made import discs, write_data_set
@@ -17,7 +16,6 @@ from pluto_training.instances.loading import load_ahead
 from pluto_training.instances.loop import Task, fit
 from pluto_training.instances.muon import Muon
 from pluto_training.instances.objectives.hover_batches import HoverBatches
-from pluto_training.instances.objectives.varied_crops import varied
 from pluto_training.instances.recipe import InstanceRecipe, Schedule
 
 
@@ -30,37 +28,15 @@ def batches(sources, **augmentation):
     return HoverBatches(sources, InstanceRecipe(augmentation=Augmentation(**augmentation)))
 
 
-def assert_lined_up(pixels, targets):
+def test_copies_of_a_cut_differ_and_each_lines_up_with_its_own_targets(sources):
+    pixels, targets, *_ = batches(sources, stain=0, dab=0, twins=0, copies=8)[1]
+    assert len(pixels) == len({each.numpy().tobytes() for each in targets}) == 16
+    assert len({round(each[0].sum().item()) for each in targets}) == 2
     for picture, (inside, horizontal, vertical, _) in zip(pixels, targets, strict=True):
         assert np.corrcoef(-picture[0].ravel(), inside.ravel())[0, 1] > 0.9
         core = (inside[1:, 1:] == 1) & (inside[:-1, 1:] == 1) & (inside[1:, :-1] == 1)
         assert horizontal.diff(dim=1)[1:][core].median() > 0.05
         assert vertical.diff(dim=0)[:, 1:][core].median() > 0.05
-
-
-def test_copies_of_a_cut_differ_and_each_lines_up_with_its_own_targets(sources):
-    pixels, targets, *_ = batches(sources, stain=0, dab=0, twins=0, copies=8)[1]
-    assert len(pixels) == len({each.numpy().tobytes() for each in targets}) == 16
-    assert len({round(each[0].sum().item()) for each in targets}) == 2
-    assert_lined_up(pixels, targets)
-
-
-def test_each_use_of_a_crop_differs_and_its_twin_lies_at_the_batchs_shift(sources):
-    new = batches(sources, stain=0, dab=0, reuse=8, vary_reused=True)[1]
-    torch.manual_seed(0)
-    pixels, targets, _, _, twins, (down, across), *_ = varied(new, [new[:4]] * 8, 0.25, 1)
-    assert (pixels.shape, twins) == ((20, 3, 96, 96), 4)
-    assert len({each.numpy().tobytes() for each in targets}) == 20
-    assert torch.equal(targets[:4, :, down:, across:], targets[-4:, :, : 96 - down, : 96 - across])
-    assert_lined_up(pixels, targets)
-
-
-def test_blank_bands_cut_the_labels_to_the_pixel(sources):
-    for crop in Crops(sources, 0.5, Augmentation(edges=1)).draw([96] * 10, np.random.default_rng(0)):
-        is_blank = ndimage.binary_erosion(np.ptp(crop.pixels, axis=1).max(axis=1) == 0)
-        assert is_blank.any()
-        assert not at_pixels(crop.instances)[is_blank].any()
-        assert at_pixels(crop.reviewed)[is_blank].all()
 
 
 def test_artefacts_take_away_the_labels_of_what_they_hide(sources):
@@ -96,7 +72,7 @@ def test_ki67_spans_barely_blue_nuclei_to_black_ones():
 
 @pytest.mark.parametrize("platform", ["win32", sys.platform])
 def test_batches_that_are_loaded_ahead_are_those_of_their_steps(sources, monkeypatch, platform):
-    made = batches(sources, ki67=0.5, artefacts=0.5, edges=0.5, giants=0.5, hue=0.5, copies=4)
+    made = batches(sources, ki67=0.5, artefacts=0.5, giants=0.5, hue=0.5, copies=4)
     monkeypatch.setattr("pluto_training.instances.loading.sys", type("Platform", (), {"platform": platform}))
     loaded = list(load_ahead(made, range(3, 10), torch.device("meta" if platform == "win32" else "cpu")))
     assert [batch.step for batch in loaded] == list(range(3, 10))

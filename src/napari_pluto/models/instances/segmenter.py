@@ -20,7 +20,15 @@ from napari_pluto.models.instances.detector import Detector
 from napari_pluto.models.instances.detector_windows import detect_in_windows
 from napari_pluto.models.instances.found import Instances, vote_on_classes
 from napari_pluto.models.instances.head_file import InstanceHead, load_head
-from napari_pluto.models.instances.hover import DEPTH, HORIZONTAL, VERTICAL, HoverHead, predict_maps, windows_at_once
+from napari_pluto.models.instances.hover import (
+    DEPTH,
+    FOREGROUND,
+    HORIZONTAL,
+    VERTICAL,
+    HoverHead,
+    predict_maps,
+    windows_at_once,
+)
 from napari_pluto.models.instances.watershed import find_instances
 from napari_pluto.models.runtime.device import to_device
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
@@ -96,7 +104,12 @@ class Segmenter(DeviceModel):
         if isinstance(self.head, Detector):
             (top, _), (left, _) = padding
             return detect_in_windows(self.backbone, self.head, pixels, (top, left), mpp, self.batch, check)
+        is_fill = None
+        if self.card.kind == "nuclei":
+            pixels, is_fill = mirrored_into_fill(pixels)
         maps = self.maps(pixels, padding, check, known)
+        if is_fill is not None and is_fill.any():
+            maps[FOREGROUND].masked_fill_(to_device(torch.from_numpy(is_fill), maps.device), 0)
         return vote_on_classes(find_instances(maps, self.card.watershed, mpp), maps[DEPTH + 1 :])
 
 

@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Floats, Pixels
 from pluto_training.common.stains import background_density, to_density, to_pixels
-from pluto_training.instances.augmentation.noise import log_uniform, shreds, smooth_noise
+from pluto_training.instances.augmentation.noise import log_uniform, smooth_noise
 
 _BLUR_UM = (3, 8)
 """Deviations at which nobody could outline a nucleus. A soft camera's is under 1."""
@@ -21,11 +21,13 @@ class Artefact:
     """For each pixel, from 0 to 1, how far the tissue can no longer be seen."""
     paint: Callable[[Pixels, Generator], Pixels]
     """Lays it over a stained crop. Its colour differs from call to call, and its shape does not."""
+    cuts: bool = False
+    """Its edge is so sharp that what is left of an object beside it is still to be found."""
 
 
 def draw_artefact(side: int, mpp: float, random: Generator) -> Artefact:
-    kinds = (_glass, _opaque_ink, _clear_ink, _dust, _blur, _loose_stroma)
-    return kinds[random.choice(len(kinds), p=(0.17, 0.27, 0.08, 0.1, 0.08, 0.3))]((side, side), mpp, random)
+    kinds = (_glass, _opaque_ink, _clear_ink, _dust, _blur, _scan_edge)
+    return kinds[random.choice(len(kinds), p=(0.22, 0.22, 0.09, 0.11, 0.11, 0.25))]((side, side), mpp, random)
 
 
 def _glass(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
@@ -48,14 +50,14 @@ def _opaque_ink(shape: tuple[int, int], mpp: float, random: Generator) -> Artefa
     grain = log_uniform(1, 12, random) / mpp
     blotches = smooth_noise(shape, grain, random) + random.uniform(0, 0.7) * smooth_noise(shape, grain / 3, random)
     thickness = np.exp(blotches * random.uniform(0.03, 0.6))
-    if grain * mpp < 4 and random.random() < 0.4:  # Coarser islands would look like nuclei that are black with DAB.
+    if random.random() < 0.35:
         thickness *= (random.uniform(1, 4) * (blotches + random.uniform(-0.2, 1.5))).clip(0, 1)
     # The ink may end well within the glass, so that its own edge is seen too.
     if random.random() < 0.5:
         thickness *= _area(shape, mpp, random)
 
     def paint(pixels: Pixels, random: Generator) -> Pixels:
-        ink = thickness[..., None] * _ink_colour(random) * log_uniform(0.6, 3, random)
+        ink = thickness[..., None] * _ink_colour(random) * log_uniform(0.6, 4, random)
         return _mixed(pixels, to_pixels(_lamp(pixels, random) + ink), area)
 
     return Artefact(area, paint)
@@ -92,16 +94,17 @@ def _blur(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
     return Artefact(area, paint)
 
 
-def _loose_stroma(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
-    """It takes a little counterstain, but is fainter and greyer than nuclei."""
-    area, amount = _area(shape, mpp, random), shreds(shape, mpp, random)
+def _scan_edge(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
+    """Straight, blank bands, as where a scanner skipped tiles. Nuclei there must count as at a picture's own edge."""
+    area = np.zeros(shape, np.float32)
+    for lines in (area, area.T):
+        start = random.integers(len(lines))
+        lines[start : start + round(random.uniform(8, 40) / mpp)] = 1
 
     def paint(pixels: Pixels, random: Generator) -> Pixels:
-        colour = 1 + (_violet(random) - 1) * random.uniform(0.1, 0.7)
-        density = amount[..., None] * colour * log_uniform(0.07, 0.4, random)
-        return _mixed(pixels, to_pixels(_lamp(pixels, random) + density), area)
+        return _mixed(pixels, to_pixels(_lamp(pixels, random)), area)
 
-    return Artefact(area, paint)
+    return Artefact(area, paint, cuts=True)
 
 
 def _area(shape: tuple[int, int], mpp: float, random: Generator) -> Floats:
@@ -138,14 +141,8 @@ def _grey(random: Generator) -> Floats:
     return random.normal(1, 0.06, 3).astype(np.float32)
 
 
-def _violet(random: Generator) -> Floats:
-    return random.uniform((0.3, 0.9, 0.15), (1, 1, 0.45)).astype(np.float32)
-
-
 def _ink_colour(random: Generator) -> Floats:
-    """Densities of red, green and blue: black, any hue, or that of nuclei, which is the hardest to learn."""
-    if random.random() < 0.3:
-        return _violet(random)
+    """Densities of red, green and blue: black, or any hue."""
     colour = _grey(random) if random.random() < 0.2 else random.uniform(0.03, 1, 3).astype(np.float32)
     return colour / colour.max()
 

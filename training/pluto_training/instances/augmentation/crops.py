@@ -88,8 +88,7 @@ class Crops:
         )
         if artefact:
             instances, reviewed = _without_hidden(instances, reviewed, artefact)
-        crop = Crop(first, instances, classes, reviewed, tuple(others))
-        return _with_edges(crop, self._mpp, random) if _happens(augmentation.edges, random) else crop
+        return Crop(first, instances, classes, reviewed, tuple(others))
 
     def _stained(self, cut: Crop, scene: _Scene, random: Generator) -> Pixels:
         augmentation, pixels = self._augmentation, cut.pixels
@@ -125,32 +124,12 @@ def _happens(share: float, random: Generator) -> bool:
 def _without_hidden(instances: Labels, reviewed: Mask, artefact: Artefact) -> tuple[Labels, Mask]:
     """Hidden objects are gone, and those that are partly hidden do not count."""
     cover = np.pad(artefact.hidden, CONTEXT, mode="edge").repeat(FINE, axis=0).repeat(FINE, axis=1)
+    if artefact.cuts:
+        return instances * (cover == 0), reviewed | (cover > 0)
     pieces = label(instances, connectivity=1)
     shares = np.bincount(pieces.ravel(), cover.ravel()) / np.bincount(pieces.ravel()).clip(min=1)
     is_touched, is_gone = ((shares > limit)[pieces] & (pieces > 0) for limit in _PARTLY_HIDDEN)
     return instances * ~is_gone, (reviewed | (cover > _PARTLY_HIDDEN[1])) & (is_gone | ~is_touched)
-
-
-def _with_edges(crop: Crop, mpp: float, random: Generator) -> Crop:
-    """Blank bands, as where a scanner skipped tiles. An object that they cut still counts."""
-    side = len(crop.pixels)
-    is_blank = np.zeros((side * FINE, side * FINE), bool)
-    for lines in (is_blank, is_blank.T):
-        width = round(random.uniform(8, 32) / mpp * FINE)
-        start = random.integers(-width // 2, len(lines))
-        lines[max(0, start) : start + width] = True
-    # Within a slide, the edge may lie between pixels, and rings when it is resized.
-    method = Image.Resampling.LANCZOS if random.random() < 0.6 else Image.Resampling.NEAREST
-    share = np.asarray(Image.fromarray(is_blank.astype(np.float32)).resize((side, side), method))[..., None]
-
-    def banded(pixels: Pixels) -> Pixels:
-        glass = stains.to_pixels(stains.background_density(pixels))
-        colour = glass if random.random() < 0.25 else random.integers(220, 256)
-        return (pixels * (1 - share) + share * np.float32(colour)).round().clip(0, 255).astype(np.uint8)
-
-    first, *others = map(banded, (crop.pixels, *crop.restained))
-    is_cut = np.pad(is_blank, CONTEXT * FINE, mode="edge")
-    return Crop(first, crop.instances * ~is_cut, crop.classes, crop.reviewed | is_cut, tuple(others))
 
 
 def at_pixels(labels: Labels) -> Labels:

@@ -10,10 +10,7 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from pluto_training.common.stains import BLUE_COUNTERSTAIN, DAB, HAEMATOXYLIN, photograph, relative_stains
-from pluto_training.instances.augmentation.noise import log_uniform, shreds, smooth_noise
-
-_WEAK = 0.3
-"""Under a weaker counterstain, only their hue tells nuclei from shreds."""
+from pluto_training.instances.augmentation.noise import log_uniform, smooth_noise
 
 
 def recolour_as_ki67(pixels: Pixels, background: Floats, instances: Labels, mpp: float, random: Generator) -> Pixels:
@@ -26,23 +23,17 @@ def recolour_as_ki67(pixels: Pixels, background: Floats, instances: Labels, mpp:
     # Each nucleus has a strength of its own, and what lies between them keeps some of the counterstain.
     own = np.exp(random.normal(0, random.uniform(0.05, 0.4), instances.max() + 1)).astype(np.float32)
     own[0] = 1
-    between = (1 - nuclear) * haematoxylin * random.uniform(0.1, 1) + cytoplasm * random.uniform(0, 0.25)
-    strength = log_uniform(0.12, 0.8 if random.random() < 0.65 else 2.2, random)
+    between = (1 - nuclear) * haematoxylin * random.uniform(0.25, 1) + cytoplasm * random.uniform(0, 0.25)
+    strength = log_uniform(0.12, 0.8 if random.random() < 0.8 else 2.2, random)
     blue = strength * (nuclear * chromatin * own[instances] + between)
     brown = _nuclear_dab(instances, chromatin, mpp, random)
     blue *= 1 - brown.clip(0, 1) * random.uniform(0, 1)
     brown += _stray_dab(brown, cytoplasm, 1 - nuclear, mpp, random)
     # Unstained fibres still bend the light, and dense DAB is black, not a deeper orange.
-    grey = cytoplasm * random.uniform(0, min(0.15, 0.6 * strength)) + brown**2 * log_uniform(0.01, 0.8, random)
-
-    if strength > _WEAK and random.random() < 0.4:
-        # Torn stroma lies in shreds of the size of nuclei, which take less of the counterstain than they do.
-        torn = shreds(inside.shape, mpp, random) * (1 - nuclear) * strength * random.uniform(0.15, 0.55)
-        greyness = random.uniform(0.2, 0.7)
-        blue, grey = blue + (1 - greyness) * torn, grey + 0.6 * greyness * torn
+    grey = cytoplasm * random.uniform(0, min(0.15, 0.6 * strength)) + brown**2 * random.uniform(0, 0.12)
 
     counterstain = HAEMATOXYLIN + random.uniform(-0.6, 1.7) * (BLUE_COUNTERSTAIN - HAEMATOXYLIN)
-    counterstain += log_uniform(0.02, 0.7 if strength > _WEAK else 0.3, random) * (counterstain.mean() - counterstain)
+    counterstain += log_uniform(0.02, 0.7, random) * (counterstain.mean() - counterstain)
     dab = DAB + random.uniform(-0.1, 0.15) * np.array([1, 0.3, -0.6]) + random.uniform(0, 0.4) * np.array([0, 0.3, 1])
     colours = np.stack([counterstain + random.normal(0, 0.03, 3), dab + random.normal(0, 0.04, 3), np.ones(3)], axis=1)
     density = colours.astype(np.float32) @ np.stack([blue, brown, grey]).reshape(3, -1)

@@ -16,9 +16,7 @@ class Augmentation(Record):
     hue: Share = 0.0
     """The share of crops whose colour channels are swapped, as if by other dyes."""
     artefacts: Share = 0.0
-    """The share of crops that are partly or wholly glass, shreds, ink, dust or blur, with nothing to be found."""
-    edges: Share = 0.0
-    """The share of crops that blank bands cut, as where a scanner skipped tiles."""
+    """The share of crops that are partly or wholly glass, ink, dust or blur, in which nothing is to be found."""
     camera: Share = 0.0
     """The share of crops that are made soft, flat and tinted, as by a camera on a microscope."""
     zoom: float = Field(1.3, ge=1, le=2)
@@ -29,8 +27,6 @@ class Augmentation(Record):
     """How many crops of a HoVer head's batch are one cut, each flipped and stained anew. Cutting is the slow part."""
     twins: float = Field(0.25, ge=0, le=0.5)
     """The share of a batch that repeats other crops a few pixels aside, and must give the same maps."""
-    twin_weight: float = Field(8.0, ge=0)
-    """How much it costs when their maps differ."""
     window_seams: bool = True
     """Put the attention window's border inside the crop, where it is when whole slides are read."""
     crowding: Share = 1.0
@@ -38,7 +34,5 @@ class Augmentation(Record):
     reuse: int = Field(1, ge=1, le=16)
     """How many steps learn from each crop. Its tokens are computed once, which pays if deep blocks are read.
 
-    Such crops have no twins, unless they are varied.
+    Crops that are reused have no twins.
     """
-    vary_reused: bool = False
-    """Flip and tint a crop for each use, and add twins to the batch. A GPU then need not wait for new crops."""

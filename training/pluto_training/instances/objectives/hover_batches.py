@@ -18,12 +18,10 @@ from pluto_training.instances.objectives.objective import Sources
 from pluto_training.instances.recipe import InstanceRecipe
 
 _TWIN_REACH = 16
-SPARE = 48
-"""How much wider than they are used the crops that are varied are cut. Half a window moves its seams furthest."""
 _BETWEEN_WEIGHT = 3
 _LAG = 16
 """Steps between two uses of a crop."""
-FLIPS = [(down, across, turn) for down, across in ((1, 1), (-1, -1), (1, -1), (-1, 1)) for turn in (False, True)]
+_FLIPS = [(down, across, turn) for down, across in ((1, 1), (-1, -1), (1, -1), (-1, 1)) for turn in (False, True)]
 _Labelled = tuple[NDArray[Any], ...]
 """Pixels, targets, weights and classes."""
 
@@ -59,10 +57,9 @@ class HoverBatches:
         window, stride = self._network.window, self._network.stride
         side = max(1, (self._recipe.crop or window) // window) * window
         count = max(1, schedule.batch_size // augmentation.reuse)
-        spare = SPARE if augmentation.vary_reused else 0
-        side, twins = side + spare, 0 if spare or augmentation.reuse > 1 else int(augmentation.twins * count)
+        twins = int(augmentation.twins * count) if augmentation.reuse == 1 else 0
         crops = self._draw({side + _TWIN_REACH: twins, side: count - 2 * twins}, random)
-        down, across = random.integers((spare or _TWIN_REACH) // stride, size=2).tolist()
+        down, across = random.integers(_TWIN_REACH // stride, size=2).tolist()
 
         def view(crop: _Labelled, row: int, column: int) -> list[NDArray[Any]]:
             """`row` and `column` are cells of the maps."""
@@ -88,7 +85,7 @@ class HoverBatches:
         for side, crop in zip(sides, self._crops.draw(sides, random, copies), strict=True):
             labels = self._labels(crop)
             for number, pixels in enumerate((crop.pixels, *crop.restained)):
-                drawn[side].append(_flipped((pixels.transpose(2, 0, 1), *labels), *FLIPS[number]))
+                drawn[side].append(_flipped((pixels.transpose(2, 0, 1), *labels), *_FLIPS[number]))
         return [crop for side, count in counts.items() for crop in drawn[side][:count]]
 
     def _labels(self, crop: Crop) -> tuple[NDArray[Any], ...]:
