@@ -13,7 +13,7 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.plots import Plot, short_name
 from napari_pluto.project.receipts import Cell
 from napari_pluto.runner.case_scores import Row
-from napari_pluto.runner.case_table import CaseStatus
+from napari_pluto.runner.case_table import UP_TO_DATE
 
 _MOST_GROUPS = 30
 _LEAST_FOR_A_BOX = 5
@@ -51,7 +51,7 @@ def result_plot(rows: Sequence[Row], result: str, by: str) -> Plot:
     for row in rows:
         if (value := number_in(row.get(result))) is not None:
             group = "" if row.get(by) is None else str(row[by])
-            groups[group].append((value, row["status"] == CaseStatus.OUTDATED))
+            groups[group].append((value, row["status"] not in UP_TO_DATE))
     if not groups:
         raise PlutoError("No case has this result yet.")
     if len(groups) > _MOST_GROUPS:
@@ -78,6 +78,6 @@ def result_plot(rows: Sequence[Row], result: str, by: str) -> Plot:
         axes.set(xlim=(-0.6, len(names) - 0.4), xlabel=short_name(by), ylabel=title)
         axes.spines[["top", "right"]].set_visible(False)
         if any(is_old for group in groups.values() for _, is_old in group):
-            axes.set_title("Hollow dots are outdated.", fontsize="small")
+            axes.set_title("Hollow dots may be outdated.", fontsize="small")
 
     return draw

@@ -35,6 +35,7 @@ class PaintLayer:
         )
         self.layer.brush_size, self._loaded = _BRUSH_PIXELS, self._state()
         layers = document.viewer.layers
+        document.attach(self.layer)
         layers.insert(layers.index(self.results.outlines), self.layer)
         self._choose_new_label()
 
@@ -74,6 +75,7 @@ class PaintLayer:
             if layers.selection.active is self.layer and self.results.has_layer:
                 layers.selection.active = self.results.outlines
             layers.remove(self.layer)
+        self.document.detach(self.layer)
 
     def _state(self) -> object:
         shown = shown_of(self.results)
