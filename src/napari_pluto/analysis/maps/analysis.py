@@ -141,7 +141,7 @@ class MapTissue(Analysis[TissueMap]):
         record = record_for(store, head)
         found = self._result(store, record, progress)
         if found.area is not None and found.area.is_empty:
-            progress.warn(f"No tissue was found in {store.name}. {option('all_area')} takes it even so.")
+            progress.warn(f"No tissue was found in {store.name}. If it has some, paint it in the viewer.")
         # Stored tiles can be read with another taught head in a project that is read-only.
         if record != read_record(store.folder, record.head_name, record.grid.mpp) and _is_writable(store):
             write_record(store.folder, record)

@@ -209,7 +209,7 @@ class Segment(Analysis[Segmentation]):
             progress=progress,
         )
         if plan.region is not None and plan.region.is_empty:
-            progress.warn(f"No tissue was found in {store.name}. {option('all_area')} takes it even so.")
+            progress.warn(f"No tissue was found in {store.name}. If it has some, paint it in the viewer.")
         if plan.tiles and head.parent == SHIPPED_DIR and has_earlier_version(store, head):
             progress.warn(
                 f"{store.name} was segmented by an earlier version of the head '{head.stem}'. "
