@@ -43,5 +43,12 @@ def blurred(pictures: Tensor, deviations: Tensor, reach: int = 4) -> Tensor:
     return flat.reshape(pictures.shape)
 
 
+def widened(values: Tensor) -> Tensor:
+    """The largest of each 3 × 3 pixels. On a CPU this is many times quicker than `max_pool2d`."""
+    padded = functional.pad(values, (1, 1, 1, 1))
+    rows = padded[..., :-2, :].maximum(padded[..., 1:-1, :]).maximum(padded[..., 2:, :])
+    return rows[..., :-2].maximum(rows[..., 1:-1]).maximum(rows[..., 2:])
+
+
 def mean_where(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum(dim=(2, 3), keepdim=True) / (weights.sum(dim=(2, 3), keepdim=True) + 1)

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from pluto_training.cell_types.network.fields import Draws, blurred, mean_where
+from pluto_training.cell_types.network.fields import Draws, blurred, mean_where, widened
 from pluto_training.cell_types.network.scenes import Crops
 from pluto_training.common.stains import BLUE_COUNTERSTAIN, DAB, HAEMATOXYLIN, MIX
 
 _TABLE = 1021
 """Nuclei share their random amounts when their ids differ by this."""
+_MIDDLING_AREA = 130
 
 
 class _Dyes(NamedTuple):
@@ -44,7 +44,7 @@ def as_h_and_e(light: Tensor) -> Tensor:
     density = _mixed(leaks @ dyes.mix @ (amounts * dyes.unmix), _density(light, draw)).clamp(min=1e-6)
     density = (density / 0.6) ** draw.log_uniform(0.8, 1.35) * (0.6 * draw.log_uniform(0.45, 1.6))
     density = density.lerp(density.mean(dim=1, keepdim=True), draw.happens(0.15) * draw.uniform(0, 1))
-    return _photographed(density, draw, camera=0.2)
+    return _photographed(density, draw, camera=0.1)
 
 
 class Tissue(NamedTuple):
@@ -53,11 +53,14 @@ class Tissue(NamedTuple):
     nuclear: Tensor
     """From 0 to 1."""
     chromatin: Tensor
-    """1 on average in the nuclei."""
+    """About 1 in the nuclei."""
     between: Tensor
     """The haematoxylin outside the nuclei, on the same scale."""
     cytoplasm: Tensor
     instances: Tensor
+    haematoxylin: Tensor
+    """As it lay on the H&E, with no step at the outlines."""
+    is_worn: Tensor
 
 
 def tissue_of(crops: Crops, wear: float) -> Tissue:
@@ -68,7 +71,7 @@ def tissue_of(crops: Crops, wear: float) -> Tissue:
     haematoxylin = haematoxylin / mean_where(haematoxylin, inside).clamp(min=0.15)
     eosin = eosin / eosin.mean(dim=(2, 3), keepdim=True).clamp(min=0.2)
 
-    apart = inside * (functional.max_pool2d(ids.float(), 3, 1, 1) == ids)
+    apart = inside * (widened(ids) == ids)
     depth = blurred(apart, draw.uniform(1.4, 1.8)) + draw.field(4) * draw.uniform(0, 0.1)
     eroded = ((depth - draw.uniform(0.3, 0.75)) * 5 + 0.5).clamp(0, 1)
     loses = draw.happens(0.6) * is_worn
@@ -78,27 +81,35 @@ def tissue_of(crops: Crops, wear: float) -> Tissue:
 
     outside = haematoxylin.lerp(mean_where(haematoxylin, 1 - inside), inside * is_worn)
     between = outside.clamp(max=1.5) ** draw.uniform(1, 2.5) * present
-    return Tissue(nuclear, haematoxylin, between, (eosin + outside) / 2 * present, ids)
+    # A light counterstain does not saturate as H&E does: large nuclei, and the middles of all, are paler.
+    dilution = (crops.areas / _MIDDLING_AREA).clamp(0.4, 3) ** draw.uniform(-0.7, 0)
+    hollow = 1 - (depth * 2.5 - 1.5).clamp(0, 1) * draw.uniform(-0.2, 0.5).clamp(min=0)
+    return Tissue(nuclear, haematoxylin * dilution * hollow, between, (eosin + outside) / 2 * present, ids, haematoxylin * hollow, is_worn)
 
 
 def as_ki67(tissue: Tissue) -> tuple[Tensor, Tensor]:
     """The crops, and how much DAB the nucleus of each pixel got."""
     draw, dyes = Draws(tissue.nuclear), _dyes(tissue.nuclear.device)
     is_positive, own_brown, own_blue, own_speckling = _for_nuclei(tissue.instances, 4).split(1, dim=1)
-    chromatin = blurred(tissue.chromatin, draw.uniform(0.2, 1.2)).clamp(min=1e-6) ** draw.uniform(0.4, 1.3)
+    chromatin = blurred(tissue.chromatin, draw.uniform(0.2, 1.2)).clamp(min=1e-6) ** draw.uniform(0.6, 1.4)
     chromatin = chromatin * (draw.field(3) * draw.uniform(0, 0.2)).exp()
     nuclear = blurred(tissue.nuclear, draw.uniform(0.4, 1))
     cytoplasm = (1 - nuclear) * tissue.cytoplasm
 
     strength = draw.log_uniform(0.25, 1.6)
     between = (1 - nuclear) * tissue.between * draw.log_uniform(0.06, 0.8) + cytoplasm * draw.log_uniform(0.01, 0.18)
-    blue = strength * (nuclear * chromatin * ((own_blue - 0.5) * draw.uniform(0.2, 1.4)).exp() + between)
+    drawn = nuclear * chromatin * ((own_blue - 0.5) * draw.uniform(0.2, 1)).exp() + between
+    # Nuclei that were always drawn from their outlines would be told from real ones by their edges.
+    natural = ((tissue.haematoxylin - draw.uniform(0, 0.35)) * 1.2).clamp(1e-6, 1.6) ** draw.uniform(1.1, 2.2)
+    blue = strength * drawn.lerp(natural, (1 - tissue.is_worn) * draw.uniform(0.3, 2).clamp(max=1))
 
     amounts = draw.log_uniform(1.2, 8) * ((own_brown - 0.6) * draw.uniform(1.5, 4)).exp()
     amounts = amounts.clamp(0.25, 12) * (is_positive < draw.uniform(-0.1, 0.8)) * (tissue.instances > 0)
     speckles = (draw.field(3) + chromatin - draw.uniform(0.5, 1.5)).clamp(0, 2)
-    texture = chromatin.lerp(speckles, ((own_speckling - draw.uniform(0.2, 1)) * 4).clamp(0, 0.9))
-    brown = blurred(amounts * texture * tissue.nuclear, draw.uniform(0.4, 1.3))
+    texture = chromatin.sqrt().lerp(speckles, ((own_speckling - draw.uniform(0.2, 1)) * 4).clamp(0, 0.9))
+    brown = amounts * texture * tissue.nuclear
+    # DAB spreads past the nucleus, which then looks larger than a blue one of its type.
+    brown = blurred(brown.lerp(widened(brown), draw.uniform(-0.5, 0.8).clamp(min=0)), draw.uniform(0.4, 1.3))
     blue = blue * (1 - brown.clamp(max=1) * draw.uniform(0, 1))
     seep = blurred(brown, draw.uniform(2, 4), 7) * draw.uniform(0, 0.3)
     patches = (draw.field(40) + draw.uniform(-0.8, 0.8)).clamp(0, 1) * draw.happens(0.2) * draw.log_uniform(0.1, 1.2)
@@ -107,8 +118,8 @@ def as_ki67(tissue: Tissue) -> tuple[Tensor, Tensor]:
 
     # Unstained fibres still bend the light, and dense DAB is black, not a deeper orange.
     grey = cytoplasm * draw.log_uniform(0.03, 0.4) * strength.clamp(max=0.4) + brown.square() * draw.uniform(0, 0.15)
-    counterstain = dyes.violet + draw.uniform(-0.6, 1.4) * (dyes.blue - dyes.violet) + draw.normal(0.03, 3)
-    counterstain = counterstain.lerp(counterstain.mean(dim=1, keepdim=True), draw.log_uniform(0.03, 0.7))
+    counterstain = dyes.violet + draw.uniform(-1, 1.4) * (dyes.blue - dyes.violet) + draw.normal(0.03, 3)
+    counterstain = counterstain.lerp(counterstain.mean(dim=1, keepdim=True), draw.log_uniform(0.3, 1.3) - 0.7)
     dab = dyes.brown + draw.uniform(-0.1, 0.12) * dyes.greyer_brown + draw.normal(0.03, 3)
     return _photographed(blue * counterstain + brown * dab + grey, draw, camera=0.45), amounts
 
@@ -121,10 +132,10 @@ def _photographed(density: Tensor, draw: Draws, camera: float) -> Tensor:
     wide = blurred(soft, draw.uniform(0.4, 1.3))
     detail = (soft - wide).mean(dim=1, keepdim=True)
     light = wide + detail * (1 + draw.happens(0.3) * draw.uniform(0, 1.5))
-    light = light.lerp(light.mean(dim=1, keepdim=True), is_camera * draw.uniform(-0.2, 0.4))
+    light = light.lerp(light.mean(dim=1, keepdim=True), is_camera * draw.uniform(-0.5, 0.4))
     flare = draw.uniform(-0.05, 0.08) + is_camera * draw.uniform(0, 0.2)
     light = (light + flare * (1 - light)).clamp(min=1e-6) ** draw.log_uniform(0.8, 1.3)
-    tint = (is_camera + draw.happens(0.15)).clamp(max=1) * draw.uniform(-0.03, 0.3) * _dyes(light.device).warm
+    tint = (is_camera + draw.happens(0.15)).clamp(max=1) * draw.uniform(-0.03, 0.35) * _dyes(light.device).warm
     lamp = (-tint - draw.uniform(-0.03, 0.1) - draw.happens(0.3) * draw.uniform(0, 0.2) + draw.normal(0.02, 3)).exp()
     noise = torch.randn_like(light[:, :1]) * draw.log_uniform(0.2, 4)
     return (light * (255 * lamp) + noise).round().clamp(0, 255).to(torch.uint8)
