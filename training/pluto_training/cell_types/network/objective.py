@@ -13,9 +13,9 @@ from pluto_training.cell_types.job import NetworkTraining
 from pluto_training.cell_types.network.restain import Tissue, as_h_and_e, as_ki67, tissue_of
 from pluto_training.cell_types.network.scenes import Scenes
 
-_WINDOWS, _SHIFT = 2, 20
-"""A crop is this many windows wide, and its twin lies up to this many pixels aside, so that its tokens differ."""
-_POINTS = 96
+_SHIFT = 20
+"""A crop's twin lies up to this many pixels aside, so that its tokens differ."""
+_POINTS_A_WINDOW = 24
 _USUAL_AREA = 150
 _SMOOTHING, _APPEARANCE = 0.05, 0.2
 
@@ -42,7 +42,8 @@ class Objective:
 
     def draw(self) -> Twins:
         training, layout = self.training, self.network.layout
-        side, size = _WINDOWS * layout.window, training.schedule.batch_size
+        side, size = training.windows * layout.window, training.schedule.batch_size
+        count = _POINTS_A_WINDOW * training.windows**2
         made = min(max(1, round(size * training.ihc)), size - 1)
         plain = self.scenes.cut(size - made, side + _SHIFT, training.zooms)
         ihc = self.scenes.cut(made, side + _SHIFT, training.ihc_zooms, training.wear)
@@ -55,8 +56,8 @@ class Objective:
         cores = torch.cat([plain.cores, ihc.cores * (tissue.nuclear > 0.3)])
         shared = functional.pad(cores[..., down:side, across:side], (across, _SHIFT, down, _SHIFT)).flatten(1)
         is_core = shared > 0
-        chances, picked = (torch.rand(shared.shape, device=shared.device) * is_core).topk(_POINTS, sorted=False)
-        weights = (chances > 0) * (is_core.sum(dim=1, keepdim=True) / _POINTS).clamp(min=1).sqrt()
+        chances, picked = (torch.rand(shared.shape, device=shared.device) * is_core).topk(count, sorted=False)
+        weights = (chances > 0) * (is_core.sum(dim=1, keepdim=True) / count).clamp(min=1).sqrt()
         columns, rows = picked % (side + _SHIFT), picked // (side + _SHIFT)
 
         first, second = (torch.cat(pair) for pair in zip(h_and_e.chunk(2), ki67.chunk(2), strict=True))

@@ -97,10 +97,10 @@ def as_ki67(tissue: Tissue) -> tuple[Tensor, Tensor]:
     cytoplasm = (1 - nuclear) * tissue.cytoplasm
 
     strength = draw.log_uniform(0.25, 1.6)
-    between = (1 - nuclear) * tissue.between * draw.log_uniform(0.06, 0.8) + cytoplasm * draw.log_uniform(0.01, 0.18)
+    between = (1 - nuclear) * tissue.between * draw.log_uniform(0.06, 0.8) + cytoplasm * draw.log_uniform(0.01, 0.3)
     drawn = nuclear * chromatin * ((own_blue - 0.5) * draw.uniform(0.2, 1)).exp() + between
     # Nuclei that were always drawn from their outlines would be told from real ones by their edges.
-    natural = ((tissue.haematoxylin - draw.uniform(0, 0.35)) * 1.2).clamp(1e-6, 1.6) ** draw.uniform(1.1, 2.2)
+    natural = (tissue.haematoxylin * 1.1 - draw.uniform(0, 0.3)).clamp(1e-6, 1.6) ** draw.log_uniform(0.85, 2)
     blue = strength * drawn.lerp(natural, (1 - tissue.is_worn) * draw.uniform(0.3, 2).clamp(max=1))
 
     amounts = draw.log_uniform(1.2, 8) * ((own_brown - 0.6) * draw.uniform(1.5, 4)).exp()
@@ -121,7 +121,7 @@ def as_ki67(tissue: Tissue) -> tuple[Tensor, Tensor]:
     counterstain = dyes.violet + draw.uniform(-1, 1.4) * (dyes.blue - dyes.violet) + draw.normal(0.03, 3)
     counterstain = counterstain.lerp(counterstain.mean(dim=1, keepdim=True), draw.log_uniform(0.3, 1.3) - 0.7)
     dab = dyes.brown + draw.uniform(-0.1, 0.12) * dyes.greyer_brown + draw.normal(0.03, 3)
-    return _photographed(blue * counterstain + brown * dab + grey, draw, camera=0.45), amounts
+    return _photographed(blue * counterstain + brown * dab + grey, draw, camera=0.5), amounts
 
 
 def _photographed(density: Tensor, draw: Draws, camera: float) -> Tensor:
