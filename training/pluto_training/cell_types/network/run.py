@@ -78,10 +78,7 @@ class NetworkRun:
         )
         weights = head_weights(reduction, layer, examples)
 
-        logits = np.eye(len(classes), given, dtype=np.float32)
-        logits[:, len(classes) + APPEARANCE.index("ihc")] = [
-            self.plan.recipe.ihc_leans.get(name, 0) for name in classes
-        ]
+        logits, leans = self._leaning()
         order = np.r_[: len(classes), given:FEATURES, len(classes) : given]
         own = {
             NETWORK_PREFIX + name: (tensor.half() if tensor.ndim > 1 else tensor).cpu().numpy()
@@ -91,8 +88,7 @@ class NetworkRun:
             "project": weights["project"][order],
             "shift": weights["shift"][order],
             "weight": (logits @ weights["weight"])[:, order],
-            "bias": logits @ weights["bias"]
-            + np.array([self.plan.recipe.leans.get(name, 0) for name in classes], np.float32),
+            "bias": logits @ weights["bias"] + leans,
         }
 
     def values_at(self, network: TypesNetwork, sample: Sample, points: Floats) -> Floats:
@@ -101,11 +97,20 @@ class NetworkRun:
 
     def held_out_scores(self, network: TypesNetwork) -> dict[str, float]:
         truths, answers, classes = [], [], self.plan.classes
+        logits, leans = self._leaning()
         for sample in self.plan.held_out:
             points, labels = labelled_nuclei_of(sample)
             truths.append(labels[labels >= 0])
-            answers.append(self.values_at(network, sample, points[labels >= 0])[:, : len(classes)].argmax(axis=1))
+            values = self.values_at(network, sample, points[labels >= 0])[:, : logits.shape[1]]
+            answers.append((values @ logits.T + leans).argmax(axis=1))
         return type_scores(np.concatenate(truths), np.concatenate(answers), classes) if sum(map(len, truths)) else {}
+
+    def _leaning(self) -> tuple[Floats, Floats]:
+        """The weights and biases that add the recipe's leans to the network's logits, given its first values."""
+        recipe, classes = self.plan.recipe, self.plan.classes
+        logits = np.eye(len(classes), len(classes) + len(APPEARANCE), dtype=np.float32)
+        logits[:, len(classes) + APPEARANCE.index("ihc")] = [recipe.ihc_leans.get(name, 0) for name in classes]
+        return logits, np.array([recipe.leans.get(name, 0) for name in classes], np.float32)
 
     def _validate(self, network: TypesNetwork) -> Scores:
         return {"held out": scores} if (scores := self.held_out_scores(network)) else {}
