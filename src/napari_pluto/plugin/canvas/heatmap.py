@@ -1,19 +1,22 @@
 """One colour a tile, as a layer over its slide."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from napari.layers import Image, Layer
-from numpy.typing import ArrayLike
 from qtpy.QtCore import QObject, Qt, Signal
 from qtpy.QtWidgets import QCheckBox, QSlider
 from superqt.utils import signals_blocked
 
-from napari_pluto.arrays import Floats, Labels, Pixels
-from napari_pluto.figures.scales import Limits, look_up, opaque, value_colours
+from napari_pluto.arrays import Labels, Pixels
+from napari_pluto.colours import Colour
+from napari_pluto.figures.legend import Legend, Swatches
+from napari_pluto.figures.maps import tile_shading
+from napari_pluto.figures.scales import look_up, opaque
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.io.reader import placement
+from napari_pluto.plugin.io.reader import DRAWING_KEY, placement
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.tiles import Raster, Tiles
@@ -23,6 +26,27 @@ _HEATMAP_KEY = "napari_pluto.heatmap"
 _NOTHING = (1, 1, 4)
 _CROPPED_SIDE = 1024
 """Squares that overhang the slide are divided until the layer has about this many pixels, and then cropped."""
+
+_held: dict[Document, list[Layer]] = {}
+"""The slides whose heatmaps are kept hidden, with the one that is to come back."""
+
+
+def hold_heatmaps(document: Document) -> None:
+    """Hide the slide's heatmap, and any that a job would show, until `release_heatmaps`. Its eye still shows it."""
+    _held[document] = (shown := _shown_heatmaps(document)) or _held.get(document, [])
+    for layer in shown:
+        layer.visible = False
+
+
+def release_heatmaps(document: Document) -> None:
+    for layer in _held.pop(document, []):
+        if layer in document.layers and not _shown_heatmaps(document):
+            layer.visible = True
+            document.attach(layer)  # This hides it again if another slide is being shown.
+
+
+def _shown_heatmaps(document: Document) -> list[Layer]:
+    return [layer for layer in document.layers if layer.visible and _HEATMAP_KEY in layer.metadata]
 
 
 class HeatmapLayer(QObject):
@@ -52,6 +76,8 @@ class HeatmapLayer(QObject):
 
     def set_shown(self, shown: bool) -> None:
         """Hide it, or bring back its last colours, even if the user has deleted the layer."""
+        if self.layer in (held := _held.get(self.document, [])):
+            held.clear()
         if not shown or not self.has_colours:
             if self.layer.visible:
                 self.layer.visible = False
@@ -61,6 +87,8 @@ class HeatmapLayer(QObject):
             if self.layer not in self.document.viewer.layers:
                 self._insert()
                 self.changed.emit()
+            if self.document in _held:
+                hold_heatmaps(self.document)
 
     def remove(self) -> None:
         """Take the layer out of the viewer. Showing something puts it back."""
@@ -76,8 +104,8 @@ class HeatmapLayer(QObject):
 
     def _hide_others(self, event: Any) -> None:
         if self.layer.visible:
-            for layer in self.document.layers:
-                if layer is not self.layer and layer.visible and _HEATMAP_KEY in layer.metadata:
+            for layer in _shown_heatmaps(self.document):
+                if layer is not self.layer:
                     layer.visible = False
 
     def _announce(self, event: Any) -> None:
@@ -107,24 +135,21 @@ class Heatmap(HeatmapLayer):
     def has_colours(self) -> bool:
         return self.raster is not None
 
-    def show_classes(self, tiles: Tiles, winners: Labels, colours: ArrayLike) -> None:
-        """`colours` is (C, 3), from 0 to 255. A winner of -1 leaves its tile clear."""
-        self.show_colours(tiles, look_up(opaque(colours), winners))
+    def show_classes(self, tiles: Tiles, winners: Labels, colours: Sequence[Colour], names: Sequence[str] = ()) -> None:
+        """A winner of -1 leaves its tile clear."""
+        key = Swatches("Classes", dict(zip(names, colours, strict=False)))
+        self.show_colours(tiles, look_up(opaque(colours), winners), [key])
 
-    def show_values(
-        self, tiles: Tiles, values: Floats, colormap: str, limits: Limits, threshold: float | None = None
-    ) -> None:
-        """`colormap` is one of matplotlib's, or `DIVERGING`. Tiles under the threshold are clear."""
-        self.show_colours(tiles, value_colours(values, colormap, limits, threshold))
-
-    def show_colours(self, tiles: Tiles, colours: Pixels) -> None:
-        """`colours` is (N, 3), or (N, 4) with opacities."""
+    def show_colours(self, tiles: Tiles, colours: Pixels, legend: Legend = ()) -> None:
+        """`colours` is (N, 3), or (N, 4) with opacities. The legend is for figures."""
         if not len(tiles):
             return self.remove()
         if tiles is not self._tiles:
             self.place(tiles, tiles.raster())
         assert self._drawn is not None
-        self.layer.data = look_up(colours if colours.shape[1] == 4 else opaque(colours), self._drawn.index)
+        raster, colours = self._drawn, colours if colours.shape[1] == 4 else opaque(colours)
+        self.layer.data = look_up(colours, raster.index)
+        self.layer.metadata[DRAWING_KEY] = lambda: tile_shading(raster, colours, legend, self.layer.opacity)
         self.set_shown(True)
 
     def tile_at(self, x: float, y: float) -> int | None:
@@ -136,6 +161,7 @@ class Heatmap(HeatmapLayer):
         if self.raster is not None:
             self._tiles = self.raster = self._drawn = None
             self.layer.data = np.zeros(_NOTHING, np.uint8)
+            self.layer.metadata.pop(DRAWING_KEY, None)
             self.set_shown(False)
 
     def remove(self) -> None:
