@@ -10,7 +10,7 @@ from torch.nn import functional
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.heads.types_network import IS_BROWN, IS_IHC, LOG_AREA, Described, TypesNetwork
 from pluto_training.cell_types.job import NetworkTraining
-from pluto_training.cell_types.network.restain import Tissue, as_h_and_e, as_ki67, tissue_of
+from pluto_training.cell_types.network.restain import Tissue, as_h_and_e, as_ki67, tissue_of, with_blank_glass
 from pluto_training.cell_types.network.scenes import Scenes
 
 _SHIFT = 20
@@ -60,7 +60,10 @@ class Objective:
         weights = (chances > 0) * (is_core.sum(dim=1, keepdim=True) / count).clamp(min=1).sqrt()
         columns, rows = picked % (side + _SHIFT), picked // (side + _SHIFT)
 
-        first, second = (torch.cat(pair) for pair in zip(h_and_e.chunk(2), ki67.chunk(2), strict=True))
+        is_tissue = torch.cat([plain.is_tissue, ihc.is_tissue])
+        first, second = (
+            with_blank_glass(torch.cat(pair), is_tissue) for pair in zip(h_and_e.chunk(2), ki67.chunk(2), strict=True)
+        )
         is_ihc = (torch.arange(size, device=picked.device) >= size - made)[:, None].expand_as(picked)
         amounts = [
             functional.pad(half.flatten(1).gather(1, picked[-made:]), (0, 0, size - made, 0)) for half in dab.chunk(2)
