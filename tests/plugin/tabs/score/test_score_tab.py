@@ -9,6 +9,7 @@ from qtpy.QtCore import QPoint, Qt
 from qtpy.QtWidgets import QInputDialog
 
 from gestures import circle, click, click_slide, drag, press, rectangle
+from made_cells import cells_slide, scattered_nuclei
 from made_stains import WHITE, ihc_slide
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.colours import GRADE_COLOURS, GREEN, GREY_COLOUR, class_colour
@@ -25,6 +26,7 @@ from napari_pluto.storage.embeddings.tiles import Tiles
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, write_settings
 from napari_pluto.storage.nuclei.stains import Stains
 from napari_pluto.storage.nuclei.table import CellTypePredictions, NucleusLoader
+from napari_pluto.storage.objects.store import stores_of
 
 PATIENCE = 60_000
 WHOLE = NamedRegion(shapely.box(20, 20, 420, 420), "Biopsy")
@@ -36,7 +38,7 @@ def panel(shared_panel, qtbot, tmp_path, monkeypatch):
     """No model runs. What is asked of it is in `requests`, and the types are in `typed`."""
     panel, process = shared_panel, shared_panel.controller.process
     panel.folder, panel.requests, panel.typed = tmp_path, [], {}
-    monkeypatch.setattr(panel.controller.opener, "_out", tmp_path)
+    monkeypatch.setattr(panel.controller.opener, "out", tmp_path)
 
     def record(request):
         if request["analysis"]:
@@ -133,8 +135,11 @@ def test_only_tumour_cells_have_a_ki67_index_and_a_type_can_be_hidden(qtbot, pan
     panel.typed["a.png"] = replace(panel.typed["a.png"], is_from_h_and_e=False)
     tab.types.retyped.emit(document)
     settle(qtbot, panel)
+    assert tab.headline.text() == "Positive 33.3%"
+    qtbot.keyClicks(tab.display.positivity.staining.marker, "ki67\r")
+    settle(qtbot, panel)
     assert tab.headline.text() == "Ki-67 index 33.3%"
-    assert tab.notes.text().endswith("rests on under 100 cells.")
+    assert tab.notes.text().endswith("rests on under 100 tumour cells.")
     tab.results_table.selectRow(2)
     click(qtbot, tab.display.buttons["Types"])
     settle(qtbot, panel)
@@ -386,7 +391,7 @@ def test_what_is_saved_has_the_thresholds_on_the_screen(qtbot, panel, tmp_path, 
     tab.display.positivity.boxes[0].setValue(0.35)
     qtbot.waitUntil(lambda: tab.headline.text() == "Positive 40.0%", timeout=PATIENCE)
     panel.results.export_to(tmp_path / "cells.csv")
-    for act in (tab.saving.table_button.click, tab.saving.nameless_action.trigger):
+    for act in (tab.saving.table_actions["scores.csv"].trigger, tab.saving.nameless_action.trigger):
         act()
         settle(qtbot, panel)
     qtbot.waitUntil((tmp_path / "cells.csv").exists, timeout=PATIENCE)
@@ -417,3 +422,32 @@ def test_a_colouring_shows_on_every_level_and_new_colours_draw_nothing_again(tmp
     assert codes_on_each_level([3, 5]) == {(3, 5)}
     monkeypatch.setattr(overlay, "_draw_block", pytest.fail)
     assert codes_on_each_level([8, -1]) == {(8, palette.GREY)}
+
+
+def test_an_unclear_slide_asks_and_whole_cells_are_drawn_and_follow_a_correction(qtbot, panel):
+    nuclei = scattered_nuclei(4, 4, 16)
+    slide = cells_slide(panel.folder / "a.png", nuclei, out=panel.folder, nucleus=(0.5, 0), membrane=(0, 0.7), out_um=3)
+    store = Project.open(panel.folder).store(slide)
+    measure_nuclei(store, stores_of(store.folder)[0], expansion_um=5)
+    tab, document, page = panel.scoring, panel.controller.open(slide.path, 0.5), panel.scoring.display.positivity
+    settle(qtbot, panel)
+    assert (tab.headline.text(), page.staining.part.currentText()) == ("16 cells", "Where is the DAB?")
+    assert "Choose it under Positivity" in tab.notes.text()
+    page.staining.part.setCurrentIndex(3)
+    page.staining.part.activated.emit(3)
+    settle(qtbot, panel)
+    assert tab.headline.text() == "Positive 50.0%"
+    assert "Complete: 0.0% 1+, 0.0% 2+, 50.0% 3+" in page.shares.text()
+    (x, y), (_, below) = shapely.get_coordinates(shapely.centroid(nuclei[:2]))
+    midway = x, (y + below) / 2
+    assert [colour_at(document, x, at) for at in (y, y - 14, midway[1] + 4)] == [None, *GRADE_COLOURS[::3]]
+
+    before = tab.state.scoring.values("cell_area_um2")[1]
+    store.corrections().delete(tab.state.scoring.segmentation.source.at(x, y))
+    tab.state.reload()
+    settle(qtbot, panel)
+    assert tab.state.scoring.values("cell_area_um2")[0] > before
+    page.stains.expansion.setValue(1)
+    settle(qtbot, panel)
+    assert tab.state.scoring.values("cell_area_um2") == pytest.approx(3.14 * 5**2, abs=2)
+    assert not panel.requests

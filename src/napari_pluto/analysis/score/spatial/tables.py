@@ -48,10 +48,11 @@ def _band_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
 
 def _total_rows(scoring: "Scoring", slide: str) -> Iterator[Row]:
     if totals := scoring.totals:
-        made_of = {each.region: composition_cells(each) for each in totals.compositions}
+        made_of = {each.region: each for each in totals.compositions}
         whole = [(ALL, each) for each in totals.scores if each.is_scored]
         for name, score in (*whole, *((each.compartment, each) for each in totals.compartments)):
-            yield [slide, score.region, name, *part_cells(score, totals.has_dab), *made_of[score.region]]
+            cells = part_cells(score, totals.has_dab) + composition_cells(made_of[score.region], score.type)
+            yield [slide, score.region, name, *cells]
 
 
 def place_columns(scoring: "Scoring") -> dict[str, Floats]:
@@ -62,5 +63,5 @@ def place_columns(scoring: "Scoring") -> dict[str, Floats]:
             distances = scoring.distances(text)
             columns[distances.target.column] = np.where(np.isinf(distances.um), np.nan, distances.um)
     if scoring.scorer.filtered_by:
-        columns["counted"] = np.bincount(scoring.scorer.rows(), minlength=len(scoring.table)).astype(float)
+        columns["counted"] = scoring.scorer.is_in_any.astype(float)
     return columns
