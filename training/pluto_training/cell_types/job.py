@@ -42,11 +42,10 @@ class TypesSource(Record):
 
 class NetworkTraining(Record):
     schedule: Schedule = Schedule(steps=3000, batch_size=40, validations=4, keep="last")
-    """Each crop of a batch is stained twice."""
     windows: int = Field(2, ge=1, le=8)
     """How many of the tokens' windows a crop is wide."""
-    ihc: Share = 0.5
-    """The share of the crops that is made into Ki-67 IHC."""
+    ihc: Share = 0.25
+    """The share of the crops that is made into Ki-67 IHC. Each of those is stained twice."""
     zooms: tuple[PositiveFloat, PositiveFloat] = (0.85, 1.2)
     """The least and the most that a crop of H&E is enlarged."""
     ihc_zooms: tuple[PositiveFloat, PositiveFloat] = (0.8, 1.5)
@@ -54,7 +53,7 @@ class NetworkTraining(Record):
     wear: Share = 0.45
     """The share of made IHC whose nuclei are also eroded, wrinkled and thinned out."""
     agreement: float = Field(1.0, ge=0)
-    """The weight of the loss that has a crop's two stainings give the same answers."""
+    """The weight of the loss that has those two stainings give the same answers."""
     token_dropout: Share = 0.2
     """The share of the crops whose tokens are hidden, so that the convolutions learn the types too."""
 

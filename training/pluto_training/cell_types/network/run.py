@@ -67,15 +67,14 @@ class NetworkRun:
 
     def head_weights(self, network: TypesNetwork) -> Weights:
         """The first features are the network's own logits, and the last are what it sees of the stain."""
-        classes, (originals, copies) = self.plan.classes, self._twins(network)
-        values, count = np.concatenate([originals, copies]), len(originals)
+        classes, (plain, made, twins) = self.plan.classes, self._sampled(network)
+        values, count = np.concatenate([made, plain, twins]), len(made) + len(plain)
         mean, variance = values.mean(axis=0), values.var(axis=0)
         deviation = np.sqrt(variance + 1e-3 * np.median(variance) + 1e-8)
         reduction, given = Reduction(mean, np.diag(1 / deviation)[None]), len(classes) + len(APPEARANCE)
         layer = {"weight": np.eye(given, len(mean)) * deviation, "bias": mean[:given]}
-        examples = Examples(
-            reduction(values), np.tile(np.arange(count), 2), np.arange(2 * count) >= count, np.zeros(count, int)
-        )
+        rows = np.arange(len(values))
+        examples = Examples(reduction(values), rows % count, rows >= count, np.zeros(count, int))
         weights = head_weights(reduction, layer, examples)
 
         logits, leans = self._leaning()
@@ -116,17 +115,18 @@ class NetworkRun:
         return {"held out": scores} if (scores := self.held_out_scores(network)) else {}
 
     @torch.no_grad()
-    def _twins(self, network: TypesNetwork) -> tuple[Floats, Floats]:
+    def _sampled(self, network: TypesNetwork) -> list[Floats]:
+        """The values of nuclei in H&E, in made IHC, and in its twins."""
         torch.manual_seed(self.training.schedule.seed)
-        schedule, halves = self.training.schedule, []
+        schedule, twins, parts = self.training.schedule, self.objective.twins, []
         for _ in range(min(schedule.steps, -(-_SAMPLED_CROPS // schedule.batch_size))):
-            twins = self.objective.draw()
-            tokens = network.read_tokens(self.backbone, twins.pixels)
+            batch = self.objective.draw()
+            tokens = network.read_tokens(self.backbone, batch.pixels)
             with self._autocast():
-                values = network(twins.pixels, tokens, twins.points).joined()
-            halves.append(values[twins.weights > 0].unflatten(0, (2, -1)).cpu().numpy())
-        originals, copies = np.concatenate(halves, axis=1)
-        return originals, copies
+                values = network(batch.pixels, tokens, batch.points).joined()
+            kinds = slice(-2 * twins), slice(-2 * twins, -twins), slice(-twins, None)
+            parts.append([values[kind][batch.weights[kind] > 0].cpu().numpy() for kind in kinds])
+        return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device))
