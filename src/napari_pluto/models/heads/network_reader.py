@@ -10,7 +10,6 @@ from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.heads.cell_types import Read
 from napari_pluto.models.heads.types_network import TypesNetwork
-from napari_pluto.models.instances.card import BLANK
 from napari_pluto.models.runtime.device import to_device
 from napari_pluto.models.runtime.fallback import DeviceModel, require_finite
 
@@ -41,9 +40,12 @@ class NetworkReader(DeviceModel):
             high = np.minimum(points[rows].max(axis=0) + reach, np.minimum(corner + side, extent) + margin)
             start = np.floor((low + margin) / window).astype(int) * window - margin
             stop = np.ceil((high + margin) / window).astype(int) * window - margin
-            pixels = read(*np.maximum(start, 0).tolist(), *np.minimum(stop, extent).tolist())
+            # What is mirrored past the image's end must come from the image, however little of it this field holds.
+            first = np.maximum(np.minimum(start, 2 * extent - stop), 0)
+            pixels = read(*first.tolist(), *np.minimum(stop, extent).tolist())
             (left, top), (right, below) = np.maximum(-start, 0), np.maximum(stop - extent, 0)
-            pixels = np.pad(pixels, ((top, below), (left, right), (0, 0)), constant_values=BLANK)
+            x, y = np.maximum(start - first, 0)
+            pixels = np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric")[y:, x:]
             values[rows] = self.run(partial(self._in_field, pixels, points[rows] - start, check))
         return values
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.heads.types_network import IS_BROWN, IS_IHC, LOG_AREA, Described, TypesNetwork
 from pluto_training.cell_types.job import NetworkTraining
-from pluto_training.cell_types.network.restain import as_h_and_e, as_ki67, tissue_of, with_blank_glass
+from pluto_training.cell_types.network.restain import as_h_and_e, as_ki67, tissue_of
 from pluto_training.cell_types.network.scenes import Scenes
 
 _SHIFT = 20
@@ -48,8 +48,7 @@ class Objective:
     def draw(self) -> Batch:
         training, side = self.training, self.training.windows * self.network.layout.window
         plain = self.scenes.cut(training.schedule.batch_size - self.twins, side, training.zooms)
-        h_and_e = with_blank_glass(as_h_and_e(plain.light), plain.is_tissue)
-        parts = [self._labelled(h_and_e, plain.cores, plain.areas, *self._points(plain.cores))]
+        parts = [self._labelled(as_h_and_e(plain.light), plain.cores, plain.areas, *self._points(plain.cores))]
 
         ihc = self.scenes.cut(self.twins, side + _SHIFT, training.ihc_zooms, training.wear)
         tissue, (down, across) = tissue_of(ihc, training.wear), torch.randint(_SHIFT + 1, (2,)).tolist()
@@ -58,7 +57,7 @@ class Objective:
         picked, weights = self._points(cores)
         for left, top in ((0, 0), (across, down)):
             pixels, dab = as_ki67(tissue)
-            whole = self._labelled(with_blank_glass(pixels, ihc.is_tissue), cores, ihc.areas, picked, weights, dab)
+            whole = self._labelled(pixels, cores, ihc.areas, picked, weights, dab)
             points = whole.points - whole.points.new_tensor([left, top])
             parts.append(whole._replace(pixels=whole.pixels[..., top : top + side, left : left + side], points=points))
         return Batch(*map(torch.cat, zip(*parts, strict=True)))

@@ -124,12 +124,6 @@ def as_ki67(tissue: Tissue) -> tuple[Tensor, Tensor]:
     return _photographed(blue * counterstain + brown * dab + grey, draw, camera=0.5), amounts
 
 
-def with_blank_glass(pixels: Tensor, is_tissue: Tensor) -> Tensor:
-    """In most crops the glass loses the lamp's colour and its noise, like what a head sees past a picture's edge."""
-    draw = Draws(pixels)
-    return pixels.where(is_tissue | (draw.happens(0.6) == 0), draw.uniform(238, 255).to(torch.uint8))
-
-
 def _photographed(density: Tensor, draw: Draws, camera: float) -> Tensor:
     """A share `camera` is soft, flat and warm, as through a camera on a microscope."""
     is_camera, light = draw.happens(camera), (-density).exp()

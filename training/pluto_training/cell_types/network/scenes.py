@@ -20,7 +20,7 @@ from pluto_training.common.datasets import Sample, resample, resize_labels
 FINE = 2
 """Images are kept this much finer than the crops, so that turning them hardly blurs them."""
 _CORE_UM, _UNSEEN_RADIUS_UM = 1.25, 2.5
-_GLASS = 0.7
+_GLASS = 0.3
 """The share of crops in which glass lies past the image's edge. In the others the image is mirrored."""
 
 
@@ -59,7 +59,6 @@ class Crops(NamedTuple):
     cores: Tensor
     areas: Tensor
     """Of the nucleus that each pixel is in, in the crop's pixels."""
-    is_tissue: Tensor
 
 
 class Scenes:
@@ -111,8 +110,7 @@ class Scenes:
         light = torch.lerp(torch.lerp(a, b, x.frac()), torch.lerp(c, d, x.frac()), y.frac()).contiguous() / 255
         instances = self._instances[nearest] * is_tissue
         areas = self._areas[first_area + instances] / step.square()
-        light = light.where(is_tissue, draw.uniform(0.92, 1))
-        return Crops(light, instances, self._cores[nearest] * is_tissue, areas, is_tissue)
+        return Crops(light.where(is_tissue, draw.uniform(0.92, 1)), instances, self._cores[nearest] * is_tissue, areas)
 
 
 def _mirrored(places: Tensor, length: Tensor) -> Tensor:
