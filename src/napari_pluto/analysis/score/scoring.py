@@ -19,13 +19,12 @@ from napari_pluto.analysis.score.hotspots import Hotspot, find_hotspots
 from napari_pluto.analysis.score.spatial import parts
 from napari_pluto.analysis.score.spatial.filters import filter_notes, filter_words, filtered
 from napari_pluto.analysis.score.spatial.places import Distances, Places
-from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, table_rows
+from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, composition_cells, table_rows
 from napari_pluto.analysis.score.staining import MembraneShares, membrane_shares, staining_notes
 from napari_pluto.analysis.score.tables import (
     COLUMNS,
     SCORES,
     Row,
-    composition_cells,
     hotspot_row,
     score_row,
     stain_cells,
@@ -269,6 +268,7 @@ class Scoring(Plottable):
     @cached_property
     def hotspots(self) -> list[Hotspot]:
         rows = self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
+        rows = rows[self.grades[rows] >= 0]
         size, least = self.settings.hotspot_diameter_um, self.settings.hotspot_min_cells
         return find_hotspots(self.table, None if self.is_released else self.areas, rows, self.grades > 0, size, least)
 

@@ -60,10 +60,11 @@ def staining_notes(scoring: "Scoring") -> Iterator[str]:
         }
         how = ways.get(interface(), f"Give {option('staining', 'nuclear')}, cytoplasmic or membranous")
         yield f"Where should DAB be scored? Of the stained cells, {', '.join(shares)}. None is graded yet. {how}."
-    elif is_auto and scoring.staining and scoring.staining != "nuclear":
+    elif (
+        is_auto and scoring.staining and scoring.staining != "nuclear" and interface() != "viewer"
+    ):  # Its list says so.
         yield f"The DAB was found in the {PARTS[scoring.staining].name}, and is scored there."
     if table.cell_expansion_um and (scoring.shows_cells or is_auto):
-        rows = scoring.scorer.rows()
-        lacking = np.count_nonzero(table.is_measured[rows] & ~table.has_cell[rows])
+        lacking = np.count_nonzero((table.is_measured & ~table.has_cell)[scoring.scorer.rows()])
         if lacking and (scoring.shows_cells or not sum(votes)):
             yield f"Cells whose cytoplasm and membrane are not measured until the slide is scored again: {lacking:,}."

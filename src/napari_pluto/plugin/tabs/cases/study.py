@@ -53,6 +53,8 @@ class OpenStudy(Part, QObject):
 
     @property
     def shown(self) -> CaseRecord | None:
+        if document := self.controller.current:
+            return self.cases.get(document.store.entry.id)
         path = self.switcher.shown
         return next((case for case in self.cases.values() if case.path == path), None) if path else None
 
@@ -66,7 +68,7 @@ class OpenStudy(Part, QObject):
         assert self.project is not None
         return self.project
 
-    def use(self, project: Study | None) -> bool:
+    def use(self, project: Study | None, is_remembered: bool = True) -> bool:
         """Close the slides, and open this project or none. False if their edits could not be saved."""
         if self.controller.job and self.controller.job.document is None:
             self.controller.job.cancel()
@@ -76,7 +78,8 @@ class OpenStudy(Part, QObject):
         self._reading.drop()
         self.project, self.cases, self._wanted_stems = project, {}, set()
         self.controller.opener.out = folder = project.folder if project is not None else None
-        mark_opened(folder)
+        if is_remembered:
+            mark_opened(folder)
         self.switched.emit()
         self.changed.emit()
         self.refresh()
@@ -114,7 +117,7 @@ class OpenStudy(Part, QObject):
 
     def reload_slides(self, paths: Sequence[Path] | None = None) -> None:
         for document in list(self.controller.documents):
-            if paths is None or document.slide.path in paths:
+            if paths is None or document.store.entry.located(document.store.project.folder) in paths:
                 self.controller.reload(document)
 
     def set_cells(self, cases: Sequence[CaseRecord], column: str, text: str) -> None:

@@ -34,6 +34,9 @@ class RegionMarks(CanvasOverlay):
         self.listen(controller.changed, self._follow)
 
     def paint(self, painter: QPainter, to_canvas: QTransform) -> None:
+        self.paint_cached(painter, to_canvas, self._paint_marks, self._snapshot)
+
+    def _paint_marks(self, painter: QPainter, to_canvas: QTransform) -> None:
         assert self.document is not None
         view, pixel = shapely.box(*self.document.view()), abs(to_canvas.determinant()) ** -0.5
         near = self._tree.query(view)
@@ -48,7 +51,8 @@ class RegionMarks(CanvasOverlay):
             else:
                 stroke(painter, path, colour)
             if mark.label and path.boundingRect().width() > _LEAST_CAPTIONED_PX:
-                points = shapely.get_coordinates(shapely.clip_by_rect(area, *view.bounds))
+                pieces = shapely.get_parts(shapely.clip_by_rect(area, *view.bounds))
+                points = shapely.get_coordinates(max(pieces, key=lambda piece: piece.area, default=None))
                 x, y = to_canvas.map(*points[points.sum(axis=1).argmin()]) if len(points) else (0, 0)
                 # Under the navigation bar, it could not be read.
                 room = QRect(round(x) + 6, max(round(y) + 4, 44 if x < 400 else 4), 200, 20)

@@ -55,12 +55,12 @@ class RegionTools(Part, QWidget):
         self.undo_button, self.more_button, self.progress = QPushButton("Undo"), QPushButton("More"), ProgressBar()
         self.editor = RegionEditor(controller, chosen, self.progress, self)
         self.menu, self.pointer = RegionMenu(controller, self.editor, self), self.own(RegionPointer(controller.viewer))
-        self.smart = self.own(SmartOutliner(controller, smart_bar := ProgressBar()))
+        self.smart = self.own(SmartOutliner(controller))
         self.more_button.setMenu(self.menu)
         *making, edit, brush, erase = self.buttons.values()
         rows = making, (edit, brush, erase, self.undo_button, self.more_button)
         column_layout(
-            self, *(row(*each, spacing=_SPACING) for each in rows), self.progress, smart_bar, spacing=_SPACING
+            self, *(row(*each, spacing=_SPACING) for each in rows), self.progress, self.smart.bar, spacing=_SPACING
         )
 
         for name, button in self.buttons.items():
@@ -98,7 +98,8 @@ class RegionTools(Part, QWidget):
         set_blocker(self.undo_button, reason or lack, f"Undo the last edit of regions ({native(_UNDO_KEYS)}).")
         set_blocker(self.more_button, reason, "Merge, subtract, expand, rename, and other ways to add regions.")
         self.menu.refresh()
-        chosen = self.editor.chosen if self._tool == "edit" else None
+        # During an edit its corners are out of date, and dragging one would undo that edit.
+        chosen = self.editor.chosen if self._tool == "edit" and not self.editor.work.is_running else None
         self.pointer.show_corners(chosen.geometry if chosen else None)
 
     def add(self, regions: Sequence[NamedRegion], stem: str = "Region") -> None:
