@@ -8,10 +8,12 @@ PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/cell_types.py
 import os
 import tempfile
 import time
+import timeit
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from napari_pluto.analysis.cell_types.heads import SHIPPED, classifier_of
 from napari_pluto.analysis.cell_types.predict import warm_reader
@@ -19,6 +21,7 @@ from napari_pluto.analysis.cell_types.teach import NucleiInMemory, starting_exam
 from napari_pluto.analysis.teach.examples import Drawing, TrainingExamples
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import load_types_head
+from napari_pluto.models.instances.segmenter import load_segmenter
 from pluto_training.cell_types.data import labelled_nuclei_of, read_typed
 from pluto_training.cell_types.scores import type_scores
 from pluto_training.cell_types.tokens import TokenCache, tokens_at
@@ -70,8 +73,22 @@ def teach(features: list[np.ndarray], labels: list[np.ndarray]) -> None:
         )
 
 
+@torch.inference_mode()
+def own_cost(pixels: np.ndarray) -> float:
+    """Of typing a tile's 1,000 nuclei from its tokens, as a share of the nuclei head's whole work on it."""
+    tile, segmenter = np.tile(pixels, (3, 3, 1))[:1056, :1056].copy(), load_segmenter(find_head("nuclei"), "cpu")
+    picture, points = torch.from_numpy(tile).permute(2, 0, 1)[None], 1056 * torch.rand(1, 1000, 2)
+    tokens = READER.network.read_tokens(READER.backbone, picture)
+    typing, finding = (
+        min(timeit.repeat(work, timer=time.process_time, repeat=3, number=1))
+        for work in (lambda: READER.network(picture, tokens, points), lambda: segmenter.instances(tile[:960, :960]))
+    )
+    return typing / finding
+
+
 def on_h_and_e() -> None:
     samples = read_typed(DATA / "cell-types/brca-m2c/val", 0.5, 0.5).numbered_as(CLASSIFIER.names)
+    print(f"Beyond the tokens, typing costs {own_cost(samples[0].pixels):.0%} of finding the nuclei")
     points, labels = map(list, zip(*map(labelled_nuclei_of, samples), strict=True))
     for factor in (0.4, 2.5, 1):
         stained = [replace(each, pixels=to_pixels(to_density(each.pixels) * factor)) for each in samples]

@@ -76,9 +76,10 @@ def accuracy(fields: list[Field]) -> str:
         percent(is_tumour[labels == kind].sum(), np.sum(labels == kind))
         for kind in ("positive", "negative", "lymphocyte", "")
     ]
-    return " | ".join(
-        [f"{np.abs(index).mean():.1f}", f"{index.mean():+.1f}", f"{np.abs(total).mean():.1f}", *found, *typed]
-    )
+    errors = f"{np.abs(index).mean():.1f}", f"{index.mean():+.1f}", f"{np.abs(total).mean():.1f}"
+    lymphocytes = [field.scoring.table.type_codes[field.labels == "lymphocyte"] for field in fields]
+    by_field = ", ".join(f"{np.sum(codes == 1)} of {len(codes)}" for codes in lymphocytes if len(codes))
+    return " | ".join([*errors, *found, *typed, by_field])
 
 
 def percent(part: int, whole: int) -> str:
@@ -142,15 +143,17 @@ if __name__ == "__main__":
     parser.add_argument("--variants", action="store_true", help="restain and photograph BCData's images too")
     parser.add_argument("--taught", action="store_true", help="also teach each field, by clicks of one colour")
     parser.add_argument("--in-slide", action="store_true", help="also score the fields in a slide of 41 megapixels")
+    parser.add_argument("--mpp", type=float, help="in place of each set's own, which is an estimate")
     parser.add_argument("--head", default="nuclei")
     arguments = parser.parse_args()
     print(f"Errors are in points, over the fields with {FEWEST_CELLS} tumour cells or more.")
     print(
         "| Images | Index: mean error | Bias | All nuclei: mean error | Brown found | Blue found "
-        "| Typed as tumour: brown | Blue | Lymphocytes | Unmarked |"
+        "| Typed as tumour: brown | Blue | Lymphocytes | Unmarked | Lymphocytes typed as such, by field |"
     )
     for name in arguments.sets:
-        files, mpp = image_files(Path(os.environ["PLUTO_DATA"]) / "ihc" / name), MPPS[Path(name).parts[0]]
+        files = image_files(Path(os.environ["PLUTO_DATA"]) / "ihc" / name)
+        mpp = arguments.mpp or MPPS[Path(name).parts[0]]
         for variant in VARIANTS if arguments.variants and name.startswith("bcdata") else ["As scanned"]:
             with tempfile.TemporaryDirectory() as scratch:
                 scored = [score_field(file, mpp, variant, arguments.head, Path(scratch)) for file in files]
