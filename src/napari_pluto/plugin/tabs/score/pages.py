@@ -16,7 +16,7 @@ from napari_pluto.figures.shapes import GRADE_KEY
 from napari_pluto.plugin.tabs.score.histogram import Histogram
 from napari_pluto.plugin.tabs.score.stains import StainFields, StainingFields
 from napari_pluto.plugin.tabs.score.state import Selection
-from napari_pluto.plugin.widgets import Fold, Note, PlainLabel, column_layout, narrow_combo, one_shot, row
+from napari_pluto.plugin.widgets import Fold, Note, PlainLabel, column_layout, narrow_combo, one_shot, row, set_blocker
 from napari_pluto.plugin.widgets.class_list import ClassList
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.nuclei.measurements import MEASURES
@@ -73,7 +73,7 @@ class PositivityPage(Part, QWidget):
         self._selection: Selection | None = None
         self._counts = _Counts()
         self.histogram, self.legend, self.stains = Histogram(), ClassList(rows=2), StainFields()
-        self.staining, self.shares = StainingFields(), Note()
+        self.staining, self.shares, self.area = StainingFields(), Note(), QLabel()
         self.shares.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
         self.histogram.setToolTip("The cells by their DAB optical density. Drag a threshold.")
         self.boxes = [QDoubleSpinBox() for _ in GRADE_NAMES[1:]]
@@ -85,9 +85,10 @@ class PositivityPage(Part, QWidget):
             box.setToolTip(f"A cell is {name} from this DAB optical density.")
             box.valueChanged.connect(partial(self.move_threshold, number))
             fields += [QLabel(f"{name} ≥"), box]
-        self._graded, self._no_dab, self.fold = QWidget(), PlainLabel(_NO_DAB), Fold("Stains", self.stains)
+        self._graded, self._no_dab = QWidget(), PlainLabel(_NO_DAB)
+        self.fold = Fold("Stains", self.stains, beside=self.area)
         thresholds = row(*fields, stretch=(0, 1) * len(self.boxes), spacing=4)
-        column_layout(self._graded, self.staining, self.histogram, thresholds, self.legend, self.shares)
+        column_layout(self._graded, self.staining, self.histogram, thresholds, self.legend, self.shares, spacing=2)
         column_layout(self, self._graded, self._no_dab, self.fold)
         self._wanted: tuple[float, ...] | None = None
         # The mouse moves more often than the slide can be drawn.
@@ -125,6 +126,8 @@ class PositivityPage(Part, QWidget):
         self.histogram.show_bars(counts * bool(selection.scoring.staining), edges, colours, thresholds)
         self.legend.show_classes(GRADE_NAMES, GRADE_COLOURS, [f"{count:,}" for count in selection.score.grades])
         self.shares.setText("\n".join(_shares(selection)))
+        percent = selection.scoring.dab_area_percents[selection.area_number]
+        self.area.setText("" if percent is None else f"DAB covers {percent:.1f}% of the area")
         for box, threshold in zip(self.boxes, thresholds, strict=True):
             show_value(box, threshold)
 
@@ -139,8 +142,6 @@ def _shares(selection: Selection) -> Iterator[str]:
         for name, percents in shares._asdict().items():
             words = (f"{percent:.1f}% {grade}" for grade, percent in zip(GRADE_NAMES[1:], percents, strict=True))
             yield f"{name.capitalize()}: {', '.join(words)}"
-    if (percent := selection.scoring.dab_area_percents[selection.area_number]) is not None:
-        yield f"DAB covers {percent:.1f}% of the area."
 
 
 class MeasuresPage(QWidget):
@@ -161,7 +162,6 @@ class MeasuresPage(QWidget):
             box.setSpecialValueText("any")
             box.setToolTip("Nuclei outside this range are not scored. 0 is no limit.")
             box.valueChanged.connect(partial(self._limit, number))
-        self.clear_button.setToolTip("Take away every filter on size and shape.")
         self.clear_button.clicked.connect(lambda: self._selection and self._selection.state.change_settings(filters={}))
         fields = QLabel("Count from"), self.limits[0], QLabel("to"), self.limits[1], self.clear_button
         self._filter = row(*fields, stretch=(0, 1, 0, 1, 0), spacing=4)
@@ -191,7 +191,9 @@ class MeasuresPage(QWidget):
 
     def _show_filter(self, filters: Mapping[str, tuple[float | None, float | None]], name: str) -> None:
         self._filter.setVisible(name in FILTERED)
-        self.clear_button.setEnabled(bool(filters))
+        set_blocker(
+            self.clear_button, "" if filters else "No filter is set.", "Take away every filter on size and shape."
+        )
         for box, limit in zip(self.limits, filters.get(name, (None, None)), strict=True):
             with signals_blocked(box):
                 box.setRange(0, 1e6 if MEASURES[name].unit else 1)
