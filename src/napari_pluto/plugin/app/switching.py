@@ -54,6 +54,16 @@ class CaseSwitcher(Part, QObject):
                 entry = self._controller.project.slides.at_path(path)
             self._controller.open(path, entry.mpp if entry else None)  # It is quicker than rescaling the layers.
 
+    def follow_move(self) -> None:
+        """Show the slide from where its project has it now."""
+        if document := self._controller.current:
+            old, project = document.slide.path, document.store.project
+            entry = next((each for each in project.slides.entries() if each.id == document.store.entry.id), None)
+            if entry and not old.exists() and (new := entry.located(project.folder)) != old and self.leave(waits=False):
+                if old in self._drawings:
+                    self._drawings[new] = self._drawings.pop(old)
+                self.show(new)
+
     def leave(self, waits: bool = True) -> bool:
         """Close every slide. False if some edit could not be saved, which the user has been told."""
         controller = self._controller

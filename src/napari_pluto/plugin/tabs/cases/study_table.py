@@ -31,7 +31,7 @@ from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.receipts import Cell
 from napari_pluto.runner.case_plot import number_in, result_plot
 from napari_pluto.runner.case_scores import Row
-from napari_pluto.runner.case_table import CaseStatus, case_rows, table_rows
+from napari_pluto.runner.case_table import UP_TO_DATE, CaseStatus, case_rows, table_rows
 from napari_pluto.tables import write_table
 from napari_pluto.wording import count_of
 
@@ -74,7 +74,7 @@ class _RowsModel(CellModel):
             return shown_text(cell)
         if role == Role.ToolTipRole and cell is not None:
             return plain_tip(str(cell))
-        if role == Role.ForegroundRole and status not in (CaseStatus.DONE, CaseStatus.SCORED):
+        if role == Role.ForegroundRole and status not in UP_TO_DATE:
             return AMBER if self.columns[index.column()] == "status" else GREY
         return _RIGHT if role == Role.TextAlignmentRole and isinstance(cell, int | float) else None
 
