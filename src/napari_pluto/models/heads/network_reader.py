@@ -12,6 +12,7 @@ from napari_pluto.models.backbone.known_tokens import KnownTokens, Reading
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.heads.cell_types import Read
 from napari_pluto.models.heads.types_network import TypesNetwork
+from napari_pluto.models.instances.blank_fill import mirrored_into_fill
 from napari_pluto.models.instances.calibration import to_int8
 from napari_pluto.models.instances.hover import windows_at_once
 from napari_pluto.models.runtime.device import to_device
@@ -61,7 +62,7 @@ class NetworkReader(DeviceModel):
             stop = np.ceil((high + margin) / window).astype(int) * window - margin
             # What is mirrored past the image's end must come from the image, however little of it this field holds.
             first = np.maximum(np.minimum(start, 2 * extent - stop), 0)
-            pixels = read(*first.tolist(), *np.minimum(stop, extent).tolist())
+            pixels, _ = mirrored_into_fill(read(*first.tolist(), *np.minimum(stop, extent).tolist()))
             (left, top), (right, below) = np.maximum(-start, 0), np.maximum(stop - extent, 0)
             x, y = np.maximum(start - first, 0)
             pixels = np.pad(pixels, ((top, below), (left, right), (0, 0)), mode="symmetric")[y:, x:]
