@@ -1,5 +1,5 @@
-"""Pooled Dice of epithelium, from the polygons that `classify` exports, and the share of tumour points on Ki-67 IHC
-that lie in them. It scores the test splits, so choose no settings by it.
+"""Pooled Dice of epithelium, from the polygons that `classify` exports, and the share of each type of nucleus
+that lies in them. It scores the test splits, so choose no settings by it.
 
 PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/tissue_map.py [--head HEAD] [--record] [PART_OF_A_NAME...]
 """
@@ -25,7 +25,11 @@ MASKS = {
     "WSSS4LUAD test": ("regions/wsss4luad/test", 1.0),
     "EBHI-Seg test": ("regions/ebhi/test", 1.2),
 }
-POINTS = {"BCData test": ("ihc/bcdata/test", 0.25), "SHIDC": ("ihc/shidc/valid", 0.2)}
+POINTS = {
+    "BCData test": ("ihc/bcdata/test", 0.25),
+    "SHIDC": ("ihc/shidc/valid", 0.2),
+    "BRCA-M2C validation": ("cell-types/brca-m2c/val", 0.5),
+}
 NORMAL_LUNG = 3
 """WSSS4LUAD's class that mixes epithelium and stroma. It is left out."""
 

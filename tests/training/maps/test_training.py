@@ -148,12 +148,16 @@ def test_collagen_between_two_nests_is_told_by_its_colour():
         assert (choices[60, [40, 57, 80]] == bits_of(["epithelium"], classes)).tolist() == [True, is_between, True]
 
 
-def test_picked_pictures_take_a_later_patterns_classes(tmp_path):
+def test_pictures_are_labelled_by_picks_and_by_outlines(tmp_path):
     for name in "abc":
         Image.new("RGB", (16, 16)).save(tmp_path / f"{name}.png")
     source = MapSource(mpp=1, pictures={"*": ("x",), "{odd}.png": ("y",)}, picks={"odd": "a\nc"}, hold_out=0)
     pictures = read_part(tmp_path, source, MapRecipe(classes=("x", "y"))).training
     assert {each.name: each.choices[0, 0] for each in pictures} == {"a": 2, "b": 1, "c": 2}
+    outlines = [{"classes": ["y"], "corners": [2, 4, 11, 4, 2, 9]}]
+    source = MapSource(mpp=1, pictures={"a.png": ()}, outlines=outlines, hold_out=0)
+    (picture,) = read_part(tmp_path, source, MapRecipe(classes=("x", "y"))).training
+    assert (picture.pixels.shape, picture.choices[0, 0], picture.choices[-1, -1]) == ((6, 10, 3), 2, 3)
 
 
 def test_dice_counts_only_what_the_labels_settle():

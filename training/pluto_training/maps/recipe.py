@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from napari_pluto.models.backbone.starting_weights import TISSUE
 from napari_pluto.models.cards import Record
@@ -24,6 +24,12 @@ class Growth(Record):
     """Whether colour may move a border. It should not where cells have pale mucus beside their nuclei."""
 
 
+class Outline(Record):
+    classes: tuple[ClassName, ...]
+    corners: tuple[NonNegativeInt, ...] = Field(min_length=6)
+    """x, y, x, y, ... in the picture's pixels."""
+
+
 class MapSource(Record):
     path: str = "."
     """Relative to the DATA folder."""
@@ -37,6 +43,8 @@ class MapSource(Record):
     """Without masks: for each pattern of file names, the classes that its pixels may be, or none if unlabelled."""
     picks: dict[str, str] = Field(default_factory=dict)
     """Named lists of words. In a pattern, `{name}` stands for any word of that list."""
+    outlines: tuple[Outline, ...] = ()
+    """Polygons that label parts of `pictures`. Only the box around them is learnt from."""
     grow: Growth | None = None
     is_dim: bool = False
     """Its glass is grey, so all its pictures are brightened alike."""

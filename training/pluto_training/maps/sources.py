@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from skimage.measure import regionprops
 
 from napari_pluto.arrays import Floats, Pixels
@@ -18,7 +18,7 @@ from napari_pluto.tables import read_table
 from pluto_training.common.datasets import image_files, read_map, read_pixels, require_mpp, resize_labels
 from pluto_training.common.point_files import places_of
 from pluto_training.maps.labels import Choices, LabelledPicture, bits_of, grow_regions, without_clear_classes
-from pluto_training.maps.recipe import MapRecipe, MapSource
+from pluto_training.maps.recipe import MapRecipe, MapSource, Outline
 
 FINER = 0.7
 """Pictures are kept this much finer than the head works, so that turning them does not blur them."""
@@ -53,8 +53,11 @@ def read_part(data: Path, source: MapSource, recipe: MapRecipe, progress: Progre
     def read(path: Path) -> LabelledPicture:
         progress.check()
         original = read_pixels(path)
+        choices = _choices(path, original, mpp, source, files[path], recipe.classes)
+        if source.outlines:
+            original, choices = _outlined(original, choices, source.outlines, recipe.classes)
         pixels, kept_mpp = shrunk(original, mpp, recipe.network.mpp * FINER)
-        choices = resize_labels(_choices(path, original, mpp, source, files[path], recipe.classes), pixels.shape[:2])
+        choices = resize_labels(choices, pixels.shape[:2])
         if recipe.clear:
             choices = without_clear_classes(choices, pixels, kept_mpp, bits_of(recipe.clear, recipe.classes))
         return LabelledPicture(path.stem, kept_mpp, pixels, choices, cases.get(path.resolve(), path.stem))
@@ -122,6 +125,17 @@ def _choices(
     for value, allowed in source.masks.items():
         choices[mask == value] = bits_of(allowed, classes)
     return choices
+
+
+def _outlined(
+    pixels: Pixels, choices: Choices, outlines: Sequence[Outline], classes: Sequence[str]
+) -> tuple[Pixels, Choices]:
+    drawn = Image.fromarray(np.zeros_like(choices))
+    for outline in outlines:
+        ImageDraw.Draw(drawn).polygon(outline.corners, bits_of(outline.classes, classes))
+    left, top, right, bottom = drawn.getbbox() or (0, 0, *drawn.size)
+    box, bits = np.s_[top:bottom, left:right], np.asarray(drawn)
+    return pixels[box], np.where(bits, bits, choices)[box]
 
 
 def _typed_nuclei(image: Path, pixels: Pixels) -> tuple[Floats, list[str]]:
