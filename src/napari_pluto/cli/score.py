@@ -31,8 +31,11 @@ _FLAGS = {
     "cell_expansion_um": "cell-expansion",
     "hotspot_diameter_um": "hotspot-diameter",
     "hotspot_min_cells": "hotspot-cells",
+    "distance_to": "distance-to",
+    "within_um": "within",
+    "band_um": "bands",
+    "filters": "filter",
 }
-_FLAGS |= {"distance_to": "distance-to", "within_um": "within", "band_um": "bands", "filters": "filter"}
 _Vector = Annotated[str | None, typer.Option(metavar="R,G,B", help="The stain's vector. By default it is estimated.")]
 
 
@@ -198,7 +201,11 @@ def _ranges(texts: list[str]) -> dict[str, list[float | None]]:
     """A measurement's name needs no unit."""
     from napari_pluto.storage.nuclei.score_settings import FILTERED
 
-    ranges, names, number = {}, {name.split("_")[0]: name for name in FILTERED}, r"\s*([0-9]+(?:\.[0-9]+)?)?\s*"
+    ranges, names, number = (
+        {},
+        {name.split("_")[0]: name for name in FILTERED},
+        r"\s*([0-9]+(?:\.[0-9]+)?|\.[0-9]+)?\s*",
+    )
     for text in (text for text in texts if text.strip().lower() != "none"):
         if not (found := re.fullmatch(rf"\s*(\w+)\s*={number}\.\.{number}", text.lower())):
             raise PlutoError(f"--filter is '{text}'. Give a range, such as area=10..200, area=10.. or area=..200.")
