@@ -99,6 +99,10 @@ class Trainer:
         maps = maps[..., _MARGIN : _MARGIN + height, _MARGIN : _MARGIN + width]
         return functional.interpolate(maps, pixels.shape[:2], mode="bilinear")[0].cpu().numpy()
 
+    def add_offsets(self) -> None:
+        bias = self.averaged.to_logits.get_parameter("bias")
+        bias += bias.new_tensor([self.recipe.offsets.get(name, 0) for name in self.recipe.classes])
+
     @torch.no_grad()
     def fit_features(self) -> None:
         """Give `averaged` the main axes of the tokens of plain and restained crops."""

@@ -95,6 +95,8 @@ class MapRecipe(Record):
     classes: tuple[ClassName, ...] = Field((), max_length=MAX_CLASSES)
     clear: tuple[ClassName, ...] = ()
     """Classes that take no stain. They are ruled out where a stained pixel's label leaves a choice."""
+    offsets: dict[str, float] = Field(default_factory=dict)
+    """Added to these classes' log odds after training, where a class's area comes out too large or too small."""
     colours: dict[str, tuple[Byte, Byte, Byte]] = Field(default_factory=dict)
     backbone: str = TISSUE
     network: MapNetwork = MapNetwork()

@@ -59,6 +59,7 @@ def run_job(job: RegionsSettings, reporter: Reporter) -> Outcome:
         reporter.scores(0, shown(pooled_dice(_counts(held_out, answers["Before"], plan), recipe.classes)))
     checkpoint = reporter.checkpoints / f"{_run_key(plan, backbone)}.safetensors"
     steps = _train(trainer, plan, held_out, checkpoint, reporter)
+    trainer.add_offsets()
     if held_out:
         answers["After"] = _answers(trainer, held_out, reporter)
     if not start:
@@ -160,7 +161,7 @@ def _judge(plan: MapPlan, counts: dict[str, list[Labels]], scores: dict[str, dic
 
 def _run_key(plan: MapPlan, backbone: Backbone) -> str:
     """Runs share a checkpoint only if all that shapes the weights is the same."""
-    recipe = plan.recipe.model_dump_json(exclude={"description", "licence", "limits", "colours"})
+    recipe = plan.recipe.model_dump_json(exclude={"description", "licence", "limits", "colours", "offsets"})
     digest = hashlib.sha256(f"{recipe}{backbone.record.fingerprint}{plan.start and file_digest(plan.start)}".encode())
     for picture in (each for part in plan.parts for each in part.training + part.held_out):
         digest.update(picture.pixels.tobytes() + picture.choices.tobytes() + repr(picture.mpp).encode())
