@@ -80,6 +80,9 @@ class Document(Part, QObject):
             self._hidden_layers.append(layer)
             layer.visible = False
 
+    def detach(self, layer: Layer) -> None:
+        self._attached.remove(layer)
+
     def set_shown(self, shown: bool) -> None:
         """Hide all of this slide's layers, or bring back those that were visible then."""
         if shown:
@@ -119,6 +122,10 @@ class Document(Part, QObject):
             if results.store and not self.choices.results_head(kind).is_file():
                 old, new = results.store.manifest.head_name, self.choices.head(kind).stem
                 notes.append(f"The head '{old}', which found these {kind}, is gone. Segmenting again uses '{new}'.")
+            elif results.store and kind in self.store.settings.heads:
+                old, new = results.store.manifest.head_name, self.choices.head(kind).stem
+                if old != new:
+                    notes.append(f"The head '{old}' found these {kind}. Run it again for those of '{new}'.")
         if self.choices.left_out_edits():
             notes.append(LEFT_OUT_EDITS)
         return notes

@@ -124,12 +124,15 @@ def test_cases_keep_their_own_edits_and_settings(qtbot, viewer, panel, answers, 
     qtbot.keyClicks(cases.list.indexWidget(index), "P1")
     cases.study.changed.emit()
     assert cases.list.findChild(QLineEdit).text() == "P1"
+    panel.correcting.editor.take("brush")
+    assert (paint := panel.correcting.editor.paint.layer) in viewer.layers
     cases.stepper.findChildren(QShortcut)[1].activated.emit()
     assert (controller.current.store.name, len(controller.images)) == ("b.png", 1)
     assert list(viewer.layers) == controller.current.layers
     click(qtbot, cases.stepper.previous_button)
     qtbot.waitUntil(lambda: drawing in viewer.layers)
     assert controller.current.store.patient == "P1"
+    assert paint not in viewer.layers
 
     click(qtbot, cases.settings_button)
     cases.settings.fields["has_dab"].widget.setCurrentText("IHC (H-DAB)")
@@ -170,5 +173,17 @@ def test_cases_keep_their_own_edits_and_settings(qtbot, viewer, panel, answers, 
     click(qtbot, cases.find_button)
     settle(qtbot, cases)
     assert (panel.message.text(), column(cases, NAME)[2]) == ("Found 1 of 1 missing slide.", "renamed.png")
+    (slides / "a.png").rename(moved := slides / "deeper" / "a.png")
+    cases.projects.ask_for_moved()
+    qtbot.waitUntil(lambda: controller.current.slide.path == moved and drawing in viewer.layers, timeout=PATIENCE)
+
+    # A threshold that is set in the slide's own tab reaches the list without a run.
+    click(qtbot, cases.stepper.next_button)
+    panel.show_tab("Score")
+    qtbot.waitUntil(lambda: panel.scoring.is_settled and panel.scoring.state.scoring is not None, timeout=PATIENCE)
+    panel.scoring.state.change_settings(thresholds=(0.2, 0.5, 0.6))
+    panel.show_tab("Cases")
+    settle(qtbot, cases)
+    assert (column(cases, STATUS)[1], column(cases, RESULT)[1]) == ("not exported *", "100.0")
     click(qtbot, cases.train_button)
     assert (panel.page, panel.training.new.form.settings().data) == ("Train", folder)

@@ -11,7 +11,7 @@ from napari_pluto.plugin.tabs.cases.thumbnails import Thumbnails
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.project.receipts import Cell
 from napari_pluto.runner.case_plot import sort_key
-from napari_pluto.runner.case_table import CaseRecord, CaseStatus, result_key
+from napari_pluto.runner.case_table import UP_TO_DATE, CaseRecord, CaseStatus, result_key
 
 Role = Qt.ItemDataRole
 NAME, STATUS, RESULT, LABEL, PATIENT, MPP, OVERRIDES = range(7)
@@ -28,13 +28,13 @@ _RESULT_TITLES = {
 }
 _STATUS_COLOURS = {
     CaseStatus.DONE: None,
-    CaseStatus.SCORED: None,
+    CaseStatus.UNEXPORTED: None,
     RUNNING: QColor("#3d9bd6"),
     CaseStatus.NEW: GREY,
     WAITING: GREY,
 }
 _STATUS_TIPS = {
-    CaseStatus.SCORED: "Its numbers are up to date. Run it to write its exports and its rows of scores.csv, too.",
+    CaseStatus.UNEXPORTED: "Its numbers are up to date. Run it to write its exports and its rows of scores.csv, too.",
     CaseStatus.OUTDATED: "Its edits or settings have changed. Run it again to update its results, which is quick.",
     CaseStatus.MISSING: "Its file is not where it was.",
     CaseStatus.NO_MPP: "Its file does not record the microns per pixel.",
@@ -146,7 +146,7 @@ class CaseModel(CellModel):
         if role == Role.ForegroundRole and column == STATUS:
             return _STATUS_COLOURS.get(str(self.cell(row, column)), AMBER)
         if role == Role.ForegroundRole and column == RESULT:
-            return GREY if case.status(self.subject) == CaseStatus.OUTDATED else None
+            return None if case.status(self.subject) in UP_TO_DATE else GREY
         return plain_tip(self._tip(row, column)) if role == Role.ToolTipRole else None
 
     def flags(self, index: QModelIndex) -> Qt.ItemFlag:

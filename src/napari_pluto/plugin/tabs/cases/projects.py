@@ -105,7 +105,9 @@ class ProjectActions(Part, QObject):
         if path := QFileDialog.getExistingDirectory(self._widget, title, self._folder()):
             missing = count_of(sum(case.is_missing for case in self._study.cases.values()), "missing slide")
             self._study.do(
-                lambda progress: f"Found {find_moved(project, Path(path), progress):,} of {missing}.", "Looking"
+                lambda progress: f"Found {find_moved(project, Path(path), progress):,} of {missing}.",
+                "Looking",
+                self._study.switcher.follow_move,
             )
 
     def ask_to_pack(self, with_slides: bool) -> None:
