@@ -87,11 +87,11 @@ def test_a_nucleus_has_the_same_token_of_its_own_in_any_company():
 def test_the_shipped_head_tells_lymphocytes_from_tumour_on_real_ihc(head, data):
     """The fields are read at the scale at which these lymphocytes are as large as BRCA-M2C's."""
     images = read_typed(data / "ihc/shidc/valid", 0.14, 0.5)
-    for name, labelled, wanted in (("p1_0299_10", "lymphocyte", 1), ("p2_0184_6", "negative", 0)):
-        (sample,) = (each for each in images.numbered_as([labelled]) if each.name == name)
+    samples = {each.name: each for each in images.numbered_as(["negative", "lymphocyte"])}
+    for code, sample in enumerate((samples["p2_0184_6"], samples["p1_0299_10"])):
         points, labels = labelled_nuclei_of(sample)
-        features = head.features(tokens_at(warm_reader(head, "cpu"), sample, points[labels == 0]))
-        assert np.mean(classifier_of(head, "").codes(features) == wanted) > 0.75
+        features = head.features(tokens_at(warm_reader(head, "cpu"), sample, points[labels == code]))
+        assert np.mean(classifier_of(head, "").codes(features) == code) > 0.75
 
 
 def test_the_shipped_head_gives_a_ki67_index_untaught_and_types_brown_and_blue_alike(data):

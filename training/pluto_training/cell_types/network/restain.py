@@ -84,7 +84,15 @@ def tissue_of(crops: Crops, wear: float) -> Tissue:
     # A light counterstain does not saturate as H&E does: large nuclei, and the middles of all, are paler.
     dilution = (crops.areas / _MIDDLING_AREA).clamp(0.4, 3) ** draw.uniform(-0.7, 0)
     hollow = 1 - (depth * 2.5 - 1.5).clamp(0, 1) * draw.uniform(-0.2, 0.5).clamp(min=0)
-    return Tissue(nuclear, haematoxylin * dilution * hollow, between, (eosin + outside) / 2 * present, ids, haematoxylin * hollow, is_worn)
+    return Tissue(
+        nuclear,
+        haematoxylin * dilution * hollow,
+        between,
+        (eosin + outside) / 2 * present,
+        ids,
+        haematoxylin * hollow,
+        is_worn,
+    )
 
 
 def as_ki67(tissue: Tissue) -> tuple[Tensor, Tensor]:
