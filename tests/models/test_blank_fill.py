@@ -25,6 +25,14 @@ def test_an_edge_between_pixels_is_found_and_pictures_share_a_narrow_gap():
     assert is_fill[:, np.r_[116:140, 257:281]].mean() > 0.95
 
 
+@pytest.mark.parametrize("radius", [5, 9, 14, 20])
+def test_rows_of_round_nuclei_on_even_glass_are_no_edge(radius):
+    for spacing in (2 * radius + 17, 32, 48, 64):
+        y, x = np.indices((300, 300)) % spacing - spacing // 2
+        pixels = np.where(np.hypot(y, x)[..., None] < radius, 90, 240).repeat(3, axis=2).astype(np.uint8)
+        assert not mirrored_into_fill(pixels)[1].any()
+
+
 def test_real_glass_is_no_fill(data):
     slide = open_slide(data / "slides/CMU-1-Small-Region.svs")
     glass = slide.read(Box(0, 0, slide.width, slide.height), 0.5)

@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Mask, Pixels
 
-_BAND, _ROW_STEP, _LEAST_BANDS = 16, 4, 6
+_BAND, _ROW_STEP, _LEAST_BANDS, _NEAR_BANDS = 16, 4, 6, 11
 """Edges are looked for in bands of rows, of which every fourth is read, and must run straight through six of eleven."""
 _RINGING, _LEAST_WIDTH = 8, 8
 """The pixels beside an edge that resizing and JPEG disturb, and those after them that must be even."""
@@ -54,12 +54,13 @@ def _edges(bands: NDArray[np.int16]) -> NDArray[np.intp]:
     inside, _, before, first, *after = np.abs(near.sum(axis=2) - total[band, edge + _RINGING, None]).T
     # The first pixel may be a blend of tissue and fill.
     is_sharp = (before > 0.6 * inside) & (first < 0.85 * before) & (np.max(after, axis=0) < before / 6)
-    is_edge = np.zeros(total.shape, bool)
+    is_edge, votes = np.zeros(total.shape, bool), np.zeros(total.shape, np.uint8)
     is_edge[band, edge] = is_sharp & (np.ptp(near[:, -_LEAST_WIDTH:], axis=(1, 2)) <= _EVEN)
-    if is_edge.any():
-        in_line = ndimage.convolve1d(
-            ndimage.maximum_filter1d(is_edge.view(np.uint8), 2), np.ones(11), 0, mode="constant"
-        )
-        is_edge &= in_line >= _LEAST_BANDS
-        is_edge[:, 1:] &= ~is_edge[:, :-1]
+    # The rims of round things that stand in line reach that column in only some of a band's rows.
+    votes[band, edge] = is_edge[band, edge] & (np.abs(near[:, 2] - near[:, -1]) > _EVEN).all(axis=1)
+    if not votes.any():
+        return np.empty((0, 2), np.intp)
+    in_line = ndimage.convolve1d(ndimage.maximum_filter1d(votes, 2), np.ones(_NEAR_BANDS), 0, mode="constant")
+    is_edge &= ndimage.maximum_filter1d(in_line >= _LEAST_BANDS, _NEAR_BANDS, 0)
+    is_edge[:, 1:] &= ~is_edge[:, :-1]
     return np.argwhere(is_edge)
