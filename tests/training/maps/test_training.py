@@ -160,6 +160,19 @@ def test_pictures_are_labelled_by_picks_and_by_outlines(tmp_path):
     assert (picture.pixels.shape, picture.choices[0, 0], picture.choices[-1, -1]) == ((6, 10, 3), 2, 3)
 
 
+def test_a_recipes_offset_moves_its_class_alone(tmp_path, start):
+    write_masks(data := tmp_path / "data")
+    biases = []
+    for offset in (0, -0.5):
+        (recipe := tmp_path / "r.toml").write_text(f"schedule.batch_size = 1\noffsets.stroma = {offset}")
+        job = RegionsSettings(
+            data=data, mpp=1, steps=1, hold_out=0, start_from=start, recipe=recipe, classes="stroma,epithelium"
+        )
+        REGIONS.run(job, reporter := Reporter(tmp_path / str(offset)))
+        biases.append(read_weights(reporter.head)["to_logits.bias"])
+    assert biases[1] - biases[0] == pytest.approx([0, 0, -0.5], abs=1e-3)
+
+
 def test_dice_counts_only_what_the_labels_settle():
     counts = overlaps(np.array([1, 1, 1, 1, 2, 0]), np.array([2, 2, 5, 7, 2, 1]), 3)
     assert pooled_dice([counts], CLASSES) == pytest.approx(

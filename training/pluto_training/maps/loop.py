@@ -101,7 +101,7 @@ class Trainer:
 
     def add_offsets(self) -> None:
         bias = self.averaged.to_logits.get_parameter("bias")
-        bias += bias.new_tensor([self.recipe.offsets.get(name, 0) for name in self.recipe.classes])
+        bias.add_(bias.new_tensor([self.recipe.offsets.get(name, 0) for name in self.recipe.classes]))
 
     @torch.no_grad()
     def fit_features(self) -> None:
