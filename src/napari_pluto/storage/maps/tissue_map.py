@@ -154,7 +154,10 @@ class TissueMap(Plottable):
 
     def missing_tiles(self) -> list[Tile]:
         def is_missing(tile: Tile) -> bool:
-            is_mapped = self.stored_tiles.blocks(tile)
+            try:
+                is_mapped = self.stored_tiles.blocks(tile)
+            except PlutoError:  # Reading a damaged tile will name it, and the others can still be shown.
+                return False
             return not is_mapped.any() or not (is_mapped.all() or is_mapped[self.blocks_under(self.area, tile)].all())
 
         return list(filter(is_missing, self.tiles_under(self.area)))
