@@ -13,6 +13,13 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # The viewer's tests run only when they are named, since they need a process that never imports timm.
 collect_ignore = ["plugin"]
+QUICK = ("slide/", "storage/", "project/", "figures/", "test_")
+"""The tests under these paths need no viewer, no training and no cluster."""
+
+
+def pytest_itemcollected(item):
+    if item.path.relative_to(Path(__file__).parent).as_posix().startswith(QUICK):
+        item.add_marker("quick")
 
 
 @pytest.fixture(scope="session", autouse=True)
