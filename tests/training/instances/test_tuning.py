@@ -291,3 +291,21 @@ def test_a_checkpoint_keeps_its_name_until_something_that_shapes_the_weights_cha
     assert key() == key(description="Other words") == "63d27985f580"  # As the first release named it.
     other = replace(part, split=replace(part.split, training=read_samples(folder, 0.5)))
     assert len({key(), key(other), key(crop=192), key(schedule=Schedule(optimizer="adamw")), key(mpp=1.0)}) == 5
+
+
+def test_an_anchor_keeps_the_statistics_and_a_share_of_the_starting_weights(folder, tmp_path):
+    head = find_head("nuclei")
+
+    def tuned(anchor, start=head):
+        schedule = {"steps": 2, "batch_size": 2, "validations": 1, "learning_rate": 0.05, "anchor": anchor}
+        recipe = InstanceRecipe(schedule=schedule, watershed={}, train=[{"mpp": 0.5}])
+        train_instances(folder, out := tmp_path / f"{anchor}.safetensors", recipe, start, "cpu")
+        return load_file(out)
+
+    start, loose, tight = load_file(head), tuned(0.2), tuned(0.6)
+    assert all(torch.equal(tight[name], start[name]) for name in start if "running" in name)
+    moves = [(each["to_maps.weight"] - start["to_maps.weight"]).norm().item() for each in (loose, tight)]
+    assert moves[0] == pytest.approx(2 * moves[1], rel=0.05)
+    assert moves[1] > 0.01
+    with pytest.raises(PlutoError, match="anchor is for fine-tuning"):
+        tuned(0.2, None)

@@ -27,7 +27,7 @@ _ON_CPU: dict[tuple[InstanceKind, Architecture], Tables] = {
 
 _TUNING: dict[tuple[InstanceKind, Architecture], Tables] = {
     ("nuclei", "hover"): {
-        "schedule": {"steps": 360, "batch_size": 8, "learning_rate": 0.0015, "validations": 6},
+        "schedule": {"steps": 360, "batch_size": 8, "learning_rate": 0.0015, "validations": 3, "anchor": 0.3},
         "augmentation": {"stain": 0.6, "dab": 0.05, "twins": 0},
     },
     ("glands", "hover"): {"schedule": {"steps": 240}},

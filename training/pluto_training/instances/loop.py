@@ -64,6 +64,12 @@ def fit(
     fabric = _fabric(device)
     model = task.model.to(device)
     averaged, best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
+    # A few images are soon learnt by heart, and their statistics are not those of the next ones.
+    anchors = {
+        name: value.clone()
+        for name, value in model.state_dict().items()
+        if schedule.anchor and value.is_floating_point() and name not in task.untrained
+    }
     models = {"model": model, "averaged": averaged, "best": best}
     optimizers = _optimizers(model, schedule, task.untrained)
     checkpoint = run_dir / "checkpoint.safetensors"
@@ -72,6 +78,9 @@ def fit(
         progress = load_checkpoint(checkpoint, models, optimizers)
 
     wrapped, *steppers = fabric.setup(model.train(), *optimizers)
+    for name, layer in model.named_modules():
+        if f"{name}.running_mean" in anchors:
+            layer.eval()
     steps = range(progress["step"] + 1, schedule.steps + 1)
     saved_at = time.monotonic()
     for step, batch in zip(steps, load_ahead(task.batches, steps, device), strict=True):
@@ -90,12 +99,12 @@ def fit(
 
         scores = None
         if step * schedule.validations % schedule.steps < schedule.validations:
-            scores = task.validate(averaged)
+            scores = task.validate(candidate := _anchored(averaged, anchors, schedule.anchor))
             mean = sum(metrics.get(task.metric, 0) for metrics in scores.values()) / max(1, len(scores))
             progress["history"].append({"step": step, "scores": scores})
             if schedule.keep == "last" or progress["best"] is None or mean >= progress["best"]:
                 progress |= {"best": mean, "scores": scores}
-                best.load_state_dict(averaged.state_dict())
+                best.load_state_dict(candidate.state_dict())
         is_due = True  # Also if `on_step` stops the run.
         try:
             on_step(Step(step, schedule.steps, loss.item(), scores))
@@ -135,6 +144,13 @@ def _optimizers(model: nn.Module, schedule: Schedule, untrained: frozenset[str])
 def _rate_factor(done: float) -> float:
     """A short warm-up, a plateau, and a straight fall over the last two thirds."""
     return min(done / 0.02, 1.0, 0.02 + 1.5 * (1 - done))
+
+
+def _anchored(model: Model, anchors: dict[str, Tensor], share: float) -> Model:
+    state = (pulled := copy.deepcopy(model)).state_dict()
+    for name, start in anchors.items():
+        state[name].lerp_(start, share)
+    return pulled
 
 
 @torch.no_grad()

@@ -31,6 +31,8 @@ class Schedule(Record):
     """How many times the head is validated in a run."""
     keep: Literal["best", "last"] = "best"
     """Which of the validated heads is kept."""
+    anchor: float = Field(0, ge=0, lt=1)
+    """The share of the starting weights in a fine-tuned head. Above 0, its batch norms keep their statistics too."""
     seed: int = Field(0, ge=0, lt=2**32)
 
 

@@ -39,6 +39,8 @@ class InstanceRun:
         self, data: Path, recipe: InstanceRecipe, start_from: Path | None, device: str, progress: Progress = SILENT
     ) -> None:
         start_card = read_card(start_from) if start_from else None
+        if recipe.schedule.anchor and not start_from:
+            raise PlutoError("The recipe's anchor is for fine-tuning. Remove it, or start from a head.")
         self.recipe = inherited(recipe, start_card) if start_card else recipe
         self.device = choose_device(device, progress)
         self.data = read_training_data(data, self.recipe, start_card, progress)
