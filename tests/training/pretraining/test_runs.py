@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import time
 from itertools import compress
 from pathlib import Path
 from types import SimpleNamespace
@@ -61,6 +62,7 @@ def test_a_run_that_is_killed_and_then_stopped_ends_as_an_unbroken_one(run, word
     write_recipe(tmp_path / "tiny.toml", ("[network]", "[network]\ndrop_path = 0.3"))
     assert run(*words, "--out", "whole")[0] == 0
     assert start(tmp_path, [*words, "--out", "broken"], kill_at=3).wait(timeout=300) == -9
+    time.sleep(1)  # TensorBoard orders the runs' files by the second in which they began.
     refuse_to_move_open_files(monkeypatch)  # Each resumed step replaces the checkpoint that was loaded.
     with monkeypatch.context() as patch:
         step = FolderReporter.step
@@ -69,6 +71,7 @@ def test_a_run_that_is_killed_and_then_stopped_ends_as_an_unbroken_one(run, word
         )
         code, _, said = run(*words, "--out", "broken")
     assert (code, "Pretraining, 3 of 8" in said, said.endswith("The same command carries on.\n")) == (130, True, True)
+    time.sleep(1)
     code, _, said = run(*words, "--out", "broken")
     assert (code, "Pretraining, 6 of 8" in said) == (0, True)
     for name in ("checkpoint.safetensors", "backbone.safetensors"):

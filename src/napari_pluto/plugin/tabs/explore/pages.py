@@ -129,7 +129,7 @@ class ClustersPage(Page):
 
     def show_result(self, embedded: EmbeddedSlide, result: Labels) -> None:
         count = int(result.max()) + 1
-        colours, names = np.array(distinct_colours(count), np.uint8), [f"No. {number + 1}" for number in range(count)]
+        colours, names = distinct_colours(count), [f"No. {number + 1}" for number in range(count)]
         embedded.heatmap.show_classes(embedded.features.tiles, result, colours, names)
         self.legend.show_classes(names, colours, area_column(embedded.areas_mm2(result, count)))
 
