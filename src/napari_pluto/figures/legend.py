@@ -17,7 +17,7 @@ _MOST_SWATCHES, _LONGEST_TEXT = 40, 600
 
 class Swatches(NamedTuple):
     title: str
-    """Without one, they run on from those before."""
+    """Swatches with no title go on the same line as those before them."""
     colours: Mapping[str, Colour]
 
 

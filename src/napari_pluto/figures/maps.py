@@ -12,6 +12,7 @@ from napari_pluto.figures.canvas import Canvas
 from napari_pluto.figures.legend import ColourScale, Legend, Note, Swatches
 from napari_pluto.figures.scales import (
     DIVERGING,
+    PROBABILITY_LABELS,
     UNKNOWN_COLOUR,
     look_up,
     opaque,
@@ -57,10 +58,8 @@ def map_shading(found: TissueMap, heat_class: str | None, opacity: float) -> Sha
     """The map's classes, or the probability of one."""
 
     def colours_at(x: Floats, y: Floats) -> Pixels:
-        (rows, down), (columns, across) = (
-            _squares(y / found.square, found.shape[0]),
-            _squares(x / found.square, found.shape[1]),
-        )
+        rows, down = _squares(y / found.square, found.shape[0])
+        columns, across = _squares(x / found.square, found.shape[1])
         if heat_class is None:
             codes = found.labels(rows, columns).astype(np.intp) - 1
         else:
@@ -71,14 +70,14 @@ def map_shading(found: TissueMap, heat_class: str | None, opacity: float) -> Sha
     if heat_class is None:
         palette, legend = opaque(list(found.colours.values())), [Swatches("Tissue", found.colours)]
     else:
-        found.label_of(heat_class)
+        found.label_of(heat_class)  # It refuses an unknown class.
         palette = probability_colours()
-        legend = [ColourScale(f"Probability of {heat_class}", palette, ("0%", "50%", "100%"))]
+        legend = [ColourScale(f"Probability of {heat_class}", palette, PROBABILITY_LABELS)]
     return Shading(colours_at, legend, opacity)
 
 
 def classification_shading(result: Classification, heat_class: str | None, opacity: float) -> Shading:
-    """A tile head's class map, or one class's scores. A MIL head shows those of its prediction, unless told."""
+    """A tile head's class map, or one class's scores. For a MIL head, the default class is the predicted one."""
     scores, is_mil = result.scores, result.kind == "mil"
     if heat_class not in (None, *scores.classes):
         raise PlutoError(f"{result.head_name} has no class '{heat_class}'. Give one of: {', '.join(scores.classes)}.")
@@ -109,6 +108,5 @@ def _squares(places: Floats, count: int) -> tuple[slice, Labels]:
     squares = places.astype(np.intp).clip(0, count - 1)
     step = max(1, int(np.ptp(places) / len(places)))
     read = range(squares[0], squares[-1] + 1, step)
-    return slice(read.start, read.stop, step), np.rint((squares - squares[0]) / step).astype(np.intp).clip(
-        0, len(read) - 1
-    )
+    nearest = np.rint((squares - squares[0]) / step).astype(np.intp).clip(0, len(read) - 1)
+    return slice(read.start, read.stop, step), nearest

@@ -149,7 +149,8 @@ def _draw_labels(draw: ImageDraw.ImageDraw, canvas: Canvas) -> None:
     """A label that would cover another is left out."""
     face, pad, taken = font(0.8 * canvas.em, is_bold=True), canvas.em / 5, list[Box]()
     for x, y, label, colour in canvas.labels:
-        text = label if len(label := plain(label)) <= _LONGEST_LABEL else f"{label[: _LONGEST_LABEL - 1]}…"
+        if len(text := plain(label)) > _LONGEST_LABEL:
+            text = f"{text[: _LONGEST_LABEL - 1]}…"
         width, height = face.getlength(text) + 2 * pad, 1.1 * canvas.em
         left, top = max(0, min(x, canvas.width - width)), max(0, min(y, canvas.height - height))
         if not any(map((plate := Box(left, top, left + width, top + height)).overlaps, taken)):

@@ -20,6 +20,7 @@ _DIVERGING_STOPS = {
     0.58: "ffd200b0",
     1: "f05000ff",
 }
+PROBABILITY_LABELS = ("0%", "50%", "100%")
 UNKNOWN_COLOUR = (*GREY_COLOUR, 255)
 """No class or scale has a grey."""
 _SCALE_QUANTILE = 0.99

@@ -60,7 +60,7 @@ class Controller(Part, QObject):
         self.opener, self.process = SlideOpener(out, self), ModelProcess(self)
         self._job: ModelJob | None = None
         self.job_number = 0
-        """That of the replies to the latest job."""
+        """The number that replies to the latest job carry."""
         self._warmed: Analysis[Any] | None = None
         self._notes: dict[Image | None, list[str]] = {}
         """The messages from opening each slide. They are shown again whenever that slide is chosen."""

@@ -20,7 +20,7 @@ _RETRY_MS = 300
 
 @cache
 def _spare_lasting_objects() -> None:
-    """napari collects garbage whenever a layer goes, which is slow unless it passes over the window and modules."""
+    """napari collects garbage whenever a layer goes. That is quick only if it skips the window and the modules."""
     gc.freeze()
 
 

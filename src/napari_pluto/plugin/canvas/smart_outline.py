@@ -36,7 +36,7 @@ class Prompt:
     outside: list[Point] = field(default_factory=list)
     outline: shapely.Geometry = field(default_factory=shapely.Polygon)
     revision: int | None = None
-    """That of the corrections when its outline was stored."""
+    """The corrections' revision just after its outline was stored."""
 
     @contextmanager
     def replacing(self, corrections: Corrections) -> Iterator[None]:

@@ -25,6 +25,7 @@ from napari_pluto.figures.render import (
 )
 from napari_pluto.geometry import Box
 from napari_pluto.locations import stem_of
+from napari_pluto.plugin.app.controller import NO_MPP
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.figure.shown import shown_drawings
 from napari_pluto.plugin.widgets import (
@@ -107,7 +108,7 @@ class FigureDialog(Part, QDialog):
             box.setKeyboardTracking(False)
             box.setCorrectionMode(QSpinBox.CorrectionMode.CorrectToNearestValue)
         self.bar_box.setChecked(bool(self._shown.slide.mpp))
-        set_blocker(self.bar_box, "" if self._shown.slide.mpp else "Type the slide's microns per pixel first.")
+        set_blocker(self.bar_box, "" if self._shown.slide.mpp else NO_MPP)
         self.legend_box.setChecked(True)
         self.size_label.setWordWrap(False)
         self.preview.setFixedSize(*_PREVIEW_SIZE)
@@ -171,7 +172,7 @@ class FigureDialog(Part, QDialog):
 
 
 def _areas(document: Document) -> list[tuple[str, Box]]:
-    """Those of the view, the slide and its regions that lie on the slide."""
+    """The view, the whole slide and each region, cut down to the slide. Any that is off the slide is left out."""
     slide, snapshot = document.slide, document.nuclei.snapshot
     wanted = [("Current view", document.view()), ("Whole slide", Box(0, 0, slide.width, slide.height))]
     for region in (each for each in (snapshot.regions if snapshot else ()) if not leaves_out(each.label)):

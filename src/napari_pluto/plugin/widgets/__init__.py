@@ -24,7 +24,9 @@ from qtpy.QtWidgets import (
 from napari_pluto.arrays import Pixels
 
 WAIT = "Wait for the running job, or cancel it."
+WAIT_FOR_EXPORT = "Wait for the running export."
 MAIN_BUTTON = "font-weight: bold; padding: 8px 2px;"
+NOTICE_STYLE = "QLabel { border-left: 3px solid #e69f00; padding-left: 3px; }"
 WARNING_COLOUR = "#ffd24d"
 _BUSY_FRAME_SECONDS = 0.5
 _ANIMATION_FRAME = 213
@@ -148,6 +150,11 @@ class Fold(QWidget):
 def plain_tip(text: str) -> str:
     """Escape a tooltip. It may name a user's file or class, and Qt reads any tag in it as markup."""
     return f"<p>{html.escape(text)}</p>" if "<" in text else text
+
+
+def plain_title(text: str) -> str:
+    """Escape the title of a menu item or a tab, in which Qt reads an ampersand as the mark of a shortcut."""
+    return text.replace("&", "&&")
 
 
 class Bar(QProgressBar):

@@ -22,7 +22,7 @@ from napari_pluto.plugin.canvas.keys import native
 from napari_pluto.plugin.tabs.cases import thumbnails
 from napari_pluto.plugin.tabs.cases.model import LABEL, NAME, RESULT, STATUS, CaseModel, SortedCells
 from napari_pluto.plugin.tabs.cases.study import OpenStudy
-from napari_pluto.plugin.widgets import PlainLabel, one_shot, plain_tip, set_blocker
+from napari_pluto.plugin.widgets import PlainLabel, one_shot, plain_tip, plain_title, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.runner.case_table import CaseRecord
 from napari_pluto.wording import count_of
@@ -152,7 +152,7 @@ class CaseList(Part, QTableView):
         menu, cases = self._menu(), self.chosen
         for column in range(self.source.columnCount()) if cases else ():
             if name := self.source.typed_name(column):
-                title = "microns per pixel" if name == "mpp" else name.replace("&", "&&")
+                title = "microns per pixel" if name == "mpp" else plain_title(name)
                 menu.addAction(f"Set {title}…", partial(self._ask_for_cells, cases, name))
         menu.addAction("Add a column…", self.ask_for_column)
         if own := [case for case in cases if case.overrides]:
@@ -167,7 +167,7 @@ class CaseList(Part, QTableView):
         menu.addAction("Add a column…", self.ask_for_column)
         results = menu.addMenu("Show the result")
         for name in model.result_names():
-            results.addAction(name.replace("&", "&&"), partial(model.show_results, model.subject, name))
+            results.addAction(plain_title(name), partial(model.show_results, model.subject, name))
         menu.popup(self.horizontalHeader().mapToGlobal(place))
 
     def _menu(self) -> QMenu:
@@ -177,7 +177,7 @@ class CaseList(Part, QTableView):
 
     def ask_for_column(self) -> None:
         text, is_given = QInputDialog.getText(self, "Add a column", "Its name, such as grade or stage:")
-        # A list's columns are read in lower case, and it may fill this one in later.
+        # A CSV list may fill this column in later, and its names are read in lower case.
         if is_given and (name := text.strip().lower()) not in ("", "slide", "label", "patient", "mpp"):
             self.source.add_column(name)
             self.horizontalScrollBar().setValue(self.horizontalHeader().length())

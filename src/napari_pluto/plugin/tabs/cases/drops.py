@@ -15,7 +15,7 @@ _HEAD_BYTES = 4096
 
 
 class Drops(Part, QObject):
-    """Takes folders, lists and slides. The rest is left to napari, as is all while Shift or Alt is held."""
+    """Takes folders, lists and slides. napari gets other files, and any drop with Shift or Alt held."""
 
     dropped = Signal(list)
 

@@ -89,7 +89,7 @@ class CaseModel(CellModel):
         self.activity: dict[Path, tuple[str, str]] = {}
         """For the cases of the present run: their status, and what there is to say of it."""
         self.subject = "score"
-        """What the keys of the analysis whose status and result are shown begin with."""
+        """The analysis whose status and result are shown, as the start of its keys."""
         self.result = self._wanted_result = ""
         study.switched.connect(self._clear)
         study.changed.connect(self._follow)

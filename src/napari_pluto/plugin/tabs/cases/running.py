@@ -19,7 +19,7 @@ from napari_pluto.plugin.app.controller import BUSY
 from napari_pluto.plugin.app.job import ModelJob
 from napari_pluto.plugin.tabs.cases.case_list import CaseList
 from napari_pluto.plugin.tabs.cases.model import RUNNING, WAITING
-from napari_pluto.plugin.tabs.cases.study import OpenStudy
+from napari_pluto.plugin.tabs.cases.study import NO_CASES, OpenStudy
 from napari_pluto.plugin.widgets import MAIN_BUTTON, Note, ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import PREPARATIONS
@@ -155,7 +155,7 @@ class RunSection(Part, QWidget):
 
     def _refresh(self) -> None:
         study, chosen = self._study, len(self._cases.chosen)
-        reason = study.blocker or (BUSY if study.controller.job else "" if study.cases else "Add some slides first.")
+        reason = study.blocker or (BUSY if study.controller.job else "" if study.cases else NO_CASES)
         self.chosen_button.setText(f"For {chosen:,} chosen" if chosen else "For chosen")
         hint = "With the project's settings, and each case's own. Nothing is done twice, so this also resumes a run."
         set_blocker(self.all_button, reason, hint)

@@ -15,9 +15,18 @@ from napari_pluto.plugin.tabs.cases.drops import Drops
 from napari_pluto.plugin.tabs.cases.projects import ProjectActions
 from napari_pluto.plugin.tabs.cases.running import RunSection
 from napari_pluto.plugin.tabs.cases.settings import SettingsDialog
-from napari_pluto.plugin.tabs.cases.study import OpenStudy
+from napari_pluto.plugin.tabs.cases.study import NO_CASES, OpenStudy
 from napari_pluto.plugin.tabs.cases.study_table import StudyTable
-from napari_pluto.plugin.widgets import MAIN_BUTTON, PlainLabel, column_layout, plain_tip, row, set_blocker
+from napari_pluto.plugin.widgets import (
+    MAIN_BUTTON,
+    NOTICE_STYLE,
+    PlainLabel,
+    column_layout,
+    plain_tip,
+    plain_title,
+    row,
+    set_blocker,
+)
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.project import Out
 from napari_pluto.runner.case_table import CaseRecord
@@ -37,7 +46,7 @@ class _Prompt(QWidget):
     def __init__(self, *controls: QWidget) -> None:
         super().__init__()
         self.label = PlainLabel()
-        self.label.setStyleSheet("QLabel { border-left: 3px solid #e69f00; padding-left: 3px; }")
+        self.label.setStyleSheet(NOTICE_STYLE)
         column_layout(self, row(self.label, *controls, stretch=self.label, spacing=4))
 
     def show_text(self, text: str) -> None:
@@ -172,7 +181,7 @@ class CasesSection(Tab):
 
     def _fill_recent(self, menu: QMenu) -> None:
         for folder in self.projects.recent():
-            menu.addAction(f"{folder.name}  ({folder.parent})".replace("&", "&&"), partial(self.projects.open, folder))
+            menu.addAction(plain_title(f"{folder.name}  ({folder.parent})"), partial(self.projects.open, folder))
 
     def _show_added(self, path: Path | None) -> None:
         self._shows_first = path is None
@@ -230,7 +239,7 @@ class CasesSection(Tab):
             (self.follow_button, "Drop this case's own heads and settings. Its regions and corrections stay."),
         ):
             set_blocker(button, busy, hint)
-        set_blocker(self.table_button, "" if study.cases else "Add some slides first.", "All the results, to export.")
+        set_blocker(self.table_button, "" if study.cases else NO_CASES, "All the results, to export.")
         has_classes = len({case.label for case in study.cases.values()} - {""}) > 1
         reason = "" if has_classes else "Give the cases at least two different labels first: double-click in the list."
         set_blocker(self.train_button, reason, "Train a head that tells these labels from the whole slide (MIL).")

@@ -153,7 +153,7 @@ class SettingsDialog(QDialog):
                 if kind != CLASSIFIER or self.classifies.isChecked()
             }
             scoring, heads = self._scoring(), {kind: project.heads.keep(head) for kind, head in chosen.items() if head}
-            # What is as it was stays unsaid, so that saving the form as it is outdates no result.
+            # A default that was not changed is not stored, so saving an untouched form outdates no result.
             before = project.settings
             heads = {
                 kind: head for kind, head in heads.items() if kind in before.heads or head != heads_of(before).get(kind)

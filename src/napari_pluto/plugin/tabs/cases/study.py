@@ -22,6 +22,8 @@ from napari_pluto.project.recent import mark_opened
 from napari_pluto.runner.case_table import CaseRecord, CaseStatus, count_stored, read_cases
 from napari_pluto.runner.study import Study
 
+NO_CASES = "Add some slides first."
+
 
 class OpenStudy(Part, QObject):
     switched = Signal()

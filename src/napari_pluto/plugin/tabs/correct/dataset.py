@@ -24,7 +24,7 @@ from napari_pluto.analysis.dataset.tiles import TILE_SIZES, Tiling
 from napari_pluto.geometry import MPP_RANGE
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.plugin.app.controller import Controller
-from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, row, set_blocker
+from napari_pluto.plugin.widgets import WAIT_FOR_EXPORT, PlainLabel, ProgressBar, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background, WarningCollector
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
@@ -148,7 +148,7 @@ class DatasetSection(Part, QWidget):
         self.dialog.open()
 
     def _refresh(self) -> None:
-        busy = "Wait for the running export." if self.is_running else ""
+        busy = WAIT_FOR_EXPORT if self.is_running else ""
         is_one = self.dialog.scope.currentIndex() == 1
         reason = busy or (self._controller.blocker if is_one and not self._controller.current else "")
         source = self.dialog.scope.currentText().lower()

@@ -6,12 +6,21 @@ from typing import Any
 from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 from superqt.utils import signals_blocked
 
-from napari_pluto.figures.scales import probability_colours
+from napari_pluto.figures.scales import PROBABILITY_LABELS, probability_colours
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.tabs.map.picture import CLASS_CODE
 from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.tabs.map.stored import StoredMap, read_map
-from napari_pluto.plugin.widgets import Note, PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
+from napari_pluto.plugin.widgets import (
+    WAIT_FOR_EXPORT,
+    Note,
+    PlainLabel,
+    ProgressBar,
+    column_layout,
+    narrow_combo,
+    row,
+    set_blocker,
+)
 from napari_pluto.plugin.widgets.background import Exporter
 from napari_pluto.plugin.widgets.class_list import ClassList, area_text
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
@@ -42,7 +51,7 @@ class AreasPage(Part, QWidget):
         self.export_button, self.progress = QPushButton("Export…"), ProgressBar()
         self.exporting = Exporter(self, self.progress)
         self.legend.setToolTip("Each class's area, and its share of the mapped tissue. Click one for its heatmap.")
-        self.scale.show_colours(probability_colours(), ("0%", "50%", "100%"))
+        self.scale.show_colours(probability_colours(), PROBABILITY_LABELS)
         chooser = row(QLabel("Show"), self.view, self.export_button, stretch=self.view)
         column_layout(self, self.legend, self.note, chooser, self.scale, self.pointed, self.progress)
 
@@ -87,7 +96,7 @@ class AreasPage(Part, QWidget):
             self.exporting.export(path, export)
 
     def _block_export(self) -> None:
-        reason = "Wait for the running export." if self.exporting.is_running else "" if self._shown else NO_MAP
+        reason = WAIT_FOR_EXPORT if self.exporting.is_running else "" if self._shown else NO_MAP
         set_blocker(self.export_button, reason, "Save the polygons for QuPath, or a table of the areas.")
 
     def _show_heat(self, class_name: str | None) -> None:

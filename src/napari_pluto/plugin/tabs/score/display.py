@@ -67,8 +67,8 @@ class Display(Part, QWidget):
         self.changed.emit()
 
     def show_density(self) -> None:
-        """Of the chosen row's type."""
-        self.hotspots.kind = CELLS
+        """Show the heatmap of how densely the chosen row's type of cell lies."""
+        self.hotspots.wanted_kind = CELLS
         self.switch_to(HOTSPOTS)
 
     def follow(self, selection: Selection | None) -> None:

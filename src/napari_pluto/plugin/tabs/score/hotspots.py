@@ -41,7 +41,7 @@ class HotspotsPage(Part, QWidget):
         self._selection: Selection | None = None
         self.heatmaps = Heatmaps(controller, "Cell map", self)
         self.hotspots: list[Hotspot] = []
-        self.kind = ""
+        self.wanted_kind = ""
         """The heatmap that was asked for from elsewhere, until it is shown."""
         self._mapped: object = None
         self._searched: object = None
@@ -87,9 +87,9 @@ class HotspotsPage(Part, QWidget):
             if len(kinds) != self.kinds.count():
                 self.kinds.clear()
                 self.kinds.addItems(kinds)
-            if self.kind:
-                self.kinds.setCurrentText(self.kind)
-                self.kind = ""
+            if self.wanted_kind:
+                self.kinds.setCurrentText(self.wanted_kind)
+                self.wanted_kind = ""
             for name, box in self._boxes.items():
                 show_value(box, min(round(getattr(selection.state.settings, name)), box.maximum()))
             self.about.setText("Among all cells" if selection.score.type == ALL else f"Among {selection.cells}")
@@ -145,12 +145,12 @@ class HotspotsPage(Part, QWidget):
 
     def _show_found(self, hotspots: list[Hotspot]) -> None:
         assert self._selection is not None
-        self.hotspots, has_dab = hotspots, self._selection.scoring.staining
+        self.hotspots, is_graded = hotspots, self._selection.scoring.staining
         self.found.clear()
         for rank, spot in enumerate(hotspots, start=1):
-            share = f"{spot.positive_percent:.1f}% of " if has_dab else ""
+            share = f"{spot.positive_percent:.1f}% of " if is_graded else ""
             self.found.addItem(f"{rank}: {share}{spot.count:,} cells")
-        lacking = f"{self.least.value():,} {self._selection.cells}{', some of them positive' if has_dab else ''}"
+        lacking = f"{self.least.value():,} {self._selection.cells}{', some of them positive' if is_graded else ''}"
         self.say("" if hotspots else f"No circle fits in what was scored and holds {lacking}. Change either number.")
         self._go()
 

@@ -23,7 +23,15 @@ from napari_pluto.plugin.tabs.score.regions.tools import RegionTools
 from napari_pluto.plugin.tabs.score.results_table import ResultRow, ResultsTable, headline, lines_of
 from napari_pluto.plugin.tabs.score.saving import Saving
 from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
-from napari_pluto.plugin.widgets import Note, ProgressBar, column_layout, one_shot, set_blocker
+from napari_pluto.plugin.widgets import (
+    MAIN_BUTTON,
+    NOTICE_STYLE,
+    Note,
+    ProgressBar,
+    column_layout,
+    one_shot,
+    set_blocker,
+)
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import NamedRegion
 
@@ -53,9 +61,9 @@ class ScoreSection(Tab):
         self.types, self.picking = self.display.types, Picking(controller, self)
         for label in (self.headline, self.caption, self.notes):  # Text that can be selected costs two more frames.
             label.setTextInteractionFlags(Qt.TextInteractionFlag.NoTextInteraction)
-        self.score_button.setStyleSheet("QPushButton { font-weight: bold; padding: 8px 2px; }")
+        self.score_button.setStyleSheet(f"QPushButton {{ {MAIN_BUTTON} }}")
         self.headline.setStyleSheet("QLabel { font-size: 15pt; font-weight: bold; }")
-        self.notes.setStyleSheet("QLabel { border-left: 3px solid #e69f00; padding-left: 3px; }")
+        self.notes.setStyleSheet(NOTICE_STYLE)
         results = self.results_table, self.headline, self.caption, self.display, self.notes
         column_layout(self, self.regions, self.score_button, self.progress, *results, self.saving)
         self._refresh_timer = one_shot(self, 0, self._refresh)

@@ -14,7 +14,15 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.app.kind_chooser import KindChooser
 from napari_pluto.plugin.layers import palette
-from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, plain_tip, row, set_blocker
+from napari_pluto.plugin.widgets import (
+    WAIT_FOR_EXPORT,
+    PlainLabel,
+    ProgressBar,
+    column_layout,
+    plain_tip,
+    row,
+    set_blocker,
+)
 from napari_pluto.plugin.widgets.background import Exporter
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
@@ -108,7 +116,7 @@ class ResultsSection(Part, QGroupBox):
         self.show_box.setChecked(results is None or results.shows_outlines)
         reason = "" if count else "Segment something first."
         set_blocker(self.show_box, reason, f"The {HIDE_KEY} key does the same.")
-        reason = reason or ("Wait for the running export." if self._exporting.is_running else "")
+        reason = reason or (WAIT_FOR_EXPORT if self._exporting.is_running else "")
         hint = "Save the outlines for QuPath, or a table. Scored nuclei have their measurements."
         set_blocker(self.export_button, reason, hint)
 

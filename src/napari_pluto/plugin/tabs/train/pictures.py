@@ -7,7 +7,7 @@ from qtpy.QtGui import QMouseEvent, QPainter, QPaintEvent, QPixmap
 from qtpy.QtWidgets import QDialog, QTabBar, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
-from napari_pluto.plugin.widgets import narrow_combo, row
+from napari_pluto.plugin.widgets import narrow_combo, plain_title, row
 
 Pictures = dict[str, dict[str, Path]]
 """Each picture's views, by their names."""
@@ -85,7 +85,7 @@ class PictureWindow(QDialog):
         while self.tabs.count():
             self.tabs.removeTab(0)
         for name in ("Side by side", *names) if len(names) > 1 else ():
-            self.tabs.addTab(name.replace("&", "&&"))
+            self.tabs.addTab(plain_title(name))
         self.tabs.setCurrentIndex(place)
         self.tabs.blockSignals(False)
         self._show_views()

@@ -54,7 +54,7 @@ class RegionEditor(Part, QObject):
         return min(touched, key=lambda each: each.geometry.area, default=None)
 
     def edit(self, edit: Callable[[Regions], object], title: str = "") -> bool:
-        """Gives whether it was made or begun. One with a `title` runs in a thread. If it gives text, that is said."""
+        """False if the edit is refused. With a `title` it runs in a thread. Any text that it returns is shown."""
         if self.work.is_running and self._edited is not self._controller.current:
             self.say("Wait for the edit of the other slide's regions, or cancel it.")
         elif self.work.is_running:
