@@ -37,8 +37,10 @@ def run_cohort(
     scheduler: str | None,
     then: Sequence[Analysis[Any]] = (),
 ) -> None:
-    """Run the slides, or else the project's, and print one summary, also of the analyses that follow. The exit
-    code is 1 if a slide failed."""
+    """Run `analysis` and then those in `then` on the slides, or else on the project's, and print one summary.
+
+    The exit code is 1 if a slide failed.
+    """
     listed = with_given_mpp(list_slides(slides), mpp, TERMINAL) if slides else None
     if mpp and not slides:
         raise PlutoError("--mpp would change every slide of the project. Name the slides that it is for.")

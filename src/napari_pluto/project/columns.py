@@ -25,7 +25,7 @@ def set_cell(project: Project, entry: SlideEntry, column: str, text: str) -> Sli
     if column not in ("label", "patient"):
         return project.slides.change(entry, lambda now: {"columns": now.columns | {column: text.strip()}})
     entry = project.slides.update(entry, **{column: checked_name(text)})
-    if entry.identity or entry.released_fingerprint:
+    if entry.is_worked_on:
         # What was typed in the Correct tab comes first, so it is changed too.
         corrections = SlideStore(project, entry).corrections()
         notes = corrections.notes()

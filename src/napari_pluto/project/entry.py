@@ -40,7 +40,8 @@ class Settings(BaseModel):
     quality: str | None = None
     mpp: float | None = Field(None, gt=0)
     scoring: Options = {}
-    """Fields of `ScoreSettings`. A slide has only those that it holds at their defaults against the project's."""
+    """Fields of `ScoreSettings`. A slide's own are in its folder. Only those that it sets back to their defaults are
+    here, since that file cannot tell them from fields that were never set."""
 
     def overridden_by(self, other: "Settings") -> "Settings":
         return Settings(
@@ -81,6 +82,11 @@ class SlideEntry(BaseModel):
     settings: Settings = Settings()
     last_options: dict[str, Options] = {}
     """By the key of each analysis that was run, the latest last."""
+
+    @property
+    def is_worked_on(self) -> bool:
+        """Only then does the slide have a store, whose folder is named after one of these hashes."""
+        return bool(self.identity or self.released_fingerprint)
 
     def located(self, project_folder: Path) -> Path:
         relative, absolute = Path(os.path.normpath(project_folder / self.relative_path)), Path(self.path)

@@ -56,6 +56,6 @@ def find_moved(project: Project, folder: Path, progress: Progress) -> int:
 
 
 def _shared_names(old: str, new: Path) -> int:
-    """From the end. The old path may be Windows's, whose rules take either slash."""
+    """How many names two paths share at their ends. The old one may be from Windows, so either slash divides it."""
     pairs = zip(reversed(PureWindowsPath(old).parts), reversed(new.parts), strict=False)
     return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))

@@ -27,7 +27,7 @@ def heads_of(settings: Settings) -> dict[str, str]:
 def slide_settings(project: Project, shared: Settings, entry: SlideEntry) -> Settings:
     """All that is in force for a slide, with the options of its last runs. `shared` are the project's settings."""
     settings, scoring = shared.overridden_by(entry.settings), Options()
-    if entry.identity or entry.released_fingerprint:
+    if entry.is_worked_on:
         scoring = changed_fields(read_settings(project.slide_folder(entry)))
     settings = settings.overridden_by(Settings(scoring=scoring))
     for key, options in entry.last_options.items():
@@ -54,7 +54,7 @@ def overrides(project: Project, shared: Settings, entry: SlideEntry) -> list[str
 
 
 def choose_for_project(project: Project, settings: Settings) -> None:
-    """They take the place of the project's settings, and of the options that its last runs left for new slides."""
+    """Replace the project's settings, and drop the options of its last runs that would override them."""
     score_settings_of(settings.scoring)
     project.replace_settings(settings, partial(_following, project, settings))
 
@@ -69,7 +69,7 @@ def follow_project(project: Project, entry: SlideEntry) -> None:
         return {"settings": Settings(mpp=now.settings.mpp, heads=heads), "last_options": options}
 
     entry = project.slides.change(entry, fields_for)
-    if entry.identity or entry.released_fingerprint:
+    if entry.is_worked_on:
         settings_path(SlideStore(project, entry).folder).unlink(missing_ok=True)
 
 
@@ -94,7 +94,7 @@ def _following(project: Project, shared: Settings, runs: dict[str, Options]) -> 
     in_force, kept = heads_of(shared), {}
     for key, options in runs.items():
         heads = _as_settings(project, key, options).heads
-        # But for scores, a head is part of a run's key, so a run with another head is forgotten.
+        # A run with another head is forgotten, since the head is part of its key. A score's key has no head.
         if key == "score" or all(head == in_force.get(kind, head) for kind, head in heads.items()):
             dropped = ("quality", "head", *_OTHER_HEADS, "settings", "stains") if key == "score" else ("quality",)
             kept[key] = {name: value for name, value in options.items() if name not in dropped}
@@ -102,7 +102,7 @@ def _following(project: Project, shared: Settings, runs: dict[str, Options]) -> 
 
 
 def _setting_for(project: Project, reference: str) -> str:
-    """It is empty for a head that is gone."""
+    """The key of `Settings.heads` that a head belongs under, or an empty string if the head is gone."""
     with suppress(PlutoError, OSError):
         kind = head_kind(project.heads.file(reference))
         return CLASSIFIER if kind in ("tiles", "mil") else kind

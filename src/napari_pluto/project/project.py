@@ -119,9 +119,7 @@ class Project:
 
     def stores(self) -> list[SlideStore]:
         """Of the slides that have been worked on. No slide is opened."""
-        stores = (
-            SlideStore(self, each) for each in self.slides.entries() if each.identity or each.released_fingerprint
-        )
+        stores = (SlideStore(self, each) for each in self.slides.entries() if each.is_worked_on)
         return [store for store in stores if store.folder.name not in self.misread_folders]
 
     def store(
@@ -210,7 +208,7 @@ class Project:
 
     def _shelve(self, entry: SlideEntry) -> None:
         """Keep what was said of a slide beside its edits, for when its pixels return under any name."""
-        if entry.identity or entry.released_fingerprint:
+        if entry.is_worked_on:
             write_versioned(self.slide_folder(entry) / _SHELVED, entry)
 
     def _fields_for_pixels(

@@ -21,6 +21,8 @@ Cell = str | int | float | None
 _MAX_BYTES = 200 << 20
 _CURE = "Delete it, and run the command again."
 _FOLDER_RECORD = "exported/folder.json"
+WITHDRAWN, EDITED_MEANWHILE = "withdrawn", "edited meanwhile"
+"""Marks among a receipt's inputs. No run has such an input, so the next one does not skip the slide."""
 
 
 class Table(BaseModel):

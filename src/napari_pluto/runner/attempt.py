@@ -15,7 +15,7 @@ from napari_pluto.progress import Progress
 from napari_pluto.project.edits import edits_digest
 from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.project import Project
-from napari_pluto.project.receipts import Receipt, choices_digest
+from napari_pluto.project.receipts import EDITED_MEANWHILE, Receipt, choices_digest
 from napari_pluto.project.store import SlideStore
 from napari_pluto.runner.events import Advance, Case, Notice, OnEvent, Outcome, Status
 from napari_pluto.runner.exports import current_receipt, editing_exports, inputs_of
@@ -100,7 +100,7 @@ def _run(case: Case, progress: CaseProgress) -> Outcome:
         receipt = Receipt(inputs=inputs, edits=edits, choices=choices, summary=summary, warnings=told, tables=tables)
         # The result may lack a change that was made meanwhile, so the next run must not skip it.
         if (edits, choices) != (edits_digest(store.folder), _choices(analysis, store)):
-            receipt.inputs["edited meanwhile"] = ""
+            receipt.inputs[EDITED_MEANWHILE] = ""
         with editing_exports(project, store.entry, progress) as exports:
             exports.publish(analysis.key, receipt, wanted, progress)
             _remember(analysis, store)

@@ -39,7 +39,7 @@ def number_in(cell: Cell) -> float | None:
 
 @lru_cache(maxsize=2**14)
 def sort_key(cell: Cell) -> tuple[float, str]:
-    """Numbers come first, by size, and then text, in which case 2 comes before case 10."""
+    """Numbers come first, by size, and then text, with "case 2" before "case 10"."""
     number = number_in(cell)
     text = re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(cell or "").casefold())
     return (math.inf, text) if number is None else (number, "")

@@ -12,7 +12,7 @@ from napari_pluto.project.edits import edits_digest
 from napari_pluto.project.entry import Settings, SlideEntry
 from napari_pluto.project.overrides import overrides
 from napari_pluto.project.project import Project
-from napari_pluto.project.receipts import Receipt, Table, choices_digest, read_receipts
+from napari_pluto.project.receipts import EDITED_MEANWHILE, WITHDRAWN, Receipt, Table, choices_digest, read_receipts
 from napari_pluto.project.store import SlideStore
 from napari_pluto.runner.case_scores import Row, pooled_scores
 from napari_pluto.runner.exports import editing_exports
@@ -49,14 +49,14 @@ class CaseRecord:
     statuses: Mapping[str, CaseStatus] = field(default_factory=dict)
     """By the key of each result."""
     causes: Sequence[str] = ()
-    """Of those that failed."""
+    """Why each failed result failed."""
     results: Row = field(default_factory=dict)
     tables: Sequence[Table] = ()
     warnings: Sequence[str] = ()
     fault: str = ""
 
     def status(self, subject: str = "") -> CaseStatus:
-        """Of the results whose keys begin so."""
+        """The worst of the results whose keys begin with `subject`."""
         if self.fault or self.is_missing:
             return CaseStatus.DAMAGED if self.fault else CaseStatus.MISSING
         found = {status for key, status in self.statuses.items() if key.startswith(subject)}
@@ -74,7 +74,7 @@ def read_cases(project: Project, stems: Iterable[str] | None = None, progress: P
 
 
 def count_stored(project: Project, stem: str, progress: Progress) -> None:
-    """Give a case that is behind the scores that a run would, if that needs no model. Its exports stay as they are."""
+    """Score an outdated or failed case again from what is stored, if that needs no model. Its exports stay."""
     behind = CaseStatus.OUTDATED, CaseStatus.FAILED
     entry = next((case.entry for case in read_cases(project, [stem]) if case.status(Score.name) in behind), None)
     if entry is None:
@@ -100,7 +100,7 @@ def _read_case(project: Project, shared: Settings, entry: SlideEntry) -> CaseRec
     try:
         case = replace(case, overrides=overrides(project, shared, entry))
         record, edits = read_receipts(project.data, entry), ""
-        if entry.identity or entry.released_fingerprint:
+        if entry.is_worked_on:
             store = SlideStore(project, entry)
             notes = store.corrections().notes()
             case = replace(case, label=notes.label or entry.label, patient=notes.group or entry.patient)
@@ -115,14 +115,14 @@ def _read_case(project: Project, shared: Settings, entry: SlideEntry) -> CaseRec
             # A run that is no longer repeated, as with a head that was given up, is no part of the study.
             if statuses.get(key) != CaseStatus.DONE and (key in entry.last_options or not receipt.choices):
                 choices = choices_digest(settings, entry.mpp, entry.last_options.get(key))
-                is_whole = not receipt.inputs.keys() & {"withdrawn", "edited meanwhile"}
+                is_whole = not receipt.inputs.keys() & {WITHDRAWN, EDITED_MEANWHILE}
                 is_current = is_whole and receipt.edits in ("", edits) and receipt.choices in ("", choices)
                 receipts[key], statuses[key] = receipt, status if is_current else CaseStatus.OUTDATED
     for key, failure in record.failures.items():
         if statuses.get(key) != CaseStatus.DONE and failure.choices == choices_digest(settings, entry.mpp, None):
             statuses[key] = CaseStatus.FAILED
             causes.append(failure.cause)
-    kept = {key: each for key, each in sorted(receipts.items()) if "withdrawn" not in each.inputs}
+    kept = {key: each for key, each in sorted(receipts.items()) if WITHDRAWN not in each.inputs}
     results = pooled_scores(kept["score"]) if "score" in kept else {}
     for key in (key for key in kept if key != "score"):
         results |= {f"{key}: {name}": value for name, value in _summary(kept[key]).items()}
@@ -137,7 +137,7 @@ def _read_case(project: Project, shared: Settings, entry: SlideEntry) -> CaseRec
 
 
 def result_key(column: str) -> str:
-    """That of the analysis which a column of results comes from."""
+    """The key of the result that a column comes from."""
     return column.partition(": ")[0] if ": " in column else "score"
 
 

@@ -13,6 +13,7 @@ from napari_pluto.progress import Progress
 from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import (
+    WITHDRAWN,
     ExportedFile,
     Failure,
     Receipt,
@@ -97,7 +98,7 @@ class SlideExports:
                 files[suffix] = claim.as_written(self.path(suffix))
         receipt.suffixes |= {form: place.suffix for form, place in places.items()}
         receipts[key] = receipt
-        self._forget_since(key)
+        self._drop_notes(key)
         for form, place in places.items():
             if place.suffix != exports[form].suffix:
                 own, fuller = self.path(place.suffix).name, self.path(exports[form].suffix).name
@@ -111,11 +112,11 @@ class SlideExports:
     def note_current(self, key: str, edits: str, choices: str) -> None:
         if receipt := self.record.receipts.get(key):
             receipt.edits, receipt.choices = edits, choices
-            self._forget_since(key)
+            self._drop_notes(key)
             self._save()
 
     def note_unexported(self, key: str, receipt: Receipt) -> None:
-        self._forget_since(key)
+        self._drop_notes(key)
         self.record.unexported[key] = receipt
         self._save()
 
@@ -128,7 +129,7 @@ class SlideExports:
     def withdraw_rows(self, key: str) -> None:
         """Take a result out of the tables. The next run does not skip it."""
         if receipt := self.record.receipts.get(key):
-            receipt.tables, receipt.inputs = [], receipt.inputs | {"withdrawn": ""}
+            receipt.tables, receipt.inputs = [], receipt.inputs | {WITHDRAWN: ""}
             self._save()
 
     def withdraw_all(self, progress: Progress) -> None:
@@ -140,7 +141,7 @@ class SlideExports:
         own = (self._entry.identity, self._entry.released_fingerprint)
         return any(receipt.inputs.get("slide") not in own for receipt in self.record.receipts.values())
 
-    def _forget_since(self, key: str) -> None:
+    def _drop_notes(self, key: str) -> None:
         self.record.unexported.pop(key, None)
         self.record.failures.pop(key, None)
 

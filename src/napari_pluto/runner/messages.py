@@ -22,7 +22,7 @@ class ChosenCases(NamedTuple):
 
 
 class Request(BaseModel):
-    """It cancels the one before it. With no analysis it does nothing more, and with no project it warms up."""
+    """A request cancels the one before. With no analysis it does nothing more, and with no project it warms up."""
 
     job: int
     analysis: str = ""

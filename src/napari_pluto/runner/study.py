@@ -119,7 +119,7 @@ class Study(Project):
     def slide_rows(self) -> list[dict[str, Cell]]:
         rows = []
         for entry in self.slides.entries():
-            store = SlideStore(self, entry) if entry.identity or entry.released_fingerprint else entry
+            store = SlideStore(self, entry) if entry.is_worked_on else entry
             # A key with no subject is a mark of the viewer's, and no result.
             keys = [key for key in entry.last_options if not key.startswith("#")]
             results = dict.fromkeys([*keys, *read_receipts(self.data, entry).receipts])
@@ -138,7 +138,7 @@ class Study(Project):
         """From another project, by default the viewer's own. Gives the kinds of edit that each slide got."""
         other, stores = Project.open(source), []
         for entry in self._entries(slides) if slides else self.slides.entries():
-            if entry.identity or entry.released_fingerprint:
+            if entry.is_worked_on:
                 stores.append(SlideStore(self, entry))
             elif not self.slides.is_missing(entry):
                 stores.append(self.store(open_slide(entry.located(self.folder)), entry=entry))

@@ -64,7 +64,7 @@ def fit(
     fabric = _fabric(device)
     model = task.model.to(device)
     averaged, best = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
-    # A few images are soon learnt by heart, and their statistics are not those of the next ones.
+    # A few images are soon learnt by heart, so a fine-tuned head is pulled back towards its starting weights.
     anchors = {
         name: value.clone()
         for name, value in model.state_dict().items()
@@ -78,6 +78,7 @@ def fit(
         progress = load_checkpoint(checkpoint, models, optimizers)
 
     wrapped, *steppers = fabric.setup(model.train(), *optimizers)
+    # Anchored batch norms keep their statistics, since those of a few images do not hold for the next ones.
     for name, layer in model.named_modules():
         if f"{name}.running_mean" in anchors:
             layer.eval()

@@ -70,7 +70,7 @@ def create(architecture: str, **arguments: Any) -> Any:
 
 
 def create_empty(architecture: str, **arguments: Any) -> Any:
-    """With no memory behind its weights. Filling them in even so would be slow, and would import torch's compiler."""
+    """A network whose weights have no memory. Initialising them would be slow, and would import torch's compiler."""
     with torch.device("meta"):
         return create(architecture, **arguments | ({"weight_init": "skip"} if _is_plain(architecture) else {}))
 

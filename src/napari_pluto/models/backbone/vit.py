@@ -92,7 +92,7 @@ class Backbone(nn.Module):
             fold_layer_scales(block)
 
     def for_training_on(self, device: torch.device) -> Self:
-        """Where a head must train in float32, this still works in float16, since it has no gradients to underflow."""
+        """Move to the device. A GPU without bfloat16 runs the blocks in float16: no gradients can underflow there."""
         self._mixes_float16 = has_only_float16(device)
         return self.to(device)
 

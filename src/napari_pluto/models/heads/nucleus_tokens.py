@@ -65,7 +65,7 @@ class TokenReader(DeviceModel):
     ) -> Floats:
         """(N, width), at (N, 2) x and y in an image of that width and height, all at the settings' mpp.
 
-        Nothing that is `known` helps, since each nucleus has a token of its own.
+        `known` is not used, since each nucleus has a token of its own.
         """
         patch = self.settings.patch_size
         side, extent = _PATCHES_A_WINDOW * patch, np.array(size)

@@ -124,7 +124,7 @@ def fuse_norms(network: nn.Module) -> None:
 
 
 def windows_at_once(device: torch.device) -> int:
-    """Half a tile's: smaller batches are slower, and larger ones are slow to cancel. CUDA takes a whole tile's, since
+    """Half a tile's windows: fewer are slower, and more are slow to cancel. CUDA takes a whole tile's, since
     it spends longer on starting the kernels than on running them."""
     return 128 if device.type == "cuda" else 64
 

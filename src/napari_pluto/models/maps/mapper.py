@@ -28,7 +28,7 @@ from napari_pluto.progress import SILENT, Progress
 _CACHED_PATCHES = 130_000
 """About two rows of a large slide's tiles, in 50 MB."""
 _MOST_WINDOWS = 32
-"""Half a tile's own. A batch that is not full is padded, so its size is one that divides this."""
+"""Half a tile's own windows. A batch that is not full is padded, so the batch size must divide this number."""
 _INT8_SAMPLES = 8
 
 Place = tuple[int, int]
@@ -72,7 +72,7 @@ class Mapper(DeviceModel):
         """Probabilities (classes, H / 4, W / 4) in 255ths and features (FEATURES, H / 16, W / 16), of pixels at the
         head's mpp. They are first mirrored out to whole windows. `first` is the place of their first window.
 
-        The backbone skips any window that `is_needed` leaves out, so what lies within `REACH` of one means nothing.
+        The backbone skips any window that `is_needed` leaves out, so results within `REACH` of it are not valid.
         """
         side, cache = self.settings.window, cache or WindowCache()
         padded = np.pad(pixels, [(0, -length % side) for length in pixels.shape[:2]] + [(0, 0)], "symmetric")
