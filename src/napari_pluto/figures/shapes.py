@@ -142,7 +142,7 @@ def region_outline(region: NamedRegion) -> Outline:
         name = region.name or ("Left out" if region.class_name.endswith("*") else region.class_name)
         return Outline(region.geometry, name, GREY_COLOUR, is_left_out=True)
     colour = region.colour or (class_colour(region.class_name) if region.class_name else _REGION_COLOUR)
-    return Outline(region.geometry, region.name or region.class_name, colour)
+    return Outline(region.geometry, region.title, colour)
 
 
 def hotspot_outline(circle: shapely.Geometry, rank: int) -> Outline:

@@ -63,7 +63,7 @@ def count_votes(table: NucleusTable, stains: Stains) -> Votes:
     # Granules in a stained cytoplasm pass for short pieces of membrane.
     is_long = table.stored[COMPLETENESS][rows] >= np.where(cytoplasm < _STAINED, 0.2, 0.4)
     is_membranous = is_long & (membrane >= np.maximum(_STAINED, 1.5 * cytoplasm))
-    # So does the edge of a dark nucleus that was outlined too tightly, or that lies beside another.
+    # The edge of a dark nucleus passes for a membrane too, if it was outlined too tightly or lies beside another.
     is_nuclear = (nucleus >= _STAINED) & (nucleus > cytoplasm + _DARKER) & (nucleus > 0.5 * membrane * is_membranous)
     is_cytoplasmic = (cytoplasm >= _STAINED) & (cytoplasm > nucleus + _DARKER)
     is_diffuse = np.minimum(nucleus, cytoplasm) >= _STAINED + _DARKER

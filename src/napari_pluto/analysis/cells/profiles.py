@@ -15,20 +15,20 @@ from napari_pluto.storage.objects.objects import Objects
 
 _RAYS, _STEP_UM, _CELLS_AT_ONCE = 24, 0.5, 400
 _WIDEST_UM, _FLANK_UM = 3.0, 1.0
-"""A membrane is a ridge of DAB that is no wider than the first, and mostly falls off within the second of its crest."""
+"""A membrane is a ridge of DAB no wider than `_WIDEST_UM`, which mostly falls off within `_FLANK_UM` of its crest."""
 _LEAST_RIDGE, _TIMES_THE_NOISE, _MOST_OF_CREST = 0.07, 3.2, 0.75
 _BROWN = 0.6
 """The least DAB of a crest, for its haematoxylin. JPEG gives the rim of a dark blue nucleus a little."""
 _DAB_AS_DARK = 1.25
 """The DAB that looks as dark as a haematoxylin of 1."""
 _COUNTERSTAIN, _MOST_GREYING, _DAB_FOR_GREY = 0.07, 0.35, 1.1
-"""The last is under `_DAB_AS_DARK`, since JPEG also darkens the middle of a wide line."""
+"""`_DAB_FOR_GREY` is under `_DAB_AS_DARK`, since JPEG also darkens the middle of a wide line."""
 _INSIDE_UM = 1.0
 """A head may outline a nucleus together with a membrane that hugs it."""
 _LEAST_ARC = 0.16
 """Of a cell's outline. Less is taken for noise, or for a neighbour's membrane."""
 _MIDWAY_UM, _OWN_SIDE_UM = 0.1, 0.4
-"""A crest that is more than the first past a border is read at the second before it."""
+"""If a crest lies over `_MIDWAY_UM` past a cell's border, the ray is read `_OWN_SIDE_UM` inside that border."""
 _PLAIN_DAB = 0.1
 
 

@@ -44,7 +44,7 @@ class Regions:
         return self._find([wanted])[0]
 
     def __repr__(self) -> str:
-        return f"Regions({self.store.name!r}, {[each.name or each.class_name for each in self]})"
+        return f"Regions({self.store.name!r}, {[each.title for each in self]})"
 
     def add(self, shape: shapely.Geometry, name: str = "", *, is_hole: bool = False) -> NamedRegion:
         """A hole is cut out of every region. With no name, or one that is taken, it gets a number."""
@@ -61,7 +61,7 @@ class Regions:
             raise PlutoError("That encloses nothing on the slide. Regions are in the slide's level-0 pixels.")
         known = {(each.geometry.wkb, is_left_out(each)) for each in held}
         new = [each for each in regions if (each.geometry.wkb, is_left_out(each)) not in known]
-        return self._change(_with_own_names(new, stem, {each.name or each.class_name for each in held}))
+        return self._change(_with_own_names(new, stem, {each.title for each in held}))
 
     def add_rest(self, name: str = "Everything else") -> NamedRegion:
         """The tissue that is in no region."""
@@ -101,7 +101,7 @@ class Regions:
         """Take shapes or other regions out of it. Those regions stay."""
         region, shape = self[region], self._union(others)[0]
         if not region.geometry.intersection(shape).area:
-            raise PlutoError(f"That does not overlap '{region.name or region.class_name}', so nothing was taken away.")
+            raise PlutoError(f"That does not overlap '{region.title}', so nothing was taken away.")
         return self._reshaped(region, region.geometry.difference(shape))
 
     def expand(self, region: RegionOrName, distance_um: float) -> NamedRegion:
@@ -144,11 +144,11 @@ class Regions:
     def _find(self, wanted: Sequence[RegionOrName]) -> list[NamedRegion]:
         by_key = defaultdict[int | str, list[NamedRegion]](list)
         for each in self:
-            for key in (each.id, each.name or each.class_name):
+            for key in (each.id, each.title):
                 by_key[key].append(each)
 
         def one(given: RegionOrName) -> NamedRegion:
-            name = given if isinstance(given, str) else given.name or given.class_name
+            name = given if isinstance(given, str) else given.title
             found = by_key[name] if isinstance(given, str) else by_key[given.id] or by_key[name]
             if len(found) != 1:
                 raise PlutoError(f"The slide has {len(found) or 'no'} regions named '{name}'.")
@@ -174,7 +174,7 @@ class Regions:
 
     def _reshaped(self, old: NamedRegion, shape: shapely.Geometry, absorbed: Sequence[NamedRegion] = ()) -> NamedRegion:
         if (shape := self._tidied(shape)).is_empty:
-            raise PlutoError(f"That would leave nothing of '{old.name or old.class_name}'. Delete it instead.")
+            raise PlutoError(f"That would leave nothing of '{old.title}'. Delete it instead.")
         return self._replaced(old, replace(old, geometry=shape), absorbed)
 
     def _replaced(self, old: NamedRegion, new: NamedRegion, absorbed: Sequence[NamedRegion] = ()) -> NamedRegion:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 Point = tuple[float, float]
 _MOST_BOXES_ACROSS, _CLOSE_BOXES_ACROSS = 48, 16
-"""The mask has 256 squares a side. A box that fits into the view more often than the first gets a closer window."""
+"""The mask has only 256 squares a side, so a view of over `_MOST_BOXES_ACROSS` gives way to a closer window."""
 _MARGIN = 0.02
 """How far an outline may reach past its box, as a share of the box's size."""
 _THRESHOLD = -1.0

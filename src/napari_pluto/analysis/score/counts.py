@@ -121,8 +121,7 @@ class Scorer:
         counts = np.bincount(self._bins + grades[self._rows], minlength=np.prod(self._shape)).reshape(self._shape)
         # A user's type must not pass for the total.
         names = [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
-        is_untaught = self.table.types is not None and self.table.types.is_from_h_and_e
-        scores, tumour = [], self.table.tumour_types if staining and not is_untaught else []
+        scores, tumour = [], self.table.tumour_types if staining and not self.table.are_types_from_h_and_e else []
         for area, mm2, by_type in zip(self.areas, self.sizes_mm2, counts, strict=True):
             rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]
             rows += [(UNTYPED, by_type[0])] if names and by_type[0].any() else []

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 def details_of(scoring: "Scoring") -> Details:
     """The columns that every file and table of the nuclei has."""
-    measures = [each.name for each in scoring.measures if each.name not in SCHEMA.names]
     labels = [TYPE, GRADE, REGION] if scoring.has_dab else [TYPE, REGION]
     colours = scoring.table.types.colours if scoring.table.types else {}
     codes, names = scoring.scorer.unfiltered.region_names()
@@ -31,7 +30,13 @@ def details_of(scoring: "Scoring") -> Details:
         labels.append(COMPARTMENT)
     expansion_um = scoring.table.cell_expansion_um if scoring.shows_cells else None
     cells = StoredCells(scoring.segmentation.source, expansion_um).outlines if expansion_um else None
-    return Details([*measures, *numbers], labels, partial(_with_details, scoring, numbers, words), colours, cells)
+    add = partial(_with_details, scoring, numbers, words)
+    return Details([*_added_measures(scoring), *numbers], labels, add, colours, cells)
+
+
+def _added_measures(scoring: "Scoring") -> list[str]:
+    """Those that are not stored with the outlines."""
+    return [each.name for each in scoring.measures if each.name not in SCHEMA.names]
 
 
 def _with_details(
@@ -47,7 +52,7 @@ def _with_details(
         found[known] = values[rows[known]]
         return found
 
-    for name in (each.name for each in scoring.measures if each.name not in SCHEMA.names):
+    for name in _added_measures(scoring):
         values = column(scoring.values(name), np.nan).round(4) + 0.0  # Or a tiny negative is written as -0.
         table = table.append_column(name, pa.array(values, from_pandas=True))
     for name, values in numbers.items():

@@ -43,7 +43,7 @@ _NUCLEUS_UM = 24
 _STRIP = 6
 """Tiles across. The kept pixels hold the two rows of a strip that a 40× scan's whole cells wait for."""
 _FEWEST_MAP_TILES = 4
-"""Fewer would have more threads each in a pass of their own, which may round otherwise."""
+"""A smaller map is left to its own stage. There each tile has more threads, so its numbers may round differently."""
 
 Job = Callable[[Check], object]
 

@@ -23,6 +23,8 @@ from napari_pluto.analysis.score.spatial.tables import COMPARTMENT, composition_
 from napari_pluto.analysis.score.staining import MembraneShares, membrane_shares, staining_notes
 from napari_pluto.analysis.score.tables import (
     COLUMNS,
+    COMPARTMENTS,
+    HOTSPOTS,
     SCORES,
     Row,
     hotspot_row,
@@ -30,7 +32,7 @@ from napari_pluto.analysis.score.tables import (
     stain_cells,
 )
 from napari_pluto.analysis.stains.area import AreaColours
-from napari_pluto.arrays import Floats
+from napari_pluto.arrays import Floats, Labels
 from napari_pluto.colours import GRADE_COLOURS, Colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.frames import objects_matrix, table_frame
@@ -263,9 +265,12 @@ class Scoring(Plottable):
     def hotspot_type(self) -> str:
         return leading(self.scores).type
 
+    def rows_of_hotspot_type(self) -> Labels:
+        return self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
+
     @cached_property
     def hotspots(self) -> list[Hotspot]:
-        rows = self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
+        rows = self.rows_of_hotspot_type()
         rows = rows[self.grades[rows] >= 0]
         size, least = self.settings.hotspot_diameter_um, self.settings.hotspot_min_cells
         return find_hotspots(self.table, None if self.is_released else self.areas, rows, self.grades > 0, size, least)
@@ -273,7 +278,7 @@ class Scoring(Plottable):
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of the scores should know."""
-        notes = [H_AND_E_TYPES_NOTE] if self.has_dab and self.table.types and self.table.types.is_from_h_and_e else []
+        notes = [H_AND_E_TYPES_NOTE] if self.has_dab and self.table.are_types_from_h_and_e else []
         if not self.has_colour:
             notes.append(_GREY_NOTE)
         notes += staining_notes(self)
@@ -305,10 +310,10 @@ class Scoring(Plottable):
         return table_frame(table_rows(self, table, self.slide_name), COLUMNS[table])
 
     def compartments_frame(self) -> "DataFrame":
-        return self.scores_frame("compartments.csv")
+        return self.scores_frame(COMPARTMENTS)
 
     def hotspots_frame(self) -> "DataFrame":
-        return self.scores_frame("hotspots.csv")
+        return self.scores_frame(HOTSPOTS)
 
     def to_geodataframe(self) -> "GeoDataFrame":
         """`nuclei_frame`, with the outlines in level-0 pixels."""

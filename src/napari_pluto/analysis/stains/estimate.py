@@ -81,7 +81,7 @@ def renew_estimate(store: SlideStore, progress: Progress = SILENT) -> None:
 
 
 def is_estimate_older(store: SlideStore) -> bool:
-    """Whether that of an earlier method stands."""
+    """Whether the slide's stored estimate was made by an earlier method."""
     return not _path(store, FIT_VERSION).exists() and any(_path(store, each).exists() for each in range(1, FIT_VERSION))
 
 

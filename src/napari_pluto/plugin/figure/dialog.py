@@ -175,7 +175,7 @@ def _areas(document: Document) -> list[tuple[str, Box]]:
     slide, snapshot = document.slide, document.nuclei.snapshot
     wanted = [("Current view", document.view()), ("Whole slide", Box(0, 0, slide.width, slide.height))]
     for region in (each for each in (snapshot.regions if snapshot else ()) if not leaves_out(each.label)):
-        wanted.append((f"Region: {region.name or region.class_name}", with_margin(Box(*region.geometry.bounds))))
+        wanted.append((f"Region: {region.title}", with_margin(Box(*region.geometry.bounds))))
     areas = []
     for name, box in wanted:
         with suppress(PlutoError):

@@ -58,6 +58,11 @@ class NamedRegion:
         """The class of its tiles."""
         return self.class_name or self.name
 
+    @property
+    def title(self) -> str:
+        """What the user knows it by."""
+        return self.name or self.class_name
+
 
 @dataclass(frozen=True)
 class Addition:

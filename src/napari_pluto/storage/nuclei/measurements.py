@@ -12,8 +12,9 @@ from napari_pluto.storage.nuclei.stains import Stains
 ABSORBANCE = "absorbance"
 """The stored (N, 3) means of -log10(value / 255). Densities are linear in them, so new stains need no pixels."""
 CYTOPLASM, MEMBRANE = "cytoplasm", "membrane"
-"""The same of a whole cell's parts."""
-NUCLEAR_DAB, CELL_AREA, COMPLETENESS = "dab_od", "cell_area_um2", "membrane_completeness"
+"""The same means, of a whole cell's parts."""
+NUCLEAR_DAB, CYTOPLASM_DAB, MEMBRANE_DAB = "dab_od", "cytoplasm_dab_od", "membrane_dab_od"
+CELL_AREA, COMPLETENESS = "cell_area_um2", "membrane_completeness"
 
 
 def channels_of(absorbance: str) -> tuple[str, ...]:
@@ -70,8 +71,8 @@ MEASURES = {
         _density("haematoxylin_od", "Haematoxylin", "haematoxylin"),
         _density(NUCLEAR_DAB, "DAB", "dab"),
         Measure(CELL_AREA, "Cell area", "µm²", is_of_cell=True),
-        _density("cytoplasm_dab_od", "Cytoplasm DAB", "dab", CYTOPLASM),
-        Measure("membrane_dab_od", "Membrane DAB", "OD", 3, "dab", _membrane_dab, is_of_cell=True),
+        _density(CYTOPLASM_DAB, "Cytoplasm DAB", "dab", CYTOPLASM),
+        Measure(MEMBRANE_DAB, "Membrane DAB", "OD", 3, "dab", _membrane_dab, is_of_cell=True),
         Measure(COMPLETENESS, "Membrane completeness", decimals=2, stain="dab", is_of_cell=True),
     )
 }

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import Literal, NamedTuple
 
+from napari_pluto.storage.nuclei.measurements import CYTOPLASM_DAB, MEMBRANE_DAB, NUCLEAR_DAB
+
 Staining = Literal["nuclear", "cytoplasmic", "membranous"]
 COMPLETE = 0.85
 """The least completeness of a membrane that is called complete."""
@@ -18,9 +20,9 @@ class Part(NamedTuple):
 
 
 PARTS: dict[Staining, Part] = {
-    "nuclear": Part("dab_od", "nuclei"),
-    "cytoplasmic": Part("cytoplasm_dab_od", "cytoplasm"),
-    "membranous": Part("membrane_dab_od", "membranes"),
+    "nuclear": Part(NUCLEAR_DAB, "nuclei"),
+    "cytoplasmic": Part(CYTOPLASM_DAB, "cytoplasm"),
+    "membranous": Part(MEMBRANE_DAB, "membranes"),
 }
 
 

@@ -103,6 +103,10 @@ class NucleusTable:
         return self.stored["area_um2"]
 
     @property
+    def are_types_from_h_and_e(self) -> bool:
+        return self.types is not None and self.types.is_from_h_and_e
+
+    @property
     def tumour_types(self) -> list[str]:
         """The head says which of its types is tumour. A class of the user's is known by its name."""
         head = self.types or CellTypePredictions(self.key[:0], self.type_codes[:0], ())

@@ -216,7 +216,7 @@ class _ReportPage:
         )
         yield table(("Hotspot", "Centre (px)", "Nuclei", "Positive", "% positive"), rows)
         box, first = box_around([circles[0].geometry], self.slide), [circles[0]._replace(label="")]
-        counted = scoring.scorer.rows(None, None if scoring.hotspot_type == ALL else scoring.hotspot_type)
+        counted = scoring.rows_of_hotspot_type()
         yield slide_figure(self.slide, box, f"Hotspot {circles[0].label}, as scanned.", first)
         yield slide_figure(self.slide, box, f"The {nuclei} that count.", [*self._dots(counted), *first])
 

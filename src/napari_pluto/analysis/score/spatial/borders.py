@@ -43,7 +43,7 @@ class Border:
 
 
 def border_of_label(tissue_map: TissueMap, label: int, progress: Progress) -> Border:
-    """The sides of squares that have the label on one hand only. They are the outlines of the map's polygons."""
+    """The sides between a square with the label and one without. They are the outlines of the map's polygons."""
     (x, y), middles, halves = tissue_map.edges, list[Floats](), list[Floats]()
     above = np.zeros((1, tissue_map.shape[1]), bool)
 

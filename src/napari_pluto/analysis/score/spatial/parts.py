@@ -22,7 +22,7 @@ ABOUT_COMPOSITION = (
 )
 USUAL_BAND_UM, CURVE_STEP_UM = 50, 10
 _SLIVER_SHARE, _SLIVER_MM2 = 0.02, 0.01
-"""In a step of a curve with less than this share of the largest, and this area, a few cells make a spike."""
+"""A curve skips a step whose area is under both this share of the largest and this size: a few cells make a spike."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +75,7 @@ class Composition:
 def composition_of(scoring: "Scoring", number: int) -> Composition:
     scores, table = scoring.scores_by_area[number], scoring.table
     typed = [each for each in scores if each.type not in (ALL, UNTYPED)]
-    is_unreliable = scoring.has_dab and table.types is not None and table.types.is_from_h_and_e
+    is_unreliable = scoring.has_dab and table.are_types_from_h_and_e
     count = sum(each.count for each in typed) if table.tumour_types and not is_unreliable else 0
     cellularity = 100 * sum(each.count for each in typed if each.type in table.tumour_types) / count if count else None
     parts, tumour = compartments_of(scoring, number), tumour_class(scoring.places.compartments)
@@ -140,7 +140,7 @@ def _compartment_sizes(scoring: "Scoring", number: int) -> Floats:
 
 
 def _split(scoring: "Scoring", number: int, parts: Labels, sizes: Floats) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each part's number, with the fields of a score for each of the area's rows. `parts` has its nuclei's."""
+    """Split each of the area's scores, giving a part's number and its score's fields. `parts` is one a nucleus."""
     if not (wholes := scoring.scores_by_area[number])[0].is_scored:
         return
     for part, by_type in enumerate(scoring.scorer.split(number, parts, len(sizes), scoring.grades)):

@@ -48,8 +48,8 @@ class ResultRow(NamedTuple):
     def texts(self) -> list[str]:
         region, score = self.region, self.score
         if region and is_left_out(region):
-            return [region.name or region.class_name, "", "", "", "left out"]
-        name = "Whole tissue" if not region else self.area.name if self.area else region.name or region.class_name
+            return [region.title, "", "", "", "left out"]
+        name = "Whole tissue" if not region else self.area.name if self.area else region.title
         if score is None or not score.is_scored:
             return [name, *[_UNKNOWN] * 4]
         numbers = ((score.count, ","), (score.positive_percent, ".1f"), (score.h_score, ".0f"), (score.per_mm2, ",.0f"))

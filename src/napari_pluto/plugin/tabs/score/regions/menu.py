@@ -146,7 +146,7 @@ class RegionMenu(Part, QMenu):
 
 
 def _name(region: NamedRegion) -> str:
-    return region.name or region.class_name or "Region"
+    return region.title or "Region"
 
 
 def _named(areas: Sequence[Annotation]) -> list[NamedRegion]:
