@@ -159,7 +159,9 @@ def test_only_tumour_cells_on_ihc_have_a_ki67_index(slide):
     assert on_h_and_e.notes == scoring.notes[:1]
     assert not on_h_and_e.hotspots
     assert [(each.is_ki67_index, each.h_score) for each in on_h_and_e.scores] == [(False, None)] * 4
-    assert [each.type for each in typed(scoring, ("all", "b")).scores[:2]] == ["all", "all (type)"]
+    clashing = typed(scoring, ("all", "b"))
+    assert [each.type for each in clashing.scores[:2]] == ["all", "all (type)"]
+    assert all(len(clashing.scorer.rows(0, each.type)) == each.count for each in clashing.scores[:3])
     assert all(map(is_tumour, ["Tumor", "tumour-or-epithelial", "Invasive carcinoma", "neoplastic cells"]))
     assert not any(map(is_tumour, ["non-tumour", "tumour stroma", "epithelial", "tumor infiltrating lymphocyte"]))
 

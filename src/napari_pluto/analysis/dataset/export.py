@@ -113,7 +113,7 @@ def corrected_slides(project: Project) -> list[SlideStore | Path]:
     """The slides with corrections or a label. Of several copies of one slide, one whose file is there is taken."""
     stores = sorted(project.stores(), key=lambda store: store.path.exists())
     corrected = {store.folder: store for store in stores if _has_work(store)}
-    unopened = [each for each in project.slides.entries() if not (each.identity or each.released_fingerprint)]
+    unopened = [each for each in project.slides.entries() if not each.is_worked_on]
     labelled = [each.located(project.folder) for each in unopened if each.label]
     return [*(corrected[folder] for folder in sorted(corrected)), *labelled]
 

@@ -119,8 +119,7 @@ class Scorer:
     def scores(self, grades: Grades, staining: Staining | None = None, marker: str = "") -> list[RegionScore]:
         """For each area the total, and then each type. Without a staining, nothing is graded."""
         counts = np.bincount(self._bins + grades[self._rows], minlength=np.prod(self._shape)).reshape(self._shape)
-        # A user's type must not pass for the total.
-        names = [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
+        names = self._type_titles()
         scores, tumour = [], self.table.tumour_types if staining and not self.table.are_types_from_h_and_e else []
         for area, mm2, by_type in zip(self.areas, self.sizes_mm2, counts, strict=True):
             rows = [(ALL, by_type.sum(axis=0)), *zip(names, by_type[1:], strict=True)]
@@ -143,10 +142,14 @@ class Scorer:
     def rows(self, area_number: int | None = None, type_name: str | None = None) -> Labels:
         """The table's rows that are in one area or in any, and of one type or of all, in ascending order."""
         rows = self._in_any if area_number is None else self._members[area_number]
-        if type_name is None or (type_name == ALL and ALL not in self.table.type_names):
+        if type_name in (None, ALL):
             return rows
-        names = self.table.type_names
+        names = self._type_titles()
         return rows[self.table.type_codes[rows] == (names.index(type_name) if type_name in names else -1)]
+
+    def _type_titles(self) -> list[str]:
+        """A user's type must not pass for the total."""
+        return [f"{name} (type)" if name in (ALL, UNTYPED) else name for name in self.table.type_names]
 
     def histogram(
         self, values: Floats, edges: Floats, area_number: int | None = None, type_name: str | None = None

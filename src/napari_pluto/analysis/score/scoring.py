@@ -266,7 +266,7 @@ class Scoring(Plottable):
         return leading(self.scores).type
 
     def rows_of_hotspot_type(self) -> Labels:
-        return self.scorer.rows(None, None if self.hotspot_type == ALL else self.hotspot_type)
+        return self.scorer.rows(None, self.hotspot_type)
 
     @cached_property
     def hotspots(self) -> list[Hotspot]:
