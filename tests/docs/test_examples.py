@@ -69,7 +69,9 @@ def test_the_page_on_clusters_can_be_followed_with_a_local_one(run, monkeypatch)
         return LocalCluster(n_workers=1, processes=False, dashboard_address=None, **private)
 
     monkeypatch.setitem(sys.modules, "dask_jobqueue", SimpleNamespace(SLURMCluster=local_cluster))
-    monkeypatch.setattr(LocalCluster, "scale", lambda *_, **__: None)
+    # Closing scales to 0, which must still stop the worker.
+    scale = LocalCluster.scale
+    monkeypatch.setattr(LocalCluster, "scale", lambda cluster, n=1, jobs=None: scale(cluster, n))
     write_slide("slides/a.tif", stained_field(DABS))
     Path("slides.csv").write_text("slide,label\nslides/a.tif,high\n")
     follow(run, "clusters.md")
