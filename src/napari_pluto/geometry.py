@@ -1,6 +1,6 @@
 """Coordinates are level-0 pixels, x then y, with (0, 0) at the top-left corner of the first pixel."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from napari_pluto.errors import PlutoError
 
@@ -51,6 +51,18 @@ class Box(NamedTuple):
         return (
             self.left < other.right and other.left < self.right and self.top < other.bottom and other.top < self.bottom
         )
+
+
+class HasSize(Protocol):
+    @property
+    def width(self) -> int: ...
+
+    @property
+    def height(self) -> int: ...
+
+
+def whole_box(slide: HasSize) -> Box:
+    return Box(0, 0, slide.width, slide.height)
 
 
 def checked_mpp(mpp: float) -> float:

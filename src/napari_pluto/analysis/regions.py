@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from napari_pluto.analysis.options import Shape
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import whole_box
 from napari_pluto.progress import SILENT
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
@@ -53,4 +54,4 @@ def region_shape(
     region = read_region(given, store.slide) if isinstance(given, Path) else given
     if not isinstance(region, OnlyHoles):
         return region
-    return (tissue() if tissue else shapely.box(0, 0, store.width, store.height)).difference(region.holes)
+    return (tissue() if tissue else shapely.box(*whole_box(store))).difference(region.holes)

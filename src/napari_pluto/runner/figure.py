@@ -13,7 +13,7 @@ from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.maps import OPACITY
 from napari_pluto.figures.render import DPI, FigureSpec, box_on, render, save_figure, width_for
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.progress import OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project
 from napari_pluto.project.store import SlideStore
@@ -151,7 +151,7 @@ def _bounds(region: Area, slide: Slide) -> Sequence[float]:
     if isinstance(region, NamedRegion):
         return region.geometry.bounds
     if region is None:
-        return Box(0, 0, slide.width, slide.height)
+        return whole_box(slide)
     if len(bounds := region.bounds if isinstance(region, shapely.Geometry) else region) != len(Box._fields):
         raise PlutoError(f"Give {option('region')} a box (left, top, right, bottom), a shape or an annotation file.")
     return bounds

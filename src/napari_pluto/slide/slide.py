@@ -13,7 +13,7 @@ from PIL import Image
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError
-from napari_pluto.geometry import Box, checked_mpp
+from napari_pluto.geometry import Box, HasSize, checked_mpp, whole_box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.lanczos import LOBES, resize
@@ -43,14 +43,8 @@ class Level:
     """Whether it belongs to the cached overview, and not to the slide's file."""
 
 
-class SlideSize(Protocol):
+class SlideSize(HasSize, Protocol):
     """What a project knows of a slide even while its file is away."""
-
-    @property
-    def width(self) -> int: ...
-
-    @property
-    def height(self) -> int: ...
 
     def require_mpp(self) -> float: ...
 
@@ -137,7 +131,7 @@ class Slide:
             raise PlutoError(f"Give {option('size')} in pixels, such as 1000.")
         factor = min(1, size / max(self.width, self.height))
         width, height = (max(1, round(length * factor)) for length in (self.width, self.height))
-        return Image.fromarray(build_overview(self).read_resized(Box(0, 0, self.width, self.height), width, height))
+        return Image.fromarray(build_overview(self).read_resized(whole_box(self), width, height))
 
     def read_resized(self, box: Box, width: int, height: int) -> Pixels:
         """The (height, width, 3) pixels of a level-0 box, from the coarsest level that has the detail."""

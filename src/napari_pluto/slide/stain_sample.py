@@ -7,7 +7,7 @@ import shapely
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.slide.slide import Slide
 
 SAMPLE_MPP = 1.0
@@ -18,7 +18,7 @@ _MOST_PLACES_A_SIDE = 256
 
 def sample_fields(slide: Slide, area: shapely.Geometry) -> list[Pixels]:
     """Spread evenly over an area, and the same each time. Each is within the area's bounds and on the slide."""
-    area = area.intersection(shapely.box(0, 0, slide.width, slide.height))
+    area = area.intersection(shapely.box(*whole_box(slide)))
     if not area.area:
         raise PlutoError(f"That area lies outside {slide.path.name}. Choose an area on the slide.")
     mpp, bounds = slide.require_mpp(), Box(*area.bounds)

@@ -10,6 +10,7 @@ import shapely
 
 from napari_pluto.analysis.annotations.exporting import UNSURE_NAME
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import whole_box
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project
@@ -98,7 +99,7 @@ def import_into(
             report.count("Left out regions that have no class or name", len(sorter.regions) - len(named))
             return
         is_image = file.suffix.lower() in IMAGE_SUFFIXES
-        area = _reviewed(sorter, reviewed, shapely.box(0, 0, slide.width, slide.height) if is_image else None)
+        area = _reviewed(sorter, reviewed, shapely.box(*whole_box(slide)) if is_image else None)
         outside = count - shapely.intersects_xy(area, *sorter.places.T).sum()
         report.count("Kept objects outside the reviewed area, where they do not count in training", outside)
         outcomes.append(f"{area.area * sorter.mpp**2 / 1e6:.3g} mm² marked as reviewed")
@@ -111,7 +112,7 @@ def import_into(
 
 def _on_slide(batch: list[Annotation], slide: Frame) -> list[Annotation]:
     """Drop the shapes that lie off the slide, which reading has reported already."""
-    is_on = shapely.intersects(shapely.box(0, 0, slide.width, slide.height), [each.geometry for each in batch])
+    is_on = shapely.intersects(shapely.box(*whole_box(slide)), [each.geometry for each in batch])
     return [each for each, keep in zip(batch, is_on, strict=True) if keep]
 
 

@@ -24,7 +24,7 @@ from napari_pluto.analysis.teach.examples import read_examples
 from napari_pluto.analysis.warm import LastModel
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import Check, ModelError
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
 from napari_pluto.progress import SILENT, Progress
@@ -73,7 +73,7 @@ def slide_types(
         if kept := saved_taught_layer(store.folder, untaught, examples):
             classifier = kept
         else:
-            clicked = clicked_area(examples, store.require_mpp()) & shapely.box(0, 0, store.width, store.height)
+            clicked = clicked_area(examples, store.require_mpp()) & shapely.box(*whole_box(store))
             if clicked.area:
                 if segment_area:
                     segment_area(clicked)

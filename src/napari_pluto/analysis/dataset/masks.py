@@ -13,7 +13,7 @@ from napari_pluto.analysis.dataset.pieces import Piece, Plan, cores_of, piece_na
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.models.maps.card import MAX_CLASSES, REACH
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.tiling import snapped
@@ -49,7 +49,7 @@ def plan_masks(store: SlideStore, manifest: DatasetManifest, note: Callable[[str
         painted[0] = {name: shape for name, shape in painted[0].items() if name in classes}
     pairs = [pair for each in painted for pair in each.items()]
     strokes = Strokes(tuple(shape for _, shape in pairs), tuple(name for name, _ in pairs))
-    counted = shapely.union_all([area, *strokes.shapes]).intersection(shapely.box(0, 0, store.width, store.height))
+    counted = shapely.union_all([area, *strokes.shapes]).intersection(shapely.box(*whole_box(store)))
     if not counted.area:
         return []
     colours = (found.colours if found else {}) | StrokeFile(store.folder, "examples").colours()

@@ -14,6 +14,7 @@ from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.areas import LEFT_OUT, MAX_AREAS, is_left_out
 from napari_pluto.analysis.tissue.finding import tissue_without_margin
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import whole_box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.project import Out, store_for
 from napari_pluto.project.store import SlideStore
@@ -139,7 +140,7 @@ class Regions:
 
     @property
     def _whole(self) -> shapely.Geometry:
-        return shapely.box(0, 0, self.store.width, self.store.height)
+        return shapely.box(*whole_box(self.store))
 
     def _find(self, wanted: Sequence[RegionOrName]) -> list[NamedRegion]:
         by_key = defaultdict[int | str, list[NamedRegion]](list)

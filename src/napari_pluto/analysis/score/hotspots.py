@@ -8,7 +8,7 @@ import shapely
 
 from napari_pluto.analysis.score.areas import Area
 from napari_pluto.arrays import Floats, Labels, Mask
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.storage.nuclei.table import NucleusTable
 from napari_pluto.storage.objects.outlines import rasterise
 
@@ -58,7 +58,7 @@ def find_hotspots(
         return []
     rows = rows[np.argsort(table.x[rows])]
     x, y, positive, radius = table.x[rows], table.y[rows], is_positive[rows], diameter_um / 2 / table.mpp
-    room = shapely.box(0, 0, table.width, table.height) if areas is None else _room_for_centres(areas, radius)
+    room = shapely.box(*whole_box(table)) if areas is None else _room_for_centres(areas, radius)
     if room.is_empty:
         return []
     step = max(radius / _STEPS_A_RADIUS, max(np.ptp(x), np.ptp(y)) / _MOST_STEPS_A_SIDE)

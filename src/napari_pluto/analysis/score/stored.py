@@ -30,6 +30,7 @@ from napari_pluto.analysis.stains.area import ColourSamples
 from napari_pluto.analysis.stains.estimate import slide_has_colour, slide_thresholds, stains_for
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_without_margin
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import whole_box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
@@ -110,4 +111,4 @@ def area_to_segment(slide: Slide | SlideStore, regions: Sequence[NamedRegion]) -
 
 
 def _whole(slide: Slide | SlideStore) -> shapely.Polygon:
-    return shapely.box(0, 0, slide.width, slide.height)
+    return shapely.box(*whole_box(slide))

@@ -42,6 +42,7 @@ from napari_pluto.analysis.segment.tiles import (
 )
 from napari_pluto.analysis.tissue.finding import erased_tissue, find_tissue, saved_correction, tissue_inputs
 from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.geometry import whole_box
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.models.backbone.starting_weights import find_backbone_file
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest, find_head, head_kind
@@ -152,7 +153,7 @@ class Segment(Analysis[Segmentation]):
 
     def check(self, slide: Slide) -> None:
         grid_for(slide, read_card(_existing(self.head or find_head(NUCLEI.name))))
-        whole = shapely.box(0, 0, slide.width, slide.height)
+        whole = shapely.box(*whole_box(slide))
         if isinstance(self.region, shapely.Geometry) and (self.region.disjoint(whole) or self.region.touches(whole)):
             raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
 
@@ -329,7 +330,7 @@ class Segment(Analysis[Segmentation]):
     def _result(self, store: SlideStore, objects: ObjectStore, area: shapely.Geometry | None) -> Segmentation:
         found = Segmentation(objects, area, is_corrected=self.is_corrected)
         artefacts = artefacts_to_leave_out(store, self.keeps_artefacts, self.is_corrected)
-        area = shapely.box(0, 0, store.width, store.height) if area is None else area
+        area = shapely.box(*whole_box(store)) if area is None else area
         if note := artefacts.within(area).note(store.require_mpp()):
             found = replace(found, region=artefacts.cut_from(area), artefacts_note=note)
         if not self._is_for_tissue:

@@ -10,6 +10,7 @@ import shapely
 from napari_pluto.analysis.resolution import require_detail
 from napari_pluto.analysis.tissue.finding import erased_tissue, find_tissue
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import whole_box
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.cards import file_digest
@@ -58,9 +59,7 @@ class Coverage:
         if self.region is None:
             return None
         core = self._reach(tile)
-        if self.region.covers(
-            core.intersection(shapely.box(0, 0, self.store.manifest.width, self.store.manifest.height))
-        ):
+        if self.region.covers(core.intersection(shapely.box(*whole_box(self.store.manifest)))):
             return None
         return merge_regions(part for part in shapely.get_parts(self.region.intersection(core)) if part.area)
 

@@ -19,6 +19,7 @@ from napari_pluto.analysis.stains.fit import (
 from napari_pluto.analysis.tissue.finding import detected_tissue
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import whole_box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
@@ -107,7 +108,7 @@ def _estimate(store: SlideStore, progress: Progress, oldest: int = 1) -> _Estima
         with suppress(OSError, ValidationError):  # Missing or damaged, a cache is made again.
             return _Estimate.model_validate_json(_path(store, version).read_bytes())
     slide, tissue = store.slide, detected_tissue(store, progress).region
-    fields = sample_fields(slide, shapely.box(0, 0, slide.width, slide.height) if tissue.is_empty else tissue)
+    fields = sample_fields(slide, shapely.box(*whole_box(slide)) if tissue.is_empty else tissue)
     fields = unspoiled(fields)
     progress.check()
     around = around_nuclei(fields)

@@ -5,7 +5,7 @@ from qtpy.QtGui import QColor, QImage, QMouseEvent, QPainter, QPaintEvent, QPen
 from qtpy.QtWidgets import QWidget
 
 from napari_pluto.arrays import Pixels
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import whole_box
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.places import centre_on
 from napari_pluto.plugin.widgets import image_of
@@ -36,7 +36,7 @@ class OverviewMap(Part, QWidget):
         if document is None:
             return
         slide = document.slide
-        whole = Box(0, 0, slide.width, slide.height)
+        whole = whole_box(slide)
         fitted = whole.scaled(*[_LONGEST_SIDE / max(whole)] * 2)
         self.setFixedSize(*(max(_SHORTEST_SIDE, round(side)) for side in fitted[2:]))
         width, height = (max(1, round(side * self.devicePixelRatioF())) for side in fitted[2:])

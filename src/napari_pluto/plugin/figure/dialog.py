@@ -23,7 +23,7 @@ from napari_pluto.figures.render import (
     width_for,
     with_margin,
 )
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.locations import stem_of
 from napari_pluto.plugin.app.controller import NO_MPP
 from napari_pluto.plugin.app.document import Document
@@ -59,7 +59,7 @@ class FigureDialog(Part, QDialog):
         super().__init__(parent)
         self.setWindowTitle("Save a figure")
         self._project, slide = document.store.project, document.slide
-        whole = Box(0, 0, slide.width, slide.height)
+        whole = whole_box(slide)
         self._shown = FigureSpec(slide, whole, LEAST_WIDTH, shown_drawings(document), in_srgb=in_srgb)
         self._boxes, self._usual_width = _areas(document), 0
         self.areas, self.width_box, self.dpi_box = narrow_combo(), QSpinBox(), QSpinBox()
@@ -174,7 +174,7 @@ class FigureDialog(Part, QDialog):
 def _areas(document: Document) -> list[tuple[str, Box]]:
     """The view, the whole slide and each region, cut down to the slide. Any that is off the slide is left out."""
     slide, snapshot = document.slide, document.nuclei.snapshot
-    wanted = [("Current view", document.view()), ("Whole slide", Box(0, 0, slide.width, slide.height))]
+    wanted = [("Current view", document.view()), ("Whole slide", whole_box(slide))]
     for region in (each for each in (snapshot.regions if snapshot else ()) if not leaves_out(each.label)):
         wanted.append((f"Region: {region.title}", with_margin(Box(*region.geometry.bounds))))
     areas = []

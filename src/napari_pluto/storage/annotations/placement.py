@@ -8,7 +8,7 @@ import shapely
 
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import MPP_RANGE, SAME_SCALE, Box
+from napari_pluto.geometry import MPP_RANGE, SAME_SCALE, Box, whole_box
 from napari_pluto.storage.annotations.left_out import leaves_out
 from napari_pluto.storage.annotations.model import AREA_UM2, Annotation, ConversionNotes, Frame
 
@@ -71,7 +71,7 @@ def _drawn_mpp(regions: Sequence[Annotation]) -> float | None:
 
 
 def _whole(slide: Frame) -> shapely.Polygon:
-    return shapely.box(0, 0, slide.width, slide.height)
+    return shapely.box(*whole_box(slide))
 
 
 def _fits(bounds: Floats, slide: Frame) -> bool:

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from napari_pluto.arrays import Floats
 from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.progress import OnProgress
 from napari_pluto.storage.corrections.database import (
     EVERYWHERE,
@@ -298,7 +298,7 @@ class Corrections:
             return file.shapes(self.kind, [role]).polygons()
 
     def _on_slide(self, area: shapely.Geometry) -> shapely.Geometry:
-        (inside,) = mended([mended([area])[0].intersection(shapely.box(0, 0, self.slide.width, self.slide.height))])
+        (inside,) = mended([mended([area])[0].intersection(shapely.box(*whole_box(self.slide)))])
         if not inside.area:
             raise PlutoError("That area encloses nothing on the slide. Draw it on the slide.")
         return inside

@@ -16,7 +16,7 @@ from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.colours import Colour, class_colours
 from napari_pluto.errors import PlutoError
 from napari_pluto.frames import geo_frame, table_frame
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.annotations.files import write_batches
 from napari_pluto.storage.annotations.model import Annotation, ConversionNotes, in_batches
@@ -284,7 +284,7 @@ class TissueMap(Plottable):
 
     @cached_property
     def _area_rings(self) -> Rings | None:
-        if self.area is None or self.area.covers(shapely.box(0, 0, self.width, self.height)):
+        if self.area is None or self.area.covers(shapely.box(*whole_box(self))):
             return None
         # A last, narrow square has its centre off the slide, so an area that reaches the edge is carried past it.
         size = np.array([self.width, self.height])

@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 
 from napari_pluto.arrays import Floats, Mask
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, whole_box
 from napari_pluto.progress import Progress
 from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, Keys, ObjectFeatures, Source, keys_of, tiles_in
 from napari_pluto.storage.nuclei.whole_cells import cell_outlines, neighbourhood_um
@@ -74,7 +74,7 @@ class StoredCells:
         """Of their cells."""
         if not len(nuclei):
             return np.empty(0, object)
-        slide = shapely.box(0, 0, self.source.density_grid.width, self.source.density_grid.height)
+        slide = shapely.box(*whole_box(self.source.density_grid))
         return cell_outlines(self.with_neighbours(nuclei), len(nuclei), self._mpp, self.expansion_um, slide)
 
     def _unknown(self, tile: Tile, region: shapely.Geometry | None) -> tuple[Mask, Keys]:

@@ -24,7 +24,7 @@ from napari_pluto.colours import GRADE_COLOURS, GREEN, from_hex
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.maps import OPACITY, map_shading
 from napari_pluto.figures.shapes import Dots, Outline
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import whole_box
 from napari_pluto.html_page import fact_table, plot_figure, table, tag, write_page
 from napari_pluto.locations import stem_of
 from napari_pluto.plots import as_svg
@@ -142,7 +142,7 @@ class _ReportPage:
             caption += f" Left out: {', '.join(f'{kind.word} in {kind.colour_name}' for kind in artefacts.shapes)}."
         spoiled = [Outline(shape, "", from_hex(kind.colour)) for kind, shape in artefacts.shapes.items()]
         circles = spoiled + [each._replace(label="") for each in self._circles()]
-        yield slide_figure(slide, Box(0, 0, slide.width, slide.height), caption, [*regions, *circles])
+        yield slide_figure(slide, whole_box(slide), caption, [*regions, *circles])
         if shapes := [area.geometry for area in areas if not area.geometry.is_empty]:
             caption = "What was scored. Each dot is a nucleus."
             dots = self._dots(self.scoring.scorer.rows())

@@ -10,7 +10,7 @@ from qtpy.QtGui import QIcon, QPainter, QPixmap
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import whole_box
 from napari_pluto.plugin.widgets import image_of, one_shot
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
@@ -68,7 +68,7 @@ def _read(paths: list[Path], progress: Progress) -> dict[Path, Pixels]:
         with suppress(PlutoError, OSError):  # Showing the slide says what is wrong.
             if not needs_overview(slide := open_slide(path, progress=QUIET)):
                 size = QSize(slide.width, slide.height).scaled(SIZE * _DENSITY, Qt.AspectRatioMode.KeepAspectRatio)
-                whole = Box(0, 0, slide.width, slide.height)
+                whole = whole_box(slide)
                 read[path] = slide.read_resized(whole, max(1, size.width()), max(1, size.height()))
     return read
 

@@ -19,7 +19,7 @@ from napari_pluto.figures.scales import (
     scale_labels,
     value_colours,
 )
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import whole_box
 from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
 from napari_pluto.plugin.widgets.class_list import area_column, area_text
@@ -99,7 +99,7 @@ class MapView:
     def figure(self, opacity: float) -> FigureSpec:
         """The whole slide with this map, and all that is needed to read it."""
         slide, raster, result = self.outcome.slide, self.outcome.raster, self.outcome.classification
-        box = Box(0, 0, slide.width, slide.height)
+        box = whole_box(slide)
         side = int(np.clip(max(box.width, box.height) / raster.step, *_FIGURE_SIDES))
         numbers = "; ".join(f"{name}: {text}" for name, text in zip(self.classes, self.class_results(), strict=True))
         about = f"{slide.path.name}, by the head {result.head_name}. {self.outcome.about_head} {RESEARCH_ONLY}"

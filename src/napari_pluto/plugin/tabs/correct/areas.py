@@ -8,6 +8,7 @@ from qtpy.QtWidgets import QMessageBox, QWidget
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
+from napari_pluto.geometry import whole_box
 from napari_pluto.models.runtime.quality import QUALITIES
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.app.object_results import ObjectResults
@@ -38,7 +39,7 @@ def mark_view_reviewed(document: Document, parent: QWidget) -> None:
 
 def mark_reviewed(results: ObjectResults, area: shapely.Geometry, parent: QWidget) -> None:
     """Mark an area as reviewed. Ask first if it is not segmented, as training would take it for background."""
-    area = area.intersection(shapely.box(0, 0, results.slide.width, results.slide.height))
+    area = area.intersection(shapely.box(*whole_box(results.slide)))
     if not area.area:
         raise PlutoError("That is outside the slide. Draw on the slide.")
     objects, name, warning = objects_in(results, area), results.kind.name, ""

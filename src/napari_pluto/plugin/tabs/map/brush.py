@@ -10,6 +10,7 @@ from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPen, QPolygonF,
 from qtpy.QtWidgets import QLabel, QSlider
 
 from napari_pluto.arrays import Floats
+from napari_pluto.geometry import whole_box
 from napari_pluto.plugin.canvas.overlay import path_of, stroke
 from napari_pluto.plugin.canvas.places import Point
 from napari_pluto.plugin.canvas.tool import CanvasTool, Gesture, loop_of, ring_cursor
@@ -94,7 +95,7 @@ class Brush(ExampleTool):
 
     def _on_slide(self, shape: shapely.Geometry) -> shapely.Geometry:
         assert self.document is not None
-        return shape.intersection(shapely.box(0, 0, self.document.slide.width, self.document.slide.height))
+        return shape.intersection(shapely.box(*whole_box(self.document.slide)))
 
     def _loop(self, trail: Floats) -> shapely.Geometry:
         return loop_of(trail, "Drag a loop around the area.").simplify(self.screen_px() / 2)

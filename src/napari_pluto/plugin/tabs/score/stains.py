@@ -10,6 +10,7 @@ from superqt.utils import signals_blocked
 
 from napari_pluto.analysis.stains.estimate import estimate_stains, white_of
 from napari_pluto.errors import one_line
+from napari_pluto.geometry import whole_box
 from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, form_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
@@ -157,7 +158,7 @@ class StainFields(Part, QWidget):
     def _from_view(self, find: Callable[[Slide, shapely.Geometry], dict[str, Any]]) -> None:
         assert self._selection is not None
         slide, view = self._selection.state.document.slide, shapely.box(*self._selection.state.document.view())
-        if (seen := view.intersection(shapely.box(0, 0, slide.width, slide.height))).area:
+        if (seen := view.intersection(shapely.box(*whole_box(slide)))).area:
             self._work.start(lambda _: find(slide, seen), "Reading the view")
         else:
             self.say("The view is off the slide. Move to some tissue.")
