@@ -24,7 +24,7 @@ from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.heads.cell_types import Read, TokenSettings
 from napari_pluto.models.heads.network_reader import NetworkReader
 from napari_pluto.models.heads.types_network import TypesNetwork
-from napari_pluto.models.instances.hover import fuse_norms
+from napari_pluto.models.layers import fuse_norms
 from napari_pluto.models.runtime.device import tiles_at_once
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
 from napari_pluto.models.runtime.sample_tiles import sample_tiles

@@ -12,7 +12,8 @@ from torch.nn import functional
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.heads.cell_types import TokenSettings
-from napari_pluto.models.instances.hover import Convolution, Residual, windowed_tokens
+from napari_pluto.models.instances.hover import windowed_tokens
+from napari_pluto.models.layers import Convolution, Residual
 
 IS_IHC, IS_BROWN, LOG_AREA = range(3)
 _HIDDEN, _EMBEDDING = 256, 128

@@ -15,7 +15,7 @@ from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.instances.card import DetectorSettings
 from napari_pluto.models.instances.deformable_attention import DeformableAttention
 from napari_pluto.models.instances.feature_pyramid import STRIDES, TokenMaps, resized
-from napari_pluto.models.instances.hover import Convolution, Residual
+from napari_pluto.models.layers import Convolution, Residual
 
 _LEVELS = len(STRIDES) - 1
 """The finest map is too large to attend from."""

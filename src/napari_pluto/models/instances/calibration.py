@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.instances.hover import Convolution, Residual
+from napari_pluto.models.layers import Convolution, Residual
 from napari_pluto.models.runtime.int8 import Int8Convolution, Int8Linear, Range, coding_for
 from napari_pluto.models.runtime.sample_tiles import one_thread, sample_picture
 

@@ -7,7 +7,7 @@ from torch.nn import functional
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.instances.card import DetectorSettings
-from napari_pluto.models.instances.hover import Convolution
+from napari_pluto.models.layers import Convolution
 
 STRIDES = (4, 8, 16, 32)
 

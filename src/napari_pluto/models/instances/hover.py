@@ -10,31 +10,15 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.instances.card import HoverSettings
+from napari_pluto.models.layers import Convolution, Residual
 
 FOREGROUND, HORIZONTAL, VERTICAL, DEPTH, FIRST_CLASS = range(5)
 _COARSEST_STRIDE = 8
 """In pixels of the maps."""
-
-
-class Convolution(nn.Sequential):
-    # Batch norm uses fixed statistics at inference, so a nucleus's result never depends on its tile.
-    def __init__(self, inputs: int, outputs: int, stride: int = 1) -> None:
-        convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
-        super().__init__(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
-
-
-class Residual(nn.Sequential):
-    def __init__(self, width: int, depth: int) -> None:
-        super().__init__(*(Convolution(width, width) for _ in range(depth)))
-
-    def forward(self, input: Tensor) -> Tensor:
-        change = super().forward(input)
-        return input + change if change.requires_grad else change.add_(input)
 
 
 class _ClassBranch(nn.Module):
@@ -108,19 +92,6 @@ class HoverHead(nn.Module):
                 classes = self.to_classes(tokens, coarse, features)
         maps = self.to_maps(features)
         return maps if classes is None else torch.cat([maps, _resized(classes, maps.shape[-2:])], dim=1)
-
-    def fuse(self) -> None:
-        """Fold batch norm into the convolutions. The head can no longer be trained or saved."""
-        fuse_norms(self)
-
-
-def fuse_norms(network: nn.Module) -> None:
-    for layer in network.eval().modules():
-        if isinstance(layer, Convolution):
-            convolution, norm, _ = layer
-            assert isinstance(convolution, nn.Conv2d)
-            assert isinstance(norm, nn.BatchNorm2d)
-            layer[0], layer[1] = fuse_conv_bn_eval(convolution, norm), nn.Identity()
 
 
 def windows_at_once(device: torch.device) -> int:

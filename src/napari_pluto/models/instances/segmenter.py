@@ -30,6 +30,7 @@ from napari_pluto.models.instances.hover import (
     windows_at_once,
 )
 from napari_pluto.models.instances.watershed import find_instances
+from napari_pluto.models.layers import fuse_norms
 from napari_pluto.models.runtime.device import to_device
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
 from napari_pluto.models.runtime.quality import BALANCED, Quality
@@ -125,7 +126,7 @@ def load_segmenter(
         backbone.fuse(depth=max(card.network.blocks))
         backbone.to(placement.device).set_precision(placement.dtype)
         if isinstance(head, HoverHead):
-            head.fuse()
+            fuse_norms(head)
             head.to(placement.device, placement.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
             if placement.is_int8:
                 to_int8(backbone, head, head.settings.window, partial(predict_maps, backbone, head))

@@ -18,7 +18,8 @@ from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.maps.card import FEATURES, PATCH, read_map_card
+from napari_pluto.models.layers import fuse_norms
+from napari_pluto.models.maps.card import FEATURES, PATCH, STRIDE, read_map_card
 from napari_pluto.models.maps.network import MapHead, from_windows, load_map_head
 from napari_pluto.models.runtime.device import tiles_at_once, to_device
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
@@ -72,7 +73,7 @@ class Mapper(DeviceModel):
         """Probabilities (classes, H / 4, W / 4) in 255ths and features (FEATURES, H / 16, W / 16), of pixels at the
         head's mpp. They are first mirrored out to whole windows. `first` is the place of their first window.
 
-        The backbone skips any window that `is_needed` leaves out, so results within `REACH` of it are not valid.
+        The networks skip the windows that `is_needed` leaves out, so results within `REACH` of those are not valid.
         """
         side, cache = self.settings.window, cache or WindowCache()
         padded = np.pad(pixels, [(0, -length % side) for length in pixels.shape[:2]] + [(0, 0)], "symmetric")
@@ -94,7 +95,14 @@ class Mapper(DeviceModel):
         blank = torch.zeros_like(next(iter(known.values())))
         patches = from_windows(torch.stack([known.get(place, blank) for place in places]), 1, rows)
         check()
-        probabilities = self.run(partial(self._decode, padded, patches[:, FEATURES:]))
+        start, stop = np.min([*known], axis=0) * side, (np.max([*known], axis=0) + 1) * side
+
+        def needed(stride: int) -> tuple[slice, ...]:
+            return tuple(map(slice, start // stride, stop // stride))
+
+        part = self.run(partial(self._decode, padded[needed(1)], patches[:, FEATURES:, *needed(PATCH)]))
+        probabilities = np.zeros((len(part), len(padded) // STRIDE, padded.shape[1] // STRIDE), np.uint8)
+        probabilities[:, *needed(STRIDE)] = part
         return probabilities, patches[0, :FEATURES].float().round().clamp(-127, 127).to(torch.int8).contiguous().numpy()
 
     @torch.inference_mode()
@@ -127,6 +135,7 @@ def load_mapper(path: Path, device: str = "auto", progress: Progress = SILENT) -
     def build(placement: Placement) -> Mapper:
         backbone = backbone_of(card.backbone, progress)
         head, _ = load_map_head(path, backbone)
+        fuse_norms(head)
         backbone.fuse(depth=max(card.network.blocks))
         backbone.to(placement.device).set_precision(placement.dtype)
         head.to(placement.device, placement.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]

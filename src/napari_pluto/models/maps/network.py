@@ -9,14 +9,9 @@ from torch.nn import functional
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import damaged_head
+from napari_pluto.models.layers import Convolution
 from napari_pluto.models.maps.card import FEATURES, PATCH, MapCard, MapNetwork
 from napari_pluto.models.maps.head_file import read_map_weights, write_map_weights
-
-
-def _convolution(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Sequential:
-    # Batch norm uses fixed statistics at inference, so a square's result never depends on its tile.
-    convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=dilation, dilation=dilation, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
 class MapHead(nn.Module):
@@ -32,15 +27,15 @@ class MapHead(nn.Module):
             nn.BatchNorm2d(channels, affine=False), nn.Dropout2d(0.1), nn.Conv2d(channels, coarse, 1)
         )
         self.context = nn.ModuleList(
-            nn.Sequential(_convolution(coarse, coarse), _convolution(coarse, coarse, dilation=dilation))
+            nn.Sequential(Convolution(coarse, coarse), Convolution(coarse, coarse, dilation=dilation))
             for dilation in (2, 1)
         )
-        self.to_quarter = nn.Sequential(_convolution(3, half, 2), _convolution(half, quarter, 2))
-        self.to_eighth = nn.Sequential(_convolution(quarter, eighth, 2), _convolution(eighth, eighth))
+        self.to_quarter = nn.Sequential(Convolution(3, half, 2), Convolution(half, quarter, 2))
+        self.to_eighth = nn.Sequential(Convolution(quarter, eighth, 2), Convolution(eighth, eighth))
         self.from_coarse = nn.Conv2d(coarse, eighth, 1)
-        self.at_eighth = nn.Sequential(_convolution(eighth, eighth), _convolution(eighth, eighth))
+        self.at_eighth = nn.Sequential(Convolution(eighth, eighth), Convolution(eighth, eighth))
         self.from_eighth = nn.Conv2d(eighth, quarter, 1)
-        self.at_quarter = _convolution(quarter, quarter)
+        self.at_quarter = Convolution(quarter, quarter)
         self.to_logits = nn.Conv2d(quarter, class_count, 1)
         # The layers above forget whatever their own classes do not need, so teaching reads the tokens' main axes.
         self.register_buffer("feature_axes", torch.zeros(FEATURES, channels))

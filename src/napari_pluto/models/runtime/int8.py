@@ -96,7 +96,7 @@ class Int8Convolution(_Layer):
         weight, scales = _quantised(layer.weight, coding)
         assert layer.bias is not None
         super().__init__(coding, scales, layer.bias.detach(), output)
-        self._shape = list(layer.stride), list(layer.padding), [1, 1], 1
+        self._shape = list(layer.stride), list(layer.padding), list(layer.dilation), 1
         self._weight = torch.ops.onednn.qconv_prepack(weight, scales, 1.0, coding.zero, *self._shape, None)
 
     def forward(self, maps: Tensor) -> Tensor:
