@@ -42,7 +42,7 @@ def taught(
     """The types after those rows are clicked, and the seconds that the last click took."""
     count = len(labels)
     keys, places = RANDOM.integers(-(2**63), 2**63 - 1, count), np.arange(count, dtype=np.float32)
-    nuclei = NucleiInMemory(keys, features, places, np.zeros(count, np.float32), np.full(count, 0.4, np.float32))
+    nuclei = NucleiInMemory(keys, features, places, places * 0, places * 0 + 0.4, places * np.nan)
     clicks = [Drawing(owner=labels[row], kind="stroke", points=((row, 0),)) for row in rows.tolist()]
     for click in clicks[:-1]:
         nuclei.under(click)

@@ -7,6 +7,7 @@ import argparse
 import os
 import tempfile
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +26,7 @@ from napari_pluto.tables import read_table
 from pluto_training.common.datasets import image_files, read_pixels
 
 MPPS = {"bcdata": 0.25, "shidc": 0.2}
-REACH_UM, FEWEST_CELLS, CLICKS, TRIALS, SLIDE_SIDE = 1, 50, 6, 5, 6400
+REACH_UM, FEWEST_CELLS, CLICKS, TRIALS, SLIDE_SIDE = 1, 50, (6, 20), 5, 6400
 
 
 @dataclass(frozen=True)
@@ -86,19 +87,19 @@ def percent(part: int, whole: int) -> str:
     return f"{100 * part / whole:.0f}%" if whole else ""
 
 
-def taught_errors(field: Field, tumour: tuple[str, ...], random: np.random.Generator) -> list[float]:
-    """After clicks on tumour cells of those classes, and on as many blue nuclei that are unmarked."""
+def taught_errors(field: Field, tumour: str, count: int, random: np.random.Generator) -> list[float]:
+    """After clicks on tumour cells of that class, and on as many blue nuclei that are unmarked."""
     table, source = field.scoring.table, field.scoring.segmentation.source
     head, is_positive, errors = last_classifier(source), field.scoring.grades > 0, []
     nuclei, owners = (
         load_typed_nuclei(source, head),
-        {0: np.isin(field.labels, tumour), 2: (field.labels == "") & ~is_positive},
+        {0: field.labels == tumour, 2: (field.labels == "") & ~is_positive},
     )
     for _ in range(TRIALS):
         clicks = [
             Drawing(owner=owner, kind="stroke", points=((table.x[row], table.y[row]),))
             for owner, is_one in owners.items()
-            for row in random.permutation(np.flatnonzero(is_one))[:CLICKS]
+            for row in random.permutation(np.flatnonzero(is_one))[:count]
         ]
         taught = teach_types(nuclei, head, starting_examples(head).with_drawings(*clicks)).classifier
         is_tumour = table.with_types(stored_types(source, taught)).type_codes == 0
@@ -107,10 +108,10 @@ def taught_errors(field: Field, tumour: tuple[str, ...], random: np.random.Gener
 
 
 def report_teaching(fields: list[Field]) -> None:
-    for title, tumour in (("brown", ("positive",)), ("blue", ("negative",)), ("any", ("positive", "negative"))):
+    for count, (title, tumour) in product(CLICKS, {"brown": "positive", "blue": "negative"}.items()):
         random = np.random.default_rng(0)
-        errors = np.array([taught_errors(field, tumour, random) for field in fields if field.is_counted])
-        print(f"Taught on {title} tumour cells: error {np.abs(errors).mean():.1f}, bias {errors.mean():+.1f}")
+        errors = np.array([taught_errors(field, tumour, count, random) for field in fields if field.is_counted])
+        print(f"Taught on {count} {title} tumour cells: error {np.abs(errors).mean():.1f}, bias {errors.mean():+.1f}")
 
 
 def report_in_slide(images: list[Path], fields: list[Field], mpp: float, head: str, folder: Path) -> None:

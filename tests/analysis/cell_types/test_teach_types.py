@@ -58,15 +58,18 @@ def test_types_from_h_and_e_count_as_taught_once_tumour_and_another_have_five_cl
     assert [each.classifier.is_from_h_and_e for each in taught] == [True, False]
 
 
-def test_clicks_on_brown_tumour_and_blue_stroma_do_not_teach_that_brown_is_tumour(head):
+@pytest.mark.parametrize("known_by", ["the head", "measurement"])
+def test_clicks_on_brown_tumour_and_blue_stroma_do_not_teach_that_brown_is_tumour(head, known_by):
     random, places = np.random.default_rng(0), np.arange(600, dtype=np.float32)
     is_brown, is_tumour = np.arange(600) % 2 == 0, np.arange(600) % 4 < 2
     features = random.normal(0, 12, (600, 128))
     features[:, 0] += 10 * is_tumour
     features[:, 3:20] += 50 * is_brown[:, None] - 25
-    features[:, -1] = 50 * is_brown - 25
+    # A head takes greyish negative nuclei for brown too, and then only the measurements tell them apart.
+    features[:, -1] = 50 * is_brown - 25 if known_by == "the head" else 50
+    dab = 0.6 * is_brown + (random.normal(0, 0.03, 600) if known_by == "measurement" else np.nan)
     keys = random.integers(-(2**63), 2**63 - 1, 600)
-    nuclei = NucleiInMemory(keys, features.clip(-127, 127).astype(np.int8), places, places * 0, places * 0 + 0.4)
+    nuclei = NucleiInMemory(keys, features.clip(-127, 127).astype(np.int8), places, places * 0, places * 0 + 0.4, dab)
     owners = {0: np.flatnonzero(is_brown & is_tumour)[:10], 2: np.flatnonzero(~is_brown & ~is_tumour)[:10]}
     drawings = [Drawing(owner=at, kind="stroke", points=((row, 0),)) for at, rows in owners.items() for row in rows]
 

@@ -7,6 +7,7 @@ import numpy as np
 import shapely
 from threadpoolctl import threadpool_limits
 
+from napari_pluto.analysis.cell_types.stain_blind import StainEraser, looks_like_ihc
 from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.colours import from_hex, to_hex
@@ -14,7 +15,10 @@ from napari_pluto.models.heads.linear_fit import fit_linear
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, Features, StoredFeatures
-from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, Keys, Source, find_keys, keys_of
+from napari_pluto.storage.nuclei.columns import KEY_COLUMNS, Keys, ObjectFeatures, Source, find_keys, keys_of
+from napari_pluto.storage.nuclei.measurements import ABSORBANCE
+from napari_pluto.storage.nuclei.stains import Stains
+from napari_pluto.storage.nuclei.table import MEASUREMENTS_FOLDER, columns_for
 from napari_pluto.storage.objects.objects import NO_OBJECTS, Objects
 
 ENOUGH_CLICKS = 5
@@ -29,8 +33,6 @@ _STAND_INS_A_CLICK = 4
 _DOUBT_A_CLICK = 0.1
 _DECAY = 0.5
 _PENALTY, _FIT_STEPS = 0.5, 50
-_LEAST_BROWN = 2000
-"""About one brown nucleus's square of the last feature. With none, as on H&E, that feature is only noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,8 @@ class NucleiInMemory:
     y: Floats
     reach: Floats
     """In level-0 pixels, like `x` and `y`. All three are NaN for a nucleus that was deleted."""
+    dab: Floats
+    """By the standard stains, against pure white. It is NaN for a nucleus that is not measured."""
     _under: dict[Drawing, Labels] = field(default_factory=dict)
 
     def under(self, drawing: Drawing) -> Labels:
@@ -77,7 +81,8 @@ def load_typed_nuclei(
     known, found = map(np.concatenate, zip(*places, strict=True))
     joined = np.concatenate(keys)
     x, y, reach = np.vstack([found, np.full((1, 3), np.nan, np.float32)])[find_keys(known, joined)].T.copy()
-    return NucleiInMemory(joined, np.concatenate(features), x, y, reach)
+    measured = columns_for(ObjectFeatures(source, MEASUREMENTS_FOLDER).table(progress), joined, (), (ABSORBANCE,))
+    return NucleiInMemory(joined, np.concatenate(features), x, y, reach, Stains().density(measured[ABSORBANCE], "dab"))
 
 
 def clicked_area(training_examples: TrainingExamples, mpp: float) -> shapely.Geometry:
@@ -164,13 +169,14 @@ def _fitted_layer(
     importance = np.arange(1, nuclei.features.shape[1] + 1, dtype=np.float32).clip(min=3) ** -_DECAY
     importance /= np.sqrt(np.mean(importance**2))
 
-    def shuffled(rows: Labels) -> Features:
+    def shuffled(rows: Labels) -> Labels:
         """Keys are hashes, so this order is random, and the same however the nuclei were stored."""
-        return nuclei.features[rows[np.argsort(nuclei.keys[rows])]]
+        return rows[np.argsort(nuclei.keys[rows])]
 
-    sample = np.flatnonzero(nuclei.keys.view(np.uint64) <= np.uint64(2**64 // -(-len(nuclei.keys) // _SAMPLED) - 1))
-    unmarked = shuffled(np.setdiff1d(sample, np.concatenate(list(clicked.values()))))
-    marked = {each: shuffled(rows)[:_MOST_EXAMPLES] for each, rows in clicked.items()}
+    last_sampled = np.uint64(2**64 // -(-len(nuclei.keys) // _SAMPLED) - 1)
+    sample = shuffled(np.flatnonzero(nuclei.keys.view(np.uint64) <= last_sampled))
+    unmarked = nuclei.features[sample[~np.isin(sample, np.concatenate(list(clicked.values())))]]
+    marked = {each: nuclei.features[shuffled(rows)[:_MOST_EXAMPLES]] for each, rows in clicked.items()}
     examples = []
     for each, own in marked.items():
         overruled = [_predicted_as(head, each.stands_for, some) for other, some in marked.items() if other != each]
@@ -179,26 +185,12 @@ def _fitted_layer(
         examples.append(np.concatenate([own.repeat(repeats, axis=0), stand_ins[: max(0, _STAND_INS - len(own))]]))
     labels = np.repeat(np.arange(len(examples)), [len(each) for each in examples])
     features = np.concatenate(examples).astype(np.float32)
-    if not (head.sees_dab and any(each.is_tumour for each in clicked)):
+    sampled = nuclei.features[sample]
+    if not (head.sees_dab and any(each.is_tumour for each in clicked) and looks_like_ihc(sampled)):
         return fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
-    # A user who clicks brown tumour cells and blue others must not teach that brown means tumour.
-    slopes, usual = _change_with_dab(head, shuffled(sample))
-    features -= np.outer(features[:, -1] - usual, slopes)
-    layer = fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
-    followed = (layer["weight"] - start["weight"]) @ slopes
-    layer["weight"][:, -1] -= followed
-    layer["bias"] += followed * usual
-    return layer
-
-
-def _change_with_dab(head: CellTypeClassifier, sample: Features) -> tuple[Floats, float]:
-    """How each feature changes with the last, among nuclei of one type; and the last one's mean."""
-    values, codes = sample.astype(np.float32), head.codes(sample)
-    for code in np.unique(codes):
-        values[codes == code] -= values[codes == code].mean(axis=0)
-    brown = values[:, -1]
-    slopes = np.append(brown @ values[:, :-1] / (brown @ brown + _LEAST_BROWN), np.float32(1))
-    return slopes, float(sample[:, -1].mean()) if len(sample) else 0.0
+    eraser = StainEraser.of(sampled, head.codes(sampled), nuclei.dab[sample])
+    layer = fit_linear(eraser.erased(features), labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
+    return eraser.folded_into(layer, start)
 
 
 def _predicted_as(head: CellTypeClassifier, name: str, features: Features) -> Features:

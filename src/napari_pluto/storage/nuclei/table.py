@@ -168,10 +168,10 @@ class NucleusLoader:
         numbers = [names.index(name) if name in names else -1 for name in classes.dictionary.to_pylist()]
         codes = np.array(numbers, np.int16)[classes.indices.to_numpy()][order]
         density_grid = self.source.density_grid
-        measured = _columns(self._measurements.table(progress), keys, SHAPE_COLUMNS, [ABSORBANCE])
+        measured = columns_for(self._measurements.table(progress), keys, SHAPE_COLUMNS, [ABSORBANCE])
         cells = self._cells(expansion_um).table(progress) if expansion_um else None
         keys_of_cells = cell_keys(x, y, keys, density_grid.mpp) if cells else keys
-        measured |= _columns(cells, keys_of_cells, [CELL_AREA, COMPLETENESS], [CYTOPLASM, MEMBRANE])
+        measured |= columns_for(cells, keys_of_cells, [CELL_AREA, COMPLETENESS], [CYTOPLASM, MEMBRANE])
         return NucleusTable(
             width=density_grid.width,
             height=density_grid.height,
@@ -199,7 +199,9 @@ class NucleusLoader:
         return pa.concat_tables([_keyed(NO_OBJECTS), *(each.table for each in self._tiles.values())])
 
 
-def _columns(stored: pa.Table | None, keys: Keys, numbers: Sequence[str], colours: Sequence[str]) -> dict[str, Floats]:
+def columns_for(
+    stored: pa.Table | None, keys: Keys, numbers: Sequence[str], colours: Sequence[str]
+) -> dict[str, Floats]:
     """In the order of `keys`, with NaN for those that are not stored. A colour is (N, 3)."""
     if stored is None:
         unknown = np.broadcast_to(np.float32("nan"), (len(keys), 3))
