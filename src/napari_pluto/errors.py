@@ -22,12 +22,16 @@ class ModelError(PlutoError):
     """A head, its backbone or the device cannot be used, so every other slide would fail too."""
 
 
+def first_fault(error: ValidationError) -> tuple[str, str]:
+    """The dotted name of the first field that was refused, or "" if they do not fit together; and why."""
+    first = error.errors()[0]
+    return ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
+
+
 def one_line(error: BaseException) -> str:
     """The error's message on one line, for a terminal or a label."""
     if isinstance(error, ValidationError):
-        first = error.errors()[0]
-        field = ".".join(map(str, first["loc"]))
-        text = f"{field}: {first['msg']}" if field else first["msg"]
+        text = ": ".join(filter(None, first_fault(error)))
     elif isinstance(error, OSError) and error.strerror:
         text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     else:

@@ -22,7 +22,7 @@ from napari_pluto.cli.terminal import (
     given,
     say,
 )
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import PlutoError, first_fault
 from napari_pluto.models.runtime.quality import find_quality
 from napari_pluto.wording import count_of
 
@@ -221,7 +221,7 @@ def _checked(model: type[BaseModel], **fields: object) -> dict[str, object]:
     try:
         model.model_validate(fields)
     except ValidationError as error:
-        first = error.errors()[0]
-        name = str(first["loc"][0]) if first["loc"] else "haematoxylin and --dab"
-        raise PlutoError(f"--{_FLAGS.get(name, name)}: {first['msg'].removeprefix('Value error, ')}.") from error
+        place, cause = first_fault(error)
+        name = place.partition(".")[0] or "haematoxylin and --dab"
+        raise PlutoError(f"--{_FLAGS.get(name, name)}: {cause}.") from error
     return fields
