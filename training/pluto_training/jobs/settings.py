@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, first_fault, one_line
 from napari_pluto.models.cards import find_head
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings
 
@@ -106,8 +106,7 @@ def make_settings(kind: JobKind, values: Mapping[str, Any], is_portable: bool = 
     try:
         return kind.settings.model_validate(nested)
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
+        place, why = first_fault(error)
         name = next((name for name in listed if f"{place}.".startswith(f"{name}.")), "")
-        cause = f"{listed[name].label}{place.removeprefix(name)}: {first['msg']}" if name else one_line(error)
-        raise SettingError(name, f"{cause.replace('Value error, ', '').rstrip('.')}.") from error
+        cause = f"{listed[name].label}{place.removeprefix(name)}: {why}" if name else one_line(error)
+        raise SettingError(name, f"{cause.rstrip('.')}.") from error

@@ -42,7 +42,7 @@ class EmbeddingSettings(Record):
         try:
             super().__init__(**_resolved(fields))
         except ValidationError as error:
-            raise SettingsError(one_line(error).removeprefix("Value error, ")) from error
+            raise SettingsError(one_line(error)) from error
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -5,7 +5,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel, ValidationError
 from qtpy.QtWidgets import QCheckBox, QComboBox, QDialog, QDialogButtonBox, QLineEdit, QPushButton, QWidget
 
-from napari_pluto.errors import PlutoError
+from napari_pluto.errors import PlutoError, first_fault
 from napari_pluto.kinds import CLASSIFIER
 from napari_pluto.log import explain
 from napari_pluto.models.runtime.quality import BALANCED, QUALITIES
@@ -173,12 +173,11 @@ class SettingsDialog(QDialog):
                 ScoreSettings.model_validate({name: each.value() for name, each in self.fields.items()})
             )
         except ValidationError as error:
-            first = error.errors()[0]
-            field = self.fields.get(str(first["loc"][0])) if first["loc"] else None
-            cause = "give more numbers, with commas between" if first["type"] == "missing" else first["msg"]
-            raise PlutoError(
-                f"{field.label if field else 'Scoring'}: {cause.removeprefix('Value error, ')}."
-            ) from error
+            place, cause = first_fault(error)
+            field = self.fields.get(place.partition(".")[0])
+            if error.errors()[0]["type"] == "missing":
+                cause = "give more numbers, with commas between"
+            raise PlutoError(f"{field.label if field else 'Scoring'}: {cause}.") from error
 
     def _take_shown(self) -> None:
         store = self._study.controller.require_current().store

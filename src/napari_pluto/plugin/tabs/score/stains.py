@@ -170,7 +170,7 @@ class StainFields(Part, QWidget):
                     dict(selection.state.settings.stains or selection.scoring.stains) | fields
                 )
             except ValueError as error:
-                self.say(f"The stains were not changed. {one_line(error).replace('Value error, ', '')}.")
+                self.say(f"The stains were not changed. {one_line(error)}.")
             else:
                 self.say("")
                 selection.state.change_settings(stains=stains)
