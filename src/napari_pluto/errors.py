@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -37,6 +38,10 @@ def one_line(error: BaseException) -> str:
     else:
         text = str(error) or type(error).__name__
     return " ".join(text.split())
+
+
+def damaged(path: Path, error: BaseException, cure: str) -> PlutoError:
+    return PlutoError(f"{path} is damaged ({one_line(error)}). {cure}".strip())
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, damaged
 
 _Record = TypeVar("_Record", bound=BaseModel)
 
@@ -26,7 +26,7 @@ def read_versioned(path: Path, record: type[_Record], newest: int, cure: str, mo
         refuse_newer(path, fields.get("format_version"), newest)
         return record.model_validate(fields, context=path)
     except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise PlutoError(f"{path} is damaged ({one_line(error)}). {cure}".strip()) from error
+        raise damaged(path, error, cure) from error
 
 
 def write_versioned(path: Path, record: BaseModel, indent: int | None = 2) -> None:

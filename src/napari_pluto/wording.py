@@ -35,6 +35,11 @@ def count_of(count: int, singular: str, plural: str = "") -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 
+def valid_unicode(text: str) -> str:
+    """Escape the bytes of a file's name that are no Unicode, which JSON cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def interface() -> Interface:
     return _interface
 

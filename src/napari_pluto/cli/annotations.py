@@ -9,6 +9,7 @@ import typer
 from napari_pluto.cli.terminal import Mpp, say, showing_progress
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
+from napari_pluto.wording import count_of
 
 if TYPE_CHECKING:
     from napari_pluto.storage.annotations.model import Frame
@@ -94,4 +95,4 @@ def _convert(
 
     if not (count := write_batches(chosen(), to, slide, report)):
         report.say(f"{file.name} holds no objects")
-    return f"Wrote {count:,} {'object' if count == 1 else 'objects'} to {to}", report.lines()
+    return f"Wrote {count_of(count, 'object')} to {to}", report.lines()

@@ -17,6 +17,7 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.corrections.corrections import Corrections, corrections_in
 from napari_pluto.storage.corrections.database import SlideRecord
 from napari_pluto.storage.nuclei.score_settings import ScoreSettings, read_settings, write_settings
+from napari_pluto.wording import valid_unicode
 
 if TYPE_CHECKING:
     from napari_pluto.project.project import Project
@@ -75,7 +76,7 @@ class SlideStore:
     @property
     def name(self) -> str:
         """The file's, as valid Unicode."""
-        return self.path.name.encode(errors="backslashreplace").decode()
+        return valid_unicode(self.path.name)
 
     def require_mpp(self) -> float:
         return self.mpp or self.slide.require_mpp()

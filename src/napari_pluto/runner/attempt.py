@@ -21,7 +21,7 @@ from napari_pluto.runner.events import Advance, Case, Notice, OnEvent, Outcome, 
 from napari_pluto.runner.exports import current_receipt, editing_exports, inputs_of
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.slide.slide import Slide
-from napari_pluto.wording import interface
+from napari_pluto.wording import interface, valid_unicode
 
 
 class CaseProgress(Progress):
@@ -39,7 +39,7 @@ class CaseProgress(Progress):
         self._check()
 
     def warn(self, text: str) -> None:
-        if (text := " ".join(text.split()).encode(errors="backslashreplace").decode()) not in self.warnings:
+        if (text := valid_unicode(" ".join(text.split()))) not in self.warnings:
             self.warnings.append(text)
             self._on_event(Notice(text, self._case))
 

@@ -25,6 +25,7 @@ from napari_pluto.project.receipts import (
 )
 from napari_pluto.project.store import SlideStore
 from napari_pluto.runner.own_files import discard, drafts_folder, put_in_place
+from napari_pluto.wording import valid_unicode
 
 
 def inputs_of(analysis: Analysis[Any], store: SlideStore) -> dict[str, str]:
@@ -122,8 +123,8 @@ class SlideExports:
 
     def note_failure(self, key: str, cause: str) -> None:
         settings = self._project.settings.overridden_by(self._entry.settings)
-        cause = cause.encode(errors="backslashreplace").decode()
-        self.record.failures[key] = Failure(cause=cause, choices=choices_digest(settings, self._entry.mpp, None))
+        choices = choices_digest(settings, self._entry.mpp, None)
+        self.record.failures[key] = Failure(cause=valid_unicode(cause), choices=choices)
         self._save()
 
     def withdraw_rows(self, key: str) -> None:

@@ -25,7 +25,7 @@ from napari_pluto.runner.events import Advance, Checked, Event, Notice, Outcome,
 from napari_pluto.runner.messages import DeviceReport, Reply, Request
 from napari_pluto.runner.summary import write_summary
 from napari_pluto.slide.opening import open_slide
-from napari_pluto.wording import set_interface
+from napari_pluto.wording import set_interface, valid_unicode
 
 
 class _Server:
@@ -55,8 +55,8 @@ class _Server:
                 self.report(kind="failed", job=request.job, text=explain(error))
 
     def report(self, **fields: Any) -> None:
-        if "text" in fields:  # It may name a file whose name is not valid Unicode.
-            fields["text"] = fields["text"].encode(errors="backslashreplace").decode()
+        if "text" in fields:
+            fields["text"] = valid_unicode(fields["text"])
         with self._printing:
             print(Reply(**fields).model_dump_json(), file=self._reports, flush=True)
 

@@ -13,7 +13,7 @@ from skimage.measure import find_contours
 
 from napari_pluto.arrays import Mask
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import damaged
 from napari_pluto.versioned import refuse_newer
 
 FORMAT_VERSION = 1
@@ -87,4 +87,4 @@ def read_mask(path: Path) -> Mask:
                 raise ValueError("it is not a tissue mask")
             return np.asarray(image.convert("L")) > 0
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise PlutoError(f"{path} is damaged ({one_line(error)}). Delete it to use the detected tissue.") from error
+        raise damaged(path, error, "Delete it to use the detected tissue.") from error

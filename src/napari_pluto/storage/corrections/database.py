@@ -21,7 +21,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict
 
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, damaged, one_line
 from napari_pluto.geometry import Box
 from napari_pluto.locations import path_of_uri
 from napari_pluto.storage.corrections.notes import Notes
@@ -261,4 +261,4 @@ def transaction(path: Path, writes: bool = False) -> Iterator[Transaction]:
             "Check the disk's space and permissions, and try again."
         ) from error
     except sqlite3.DatabaseError as error:
-        raise PlutoError(f"{path} is damaged ({one_line(error)}). Put back a copy, or move it away.") from error
+        raise damaged(path, error, "Put back a copy, or move it away.") from error

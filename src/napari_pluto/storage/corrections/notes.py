@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict
 from napari_pluto.colours import Colour, class_colour, free_colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import OBJECT_KINDS
+from napari_pluto.wording import valid_unicode
 
 MAX_CLASSES = 255
 MAX_NAME_LENGTH = 200
@@ -31,7 +32,7 @@ class Notes(BaseModel):
 
 
 def checked_name(name: str) -> str:
-    if len(name := name.strip().encode(errors="backslashreplace").decode()) > MAX_NAME_LENGTH:
+    if len(name := valid_unicode(name.strip())) > MAX_NAME_LENGTH:
         raise PlutoError(f"'{name[:30]}…' is longer than {MAX_NAME_LENGTH} characters. Use a shorter name.")
     return name
 

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, damaged
 from napari_pluto.geometry import MPP_RANGE
 from napari_pluto.versioned import refuse_newer
 
@@ -83,4 +83,4 @@ def read_manifest(folder: Path) -> DatasetManifest | None:
         refuse_newer(folder, fields.get("format_version"), FORMAT_VERSION)
         return DatasetManifest.model_validate(fields)
     except (ValueError, TypeError, RecursionError) as error:
-        raise PlutoError(f"{path} is damaged ({one_line(error)}). Export the data set to a new folder.") from error
+        raise damaged(path, error, "Export the data set to a new folder.") from error

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field
 from napari_pluto.arrays import Floats
 from napari_pluto.atomic import replacing
 from napari_pluto.colours import class_colours
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import damaged
 from napari_pluto.frames import annotated_matrix, side_by_side
 from napari_pluto.storage.embeddings.tiles import Tiles, TileScores
 from napari_pluto.storage.plottable import Plottable
@@ -138,7 +138,7 @@ def read_classification(path: Path) -> tuple[Classification, ClassificationRecor
         values = np.column_stack([table[str(number)] for number in range(len(record.classes))])
         unknown = np.asarray(table["unknown"], bool) if "unknown" in table.column_names else None
     except (OSError, ValueError, TypeError, KeyError, pa.ArrowException) as error:
-        raise PlutoError(f"{path} is damaged ({one_line(error)}). Classify the slide again.") from error
+        raise damaged(path, error, "Classify the slide again.") from error
     result = Classification(
         TileScores(Tiles(corners, record.side, record.stride), record.classes, values, unknown),
         None if record.probabilities is None else np.array(record.probabilities),

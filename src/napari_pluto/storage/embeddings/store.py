@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from zarr.codecs import BytesCodec, Crc32cCodec, ZstdCodec
 
 from napari_pluto.arrays import Floats
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, damaged
 from napari_pluto.storage.embeddings.embeddings import Embeddings, Features, Origin, Rows
 from napari_pluto.storage.embeddings.tiles import Tiles
 from napari_pluto.versioned import read_versioned, write_versioned
@@ -69,7 +69,7 @@ class _Chunks:
                         if file.readinto(found[target : target + count].data) != 4 * self.width * count:
                             raise OSError("a file is cut short")
         except OSError as error:
-            raise PlutoError(f"{self.folder} is damaged ({one_line(error)}). Embed the slide again.") from error
+            raise damaged(self.folder, error, "Embed the slide again.") from error
         return found
 
     def sound_rows(self, count: int) -> int:

@@ -14,7 +14,7 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt
 
 from napari_pluto.arrays import Mask
 from napari_pluto.atomic import replacing
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import damaged
 from napari_pluto.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
@@ -126,7 +126,7 @@ def _load(path: Path, name: str, _modified: int) -> NDArray[Any]:
         with zipfile.ZipFile(path) as archive, archive.open(f"{name}.npy") as file:
             array: NDArray[Any] = np.lib.format.read_array(file)
     except (zipfile.BadZipFile, zlib.error, KeyError, ValueError, EOFError) as error:
-        raise PlutoError(f"{path} is damaged ({one_line(error)}). {_CURE}") from error
+        raise damaged(path, error, _CURE) from error
     array.flags.writeable = False
     return array
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
 from napari_pluto.arrays import Labels
-from napari_pluto.errors import PlutoError, one_line
+from napari_pluto.errors import PlutoError, damaged
 from napari_pluto.geometry import Box
 from napari_pluto.locks import folder_lock
 from napari_pluto.storage.annotations.regions import merge_regions
@@ -126,7 +126,7 @@ class StrokeFile:
         try:
             shapes = shapely.from_wkb(np.array([each.wkb for each in strokes], object))
         except shapely.errors.GEOSException as error:
-            raise PlutoError(f"{self.path} is damaged ({one_line(error)}). {_CURE}") from error
+            raise damaged(self.path, error, _CURE) from error
         return Strokes(tuple(shapes), tuple(each.class_name for each in strokes))
 
     def paint(self, shape: shapely.Geometry, class_name: str = REVIEWED) -> None:

@@ -24,6 +24,7 @@ from napari_pluto.storage.nuclei.table import CellTypePredictions
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
 from napari_pluto.versioned import read_versioned, write_versioned
+from napari_pluto.wording import valid_unicode
 
 FORMAT_VERSION = 1
 _FILE = "types.json"
@@ -153,7 +154,7 @@ def keep_head(source: Source, classifier: CellTypeClassifier) -> None:
 
 def head_name(stem: str) -> str:
     """A head's name as records hold it. JSON takes valid Unicode alone."""
-    return stem.encode(errors="backslashreplace").decode()
+    return valid_unicode(stem)
 
 
 def _read(path: Path) -> CellTypeClassifier | None:

@@ -27,7 +27,7 @@ from napari_pluto.tables import inert
 
 FORMATS = ("geojson", "csv", "parquet")
 TYPE, GRADE, REGION = "type", "positivity", "region"
-_CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
+CSV_COLUMNS = ["id", "class", "x", "y", "area_um2"]
 _ROWS_PER_GROUP = 50_000
 
 
@@ -68,7 +68,7 @@ def export(
 
 def exported_columns(path: Path) -> list[str]:
     """All that `export` needs of each batch."""
-    return {"csv": _CSV_COLUMNS, "geojson": SCHEMA.names, "parquet": SCHEMA.names}[_format_of(path)]
+    return CSV_COLUMNS if _format_of(path) == "csv" else SCHEMA.names
 
 
 def _format_of(path: Path) -> str:
@@ -153,7 +153,7 @@ def _geometries(wkb: pa.BinaryArray) -> list[str]:
 
 def _write_csv(batches: Iterable[Objects], file: TextIO, measures: Sequence[str], labels: Sequence[str]) -> None:
     writer = csv.writer(file)
-    writer.writerow(header := [*_CSV_COLUMNS, *measures, *labels])
+    writer.writerow(header := [*CSV_COLUMNS, *measures, *labels])
     for objects in batches:
         columns = objects.table.select(header).to_pydict()
         for column in ("class", *labels):

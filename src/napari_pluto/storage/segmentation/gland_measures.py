@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from napari_pluto.geometry import Box
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.storage.corrections.corrected import CorrectedStore, corrections_beside
 from napari_pluto.storage.objects.objects import Objects
@@ -64,8 +65,7 @@ class NucleusCounter:
     def _box(self, tile: Tile) -> shapely.Polygon:
         made = self._store.manifest
         if not is_user_tile(tile) and made.tile_width:
-            left, top, right, bottom = np.array([*tile, tile[0] + 1, tile[1] + 1]) * made.tile_width
-            return shapely.box(left - 1, top - 1, right + 1, bottom + 1)
+            return shapely.box(*Box(*self._store.core(tile).bounds).widened(1))
         return shapely.box(*self._nuclei.summary(tile).extent).buffer(_SLACK_UM / made.mpp, join_style="mitre")
 
     def _searched(self, tile: Tile) -> shapely.Geometry:
@@ -95,7 +95,7 @@ def measure_glands(glands: Objects, mpp: float | None, nuclei: NucleusCounter | 
 def describe_gland(gland: Objects, mpp: float, nuclei: NucleusCounter | None) -> str:
     """One gland's measures, in a line."""
     (row,) = measure_glands(gland, mpp, nuclei).table.to_pylist()
-    count = {None: "nuclei not segmented", 1: "1 nucleus"}.get(row["nuclei"]) or f"{row['nuclei']:,} nuclei"
+    count = "nuclei not segmented" if row["nuclei"] is None else NUCLEI.counted(row["nuclei"])
     return (
         f"{row['area_um2']:,.0f} µm², perimeter {row['perimeter_um']:,.0f} µm, "
         f"circularity {row['circularity']:.2f}, {count}"

@@ -26,10 +26,9 @@ from napari_pluto.storage.objects.outlines import Polygons
 from napari_pluto.storage.objects.store import ObjectStore
 from napari_pluto.storage.objects.summaries import Tile
 from napari_pluto.storage.plottable import Plottable
-from napari_pluto.storage.segmentation.export import Details, export, exported_columns
+from napari_pluto.storage.segmentation.export import CSV_COLUMNS, Details, export, exported_columns
 from napari_pluto.storage.segmentation.gland_measures import COLUMNS as GLAND_COLUMNS
 from napari_pluto.storage.segmentation.gland_measures import NucleusCounter, fullest_nuclei, measure_glands
-from napari_pluto.wording import count_of
 
 if TYPE_CHECKING:
     from anndata import AnnData
@@ -85,7 +84,7 @@ class Segmentation(Plottable):
     def __repr__(self) -> str:
         head = f", by the head '{self.store.manifest.head_name}'" if self.store else ""
         slide = f" of {self.store.manifest.slide_name}" if self.store else ""
-        return f"<Segmentation{slide}: {count_of(len(self), OBJECT_KINDS[self.kind].singular, self.kind)}{head}>"
+        return f"<Segmentation{slide}: {OBJECT_KINDS[self.kind].counted(len(self))}{head}>"
 
     def batches(self) -> Iterator[Objects]:
         return self._batches(SCHEMA.names, None)
@@ -96,11 +95,11 @@ class Segmentation(Plottable):
 
     def to_dataframe(self, details: Details | None = None) -> "DataFrame":
         """One row an object, with the columns of its CSV file."""
-        return self._rows("csv", details).to_pandas()
+        return self._rows(CSV_COLUMNS, details).to_pandas()
 
     def to_geodataframe(self, details: Details | None = None) -> "GeoDataFrame":
         """The same, with the outlines in level-0 pixels."""
-        rows = self._rows("geojson", details)
+        rows = self._rows(SCHEMA.names, details)
         return geo_frame(rows.drop_columns("geometry").to_pandas(), Objects(rows).polygons())
 
     def to_anndata(self) -> "AnnData":
@@ -160,9 +159,8 @@ class Segmentation(Plottable):
     def _mpp(self) -> float | None:
         return self.store.manifest.mpp if self.store else self.corrections.slide.mpp if self.corrections else None
 
-    def _rows(self, form: str, details: Details | None) -> pa.Table:
-        """What a file of this format would hold."""
-        columns = exported_columns(Path(f"rows.{form}"))
+    def _rows(self, columns: Sequence[str], details: Details | None) -> pa.Table:
+        """These columns, and the further ones that an export would have."""
         batches = chain([self._no_objects], self._batches(columns, None))
         more = [*details.measures, *details.labels] if details else GLAND_COLUMNS if self._has_glands else ()
         tables = ((details.add(objects) if details else objects).table for objects in batches)
@@ -209,5 +207,4 @@ class Segmentation(Plottable):
         return len(self.source.read_columns(tile, ["x", "y"]).within(self.region))
 
     def _extent(self, tile: Tile) -> shapely.Polygon:
-        left, top, right, bottom = self.source.summary(tile).extent
-        return shapely.box(left - 1, top - 1, right + 1, bottom + 1)
+        return shapely.box(*self.source.summary(tile).extent.widened(1))
