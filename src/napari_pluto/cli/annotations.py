@@ -40,9 +40,7 @@ def annotations(
         str | None, typer.Option(help="regions, objects or labels: add them to the corrections of --slide instead.")
     ] = None,
     kind: Annotated[str, typer.Option(help="What is imported: nuclei or glands.")] = "nuclei",
-    out: Annotated[
-        Path | None, typer.Option("--out", "--project", help="The project to import into. [default: the viewer's own]")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The project to import into. [default: the viewer's own]")] = None,
     mpp: Mpp = None,
 ) -> None:
     """Convert between annotation formats, or import a file, and list whatever is dropped or changed."""

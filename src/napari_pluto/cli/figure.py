@@ -17,9 +17,7 @@ _SHOW = (
 def figure(
     slide: Annotated[Path, typer.Argument(help="A slide.")],
     to: Annotated[Path, typer.Option(help="The picture to write: .png, .tif or .jpg.")],
-    out: Annotated[
-        Path | None, typer.Option("--out", "--project", help="The slide's project. [default: the viewer's own]")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The slide's project. [default: the viewer's own]")] = None,
     region: Annotated[Path | None, typer.Option(help="An annotation file. The figure is the box around it.")] = None,
     width: Annotated[int | None, typer.Option(metavar="PIXELS", help="[default: 2,000 on the longer side]")] = None,
     show: Annotated[list[str] | None, typer.Option(metavar="WHAT", help=_SHOW)] = None,

@@ -91,7 +91,7 @@ def import_edits(
 def pack(
     folder: _Folder,
     to: Annotated[Path | None, typer.Option(help="The zip file. By default it is DIR.zip.")] = None,
-    slides: Annotated[bool, typer.Option("--slides/--no-slides", "--with-slides", help="Include the slides.")] = False,
+    slides: Annotated[bool, typer.Option(help="Include the slides.")] = False,
 ) -> None:
     """Write the whole project as one zip file, for a colleague or a backup."""
     from napari_pluto.project.packing import pack

@@ -19,7 +19,7 @@ _WORDING: Final = "python"
 """A job's settings are given as NAME=VALUE, which is how Python's arguments are named."""
 
 Kind = Annotated[
-    str, typer.Argument(help="nuclei, glands, cell-types, tiles, mil, pretrain, or a kind that another package adds.")
+    str, typer.Argument(help="nuclei, glands, cell-types, regions, tiles, mil, pretrain, or a kind of another package.")
 ]
 Run = Annotated[str, typer.Argument(help="A job's name, as 'job list' gives it, or its run folder.")]
 

@@ -1,6 +1,6 @@
 """A user's corrections to one kind of object on a slide. They belong to no model, so no run can overwrite them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +15,6 @@ from napari_pluto.arrays import Floats
 from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box, whole_box
-from napari_pluto.progress import OnProgress
 from napari_pluto.storage.corrections.database import (
     EVERYWHERE,
     FILE_NAME,
@@ -181,29 +180,18 @@ class Corrections:
 
     def add(
         self,
-        polygons: Polygons | Sequence[shapely.Geometry] = (),
+        polygons: Polygons | Sequence[shapely.Geometry],
         class_names: Sequence[str] | None = None,
         *,
-        colours: Mapping[str, Colour] | None = None,
-        regions: Sequence[NamedRegion] = (),
         reviewed: shapely.Geometry | None = None,
-        name: str = "Add",
-        on_progress: OnProgress | None = None,
     ) -> Change:
-        """Add objects, which take the place of a model's beneath them, and named regions. Nothing is added twice.
+        """Add objects, which take the place of a model's beneath them. Nothing is added twice.
 
-        In `reviewed`, the user's objects are all there is. `on_progress` may raise, and then nothing is added.
+        In `reviewed`, the user's objects are all there is.
         """
-
-        def parts() -> Iterator[Addition]:
-            for start in range(0, len(polygons), BATCH):
-                if on_progress:
-                    on_progress(start, len(polygons))
-                batch = slice(start, start + BATCH)
-                yield Addition(polygons[batch], None if class_names is None else class_names[batch])
-            yield Addition(colours=colours, regions=regions, reviewed=reviewed)
-
-        return self.add_all(parts(), name)
+        batches = (slice(start, start + BATCH) for start in range(0, len(polygons), BATCH))
+        parts = [Addition(polygons[each], None if class_names is None else class_names[each]) for each in batches]
+        return self.add_all([*parts, Addition(reviewed=reviewed)])
 
     def add_all(self, additions: Iterable[Addition], name: str = "Add") -> Change:
         """As `add`, in one edit, from parts that are read as they are needed. If reading raises, nothing is added."""
