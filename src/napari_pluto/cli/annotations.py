@@ -1,4 +1,4 @@
-"""`annotations`, and the `--region` of other commands."""
+"""`annotations`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import Mpp, say, showing_progress
+from napari_pluto.cli.options import ANNOTATION_FORMATS, Mpp
+from napari_pluto.cli.terminal import say, showing_progress
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
 from napari_pluto.wording import count_of
@@ -14,20 +15,9 @@ from napari_pluto.wording import count_of
 if TYPE_CHECKING:
     from napari_pluto.storage.annotations.model import Frame
 
-_FORMATS = "QuPath GeoJSON; ASAP, ImageScope, HALO or NDP.view XML; or a label image"
-RegionFile = Annotated[
-    Path | None, typer.Option(help=f"Only these areas: {_FORMATS}. Or a folder with a file for each slide.")
-]
-
-
-def given_region(path: Path | None) -> Path | None:
-    if path and not path.exists():
-        raise PlutoError(f"{path} does not exist. Give --region an annotation file, or a folder of them.")
-    return path and path.absolute()
-
 
 def annotations(
-    file: Annotated[Path, typer.Argument(help=f"{_FORMATS}.")],
+    file: Annotated[Path, typer.Argument(help=f"{ANNOTATION_FORMATS}.")],
     to: Annotated[Path | None, typer.Option(help="OUT.geojson or OUT.geojson.gz for QuPath, OUT.xml for ASAP.")] = None,
     slide: Annotated[
         Path | None,

@@ -5,10 +5,9 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.annotations import RegionFile
-from napari_pluto.cli.embedding_options import AllArea, given_area
-from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Slides, Workers, export_formats, given
+from napari_pluto.cli.options import AllArea, Device, Mpp, RegionFile, Scheduler, Slides, Workers, given, given_area
 from napari_pluto.errors import PlutoError
+from napari_pluto.runner.formats import export_formats
 
 
 def classify(

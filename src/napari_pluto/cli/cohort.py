@@ -12,7 +12,7 @@ import typer
 
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.analysis.resolution import with_given_mpp
-from napari_pluto.cli.terminal import TERMINAL, aligned, printable, progress_bar, say
+from napari_pluto.cli.terminal import LINE_SECONDS, STOPPED_CODE, TERMINAL, aligned, printable, progress_bar, say
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
 from napari_pluto.progress import PREPARATIONS
@@ -22,9 +22,7 @@ from napari_pluto.runner.events import Advance, Case, Checked, Event, Notice, Ou
 from napari_pluto.runner.summary import columns_of, write_summary
 from napari_pluto.slide.listing import ListedSlide, list_slides
 
-_LINE_SECONDS = 15
 _NAMED_FAILURES = 10
-_INTERRUPTED = 130
 
 
 def run_cohort(
@@ -131,7 +129,7 @@ class _Display:
 
     def _say_periodically(self, subject: Case | None, line: str) -> None:
         now = time.monotonic()
-        if self._bar.disable and now - self._last_line.setdefault(subject, now) >= _LINE_SECONDS:
+        if self._bar.disable and now - self._last_line.setdefault(subject, now) >= LINE_SECONDS:
             self._last_line[subject] = now
             say(line)
 
@@ -165,7 +163,7 @@ def _print_summary(outcomes: list[Outcome], project: Project, out: Path) -> None
         names = ", ".join(failed[:_NAMED_FAILURES]) + (" and others" if len(failed) > _NAMED_FAILURES else "")
         say(f"{len(failed):,} of {len(outcomes):,} slides failed: {names}")
     is_stopped = any(outcome.status == Status.STOPPED for outcome in outcomes)
-    raise typer.Exit(_INTERRUPTED if is_stopped else int(bool(failed)))
+    raise typer.Exit(STOPPED_CODE if is_stopped else int(bool(failed)))
 
 
 def _table(columns: Sequence[str], outcomes: list[Outcome]) -> str:

@@ -5,7 +5,8 @@ from typing import Annotated, cast
 
 import typer
 
-from napari_pluto.cli.terminal import TERMINAL, Mpp, say, showing_progress
+from napari_pluto.cli.options import Mpp
+from napari_pluto.cli.terminal import TERMINAL, say, showing_progress
 from napari_pluto.errors import PlutoError
 
 

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import AsJson, Mpp, printable, say
+from napari_pluto.cli.options import AsJson, Mpp
+from napari_pluto.cli.terminal import printable, say
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import HEAD_KINDS
 from napari_pluto.models.cards import list_heads, read_any_card

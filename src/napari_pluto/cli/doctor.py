@@ -9,7 +9,8 @@ from typing import Annotated
 import typer
 
 from napari_pluto import locations
-from napari_pluto.cli.terminal import AsJson, printable
+from napari_pluto.cli.options import AsJson
+from napari_pluto.cli.terminal import printable
 from napari_pluto.errors import ModelError, one_line
 from napari_pluto.log import log_path
 

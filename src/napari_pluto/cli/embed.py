@@ -6,21 +6,27 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.annotations import RegionFile
-from napari_pluto.cli.embedding_options import (
+from napari_pluto.cli.options import (
     AllArea,
     Backbone,
+    Device,
+    Mpp,
     PatchSize,
+    RegionFile,
+    Scheduler,
+    Slides,
     TileMpp,
     TileSize,
+    Workers,
+    given,
     given_area,
     given_embedding,
 )
-from napari_pluto.cli.terminal import Device, Mpp, Scheduler, Slides, Workers, export_formats, given
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import checked_mpp
 from napari_pluto.locations import stem_of
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from napari_pluto.runner.formats import export_formats
 
 
 def embed(

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.annotations import given_region
-from napari_pluto.cli.terminal import Mpp, given, say, showing_progress
+from napari_pluto.cli.options import Mpp, given, given_region
+from napari_pluto.cli.terminal import say, showing_progress
 
 _SHOW = (
     "Between commas: nuclei, types, grades, hotspots, glands, regions, a head's name such as tissue-map, "

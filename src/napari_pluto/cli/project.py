@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import TERMINAL, AsJson, Mpp, export_formats, printable, say, showing_progress
+from napari_pluto.cli.options import AsJson, Mpp
+from napari_pluto.cli.terminal import TERMINAL, printable, say, showing_progress
 from napari_pluto.errors import PlutoError
+from napari_pluto.runner.formats import export_formats
 from napari_pluto.tables import inert
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel, ValidationError
 
-from napari_pluto.cli.annotations import given_region
-from napari_pluto.cli.terminal import (
+from napari_pluto.cli.options import (
     Artefacts,
     Device,
     Mpp,
@@ -18,12 +17,13 @@ from napari_pluto.cli.terminal import (
     Scheduler,
     Slides,
     Workers,
-    export_formats,
     given,
-    say,
+    given_region,
 )
+from napari_pluto.cli.terminal import say
 from napari_pluto.errors import PlutoError, first_fault
 from napari_pluto.models.runtime.quality import find_quality
+from napari_pluto.runner.formats import export_formats
 from napari_pluto.wording import count_of
 
 _HAS_DAB = {"h-dab": True, "h-e": False, "h&e": False, "auto": None}

@@ -5,18 +5,19 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.annotations import RegionFile, given_region
-from napari_pluto.cli.terminal import (
+from napari_pluto.cli.options import (
     Artefacts,
     Device,
     Mpp,
     QualityName,
+    RegionFile,
     Scheduler,
     Slides,
     Workers,
-    export_formats,
     given,
+    given_region,
 )
+from napari_pluto.runner.formats import export_formats
 
 
 def segment(

@@ -1,54 +1,21 @@
-"""The options that commands share, and what they print on standard error."""
+"""What commands print: lines on standard error, bars and tables."""
 
 import re
 import sys
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import starmap
-from pathlib import Path
-from typing import Annotated, Any
 
-import typer
 from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn, TimeRemainingColumn
 from rich.progress import Progress as Bars
 
-from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import checked_mpp
-from napari_pluto.models.runtime.quality import QUALITIES
 from napari_pluto.progress import Progress
 
-
-def _checked_mpp(mpp: float | None) -> float | None:
-    return None if mpp is None else checked_mpp(mpp)
-
-
-Mpp = Annotated[
-    float | None,
-    typer.Option(
-        help="Microns per pixel of the slides that record none. If all do, it overrides them.", callback=_checked_mpp
-    ),
-]
-Artefacts = Annotated[
-    bool | None,
-    typer.Option("--keep-artefacts/--no-artefacts", help="Take ink, folds and blur too. By default they are left out."),
-]
-Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
-QualityName = Annotated[
-    str | None, typer.Option(help=" ".join(f"{quality.name}: {quality.description}" for quality in QUALITIES))
-]
-Slides = Annotated[
-    list[Path] | None,
-    typer.Argument(
-        help="Slides, folders of them, or CSV lists. With none, those of the project, as they were last set."
-    ),
-]
-Workers = Annotated[
-    int | None, typer.Option(min=1, help="Run this many slides at once, in a local cluster. With GPUs, one on each.")
-]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on the dask cluster at this address.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+LINE_SECONDS = 15
+"""How often progress gets a line where there is no terminal for a bar."""
+STOPPED_CODE = 130
 
 
 def say(text: str) -> None:
@@ -105,21 +72,3 @@ class _Bar(_Warnings):
 def showing_progress() -> Iterator[Progress]:
     with progress_bar() as bars:
         yield _Bar(bars)
-
-
-def require_suffix(name: str, suffix: str, option: str) -> None:
-    """This also keeps a mistyped option from writing over a slide."""
-    if not name.lower().endswith(suffix):
-        raise PlutoError(f"{option} is {name}, but must end in {suffix}.")
-
-
-def export_formats(export: str, known: tuple[str, ...]) -> tuple[str, ...]:
-    formats = [name for name in export.lower().replace(",", " ").split() if name != "none"]
-    if unknown := set(formats) - set(known):
-        raise PlutoError(f"--export does not know '{min(unknown)}'. Give {', '.join(known)} or none.")
-    return tuple(dict.fromkeys(formats))
-
-
-def given(**options: Any) -> dict[str, Any]:
-    """The options that the user gave. The rest come from the slide's settings, or from its last run."""
-    return {name: value for name, value in options.items() if value is not None}

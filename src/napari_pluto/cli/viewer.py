@@ -10,7 +10,8 @@ from typing import Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import TERMINAL, Device, Mpp, require_suffix
+from napari_pluto.cli.options import Device, Mpp
+from napari_pluto.cli.terminal import TERMINAL
 from napari_pluto.errors import PlutoError
 
 
@@ -21,7 +22,8 @@ def demo(
 ) -> None:
     """Open a sample and segment its nuclei."""
     if screenshot:
-        require_suffix(screenshot.name, ".png", "--screenshot")
+        if screenshot.suffix.lower() != ".png":  # This also keeps a mistyped option from writing over a slide.
+            raise PlutoError(f"--screenshot is {screenshot.name}, but must end in .png.")
         if not _has_display() and shutil.which("xvfb-run"):
             again = [sys.executable, "-m", "napari_pluto", *sys.argv[1:]]
             raise typer.Exit(subprocess.call(["xvfb-run", "-a", "-s", "-screen 0 1600x1000x24", *again]))

@@ -47,8 +47,6 @@ def export_stored(project: Project, folder: Path, formats: Sequence[str], progre
     if Project(folder).exists:
         whose = "the project itself" if folder.resolve() == project.folder.resolve() else "another project"
         raise PlutoError(f"{folder} is {whose}, whose exports its commands keep current. Give another folder.")
-    if unknown := set(formats) - set(FORMATS):
-        raise PlutoError(f"There is no format '{min(unknown)}'. Give some of: {', '.join(FORMATS)}.")
     stores = [store for store in project.stores() if any(stored_analyses(store))]
     if not stores:
         raise PlutoError(f"{project.folder} has no stored results. Segment, score or classify a slide in it first.")

@@ -31,7 +31,8 @@ from napari_pluto.runner.case_table import case_rows, read_cases
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Event, Notice, Outcome, Status
 from napari_pluto.runner.exports import editing_exports
-from napari_pluto.runner.stored_exports import export_stored
+from napari_pluto.runner.formats import export_formats
+from napari_pluto.runner.stored_exports import FORMATS, export_stored
 from napari_pluto.runner.summary import summary_rows, write_summary
 from napari_pluto.runner.tables import joined, project_tables, update_tables
 from napari_pluto.slide.listing import ListedSlide, list_slides
@@ -202,11 +203,7 @@ class Study(Project):
     ) -> list[Outcome]:
         """Any analysis, such as one of your own."""
         if export is not None:
-            options["formats"] = _formats(export)
-            if unknown := set(options["formats"]) - set(analysis.all_formats):
-                raise PlutoError(
-                    f"There is no format '{min(unknown)}'. Give some of: {', '.join(analysis.all_formats)}."
-                )
+            options["formats"] = export_formats(export, analysis.all_formats)
         try:
             analysis = type(analysis)(**analysis.given() | options)
         except ValueError as error:
@@ -238,7 +235,7 @@ class Study(Project):
 
     def export(self, to: str | os.PathLike[str], formats: Sequence[str] = ("geojson", "csv")) -> list[Path]:
         """Write the stored results with their corrections, and give the files. No model is run."""
-        exported = export_stored(self, Path(to), _formats(formats), SILENT)
+        exported = export_stored(self, Path(to), export_formats(formats, FORMATS, "formats"), SILENT)
         if exported.failures:
             raise PlutoError(" ".join(exported.failures[:3]))
         return exported.files
@@ -273,8 +270,3 @@ def open_project(folder: Out = None) -> Study:
     if not project.exists:
         project.create()
     return project
-
-
-def _formats(formats: Sequence[str]) -> tuple[str, ...]:
-    names = formats.replace(",", " ").split() if isinstance(formats, str) else formats
-    return tuple(name.lower() for name in names if name.lower() != "none")

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from filelock import FileLock, Timeout
 
-from napari_pluto.cli.embedding_options import given_embedding
+from napari_pluto.cli.options import given_embedding
 from napari_pluto.cli.terminal import aligned, say
 from napari_pluto.cli.training.options import CLUSTER, optional, steps_option, with_options
 from napari_pluto.cli.training.terminal import print_and_save, terminal_reporter

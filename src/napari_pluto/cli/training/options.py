@@ -7,8 +7,17 @@ from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
-from napari_pluto.cli.embedding_options import Backbone, PatchSize, TileMpp, TileSize
-from napari_pluto.cli.terminal import Device, Mpp, QualityName, Scheduler, Workers
+from napari_pluto.cli.options import (
+    Backbone,
+    Device,
+    Mpp,
+    PatchSize,
+    QualityName,
+    Scheduler,
+    TileMpp,
+    TileSize,
+    Workers,
+)
 from napari_pluto.models.instances.card import Architecture
 
 _Command = TypeVar("_Command", bound=Callable[..., None])

@@ -6,10 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from napari_pluto.cli.terminal import TERMINAL, say
+from napari_pluto.cli.terminal import STOPPED_CODE, TERMINAL, say
 from napari_pluto.cli.training.options import optional, steps_option, with_options
-
-_STOPPED = 130
 
 
 @with_options(
@@ -54,7 +52,7 @@ def pretrain(
     except Stopped:
         if is_first:
             say("Stopped. The same command carries on.")
-        raise typer.Exit(_STOPPED) from None
+        raise typer.Exit(STOPPED_CODE) from None
     finally:
         for number, handler in usual.items():
             signal.signal(number, handler)

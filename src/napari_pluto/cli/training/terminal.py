@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.atomic import replacing
-from napari_pluto.cli.terminal import progress_bar, say
+from napari_pluto.cli.terminal import LINE_SECONDS, progress_bar, say
 from napari_pluto.errors import PlutoError
 from pluto_training.common.reporter import Reporter, library_warnings
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from napari_pluto.analysis.contract import Analysis
     from napari_pluto.project.project import Project
     from napari_pluto.slide.listing import ListedSlide
-
-_LINE_SECONDS = 15
 
 
 class TerminalReporter(Reporter):
@@ -79,7 +77,7 @@ class TerminalReporter(Reporter):
             self.bar.remove_task(self._task)
             self._task = self.bar.add_task(text, total=None, completed=done)
         self.bar.update(self._task, description=text, completed=done, total=total or None)
-        if self.bar.disable and time.monotonic() - self._said_at > _LINE_SECONDS:
+        if self.bar.disable and time.monotonic() - self._said_at > LINE_SECONDS:
             self._said_at = time.monotonic()
             say(f"{text} ({done:,} of {total:,})" if total else text)
 

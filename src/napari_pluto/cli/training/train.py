@@ -10,7 +10,8 @@ import typer
 
 from napari_pluto.atomic import replacing
 from napari_pluto.cli.describe import describe_head, describe_scores
-from napari_pluto.cli.terminal import AsJson, aligned, given, printable, say
+from napari_pluto.cli.options import AsJson, given
+from napari_pluto.cli.terminal import aligned, printable, say
 from napari_pluto.cli.training.options import CLUSTER, TILING, optional, steps_option, with_options
 from napari_pluto.cli.training.terminal import print_and_save, terminal_reporter
 from napari_pluto.errors import PlutoError
