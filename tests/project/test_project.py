@@ -187,6 +187,13 @@ def test_export_needs_neither_a_model_nor_the_slides(run, slides, another_machin
     assert "project itself" in run("export", "out", "--to", "out")[2]
 
 
+def test_a_slide_that_was_only_scored_exports_the_nuclei_that_were_counted(run, slides):
+    run("score", "slides/a.png", *PLAIN, "--map", "none", "--region", write_region("row.geojson"))
+    assert run("export", "out", "--to", "files")[0] == 0
+    assert sorted(path.name for path in Path("files").glob("a.*")) == ["a.nuclei.csv", "a.nuclei.geojson"]
+    assert len(rows("files/a.nuclei.csv", "dab_od")) == 10
+
+
 @pytest.mark.parametrize("with_slides", [True, False])
 def test_a_packed_project_opens_anywhere(run, slides, another_machine, with_slides):
     delete_nuclei(slides[0], out="out")

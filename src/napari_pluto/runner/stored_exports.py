@@ -95,9 +95,10 @@ def _export_slide(
             summary = analysis.summary(result)
             made_from += [analysis.model_dump_json(exclude={"formats"}), repr(summary)]
             for form, export in analysis.exports(result, progress).items():
-                # Outlines that were merely found give way to any result that was asked for.
-                rank = -1 if has_remembered and not (is_remembered or analysis.table_names) else export.rank
-                exports += [(replace(export, rank=rank), summary)] if form in wanted else []
+                # Outlines that were merely found get no file beside a result that was asked for, such as their scores.
+                if has_remembered and not (is_remembered or analysis.table_names):
+                    export = replace(export, rank=-1, alternative="")
+                exports += [(export, summary)] if form in wanted else []
             tables += analysis.tables(result, store.entry.table_name(store.project.folder))
 
     owner = f"{store.entry.id} {hashlib.sha256(ascii(made_from).encode()).hexdigest()}"
