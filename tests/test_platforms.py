@@ -13,6 +13,7 @@ from napari_pluto import atomic
 from napari_pluto.cli.wildcards import expand_wildcards
 from napari_pluto.locations import is_reserved_name
 from napari_pluto.log import explain
+from napari_pluto.slide.listing import list_slides
 from windows_rules import refuse_to_move_open_files
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it lists open and mapped files as Linux does")
@@ -46,6 +47,14 @@ def test_wildcards_are_expanded_and_brackets_are_plain(tmp_path, monkeypatch):
 def test_a_command_takes_a_pattern_that_its_shell_left_alone(run):
     write_pyramid(Path("only.tif"), tissue(64))
     assert run("info", "*.tif")[:2] == run("info", "only.tif")[:2]
+
+
+def test_a_list_that_is_printed_to_a_file_is_utf_8_whatever_the_code_page(run, monkeypatch):
+    assert run("project", "add", "study", write_pyramid(Path("Łódź.tif"), tissue(64)))[0] == 0
+    with Path("list.csv").open("w", encoding="cp1252") as file, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", file)
+        assert run("project", "list", "study")[0] == 0
+    assert [each.path.name for each in list_slides([Path("list.csv")])] == ["Łódź.tif"]
 
 
 def test_windows_device_names_are_known_on_every_python():

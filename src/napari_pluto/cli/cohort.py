@@ -1,6 +1,5 @@
 """What the commands that take many slides share: running a cohort, and telling the user how it goes."""
 
-import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -150,9 +149,7 @@ def _print_summary(outcomes: list[Outcome], project: Project, out: Path) -> None
     if len(outcomes) == len(failed) == 1:  # Its error has been printed, and a table would only repeat it.
         write_summary(project, outcomes, TERMINAL)
         raise typer.Exit(1)
-    # Output that goes to a file may have an encoding that lacks a name's letters.
-    encoding = sys.stdout.encoding
-    print(_table(columns_of(outcomes), outcomes).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    print(_table(columns_of(outcomes), outcomes), flush=True)
     # The table is printed first, since Windows refuses this write while a spreadsheet has the last summary open.
     summary = write_summary(project, outcomes, TERMINAL)
     for name in dict.fromkeys(name for outcome in outcomes for name in outcome.case.analysis.table_names[:1]):

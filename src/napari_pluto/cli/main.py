@@ -1,5 +1,6 @@
 """The commands, and one line for each mistake. Commands import what they need, so `--help` is quick."""
 
+import io
 import logging
 import sys
 import warnings
@@ -60,6 +61,8 @@ app.add_typer(benchmark.app, name="benchmark")
 
 def main() -> None:
     own_the_process()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows, a file would get a code page that lacks most letters.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     # These log the faults that we go on to report in one line.
     for library in ("tifffile", "huggingface_hub", "pooch"):
         logging.getLogger(library).addHandler(logging.NullHandler())
