@@ -118,6 +118,14 @@ def test_regions_pool_their_tissue_before_the_ratio_is_taken():
     assert {name: pooled[name] for name in wanted} == wanted
 
 
+def test_a_region_with_no_untyped_cells_counts_towards_their_density():
+    columns = "class", "count", "area_mm2", "per_mm2"
+    rows = [("all", 100, 1, 100), ("untyped", 20, 1, 20), ("all", 60, 3, 20)]
+    table = Table(name="scores.csv", columns=columns, rows=[dict(zip(columns, row, strict=True)) for row in rows])
+    pooled = pooled_scores(Receipt(inputs={}, summary={"nuclei": 160}, tables=[table]))
+    assert (pooled["per_mm2"], pooled["untyped count"], pooled["untyped per_mm2"]) == (40, 20, 5)
+
+
 @pytest.mark.parametrize(("names", "found"), [(("x", "y"), 2), (("p", "q"), 0)])
 def test_namesakes_that_were_never_opened_do_not_swap_labels(tmp_path, names, found):
     project = pluto.open_project(tmp_path / "study")

@@ -11,6 +11,7 @@ Row = dict[str, Cell]
 KEY_SCORES = ("ki67_index", "positive_percent", "h_score", "tumour_stroma_ratio", "count", "per_mm2", "area_mm2")
 _GRADES = ("negative", "weak", "moderate", "strong")
 _TISSUES = ("epithelium_mm2", "stroma_mm2")
+_DENSITIES = {"per_mm2": "area_mm2", "per_mm2_in_epithelium": "epithelium_mm2", "per_mm2_in_stroma": "stroma_mm2"}
 _NAMING = ("slide", "region", "class", "mpp")
 
 
@@ -26,8 +27,8 @@ def pooled_scores(receipt: Receipt) -> Row:
         results["ki67_index"] = _mean(tumour, "ki67_index", *_GRADES)
         results |= {name: _mean(totals, name, *_GRADES) for name in ("positive_percent", "h_score")}
         results |= {name: _sum(totals, name) for name in ("count", "area_mm2", "positive", *_GRADES)}
-        results |= {"per_mm2": _density(totals), **_composition(totals)}
-        results |= _by_class([row for row in rows if row["class"] != ALL], "class")
+        results |= {**_composition(totals), **_densities(totals, totals)}
+        results |= _by_class(rows, "class")
         results |= _by_class(tables.get(COMPARTMENTS, []), "compartment", "class")
     results["regions"] = len(totals)
     # Any other column, such as a marker or a threshold, is taken if it has one value for the whole slide.
@@ -48,34 +49,35 @@ def _composition(totals: Sequence[Row]) -> Row:
         "stroma_percent": round(100 * stroma / (epithelium + stroma), 3) if epithelium + stroma else None,
         "tumour_cellularity": _mean(totals, "tumour_cellularity", "count"),
         "dab_area_percent": _mean(totals, "dab_area_percent", "area_mm2"),
-        **_tissue_densities(totals),
     }
 
 
-def _tissue_densities(rows: Sequence[Row]) -> Row:
-    return {f"per_mm2_in_{name}": _mean(rows, f"per_mm2_in_{name}", f"{name}_mm2") for name in ("epithelium", "stroma")}
+def _densities(rows: Sequence[Row], totals: Sequence[Row]) -> dict[str, float | None]:
+    """Over all the areas of `totals`, since a region that has no untyped cells has no row of them."""
+    results: dict[str, float | None] = {}
+    for name, area in _DENSITIES.items():
+        count = sum((_sum([row], name) or 0) * (_sum([row], area) or 0) for row in rows)
+        results[name] = round(count / mm2, 3) if (mm2 := _sum(totals, area)) else None
+    return results
 
 
-def _by_class(rows: Iterable[Row], *columns: str) -> Row:
+def _by_class(rows: Sequence[Row], *columns: str) -> Row:
+    """`columns` tell the groups apart, with `class` last. The total of whole regions is no group."""
     groups, results = defaultdict(list), Row()
     for row in rows:
-        groups[" ".join(str(row[column]) for column in columns).replace(": ", ":")].append(row)
-    for name, group in groups.items():
-        results |= {f"{name} count": _sum(group, "count"), f"{name} per_mm2": _density(group)}
-        results[f"{name} positive_percent"] = _mean(group, "positive_percent", *_GRADES)
-        results |= {f"{name} {column}": value for column, value in _tissue_densities(group).items()}
+        groups[tuple(str(row[column]) for column in columns)].append(row)
+    for key, group in groups.items():
+        if key != (ALL,):
+            densities = _densities(group, groups.get((*key[:-1], ALL), group))
+            pooled = {"count": _sum(group, "count"), "per_mm2": densities["per_mm2"]}
+            pooled |= {"positive_percent": _mean(group, "positive_percent", *_GRADES), **densities}
+            results |= {f"{' '.join(key).replace(': ', ':')} {column}": value for column, value in pooled.items()}
     return results
 
 
 def _sum(rows: Iterable[Row], *columns: str) -> float | None:
     values = [value for row in rows for name in columns if isinstance(value := row.get(name), int | float)]
     return round(sum(values), 6) if values else None
-
-
-def _density(rows: Sequence[Row]) -> Cell:
-    if len(rows) == 1:
-        return rows[0].get("per_mm2")
-    return round((_sum(rows, "count") or 0) / area, 3) if (area := _sum(rows, "area_mm2")) else None
 
 
 def _mean(rows: Sequence[Row], column: str, *weighed_by: str) -> float | None:
