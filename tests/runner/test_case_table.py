@@ -18,9 +18,9 @@ from napari_pluto.project.columns import set_cell
 from napari_pluto.project.entry import Settings
 from napari_pluto.project.overrides import choose_for_project, follow_project
 from napari_pluto.project.receipts import Receipt, Table
-from napari_pluto.runner.case_plot import result_plot
-from napari_pluto.runner.case_scores import pooled_scores
-from napari_pluto.runner.case_table import case_rows, count_stored, read_cases
+from napari_pluto.runner.cases.plot import result_plot
+from napari_pluto.runner.cases.scores import pooled_scores
+from napari_pluto.runner.cases.table import case_rows, count_stored, read_cases
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Outcome, Status, Stopped
 from pluto_training.mil.job import check

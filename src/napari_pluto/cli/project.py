@@ -56,7 +56,7 @@ def list_slides(folder: _Folder, as_json: AsJson = False) -> None:
 @app.command()
 def table(folder: _Folder, as_json: AsJson = False) -> None:
     """Print the whole study as CSV: a row for each slide, with its label, your columns and its results."""
-    from napari_pluto.runner.case_table import case_rows, read_cases
+    from napari_pluto.runner.cases.table import case_rows, read_cases
 
     _print_rows(case_rows(read_cases(_existing(folder))), as_json)
 

@@ -27,7 +27,7 @@ from napari_pluto.project.project import Out, Project
 from napari_pluto.project.receipts import Cell, read_receipts
 from napari_pluto.project.slide_list import Enrolment
 from napari_pluto.project.store import SlideStore
-from napari_pluto.runner.case_table import case_rows, read_cases
+from napari_pluto.runner.cases.table import case_rows, read_cases
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Event, Notice, Outcome, Status
 from napari_pluto.runner.exports import editing_exports

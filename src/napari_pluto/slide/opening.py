@@ -16,8 +16,8 @@ from napari_pluto.slide.formats.channels import brightfield_only
 from napari_pluto.slide.formats.czi import open_czi
 from napari_pluto.slide.formats.dicom import dicom_series, is_dicom, open_dicom
 from napari_pluto.slide.formats.picture import array_level, decoded_parts, open_picture
-from napari_pluto.slide.formats.tiff import open_tiff
-from napari_pluto.slide.formats.vendor_tiff import open_vendor_tiff
+from napari_pluto.slide.formats.tiff.opening import open_tiff
+from napari_pluto.slide.formats.tiff.vendors import open_vendor_tiff
 from napari_pluto.slide.formats.vendors import open_hamamatsu_set, open_mirax, open_vendor
 from napari_pluto.slide.identity import PixelSource, whole_file
 from napari_pluto.slide.overview import with_cached_overview

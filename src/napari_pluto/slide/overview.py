@@ -14,7 +14,7 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.geometry import Box
 from napari_pluto.locations import cache_dir
 from napari_pluto.progress import SILENT, Progress
-from napari_pluto.slide.formats.tiff_level import tiff_level
+from napari_pluto.slide.formats.tiff.level import tiff_level
 from napari_pluto.slide.slide import LARGE_PIXELS, Level, Slide, resample
 
 BUILDING_OVERVIEW = "Building an overview"

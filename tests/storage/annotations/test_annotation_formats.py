@@ -21,7 +21,8 @@ import made_slides
 import napari_pluto as pluto
 from made_annotations import asap, detection, feature, imagescope_layer, square, write_geojson
 from napari_pluto.slide.opening import array_slide
-from napari_pluto.storage.annotations import files, json_stream, label_image, unpacking
+from napari_pluto.storage.annotations import files, label_image, unpacking
+from napari_pluto.storage.annotations.geojson import json_stream
 from napari_pluto.storage.annotations.model import ConversionNotes
 
 RING = shapely.box(0, 0, 100, 100) - shapely.box(40, 40, 60, 60)
@@ -345,7 +346,7 @@ def test_each_limit_is_held(read, monkeypatch, module, limit, cause):
 @pytest.mark.parametrize("name", ["a.geojson", "a.xml"])
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch, name):
     monkeypatch.setattr("napari_pluto.storage.annotations.model._BATCH", 20)
-    for module in ("json_stream", "unpacking"):
+    for module in ("geojson.json_stream", "unpacking"):
         monkeypatch.setattr(f"napari_pluto.storage.annotations.{module}.CHUNK_BYTES", 4096)
     one, peaks = pluto.read_annotations(write_geojson(tmp_path / "one.json", detection(0, 0))).objects, []
     for count in (150, 900):

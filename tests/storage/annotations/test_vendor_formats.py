@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 import made_slides
 import napari_pluto as pluto
 from made_annotations import asap, feature, freehand, halo_layer, imagescope_layer, ndpa, square
-from napari_pluto.storage.annotations import json_stream, xml_tags
+from napari_pluto.storage.annotations import xml_tags
+from napari_pluto.storage.annotations.geojson import json_stream
 
 OFFSET = (4_000_000, -1_500_000)
 

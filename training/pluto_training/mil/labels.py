@@ -13,7 +13,7 @@ from napari_pluto.geometry import checked_mpp
 from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.project import Project
-from napari_pluto.runner.case_table import read_cases
+from napari_pluto.runner.cases.table import read_cases
 from napari_pluto.slide.finder import Finder
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.storage.embeddings.hdf5 import SUFFIXES as FEATURE_SUFFIXES

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from tifffile import TiffFile
 
-from napari_pluto.slide.formats.tiff_level import page_parts
+from napari_pluto.slide.formats.tiff.level import page_parts
 from napari_pluto.slide.identity import Extents, Part, described, whole_file
 
 NDPI_MAGNIFICATION = 65421

@@ -21,8 +21,8 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.frames import geo_frame, side_by_side, table_frame
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.annotations import asap, imagescope, ndpa, other_formats
-from napari_pluto.storage.annotations.geojson_reading import read_geojson
-from napari_pluto.storage.annotations.geojson_writing import write_geojson
+from napari_pluto.storage.annotations.geojson.reading import read_geojson
+from napari_pluto.storage.annotations.geojson.writing import write_geojson
 from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES, read_label_image
 from napari_pluto.storage.annotations.model import Annotation, ConversionNotes, Frame, in_batches
 from napari_pluto.storage.annotations.outlines import mended, moved

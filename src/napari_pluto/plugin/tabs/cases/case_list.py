@@ -24,7 +24,7 @@ from napari_pluto.plugin.tabs.cases.model import LABEL, NAME, RESULT, STATUS, Ca
 from napari_pluto.plugin.tabs.cases.study import OpenStudy
 from napari_pluto.plugin.widgets import PlainLabel, one_shot, plain_tip, plain_title, set_blocker
 from napari_pluto.plugin.widgets.tab import Part
-from napari_pluto.runner.case_table import CaseRecord
+from napari_pluto.runner.cases.table import CaseRecord
 from napari_pluto.wording import count_of
 
 _WIDTHS = {NAME: 132, STATUS: 88, RESULT: 60, LABEL: 60}

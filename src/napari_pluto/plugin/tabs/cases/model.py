@@ -10,8 +10,8 @@ from napari_pluto.plugin.tabs.cases.study import OpenStudy
 from napari_pluto.plugin.tabs.cases.thumbnails import Thumbnails
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.project.receipts import Cell
-from napari_pluto.runner.case_plot import sort_key
-from napari_pluto.runner.case_table import UP_TO_DATE, CaseRecord, CaseStatus, result_key
+from napari_pluto.runner.cases.plot import sort_key
+from napari_pluto.runner.cases.table import UP_TO_DATE, CaseRecord, CaseStatus, result_key
 
 Role = Qt.ItemDataRole
 NAME, STATUS, RESULT, LABEL, PATIENT, MPP, OVERRIDES = range(7)

@@ -25,7 +25,7 @@ from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import PREPARATIONS
 from napari_pluto.project.entry import Options
 from napari_pluto.project.overrides import heads_of
-from napari_pluto.runner.case_table import CaseRecord, CaseStatus
+from napari_pluto.runner.cases.table import CaseRecord, CaseStatus
 from napari_pluto.runner.events import Status
 from napari_pluto.runner.messages import ChosenCases, Reply
 from napari_pluto.wording import count_of

@@ -29,7 +29,7 @@ from napari_pluto.plugin.widgets import (
 )
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.project import Out
-from napari_pluto.runner.case_table import CaseRecord
+from napari_pluto.runner.cases.table import CaseRecord
 from napari_pluto.runner.study import Study
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.wording import count_of

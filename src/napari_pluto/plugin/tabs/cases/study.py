@@ -19,7 +19,7 @@ from napari_pluto.project.entry import SlideEntry
 from napari_pluto.project.overrides import follow_project
 from napari_pluto.project.project import Project
 from napari_pluto.project.recent import mark_opened
-from napari_pluto.runner.case_table import CaseRecord, CaseStatus, count_stored, read_cases
+from napari_pluto.runner.cases.table import CaseRecord, CaseStatus, count_stored, read_cases
 from napari_pluto.runner.study import Study
 
 NO_CASES = "Add some slides first."

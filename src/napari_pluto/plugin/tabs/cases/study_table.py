@@ -29,9 +29,9 @@ from napari_pluto.plugin.widgets.background import Background, Exporter
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.project.receipts import Cell
-from napari_pluto.runner.case_plot import number_in, result_plot
-from napari_pluto.runner.case_scores import Row
-from napari_pluto.runner.case_table import UP_TO_DATE, CaseStatus, case_rows, table_rows
+from napari_pluto.runner.cases.plot import number_in, result_plot
+from napari_pluto.runner.cases.scores import Row
+from napari_pluto.runner.cases.table import UP_TO_DATE, CaseStatus, case_rows, table_rows
 from napari_pluto.tables import write_table
 from napari_pluto.wording import count_of
 

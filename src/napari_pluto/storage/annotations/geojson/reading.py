@@ -8,8 +8,8 @@ from typing import Any, TextIO
 import shapely
 
 from napari_pluto.colours import Colour, from_hex
-from napari_pluto.storage.annotations.geojson_shapes import count_corners, fold, folded, geometry, plain_polygons
-from napari_pluto.storage.annotations.json_stream import json_objects
+from napari_pluto.storage.annotations.geojson.json_stream import json_objects
+from napari_pluto.storage.annotations.geojson.shapes import count_corners, fold, folded, geometry, plain_polygons
 from napari_pluto.storage.annotations.model import CELL, OBJECT_TYPES, REGION, Annotation, ConversionNotes, in_batches
 from napari_pluto.storage.annotations.unpacking import MAX_DEPTH
 

@@ -10,8 +10,8 @@ from napari_pluto.slide.faults import unsupported
 from napari_pluto.slide.formats.reduced_levels import without_holes
 from napari_pluto.slide.formats.resolution import believable_mpp
 from napari_pluto.slide.formats.stored_pixels import vendor_tiff_parts
-from napari_pluto.slide.formats.tiff_colours import tile_colours
-from napari_pluto.slide.formats.tiff_level import tiled_level
+from napari_pluto.slide.formats.tiff.colours import tile_colours
+from napari_pluto.slide.formats.tiff.level import tiled_level
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.misread import COLOURS, HOLES, Misread, causes_of
 from napari_pluto.slide.slide import Level, Scan, read_padded, require_readable

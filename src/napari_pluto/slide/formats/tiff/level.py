@@ -15,7 +15,7 @@ from napari_pluto.slide.faults import damaged_pixels
 from napari_pluto.slide.formats.chunks import chunked_level
 from napari_pluto.slide.formats.colours import has_full_chroma
 from napari_pluto.slide.formats.reduced_levels import TiledLevel
-from napari_pluto.slide.formats.tiff_colours import JPEGS, TileColours, is_aperio_ycbcr, read_bytes, tile_colours
+from napari_pluto.slide.formats.tiff.colours import JPEGS, TileColours, is_aperio_ycbcr, read_bytes, tile_colours
 from napari_pluto.slide.identity import Extents, Part, described
 from napari_pluto.slide.slide import Level, require_readable
 

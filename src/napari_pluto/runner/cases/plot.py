@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from napari_pluto.errors import PlutoError
 from napari_pluto.plots import Plot, short_name
 from napari_pluto.project.receipts import Cell
-from napari_pluto.runner.case_scores import Row
-from napari_pluto.runner.case_table import UP_TO_DATE
+from napari_pluto.runner.cases.scores import Row
+from napari_pluto.runner.cases.table import UP_TO_DATE
 
 _MOST_GROUPS = 30
 _LEAST_FOR_A_BOX = 5

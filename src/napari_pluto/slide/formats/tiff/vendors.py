@@ -13,9 +13,9 @@ from napari_pluto.slide.faults import focal_stack, require_size, unsupported
 from napari_pluto.slide.formats.reduced_levels import without_holes
 from napari_pluto.slide.formats.resolution import tiff_mpp
 from napari_pluto.slide.formats.stored_pixels import NDPI_MAGNIFICATION, vendor_tiff_parts
-from napari_pluto.slide.formats.tiff import open_tiff, require_data, whole_tiff
-from napari_pluto.slide.formats.tiff_colours import jpeg_in_doubt
-from napari_pluto.slide.formats.tiff_level import tiled_level
+from napari_pluto.slide.formats.tiff.colours import jpeg_in_doubt
+from napari_pluto.slide.formats.tiff.level import tiled_level
+from napari_pluto.slide.formats.tiff.opening import open_tiff, require_data, whole_tiff
 from napari_pluto.slide.formats.vendors import RGB_CALLED_YCBCR, open_vendor
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.slide import Scan

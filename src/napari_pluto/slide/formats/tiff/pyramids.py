@@ -11,8 +11,8 @@ from napari_pluto.slide.formats.channels import depth_shift
 from napari_pluto.slide.formats.likeness import MOST_COMPARED_REDUCTION, has_proportions, is_reduction
 from napari_pluto.slide.formats.reduced_levels import Size, TiledLevel, without_padding
 from napari_pluto.slide.formats.resolution import tagged_downsample
-from napari_pluto.slide.formats.tiff_colours import JPEGS, TileColours, tile_colours
-from napari_pluto.slide.formats.tiff_level import tiff_level, tiled_level
+from napari_pluto.slide.formats.tiff.colours import JPEGS, TileColours, tile_colours
+from napari_pluto.slide.formats.tiff.level import tiff_level, tiled_level
 
 _MOST_TRIED = 4
 _MOST_STRIPPED_REDUCTION = 4.5

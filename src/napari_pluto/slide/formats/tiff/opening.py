@@ -13,14 +13,14 @@ from napari_pluto.errors import PlutoError
 from napari_pluto.slide import misread
 from napari_pluto.slide.faults import cut_off, focal_stack, not_brightfield, require_size, too_few_tiles, unsupported
 from napari_pluto.slide.formats.channels import colour_order, require_sample_type
-from napari_pluto.slide.formats.leica import open_leica
 from napari_pluto.slide.formats.orientation import orientation_parts, upright_level
 from napari_pluto.slide.formats.reduced_levels import in_the_same_colours, without_holes, without_padding
 from napari_pluto.slide.formats.resolution import attribute, ome_pixels, released_tiff_mpp, tiff_mpp
 from napari_pluto.slide.formats.scenes import Candidate, with_scenes
-from napari_pluto.slide.formats.tiff_colours import PHOTOMETRICS, tile_colours
-from napari_pluto.slide.formats.tiff_level import page_parts, tile_grid, tile_size
-from napari_pluto.slide.formats.tiff_pyramids import plain_pyramids, stored_levels
+from napari_pluto.slide.formats.tiff.colours import PHOTOMETRICS, tile_colours
+from napari_pluto.slide.formats.tiff.leica import open_leica
+from napari_pluto.slide.formats.tiff.level import page_parts, tile_grid, tile_size
+from napari_pluto.slide.formats.tiff.pyramids import plain_pyramids, stored_levels
 from napari_pluto.slide.identity import PixelSource
 from napari_pluto.slide.slide import Scan
 

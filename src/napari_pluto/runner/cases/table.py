@@ -14,7 +14,7 @@ from napari_pluto.project.overrides import overrides
 from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import EDITED_MEANWHILE, WITHDRAWN, Receipt, Table, choices_digest, read_receipts
 from napari_pluto.project.store import SlideStore
-from napari_pluto.runner.case_scores import Row, pooled_scores
+from napari_pluto.runner.cases.scores import Row, pooled_scores
 from napari_pluto.runner.exports import editing_exports
 
 _FIRST, _LAST = ("slide", "status", "label", "patient"), ("mpp", "own_settings", "warnings", "path")

@@ -1,0 +1,1 @@
+"""A study's table, with a row for each slide, and its plot."""

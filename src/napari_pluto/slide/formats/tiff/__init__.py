@@ -1,0 +1,1 @@
+"""TIFF slides, and the scanners' formats that are TIFFs."""
