@@ -28,12 +28,12 @@ def read_areas(path: Path, slide: ReadableSlide, report: ConversionNotes, progre
     return areas
 
 
-def read_named_regions(path: Path, slide: ReadableSlide) -> list[NamedRegion]:
+def read_named_regions(path: Path, slide: ReadableSlide, progress: Progress = SILENT) -> list[NamedRegion]:
     """`path` may be a folder with a file for each slide. What reading drops or changes is given as warnings."""
     report, path = ConversionNotes(), region_file(path, slide.path)
-    areas = read_areas(path, slide, report, SILENT)
+    areas = read_areas(path, slide, report, progress)
     for line in report.lines():
-        SILENT.warn(f"{path.name}: {line}")
+        progress.warn(f"{path.name}: {line}")
     return [NamedRegion(each.geometry, each.name, each.class_name) for each in areas]
 
 
