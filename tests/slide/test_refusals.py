@@ -14,11 +14,17 @@ from pydicom.uid import CTImageStorage, JPEGLSLossless
 
 import made_slides as made
 from made import discs
+from made_pixels import (
+    PIXELS,
+    edit_dicom,
+    encoded_tiles,
+    retag,
+    whole,
+    write_czi,
+)
 from napari_pluto import PlutoError, open_slide
 from napari_pluto.slide.formats import channels, picture
 from napari_pluto.slide.listing import list_slides
-
-from .test_pixels_and_levels import PIXELS, edit_dicom, encoded_tiles, retag, whole, write_czi
 
 _NUCLEI = discs(np.mgrid[10:250:30, 10:250:30].reshape(2, -1).T, (256, 256), radius=9)[1] > 0
 DAPI = (_NUCLEI * 150 + np.random.default_rng(0).integers(5, 20, (256, 256))).astype(np.uint8)

@@ -8,10 +8,19 @@ from scipy.ndimage import gaussian_filter
 from skimage import data
 
 import made_slides as made
-from napari_pluto import open_slide
+from made_pixels import (
+    ODD,
+    PIXELS,
+    edit_dicom,
+    error,
+    padded,
+    whole,
+    write_czi,
+    write_images,
+)
+from napari_pluto import PlutoError, open_slide
 from napari_pluto.slide import misread
 
-from .test_pixels_and_levels import PIXELS, edit_dicom, error, padded, whole, write_images
 from .test_refusals import refusal
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*scenes:UserWarning")
@@ -145,3 +154,51 @@ def test_a_czi_mosaic_with_a_pyramid(tmp_path, codec, bits):
     for index in range(3):
         assert error(slide, made.shrunk(pixels, 2**index), index) < 1.5
     assert np.abs(slide.levels[1].read(slice(31, 90), slice(21, 111)) - whole(slide, 1)[31:90, 21:111]).mean() < 0.1
+
+
+def test_a_czis_scenes_lie_where_they_were_scanned(tmp_path):
+    slide = open_slide(write_czi(tmp_path / "é.czi", PIXELS, places=((-500, 100), (-200, 140))))
+    expected = np.full((296, 556, 3), 255)
+    expected[:256, :256] = expected[40:, 300:] = PIXELS
+    assert slide.mpp == 0.25
+    assert (whole(slide) == expected).all()
+
+
+@pytest.mark.parametrize("name", ["a.ome.tif", "a.tif", "a.zarr"])
+def test_every_scene_is_read_at_one_resolution_and_no_other_picture(tmp_path, name):
+    second, third = np.ascontiguousarray(ODD[:128, :128]), ODD[:200, 100:220]
+    others = [
+        ("label image", ODD[:90, :200], 0.25),
+        ("", ODD[:60, :190], 12),
+        ("", made.shrunk(PIXELS, 2)[1:, 1:], 0.5),
+    ]
+    scenes = [("left", second, 0.25), ("middle", PIXELS, 0.25), ("right", made.shrunk(third, 2), 0.5)]
+    with pytest.warns(UserWarning, match="holds 3 scenes"):
+        slide = open_slide(write_images(tmp_path / name, scenes + others))
+    pixels = whole(slide)
+    assert slide.mpp == 0.25
+    assert (pixels[:256, :256] == PIXELS).all()
+    assert (pixels[:128, 1280:1408] == second).all()
+    assert np.abs(pixels[:200, 2304:] - third).mean() < 6
+    assert (slide.misread().causes, slide.misread().size) == ((misread.SCENES,), (256, 256))
+    alone = open_slide(write_images(tmp_path / f"one-{name}", scenes[1:2] + others))
+    assert (alone.width, alone.misread().causes) == (256, ())
+    assert alone.identity() != slide.identity()
+
+
+@pytest.mark.parametrize("version", ["0.4", "0.5"])
+def test_an_image_as_spatialdata_writes_it(tmp_path, version):
+    root = zarr.open_group(tmp_path / "a.zarr", mode="w", zarr_format=2 if version == "0.4" else 3)
+    options = {"version": version, "axes": "cyx", "unit": None, "size": 1, "labels": range(3)}
+    group = zarr.open_group(
+        made.write_ome_zarr(tmp_path / "a.zarr", PIXELS, inside="images/he", **options) / "images/he"
+    )
+    ome = group.attrs.get("ome") or dict(group.attrs)
+    ome["multiscales"][0]["coordinateTransformations"] = [{"type": "identity", "input": {}, "output": {}}]
+    group.attrs.update(ome if version == "0.4" else {"ome": ome})
+    for path in (tmp_path / "a.zarr", tmp_path / "a.zarr/images/he"):
+        assert (whole(open_slide(path)) == PIXELS).all()
+        assert open_slide(path).mpp is None
+    root.create_group("images/other")
+    with pytest.raises(PlutoError, match=r"holds 2 SpatialData images.*a\.zarr/images/he"):
+        open_slide(tmp_path / "a.zarr")

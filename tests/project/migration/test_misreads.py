@@ -24,7 +24,7 @@ from napari_pluto.storage.objects.store import stores_of
 from napari_pluto.storage.tissue import correction_path, read_mask
 from released.copies import copy_lab, expected
 
-from .test_released import Told, rows_of, store_of
+from .checks import Told, rows_of, store_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

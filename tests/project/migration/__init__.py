@@ -1,0 +1,1 @@
+"""Whatever release 0.1.0 stored opens whole, with no model run."""
