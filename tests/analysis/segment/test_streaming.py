@@ -66,7 +66,7 @@ def test_closing_the_lanes_stops_work_in_the_middle():
 
 
 def test_a_cancelled_run_resumes_to_the_same_result(strip, undisturbed, tmp_path):
-    """test_cohort.py kills a run, which must also free its lock."""
+    """test_cluster.py kills a run, which must also free its lock."""
 
     def stop(done, total):
         if done == 3:
