@@ -18,9 +18,9 @@ from napari_pluto.project.columns import set_cell
 from napari_pluto.project.entry import Settings
 from napari_pluto.project.overrides import choose_for_project, follow_project
 from napari_pluto.project.receipts import Receipt, Table
-from napari_pluto.runner.case_plot import result_plot
-from napari_pluto.runner.case_scores import pooled_scores
-from napari_pluto.runner.case_table import case_rows, count_stored, read_cases
+from napari_pluto.runner.cases.plot import result_plot
+from napari_pluto.runner.cases.scores import pooled_scores
+from napari_pluto.runner.cases.table import case_rows, count_stored, read_cases
 from napari_pluto.runner.cohort import Cohort
 from napari_pluto.runner.events import Outcome, Status, Stopped
 from pluto_training.mil.job import check
@@ -116,6 +116,14 @@ def test_regions_pool_their_tissue_before_the_ratio_is_taken():
     pooled = pooled_scores(Receipt(inputs={}, summary={"nuclei": 150}, tables=[table]))
     wanted = {"tumour_stroma_ratio": 0.75, "stroma_mm2": 4, "per_mm2_in_stroma": 22, "lymphocyte per_mm2_in_stroma": 8}
     assert {name: pooled[name] for name in wanted} == wanted
+
+
+def test_a_region_with_no_untyped_cells_counts_towards_their_density():
+    columns = "class", "count", "area_mm2", "per_mm2"
+    rows = [("all", 100, 1, 100), ("untyped", 20, 1, 20), ("all", 60, 3, 20)]
+    table = Table(name="scores.csv", columns=columns, rows=[dict(zip(columns, row, strict=True)) for row in rows])
+    pooled = pooled_scores(Receipt(inputs={}, summary={"nuclei": 160}, tables=[table]))
+    assert (pooled["per_mm2"], pooled["untyped count"], pooled["untyped per_mm2"]) == (40, 20, 5)
 
 
 @pytest.mark.parametrize(("names", "found"), [(("x", "y"), 2), (("p", "q"), 0)])

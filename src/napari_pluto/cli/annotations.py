@@ -1,4 +1,4 @@
-"""`annotations`, and the `--region` of other commands."""
+"""`annotations`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,27 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import Mpp, say, showing_progress
+from napari_pluto.cli.options import ANNOTATION_FORMATS, Mpp
+from napari_pluto.cli.terminal import say, showing_progress
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import Progress
+from napari_pluto.wording import count_of
 
 if TYPE_CHECKING:
     from napari_pluto.storage.annotations.model import Frame
 
-_FORMATS = "QuPath GeoJSON; ASAP, ImageScope, HALO or NDP.view XML; or a label image"
-RegionFile = Annotated[
-    Path | None, typer.Option(help=f"Only these areas: {_FORMATS}. Or a folder with a file for each slide.")
-]
-
-
-def given_region(path: Path | None) -> Path | None:
-    if path and not path.exists():
-        raise PlutoError(f"{path} does not exist. Give --region an annotation file, or a folder of them.")
-    return path and path.absolute()
-
 
 def annotations(
-    file: Annotated[Path, typer.Argument(help=f"{_FORMATS}.")],
+    file: Annotated[Path, typer.Argument(help=f"{ANNOTATION_FORMATS}.")],
     to: Annotated[Path | None, typer.Option(help="OUT.geojson or OUT.geojson.gz for QuPath, OUT.xml for ASAP.")] = None,
     slide: Annotated[
         Path | None,
@@ -39,9 +30,7 @@ def annotations(
         str | None, typer.Option(help="regions, objects or labels: add them to the corrections of --slide instead.")
     ] = None,
     kind: Annotated[str, typer.Option(help="What is imported: nuclei or glands.")] = "nuclei",
-    out: Annotated[
-        Path | None, typer.Option("--out", "--project", help="The project to import into. [default: the viewer's own]")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(help="The project to import into. [default: the viewer's own]")] = None,
     mpp: Mpp = None,
 ) -> None:
     """Convert between annotation formats, or import a file, and list whatever is dropped or changed."""
@@ -94,4 +83,4 @@ def _convert(
 
     if not (count := write_batches(chosen(), to, slide, report)):
         report.say(f"{file.name} holds no objects")
-    return f"Wrote {count:,} {'object' if count == 1 else 'objects'} to {to}", report.lines()
+    return f"Wrote {count_of(count, 'object')} to {to}", report.lines()

@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from napari_pluto.cli.terminal import TERMINAL, AsJson, Mpp, export_formats, printable, say, showing_progress
+from napari_pluto.cli.options import AsJson, Mpp
+from napari_pluto.cli.terminal import TERMINAL, printable, say, showing_progress
 from napari_pluto.errors import PlutoError
+from napari_pluto.runner.formats import export_formats
 from napari_pluto.tables import inert
 
 if TYPE_CHECKING:
@@ -54,7 +56,7 @@ def list_slides(folder: _Folder, as_json: AsJson = False) -> None:
 @app.command()
 def table(folder: _Folder, as_json: AsJson = False) -> None:
     """Print the whole study as CSV: a row for each slide, with its label, your columns and its results."""
-    from napari_pluto.runner.case_table import case_rows, read_cases
+    from napari_pluto.runner.cases.table import case_rows, read_cases
 
     _print_rows(case_rows(read_cases(_existing(folder))), as_json)
 
@@ -91,7 +93,7 @@ def import_edits(
 def pack(
     folder: _Folder,
     to: Annotated[Path | None, typer.Option(help="The zip file. By default it is DIR.zip.")] = None,
-    slides: Annotated[bool, typer.Option("--slides/--no-slides", "--with-slides", help="Include the slides.")] = False,
+    slides: Annotated[bool, typer.Option(help="Include the slides.")] = False,
 ) -> None:
     """Write the whole project as one zip file, for a colleague or a backup."""
     from napari_pluto.project.packing import pack

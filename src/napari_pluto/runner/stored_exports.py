@@ -47,8 +47,6 @@ def export_stored(project: Project, folder: Path, formats: Sequence[str], progre
     if Project(folder).exists:
         whose = "the project itself" if folder.resolve() == project.folder.resolve() else "another project"
         raise PlutoError(f"{folder} is {whose}, whose exports its commands keep current. Give another folder.")
-    if unknown := set(formats) - set(FORMATS):
-        raise PlutoError(f"There is no format '{min(unknown)}'. Give some of: {', '.join(FORMATS)}.")
     stores = [store for store in project.stores() if any(stored_analyses(store))]
     if not stores:
         raise PlutoError(f"{project.folder} has no stored results. Segment, score or classify a slide in it first.")
@@ -97,9 +95,10 @@ def _export_slide(
             summary = analysis.summary(result)
             made_from += [analysis.model_dump_json(exclude={"formats"}), repr(summary)]
             for form, export in analysis.exports(result, progress).items():
-                # Outlines that were merely found give way to any result that was asked for.
-                rank = -1 if has_remembered and not (is_remembered or analysis.table_names) else export.rank
-                exports += [(replace(export, rank=rank), summary)] if form in wanted else []
+                # Outlines that were merely found get no file beside a result that was asked for, such as their scores.
+                if has_remembered and not (is_remembered or analysis.table_names):
+                    export = replace(export, rank=-1, alternative="")
+                exports += [(export, summary)] if form in wanted else []
             tables += analysis.tables(result, store.entry.table_name(store.project.folder))
 
     owner = f"{store.entry.id} {hashlib.sha256(ascii(made_from).encode()).hexdigest()}"
