@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.backbone.encoder import Encoder, load_encoder
+from napari_pluto.models.backbone.encoder.encoder import Encoder, load_encoder
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from napari_pluto.models.runtime.device import choose_device

@@ -22,7 +22,7 @@ from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import files
 from napari_pluto.models.backbone.checkpoint import read_checkpoint
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.models.backbone.encoder import load_encoder
+from napari_pluto.models.backbone.encoder.encoder import load_encoder
 from napari_pluto.models.backbone.starting_weights import REPOSITORY, find_backbone_file
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.runtime import fallback

@@ -10,8 +10,8 @@ from made import tissue, write_data_set
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.checkpoint import read_checkpoint
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
-from napari_pluto.models.backbone.encoder import Encoder, load_encoder
-from napari_pluto.models.backbone.encoder_network import build_network
+from napari_pluto.models.backbone.encoder.encoder import Encoder, load_encoder
+from napari_pluto.models.backbone.encoder.network import build_network
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import TokenSettings

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 
 from made import tissue
 from napari_pluto.errors import ModelError
-from napari_pluto.models.backbone import encoder as encoder_module
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings, backbone_identity
-from napari_pluto.models.backbone.encoder import load_encoder
+from napari_pluto.models.backbone.encoder import encoder as encoder_module
+from napari_pluto.models.backbone.encoder.encoder import load_encoder
 from napari_pluto.models.backbone.for_heads import open_backbone
 from napari_pluto.models.backbone.starting_weights import REPOSITORY, find_backbone_file
 from napari_pluto.models.backbone.vit import load_backbone

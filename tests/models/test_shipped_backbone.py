@@ -6,7 +6,7 @@ from PIL import Image
 
 from napari_pluto.models.backbone.difference import difference, restored
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.backbone.encoder import load_encoder
+from napari_pluto.models.backbone.encoder.encoder import load_encoder
 from napari_pluto.models.backbone.files import find_files
 from napari_pluto.models.backbone.for_heads import open_backbone
 from napari_pluto.models.backbone.starting_weights import REPOSITORY, TISSUE

@@ -153,7 +153,7 @@ def main() -> None:
     if sys.platform == "win32":
         # There, loading torch's libraries hangs while another thread waits on standard input.
         prepare_for_models()
-        import napari_pluto.models.backbone.encoder
+        import napari_pluto.models.backbone.encoder.encoder
         import napari_pluto.models.instances.segmenter
         import napari_pluto.models.maps.mapper  # noqa: F401
     else:

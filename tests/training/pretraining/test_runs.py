@@ -24,7 +24,7 @@ from made_pretraining import write_classes, write_recipe
 from napari_pluto.cli.main import app
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.backbone.encoder import load_encoder
+from napari_pluto.models.backbone.encoder.encoder import load_encoder
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.instances.segmenter import load_segmenter
 from pluto_training.common.recipe_files import RECIPES_DIR

@@ -16,8 +16,8 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import Box
-from napari_pluto.models.backbone import encoder
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
+from napari_pluto.models.backbone.encoder import encoder
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.classifier import load_classifier, tile_probabilities
 from napari_pluto.models.heads.known_tissue import strangeness

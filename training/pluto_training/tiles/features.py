@@ -98,7 +98,9 @@ def _embed(
     most: int | None,
     progress: Progress,
 ) -> Iterator[dict[str, Floats]]:
-    from napari_pluto.models.backbone.encoder import load_encoder  # A run that finds all in the cache needs no torch.
+    from napari_pluto.models.backbone.encoder.encoder import (
+        load_encoder,  # A run that finds all in the cache needs no torch.
+    )
 
     encoder = load_encoder(settings, device, progress)
 

@@ -23,7 +23,7 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.embeddings.embeddings import Embeddings, Features
 
 if TYPE_CHECKING:
-    from napari_pluto.models.backbone.encoder import Encoder
+    from napari_pluto.models.backbone.encoder.encoder import Encoder
 
 EMBEDDING = "Embedding"
 _SAVE_SECONDS = 2
@@ -106,7 +106,7 @@ def warm_encoder(settings: EmbeddingSettings, device: str, progress: Progress = 
     """Load an encoder. The one that was used last stays loaded."""
 
     def load() -> "Encoder":
-        from napari_pluto.models.backbone.encoder import load_encoder
+        from napari_pluto.models.backbone.encoder.encoder import load_encoder
 
         return load_encoder(settings, device, progress)
 

@@ -7,7 +7,7 @@ from timm.models.vision_transformer import VisionTransformer
 
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.checkpoint import read_checkpoint
-from napari_pluto.models.backbone.encoder_network import resized_vit
+from napari_pluto.models.backbone.encoder.network import resized_vit
 from napari_pluto.models.backbone.files import canonical_name
 from napari_pluto.models.backbone.starting_weights import REPOSITORY, TISSUE, TISSUE_FINGERPRINT
 from napari_pluto.models.backbone.vit import Backbone, fingerprint_of, load_backbone

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.errors import Check, ModelError
-from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
+from napari_pluto.models.backbone.encoder.int8 import blocks_to_int8
 from napari_pluto.models.backbone.files import canonical_name
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
 from napari_pluto.models.backbone.known_tokens import KnownTokens

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from napari_pluto.arrays import Mask, Pixels
 from napari_pluto.errors import Check
-from napari_pluto.models.backbone.encoder_int8 import blocks_to_int8
+from napari_pluto.models.backbone.encoder.int8 import blocks_to_int8
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone

@@ -10,7 +10,7 @@ from timm.models.vision_transformer import VisionTransformer
 
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.checkpoint import Checkpoint, Normalisation, create, read_checkpoint
-from napari_pluto.models.backbone.encoder_network import resized_vit
+from napari_pluto.models.backbone.encoder.network import resized_vit
 from napari_pluto.models.backbone.files import Json, write_backbone
 from pluto_training.pretraining.networks.flexible_vit import FlexibleVit
 from pluto_training.pretraining.recipe import SCRATCH, PretrainRecipe

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.backbone.encoder_network import pooled
+from napari_pluto.models.backbone.encoder.network import pooled
 from napari_pluto.models.runtime.int8 import to_bytes
 from napari_pluto.models.runtime.sample_tiles import one_thread, sample_tiles
 

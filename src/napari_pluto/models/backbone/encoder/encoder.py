@@ -11,9 +11,9 @@ from napari_pluto.arrays import Pixels
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.checkpoint import read_checkpoint
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.backbone.encoder_bfloat16 import tune_for_bfloat16
-from napari_pluto.models.backbone.encoder_int8 import to_int8
-from napari_pluto.models.backbone.encoder_network import build_network, fuse, pooled, set_precision
+from napari_pluto.models.backbone.encoder.bfloat16 import tune_for_bfloat16
+from napari_pluto.models.backbone.encoder.int8 import to_int8
+from napari_pluto.models.backbone.encoder.network import build_network, fuse, pooled, set_precision
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.runtime.device import tiles_at_once, to_device
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite

@@ -1,0 +1,1 @@
+"""Turning tiles into embeddings, with any ViT and in the fastest precision."""
