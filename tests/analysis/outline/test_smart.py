@@ -8,6 +8,7 @@ from made import discs
 from made_outliner import use_dark_outliner
 from napari_pluto import Box, PlutoError, outline
 from napari_pluto.analysis.outline import smart
+from napari_pluto.analysis.warm import LastModel
 from napari_pluto.errors import ModelError
 from napari_pluto.models.outliner import files
 from napari_pluto.progress import Progress
@@ -62,7 +63,7 @@ def test_a_missing_extra_or_network_is_named_and_a_stalled_download_is_cancelled
             if started.is_set():
                 raise CancelledError
 
-    monkeypatch.setattr(smart, "_loaded", {})
+    monkeypatch.setattr(smart, "_last", LastModel())
     monkeypatch.setattr(files, "try_to_load_from_cache", lambda *_, **__: None)
     monkeypatch.setattr(files, "hf_hub_download", download)
     with pytest.raises(CancelledError):
@@ -80,7 +81,7 @@ def test_the_real_network_outlines_a_disc_and_follows_a_click(slide, monkeypatch
         files.find_weights()
     except ModelError as error:
         pytest.skip(str(error))
-    monkeypatch.setattr(smart, "_loaded", {})
+    monkeypatch.setattr(smart, "_last", LastModel())
     assert iou(outline(slide, (157, 66, 224, 133), view=VIEW), shapely.Point(190, 100).buffer(30)) > 0.9
     found = outline(slide, (85, 65, 225, 135), inside=[(190, 100)], outside=[(105, 100)], view=VIEW)
     assert shapely.contains_xy(found, [105, 190], 100).tolist() == [False, True]

@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 from skimage.measure import find_contours
 
 from napari_pluto.analysis.contract import Analysis
+from napari_pluto.analysis.warm import LastModel
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.geometry import Box
@@ -35,7 +36,7 @@ _SMOOTHING = 0.02
 _TOLERANCE_SQUARES = 0.1
 _KEPT_WINDOWS = 4
 """An encoded window takes 17 MB."""
-_loaded: dict[str, "Outliner"] = {}
+_last = LastModel["Outliner"]()
 _encoded: dict[tuple[str, Box], Any] = {}
 
 
@@ -106,17 +107,17 @@ def _positive_part(logits: Floats) -> shapely.Geometry:
 
 
 def _warm_outliner(device: str, progress: Progress) -> "Outliner":
-    if device not in _loaded:
-        if reason := missing_extra():
-            raise ModelError(reason)
+    if reason := missing_extra():
+        raise ModelError(reason)
+
+    def load() -> "Outliner":
         folder = find_weights(progress)
-        progress.stage(LOADING)
+        progress.stage(LOADING)  # A download has its own stage.
         from napari_pluto.models.outliner.network import load_outliner
 
-        _loaded.clear()
-        _loaded[device] = load_outliner(folder, device, progress)
-    _loaded[device].report_to(progress)
-    return _loaded[device]
+        return load_outliner(folder, device, progress)
+
+    return _last.get(device, load, progress)
 
 
 def on_slide(box: Box, slide: Slide) -> Box:
