@@ -25,7 +25,7 @@ from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from napari_pluto.models.instances.watershed import find_instances
 from napari_pluto.models.runtime.quality import ACCURATE, BALANCED
-from pluto_training.instances.objectives.hover_targets import hover_targets
+from pluto_training.instances.objectives.hover.targets import hover_targets
 from pluto_training.instances.scoring.metrics import instance_scores
 
 

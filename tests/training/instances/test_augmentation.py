@@ -15,7 +15,7 @@ from pluto_training.instances.augmentation.settings import Augmentation
 from pluto_training.instances.loading import load_ahead
 from pluto_training.instances.loop import Task, fit
 from pluto_training.instances.muon import Muon
-from pluto_training.instances.objectives.hover_batches import HoverBatches
+from pluto_training.instances.objectives.hover.batches import HoverBatches
 from pluto_training.instances.recipe import InstanceRecipe, Schedule
 
 

@@ -11,9 +11,9 @@ from napari_pluto.models.cards import find_head
 from pluto_training.common.datasets import read_samples
 from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.common.stains import through_camera
-from pluto_training.instances.augmentation.crops import NucleiBatches
 from pluto_training.instances.loop import Task, fit
-from pluto_training.instances.objectives.hover_targets import hover_losses, twin_loss
+from pluto_training.instances.objectives.hover.batches import HoverBatches
+from pluto_training.instances.objectives.hover.targets import hover_losses, twin_loss
 from pluto_training.instances.point_labels import reconcile
 from pluto_training.instances.recipe import Augmentation, InstanceRecipe, Schedule, Source, read_recipe
 from pluto_training.instances.run import train_instances
@@ -76,7 +76,7 @@ def test_the_loop_returns_the_best_model_and_not_the_last(tmp_path):
 
 def test_crops_line_up_with_their_targets(folder):
     plain = InstanceRecipe(augmentation=Augmentation(stain=0, dab=0))
-    pixels, targets, *_ = NucleiBatches([(1, read_samples(folder, 0.5))], plain)[1]
+    pixels, targets, *_ = HoverBatches([(1, read_samples(folder, 0.5))], plain)[1]
     darkness = -pixels[:, 0]
 
     def agreement(shift):
@@ -97,7 +97,7 @@ def test_a_camera_softens_and_warms_a_picture_and_moves_nothing():
 
 
 def test_twins_show_the_same_tissue(folder):
-    batch = NucleiBatches([(1, read_samples(folder, 0.5))], InstanceRecipe())[1]
+    batch = HoverBatches([(1, read_samples(folder, 0.5))], InstanceRecipe())[1]
     assert twin_loss(batch.targets, batch.twins, batch.shift) == 0
     assert twin_loss(batch.targets, batch.twins, (0, 0)) > 0
 

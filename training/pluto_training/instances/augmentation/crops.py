@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pkgutil import resolve_name
-from typing import Any
 
 import numpy as np
 from numpy.random import Generator
@@ -30,7 +28,6 @@ _UNDER_ONE_LAMP = 0.8
 _GIANT_ZOOMS = (1.2, 1.8)
 _PARTLY_HIDDEN = (0.15, 0.85)
 """An object of which an artefact hides less is still to be found, one that is hidden more is not."""
-_MOVED = {"NucleiBatches": "HoverBatches", "Batch": "Batch"}
 
 
 @dataclass(frozen=True)
@@ -182,10 +179,3 @@ def _warp(sample: Sample, centre: Floats, matrix: Floats, side: int) -> tuple[Pi
     if sample.classes is not None:
         classes = warp(sample.classes.astype(np.int32), wide, Image.Resampling.NEAREST)
     return pixels, instances, classes, warp(sample.reviewed.view(np.uint8), wide, Image.Resampling.NEAREST) > 0
-
-
-def __getattr__(name: str) -> Any:
-    """The names under which the HoVer head's batches were released. Their module imports this one."""
-    if name in _MOVED:
-        return resolve_name(f"pluto_training.instances.objectives.hover_batches:{_MOVED[name]}")
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -28,8 +28,5 @@ def objective_for(
     head: nn.Module, backbone: Backbone, card: HeadCard, sources: Sources, recipe: InstanceRecipe
 ) -> Objective:
     """Imported when needed, since the detectors' libraries are slow to import, and one is an extra."""
-    if card.architecture == "hover":
-        module = import_module("pluto_training.instances.objectives.hover_objective")
-    else:
-        module = import_module("pluto_training.instances.objectives.detector_objective")
-    return module.objective(head, backbone, card, sources, recipe)
+    name = "hover.objective" if card.architecture == "hover" else "detector"
+    return import_module(f"{__package__}.{name}").objective(head, backbone, card, sources, recipe)

@@ -13,7 +13,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.models.instances.card import HoverSettings
 from napari_pluto.models.instances.hover import HORIZONTAL, VERTICAL
 from pluto_training.instances.augmentation.crops import CONTEXT, FINE, Crop, Crops, at_pixels
-from pluto_training.instances.objectives.hover_targets import between_objects, hover_targets
+from pluto_training.instances.objectives.hover.targets import between_objects, hover_targets
 from pluto_training.instances.objectives.objective import Sources
 from pluto_training.instances.recipe import InstanceRecipe
 

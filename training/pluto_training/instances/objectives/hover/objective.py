@@ -7,8 +7,8 @@ from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.instances.card import HeadCard
 from napari_pluto.models.instances.hover import HoverHead
 from napari_pluto.models.runtime.device import has_bfloat16
-from pluto_training.instances.objectives.hover_batches import Batch, HoverBatches
-from pluto_training.instances.objectives.hover_targets import class_loss, hover_losses, twin_loss
+from pluto_training.instances.objectives.hover.batches import Batch, HoverBatches
+from pluto_training.instances.objectives.hover.targets import class_loss, hover_losses, twin_loss
 from pluto_training.instances.objectives.objective import Objective, Sources
 from pluto_training.instances.recipe import InstanceRecipe
 

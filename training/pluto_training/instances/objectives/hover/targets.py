@@ -90,8 +90,6 @@ def class_loss(maps: Tensor, classes: Tensor, reviewed: Tensor) -> Tensor:
 
 def twin_loss(maps: Tensor, twins: int, shift: Sequence[int]) -> Tensor:
     """How far the maps of the same tissue differ when the patch grid falls elsewhere."""
-    if not twins:
-        return maps.new_zeros(())
     (down, across), (height, width) = shift, maps.shape[-2:]
     chances = torch.stack([maps[:, FOREGROUND], maps[:, DEPTH]], dim=1).sigmoid()
     difference = chances[:twins, :, down:, across:] - chances[-twins:, :, : height - down, : width - across]

@@ -1,0 +1,1 @@
+"""What a HoVer head learns from."""
