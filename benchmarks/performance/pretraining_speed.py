@@ -17,7 +17,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode, sdpa_backward_flop_count, sdpa_flop_count
 
 from napari_pluto.models.runtime.device import choose_device
-from pluto_training.common.allocator import keep_freed_memory
+from pluto_training.common.loop.allocator import keep_freed_memory
 from pluto_training.pretraining.data.batches import Batches
 from pluto_training.pretraining.data.catalogue import write_catalogue
 from pluto_training.pretraining.data.finding import find_tissue_files

@@ -130,7 +130,7 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path, pytestconfig, monkeypatch
     monkeypatch.chdir(pytestconfig.rootpath)
     assert python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path).returncode == 0
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        assert {"napari_pluto/napari.yaml", "pluto_training/instances/loop.py"} < set(wheel.namelist())
+        assert {"napari_pluto/napari.yaml", "pluto_training/instances/run.py"} < set(wheel.namelist())
         wheel.extractall(tmp_path / "site")
     monkeypatch.chdir(tmp_path)
     listing = python("-m", "napari_pluto", "heads", PYTHONPATH=str(tmp_path / "site")).stdout

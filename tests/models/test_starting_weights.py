@@ -18,7 +18,8 @@ from napari_pluto.models.backbone.vit import fingerprint_of, load_backbone
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import load_segmenter
-from pluto_training.instances.recipe import InstanceRecipe, Schedule, Source
+from pluto_training.common.loop.schedule import Schedule
+from pluto_training.instances.recipe import InstanceRecipe, Source
 from pluto_training.instances.run import train_instances
 from pluto_training.mil.head import plan_mil
 from pluto_training.mil.recipe import MilRecipe

@@ -9,14 +9,15 @@ from torch import nn
 
 from made import discs, write_data_set
 from pluto_training.common.datasets import read_samples
+from pluto_training.common.loop.fit import Task, fit
+from pluto_training.common.loop.loading import load_ahead, usual_workers
+from pluto_training.common.loop.muon import Muon
+from pluto_training.common.loop.schedule import Schedule
 from pluto_training.instances.augmentation.crops import Crops, at_pixels
 from pluto_training.instances.augmentation.ki67_stain import recolour_as_ki67
 from pluto_training.instances.augmentation.settings import Augmentation
-from pluto_training.instances.loading import load_ahead
-from pluto_training.instances.loop import Task, fit
-from pluto_training.instances.muon import Muon
 from pluto_training.instances.objectives.hover.batches import HoverBatches
-from pluto_training.instances.recipe import InstanceRecipe, Schedule
+from pluto_training.instances.recipe import InstanceRecipe
 
 
 @pytest.fixture
@@ -73,8 +74,8 @@ def test_ki67_spans_barely_blue_nuclei_to_black_ones():
 @pytest.mark.parametrize("platform", ["win32", sys.platform])
 def test_batches_that_are_loaded_ahead_are_those_of_their_steps(sources, monkeypatch, platform):
     made = batches(sources, ki67=0.5, artefacts=0.5, giants=0.5, hue=0.5, copies=4)
-    monkeypatch.setattr("pluto_training.instances.loading.sys", type("Platform", (), {"platform": platform}))
-    loaded = list(load_ahead(made, range(3, 10), torch.device("meta" if platform == "win32" else "cpu")))
+    monkeypatch.setattr("pluto_training.common.loop.loading.sys", type("Platform", (), {"platform": platform}))
+    loaded = list(load_ahead(made, range(3, 10), usual_workers(torch.device("meta" if platform == "win32" else "cpu"))))
     assert [batch.step for batch in loaded] == list(range(3, 10))
     assert torch.equal(loaded[-1].pixels, made[9].pixels)
 

@@ -9,13 +9,14 @@ from made import discs, tissue, write_data_set
 from napari_pluto import PlutoError
 from napari_pluto.models.cards import find_head
 from pluto_training.common.datasets import read_samples
+from pluto_training.common.loop.fit import Task, fit
+from pluto_training.common.loop.schedule import Schedule
 from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.common.stains import through_camera
-from pluto_training.instances.loop import Task, fit
 from pluto_training.instances.objectives.hover.batches import HoverBatches
 from pluto_training.instances.objectives.hover.targets import hover_losses, twin_loss
 from pluto_training.instances.point_labels import reconcile
-from pluto_training.instances.recipe import Augmentation, InstanceRecipe, Schedule, Source, read_recipe
+from pluto_training.instances.recipe import Augmentation, InstanceRecipe, Source, read_recipe
 from pluto_training.instances.run import train_instances
 from windows_rules import refuse_to_move_open_files
 

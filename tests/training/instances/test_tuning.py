@@ -18,9 +18,10 @@ from napari_pluto.models.instances.hover import HoverHead
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter
 from pluto_training.common.datasets import Sample, count_objects, fingerprint, read_samples
 from pluto_training.common.hold_out import by_origin
+from pluto_training.common.loop.schedule import Schedule
 from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.instances.job import NUCLEI, GlandsSettings, NucleiSettings, check, recipe_of
-from pluto_training.instances.recipe import InstanceRecipe, Schedule, Source, read_recipe
+from pluto_training.instances.recipe import InstanceRecipe, Source, read_recipe
 from pluto_training.instances.run import _carry_over, train_instances
 from pluto_training.instances.run_key import run_key
 from pluto_training.instances.scoring.evaluate import evaluate

@@ -27,6 +27,7 @@ from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.backbone.encoder.encoder import load_encoder
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.instances.segmenter import load_segmenter
+from pluto_training.common.loop import loading
 from pluto_training.common.recipe_files import RECIPES_DIR
 from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.jobs.history import History
@@ -115,7 +116,7 @@ def test_workers_load_the_same_tiles_and_end_with_a_run_that_fails(run, words, t
     assert run(*words, "--out", "workers", "--steps", 2)[0] == 0
     torch.testing.assert_close(load_file("backbone.safetensors"), load_file("workers/backbone.safetensors"))
     with monkeypatch.context() as patch:
-        for module in (loop, processes):
+        for module in (loading, processes):
             patch.setattr(module, "sys", SimpleNamespace(platform="darwin"))
         patch.delattr(os, "fork")
         assert count_workers(torch.device("mps")) > 1

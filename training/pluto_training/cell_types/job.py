@@ -18,8 +18,8 @@ from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read
 from pluto_training.common.class_names import split_names
 from pluto_training.common.datasets import Sample, fingerprint
 from pluto_training.common.hold_out import Split, by_origin
+from pluto_training.common.loop.schedule import Schedule
 from pluto_training.common.recipe_files import read_recipe_as
-from pluto_training.instances.recipe import Schedule
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings
 
 _FEW = 10

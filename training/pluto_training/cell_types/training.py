@@ -27,10 +27,10 @@ from pluto_training.cell_types.pictures import dotted
 from pluto_training.cell_types.scores import evaluate_types
 from pluto_training.cell_types.tokens import TokenCache
 from pluto_training.common.datasets import Sample
+from pluto_training.common.loop.fit import report_to
 from pluto_training.common.probe import Examples, Probe, choose_penalty
 from pluto_training.common.reporter import Reporter
 from pluto_training.common.scores import named
-from pluto_training.instances.loop import Step
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import judge_classifier, paired_margin
 
@@ -102,13 +102,7 @@ def run_job(job: CellTypesSettings, reporter: Reporter) -> Outcome:
 
 def _train_network(plan: TypesPlan, reporter: Reporter) -> Outcome:
     run = NetworkRun(plan, partial(reporter.stage, "Outlining the nuclei"))
-
-    def on_step(step: Step) -> None:
-        reporter.step(step.number, step.total, {"Loss": step.loss})
-        for scores in (step.validation or {}).values():
-            reporter.scores(step.number, named(scores))
-
-    network = run.train(reporter.checkpoints, on_step)
+    network = run.train(reporter.checkpoints, report_to(reporter, named))
     reporter.stage("Choosing features")
     scores = run.held_out_scores(network)
     write_head(plan, run.head_weights(network), run.backbone.record, scores, reporter)

@@ -43,6 +43,11 @@ class Reporter(Progress):
     def scores(self, step: int, scores: Mapping[str, float], of: str = "") -> None:
         """Validation after that step, or at 0 before training. `of` tells several validation sets apart."""
 
+    def validation(self, step: int, sets: Mapping[str, Mapping[str, float]]) -> None:
+        """The `scores` of each set, with its name if there are several."""
+        for name, scores in sets.items():
+            self.scores(step, scores, name if len(sets) > 1 else "")
+
     def picture(self, title: str, views: Mapping[str, Pixels]) -> None:
         """RGB views to be seen side by side, such as "Before" and "After". They replace those of the same title."""
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, field_validator, model_validator
 
 from napari_pluto.models.cards import MAX_CLASSES, Record
 from napari_pluto.models.instances.card import (
@@ -16,24 +16,9 @@ from napari_pluto.models.instances.card import (
     check_patch_size,
     network_of_architecture,
 )
+from pluto_training.common.loop.schedule import Schedule
 from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.instances.augmentation.settings import Augmentation
-
-
-class Schedule(Record):
-    steps: PositiveInt = 1000
-    batch_size: int = Field(16, ge=2, le=4096)
-    learning_rate: PositiveFloat = 0.003
-    weight_decay: float = Field(0.03, ge=0)
-    optimizer: Literal["muon", "adamw"] = "muon"
-    max_gradient_norm: PositiveFloat = 2.0
-    validations: PositiveInt = 8
-    """How many times the head is validated in a run."""
-    keep: Literal["best", "last"] = "best"
-    """Which of the validated heads is kept."""
-    anchor: float = Field(0, ge=0, lt=1)
-    """The share of the starting weights in a fine-tuned head. Above 0, its batch norms keep their statistics too."""
-    seed: int = Field(0, ge=0, lt=2**32)
 
 
 class Source(Record):

@@ -17,7 +17,8 @@ from napari_pluto.models.runtime.device import choose_device
 from napari_pluto.progress import SILENT, Progress
 from pluto_training.common.datasets import Sample, fingerprint, require_mpp
 from pluto_training.common.hold_out import Split
-from pluto_training.instances.loop import Scores, Step, Task, fit
+from pluto_training.common.loop.backbone import require_blocks
+from pluto_training.common.loop.fit import Scores, Step, Task, fit
 from pluto_training.instances.objectives.objective import objective_for
 from pluto_training.instances.point_labels import outline_points
 from pluto_training.instances.recipe import InstanceRecipe, inherited
@@ -53,10 +54,7 @@ class InstanceRun:
             raise PlutoError(
                 f"{recipe.backbone} has another width than the head's own backbone. Train a new head on it."
             )
-        if max(self.recipe.network.blocks) > self.backbone.depth:
-            raise PlutoError(
-                f"{recipe.backbone} has only {self.backbone.depth} blocks. Name fewer in the recipe's network."
-            )
+        require_blocks(self.backbone, self.recipe.network.blocks)
         self.start: Segmenter | None = None
         self.parts = list(self.data.parts)
         if start_from and start_card and old:

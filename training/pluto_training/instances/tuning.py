@@ -10,9 +10,9 @@ from napari_pluto.models.instances.head_file import save_head
 from napari_pluto.models.instances.segmenter import Segmenter
 from napari_pluto.models.runtime.device import choose_device
 from pluto_training.common.datasets import count_objects
+from pluto_training.common.loop.fit import report_to
 from pluto_training.common.reporter import Reporter
 from pluto_training.instances.job import NucleiSettings, recipe_of
-from pluto_training.instances.loop import Scores, Step
 from pluto_training.instances.pictures import outlined, palette
 from pluto_training.instances.run import InstanceRun
 from pluto_training.instances.scoring.margin import gain_margin
@@ -26,25 +26,14 @@ Item = TypeVar("Item")
 
 
 def run_job(job: NucleiSettings, reporter: Reporter) -> Outcome:
-    out, runs = reporter.head, reporter.checkpoints
-
-    def report(step: int, scores: Scores) -> None:
-        for name, values in scores.items():
-            reporter.scores(step, named(values), name if len(scores) > 1 else "")
-
-    def on_step(step: Step) -> None:
-        try:
-            reporter.step(step.number, step.total, {"Loss": step.loss})
-        finally:  # A stop must not lose the scores of its own step.
-            report(step.number, step.validation or {})
-
+    out, runs, on_step = reporter.head, reporter.checkpoints, report_to(reporter, named)
     reporter.stage("Reading the data")
     recipe = recipe_of(job, on_cpu=choose_device(job.device).type == "cpu")
     start_from = job.start_from and find_head(job.start_from)
     run = InstanceRun(job.data, recipe, start_from, job.device, reporter)
     old = run.find_held_out(run.start, partial(reporter.stage, "Scoring the old head")) if run.start else {}
     before = run.scores_of(old, run.start.card) if run.start else {}
-    report(0, before)
+    reporter.validation(0, {name: named(scores) for name, scores in before.items()})
     metric = deciding_score(mean_scores(before.values()), run.card.kind)
     reporter.stage("Training")
     has_classes = any(each.classes is not None and each.classes.any() for each in _joined(run.validation))

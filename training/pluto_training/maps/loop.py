@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_pluto.arrays import Floats, Pixels
-from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.maps.card import BACKGROUND, FEATURES, STRIDE
 from napari_pluto.models.maps.mapper import backbone_to_int8
 from napari_pluto.models.maps.network import MapHead, to_windows
-from napari_pluto.models.runtime.device import gains_from_int8, has_bfloat16, to_device
+from napari_pluto.models.runtime.device import to_device
+from pluto_training.common.loop.backbone import autocast_on, speed_up
 from pluto_training.maps.mosaics import Mosaics
 from pluto_training.maps.recipe import MapRecipe
 from pluto_training.maps.restaining import Restainer
@@ -48,11 +48,7 @@ class Trainer:
         is_tuned: bool = False,
     ) -> None:
         self.recipe, self.device = recipe, device
-        self._is_reduced = has_bfloat16(device)
-        backbone.fuse(depth=max(head.settings.blocks))
-        backbone.for_training_on(device).set_precision(torch.bfloat16 if self._is_reduced else torch.float32)
-        if gains_from_int8(device) and backbone.record.id in INT8_BACKBONES:
-            backbone_to_int8(backbone, head.settings.window)
+        speed_up(backbone, head.settings.blocks, device, lambda: backbone_to_int8(backbone, head.settings.window))
         self.backbone, self._kept = backbone, deque[tuple[Tensor, ...]](maxlen=_KEPT_CROPS)
         self.head = head.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         for layer in head.modules():
@@ -143,7 +139,7 @@ class Trainer:
 
     def _logits(self, head: MapHead, pixels: Tensor, tokens: Tensor | None = None) -> Tensor:
         tokens = head.read_tokens(self.backbone, pixels) if tokens is None else tokens
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self._is_reduced):
+        with autocast_on(self.device):
             return head(pixels, tokens).float()
 
     def _seeded(self, number: int) -> np.random.Generator:

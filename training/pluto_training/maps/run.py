@@ -18,8 +18,8 @@ from napari_pluto.models.cards import file_digest
 from napari_pluto.models.maps.card import MapCard, read_map_card
 from napari_pluto.models.maps.network import MapHead, load_map_head, save_map_head
 from napari_pluto.models.runtime.device import choose_device
-from pluto_training.common.allocator import keep_freed_memory
-from pluto_training.common.checkpoints import load_checkpoint, save_checkpoint
+from pluto_training.common.loop.allocator import keep_freed_memory
+from pluto_training.common.loop.checkpoints import load_checkpoint, save_checkpoint
 from pluto_training.common.reporter import Reporter, Stopped
 from pluto_training.instances.pictures import palette
 from pluto_training.jobs.kind import Outcome
@@ -45,8 +45,6 @@ def run_job(job: RegionsSettings, reporter: Reporter) -> Outcome:
     recipe, start = plan.recipe, read_map_card(plan.start) if plan.start else None
     reporter.stage("Loading the backbone")
     backbone = backbone_of(start.backbone, reporter) if start else open_backbone(recipe.backbone, reporter)
-    if max(recipe.network.blocks) > backbone.depth:
-        raise PlutoError(f"{recipe.backbone} has {backbone.depth} blocks. Give the recipe's network earlier ones.")
     torch.manual_seed(recipe.seed)
     head, device = _first_head(plan, backbone), choose_device(job.device, reporter)
     trainer = Trainer(backbone, head, plan.parts, recipe, device, is_tuned=start is not None)

@@ -81,13 +81,8 @@ def staging(run: BenchmarkRun) -> Iterator[Path]:
 def trained_segmenter(run: BenchmarkRun, stage: str, data: Path, head: Path, recipe: InstanceRecipe) -> "Segmenter":
     """Train the file `head`, and load it as `segment` would."""
     from napari_pluto.analysis.segment.tiles import warm_segmenter
-    from pluto_training.instances.loop import Step
+    from pluto_training.common.loop.fit import report_to
     from pluto_training.instances.run import train_instances
 
-    def on_step(step: Step) -> None:
-        run.reporter.step(step.number, step.total, {"Loss": step.loss}, stage)
-        for name, scores in (step.validation or {}).items():
-            run.reporter.scores(step.number, named(scores), name)
-
-    train_instances(data, head, recipe, device=run.device, on_step=on_step)
+    train_instances(data, head, recipe, device=run.device, on_step=report_to(run.reporter, named, stage))
     return warm_segmenter(head, run.device)

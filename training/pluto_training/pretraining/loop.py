@@ -1,25 +1,22 @@
 """A pretraining run: steps, probes, checkpoints and stopping, synchronised over all processes."""
 
 import signal
-import sys
 import threading
 import time
 import warnings
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
 
 from napari_pluto.atomic import copy_whole
 from napari_pluto.models.cards import Record
 from napari_pluto.progress import Progress
-from pluto_training.common.allocator import keep_freed_memory
-from pluto_training.common.loading import load_in_threads
+from pluto_training.common.loop.allocator import keep_freed_memory
+from pluto_training.common.loop.loading import load_ahead
 from pluto_training.common.reporter import Reporter, Stopped
 from pluto_training.pretraining.dashboard import PICTURED_TILES, Dashboard
 from pluto_training.pretraining.data.batches import Batch, Batches, TileSource
@@ -143,7 +140,8 @@ class Run:
     def _load(self, steps: range, parts: list[range], dashboard: Dashboard | None) -> Generator[Batch, None, None]:
         order = ((step, places) for step in steps for places in parts)
         began = time.perf_counter()
-        for batch in _loader(self.batches, order, count_workers(self.learner.fabric.device)):
+        workers = count_workers(self.learner.fabric.device)
+        for batch in load_ahead(self.batches, order, workers, worker_init_fn=_outlast_signals):
             if isinstance(batch, Exception):
                 raise batch
             self._waited += time.perf_counter() - began
@@ -190,21 +188,6 @@ class Run:
     def _save(self) -> None:
         if self.reporter:
             self.learner.save(self.folder / CHECKPOINT_FILE, self.state.model_dump())
-
-
-def _loader(batches: Any, order: Any, workers: int) -> Iterable[Batch | Exception]:
-    if workers and sys.platform != "linux":
-        return load_in_threads(batches, order, workers)
-    # Fork is named because Python 3.14 no longer defaults to it, and open slides cannot be pickled.
-    context = "fork" if workers else None
-    return DataLoader(
-        batches,
-        None,
-        sampler=order,
-        num_workers=workers,
-        worker_init_fn=_outlast_signals,
-        multiprocessing_context=context,
-    )
 
 
 def _outlast_signals(worker: int) -> None:

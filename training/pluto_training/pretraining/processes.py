@@ -12,10 +12,8 @@ from lightning.fabric.plugins.environments.torchelastic import TorchElasticEnvir
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.device import has_bfloat16
-from pluto_training.common.loading import MOST_THREADS
+from pluto_training.common.loop.loading import MOST_PROCESSES, MOST_THREADS
 from pluto_training.pretraining.ranks import launched_ranks
-
-_MOST_WORKERS = 16
 
 
 def join_processes(device: torch.device, precision: str) -> Fabric:
@@ -48,7 +46,7 @@ def count_workers(device: torch.device) -> int:
     seen, own = len(os.sched_getaffinity(0)), os.environ.get("SLURM_CPUS_PER_TASK")
     # srun may have bound this task to its own share already. torchrun's processes share one task's.
     cores = min(seen, int(own)) if own and "LOCAL_WORLD_SIZE" not in os.environ else seen // launched_ranks().on_node
-    return max(1, min(_MOST_WORKERS, cores - 1))
+    return max(1, min(MOST_PROCESSES, cores - 1))
 
 
 def parts_of_batch(batch_size: int, at_once: int, rank: int, count: int) -> list[range]:

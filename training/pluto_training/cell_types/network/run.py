@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +11,13 @@ import torch
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.for_heads import open_backbone
-from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
-from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import APPEARANCE, FEATURES, NETWORK_PREFIX
 from napari_pluto.models.heads.network_reader import NetworkReader
 from napari_pluto.models.heads.nucleus_tokens import backbone_to_int8
 from napari_pluto.models.heads.types_network import TypesNetwork
 from napari_pluto.models.instances.segmenter import load_segmenter
-from napari_pluto.models.runtime.device import choose_device, gains_from_int8, has_bfloat16
+from napari_pluto.models.runtime.device import choose_device
 from napari_pluto.models.weights_file import Weights
 from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
 from pluto_training.cell_types.features import Reduction, head_weights
@@ -27,8 +26,9 @@ from pluto_training.cell_types.network.objective import Objective
 from pluto_training.cell_types.network.scenes import Scenes, scene_of
 from pluto_training.cell_types.tokens import tokens_at
 from pluto_training.common.datasets import Sample, fingerprint
+from pluto_training.common.loop.backbone import autocast_on, speed_up
+from pluto_training.common.loop.fit import Scores, Step, Task, fit
 from pluto_training.common.probe import Examples
-from pluto_training.instances.loop import Scores, Step, Task, fit
 
 _SAMPLED_CROPS = 400
 """Enough to find the directions that are steadiest between a crop's stainings."""
@@ -39,12 +39,9 @@ class NetworkRun:
         recipe = plan.recipe
         assert recipe.network is not None
         self.plan, self.training, self.device = plan, recipe.network, choose_device(plan.job.device)
-        self.backbone: Backbone = open_backbone(recipe.backbone)
-        self.backbone.fuse(max(recipe.tokens.blocks))
-        self.backbone.for_training_on(self.device)
-        self.backbone.set_precision(torch.bfloat16 if has_bfloat16(self.device) else torch.float32)
-        if gains_from_int8(self.device) and self.backbone.record.id in INT8_BACKBONES:
-            backbone_to_int8(self.backbone, recipe.tokens.patch_size)
+        self.backbone = open_backbone(recipe.backbone)
+        to_int8 = partial(backbone_to_int8, self.backbone, recipe.tokens.patch_size)
+        speed_up(self.backbone, recipe.tokens.blocks, self.device, to_int8)
         segmenter, sources = load_segmenter(find_head("nuclei"), plan.job.device), []
         for part in plan.parts:
             scenes = []
@@ -92,7 +89,7 @@ class NetworkRun:
         }
 
     def values_at(self, network: TypesNetwork, sample: Sample, points: Floats) -> Floats:
-        with self._autocast():
+        with autocast_on(self.device):
             return tokens_at(NetworkReader(self.backbone, network, self.device), sample, points)
 
     def held_out_scores(self, network: TypesNetwork) -> dict[str, float]:
@@ -123,11 +120,8 @@ class NetworkRun:
         for _ in range(min(schedule.steps, -(-_SAMPLED_CROPS // schedule.batch_size))):
             batch = self.objective.draw()
             tokens = network.read_tokens(self.backbone, batch.pixels)
-            with self._autocast():
+            with autocast_on(self.device):
                 values = network(batch.pixels, tokens, batch.points).joined()
             kinds = slice(-2 * twins), slice(-2 * twins, -twins), slice(-twins, None)
             parts.append([values[kind][batch.weights[kind] > 0].cpu().numpy() for kind in kinds])
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
-
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=has_bfloat16(self.device))

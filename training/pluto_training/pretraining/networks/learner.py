@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT, Progress
-from pluto_training.common.checkpoints import load_checkpoint, save_checkpoint
+from pluto_training.common.loop.checkpoints import load_checkpoint, save_checkpoint
 from pluto_training.pretraining.data.batches import Batch, Batches
 from pluto_training.pretraining.networks.collapse import vital_signs
 from pluto_training.pretraining.networks.prototypes import PrototypeHead

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.instances.card import HeadCard
 from napari_pluto.models.instances.hover import HoverHead
-from napari_pluto.models.runtime.device import has_bfloat16
+from pluto_training.common.loop.backbone import autocast_on
 from pluto_training.instances.objectives.hover.batches import Batch, HoverBatches
 from pluto_training.instances.objectives.hover.targets import class_loss, hover_losses, twin_loss
 from pluto_training.instances.objectives.objective import Objective, Sources
@@ -26,7 +26,7 @@ def objective(
         # Rolling the crop moves the window's border into it, at no cost in tokens.
         rows, columns = (place // head.patch_size for place in batch.seam)
         rolled = pixels.roll((rows * head.patch_size, columns * head.patch_size), dims=(2, 3))
-        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
+        with autocast_on(device):
             tokens = head.read_tokens(backbone, rolled)
         return pixels, tokens.roll((-rows, -columns), dims=(2, 3)), *labels
 

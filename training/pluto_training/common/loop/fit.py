@@ -1,9 +1,9 @@
-"""The training loop of the heads that outline: Fabric, checkpoints, exact resume, and the best by validation."""
+"""The training loop of dense heads: Fabric, checkpoints, exact resume, and the best by validation."""
 
 import copy
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, TypeVar
@@ -16,11 +16,12 @@ from torch.optim import AdamW, Optimizer
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.runtime.device import has_bfloat16
-from pluto_training.common.allocator import keep_freed_memory
-from pluto_training.common.checkpoints import load_checkpoint, save_checkpoint
-from pluto_training.instances.loading import load_ahead
-from pluto_training.instances.muon import Muon
-from pluto_training.instances.recipe import Schedule
+from pluto_training.common.loop.allocator import keep_freed_memory
+from pluto_training.common.loop.checkpoints import load_checkpoint, save_checkpoint
+from pluto_training.common.loop.loading import load_ahead, usual_workers
+from pluto_training.common.loop.muon import Muon
+from pluto_training.common.loop.schedule import Schedule
+from pluto_training.common.reporter import Reporter
 
 CHECKPOINT_SECONDS = 60
 _UNTRAINED_RATE = 0.004
@@ -84,7 +85,8 @@ def fit(
             layer.eval()
     steps = range(progress["step"] + 1, schedule.steps + 1)
     saved_at = time.monotonic()
-    for step, batch in zip(steps, load_ahead(task.batches, steps, device), strict=True):
+    batches = load_ahead(task.batches, steps, usual_workers(device), pin_memory=device.type == "cuda")
+    for step, batch in zip(steps, batches, strict=True):
         torch.manual_seed(schedule.seed << 32 | step)  # Some losses sample, and must do so alike after a resume.
         loss = torch.stack(list(task.losses(wrapped, fabric.to_device(batch)).values())).sum()
         if not loss.isfinite():
@@ -115,6 +117,20 @@ def fit(
                 save_checkpoint(checkpoint, models, optimizers, progress | {"step": step})
                 saved_at = time.monotonic()
     return best, progress["scores"]
+
+
+def report_to(
+    reporter: Reporter, named: Callable[[Mapping[str, float]], dict[str, float]], title: str = "Training"
+) -> Callable[[Step], None]:
+    """An `on_step` for `fit`. `named` gives the scores to show, under the names that users see."""
+
+    def on_step(step: Step) -> None:
+        try:
+            reporter.step(step.number, step.total, {"Loss": step.loss}, title)
+        finally:  # A stop must not lose the scores of its own step.
+            reporter.validation(step.number, {name: named(each) for name, each in (step.validation or {}).items()})
+
+    return on_step
 
 
 def _fabric(device: torch.device) -> Fabric:
