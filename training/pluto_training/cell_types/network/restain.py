@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pluto_training.cell_types.network.fields import Draws, blurred, mean_where, widened
 from pluto_training.cell_types.network.scenes import Crops
+from pluto_training.common.draws import Draws, blurred, mean_where, widened
 from pluto_training.common.stains import BLUE_COUNTERSTAIN, DAB, HAEMATOXYLIN, MIX
 
 _TABLE = 1021

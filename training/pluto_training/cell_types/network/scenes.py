@@ -14,8 +14,8 @@ from torch import Tensor
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.models.instances.segmenter import Segmenter
 from pluto_training.cell_types.data import labelled_nuclei_of
-from pluto_training.cell_types.network.fields import Draws
 from pluto_training.common.datasets import Sample, resample, resize_labels
+from pluto_training.common.draws import Draws
 
 FINE = 2
 """Images are kept this much finer than the crops, so that turning them hardly blurs them."""

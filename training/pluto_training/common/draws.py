@@ -13,8 +13,8 @@ class Draws:
     def __init__(self, like: Tensor) -> None:
         self._count, self._size, self._device = len(like), like.shape[-2:], like.device
 
-    def uniform(self, low: float, high: float) -> Tensor:
-        return torch.empty(self._count, 1, 1, 1, device=self._device).uniform_(low, high)
+    def uniform(self, low: float, high: float, channels: int = 1) -> Tensor:
+        return torch.empty(self._count, channels, 1, 1, device=self._device).uniform_(low, high)
 
     def log_uniform(self, low: float, high: float) -> Tensor:
         return self.uniform(math.log(low), math.log(high)).exp_()
