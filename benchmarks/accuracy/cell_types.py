@@ -23,8 +23,8 @@ from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import load_types_head
 from napari_pluto.models.instances.segmenter import load_segmenter
 from pluto_training.cell_types.data import labelled_nuclei_of, read_typed
-from pluto_training.cell_types.scores import type_scores
 from pluto_training.cell_types.tokens import TokenCache, tokens_at
+from pluto_training.common.scores import type_scores
 from pluto_training.common.stains import to_density, to_pixels
 
 DATA, HEAD = Path(os.environ["PLUTO_DATA"]), load_types_head(find_head(SHIPPED))

@@ -32,10 +32,11 @@ from napari_pluto.project.project import store_for
 from napari_pluto.storage.nuclei.cell_types import keep_classifier, stored_types
 from pluto_training.cell_types.data import LabelledNuclei, labelled_nuclei_of, read_typed
 from pluto_training.cell_types.job import CellTypesSettings, plan_types
-from pluto_training.cell_types.scores import match_tallies, type_scores
+from pluto_training.cell_types.scores import match_tallies
 from pluto_training.cell_types.tokens import tokens_at
 from pluto_training.common.datasets import Sample
 from pluto_training.common.reporter import Reporter, Stopped
+from pluto_training.common.scores import type_scores
 from pluto_training.jobs.folder_reporter import FolderReporter
 from pluto_training.jobs.kinds import find_kind
 

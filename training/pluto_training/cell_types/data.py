@@ -20,13 +20,17 @@ from napari_pluto.models.heads.cell_types import MAX_NAME, MAX_TYPES, TypesCard
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.tables import Row, read_table
 from napari_pluto.wording import option
-from pluto_training.common.class_names import classes_present, renumbered
-from pluto_training.common.datasets import Sample, class_names, read_pixels, read_samples, require_kind, require_mpp
+from pluto_training.common.class_names import LEFT_OUT, classes_present, renumbered
+from pluto_training.common.datasets import (
+    Sample,
+    class_names,
+    read_pixels,
+    read_samples,
+    require_fine_enough,
+    require_kind,
+    require_mpp,
+)
 from pluto_training.common.point_files import images_with_points, places_of
-
-LEFT_OUT = "-"
-"""In place of a class's name."""
-_MOST_ENLARGEMENT = 4
 
 
 @dataclass(frozen=True)
@@ -62,15 +66,9 @@ def labelled_nuclei_of(sample: Sample) -> LabelledNuclei:
     return LabelledNuclei(points, numbers.astype(int) - 1)
 
 
-def type_scores(labels: Labels, answers: Labels, classes: Sequence[str]) -> dict[str, float]:
-    """Means over the types that are labelled, and then each one's F1."""
-    present = np.unique(labels)
-    right, labelled, said = (
-        np.bincount(each, minlength=len(classes))[present] for each in (labels[labels == answers], labels, answers)
-    )
-    f1 = 2 * right / (labelled + said)
-    by_type = {f"f1_{classes[at]}": float(value) for at, value in zip(present, f1, strict=True)}
-    return {"f1": float(f1.mean()), "balanced_accuracy": float((right / labelled).mean())} | by_type
+def has_outlines(sample: Sample) -> bool:
+    """As against points alone."""
+    return bool(np.bincount(sample.instances.ravel())[1:].max(initial=0) > 1)
 
 
 def read_typed(
@@ -92,11 +90,7 @@ def read_typed(
         raise PlutoError(f"No nucleus of {folder} has a type. Label some.")
     if len(found.names) > MAX_TYPES or max(map(len, found.names.values())) > MAX_NAME:
         raise PlutoError(f"{folder} must have at most {MAX_TYPES} types, with names of up to {MAX_NAME} characters.")
-    if (coarsest := max(sample.mpp for sample in found.samples)) > _MOST_ENLARGEMENT * head_mpp:
-        raise PlutoError(
-            f"{folder} is too coarse at {coarsest:g} microns per pixel: cell types need "
-            f"{_MOST_ENLARGEMENT * head_mpp:g} or finer. Check the mpp, which is about 0.25 at 40×."
-        )
+    require_fine_enough(folder, (sample.mpp for sample in found.samples), head_mpp)
     return found.spelled_as(head.classes) if head else found
 
 

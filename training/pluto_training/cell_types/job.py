@@ -17,7 +17,7 @@ from napari_pluto.wording import option
 from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read_typed
 from pluto_training.common.class_names import split_names
 from pluto_training.common.datasets import Sample, fingerprint
-from pluto_training.common.hold_out import Split, by_origin
+from pluto_training.common.hold_out import Split, about_held_out, by_origin, learnt_by
 from pluto_training.common.loop.schedule import Schedule
 from pluto_training.common.recipe_files import read_recipe_as
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings
@@ -144,7 +144,7 @@ class TypesPlan:
 
     @property
     def about_held_out(self) -> str:
-        return " and ".join(part.split.about for part in self.parts if part.split.held_out) or "nothing"
+        return about_held_out(part.split for part in self.parts)
 
     def counts(self, samples: list[Sample]) -> list[int]:
         labels = np.concatenate([[-1], *(labelled_nuclei_of(sample).labels for sample in samples)])
@@ -195,7 +195,7 @@ def plan_types(job: CellTypesSettings, progress: Progress = SILENT) -> TypesPlan
             raise PlutoError(f"The recipe's leans name {', '.join(unknown)}, and the types are {', '.join(classes)}.")
         tokens = tokens.model_copy(update={"network": tokens.network.model_copy(update={"types": len(classes)})})
         recipe = recipe.model_copy(update={"tokens": tokens})
-    learnt = {each for credit in (start.card.training_data if start else ()) for each in credit.fingerprints}
+    learnt = learnt_by(start.card if start else None)
     share = 0 if recipe.validation else recipe.hold_out
     parts = [
         Part(source, name_of(source), by_origin(each.numbered_as(classes), share, learnt))

@@ -17,17 +17,12 @@ from napari_pluto.models.cards import find_head
 from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
 from napari_pluto.models.runtime.quality import find_quality
 from napari_pluto.progress import SILENT, Progress
-from pluto_training.cell_types.data import (
-    LabelledNuclei,
-    TypedImages,
-    labelled_nuclei_of,
-    read_typed,
-    type_scores,
-)
+from pluto_training.cell_types.data import LabelledNuclei, TypedImages, labelled_nuclei_of, read_typed
 from pluto_training.cell_types.tokens import tokens_at
 from pluto_training.common.class_names import split_names
 from pluto_training.common.datasets import Sample
 from pluto_training.common.reporter import counted
+from pluto_training.common.scores import type_scores
 from pluto_training.instances.scoring.evaluate import found_polygons
 
 MATCH_UM = 3.0

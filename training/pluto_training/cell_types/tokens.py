@@ -15,6 +15,7 @@ from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import Check
 from napari_pluto.models.heads.nucleus_tokens import NucleusReader
+from pluto_training.cell_types.data import has_outlines
 from pluto_training.common.datasets import Sample, resample
 from pluto_training.common.stains import background_density, degrade, jitter_stain, recolour_as_dab
 
@@ -79,7 +80,7 @@ class TokenCache:
 
 def _outlines(sample: Sample) -> Labels:
     """The sample's outlines. If it has only points, the dark pixels near each point."""
-    if np.bincount(sample.instances.ravel())[1:].max(initial=0) > 1:
+    if has_outlines(sample):
         return sample.instances
     near, red = expand_labels(sample.instances, _RADIUS_UM / sample.mpp), sample.pixels[..., 0]
     return near * (red <= threshold_otsu(red[near > 0]))

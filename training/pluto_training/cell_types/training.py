@@ -19,7 +19,7 @@ from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.heads.cell_types import BOTH_STAINS, H_AND_E, TypesCard, TypesHead, save_types_head
 from napari_pluto.models.heads.nucleus_tokens import load_token_reader
 from napari_pluto.models.weights_file import Weights
-from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
+from pluto_training.cell_types.data import labelled_nuclei_of
 from pluto_training.cell_types.features import fit_reduction, head_weights
 from pluto_training.cell_types.job import CellTypesSettings, TypesPlan, plan_types
 from pluto_training.cell_types.network.run import NetworkRun
@@ -30,7 +30,7 @@ from pluto_training.common.datasets import Sample
 from pluto_training.common.loop.fit import report_to
 from pluto_training.common.probe import Examples, Probe, choose_penalty
 from pluto_training.common.reporter import Reporter
-from pluto_training.common.scores import named
+from pluto_training.common.scores import named, type_scores
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import judge_classifier, paired_margin
 

@@ -10,6 +10,9 @@ from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.models.instances.card import HeadCard
 from pluto_training.common.datasets import Sample, class_names, read_samples, require_kind
 
+LEFT_OUT = "-"
+"""In place of a class's name."""
+
 
 def split_names(text: str | None) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",")) if text else ()

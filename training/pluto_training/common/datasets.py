@@ -1,6 +1,7 @@
 """Reading folders of labelled images: `images/` beside `instances/` or `points/`."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from skimage.measure import label
 
 from napari_pluto.arrays import Labels, Mask, Pixels
 from napari_pluto.errors import PlutoError, UnknownResolutionError, one_line
+from napari_pluto.geometry import MAX_ENLARGEMENT
 from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.slide.formats.picture import on_white
-from napari_pluto.storage.datasets.manifest import read_manifest
+from napari_pluto.storage.datasets.manifest import DatasetManifest, read_manifest
 from napari_pluto.wording import option
 
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"}
@@ -57,26 +59,41 @@ def require_mpp(folder: Path, mpp: float | None) -> float:
     return mpp
 
 
+def require_fine_enough(folder: Path, mpps: Iterable[float], head_mpp: float) -> None:
+    if (coarsest := max(mpps)) > MAX_ENLARGEMENT * head_mpp:
+        raise PlutoError(
+            f"{folder} is too coarse at {coarsest:g} microns per pixel: this head needs "
+            f"{MAX_ENLARGEMENT * head_mpp:g} or finer. Check the mpp, which is about 0.25 at 40×."
+        )
+
+
+def origin_of(image: Path, manifest: DatasetManifest | None, mpp: float | None) -> tuple[float, str, str]:
+    """An image's resolution, which is `mpp` if that is given. And its patient or slide and its region, if known."""
+    if manifest is None:
+        return require_mpp(image.parents[1], mpp), "", ""
+    if origin := manifest.images.get(image.stem):
+        return mpp or origin.mpp, manifest.group_of(origin), f"{origin.slide}/{origin.region}"
+    return require_mpp(image, mpp or manifest.mpp), "", ""
+
+
 def read_samples(folder: Path, mpp: float | None, progress: Progress = SILENT) -> list[Sample]:
     """Read the images that have reviewed pixels. Objects with no reviewed pixel count in no loss or score."""
     images, manifest = image_files(folder), read_manifest(folder)
-    usual_mpp = manifest.mpp if manifest else None
     instance_files, class_files, reviewed_files = (
         files_by_stem(folder / name, IMAGE_SUFFIXES) for name in ("instances", "classes", "reviewed")
     )
     read = []
     for image in images:
-        origin = manifest.images.get(image.stem) if manifest else None
-        own_mpp = require_mpp(image if manifest else folder, mpp or (origin.mpp if origin else usual_mpp))
+        origin = origin_of(image, manifest, mpp)
         if image.stem not in instance_files:
             raise PlutoError(f"{image.name} has no labels. Add {folder / 'instances' / image.stem}.png.")
         pixels = read_pixels(image)
-        read.append((image, origin, own_mpp, pixels, read_map(instance_files[image.stem], pixels)))
+        read.append((image, origin, pixels, read_map(instance_files[image.stem], pixels)))
     # Beside images with several ids, a mask of 0 and 1 is one object, though it may be in pieces.
     has_ids = any(_has_several_ids(instances) for *_, instances in read)
     samples, binary = [], []
-    for image, origin, own_mpp, pixels, instances in read:
-        if origin is None and (pieces := _pieces_if_binary(instances, has_ids)) is not None:
+    for image, (own_mpp, slide, region), pixels, instances in read:
+        if not region and (pieces := _pieces_if_binary(instances, has_ids)) is not None:
             instances = pieces
             binary.append(instance_files[image.stem])
         reviewed = np.ones(instances.shape, bool)
@@ -84,8 +101,7 @@ def read_samples(folder: Path, mpp: float | None, progress: Progress = SILENT) -
             reviewed = read_map(reviewed_files[image.stem], pixels) > 0
         classes = _read_classes(class_files[image.stem], pixels) if image.stem in class_files else None
         if reviewed.any():
-            cut_from = (manifest.group_of(origin), f"{origin.slide}/{origin.region}") if manifest and origin else ()
-            sample = Sample(image.stem, own_mpp, pixels, instances, reviewed, classes, *cut_from)
+            sample = Sample(image.stem, own_mpp, pixels, instances, reviewed, classes, slide, region)
             samples.append(reviewed_only(sample, reviewed))
     if binary:
         more = f", like {len(binary) - 1} more" if binary[1:] else ""

@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import numpy as np
 from scipy import ndimage
 
+from napari_pluto.arrays import Floats, Mask
+from napari_pluto.models.cards import Card
 from pluto_training.common.datasets import Sample, count_objects, fingerprint, reviewed_only
 
 _LEAST_OF_SHARE = 0.25
@@ -55,13 +57,31 @@ def by_origin(samples: Sequence[Sample], share: float, learnt: Collection[str] =
     return Split([rest if sample is only else sample for sample in samples], [end], "one end of the fullest image")
 
 
+def about_held_out(splits: Iterable[Split]) -> str:
+    return " and ".join(split.about for split in splits if split.held_out) or "nothing"
+
+
+def learnt_by(head: Card | None) -> set[str]:
+    """The fingerprints of the images that it was trained on."""
+    return {each for credit in (head.training_data if head else ()) for each in credit.fingerprints}
+
+
+def in_random_order(groups: Iterable[str]) -> list[str]:
+    """The order stays the same as a data set grows."""
+    return sorted(groups, key=lambda group: hashlib.sha256(ascii(group).encode()).digest())
+
+
+def far_end(places: Floats, shape: tuple[int, ...], share: float) -> Mask:
+    """The end of an image that holds this share of the (N, 2) places, along their longer axis. It broadcasts."""
+    axis = int(np.ptp(places, axis=0).argmax())
+    return np.indices(shape, sparse=True)[axis] > np.quantile(places[:, axis], 1 - share)
+
+
 def _choose(sizes: Counter[str], share: float, learnt: set[str]) -> set[str]:
-    """Pick groups that hold about `share` of the objects, in a random order that is stable as a data set grows."""
+    """Pick groups that hold about `share` of the objects."""
     total = sizes.total()
     sparable = [key for key, size in sizes.items() if 2 * size <= total]
-    candidates = sorted(
-        set(sparable) - learnt or sparable, key=lambda key: hashlib.sha256(ascii(key).encode()).digest()
-    )
+    candidates = in_random_order(set(sparable) - learnt or sparable)
     held, room, most = set[str](), share * total, max(1, round(share * len(sizes)))
     # The share also limits how many groups are held out, since each has tissue that training would otherwise lack.
     for key in sorted(candidates, key=lambda key: 2 * sizes[key] < total / len(sizes)):
@@ -75,8 +95,7 @@ def _cut(sample: Sample, share: float) -> tuple[Sample, Sample]:
     """Split one image across its objects' longer axis, as two samples that are each reviewed on one side."""
     ids = np.where(sample.reviewed, sample.instances, 0)
     centres = np.array(ndimage.center_of_mass(ids > 0, ids, np.unique(ids[ids > 0])))
-    axis = int(np.ptp(centres, axis=0).argmax())
-    is_end = np.indices(ids.shape, sparse=True)[axis] > np.quantile(centres[:, axis], 1 - share)
+    is_end = far_end(centres, ids.shape, share)
     return reviewed_only(sample, sample.reviewed & ~is_end), reviewed_only(sample, sample.reviewed & is_end)
 
 

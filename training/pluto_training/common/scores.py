@@ -1,6 +1,6 @@
-"""The scores of tile and slide classifiers. They are plain numpy, because a bootstrap takes each 1,000 times."""
+"""The scores of classifiers. They are plain numpy, because a bootstrap takes each 1,000 times."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -23,6 +23,17 @@ def class_scores(labels: Labels, probabilities: Floats, counts: Labels | None = 
         "f1": float(np.mean(2 * right / (actual + predicted))),
         "balanced_accuracy": float(np.mean(right / actual)),
     }
+
+
+def type_scores(labels: Labels, answers: Labels, classes: Sequence[str]) -> dict[str, float]:
+    """Means over the types that are labelled, and then each one's F1."""
+    present = np.unique(labels)
+    right, labelled, said = (
+        np.bincount(each, minlength=len(classes))[present] for each in (labels[labels == answers], labels, answers)
+    )
+    f1 = 2 * right / (labelled + said)
+    by_type = {f"f1_{classes[at]}": float(value) for at, value in zip(present, f1, strict=True)}
+    return {"f1": float(f1.mean()), "balanced_accuracy": float((right / labelled).mean())} | by_type
 
 
 def confusion(labels: Labels, probabilities: Floats, counts: Labels | None = None) -> Labels:

@@ -18,24 +18,19 @@ from napari_pluto.models.instances.card import (
 )
 from pluto_training.common.loop.schedule import Schedule
 from pluto_training.common.recipe_files import read_recipe_as
+from pluto_training.common.source import DataSource
 from pluto_training.instances.augmentation.settings import Augmentation
 
 
-class Source(Record):
+class Source(DataSource):
     """One folder of labelled images."""
 
-    path: str = "."
-    """Relative to the DATA folder."""
-    name: str = ""
-    mpp: float | None = Field(None, ge=0.05, le=100)
     weight: PositiveFloat = 1.0
     """Its share of the training crops, against the other sources' weights."""
     validation: tuple[str, ...] | None = None
     """Patterns of the image names to hold out. By default, the recipe's `hold_out` chooses."""
     labels: Literal["outlines", "points"] = "outlines"
     """Points are turned into outlines by the head that training starts from, and never validate."""
-    credit: str = "unstated"
-    licence: str = "unstated"
 
 
 class InstanceRecipe(Record):

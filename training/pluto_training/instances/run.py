@@ -120,7 +120,7 @@ def _outlined_points(data: Path, recipe: InstanceRecipe, start: Segmenter) -> li
         if source.labels == "points":
             folder = data / source.path
             samples = outline_points(folder, require_mpp(folder, source.mpp), start)
-            parts.append(Part(source, source.name or folder.resolve().name, Split(samples, [], "nothing")))
+            parts.append(Part(source, source.name_under(data), Split(samples, [], "nothing")))
     return parts
 
 
@@ -170,14 +170,9 @@ def _card(
 
 
 def _credit(part: Part) -> DataCredit:
-    return DataCredit(
-        name=part.name,
-        credit=part.source.credit,
-        licence=part.source.licence,
-        images=len(part.split.training),
-        labels="outlines" if part.source.labels == "outlines" else "points, with model-labelled outlines",
-        fingerprints=tuple(map(fingerprint, part.split.training[:_MOST_FINGERPRINTS])),
-    )
+    labels = "outlines" if part.source.labels == "outlines" else "points, with model-labelled outlines"
+    learnt = part.split.training
+    return part.source.credited(part.name, len(learnt), labels, map(fingerprint, learnt[:_MOST_FINGERPRINTS]))
 
 
 def train_instances(

@@ -6,15 +6,28 @@ from pathlib import Path
 import numpy as np
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import MAX_ENLARGEMENT
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.models.cards import MAX_CLASSES
 from napari_pluto.models.instances.card import HeadCard
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.common.class_names import classes_present, renumbered
-from pluto_training.common.datasets import Sample, class_names, count_objects, fingerprint, read_samples, require_kind
-from pluto_training.common.hold_out import Split, by_origin, by_patterns
+from pluto_training.common.datasets import (
+    Sample,
+    class_names,
+    count_objects,
+    fingerprint,
+    read_samples,
+    require_fine_enough,
+    require_kind,
+)
+from pluto_training.common.hold_out import (
+    Split,
+    about_held_out,
+    by_origin,
+    by_patterns,
+    learnt_by,
+)
 from pluto_training.instances.recipe import InstanceRecipe, Source
 
 
@@ -37,7 +50,7 @@ class TrainingData:
 
     @property
     def about_held_out(self) -> str:
-        return " and ".join(part.split.about for part in self.parts if part.split.held_out) or "nothing"
+        return about_held_out(part.split for part in self.parts)
 
 
 def read_training_data(
@@ -64,9 +77,9 @@ def read_training_data(
         for source, some in zip(sources, samples, strict=True)
     ]
     classes = _choose_classes(recipe, [name for names in present for name in names.values()], inherited, progress)
-    learnt = {each for credit in (start.training_data if start else ()) for each in credit.fingerprints}
+    learnt = learnt_by(start)
     parts = [
-        _part(data / source.path, source, renumbered(some, names, classes), recipe, learnt, progress)
+        _part(data, source, renumbered(some, names, classes), recipe, learnt, progress)
         for source, some, names in zip(sources, samples, present, strict=True)
     ]
     already_learnt = sum(fingerprint(sample) in learnt for part in parts for sample in part.split.held_out)
@@ -107,15 +120,12 @@ def _choose_classes(
 
 
 def _part(
-    folder: Path, source: Source, samples: list[Sample], recipe: InstanceRecipe, learnt: set[str], progress: Progress
+    data: Path, source: Source, samples: list[Sample], recipe: InstanceRecipe, learnt: set[str], progress: Progress
 ) -> Part:
+    folder = data / source.path
     if not any(map(count_objects, samples)):
         raise PlutoError(f"{folder} has no labelled {recipe.kind} in its reviewed pixels. Label some.")
-    if (coarsest := max(sample.mpp for sample in samples)) > MAX_ENLARGEMENT * recipe.mpp:
-        raise PlutoError(
-            f"{folder} is too coarse at {coarsest:g} microns per pixel: this head needs "
-            f"{MAX_ENLARGEMENT * recipe.mpp:g} or finer. Check the mpp, which is about 0.25 at 40×."
-        )
+    require_fine_enough(folder, (sample.mpp for sample in samples), recipe.mpp)
     _check_object_size(folder, samples, recipe.kind, progress)
     if source.validation is None:
         split = by_origin(samples, recipe.hold_out, learnt)
@@ -127,7 +137,7 @@ def _part(
             raise PlutoError(f"No image in {folder} matches the recipe's validation patterns. Correct them.")
     if not any(map(count_objects, split.training)):
         raise PlutoError(f"{folder} has no labelled {recipe.kind} to train on. Add some, or hold out fewer images.")
-    return Part(source, source.name or folder.resolve().name, split)
+    return Part(source, source.name_under(data), split)
 
 
 def _check_object_size(folder: Path, samples: list[Sample], kind: str, progress: Progress) -> None:

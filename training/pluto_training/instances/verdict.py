@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from napari_pluto.kinds import OBJECT_KINDS
 from pluto_training.instances.training_data import TrainingData
 from pluto_training.jobs.kind import Outcome
-from pluto_training.jobs.verdict import judge_change
+from pluto_training.jobs.verdict import UNSCORED, judge_change
 
 _NAMES = {"pq": "PQ", "f1": "F1", "dice": "Dice", "aji": "AJI", "mpq": "PQ by class"}
 _ENOUGH_OBJECTS = 100
@@ -31,7 +31,7 @@ def judge(
 ) -> Outcome:
     """The scores are of `objects` held-out objects. `start` names the head that training started from, if any."""
     if not after:
-        return Outcome(verdict="Nothing was held out, so the new head has no score. Check it by eye.")
+        return Outcome(verdict=UNSCORED)
     where = f"{objects:,} held-out {kind} ({data.about_held_out})"
     sentences, is_worse = [f"The new head's PQ is {after['pq']:.3f} on {where}."], False
     if before:

@@ -8,6 +8,7 @@ from napari_pluto.arrays import Labels, Mask
 from pluto_training.common.scores import named
 from pluto_training.jobs.kind import Outcome
 
+UNSCORED = "Nothing was held out, so the new head has no score. Check it by eye."
 _DECIDING = "balanced_accuracy"
 _DEVIATIONS = 1.96
 _NO_DIFFERENCE = 0.005
@@ -60,7 +61,7 @@ def judge_classifier(
     """`held_out` is such as "12 held-out slides". `start` names the head that training started from, if any."""
     is_worse = False
     if not after:
-        verdict = "Nothing was held out, so the new head has no score."
+        verdict = UNSCORED
     elif not before:
         verdict = f"The new head's balanced accuracy is {after[_DECIDING]:.3f} on {held_out}."
         verdict += f" {start} lacks some of these classes, so the two cannot be compared." if start else ""

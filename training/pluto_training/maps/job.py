@@ -7,13 +7,13 @@ from typing import Annotated
 from pydantic import Field, PositiveInt
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import MAX_ENLARGEMENT
 from napari_pluto.models.cards import find_head_of_kind
 from napari_pluto.models.maps.card import BACKGROUND, KIND, MAX_CLASSES, MapCard, read_map_card
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.datasets.manifest import read_manifest
 from napari_pluto.wording import count_of, option
 from pluto_training.common.class_names import split_names
+from pluto_training.common.datasets import require_fine_enough
 from pluto_training.common.recipe_files import laid_over, read_tables, recipe_faults
 from pluto_training.jobs.kind import Chooser, JobKind, JobSettings
 from pluto_training.maps.masks import MaskedImages, hold_out, read_masks
@@ -85,7 +85,7 @@ def plan_regions(job: RegionsSettings, progress: Progress = SILENT) -> MapPlan:
     for number, source in enumerate(recipe.train):
         if number in masked:
             share = recipe.hold_out if source.hold_out is None else source.hold_out
-            name = source.name or (job.data / source.path).resolve().name
+            name = source.name_under(job.data)
             parts.append(Part(source, name, *hold_out(masked[number].labelled(classes), share, len(classes))))
         else:
             parts.append(
@@ -93,11 +93,7 @@ def plan_regions(job: RegionsSettings, progress: Progress = SILENT) -> MapPlan:
             )
     if not (learnt := [picture.mpp for part in parts for picture in part.training]):
         raise PlutoError("All of the images are held out. Hold out fewer.")
-    if max(learnt) > MAX_ENLARGEMENT * recipe.network.mpp:
-        raise PlutoError(
-            f"Images at {max(learnt):g} microns per pixel are too coarse: this head needs "
-            f"{MAX_ENLARGEMENT * recipe.network.mpp:g} or finer. Check the mpp."
-        )
+    require_fine_enough(job.data, learnt, recipe.network.mpp)
     return MapPlan(recipe, start, parts)
 
 

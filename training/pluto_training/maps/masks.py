@@ -12,19 +12,20 @@ from napari_pluto.models.maps.card import BACKGROUND, MAX_CLASSES, MAX_NAME
 from napari_pluto.progress import Progress
 from napari_pluto.storage.datasets.manifest import read_manifest
 from napari_pluto.wording import option
+from pluto_training.common.class_names import LEFT_OUT
 from pluto_training.common.datasets import (
     IMAGE_SUFFIXES,
     files_by_stem,
+    origin_of,
     read_map,
     read_pixels,
     require_kind,
-    require_mpp,
     resize_labels,
 )
+from pluto_training.common.hold_out import far_end, in_random_order
 from pluto_training.maps.labels import LabelledPicture, bits_of
-from pluto_training.maps.sources import FINER, in_random_order, shrunk
+from pluto_training.maps.sources import FINER, shrunk
 
-LEFT_OUT = "-"
 _WHITE, _UNLABELLED = 255, -1
 
 
@@ -75,17 +76,13 @@ def read_masks(
         progress.stage("Reading the masks", done, len(files))
         if stem not in masks:
             raise PlutoError(f"{path.name} has no mask. Add {folder / 'masks' / stem}.png.")
-        origin = manifest.images.get(stem) if manifest else None
-        own_mpp = require_mpp(folder, mpp or (origin.mpp if origin else manifest.mpp if manifest else None))
+        own_mpp, patient, region = origin_of(path, manifest, mpp)
         values = read_map(masks[stem], original := read_pixels(path))
         if stem in reviewed:
             values[read_map(reviewed[stem], original) == 0] = _UNLABELLED
         pixels, own_mpp = shrunk(original, own_mpp, head_mpp * FINER)
         present.update(np.unique(values := resize_labels(values, pixels.shape[:2])).tolist())
-        cut_from = (
-            (manifest.group_of(origin), f"{origin.slide}/{origin.region}") if manifest and origin else (stem, stem)
-        )
-        images.append(_Masked(stem, own_mpp, pixels, values, *cut_from))
+        images.append(_Masked(stem, own_mpp, pixels, values, patient or stem, region or stem))
 
     # White is the only class of a binary mask. Beside other classes it is the usual mark of unlabelled pixels.
     marked = sorted(present - {0, _UNLABELLED})
@@ -133,9 +130,7 @@ def hold_out(
     if len(pictures) > 1:
         return [each for each in pictures if each.group not in held], [each for each in pictures if each.group in held]
     (only,) = pictures
-    places = np.argwhere(only.choices != everything)
-    axis = int(np.ptp(places, axis=0).argmax())
-    is_end = np.indices(only.choices.shape, sparse=True)[axis] > np.quantile(places[:, axis], 1 - share)
+    is_end = far_end(np.argwhere(only.choices != everything), only.choices.shape, share)
     rest, end = (replace(only, choices=np.where(side, only.choices, everything)) for side in (~is_end, is_end))
     is_whole = labels[only.group] <= set(np.unique(rest.choices).tolist()) and is_end.any()
     return ([rest], [end]) if is_whole else (pictures, [])

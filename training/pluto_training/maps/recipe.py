@@ -8,6 +8,7 @@ from napari_pluto.models.backbone.starting_weights import TISSUE
 from napari_pluto.models.cards import Record
 from napari_pluto.models.instances.card import Share
 from napari_pluto.models.maps.card import KIND, MAX_CLASSES, Byte, ClassName, MapNetwork
+from pluto_training.common.source import DataSource
 
 
 class Growth(Record):
@@ -30,11 +31,7 @@ class Outline(Record):
     """x, y, x, y, ... in the picture's pixels."""
 
 
-class MapSource(Record):
-    path: str = "."
-    """Relative to the DATA folder."""
-    name: str = ""
-    mpp: float | None = Field(None, ge=0.05, le=100)
+class MapSource(DataSource):
     weight: PositiveFloat = 1
     """How often it is drawn, against the other sources."""
     masks: dict[int, tuple[ClassName, ...]] = Field(default_factory=dict)
@@ -54,8 +51,6 @@ class MapSource(Record):
     """In place of the recipe's."""
     labels: str = ""
     """How its labels were made, for the card, where that needs saying."""
-    credit: str = "unstated"
-    licence: str = "unstated"
 
 
 class Schedule(Record):

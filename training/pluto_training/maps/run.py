@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from napari_pluto.arrays import Labels, Pixels
+from napari_pluto.colours import class_colours
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
 from napari_pluto.models.backbone.vit import Backbone
@@ -21,9 +22,8 @@ from napari_pluto.models.runtime.device import choose_device
 from pluto_training.common.loop.allocator import keep_freed_memory
 from pluto_training.common.loop.checkpoints import load_checkpoint, save_checkpoint
 from pluto_training.common.reporter import Reporter, Stopped
-from pluto_training.instances.pictures import palette
 from pluto_training.jobs.kind import Outcome
-from pluto_training.jobs.verdict import judge_change
+from pluto_training.jobs.verdict import UNSCORED, judge_change
 from pluto_training.maps.job import MapPlan, RegionsSettings, plan_regions
 from pluto_training.maps.labels import LabelledPicture
 from pluto_training.maps.loop import Trainer
@@ -48,7 +48,7 @@ def run_job(job: RegionsSettings, reporter: Reporter) -> Outcome:
     torch.manual_seed(recipe.seed)
     head, device = _first_head(plan, backbone), choose_device(job.device, reporter)
     trainer = Trainer(backbone, head, plan.parts, recipe, device, is_tuned=start is not None)
-    held_out, colours = [each for part in plan.parts for each in part.held_out], _colours(job.data, plan)
+    held_out = [each for part in plan.parts for each in part.held_out]
 
     answers = {}
     # A taught head's answers come from its last layer, which training does without.
@@ -68,6 +68,7 @@ def run_job(job: RegionsSettings, reporter: Reporter) -> Outcome:
     scores = {view: pooled_dice(each, recipe.classes) for view, each in counts.items()}
     save_map_head(reporter.head, trainer.averaged, _card(plan, backbone, steps, scores.get("After")))
     checkpoint.unlink(missing_ok=True)
+    colours = np.array([(0, 0, 0), *class_colours(recipe.classes[1:], recipe.colours).values()], np.uint8)
     for number, picture in enumerate(held_out[:_SCENES]):
         views = {view: said[number] for view, said in answers.items()}
         views["Your labels"] = np.where(picture.choices & picture.choices - 1, 0, np.log2(picture.choices)).astype(int)
@@ -148,7 +149,7 @@ def _counts(pictures: list[LabelledPicture], answers: list[Labels], plan: MapPla
 def _judge(plan: MapPlan, counts: dict[str, list[Labels]], scores: dict[str, dict[str, float]]) -> Outcome:
     before, after = scores.get("Before", {}), scores.get("After", {})
     if MEAN not in after:
-        return Outcome(verdict="Nothing was held out, so the new head has no score. Check it by eye.")
+        return Outcome(verdict=UNSCORED)
     where = f"the held-out part ({plan.about_held_out})"
     verdict, is_worse = f"The new head's Dice is {after[MEAN]:.3f} on {where}.", False
     if plan.start and before:
@@ -164,13 +165,6 @@ def _run_key(plan: MapPlan, backbone: Backbone) -> str:
     for picture in (each for part in plan.parts for each in part.training + part.held_out):
         digest.update(picture.pixels.tobytes() + picture.choices.tobytes() + repr(picture.mpp).encode())
     return digest.hexdigest()[:12]
-
-
-def _colours(data: Path, plan: MapPlan) -> Pixels:
-    colours = np.array(palette(data, plan.recipe.classes[1:]))
-    for name, colour in plan.recipe.colours.items():
-        colours[plan.recipe.classes.index(name)] = colour
-    return colours
 
 
 def _tinted(pixels: Pixels, classes: Labels, colours: Pixels) -> Pixels:

@@ -1,7 +1,6 @@
 """Reading a recipe's sources: masks, pictures of one tissue each, or typed nuclei. Free of torch."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from napari_pluto.models.cards import DataCredit
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.tables import read_table
 from pluto_training.common.datasets import image_files, read_map, read_pixels, require_mpp, resize_labels
+from pluto_training.common.hold_out import in_random_order
 from pluto_training.common.point_files import places_of
 from pluto_training.maps.labels import Choices, LabelledPicture, bits_of, grow_regions, without_clear_classes
 from pluto_training.maps.recipe import MapRecipe, MapSource, Outline
@@ -40,13 +40,12 @@ class Part:
             labels = "regions grown from typed nuclei"
         elif self.source.pictures:
             labels = "a class for each picture" if any(self.source.pictures.values()) else "model-labelled"
-        labels, credit, licence = self.source.labels or labels, self.source.credit, self.source.licence
-        return DataCredit(name=self.name, credit=credit, licence=licence, images=len(self.training), labels=labels)
+        return self.source.credited(self.name, len(self.training), self.source.labels or labels)
 
 
 def read_part(data: Path, source: MapSource, recipe: MapRecipe, progress: Progress = SILENT) -> Part:
     folder = data / source.path
-    name, mpp = source.name or folder.resolve().name, require_mpp(folder, source.mpp)
+    name, mpp = source.name_under(data), require_mpp(folder, source.mpp)
     files = dict(_files_of(folder, source))
     cases = _cases(folder / source.groups) if source.groups else {}
 
@@ -77,11 +76,6 @@ def _split(source: MapSource, name: str, pictures: list[LabelledPicture], share:
     held = set(groups[: round(share * len(groups))])
     training, held_out = ([each for each in pictures if (each.group in held) == is_held] for is_held in (False, True))
     return Part(source, name, training, held_out)
-
-
-def in_random_order(groups: Iterable[str]) -> list[str]:
-    """The order stays the same as a data set grows."""
-    return sorted(groups, key=lambda group: hashlib.sha256(ascii(group).encode()).digest())
 
 
 def shrunk(pixels: Pixels, mpp: float, wanted_mpp: float) -> tuple[Pixels, float]:

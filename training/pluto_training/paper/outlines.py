@@ -13,6 +13,7 @@ from napari_pluto.models.cards import find_head_of_kind
 from napari_pluto.models.instances.card import Architecture, InstanceKind, read_card, require_architecture
 from napari_pluto.wording import option
 from pluto_training.common.datasets import Sample, fingerprint
+from pluto_training.common.hold_out import learnt_by
 from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
 from pluto_training.instances.default_recipes import default_tables
 from pluto_training.instances.recipe import InstanceRecipe, overridden
@@ -62,7 +63,7 @@ def given_segmenter(run: BenchmarkRun, head: Path, kind: InstanceKind) -> "Segme
 
 
 def leakage_notes(head: Path, scored: Iterable[Sample]) -> list[str]:
-    learnt = {each for credit in read_card(head).training_data for each in credit.fingerprints}
+    learnt = learnt_by(read_card(head))
     count = sum(fingerprint(sample) in learnt for sample in scored)
     return [f"This is not the benchmark: {head.stem} was trained on {count:,} of the scored images."] if count else []
 

@@ -12,7 +12,6 @@ import numpy as np
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings, backbone_identity
-from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, load_classifier, require_same_backbone
 from napari_pluto.models.heads.known_tissue import fit_known_tissue
 from napari_pluto.models.heads.linear_fit import damping_of
@@ -27,7 +26,7 @@ from pluto_training.tiles.features import ORIGINAL, Copy, embed_tiles, laborator
 from pluto_training.tiles.folders import TileFolder, pictures_mpp, read_groups, read_tile_folder
 from pluto_training.tiles.more_sources import mostly_masked, read_more
 from pluto_training.tiles.pictures import check_pictures, enlargement, picture_sizes
-from pluto_training.tiles.recipe import TileRecipe, TileSource
+from pluto_training.tiles.recipe import TileRecipe
 
 _USUAL_PATCH = 16
 
@@ -114,7 +113,7 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
     first = _start_weights(start, train.classes, reporter) if start else None
     probe = Probe(len(train.classes), recipe.steps, first, damping)
     folds = np.pad(plan.folds, (0, len(pooled.labels) - len(plan.folds)), constant_values=-1)
-    name = _credit(recipe.train, train).name
+    name = recipe.train.name_under(plan.data)
     penalty, scores, held_out = float(np.median(recipe.penalties)), {}, None
     if (held := folds >= 0).any():
         best = choose_penalty(probe, pooled, folds, recipe.penalties, reporter)
@@ -126,7 +125,8 @@ def fit_tiles(plan: TilePlan, device: str, reporter: Reporter = UNREPORTED) -> t
         probabilities = picture_probabilities(weights, embed(folder, folder_mpp, ()))
         scores[f"{source.name or source.path} test"] = class_scores(folder.labels, probabilities)
 
-    credits = map(_credit, (recipe.train, *recipe.more), (train, *(folder for folder, _ in plan.more)))
+    sources = zip((recipe.train, *recipe.more), (train, *(folder for folder, _ in plan.more)), strict=True)
+    credits = [source.credited(source.name_under(plan.data), len(folder.labels), "tiles") for source, folder in sources]
     card = ClassifierCard(
         kind="tiles",
         **recipe.model_dump(include={"description", "licence", "limits"}),
@@ -154,13 +154,6 @@ def evaluate_head(
     require_same_backbone(head.card)
     examples = _embed(folder, mpp, (), head.card.embedding, device, progress)
     return class_scores(folder.labels, picture_probabilities(head.weights, examples)) | {"images": len(folder.labels)}
-
-
-def _credit(source: TileSource, folder: TileFolder) -> DataCredit:
-    name = source.name or folder.path.resolve().name
-    return DataCredit(
-        name=name, credit=source.credit, licence=source.licence, images=len(folder.labels), labels="tiles"
-    )
 
 
 def _embed(

@@ -6,20 +6,10 @@ from pydantic import Field, PositiveFloat
 
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.cards import Record
+from pluto_training.common.source import DataSource
 
 
-class TileSource(Record):
-    """A folder that holds one folder a class."""
-
-    path: str = "."
-    """Relative to the DATA folder."""
-    name: str = ""
-    mpp: float | None = Field(None, ge=0.05, le=100)
-    credit: str = "unstated"
-    licence: str = "unstated"
-
-
-class MoreTiles(TileSource):
+class MoreTiles(DataSource):
     """Further pictures to train on, of some of the classes."""
 
     table: str | None = None
@@ -55,17 +45,18 @@ class TileRecipe(Record):
     """By default, tiles that suit the pictures."""
     aliases: dict[str, str] = Field(default_factory=dict)
     """The class of each folder that is not named after its own."""
-    train: TileSource = TileSource()
+    train: DataSource = DataSource()
+    """A folder that holds one folder a class."""
     more: tuple[MoreTiles, ...] = ()
-    validation: TileSource | None = None
+    validation: DataSource | None = None
     """By default, folds of the training pictures."""
-    test: tuple[TileSource, ...] = ()
+    test: tuple[DataSource, ...] = ()
     """Scored once, after training, for the head's card."""
 
     def at_mpp(self, mpp: float | None) -> Self:
         """The recipe with this resolution for every source, if one is given."""
 
-        def changed(source: TileSource) -> TileSource:
+        def changed(source: DataSource) -> DataSource:
             return source.model_copy(update={"mpp": mpp or source.mpp})
 
         validation, test = self.validation and changed(self.validation), tuple(map(changed, self.test))

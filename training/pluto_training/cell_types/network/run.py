@@ -19,7 +19,7 @@ from napari_pluto.models.heads.types_network import TypesNetwork
 from napari_pluto.models.instances.segmenter import load_segmenter
 from napari_pluto.models.runtime.device import choose_device
 from napari_pluto.models.weights_file import Weights
-from pluto_training.cell_types.data import labelled_nuclei_of, type_scores
+from pluto_training.cell_types.data import labelled_nuclei_of
 from pluto_training.cell_types.features import Reduction, head_weights
 from pluto_training.cell_types.job import TypesPlan
 from pluto_training.cell_types.network.objective import Objective
@@ -29,6 +29,7 @@ from pluto_training.common.datasets import Sample, fingerprint
 from pluto_training.common.loop.backbone import autocast_on, speed_up
 from pluto_training.common.loop.fit import Scores, Step, Task, fit
 from pluto_training.common.probe import Examples
+from pluto_training.common.scores import type_scores
 
 _SAMPLED_CROPS = 400
 """Enough to find the directions that are steadiest between a crop's stainings."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.models.instances.segmenter import Segmenter
-from pluto_training.cell_types.data import labelled_nuclei_of
+from pluto_training.cell_types.data import has_outlines, labelled_nuclei_of
 from pluto_training.common.datasets import Sample, resample, resize_labels
 from pluto_training.common.draws import Draws
 
@@ -39,7 +39,7 @@ def scene_of(sample: Sample, mpp: float, segmenter: Segmenter) -> Scene:
     shape = fine.instances.shape
     centres, labels = (points * np.divide(shape, sample.instances.shape)[::-1])[labels >= 0], labels[labels >= 0]
     instances, cores = fine.instances.astype(np.int32), np.zeros(shape, np.uint8)
-    if np.bincount(sample.instances.ravel())[1:].max(initial=0) <= 1:
+    if not has_outlines(sample):
         found = segmenter.instances(resample(sample, segmenter.card.mpp).pixels)
         instances = resize_labels(found, shape).astype(np.int32)
     for number, ((x, y), label) in enumerate(zip(centres, labels, strict=True), start=instances.max() + 1):
