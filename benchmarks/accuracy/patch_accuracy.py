@@ -10,7 +10,8 @@ from pathlib import Path
 from napari_pluto.cli.describe import describe_scores
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from pluto_training.common.recipe_files import read_recipe_as
-from pluto_training.tiles.head import fit_tiles, plan_tiles
+from pluto_training.tiles.head import fit_tiles
+from pluto_training.tiles.plan import plan_tiles
 from pluto_training.tiles.recipe import TileRecipe
 
 DATA = Path(os.environ["PLUTO_DATA"])

@@ -21,7 +21,7 @@ from napari_pluto.models.instances.segmenter import load_segmenter
 from pluto_training.common.loop.schedule import Schedule
 from pluto_training.instances.recipe import InstanceRecipe, Source
 from pluto_training.instances.run import train_instances
-from pluto_training.mil.head import plan_mil
+from pluto_training.mil.plan import plan_mil
 from pluto_training.mil.recipe import MilRecipe
 from pluto_training.mil.settings import MilSettings
 from pluto_training.pretraining.plan import Changes, claim_folder, make_plan, settled_recipe

@@ -14,7 +14,8 @@ from napari_pluto.progress import Progress
 from napari_pluto.wording import option
 from pluto_training.common.reporter import Reporter
 from pluto_training.common.scores import METRIC_NAMES
-from pluto_training.mil.head import MilPlan, fit_mil, plan_mil
+from pluto_training.mil.head import fit_mil
+from pluto_training.mil.plan import MilPlan, plan_mil
 from pluto_training.mil.scores import Estimate
 from pluto_training.mil.settings import MilSettings
 

@@ -8,8 +8,9 @@ from napari_pluto.progress import Progress
 from pluto_training.common.reporter import Reporter
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import judge_classifier, unpaired_margin
-from pluto_training.mil.head import MilPlan, fit_mil, plan_mil, score_table
+from pluto_training.mil.head import fit_mil, score_table
 from pluto_training.mil.labels import normalised
+from pluto_training.mil.plan import MilPlan, plan_mil
 from pluto_training.mil.plots import confusion_plot, roc_plot
 from pluto_training.mil.settings import MilSettings
 

@@ -13,7 +13,8 @@ from napari_pluto.models.cards import SUFFIX
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.tables import write_table
 from napari_pluto.wording import option
-from pluto_training.mil.head import fit_mil, plan_mil
+from pluto_training.mil.head import fit_mil
+from pluto_training.mil.plan import plan_mil
 from pluto_training.mil.recipe import MilRecipe
 from pluto_training.mil.settings import MilSettings
 from pluto_training.paper.benchmark import BenchmarkRecipe, BenchmarkResult, BenchmarkRun, check_counts

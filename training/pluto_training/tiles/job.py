@@ -14,7 +14,8 @@ from pluto_training.common.reporter import Reporter
 from pluto_training.common.scores import class_scores
 from pluto_training.jobs.kind import Outcome
 from pluto_training.jobs.verdict import judge_classifier, paired_margin
-from pluto_training.tiles.head import HeldOut, TilePlan, fit_tiles, plan_tiles
+from pluto_training.tiles.head import HeldOut, fit_tiles
+from pluto_training.tiles.plan import TilePlan, plan_tiles
 from pluto_training.tiles.settings import TilesSettings
 
 _SHEET_SIDE, _SQUARE_PX, _CAPTION_PX, _BORDER_PX = 4, 128, 20, 3

@@ -10,7 +10,8 @@ from typing import ClassVar, Self
 from napari_pluto.analysis.classify.apply import ONLY_A_REGION, apply_head, load_usable_head
 from napari_pluto.analysis.classify.released import released_classification, released_heads
 from napari_pluto.analysis.contract import Export, Table
-from napari_pluto.analysis.embed.analysis import Embed, TileArea
+from napari_pluto.analysis.embed.analysis import Embed
+from napari_pluto.analysis.embed.area import TileArea
 from napari_pluto.analysis.embed.plan import embedding_warnings
 from napari_pluto.analysis.options import HeadFile
 from napari_pluto.analysis.tissue.finding import tissue_inputs

@@ -1,15 +1,15 @@
 """Embedding a slide, and importing its features from a file. Nothing here imports torch until a tile needs it."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Generic, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import shapely
 
-from napari_pluto.analysis.contract import Analysis, Export, Result
+from napari_pluto.analysis.contract import Analysis, Export
 from napari_pluto.analysis.embed import encoding
+from napari_pluto.analysis.embed.area import TISSUE_RANK, TileArea, short_digest
 from napari_pluto.analysis.embed.importing import ImportHints, import_embeddings, imported_embeddings, read_for_slide
 from napari_pluto.analysis.embed.listing import list_embeddings
 from napari_pluto.analysis.embed.plan import (
@@ -21,8 +21,8 @@ from napari_pluto.analysis.embed.plan import (
     require_normalisation,
     tile_grid_for,
 )
-from napari_pluto.analysis.options import TRANSIENT, Shape
-from napari_pluto.analysis.regions import OnlyHoles, RegionOption, read_region, region_shape
+from napari_pluto.analysis.options import TRANSIENT
+from napari_pluto.analysis.regions import OnlyHoles, read_region, region_shape
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_inputs
 from napari_pluto.errors import PlutoError
 from napari_pluto.locations import stem_of
@@ -36,49 +36,6 @@ from napari_pluto.storage.embeddings.embeddings import IMPORTED, Embeddings
 from napari_pluto.storage.embeddings.hdf5 import is_another_tools, read_h5
 from napari_pluto.storage.embeddings.store import EmbeddingStore
 from napari_pluto.wording import option
-
-REGION_RANK, TISSUE_RANK, ALL_AREA_RANK = 1, 3, 5
-
-
-class TileArea(Analysis[Result], Generic[Result]):
-    """The options that choose a slide's tiles, for the analyses that read them."""
-
-    region: RegionOption = None
-    """All the tiles of this shape or annotation file, glass included."""
-    within: Shape | None = None
-    """Only those of the tissue's tiles that overlap this shape."""
-    tissue_only: bool = True
-
-    @property
-    def is_partial(self) -> bool:
-        return self.region is not None or self.within is not None
-
-    @property
-    def is_remembered(self) -> bool:
-        """A run on the viewer's current view is not recorded, or the project would repeat it."""
-        return self.within is None
-
-    @property
-    def rank(self) -> int:
-        if self.is_partial:
-            return REGION_RANK
-        return TISSUE_RANK if self.tissue_only else ALL_AREA_RANK
-
-    @property
-    def area(self) -> str:
-        return "region" if self.is_partial else "" if self.tissue_only else "all-area"
-
-    @property
-    def area_name(self) -> str:
-        """The word that is added to an export's name if a result for a larger area has the plain name."""
-        return "region" if self.is_partial else "tissue"
-
-    @property
-    def area_digest(self) -> str:
-        return _digest(self.model_dump_json(include={"region", "within", "tissue_only"}))
-
-    def for_slide(self, slide: Slide) -> Self:
-        return self if self.region is None else self.model_copy(update={"region": read_region(self.region, slide)})
 
 
 class Embed(TileArea[Embeddings]):
@@ -131,7 +88,7 @@ class Embed(TileArea[Embeddings]):
     def inputs(self, store: SlideStore) -> Mapping[str, str]:
         made_with = self.embedding.backbone if self.is_imported else self.embedding.model_dump_json()
         found = self.stored(store, SILENT)
-        tiles = {f"tiles {_digest(made_with)} {self.area_digest}": "" if found is None else found.digest()}
+        tiles = {f"tiles {short_digest(made_with)} {self.area_digest}": "" if found is None else found.digest()}
         return tiles | self.tissue_inputs(store)
 
     def tissue_inputs(self, store: SlideStore) -> dict[str, str]:
@@ -269,7 +226,3 @@ def _h5_export(formats: tuple[str, ...], result: Embeddings, rank: int, alternat
 def _refuse_other_tools_file(path: Path) -> None:
     if is_another_tools(path):
         raise PlutoError(f"The export would write over {path}, which another tool made. Give another {option('out')}.")
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
