@@ -23,6 +23,7 @@ from napari_pluto.storage.annotations.model import REGION, Annotation, Conversio
 from napari_pluto.storage.annotations.regions import read_areas
 from napari_pluto.storage.annotations.uses import Sorter, Use, is_mark
 from napari_pluto.storage.corrections.corrections import Addition, Change, NamedRegion
+from napari_pluto.wording import count_of
 
 _ASAPS_OWN_NAME = re.compile(r"Annotation \d+")
 
@@ -81,7 +82,7 @@ def import_into(
         regions = _on_slide(read_areas(file, slide, report, progress), slide)
         named = _named(regions)
         change = corrections.add_all([Addition(regions=named)], name)
-        summary = f"Imported {_counted(len(regions), 'region')}, {len(named):,} with a class or a name."
+        summary = f"Imported {count_of(len(regions), 'region')}, {len(named):,} with a class or a name."
         return ImportedAnnotations(change, summary, report.lines(), regions)
     batches = (_on_slide(batch, slide) for batch in read_batches(file, slide, report, progress))
     sorter, outcomes = Sorter(kind, slide.require_mpp(), report), []
@@ -93,7 +94,7 @@ def import_into(
             raise _nothing(file, kind, report)
         outcomes.append(OBJECT_KINDS[kind].counted(count))
         if named := _named([each for each in sorter.regions if not (is_mark(each) and each.name == UNSURE_NAME)]):
-            outcomes.append(_counted(len(named), "named region"))
+            outcomes.append(count_of(len(named), "named region"))
             yield Addition(regions=named)
         if use == Use.OBJECTS:
             report.count("Left out regions that have no class or name", len(sorter.regions) - len(named))
@@ -159,7 +160,3 @@ def _nothing(file: Path, what: str, report: ConversionNotes) -> PlutoError:
     return PlutoError(
         " ".join([f"{file.name} holds no {what} on this slide, so nothing was imported.", *report.lines()])
     )
-
-
-def _counted(count: int, singular: str) -> str:
-    return f"{count:,} {singular if count == 1 else singular + 's'}"

@@ -1,7 +1,6 @@
 """Cutting what the user has painted and reviewed on a slide's map into pictures with masks."""
 
 import hashlib
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import get_args
@@ -9,7 +8,15 @@ from typing import get_args
 import numpy as np
 import shapely
 
-from napari_pluto.analysis.dataset.pieces import Piece, Plan, cores_of, piece_name, slide_key
+from napari_pluto.analysis.dataset.pieces import (
+    Piece,
+    Plan,
+    class_number,
+    cores_of,
+    picture_around,
+    piece_name,
+    slide_key,
+)
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.arrays import Labels
 from napari_pluto.errors import PlutoError
@@ -67,18 +74,10 @@ def plan_masks(store: SlideStore, manifest: DatasetManifest, note: Callable[[str
 
 
 def _numbers(manifest: DatasetManifest, names: list[str], colours: dict[str, tuple[int, int, int]]) -> dict[str, int]:
-    """The background is 0. Classes that are new to the data set are added at its end."""
-    numbers = {BACKGROUND: 0}
-    for name in names:
-        if name != BACKGROUND:
-            if name.casefold() not in map(str.casefold, manifest.classes):
-                manifest.classes.append(name)
-            numbers[name] = [each.casefold() for each in manifest.classes].index(name.casefold()) + 1
-            if name in colours:
-                manifest.colours[manifest.classes[numbers[name] - 1]] = colours[name]
+    numbers = {name: class_number(manifest, name, colours.get(name)) for name in names if name != BACKGROUND}
     if len(manifest.classes) >= MAX_CLASSES:
         raise PlutoError(f"A map can have {MAX_CLASSES - 1} classes at most. Merge some, and export to a new folder.")
-    return numbers
+    return {BACKGROUND: 0} | numbers
 
 
 def _piece(
@@ -93,14 +92,11 @@ def _piece(
 ) -> Piece | None:
     if not (counted := group.intersection(shapely.box(*core))).area:
         return None
-    bounds, size = np.divide(counted.bounds, step), [math.ceil(side / step) for side in (store.width, store.height)]
-    first, last = np.maximum(np.floor(bounds[:2]) - REACH, 0), np.minimum(np.ceil(bounds[2:]) + REACH, size)
-    box, (width, height) = Box(*(np.concatenate([first, last]) * step).tolist()), (last - first).astype(int).tolist()
-
+    box, (width, height) = picture_around(counted, REACH, step, store)
     mask: Labels = strokes.painted(box, (height, width), numbers)
     is_mapped = (reviewed.painted(box, (height, width), {REVIEWED: 0}) == 0) & (mask < 0)
     if found is not None and is_mapped.any():
-        centres = (np.argwhere(is_mapped)[:, ::-1] + first + 0.5) * step
+        centres = (np.argwhere(is_mapped)[:, ::-1] + 0.5) * step + box[:2]
         mask[is_mapped] = np.array([numbers[name] for name in (BACKGROUND, *found.classes)])[found.labels_at(centres)]
     own = shapely.multipolygons([part for part in shapely.get_parts(counted) if part.area])
     is_counted = (mask >= 0) & (Strokes((own,), (REVIEWED,)).painted(box, (height, width), {REVIEWED: 0}) == 0)

@@ -12,8 +12,9 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
+from napari_pluto.colours import Colour
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, HasSize
 from napari_pluto.kinds import OBJECT_KINDS
 from napari_pluto.locations import stem_of
 from napari_pluto.slide.tiling import snapped
@@ -56,6 +57,25 @@ def piece_name(slide: SlideRecord, box: Box, *contents: object) -> str:
     return f"{stem}_x{box.left:.0f}_y{box.top:.0f}_{digest[:10]}"
 
 
+def class_number(manifest: DatasetManifest, name: str, colour: Colour | None = None) -> int:
+    """From 1. A class that is new to the data set is added at its end. Names that differ only in case are one class."""
+    if name.casefold() not in map(str.casefold, manifest.classes):
+        manifest.classes.append(name)
+    place = [each.casefold() for each in manifest.classes].index(name.casefold())
+    if colour:
+        manifest.colours[manifest.classes[place]] = colour
+    return place + 1
+
+
+def picture_around(counted: shapely.Geometry, reach: int, step: int, slide: HasSize) -> tuple[Box, tuple[int, int]]:
+    """Its box on the slide, with `reach` of its own pixels of context, and its width and height."""
+    bounds = np.divide(counted.bounds, step)
+    first = np.maximum(np.floor(bounds[:2]) - reach, 0)
+    last = np.minimum(np.ceil(bounds[2:]) + reach, np.ceil(np.divide([slide.width, slide.height], step)))
+    width, height = (last - first).astype(int).tolist()
+    return Box(*(np.concatenate([first, last]) * step).tolist()), (width, height)
+
+
 def plan_pieces(corrections: Corrections, mpp: float, manifest: DatasetManifest) -> Plan:
     """Cut the reviewed areas so that each pixel counts in one piece. Each piece also gets a margin of context."""
     step = max(1, int(snapped(OBJECT_KINDS[corrections.kind].label_mpp / mpp)))
@@ -93,11 +113,8 @@ def _piece(
     if not len(parts := parts[shapely.area(parts) > 0]):
         return None
     counted, slide = shapely.MultiPolygon([*parts]), corrections.slide
-    reach, bounds = math.ceil(OBJECT_KINDS[corrections.kind].context_um / mpp / step), np.divide(counted.bounds, step)
-    first = np.maximum(np.floor(bounds[:2]) - reach, 0)
-    last = np.minimum(np.ceil(bounds[2:]) + reach, np.ceil(np.divide([slide.width, slide.height], step)))
-    box, (width, height) = Box(*(np.concatenate([first, last]) * step).tolist()), (last - first).astype(int).tolist()
-
+    reach = math.ceil(OBJECT_KINDS[corrections.kind].context_um / mpp / step)
+    box, (width, height) = picture_around(counted, reach, step, slide)
     objects = corrections.objects(Box(*counted.bounds)).touching(counted)
     if len(objects) >= 2**16:
         raise PlutoError(f"{slide.path.name} has more objects near {region} than a 16-bit map holds. Delete some.")
@@ -120,15 +137,9 @@ def _piece(
 
 
 def _class_numbers(manifest: DatasetManifest, corrections: Corrections, names: list[str]) -> dict[str, int]:
-    """Classes that are new to the data set are added at its end. Names that differ only in case are one class."""
-    numbers, present = {}, set(names)
-    for each in corrections.classes():
-        if each.name in present:
-            known = [name.casefold() for name in manifest.classes]
-            if each.name.casefold() not in known:
-                manifest.classes.append(each.name)
-            numbers[each.name] = number = [*known, each.name.casefold()].index(each.name.casefold()) + 1
-            manifest.colours[manifest.classes[number - 1]] = each.colour
+    present = set(names)
+    used = [each for each in corrections.classes() if each.name in present]
+    numbers = {each.name: class_number(manifest, each.name, each.colour) for each in used}
     if len(manifest.classes) > MAX_CLASSES:
         raise PlutoError(f"A data set can have {MAX_CLASSES} classes at most. Merge some, and export to a new folder.")
     # A class that was renamed a moment ago gets no number here, and the slide is then exported afresh.

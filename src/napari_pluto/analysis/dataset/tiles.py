@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 import shapely
 
-from napari_pluto.analysis.dataset.pieces import Piece, Plan, piece_name, region_key, slide_key
+from napari_pluto.analysis.dataset.pieces import Piece, Plan, class_number, piece_name, region_key, slide_key
 from napari_pluto.analysis.dataset.tables import TILE_TABLE
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
@@ -84,9 +84,7 @@ def _folder(label: str, manifest: DatasetManifest) -> str:
     name = re.sub(r'[<>:"/\\|?*\x00-\x1f]', "_", label.replace(": ", " "))[:60].strip(". ") or "_"
     if is_reserved_name(name) or name.lower() in (MANIFEST, TILE_TABLE):
         name = f"_{name}"
-    if not (known := [each for each in manifest.classes if each.casefold() == name.casefold()]):
-        manifest.classes.append(name)
-    return known[0] if known else name
+    return manifest.classes[class_number(manifest, name) - 1]
 
 
 def _boxes(region: shapely.Geometry, side: float, slide: SlideRecord, unsure: shapely.Geometry) -> Floats:
