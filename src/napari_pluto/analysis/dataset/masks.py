@@ -60,7 +60,8 @@ def plan_masks(store: SlideStore, manifest: DatasetManifest, note: Callable[[str
     if not counted.area:
         return []
     colours = (found.colours if found else {}) | StrokeFile(store.folder, "examples").colours()
-    numbers = _numbers(manifest, [*(found.classes if found and area else ()), *strokes.classes], colours)
+    found = found if area else None  # The map counts only in a reviewed area.
+    numbers = _numbers(manifest, [*(found.classes if found else ()), *strokes.classes], colours)
     step = max(1, int(snapped(MASK_MPP / store.require_mpp())))
     # Strokes that are near each other share a picture.
     groups = shapely.get_parts(shapely.union_all(shapely.get_parts(counted.buffer(REACH * step / 2, quad_segs=1))))
