@@ -173,6 +173,22 @@ def test_a_recipes_offset_moves_its_class_alone(tmp_path, start):
     assert biases[1] - biases[0] == pytest.approx([0, 0, -0.5], abs=1e-3)
 
 
+def test_an_offset_of_no_class_is_refused(tmp_path):
+    (recipe := tmp_path / "r.toml").write_text("offsets.stoma = 1")
+    with pytest.raises(PlutoError, match="offsets name stoma"):
+        plan_regions(RegionsSettings(data=write_masks(tmp_path / "data"), mpp=1, classes="a,stroma", recipe=recipe))
+
+
+def test_rows_that_lack_their_last_cell_are_read(tmp_path):
+    write_masks(tmp_path, 2), (tmp_path / "points").mkdir()
+    for number in range(2):
+        (tmp_path / "points" / f"{number}.csv").write_text("x,y,class\n20,20,e\n100,100")
+    (tmp_path / "cases.csv").write_text("file,case\nimages/0.png,first\nimages/1.png")
+    source = MapSource(mpp=1, grow=Growth(epithelial="e", lymphocyte="l"), groups="cases.csv", hold_out=0)
+    recipe = MapRecipe(classes=read_recipe_as(MapRecipe, RECIPES_DIR / "tissue-map.toml").classes)
+    assert [each.group for each in read_part(tmp_path, source, recipe).training] == ["first", "1"]
+
+
 def test_dice_counts_only_what_the_labels_settle():
     counts = overlaps(np.array([1, 1, 1, 1, 2, 0]), np.array([2, 2, 5, 7, 2, 1]), 3)
     assert pooled_dice([counts], CLASSES) == pytest.approx(

@@ -78,6 +78,8 @@ def plan_regions(job: RegionsSettings, progress: Progress = SILENT) -> MapPlan:
     classes = tuple(dict.fromkeys([BACKGROUND, *kept, *named]))
     if not 2 <= len(classes) <= MAX_CLASSES:
         raise PlutoError(f"A map needs from 1 to {MAX_CLASSES - 1} classes. List them as the recipe's classes.")
+    if unknown := sorted(recipe.offsets.keys() - set(classes)):
+        raise PlutoError(f"The recipe's offsets name {', '.join(unknown)}, and the classes are {', '.join(classes)}.")
     if card and not recipe.classes and (dropped := [name for name in card.classes if name not in classes]):
         progress.warn(f"The masks have classes of their own, so the new head will lack {', '.join(dropped)}.")
     colours = {name: colour for name, colour in (colours | recipe.colours).items() if name in classes}

@@ -101,7 +101,8 @@ def _files_of(folder: Path, source: MapSource) -> Iterator[tuple[Path, tuple[str
 
 def _cases(table: Path) -> dict[Path, str]:
     rows = read_table(table, ("file", "case"))
-    return {(table.parent / row.cells["file"]).resolve(): row.cells["case"] for row in rows}
+    cases = {row.cells.get("file", ""): row.cells.get("case") for row in rows}
+    return {(table.parent / file).resolve(): case for file, case in cases.items() if case}
 
 
 def _choices(
@@ -136,7 +137,7 @@ def _typed_nuclei(image: Path, pixels: Pixels) -> tuple[Floats, list[str]]:
     folder = image.parents[1]
     if (table := folder / "points" / f"{image.stem}.csv").is_file():
         rows = read_table(table, ("x", "y", "class"))
-        return places_of(rows), [row.cells["class"] for row in rows]
+        return places_of(rows), [row.cells.get("class", "") for row in rows]
     instances, types = (read_map(folder / name / f"{image.stem}.png", pixels) for name in ("instances", "classes"))
     nuclei = regionprops(instances)
     places = np.array([nucleus.centroid for nucleus in nuclei]).reshape(-1, 2)
