@@ -9,15 +9,18 @@ from made import discs, tissue, write_data_set
 from napari_pluto import PlutoError
 from napari_pluto.models.cards import find_head
 from pluto_training.common.datasets import read_samples
-from pluto_training.common.loop.fit import Task, fit
+from pluto_training.common.loop.fit import Step, Task, fit, report_to
 from pluto_training.common.loop.schedule import Schedule
 from pluto_training.common.recipe_files import RECIPES_DIR
+from pluto_training.common.reporter import Stopped
 from pluto_training.common.stains import through_camera
 from pluto_training.instances.objectives.hover.batches import HoverBatches
 from pluto_training.instances.objectives.hover.targets import hover_losses, twin_loss
 from pluto_training.instances.point_labels import reconcile
 from pluto_training.instances.recipe import Augmentation, InstanceRecipe, Source, read_recipe
 from pluto_training.instances.run import train_instances
+from pluto_training.jobs.folder_reporter import FolderReporter
+from pluto_training.jobs.history import Curve, History
 from windows_rules import refuse_to_move_open_files
 
 
@@ -73,6 +76,14 @@ def test_the_loop_returns_the_best_model_and_not_the_last(tmp_path):
     best, scores = fit(task, Schedule(steps=6, validations=3), tmp_path, torch.device("cpu"), lambda step: None)
     assert best.weight.item() == seen[1] != seen[2]
     assert scores == {"set": {"score": 0.9}}
+
+
+def test_a_stop_keeps_the_scores_of_its_own_step(tmp_path):
+    (reporter := FolderReporter(tmp_path)).stopping.set()
+    with pytest.raises(Stopped):
+        report_to(reporter, dict)(Step(3, 9, 0.1, {"held out": {"F1": 0.5}}))
+    (history := History(tmp_path)).read()
+    assert history.scores == {"F1": Curve([3], [0.5])}
 
 
 def test_crops_line_up_with_their_targets(folder):
