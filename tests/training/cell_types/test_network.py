@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from made import tissue
 from made_types import write_typed_set
@@ -16,6 +17,7 @@ from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF
 from pluto_training.cell_types.data import labelled_nuclei_of, read_typed
 from pluto_training.cell_types.job import CellTypesSettings, plan_types
 from pluto_training.cell_types.network.restain import as_ki67, tissue_of
+from pluto_training.cell_types.network.run import NetworkRun, run_key
 from pluto_training.cell_types.network.scenes import Scenes, scene_of
 from pluto_training.cell_types.tokens import tokens_at
 from pluto_training.common.reporter import Reporter
@@ -116,3 +118,18 @@ def test_another_network_has_other_features_and_a_damaged_one_is_refused(trained
 def test_half_of_a_network_in_a_recipe_is_refused(folder, recipe):
     with pytest.raises(PlutoError, match="Give both"):
         plan_types(job_of(folder, recipe))
+
+
+def test_a_block_that_the_backbone_lacks_is_refused(folder):
+    with pytest.raises(PlutoError, match="only 12 blocks"):
+        NetworkRun(plan_types(job_of(folder, LAYOUT.replace("[1]", "[13]") + TRAINING)))
+
+
+def test_corrected_labels_or_another_resolution_do_not_resume_the_old_run(tmp_path):
+    shutil.rmtree(write_typed_set(tmp_path) / "points")
+    job = job_of(tmp_path, LAYOUT + TRAINING)
+    first, again, coarser = (run_key(plan_types(job.model_copy(update={"mpp": mpp}))) for mpp in (0.5, 0.5, 0.6))
+    for path in (tmp_path / "classes").iterdir():
+        Image.fromarray(np.uint8([0, 2, 1])[np.asarray(Image.open(path))]).save(path)
+    assert first == again
+    assert len({first, coarser, run_key(plan_types(job))}) == 3

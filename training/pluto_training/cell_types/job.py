@@ -51,14 +51,7 @@ class Part:
     def credit(self, is_all_learnt: bool) -> DataCredit:
         learnt = self.split.training + (self.split.held_out if is_all_learnt else [])
         samples = {each.name: each for each in learnt}
-        return DataCredit(
-            name=self.name,
-            credit=self.source.credit,
-            licence=self.source.licence,
-            images=len(samples),
-            labels="typed nuclei",
-            fingerprints=tuple(map(fingerprint, samples.values())),
-        )
+        return self.source.credited(self.name, len(samples), "typed nuclei", map(fingerprint, samples.values()))
 
 
 @dataclass(frozen=True)
@@ -109,9 +102,6 @@ def plan_types(job: CellTypesSettings, progress: Progress = SILENT) -> TypesPlan
             classes
         )
 
-    def name_of(source: TypesSource) -> str:
-        return source.name or (job.data / source.path).resolve().name
-
     sets = []
     for source in recipe.train:
         sets.append(read(source))
@@ -130,13 +120,17 @@ def plan_types(job: CellTypesSettings, progress: Progress = SILENT) -> TypesPlan
     learnt = learnt_by(start.card if start else None)
     share = 0 if recipe.validation else recipe.hold_out
     parts = [
-        Part(source, name_of(source), by_origin(each.numbered_as(classes), share, learnt))
+        Part(source, source.name_under(job.data), by_origin(each.numbered_as(classes), share, learnt))
         for source, each in zip(recipe.train, sets, strict=True)
     ]
     if recipe.validation:
         samples = read(recipe.validation).numbered_as(classes)
-        parts.append(Part(recipe.validation, name_of(recipe.validation), Split([], samples, f"{len(samples)} images")))
-    tests = {name_of(source): read(source) for source in recipe.test}
+        parts.append(
+            Part(
+                recipe.validation, recipe.validation.name_under(job.data), Split([], samples, f"{len(samples)} images")
+            )
+        )
+    tests = {source.name_under(job.data): read(source) for source in recipe.test}
     plan = TypesPlan(job, recipe, start, tuple(classes), parts, tests)
     counts = plan.counts([sample for part in parts for sample in part.split.training + part.split.held_out])
     if few := [name for name, count in zip(classes, counts, strict=True) if count < _FEW]:

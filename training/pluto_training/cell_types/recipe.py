@@ -9,21 +9,16 @@ from napari_pluto.models.cards import Record
 from napari_pluto.models.heads.cell_types import KIND, MAX_TYPES, TokenSettings
 from napari_pluto.models.instances.card import Share
 from pluto_training.common.loop.schedule import Schedule
+from pluto_training.common.source import DataSource
 
 
-class TypesSource(Record):
-    path: str = "."
-    """Relative to the DATA folder."""
-    name: str = ""
-    mpp: float | None = Field(None, ge=0.05, le=100)
+class TypesSource(DataSource):
     classes: tuple[str, ...] = ()
     """Names for the values 1, 2, ... in `classes/`, with "-" for one to leave out."""
     copies: int = Field(2, ge=0, le=32)
     """How many turned, zoomed and restained copies of each image are learnt from beside it."""
     weight: PositiveFloat = 1.0
     """Its share of a network's crops, against the other sources' weights."""
-    credit: str = "unstated"
-    licence: str = "unstated"
 
 
 class NetworkTraining(Record):

@@ -25,7 +25,7 @@ from pluto_training.cell_types.job import TypesPlan
 from pluto_training.cell_types.network.objective import Objective
 from pluto_training.cell_types.network.scenes import Scenes, scene_of
 from pluto_training.cell_types.tokens import tokens_at
-from pluto_training.common.datasets import Sample, fingerprint
+from pluto_training.common.datasets import Sample
 from pluto_training.common.loop.backbone import autocast_on, speed_up
 from pluto_training.common.loop.fit import Scores, Step, Task, fit
 from pluto_training.common.probe import Examples
@@ -57,12 +57,9 @@ class NetworkRun:
 
     def train(self, runs: Path, on_step: Callable[[Step], None]) -> TypesNetwork:
         """Train, or carry on from this run's checkpoint under `runs`."""
-        schedule, recipe = self.training.schedule, self.plan.recipe
-        learnt = [fingerprint(sample) for part in self.plan.parts for sample in part.split.training]
-        settings = recipe.model_dump_json(include={"backbone", "tokens", "network", "train"})
-        key = hashlib.sha256(f"{settings}{self.plan.classes}{learnt}".encode()).hexdigest()[:12]
+        schedule = self.training.schedule
         task = Task(self.objective.network, range(schedule.steps + 1), self.objective.losses, self._validate, "f1")
-        return fit(task, schedule, runs / key, self.device, on_step)[0]
+        return fit(task, schedule, runs / run_key(self.plan), self.device, on_step)[0]
 
     def head_weights(self, network: TypesNetwork) -> Weights:
         """The first features are the network's own logits, and the last are what it sees of the stain."""
@@ -126,3 +123,14 @@ class NetworkRun:
             kinds = slice(-2 * twins), slice(-2 * twins, -twins), slice(-twins, None)
             parts.append([values[kind][batch.weights[kind] > 0].cpu().numpy() for kind in kinds])
         return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+
+def run_key(plan: TypesPlan) -> str:
+    """Runs share a checkpoint only if all that shapes the network is the same."""
+    settings = plan.recipe.model_dump_json(include={"backbone", "tokens", "network", "train"})
+    digest = hashlib.sha256(f"{settings}{plan.classes}".encode())
+    for sample in (each for part in plan.parts for each in part.split.training):
+        digest.update(repr(sample.mpp).encode())
+        for values in (sample.pixels, sample.instances, sample.reviewed, sample.classes):
+            digest.update(b"" if values is None else values.tobytes())
+    return digest.hexdigest()[:12]
