@@ -43,7 +43,7 @@ class TileArea(Analysis[Result], Generic[Result]):
         return "region" if self.is_partial else "tissue"
 
     @property
-    def areashort_digest(self) -> str:
+    def area_digest(self) -> str:
         return short_digest(self.model_dump_json(include={"region", "within", "tissue_only"}))
 
     def for_slide(self, slide: Slide) -> Self:
