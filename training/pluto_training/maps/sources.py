@@ -1,7 +1,6 @@
 """Reading a recipe's sources: masks, pictures of one tissue each, or typed nuclei. Free of torch."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from napari_pluto.models.cards import DataCredit
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.tables import read_table
 from pluto_training.common.datasets import image_files, read_map, read_pixels, require_mpp, resize_labels
+from pluto_training.common.hold_out import in_random_order
 from pluto_training.common.point_files import places_of
 from pluto_training.maps.labels import Choices, LabelledPicture, bits_of, grow_regions, without_clear_classes
 from pluto_training.maps.recipe import MapRecipe, MapSource, Outline
@@ -40,13 +40,12 @@ class Part:
             labels = "regions grown from typed nuclei"
         elif self.source.pictures:
             labels = "a class for each picture" if any(self.source.pictures.values()) else "model-labelled"
-        labels, credit, licence = self.source.labels or labels, self.source.credit, self.source.licence
-        return DataCredit(name=self.name, credit=credit, licence=licence, images=len(self.training), labels=labels)
+        return self.source.credited(self.name, len(self.training), self.source.labels or labels)
 
 
 def read_part(data: Path, source: MapSource, recipe: MapRecipe, progress: Progress = SILENT) -> Part:
     folder = data / source.path
-    name, mpp = source.name or folder.resolve().name, require_mpp(folder, source.mpp)
+    name, mpp = source.name_under(data), require_mpp(folder, source.mpp)
     files = dict(_files_of(folder, source))
     cases = _cases(folder / source.groups) if source.groups else {}
 
@@ -79,11 +78,6 @@ def _split(source: MapSource, name: str, pictures: list[LabelledPicture], share:
     return Part(source, name, training, held_out)
 
 
-def in_random_order(groups: Iterable[str]) -> list[str]:
-    """The order stays the same as a data set grows."""
-    return sorted(groups, key=lambda group: hashlib.sha256(ascii(group).encode()).digest())
-
-
 def shrunk(pixels: Pixels, mpp: float, wanted_mpp: float) -> tuple[Pixels, float]:
     """It never enlarges."""
     return (pixels, mpp) if mpp >= wanted_mpp else (resized(pixels, mpp / wanted_mpp), wanted_mpp)
@@ -107,7 +101,8 @@ def _files_of(folder: Path, source: MapSource) -> Iterator[tuple[Path, tuple[str
 
 def _cases(table: Path) -> dict[Path, str]:
     rows = read_table(table, ("file", "case"))
-    return {(table.parent / row.cells["file"]).resolve(): row.cells["case"] for row in rows}
+    cases = {row.cells.get("file", ""): row.cells.get("case") for row in rows}
+    return {(table.parent / file).resolve(): case for file, case in cases.items() if case}
 
 
 def _choices(
@@ -142,7 +137,7 @@ def _typed_nuclei(image: Path, pixels: Pixels) -> tuple[Floats, list[str]]:
     folder = image.parents[1]
     if (table := folder / "points" / f"{image.stem}.csv").is_file():
         rows = read_table(table, ("x", "y", "class"))
-        return places_of(rows), [row.cells["class"] for row in rows]
+        return places_of(rows), [row.cells.get("class", "") for row in rows]
     instances, types = (read_map(folder / name / f"{image.stem}.png", pixels) for name in ("instances", "classes"))
     nuclei = regionprops(instances)
     places = np.array([nucleus.centroid for nucleus in nuclei]).reshape(-1, 2)

@@ -13,6 +13,7 @@ from napari_pluto.models.cards import find_head_of_kind
 from napari_pluto.models.instances.card import Architecture, InstanceKind, read_card, require_architecture
 from napari_pluto.wording import option
 from pluto_training.common.datasets import Sample, fingerprint
+from pluto_training.common.hold_out import learnt_by
 from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
 from pluto_training.instances.default_recipes import default_tables
 from pluto_training.instances.recipe import InstanceRecipe, overridden
@@ -62,7 +63,7 @@ def given_segmenter(run: BenchmarkRun, head: Path, kind: InstanceKind) -> "Segme
 
 
 def leakage_notes(head: Path, scored: Iterable[Sample]) -> list[str]:
-    learnt = {each for credit in read_card(head).training_data for each in credit.fingerprints}
+    learnt = learnt_by(read_card(head))
     count = sum(fingerprint(sample) in learnt for sample in scored)
     return [f"This is not the benchmark: {head.stem} was trained on {count:,} of the scored images."] if count else []
 
@@ -81,13 +82,8 @@ def staging(run: BenchmarkRun) -> Iterator[Path]:
 def trained_segmenter(run: BenchmarkRun, stage: str, data: Path, head: Path, recipe: InstanceRecipe) -> "Segmenter":
     """Train the file `head`, and load it as `segment` would."""
     from napari_pluto.analysis.segment.tiles import warm_segmenter
-    from pluto_training.instances.loop import Step
+    from pluto_training.common.loop.fit import report_to
     from pluto_training.instances.run import train_instances
 
-    def on_step(step: Step) -> None:
-        run.reporter.step(step.number, step.total, {"Loss": step.loss}, stage)
-        for name, scores in (step.validation or {}).items():
-            run.reporter.scores(step.number, named(scores), name)
-
-    train_instances(data, head, recipe, device=run.device, on_step=on_step)
+    train_instances(data, head, recipe, device=run.device, on_step=report_to(run.reporter, named, stage))
     return warm_segmenter(head, run.device)
