@@ -1,5 +1,6 @@
 """Coordinates are level-0 pixels, x then y, with (0, 0) at the top-left corner of the first pixel."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 from napari_pluto.errors import PlutoError
@@ -63,6 +64,15 @@ class HasSize(Protocol):
 
 def whole_box(slide: HasSize) -> Box:
     return Box(0, 0, slide.width, slide.height)
+
+
+def box_on(slide: HasSize, bounds: Iterable[float]) -> Box:
+    """The part of a box that is on the slide."""
+    sides = (slide.width, slide.height) * 2
+    box = Box(*(float(min(max(each, 0), side)) for each, side in zip(bounds, sides, strict=True)))
+    if not (box.width >= 1 and box.height >= 1):
+        raise PlutoError("That area holds nothing of the slide. Choose one that is on it.")
+    return box
 
 
 def checked_mpp(mpp: float) -> float:

@@ -1,7 +1,7 @@
 """Making a figure, and saving it. Memory goes by the figure's size, and not by the slide's."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -46,14 +46,6 @@ class FigureSpec:
     def height(self) -> int:
         """Without the legend."""
         return max(1, round(self.width * self.box.height / self.box.width))
-
-
-def box_on(slide: Slide, bounds: Iterable[float]) -> Box:
-    """The part of a level-0 box that is on the slide."""
-    box = Box(*np.clip(list(bounds), 0, [slide.width, slide.height] * 2).tolist())
-    if not (box.width >= 1 and box.height >= 1):
-        raise PlutoError(f"That area holds nothing of {slide.path.name}. Give one on the slide, in its level-0 pixels.")
-    return box
 
 
 def with_margin(box: Box) -> Box:

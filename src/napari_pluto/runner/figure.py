@@ -12,8 +12,8 @@ from napari_pluto.analysis.regions import read_region
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.maps import OPACITY
-from napari_pluto.figures.render import DPI, FigureSpec, box_on, render, save_figure, width_for
-from napari_pluto.geometry import Box, whole_box
+from napari_pluto.figures.render import DPI, FigureSpec, render, save_figure, width_for
+from napari_pluto.geometry import Box, box_on, whole_box
 from napari_pluto.progress import OnProgress, Progress, progress_for
 from napari_pluto.project.project import Out, Project
 from napari_pluto.project.store import SlideStore

@@ -11,8 +11,8 @@ from skimage.measure import find_contours
 
 from napari_pluto.analysis.contract import Analysis
 from napari_pluto.arrays import Floats
-from napari_pluto.errors import ModelError, PlutoError
-from napari_pluto.geometry import Box
+from napari_pluto.errors import ModelError
+from napari_pluto.geometry import Box, box_on
 from napari_pluto.models.outliner.files import SIDE, find_weights, missing_extra
 from napari_pluto.progress import LOADING, SILENT, Progress
 from napari_pluto.project.store import SlideStore
@@ -119,13 +119,6 @@ def _warm_outliner(device: str, progress: Progress) -> "Outliner":
     return _loaded[device]
 
 
-def on_slide(box: Box, slide: Slide) -> Box:
-    clipped = Box(*np.reshape(box, (2, 2)).clip(0, (slide.width, slide.height)).ravel().tolist())
-    if not (clipped.width >= 1 and clipped.height >= 1):
-        raise PlutoError("That box holds nothing of the slide. Make it around the object.")
-    return clipped
-
-
 def window_for(box: Box, view: Box, earlier: Box | None = None) -> Box:
     """The view, unless the box is too small in it. Then a closer window, which is the `earlier` one if that will do."""
     side = max(box.width, box.height)
@@ -155,8 +148,8 @@ def outline(
     default four times as wide and high. Calls on the same view share its encoding, which is the slow part.
     """
     slide = slide if isinstance(slide, Slide) else open_slide(slide)
-    box = on_slide(Box(*box), slide)
+    box = box_on(slide, box)
     reach = 2 * max(box.width, box.height)
-    seen = on_slide(Box(*(np.add(box.centre, [[-reach], [reach]]).ravel() if view is None else view)), slide)
+    seen = box_on(slide, np.add(box.centre, [[-reach], [reach]]).ravel() if view is None else view)
     prompt = SmartOutline(window=window_for(box, seen), box=box, inside=inside, outside=outside, device=device)
     return prompt.outline(slide)

@@ -9,10 +9,10 @@ import shapely
 from qtpy.QtCore import QPointF, Qt, QTimer, Signal
 from qtpy.QtGui import QColor, QPainter, QPainterPath, QTransform
 
-from napari_pluto.analysis.outline.smart import SmartOutline, on_slide, window_for
+from napari_pluto.analysis.outline.smart import SmartOutline, window_for
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
-from napari_pluto.geometry import Box
+from napari_pluto.geometry import Box, box_on
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.overlay import CanvasOverlay, path_of, stroke
 from napari_pluto.plugin.canvas.places import Point
@@ -101,7 +101,7 @@ class SmartOutliner(CanvasOverlay):
         """Have the view encoded, unless this press may be a click that refines the last outline."""
         if self.document and self._controller.job is None and not (press and self._refined_at(press)):
             with suppress(PlutoError):  # The view is off the slide.
-                if (view := on_slide(self.document.view(), self.document.slide)) != self._view:
+                if (view := box_on(self.document.slide, self.document.view())) != self._view:
                     self._view = view
                     self._submit(SmartOutline(window=view), None)
 
@@ -110,9 +110,9 @@ class SmartOutliner(CanvasOverlay):
         assert self.document is not None
         if len(trail) > 1:
             slide = self.document.slide
-            box = on_slide(Box(*shapely.MultiPoint(trail[[0, -1]]).bounds), slide)
+            box = box_on(slide, shapely.MultiPoint(trail[[0, -1]]).bounds)
             earlier = self._latest.window if self._latest else None
-            window = window_for(box, on_slide(self.document.view(), slide), earlier)
+            window = window_for(box, box_on(slide, self.document.view()), earlier)
             prompt = self._latest = Prompt(window, box, keep)
         elif refined := self._refined_at(click := (float(trail[0, 0]), float(trail[0, 1]))):
             prompt = refined

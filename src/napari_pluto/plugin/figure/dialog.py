@@ -12,18 +12,8 @@ from qtpy.QtWidgets import QCheckBox, QDialog, QLabel, QPushButton, QSpinBox, QV
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.errors import PlutoError
-from napari_pluto.figures.render import (
-    DPI,
-    DPI_RANGE,
-    LEAST_WIDTH,
-    FigureSpec,
-    box_on,
-    render,
-    widest,
-    width_for,
-    with_margin,
-)
-from napari_pluto.geometry import Box, whole_box
+from napari_pluto.figures.render import DPI, DPI_RANGE, LEAST_WIDTH, FigureSpec, render, widest, width_for, with_margin
+from napari_pluto.geometry import Box, box_on, whole_box
 from napari_pluto.locations import stem_of
 from napari_pluto.plugin.app.controller import NO_MPP
 from napari_pluto.plugin.app.document import Document

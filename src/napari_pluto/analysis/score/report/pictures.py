@@ -7,8 +7,8 @@ import shapely
 from markupsafe import Markup
 
 from napari_pluto.figures.canvas import Drawing
-from napari_pluto.figures.render import FigureSpec, box_on, render, width_for, with_margin
-from napari_pluto.geometry import Box
+from napari_pluto.figures.render import FigureSpec, render, width_for, with_margin
+from napari_pluto.geometry import Box, box_on
 from napari_pluto.html_page import data_url, tag
 from napari_pluto.slide.slide import Slide
 
