@@ -1,4 +1,4 @@
-"""Drawings that shade the slide: the tissue map, class maps and heatmaps."""
+"""Drawings that shade the slide: the tissue map, and any colours of tiles."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,23 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_pluto.arrays import Floats, Labels, Pixels
-from napari_pluto.colours import GREY_COLOUR, class_colours
-from napari_pluto.errors import PlutoError
 from napari_pluto.figures.canvas import Canvas
-from napari_pluto.figures.legend import ColourScale, Legend, Note, Swatches
+from napari_pluto.figures.legend import ColourScale, Legend, Swatches
 from napari_pluto.figures.scales import (
-    DIVERGING,
     PROBABILITY_LABELS,
-    UNKNOWN_COLOUR,
     look_up,
     opaque,
     probability_colours,
-    robust_limit,
-    scale_colours,
-    scale_labels,
-    value_colours,
+    probability_title,
 )
-from napari_pluto.storage.embeddings.classifications import Classification
 from napari_pluto.storage.embeddings.tiles import Raster
 from napari_pluto.storage.maps.tissue_map import TissueMap
 
@@ -72,35 +64,8 @@ def map_shading(found: TissueMap, heat_class: str | None, opacity: float) -> Sha
     else:
         found.label_of(heat_class)  # It refuses an unknown class.
         palette = probability_colours()
-        legend = [ColourScale(f"Probability of {heat_class}", palette, PROBABILITY_LABELS)]
+        legend = [ColourScale(probability_title(heat_class), palette, PROBABILITY_LABELS)]
     return Shading(colours_at, legend, opacity)
-
-
-def classification_shading(result: Classification, heat_class: str | None, opacity: float) -> Shading:
-    """A tile head's class map, or one class's scores. For a MIL head, the default class is the predicted one."""
-    scores, is_mil = result.scores, result.kind == "mil"
-    if heat_class not in (None, *scores.classes):
-        raise PlutoError(f"{result.head_name} has no class '{heat_class}'. Give one of: {', '.join(scores.classes)}.")
-    key: Swatches | ColourScale
-    if heat_class is None and not is_mil:
-        key = Swatches("Class map", class_colours(scores.classes))
-        colours = opaque(list(key.colours.values()))[scores.values.argmax(axis=1)]
-    else:
-        name = heat_class or result.prediction or scores.classes[0]
-        limit = robust_limit(scores.values[scores.is_known]) if is_mil else 1
-        colormap, limits = (DIVERGING, (-limit, limit)) if is_mil else ("viridis", (0, limit))
-        colours = value_colours(scores.values[:, scores.classes.index(name)], colormap, limits, None)
-        title = f"For and against {name}" if is_mil else f"Probability of {name}"
-        key = ColourScale(
-            title, scale_colours(colormap), scale_labels(limits, ("against", "for") if is_mil else ("", ""))
-        )
-    colours[~scores.is_known] = UNKNOWN_COLOUR
-    return tile_shading(scores.tiles.raster(), colours, [key, *doubts_about(result)], opacity)
-
-
-def doubts_about(result: Classification) -> Legend:
-    unknown = Swatches("", {"Unknown tissue": GREY_COLOUR} if result.unknown_share else {})
-    return [unknown, *(Note(f"Warning: {text}", is_warning=True) for text in result.warnings)]
 
 
 def _squares(places: Floats, count: int) -> tuple[slice, Labels]:

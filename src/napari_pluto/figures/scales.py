@@ -48,6 +48,10 @@ def probability_colours() -> Pixels:
     return colours
 
 
+def probability_title(class_name: str) -> str:
+    return f"Probability of {class_name}"
+
+
 def scale_labels(limits: Limits, ends: tuple[str, str] = ("", "")) -> tuple[str, str, str]:
     low, high = limits
     return f"{low:.2g} {ends[0]}".strip(), f"{(low + high) / 2:.2g}", f"{ends[1]} {high:.2g}".strip()

@@ -18,8 +18,9 @@ from napari_pluto.arrays import Labels
 from napari_pluto.colours import class_colours
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.canvas import Drawing
+from napari_pluto.figures.classification import classification_shading
 from napari_pluto.figures.legend import Note, Swatches
-from napari_pluto.figures.maps import Shading, classification_shading, map_shading, tile_shading
+from napari_pluto.figures.maps import Shading, map_shading, tile_shading
 from napari_pluto.figures.scales import opaque
 from napari_pluto.figures.shapes import (
     GRADE_KEY,

@@ -7,8 +7,8 @@ from napari_pluto.analysis.classify.analysis import Classify
 from napari_pluto.analysis.classify.apply import MOST_UNKNOWN, ONLY_A_REGION, apply_head
 from napari_pluto.analysis.embed.plan import embedding_warnings, on_slide, tile_grid_for
 from napari_pluto.analysis.tissue.finding import find_tissue
-from napari_pluto.arrays import Floats, Labels
-from napari_pluto.figures.scales import robust_limit
+from napari_pluto.arrays import Floats
+from napari_pluto.figures.classification import RankedClassification, ranks_of
 from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.kinds import CLASSIFIER
 from napari_pluto.models.cards import SHIPPED_DIR, file_digest
@@ -16,7 +16,6 @@ from napari_pluto.models.heads.classifier import ClassifierCard, load_classifier
 from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.slide import Slide
-from napari_pluto.storage.embeddings.classifications import Classification
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Origin
 from napari_pluto.storage.embeddings.tiles import Raster
 
@@ -29,27 +28,16 @@ _NEARLY_ALL = 0.999
 
 
 @dataclass(frozen=True, eq=False)
-class ClassifiedSlide:
+class ClassifiedSlide(RankedClassification):
     slide: Slide
     analysis: Classify
     card: ClassifierCard | None
     """The head's card, or None if the head that made the result was removed or replaced."""
-    classification: Classification
     raster: Raster
     tissue_share: float
     """How much of the slide's tissue was read."""
     areas_mm2: Floats
     """(N,): the area of each tile's square that lies on the slide."""
-    winners: Labels
-    """(N,), each tile's highest class."""
-    highest: Floats
-    """(N,), its score for that class. From a tile head, it is NaN for unknown tissue."""
-    limit: float
-    """Where a scale of contributions ends, on either side of zero."""
-
-    @property
-    def is_mil(self) -> bool:
-        return self.classification.kind == "mil"
 
     @property
     def has_answer(self) -> bool:
@@ -108,7 +96,7 @@ def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> C
     if result is None or not len(tiles := result.scores.tiles):
         return None
     card = read_classifier_card(head) if digest and result.head_digest in (digest, "") else None
-    areas, values = tiles.areas_mm2(store.width, store.height, store.require_mpp()), result.scores.values
+    areas = tiles.areas_mm2(store.width, store.height, store.require_mpp())
     if card and analysis.region is None:
         share = len(tiles) / max(len(tiles), Classify().embed_for(head).stored_so_far(store, progress)[1])
     elif analysis.is_partial:
@@ -117,5 +105,4 @@ def load_outcome(analysis: Classify, store: SlideStore, progress: Progress) -> C
         share = 1.0
     # The tab says what share of the tissue was read, which tells more than this warning.
     result = replace(result, warnings=tuple(text for text in result.warnings if text != ONLY_A_REGION))
-    winners, highest, limit = values.argmax(axis=1), values.max(axis=1), robust_limit(values[result.scores.is_known])
-    return ClassifiedSlide(store.slide, analysis, card, result, tiles.raster(), share, areas, winners, highest, limit)
+    return ClassifiedSlide(result, *ranks_of(result), store.slide, analysis, card, tiles.raster(), share, areas)

@@ -10,6 +10,7 @@ from qtpy.QtGui import QCursor
 from qtpy.QtWidgets import QLabel, QPushButton, QSlider, QToolTip, QWidget
 
 from napari_pluto.errors import PlutoError
+from napari_pluto.figures.classification import CLASS_MAP
 from napari_pluto.figures.render import save_figure
 from napari_pluto.locations import stem_of
 from napari_pluto.plugin.app.controller import Controller
@@ -73,7 +74,7 @@ class ClassifyResults(Part, QWidget):
         self.view = None
         self.chooser.clear()
         for number in numbers:
-            self.chooser.addItem("Class map" if number is None else classes[number], number)
+            self.chooser.addItem(CLASS_MAP if number is None else classes[number], number)
         self.chooser.setCurrentIndex(chosen)
         if not keeps_choice:
             self.threshold.setValue(0)

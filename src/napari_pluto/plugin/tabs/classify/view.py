@@ -1,24 +1,15 @@
-"""The choice of map for a classified slide. The panel and the exported picture both draw it, so they agree."""
+"""A classified slide's map with the numbers and words beside it, which the panel and the exported picture share."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from napari_pluto.arrays import Floats, Pixels
+from napari_pluto.arrays import Pixels
 from napari_pluto.colours import class_colours
-from napari_pluto.figures.legend import ColourScale, Legend, Note, Swatches
-from napari_pluto.figures.maps import doubts_about, tile_shading
+from napari_pluto.figures.classification import ClassificationMap
+from napari_pluto.figures.legend import Legend, Note
+from napari_pluto.figures.maps import tile_shading
 from napari_pluto.figures.render import FigureSpec, width_for
-from napari_pluto.figures.scales import (
-    DIVERGING,
-    UNKNOWN_COLOUR,
-    Limits,
-    look_up,
-    opaque,
-    scale_colours,
-    scale_labels,
-    value_colours,
-)
 from napari_pluto.geometry import whole_box
 from napari_pluto.html_page import RESEARCH_ONLY
 from napari_pluto.plugin.tabs.classify.outcome import ClassifiedSlide
@@ -28,73 +19,16 @@ _FIGURE_SIDES = (1600, 5000)
 """The least and the most pixels along the slide's longer side. Between them, each tile gets one."""
 
 
-@dataclass(frozen=True)
-class Scale:
-    colormap: str
-    limits: Limits
-    ends: tuple[str, str]
-
-
 @dataclass(frozen=True, eq=False)
-class MapView:
+class MapView(ClassificationMap):
     outcome: ClassifiedSlide
-    chosen: int | None
-    """The class whose values are shown, or None for a tile head's class map."""
-    threshold: float
-    """The threshold, as a share of the scale's upper end."""
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        return self.outcome.classification.scores.classes
-
-    @property
-    def values(self) -> Floats:
-        scores = self.outcome.classification.scores
-        return self.outcome.highest if self.chosen is None else scores.values[:, self.chosen]
-
-    @property
-    def title(self) -> str:
-        if self.chosen is None:
-            return "Class map"
-        return f"{'For and against' if self.outcome.is_mil else 'Probability of'} {self.classes[self.chosen]}"
-
-    @property
-    def scale(self) -> Scale | None:
-        if self.outcome.is_mil:
-            return Scale(DIVERGING, (-self.outcome.limit, self.outcome.limit), ("against", "for"))
-        return None if self.chosen is None else Scale("viridis", (0, 1), ("", ""))
-
-    @property
-    def has_values(self) -> bool:
-        return self.outcome.classification.unknown_share != 1
-
-    @property
-    def cut(self) -> float:
-        """The threshold, in the values' own units."""
-        return self.threshold * (self.outcome.limit if self.outcome.is_mil else 1)
-
-    def colours(self) -> Pixels:
-        """(N, 4)"""
-        if scale := self.scale:
-            colours = value_colours(self.values, scale.colormap, scale.limits, self.cut)
-        else:
-            winners = np.where(self.outcome.highest >= self.cut, self.outcome.winners, -1)
-            colours = look_up(opaque(list(class_colours(self.classes).values())), winners)
-        if (unknown := self.outcome.classification.scores.unknown) is not None:
-            colours[unknown] = UNKNOWN_COLOUR
-        return colours
 
     def swatches(self) -> Pixels | None:
         """The classes' colours, where the map is drawn in them."""
         return np.array(list(class_colours(self.classes).values()), np.uint8) if self.chosen is None else None
 
     def legend(self) -> Legend:
-        """For a figure."""
-        result, scale = self.outcome.classification, self.scale
-        keys: list[Swatches | ColourScale] = [] if scale else [Swatches(self.title, class_colours(self.classes))]
-        if scale and self.has_values:
-            keys.append(ColourScale(self.title, scale_colours(scale.colormap), scale_labels(scale.limits, scale.ends)))
-        return [*keys, *doubts_about(result), Note(self.threshold_note())]
+        return [*super().legend(), Note(self.threshold_note())]
 
     def figure(self, opacity: float) -> FigureSpec:
         """The whole slide with this map, and all that is needed to read it."""

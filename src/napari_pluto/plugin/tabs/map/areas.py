@@ -6,7 +6,7 @@ from typing import Any
 from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 from superqt.utils import signals_blocked
 
-from napari_pluto.figures.scales import PROBABILITY_LABELS, probability_colours
+from napari_pluto.figures.scales import PROBABILITY_LABELS, probability_colours, probability_title
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.tabs.map.picture import CLASS_CODE
 from napari_pluto.plugin.tabs.map.shown import ShownMap
@@ -75,7 +75,7 @@ class AreasPage(Part, QWidget):
                 self.view.clear()
                 self.view.addItem("All classes", None)
                 for name in names:
-                    self.view.addItem(f"Probability of {name}", name)
+                    self.view.addItem(probability_title(name), name)
             self.view.setCurrentIndex([None, *names].index(shown.heat_class))
         self.scale.setVisible(shown.heat_class is not None)
 
