@@ -28,7 +28,7 @@ _DOTS_FROM_UM, _LARGE_DOTS_FROM_UM = 1.1, 16
 """At these sizes of a pixel, a nucleus or a gland is about six pixels wide."""
 _LINE_UM, _LARGE_LINE_UM = 0.8, 4
 _DRAWING = "Drawing the outlines"
-_REGION_COLOUR = (255, 255, 0)
+REGION_COLOUR = (255, 255, 0)
 _RIM = np.array([(0, 0, 0, 200)], np.uint8)
 
 
@@ -111,7 +111,7 @@ class NucleiByCode:
     """If given, the whole cells are outlined too."""
 
     def draw(self, canvas: Canvas) -> Legend:
-        if not self.has_dots and _are_dots(canvas):
+        if not self.has_dots and are_dots(canvas.um_per_pixel):
             return ()
         palette, greys = opaque([*self.colours, GREY_COLOUR]), list[bool]()
 
@@ -141,7 +141,7 @@ def region_outline(region: NamedRegion) -> Outline:
     if leaves_out(region.label):
         name = region.name or ("Left out" if region.class_name.endswith("*") else region.class_name)
         return Outline(region.geometry, name, GREY_COLOUR, is_left_out=True)
-    colour = region.colour or (class_colour(region.class_name) if region.class_name else _REGION_COLOUR)
+    colour = region.colour or (class_colour(region.class_name) if region.class_name else REGION_COLOUR)
     return Outline(region.geometry, region.title, colour)
 
 
@@ -149,9 +149,9 @@ def hotspot_outline(circle: shapely.Geometry, rank: int) -> Outline:
     return Outline(circle, f"Hotspot {rank}", (255, 255, 255))
 
 
-def _are_dots(canvas: Canvas, is_large: bool = False) -> bool:
-    """Whether objects are too small in this figure for their outlines to matter."""
-    return (canvas.um_per_pixel or 0) >= (_LARGE_DOTS_FROM_UM if is_large else _DOTS_FROM_UM)
+def are_dots(um_per_pixel: float | None, is_large: bool = False) -> bool:
+    """Whether objects are too small at this scale for their outlines to matter."""
+    return (um_per_pixel or 0) >= (_LARGE_DOTS_FROM_UM if is_large else _DOTS_FROM_UM)
 
 
 def _within(points: Floats, box: Box) -> Floats:
@@ -167,11 +167,11 @@ def _draw_objects(
 ) -> None:
     """A tile at a time."""
     is_large, um = OBJECT_KINDS[objects.kind].is_large, canvas.um_per_pixel or 1
-    are_dots = _are_dots(canvas, is_large)
+    as_dots = are_dots(canvas.um_per_pixel, is_large)
     width = max(1, min((_LARGE_LINE_UM if is_large else _LINE_UM) / um, canvas.em / 8))
-    for batch in objects.near(canvas.box, not are_dots, lambda *steps: canvas.progress.stage(_DRAWING, *steps)):
+    for batch in objects.near(canvas.box, not as_dots, lambda *steps: canvas.progress.stage(_DRAWING, *steps)):
         colours = np.rint(colours_of(batch) * np.array([1, 1, 1, opacity])).astype(np.uint8)
-        if are_dots:
+        if as_dots:
             canvas.dots(batch.centres, 2 * np.sqrt(batch.table["area_um2"].to_numpy() / np.pi) / um, colours)
         else:
             rings = rings_of(batch.table["geometry"].combine_chunks())

@@ -135,7 +135,7 @@ class Controller(Part, QObject):
         text, self.typed_mpp = self.typed_mpp, None
         if text is None or (document := self.current) is None:
             return
-        try:
+        with self.reporting_errors():
             mpp = typed_mpp(text)
             if mpp == document.slide.mpp:  # It may have been only an option of this window, or of the last run.
                 document.store.choose(mpp=mpp)
@@ -143,8 +143,6 @@ class Controller(Part, QObject):
                 self._close(document)
                 self.say("")
                 document.set_mpp(mpp)
-        except (PlutoError, OSError) as error:
-            self.say(explain(error))
         self._announce()
 
     def import_edits(self, document: Document, source: Project) -> None:

@@ -108,9 +108,7 @@ class Document(Part, QObject):
         self.store.refresh()
         if (mpp := self.store.entry.settings.mpp) not in (None, self.store.mpp) and mpp == self.store.entry.mpp:
             self.store.choose(mpp=mpp)
-        for results in self.results.values():
-            results.close()
-        forget_tiles()
+        self._close_results()
         self.restore()
 
     def opening_notes(self) -> list[str]:
@@ -136,9 +134,7 @@ class Document(Part, QObject):
         self.restore()
 
     def import_edits(self, source: Project) -> list[str]:
-        for results in self.results.values():
-            results.close()
-        forget_tiles()
+        self._close_results()
         try:
             before = self.store.entry.settings.mpp
             copied = self.store.project.import_edits(self.store, source)
@@ -147,6 +143,11 @@ class Document(Part, QObject):
             return copied
         finally:
             self.restore()
+
+    def _close_results(self) -> None:
+        for results in self.results.values():
+            results.close()
+        forget_tiles()
 
     def _rescale(self, mpp: float) -> None:
         slide = self.image.metadata[SLIDE_KEY] = self.slide.with_mpp(mpp)
@@ -245,9 +246,7 @@ class Document(Part, QObject):
         return float(column) + 0.5, float(row) + 0.5
 
     def close(self) -> None:
-        for results in self.results.values():
-            results.close()
-        forget_tiles()
+        self._close_results()
         for layer in self.layers:
             if layer is not self.image:
                 self.viewer.layers.remove(layer)

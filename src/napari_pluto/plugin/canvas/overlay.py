@@ -1,6 +1,6 @@
 """A clear widget over the canvas, to paint on in a slide's level-0 pixels."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import napari
 import shapely
@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_pluto.figures.shapes import Outline
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.canvas.places import canvas_place
+from napari_pluto.plugin.canvas.places import Point, canvas_place
 from napari_pluto.plugin.compat.window import canvas_widget
 from napari_pluto.plugin.widgets.tab import Part
 
@@ -86,6 +86,12 @@ def path_of(area: shapely.Geometry) -> QPainterPath:
     for ring in shapely.get_rings(shapely.get_parts(area)):
         path.addPolygon(QPolygonF([QPointF(x, y) for x, y in ring.coords]))
         path.closeSubpath()
+    return path
+
+
+def line_through(points: Iterable[Point]) -> QPainterPath:
+    path = QPainterPath()
+    path.addPolygon(QPolygonF([QPointF(*point) for point in points]))
     return path
 
 

@@ -6,11 +6,11 @@ import napari
 import numpy as np
 import shapely
 from qtpy.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
-from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPixmap, QPolygonF, QTransform
+from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPen, QPixmap, QTransform
 
 from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
-from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, stroke
+from napari_pluto.plugin.canvas.overlay import CanvasOverlay, caption, line_through, path_of, stroke
 from napari_pluto.plugin.canvas.places import Point, slide_point
 from napari_pluto.plugin.widgets import WARNING_COLOUR
 from napari_pluto.storage.annotations.regions import merge_regions
@@ -23,6 +23,8 @@ brush: napari's Labels layer paints, and the tool only hears of each press.
 """
 CLICK_SCREEN_PX = 4
 """A press that moves less than this is a click."""
+BRUSH_WIDTHS = 4, 120
+"""In screen pixels, so that zooming in makes a brush finer."""
 _DRAWING = ("loop", "line", "box")
 _PRESSES = (QEvent.Type.MouseButtonPress, QEvent.Type.MouseButtonDblClick)
 _MOUSE_EVENTS = (*_PRESSES, QEvent.Type.MouseMove, QEvent.Type.MouseButtonRelease)
@@ -115,11 +117,16 @@ class CanvasTool(CanvasOverlay):
             caption(painter, room, flags, self._hint, QColor(WARNING_COLOUR if self._is_complaint else "white"))
 
     def paint_trail(self, painter: QPainter, to_canvas: QTransform) -> None:
-        path, points = QPainterPath(), [QPointF(*point) for point in self.trail]
-        path.addPolygon(QPolygonF(QRectF(points[0], points[-1]) if self.gesture == "box" else points))
+        (left, top), (right, bottom) = self.trail[0], self.trail[-1]
+        path = path_of(shapely.box(left, top, right, bottom)) if self.gesture == "box" else line_through(self.trail)
         if self.gesture != "line":
             path.closeSubpath()
         stroke(painter, to_canvas.map(path), QColor("white"))
+
+    def paint_brushed(self, painter: QPainter, to_canvas: QTransform, colour: QColor, width: int) -> None:
+        """Paint the trail as a round brush leaves it."""
+        pen = QPen(colour, width, cap=Qt.PenCapStyle.RoundCap, join=Qt.PenJoinStyle.RoundJoin)
+        painter.strokePath(to_canvas.map(line_through([self.trail[0], *self.trail])), pen)
 
     def release(self) -> None:
         self.set_gesture("")

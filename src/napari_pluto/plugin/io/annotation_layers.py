@@ -11,6 +11,7 @@ from napari.utils.transforms import CompositeAffine
 
 from napari_pluto.arrays import Floats
 from napari_pluto.colours import Colour, class_colour
+from napari_pluto.figures.shapes import REGION_COLOUR
 from napari_pluto.plugin.io.reader import OWNER_KEY, LayerData, owner_name, placement
 from napari_pluto.plugin.layers.shapes import drawn_shape, feature_texts
 from napari_pluto.progress import Progress
@@ -23,7 +24,6 @@ OBJECTS_KEY = "napari_pluto.annotations"
 """In a layer's metadata: the objects as they were read. The feature `object` says which one a shape is part of."""
 MAX_SHAPES = 2_000
 MAX_CORNERS = 100_000
-_YELLOW = (255, 255, 0)
 _UNMOVED_PX = 0.05
 """napari keeps corners as float32."""
 
@@ -151,7 +151,7 @@ def _is_unmoved(now: list[_Part], before: list[_Part]) -> bool:
 
 
 def _shown_colour(each: Annotation) -> Colour:
-    return each.colour or each.class_colour or (class_colour(each.class_name) if each.class_name else _YELLOW)
+    return each.colour or each.class_colour or (class_colour(each.class_name) if each.class_name else REGION_COLOUR)
 
 
 def _to_world(state: Mapping[str, Any]) -> Floats:

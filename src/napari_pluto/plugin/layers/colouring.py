@@ -11,6 +11,8 @@ from napari_pluto.geometry import Box
 from napari_pluto.plugin.layers import palette
 from napari_pluto.storage.nuclei.table import NucleusTable
 
+Codes = tuple[Labels, Pixels, Legend]
+"""Each nucleus's index into the colours, or -1; those colours; and a figure's legend."""
 _SPARE_NUMBERS = 251
 """Nuclei that are not in the table share this many numbers, which is enough to tell neighbours apart."""
 

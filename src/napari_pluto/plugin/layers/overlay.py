@@ -17,6 +17,7 @@ import shapely
 
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
+from napari_pluto.figures.shapes import are_dots
 from napari_pluto.geometry import Box
 from napari_pluto.plugin.layers import palette
 from napari_pluto.plugin.layers.colouring import Colouring
@@ -36,12 +37,8 @@ from napari_pluto.storage.objects.summaries import Stamp, Summary, Tile, is_user
 _CHUNK = 64
 """Drawings are cached in squares this small, so that little is drawn outside the view."""
 _CACHED_CHUNKS = 4096
-_DOTS_FROM_MPP = 1.1
-"""Here a nucleus is about six pixels wide, and its outline is hardly more than a ring."""
 DENSITY_FROM_MPP = 4.4
 """Here a nucleus is little more than a pixel, and dots begin to fill the tissue."""
-_LARGE_DOTS_FROM_MPP = 16
-"""Here a gland is about six pixels wide."""
 _WIDEST_NUCLEUS_UM = 20
 _Read = TypeVar("_Read")
 Source = ObjectStore | CorrectedStore
@@ -201,7 +198,7 @@ class Overlay:
         step = self.width / shape[1]
         if is_density:
             labels = palette.heat_labels(self._density.per_mm2(box, (labels.shape[0], labels.shape[1])))
-        elif step * self.mpp < (_LARGE_DOTS_FROM_MPP if self._is_large else _DOTS_FROM_MPP):
+        elif not are_dots(step * self.mpp, self._is_large):
             self._draw_outlines(labels, box)
         elif self.colouring is None or self.colouring.has_dots:
             if self.colouring and step * self.mpp >= DENSITY_FROM_MPP:
@@ -230,8 +227,7 @@ class Overlay:
             fill(labels, box, rings_of(nuclei.table["geometry"].combine_chunks()), np.zeros_like(numbers))
 
     def _draw_dots(self, labels: Labels, box: Box, step: float) -> None:
-        margin, found = LONGEST_RADIUS * step, []
-        near = Box(box.left - margin, box.top - margin, box.right + margin, box.bottom + margin)
+        near, found = box.widened(LONGEST_RADIUS * step), []
         for tile, dots in self._read(near, _read_dots):
             shown = (dots.x >= near.left) & (dots.x <= near.right) & (dots.y >= near.top) & (dots.y <= near.bottom)
             columns = dots.x, dots.y, dots.areas_um2, self._values(dots.ids, dots.classes, tile)

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 from qtpy.QtCore import Qt
-from qtpy.QtGui import QColor, QHideEvent, QKeySequence, QShowEvent
+from qtpy.QtGui import QHideEvent, QKeySequence, QShowEvent
 from qtpy.QtWidgets import QAbstractButton, QPushButton, QWidget
 
 from napari_pluto.analysis.teach.examples import TrainingExamples
+from napari_pluto.colours import from_hex
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.keys import Keys
 from napari_pluto.plugin.teaching.history import History
@@ -87,7 +88,7 @@ class DrawingPanel(Part, QWidget):
     def refresh(self) -> None:
         history = self.history
         classes = self.examples.classes if history else ()
-        names, colours = [each.name for each in classes], [QColor(each.colour).getRgb()[:3] for each in classes]
+        names, colours = [each.name for each in classes], [from_hex(each.colour) for each in classes]
         self.classes.show_classes(names, colours, [self.class_notes.get(name, "") for name in names])
         if self.tool.mode and not classes:
             self.tool.take("")

@@ -70,6 +70,10 @@ class HeadPicker(QComboBox):
         super().showPopup()
 
 
+def needs_a_slide(head: Path) -> str:
+    return f"A head is chosen for a slide. Open one, and choose '{head.stem}' here."
+
+
 def _listed_as(head: Path, listed: list[Path]) -> Path:
     """A project's copy of a head is shown as the head that it was copied from."""
     if head not in listed:

@@ -1,28 +1,24 @@
-"""The list of cases, and the buttons that step through it from any tab."""
+"""The list of cases, and its menus."""
 
 import os
 from functools import partial
 
 from qtpy.QtCore import QModelIndex, QPoint, Qt, Signal
-from qtpy.QtGui import QKeySequence, QShortcut
 from qtpy.QtWidgets import (
-    QHBoxLayout,
     QInputDialog,
     QLineEdit,
     QMenu,
     QMessageBox,
-    QPushButton,
     QStyledItemDelegate,
     QStyleOptionViewItem,
     QTableView,
-    QWidget,
 )
 
-from napari_pluto.plugin.canvas.keys import native
 from napari_pluto.plugin.tabs.cases import thumbnails
-from napari_pluto.plugin.tabs.cases.model import LABEL, NAME, RESULT, STATUS, CaseModel, SortedCells
+from napari_pluto.plugin.tabs.cases.model import LABEL, NAME, RESULT, STATUS, CaseModel
 from napari_pluto.plugin.tabs.cases.study import OpenStudy
-from napari_pluto.plugin.widgets import PlainLabel, one_shot, plain_tip, plain_title, set_blocker
+from napari_pluto.plugin.tabs.cases.tables import SortedCells, set_up_table
+from napari_pluto.plugin.widgets import one_shot, plain_tip, plain_title
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.runner.case_table import CaseRecord
 from napari_pluto.wording import count_of
@@ -30,20 +26,6 @@ from napari_pluto.wording import count_of
 _WIDTHS = {NAME: 132, STATUS: 88, RESULT: 60, LABEL: 60}
 _SETTLE_MS = 120
 """A key that is held down runs through the list, and only the case that it stops at is opened."""
-
-
-def set_up_table(view: QTableView, rows: SortedCells, row_height: int) -> None:
-    view.setModel(rows)
-    view.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
-    view.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
-    view.setWordWrap(False)
-    view.setShowGrid(False)
-    view.setStyleSheet("QHeaderView::section { padding: 2px 3px; } QHeaderView { font-weight: normal; }")
-    view.verticalHeader().hide()
-    view.verticalHeader().setDefaultSectionSize(row_height)
-    view.horizontalHeader().setHighlightSections(False)
-    view.setSortingEnabled(True)
-    view.sortByColumn(0, Qt.SortOrder.AscendingOrder)
 
 
 class _CellDelegate(QStyledItemDelegate):
@@ -203,37 +185,3 @@ class CaseList(Part, QTableView):
             )
             if not is_open or study.switcher.leave(waits=False):
                 study.do(lambda _: project.remove(*paths), "Removing")
-
-
-class Stepper(Part, QWidget):
-    """The shown case's name, between Previous and Next."""
-
-    def __init__(self, study: OpenStudy, cases: CaseList) -> None:
-        super().__init__()
-        self._study, self._cases = study, cases
-        self.previous_button, self.next_button, self.label = QPushButton("◀"), QPushButton("▶"), PlainLabel()
-        self.label.setWordWrap(False)
-        self.label.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        for widget in (self.previous_button, self.label, self.next_button):
-            layout.addWidget(widget, widget is self.label)
-        self._steps = {self.previous_button: (-1, "Alt+Left"), self.next_button: (1, "Alt+Right")}
-        for button, (by, keys) in self._steps.items():
-            button.setFixedWidth(36)
-            button.clicked.connect(lambda _=False, by=by: cases.step(by))
-            QShortcut(QKeySequence(keys), self, partial(cases.step, by)).setAutoRepeat(False)
-        for signal in (cases.moved, study.changed, study.controller.switched):
-            self.listen(signal, self._refresh)
-        self._refresh()
-
-    def _refresh(self) -> None:
-        shown, row, count = self._study.shown, self._cases.shown_row, self._cases.rows.rowCount()
-        self.setVisible(bool(self._study.cases))
-        place = "" if row is None else f"{row + 1:,} of {count:,}:  "
-        self.label.setText(f"{place}{shown.name}" if shown else "Choose a case")
-        self.label.setToolTip(plain_tip(str(shown.path)) if shown else "")
-        for button, (by, keys) in self._steps.items():
-            is_end = not count or (row is not None and not 0 <= row + by < count)
-            hint = f"{'Next' if by > 0 else 'Previous'} case ({native(keys)})"
-            set_blocker(button, "There are no more cases that way." if is_end else "", hint)

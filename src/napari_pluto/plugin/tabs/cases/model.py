@@ -1,22 +1,20 @@
-"""The cases as a Qt model, and the sorting and filtering of any table of rows."""
+"""The cases as a Qt model."""
 
 from pathlib import Path
 from typing import Any
 
-from qtpy.QtCore import QAbstractTableModel, QModelIndex, QObject, QSortFilterProxyModel, Qt
+from qtpy.QtCore import QModelIndex, QObject, Qt
 from qtpy.QtGui import QColor
 
 from napari_pluto.plugin.tabs.cases.study import OpenStudy
+from napari_pluto.plugin.tabs.cases.tables import AMBER, GREY, CellModel, Role, shown_text
 from napari_pluto.plugin.tabs.cases.thumbnails import Thumbnails
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.project.receipts import Cell
-from napari_pluto.runner.case_plot import sort_key
 from napari_pluto.runner.case_table import UP_TO_DATE, CaseRecord, CaseStatus, result_key
 
-Role = Qt.ItemDataRole
-NAME, STATUS, RESULT, LABEL, PATIENT, MPP, OVERRIDES = range(7)
+NAME, STATUS, RESULT, LABEL, PATIENT, MPP = range(6)
 WAITING, RUNNING = "waiting", "running"
-AMBER, GREY = QColor("#e69f00"), QColor("#8a8f98")
 _TITLES = ("Case", "Status", "Result", "Label", "Patient", "mpp", "Own settings")
 _TYPED = {LABEL: "label", PATIENT: "patient", MPP: "mpp"}
 _RESULT_TITLES = {
@@ -39,43 +37,6 @@ _STATUS_TIPS = {
     CaseStatus.MISSING: "Its file is not where it was.",
     CaseStatus.NO_MPP: "Its file does not record the microns per pixel.",
 }
-
-
-def shown_text(cell: Cell) -> str:
-    if isinstance(cell, float):
-        return f"{cell:,.1f}" if abs(cell) >= 10 else f"{cell:.3g}"
-    return f"{cell:,}" if isinstance(cell, int) else cell or ""
-
-
-class CellModel(QAbstractTableModel):
-    def cell(self, row: int, column: int) -> Cell:
-        raise NotImplementedError
-
-
-class SortedCells(QSortFilterProxyModel):
-    """Empty cells come last either way. A row passes the filter if each word of it is in some cell of text."""
-
-    def __init__(self, source: CellModel, parent: QObject) -> None:
-        super().__init__(parent)
-        self._source, self._words = source, list[str]()
-        self.setSourceModel(source)
-
-    def set_filter(self, text: str) -> None:
-        self._words = text.casefold().split()
-        self.invalidate()
-
-    def filterAcceptsRow(self, row: int, parent: QModelIndex) -> bool:
-        if not self._words:
-            return True
-        cells = (self._source.cell(row, column) for column in range(self._source.columnCount()))
-        text = " ".join(cell for cell in cells if isinstance(cell, str)).casefold()
-        return all(word in text for word in self._words)
-
-    def lessThan(self, left: QModelIndex, right: QModelIndex) -> bool:
-        one, other = (self._source.cell(each.row(), each.column()) for each in (left, right))
-        if (one in (None, "")) != (other in (None, "")):
-            return (other in (None, "")) == (self.sortOrder() == Qt.SortOrder.AscendingOrder)
-        return sort_key(one) < sort_key(other)
 
 
 class CaseModel(CellModel):

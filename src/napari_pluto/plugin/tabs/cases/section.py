@@ -10,11 +10,12 @@ from qtpy.QtWidgets import QLineEdit, QMenu, QPushButton, QSizePolicy, QWidget
 
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.compat.window import drop_targets
-from napari_pluto.plugin.tabs.cases.case_list import CaseList, Stepper
+from napari_pluto.plugin.tabs.cases.case_list import CaseList
 from napari_pluto.plugin.tabs.cases.drops import Drops
 from napari_pluto.plugin.tabs.cases.projects import ProjectActions
 from napari_pluto.plugin.tabs.cases.running import RunSection
 from napari_pluto.plugin.tabs.cases.settings import SettingsDialog
+from napari_pluto.plugin.tabs.cases.stepper import Stepper
 from napari_pluto.plugin.tabs.cases.study import NO_CASES, OpenStudy
 from napari_pluto.plugin.tabs.cases.study_table import StudyTable
 from napari_pluto.plugin.widgets import (

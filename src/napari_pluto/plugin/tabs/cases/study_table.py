@@ -10,9 +10,8 @@ from qtpy.QtWidgets import QComboBox, QDialog, QLabel, QPushButton, QTableView, 
 
 from napari_pluto.arrays import Pixels
 from napari_pluto.plots import as_pixels, save_plot
-from napari_pluto.plugin.tabs.cases.case_list import set_up_table
-from napari_pluto.plugin.tabs.cases.model import AMBER, GREY, CellModel, Role, SortedCells, shown_text
 from napari_pluto.plugin.tabs.cases.study import OpenStudy
+from napari_pluto.plugin.tabs.cases.tables import AMBER, GREY, CellModel, Role, SortedCells, set_up_table, shown_text
 from napari_pluto.plugin.widgets import (
     Note,
     PlainLabel,

@@ -26,6 +26,7 @@ from napari_pluto.storage.annotations.label_image import IMAGE_SUFFIXES
 from napari_pluto.storage.annotations.model import ConversionNotes
 from napari_pluto.storage.annotations.uses import Use
 from napari_pluto.storage.segmentation.segmentation import Segmentation
+from napari_pluto.wording import count_of
 
 _USES = {
     Use.REGIONS: ("As regions…", "Areas to analyse. Those with a class or a name are also kept as named regions."),
@@ -96,7 +97,7 @@ class AnnotationsSection(Part, QWidget):
         def work(progress: Progress) -> str:
             drawn = [each for layer in layers for each in annotations_in(layer, image, notes, progress)]
             done = write_slide_annotations(objects, slide, path, drawn, progress)
-            summary = f"Exported {done.count:,} object{'s' * (done.count != 1)} to {path}"
+            summary = f"Exported {count_of(done.count, 'object')} to {path}"
             return "\n".join([summary, *notes.lines(), *done.notes])
 
         self._target = document

@@ -11,7 +11,7 @@ from napari_pluto.models.outliner.files import missing_extra
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.kind_chooser import KindChooser
 from napari_pluto.plugin.app.object_results import ObjectResults
-from napari_pluto.plugin.canvas.keys import Keys, native
+from napari_pluto.plugin.canvas.keys import REDO_KEYS, UNDO_KEYS, Keys, native
 from napari_pluto.plugin.tabs.correct.classes import CLASS_KEYS, ClassBox
 from napari_pluto.plugin.tabs.correct.editor import Editor
 from napari_pluto.plugin.tabs.correct.marks import RegionMarks
@@ -20,8 +20,9 @@ from napari_pluto.plugin.tabs.correct.view import CorrectingView, TypesOf
 from napari_pluto.plugin.widgets import PlainLabel, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.tab import Tab
 from napari_pluto.storage.corrections.corrections import CorrectionsSnapshot
+from napari_pluto.wording import count_of
 
-UNDO_KEYS, REDO_KEYS, COMMIT_KEYS, REVIEW_VIEW_KEYS = "Ctrl+Z", "Ctrl+Shift+Z", "Ctrl+Return", "Shift+W"
+COMMIT_KEYS, REVIEW_VIEW_KEYS = "Ctrl+Return", "Shift+W"
 _SPACING = 3
 
 
@@ -187,4 +188,4 @@ def _summary(results: ObjectResults, snapshot: CorrectionsSnapshot) -> str:
     if not (count := len(snapshot.reviewed)):
         return "Only reviewed areas are trained on."
     area = shapely.area(snapshot.reviewed).sum() * results.slide.require_mpp() ** 2 / 1e6
-    return f"Reviewed: {area:.3g} mm² in {count:,} {'area' if count == 1 else 'areas'}."
+    return f"Reviewed: {area:.3g} mm² in {count_of(count, 'area')}."

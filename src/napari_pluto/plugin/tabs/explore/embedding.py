@@ -24,6 +24,7 @@ from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.storage.embeddings.embeddings import IMPORTED, Embeddings
 
+NOT_EMBEDDED = "Embed the slide first."
 _H5_FILES = "CLAM or TRIDENT features (*.h5 *.hdf5)"
 
 
@@ -194,11 +195,11 @@ class EmbedBox(Part, QWidget):
         for widget in (self.form, self._files):
             widget.setVisible(self.more_button.isChecked())
         self.chooser.setPlaceholderText("Looking…" if self.finding.is_running else "Not embedded yet")
-        set_blocker(self.chooser, "" if self._stored else "Embed the slide first.", "The embeddings to explore.")
+        set_blocker(self.chooser, "" if self._stored else NOT_EMBEDDED, "The embeddings to explore.")
         reason = self._controller.blocker or (WAIT if self.is_running else "")
         no_mpp = "" if self.document else NO_MPP
         set_blocker(self.import_button, reason or no_mpp, "Take this slide's features from CLAM or TRIDENT.")
-        unembedded = "Embed the slide first." if self.embeddings is None else ""
+        unembedded = NOT_EMBEDDED if self.embeddings is None else ""
         set_blocker(self.export_button, reason or unembedded, "Save the embeddings in TRIDENT's layout.")
         reason = reason or self._controller.job_blocker(self.progress)
         set_blocker(self.embed_button, reason, "Describe each tile of tissue, once. Every map starts here.")

@@ -11,7 +11,7 @@ from napari_pluto.analysis.teach.examples import examples_path
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.canvas.heatmap import HeatmapControls, Heatmaps
-from napari_pluto.plugin.tabs.explore.embedding import EmbedBox
+from napari_pluto.plugin.tabs.explore.embedding import NOT_EMBEDDED, EmbedBox
 from napari_pluto.plugin.tabs.explore.pages import ClustersPage, ColoursPage, EmbeddedSlide, Page, SimilarPage
 from napari_pluto.plugin.tabs.explore.teaching import TeachPage
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, one_shot, row, set_blocker
@@ -122,7 +122,7 @@ class ExploreSection(Tab):
     def _refresh(self) -> None:
         embedded, has_room = self.embedded, not self.embedding.more_button.isChecked()
         for page, (button, hint) in self._views.items():
-            set_blocker(button, "" if embedded else "Embed the slide first.", hint)
+            set_blocker(button, "" if embedded else NOT_EMBEDDED, hint)
             page.setVisible(has_room and embedded is not None and page is self.page)
         self._display.setVisible(has_room and embedded is not None)
         self._chooser.setVisible(has_room)

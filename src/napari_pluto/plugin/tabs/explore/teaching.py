@@ -6,19 +6,21 @@ from pathlib import Path
 
 import napari
 from qtpy.QtCore import Signal
-from qtpy.QtGui import QColor
 
 from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.teach.examples import MAX_CLASSES, examples_path
 from napari_pluto.analysis.teach.fit import TaughtClassifier, teach
 from napari_pluto.analysis.teach.head import save_taught_head
+from napari_pluto.colours import from_hex
 from napari_pluto.errors import PlutoError
+from napari_pluto.plugin.tabs.explore.embedding import NOT_EMBEDDED
 from napari_pluto.plugin.tabs.explore.pages import EmbeddedSlide
 from napari_pluto.plugin.teaching.history import ExampleHistory
 from napari_pluto.plugin.teaching.panel import TeachingPanel, TeachingTerms
 from napari_pluto.plugin.teaching.tool import ExampleTool
 from napari_pluto.plugin.widgets.background import Work
 from napari_pluto.plugin.widgets.class_list import area_column
+from napari_pluto.wording import count_of
 
 _TERMS = TeachingTerms(
     one="class",
@@ -34,7 +36,6 @@ _TERMS = TeachingTerms(
     fewest_classes=0,
     tab="Classify",
 )
-_NOT_EMBEDDED = "Embed the slide first."
 
 
 class TeachPage(TeachingPanel):
@@ -53,10 +54,10 @@ class TeachPage(TeachingPanel):
     @property
     def has_work(self) -> bool:
         """Whether the user has drawn on this slide before."""
-        return bool(self.examples.drawings) if self.history else self.blocker != _NOT_EMBEDDED
+        return bool(self.examples.drawings) if self.history else self.blocker != NOT_EMBEDDED
 
     def open(self, embedded: EmbeddedSlide | None) -> None:
-        self.embedded, self.taught, self.blocker, history = embedded, None, _NOT_EMBEDDED, None
+        self.embedded, self.taught, self.blocker, history = embedded, None, NOT_EMBEDDED, None
         if embedded is not None:
             try:
                 history = self._history_at(examples_path(embedded.document.store.folder))
@@ -71,9 +72,9 @@ class TeachPage(TeachingPanel):
         self.taught, classes = result, self.examples.classes
         if result.winners is None:
             embedded.heatmap.set_shown(False)
-            notes = [f"{count:,} {'tile' if count == 1 else 'tiles'} marked" for count in result.marked.tolist()]
+            notes = [f"{count_of(count, 'tile')} marked" for count in result.marked.tolist()]
         else:
-            colours = [QColor(each.colour).getRgb()[:3] for each in classes]
+            colours = [from_hex(each.colour) for each in classes]
             embedded.heatmap.show_classes(
                 embedded.features.tiles, result.winners, colours, [each.name for each in classes]
             )

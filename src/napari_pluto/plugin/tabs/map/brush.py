@@ -5,22 +5,20 @@ from typing import ClassVar
 
 import napari
 import shapely
-from qtpy.QtCore import QPointF, Qt
-from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QColor, QCursor, QPainter, QPainterPath, QTransform
 from qtpy.QtWidgets import QLabel, QSlider
 
 from napari_pluto.arrays import Floats
 from napari_pluto.geometry import whole_box
 from napari_pluto.plugin.canvas.overlay import path_of, stroke
 from napari_pluto.plugin.canvas.places import Point
-from napari_pluto.plugin.canvas.tool import CanvasTool, Gesture, loop_of, ring_cursor
+from napari_pluto.plugin.canvas.tool import BRUSH_WIDTHS, CanvasTool, Gesture, loop_of, ring_cursor
 from napari_pluto.plugin.tabs.map.histories import CorrectionHistory, StrokeHistory
 from napari_pluto.plugin.teaching.tool import ExampleTool
 from napari_pluto.storage.maps.strokes import REVIEWED, brush_shape
 
-_WIDTHS, _FIRST_WIDTH = (4, 120), 20
-"""In screen pixels, so that zooming in makes the brush finer."""
-_TRAIL_ALPHA = 170
+_FIRST_WIDTH, _TRAIL_ALPHA = 20, 170
 
 
 class Brush(ExampleTool):
@@ -31,7 +29,7 @@ class Brush(ExampleTool):
         super().__init__(viewer)
         self._fill_alpha = fill_alpha
         self.width_slider = QSlider(Qt.Orientation.Horizontal)
-        self.width_slider.setRange(*_WIDTHS)
+        self.width_slider.setRange(*BRUSH_WIDTHS)
         self.width_slider.setValue(_FIRST_WIDTH)
         self.width_slider.setToolTip("The brush's width on the screen. Zoom in for finer strokes.")
         self.width_slider.setFocusPolicy(Qt.FocusPolicy.TabFocus)
@@ -67,9 +65,7 @@ class Brush(ExampleTool):
             "white" if self.mode == "erase" else self.current_history.examples.classes[self.class_index].colour
         )
         colour.setAlpha(_TRAIL_ALPHA)
-        pen = QPen(colour, self.width_slider.value(), cap=Qt.PenCapStyle.RoundCap, join=Qt.PenJoinStyle.RoundJoin)
-        painter.setPen(pen)
-        painter.drawPolyline(to_canvas.map(QPolygonF([QPointF(*point) for point in [self.trail[0], *self.trail]])))
+        self.paint_brushed(painter, to_canvas, colour, self.width_slider.value())
 
     def apply(self, trail: Floats) -> None:
         history = self.current_history

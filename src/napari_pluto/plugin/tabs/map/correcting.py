@@ -48,7 +48,7 @@ class CorrectPage(DrawingPanel):
     def follow(self) -> None:
         """The map's classes or areas have changed."""
         if self._shown is not None and isinstance(self.history, CorrectionHistory):
-            self.history.offer({**self._shown.colours, BACKGROUND: class_colour(BACKGROUND)})
+            self.history.list_classes({**self._shown.colours, BACKGROUND: class_colour(BACKGROUND)})
             self.class_notes = area_notes(self._shown)
             self.refresh()
 

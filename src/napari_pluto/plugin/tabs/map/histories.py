@@ -6,10 +6,9 @@ from pathlib import Path
 
 import shapely
 from qtpy.QtCore import QObject
-from qtpy.QtGui import QColor
 
 from napari_pluto.analysis.teach.examples import TaughtClass, TrainingExamples
-from napari_pluto.colours import Colour, class_colours, from_hex
+from napari_pluto.colours import Colour, class_colours, from_hex, to_hex
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.maps.card import MAX_CLASSES
 from napari_pluto.plugin.teaching.history import History
@@ -64,8 +63,8 @@ class StrokeHistory(History):
     def _follow(self) -> None:
         """The files have been read again."""
 
-    def _list(self, colours: Mapping[str, Colour]) -> None:
-        named = {name.casefold(): TaughtClass(name=name, colour=QColor(*rgb).name()) for name, rgb in colours.items()}
+    def list_classes(self, colours: Mapping[str, Colour]) -> None:
+        named = {name.casefold(): TaughtClass(name=name, colour=to_hex(rgb)) for name, rgb in colours.items()}
         self.examples = TrainingExamples(classes=tuple(named.values())[:MAX_CLASSES], drawings=())
 
     def _read(self) -> None:
@@ -96,9 +95,6 @@ class CorrectionHistory(StrokeHistory):
         self._reviewed_file = StrokeFile(folder, "reviewed")
         super().__init__([StrokeFile(folder, "corrections"), self._reviewed_file], parent)
         self._follow()
-
-    def offer(self, colours: Mapping[str, Colour]) -> None:
-        self._list(colours)
 
     def review(self, shape: shapely.Geometry, is_reviewed: bool = True) -> None:
         file = self._reviewed_file
@@ -177,4 +173,4 @@ class ExampleStrokes(StrokeHistory):
         names = list(dict.fromkeys(names or _FIRST_CLASSES))
         colours = class_colours([*known, *names], known)
         self._colours = {name: colours[name] for name in names}
-        self._list(self._colours)
+        self.list_classes(self._colours)

@@ -23,7 +23,7 @@ from napari_pluto.plugin.tabs.map.shown import ShownMap
 from napari_pluto.plugin.tabs.map.slide_map import SlideMap
 from napari_pluto.plugin.tabs.map.teaching import TeachPage
 from napari_pluto.plugin.widgets import WAIT, PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
-from napari_pluto.plugin.widgets.head_picker import HeadPicker
+from napari_pluto.plugin.widgets.head_picker import HeadPicker, needs_a_slide
 from napari_pluto.plugin.widgets.tab import Tab
 
 _INTRODUCTION = (
@@ -185,7 +185,7 @@ class MapSection(Tab):
 
     def _choose_head(self, head: Path) -> None:
         if (current := self.current) is None:
-            return self.say(f"A head is chosen for a slide. Open one, and choose '{head.stem}' here.")
+            return self.say(needs_a_slide(head))
         with self.reporting_errors():
             current.document.choices.choose_head(KIND, head)
             current.show_head(head)

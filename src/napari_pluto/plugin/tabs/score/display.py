@@ -9,10 +9,11 @@ from napari_pluto.colours import GREY_COLOUR
 from napari_pluto.figures.legend import Swatches
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.layers.colouring import Colouring
+from napari_pluto.plugin.layers.colouring import Codes, Colouring
 from napari_pluto.plugin.tabs.score.hotspots import HotspotsPage
 from napari_pluto.plugin.tabs.score.maps import CELLS
-from napari_pluto.plugin.tabs.score.pages import Codes, MeasuresPage, PositivityPage, grade_codes
+from napari_pluto.plugin.tabs.score.measures import MeasuresPage
+from napari_pluto.plugin.tabs.score.positivity import PositivityPage, grade_codes
 from napari_pluto.plugin.tabs.score.regions.tools import RegionTools
 from napari_pluto.plugin.tabs.score.spatial import SpatialPage
 from napari_pluto.plugin.tabs.score.state import Selection

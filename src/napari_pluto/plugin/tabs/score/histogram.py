@@ -8,9 +8,25 @@ from qtpy.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QPalette, QPe
 from qtpy.QtWidgets import QWidget
 
 from napari_pluto.arrays import Floats, Labels, Pixels
+from napari_pluto.plugin.tabs.score.state import Selection
 
 _BARS_HEIGHT, _STRIP_HEIGHT, _HANDLE_RADIUS = 42, 6, 7
 _MARGIN = _HANDLE_RADIUS + 1
+
+
+class LastCounts:
+    """Keeps the last histogram, which a threshold does not change."""
+
+    def __init__(self) -> None:
+        self._key: object = None
+        self._counts: Labels = np.zeros(0, int)
+
+    def of(self, selection: Selection, name: str, edges: Floats) -> Labels:
+        scorer, stains = selection.scoring.scorer, selection.scoring.stains
+        if (key := (scorer, stains, selection.area_number, selection.score.type, name, edges.tobytes())) != self._key:
+            values = scorer.table.values(name, stains)
+            self._key, self._counts = key, scorer.histogram(values, edges, selection.area_number, selection.score.type)
+        return self._counts
 
 
 class Histogram(QWidget):

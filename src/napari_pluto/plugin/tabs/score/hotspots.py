@@ -16,12 +16,12 @@ from napari_pluto.geometry import Box
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.canvas.heatmap import Heatmaps
 from napari_pluto.plugin.tabs.score.maps import CELLS, COLORMAP, PERCENT, POSITIVE_CELLS, CellMap, map_cells
-from napari_pluto.plugin.tabs.score.pages import make_narrow, show_value
 from napari_pluto.plugin.tabs.score.regions.tools import RegionTools
 from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.widgets import PlainLabel, ProgressBar, column_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.colour_bar import ColourBar
+from napari_pluto.plugin.widgets.spin_boxes import make_narrow, show_value
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
 from napari_pluto.storage.annotations.regions import merge_regions

@@ -20,6 +20,7 @@ from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
 from napari_pluto.plugin.widgets import image_of, plain_tip
 from napari_pluto.plugin.widgets.class_list import swatch
 from napari_pluto.storage.corrections.corrections import NamedRegion
+from napari_pluto.wording import count_of
 
 _COLUMNS = {
     "Region, type": "Click a row to see its cells below. Double-click a region to rename it.",
@@ -86,7 +87,7 @@ def headline(selection: Selection) -> tuple[str, str]:
     if not score.is_scored:
         return ("No cells", "Nothing is so near.") if area.area_mm2 else ("Not scored yet", "")
     if score.positive_percent is None:
-        title = f"{score.count:,} {'cell' if score.count == 1 else 'cells'}"
+        title = count_of(score.count, "cell")
         return title, f"In {place}" if score.type == ALL else f"{score.type}, in {place}"
     name = score.positivity_name if score.is_called_ki67_index else "Positive"
     caption = f"{score.positive:,} of {score.measured:,} {selection.cells} in {place}"

@@ -19,11 +19,12 @@ from napari_pluto.analysis.score.spatial.places import Distances
 from napari_pluto.arrays import Labels
 from napari_pluto.colours import GREY_COLOUR
 from napari_pluto.figures.legend import ColourScale, Swatches
+from napari_pluto.plugin.layers.colouring import Codes
 from napari_pluto.plugin.tabs.score.histogram import Histogram
-from napari_pluto.plugin.tabs.score.pages import Codes, make_narrow, show_value
 from napari_pluto.plugin.tabs.score.state import Selection
 from napari_pluto.plugin.widgets import Fold, Note, column_layout, narrow_combo, one_shot, row
 from napari_pluto.plugin.widgets.class_list import ClassList, area_text
+from napari_pluto.plugin.widgets.spin_boxes import make_narrow, show_value
 from napari_pluto.storage.nuclei.score_settings import REACH_UM
 from napari_pluto.wording import number_or_dash
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import shapely
 from qtpy.QtWidgets import QCheckBox, QDoubleSpinBox, QLineEdit, QPushButton, QWidget
-from superqt.utils import signals_blocked
 
 from napari_pluto.analysis.stains.estimate import estimate_stains, white_of
 from napari_pluto.errors import one_line
@@ -14,6 +13,7 @@ from napari_pluto.geometry import whole_box
 from napari_pluto.plugin.tabs.score.state import Selection, SlideScores
 from napari_pluto.plugin.widgets import ProgressBar, column_layout, form_layout, narrow_combo, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
+from napari_pluto.plugin.widgets.spin_boxes import show_value
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.slide.slide import Slide
 from napari_pluto.storage.nuclei.score_settings import LONGEST_MARKER, MOST_EXPANSION_UM
@@ -90,10 +90,10 @@ class StainFields(Part, QWidget):
         column_layout(self, fields, row(self.estimate_button, self.white_button, self.reset_button), self.progress)
         self._work = Background(self, self.progress)
         self._work.finished.connect(self._change)
-        self.kind.activated.connect(self._choose_kind)
+        self.kind.activated.connect(lambda index: self._set(has_dab=list(_KINDS.values())[index]))
         self.estimate_button.clicked.connect(lambda: self._from_view(lambda *where: dict(estimate_stains(*where))))
         self.white_button.clicked.connect(lambda: self._from_view(lambda *where: {"white": white_of(*where)}))
-        self.reset_button.clicked.connect(self._reset)
+        self.reset_button.clicked.connect(lambda: self._set(stains=None, thresholds=None))
 
     def follow(self, selection: Selection | None) -> None:
         if selection is None or self._selection is None or selection.state is not self._selection.state:
@@ -112,9 +112,7 @@ class StainFields(Part, QWidget):
         self.cells.setChecked(selection.scoring.shows_cells)
         is_needed = selection.scoring.staining not in (None, "nuclear")
         set_blocker(self.cells, "They are what is scored." if is_needed else "", "Show and export whole cells.")
-        if self.expansion.value() != (expansion := settings.cell_expansion_um or USUAL_EXPANSION_UM):
-            with signals_blocked(self.expansion):
-                self.expansion.setValue(expansion)
+        show_value(self.expansion, settings.cell_expansion_um or USUAL_EXPANSION_UM)
         no_dab = "" if stains.dab else "H&E has no DAB."
         for name, edit in self.edits.items():
             set_blocker(edit, no_dab if name == "dab" else "", _FIELDS[name][1])
@@ -129,17 +127,12 @@ class StainFields(Part, QWidget):
         for name, edit in self.edits.items():
             edit.setText("  ".join(f"{each:.{0 if name == 'white' else 3}f}" for each in getattr(stains, name) or ()))
 
-    def _choose_kind(self, index: int) -> None:
-        if self._selection:
-            self._selection.state.change_settings(has_dab=list(_KINDS.values())[index])
-
     def _grow(self, expansion_um: float | None) -> None:
-        if self._selection:
-            self._selection.state.change_settings(cell_expansion_um=expansion_um)
+        self._set(cell_expansion_um=expansion_um)
 
-    def _reset(self) -> None:
+    def _set(self, **fields: Any) -> None:
         if self._selection:
-            self._selection.state.change_settings(stains=None, thresholds=None)
+            self._selection.state.change_settings(**fields)
 
     def _apply_typed(self, name: str) -> None:
         edit = self.edits[name]

@@ -30,7 +30,7 @@ from napari_pluto.plugin.widgets import (
     row,
     set_blocker,
 )
-from napari_pluto.plugin.widgets.head_picker import HeadPicker
+from napari_pluto.plugin.widgets.head_picker import HeadPicker, needs_a_slide
 from napari_pluto.plugin.widgets.tab import Part
 
 
@@ -98,7 +98,7 @@ class SegmentSection(Part, QGroupBox):
                 document.choices.choose_head(kind, head)
                 document.show_chosen(kind)
         else:
-            self.say(f"A head is chosen for a slide. Open one, and choose '{head.stem}' here.")
+            self.say(needs_a_slide(head))
         self._show_choices()
 
     def _choose_quality(self) -> None:

@@ -1,30 +1,25 @@
 """One slide's ink, folds and blur as a layer. What the user rubs out of it is kept in the scores."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import shapely
 from napari.layers import Labels
 from napari.utils import DirectLabelColormap
-from qtpy.QtCore import QObject, Signal
+from qtpy.QtCore import QObject
 
 from napari_pluto.analysis.artefacts.finding import artefact_picture
 from napari_pluto.arrays import Mask
 from napari_pluto.colours import from_hex
 from napari_pluto.figures.legend import Swatches
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.figure.shown import labels_shading
-from napari_pluto.plugin.io.reader import DRAWING_KEY
-from napari_pluto.plugin.tabs.tissue.layer import brush_for, insert_over_slide
-from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.tabs.tissue.painted import PaintedLayer
 from napari_pluto.progress import Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.storage.artefacts import Artefact, Codes, outline, read_edit
 
 _MOST_SQUARES = 4096
 _OPACITY, _KEPT_OPACITY = 0.4, 0.12
-_SETTLE_MS = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,31 +43,24 @@ def read_picture(store: SlideStore, progress: Progress) -> ArtefactPicture | Non
     return ArtefactPicture(found, left_out, square_um)
 
 
-class ArtefactLayer(QObject):
-    edited = Signal()
-    changed = Signal()
-
+class ArtefactLayer(PaintedLayer):
     def __init__(self, document: Document, picture: ArtefactPicture, parent: QObject) -> None:
-        super().__init__(parent)
-        self.document, self.picture, self._mpp = document, picture, document.store.require_mpp()
-        self._saved = self._rubbed_out(picture.left_out)
-        self._is_left_out = True
-        self._timer = one_shot(self, _SETTLE_MS, self.edited.emit)
+        mpp = document.store.require_mpp()
         colours: dict[int | None, str] = {kind.value: kind.colour for kind in Artefact}
-        self.layer = Labels(
+        layer = Labels(
             picture.left_out,
             name=f"Artefacts ({document.slide.path.stem})",
             colormap=DirectLabelColormap(color_dict=colours | {0: "transparent", None: "transparent"}),
             opacity=_OPACITY,
             units=("um", "um"),
             scale=(picture.square_um,) * 2,
-            translate=((picture.square_um - self._mpp) / 2,) * 2,
+            translate=((picture.square_um - mpp) / 2,) * 2,
         )
         key = Swatches("Artefacts", {kind.word: from_hex(kind.colour) for kind in Artefact})
-        self.layer.metadata[DRAWING_KEY] = lambda: labels_shading(document, self.layer, [key])
-        insert_over_slide(document, self.layer)
-        for emitter, listener in self._connections():
-            emitter.connect(listener)
+        super().__init__(document, layer, key, parent)
+        self.picture, self._mpp = picture, mpp
+        self._saved = self._rubbed_out(picture.left_out)
+        self._is_left_out = True
 
     @property
     def has_kept(self) -> bool:
@@ -91,14 +79,6 @@ class ArtefactLayer(QObject):
     def mark_saved(self) -> None:
         self._saved = self._rubbed_out(self.layer.data)
 
-    def take_eraser(self, is_taken: bool) -> None:
-        self.layer.visible = True
-        self.document.viewer.layers.selection.active = self.layer
-        self.layer.mode, self.layer.brush_size = (
-            "erase" if is_taken else "pan_zoom",
-            brush_for(self.document, self.layer),
-        )
-
     def reset(self) -> None:
         """It can be undone."""
         if (squares := np.nonzero(self.layer.data != self.picture.found))[0].size:
@@ -108,24 +88,5 @@ class ArtefactLayer(QObject):
         if is_left_out != self._is_left_out:
             self._is_left_out, self.layer.opacity = is_left_out, _OPACITY if is_left_out else _KEPT_OPACITY
 
-    def close(self) -> None:
-        self._timer.stop()
-        for emitter, listener in self._connections():
-            emitter.disconnect(listener)
-        if self.layer in self.document.viewer.layers:
-            self.document.viewer.layers.remove(self.layer)
-        self.deleteLater()
-
     def _rubbed_out(self, shown: Codes) -> Mask:
         return (self.picture.found > 0) & (shown == 0)
-
-    def _connections(self) -> list[tuple[Any, Any]]:
-        events = self.layer.events
-        # Undo and redo have no event of their own.
-        return [(events.paint, self._settle), (events.set_data, self._settle), (events.mode, self._announce)]
-
-    def _settle(self, event: Any) -> None:
-        self._timer.start()
-
-    def _announce(self, event: Any) -> None:
-        self.changed.emit()

@@ -13,7 +13,6 @@ from napari_pluto.log import explain
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.tabs.tissue.artefact_layer import ArtefactLayer, ArtefactPicture, read_picture
-from napari_pluto.plugin.tabs.tissue.layer import insert_over_slide
 from napari_pluto.plugin.widgets import column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.background import Background
 from napari_pluto.plugin.widgets.tab import Part
@@ -103,9 +102,7 @@ class ArtefactSection(Part, QWidget):
 
     def _take_eraser(self, is_taken: bool) -> None:
         assert self.shown is not None
-        if self.shown.layer not in self._controller.viewer.layers:
-            insert_over_slide(self.shown.document, self.shown.layer)
-        self.shown.take_eraser(is_taken)
+        self.shown.take_tool("erase" if is_taken else "pan_zoom")
 
     def _reset(self) -> None:
         assert self.shown is not None
@@ -137,8 +134,7 @@ class ArtefactSection(Part, QWidget):
             is_left_out = leaves_artefacts_out(store, Score.in_force(store).keeps_artefacts, True)
             shown.show_as_left_out(is_left_out)
             self.leave_box.setChecked(is_left_out)
-        is_active = self._controller.viewer.layers.selection.active is shown.layer
-        self.keep_button.setChecked(is_active and shown.layer.mode == "erase")
+        self.keep_button.setChecked(shown.mode == "erase")
         self.leave_box.setToolTip(f"The slide shows {_LEGEND}. They are neither segmented nor scored.")
         reason = "" if self.leave_box.isChecked() else "All the artefacts are kept."
         set_blocker(self.keep_button, reason, "Brush over what is no artefact. Then segment or score again.")

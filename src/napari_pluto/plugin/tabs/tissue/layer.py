@@ -14,69 +14,44 @@ from napari_pluto.colours import from_hex
 from napari_pluto.errors import one_line
 from napari_pluto.figures.legend import Swatches
 from napari_pluto.plugin.app.document import Document
-from napari_pluto.plugin.figure.shown import labels_shading
-from napari_pluto.plugin.io.reader import DRAWING_KEY
-from napari_pluto.plugin.widgets import one_shot
+from napari_pluto.plugin.tabs.tissue.painted import PaintedLayer
 from napari_pluto.storage.tissue import Tissue
 
 _COLOUR, _OPACITY = "#00c8a0", 0.18
-_SAVE_MS = 200
-_BRUSH_SCREEN_PX = 40
 
 
-def insert_over_slide(document: Document, layer: Labels) -> None:
-    """It goes under the outlines, and the user keeps the tool in hand."""
-    document.attach(layer)
-    layers = document.viewer.layers
-    active = layers.selection.active
-    layers.insert(layers.index(document.image) + 1, layer)
-    layers.selection.active = active
-
-
-def brush_for(document: Document, layer: Labels) -> int:
-    return max(1, round(_BRUSH_SCREEN_PX / document.viewer.scene.camera.zoom / layer.scale[-1]))
-
-
-class TissueLayer(QObject):
-    changed = Signal()
+class TissueLayer(PaintedLayer):
     failed = Signal(str)
 
     def __init__(self, document: Document, tissue: Tissue, parent: QObject) -> None:
-        super().__init__(parent)
-        self.document, self.tissue = document, tissue
-        self._detected = None if tissue.is_corrected else tissue.mask
-        # One thread, so that corrections reach the disk in their order.
-        self._writer = ThreadPoolExecutor(1)
-        self._writing: Future[bool] | None = None
-        self._save_timer = one_shot(self, _SAVE_MS, self._save)
-        self._fitted_brush = 0
-        self.layer = Labels(
+        layer = Labels(
             tissue.mask.astype(np.uint8),
             name=f"Tissue ({document.slide.path.stem})",
             colormap=DirectLabelColormap(color_dict={0: "transparent", None: _COLOUR}),
             opacity=_OPACITY,
             units=("um", "um"),
-            **self._placement(tissue.mask),
+            **_placement(tissue, tissue.mask),
         )
-        key = Swatches("", {"Tissue": from_hex(_COLOUR)})
-        self.layer.metadata[DRAWING_KEY] = lambda: labels_shading(document, self.layer, [key])
-        insert_over_slide(document, self.layer)
-        for emitter, listener in self._connections():
-            emitter.connect(listener)
+        super().__init__(document, layer, Swatches("", {"Tissue": from_hex(_COLOUR)}), parent)
+        self.tissue = tissue
+        self._detected = None if tissue.is_corrected else tissue.mask
+        # One thread, so that corrections reach the disk in their order.
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[bool] | None = None
+        self._fitted_brush = 0
+        self.edited.connect(self._save)
+        self.failed.connect(self.say)  # A signal, since the writer has a thread of its own.
+        self.listen(document.viewer.scene.camera.events.zoom, self._follow_zoom)
 
     def take_tool(self, mode: str) -> None:
-        """`mode` is napari's: paint, erase or pan_zoom."""
-        self.layer.visible = True
-        self.document.viewer.layers.selection.active = self.layer
-        self.layer.selected_label, self.layer.mode = 1, mode
-        self._fitted_brush = self.layer.brush_size
-        self._fit_brush()
+        self.layer.selected_label = 1
+        super().take_tool(mode)
 
     def revert(self, detected: Mask) -> None:
         self._detected = detected
         if detected.shape != self.layer.data.shape:  # It was corrected at another resolution.
             self.layer.data = detected.astype(np.uint8)
-            for name, value in self._placement(detected).items():
+            for name, value in _placement(self.tissue, detected).items():
                 setattr(self.layer, name, value)
         elif (differing := np.flatnonzero(detected != (self.layer.data > 0))).size:
             squares = np.unravel_index(differing, detected.shape)
@@ -91,40 +66,18 @@ class TissueLayer(QObject):
     def close(self) -> None:
         self.flush()
         self._writer.shutdown()
-        for emitter, listener in self._connections():
-            emitter.disconnect(listener)
-        if self.layer in self.document.viewer.layers:
-            self.document.viewer.layers.remove(self.layer)
-        self.deleteLater()
+        super().close()
 
-    def _connections(self) -> list[tuple[Any, Any]]:
-        events = self.layer.events
-        return [
-            (events.paint, self._save_soon),
-            (events.set_data, self._save_soon),  # Undo and redo have no event of their own.
-            (events.mode, self._announce),
-            (events.visible, self._announce),
-            (self.document.viewer.scene.camera.events.zoom, self._fit_brush),
-        ]
+    def _fit_brush(self) -> None:
+        super()._fit_brush()
+        self._fitted_brush = self.layer.brush_size
 
-    def _placement(self, mask: Mask) -> dict[str, Any]:
-        square_um = np.divide((self.tissue.height, self.tissue.width), mask.shape) * self.tissue.mpp
-        # napari puts the centre of a layer's first pixel at its origin.
-        return {"scale": square_um, "translate": (square_um - self.tissue.mpp) / 2}
-
-    def _fit_brush(self, event: Any = None) -> None:
+    def _follow_zoom(self, event: Any) -> None:
         """The brush keeps its size on the screen, until the user chooses one."""
         if self.layer.brush_size == self._fitted_brush:
-            self.layer.brush_size = self._fitted_brush = brush_for(self.document, self.layer)
-
-    def _announce(self, event: Any) -> None:
-        self.changed.emit()
-
-    def _save_soon(self, event: Any) -> None:
-        self._save_timer.start()
+            self._fit_brush()
 
     def _save(self, always: bool = False) -> None:
-        self._save_timer.stop()
         mask = self.layer.data > 0
         if always or not np.array_equal(mask, self.tissue.mask):
             is_corrected = self._detected is None or not np.array_equal(mask, self._detected)
@@ -143,3 +96,9 @@ class TissueLayer(QObject):
             return False
         self.document.tissue_saved.emit()
         return True
+
+
+def _placement(tissue: Tissue, mask: Mask) -> dict[str, Any]:
+    square_um = np.divide((tissue.height, tissue.width), mask.shape) * tissue.mpp
+    # napari puts the centre of a layer's first pixel at its origin.
+    return {"scale": square_um, "translate": (square_um - tissue.mpp) / 2}

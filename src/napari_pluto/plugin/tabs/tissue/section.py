@@ -114,7 +114,6 @@ class TissueSection(Part, QWidget):
         assert self._document is not None
         shown = self._layers[self._document] = TissueLayer(self._document, tissue, self)
         shown.changed.connect(self._refresh)
-        shown.failed.connect(self.say)
         if mode:
             shown.take_tool(mode)
 
@@ -125,9 +124,8 @@ class TissueSection(Part, QWidget):
         self.show_box.setText(f"Show tissue{area}{', corrected' if is_corrected else ''}")
         self.show_box.setChecked(shown.layer.visible if shown else is_busy)
         self._buttons.setVisible(self.show_box.isChecked())
-        is_active = shown is not None and self._controller.viewer.layers.selection.active is shown.layer
         for mode, button in self._tools.items():
-            button.setChecked(shown is not None and is_active and shown.layer.mode == mode)
+            button.setChecked(shown is not None and shown.mode == mode)
         reason = "" if self._document else self._controller.blocker or NO_MPP
         set_blocker(self.show_box, reason, "Whole-slide jobs visit this area alone. Show it to correct it.")
         reason = reason or (f"{FINDING_TISSUE}…" if is_busy else "")

@@ -81,13 +81,12 @@ class PictureWindow(QDialog):
 
     def _show_tabs(self) -> None:
         names, place = [*self._pictures.get(self.titles.currentText(), ())], self.tabs.currentIndex()
-        self.tabs.blockSignals(True)
-        while self.tabs.count():
-            self.tabs.removeTab(0)
-        for name in ("Side by side", *names) if len(names) > 1 else ():
-            self.tabs.addTab(plain_title(name))
-        self.tabs.setCurrentIndex(place)
-        self.tabs.blockSignals(False)
+        with signals_blocked(self.tabs):
+            while self.tabs.count():
+                self.tabs.removeTab(0)
+            for name in ("Side by side", *names) if len(names) > 1 else ():
+                self.tabs.addTab(plain_title(name))
+            self.tabs.setCurrentIndex(place)
         self._show_views()
 
     def _show_views(self) -> None:

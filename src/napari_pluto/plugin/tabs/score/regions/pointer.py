@@ -4,23 +4,21 @@ import napari
 import numpy as np
 import shapely
 from qtpy.QtCore import QPointF, QRectF, Qt
-from qtpy.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF, QTransform
+from qtpy.QtGui import QColor, QPainter, QTransform
 
 from napari_pluto.analysis.outline.corners import Corner
-from napari_pluto.plugin.canvas.overlay import stroke
+from napari_pluto.plugin.canvas.overlay import line_through, stroke
 from napari_pluto.plugin.canvas.places import Point, screen_px
-from napari_pluto.plugin.canvas.tool import CanvasTool, Gesture, ring_cursor
+from napari_pluto.plugin.canvas.tool import BRUSH_WIDTHS, CanvasTool, Gesture, ring_cursor
 
 REACH_SCREEN_PX = 7
 _HANDLE_PX, _MOST_HANDLES = 6, 1500
-_WIDTHS_PX = 4, 120
 
 
 class RegionPointer(CanvasTool):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(viewer)
         self.brush_px = 30
-        """The brush's width on the screen, so that zooming in makes it finer."""
         self.held: Corner | None = None
         """The corner that was last pressed."""
         self._shape: shapely.Geometry | None = None
@@ -35,7 +33,7 @@ class RegionPointer(CanvasTool):
         self.set_gesture(gesture, ring_cursor(self.brush_px) if gesture == "line" else Qt.CursorShape.CrossCursor)
 
     def scale_brush(self, factor: float) -> None:
-        self.brush_px = int(np.clip(round(self.brush_px * factor), *_WIDTHS_PX))
+        self.brush_px = int(np.clip(round(self.brush_px * factor), *BRUSH_WIDTHS))
         self.use(self.gesture)
 
     def draws_from(self, point: Point) -> bool:
@@ -58,16 +56,10 @@ class RegionPointer(CanvasTool):
         super().paint(painter, to_canvas)
 
     def paint_trail(self, painter: QPainter, to_canvas: QTransform) -> None:
-        def line(*points: Point) -> QPainterPath:
-            (path := QPainterPath()).addPolygon(QPolygonF([QPointF(*point) for point in points]))
-            return to_canvas.map(path)
-
         if self.gesture == "click" and self.held:
-            stroke(painter, line(self.held.others[-1], self.trail[-1], self.held.others[0]), QColor("white"))
+            sides = line_through([self.held.others[-1], self.trail[-1], self.held.others[0]])
+            stroke(painter, to_canvas.map(sides), QColor("white"))
         elif self.gesture == "line":
-            ends = {"cap": Qt.PenCapStyle.RoundCap, "join": Qt.PenJoinStyle.RoundJoin}
-            painter.strokePath(
-                line(self.trail[0], *self.trail), QPen(QColor(255, 255, 255, 150), self.brush_px, **ends)
-            )
+            self.paint_brushed(painter, to_canvas, QColor(255, 255, 255, 150), self.brush_px)
         else:
             super().paint_trail(painter, to_canvas)

@@ -13,7 +13,7 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.outliner.files import missing_extra
 from napari_pluto.plugin.app.controller import NO_MPP, Controller
-from napari_pluto.plugin.canvas.keys import Keys, native
+from napari_pluto.plugin.canvas.keys import REDO_KEYS, UNDO_KEYS, Keys, native
 from napari_pluto.plugin.canvas.places import screen_px
 from napari_pluto.plugin.canvas.smart_outline import REFINE_HINT, Prompt, SmartOutliner
 from napari_pluto.plugin.canvas.tool import CanvasTool, Gesture, loop_of
@@ -41,7 +41,6 @@ _TOOLS = {
     "brush": _Tool("Brush", "line", f"Start on a region to grow it, or outside to paint a new one. {_SIZE}"),
     "erase": _Tool("Erase", "line", f"Rub out part of a region. {_SIZE}"),
 }
-_UNDO_KEYS, _REDO_KEYS = "Ctrl+Z", "Ctrl+Shift+Z"
 _SPACING = 3
 
 
@@ -68,7 +67,7 @@ class RegionTools(Part, QWidget):
             button.clicked.connect(lambda is_taken, name=name: self.take(name if is_taken else ""))
         self.undo_button.clicked.connect(lambda: self.editor.edit(Regions.undo))
         keys = Keys(self, self.pointer.canvas)
-        for step_keys, step in ((_UNDO_KEYS, self.undo_button.click), (_REDO_KEYS, self.menu.redo_action.trigger)):
+        for step_keys, step in ((UNDO_KEYS, self.undo_button.click), (REDO_KEYS, self.menu.redo_action.trigger)):
             keys.bind(step_keys, step, self._owns_history)
         for key, factor in (("[", 0.8), ("]", 1.25)):
             keys.bind(key, partial(self.pointer.scale_brush, factor), lambda: self.pointer.gesture == "line")
@@ -96,7 +95,7 @@ class RegionTools(Part, QWidget):
             lack = missing_extra() if name == "smart" else lack
             set_blocker(button, reason or ("" if name == self._tool else lack), _TOOLS[name].hint)
         lack = "" if snapshot and snapshot.history[0] == REGION_EDIT else "The last edit was not of regions."
-        set_blocker(self.undo_button, reason or lack, f"Undo the last edit of regions ({native(_UNDO_KEYS)}).")
+        set_blocker(self.undo_button, reason or lack, f"Undo the last edit of regions ({native(UNDO_KEYS)}).")
         set_blocker(self.more_button, reason, "Merge, subtract, expand, rename, and other ways to add regions.")
         self.menu.refresh()
         # During an edit its corners are out of date, and dragging one would undo that edit.

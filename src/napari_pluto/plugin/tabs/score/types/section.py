@@ -16,7 +16,7 @@ from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
 from napari_pluto.plugin.tabs.score.types.teaching import TypesTeaching
 from napari_pluto.plugin.widgets import Note, column_layout, row, set_blocker
 from napari_pluto.plugin.widgets.class_list import ClassList
-from napari_pluto.plugin.widgets.head_picker import HeadPicker
+from napari_pluto.plugin.widgets.head_picker import HeadPicker, needs_a_slide
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, StoredFeatures
@@ -114,7 +114,7 @@ class TypesSection(Part, QWidget):
     def _choose_head(self, head: Path) -> None:
         self.set_teaching(False)
         if (document := self._controller.current) is None:
-            return self.say(f"A head is chosen for a slide. Open one, and choose '{head.stem}' here.")
+            return self.say(needs_a_slide(head))
         with self.reporting_errors():
             document.choices.choose_head(KIND, head)
             choice = self._choices[document] = TypesChoice(document)
