@@ -23,9 +23,6 @@ from napari_pluto.plugin.layers.shapes import drawn_shape
 from napari_pluto.storage.embeddings.tiles import Raster
 from napari_pluto.storage.segmentation.segmentation import Segmentation
 
-_LEAST_DENSITY_UM = 2000
-"""The width of the narrowest figure that shows density."""
-
 
 def shown_drawings(document: Document) -> list[Drawing]:
     """In the order of the layers, and then what is painted over the canvas."""
@@ -68,9 +65,11 @@ class Density:
     overlay: Overlay
     close_up: Drawing
     opacity: float
+    least_um: float = 2000
+    """The width of the narrowest figure that shows density."""
 
     def draw(self, canvas: Canvas) -> Legend:
-        if canvas.box.width * self.overlay.mpp < _LEAST_DENSITY_UM:
+        if canvas.box.width * self.overlay.mpp < self.least_um:
             return self.close_up.draw(canvas)
         key = ColourScale("Nuclei per mm²", *palette.heat_scale())
 
