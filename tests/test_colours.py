@@ -4,7 +4,7 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
-from skimage.color import rgb2lab
+from skimage.color import deltaE_ciede2000, rgb2lab
 
 from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.colours import GRADE_COLOURS, class_colour, class_colours, distinct_colours, from_hex
@@ -29,6 +29,14 @@ def least_difference(pairs, vision="normal"):
 def test_classes_and_grades_stay_apart_for_colour_blind_readers(vision):
     assert least_difference(combinations(USUAL, 2), vision) > 20
     assert least_difference(combinations(GRADE_COLOURS, 2), vision) > 20
+
+
+def test_stroma_is_not_taken_for_a_nucleus_with_no_type():
+    stromal, nucleus, unknown = map(class_colour, ("stromal", "nucleus", "unknown"))
+    # Plain distances overrate the differences between strong greens.
+    assert deltaE_ciede2000(*rgb2lab(np.array([stromal, nucleus]) / 255)) > 30
+    for vision in VISION:
+        assert least_difference([(stromal, nucleus), (stromal, unknown)], vision) > 20
 
 
 def test_no_usual_class_looks_like_a_grade_or_like_eosin():

@@ -20,11 +20,11 @@ GREY_COLOUR = (150, 150, 150)
 GRADE_COLOURS = ((30, 70, 255), (255, 175, 205), (255, 70, 110), (175, 0, 0))
 """Negative, 1+, 2+ and 3+. The positive ones darken in turn, so their order needs no colour vision."""
 
-_AMBER, _LEAF, _CYAN, _VIOLET = (255, 170, 0), (60, 170, 70), (0, 200, 255), (105, 30, 200)
+_AMBER, _JADE, _CYAN, _VIOLET = (255, 170, 0), (0, 145, 90), (0, 200, 255), (105, 30, 200)
 _CREAM, _BLACK, _WHITE = (255, 255, 150), (0, 0, 0), (255, 255, 255)
 _USUAL = {
     r"epitheli(al|um)|adenocarcinoma": _AMBER,
-    r"stromal?|connective|spindle|fibroblasts?": _LEAF,
+    r"stromal?|connective|spindle|fibroblasts?": _JADE,
     r"lymphocyte(s| rich)?|immune|inflammatory|tils?": _CYAN,
     r"normal|benign|mucosa": _VIOLET,
     r"fat|adipose": _CREAM,
@@ -82,7 +82,7 @@ def usual_colour(name: str) -> Colour | None:
 
 
 def _sequence() -> Iterator[Colour]:
-    yield from (*_OTHERS, _CYAN, _LEAF, _VIOLET, _AMBER, _BLACK)
+    yield from (*_OTHERS, _CYAN, _JADE, _VIOLET, _AMBER, _BLACK)
     for extra in count():
         red, green, blue = colorsys.hsv_to_rgb((0.22 + extra * _GOLDEN_TURN) % 1, 0.85, 1 - 0.25 * (extra % 3))
         yield round(255 * red), round(255 * green), round(255 * blue)
