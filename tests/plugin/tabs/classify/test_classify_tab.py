@@ -118,6 +118,9 @@ def test_a_tile_head_maps_measures_and_exports_each_slide_apart(qtbot, viewer, p
     assert tumour == {(x, y) for x in ("0", "64") for y in ("128", "192")}
     assert "End its name with" in export(qtbot, panel, tmp_path / "map.doc")
     assert "is the slide itself" in export(qtbot, panel, first)
+    Image.fromarray(tissue(64)).save(other := tmp_path / "other.png")
+    panel.controller.project.store(open_slide(other, 0.5))
+    assert "is a slide of" in export(qtbot, panel, other)
     results.chooser.setCurrentText("normal")
     results.threshold.setValue(50)
     qtbot.waitUntil(lambda: np.count_nonzero(results.heatmap.layer.data[..., 3]) == 16)

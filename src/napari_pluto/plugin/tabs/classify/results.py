@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QLabel, QPushButton, QSlider, QToolTip, QWidget
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.figures.classification import CLASS_MAP
-from napari_pluto.figures.render import save_figure
+from napari_pluto.figures.render import DPI
 from napari_pluto.locations import stem_of
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
@@ -27,6 +27,8 @@ from napari_pluto.plugin.widgets.colour_bar import ColourBar
 from napari_pluto.plugin.widgets.save_dialog import ask_where_to_save
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
+from napari_pluto.project.project import Project
+from napari_pluto.runner.figure import save_outside
 
 _EXPORT_SUFFIXES = {"Picture (*.png)": ".png", "Table of tiles (*.csv)": ".csv"}
 _HOVER_HINT = "Point at the map to see a value."
@@ -103,7 +105,9 @@ class ClassifyResults(Part, QWidget):
     def export_to(self, path: Path) -> None:
         """Export a picture of what is shown, or a table of every tile's scores, in the background."""
         assert self.view is not None
-        self.exporting.export(path, partial(_export, self.view, self.controls.opacity.value() / 100))
+        assert self.heatmap is not None
+        project, opacity = self.heatmap.document.store.project, self.controls.opacity.value() / 100
+        self.exporting.export(path, partial(_export, project, self.view, opacity))
 
     def _lay_out(self) -> None:
         self.threshold.setRange(0, 100)
@@ -184,11 +188,11 @@ class ClassifyResults(Part, QWidget):
             self.export_to(path)
 
 
-def _export(view: MapView, opacity: float, path: Path, progress: Progress) -> None:
+def _export(project: Project, view: MapView, opacity: float, path: Path, progress: Progress) -> None:
     if path.resolve() == view.outcome.slide.path.resolve():
         raise PlutoError(f"{path.name} is the slide itself. Give another name.")
     if path.suffix.lower() == ".png":
-        save_figure(view.figure(opacity), path, progress)
+        save_outside(project, view.figure(opacity), path, progress, DPI)
     elif path.suffix.lower() == ".csv":
         view.outcome.classification.scores.export(path, progress)
     else:
