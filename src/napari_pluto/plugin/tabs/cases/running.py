@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.kinds import CLASSIFIER, GLANDS
+from napari_pluto.errors import PlutoError
+from napari_pluto.kinds import CLASSIFIER, GLANDS, NUCLEI
 from napari_pluto.locations import path_of_uri
 from napari_pluto.plugin.app.controller import BUSY
 from napari_pluto.plugin.app.job import ModelJob
@@ -24,7 +26,7 @@ from napari_pluto.plugin.widgets import MAIN_BUTTON, Note, ProgressBar, column_l
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import PREPARATIONS
 from napari_pluto.project.entry import Options
-from napari_pluto.project.overrides import heads_of
+from napari_pluto.project.overrides import heads_of, slide_settings
 from napari_pluto.runner.case_table import CaseRecord, CaseStatus
 from napari_pluto.runner.events import Status
 from napari_pluto.runner.messages import ChosenCases, Reply
@@ -32,13 +34,13 @@ from napari_pluto.wording import count_of
 
 _ANALYSES: dict[str, tuple[type[Analysis[Any]], str]] = {
     "Score": (Score, ""),
-    "Segment nuclei": (Segment, ""),
+    "Segment nuclei": (Segment, NUCLEI.name),
     "Segment glands": (Segment, GLANDS.name),
     "Map the tissue": (MapTissue, ""),
     "Classify": (Classify, ""),
     "Embed": (Embed, ""),
 }
-"""Each with the kind of head that it must be given, if it would not take that by itself."""
+"""Each with the kind of object that it finds, since one analysis finds both."""
 _LONGEST_STAGE = 0.8
 """About the share of a case's time that its first stage takes, such as segmenting before measuring."""
 
@@ -70,6 +72,7 @@ class RunSection(Part, QWidget):
         self.all_button.clicked.connect(lambda: self.run([*cases.listed, *study.cases.values()]))
         self.chosen_button.clicked.connect(lambda: self.run(cases.chosen))
         self.analysis.currentTextChanged.connect(self._show_results)
+        self.listen(study.changed, self._show_results)
         self.listen(study.controller.process.replied, self._follow)
         for signal in (study.changed, study.work.busy_changed, study.controller.busy_changed, cases.moved):
             self.listen(signal, self._refresh)
@@ -88,9 +91,14 @@ class RunSection(Part, QWidget):
         with self.reporting_errors():
             (kind, head_kind), shared = _ANALYSES[self.analysis.currentText()], project.settings
             options: dict[str, Options] = {}
-            for entry in (case.entry for case in cases):
+            for case in cases:
+                entry = case.entry
                 heads = heads_of(shared.overridden_by(entry.settings))
                 options[entry.id] = {"head": heads[head_kind]} if head_kind else {}
+                if head_kind == NUCLEI.name and not case.fault:
+                    # None means the slide's own head. With no option at all, a run of glands would be repeated.
+                    last = heads_of(slide_settings(project, shared, entry))[head_kind]
+                    options[entry.id] = {"head": None if last == heads[head_kind] else last}
                 if kind is Classify and CLASSIFIER not in heads and "classify" not in " ".join(entry.last_options):
                     return self.say("Choose the project's classifier under 'Settings…' first.")
             job = _CohortJob(kind(), self.progress)
@@ -148,10 +156,13 @@ class RunSection(Part, QWidget):
             line = ", ".join(f"{counts[status]:,} {text}" for text, status in parts.items() if counts[status])
             self.say(" ".join(filter(None, (f"Cases: {line}.", self._first_fault, *job.warnings))))
 
-    def _show_results(self, title: str) -> None:
-        kind, head_kind = _ANALYSES[title]
-        subject = f"{kind.name} {head_kind or 'nuclei'}" if kind is Segment else kind.name
-        self._model.show_results(subject)
+    def _show_results(self) -> None:
+        (kind, head_kind), project = _ANALYSES[self.analysis.currentText()], self._study.project
+        if head_kind == GLANDS.name and project is not None:  # Such a result is named after its head.
+            with suppress(PlutoError):  # Reading the cases has named the fault.
+                head_kind = project.heads.file(heads_of(project.settings)[head_kind]).stem
+        if (subject := f"{kind.name} {head_kind}".strip()) != self._model.subject:
+            self._model.show_results(subject)
 
     def _refresh(self) -> None:
         study, chosen = self._study, len(self._cases.chosen)
