@@ -160,6 +160,7 @@ class Panel(Tab):
                 section.setVisible(page == self.page)
         self.classify_pages.setVisible(self.page in _CLASSIFY_PAGES)
         self.tissue.setVisible(self.page in _WITH_TISSUE)
+        self.scoring.lend_colours(self.page == "Cases")
         self.artefacts.set_offered(self.page in ("Segment", "Score"))
         self._say_why_waiting()
 

@@ -13,12 +13,12 @@ from napari_pluto.storage.maps.store import write_record
 from napari_pluto.storage.maps.strokes import StrokeFile
 from napari_pluto.storage.maps.tissue_map import TissueMap
 
-from .test_score_tab import PATIENCE, colour_at, panel, results_table, scored, settle  # noqa: F401
+from .scored import PATIENCE, colour_at, results_table, scored, settle
 
 HALVES = [NamedRegion(shapely.box(20, top, 420, top + 200), "", "Tumor") for top in (20, 220)]
 
 
-def test_compartments_follow_the_map_and_filters_are_kept_with_the_slide(qtbot, panel):  # noqa: F811
+def test_compartments_follow_the_map_and_filters_are_kept_with_the_slide(qtbot, panel):
     tab, document = panel.scoring, scored(qtbot, panel, regions=HALVES, is_typed=True)
     page, store, table = tab.display.spatial, document.store, tab.results_table
 

@@ -51,7 +51,7 @@ class ScoreSection(Tab):
         self._finds_nuclei = False
         """Whether the job segments too, so that the scores that are shown are soon out of date."""
         self._states: dict[Document, SlideScores] = {}
-        self._is_shown = False
+        self._is_shown = self._lends_colours = False
         self._types_requested_for: object = None
         """The corrections whose types were last requested, so that a job that fails is not started again."""
         self.regions, self.progress = RegionTools(controller, self._chosen_region), ProgressBar()
@@ -94,6 +94,11 @@ class ScoreSection(Tab):
         is_loading = state is not None and (state.is_updating or state.document.is_loading)
         return not (is_loading or self.is_running or self._refresh_timer.isActive())
 
+    def lend_colours(self, is_lent: bool) -> None:
+        """Colour a scored slide's nuclei although another tab is shown. A running job keeps the processor."""
+        self._lends_colours = is_lent
+        self._refresh_timer.start()
+
     def release(self) -> None:
         self._is_shown = False
         self._refresh_timer.timeout.disconnect()
@@ -130,7 +135,8 @@ class ScoreSection(Tab):
         types.wants_types.connect(self._predict_types)
 
     def _refresh(self) -> None:
-        state = self.state if self._is_shown else None
+        is_wanted = self._is_shown or (self._lends_colours and self._controller.job is None)
+        state = self.state if is_wanted else None
         for each in self._states.values():
             each.set_wanted(each is state and each.document is not self._scored)
         is_busy = state is not None and state.document is self._scored and self._finds_nuclei
@@ -146,7 +152,7 @@ class ScoreSection(Tab):
         set_blocker(self.cells_button, reason, "A table of every cell. Click a row to go to it, or a cell to find it.")
         is_stale = state is not None and (state.is_updating or state.document is self._scored)
         self.saving.follow(selection, reason or ("Wait for the scores to be updated." if is_stale else ""))
-        if state and selection and not is_stale:
+        if state and selection and self._is_shown and not is_stale:
             self._type_corrections(state)
 
     def _show_results(self, state: SlideScores | None, selection: Selection | None) -> None:
