@@ -20,7 +20,7 @@ from napari_pluto.analysis.cell_types.predict import warm_reader
 from napari_pluto.analysis.cell_types.teach import NucleiInMemory, starting_examples, teach_types
 from napari_pluto.analysis.teach.examples import Drawing, TrainingExamples
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import load_types_head
+from napari_pluto.models.cell_types.head import load_types_head
 from napari_pluto.models.instances.segmenter import load_segmenter
 from pluto_training.cell_types.data import labelled_nuclei_of, read_typed
 from pluto_training.cell_types.tokens import TokenCache, tokens_at

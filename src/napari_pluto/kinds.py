@@ -74,7 +74,7 @@ _HEAD_KINDS = (
     HeadKind(
         "cell-types",
         does="types nuclei",
-        card="napari_pluto.models.heads.cell_types:TypesCard",
+        card="napari_pluto.models.cell_types.head:TypesCard",
         command="segment",
         tab="Score",
         how_to_label="give nuclei their classes in the Correct tab, review those areas, and export them",

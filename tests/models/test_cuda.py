@@ -14,8 +14,8 @@ from napari_pluto.models.backbone.encoder.encoder import Encoder, load_encoder
 from napari_pluto.models.backbone.encoder.network import build_network
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import TokenSettings
-from napari_pluto.models.heads.nucleus_tokens import TokenReader, load_token_reader
+from napari_pluto.models.cell_types.head import TokenSettings
+from napari_pluto.models.cell_types.nucleus_tokens import TokenReader, load_token_reader
 from napari_pluto.models.instances.card import WatershedSettings, read_card
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter, load_segmenter

@@ -14,8 +14,8 @@ from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import vit
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import TokenSettings
-from napari_pluto.models.heads.nucleus_tokens import TokenReader
+from napari_pluto.models.cell_types.head import TokenSettings
+from napari_pluto.models.cell_types.nucleus_tokens import TokenReader
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.instances.head_file import load_head
 from napari_pluto.models.instances.segmenter import Segmenter

@@ -14,8 +14,8 @@ from napari_pluto.analysis.segment import tiles
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone.embedding_settings import DEFAULT_BACKBONE, EmbeddingSettings
 from napari_pluto.models.backbone.encoder.encoder import load_encoder
-from napari_pluto.models.heads.cell_types import TokenSettings
-from napari_pluto.models.heads.nucleus_tokens import load_token_reader
+from napari_pluto.models.cell_types.head import TokenSettings
+from napari_pluto.models.cell_types.nucleus_tokens import load_token_reader
 from napari_pluto.models.instances.card import MaskRcnnSettings
 from napari_pluto.models.instances.mask_rcnn import MaskRcnnHead
 from napari_pluto.models.runtime import fallback

@@ -21,7 +21,7 @@ from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.tissue.finding import find_tissue, save_correction, saved_correction
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import FEATURES
+from napari_pluto.models.cell_types.head import FEATURES
 from napari_pluto.plugin.app.document import LEFT_OUT_EDITS
 from napari_pluto.plugin.dock.panel import Panel
 from napari_pluto.progress import SILENT

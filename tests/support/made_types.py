@@ -8,7 +8,7 @@ from skimage import draw
 from made_results import made_store
 from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import FEATURES, load_types_head
+from napari_pluto.models.cell_types.head import FEATURES, load_types_head
 from napari_pluto.storage.nuclei.cell_types import StoredFeatures
 from napari_pluto.storage.nuclei.columns import keys_of
 from napari_pluto.storage.objects.objects import measure

@@ -3,7 +3,7 @@
 import pytest
 
 from napari_pluto.models.cards import head_kind, list_heads, read_any_card
-from napari_pluto.models.heads.cell_types import load_types_head
+from napari_pluto.models.cell_types.head import load_types_head
 from napari_pluto.models.heads.classifier import load_classifier
 from napari_pluto.models.instances.segmenter import load_segmenter
 from pluto_training.common.datasets import read_samples

@@ -18,15 +18,15 @@ from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import type_nuclei, warm_reader
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import (
+from napari_pluto.models.cell_types.head import (
     TokenSettings,
     TypesHead,
     load_types_head,
     read_types_card,
     save_types_head,
 )
-from napari_pluto.models.heads.network_reader import NetworkReader
-from napari_pluto.models.heads.nucleus_tokens import load_token_reader
+from napari_pluto.models.cell_types.network_reader import NetworkReader
+from napari_pluto.models.cell_types.nucleus_tokens import load_token_reader
 from napari_pluto.progress import progress_for
 from napari_pluto.project.project import store_for
 from napari_pluto.storage.nuclei.cell_types import keep_classifier, stored_types

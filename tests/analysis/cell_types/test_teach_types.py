@@ -13,7 +13,7 @@ from napari_pluto.analysis.cell_types.teach import NucleiInMemory, load_typed_nu
 from napari_pluto.analysis.teach.examples import Drawing
 from napari_pluto.colours import class_colours
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import load_types_head
+from napari_pluto.models.cell_types.head import load_types_head
 from napari_pluto.storage.nuclei.cell_types import stored_types
 from napari_pluto.versioned import write_versioned
 

@@ -17,10 +17,11 @@ from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.explore.maps import clusters, colour_map, principal_axes, similarity
 from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples, read_examples, write_examples
 from napari_pluto.analysis.teach.fit import teach, tiles_under
-from napari_pluto.analysis.teach.head import new_head_path, save_taught_head
+from napari_pluto.analysis.teach.head import save_taught_head
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.heads.classifier import load_classifier
+from napari_pluto.models.new_names import new_head_path
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.storage.embeddings.embeddings import Embeddings, Origin

@@ -16,7 +16,7 @@ from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import SEGMENTING
 from napari_pluto.models.backbone.known_tokens import KnownTokens, Reading
-from napari_pluto.models.heads.types_network import TypesNetwork
+from napari_pluto.models.cell_types.network import TypesNetwork
 from napari_pluto.models.runtime.device import CPU
 from napari_pluto.models.runtime.fallback import Placement
 from napari_pluto.progress import QUIET, Progress

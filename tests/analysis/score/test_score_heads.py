@@ -15,7 +15,7 @@ from napari_pluto.analysis.cell_types.teach import starting_examples
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.teach.examples import Drawing, write_examples
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import TypesHead, load_types_head, save_types_head
+from napari_pluto.models.cell_types.head import TypesHead, load_types_head, save_types_head
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.weights_file import read_weights, write_weights
 from napari_pluto.progress import SILENT

@@ -12,7 +12,7 @@ from made_types import write_typed_set
 from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import warm_reader
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
+from napari_pluto.models.cell_types.head import TypesHead, load_types_head
 from napari_pluto.storage.nuclei.stains import ABSORBANCE_OF
 from pluto_training.cell_types.data import labelled_nuclei_of, read_typed
 from pluto_training.cell_types.job import CellTypesSettings, plan_types

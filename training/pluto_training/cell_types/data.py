@@ -16,7 +16,7 @@ from napari_pluto.arrays import Floats, Labels
 from napari_pluto.class_names import is_tumour
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import NUCLEI
-from napari_pluto.models.heads.cell_types import MAX_NAME, MAX_TYPES, TypesCard
+from napari_pluto.models.cell_types.head import MAX_NAME, MAX_TYPES, TypesCard
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.tables import Row, read_table
 from napari_pluto.wording import option

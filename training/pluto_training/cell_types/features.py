@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import block_diag, eigh
 
 from napari_pluto.arrays import Floats
-from napari_pluto.models.heads.cell_types import FEATURES
+from napari_pluto.models.cell_types.head import FEATURES
 from napari_pluto.models.weights_file import Weights
 from pluto_training.common.probe import Examples
 

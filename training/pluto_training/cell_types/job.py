@@ -9,7 +9,7 @@ from pydantic import Field, PositiveInt
 
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import DataCredit, find_head_of_kind
-from napari_pluto.models.heads.cell_types import KIND, MAX_TYPES, TypesHead, load_types_head
+from napari_pluto.models.cell_types.head import KIND, MAX_TYPES, TypesHead, load_types_head
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 from pluto_training.cell_types.data import TypedImages, labelled_nuclei_of, read_typed

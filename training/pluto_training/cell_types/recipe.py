@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from napari_pluto.models.backbone.starting_weights import REPOSITORY
 from napari_pluto.models.cards import Record
-from napari_pluto.models.heads.cell_types import KIND, MAX_TYPES, TokenSettings
+from napari_pluto.models.cell_types.head import KIND, MAX_TYPES, TokenSettings
 from napari_pluto.models.instances.card import Share
 from pluto_training.common.loop.schedule import Schedule
 from pluto_training.common.source import DataSource

@@ -14,7 +14,7 @@ from napari_pluto.analysis.segment.tiles import warm_segmenter
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
+from napari_pluto.models.cell_types.head import TypesHead, load_types_head
 from napari_pluto.models.runtime.quality import find_quality
 from napari_pluto.progress import SILENT, Progress
 from pluto_training.cell_types.data import LabelledNuclei, TypedImages, labelled_nuclei_of, read_typed

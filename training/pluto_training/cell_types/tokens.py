@@ -14,7 +14,7 @@ from skimage.segmentation import expand_labels
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.atomic import replacing
 from napari_pluto.errors import Check
-from napari_pluto.models.heads.nucleus_tokens import NucleusReader
+from napari_pluto.models.cell_types.nucleus_tokens import NucleusReader
 from pluto_training.cell_types.data import has_outlines
 from pluto_training.common.datasets import Sample, resample
 from pluto_training.common.stains import background_density, degrade, jitter_stain, recolour_as_dab

@@ -16,8 +16,8 @@ from napari_pluto.class_names import is_tumour
 from napari_pluto.colours import class_colours
 from napari_pluto.errors import Check
 from napari_pluto.models.cards import BackboneRecord
-from napari_pluto.models.heads.cell_types import BOTH_STAINS, H_AND_E, TypesCard, TypesHead, save_types_head
-from napari_pluto.models.heads.nucleus_tokens import load_token_reader
+from napari_pluto.models.cell_types.head import BOTH_STAINS, H_AND_E, TypesCard, TypesHead, save_types_head
+from napari_pluto.models.cell_types.nucleus_tokens import load_token_reader
 from napari_pluto.models.weights_file import Weights
 from pluto_training.cell_types.data import labelled_nuclei_of
 from pluto_training.cell_types.features import fit_reduction, head_weights

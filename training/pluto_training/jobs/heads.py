@@ -8,11 +8,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from napari_pluto import locations
-from napari_pluto.analysis.teach.head import new_path
 from napari_pluto.atomic import copy_whole
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.backbone.files import find_files, list_backbones
 from napari_pluto.models.cards import head_kind, list_heads
+from napari_pluto.models.new_names import new_path
 from pluto_training.jobs.folder import TrainingJob
 from pluto_training.jobs.kind import BACKBONE, Outcome
 

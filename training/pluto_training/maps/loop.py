@@ -12,8 +12,7 @@ from torch.nn import functional
 
 from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.maps.card import BACKGROUND, FEATURES, STRIDE
-from napari_pluto.models.maps.mapper import backbone_to_int8
+from napari_pluto.models.maps.card import BACKGROUND, FEATURES, PATCH, STRIDE
 from napari_pluto.models.maps.network import MapHead, to_windows
 from napari_pluto.models.runtime.device import to_device
 from pluto_training.common.loop.backbone import autocast_on, speed_up
@@ -48,7 +47,7 @@ class Trainer:
         is_tuned: bool = False,
     ) -> None:
         self.recipe, self.device = recipe, device
-        speed_up(backbone, head.settings.blocks, device, lambda: backbone_to_int8(backbone, head.settings.window))
+        speed_up(backbone, head.settings.blocks, device, PATCH, head.settings.window)
         self.backbone, self._kept = backbone, deque[tuple[Tensor, ...]](maxlen=_KEPT_CROPS)
         self.head = head.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         for layer in head.modules():

@@ -18,6 +18,7 @@ from napari_pluto.progress import QUIET, Progress
 from napari_pluto.slide.listing import ListedSlide
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.versioned import read_versioned, write_versioned
+from napari_pluto.wording import valid_unicode
 from pluto_training.common.recipe_files import RECIPES_DIR, Tables, laid_over, read_tables, recipe_faults
 from pluto_training.pretraining.data.finding import TissueFile, find_tissue_files
 from pluto_training.pretraining.probe_tiles import ProbePlan, plan_probe
@@ -163,5 +164,5 @@ def claim_folder(folder: Path, plan: Plan, has_learnt: bool) -> None:
     ).hexdigest()
     if has_learnt and _read_record(folder).key != key:
         raise PlutoError(f"{folder} holds a run with other data or settings. Give those again, or another folder.")
-    data = [str(each).encode(errors="replace").decode() for some in plan.paths for each in some]
+    data = [valid_unicode(str(each)) for some in plan.paths for each in some]
     write_versioned(folder / RUN_FILE, _RunRecord(key=key, data=data, recipe=plan.recipe.model_dump()))

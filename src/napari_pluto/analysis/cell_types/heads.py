@@ -5,10 +5,11 @@ from pathlib import Path
 from napari_pluto.analysis.stains.estimate import slide_has_dab
 from napari_pluto.colours import class_colours
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX
-from napari_pluto.models.heads.cell_types import BOTH_STAINS, H_AND_E, KIND, TypesHead, read_types_card
+from napari_pluto.models.cell_types.head import BOTH_STAINS, H_AND_E, KIND, TypesHead, read_types_card
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
-from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, head_name
+from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier
+from napari_pluto.wording import valid_unicode
 
 SHIPPED = "cell-types"
 IHC = "IHC"
@@ -41,7 +42,7 @@ def choose_types_head(store: SlideStore, has_dab: bool | None = None, progress: 
 def classifier_of(head: TypesHead, name: str) -> CellTypeClassifier:
     card = head.card
     return CellTypeClassifier(
-        head=head_name(name),
+        head=valid_unicode(name),
         head_sha256=head.sha256,
         features=head.features_digest[:12],
         names=card.classes,

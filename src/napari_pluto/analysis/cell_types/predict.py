@@ -26,7 +26,7 @@ from napari_pluto.arrays import Pixels
 from napari_pluto.errors import Check, ModelError
 from napari_pluto.geometry import Box, whole_box
 from napari_pluto.locks import folder_lock
-from napari_pluto.models.heads.cell_types import TypesHead, load_types_head
+from napari_pluto.models.cell_types.head import TypesHead, load_types_head
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
 from napari_pluto.slide.tiling import snapped
@@ -44,7 +44,7 @@ from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
 
 if TYPE_CHECKING:
-    from napari_pluto.models.heads.nucleus_tokens import NucleusReader
+    from napari_pluto.models.cell_types.nucleus_tokens import NucleusReader
 
 TYPING = "Typing nuclei"
 _last = LastModel["NucleusReader"]()
@@ -170,7 +170,7 @@ def warm_reader(head: TypesHead, device: str, progress: Progress = SILENT) -> "N
     """The last backbone that was used stays loaded."""
 
     def load() -> "NucleusReader":
-        from napari_pluto.models.heads.nucleus_tokens import load_token_reader
+        from napari_pluto.models.cell_types.nucleus_tokens import load_token_reader
 
         return load_token_reader(head.card.tokens, head.card.backbone, device, progress, head.network)
 

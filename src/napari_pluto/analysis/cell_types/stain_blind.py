@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from napari_pluto.arrays import Floats, Labels
-from napari_pluto.models.heads.cell_types import APPEARANCE
+from napari_pluto.models.cell_types.head import APPEARANCE
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.storage.nuclei.cell_types import Features
 

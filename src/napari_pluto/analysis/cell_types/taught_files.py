@@ -11,14 +11,15 @@ from pydantic import BaseModel
 from napari_pluto.analysis.cell_types.heads import IHC, MOSTLY_H_AND_E
 from napari_pluto.analysis.cell_types.teach import TaughtTypes, load_typed_nuclei, starting_examples, teach_types
 from napari_pluto.analysis.teach.examples import TrainingExamples
-from napari_pluto.analysis.teach.head import new_head_path
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import DataCredit
-from napari_pluto.models.heads.cell_types import H_AND_E, TypesCard, TypesHead, load_types_head, save_types_head
+from napari_pluto.models.cell_types.head import H_AND_E, TypesCard, TypesHead, load_types_head, save_types_head
+from napari_pluto.models.new_names import new_head_path
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier
 from napari_pluto.storage.nuclei.columns import Source
 from napari_pluto.versioned import read_versioned, write_versioned
+from napari_pluto.wording import valid_unicode
 
 FORMAT_VERSION = 1
 
@@ -94,7 +95,7 @@ def save_taught_types(
 ) -> Path:
     """The new head has exactly the layer that typed the slide, and shares its features with the one it started from."""
     head, classifier = load_types_head(start), taught.classifier
-    slide = slide_path.name.encode(errors="replace").decode()
+    slide = valid_unicode(slide_path.name)
     marked = ", ".join(f"{each} {count:,}" for each, count in taught.marked.items())
     credit = DataCredit(name=slide, credit="the user", licence="unstated", images=1, labels=f"Clicked nuclei: {marked}")
     purpose = f" For {' '.join(meant_for.split())}." if meant_for.strip() else ""

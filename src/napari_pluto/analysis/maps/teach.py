@@ -11,7 +11,6 @@ from scipy.special import softmax
 
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.maps.tiles import record_for
-from napari_pluto.analysis.teach.head import new_head_path
 from napari_pluto.analysis.tissue.finding import find_tissue
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.colours import class_colours
@@ -21,6 +20,7 @@ from napari_pluto.models.cards import SUFFIX, DataCredit, find_head_of_kind
 from napari_pluto.models.heads.linear_fit import fit_linear
 from napari_pluto.models.maps.card import DEFAULT_HEAD, FEATURES, KIND, MAX_CLASSES
 from napari_pluto.models.maps.head_file import read_map_weights, write_map_weights
+from napari_pluto.models.new_names import new_head_path
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import OnProgress, progress_for
 from napari_pluto.project.project import Out, Project, store_for

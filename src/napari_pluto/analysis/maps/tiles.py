@@ -23,6 +23,7 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, tile_grid
 from napari_pluto.storage.maps.store import BLOCK, FEATURE_MARGIN, SIDE, MapGrid, MapRecord, TaughtLayer, Tile
 from napari_pluto.storage.maps.tissue_map import TissueMap
+from napari_pluto.wording import valid_unicode
 
 if TYPE_CHECKING:
     from napari_pluto.models.maps.mapper import Mapper
@@ -56,7 +57,7 @@ def record_for(store: Slide | SlideStore, head: Path) -> MapRecord:
 
 
 def head_name(head: Path) -> str:
-    return head.stem.encode(errors="replace").decode()
+    return valid_unicode(head.stem)
 
 
 class TileMapper:

@@ -34,7 +34,7 @@ from napari_pluto.analysis.stains.fit import FIT_VERSION
 from napari_pluto.analysis.tissue.finding import tissue_inputs
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.cards import SUFFIX
-from napari_pluto.models.heads.cell_types import read_types_card
+from napari_pluto.models.cell_types.head import read_types_card
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.maps.card import read_map_card
 from napari_pluto.progress import SILENT, Progress
@@ -277,12 +277,12 @@ class Score(Analysis[Scoring]):
         for note in (*result.notes, *result.advice):
             progress.warn(note)
         head = self._segment().export_name
-        rank = _RANK_OF_TISSUE if result.is_whole_tissue else _RANK_OF_REGIONS
+        rank, variant = (_RANK_OF_TISSUE, "tissue") if result.is_whole_tissue else (_RANK_OF_REGIONS, "regions")
         write = partial(result.write_nuclei, progress=progress)
         return {
             each: Export("report.html", partial(self._write_report, result, progress))
             if each == REPORT
-            else Export(f"{head}.{each}", write, rank, f"{head}.regions.{each}")
+            else Export(f"{head}.{each}", write, rank, f"{head}.{variant}.{each}")
             for each in self.formats
         }
 

@@ -46,8 +46,8 @@ from napari_pluto.geometry import whole_box
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.models.backbone.starting_weights import find_backbone_file
 from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest, find_head, head_kind
-from napari_pluto.models.heads.cell_types import KIND as CELL_TYPES
-from napari_pluto.models.heads.cell_types import read_types_card
+from napari_pluto.models.cell_types.head import KIND as CELL_TYPES
+from napari_pluto.models.cell_types.head import read_types_card
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.runtime.quality import BALANCED, Quality, find_quality
 from napari_pluto.progress import SILENT, OnProgress, Progress, progress_for

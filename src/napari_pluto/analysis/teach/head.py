@@ -1,38 +1,17 @@
 """Keeping what was taught as a tile head, among the user's own."""
 
-import re
-import unicodedata
-from collections.abc import Iterable
 from pathlib import Path
 
-from napari_pluto import locations
 from napari_pluto.analysis.explore.features import FeatureCache
 from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.analysis.teach.fit import TaughtClassifier
-from napari_pluto.errors import PlutoError
-from napari_pluto.locations import is_reserved_name
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
-from napari_pluto.models.cards import SUFFIX, DataCredit, list_heads
+from napari_pluto.models.cards import DataCredit
 from napari_pluto.models.heads.classifier import Classifier, ClassifierCard, linear_probabilities, save_classifier
 from napari_pluto.models.heads.known_tissue import fit_known_tissue
 from napari_pluto.models.heads.organs import organ_reader
-
-_SAFE_NAME = re.compile(r"\w([\w .+-]{0,58}[\w+])?")
-
-
-def new_head_path(name: str) -> Path:
-    return new_path(name, "head", locations.heads_dir(), list_heads())
-
-
-def new_path(name: str, noun: str, folder: Path, taken: Iterable[Path]) -> Path:
-    """Refuses a name that is no safe file name everywhere, or that is taken."""
-    name = unicodedata.normalize("NFC", name.strip()).removesuffix(SUFFIX)
-    if not _SAFE_NAME.fullmatch(name) or is_reserved_name(name):
-        raise PlutoError(f"Name the {noun} with up to 60 letters, digits, spaces and dashes, such as tumour-stroma.")
-    # Folded, because Windows and macOS take names that differ in case for one file.
-    if any(unicodedata.normalize("NFC", path.stem).casefold() == name.casefold() for path in taken):
-        raise PlutoError(f"There is a {noun} '{name}' already. Choose another name.")
-    return folder / f"{name}{SUFFIX}"
+from napari_pluto.models.new_names import new_head_path
+from napari_pluto.wording import valid_unicode
 
 
 def save_taught_head(
@@ -45,7 +24,7 @@ def save_taught_head(
 ) -> Path:
     """Save the weights that drew the map. The head knows all of this slide's embedded tissue."""
     assert taught.weights is not None
-    slide = slide_path.name.encode(errors="replace").decode()
+    slide = valid_unicode(slide_path.name)
     counts = {each.name: int(count) for each, count in zip(examples.classes, taught.marked, strict=True) if count}
     marked = ", ".join(f"{each} {count:,}" for each, count in counts.items())
     credit = DataCredit(

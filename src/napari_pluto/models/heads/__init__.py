@@ -1,1 +1,1 @@
-"""The small heads that classify tiles, slides and nuclei."""
+"""The small heads that classify tiles and slides."""

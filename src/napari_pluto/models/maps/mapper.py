@@ -14,7 +14,7 @@ from torch import Tensor
 
 from napari_pluto.arrays import Mask, Pixels
 from napari_pluto.errors import Check
-from napari_pluto.models.backbone.encoder.int8 import blocks_to_int8
+from napari_pluto.models.backbone.encoder.int8 import backbone_to_int8
 from napari_pluto.models.backbone.for_heads import backbone_of
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
@@ -23,14 +23,12 @@ from napari_pluto.models.maps.card import FEATURES, PATCH, STRIDE, read_map_card
 from napari_pluto.models.maps.network import MapHead, from_windows, load_map_head
 from napari_pluto.models.runtime.device import tiles_at_once, to_device
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
-from napari_pluto.models.runtime.sample_tiles import sample_tiles
 from napari_pluto.progress import SILENT, Progress
 
 _CACHED_PATCHES = 130_000
 """About two rows of a large slide's tiles, in 50 MB."""
 _MOST_WINDOWS = 32
 """Half a tile's own windows. A batch that is not full is padded, so the batch size must divide this number."""
-_INT8_SAMPLES = 8
 
 Place = tuple[int, int]
 """A window's row and column on the slide."""
@@ -123,11 +121,6 @@ class Mapper(DeviceModel):
         return (logits.softmax(dim=0) * 255).round().to(torch.uint8).contiguous().cpu().numpy()
 
 
-def backbone_to_int8(backbone: Backbone, window: int) -> None:
-    samples = torch.from_numpy(sample_tiles(window, _INT8_SAMPLES)).permute(0, 3, 1, 2) / 255
-    blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples))
-
-
 def load_mapper(path: Path, device: str = "auto", progress: Progress = SILENT) -> Mapper:
     """Load a head and its backbone for inference, in the fastest precision that works on the device."""
     card = read_map_card(path)
@@ -140,7 +133,7 @@ def load_mapper(path: Path, device: str = "auto", progress: Progress = SILENT) -
         backbone.to(placement.device).set_precision(placement.dtype)
         head.to(placement.device, placement.dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
         if placement.is_int8:
-            backbone_to_int8(backbone, card.network.window)
+            backbone_to_int8(backbone, PATCH, card.network.window)
         return Mapper(backbone, head)
 
     return load_on_device(build, device, progress, allows_int8=card.backbone.id in INT8_BACKBONES)

@@ -10,7 +10,7 @@ from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import NUCLEI
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import KIND as CELL_TYPES
+from napari_pluto.models.cell_types.head import KIND as CELL_TYPES
 from napari_pluto.models.instances.card import read_card
 from napari_pluto.models.maps.card import KIND as MAP
 from napari_pluto.models.runtime.quality import BALANCED

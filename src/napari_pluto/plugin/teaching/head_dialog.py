@@ -2,8 +2,8 @@
 
 from qtpy.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QLineEdit, QWidget
 
-from napari_pluto.analysis.teach.head import new_head_path
 from napari_pluto.errors import PlutoError
+from napari_pluto.models.new_names import new_head_path
 from napari_pluto.plugin.widgets import PlainLabel
 
 

@@ -24,7 +24,6 @@ from napari_pluto.storage.nuclei.table import CellTypePredictions
 from napari_pluto.storage.objects.objects import Objects
 from napari_pluto.storage.objects.summaries import Tile
 from napari_pluto.versioned import read_versioned, write_versioned
-from napari_pluto.wording import valid_unicode
 
 FORMAT_VERSION = 1
 _FILE = "types.json"
@@ -150,11 +149,6 @@ def kept_head(source: Source, name: str) -> CellTypeClassifier | None:
 def keep_head(source: Source, classifier: CellTypeClassifier) -> None:
     """Lets the types open without the head's file, or after a new version has replaced it."""
     _keep(_head_path(source, classifier.head), classifier)
-
-
-def head_name(stem: str) -> str:
-    """A head's name as records hold it. JSON takes valid Unicode alone."""
-    return valid_unicode(stem)
 
 
 def _read(path: Path) -> CellTypeClassifier | None:

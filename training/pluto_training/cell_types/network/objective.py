@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.heads.types_network import IS_BROWN, IS_IHC, LOG_AREA, Described, TypesNetwork
+from napari_pluto.models.cell_types.network import IS_BROWN, IS_IHC, LOG_AREA, Described, TypesNetwork
 from pluto_training.cell_types.network.restain import as_h_and_e, as_ki67, tissue_of
 from pluto_training.cell_types.network.scenes import Scenes
 from pluto_training.cell_types.recipe import NetworkTraining

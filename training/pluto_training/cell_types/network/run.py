@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,10 +11,9 @@ from napari_pluto.arrays import Floats
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.for_heads import open_backbone
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import APPEARANCE, FEATURES, NETWORK_PREFIX
-from napari_pluto.models.heads.network_reader import NetworkReader
-from napari_pluto.models.heads.nucleus_tokens import backbone_to_int8
-from napari_pluto.models.heads.types_network import TypesNetwork
+from napari_pluto.models.cell_types.head import APPEARANCE, FEATURES, NETWORK_PREFIX
+from napari_pluto.models.cell_types.network import TypesNetwork
+from napari_pluto.models.cell_types.network_reader import NetworkReader
 from napari_pluto.models.instances.segmenter import load_segmenter
 from napari_pluto.models.runtime.device import choose_device
 from napari_pluto.models.weights_file import Weights
@@ -41,8 +39,7 @@ class NetworkRun:
         assert recipe.network is not None
         self.plan, self.training, self.device = plan, recipe.network, choose_device(plan.job.device)
         self.backbone = open_backbone(recipe.backbone)
-        to_int8 = partial(backbone_to_int8, self.backbone, recipe.tokens.patch_size)
-        speed_up(self.backbone, recipe.tokens.blocks, self.device, to_int8)
+        speed_up(self.backbone, recipe.tokens.blocks, self.device, recipe.tokens.patch_size)
         segmenter, sources = load_segmenter(find_head("nuclei"), plan.job.device), []
         for part in plan.parts:
             scenes = []

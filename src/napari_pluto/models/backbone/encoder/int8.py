@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.backbone.encoder.network import pooled
+from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.runtime.int8 import to_bytes
 from napari_pluto.models.runtime.sample_tiles import one_thread, sample_tiles
 
 _FLOAT_BLOCKS = 1
 """The first block magnifies the faint differences within glass, and any rounding with them."""
-_SAMPLES, _SAMPLE_TOKENS = 8, 800
+_SAMPLES, _SAMPLE_TOKENS, _SAMPLE_PATCHES = 8, 800, 7
 _ZERO = 128
 _PLAIN_FLOATS: tuple[object, ...] = (1.0, 0, torch.float32, "none", [], "")
 
@@ -50,11 +51,19 @@ class _TokenLinear(nn.Module):
 def to_int8(vit: Any, settings: EmbeddingSettings) -> None:
     """Change a fused float32 network in place."""
     count = min(_SAMPLES, max(2, _SAMPLE_TOKENS // vit.patch_embed.num_patches))
-    blocks_to_int8(vit.blocks, lambda: pooled(vit, torch.from_numpy(sample_tiles(settings.tile_size, count)), settings))
+    _blocks_to_int8(
+        vit.blocks, lambda: pooled(vit, torch.from_numpy(sample_tiles(settings.tile_size, count)), settings)
+    )
+
+
+def backbone_to_int8(backbone: Backbone, patch_size: int, window: int | None = None) -> None:
+    """Likewise for a head that reads patch tokens. `window` is the side of what it will be given, if that is fixed."""
+    samples = torch.from_numpy(sample_tiles(window or _SAMPLE_PATCHES * patch_size, _SAMPLES)).permute(0, 3, 1, 2) / 255
+    _blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, patch_size))
 
 
 @torch.no_grad()
-def blocks_to_int8(blocks: Any, run_samples: Callable[[], object]) -> None:
+def _blocks_to_int8(blocks: Any, run_samples: Callable[[], object]) -> None:
     """`run_samples` passes some tissue through all the blocks, once."""
 
     def replace(owner: nn.Module, name: str, layer: nn.Linear, inputs: tuple[Tensor]) -> None:

@@ -8,7 +8,7 @@ from napari_pluto.analysis.cell_types.stored import stored_classifier
 from napari_pluto.analysis.cell_types.taught_files import taught_classifier, types_examples_path
 from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.errors import PlutoError
-from napari_pluto.models.heads.cell_types import KIND, load_types_head
+from napari_pluto.models.cell_types.head import KIND, load_types_head
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.storage.nuclei.cell_types import CellTypeClassifier, keep_classifier, stored_types

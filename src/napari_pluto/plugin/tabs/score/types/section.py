@@ -8,7 +8,7 @@ from qtpy.QtWidgets import QLabel, QPushButton, QWidget
 
 from napari_pluto.colours import Colour, class_colours
 from napari_pluto.models.cards import find_head
-from napari_pluto.models.heads.cell_types import KIND
+from napari_pluto.models.cell_types.head import KIND
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.app.project_head import ProjectHeadButton

@@ -22,7 +22,7 @@ from napari_pluto.analysis.cell_types.teach import (
 )
 from napari_pluto.analysis.teach.examples import TrainingExamples
 from napari_pluto.class_names import is_tumour
-from napari_pluto.models.heads.cell_types import MAX_TYPES
+from napari_pluto.models.cell_types.head import MAX_TYPES
 from napari_pluto.plugin.app.document import Document
 from napari_pluto.plugin.tabs.score.types.choice import TypesChoice
 from napari_pluto.plugin.teaching.history import ExampleHistory

@@ -14,27 +14,25 @@ from torch import Tensor
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from napari_pluto.errors import Check, ModelError
-from napari_pluto.models.backbone.encoder.int8 import blocks_to_int8
+from napari_pluto.models.backbone.encoder.int8 import backbone_to_int8
 from napari_pluto.models.backbone.files import canonical_name
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone
 from napari_pluto.models.backbone.known_tokens import KnownTokens
 from napari_pluto.models.backbone.starting_weights import INT8_BACKBONES
 from napari_pluto.models.backbone.vit import Backbone
 from napari_pluto.models.cards import BackboneRecord
-from napari_pluto.models.heads.cell_types import Read, TokenSettings
-from napari_pluto.models.heads.network_reader import NetworkReader
-from napari_pluto.models.heads.types_network import TypesNetwork
+from napari_pluto.models.cell_types.head import Read, TokenSettings
+from napari_pluto.models.cell_types.network import TypesNetwork
+from napari_pluto.models.cell_types.network_reader import NetworkReader
 from napari_pluto.models.layers import fuse_norms
 from napari_pluto.models.runtime.device import tiles_at_once
 from napari_pluto.models.runtime.fallback import DeviceModel, Placement, load_on_device, require_finite
-from napari_pluto.models.runtime.sample_tiles import sample_tiles
 from napari_pluto.models.weights_file import Weights
 from napari_pluto.progress import SILENT, Progress
 
 _PATCHES_A_WINDOW = 15
 """A window is one patch wider, so that the patch around any nucleus in it is whole."""
 _MOST_AT_ONCE = 512
-_SAMPLE_PATCHES = 7
 
 
 class _Window(NamedTuple):
@@ -165,11 +163,6 @@ def load_token_reader(
 
     name = canonical_name(which) if isinstance(which, str) else which.id
     return load_on_device(build, device, progress, allows_int8=name in INT8_BACKBONES)
-
-
-def backbone_to_int8(backbone: Backbone, patch_size: int) -> None:
-    samples = torch.from_numpy(sample_tiles(_SAMPLE_PATCHES * patch_size, 8)).permute(0, 3, 1, 2) / 255
-    blocks_to_int8(backbone.vit.blocks, lambda: backbone(samples, patch_size))
 
 
 def _loaded(settings: TokenSettings, backbone: Backbone, weights: Weights, placement: Placement) -> TypesNetwork:

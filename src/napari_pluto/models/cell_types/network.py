@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.heads.cell_types import TokenSettings
+from napari_pluto.models.cell_types.head import TokenSettings
 from napari_pluto.models.instances.hover import windowed_tokens
 from napari_pluto.models.layers import Convolution, Residual
 

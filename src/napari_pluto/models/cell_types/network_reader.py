@@ -10,8 +10,8 @@ from napari_pluto.arrays import Floats, Pixels
 from napari_pluto.errors import Check
 from napari_pluto.models.backbone.known_tokens import KnownTokens, Reading
 from napari_pluto.models.backbone.vit import Backbone
-from napari_pluto.models.heads.cell_types import Read
-from napari_pluto.models.heads.types_network import TypesNetwork
+from napari_pluto.models.cell_types.head import Read
+from napari_pluto.models.cell_types.network import TypesNetwork
 from napari_pluto.models.instances.blank_fill import mirrored_into_fill
 from napari_pluto.models.instances.calibration import to_int8
 from napari_pluto.models.instances.hover import windows_at_once
