@@ -1,10 +1,12 @@
-"""What fine-tuning with default settings gains on organs that the nuclei head has not learnt from.
+"""What fine-tuning with default settings gains on organs and patients that the nuclei head has not learnt from.
 
-PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/fine_tuning.py [HEAD]
+PLUTO_DATA=... .venv/bin/python benchmarks/accuracy/fine_tuning.py [validation|organs|patients] [--head HEAD]
 
-It is tuned on five NuInsSeg images of each of its three validation organs, and scored on five others of each.
+It is tuned on every other image of each organ or patient, up to five, and scored on as many of the others.
+`validation` chose the defaults. `organs` and `patients` are from the test splits of NuInsSeg and TNBC.
 """
 
+import argparse
 import json
 import os
 import shutil
@@ -13,8 +15,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-NUINSSEG, MPP = Path(os.environ["PLUTO_DATA"]) / "nuclei" / "nuinsseg" / "train", 0.22
-ORGANS, IMAGES = ("human_kidney", "human_pylorus", "human_lung"), 5
+SETS = {
+    "validation": ("nuinsseg/train", 0.22, ("human_kidney", "human_pylorus", "human_lung")),
+    "organs": ("nuinsseg/test", 0.22, ("human_bladder", "human_jejunum", "human_melanoma")),
+    "patients": ("tnbc/test", 0.25, ("09", "10", "11")),
+}
+IMAGES = 5
 
 
 def pluto(*arguments: object) -> str:
@@ -22,25 +28,30 @@ def pluto(*arguments: object) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def every_other(first: int, folder: Path) -> Path:
+def every_other(source: Path, groups: tuple[str, ...], first: int, folder: Path) -> Path:
     for part in ("images", "instances"):
         (folder / part).mkdir(parents=True)
-        for organ in ORGANS:
-            for path in sorted((NUINSSEG / part).glob(f"{organ}_*"))[first::2][:IMAGES]:
+        for group in groups:
+            for path in sorted((source / part).glob(f"{group}_*"))[first::2][:IMAGES]:
                 shutil.copy(path, folder / part)
     return folder
 
 
-def main(head: str) -> None:
+def main(head: str, split: str, mpp: float, groups: tuple[str, ...]) -> None:
+    source = Path(os.environ["PLUTO_DATA"], "nuclei", split)
     with tempfile.TemporaryDirectory() as scratch:
-        taught, others = every_other(0, Path(scratch, "taught")), every_other(1, Path(scratch, "others"))
+        taught, others = (every_other(source, groups, first, Path(scratch, str(first))) for first in (0, 1))
         tuned = Path(scratch, "tuned.safetensors")
-        print(pluto("train", "nuclei", taught, "--mpp", MPP, "--start-from", head, "--out", tuned))
+        print(pluto("train", "nuclei", taught, "--mpp", mpp, "--start-from", head, "--out", tuned))
         print(f"Fine-tuning took {os.times().children_user + os.times().children_system:.0f} s of CPU time.")
-        before, after = (json.loads(pluto("evaluate", each, others, "--mpp", MPP, "--json")) for each in (head, tuned))
+        before, after = (json.loads(pluto("evaluate", each, others, "--mpp", mpp, "--json")) for each in (head, tuned))
     for name in ("pq", "aji", "dice", "f1"):
         print(f"{name}: {before[name]:.3f} to {after[name]:.3f} ({after[name] - before[name]:+.3f})")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1] if len(sys.argv) > 1 else "nuclei")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("set", nargs="?", choices=SETS, default="validation")
+    parser.add_argument("--head", default="nuclei")
+    arguments = parser.parse_args()
+    main(arguments.head, *SETS[arguments.set])

@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from napari_pluto import locations
 from napari_pluto.errors import ModelError, PlutoError, one_line
 from napari_pluto.kinds import HEAD_KINDS
-from napari_pluto.wording import interface, option
+from napari_pluto.wording import interface, option, valid_unicode
 
 FORMAT_VERSION = 1
 CARD_KEY = "napari_pluto.card"
@@ -95,6 +95,17 @@ def find_head(head: str | Path) -> Path:
 
 def damaged_head(path: Path, error: Exception) -> ModelError:
     return ModelError(f"{path.name} is a damaged head ({one_line(error)}). Copy or train it again.")
+
+
+def existing_head(head: Path) -> Path:
+    if not head.is_file():
+        raise ModelError(f"The head '{head.stem}' is no longer there. Give {option('head')} another.")
+    return head
+
+
+def head_name(head: Path) -> str:
+    """As records hold it."""
+    return valid_unicode(head.stem)
 
 
 def head_kind(path: Path) -> str:

@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 import numpy as np
 from scipy import ndimage
 
-from napari_pluto.arrays import Floats, Mask
+from napari_pluto.arrays import Floats, Labels, Mask
 from napari_pluto.models.cards import Card
 from pluto_training.common.datasets import Sample, count_objects, fingerprint, reviewed_only
 
@@ -71,7 +71,7 @@ def in_random_order(groups: Iterable[str]) -> list[str]:
     return sorted(groups, key=lambda group: hashlib.sha256(ascii(group).encode()).digest())
 
 
-def far_end(places: Floats, shape: tuple[int, ...], share: float) -> Mask:
+def far_end(places: Floats | Labels, shape: tuple[int, ...], share: float) -> Mask:
     """The end of an image that holds this share of the (N, 2) places, along their longer axis. It broadcasts."""
     axis = int(np.ptp(places, axis=0).argmax())
     return np.indices(shape, sparse=True)[axis] > np.quantile(places[:, axis], 1 - share)

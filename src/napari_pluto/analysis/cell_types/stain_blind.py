@@ -22,7 +22,7 @@ _LEAST_IHC = 0.1
 
 def looks_like_ihc(features: Features) -> bool:
     """Only a head that `sees_dab` has these features, which are above 0 where it says yes."""
-    return np.count_nonzero((features[:, -len(APPEARANCE) :] > 0).any(axis=1)) > _LEAST_IHC * len(features)
+    return bool((features[:, -len(APPEARANCE) :] > 0).any(axis=1).sum() > _LEAST_IHC * len(features))
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,12 @@ class StainEraser:
 
         The head's own last feature says only whether a nucleus has any DAB, so the measured amounts are erased too.
         """
-        is_measured = np.isfinite(dab)
-        stain = features[:, -1:] / 127
+        is_measured, amounts = np.isfinite(dab), []
         if is_measured.mean() > 0.5:
-            features, codes, stain, dab = (each[is_measured] for each in (features, codes, stain, dab))
-            above = dab - np.percentile(dab, _BLUEST_PERCENTILE)
-            stain = np.column_stack([stain, above[:, None].clip(_LOWS, _HIGHS)])
+            features, codes, dab = features[is_measured], codes[is_measured], dab[is_measured]
+            amounts.append((dab - np.percentile(dab, _BLUEST_PERCENTILE))[:, None].clip(_LOWS, _HIGHS))
         # Within each type, since types may truly differ in how many are brown.
-        both = np.column_stack([features, stain])
+        both = np.column_stack([features, features[:, -1] / 127, *amounts])
         for code in np.unique(codes):
             both[codes == code] -= both[codes == code].mean(axis=0)
         values, stain = np.split(both, [features.shape[1]], axis=1)

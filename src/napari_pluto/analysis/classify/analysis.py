@@ -15,9 +15,9 @@ from napari_pluto.analysis.embed.area import TileArea
 from napari_pluto.analysis.embed.plan import embedding_warnings
 from napari_pluto.analysis.options import HeadFile
 from napari_pluto.analysis.tissue.finding import tissue_inputs
-from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import CLASSIFIER
-from napari_pluto.models.cards import file_digest
+from napari_pluto.models.cards import existing_head, file_digest, head_name
 from napari_pluto.models.heads.classifier import read_classifier_card
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
@@ -42,7 +42,7 @@ class Classify(TileArea[Classification]):
 
     @property
     def subject(self) -> str:
-        return f"{self.name} {_name(self.head)}" if self.head else self.name
+        return f"{self.name} {head_name(self.head)}" if self.head else self.name
 
     @property
     def table_names(self) -> tuple[str, ...]:
@@ -64,12 +64,12 @@ class Classify(TileArea[Classification]):
     def embed_for(self, head: Path) -> Embed:
         """The embedding that the head reads."""
         area = {"region": self.region, "within": self.within, "tissue_only": self.tissue_only}
-        settings = read_classifier_card(_existing(head)).embedding
+        settings = read_classifier_card(existing_head(head)).embedding
         return Embed.from_settings(settings, device=self.device, is_for_head=True, **area)
 
     def check(self, slide: Slide) -> None:
         if self.head:
-            load_usable_head(_existing(self.head))
+            load_usable_head(existing_head(self.head))
             self.embed_for(self.head).check(slide)
 
     def prepare(self) -> None:
@@ -84,16 +84,18 @@ class Classify(TileArea[Classification]):
         if head.is_file():
             tiles = self.embed_for(head).inputs(store)
             is_stored = self._file(store, head, file_digest(head)).exists()
-            return {f"classifier {_name(head)}": file_digest(head), **tiles} | ({} if is_stored else {"unsaved": ""})
+            return {f"classifier {head_name(head)}": file_digest(head), **tiles} | (
+                {} if is_stored else {"unsaved": ""}
+            )
         found = self.stored(store, SILENT)
-        return {f"classifier {_name(head)}": found.head_digest if found else "", f"area {self.area_digest}": ""}
+        return {f"classifier {head_name(head)}": found.head_digest if found else "", f"area {self.area_digest}": ""}
 
     def run(self, store: SlideStore, progress: Progress) -> Classification:
         head = self.head_for(store)
-        classifier, digest, embed = load_usable_head(_existing(head)), file_digest(head), self.embed_for(head)
+        classifier, digest, embed = load_usable_head(existing_head(head)), file_digest(head), self.embed_for(head)
         inputs = {"mpp": str(store.mpp)} | embed.tissue_inputs(store)
         embeddings = embed.run(store, progress)
-        result = replace(apply_head(embeddings, classifier, progress), head_name=_name(head), head_digest=digest)
+        result = replace(apply_head(embeddings, classifier, progress), head_name=head_name(head), head_digest=digest)
         if result.prediction and self.is_partial:
             result = replace(result, warnings=(*result.warnings, ONLY_A_REGION))
         already_given = [] if embed.is_imported else embedding_warnings(embeddings.origin, len(embeddings) > 0)
@@ -117,7 +119,7 @@ class Classify(TileArea[Classification]):
         found = [each for each in map(read_classification, files) if each[1].inputs.get("mpp") == str(store.mpp)]
         if not found:
             is_default_area = self.tissue_only and not self.is_partial
-            return released_classification(store, _name(head), progress) if is_default_area else None
+            return released_classification(store, head_name(head), progress) if is_default_area else None
         result, record = max(found, key=lambda each: each[1].created)
         if any(record.inputs.get(name, now) != now for name, now in tissue_inputs(store).items()):
             warning = "The tissue has changed since this slide was classified. Classify it again."
@@ -154,16 +156,6 @@ class Classify(TileArea[Classification]):
         """Results for a view or for drawn regions get the prefix `within-`. Only the latest of those is kept."""
         area = self.area_digest if self.within is None else f"within-{self.area_digest}"
         return store.folder / "classifications" / head.name / f"{area}-{digest[:12]}.parquet"
-
-
-def _name(head: Path) -> str:
-    return head.stem.encode(errors="backslashreplace").decode()
-
-
-def _existing(head: Path) -> Path:
-    if not head.is_file():
-        raise ModelError(f"The head '{head.stem}' was replaced or removed. Give another with {option('head')}.")
-    return head
 
 
 def _columns(kind: str, classes: Sequence[str]) -> list[str]:

@@ -12,14 +12,14 @@ from typing import Annotated, ClassVar, Self, get_args
 import shapely
 
 from napari_pluto.analysis.contract import Analysis, Export
-from napari_pluto.analysis.maps.tiles import TileMapper, grid_for, head_name, record_for, warm_mapper
+from napari_pluto.analysis.maps.tiles import TileMapper, grid_for, record_for, warm_mapper
 from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.regions import RegionOption, read_region, region_shape
 from napari_pluto.analysis.tissue.finding import find_tissue, tissue_inputs
-from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.errors import PlutoError
 from napari_pluto.locks import folder_lock
 from napari_pluto.models.backbone.starting_weights import BUILT_IN, find_backbone_file
-from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest
+from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, existing_head, file_digest, head_name
 from napari_pluto.models.maps.card import DEFAULT_HEAD, KIND, read_map_card
 from napari_pluto.models.maps.head_file import read_map_weights
 from napari_pluto.progress import SILENT, Progress
@@ -31,7 +31,6 @@ from napari_pluto.storage.maps.strokes import Purpose, StrokeFile, Strokes
 from napari_pluto.storage.maps.taught import BACKGROUND
 from napari_pluto.storage.maps.tissue_map import FORMATS, TissueMap
 from napari_pluto.tables import column_names
-from napari_pluto.wording import option
 
 MAPPING = "Mapping the tissue"
 SHIPPED_HEAD = SHIPPED_DIR / f"{DEFAULT_HEAD}{SUFFIX}"
@@ -134,11 +133,9 @@ class MapTissue(Analysis[TissueMap]):
     def begin(self, store: SlideStore, progress: Progress) -> TissueMap:
         """The map, with its record stored. It may still lack tiles."""
         head = self.head_for(store)
-        if not head.is_file():
-            if (found := self.stored(store, progress)) is not None and not found.missing_tiles():
-                return found
-            raise ModelError(f"The head '{head.stem}' is no longer there. Give {option('head')} another.")
-        record = record_for(store, head)
+        if not head.is_file() and (found := self.stored(store, progress)) is not None and not found.missing_tiles():
+            return found
+        record = record_for(store, existing_head(head))
         found = self._result(store, record, progress)
         if found.area is not None and found.area.is_empty:
             progress.warn(f"No tissue was found in {store.name}. If it has some, paint it in the viewer.")

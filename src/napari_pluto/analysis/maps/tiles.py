@@ -14,7 +14,7 @@ from napari_pluto.analysis.resolution import require_detail
 from napari_pluto.analysis.warm import LastModel
 from napari_pluto.arrays import Mask
 from napari_pluto.errors import Check
-from napari_pluto.models.cards import file_digest
+from napari_pluto.models.cards import file_digest, head_name
 from napari_pluto.models.maps.card import PATCH, REACH, STRIDE, MapNetwork
 from napari_pluto.models.maps.head_file import read_map_weights
 from napari_pluto.progress import SILENT, Progress
@@ -23,7 +23,6 @@ from napari_pluto.slide.slide import Slide
 from napari_pluto.slide.tiling import TileGrid, tile_grid
 from napari_pluto.storage.maps.store import BLOCK, FEATURE_MARGIN, SIDE, MapGrid, MapRecord, TaughtLayer, Tile
 from napari_pluto.storage.maps.tissue_map import TissueMap
-from napari_pluto.wording import valid_unicode
 
 if TYPE_CHECKING:
     from napari_pluto.models.maps.mapper import Mapper
@@ -54,10 +53,6 @@ def record_for(store: Slide | SlideStore, head: Path) -> MapRecord:
     taught = TaughtLayer(**{name: array.tolist() for name, array in weights.taught.items()}) if weights.taught else None
     made_by = {"head_name": head_name(head), "head_sha256": file_digest(head)}
     return MapRecord(**made_by, grid=grid, classes=card.classes, colours=card.colours, taught=taught)
-
-
-def head_name(head: Path) -> str:
-    return valid_unicode(head.stem)
 
 
 class TileMapper:

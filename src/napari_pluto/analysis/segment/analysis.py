@@ -41,11 +41,11 @@ from napari_pluto.analysis.segment.tiles import (
     warm_segmenter,
 )
 from napari_pluto.analysis.tissue.finding import erased_tissue, find_tissue, saved_correction, tissue_inputs
-from napari_pluto.errors import ModelError, PlutoError
+from napari_pluto.errors import PlutoError
 from napari_pluto.geometry import whole_box
 from napari_pluto.kinds import NUCLEI, OBJECT_KINDS
 from napari_pluto.models.backbone.starting_weights import find_backbone_file
-from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, file_digest, find_head, head_kind
+from napari_pluto.models.cards import SHIPPED_DIR, SUFFIX, existing_head, file_digest, find_head, head_kind
 from napari_pluto.models.cell_types.head import KIND as CELL_TYPES
 from napari_pluto.models.cell_types.head import read_types_card
 from napari_pluto.models.instances.card import read_card
@@ -152,7 +152,7 @@ class Segment(Analysis[Segmentation]):
         return self if self.region is None else self.model_copy(update={"region": read_region(self.region, slide)})
 
     def check(self, slide: Slide) -> None:
-        grid_for(slide, read_card(_existing(self.head or find_head(NUCLEI.name))))
+        grid_for(slide, read_card(existing_head(self.head or find_head(NUCLEI.name))))
         whole = shapely.box(*whole_box(slide))
         if isinstance(self.region, shapely.Geometry) and (self.region.disjoint(whole) or self.region.touches(whole)):
             raise PlutoError(f"The region lies outside {slide.path.name}. Give it in the slide's level-0 pixels.")
@@ -169,7 +169,7 @@ class Segment(Analysis[Segmentation]):
         segment_tile(slide, grid_for(slide, segmenter.card), (0, 0), segmenter)
 
     def inputs(self, store: SlideStore) -> Mapping[str, str]:
-        head, quality = _existing(self.head_for(store)), self.quality_for(store).name
+        head, quality = existing_head(self.head_for(store)), self.quality_for(store).name
         kind, digest = read_card(head).kind, file_digest(head)
         inputs = {f"head {head.stem}": digest, f"quality {quality}": ""}
         if (region := self._given_region(store)) is not None:
@@ -197,7 +197,7 @@ class Segment(Analysis[Segmentation]):
 
     def plan(self, store: SlideStore, progress: Progress) -> tuple[SegmentationPlan, Segmentation]:
         """What is left to do, and the result, which has its objects once that is complete."""
-        head, quality = _existing(self.head_for(store)), self.quality_for(store)
+        head, quality = existing_head(self.head_for(store)), self.quality_for(store)
         plan = plan_segmentation(
             store,
             head,
@@ -376,9 +376,3 @@ def segment(
 def _warn_of_artefacts(found: Segmentation, progress: Progress) -> None:
     if found.artefacts_note:
         progress.warn(f"{found.artefacts_note} {option('keep_artefacts')} takes them too.")
-
-
-def _existing(head: Path) -> Path:
-    if not head.is_file():
-        raise ModelError(f"The head '{head.stem}' is no longer there. Give {option('head')} another.")
-    return head
