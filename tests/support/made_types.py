@@ -32,6 +32,7 @@ def featured_store(folder, fingerprint="0" * 64):
     features = np.random.default_rng(0).normal(0, 8, (len(CENTRES), FEATURES))
     features[:, :3] = 100 * np.eye(3)[GROUPS.clip(max=2)] - 30
     features[GROUPS == 3, 10:30] += 50
+    features[:, -2:] = -20  # Neither IHC nor brown.
     StoredFeatures(store, shipped_typing()).put((0, 0), keys_of(objects), features.astype(np.int8))
     return store
 

@@ -30,7 +30,7 @@ _DENSITY_OF = np.round(-90 * np.log((np.arange(256) + 16) / 271)).astype(np.uint
 
 _SQUARE_UM = 8.0
 _MAX_SQUARES_A_SIDE = 4096
-_BLOCK_SQUARES = 512
+_BLOCK_SQUARES = 256
 _DETAIL_REACH_PX = 4
 _MIN_DETAIL = 3
 _LONE_DETAIL_UM2 = 700

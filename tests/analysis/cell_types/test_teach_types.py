@@ -6,14 +6,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import napari_pluto as pluto
 from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store, shipped_typing
 from napari_pluto.analysis.cell_types.heads import classifier_of
-from napari_pluto.analysis.cell_types.taught_files import digest_of, save_taught_types, taught_classifier
+from napari_pluto.analysis.cell_types.taught_files import (
+    digest_of,
+    save_taught_types,
+    taught_classifier,
+    types_examples_path,
+)
 from napari_pluto.analysis.cell_types.teach import NucleiInMemory, load_typed_nuclei, starting_examples, teach_types
-from napari_pluto.analysis.teach.examples import Drawing
+from napari_pluto.analysis.teach.examples import Drawing, write_examples
 from napari_pluto.colours import class_colours
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.cell_types.head import load_types_head
+from napari_pluto.project.project import store_for
 from napari_pluto.storage.nuclei.cell_types import stored_types
 from napari_pluto.versioned import write_versioned
 
@@ -79,6 +86,31 @@ def test_clicks_on_brown_tumour_and_blue_stroma_do_not_teach_that_brown_is_tumou
 
     assert percent_positive(head) == pytest.approx(50, abs=5)
     assert percent_positive(head.model_copy(update={"sees_dab": False})) > 65
+
+
+def test_brown_clicks_hardly_move_a_real_index_and_segmenting_first_changes_nothing(data, head, tmp_path):
+    slide = pluto.open_slide(data / "ihc/bcdata/valid/images/14.jpg", 0.25)
+    untaught = pluto.score(slide, out=tmp_path / "plain")
+    table, is_positive = untaught.table, untaught.grades > 0
+    owners = {0: is_positive & (table.type_codes == 0), 2: ~is_positive}
+    drawings = [
+        Drawing(owner=owner, kind="stroke", points=((table.x[row], table.y[row]),))
+        for owner, is_one in owners.items()
+        for row in np.random.default_rng(0).permutation(np.flatnonzero(is_one))[:10]
+    ]
+
+    def taught_index(out, segments_first):
+        path = types_examples_path(store_for(slide, out).folder, find_head("cell-types"))
+        write_examples(path, starting_examples(head).with_drawings(*drawings))
+        if segments_first:
+            pluto.segment(slide, "cell-types", out=out)
+        scoring = pluto.score(slide, out=out)
+        assert scoring.table.types.is_taught
+        return scoring.headlines[0].positive_percent
+
+    index = taught_index(tmp_path / "plain", False)
+    assert index == taught_index(tmp_path / "segmented", True)
+    assert index == pytest.approx(untaught.headlines[0].positive_percent, abs=6)
 
 
 def test_a_fit_is_kept_beside_the_clicks_and_one_of_the_first_release_is_read(store, head, tmp_path):

@@ -83,7 +83,8 @@ def slide_types(
                 return None
             taught = teach_types(nuclei, untaught, examples)
             classifier = taught.classifier
-            if taught.idle and not segment_area:  # The clicked nuclei may be still to come, so this fit is not kept.
+            # Idle clicks may be on nuclei that are still to come.
+            if taught.awaits_dab or (taught.idle and not segment_area):
                 return stored_types(source, classifier, progress)
         save_taught_layer(store.folder, untaught, examples, classifier)
     keep_classifier(source, classifier)

@@ -25,6 +25,10 @@ def looks_like_ihc(features: Features) -> bool:
     return bool((features[:, -len(APPEARANCE) :] > 0).any(axis=1).sum() > _LEAST_IHC * len(features))
 
 
+def is_mostly_measured(dab: Floats) -> bool:
+    return bool(np.isfinite(dab).mean() > 0.5)
+
+
 @dataclass(frozen=True)
 class StainEraser:
     mean: Floats
@@ -40,7 +44,7 @@ class StainEraser:
         The head's own last feature says only whether a nucleus has any DAB, so the measured amounts are erased too.
         """
         is_measured, amounts = np.isfinite(dab), []
-        if is_measured.mean() > 0.5:
+        if is_mostly_measured(dab):
             features, codes, dab = features[is_measured], codes[is_measured], dab[is_measured]
             amounts.append((dab - np.percentile(dab, _BLUEST_PERCENTILE))[:, None].clip(_LOWS, _HIGHS))
         # Within each type, since types may truly differ in how many are brown.

@@ -75,7 +75,7 @@ def taught_classifier(
     if (nuclei := load_typed_nuclei(source, head, progress)) is None:
         return head
     taught = teach_types(nuclei, head, examples)
-    if not taught.idle:  # Otherwise some of the clicked nuclei may be still to come.
+    if not (taught.idle or taught.awaits_dab):  # Idle clicks may be on nuclei that are still to come.
         with suppress(OSError):  # Results can be looked at where they cannot be written.
             save_taught_layer(folder, head, examples, taught.classifier)
     return taught.classifier

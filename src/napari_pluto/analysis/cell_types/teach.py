@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from threadpoolctl import threadpool_limits
 
-from napari_pluto.analysis.cell_types.stain_blind import StainEraser, looks_like_ihc
+from napari_pluto.analysis.cell_types.stain_blind import StainEraser, is_mostly_measured, looks_like_ihc
 from napari_pluto.analysis.teach.examples import Drawing, TaughtClass, TrainingExamples
 from napari_pluto.arrays import Floats, Labels
 from napari_pluto.colours import from_hex, to_hex
@@ -116,6 +116,8 @@ class TaughtTypes:
     """How many nuclei each type was given."""
     idle: tuple[int, ...]
     """The drawings that are on no nucleus."""
+    awaits_dab: bool = False
+    """Whether the fit will change once the nuclei are measured. Such a fit is not kept."""
 
 
 def teach_types(nuclei: NucleiInMemory, head: CellTypeClassifier, training_examples: TrainingExamples) -> TaughtTypes:
@@ -135,11 +137,12 @@ def teach_types(nuclei: NucleiInMemory, head: CellTypeClassifier, training_examp
     if not clicked:
         return TaughtTypes(head, marked, idle)
     layer = _inherited_layer(head, list(clicked))
+    tumour = next((each.name for each in clicked if each.is_tumour), "")
+    erases_dab = bool(tumour) and head.sees_dab and looks_like_ihc(nuclei.features)
     if len(rows) and len(clicked) > 1:
         # numpy and scipy each have BLAS threads, which spin against each other over such small steps.
         with threadpool_limits(1, "blas"):
-            layer = _fitted_layer(nuclei, head, clicked, layer)
-    tumour = next((each.name for each in clicked if each.is_tumour), "")
+            layer = _fitted_layer(nuclei, head, clicked, layer, erases_dab)
     learnt = [name for name, count in marked.items() if count >= ENOUGH_CLICKS]
     changes = {
         "clicks": len(rows),
@@ -151,7 +154,7 @@ def teach_types(nuclei: NucleiInMemory, head: CellTypeClassifier, training_examp
     classifier = CellTypeClassifier.model_validate(
         head.model_dump() | changes | {name: each.tolist() for name, each in layer.items()}
     )
-    return TaughtTypes(classifier, marked, idle)
+    return TaughtTypes(classifier, marked, idle, erases_dab and not is_mostly_measured(nuclei.dab))
 
 
 def _inherited_layer(head: CellTypeClassifier, classes: list[TaughtClass]) -> Weights:
@@ -162,7 +165,11 @@ def _inherited_layer(head: CellTypeClassifier, classes: list[TaughtClass]) -> We
 
 
 def _fitted_layer(
-    nuclei: NucleiInMemory, head: CellTypeClassifier, clicked: dict[TaughtClass, Labels], start: Weights
+    nuclei: NucleiInMemory,
+    head: CellTypeClassifier,
+    clicked: dict[TaughtClass, Labels],
+    start: Weights,
+    erases_dab: bool,
 ) -> Weights:
     """A type that the head knows but that has few clicks would vanish, so nuclei of that type stand in for them."""
     # A head's features come in order of use, its own answers first.
@@ -185,10 +192,9 @@ def _fitted_layer(
         examples.append(np.concatenate([own.repeat(repeats, axis=0), stand_ins[: max(0, _STAND_INS - len(own))]]))
     labels = np.repeat(np.arange(len(examples)), [len(each) for each in examples])
     features = np.concatenate(examples).astype(np.float32)
-    sampled = nuclei.features[sample]
-    if not (head.sees_dab and any(each.is_tumour for each in clicked) and looks_like_ihc(sampled)):
+    if not erases_dab:
         return fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
-    eraser = StainEraser.of(sampled, head.codes(sampled), nuclei.dab[sample])
+    eraser = StainEraser.of(nuclei.features[sample], head.codes(nuclei.features[sample]), nuclei.dab[sample])
     layer = fit_linear(eraser.erased(features), labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
     return eraser.folded_into(layer, start)
 

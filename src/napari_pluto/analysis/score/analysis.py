@@ -22,7 +22,7 @@ from napari_pluto.analysis.options import TRANSIENT, HeadFile, Shape
 from napari_pluto.analysis.score.advice import advice_on
 from napari_pluto.analysis.score.areas import is_left_out, without_holes
 from napari_pluto.analysis.score.measure import around_few, measure_nuclei
-from napari_pluto.analysis.score.one_pass import OnePass, in_strips, pixels_kept, with_neighbours
+from napari_pluto.analysis.score.one_pass import STRIP, OnePass, pixels_kept, with_neighbours
 from napari_pluto.analysis.score.scoring import Scoring
 from napari_pluto.analysis.score.spatial.mapping import mapping_around
 from napari_pluto.analysis.score.spatial.tables import table_rows
@@ -214,7 +214,7 @@ class Score(Analysis[Scoring]):
             along = OnePass(
                 store, found, self.types_head(store, progress), expansion_um, mapping, self.device, progress
             )
-            segment.complete(store, plan if self.start else in_strips(plan), progress, along.tiles)
+            segment.complete(store, plan if self.start else plan.in_strips(STRIP), progress, along.tiles)
             types = self._fill_in(store, found, progress)
             if mapping:
                 mapping.run(store, progress)

@@ -8,7 +8,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
 
 _KEPT_PIXELS = 64 * 2**20
 _NUCLEUS_UM = 24
-_STRIP = 6
+STRIP = 6
 """Tiles across. The kept pixels hold the two rows of a strip that a 40× scan's whole cells wait for."""
 _FEWEST_MAP_TILES = 4
 """A smaller map is left to its own stage. There each tile has more threads, so its numbers may round differently."""
@@ -65,11 +65,6 @@ def with_neighbours(
     """With the rim of tissue whose nuclei hem in its cells, so that those measure as they do in the whole slide."""
     rim = area.buffer((neighbourhood_um(expansion_um) + _NUCLEUS_UM) / store.require_mpp(), quad_segs=2)
     return area | polygons_of(rim & find_tissue(store, is_corrected=is_corrected).region)
-
-
-def in_strips(plan: SegmentationPlan) -> SegmentationPlan:
-    """In this order a tile's neighbours come soon after it, however wide the slide is."""
-    return replace(plan, tiles=sorted(plan.tiles, key=lambda tile: (tile[0] // _STRIP, tile[1], tile[0])))
 
 
 @dataclass(frozen=True)

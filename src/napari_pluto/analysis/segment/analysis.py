@@ -62,6 +62,8 @@ from napari_pluto.storage.segmentation.segmentation import Segmentation
 from napari_pluto.wording import option
 
 SEGMENTING = "Segmenting"
+_STRIP = 3
+"""Tiles across. A level keeps one row of such a strip decoded."""
 Head = str | os.PathLike[str]
 """A head's name or file."""
 
@@ -223,7 +225,7 @@ class Segment(Analysis[Segmentation]):
 
     def run(self, store: SlideStore, progress: Progress) -> Segmentation:
         plan, found = self.plan(store, progress)
-        self.complete(store, plan, progress)
+        self.complete(store, plan if self.start else plan.in_strips(_STRIP), progress)
         if not self.types:
             return found
 

@@ -88,6 +88,10 @@ class SegmentationPlan(Coverage):
         wanted = set(self.grid.plan(region, None))
         return replace(self, region=region, tiles=[tile for tile in self.tiles if tile in wanted]).without_stored()
 
+    def in_strips(self, across: int) -> "SegmentationPlan":
+        """In this order a tile's neighbours come soon after it, however wide the slide is."""
+        return replace(self, tiles=sorted(self.tiles, key=lambda tile: (tile[0] // across, tile[1], tile[0])))
+
     def without_stored(self) -> "SegmentationPlan":
         return replace(self, tiles=[tile for tile in self.tiles if not self.is_stored(tile)])
 

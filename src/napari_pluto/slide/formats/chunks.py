@@ -13,8 +13,8 @@ from napari_pluto.arrays import Pixels
 from napari_pluto.slide.faults import damaged_pixels, require_size, too_large
 from napari_pluto.slide.slide import LARGE_PIXELS, MAX_WHOLE_PIXELS, Level, Slide, require_readable
 
-# Two fields of a 40× scan, so that neighbours share the chunks along their seam.
-_CACHE_PIXELS = 12 * 2**20
+# Four fields of a 40× scan, so that neighbours share the chunks along their seams.
+_CACHE_PIXELS = 24 * 2**20
 _MOST_CHUNKS = 16_000_000
 _KEPT_SIDE = 512
 _LOCKS = 101
