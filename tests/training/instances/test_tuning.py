@@ -171,6 +171,11 @@ def test_the_verdict_is_plain_and_rests_on_an_interval(after, margin, words):
     assert outcome.is_worse == ("worse" in words)
 
 
+def test_a_gain_on_under_100_nuclei_is_too_few_to_tell_however_large():
+    outcome = judge({"pq": 0.63}, {"pq": 0.68}, 0.046, TrainingData([], ("nucleus",), 0), 76, "nuclei", "'old'")
+    assert outcome.verdict.startswith("Too few to tell")
+
+
 def test_one_more_nucleus_of_88_is_chance_and_twenty_more_are_not():
     sample = sample_of(88, "a")
 

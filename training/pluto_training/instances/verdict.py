@@ -9,6 +9,7 @@ from pluto_training.jobs.verdict import UNSCORED, judge_change
 
 _NAMES = {"pq": "PQ", "f1": "F1", "dice": "Dice", "aji": "AJI", "mpq": "PQ by class"}
 _ENOUGH_OBJECTS = 100
+"""The held-out objects also choose the step and the thresholds, and fewer than this are too easily flattered."""
 
 
 def named(scores: Mapping[str, float]) -> dict[str, float]:
@@ -36,7 +37,9 @@ def judge(
     sentences, is_worse = [f"The new head's PQ is {after['pq']:.3f} on {where}."], False
     if before:
         by = deciding_score(before, kind)
-        change, is_worse = judge_change(_NAMES[by], before[by], after[by], margin, where, start)
+        change, is_worse = judge_change(
+            _NAMES[by], before[by], after[by], margin, where, start, objects < _ENOUGH_OBJECTS
+        )
         sentences = [change]
         if by == "f1":
             sentences.append("Their outlines are very like the old head's own, which favours its PQ, so F1 decides.")

@@ -23,12 +23,17 @@ def compared(before: float, after: float, no_difference: float = _NO_DIFFERENCE)
     return "worse than" if is_worse else "better than" if gain >= no_difference else "no better than", is_worse
 
 
-def judge_change(score: str, before: float, after: float, margin: float, where: str, start: str) -> tuple[str, bool]:
-    """A sentence or two on a new head against the head `start`, and whether it is surely worse."""
+def judge_change(
+    score: str, before: float, after: float, margin: float, where: str, start: str, is_few: bool = False
+) -> tuple[str, bool]:
+    """A sentence or two on a new head against the head `start`, and whether it is surely worse.
+
+    `is_few` says that there is too little to show a gain, whatever the interval.
+    """
     gain = after - before
     interval = f"{max(gain - margin, -1):+.3f} to {min(gain + margin, 1):+.3f}"
     change = f"{score} went from {before:.3f} to {after:.3f} on {where}. The change's 95% interval is {interval}."
-    if abs(gain) <= margin and abs(gain) + margin > _WORTH_KNOWING:
+    if (is_few and gain > margin) or (abs(gain) <= margin and abs(gain) + margin > _WORTH_KNOWING):
         return f"Too few to tell whether the new head is better than {start}: {change}", False
     how, is_worse = compared(before, after, max(margin, _NO_DIFFERENCE))
     return f"The new head is {how} {start}: {change}", is_worse
