@@ -39,7 +39,7 @@ def test_there_are_no_nuclei_on_a_cameras_empty_glass(data):
     assert not shapely.intersects(nuclei, glass).any()
 
 
-@pytest.mark.xfail(strict=True, reason="It outlines many blotches of violet ink, and now and then one of another hue.")
+@pytest.mark.xfail(strict=True, reason="It outlines a few of the finest blotches: see docs/models/heads.md.")
 def test_the_head_by_itself_finds_no_nuclei_in_blotchy_ink():
     assert not any(len(outlines(blotchy_inks(grain), 0.5)) for grain in (1.5, 4))
 
