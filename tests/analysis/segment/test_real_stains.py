@@ -7,6 +7,7 @@ from scipy import ndimage
 
 import napari_pluto as pluto
 from made import write_pyramid
+from made_stains import DABS, grid_of_nuclei, stained
 from napari_pluto.analysis.segment.plan import grid_for
 from napari_pluto.analysis.segment.tiles import segment_grid, warm_segmenter
 from napari_pluto.models.cards import find_head
@@ -31,6 +32,14 @@ def test_pale_blue_nuclei_are_found_as_well_as_brown_ones(data, lamp):
     assert min(brown, blue) > 0.9
 
 
+@pytest.mark.parametrize("haematoxylin", [0.5, 0.8])
+def test_evenly_stained_nuclei_are_found(haematoxylin):
+    """A head that is trained hard against ink takes these for drops of it."""
+    nuclei = grid_of_nuclei(6, 5)
+    found = outlines(stained(nuclei, (240, 280), haematoxylin, np.repeat(DABS, 6)), 0.5)
+    assert shapely.intersects(shapely.union_all(found), shapely.centroid(nuclei)).all()
+
+
 @pytest.mark.xfail(strict=True, reason="Faint shreds of stroma are outlined: see docs/models/heads.md.")
 def test_there_are_no_nuclei_on_a_cameras_empty_glass(data):
     nuclei = outlines(read_pixels(data / "ihc/shidc/valid/images/p1_0318_1.jpg"), 0.2)
@@ -39,7 +48,7 @@ def test_there_are_no_nuclei_on_a_cameras_empty_glass(data):
     assert not shapely.intersects(nuclei, glass).any()
 
 
-@pytest.mark.xfail(strict=True, reason="It outlines a few of the finest blotches: see docs/models/heads.md.")
+@pytest.mark.xfail(strict=True, reason="It outlines many blotches of violet ink, and now and then one of another hue.")
 def test_the_head_by_itself_finds_no_nuclei_in_blotchy_ink():
     assert not any(len(outlines(blotchy_inks(grain), 0.5)) for grain in (1.5, 4))
 

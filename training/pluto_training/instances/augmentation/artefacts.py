@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Floats, Pixels
 from pluto_training.common.stains import background_density, to_density, to_pixels
-from pluto_training.instances.augmentation.noise import log_uniform, shreds, smooth_noise
+from pluto_training.instances.augmentation.noise import log_uniform, smooth_noise
 
 _BLUR_UM = (3, 8)
 """Deviations at which nobody could outline a nucleus. A soft camera's is under 1."""
@@ -26,8 +26,8 @@ class Artefact:
 
 
 def draw_artefact(side: int, mpp: float, random: Generator) -> Artefact:
-    kinds = (_glass, _opaque_ink, _clear_ink, _dust, _blur, _loose_stroma, _scan_edge)
-    return kinds[random.choice(len(kinds), p=(0.15, 0.3, 0.07, 0.08, 0.08, 0.24, 0.08))]((side, side), mpp, random)
+    kinds = (_glass, _opaque_ink, _clear_ink, _dust, _blur, _scan_edge)
+    return kinds[random.choice(len(kinds), p=(0.22, 0.22, 0.09, 0.11, 0.11, 0.25))]((side, side), mpp, random)
 
 
 def _glass(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
@@ -50,7 +50,7 @@ def _opaque_ink(shape: tuple[int, int], mpp: float, random: Generator) -> Artefa
     grain = log_uniform(1, 12, random) / mpp
     blotches = smooth_noise(shape, grain, random) + random.uniform(0, 0.7) * smooth_noise(shape, grain / 3, random)
     thickness = np.exp(blotches * random.uniform(0.03, 0.6))
-    if grain * mpp < 4 and random.random() < 0.4:  # Coarser islands would look like nuclei that are black with DAB.
+    if random.random() < 0.35:
         thickness *= (random.uniform(1, 4) * (blotches + random.uniform(-0.2, 1.5))).clip(0, 1)
     # The ink may end well within the glass, so that its own edge is seen too.
     if random.random() < 0.5:
@@ -90,18 +90,6 @@ def _blur(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
     def paint(pixels: Pixels, random: Generator) -> Pixels:
         deviation = random.uniform(*_BLUR_UM) / mpp
         return _mixed(pixels, ndimage.gaussian_filter(pixels, deviation, truncate=3, axes=(0, 1)), area)
-
-    return Artefact(area, paint)
-
-
-def _loose_stroma(shape: tuple[int, int], mpp: float, random: Generator) -> Artefact:
-    """It takes a little counterstain, but less than a nucleus of a shred's size would."""
-    area, amount = _area(shape, mpp, random), shreds(shape, mpp, random)
-
-    def paint(pixels: Pixels, random: Generator) -> Pixels:
-        colour = 1 + (_violet(random) - 1) * random.uniform(0.1, 0.7)
-        density = amount[..., None] * colour * log_uniform(0.06, 0.35, random)
-        return _mixed(pixels, to_pixels(_lamp(pixels, random) + density), area)
 
     return Artefact(area, paint)
 
@@ -153,14 +141,8 @@ def _grey(random: Generator) -> Floats:
     return random.normal(1, 0.06, 3).astype(np.float32)
 
 
-def _violet(random: Generator) -> Floats:
-    return random.uniform((0.3, 0.9, 0.15), (1, 1, 0.45)).astype(np.float32)
-
-
 def _ink_colour(random: Generator) -> Floats:
-    """Densities of red, green and blue: black, any hue, or that of nuclei, which is the hardest to learn."""
-    if random.random() < 0.35:
-        return _violet(random)
+    """Densities of red, green and blue: black, or any hue."""
     colour = _grey(random) if random.random() < 0.2 else random.uniform(0.03, 1, 3).astype(np.float32)
     return colour / colour.max()
 

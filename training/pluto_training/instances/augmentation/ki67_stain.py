@@ -10,10 +10,7 @@ from scipy import ndimage
 
 from napari_pluto.arrays import Floats, Labels, Pixels
 from pluto_training.common.stains import BLUE_COUNTERSTAIN, DAB, HAEMATOXYLIN, photograph, relative_stains
-from pluto_training.instances.augmentation.noise import log_uniform, shreds, smooth_noise
-
-_LEAST_DYE = 6
-"""A nucleus's strength times its area in µm². Its chromatin holds this much counterstain, and a faint shred less."""
+from pluto_training.instances.augmentation.noise import log_uniform, smooth_noise
 
 
 def recolour_as_ki67(pixels: Pixels, background: Floats, instances: Labels, mpp: float, random: Generator) -> Pixels:
@@ -26,21 +23,14 @@ def recolour_as_ki67(pixels: Pixels, background: Floats, instances: Labels, mpp:
     # Each nucleus has a strength of its own, and what lies between them keeps some of the counterstain.
     own = np.exp(random.normal(0, random.uniform(0.05, 0.4), instances.max() + 1)).astype(np.float32)
     own[0] = 1
-    between = (1 - nuclear) * haematoxylin * random.uniform(0.15, 1) + cytoplasm * random.uniform(0, 0.25)
+    between = (1 - nuclear) * haematoxylin * random.uniform(0.25, 1) + cytoplasm * random.uniform(0, 0.25)
     strength = log_uniform(0.12, 0.8 if random.random() < 0.8 else 2.2, random)
-    areas = np.bincount(instances.ravel()).clip(min=12 / mpp**2) * mpp**2
-    own[1:] = own[1:].clip(min=_LEAST_DYE / (strength * areas[1:]))
     blue = strength * (nuclear * chromatin * own[instances] + between)
     brown = _nuclear_dab(instances, chromatin, mpp, random)
     blue *= 1 - brown.clip(0, 1) * random.uniform(0, 1)
     brown += _stray_dab(brown, cytoplasm, 1 - nuclear, mpp, random)
     # Unstained fibres still bend the light, and dense DAB is black, not a deeper orange.
-    grey = cytoplasm * random.uniform(0, min(0.15, 0.6 * strength)) + brown**2 * log_uniform(0.01, 0.5, random)
-    if random.random() < 0.35:
-        # Torn stroma lies in shreds of the size of nuclei, which take less of the counterstain than they do.
-        torn = shreds(inside.shape, mpp, random) * (1 - nuclear) * strength * random.uniform(0.15, 0.55)
-        greyness = random.uniform(0.1, 0.7)
-        blue, grey = blue + (1 - greyness) * torn, grey + 0.6 * greyness * torn
+    grey = cytoplasm * random.uniform(0, min(0.15, 0.6 * strength)) + brown**2 * random.uniform(0, 0.12)
 
     counterstain = HAEMATOXYLIN + random.uniform(-0.6, 1.7) * (BLUE_COUNTERSTAIN - HAEMATOXYLIN)
     counterstain += log_uniform(0.02, 0.7, random) * (counterstain.mean() - counterstain)

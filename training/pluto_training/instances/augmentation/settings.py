@@ -16,7 +16,7 @@ class Augmentation(Record):
     hue: Share = 0.0
     """The share of crops whose colour channels are swapped, as if by other dyes."""
     artefacts: Share = 0.0
-    """The share of crops that are partly or wholly glass, shreds, ink, dust or blur, with nothing to be found."""
+    """The share of crops that are partly or wholly glass, ink, dust or blur, in which nothing is to be found."""
     camera: Share = 0.0
     """The share of crops that are made soft, flat and tinted, as by a camera on a microscope."""
     zoom: float = Field(1.3, ge=1, le=2)
@@ -27,8 +27,6 @@ class Augmentation(Record):
     """How many crops of a HoVer head's batch are one cut, each flipped and stained anew. Cutting is the slow part."""
     twins: float = Field(0.25, ge=0, le=0.5)
     """The share of a batch that repeats other crops a few pixels aside, and must give the same maps."""
-    twin_weight: float = Field(8.0, ge=0)
-    """How much it costs when their maps differ."""
     window_seams: bool = True
     """Put the attention window's border inside the crop, where it is when whole slides are read."""
     crowding: Share = 1.0

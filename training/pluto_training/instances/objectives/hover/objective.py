@@ -41,7 +41,7 @@ def objective(
         maps = model(pixels, tokens)
         terms = hover_losses(maps, targets, reviewed)
         if batch.twins:
-            terms["twins"] = recipe.augmentation.twin_weight * twin_loss(maps, batch.twins, batch.shift)
+            terms["twins"] = twin_loss(maps, batch.twins, batch.shift)
         if len(card.classes) > 1:
             terms["classes"] = class_loss(maps, classes, reviewed)
         return terms

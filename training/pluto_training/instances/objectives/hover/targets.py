@@ -94,7 +94,7 @@ def twin_loss(maps: Tensor, twins: int, shift: Sequence[int]) -> Tensor:
     chances = torch.stack([maps[:, FOREGROUND], maps[:, DEPTH]], dim=1).sigmoid()
     difference = chances[:twins, :, down:, across:] - chances[-twins:, :, : height - down, : width - across]
     # At a crop's edge, one twin sees what the other cannot.
-    return (difference[..., 4:-4, 4:-4] ** 2).mean()
+    return 8 * (difference[..., 4:-4, 4:-4] ** 2).mean()
 
 
 def _mean(values: Tensor, weights: Tensor) -> Tensor:
