@@ -11,6 +11,7 @@ from napari_pluto.analysis.cell_types.taught_files import (
     types_examples_path,
 )
 from napari_pluto.analysis.teach.examples import read_examples
+from napari_pluto.models.cards import head_name
 from napari_pluto.models.cell_types.head import load_types_head
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.store import SlideStore
@@ -23,7 +24,6 @@ from napari_pluto.storage.nuclei.cell_types import (
 )
 from napari_pluto.storage.nuclei.columns import Source
 from napari_pluto.storage.nuclei.table import CellTypePredictions
-from napari_pluto.wording import valid_unicode
 
 
 def stored_slide_types(
@@ -40,7 +40,7 @@ def stored_classifier(
     """If the head's file is gone, or is a new version that has typed nothing yet, its stored layer stands in."""
     if head is None:
         return last_classifier(source)
-    name = valid_unicode(head.stem)
+    name = head_name(head)
     current = classifier_of(load_types_head(head), head.stem) if head.is_file() else None
     untaught = current if current and StoredFeatures(source, current).exists() else kept_head(source, name)
     if untaught is None:

@@ -192,11 +192,15 @@ def _fitted_layer(
         examples.append(np.concatenate([own.repeat(repeats, axis=0), stand_ins[: max(0, _STAND_INS - len(own))]]))
     labels = np.repeat(np.arange(len(examples)), [len(each) for each in examples])
     features = np.concatenate(examples).astype(np.float32)
+
+    def fitted(inputs: Floats) -> Weights:
+        return fit_linear(inputs, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
+
     if not erases_dab:
-        return fit_linear(features, labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
-    eraser = StainEraser.of(nuclei.features[sample], head.codes(nuclei.features[sample]), nuclei.dab[sample])
-    layer = fit_linear(eraser.erased(features), labels, len(examples), _PENALTY, _FIT_STEPS, start, importance)
-    return eraser.folded_into(layer, start)
+        return fitted(features)
+    sampled = nuclei.features[sample]
+    eraser = StainEraser.of(sampled, head.codes(sampled), nuclei.dab[sample])
+    return eraser.folded_into(fitted(eraser.erased(features)), start)
 
 
 def _predicted_as(head: CellTypeClassifier, name: str, features: Features) -> Features:

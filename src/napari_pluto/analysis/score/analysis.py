@@ -214,7 +214,7 @@ class Score(Analysis[Scoring]):
             along = OnePass(
                 store, found, self.types_head(store, progress), expansion_um, mapping, self.device, progress
             )
-            segment.complete(store, plan if self.start else plan.in_strips(STRIP), progress, along.tiles)
+            segment.complete(store, plan, progress, along.tiles, STRIP)
             types = self._fill_in(store, found, progress)
             if mapping:
                 mapping.run(store, progress)

@@ -225,7 +225,7 @@ class Segment(Analysis[Segmentation]):
 
     def run(self, store: SlideStore, progress: Progress) -> Segmentation:
         plan, found = self.plan(store, progress)
-        self.complete(store, plan if self.start else plan.in_strips(_STRIP), progress)
+        self.complete(store, plan, progress)
         if not self.types:
             return found
 
@@ -302,8 +302,10 @@ class Segment(Analysis[Segmentation]):
         plan: SegmentationPlan,
         progress: Progress,
         segment_tiles: SegmentTiles = segment_planned_tiles,
+        strip: int = _STRIP,
     ) -> None:
-        """With nothing left to do, this loads no model and takes no lock."""
+        """With nothing left to do, this loads no model and takes no lock. With no `start`, tiles go in strips."""
+        plan = plan if self.start else plan.in_strips(strip)
         erased, quality = self._erased(store, plan, progress), self.quality_for(store)
         if not plan.tiles and not any(plan.without_area(erased)):
             if plan.store.exists():
