@@ -61,7 +61,7 @@ def two_cores():
 
 @pytest.fixture
 def encoder(monkeypatch):
-    from made_embeddings import PixelEncoder
+    from made.embeddings import PixelEncoder
 
     encoder = PixelEncoder()
     monkeypatch.setattr("napari_pluto.analysis.embed.encoding.warm_encoder", lambda *_: encoder)

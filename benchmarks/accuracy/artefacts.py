@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 from PIL import Image
 
-from made_artefacts import PENS, blurred, folded, inked
+from made.artefacts import PENS, blurred, folded, inked
 from napari_pluto.analysis.artefacts.finding import tile_codes, tiles_over
 from napari_pluto.geometry import Box
 from napari_pluto.slide.opening import array_slide, open_slide

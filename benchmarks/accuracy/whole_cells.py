@@ -16,7 +16,7 @@ import napari_pluto as pluto
 from napari_pluto.slide.samples import ihc_sample
 
 sys.path.append(str(Path(__file__).parents[2] / "tests/support"))
-from made_cells import cells_slide, scattered_nuclei
+from made.cells import cells_slide, scattered_nuclei
 
 DENSITIES = (0, 0.25, 0.5, 0.8, 0.5)
 STAINS = {

@@ -9,7 +9,7 @@ import pytest
 import shapely
 
 from made import tissue, write_pyramid
-from made_embeddings import SMALL, write_features, write_head
+from made.embeddings import SMALL, write_features, write_head
 from napari_pluto import EmbeddingSettings, PlutoError, classify, embed
 from napari_pluto.analysis.classify.apply import apply_head
 from napari_pluto.analysis.tissue.finding import save_correction

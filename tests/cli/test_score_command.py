@@ -7,8 +7,8 @@ import pytest
 import shapely
 
 import napari_pluto as pluto
-from made_stains import DABS, ihc_slide
-from made_types import shipped_typing
+from made.cell_types import shipped_typing
+from made.stains import DABS, ihc_slide
 from napari_pluto.analysis.cell_types.taught_files import taught_classifier, types_examples_path
 from napari_pluto.analysis.cell_types.teach import starting_examples
 from napari_pluto.analysis.score.analysis import Score

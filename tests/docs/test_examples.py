@@ -10,8 +10,8 @@ from distributed import LocalCluster
 from PIL import Image
 
 from made import write_pyramid
-from made_maps import mottled
-from made_stains import DABS, grid_of_nuclei, stained
+from made.maps import mottled
+from made.stains import DABS, grid_of_nuclei, stained
 from manual import DOCS, commands, examples
 from napari_pluto.models.cards import find_head
 

@@ -16,9 +16,9 @@ from PIL import Image
 
 import napari_pluto as pluto
 from made import write_pyramid
-from made_maps import mottled
-from made_projects import write_region
-from made_stains import DABS, grid_of_nuclei, ihc_slide, stained, store_nuclei
+from made.maps import mottled
+from made.projects import write_region
+from made.stains import DABS, grid_of_nuclei, ihc_slide, stained, store_nuclei
 from manual import commands, examples
 
 

@@ -10,9 +10,9 @@ from PIL import Image
 from scipy import ndimage
 
 import napari_pluto as pluto
-from made_maps import blobs, stored_map
-from made_projects import write_region
-from made_stains import grid_of_nuclei, ihc_slide
+from made.maps import blobs, stored_map
+from made.projects import write_region
+from made.stains import grid_of_nuclei, ihc_slide
 from napari_pluto import PlutoError
 from napari_pluto.colours import GRADE_COLOURS, GREEN, GREY_COLOUR, class_colours
 from napari_pluto.figures.legend import Note, Swatches, legend_lines

@@ -8,8 +8,8 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from made import tissue, write_data_set, write_pyramid
-from made_embeddings import SMALL, write_head
-from made_pretraining import write_classes, write_recipe
+from made.embeddings import SMALL, write_head
+from made.pretraining import write_classes, write_recipe
 from napari_pluto import EmbeddingSettings, PlutoError, classify, embed
 from napari_pluto.analysis.classify.apply import apply_head
 from napari_pluto.models.backbone.for_heads import backbone_of, open_backbone

@@ -6,7 +6,7 @@ from PIL import Image
 from qtpy.QtCore import Qt
 
 import napari_pluto as pluto
-from made_stains import ihc_slide
+from made.stains import ihc_slide
 from napari_pluto.colours import GRADE_COLOURS, GREEN
 from napari_pluto.figures import render
 from napari_pluto.geometry import Box

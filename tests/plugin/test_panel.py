@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from gestures import PATIENCE, circle, click, drag, segment
 from made import features, tissue, write_pyramid
-from made_results import made_store, squares
+from made.results import made_store, squares
 from napari_pluto import Segmentation, open_slide
 from napari_pluto.analysis.tissue.finding import find_tissue, save_correction
 from napari_pluto.models.cards import find_head

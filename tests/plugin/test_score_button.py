@@ -1,5 +1,5 @@
 from gestures import PATIENCE, click
-from made_types import SHIPPED_TYPES
+from made.cell_types import SHIPPED_TYPES
 from napari_pluto.plugin.io.reader import placement
 from napari_pluto.slide.samples import ihc_sample
 

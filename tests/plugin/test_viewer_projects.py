@@ -13,9 +13,9 @@ from qtpy.QtCore import Qt
 
 import napari_pluto as pluto
 from gestures import PATIENCE, click, click_slide, drag
-from made_maps import blobs, store_labels
-from made_stains import ihc_slide
-from made_types import shipped_typing
+from made.cell_types import shipped_typing
+from made.maps import blobs, store_labels
+from made.stains import ihc_slide
 from napari_pluto import NamedRegion
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score

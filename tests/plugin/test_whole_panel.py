@@ -10,9 +10,9 @@ from qtpy.QtWidgets import QAbstractButton, QToolTip, QWidget
 
 from gestures import PATIENCE, click
 from made import tissue, write_pyramid
-from made_embeddings import write_head
-from made_scene import SETTINGS, store_stripes
-from made_stains import ihc_slide
+from made.embeddings import write_head
+from made.scene import SETTINGS, store_stripes
+from made.stains import ihc_slide
 from napari_pluto import NamedRegion, ScoreSettings, Segmentation, open_corrections, plugin, score
 from napari_pluto.project.project import Project
 from napari_pluto.storage.nuclei.score_settings import write_settings

@@ -12,8 +12,8 @@ import shapely
 import tifffile
 
 import napari_pluto as pluto
-from made_projects import PLAIN, delete_nuclei, rows, scores, two_slides, write_region
-from made_stains import grid_of_nuclei, ihc_slide, stained, store_nuclei
+from made.projects import PLAIN, delete_nuclei, rows, scores, two_slides, write_region
+from made.stains import grid_of_nuclei, ihc_slide, stained, store_nuclei
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.models.cards import find_head
 from napari_pluto.project.project import Project

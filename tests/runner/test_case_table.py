@@ -9,7 +9,7 @@ import shapely
 from PIL import Image
 
 import napari_pluto as pluto
-from made_projects import FIRST_ROW, PLAIN, two_slides
+from made.projects import FIRST_ROW, PLAIN, two_slides
 from napari_pluto import NamedRegion, ScoreSettings
 from napari_pluto.analysis.score.analysis import GivenRegion, Score
 from napari_pluto.plots import as_svg

@@ -21,7 +21,7 @@ from distributed import Client
 import light_task
 from light_task import command
 from made import features, tissue, write_pyramid
-from made_cohorts import plain, statuses, summary
+from made.cohorts import plain, statuses, summary
 from napari_pluto import PlutoError
 from napari_pluto.errors import ModelError
 from napari_pluto.runner import cluster

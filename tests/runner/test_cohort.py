@@ -13,7 +13,7 @@ import shapely
 
 from light_task import LightAnalysis, command
 from made import features, tissue, write_pyramid
-from made_cohorts import plain, statuses, summary
+from made.cohorts import plain, statuses, summary
 from napari_pluto import PlutoError, open_slide
 from napari_pluto.log import log_path
 from napari_pluto.models.cards import find_head

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from made import features
-from made_projects import PLAIN, delete_nuclei, rows, scores, two_slides, write_region
-from made_stains import ihc_slide
+from made.projects import PLAIN, delete_nuclei, rows, scores, two_slides, write_region
+from made.stains import ihc_slide
 
 BOTH = [("a.png", "100", "50.0"), ("b.png", "100", "0.0")]
 SEGMENT = ("segment", "slides/a.png", "--out", "out", "--mpp", 0.5)

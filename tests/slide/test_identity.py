@@ -11,7 +11,7 @@ import tifffile
 import zarr
 from PIL import Image, PngImagePlugin
 
-import made_slides as made
+from made import slides as made
 from made import tissue
 from napari_pluto import PlutoError, open_slide
 from napari_pluto.atomic import copy_whole

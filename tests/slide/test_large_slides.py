@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 
 from made import tissue, write_pyramid
-from made_slides import TILED
+from made.slides import TILED
 from napari_pluto import Box, PlutoError, open_slide
 from napari_pluto.progress import progress_for
 from napari_pluto.slide import overview

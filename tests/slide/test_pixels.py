@@ -7,8 +7,8 @@ import tifffile
 from PIL import Image, ImageOps
 from pydicom.uid import JPEG2000
 
-import made_slides as made
-from made_pixels import (
+from made import slides as made
+from made.pixels import (
     PIXELS,
     edit_dicom,
     encoded_tiles,

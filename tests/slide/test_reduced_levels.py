@@ -6,8 +6,8 @@ import pytest
 import tifffile
 import zarr
 
-import made_slides as made
-from made_pixels import ODD, PIXELS, edit_dicom, encoded_tiles, error, padded, whole
+from made import slides as made
+from made.pixels import ODD, PIXELS, edit_dicom, encoded_tiles, error, padded, whole
 from napari_pluto import Box, open_slide
 from napari_pluto.slide import misread
 

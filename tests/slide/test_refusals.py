@@ -12,9 +12,9 @@ import tifffile
 from PIL import Image
 from pydicom.uid import CTImageStorage, JPEGLSLossless
 
-import made_slides as made
 from made import discs
-from made_pixels import (
+from made import slides as made
+from made.pixels import (
     PIXELS,
     edit_dicom,
     encoded_tiles,

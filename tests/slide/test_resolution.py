@@ -3,8 +3,8 @@
 import pytest
 import tifffile
 
-import made_slides as made
-from made_pixels import PIXELS
+from made import slides as made
+from made.pixels import PIXELS
 from napari_pluto import open_slide
 
 OME = (

@@ -7,8 +7,8 @@ import zarr
 from scipy.ndimage import gaussian_filter
 from skimage import data
 
-import made_slides as made
-from made_pixels import (
+from made import slides as made
+from made.pixels import (
     ODD,
     PIXELS,
     edit_dicom,

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-import made_slides as made
+from made import slides as made
 from made import tissue
 from napari_pluto import Box, PlutoError, open_slide
 from napari_pluto.slide.listing import list_slides

@@ -10,8 +10,8 @@ from PIL import Image
 
 import made
 import napari_pluto as pluto
-from made_annotations import asap, detection, feature, square, write_geojson
-from made_results import made_store, squares
+from made.annotations import asap, detection, feature, square, write_geojson
+from made.results import made_store, squares
 from napari_pluto.analysis.regions import read_region
 from napari_pluto.cli.main import main
 from napari_pluto.project.project import store_for

@@ -8,9 +8,9 @@ import numpy as np
 import openslide
 import pytest
 
-import made_slides
+import made.slides
 import napari_pluto as pluto
-from made_embeddings import write_features
+from made.embeddings import write_features
 from napari_pluto.storage.embeddings.hdf5 import read_h5
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -20,7 +20,7 @@ IMPORTED = pluto.EmbeddingSettings(backbone="imported:other")
 CORNERS = np.array([[0, 0], [64, 0], [0, 64], [64, 64]])
 
 
-@pytest.fixture(params=[("a.mrxs", made_slides.write_mrxs), ("a.scn", made_slides.write_scn)], ids=["mrxs", "scn"])
+@pytest.fixture(params=[("a.mrxs", made.slides.write_mrxs), ("a.scn", made.slides.write_scn)], ids=["mrxs", "scn"])
 def slide(request, tmp_path):
     shades = np.random.default_rng(0).permutation(np.arange(30, 190, 10, np.uint8)).reshape(4, 4, 1)
     name, write = request.param

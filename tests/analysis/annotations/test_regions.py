@@ -10,9 +10,9 @@ import pytest
 import shapely
 
 import made
-import made_slides
+import made.slides
 import napari_pluto as pluto
-from made_annotations import (
+from made.annotations import (
     asap,
     detection,
     feature,
@@ -23,7 +23,7 @@ from made_annotations import (
     square,
     write_geojson,
 )
-from made_stains import grid_of_nuclei, ihc_slide
+from made.stains import grid_of_nuclei, ihc_slide
 from napari_pluto.analysis.dataset.tiles import _areas_by_folder
 from napari_pluto.analysis.regions import read_region
 from napari_pluto.slide.opening import array_slide
@@ -93,7 +93,7 @@ def test_every_form_of_hole_is_left_out_of_the_region_and_of_an_import(slide, tm
 
 
 def test_ndp_views_titles_leave_out_too(tmp_path):
-    slide = pluto.open_slide(made_slides.write_ndpi(tmp_path / "a.ndpi", made.tissue(512)))
+    slide = pluto.open_slide(made.slides.write_ndpi(tmp_path / "a.ndpi", made.tissue(512)))
     drawings = [
         (title, "freehand", freehand((np.array(each) - 256) * 250))
         for title, each in (("a", OUTER), ("Exclude 1", INNER))
@@ -226,7 +226,7 @@ def test_a_file_that_records_its_scale_must_have_the_slides(tmp_path):
 
 
 def test_regions_in_openslides_coordinates_are_told_their_offset(tmp_path):
-    slide = pluto.open_slide(made_slides.write_mrxs(tmp_path / "a.mrxs", made.tissue(256)))
+    slide = pluto.open_slide(made.slides.write_mrxs(tmp_path / "a.mrxs", made.tissue(256)))
     with pytest.raises(pluto.PlutoError, match=r"whole glass.*Subtract \(192, 128\)"):
         read_region(write_geojson(tmp_path / "r.geojson", feature(shapely.box(192, 128, 448, 384))), slide)
 

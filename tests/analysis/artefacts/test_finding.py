@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import ndimage
 from skimage.data import immunohistochemistry
 
-from made_artefacts import PENS, band, blurred, folded, inked, negative_ihc
+from made.artefacts import PENS, band, blurred, folded, inked, negative_ihc
 from napari_pluto.analysis.artefacts.finding import detect_artefacts, found_artefacts, tile_codes, unspoiled
 from napari_pluto.project.project import store_for
 from napari_pluto.slide.opening import array_slide

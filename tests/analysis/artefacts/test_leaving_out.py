@@ -7,8 +7,8 @@ import shapely
 from PIL import Image
 
 import napari_pluto as pluto
-from made_artefacts import inked, inked_slide, negative_ihc
-from made_stains import store_nuclei
+from made.artefacts import inked, inked_slide, negative_ihc
+from made.stains import store_nuclei
 from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.errors import PlutoError
 from napari_pluto.progress import SILENT

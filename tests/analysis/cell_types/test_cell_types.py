@@ -12,8 +12,8 @@ from PIL import Image
 
 import napari_pluto as pluto
 from made import features, tissue, write_pyramid
-from made_corrections import rounds
-from made_types import SHIPPED_TYPES, featured_store, shipped_typing, write_typed_set
+from made.cell_types import SHIPPED_TYPES, featured_store, shipped_typing, write_typed_set
+from made.corrections import rounds
 from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import type_nuclei, warm_reader
 from napari_pluto.errors import PlutoError

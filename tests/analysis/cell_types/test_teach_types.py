@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import napari_pluto as pluto
-from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store, shipped_typing
+from made.cell_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store, shipped_typing
 from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.taught_files import (
     digest_of,

@@ -9,7 +9,7 @@ from PIL import Image
 
 import napari_pluto as pluto
 from made import features
-from made_cells import cells_slide, scattered_nuclei
+from made.cells import cells_slide, scattered_nuclei
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.tables import SCORE_COLUMNS

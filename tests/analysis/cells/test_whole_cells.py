@@ -4,8 +4,8 @@ import shapely
 from scipy import ndimage
 from shapely.affinity import translate
 
-from made_cells import scattered_nuclei, stained_cells
-from made_stains import WHITE
+from made.cells import scattered_nuclei, stained_cells
+from made.stains import WHITE
 from napari_pluto.analysis.cells.profiles import measure_cells
 from napari_pluto.geometry import Box
 from napari_pluto.storage.nuclei.measurements import CYTOPLASM, MEASURES, MEMBRANE, channels_of

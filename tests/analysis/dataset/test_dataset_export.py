@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from typer.testing import CliRunner
 
-import made_corrections
+import made.corrections
 from made import tissue, write_pyramid
-from made_corrections import contents, rounds
+from made.corrections import contents, rounds
 from napari_pluto.analysis.dataset import pieces
 from napari_pluto.analysis.dataset.export import export_dataset
 from napari_pluto.analysis.dataset.tiles import Tiling
@@ -180,7 +180,7 @@ def test_an_export_that_is_killed_at_any_step_leaves_a_whole_data_set(corrected,
     export_dataset("nuclei", out)
     old = contents(out)
     corrections.add(rounds((45, 45)), ["tumour"])
-    subprocess.run([sys.executable, made_corrections.__file__, "export", out, tmp_path / "trials"], check=True)
+    subprocess.run([sys.executable, made.corrections.__file__, "export", out, tmp_path / "trials"], check=True)
     export_dataset("nuclei", out)
     new, outcomes = contents(out), Counter()
     for trial in (tmp_path / "trials").iterdir():

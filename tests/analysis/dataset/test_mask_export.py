@@ -4,7 +4,7 @@ from PIL import Image
 
 import napari_pluto as pluto
 from made import write_pyramid
-from made_maps import mottled, write_small_head
+from made.maps import mottled, write_small_head
 
 
 def test_a_reviewed_area_outside_the_mapped_region_is_left_out(tmp_path):

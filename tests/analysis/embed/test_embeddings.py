@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from made import tissue, write_pyramid
-from made_embeddings import SMALL
+from made.embeddings import SMALL
 from napari_pluto import EmbeddingSettings, PlutoError, Slide, embed, open_slide
 from napari_pluto.analysis.embed import encoding
 from napari_pluto.analysis.embed.analysis import Embed
@@ -187,7 +187,7 @@ def test_a_cancelled_run_of_the_real_network_resumes_to_the_same_numbers(tmp_pat
 
 def test_a_run_that_is_killed_between_its_writes_resumes(encoder, slide, tmp_path):
     script = f"""
-import os, made_embeddings as made
+import os, made.embeddings as made
 from napari_pluto import embed
 from napari_pluto.analysis.embed import encoding
 from napari_pluto.storage.embeddings import store

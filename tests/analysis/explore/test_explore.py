@@ -10,7 +10,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 import made
-from made_scene import SETTINGS, kinds_at, store_stripes, striped_features
+from made.scene import SETTINGS, kinds_at, store_stripes, striped_features
 from napari_pluto.analysis.classify.api import classify
 from napari_pluto.analysis.embed.listing import list_embeddings
 from napari_pluto.analysis.explore.features import FeatureCache

@@ -1,6 +1,6 @@
 import pytest
 
-from made_maps import write_small_head
+from made.maps import write_small_head
 
 
 @pytest.fixture(scope="package")

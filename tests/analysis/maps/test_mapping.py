@@ -8,8 +8,8 @@ from PIL import Image
 
 import napari_pluto as pluto
 from made import write_pyramid
-from made_embeddings import write_head
-from made_maps import mottled
+from made.embeddings import write_head
+from made.maps import mottled
 from napari_pluto.analysis.maps import analysis
 from napari_pluto.analysis.maps.tiles import warm_mapper, with_margin
 from napari_pluto.models.cards import find_head

@@ -4,7 +4,7 @@ import shapely
 
 import napari_pluto as pluto
 from made import write_pyramid
-from made_maps import store_labels
+from made.maps import store_labels
 from napari_pluto.analysis.maps import analysis
 from napari_pluto.analysis.maps.teach import MapTeacher
 from napari_pluto.analysis.maps.tiles import record_for, with_margin

@@ -3,7 +3,7 @@ import pytest
 import shapely
 
 from made import write_pyramid
-from made_maps import blobs, stored_map
+from made.maps import blobs, stored_map
 from napari_pluto import PlutoError, open_regions
 from napari_pluto.analysis.outline.corners import Corner
 from napari_pluto.analysis.tissue.finding import save_correction

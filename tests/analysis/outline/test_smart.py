@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 from made import discs
-from made_outliner import use_dark_outliner
+from made.outliner import use_dark_outliner
 from napari_pluto import Box, PlutoError, outline
 from napari_pluto.analysis.outline import smart
 from napari_pluto.analysis.warm import LastModel

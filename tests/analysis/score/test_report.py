@@ -13,8 +13,8 @@ from PIL import Image
 from scipy.ndimage import binary_erosion
 
 import napari_pluto as pluto
-from made_slides import write_svs
-from made_stains import DABS, grid_of_nuclei, stained, store_nuclei
+from made.slides import write_svs
+from made.stains import DABS, grid_of_nuclei, stained, store_nuclei
 from napari_pluto import NamedRegion, ScoreSettings
 from napari_pluto.analysis.score.counts import Scorer
 from napari_pluto.analysis.score.report.page import write_report

@@ -11,7 +11,7 @@ from PIL import Image
 
 import napari_pluto as pluto
 from made import features
-from made_stains import DABS, WHITE, grid_of_nuclei, ihc_slide, stained, store_nuclei
+from made.stains import DABS, WHITE, grid_of_nuclei, ihc_slide, stained, store_nuclei
 from napari_pluto import NamedRegion, ScoreSettings, Stains
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.analysis.score.analysis import ExistingNuclei, Score

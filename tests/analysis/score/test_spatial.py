@@ -9,8 +9,8 @@ import shapely
 from scipy.spatial.distance import cdist
 
 import napari_pluto as pluto
-from made_maps import blobs, store_labels, write_hollow_head
-from made_stains import ihc_slide
+from made.maps import blobs, store_labels, write_hollow_head
+from made.stains import ihc_slide
 from napari_pluto import NamedRegion, ScoreSettings
 from napari_pluto.analysis.maps.tiles import record_for
 from napari_pluto.analysis.score.spatial.parts import density_curves

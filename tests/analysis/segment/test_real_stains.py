@@ -7,7 +7,7 @@ from scipy import ndimage
 
 import napari_pluto as pluto
 from made import write_pyramid
-from made_stains import DABS, grid_of_nuclei, stained
+from made.stains import DABS, grid_of_nuclei, stained
 from napari_pluto.analysis.segment.plan import grid_for
 from napari_pluto.analysis.segment.tiles import segment_grid, warm_segmenter
 from napari_pluto.models.cards import find_head

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import napari_pluto as pluto
-from made_stains import WHITE, grid_of_nuclei, stained, store_nuclei
+from made.stains import WHITE, grid_of_nuclei, stained, store_nuclei
 from napari_pluto import ScoreSettings
 from napari_pluto.analysis.stains.estimate import renew_estimate, slide_thresholds, stains_for
 from napari_pluto.analysis.stains.fit import around_nuclei, fit_stains, has_colour, looks_like_h_and_e

@@ -4,7 +4,7 @@ import shapely
 from pydantic import ValidationError
 from shapely import affinity
 
-from made_stains import DABS, WHITE, grid_of_nuclei, stained
+from made.stains import DABS, WHITE, grid_of_nuclei, stained
 from napari_pluto import PlutoError, ScoreSettings, Stains
 from napari_pluto.analysis.score.measure import mean_absorbance, read_pixels
 from napari_pluto.analysis.stains.estimate import estimate_stains, stains_for, white_of

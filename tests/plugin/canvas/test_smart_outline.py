@@ -3,7 +3,7 @@ import shapely
 
 from gestures import click, click_slide, drag, press
 from made import discs, write_pyramid
-from made_outliner import use_dark_outliner
+from made.outliner import use_dark_outliner
 from napari_pluto.analysis.contract import run_analysis
 from napari_pluto.plugin.widgets import ProgressBar
 from napari_pluto.runner.messages import Reply, Request

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QFileDialog
 
 import made
 import napari_pluto as pluto
-from made_annotations import detection, feature, write_geojson
+from made.annotations import detection, feature, write_geojson
 from napari_pluto.plugin.io import annotation_layers
 from napari_pluto.plugin.layers.shapes import shapes_region
 

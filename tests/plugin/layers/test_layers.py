@@ -12,7 +12,7 @@ from PIL import Image
 from qtpy.QtCore import Qt
 
 from made import write_pyramid
-from made_results import made_store, squares
+from made.results import made_store, squares
 from napari_pluto import PlutoError, open_slide
 from napari_pluto.plugin.layers.overlay import Overlay
 from napari_pluto.storage.objects.store import StoredTile

@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from PIL import Image
 from shapely.geometry import shape
 
-import made_slides
+import made.slides
 import napari_pluto as pluto
-from made_annotations import asap, detection, feature, imagescope_layer, square, write_geojson
+from made.annotations import asap, detection, feature, imagescope_layer, square, write_geojson
 from napari_pluto.slide.opening import array_slide
 from napari_pluto.storage.annotations import files, label_image, unpacking
 from napari_pluto.storage.annotations.geojson import json_stream
@@ -283,7 +283,7 @@ def test_masks_and_pictures_are_told_from_instances(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "write", "origin"),
-    [("a.mrxs", made_slides.write_mrxs, (192, 128)), ("a.scn", made_slides.write_scn, (400, 240))],
+    [("a.mrxs", made.slides.write_mrxs, (192, 128)), ("a.scn", made.slides.write_scn, (400, 240))],
 )
 def test_on_a_scan_with_bounds_qupaths_and_asaps_shapes_land_on_the_same_tissue(read, tmp_path, name, write, origin):
     pixels = np.full((256, 256, 3), 230, np.uint8)

@@ -13,9 +13,9 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import made_slides
+import made.slides
 import napari_pluto as pluto
-from made_annotations import asap, feature, freehand, halo_layer, imagescope_layer, ndpa, square
+from made.annotations import asap, feature, freehand, halo_layer, imagescope_layer, ndpa, square
 from napari_pluto.storage.annotations import xml_tags
 from napari_pluto.storage.annotations.geojson import json_stream
 
@@ -39,7 +39,7 @@ def test_halos_types_are_read(tmp_path):
 
 
 def test_on_a_mirax_scan_halo_counts_from_a_whole_tile_and_imagescope_does_not(tmp_path):
-    slide = pluto.open_slide(made_slides.write_mrxs(tmp_path / "a.mrxs", np.zeros((256, 256, 3), np.uint8), 256, 64))
+    slide = pluto.open_slide(made.slides.write_mrxs(tmp_path / "a.mrxs", np.zeros((256, 256, 3), np.uint8), 256, 64))
     layers = halo_layer("a", ("Polygon", False, square(10, 74, 5))), imagescope_layer("", (0, False, square(10, 10, 5)))
     for layer in layers:
         (each,) = pluto.read_annotations(written(tmp_path / "a.xml", f"<Annotations>{layer}</Annotations>"), slide)
@@ -47,7 +47,7 @@ def test_on_a_mirax_scan_halo_counts_from_a_whole_tile_and_imagescope_does_not(t
 
 
 def test_ndp_views_shapes_land_where_openslides_properties_put_them(tmp_path):
-    scan = made_slides.write_ndpi(tmp_path / "a.ndpi", np.zeros((256, 512, 3), np.uint8), OFFSET)
+    scan = made.slides.write_ndpi(tmp_path / "a.ndpi", np.zeros((256, 512, 3), np.uint8), OFFSET)
     with openslide.OpenSlide(scan) as oracle:
         centre = np.array([int(oracle.properties[f"hamamatsu.{axis}OffsetFromSlideCentre"]) for axis in "XY"])
         step = 1000 * float(oracle.properties["openslide.mpp-x"])

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from skimage import draw, measure
 
-from made_results import made_corrections_in, made_store
+from made.results import made_corrections_in, made_store
 from napari_pluto import PlutoError, Segmentation
 from napari_pluto.geometry import Box
 from napari_pluto.storage.corrections.checkout import MIN_PIECE_PIXELS, check_out

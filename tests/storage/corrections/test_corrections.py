@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-import made_corrections
+import made.corrections
 from made import features, tissue, write_pyramid
-from made_corrections import OBJECTS_AN_EDIT, rounds
-from made_results import made_corrections_in, made_store
+from made.corrections import OBJECTS_AN_EDIT, rounds
+from made.results import made_corrections_in, made_store
 from napari_pluto import open_corrections
 from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.analysis.segment.plan import plan_segmentation
@@ -233,7 +233,7 @@ def test_any_edits_undos_and_redos_agree_with_a_list_of_states(tmp_path_factory,
 def test_two_editors_that_are_killed_lose_no_edit_and_leave_none_in_part(tmp_path):
     slide = write_pyramid(tmp_path / "a.tif", tissue())
     editors = {
-        name: subprocess.Popen([sys.executable, made_corrections.__file__, "edit", slide, name], stdout=subprocess.PIPE)
+        name: subprocess.Popen([sys.executable, made.corrections.__file__, "edit", slide, name], stdout=subprocess.PIPE)
         for name in ("first", "second")
     }
     try:
@@ -243,10 +243,10 @@ def test_two_editors_that_are_killed_lose_no_edit_and_leave_none_in_part(tmp_pat
             editor.kill()
     corrections = open_corrections(open_slide(slide))
     for name, editor in editors.items():
-        made = len(b"".join(heard[name]).split() + editor.communicate()[0].split())
+        edits = len(b"".join(heard[name]).split() + editor.communicate()[0].split())
         kept = corrections.objects().table["class"].to_pylist().count(name)
-        assert made >= 10
-        assert kept in (made * OBJECTS_AN_EDIT, (made + 1) * OBJECTS_AN_EDIT)
+        assert edits >= 10
+        assert kept in (edits * OBJECTS_AN_EDIT, (edits + 1) * OBJECTS_AN_EDIT)
     assert corrections.undo().name == "Add"
 
 

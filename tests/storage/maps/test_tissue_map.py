@@ -6,7 +6,7 @@ import pytest
 import shapely
 from skimage.measure import label
 
-from made_maps import blobs, stored_map
+from made.maps import blobs, stored_map
 from napari_pluto import PlutoError, read_annotations
 from napari_pluto.storage.maps.store import read_record, write_record
 from napari_pluto.storage.maps.strokes import StrokeFile, brush_shape

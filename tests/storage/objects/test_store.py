@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from shapely.geometry import shape
 
 from made import features
-from made_results import made_store, squares
+from made.results import made_store, squares
 from napari_pluto import PlutoError, Segmentation
 from napari_pluto.geometry import Box
 from napari_pluto.storage.objects.density import Density, DensityGrid

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from made import tissue
-from made_types import write_typed_set
+from made.cell_types import write_typed_set
 from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.analysis.cell_types.predict import warm_reader
 from napari_pluto.errors import PlutoError

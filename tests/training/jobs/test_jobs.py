@@ -13,7 +13,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from made_job import installed
+from made.job import installed
 from napari_pluto.cli.training.jobs import app
 from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import HEAD_KINDS

@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image
 
-from made_maps import CLASSES, blobs, write_small_head
+from made.maps import CLASSES, blobs, write_small_head
 from napari_pluto import PlutoError
 from napari_pluto.models.maps.card import read_map_card
 from napari_pluto.models.weights_file import read_weights

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from made import tissue, write_pyramid
-from made_downloads import save, write_camelyon, write_crc, write_gdc, write_glas, write_pannuke
+from made.downloads import save, write_camelyon, write_crc, write_gdc, write_glas, write_pannuke
 from napari_pluto.cli.training.benchmark import app
 from napari_pluto.errors import PlutoError
 from napari_pluto.models.heads.classifier import load_classifier

@@ -12,7 +12,7 @@ from scipy.special import log_softmax, softmax
 from skimage import data
 from torch.nn import functional
 
-from made_pretraining import RECIPE
+from made.pretraining import RECIPE
 from napari_pluto.models.backbone.vit import resize_patch_kernel
 from pluto_training.common.recipe_files import RECIPES_DIR, laid_over, read_recipe_as
 from pluto_training.pretraining.data.batches import Batches

@@ -18,9 +18,9 @@ from PIL import Image
 from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import made_pretraining
+import made.pretraining
 from made import tissue, write_data_set
-from made_pretraining import write_classes, write_recipe
+from made.pretraining import write_classes, write_recipe
 from napari_pluto.cli.main import app
 from napari_pluto.errors import ModelError, PlutoError
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
@@ -55,7 +55,7 @@ def one_thread():
 
 
 def start(folder, words, kill_at=0, **environment):
-    command = [sys.executable, made_pretraining.__file__, str(kill_at), folder, *words]
+    command = [sys.executable, made.pretraining.__file__, str(kill_at), folder, *words]
     return subprocess.Popen(command, cwd=folder, env=os.environ | {"OMP_NUM_THREADS": "1"} | environment)
 
 

@@ -13,7 +13,7 @@ from PIL import Image
 
 from faulty_device import Heard
 from made import write_pyramid
-from made_slides import write_dicom, write_mrxs, write_ome_zarr, write_vms
+from made.slides import write_dicom, write_mrxs, write_ome_zarr, write_vms
 from napari_pluto.errors import PlutoError
 from napari_pluto.slide.slide import Slide
 from pluto_training.pretraining.data.catalogue import FileGroup, group_shares, read_entry, read_groups, write_catalogue

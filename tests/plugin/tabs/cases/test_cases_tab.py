@@ -11,7 +11,7 @@ from qtpy.QtWidgets import QApplication, QFileDialog, QLineEdit
 
 import napari_pluto as pluto
 from gestures import PATIENCE, click
-from made_stains import ihc_slide
+from made.stains import ihc_slide
 from napari_pluto.plugin.compat.window import drop_targets
 from napari_pluto.plugin.dock.panel import Panel
 from napari_pluto.plugin.tabs.cases.model import LABEL, NAME, RESULT, STATUS

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from gestures import click
-from made_maps import store_labels, write_hollow_head
-from made_stains import grid_of_nuclei, ihc_slide, store_nuclei
+from made.maps import store_labels, write_hollow_head
+from made.stains import grid_of_nuclei, ihc_slide, store_nuclei
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.maps.tiles import record_for
 from napari_pluto.models.cards import find_head

@@ -15,7 +15,7 @@ from qtpy.QtWidgets import QColorDialog, QInputDialog, QMessageBox
 
 from gestures import circle, click, click_slide, drag, press, rectangle
 from made import write_pyramid
-from made_results import made_store
+from made.results import made_store
 from napari_pluto import Segmentation, open_corrections, open_project, open_slide
 from napari_pluto.plugin.canvas.places import canvas_place, set_magnification, slide_point
 from napari_pluto.plugin.compat.window import canvas_widget

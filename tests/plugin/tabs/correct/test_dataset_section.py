@@ -1,7 +1,7 @@
 import shapely
 
 from made import tissue, write_pyramid
-from made_corrections import rounds
+from made.corrections import rounds
 from napari_pluto.project.project import open_corrections
 from napari_pluto.slide.opening import open_slide
 from napari_pluto.storage.datasets.manifest import read_manifest

@@ -9,7 +9,7 @@ from qtpy.QtWidgets import QLineEdit
 import gestures
 import made
 from gestures import PATIENCE
-from made_scene import SETTINGS, kinds_at, store_stripes
+from made.scene import SETTINGS, kinds_at, store_stripes
 from napari_pluto import classify
 from napari_pluto.analysis.teach.examples import Drawing, examples_path, read_examples
 from napari_pluto.errors import PlutoError

@@ -7,7 +7,7 @@ import shapely
 import napari_pluto as pluto
 from gestures import PATIENCE, click, click_slide, drag, press, rectangle
 from made import tissue, write_pyramid
-from made_maps import store_labels, write_hollow_head
+from made.maps import store_labels, write_hollow_head
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.maps.tiles import record_for
 from napari_pluto.analysis.tissue.finding import save_correction

@@ -3,7 +3,7 @@
 import numpy as np
 import shapely
 
-from made_stains import WHITE, ihc_slide
+from made.stains import WHITE, ihc_slide
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.project.project import Project
 from napari_pluto.storage.corrections.corrections import NamedRegion

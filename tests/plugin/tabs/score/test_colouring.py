@@ -5,7 +5,7 @@ import pytest
 import shapely
 
 from gestures import click_slide
-from made_stains import ihc_slide
+from made.stains import ihc_slide
 from napari_pluto.colours import GRADE_COLOURS, GREEN, class_colour
 from napari_pluto.plugin.canvas.heatmap import Heatmap
 from napari_pluto.plugin.layers import palette

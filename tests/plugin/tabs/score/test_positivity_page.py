@@ -4,7 +4,7 @@ import pytest
 import shapely
 from qtpy.QtCore import QPoint, Qt
 
-from made_cells import cells_slide, scattered_nuclei
+from made.cells import cells_slide, scattered_nuclei
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.colours import GRADE_COLOURS, GREEN
 from napari_pluto.project.project import Project

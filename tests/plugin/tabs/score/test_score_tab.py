@@ -9,7 +9,7 @@ import shapely
 from qtpy.QtCore import Qt
 
 from gestures import click, click_slide
-from made_stains import ihc_slide
+from made.stains import ihc_slide
 from napari_pluto.plugin.tabs.score.maps import CELLS, PERCENT, map_cells
 from napari_pluto.runner.messages import Reply
 

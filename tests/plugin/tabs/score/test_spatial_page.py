@@ -3,7 +3,7 @@ import shapely
 from qtpy.QtCore import Qt
 
 from gestures import click
-from made_maps import store_labels, write_hollow_head
+from made.maps import store_labels, write_hollow_head
 from napari_pluto.analysis.maps.tiles import record_for
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.colours import GREY_COLOUR

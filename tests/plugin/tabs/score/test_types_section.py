@@ -9,7 +9,7 @@ from qtpy.QtCore import Qt
 
 from gestures import click, click_slide
 from made import tissue, write_pyramid
-from made_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store
+from made.cell_types import CENTRES, GROUPS, SHIPPED_TYPES, featured_store
 from napari_pluto.analysis.score.measure import measure_nuclei
 from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.dock.panel import Panel

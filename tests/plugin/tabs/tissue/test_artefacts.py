@@ -2,7 +2,7 @@ import pytest
 
 import napari_pluto as pluto
 from gestures import PATIENCE, drag
-from made_artefacts import inked_slide
+from made.artefacts import inked_slide
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

@@ -2,7 +2,7 @@ from qtpy.QtCore import Qt
 
 from gestures import PATIENCE
 from made import tissue, write_pyramid
-from made_pretraining import write_classes, write_recipe
+from made.pretraining import write_classes, write_recipe
 
 
 def test_a_backbone_is_pretrained_stopped_resumed_and_embedded_with(qtbot, panel, tmp_path, pluto_home):

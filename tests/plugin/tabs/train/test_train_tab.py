@@ -9,8 +9,8 @@ from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QApplication, QFileDialog, QMessageBox
 
 from gestures import PATIENCE
-from made_embeddings import write_head
-from made_job import installed
+from made.embeddings import write_head
+from made.job import installed
 from napari_pluto.models.cards import find_head, list_heads
 from napari_pluto.plugin.tabs.train.curves import thinned
 from napari_pluto.plugin.tabs.train.section import TrainingSection

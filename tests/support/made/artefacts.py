@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from made_stains import grid_of_nuclei, stained, store_nuclei
+from made.stains import grid_of_nuclei, stained, store_nuclei
 from napari_pluto import open_slide
 
 PENS = {

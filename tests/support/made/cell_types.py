@@ -5,7 +5,7 @@ import shapely
 from PIL import Image
 from skimage import draw
 
-from made_results import made_store
+from made.results import made_store
 from napari_pluto.analysis.cell_types.heads import classifier_of
 from napari_pluto.models.cards import find_head
 from napari_pluto.models.cell_types.head import FEATURES, load_types_head

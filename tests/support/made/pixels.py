@@ -9,7 +9,7 @@ import zarr
 from PIL import Image
 from pydicom.encaps import encapsulate
 
-import made_slides as made
+from made import slides as made
 from made import tissue
 
 PIXELS = tissue(256)

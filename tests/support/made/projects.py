@@ -6,7 +6,7 @@ from pathlib import Path
 import shapely
 
 import napari_pluto as pluto
-from made_stains import ihc_slide
+from made.stains import ihc_slide
 
 PLAIN = ("--out", "out", "--mpp", 0.5, "--types", "none", "--stain", "h-dab")
 FIRST_ROW = shapely.box(0, 0, 440, 60)

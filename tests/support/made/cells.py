@@ -7,7 +7,7 @@ import shapely
 from PIL import Image
 from scipy import ndimage
 
-from made_stains import WHITE, store_nuclei
+from made.stains import WHITE, store_nuclei
 from napari_pluto import open_slide
 from napari_pluto.geometry import Box
 from napari_pluto.storage.nuclei.stains import DAB, HAEMATOXYLIN

@@ -97,8 +97,8 @@ COUNTING = JobKind(
     "Counting",
     CountingSettings,
     ("data", "steps"),
-    "made_job:check",
-    "made_job:run",
+    "made.job:check",
+    "made.job:run",
     settled_by_start=("way",),
 )
 
@@ -107,9 +107,9 @@ COUNTING = JobKind(
 def installed(folder, monkeypatch):
     (info := folder / "counting-1.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: counting\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[napari_pluto.jobs]\ncounting = made_job:COUNTING\n")
+    (info / "entry_points.txt").write_text("[napari_pluto.jobs]\ncounting = made.job:COUNTING\n")
     monkeypatch.syspath_prepend(folder)
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(folder), str(Path(__file__).parent)]), prepend=os.pathsep)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(folder), str(Path(__file__).parents[1])]), prepend=os.pathsep)
     offered_kinds.cache_clear()
     try:
         yield COUNTING
