@@ -10,11 +10,11 @@ import numpy as np
 import shapely
 import tifffile
 from copies import MADE_IN, write_big_slide
+from made_types import write_typed_set
 from PIL import Image
 from skimage.data import immunohistochemistry
 
 import napari_pluto as pluto
-from made_types import write_typed_set
 from napari_pluto.cli.main import app
 from napari_pluto.inference.dataset_tiles import Tiling
 from napari_pluto.inference.embed_import import ImportHints, import_embeddings, read_for_slide
