@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import partial
 
 from napari_pluto.errors import PlutoError
-from napari_pluto.kinds import CLASSIFIER
+from napari_pluto.kinds import CLASSIFIER, GLANDS, NUCLEI
 from napari_pluto.models.cards import head_kind
 from napari_pluto.models.maps.card import DEFAULT_HEAD
 from napari_pluto.models.runtime.quality import BALANCED
@@ -33,6 +33,13 @@ def slide_settings(project: Project, shared: Settings, entry: SlideEntry) -> Set
     for key, options in entry.last_options.items():
         settings = settings.overridden_by(_as_settings(project, key, options))
     return settings
+
+
+def segmenting_heads(project: Project, shared: Settings, entry: SlideEntry) -> dict[str, str | None]:
+    """The `head` option that finds each kind of object on a slide. None means its own nuclei head."""
+    chosen = heads_of(shared.overridden_by(entry.settings))
+    last = heads_of(slide_settings(project, shared, entry))[NUCLEI.name]
+    return {NUCLEI.name: None if last == chosen[NUCLEI.name] else last, GLANDS.name: chosen[GLANDS.name]}
 
 
 def overrides(project: Project, shared: Settings, entry: SlideEntry) -> list[str]:

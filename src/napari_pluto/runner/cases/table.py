@@ -6,11 +6,12 @@ from enum import StrEnum
 from pathlib import Path
 
 from napari_pluto.analysis.score.analysis import Score
+from napari_pluto.analysis.segment.analysis import Segment
 from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.edits import edits_digest
 from napari_pluto.project.entry import Settings, SlideEntry
-from napari_pluto.project.overrides import overrides
+from napari_pluto.project.overrides import overrides, segmenting_heads
 from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import EDITED_MEANWHILE, WITHDRAWN, Receipt, Table, choices_digest, read_receipts
 from napari_pluto.project.store import SlideStore
@@ -46,6 +47,8 @@ class CaseRecord:
     label: str = ""
     patient: str = ""
     overrides: Sequence[str] = ()
+    subjects: Mapping[str, str] = field(default_factory=dict)
+    """A result is named after its head, so this case's "segment glands" may be "segment mine"."""
     statuses: Mapping[str, CaseStatus] = field(default_factory=dict)
     """By the key of each result."""
     causes: Sequence[str] = ()
@@ -56,13 +59,22 @@ class CaseRecord:
     fault: str = ""
 
     def status(self, subject: str = "") -> CaseStatus:
-        """The worst of the results whose keys begin with `subject`."""
+        """The worst of the results of that subject, or of all."""
         if self.fault or self.is_missing:
             return CaseStatus.DAMAGED if self.fault else CaseStatus.MISSING
-        found = {status for key, status in self.statuses.items() if key.startswith(subject)}
+        found = {status for key, status in self.statuses.items() if self._is_of(key, subject)}
         worst_first = CaseStatus.FAILED, CaseStatus.OUTDATED, CaseStatus.UNEXPORTED, CaseStatus.DONE
         status = next((each for each in worst_first if each in found), CaseStatus.NEW)
         return CaseStatus.NO_MPP if status in (CaseStatus.NEW, CaseStatus.FAILED) and not self.entry.mpp else status
+
+    def results_of(self, subject: str) -> Row:
+        """Named by the subject and not by the head, so that cases with different heads share their columns."""
+        own = self.subjects.get(subject, subject)
+        found = {name: cell for name, cell in self.results.items() if self._is_of(_result_key(name), subject)}
+        return {subject + name.removeprefix(own) if own != subject else name: cell for name, cell in found.items()}
+
+    def _is_of(self, key: str, subject: str) -> bool:
+        return key.partition(" #")[0] == self.subjects[subject] if subject in self.subjects else key.startswith(subject)
 
 
 def read_cases(project: Project, stems: Iterable[str] | None = None, progress: Progress = SILENT) -> list[CaseRecord]:
@@ -98,7 +110,11 @@ def _read_case(project: Project, shared: Settings, entry: SlideEntry) -> CaseRec
     name, path = entry.table_name(project.folder), entry.located(project.folder)
     case = CaseRecord(entry, name, path, project.slides.is_missing(entry), entry.label, entry.patient)
     try:
-        case = replace(case, overrides=overrides(project, shared, entry))
+        subjects = {
+            f"{Segment.name} {kind}": f"{Segment.name} {project.heads.file(head).stem if head else kind}"
+            for kind, head in segmenting_heads(project, shared, entry).items()
+        }
+        case = replace(case, overrides=overrides(project, shared, entry), subjects=subjects)
         record, edits = read_receipts(project.data, entry), ""
         if entry.is_worked_on:
             store = SlideStore(project, entry)
@@ -136,7 +152,7 @@ def _read_case(project: Project, shared: Settings, entry: SlideEntry) -> CaseRec
     )
 
 
-def result_key(column: str) -> str:
+def _result_key(column: str) -> str:
     """The key of the result that a column comes from."""
     return column.partition(": ")[0] if ": " in column else "score"
 
@@ -145,7 +161,7 @@ def case_rows(cases: Sequence[CaseRecord]) -> list[Row]:
     """All the rows have the same columns."""
     names = dict.fromkeys(name for case in cases for name in case.results)
     # The many columns of single classes come last.
-    results = sorted(names, key=lambda name: (" " in name) + (" " in name and result_key(name) == "score"))
+    results = sorted(names, key=lambda name: (" " in name) + (" " in name and _result_key(name) == "score"))
     own, rows = _own_columns(cases, [*_FIRST, *results, *_LAST]), []
     for case in cases:
         row: Row = {"slide": case.name, "status": str(case.status()), **_description(case, own)}

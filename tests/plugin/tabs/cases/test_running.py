@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
+import napari_pluto as pluto
 from gestures import click
 from made.maps import store_labels, write_hollow_head
 from made.stains import grid_of_nuclei, ihc_slide, store_nuclei
@@ -91,3 +92,18 @@ def test_glands_of_the_users_head_are_listed_and_nuclei_can_follow(qtbot, panel,
     for title, counts in (("Segment glands", ["1", "1"]), ("Segment nuclei", ["16", "20"])):
         assert run_for_all(qtbot, panel, title) == "Cases: 2 done."
         assert (column(panel.cases, STATUS), column(panel.cases, RESULT)) == (["done", "done"], counts)
+
+
+def test_a_case_with_its_own_head_is_listed_beside_the_others(qtbot, panel, project, tmp_path):
+    first, second = project.stores()
+    for kind in ("glands", "nuclei"):
+        shutil.copy(find_head(kind), tmp_path / f"my {kind}.safetensors")
+    first.choose_head("glands", tmp_path / "my glands.safetensors")
+    for store, count, head in ((first, 2, tmp_path / "my glands.safetensors"), (second, 1, find_head("glands"))):
+        store_nuclei(store.slide, grid_of_nuclei(count, 1, 30, 10), project.folder, head)
+    pluto.segment(first.slide, tmp_path / "my nuclei.safetensors", out=project.folder)
+    panel.cases.study.refresh()
+    settle(qtbot, panel.cases)
+    for title, counts in (("Segment glands", ["2", "1"]), ("Segment nuclei", ["16", "20"])):
+        assert run_for_all(qtbot, panel, title) == "Cases: 2 done."
+        assert (column(panel.cases, STATUS), column(panel.cases, RESULT)) == (["done *", "done"], counts)

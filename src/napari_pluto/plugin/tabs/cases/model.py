@@ -11,7 +11,7 @@ from napari_pluto.plugin.tabs.cases.tables import AMBER, GREY, CellModel, Role, 
 from napari_pluto.plugin.tabs.cases.thumbnails import Thumbnails
 from napari_pluto.plugin.widgets import plain_tip
 from napari_pluto.project.receipts import Cell
-from napari_pluto.runner.cases.table import UP_TO_DATE, CaseRecord, CaseStatus, result_key
+from napari_pluto.runner.cases.table import UP_TO_DATE, CaseRecord, CaseStatus
 
 NAME, STATUS, RESULT, LABEL, PATIENT, MPP = range(6)
 WAITING, RUNNING = "waiting", "running"
@@ -50,7 +50,7 @@ class CaseModel(CellModel):
         self.activity: dict[Path, tuple[str, str]] = {}
         """For the cases of the present run: their status, and what there is to say of it."""
         self.subject = "score"
-        """The analysis whose status and result are shown, as the start of its keys."""
+        """The analysis whose status and result are shown, such as "score" or "segment glands"."""
         self.result = self._wanted_result = ""
         study.switched.connect(self._clear)
         study.changed.connect(self._follow)
@@ -67,9 +67,9 @@ class CaseModel(CellModel):
 
     def result_names(self) -> list[str]:
         """Those of the chosen analysis that some case has, the most telling first."""
-        names = dict.fromkeys(name for case in self.cases for name in case.results)
-        mine = (name for name in names if result_key(name).startswith(self.subject))
-        return [name for name in mine if any(case.results.get(name) is not None for case in self.cases)]
+        results = [case.results_of(self.subject) for case in self.cases]
+        names = dict.fromkeys(name for each in results for name in each)
+        return [name for name in names if any(each.get(name) is not None for each in results)]
 
     def cell(self, row: int, column: int) -> Cell:
         case = self.cases[row]
@@ -79,8 +79,9 @@ class CaseModel(CellModel):
             return self.activity[case.path][0] if case.path in self.activity else str(case.status(self.subject))
         if column >= len(_TITLES):
             return case.entry.columns.get(self.own_columns[column - len(_TITLES)], "")
-        others = case.results.get(self.result), case.label, case.patient, case.entry.mpp, ", ".join(case.overrides)
-        return others[column - RESULT]
+        if column == RESULT:
+            return case.results_of(self.subject).get(self.result)
+        return (case.label, case.patient, case.entry.mpp, ", ".join(case.overrides))[column - LABEL]
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Role.DisplayRole) -> Any:
         if orientation != Qt.Orientation.Horizontal or role not in (Role.DisplayRole, Role.ToolTipRole):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +13,6 @@ from napari_pluto.analysis.embed.analysis import Embed
 from napari_pluto.analysis.maps.analysis import MapTissue
 from napari_pluto.analysis.score.analysis import Score
 from napari_pluto.analysis.segment.analysis import Segment
-from napari_pluto.errors import PlutoError
 from napari_pluto.kinds import CLASSIFIER, GLANDS, NUCLEI
 from napari_pluto.locations import path_of_uri
 from napari_pluto.plugin.app.controller import BUSY
@@ -26,7 +24,7 @@ from napari_pluto.plugin.widgets import MAIN_BUTTON, Note, ProgressBar, column_l
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import PREPARATIONS
 from napari_pluto.project.entry import Options
-from napari_pluto.project.overrides import heads_of, slide_settings
+from napari_pluto.project.overrides import heads_of, segmenting_heads
 from napari_pluto.runner.cases.table import CaseRecord, CaseStatus
 from napari_pluto.runner.events import Status
 from napari_pluto.runner.messages import ChosenCases, Reply
@@ -72,7 +70,6 @@ class RunSection(Part, QWidget):
         self.all_button.clicked.connect(lambda: self.run([*cases.listed, *study.cases.values()]))
         self.chosen_button.clicked.connect(lambda: self.run(cases.chosen))
         self.analysis.currentTextChanged.connect(self._show_results)
-        self.listen(study.changed, self._show_results)
         self.listen(study.controller.process.replied, self._follow)
         for signal in (study.changed, study.work.busy_changed, study.controller.busy_changed, cases.moved):
             self.listen(signal, self._refresh)
@@ -94,11 +91,10 @@ class RunSection(Part, QWidget):
             for case in cases:
                 entry = case.entry
                 heads = heads_of(shared.overridden_by(entry.settings))
+                # With no head named, the last one would run again, whatever it finds.
                 options[entry.id] = {"head": heads[head_kind]} if head_kind else {}
-                if head_kind == NUCLEI.name and not case.fault:
-                    # None means the slide's own head. With no option at all, a run of glands would be repeated.
-                    last = heads_of(slide_settings(project, shared, entry))[head_kind]
-                    options[entry.id] = {"head": None if last == heads[head_kind] else last}
+                if head_kind and not case.fault:
+                    options[entry.id] = {"head": segmenting_heads(project, shared, entry)[head_kind]}
                 if kind is Classify and CLASSIFIER not in heads and "classify" not in " ".join(entry.last_options):
                     return self.say("Choose the project's classifier under 'Settings…' first.")
             job = _CohortJob(kind(), self.progress)
@@ -157,12 +153,8 @@ class RunSection(Part, QWidget):
             self.say(" ".join(filter(None, (f"Cases: {line}.", self._first_fault, *job.warnings))))
 
     def _show_results(self) -> None:
-        (kind, head_kind), project = _ANALYSES[self.analysis.currentText()], self._study.project
-        if head_kind == GLANDS.name and project is not None:  # Such a result is named after its head.
-            with suppress(PlutoError):  # Reading the cases has named the fault.
-                head_kind = project.heads.file(heads_of(project.settings)[head_kind]).stem
-        if (subject := f"{kind.name} {head_kind}".strip()) != self._model.subject:
-            self._model.show_results(subject)
+        kind, head_kind = _ANALYSES[self.analysis.currentText()]
+        self._model.show_results(f"{kind.name} {head_kind}".strip())
 
     def _refresh(self) -> None:
         study, chosen = self._study, len(self._cases.chosen)
