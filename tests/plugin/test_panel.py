@@ -1,7 +1,9 @@
 import os
 import shutil
 import signal
+import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from napari_pluto import Segmentation, open_slide
 from napari_pluto.analysis.tissue.finding import find_tissue, save_correction
 from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.app.controller import Controller
+from napari_pluto.plugin.compat.window import main_window
 from napari_pluto.project.project import Project
 from napari_pluto.storage.objects.store import StoredTile
 
@@ -192,3 +195,19 @@ def test_closing_the_dock_stops_the_model_and_leaves_the_viewer_usable(qtbot, vi
     qtbot.waitUntil(lambda: again.controller.current is not None)
     assert len(viewer.layers) == 2
     again.close()
+
+
+@pytest.mark.parametrize("ending", ["exit", "viewer.close()", "close the window", "quit"])
+def test_python_exits_cleanly_and_the_last_change_is_saved(case, ending):
+    script = Path(__file__).parents[1] / "support" / "abrupt_scorer.py"
+    run = subprocess.run([sys.executable, script, case, ending], capture_output=True, text=True, timeout=600)
+    assert (run.returncode, "Traceback" in run.stderr) == (0, False), run.stderr
+    assert Project.open().store(open_slide(case)).score_settings().marker == "Ki-67"
+
+
+def test_the_panel_works_on_if_the_window_is_not_closed_after_all(qtbot, viewer, panel, case, monkeypatch):
+    panel.controller.open(case)
+    with monkeypatch.context() as patch:
+        patch.setattr(type(main_window(viewer)), "closeEvent", lambda _, event: event.ignore())
+        assert not main_window(viewer).close()
+    assert panel.controller.current is not None

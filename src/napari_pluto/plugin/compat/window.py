@@ -4,6 +4,10 @@ import napari
 from qtpy.QtWidgets import QPushButton, QWidget
 
 
+def main_window(viewer: napari.Viewer) -> QWidget:
+    return viewer.window._qt_window
+
+
 def canvas_widget(viewer: napari.Viewer) -> QWidget:
     return viewer.window._qt_viewer.canvas.native
 

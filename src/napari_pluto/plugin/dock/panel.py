@@ -15,6 +15,7 @@ from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.warm_up import warm_up
 from napari_pluto.plugin.canvas.navigation import Navigation
 from napari_pluto.plugin.compat.guards import guard
+from napari_pluto.plugin.dock.closing import ClosingWatch
 from napari_pluto.plugin.dock.device_chooser import DeviceChooser
 from napari_pluto.plugin.dock.slide_section import SlideSection
 from napari_pluto.plugin.io.reader import SLIDE_KEY, read_slides
@@ -109,6 +110,7 @@ class Panel(Tab):
         self.show_tab("Cases" if resumes and out is None and not has_slide else "Segment")
         self._show_page()
         self.cases.start(out, resumes and not has_slide)
+        ClosingWatch(viewer, self.close, self)
         warm_up(self)
 
     @property
