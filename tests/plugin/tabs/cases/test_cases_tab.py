@@ -125,7 +125,8 @@ def test_cases_keep_their_own_edits_and_settings(qtbot, viewer, panel, answers, 
     cases.study.changed.emit()
     assert cases.list.findChild(QLineEdit).text() == "P1"
     panel.correcting.editor.take("brush")
-    assert (paint := panel.correcting.editor.paint.layer) in viewer.layers
+    paint = panel.correcting.editor.paint.layer
+    assert paint in viewer.layers
     cases.stepper.findChildren(QShortcut)[1].activated.emit()
     assert (controller.current.store.name, len(controller.images)) == ("b.png", 1)
     assert list(viewer.layers) == controller.current.layers
