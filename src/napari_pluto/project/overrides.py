@@ -37,9 +37,11 @@ def slide_settings(project: Project, shared: Settings, entry: SlideEntry) -> Set
 
 def segmenting_heads(project: Project, shared: Settings, entry: SlideEntry) -> dict[str, str | None]:
     """The `head` option that finds each kind of object on a slide. None means its own nuclei head."""
-    chosen = heads_of(shared.overridden_by(entry.settings))
-    last = heads_of(slide_settings(project, shared, entry))[NUCLEI.name]
-    return {NUCLEI.name: None if last == chosen[NUCLEI.name] else last, GLANDS.name: chosen[GLANDS.name]}
+    heads = heads_of(slide_settings(project, shared, entry))
+    nuclei, chosen = heads[NUCLEI.name], heads_of(shared.overridden_by(entry.settings))[NUCLEI.name]
+    # A run that was given the head has its result under that name, so it is given the head again.
+    was_given = nuclei != NUCLEI.name and f"segment {project.heads.file(nuclei).stem}" in entry.last_options
+    return {NUCLEI.name: nuclei if was_given or nuclei != chosen else None, GLANDS.name: heads[GLANDS.name]}
 
 
 def overrides(project: Project, shared: Settings, entry: SlideEntry) -> list[str]:

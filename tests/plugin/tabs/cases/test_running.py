@@ -94,6 +94,23 @@ def test_glands_of_the_users_head_are_listed_and_nuclei_can_follow(qtbot, panel,
         assert (column(panel.cases, STATUS), column(panel.cases, RESULT)) == (["done", "done"], counts)
 
 
+def test_heads_that_a_command_was_given_are_listed_and_run_again(qtbot, panel, project, tmp_path):
+    nuclei, glands = (
+        shutil.copy(find_head(kind), tmp_path / f"my-{kind}.safetensors") for kind in ("nuclei", "glands")
+    )
+    project.choose(Settings(heads={"nuclei": project.heads.keep(nuclei)}))
+    for store in project.stores():
+        store_nuclei(store.slide, grid_of_nuclei(1, 1, 50, 30), project.folder, glands)
+    for head in (glands, nuclei):
+        pluto.open_project(project.folder).segment(head)
+    panel.cases.study.refresh()
+    settle(qtbot, panel.cases)
+    for title, counts in (("Segment glands", ["1", "1"]), ("Segment nuclei", ["16", "20"])):
+        panel.cases.running.analysis.setCurrentText(title)
+        assert (column(panel.cases, STATUS), column(panel.cases, RESULT)) == (["done *", "done *"], counts)
+        assert run_for_all(qtbot, panel, title) == "Cases: 2 up to date already."
+
+
 def test_a_case_with_its_own_head_is_listed_beside_the_others(qtbot, panel, project, tmp_path):
     first, second = project.stores()
     for kind in ("glands", "nuclei"):
