@@ -15,7 +15,7 @@ from scipy import ndimage
 from gestures import PATIENCE, circle, click, drag, segment
 from made import features, tissue, write_pyramid
 from made.results import made_store, squares
-from napari_pluto import Segmentation, open_slide
+from napari_pluto import Segmentation, open_project, open_slide
 from napari_pluto.analysis.tissue.finding import find_tissue, save_correction
 from napari_pluto.models.cards import find_head
 from napari_pluto.plugin.app.controller import Controller
@@ -198,11 +198,15 @@ def test_closing_the_dock_stops_the_model_and_leaves_the_viewer_usable(qtbot, vi
 
 
 @pytest.mark.parametrize("ending", ["exit", "viewer.close()", "close the window", "quit"])
-def test_python_exits_cleanly_and_the_last_change_is_saved(case, ending):
+def test_python_exits_cleanly_and_the_last_changes_are_saved(case, tmp_path, ending):
+    (project := open_project(tmp_path / "study")).add(case)
     script = Path(__file__).parents[1] / "support" / "abrupt_scorer.py"
-    run = subprocess.run([sys.executable, script, case, ending], capture_output=True, text=True, timeout=600)
+    command = [sys.executable, script, project.folder, case, ending]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=600)
     assert (run.returncode, "Traceback" in run.stderr) == (0, False), run.stderr
-    assert Project.open().store(open_slide(case)).score_settings().marker == "Ki-67"
+    (store,) = project.stores()
+    assert (store.score_settings().marker, store.entry.mpp) == ("Ki-67", 0.3)
+    assert (find_tissue(store).is_corrected, find_tissue(store).mask[2, 2]) == (True, False)
 
 
 def test_the_panel_works_on_if_the_window_is_not_closed_after_all(qtbot, viewer, panel, case, monkeypatch):

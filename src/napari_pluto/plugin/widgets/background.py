@@ -55,6 +55,8 @@ class Background(Part, QObject):
     def start(self, work: Work, title: str = "") -> None:
         """Call `work(progress)` in a thread. The bar shows `title` until the work names a stage of its own."""
         self.drop()
+        if not threading.main_thread().is_alive():  # Python is exiting, and may refuse a new thread.
+            return
         self._run = run = _Run(work, title)
         self._show(run.latest)
         # The thread is not a daemon, so that it can remove half-written files when napari quits.

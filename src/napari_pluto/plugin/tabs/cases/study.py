@@ -10,7 +10,7 @@ from qtpy.QtWidgets import QWidget
 
 from napari_pluto.plugin.app.controller import Controller
 from napari_pluto.plugin.app.switching import CaseSwitcher
-from napari_pluto.plugin.widgets import WAIT, ProgressBar
+from napari_pluto.plugin.widgets import WAIT, ProgressBar, one_shot
 from napari_pluto.plugin.widgets.background import Background, Work
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import Progress
@@ -141,8 +141,8 @@ class OpenStudy(Part, QObject):
         with self.reporting_errors():
             if column == "mpp":
                 typed_mpp(text)
-            if column == "mpp" or len(cases) != 1:
-                reload = partial(self.reload_slides, [case.path for case in cases if column == "mpp"])
+            reload = partial(self.reload_slides, [case.path for case in cases if column == "mpp"])
+            if len(cases) != 1 or (column == "mpp" and self.blocker):
                 return self.change(cases, partial(set_cell, column=column, text=text), reload)
             entry = set_cell(self.require_project(), cases[0].entry, column, text)
             label = entry.label if column == "label" else cases[0].label
@@ -150,6 +150,8 @@ class OpenStudy(Part, QObject):
             self.cases[entry.id] = replace(cases[0], entry=entry, label=label, patient=patient)
             for document in self.controller.documents:
                 document.store.refresh()
+            if column == "mpp":
+                one_shot(self, 0, reload).start()  # Later, since the cell may be saved as the panel shuts down.
             self.refresh([entry.stem])
             self.changed.emit()
 

@@ -60,8 +60,12 @@ class TissueLayer(PaintedLayer):
 
     def flush(self) -> bool:
         """Wait until the disk has what the layer shows. False if it could not be written."""
-        self._save(always=self._writing is not None and not self._writing.result())
-        return self._writing is None or self._writing.result()
+        is_written = self._writing is None or self._writing.result()
+        if self._take_mask(always=not is_written):
+            # On this thread, since the writer takes no more work once Python is exiting.
+            is_written, self._writing = self._write(self.tissue), Future()
+            self._writing.set_result(is_written)
+        return is_written
 
     def close(self) -> None:
         self.flush()
@@ -78,12 +82,18 @@ class TissueLayer(PaintedLayer):
             self._fit_brush()
 
     def _save(self, always: bool = False) -> None:
-        mask = self.layer.data > 0
-        if always or not np.array_equal(mask, self.tissue.mask):
-            is_corrected = self._detected is None or not np.array_equal(mask, self._detected)
-            self.tissue = Tissue(mask, self.tissue.width, self.tissue.height, self.tissue.mpp, is_corrected)
+        if self._take_mask(always):
             self._writing = self._writer.submit(self._write, self.tissue)
-            self.changed.emit()
+
+    def _take_mask(self, always: bool) -> bool:
+        """Make what is painted the tissue. False if there is nothing to write."""
+        mask = self.layer.data > 0
+        if not always and np.array_equal(mask, self.tissue.mask):
+            return False
+        is_corrected = self._detected is None or not np.array_equal(mask, self._detected)
+        self.tissue = Tissue(mask, self.tissue.width, self.tissue.height, self.tissue.mpp, is_corrected)
+        self.changed.emit()
+        return True
 
     def _write(self, tissue: Tissue) -> bool:
         try:
