@@ -29,6 +29,7 @@ from napari_pluto.models.backbone.files import (
     find_files,
 )
 from napari_pluto.models.backbone.vit import fingerprint_of, load_backbone, to_timm
+from napari_pluto.models.backbone.weightless import weightless
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.wording import option
 
@@ -71,7 +72,7 @@ def create(architecture: str, **arguments: Any) -> Any:
 
 def create_empty(architecture: str, **arguments: Any) -> Any:
     """A network whose weights have no memory. Initialising them would be slow, and would import torch's compiler."""
-    with torch.device("meta"):
+    with weightless():
         return create(architecture, **arguments | ({"weight_init": "skip"} if _is_plain(architecture) else {}))
 
 

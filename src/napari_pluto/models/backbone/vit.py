@@ -22,6 +22,7 @@ from torch.nn import functional
 
 from napari_pluto.errors import ModelError
 from napari_pluto.models.backbone import starting_weights
+from napari_pluto.models.backbone.weightless import weightless
 from napari_pluto.models.cards import BackboneRecord
 from napari_pluto.models.runtime.device import has_only_float16
 from napari_pluto.progress import SILENT, Progress
@@ -161,7 +162,7 @@ def _resize_matrix(old: int, new: int, device: torch.device) -> Tensor:
 def load_backbone(path: Path | None = None, progress: Progress = SILENT) -> Backbone:
     """Load DINOv2 ViT-S weights in Hugging Face's layout; by default, the pinned starting weights."""
     path = path or starting_weights.find_backbone_file(progress)
-    with torch.device("meta"):
+    with weightless():
         vit = timm.create_model("vit_small_patch14_dinov2", weight_init="skip")
     assert isinstance(vit, VisionTransformer)
     try:

@@ -13,6 +13,7 @@ from napari_pluto.models.backbone.checkpoint import Checkpoint, Normalisation, c
 from napari_pluto.models.backbone.embedding_settings import EmbeddingSettings
 from napari_pluto.models.backbone.files import damaged_backbone
 from napari_pluto.models.backbone.vit import fold_layer_scales, resize_patch_kernel
+from napari_pluto.models.backbone.weightless import weightless
 
 
 class BytePatches(nn.Module):
@@ -23,7 +24,8 @@ class BytePatches(nn.Module):
         self.side, self.dtype = layer.weight.shape[-1], torch.float32
         kernel = layer.weight.permute(0, 2, 3, 1).double() / torch.tensor(normalisation.std)
         bias = (0 if layer.bias is None else layer.bias) - (kernel * torch.tensor(normalisation.mean)).sum((1, 2, 3))
-        self.linear: nn.Module = nn.Linear(kernel[0].numel(), len(kernel), device="meta")
+        with weightless():
+            self.linear: nn.Module = nn.Linear(kernel[0].numel(), len(kernel))
         weights = {"weight": (kernel / 255).float().reshape(len(kernel), -1), "bias": bias.float()}
         self.linear.load_state_dict(weights, assign=True)
 
