@@ -194,4 +194,5 @@ assert supported is None or supported("cpu") == torch._dynamo.utils.is_compile_s
 
 
 def test_our_own_process_loads_a_model_without_torchs_compiler_and_can_still_use_it():
-    subprocess.run([sys.executable, "-c", LATE_COMPILER], check=True)
+    run = subprocess.run([sys.executable, "-c", LATE_COMPILER], capture_output=True, text=True)
+    assert (run.returncode, "leaked" in run.stderr) == (0, False), run.stderr

@@ -19,7 +19,13 @@ def own_the_process() -> None:
     """For our commands and the model process. In a user's own program, imports and the collector are left alone."""
     global _is_own_process
     _is_own_process = True
-    atexit.register(gc.freeze)  # Otherwise Python searches all of torch's objects for cycles as it exits.
+    atexit.register(_exit_quickly)
+
+
+def _exit_quickly() -> None:
+    """Spare Python the search of all torch's objects for cycles. triton, which training imports, would report leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def use_huge_pages() -> None:
