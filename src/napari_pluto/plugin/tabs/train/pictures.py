@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from qtpy.QtCore import QRect, Qt, Signal
-from qtpy.QtGui import QMouseEvent, QPainter, QPaintEvent, QPixmap
+from qtpy.QtGui import QImage, QMouseEvent, QPainter, QPaintEvent, QPixmap
 from qtpy.QtWidgets import QDialog, QTabBar, QVBoxLayout, QWidget
 from superqt.utils import signals_blocked
 
@@ -26,7 +26,8 @@ class PictureRow(QWidget):
         self.views: dict[str, QPixmap] = {}
 
     def show_views(self, files: dict[str, Path]) -> None:
-        self.views = {name: QPixmap(str(path)) for name, path in files.items()}
+        # QPixmap caches a file by its size and second, so it would miss a quick replacement.
+        self.views = {name: QPixmap.fromImage(QImage(str(path))) for name, path in files.items()}
         self.update()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
