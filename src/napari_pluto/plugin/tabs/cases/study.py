@@ -141,8 +141,10 @@ class OpenStudy(Part, QObject):
         with self.reporting_errors():
             if column == "mpp":
                 typed_mpp(text)
+                if reason := self.blocker:
+                    return self.say(reason)
             reload = partial(self.reload_slides, [case.path for case in cases if column == "mpp"])
-            if len(cases) != 1 or (column == "mpp" and self.blocker):
+            if len(cases) != 1:
                 return self.change(cases, partial(set_cell, column=column, text=text), reload)
             entry = set_cell(self.require_project(), cases[0].entry, column, text)
             label = entry.label if column == "label" else cases[0].label
