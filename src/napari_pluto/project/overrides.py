@@ -35,18 +35,21 @@ def slide_settings(project: Project, shared: Settings, entry: SlideEntry) -> Set
     return settings
 
 
-def segmenting_heads(project: Project, shared: Settings, entry: SlideEntry) -> dict[str, str | None]:
-    """The `head` option that finds each kind of object on a slide. None means its own nuclei head."""
-    heads = heads_of(slide_settings(project, shared, entry))
+def segmenting_heads(project: Project, shared: Settings, own: Settings, entry: SlideEntry) -> dict[str, str | None]:
+    """The `head` option that finds each kind of object on a slide. None means its own nuclei head.
+
+    `own` are its `slide_settings`.
+    """
+    heads = heads_of(own)
     nuclei, chosen = heads[NUCLEI.name], heads_of(shared.overridden_by(entry.settings))[NUCLEI.name]
     # A run that was given the head has its result under that name, so it is given the head again.
     was_given = nuclei != NUCLEI.name and f"segment {project.heads.file(nuclei).stem}" in entry.last_options
     return {NUCLEI.name: nuclei if was_given or nuclei != chosen else None, GLANDS.name: heads[GLANDS.name]}
 
 
-def overrides(project: Project, shared: Settings, entry: SlideEntry) -> list[str]:
-    """The names of the settings in which a slide differs from its project."""
-    own, heads = slide_settings(project, shared, entry), heads_of(shared)
+def overrides(shared: Settings, own: Settings, entry: SlideEntry) -> list[str]:
+    """The names of the settings in which a slide differs from its project. `own` are its `slide_settings`."""
+    heads = heads_of(shared)
     names = [f"{kind} head" for kind, head in own.heads.items() if head != heads.get(kind, head)]
     names += ["quality"] if (own.quality or BALANCED.name) != (shared.quality or BALANCED.name) else []
     if own.scoring != shared.scoring:

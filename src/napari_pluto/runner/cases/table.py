@@ -11,7 +11,7 @@ from napari_pluto.errors import PlutoError, one_line
 from napari_pluto.progress import SILENT, Progress
 from napari_pluto.project.edits import edits_digest
 from napari_pluto.project.entry import Settings, SlideEntry
-from napari_pluto.project.overrides import overrides, segmenting_heads
+from napari_pluto.project.overrides import overrides, segmenting_heads, slide_settings
 from napari_pluto.project.project import Project
 from napari_pluto.project.receipts import EDITED_MEANWHILE, WITHDRAWN, Receipt, Table, choices_digest, read_receipts
 from napari_pluto.project.store import SlideStore
@@ -110,11 +110,12 @@ def _read_case(project: Project, shared: Settings, entry: SlideEntry) -> CaseRec
     name, path = entry.table_name(project.folder), entry.located(project.folder)
     case = CaseRecord(entry, name, path, project.slides.is_missing(entry), entry.label, entry.patient)
     try:
+        own = slide_settings(project, shared, entry)
         subjects = {
             f"{Segment.name} {kind}": f"{Segment.name} {project.heads.file(head).stem if head else kind}"
-            for kind, head in segmenting_heads(project, shared, entry).items()
+            for kind, head in segmenting_heads(project, shared, own, entry).items()
         }
-        case = replace(case, overrides=overrides(project, shared, entry), subjects=subjects)
+        case = replace(case, overrides=overrides(shared, own, entry), subjects=subjects)
         record, edits = read_receipts(project.data, entry), ""
         if entry.is_worked_on:
             store = SlideStore(project, entry)

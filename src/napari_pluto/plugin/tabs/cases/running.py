@@ -24,7 +24,7 @@ from napari_pluto.plugin.widgets import MAIN_BUTTON, Note, ProgressBar, column_l
 from napari_pluto.plugin.widgets.tab import Part
 from napari_pluto.progress import PREPARATIONS
 from napari_pluto.project.entry import Options
-from napari_pluto.project.overrides import heads_of, segmenting_heads
+from napari_pluto.project.overrides import heads_of, segmenting_heads, slide_settings
 from napari_pluto.runner.cases.table import CaseRecord, CaseStatus
 from napari_pluto.runner.events import Status
 from napari_pluto.runner.messages import ChosenCases, Reply
@@ -94,7 +94,8 @@ class RunSection(Part, QWidget):
                 # With no head named, the last one would run again, whatever it finds.
                 options[entry.id] = {"head": heads[head_kind]} if head_kind else {}
                 if head_kind and not case.fault:
-                    options[entry.id] = {"head": segmenting_heads(project, shared, entry)[head_kind]}
+                    own = slide_settings(project, shared, entry)
+                    options[entry.id] = {"head": segmenting_heads(project, shared, own, entry)[head_kind]}
                 if kind is Classify and CLASSIFIER not in heads and "classify" not in " ".join(entry.last_options):
                     return self.say("Choose the project's classifier under 'Settings…' first.")
             job = _CohortJob(kind(), self.progress)
